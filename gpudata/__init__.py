@@ -1,0 +1,1 @@
+"""Fast, exact loading and augmentation of TFRecord, npy and FITS data."""

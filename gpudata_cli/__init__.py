@@ -1,0 +1,1 @@
+"""The `gpudata` command: click commands and their rendering."""

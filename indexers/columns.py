@@ -1,0 +1,79 @@
+"""What a table gives for one feature of several samples. Row r of a column belongs to the r-th index asked for."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from indexers.arena import Array, Bytes
+from indexers.errors import DataError
+from indexers.pixels import Pixels
+
+
+class Blame(Protocol):
+    def __call__(self, row: int, cause: str, advice: str, /) -> DataError:
+        """An error that names the file and record behind a row."""
+
+
+@dataclass(frozen=True)
+class Blobs:
+    """One byte string a row: `data[starts[r] : starts[r] + sizes[r]]`. A size of -1 marks a missing one."""
+
+    data: Bytes
+    starts: Array
+    sizes: Array
+    blame: Blame
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def tolist(self) -> list[bytes | None]:
+        view = self.data.data
+        spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
+        return [bytes(view[start : start + size]) if size >= 0 else None for start, size in spans]
+
+
+class Arrays(ABC):
+    """Stored arrays that are not read yet."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def shapes(self) -> list[tuple[int, ...]]: ...
+
+    @abstractmethod
+    def load(self) -> Array | list[Array]:
+        """All of every array, in new memory and native byte order: stacked if shapes and dtypes agree."""
+
+    @abstractmethod
+    def pixels(self, channels_first: bool) -> Pixels:
+        """See them as images: (H, W), else (channels..., H, W) or (H, W, channels...), with several axes as one.
+
+        A DataError names the file whose dtype or channel count is not the feature's.
+        """
+
+
+# An array is dense, a row on its first axis, in memory of its own. A list holds values of unequal shape (arrays,
+# or lists of bytes), and None where one is missing.
+Column = Array | list[Any] | Blobs | Arrays
+
+
+@dataclass(frozen=True)
+class Feature:
+    """What the index saw of one stored feature.
+
+    kind: "picture" comes as Blobs of encoded pictures, "image" (FITS, npy of two or more axes) as Arrays, and
+        "value" as any column.
+    dtype: after decoding, in native byte order; `object` for byte strings.
+    shape: of one sample after decoding, with None for a length that varies; None if even the axes vary.
+    channels_first: whether the format itself says that the last two axes are height and width.
+    classes: the names of a label's values, where they are known.
+    """
+
+    kind: Literal["picture", "image", "value"]
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None
+    channels_first: bool = False
+    classes: tuple[str, ...] | None = None

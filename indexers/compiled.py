@@ -1,0 +1,62 @@
+"""How hot loops are compiled: numba without the GIL, cached on disk."""
+
+import functools
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import intrinsic as numba_intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OWN_IMPORT = re.compile(rb"^from ((?:indexers|gpudata)\.[\w.]+) import", re.MULTILINE)
+_digests: dict[str, str] = {}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. It may allocate arrays."""
+    return _compile(function)
+
+
+def routine(function: F) -> F:
+    """Compile a function that allocates nothing. With no reference counts, its array views are free."""
+    return _compile(function, _nrt=False)
+
+
+def inline(function: F) -> F:
+    """Compile a small helper into its callers. Python cannot call it."""
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(error_model="numpy", **options)(function))
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Define a helper in LLVM's own terms; see `numba.extending.intrinsic`."""
+    return cast(Callable[..., Any], numba_intrinsic(definition))
+
+
+def _compile(function: F, **options: bool) -> F:
+    # numba names a cache file after the function, and notices neither a changed helper in another file nor
+    # NUMBA_BOUNDSCHECK. Stale machine code would be silently wrong, so both go into the name.
+    function.__qualname__ += f"_{_digest(function.__module__)}"
+    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    try:
+        return cast(F, jit(cache=True)(function))
+    except RuntimeError:  # no folder can be written: compile in every process
+        return cast(F, jit()(function))
+
+
+def _digest(module_name: str) -> str:
+    """A hash of a module and of all that it takes from ours by `from package.module import name`."""
+    if module_name not in _digests:
+        module = sys.modules[module_name]
+        source = Path(module.__file__ or "").read_bytes()
+        _digests[module_name] = ""  # ends a cycle of imports
+        imported = [name.decode() for name in _OWN_IMPORT.findall(source)]
+        helpers = [_digest(name) for name in imported if name in sys.modules]
+        state = repr((helpers, numba.config.BOUNDSCHECK)).encode()
+        _digests[module_name] = hashlib.sha1(source + state).hexdigest()[:8]
+    return _digests[module_name]

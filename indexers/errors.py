@@ -1,0 +1,36 @@
+"""What is raised, or warned of, when data is wrong."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DataError(Exception):
+    """Something is wrong with the data. The message gives the file, the place in it, the cause and the next step."""
+
+    def __init__(self, cause: str, *, path: str | None = None, place: str | None = None, advice: str | None = None):
+        super().__init__(cause)
+        self.cause, self.path, self.place, self.advice = cause, path, place, advice
+
+    def __str__(self) -> str:
+        origin = ", ".join(part for part in (self.path, self.place) if part)
+        text = f"{origin}: {self.cause}" if origin else self.cause
+        return printable(f"{text}. {self.advice}" if self.advice else text)
+
+
+class DataWarning(UserWarning):
+    """Something about the data deserves a look, but reading can go on."""
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that text from a file cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists the names where none is near."""
+    names = list(known)
+    by_folded = {name.casefold(): name for name in names}
+    if near := difflib.get_close_matches(wrong.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[near[0]]!r}?"
+    more = f" and {len(names) - 40} more" if len(names) > 40 else ""
+    return f"Choose from: {', '.join(names[:40]) or '(none)'}{more}."
