@@ -1,0 +1,1 @@
+"""Plain writers of test data, independent of the code under test."""
