@@ -1,0 +1,128 @@
+"""From a source to the files that it names."""
+
+import glob
+import os
+import re
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from indexers.errors import DataError
+from indexers.files import unreadable
+
+Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_SIDE_SUFFIXES = (
+    *(".idx", ".tfindex", ".index", ".expanded", ".lock", ".crc", ".md5", ".sha1", ".sha256", ".log", "~"),
+    *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".pbtxt", ".csv", ".tsv"),
+    *(".txt", ".md", ".rst", ".pdf", ".html", ".py", ".pyc", ".ipynb", ".sh"),
+)
+_SIDE_NAMES = {
+    *("readme", "license", "licence", "copying", "notice", "citation", "makefile", "md5sums", "sha256sums"),
+    *("_success", "thumbs.db", "__macosx", "__pycache__", "lost+found", "@eadir"),
+}
+
+
+def discover(source: Source) -> list[str]:
+    """Absolute paths. A list keeps its order, and what a folder or a glob gives is sorted."""
+    if isinstance(source, str | os.PathLike):
+        return _files_of(os.fspath(source))
+    parts = list(source) if isinstance(source, Iterable) else [source]
+    if not all(isinstance(part, str | os.PathLike) for part in parts):
+        raise TypeError(f"a source is a path, a glob or a list of them, not {type(source).__name__} {source!r:.80}")
+    if not parts:
+        raise ValueError("the list of sources is empty: give at least one file, folder or glob")
+    return [path for part in parts for path in _files_of(os.fspath(part))]
+
+
+def is_side_file(name: str) -> bool:
+    """Whether the name says that this lies beside data and is none itself."""
+    name = name.lower()
+    return name.startswith(".") or name.endswith(_SIDE_SUFFIXES) or name in _SIDE_NAMES
+
+
+def _files_of(text: str) -> list[str]:
+    if not text:
+        raise ValueError("a source is an empty string: give a file, folder or glob")
+    if not os.path.lexists(text):
+        if url := _URL.match(text):  # the rest is not repeated, since it may hold a credential
+            advice = "Copy or mount the data, and give its local path."
+            raise DataError(f"{url[1]}:// URLs are not supported yet", advice=advice)
+        text = os.path.expanduser(text)
+    path = str(Path(text).absolute())
+    if os.path.isdir(path):
+        found, nothing = _walk([path]), "the folder holds no data files"
+    elif os.path.lexists(path):
+        return [path]
+    elif glob.escape(text) != text:
+        found, nothing = _matches(Path(path)), "no data file matches this pattern"
+    else:
+        raise DataError("no such file or folder", path=path, advice="Check the spelling and the working folder.")
+    if not found:
+        advice = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
+        raise DataError(nothing, path=path, advice=advice)
+    return sorted(found)
+
+
+def _matches(pattern: Path) -> list[str]:
+    # The part that exists is taken as it is spelt: "run [2]/train-*" has one wildcard.
+    base = next(parent for parent in pattern.parents if os.path.isdir(parent))
+    rest = pattern.relative_to(base).parts
+    if "**" not in rest:
+        names = glob.glob(os.path.join(*rest), root_dir=base)
+        paths = [os.path.join(base, name) for name in names if not is_side_file(os.path.basename(name))]
+        folders = set(filter(os.path.isdir, paths))
+        return [path for path in paths if path not in folders] + _walk(sorted(folders))
+    # Our own walk stands in for "**", since glob's follows loops of links.
+    at = rest.index("**")
+    tops = [os.path.join(base, name) for name in glob.glob(os.path.join(*rest[:at], ""), root_dir=base)] if at else []
+    wanted = re.compile(_tail_expression(rest[at:]), re.DOTALL)
+    return [
+        path
+        for top in (tops if at else [os.path.join(base, "")])
+        for path in _walk([top])
+        if wanted.fullmatch(f"{path[len(top) :]}/")
+    ]
+
+
+def _tail_expression(parts: tuple[str, ...]) -> str:
+    """A regular expression for relative paths, with a final slash, that match `parts` or lie in a folder that does."""
+
+    def translate(wildcard: re.Match[str]) -> str:
+        text = wildcard[0]
+        if len(text) > 1:
+            negated = text[1] == "!"
+            return "[" + "^/" * negated + re.escape(text[1 + negated : -1]).replace(r"\-", "-") + "]"
+        return {"*": "[^/]*", "?": "[^/]"}.get(text, re.escape(text))
+
+    steps = ("(?:[^/]+/)*" if part == "**" else re.sub(r"\[!?[^\]]+\]|.", translate, part) + "/" for part in parts)
+    return "".join(steps) + ".*"
+
+
+def _walk(tops: list[str]) -> list[str]:
+    """The files under some folders. Each real folder is entered once, by its own name rather than by a link."""
+    found: list[str] = []
+    seen: set[str] = set()
+    pending = deque((top, os.path.realpath(top)) for top in tops)
+    above = {str(parent) for _, real in pending for parent in Path(real).parents} - {real for _, real in pending}
+    while pending:
+        folder, real = pending.popleft()
+        if real in seen or real in above:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted((entry for entry in listing if not is_side_file(entry.name)), key=lambda e: e.name)
+        except OSError as error:
+            raise unreadable(folder, error) from error
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                found.append(entry.path)
+            elif entry.is_dir(follow_symlinks=False):
+                pending.appendleft((entry.path, os.path.join(real, entry.name)))
+            elif os.path.isdir(entry.path):
+                pending.append((entry.path, os.path.realpath(entry.path)))
+            elif entry.is_symlink():  # a broken one too: it is named when it cannot be read
+                found.append(entry.path)
+    return found

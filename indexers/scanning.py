@@ -1,0 +1,139 @@
+"""Scanning files of any format, in threads."""
+
+import os
+import stat
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from indexers import formats
+from indexers.errors import DataError
+from indexers.expansion import Copies, Copy, NoRoom, compression_of, expanded_head
+from indexers.files import File, FileSet, unreadable
+from indexers.store import Entry, Kind, Stamp
+
+_TASK_FILES, _TASK_BYTES = 256, 2**24  # a task for each small file would cost more than its scan
+_MOST_THREADS = 16
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass
+class Findings:
+    """What is known of a source's files, by path. A file has an entry, damage, or both if it was salvaged."""
+
+    entries: dict[str, Entry] = field(default_factory=dict)
+    copies: dict[str, Copy] = field(default_factory=dict)
+    damage: dict[str, tuple[DataError, ...]] = field(default_factory=dict)
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        if os.path.islink(path):
+            cause = f"this link to {os.readlink(path)} leads nowhere"
+            raise DataError(cause, path=path, advice="Restore its target, or remove the link.") from error
+        raise unreadable(path, error) from error
+    if not stat.S_ISREG(status.st_mode):
+        raise DataError("this is a pipe or a device, which cannot be indexed", path=path, advice="Save it to a file.")
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class Scanner:
+    def __init__(self, findings: Findings, copies: Copies, salvage: bool) -> None:
+        self._findings, self._copies, self._salvage = findings, copies, salvage
+        self._stop = threading.Event()
+
+    def scan_all(self, stamps: dict[str, Stamp], progress: Progress) -> None:
+        """Add the files to the findings. Without `salvage`, raise the first file's error among those that have one."""
+        done, total = 0, sum(stamp.size for stamp in stamps.values())
+        progress(done, total)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        pool = ThreadPoolExecutor(min(cores, _MOST_THREADS), "gpudata-index")
+        try:
+            futures = [pool.submit(self._scan_some, task) for task in _tasks(stamps, cores)]
+            for future in as_completed(futures):
+                if future.exception():
+                    for earlier in futures:
+                        earlier.result()
+                done += future.result()
+                progress(done, total)
+        finally:
+            self._stop.set()
+            pool.shutdown(cancel_futures=True)
+
+    def _scan_some(self, task: list[tuple[str, Stamp]]) -> int:
+        kind = None
+        for path, stamp in task:
+            if self._stop.is_set():
+                break
+            try:
+                kind = self._scan(path, stamp, kind)
+            except DataError as error:
+                if isinstance(error, NoRoom) or not (self._salvage or isinstance(error, formats.UnknownContent)):
+                    raise
+                self._findings.damage[path] = (error.with_traceback(None),)
+        return sum(stamp.size for _, stamp in task)
+
+    def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
+        copy = None
+        with _opened(path, path, stamp.size, stamp.mtime_ns) as file:
+            head = file.read(0, formats.HEAD_BYTES)
+            if name := formats.sniff(head):
+                scan = formats.load(name).scan(file, self._salvage)
+            else:
+                name, copy = self._expand(file, stamp, head)
+        if copy:
+            with _opened(path, copy.location, copy.size, copy.mtime_ns) as file:
+                try:
+                    scan = formats.load(name).scan(file, self._salvage)
+                except DataError as error:
+                    raise (*copy.damage, error)[0] from None
+            self._findings.copies[path] = copy
+        if damage := (copy.damage if copy else ()) + scan.damage:
+            self._findings.damage[path] = damage
+        kind = Kind(name, copy is not None, scan.layout)
+        kind = previous if previous and vars(previous) == vars(kind) else kind
+        self._findings.entries[path] = Entry(stamp, kind, np.asarray(scan.numbers, np.int64))
+        return kind
+
+    def _expand(self, file: File, stamp: Stamp, head: bytes) -> tuple[str, Copy]:
+        compression = compression_of(head)
+        if compression:
+            try:
+                head = expanded_head(file, compression, formats.HEAD_BYTES)
+            except DataError:
+                if compression != "ZLIB":  # whose two bytes of signature may be chance
+                    raise
+        name = formats.sniff(head)
+        if not (compression and name):
+            raise formats.unknown_content(head, file.path)
+        return name, self._copies.find(file.path, stamp) or self._copies.make(
+            file,
+            stamp,
+            compression,
+            salvage=self._salvage,
+            unchecked_too=name == "tfrecord",  # each record has its own checksum
+        )
+
+
+def _opened(path: str, location: str, size: int, mtime_ns: int) -> AbstractContextManager[File]:
+    return FileSet([path], np.array([size]), np.array([mtime_ns]), [location]).open(0)
+
+
+def _tasks(stamps: dict[str, Stamp], cores: int) -> Iterator[list[tuple[str, Stamp]]]:
+    task: list[tuple[str, Stamp]] = []
+    nbytes, most_files = 0, min(_TASK_FILES, 1 + len(stamps) // (4 * cores))
+    for path, stamp in stamps.items():
+        task.append((path, stamp))
+        nbytes += stamp.size
+        if len(task) == most_files or nbytes >= _TASK_BYTES:
+            yield task
+            task, nbytes = [], 0
+    if task:
+        yield task
