@@ -1,1 +1,8 @@
 """Fast, exact loading and augmentation of TFRecord, npy and FITS data."""
+
+from gpudata.datasets.base import Dataset
+from gpudata.datasets.files import open
+from gpudata.fields import Boxes, Field, Image, Mask, Value
+from indexers.errors import DataError, DataWarning
+
+__all__ = ["Boxes", "DataError", "DataWarning", "Dataset", "Field", "Image", "Mask", "Value", "open"]

@@ -2,13 +2,16 @@
 
 import functools
 import hashlib
+import logging
 import re
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.extending import intrinsic as numba_intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -60,3 +63,25 @@ def _digest(module_name: str) -> str:
         state = repr((helpers, numba.config.BOUNDSCHECK)).encode()
         _digests[module_name] = hashlib.sha1(source + state).hexdigest()[:8]
     return _digests[module_name]
+
+
+class _Compilations(event.Listener):  # type: ignore[misc]
+    """Says once why the first run is slow, and adds up how slow. numba compiles under one lock."""
+
+    def __init__(self) -> None:
+        self.seconds, self._depth, self._start, self._announced = 0.0, 0, 0.0, False
+
+    def on_start(self, started: Any) -> None:
+        if not self._announced and started.data["dispatcher"].py_func.__module__ in _digests:
+            self._announced = True
+            logging.getLogger("gpudata").warning("gpudata: compiling kernels for this CPU; later runs reuse them.")
+        self._start = self._start if self._depth else time.perf_counter()
+        self._depth += 1
+
+    def on_end(self, _ended: Any) -> None:
+        self._depth -= 1
+        self.seconds += 0 if self._depth else time.perf_counter() - self._start
+
+
+COMPILATIONS = _Compilations()
+event.register("numba:compile", COMPILATIONS)

@@ -1,0 +1,1 @@
+"""Datasets: random access to samples, a column at a time."""

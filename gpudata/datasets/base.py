@@ -1,0 +1,88 @@
+"""What every dataset is."""
+
+import dataclasses
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from gpudata.datasets.samples import Columns, Sample, to_samples
+from gpudata.fields import Declarations, Field
+from indexers.arena import Arena, Array
+from indexers.errors import DataError
+
+
+@dataclasses.dataclass
+class Reading:
+    """One call's circumstances, and a count of the bytes that it read. Columns may point into the arena."""
+
+    arena: Arena = dataclasses.field(default_factory=Arena)
+    seed: int = 0
+    epoch: int = 0
+    allow_missing: bool = False  # a missing image comes as [None] instead of an error; for one sample at a time
+    nbytes: int = 0
+
+
+class Origin(NamedTuple):
+    path: str | None
+    place: str | None
+
+    def __str__(self) -> str:
+        return ", ".join(part for part in self if part)
+
+    def error(self, cause: str, advice: str) -> DataError:
+        return DataError(cause, path=self.path, place=self.place, advice=advice)
+
+
+class Dataset(ABC):
+    """Samples by index. `ds[i]` is a dict of decoded values; `ds[a:b]` and `ds[[i, j]]` are datasets.
+
+    A dataset never changes, and its methods return new ones. `read`, `origin` and `field` are for gpudata's own use.
+    """
+
+    fields: Mapping[str, Field]
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        """The named fields of the samples at int64 `indices`, which are in range. Threads may call it at once."""
+
+    @abstractmethod
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        """Where a sample, or one field of it, is stored."""
+
+    def field(self, name: str) -> Field | None:
+        """A field that `read` can give. There may be more than `fields` lists, such as "header/EXPTIME"."""
+        return self.fields.get(name)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | Array) -> "Dataset": ...
+    def __getitem__(self, index: Any) -> "Sample | Dataset":
+        if isinstance(index, slice) or np.ndim(index) > 0:
+            from gpudata.datasets.subset import subset
+
+            return subset(self, index)
+        number = operator.index(index)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"sample {number} is out of range for a dataset of {len(self):,}")
+        columns = self.read(np.array([number % len(self)]), list(self.fields), Reading(allow_missing=True))
+        return to_samples(columns, self.fields, 1)[0]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name!r}: {field}" for name, field in self.fields.items())
+        return f"<gpudata dataset of {len(self):,} samples: {fields}>"
+
+    def select(self, fields: Declarations) -> "Dataset":
+        """Keep, rename or declare fields, as `fields=` of `gd.open` does."""
+        from gpudata.datasets.selection import Selection
+
+        return Selection(self, fields)

@@ -1,0 +1,222 @@
+"""How a declaration turns stored columns into a field's column."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.base import Reading
+from gpudata.datasets.samples import Columns, decoded_images, field_of, to_column, to_pixels
+from gpudata.datasets.values import Reinterpretation, plain_values
+from gpudata.fields import Boxes, Declaration, Field, Image, Mask, Shape, Value, evident_axes, holds_pixels
+from indexers.arena import Array
+from indexers.columns import Arrays, Blame, Blobs
+from indexers.errors import DataWarning, printable, suggestion
+from indexers.pixels import Pixels
+
+_NORMALIZED_MARGIN = 1.0  # boxes may stick out of their image, but not by more than its size
+
+
+@dataclass(frozen=True)
+class Binding(ABC):
+    name: str
+    features: tuple[str, ...]
+    field: Field
+
+    normalized = False  # boxes that still have to be scaled by their image's size
+    inherited = False  # boxes that an earlier selection declared
+
+    @abstractmethod
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any: ...
+
+
+def bind(name: str, wanted: str | Declaration, sources: Mapping[str, Field | None], known: Iterable[str]) -> Binding:
+    features, absent = tuple(sources), [feature for feature, found in sources.items() if found is None]
+    if absent:
+        problem = f"there is no feature {absent[0]!r} for the field {name!r}"
+        optional = isinstance(wanted, Boxes) or (isinstance(wanted, Value) and wanted.default is not None)
+        if not optional or len(absent) < len(features):
+            raise ValueError(f"{problem}. {suggestion(absent[0], known)}")
+        message = f"{problem}, so every sample goes without. {suggestion(absent[0], known)}"
+        warnings.warn(printable(message), DataWarning, stacklevel=6)
+    if isinstance(wanted, Boxes):
+        field = Field(
+            "boxes", np.dtype("float32"), (None, 4), of=wanted.of, labels=wanted.label_names, max_count=wanted.max_count
+        )
+        if absent:
+            return _Constant(name, (), field, np.empty((0, 4), np.float32))
+        return (_NormalizedBoxes if wanted.normalized else _Boxes)(name, features, field, wanted.format)
+    source = sources[features[0]]
+    if source is None:
+        assert isinstance(wanted, Value)
+        return _Constant.declared(name, wanted)
+    if isinstance(wanted, str) and source.kind == "boxes":
+        return _InheritedBoxes(name, features, source, "xyxy")
+    if isinstance(wanted, str):
+        wanted = Mask() if source.kind == "mask" else Image() if source.kind == "image" else Value()
+    if isinstance(wanted, Value):
+        return _Values.declared(name, features, wanted, source)
+    return _Images.declared(name, features, wanted, source)
+
+
+@dataclass(frozen=True)
+class _Constant(Binding):
+    """Stands in for a feature that no sample has."""
+
+    value: Any
+
+    @classmethod
+    def declared(cls, name: str, wanted: Value) -> "_Constant":
+        seen = field_of(wanted.default if isinstance(wanted.default, bytes | str) else np.asarray(wanted.default))
+        change = Reinterpretation.declared(name, seen, wanted.dtype, wanted.shape, wanted.default)
+        return cls(name, (), Field("value", change.dtype, change.shape), change.default)
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        return to_column([self.value] * count, self.name, self.field, blame)
+
+
+@dataclass(frozen=True)
+class _Values(Binding):
+    source: Field
+    reinterpretation: Reinterpretation
+
+    @classmethod
+    def declared(cls, name: str, features: tuple[str, ...], wanted: Value, source: Field) -> "_Values":
+        stored = Field("value", np.dtype(object), ()) if source.encoded else source
+        change = Reinterpretation.declared(name, stored, wanted.dtype, wanted.shape, wanted.default)
+        return cls(name, features, Field("value", change.dtype, change.shape, classes=source.classes), source, change)
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        column = stored[self.features[0]]
+        if isinstance(column, Pixels):
+            if self.source.encoded:
+                raise ValueError(f"to keep {self.name!r} as bytes, declare it a Value in gd.open itself")
+            column = decoded_images(column, self.source)
+        return self.reinterpretation.apply(plain_values(column), blame)
+
+
+@dataclass(frozen=True)
+class _Images(Binding):
+    source: Field
+    reinterpretation: Reinterpretation
+    exif: bool
+
+    @classmethod
+    def declared(cls, name: str, features: tuple[str, ...], wanted: Image, source: Field) -> "_Images":
+        kind: Any = "mask" if isinstance(wanted, Mask) else "image"
+        change = Reinterpretation.declared(name, source, wanted.dtype, wanted.shape, None)
+        if source.encoded or (source.dtype.kind == "O" and wanted.dtype is None):
+            if (wanted.axes or "HWC") not in ("HW", "HWC") or wanted.dtype is not None or wanted.shape is not None:
+                raise ValueError(
+                    f"{name!r} is an encoded picture: leave out axes, dtype and shape, and use layout= or ops"
+                )
+            field = (
+                source
+                if source.encoded
+                else Field("image", np.dtype("uint8"), (None, None, 3), axes="HWC", encoded=True)
+            )
+            return cls(name, features, replace(field, kind=kind), source, change, wanted.exif)
+        shape = change.shape or ()
+        if len(shape) < 2 or not holds_pixels(change.dtype):
+            raise ValueError(
+                f"{name!r} cannot be an image, since it is {source}. "
+                f"Say how to read it: gd.{type(wanted).__name__}({features[0]!r}, dtype=..., shape=(height, width))"
+            )
+        if wanted.axes is not None:
+            axes, frames = _parse_axes(name, wanted.axes, shape)
+        elif source.has_pixels and wanted.shape is None:
+            axes, frames = source.axes, source.frames
+        else:
+            axes, frames = evident_axes(shape), None
+        field = Field(kind, change.dtype, shape, axes=axes, frames=frames)
+        if not all(field.channel_shape):
+            raise ValueError(f"{name!r} cannot be an image: it is {source}, and only height and width may vary")
+        return cls(name, features, field, source, change, wanted.exif)
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        column, field = stored[self.features[0]], self.field
+        if reading.allow_missing and _is_missing(column):
+            return [None]
+        if isinstance(column, Pixels):
+            same = (field.channels_first, field.frames) == (self.source.channels_first, self.source.frames)
+            if same and self.reinterpretation.changes_nothing:
+                return column
+            column = decoded_images(column, self.source)
+        if field.encoded:
+            from indexers.images.pictures import Pictures
+
+            return Pictures(_as_blobs(column, blame), mask=field.kind == "mask", exif=self.exif)
+        if isinstance(column, Arrays) and field.frames is None and self.reinterpretation.changes_nothing:
+            return column.pixels(field.channels_first)
+        return to_pixels(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
+
+
+def _parse_axes(name: str, axes: str, shape: Shape) -> tuple[str | None, int | None]:
+    before, found, after = axes.upper().partition("HW")
+    if len(axes) != len(shape) or not found or (after and len(before) > 1):
+        raise ValueError(
+            f"{name!r} has {len(shape)} axes, which axes={axes!r} does not describe. "
+            'Give a letter for each, with H right before W: "HW", "HWC", "CHW", "TCHW" or "THWC"'
+        )
+    if before and after:
+        if shape[0] is None:
+            raise ValueError(f"the first axis of {name!r} varies in length, so its samples cannot be stacked")
+        return "HWC", shape[0]
+    return "CHW" if before else "HWC" if after else "HW", None
+
+
+def _is_missing(column: Any) -> bool:
+    if isinstance(column, Blobs):
+        return bool(column.sizes[0] < 0)
+    return isinstance(column, list) and column[0] is None
+
+
+def _as_blobs(column: Any, blame: Blame) -> Blobs:
+    if isinstance(column, Blobs):
+        return column
+    for row, value in enumerate(column):
+        if not isinstance(value, bytes | None):
+            raise blame(row, f"a {type(value).__name__} stands where an encoded picture should", "Give its bytes.")
+    sizes = np.array([-1 if value is None else len(value) for value in column])
+    data = np.frombuffer(bytearray(b"".join(value or b"" for value in column)), np.uint8)
+    return Blobs(data, np.cumsum(sizes.clip(0)) - sizes.clip(0), sizes, blame)
+
+
+@dataclass(frozen=True)
+class _Boxes(Binding):
+    format: str
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> list[Array]:
+        columns = [plain_values(stored[feature]) for feature in self.features]
+        return [self._boxes(row, parts, blame) for row, parts in enumerate(zip(*columns, strict=True))]
+
+    def _boxes(self, row: int, parts: tuple[Any, ...], blame: Blame) -> Array:
+        lists = [np.asarray(() if part is None else part, np.float32).ravel() for part in parts]
+        lengths = [len(numbers) for numbers in lists]
+        if len(set(lengths)) > 1 or sum(lengths) % 4:
+            cause = f"boxes {self.name!r} have {' + '.join(map(str, lengths))} coordinates"
+            raise blame(row, cause, "Each box needs four: check the features that gd.Boxes names.")
+        boxes = np.column_stack(lists).reshape(-1, 4)
+        if self.format == "yxyx":
+            boxes = boxes[:, [1, 0, 3, 2]]
+        elif self.format != "xyxy":
+            boxes[:, :2] -= boxes[:, 2:] / 2 if self.format == "cxcywh" else 0
+            boxes[:, 2:] += boxes[:, :2]
+        if not (boxes[:, 2:] >= boxes[:, :2]).all():
+            cause = f"one of the boxes {self.name!r} ends before it starts, read as {self.format}"
+            raise blame(row, cause, "Check the format and the order of the features in gd.Boxes.")
+        if self.normalized and np.abs(boxes - 0.5).max(initial=0) > 0.5 + _NORMALIZED_MARGIN:
+            cause = f"boxes {self.name!r} reach {np.abs(boxes).max():g}, so they are not shares of the image's size"
+            raise blame(row, cause, "Declare them with normalized=False.")
+        return boxes
+
+
+class _NormalizedBoxes(_Boxes):
+    normalized = True
+
+
+class _InheritedBoxes(_Boxes):
+    inherited = True

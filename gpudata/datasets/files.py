@@ -1,0 +1,99 @@
+"""`gd.open`: a dataset over files, where they lie."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.samples import Columns
+from gpudata.datasets.selection import Selection
+from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
+from indexers.arena import Array
+from indexers.columns import Feature
+from indexers.indexing import Indexed, open_table
+from indexers.table import Options
+
+PathLike = str | os.PathLike[str]
+Source = PathLike | Sequence[PathLike]
+
+
+def open(
+    source: Source,
+    fields: Declarations | None = None,
+    *,
+    hdu: int | str | Sequence[int | str] | None = None,
+    split: str | None = None,
+    rows: bool = False,
+    classes: Sequence[str] | None = None,
+    on_error: str = "raise",
+    index_dir: PathLike | None = None,
+) -> Dataset:
+    """Open TFRecord shards, npy, npz or FITS files, or pictures, and index what is not indexed yet.
+
+    source: a file, folder or glob, or a list of them. Format and compression come from content.
+    fields: names to keep, or a mapping from new names to stored features, `Image`, `Mask`, `Boxes` or `Value`.
+    hdu: the FITS HDU, by number or name, or several for a field each. By default the first with an image.
+    split: the split of a TFDS folder.
+    rows: make each slice along an array's first axis a sample.
+    classes: the class folders in the order of their labels.
+    on_error: "skip" leaves out what cannot be indexed, with a warning.
+    index_dir: where indexes are kept; by default GPUDATA_INDEX_DIR, or the user's cache folder.
+    """
+    options = table_options(hdu=hdu, split=split, rows=rows, classes=classes, on_error=on_error)
+    return Selection(Files(open_table(source, options, index_dir=index_dir)), fields)
+
+
+def table_options(
+    *,
+    hdu: int | str | Sequence[int | str] | None,
+    split: str | None,
+    rows: bool,
+    classes: Sequence[str] | None,
+    on_error: str,
+) -> Options:
+    if on_error not in ("raise", "skip"):
+        raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
+    return Options(
+        hdu=hdu if isinstance(hdu, int | str | None) else tuple(hdu),
+        split=split,
+        rows=rows,
+        classes=None if classes is None else tuple(classes),
+        skip_bad=on_error == "skip",
+    )
+
+
+class Files(Dataset):
+    """A table's features under their stored names. Its columns are the format's own: only a Selection reads it."""
+
+    def __init__(self, indexed: Indexed) -> None:
+        self.indexed, self.table = indexed, indexed.table
+        self.fields = {name: _natural_field(feature) for name, feature in self.table.features.items()}
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        columns, nbytes = self.table.read(indices, names, reading.arena)
+        reading.nbytes += nbytes
+        return columns
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        numbers, _ = self.table.locate(np.array([index]))
+        return Origin(self.table.files.paths[int(numbers[0])], self.table.place(index))
+
+    def field(self, name: str) -> Field | None:
+        feature = self.table.feature(name)
+        return None if feature is None else _natural_field(feature)
+
+
+def _natural_field(feature: Feature) -> Field:
+    dtype, shape = feature.dtype, feature.shape
+    if feature.kind == "picture":
+        return Field("image", dtype, shape, axes="HW" if len(shape or ()) == 2 else "HWC", encoded=True)
+    if feature.kind == "image" and shape is not None and holds_pixels(dtype) and 0 not in shape:
+        axes = "CHW" if feature.channels_first and len(shape) > 2 else evident_axes(shape)
+        image = Field("image", dtype, shape, axes=axes)
+        if all(image.channel_shape):  # channels that vary from file to file cannot share a column
+            return image
+    return Field("value", dtype, shape, classes=feature.classes)

@@ -1,0 +1,36 @@
+"""Some of a dataset's samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.samples import Columns
+from gpudata.fields import Field
+from indexers.arena import Array
+
+
+class Subset(Dataset):
+    def __init__(self, base: Dataset, indices: Array) -> None:
+        self.base, self.indices, self.fields = base, indices, base.fields
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        return self.base.read(self.indices[indices], names, reading)
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        return self.base.origin(int(self.indices[index]), name, reading)
+
+    def field(self, name: str) -> Field | None:
+        return self.base.field(name)
+
+
+def subset(base: Dataset, index: slice | Sequence[int] | Array) -> Subset:
+    """Index as NumPy does along one axis: by a slice, by numbers or by booleans."""
+    if isinstance(index, slice):
+        return Subset(base, np.arange(*index.indices(len(base))))
+    if np.ndim(index) != 1:
+        raise IndexError(f"a dataset has one axis, but the index has {np.ndim(index)}")
+    return Subset(base, np.arange(len(base))[list(index) if isinstance(index, tuple) else index])

@@ -1,0 +1,113 @@
+"""Value columns under a declared dtype, shape and default."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpudata.datasets.samples import stacked_if_alike
+from gpudata.fields import Field, Shape
+from indexers.arena import Array
+from indexers.columns import Arrays, Blame, Blobs
+
+
+def plain_values(column: Any) -> Array | list[Any]:
+    """A format's column as an array or a list, in memory of its own."""
+    if isinstance(column, Blobs):
+        return column.tolist()
+    plain: Array | list[Any] = column.load() if isinstance(column, Arrays) else column
+    return plain
+
+
+@dataclass(frozen=True)
+class Reinterpretation:
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape | None
+    raw_dtype: np.dtype[Any] | None  # what bytes are read as, in the declared byte order
+    new_shape: tuple[int, ...] | None
+    converts: bool
+    default: Any
+
+    @classmethod
+    def declared(
+        cls, name: str, source: Field, dtype: DTypeLike | None, shape: Sequence[int] | None, default: Any
+    ) -> "Reinterpretation":
+        wanted = source.dtype if dtype is None else np.dtype(dtype)
+        raw = source.dtype.kind == "O" and wanted.kind != "O"
+        new_shape = None if shape is None else tuple(shape)
+        if new_shape is not None and wanted.kind == "O":
+            raise ValueError(f"{name!r} holds bytes, so a shape needs a dtype too")
+        result: Shape | None = (None,) if raw else source.shape
+        if new_shape is not None:
+            result = _resolved(new_shape, None if raw else source.shape)
+        native = wanted.newbyteorder("=")
+        if default is not None and wanted.kind != "O":
+            default = _default_array(name, default, native, result)
+        return cls(name, native, result, wanted if raw else None, new_shape, native != source.dtype, default)
+
+    @property
+    def changes_nothing(self) -> bool:
+        return not self.converts and self.new_shape is None
+
+    def apply(self, column: Array | list[Any], blame: Blame) -> Array | list[Any]:
+        if self.changes_nothing and (self.default is None or isinstance(column, np.ndarray)):
+            return column
+        if isinstance(column, np.ndarray) and self.raw_dtype is None:
+            shape = self._fitted(column[0], 0, blame).shape
+            return converted(column, self.dtype, self.name, blame).reshape(len(column), *shape)
+        return stacked_if_alike([self._one(value, row, blame) for row, value in enumerate(column)])
+
+    def _one(self, value: Any, row: int, blame: Blame) -> Any:
+        if value is None:
+            return self.default
+        if self.changes_nothing:
+            return value
+        if self.raw_dtype is not None:
+            data = value if isinstance(value, bytes) else b"".join(value)
+            if len(data) % self.raw_dtype.itemsize:
+                cause = f"field {self.name!r} has {len(data):,} bytes, which are no whole number of {self.dtype}"
+                raise blame(row, cause, "Check the declared dtype.")
+            value = np.frombuffer(data, self.raw_dtype)
+        fitted = self._fitted(np.asarray(value), row, blame)
+        return converted(fitted[np.newaxis], self.dtype, self.name, lambda _, cause, advice: blame(row, cause, advice))[
+            0
+        ]
+
+    def _fitted(self, value: Array, row: int, blame: Blame) -> Array:
+        try:
+            return value if self.new_shape is None else value.reshape(self.new_shape)
+        except ValueError:
+            cause = f"field {self.name!r} has {value.size:,} values, which do not fill the shape {self.new_shape}"
+            raise blame(row, cause, "Check the declared dtype and shape.") from None
+
+
+def converted(rows: Array, dtype: np.dtype[Any], name: str, blame: Blame) -> Array:
+    """`rows` as another dtype. Integers must keep their values: NumPy would wrap them around in silence."""
+    with np.errstate(invalid="ignore"):
+        result = rows.astype(dtype)
+    if dtype.kind in "iub" and (lost := np.argwhere(result != rows)).size:
+        cause = f"field {name!r} has the value {rows[tuple(lost[0])]}, which {dtype} cannot hold"
+        raise blame(int(lost[0, 0]), cause, "Choose a wider dtype.")
+    return result
+
+
+def _resolved(shape: tuple[int, ...], stored: Shape | None) -> Shape:
+    """A declared shape with its -1 worked out, where the stored size is fixed."""
+    size = math.prod(length or 0 for length in stored) if stored is not None else 0
+    rest = -math.prod(shape)
+    return tuple(length if length >= 0 else (size // rest if size and rest else None) for length in shape)
+
+
+def _default_array(name: str, default: Any, dtype: np.dtype[Any], shape: Shape | None) -> Array:
+    value = np.asarray(default)
+    if dtype.kind in "iub" and not (
+        value.dtype.kind in "iubf" and np.isfinite(value).all() and (value.astype(dtype) == value).all()
+    ):
+        raise ValueError(f"the default of {name!r}, {default!r}, does not fit {dtype}: declare a dtype that holds it")
+    if shape is None or None in shape:
+        return np.array(value, dtype, ndmin=len(shape or ()))
+    return np.broadcast_to(value.astype(dtype), tuple(length or 0 for length in shape)).copy()

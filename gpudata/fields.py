@@ -1,0 +1,150 @@
+"""What a field is: the declarations that users write, and the `Field` that a dataset reports."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Shape = tuple[int | None, ...]
+BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
+_MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
+
+
+@dataclass(frozen=True)
+class Image:
+    """An encoded picture or an array, which geometry and value ops apply to.
+
+    feature: the stored feature; by default the field's own name, or the only feature there is.
+    axes: such as "HW", "HWC", "CHW" or "THWC", where the array has more than two.
+    dtype, shape: how to read raw bytes or a flat list of numbers.
+    exif: turn a picture as its EXIF orientation says.
+    """
+
+    feature: str | None = None
+    _: KW_ONLY
+    axes: str | None = None
+    dtype: DTypeLike | None = None
+    shape: Sequence[int] | None = None
+    exif: bool = False
+
+
+@dataclass(frozen=True)
+class Mask(Image):
+    """Class numbers, one a pixel. They follow geometry by nearest neighbour, and value ops leave them alone."""
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Boxes that follow an image. They are delivered as float32 (x0, y0, x1, y1) in output pixels.
+
+    feature: one feature with four numbers a box, or four features, in the order of `format`.
+    normalized: whether coordinates are stored as shares of the image's size (0 to 1) or in pixels.
+    labels: fields with one entry a box, which lose it when the box leaves the view.
+    max_count: the count that a batch is padded to. The field `<name>_count` gives the true one.
+    of: the image field that they belong to; by default the first.
+    """
+
+    feature: str | Sequence[str] | None = None
+    _: KW_ONLY
+    normalized: bool
+    format: Literal["xyxy", "yxyx", "xywh", "cxcywh"] = "xyxy"
+    labels: str | Sequence[str] = ()
+    max_count: int = 100
+    of: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.format not in BOX_FORMATS:
+            raise ValueError(f"Boxes: format must be one of {', '.join(BOX_FORMATS)}, not {self.format!r}")
+        if not isinstance(self.feature, str | None) and len(self.feature) != 4:
+            raise ValueError(f"Boxes takes one feature or four, not {len(self.feature)}")
+        if self.max_count < 1:
+            raise ValueError(f"Boxes: max_count must be at least 1, not {self.max_count}")
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return (self.labels,) if isinstance(self.labels, str) else tuple(self.labels)
+
+
+@dataclass(frozen=True)
+class Value:
+    """Anything that ops leave alone unless they name it. An encoded picture declared a Value stays bytes.
+
+    dtype: the type to convert numbers to, or to read raw bytes as.
+    shape: of one sample; one length may be -1.
+    default: what stands in for a missing feature.
+    """
+
+    feature: str | None = None
+    _: KW_ONLY
+    dtype: DTypeLike | None = None
+    shape: Sequence[int] | None = None
+    default: Any = None
+
+
+Declaration = Image | Boxes | Value
+Declarations = Mapping[str, str | Declaration] | Sequence[str] | str
+
+
+@dataclass(frozen=True)
+class Field:
+    """One field of a dataset.
+
+    dtype: `object` for bytes and text.
+    shape: of one sample, with None for a length that varies; None if even the axes vary.
+    axes: "HW", "HWC" or "CHW" for images and masks, where C may stand for several axes; None if nobody has said.
+    frames: the length of a first axis, before `axes`, along which images are stacked.
+    encoded: whether it is stored as a picture file (JPEG, PNG and so on).
+    classes: the names of a label's values, where they are known.
+    of, labels, max_count: as in `Boxes`.
+    """
+
+    kind: Literal["image", "mask", "boxes", "value"]
+    dtype: np.dtype[Any]
+    shape: Shape | None
+    _: KW_ONLY
+    axes: str | None = None
+    frames: int | None = None
+    encoded: bool = False
+    classes: tuple[str, ...] | None = None
+    of: str | None = None
+    labels: tuple[str, ...] = ()
+    max_count: int | None = None
+
+    def __str__(self) -> str:
+        shape = "any shape" if self.shape is None else "x".join(str("?" if n is None else n) for n in self.shape)
+        return " ".join(filter(None, (self.kind, "bytes" if self.dtype.kind == "O" else str(self.dtype), shape)))
+
+    @property
+    def has_pixels(self) -> bool:
+        return self.kind in ("image", "mask")
+
+    @property
+    def channels_first(self) -> bool:
+        """An image whose axes are unknown is carried as channels first, which leaves its bytes in order."""
+        return self.axes != "HWC"
+
+    @property
+    def channel_shape(self) -> tuple[int, ...]:
+        axes = (self.shape or ())[self.frames is not None :]
+        return tuple(length or 0 for length in (axes[:-2] if self.channels_first else axes[2:]))
+
+    def shape_at(self, height: int, width: int) -> tuple[int, ...]:
+        """The shape of one sample of an image field, at a given size."""
+        frames = () if self.frames is None else (self.frames,)
+        if self.channels_first:
+            return (*frames, *self.channel_shape, height, width)
+        return (*frames, height, width, *self.channel_shape)
+
+
+def evident_axes(shape: Shape) -> str | None:
+    """The order of an image's axes where its shape leaves no doubt."""
+    if len(shape) == 2:
+        return "HW"
+    short = tuple(length is not None and length <= _MOST_CHANNELS for length in shape)
+    return {(True, False, False): "CHW", (False, False, True): "HWC"}.get(short) if len(short) == 3 else None
+
+
+def holds_pixels(dtype: np.dtype[Any]) -> bool:
+    return (dtype.kind in "buif" and dtype.itemsize <= 8) or dtype.name == "bfloat16"
