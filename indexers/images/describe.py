@@ -3,7 +3,8 @@
 import numpy as np
 
 from indexers.columns import Feature
-from indexers.images.headers import BadPicture, read_header
+from indexers.images.errors import BadPicture
+from indexers.images.headers import read_header
 
 
 def describe_picture(data: bytes) -> Feature | None:
@@ -12,4 +13,4 @@ def describe_picture(data: bytes) -> Feature | None:
         header = read_header(data)
     except BadPicture:
         return None
-    return Feature("picture", np.dtype(header.dtype), (None, None, header.decoded_channels(mask=False)))
+    return Feature("picture", np.dtype(header.dtype), (None, None, header.channels))

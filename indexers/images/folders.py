@@ -11,7 +11,8 @@ from indexers.arena import Arena, Array
 from indexers.columns import Blobs, Column, Feature
 from indexers.errors import DataError, suggestion
 from indexers.files import File
-from indexers.images.headers import BadPicture, read_header
+from indexers.images.errors import BadPicture
+from indexers.images.headers import read_header
 from indexers.table import Catalog, Options, Scan, Table
 
 _HEAD_BYTES = (2**12, 2**17)  # enough for most headers, and for most that hold EXIF or a colour profile
@@ -31,7 +32,7 @@ def scan(file: File, salvage: bool) -> Scan:
         else:
             if header.format in ("JPEG", "PNG") or nbytes >= file.size:  # others may give a default for what is cut
                 break
-    layout = {"dtype": header.dtype, "channels": header.decoded_channels(mask=False)}
+    layout = {"dtype": header.dtype, "channels": header.channels}
     return Scan(layout, np.array([header.height, header.width], np.int64))
 
 
@@ -96,9 +97,13 @@ def _labels(paths: Sequence[str], classes: tuple[str, ...] | None) -> tuple[tupl
     return classes, np.array([numbers[names[path.rpartition(os.sep)[0]]] for path in paths], np.int64)
 
 
+def _shared_levels(folders: dict[str, list[str]]) -> int:
+    return len(os.path.commonpath([folder or os.sep for folder in folders]).rstrip(os.sep).split(os.sep))
+
+
 def _class_names(folders: dict[str, list[str]]) -> dict[str, str]:
     """The level at which the folders first differ names the classes, unless it names splits such as "train"."""
-    level = len(os.path.commonprefix(list(folders.values())))
+    level = _shared_levels(folders)
     if all(len(parts) > level and parts[level].lower() in _SPLITS for parts in folders.values()):
         level += 1
     if all(len(parts) > level for parts in folders.values()):
@@ -112,7 +117,7 @@ def _given_names(folders: dict[str, list[str]], classes: tuple[str, ...], exampl
     """Each folder's class, from the one level that names a given class for most of them."""
     known = set(classes)
     hits = Counter(level for parts in folders.values() for level, name in enumerate(parts) if name in known)
-    shared = len(os.path.commonprefix(list(folders.values())))
+    shared = _shared_levels(folders)
     level = max(hits, key=lambda at: (hits[at], at >= shared, -abs(at - shared)), default=shared)
     for folder, parts in folders.items():
         if level >= len(parts) or parts[level] not in known:

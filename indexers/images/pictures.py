@@ -1,0 +1,153 @@
+"""Encoded pictures as Pixels."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from indexers import limits
+from indexers.arena import Arena, Array, address_of
+from indexers.columns import Blobs
+from indexers.errors import DataError
+from indexers.images import jpeg, turbo
+from indexers.images.errors import BadPicture
+from indexers.images.headers import Header, read_header
+from indexers.pixels import Pixels, Stored, Views
+
+# By EXIF orientation. Those from 5 on swap height and width.
+_TURNS: dict[int, Callable[[Array], Array]] = {
+    1: lambda pixels: pixels,
+    2: lambda pixels: pixels[:, ::-1],
+    3: lambda pixels: pixels[::-1, ::-1],
+    4: lambda pixels: pixels[::-1],
+    5: lambda pixels: pixels.swapaxes(0, 1),
+    6: lambda pixels: pixels[::-1].swapaxes(0, 1),
+    7: lambda pixels: pixels[::-1, ::-1].swapaxes(0, 1),
+    8: lambda pixels: pixels[:, ::-1].swapaxes(0, 1),
+}
+
+
+class Pictures(Pixels):
+    """8-bit pictures give RGB, and deeper ones keep their dtype and channels.
+
+    mask: keep a palette's indices and grey values as they are stored, in one channel.
+    exif: apply the EXIF orientation, to `sizes` too.
+    """
+
+    def __init__(self, blobs: Blobs, *, mask: bool = False, exif: bool = False) -> None:
+        self._blobs, self._mask = blobs, mask
+        self._headers: list[Header] = []
+        self._orientations = [1] * len(blobs)
+        memory = blobs.data.data
+        for row, (start, size) in enumerate(zip(blobs.starts.tolist(), blobs.sizes.tolist(), strict=True)):
+            try:
+                if size < 0:
+                    raise BadPicture("the picture is missing")
+                data = memory[start : start + size]
+                self._headers.append(read_header(data, mask))
+                if exif:
+                    self._orientations[row] = _read_orientation(data, self._headers[row].format)
+            except BadPicture as error:
+                raise blobs.blame(row, str(error), error.advice) from error
+        dtype, self.channels = self._common_kind()
+        self.dtype = np.dtype(dtype)
+        self.sizes = np.array([header[1:3] for header in self._headers], np.int64).reshape(-1, 2)
+        if exif:
+            swapped = np.array(self._orientations) >= 5
+            self.sizes[swapped] = self.sizes[swapped, ::-1]
+        self._check_pixel_limit()
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        listed = rows.tolist()
+        headers, orientations = [self._headers[row] for row in listed], [self._orientations[row] for row in listed]
+        return [EncodedPixels(np.arange(len(rows)), self._blobs, rows, regions, headers, orientations, self._mask)]
+
+    def _common_kind(self) -> tuple[str, int]:
+        kinds = [(header.dtype, header.channels) for header in self._headers]
+        if len(set(kinds)) < 2:
+            return kinds[0] if kinds else ("uint8", 3)
+        common = Counter(kinds).most_common(1)[0][0]
+        row = next(row for row, kind in enumerate(kinds) if kind != common)
+        cause = "the picture is {} with {} channel(s), but others are {} with {}".format(*kinds[row], *common)
+        raise self._blobs.blame(row, cause, "Save all pictures of a field with one bit depth and one kind of colour.")
+
+    def _check_pixel_limit(self) -> None:
+        counts = self.sizes[:, 0] * self.sizes[:, 1]
+        try:
+            limits.PIXELS.check(int(counts.max(initial=0)))
+        except DataError as error:
+            raise self._blobs.blame(int(counts.argmax()), error.cause, error.advice or "") from None
+
+
+@dataclass
+class EncodedPixels(Stored):
+    """`regions[k]` of the picture in `blobs` at `rows[k]`, after `orientations[k]` is applied to it."""
+
+    picks: Array
+    blobs: Blobs
+    rows: Array
+    regions: Array
+    headers: list[Header]
+    orientations: list[int]
+    mask: bool
+
+    @property
+    def nbytes(self) -> int:
+        return 0
+
+    @property
+    def is_jpeg(self) -> Array:
+        return np.array([header.format == "JPEG" for header in self.headers], np.bool_)
+
+    def decode(self, arena: Arena) -> Views:
+        memory = self.blobs.data.data
+        starts, sizes = self.blobs.starts[self.rows].tolist(), self.blobs.sizes[self.rows].tolist()
+        views: list[tuple[int, int, int, int]] = []
+        try:
+            for start, size, *rest in zip(
+                starts, sizes, self.headers, self.orientations, self.regions.tolist(), strict=True
+            ):
+                views.append(self._decode_one(memory[start : start + size], arena, *rest))
+        except BadPicture as error:
+            raise self.blobs.blame(int(self.rows[len(views)]), str(error), error.advice) from error
+        return Views(np.array(views, np.int64).reshape(-1, 4))
+
+    def _decode_one(
+        self, data: memoryview, arena: Arena, header: Header, orientation: int, region: list[int]
+    ) -> tuple[int, int, int, int]:
+        name, height, width, dtype, channels, cut_at, by_turbo = header
+        top, left, region_height, region_width = region
+        pixels = None
+        if by_turbo:
+            # The lower row of a pair takes chroma from the pair below, so the cut is after an upper row.
+            needed = (top + region_height) | 1
+            if cut_at and needed < height and orientation == 1 and not data.readonly:
+                height = needed
+            else:
+                cut_at = 0
+            out = arena.take(height * width * channels)
+            if turbo.decode_top(data, cut_at, height, channels, out):
+                if orientation == 1:
+                    return address_of(out) + (top * width + left) * channels, width * channels, channels, 1
+                pixels = out.reshape(height, width, channels)
+        if pixels is None:
+            from indexers.images import pillow
+
+            pixels = np.atleast_3d(pillow.decode(data, name, self.mask))
+            if pixels.shape != (header.height, width, channels):
+                raise BadPicture(f"the {name} picture is damaged: its pixels are not of the size in its header")
+        wanted = _TURNS[orientation](pixels)[top : top + region_height, left : left + region_width]
+        out = arena.take(wanted.size * np.dtype(dtype).itemsize)
+        out.view(dtype).reshape(wanted.shape)[...] = wanted
+        return address_of(out), region_width * channels, channels, 1
+
+
+def _read_orientation(data: memoryview, name: str) -> int:
+    if name == "JPEG":
+        orientation = jpeg.read_orientation(data)
+    else:
+        from indexers.images import pillow
+
+        orientation = pillow.read_orientation(data, name)
+    return orientation if orientation in _TURNS else 1

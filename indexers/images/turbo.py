@@ -1,0 +1,46 @@
+"""JPEG through libjpeg-turbo, with Pillow's pixels, straight into the caller's memory."""
+
+import re
+
+from simplejpeg import decode_jpeg
+
+from indexers.arena import Bytes
+from indexers.images import jpeg
+from indexers.images.errors import BadPicture
+
+# libjpeg reports only its first warning. This one comes last of all, so all went well before it.
+_REACHED_THE_END = "extraneous bytes before marker 0xd9"
+_DAMAGE = re.compile(r"premature end of data segment|bad \w+ code|found marker \w+ instead of RST\d")
+
+
+def decode_top(data: memoryview, cut_at: int, height: int, channels: int, out: Bytes) -> bool:
+    """Decode a picture as if the height at `cut_at` were `height`, or whole if `cut_at` is 0. False asks for Pillow.
+
+    libjpeg stops decoding at that row, but still looks for the end marker, so a truncated file is noticed.
+    """
+    if not cut_at:
+        return _decode(data, channels, out)
+    high, low = data[cut_at], data[cut_at + 1]
+    try:
+        data[cut_at], data[cut_at + 1] = height >> 8, height & 0xFF
+        return _decode(data, channels, out)
+    finally:
+        data[cut_at], data[cut_at + 1] = high, low
+
+
+def _decode(data: memoryview, channels: int, out: Bytes) -> bool:
+    colours = "RGB" if channels == 3 else "GRAY"
+    try:
+        decode_jpeg(data, colours, False, False, buffer=out)
+    except ValueError as error:
+        message = str(error)
+        if message.endswith(_REACHED_THE_END):
+            return True
+        jpeg.check_complete(data)
+        if damage := _DAMAGE.search(message):
+            raise BadPicture(f"the JPEG is truncated or damaged: {damage[0]}") from None
+        try:
+            decode_jpeg(data, colours, False, False, buffer=out, strict=False)
+        except ValueError:
+            return False
+    return True
