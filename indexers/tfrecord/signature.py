@@ -8,19 +8,35 @@ FRAME_SIZE = HEADER_SIZE + FOOTER_SIZE
 MASK_DELTA = 0xA282EAD8
 
 
-def _byte_step(crc: int) -> int:
-    for _ in range(8):
+def after_zeros(crc: int, bits: int) -> int:
+    """The CRC32C register after it has taken in so many zero bits."""
+    for _ in range(bits):
         crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
     return crc
 
 
-CRC_TABLE = [_byte_step(byte) for byte in range(256)]
+CRC_TABLE = [after_zeros(byte, 8) for byte in range(256)]
+
+
+def header_for(length: int) -> bytes:
+    stored, crc = length.to_bytes(8, "little"), 0xFFFFFFFF
+    for byte in stored:
+        crc = CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return stored + (((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def length_in(header: bytes) -> int:
+    return int.from_bytes(header[:8], "little")
 
 
 def is_tfrecord(head: bytes) -> bool:
     """Whether a file's first bytes are a length and its checksum. Ask this first: a length can look like any magic."""
-    crc = 0xFFFFFFFF
-    for byte in head[:8]:
-        crc = CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
-    return head[8:HEADER_SIZE] == (((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF).to_bytes(4, "little")
+    return head[:HEADER_SIZE] == header_for(length_in(head))
+
+
+def mended_length(head: bytes) -> int | None:
+    """The true length in a header of which one bit has flipped."""
+    bits = int.from_bytes(head[:HEADER_SIZE], "little")
+    headers = ((bits ^ 1 << bit).to_bytes(HEADER_SIZE, "little") for bit in range(8 * HEADER_SIZE))
+    return next((length_in(header) for header in headers if is_tfrecord(header)), None)

@@ -1,8 +1,9 @@
-"""TensorFlow Datasets folders: which shards make a split."""
+"""TensorFlow Datasets folders: which shards make a split, and how many records each should hold."""
 
 import json
 import os
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from indexers.errors import DataError, suggestion
@@ -10,21 +11,17 @@ from indexers.files import unreadable
 from indexers.limits import HEADER_BYTES
 
 INFO = "dataset_info.json"
-_DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 ADVICE = "Prepare the dataset again, or move this file away to read the shards as plain TFRecord."
+
+_DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_VARIABLES = {"{SHARD_X_OF_Y}": r"(\d+)-of-\d+", "{SHARD_INDEX}": r"(\d+)", "{NUM_SHARDS}": r"\d+"}
 
 
 def files_of_split(paths: list[str], split: str | None) -> list[str]:
     """The shards of one split. With no split, all the paths, unless that would mix several splits."""
-    patterns = {folder: _split_patterns(folder) for folder in {os.path.dirname(path) for path in paths}}
-    if split is None and not any(patterns.values()):
-        return paths
     by_split: dict[str, list[str]] = {}
-    for path in paths:
-        folder, name = os.path.split(path)
-        for candidate, pattern in patterns[folder].items():
-            if pattern.fullmatch(name):
-                by_split.setdefault(candidate, []).append(path)
+    for number, description, _ in _shards(paths):
+        by_split.setdefault(description["name"], []).append(paths[number])
     if split is None:
         if len(by_split) > 1:
             raise ValueError(f"this TFDS dataset has several splits: pass split= (--split) one of {sorted(by_split)}")
@@ -36,19 +33,41 @@ def files_of_split(paths: list[str], split: str | None) -> list[str]:
     return by_split[split]
 
 
-def _split_patterns(folder: str) -> dict[str, re.Pattern[str]]:
-    info = read_json(os.path.join(folder, INFO))
-    splits = info.get("splits")
+def stated_counts(paths: Sequence[str]) -> dict[int, int]:
+    """The count of records that dataset_info.json gives, by the shard's place in `paths`."""
+    counts = {}
+    for number, description, match in _shards(paths):
+        lengths = description.get("shardLengths")
+        if match.groups() and isinstance(lengths, list) and int(match[1]) < len(lengths):
+            stated = str(lengths[int(match[1])])
+            if re.fullmatch(r"[0-9]{1,18}", stated):
+                counts[number] = int(stated)
+    return counts
+
+
+def _shards(paths: Sequence[str]) -> Iterator[tuple[int, dict[str, Any], re.Match[str]]]:
+    """The place in `paths` of each TFDS shard, the description of its split, and the match of its name."""
+    splits: dict[str, list[tuple[dict[str, Any], re.Pattern[str]]]] = {}
+    for number, path in enumerate(paths):
+        cut = path.rfind(os.sep) + 1
+        if (folder := path[:cut]) not in splits:
+            splits[folder] = [(split, _name_pattern(split)) for split in _splits_in(folder)]
+        for split, pattern in splits[folder]:
+            if match := pattern.fullmatch(path, cut):
+                yield number, split, match
+
+
+def _splits_in(folder: str) -> list[dict[str, Any]]:
+    splits = read_json(os.path.join(folder, INFO)).get("splits")
     if not isinstance(splits, list):  # other libraries have a file of this name too
-        return {}
-    patterns = {}
-    for split in splits:
-        if isinstance(split, dict) and isinstance(name := split.get("name"), str):
-            parts = re.split(r"(\{\w+\})", os.path.basename(str(split.get("filepathTemplate", _DEFAULT_TEMPLATE))))
-            meanings = {"{SPLIT}": re.escape(name), "{DATASET}": "[^-]+", "{FILEFORMAT}": r"\w+"}
-            pieces = (meanings.get(part, "[-of0-9]+") if k % 2 else re.escape(part) for k, part in enumerate(parts))
-            patterns[name] = re.compile("".join(pieces))
-    return patterns
+        return []
+    return [split for split in splits if isinstance(split, dict) and isinstance(split.get("name"), str)]
+
+
+def _name_pattern(split: dict[str, Any]) -> re.Pattern[str]:
+    template = os.path.basename(str(split.get("filepathTemplate", _DEFAULT_TEMPLATE)))
+    meanings = _VARIABLES | {"{SPLIT}": re.escape(split["name"]), "{DATASET}": "[^-]+", "{FILEFORMAT}": r"\w+"}
+    return re.compile("".join(meanings.get(part) or re.escape(part) for part in re.split(r"(\{\w+\})", template)))
 
 
 def read_text(path: str) -> str | None:

@@ -94,8 +94,9 @@ def fuzz(name, target, seed, seconds, runs):
                 print(f"{name}: run {done} of seed {seed} failed; its input is in {kept.name}")
                 return False
             if done == runs or time.monotonic() > deadline:
-                print(f"{name}: {done} runs, {refused} refused")
-                return True
+                break
+    print(f"{name}: {done} runs, {refused} refused")
+    return True
 
 
 def main():

@@ -1,0 +1,151 @@
+"""Random access to the records of indexed shards."""
+
+import bisect
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from indexers.arena import Arena, Array, Bytes
+from indexers.columns import Blame, Blobs, Column, Feature
+from indexers.errors import DataError, DataWarning
+from indexers.limits import RECORD_BYTES, Limit
+from indexers.table import Catalog, Options, Table
+from indexers.tfrecord import framing
+from indexers.tfrecord.declared import with_declarations
+from indexers.tfrecord.examples import Examples
+from indexers.tfrecord.schema import BYTE_STRINGS, Spec, from_json, specs_of
+from indexers.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
+from indexers.tfrecord.survey import Survey, spread
+from indexers.tfrecord.tfds import stated_counts
+from indexers.tfrecord.values import CHECK_WRITER, ColumnReader
+
+RECORD = "record"
+SEARCH_BYTES = Limit("bytes searched for a feature", "GPUDATA_MAX_SEARCH_BYTES", 2**28)
+
+_PAYLOAD = Feature("value", BYTE_STRINGS, ())
+_SEARCH_STEP = 2**23
+_FETCH_AGAIN = 'Fetch or write the file again, or give the loader on_error="skip".'
+_STALE = ("the record is not where the index has it", "Delete the index, and open the dataset again.")
+_FAULTS = {
+    framing.BAD_LENGTH: ("the length fails its checksum (CRC)", _FETCH_AGAIN),
+    framing.OTHER_LENGTH: _STALE,
+    framing.BAD_PAYLOAD: ("the payload fails its checksum (CRC)", _FETCH_AGAIN),
+}
+
+
+class RecordTable(Table):
+    def __init__(self, catalog: Catalog, options: Options) -> None:
+        self.files, self._offsets = catalog.files, catalog.numbers
+        self.first_samples = catalog.number_starts - np.arange(len(catalog.number_starts))
+        self._specs = with_declarations(
+            specs_of(from_json(layout["features"] for layout in catalog.layouts)), self.files.paths
+        )
+        self.features = {name: spec.feature for name, spec in self._specs.items()} or {RECORD: _PAYLOAD}
+        self._may_hold_more = any(layout["sampled"] and layout["features"] for layout in catalog.layouts)
+        self._surprises: set[str] = set()
+
+        # For each file with gaps, the count of records before each; and the end of each record that a gap follows.
+        self._gaps: dict[int, list[int]] = {}
+        ends: dict[int, int] = {}
+        gapped = np.array([bool(layout["gaps"]) for layout in catalog.layouts], np.bool_)
+        for number in np.flatnonzero(gapped[catalog.layout_ids]).tolist():
+            gaps = catalog.layouts[catalog.layout_ids[number]]["gaps"]
+            self._gaps[number] = [before for before, _ in gaps]
+            ends |= {int(self.first_samples[number]) + before - 1: start for before, start in gaps[::-1] if before}
+        self._before_gaps, self._gap_starts = np.array(sorted(ends.items()), np.int64).reshape(-1, 2).T
+        self._warn_of_counts()
+
+    def _warn_of_counts(self) -> None:
+        """Nothing in a shard shows that it was cut between two records."""
+        paths, counts = self.files.paths, np.diff(self.first_samples)
+        if len(empty := np.flatnonzero(self.files.sizes == 0)):
+            cause = "the shard is empty" + (f", and so are {len(empty) - 1:,} more" if len(empty) > 1 else "")
+            _warn(DataError(cause, path=paths[empty[0]], advice="Check that its writer or download finished."))
+        for number, stated in stated_counts(paths).items():
+            if counts[number] not in (0, stated) and number not in self._gaps:
+                cause = f"holds {counts[number]:,} records, but dataset_info.json says {stated:,}"
+                _warn(DataError(cause, path=paths[number], advice="Fetch or prepare the dataset again."))
+
+    def place(self, index: int) -> str:
+        number, record = (int(found[0]) for found in self.locate(np.array([index])))
+        return f"record {record + bisect.bisect_right(self._gaps.get(number, []), record)}"
+
+    def feature(self, name: str) -> Feature | None:
+        """Also "record", and features that the index's sample missed."""
+        spec = self._spec(name)
+        return spec.feature if spec else _PAYLOAD if name == RECORD else None
+
+    def _spec(self, name: str) -> Spec | None:
+        if name not in self._specs and name != RECORD and self._may_hold_more:
+            self._specs = self._search() | self._specs
+            self._may_hold_more = False
+        return self._specs.get(name)
+
+    def _search(self) -> dict[str, Spec]:
+        survey, arena, nbytes = Survey(), Arena(), int(self.files.sizes.sum())
+        indices = spread(len(self), nbytes, SEARCH_BYTES.value)
+        for part in np.array_split(indices, min(len(indices), min(nbytes, SEARCH_BYTES.value) // _SEARCH_STEP + 1)):
+            survey.add(*self._fetch(part, arena))
+            arena.reset()
+        return with_declarations(specs_of(survey.schema()), self.files.paths)
+
+    def extents(self, indices: Array) -> tuple[Array, Array, Array]:
+        """Each record's file number, offset and size, frame included."""
+        numbers = self.locate(indices)[0]
+        places = indices + numbers
+        offsets, ends = self._offsets[places], self._offsets[places + 1]
+        if len(self._before_gaps):
+            nearest = self._before_gaps.searchsorted(indices).clip(max=len(self._before_gaps) - 1)
+            ends = np.where(self._before_gaps[nearest] == indices, self._gap_starts[nearest], ends)
+        sizes = ends - offsets
+        wrong = (offsets < 0) | (ends < offsets) | (sizes < FRAME_SIZE) | (ends > self.files.sizes[numbers])
+        if wrong.any():
+            raise self.blame(int(indices[wrong.argmax()]), *_STALE)
+        return numbers, offsets, sizes
+
+    def _fetch(self, indices: Array, arena: Arena) -> tuple[Bytes, Array]:
+        """Framed records end to end, and their bounds. Neighbours in a file are read in one call."""
+        numbers, offsets, sizes = self.extents(indices)
+        if sizes.max(initial=0) - FRAME_SIZE > RECORD_BYTES.value:
+            row = sizes.argmax()
+            place = self.place(int(indices[row]))
+            RECORD_BYTES.check(int(sizes[row]) - FRAME_SIZE, path=self.files.paths[numbers[row]], place=place)
+        bounds = np.zeros(len(indices) + 1, np.int64)
+        sizes.cumsum(out=bounds[1:])
+        data = arena.take(int(bounds[-1]))
+        apart = np.ones(len(bounds), np.bool_)
+        apart[1:-1] = (offsets[1:] != offsets[:-1] + sizes[:-1]) | (numbers[1:] != numbers[:-1])
+        runs = np.flatnonzero(apart)
+        firsts = runs[:-1]
+        self.files.read_ranges(numbers[firsts], offsets[firsts], np.diff(bounds[runs]), data, bounds[firsts])
+        return data, bounds
+
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        def blame(row: int, cause: str, advice: str) -> DataError:
+            return self.blame(int(indices[row]), cause, advice)
+
+        data, bounds = self._fetch(indices, arena)
+        if (verdicts := framing.verdicts_of(data, bounds)).any():
+            row = int(np.flatnonzero(verdicts)[0])
+            raise blame(row, *_FAULTS[verdicts[row]])
+        specs = {name: spec for name in names if (spec := self._spec(name))}
+        columns = self._parse(data, bounds, specs, blame) if specs else {}
+        if RECORD in names and RECORD not in specs:
+            columns[RECORD] = Blobs(data, bounds[:-1] + HEADER_SIZE, np.diff(bounds) - FRAME_SIZE, blame)
+        return {name: columns[name] for name in names}, len(data)
+
+    def _parse(self, data: Bytes, bounds: Array, specs: dict[str, Spec], blame: Blame) -> dict[str, Column]:
+        examples = Examples(data, bounds, len(self._specs))
+        if examples.broken.any():
+            advice = f'{CHECK_WRITER} The feature "{RECORD}" gives any payload as bytes.'
+            raise blame(int(examples.broken.argmax()), "the payload is not an Example", advice)
+        spans = examples.spans_of([spec.key for spec in specs.values()])
+        return {
+            name: ColumnReader(spec, data, blame, self._surprises).read(spans[place])
+            for place, (name, spec) in enumerate(specs.items())
+        }
+
+
+def _warn(finding: DataError) -> None:
+    warnings.warn(str(finding), DataWarning, stacklevel=2)

@@ -1,0 +1,119 @@
+"""Index one shard.
+
+The scan's numbers are the offset of each record, then the end of the last. Its layout holds "features" (the schema),
+"sampled" (whether the schema comes from only some records) and "gaps": for each stretch that a salvaging scan left
+out, the count of records before it and the offset at which it starts.
+"""
+
+import numpy as np
+
+from indexers.arena import Array
+from indexers.errors import DataError
+from indexers.files import File
+from indexers.limits import RECORD_BYTES
+from indexers.table import Scan
+from indexers.tfrecord import framing
+from indexers.tfrecord.schema import to_json
+from indexers.tfrecord.signature import FRAME_SIZE, HEADER_SIZE, is_tfrecord, length_in, mended_length
+from indexers.tfrecord.survey import Survey, spread
+
+WINDOW = 2**20
+SMALL_RECORD = 2**13  # up to this mean size, hopping from header to header would save little reading
+SAMPLE_BYTES = 2**22  # of the records that were hopped over, this much is read for the schema
+
+_ADVICE = 'Fetch or write the file again, or pass on_error="skip" to use its sound records.'
+
+
+def scan_shard(file: File, salvage: bool) -> Scan:
+    return _Scanner(file).scan(salvage)
+
+
+class _Scanner:
+    def __init__(self, file: File) -> None:
+        self._file, self._longest = file, min(RECORD_BYTES.value, file.size)
+        self._window = np.empty(min(WINDOW, file.size), np.uint8)
+        self._bounds = np.empty(len(self._window) // FRAME_SIZE + 1, np.int64)
+        self._survey = Survey()
+        self._walked: list[Array] = []  # offsets of the records that were read and surveyed
+        self._hopped: list[tuple[int, int]] = []  # offset and size of the others
+        self._gaps: list[list[int]] = []
+        self._count = 0
+
+    def scan(self, salvage: bool) -> Scan:
+        offset, damage = 0, []
+        while offset < self._file.size:
+            header = self._file.read(offset, HEADER_SIZE)
+            if error := self._fault(offset, header):
+                if not salvage:
+                    raise error
+                damage.append(error)
+                self._gaps.append([self._count, offset])
+                offset = self._next_record(offset, header)
+                continue
+            size = length_in(header) + FRAME_SIZE
+            if size <= WINDOW and offset + size <= SMALL_RECORD * (self._count + 1):
+                offset = self._walk(offset)
+            else:
+                self._hopped.append((offset, size))
+                self._count += 1
+                offset += size
+        hopped = np.array(self._hopped, np.int64).reshape(-1, 2)
+        sampled = self._sample(hopped)
+        offsets = np.concatenate([*self._walked, hopped[:, 0], [self._file.size]])
+        if self._walked and self._hopped:
+            offsets.sort(kind="stable")
+        layout = {"features": to_json(self._survey.schema()), "sampled": sampled, "gaps": self._gaps}
+        return Scan(layout, offsets, tuple(damage))
+
+    def _fault(self, offset: int, header: bytes) -> DataError | None:
+        path, place = self._file.path, f"record {self._count + len(self._gaps)}"
+        length = length_in(header)
+        if len(header) < HEADER_SIZE:
+            cause = f"the file is cut short: expected at least {offset + FRAME_SIZE:,} bytes, found {self._file.size:,}"
+        elif not is_tfrecord(header):
+            cause = f"the length at byte {offset:,} fails its checksum (CRC)"
+        elif (end := offset + length + FRAME_SIZE) > self._file.size:
+            cause = f"the file is cut short: expected at least {end:,} bytes, found {self._file.size:,}"
+        else:
+            if length > self._longest:  # not damage, so never skipped
+                RECORD_BYTES.check(length, path=path, place=place)
+            return None
+        return DataError(cause, path=path, place=place, advice=_ADVICE)
+
+    def _walk(self, offset: int) -> int:
+        """Take in a window of records, and give the offset after them."""
+        data = self._window[: self._file.size - offset]
+        self._file.read_into(offset, data)
+        count = framing.walk(data, self._longest, self._bounds)
+        if count == 0:
+            raise DataError("the file changed while it was indexed", path=self._file.path, advice="Try again.")
+        self._survey.add(data, self._bounds[: count + 1])
+        self._walked.append(self._bounds[:count] + offset)
+        self._count += count
+        return offset + int(self._bounds[count])
+
+    def _next_record(self, offset: int, header: bytes) -> int:
+        """Where to go on after a bad record."""
+        # A known length is better than a search, which would take records inside a payload for the file's own.
+        length = length_in(header) if is_tfrecord(header) else mended_length(header)
+        if length is not None:
+            return offset + length + FRAME_SIZE
+        offset += 1
+        while offset + HEADER_SIZE <= self._file.size:
+            data = self._window[: self._file.size - offset]
+            self._file.read_into(offset, data)
+            if (found := framing.find_header(data)) >= 0:
+                return offset + found
+            offset += len(data) - HEADER_SIZE + 1
+        return self._file.size
+
+    def _sample(self, hopped: Array) -> bool:
+        """Survey some of the records that were hopped over, and say whether any were left out."""
+        chosen = hopped[spread(len(hopped), int(hopped[:, 1].sum()), SAMPLE_BYTES)]
+        if len(chosen):
+            bounds = np.concatenate([[0], chosen[:, 1].cumsum()])
+            data = np.empty(bounds[-1], np.uint8)
+            for (offset, size), start in zip(chosen.tolist(), bounds.tolist(), strict=False):
+                self._file.read_into(offset, data[start : start + size])
+            self._survey.add(data, bounds)
+        return len(chosen) < len(hopped)
