@@ -1,9 +1,12 @@
-"""Compiled loops over the frames of records that are in memory."""
+"""Compiled loops over the frames of records."""
+
+from typing import Any
 
 import numpy as np
 
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
+from indexers.syscalls import fill
 from indexers.tfrecord.crc import length_crc, masked_crc
 from indexers.tfrecord.signature import FOOTER_SIZE, FRAME_SIZE, HEADER_SIZE
 from indexers.words import load_le32, load_le64
@@ -16,18 +19,47 @@ def _is_header(data: Bytes, at: int) -> bool:
     return bool(length_crc(data, at) == np.int64(load_le32(data, at + 8)))
 
 
+@inline
+def _size_of_record(data: Bytes, at: int, room: int, longest: int) -> Any:
+    """With its frame; 0 unless the length is sound, at most `longest`, and leaves the record within `room` bytes."""
+    length = np.int64(load_le64(data, at))
+    sound = _is_header(data, at) & (length >= 0) & (length <= longest) & (length <= room - FRAME_SIZE)
+    return length + FRAME_SIZE if sound else 0
+
+
 @routine
 def walk(data: Bytes, longest: int, bounds: Array) -> int:
     """Count the records with sound lengths that follow one another from the start and end inside `data`.
 
     Record k spans `bounds[k]` to `bounds[k + 1]`, so `bounds` needs `len(data) // FRAME_SIZE + 1` places.
     """
-    count = at = bounds[0] = 0
-    while at + FRAME_SIZE <= len(data) and _is_header(data, at):
-        length = np.int64(load_le64(data, at)).item()
-        if length < 0 or length > longest or length > len(data) - at - FRAME_SIZE:
+    at: Any = np.int64(0)  # with a literal, the helpers would be compiled twice
+    count = bounds[0] = 0
+    while at + FRAME_SIZE <= len(data):
+        size = _size_of_record(data, at, len(data) - at, longest)
+        if size == 0:
             break
-        at += length + FRAME_SIZE
+        at += size
+        count += 1
+        bounds[count] = at
+    return count
+
+
+@routine
+def hop(descriptor: int, at: int, end: int, longest: int, mean: int, header: Bytes, bounds: Array) -> int:
+    """Like `walk`, but from `at` in a file that ends at `end`, and reading only headers.
+
+    It stops when `bounds` is full, or when its records average less than `mean` bytes.
+    """
+    start: Any = np.int64(0)
+    count, bounds[0] = 0, at
+    while count + 1 < len(bounds) and at - bounds[0] >= mean * count:
+        if not fill(descriptor, at, header, start, len(header)):
+            break
+        size = _size_of_record(header, start, end - at, longest)
+        if size == 0:
+            break
+        at += size
         count += 1
         bounds[count] = at
     return count

@@ -59,13 +59,11 @@ class RecordTable(Table):
     def _warn_of_counts(self) -> None:
         """Nothing in a shard shows that it was cut between two records."""
         paths, counts = self.files.paths, np.diff(self.first_samples)
-        if len(empty := np.flatnonzero(self.files.sizes == 0)):
-            cause = "the shard is empty" + (f", and so are {len(empty) - 1:,} more" if len(empty) > 1 else "")
-            _warn(DataError(cause, path=paths[empty[0]], advice="Check that its writer or download finished."))
         for number, stated in stated_counts(paths).items():
-            if counts[number] not in (0, stated) and number not in self._gaps:
+            if counts[number] != stated and number not in self._gaps:
                 cause = f"holds {counts[number]:,} records, but dataset_info.json says {stated:,}"
-                _warn(DataError(cause, path=paths[number], advice="Fetch or prepare the dataset again."))
+                finding = DataError(cause, path=paths[number], advice="Fetch or prepare the dataset again.")
+                warnings.warn(str(finding), DataWarning, stacklevel=2)
 
     def place(self, index: int) -> str:
         number, record = (int(found[0]) for found in self.locate(np.array([index])))
@@ -145,7 +143,3 @@ class RecordTable(Table):
             name: ColumnReader(spec, data, blame, self._surprises).read(spans[place])
             for place, (name, spec) in enumerate(specs.items())
         }
-
-
-def _warn(finding: DataError) -> None:
-    warnings.warn(str(finding), DataWarning, stacklevel=2)

@@ -14,7 +14,7 @@ from indexers.limits import RECORD_BYTES
 from indexers.table import Scan
 from indexers.tfrecord import framing
 from indexers.tfrecord.schema import to_json
-from indexers.tfrecord.signature import FRAME_SIZE, HEADER_SIZE, is_tfrecord, length_in, mended_length
+from indexers.tfrecord.signature import FRAME_SIZE, HEADER_SIZE, is_header, length_in, true_length
 from indexers.tfrecord.survey import Survey, spread
 
 WINDOW = 2**20
@@ -34,8 +34,8 @@ class _Scanner:
         self._window = np.empty(min(WINDOW, file.size), np.uint8)
         self._bounds = np.empty(len(self._window) // FRAME_SIZE + 1, np.int64)
         self._survey = Survey()
-        self._walked: list[Array] = []  # offsets of the records that were read and surveyed
-        self._hopped: list[tuple[int, int]] = []  # offset and size of the others
+        self._offsets: list[Array] = []
+        self._hopped: list[Array] = []  # offset and size of the records that are not surveyed yet
         self._gaps: list[list[int]] = []
         self._count = 0
 
@@ -51,17 +51,15 @@ class _Scanner:
                 offset = self._next_record(offset, header)
                 continue
             size = length_in(header) + FRAME_SIZE
-            if size <= WINDOW and offset + size <= SMALL_RECORD * (self._count + 1):
-                offset = self._walk(offset)
-            else:
-                self._hopped.append((offset, size))
-                self._count += 1
-                offset += size
-        hopped = np.array(self._hopped, np.int64).reshape(-1, 2)
-        sampled = self._sample(hopped)
-        offsets = np.concatenate([*self._walked, hopped[:, 0], [self._file.size]])
-        if self._walked and self._hopped:
-            offsets.sort(kind="stable")
+            small = size <= WINDOW and offset + size <= SMALL_RECORD * (self._count + 1)
+            bounds = self._walk(offset) if small else self._hop(offset)
+            if len(bounds) == 1:
+                raise DataError("the file changed while it was indexed", path=self._file.path, advice="Try again.")
+            self._offsets.append(bounds[:-1])
+            self._count += len(bounds) - 1
+            offset = int(bounds[-1])
+        sampled = bool(self._hopped) and self._sample(np.concatenate(self._hopped))
+        offsets = np.concatenate([*self._offsets, [self._file.size]])
         layout = {"features": to_json(self._survey.schema()), "sampled": sampled, "gaps": self._gaps}
         return Scan(layout, offsets, tuple(damage))
 
@@ -70,7 +68,7 @@ class _Scanner:
         length = length_in(header)
         if len(header) < HEADER_SIZE:
             cause = f"the file is cut short: expected at least {offset + FRAME_SIZE:,} bytes, found {self._file.size:,}"
-        elif not is_tfrecord(header):
+        elif not is_header(header):
             cause = f"the length at byte {offset:,} fails its checksum (CRC)"
         elif (end := offset + length + FRAME_SIZE) > self._file.size:
             cause = f"the file is cut short: expected at least {end:,} bytes, found {self._file.size:,}"
@@ -80,23 +78,26 @@ class _Scanner:
             return None
         return DataError(cause, path=path, place=place, advice=_ADVICE)
 
-    def _walk(self, offset: int) -> int:
-        """Take in a window of records, and give the offset after them."""
+    def _walk(self, offset: int) -> Array:
+        """The bounds of a window of records, which are surveyed on the way."""
         data = self._window[: self._file.size - offset]
         self._file.read_into(offset, data)
-        count = framing.walk(data, self._longest, self._bounds)
-        if count == 0:
-            raise DataError("the file changed while it was indexed", path=self._file.path, advice="Try again.")
-        self._survey.add(data, self._bounds[: count + 1])
-        self._walked.append(self._bounds[:count] + offset)
-        self._count += count
-        return offset + int(self._bounds[count])
+        bounds = self._bounds[: framing.walk(data, self._longest, self._bounds) + 1]
+        self._survey.add(data, bounds)
+        return bounds + offset
+
+    def _hop(self, offset: int) -> Array:
+        """The bounds of some records whose payloads are not read."""
+        file, header = self._file, self._window[:HEADER_SIZE]
+        count = framing.hop(file.descriptor, offset, file.size, self._longest, SMALL_RECORD, header, self._bounds)
+        bounds = self._bounds[: count + 1].copy()
+        self._hopped.append(np.column_stack([bounds[:-1], np.diff(bounds)]))
+        return bounds
 
     def _next_record(self, offset: int, header: bytes) -> int:
         """Where to go on after a bad record."""
         # A known length is better than a search, which would take records inside a payload for the file's own.
-        length = length_in(header) if is_tfrecord(header) else mended_length(header)
-        if length is not None:
+        if (length := true_length(header)) is not None:
             return offset + length + FRAME_SIZE
         offset += 1
         while offset + HEADER_SIZE <= self._file.size:
@@ -110,10 +111,9 @@ class _Scanner:
     def _sample(self, hopped: Array) -> bool:
         """Survey some of the records that were hopped over, and say whether any were left out."""
         chosen = hopped[spread(len(hopped), int(hopped[:, 1].sum()), SAMPLE_BYTES)]
-        if len(chosen):
-            bounds = np.concatenate([[0], chosen[:, 1].cumsum()])
-            data = np.empty(bounds[-1], np.uint8)
-            for (offset, size), start in zip(chosen.tolist(), bounds.tolist(), strict=False):
-                self._file.read_into(offset, data[start : start + size])
-            self._survey.add(data, bounds)
+        bounds = np.concatenate([[0], chosen[:, 1].cumsum()])
+        data = np.empty(bounds[-1], np.uint8)
+        for (offset, size), start in zip(chosen.tolist(), bounds.tolist(), strict=False):
+            self._file.read_into(offset, data[start : start + size])
+        self._survey.add(data, bounds)
         return len(chosen) < len(hopped)

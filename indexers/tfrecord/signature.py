@@ -30,13 +30,20 @@ def length_in(header: bytes) -> int:
     return int.from_bytes(header[:8], "little")
 
 
-def is_tfrecord(head: bytes) -> bool:
-    """Whether a file's first bytes are a length and its checksum. Ask this first: a length can look like any magic."""
+def is_header(head: bytes) -> bool:
     return head[:HEADER_SIZE] == header_for(length_in(head))
 
 
-def mended_length(head: bytes) -> int | None:
-    """The true length in a header of which one bit has flipped."""
+def true_length(head: bytes) -> int | None:
+    """The length in a header of which at most one bit has flipped."""
+    if len(head) < HEADER_SIZE:
+        return None
     bits = int.from_bytes(head[:HEADER_SIZE], "little")
-    headers = ((bits ^ 1 << bit).to_bytes(HEADER_SIZE, "little") for bit in range(8 * HEADER_SIZE))
-    return next((length_in(header) for header in headers if is_tfrecord(header)), None)
+    headers = ((bits ^ 1 << bit >> 1).to_bytes(HEADER_SIZE, "little") for bit in range(8 * HEADER_SIZE + 1))
+    return next((length_in(header) for header in headers if is_header(header)), None)
+
+
+def is_tfrecord(head: bytes) -> bool:
+    """Whether a file starts with a record, a flipped bit aside. Ask this first: a length can look like any magic."""
+    # No record is a terabyte long, which rules out other formats at once.
+    return (length_in(head) >> 40).bit_count() <= 1 and true_length(head) is not None

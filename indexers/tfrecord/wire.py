@@ -123,7 +123,7 @@ def list_entries(
                         key_start, key_end = start, in_entry
                     elif tag == SECOND and value_start == value_end:
                         value_start, value_end = start, in_entry
-                    elif tag == SECOND or tag == BROKEN:  # TensorFlow refuses a value in two parts too
+                    elif tag in (SECOND, BROKEN):  # TensorFlow refuses a value in two parts too
                         broken[row] = True
                 if entry_count == entries.shape[1] or key_count == len(keys):
                     return entry_count, key_count
