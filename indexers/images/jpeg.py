@@ -12,7 +12,7 @@ SEQUENTIAL = (0xC0, 0xC1)  # the frame markers of Huffman-coded pictures that ar
 HEIGHT_AT = 5  # from the start of the frame header
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_NO_SEGMENT = frozenset({0, 1, 0xFF, *range(0xD0, 0xD9)})
+_NO_SEGMENT = frozenset({0, 1, 0xFF, *range(0xD0, 0xDA)})
 _EXIF, _SCAN, _END = 0xE1, 0xDA, 0xD9
 _MARKER = struct.Struct(">BBH").unpack_from
 _FRAME = struct.Struct(">xBxxBHHB").unpack_from

@@ -13,7 +13,7 @@ from indexers.errors import DataError
 from indexers.images import jpeg, turbo
 from indexers.images.errors import BadPicture
 from indexers.images.headers import Header, read_header
-from indexers.pixels import Pixels, Stored, Views
+from indexers.pixels import ADDRESS, Pixels, Stored, Views
 
 # By EXIF orientation. Those from 5 on swap height and width.
 _TURNS: dict[int, Callable[[Array], Array]] = {
@@ -61,7 +61,10 @@ class Pictures(Pixels):
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         listed = rows.tolist()
         headers, orientations = [self._headers[row] for row in listed], [self._orientations[row] for row in listed]
-        return [EncodedPixels(np.arange(len(rows)), self._blobs, rows, regions, headers, orientations, self._mask)]
+        if not listed:
+            return []
+        picks, regions = np.arange(len(rows)), np.ascontiguousarray(regions, np.int64)
+        return [EncodedPixels(picks, self._blobs, rows, regions, headers, orientations, self.channels, self._mask)]
 
     def _common_kind(self) -> tuple[str, int]:
         kinds = [(header.dtype, header.channels) for header in self._headers]
@@ -90,6 +93,7 @@ class EncodedPixels(Stored):
     regions: Array
     headers: list[Header]
     orientations: list[int]
+    channels: int
     mask: bool
 
     @property
@@ -101,23 +105,27 @@ class EncodedPixels(Stored):
         return np.array([header.format == "JPEG" for header in self.headers], np.bool_)
 
     def decode(self, arena: Arena) -> Views:
-        memory = self.blobs.data.data
-        starts, sizes = self.blobs.starts[self.rows].tolist(), self.blobs.sizes[self.rows].tolist()
-        views: list[tuple[int, int, int, int]] = []
-        try:
-            for start, size, *rest in zip(
-                starts, sizes, self.headers, self.orientations, self.regions.tolist(), strict=True
-            ):
-                views.append(self._decode_one(memory[start : start + size], arena, *rest))
-        except BadPicture as error:
-            raise self.blobs.blame(int(self.rows[len(views)]), str(error), error.advice) from error
-        return Views(np.array(views, np.int64).reshape(-1, 4))
+        from indexers.images.regions import decode_regions
 
-    def _decode_one(
-        self, data: memoryview, arena: Arena, header: Header, orientation: int, region: list[int]
-    ) -> tuple[int, int, int, int]:
+        starts, sizes = self.blobs.starts[self.rows].tolist(), self.blobs.sizes[self.rows].tolist()
+        pictures = [
+            (start, size if header.by_turbo and header.cut_at and orientation == 1 else 0, header.height, header.width)
+            for start, size, header, orientation in zip(starts, sizes, self.headers, self.orientations, strict=True)
+        ]
+        views = decode_regions(self.blobs.data, np.array(pictures, np.int64), self.regions, self.channels, arena)
+        for k, address in enumerate(views[:, ADDRESS].tolist()):
+            if not address:
+                data = self.blobs.data.data[starts[k] : starts[k] + sizes[k]]
+                try:
+                    views[k] = self._decode_one(k, data, arena)
+                except BadPicture as error:
+                    raise self.blobs.blame(int(self.rows[k]), str(error), error.advice) from error
+        return Views(views)
+
+    def _decode_one(self, k: int, data: memoryview, arena: Arena) -> tuple[int, int, int, int]:
+        header, orientation = self.headers[k], self.orientations[k]
         name, height, width, dtype, channels, cut_at, by_turbo = header
-        top, left, region_height, region_width = region
+        top, left, region_height, region_width = self.regions[k].tolist()
         pixels = None
         if by_turbo:
             # The lower row of a pair takes chroma from the pair below, so the cut is after an upper row.

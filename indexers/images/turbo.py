@@ -2,14 +2,14 @@
 
 import re
 
-from simplejpeg import decode_jpeg
+from simplejpeg import decode_jpeg, decode_jpeg_header
 
 from indexers.arena import Bytes
 from indexers.images import jpeg
 from indexers.images.errors import BadPicture
 
-# libjpeg reports only its first warning. This one comes last of all, so all went well before it.
-_REACHED_THE_END = "extraneous bytes before marker 0xd9"
+_STRAY_BYTES = "extraneous bytes before marker"  # which is what the rows under a cut look like
+_REACHED_THE_END = f"{_STRAY_BYTES} 0xd9"  # libjpeg reports only its first warning, so all went well before this
 _DAMAGE = re.compile(r"premature end of data segment|bad \w+ code|found marker \w+ instead of RST\d")
 
 
@@ -29,9 +29,8 @@ def decode_top(data: memoryview, cut_at: int, height: int, channels: int, out: B
 
 
 def _decode(data: memoryview, channels: int, out: Bytes) -> bool:
-    colours = "RGB" if channels == 3 else "GRAY"
     try:
-        decode_jpeg(data, colours, False, False, buffer=out)
+        decode_jpeg(data, "RGB" if channels == 3 else "GRAY", False, False, buffer=out)
     except ValueError as error:
         message = str(error)
         if message.endswith(_REACHED_THE_END):
@@ -39,8 +38,14 @@ def _decode(data: memoryview, channels: int, out: Bytes) -> bool:
         jpeg.check_complete(data)
         if damage := _DAMAGE.search(message):
             raise BadPicture(f"the JPEG is truncated or damaged: {damage[0]}") from None
-        try:
-            decode_jpeg(data, colours, False, False, buffer=out, strict=False)
-        except ValueError:
-            return False
+        # A warning stops libjpeg-turbo only in the header. Its lenient mode is no use: it can hide a later failure.
+        return _STRAY_BYTES in message and _has_sound_header(data)
+    return True
+
+
+def _has_sound_header(data: memoryview) -> bool:
+    try:
+        decode_jpeg_header(data)
+    except (ValueError, KeyError):  # simplejpeg has no name for some kinds of subsampling
+        return False
     return True
