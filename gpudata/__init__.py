@@ -2,7 +2,23 @@
 
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.files import open
+from gpudata.datasets.joining import join
+from gpudata.datasets.memory import arrays
+from gpudata.datasets.synthetic import synthetic
 from gpudata.fields import Boxes, Field, Image, Mask, Value
 from indexers.errors import DataError, DataWarning
 
-__all__ = ["Boxes", "DataError", "DataWarning", "Dataset", "Field", "Image", "Mask", "Value", "open"]
+__all__ = [
+    "Boxes",
+    "DataError",
+    "DataWarning",
+    "Dataset",
+    "Field",
+    "Image",
+    "Mask",
+    "Value",
+    "arrays",
+    "join",
+    "open",
+    "synthetic",
+]

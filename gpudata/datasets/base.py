@@ -36,10 +36,29 @@ class Origin(NamedTuple):
         return DataError(cause, path=self.path, place=self.place, advice=advice)
 
 
+@dataclasses.dataclass(frozen=True)
+class Places:
+    """Where many samples lie, with an entry for each in every array.
+
+    paths: `str` objects; empty for a sample that is in no file.
+    series: equal for samples that may share a window, such as the rows of one file.
+    positions: within the series.
+    whole_files: whether every sample is a file of its own.
+    damage: what was left out when the files were opened. Positions do not show those holes.
+    """
+
+    paths: Array
+    series: Array
+    positions: Array
+    whole_files: bool = False
+    damage: tuple[DataError, ...] = ()
+
+
 class Dataset(ABC):
     """Samples by index. `ds[i]` is a dict of decoded values; `ds[a:b]` and `ds[[i, j]]` are datasets.
 
-    A dataset never changes, and its methods return new ones. `read`, `origin` and `field` are for gpudata's own use.
+    A dataset never changes, and its methods return new ones. `read`, `origin`, `field`, `unlisted` and `places` are
+    for gpudata's own use, and a dataset that wraps another passes them on.
     """
 
     fields: Mapping[str, Field]
@@ -58,6 +77,14 @@ class Dataset(ABC):
     def field(self, name: str) -> Field | None:
         """A field that `read` can give. There may be more than `fields` lists, such as "header/EXPTIME"."""
         return self.fields.get(name)
+
+    def unlisted(self) -> list[str]:
+        """The names that `field` is known to answer to beyond `fields`."""
+        return []
+
+    def places(self, indices: Array) -> Places:
+        """Where the samples at `indices` lie. A ValueError if they are other samples in each epoch."""
+        return Places(np.full(len(indices), "", object), np.zeros_like(indices), indices)
 
     @overload
     def __getitem__(self, index: int) -> Sample: ...

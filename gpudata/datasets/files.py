@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.base import Dataset, Origin, Places, Reading
 from gpudata.datasets.samples import Columns
 from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
@@ -85,6 +85,13 @@ class Files(Dataset):
     def field(self, name: str) -> Field | None:
         feature = self.table.feature(name)
         return None if feature is None else _natural_field(feature)
+
+    def places(self, indices: Array) -> Places:
+        numbers, rows = self.table.locate(indices)
+        paths = np.array(self.table.files.paths, object)[numbers]
+        if whole_files := bool((np.diff(self.table.first_samples) <= 1).all()):
+            numbers, rows = rows, numbers  # the files make one series
+        return Places(paths, numbers, rows, whole_files, self.indexed.damage)
 
 
 def _natural_field(feature: Feature) -> Field:

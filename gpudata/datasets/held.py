@@ -15,16 +15,19 @@ from indexers.pixels import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored, 
 class HeldPixels(Pixels):
     """A view, not a copy, of images of one dtype and channel count: (H, W), (channels..., H, W) or (H, W, channels...).
 
-    `images` is a sequence of them, or one array with an image at each place on its first axis.
+    `images` is a sequence of them, or one array with an image at each place on its first axis, of which `rows`
+    may choose some.
     """
 
-    def __init__(self, images: Array | Sequence[Array], channels_first: bool) -> None:
+    def __init__(self, images: Array | Sequence[Array], channels_first: bool, rows: Array | None = None) -> None:
         self.channels_first = channels_first
         self.images: Array | list[Array]
         if isinstance(images, np.ndarray):
-            self.images = _plain(images)
-            addresses = address_of(self.images) + np.arange(len(images)) * self.images[0].nbytes
-            shapes = np.tile(self._height_width_channels(images.shape[1:]), (len(images), 1))
+            if rows is not None and not (images.flags.c_contiguous and images.flags.aligned and images.dtype.isnative):
+                images, rows = images[rows], None  # so that only these are copied
+            self.images, rows = _plain(images), np.arange(len(images)) if rows is None else rows
+            addresses = address_of(self.images) + rows * self.images[0].nbytes
+            shapes = np.full((len(rows), 3), self._height_width_channels(images.shape[1:]))
         else:
             self.images = [_plain(image) for image in images]
             addresses = np.array([address_of(image) for image in self.images])

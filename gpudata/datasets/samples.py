@@ -4,13 +4,13 @@ An image or mask column is a `Pixels`, with `frames` rows a sample where the fie
 of float32 (count, 4) arrays in pixels. A value column is a dense array, or a list with None for what is missing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.held import HeldPixels, decode_whole
-from gpudata.fields import Field, holds_pixels
+from gpudata.fields import Field, Shape, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Blame
 from indexers.pixels import Pixels
@@ -85,3 +85,12 @@ def field_of(value: Any) -> Field:
     if _is_numeric(value):
         return Field("value", np.asarray(value).dtype.newbyteorder("="), np.shape(value))
     return Field("value", np.dtype(object), ())
+
+
+def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:
+    """What several shapes agree on, in the terms of `Field.shape`."""
+    distinct = set(shapes)
+    known = [shape for shape in distinct if shape is not None]
+    if None in distinct or len({len(shape) for shape in known}) != 1:
+        return None
+    return tuple(lengths[0] if len(set(lengths)) == 1 else None for lengths in zip(*known, strict=True))

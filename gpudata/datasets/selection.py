@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.base import Dataset, Origin, Places, Reading
 from gpudata.datasets.bindings import Binding, bind
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Boxes, Declaration, Declarations, Field, Value
@@ -57,6 +57,12 @@ class Selection(Dataset):
         if name in self.fields:
             return self.fields[name]
         return None if self.base.field(name) is None else self._binding(name).field
+
+    def unlisted(self) -> list[str]:
+        return [name for name in (*self.base.fields, *self.base.unlisted()) if name not in self.fields]
+
+    def places(self, indices: Array) -> Places:
+        return self.base.places(indices)
 
     def _binding(self, name: str) -> Binding:
         """Fields that were not chosen stay within reach, so that `where` can filter on them."""

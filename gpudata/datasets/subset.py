@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.base import Dataset, Origin, Places, Reading
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field
 from indexers.arena import Array
@@ -25,6 +25,12 @@ class Subset(Dataset):
 
     def field(self, name: str) -> Field | None:
         return self.base.field(name)
+
+    def unlisted(self) -> list[str]:
+        return self.base.unlisted()
+
+    def places(self, indices: Array) -> Places:
+        return self.base.places(self.indices[indices])
 
 
 def subset(base: Dataset, index: slice | Sequence[int] | Array) -> Subset:

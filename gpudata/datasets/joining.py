@@ -1,0 +1,216 @@
+"""`gd.join`: one sample from several sources."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpudata.datasets import files
+from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.keys import keys_by_name, keys_by_pattern, keys_by_time
+from gpudata.datasets.pairing import pair_up
+from gpudata.datasets.roll import warn_of_roll
+from gpudata.datasets.samples import Columns
+from gpudata.datasets.scalars import HEADER
+from gpudata.datasets.times import Duration, as_duration, no_time, times_of
+from gpudata.fields import Field
+from indexers.arena import Array
+from indexers.errors import DataError, suggestion
+
+_RULES = ("name", "position", "time", "random")
+
+
+def join(
+    parts: Mapping[str, files.Source | Dataset],
+    *,
+    on: str | re.Pattern[str] = "name",
+    within: Duration | None = None,
+    missing: str = "raise",
+    time: str | Mapping[str, str] | None = None,
+) -> "Join":
+    """Pair the samples of several sources or datasets, in the order of the first.
+
+    A part with one field gives it the part's name, and a part with several gives "name/field".
+
+    on: "name" (the file's, without its suffix), a regular expression whose groups capture a key from that name,
+        "position", "time", or "random" for unpaired sets, which are shuffled separately in each epoch.
+    within: how far apart in time partners may be, such as "90s".
+    missing: "drop" leaves out samples without exactly one partner, with a warning. `dropped` counts them by part.
+    time: the header keyword or field with the time, or "name" for the file name; or one of these by part.
+    """
+    if not isinstance(parts, Mapping) or not parts:
+        raise TypeError('gd.join takes a mapping of names to sources or datasets, such as {"low": "low/", ...}')
+    if missing not in ("raise", "drop"):
+        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+    if on != "time" and (within is not None or time is not None):
+        raise ValueError('within= and time= are for on="time"')
+    if on == "time" and within is None:
+        raise ValueError('on="time" needs to know how far apart partners may be: add, for example, within="90s"')
+    tolerance = None if within is None else as_duration(within, "within")
+    pattern = None if on in _RULES else _key_pattern(on)
+    datasets = {name: part if isinstance(part, Dataset) else files.open(part) for name, part in parts.items()}
+    for name, dataset in datasets.items():
+        if not len(dataset):
+            raise ValueError(f"the part {name!r} has no samples")
+    if on == "random":
+        return RandomJoin(datasets)
+    if on == "position":
+        picks = _by_position(datasets)
+    elif tolerance is not None:
+        picks = _by_time(datasets, time, tolerance, missing == "drop")
+    else:
+        picks = _by_name(datasets, pattern, missing == "drop")
+    warn_of_roll(datasets, picks)
+    return Join(datasets, picks)
+
+
+def _key_pattern(on: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(on)
+    except re.error as error:
+        raise ValueError(f"on={on!r} is no regular expression: {error}") from None
+    if not pattern.groups:
+        raise ValueError(
+            f"on={on!r} is no rule, and as a regular expression it lacks a (group) that captures the key. "
+            + suggestion(pattern.pattern, _RULES)
+        )
+    return pattern
+
+
+def _by_name(parts: Mapping[str, Dataset], pattern: re.Pattern[str] | None, drop: bool) -> dict[str, Array]:
+    places = {name: part.places(np.arange(len(part))) for name, part in parts.items()}
+    for name, found in places.items():
+        if (found.paths == "").any():
+            raise ValueError(f'the samples of {name!r} are in no file, so they have no names. Use on="position"')
+        if not found.whole_files:
+            _refuse_holes(name, found)
+    listed = list(places.values())
+    keys = keys_by_name(listed) if pattern is None else keys_by_pattern(listed, pattern)
+    rule = "file name" if pattern is None else f"the pattern {pattern.pattern}"
+    return pair_up(parts, dict(zip(parts, keys, strict=True)), rule, drop)
+
+
+def _by_position(parts: Mapping[str, Dataset]) -> dict[str, Array]:
+    for name, part in parts.items():
+        _refuse_holes(name, part.places(np.arange(0)))
+    if len({len(part) for part in parts.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {len(part):,}" for name, part in parts.items())
+        advice = "Positions cannot tell which are missing: join by name, or slice the parts to one length."
+        raise DataError(f"joining by position takes as many samples from each part, but {lengths}", advice=advice)
+    return dict.fromkeys(parts, np.arange(len(next(iter(parts.values())))))
+
+
+def _refuse_holes(name: str, places: Places) -> None:
+    for damage in places.damage:
+        cause = f"this was left out of {name!r} ({damage.cause}), so later samples would get the wrong partners"
+        advice = "Replace the damaged file, or join by a time that each sample carries."
+        raise DataError(cause, path=damage.path, place=damage.place, advice=advice)
+
+
+def _by_time(
+    parts: Mapping[str, Dataset], time: str | Mapping[str, str] | None, within: np.timedelta64, drop: bool
+) -> dict[str, Array]:
+    sources = time if isinstance(time, Mapping) else dict.fromkeys(parts, time)
+    for name in sources.keys() - parts.keys():
+        raise ValueError(f"time= names {name!r}, which is no part of the join. {suggestion(name, parts)}")
+    times = [times_of(part, sources.get(name)) for name, part in parts.items()]
+    for part, found in zip(parts.values(), times, strict=True):
+        unknown = np.flatnonzero(np.isnat(found))
+        if unknown.size == len(part) or (unknown.size and not drop):
+            raise no_time(part, unknown)
+    keys = dict(zip(parts, keys_by_time(times, within), strict=True))
+    return pair_up(parts, keys, f"time within {within / np.timedelta64(1, 's'):g} s", drop)
+
+
+class Join(Dataset):
+    """`dropped` says how many samples of each part have no place in it."""
+
+    def __init__(self, parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
+        self.parts, self._picks = parts, picks
+        self.dropped = {name: len(parts[name]) - len(indices) for name, indices in picks.items()}
+        self._routes: dict[str, tuple[str, str]] = {}  # a field's part, and its name there
+        fields = {}
+        for part, dataset in parts.items():
+            names = {inner: part if len(dataset.fields) == 1 else f"{part}/{inner}" for inner in dataset.fields}
+            for inner, field in dataset.fields.items():
+                if names[inner] in fields:
+                    raise ValueError(f"two parts would give the field {names[inner]!r}: rename one")
+                self._routes[names[inner]] = part, inner
+                labels = tuple(names[label] for label in field.labels)
+                fields[names[inner]] = replace(field, of=names.get(field.of or ""), labels=labels)
+        first_image = next((name for name, field in fields.items() if field.kind == "image"), None)
+        self.fields = {
+            name: replace(field, of=field.of or first_image) if field.kind == "boxes" else field
+            for name, field in fields.items()
+        }
+
+    def __len__(self) -> int:
+        return len(next(iter(self._picks.values())))
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        routes = [self._routes.get(name) or self._routes_to(name)[0] for name in names]
+        wanted: dict[str, dict[str, None]] = defaultdict(dict)
+        for part, inner in routes:
+            wanted[part][inner] = None
+        columns = {
+            part: self.parts[part].read(self._indices_in(part, indices, reading), list(inner), reading)
+            for part, inner in wanted.items()
+        }
+        return {name: columns[part][inner] for name, (part, inner) in zip(names, routes, strict=True)}
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        part, inner = [*self._routes_to(name or ""), (next(iter(self.parts)), None)][0]
+        return self.parts[part].origin(int(self._indices_in(part, np.array([index]), reading)[0]), inner, reading)
+
+    def field(self, name: str) -> Field | None:
+        if name in self.fields:
+            return self.fields[name]
+        return next((self.parts[part].field(inner) for part, inner in self._routes_to(name)), None)
+
+    def unlisted(self) -> list[str]:
+        return [f"{part}/{name}" for part, dataset in self.parts.items() for name in dataset.unlisted()]
+
+    def places(self, indices: Array) -> Places:
+        """The first part's, with a new series wherever any part begins one."""
+        first, *others = (part.places(self._picks[name][indices]) for name, part in self.parts.items())
+        for other in others:
+            series = np.unique(first.series * (other.series.max(initial=0) + 1) + other.series, return_inverse=True)[1]
+            first = replace(first, series=series, damage=first.damage + other.damage)
+        return first
+
+    def _indices_in(self, part: str, indices: Array, reading: Reading) -> Array:
+        picked: Array = self._picks[part][indices]
+        return picked
+
+    def _routes_to(self, name: str) -> list[tuple[str, str]]:
+        """Beyond the fields, "part/name" reaches into a part, and "header/KEYWORD" into any that has it."""
+        if name in self._routes:
+            return [self._routes[name]]
+        routes = [(part, name.removeprefix(f"{part}/")) for part in self.parts if name.startswith(f"{part}/")]
+        routes += [(part, name) for part in self.parts if name.startswith(HEADER)]
+        return [(part, inner) for part, inner in routes if self.parts[part].field(inner) is not None]
+
+
+class RandomJoin(Join):
+    """As long as its longest part. A shorter part's samples all come equally often in an epoch, to within one."""
+
+    def __init__(self, parts: Mapping[str, Dataset]) -> None:
+        super().__init__(parts, {})
+        self.dropped = dict.fromkeys(parts, 0)
+        self._length = max(map(len, parts.values()))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def places(self, indices: Array) -> Places:
+        raise ValueError(
+            'a join with on="random" has other samples in each epoch. Filter, split or window its parts, then join them'
+        )
+
+    def _indices_in(self, part: str, indices: Array, reading: Reading) -> Array:
+        from gpudata.randomness import key_of, permuted
+
+        key, count = key_of("join", part, reading.seed, reading.epoch), len(self.parts[part])
+        return (permuted(indices, self._length, key) + int(key) % count) % count  # so the extra turns move around

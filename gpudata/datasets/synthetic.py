@@ -1,0 +1,75 @@
+"""`gd.synthetic`: samples that cost nothing, to learn how fast everything else could go."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.held import HeldPixels
+from gpudata.datasets.samples import Columns
+from gpudata.fields import Field, evident_axes, holds_pixels
+from indexers.arena import Array
+
+_MEAN, _DEVIATION, _MOST_DEVIATIONS = 127, 60, 2
+_POOL_VALUES = 2**23
+_POOL_LABELS = 2**20
+
+
+def synthetic(
+    shape: Sequence[int] = (224, 224, 3),
+    *,
+    count: int = 100_000,
+    dtype: DTypeLike = "uint8",
+    classes: int = 1000,
+    seed: int = 0,
+) -> Dataset:
+    """Random samples with the fields `image` and `label`. A few are made once and then replayed.
+
+    Pixels are normal with mean 127 and deviation 60, truncated at two deviations. Labels are uniform below `classes`.
+    """
+    shape, dtype = tuple(shape), np.dtype(dtype)
+    if len(shape) not in (2, 3) or min(shape) < 1:
+        raise ValueError(f"shape must be (height, width), with channels before or after them, not {shape}")
+    if not holds_pixels(dtype) or dtype.name in ("bool", "int8"):
+        raise ValueError(f"dtype must hold numbers up to 255, as uint8 and float32 do, and {dtype} does not")
+    if min(count, classes) < 1:
+        raise ValueError(f"count and classes must be at least 1, not {count} and {classes}")
+    rng = np.random.default_rng(seed)
+    images = _truncated_normal((min(count, max(1, _POOL_VALUES // math.prod(shape))), *shape), dtype, rng)
+    return Synthetic(images, rng.integers(classes, size=min(count, _POOL_LABELS)), count)
+
+
+def _truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
+    values = rng.standard_normal(math.prod(shape), np.float32)
+    outside = np.flatnonzero(np.abs(values) > _MOST_DEVIATIONS)
+    while outside.size:
+        values[outside] = rng.standard_normal(outside.size, np.float32)
+        outside = outside[np.abs(values[outside]) > _MOST_DEVIATIONS]
+    values = values.reshape(shape) * _DEVIATION + _MEAN
+    return (np.rint(values) if dtype.kind in "iu" else values).astype(dtype.newbyteorder("="))
+
+
+class Synthetic(Dataset):
+    def __init__(self, images: Array, labels: Array, count: int) -> None:
+        self._images, self._labels, self._count = images, labels, count
+        shape = images.shape[1:]
+        self.fields = {
+            "image": Field("image", images.dtype, shape, axes=evident_axes(shape) or "HWC"),
+            "label": Field("value", labels.dtype, ()),
+        }
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        columns = {
+            "image": HeldPixels(self._images, self.fields["image"].channels_first, indices % len(self._images)),
+            "label": self._labels[indices % len(self._labels)],
+        }
+        return {name: columns[name] for name in names}
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        return Origin(None, f"synthetic sample {index}")
