@@ -1,17 +1,18 @@
 """Byte access to data files.
 
-All reading is `pread`, since a mapped file that shrinks kills the process. One bounded cache of descriptors serves
-the whole process, since they run out.
+All reading is `pread`, since a mapped file that shrinks kills the process. Descriptors run out, so the process keeps
+only a bounded number open: the first files to be read get them, and the rest are opened for each read. In a shuffled
+order no other choice would hit more often.
 """
 
 import os
 import resource
 import threading
 import weakref
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,15 @@ from indexers.arena import Array, Bytes
 from indexers.errors import DataError
 
 _REOPEN = "Open the dataset again to index it as it is now, and leave its files alone while they are read."
+
+# Columns of the int64 table of handles that compiled readers are given. DESCRIPTOR is -1 for a file to be opened by
+# the path that starts at NAME. The reader sets OUTCOME.
+DESCRIPTOR, NAME, SIZE, MTIME_NS, OUTCOME = range(5)
+SOUND, DOUBTED, FAILED = range(3)
+
+_NO_NAMES = np.zeros(1, np.uint8)
+_kept_descriptors: set[int] = set()
+_keeping = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,7 @@ class File:
             except OSError as error:
                 raise unreadable(self.path, error) from error
             if count == 0:
-                cause = f"expected {offset + len(out):,} bytes, found {os.fstat(self.descriptor).st_size:,}"
-                raise DataError(f"the file shrank after it was indexed: {cause}", path=self.path, advice=_REOPEN)
+                raise _shrank(self.path, offset + len(out), os.fstat(self.descriptor).st_size)
             done += count
 
 
@@ -63,6 +72,11 @@ class FileSet:
     def __init__(self, paths: Sequence[str], sizes: Array, mtimes_ns: Array, locations: Sequence[str] | None = None):
         self.paths, self.sizes, self.mtimes_ns = paths, sizes, mtimes_ns
         self.locations = paths if locations is None else locations
+        self._descriptors = np.full(len(paths), -1, np.int32)
+        weakref.finalize(self, _close_kept, self._descriptors).atexit = False  # threads may still be reading
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileSet, (self.paths, self.sizes, self.mtimes_ns, self.locations)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -70,57 +84,96 @@ class FileSet:
     @contextmanager
     def open(self, number: int) -> Iterator[File]:
         """The file, or a DataError if it has changed or vanished."""
-        path, location = self.paths[number], self.locations[number]
-        size, mtime_ns = int(self.sizes[number]), int(self.mtimes_ns[number])
+        path, size = self.paths[number], int(self.sizes[number])
+        kept = self._descriptors[number] >= 0 or self._keep(number)
+        descriptor = int(self._descriptors[number]) if kept else self._open(number)
         try:
-            handle = _HANDLES.get(location, size, mtime_ns)
-        except FileNotFoundError:
-            raise DataError("the file vanished after it was indexed", path=path, advice=_REOPEN) from None
-        except OSError as error:
-            raise unreadable(path, error) from error
-        yield File(path, size, handle.descriptor)
-        # Checked after reading, so that a change in the middle of a read is seen too.
-        now = os.fstat(handle.descriptor)
-        if (now.st_size, now.st_mtime_ns) != (size, mtime_ns) or now.st_nlink == 0:
-            _HANDLES.forget(location, size, mtime_ns)
+            yield File(path, size, descriptor)
+            # Checked after reading, so that a change in the middle of a read is seen too.
+            now = os.fstat(descriptor)
+        finally:
+            if not kept:
+                os.close(descriptor)
+        if now.st_size < size:
+            raise _shrank(path, size, now.st_size)
+        if (now.st_size, now.st_mtime_ns) != (size, self.mtimes_ns[number]) or now.st_nlink == 0:
             raise DataError("the file changed or vanished after it was indexed", path=path, advice=_REOPEN)
 
     def read_ranges(self, numbers: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array) -> None:
         """Copy `sizes[k]` bytes at `offsets[k]` of file `numbers[k]` to `out[starts[k]:]`. All are int64 arrays."""
-        for number, offset, size, start in zip(*(a.tolist() for a in (numbers, offsets, sizes, starts)), strict=True):
-            with self.open(number) as file:
-                file.read_into(offset, out[start : start + size])
+        if len(numbers) == 1:  # not worth loading the compiler for
+            with self.open(int(numbers[0])) as file:
+                file.read_into(int(offsets[0]), out[starts[0] : starts[0] + sizes[0]])
+        elif len(numbers):
+            from indexers.syscalls import read_ranges
 
+            order = numbers.argsort(kind="stable")  # so that each file is opened and checked once
+            numbers = numbers[order]
+            self.run(read_ranges, numbers, numbers, offsets[order], sizes[order], out, starts[order])
 
-class _Handle:
-    """Closes its descriptor when the cache and every reader have let go of it."""
+    def run(self, reader: Callable[..., int], numbers: Array, *arguments: object) -> int:
+        """Call a compiled `reader(handles, names, *arguments)`, with a handle for each of `numbers`.
 
-    def __init__(self, location: str) -> None:
-        self.descriptor = os.open(location, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.descriptor)
+        The reader uses `indexers.syscalls`. What went wrong in it is raised here as a DataError.
+        """
+        handles = np.zeros((len(numbers), OUTCOME + 1), np.int64)
+        handles[:, DESCRIPTOR] = descriptors = self._descriptors[numbers]
+        handles[:, SIZE], handles[:, MTIME_NS] = self.sizes[numbers], self.mtimes_ns[numbers]
+        names = self._name_the_closed(numbers, handles) if np.count_nonzero(descriptors < 0) else _NO_NAMES
+        result = reader(handles, names, *arguments)
+        if np.count_nonzero(handles[:, OUTCOME]):
+            self._explain(numbers, handles[:, OUTCOME])
+        return result
 
+    def _name_the_closed(self, numbers: Array, handles: Array) -> Bytes:
+        """Keep open what may be kept, and give the other files' paths as C strings."""
+        names, starts, room = bytearray(1), {}, True
+        wanted = numbers.tolist()
+        for number in set(numbers[handles[:, DESCRIPTOR] < 0].tolist()):
+            if not (room := room and self._keep(number)):
+                starts[number] = len(names)
+                names += os.fsencode(self.locations[number]) + b"\0"
+        handles[:, DESCRIPTOR] = self._descriptors[numbers]
+        handles[:, NAME] = [starts.get(number, 0) for number in wanted]
+        return np.frombuffer(names, np.uint8)
 
-class _HandleCache:
-    def __init__(self) -> None:
+    def _explain(self, numbers: Array, outcomes: Array) -> None:
+        for number in np.unique(numbers[outcomes != SOUND]).tolist():
+            with self.open(number):
+                pass
+        for number in numbers[outcomes == FAILED].tolist():
+            advice = "Check the disk or the network behind it, and open the dataset again."
+            raise DataError("a read failed or fell short", path=self.paths[number], advice=advice)
+
+    def _open(self, number: int) -> int:
+        try:
+            return os.open(self.locations[number], os.O_RDONLY)
+        except FileNotFoundError:
+            raise DataError("the file vanished after it was indexed", path=self.paths[number], advice=_REOPEN) from None
+        except OSError as error:
+            raise unreadable(self.paths[number], error) from error
+
+    def _keep(self, number: int) -> bool:
+        """Open a file for as long as this set lives, if the process has room."""
         soft_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._capacity = 1024 if soft_limit == resource.RLIM_INFINITY else min(1024, soft_limit // 4)
-        self._handles: OrderedDict[tuple[str, int, int], _Handle] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, location: str, size: int, mtime_ns: int) -> _Handle:
-        key = (location, size, mtime_ns)
-        handle = self._handles.get(key)
-        if handle is None:
-            handle = _Handle(location)
-            with self._lock:
-                self._handles[key] = handle
-                while len(self._handles) > self._capacity:
-                    self._handles.popitem(last=False)
-        return handle
-
-    def forget(self, location: str, size: int, mtime_ns: int) -> None:
-        with self._lock:
-            self._handles.pop((location, size, mtime_ns), None)
+        if len(_kept_descriptors) >= (1024 if soft_limit == resource.RLIM_INFINITY else min(1024, soft_limit // 4)):
+            return False
+        descriptor = self._open(number)
+        with _keeping:
+            if self._descriptors[number] < 0:
+                self._descriptors[number] = descriptor
+                _kept_descriptors.add(descriptor)
+                return True
+        os.close(descriptor)  # another thread was first
+        return True
 
 
-_HANDLES = _HandleCache()
+def _shrank(path: str, expected: int, found: int) -> DataError:
+    cause = f"the file shrank after it was indexed: expected {expected:,} bytes, found {found:,}"
+    return DataError(cause, path=path, advice=_REOPEN)
+
+
+def _close_kept(descriptors: Array) -> None:
+    for descriptor in descriptors[descriptors >= 0].tolist():
+        _kept_descriptors.discard(descriptor)
+        os.close(descriptor)

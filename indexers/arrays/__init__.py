@@ -1,0 +1,1 @@
+"""What npy and FITS share: files that hold arrays."""

@@ -1,0 +1,116 @@
+"""Some samples of a series, as Arrays and as Pixels."""
+
+import numpy as np
+
+from indexers.arena import Arena, Array
+from indexers.arrays.series import Series, holds_pixels
+from indexers.columns import Arrays
+from indexers.errors import DataError
+from indexers.pixels import Pixels, Stored
+from indexers.raw import RawPixels, read_plain_into
+
+
+class SeriesArrays(Arrays):
+    """Sample r is in file `numbers[r]`, and is its `slots[r]`-th."""
+
+    def __init__(self, series: Series, numbers: Array, slots: Array) -> None:
+        self._series, self._numbers, self._slots = series, numbers, slots
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        lengths, ndims = self._series.lengths[self._numbers].tolist(), self._series.ndims[self._numbers].tolist()
+        return [tuple(shape[:ndim]) for shape, ndim in zip(lengths, ndims, strict=True)]
+
+    def load(self) -> Array | list[Array]:
+        series, numbers, slots = self._series, self._numbers, self._slots
+        if not len(numbers):
+            return []
+        for row in np.flatnonzero(~series.of_feature_dtype[numbers]):
+            raise series.other_dtype(numbers[row], slots[row])
+        if series.has_checksums and not series.rows:
+            series.notice_whole_reads(numbers)
+        lengths, ndims = series.lengths[numbers], series.ndims[numbers]
+        alike = (lengths == lengths[0]).all() and (ndims == ndims[0]).all()
+        if alike and series.loads_as_stored[numbers].all():
+            return self._load_as_stored()
+        samples = zip(numbers.tolist(), slots.tolist(), strict=True)
+        arrays = [series.fetch(number, slot)[0].astype(series.dtype, order="C", copy=False) for number, slot in samples]
+        if not alike:
+            return arrays
+        return arrays[0][None] if len(arrays) == 1 else np.stack(arrays, dtype=series.dtype)
+
+    def _load_as_stored(self) -> Array:
+        series, numbers = self._series, self._numbers
+        sizes = series.sample_nbytes[numbers]
+        data = np.empty(len(numbers) * int(sizes[0]), np.uint8)
+        offsets = series.entries["offset"][numbers] + self._slots * sizes
+        series.files.read_ranges(numbers, offsets, sizes, data, np.arange(len(numbers)) * sizes)
+        out: Array = np.ndarray((len(numbers), *series.shape(numbers[0])), series.dtype, data)
+        for row in np.flatnonzero(series.swapped[numbers]).tolist():
+            sample = out[row : row + 1]
+            sample[...] = sample.view(series.stored_dtypes[series.form_ids[numbers[row]]]).copy()
+        return out
+
+    def pixels(self, channels_first: bool) -> Pixels:
+        return SeriesPixels(self._series, self._numbers, self._slots, channels_first)
+
+
+class SeriesPixels(Pixels):
+    def __init__(self, series: Series, numbers: Array, slots: Array, channels_first: bool) -> None:
+        self._series, self._numbers, self._slots, self._channels_first = series, numbers, slots, channels_first
+        images, self.channels = series.images(channels_first)
+        self.dtype = series.dtype
+        self._images = images.take(numbers)
+        if series.rows:
+            self._images["offset"] += slots * series.sample_nbytes[numbers]
+        self.sizes = self._images.view(np.int64).reshape(len(numbers), images.itemsize // 8)[:, :2].copy()
+        fit = series.of_feature_dtype[numbers] & (self._images["channels"] == self.channels)
+        fit &= (series.ndims[numbers] >= 2) & (series.sample_nbytes[numbers] > 0) & holds_pixels(self.dtype)
+        if np.count_nonzero(fit) < len(fit):
+            raise self._misfit(int(fit.argmin()))
+
+    def _misfit(self, row: int) -> DataError:
+        series, number, slot = self._series, self._numbers[row], self._slots[row]
+        if not series.of_feature_dtype[number]:
+            return series.other_dtype(number, slot)
+        shape = series.shape(number)
+        if len(shape) < 2 or 0 in shape or not holds_pixels(self.dtype):
+            cause = f"an array of {self.dtype} with shape {shape} is not an image"
+            return series.error(number, slot, cause, "Read it as a value, or leave the file out.")
+        cause = f"the image has shape {shape}, so {self._images['channels'][row]} channels, but most have "
+        return series.error(number, slot, f"{cause}{self.channels}", "Leave the file out, or open it on its own.")
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        numbers, images, regions = self._select(rows, regions)
+        files, plain = self._series.files, images["plain"] != 0
+        if np.count_nonzero(plain) == len(plain):
+            return [RawPixels.read(files, numbers, images, regions, np.arange(len(plain)), self.dtype, arena)]
+        picks = np.flatnonzero(~plain)
+        slots = self._slots[rows][picks]
+        stored = self._series.read_encoded(numbers[picks], slots, regions[picks], picks, self._channels_first, arena)
+        if len(picks := np.flatnonzero(plain)):
+            stored.append(
+                RawPixels.read(files, numbers[picks], images[picks], regions[picks], picks, self.dtype, arena)
+            )
+        return stored
+
+    def read_into(self, rows: Array, regions: Array, out: Array, arena: Arena) -> int | None:
+        if out.dtype != self.dtype or not out.flags.c_contiguous:
+            raise ValueError(f"out must be a C-contiguous array of {self.dtype}")
+        numbers, images, regions = self._select(rows, regions)
+        plain = np.count_nonzero(images["plain"])
+        if plain == len(images) and not np.count_nonzero(images["transposed"]):
+            return read_plain_into(self._series.files, numbers, images, regions, out, arena)
+        if plain or not self._channels_first:
+            return None
+        return self._series.decode_into(numbers, self._slots[rows], regions, out, arena)
+
+    def _select(self, rows: Array, regions: Array) -> tuple[Array, Array, Array]:
+        numbers, regions = self._numbers[rows], np.require(regions, np.int64, "CW")
+        if regions.shape != (len(numbers), 4):
+            raise ValueError(f"expected {len(numbers)} regions of four numbers, not an array of shape {regions.shape}")
+        if self._series.has_checksums and not self._series.rows:
+            self._series.notice_whole_reads(numbers[(regions[:, 2:] == self.sizes[rows]).all(1)])
+        return numbers, self._images.take(rows), regions

@@ -1,0 +1,189 @@
+"""One feature of a table of arrays: the same array of every file."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype
+
+from indexers.arena import Arena, Array
+from indexers.arrays.entries import ENTRY, ENTRY_WORDS, NO_CHECKSUM, Form, groups, unsound_index, words_at
+from indexers.columns import Feature
+from indexers.errors import DataError
+from indexers.pixels import Stored
+from indexers.raw import IMAGE, DecodedPixels
+from indexers.table import Catalog
+
+
+def stored_dtype(description: Any) -> np.dtype[Any]:
+    """The dtype of a npy header's `descr`, also after JSON has turned its tuples into lists."""
+    return np.dtype(descr_to_dtype(_with_tuples(description)))
+
+
+def _with_tuples(description: Any) -> Any:
+    if isinstance(description, str):
+        return description
+    return [
+        (name if isinstance(name, str) else tuple(name), _with_tuples(kind), *map(tuple, shape))
+        for name, kind, *shape in description
+    ]
+
+
+def holds_pixels(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+class Series:
+    """Everything here is indexed by file number, or by layout where it says `forms`.
+
+    A sample is a file's whole array or, with `rows`, one slice along its first axis.
+    """
+
+    channels_first = False
+
+    def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
+        self.files, self.forms, self.form_ids, self.rows = catalog.files, forms, catalog.layout_ids, rows
+        self.stored_dtypes = [stored_dtype(form["stored"] if form else "u1") for form in forms]
+        self.present = self.per_file([form is not None for form in forms])
+        self.plain = self.per_file([form is not None and form["encoding"] is None for form in forms])
+        self.fortran = self.per_file([form is not None and form["fortran"] for form in forms])
+        self.itemsizes = self.per_file([dtype.itemsize for dtype in self.stored_dtypes])
+
+        axes = self.per_file([form["ndim"] if form else 0 for form in forms])
+        self.entries = np.zeros(len(axes), ENTRY)
+        lengths = np.ones((len(axes), int(axes.max()) + 1), np.int64)  # padded with ones
+        for form_id, numbers in groups(self.form_ids):
+            if form := forms[form_id]:
+                self.entries[numbers] = words_at(catalog, numbers, form["at"], ENTRY_WORDS).view(ENTRY)[:, 0]
+                lengths[numbers, : form["ndim"]] = words_at(catalog, numbers, form["at"] + ENTRY_WORDS, form["ndim"])
+        too_long = self.plain & (lengths.prod(1, np.float64) * self.itemsizes > self.files.sizes)
+        for number in np.flatnonzero(too_long | (lengths < 0).any(1)):
+            raise unsound_index(catalog, number)
+
+        self.counts = np.where(axes > 0, lengths[:, 0], -1) if rows else np.ones(len(axes), np.int64)  # -1: no rows
+        self.ndims, self.lengths = (np.maximum(axes - 1, 0), lengths[:, 1:]) if rows else (axes, lengths)
+        self.sample_nbytes = self.lengths.prod(1) * self.itemsizes
+        self.unchecked = self.present & (self.entries["checksum"] != NO_CHECKSUM)
+        self.has_checksums = bool(self.unchecked.any())
+        self._images: dict[bool, tuple[Array, int]] = {}
+
+    def per_file(self, by_form: Sequence[Any]) -> Array:
+        return np.asarray(np.array(by_form)[self.form_ids])
+
+    @functools.cached_property
+    def dtypes(self) -> list[np.dtype[Any]]:
+        """What each form's values are delivered as."""
+        return [dtype.newbyteorder("=") for dtype in self.stored_dtypes]
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The commonest. Strings of all lengths count as one kind, and take the longest."""
+        votes: Counter[Any] = Counter()
+        for dtype, count in zip(self.dtypes, np.bincount(self.form_ids[self.present]).tolist(), strict=False):
+            votes[dtype.kind if dtype.kind in "SU" else dtype] += count
+        winner = votes.most_common(1)[0][0]
+        if isinstance(winner, str):
+            return max((dtype for dtype in self.dtypes if dtype.kind == winner), key=lambda dtype: dtype.itemsize)
+        return self.dtypes[self.dtypes.index(winner)]
+
+    @functools.cached_property
+    def of_feature_dtype(self) -> Array:
+        kind = self.dtype.kind
+        return self.per_file([dtype.kind == kind if kind in "SU" else dtype == self.dtype for dtype in self.dtypes])
+
+    @functools.cached_property
+    def loads_as_stored(self) -> Array:
+        """Whether a sample is one run of bytes, which are its values but for their order."""
+        same = self.per_file([stored.newbyteorder("=") == self.dtype for stored in self.stored_dtypes])
+        return np.asarray(same & self.plain & ~self.fortran)
+
+    @functools.cached_property
+    def swapped(self) -> Array:
+        return self.per_file([dtype != dtype.newbyteorder("=") for dtype in self.stored_dtypes])
+
+    def feature(self, may_be_image: bool) -> Feature:
+        ndims, lengths = self.ndims[self.present], self.lengths[self.present]
+        shape = None
+        if (ndims == ndims[0]).all():
+            shape = tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in lengths.T[: ndims[0]])
+        image = may_be_image and holds_pixels(self.dtype) and 2 * np.count_nonzero(ndims >= 2) > len(ndims)
+        return Feature("image" if image else "value", self.dtype, shape, self.channels_first)
+
+    def form(self, number: int) -> Form:
+        return self.forms[self.form_ids[number]] or {}
+
+    def shape(self, number: int) -> tuple[int, ...]:
+        return tuple(self.lengths[number, : self.ndims[number]].tolist())
+
+    def place(self, number: int, slot: int | None = None, *within: str) -> str | None:
+        row = f"row {slot}" if self.rows and slot is not None else None
+        return ", ".join(filter(None, (self.form(number).get("place"), row, *within))) or None
+
+    def error(self, number: int, slot: int | None, cause: str, advice: str, *within: str) -> DataError:
+        return DataError(cause, path=self.files.paths[number], place=self.place(number, slot, *within), advice=advice)
+
+    def other_dtype(self, number: int, slot: int) -> DataError:
+        cause = f"the array is {self.dtypes[self.form_ids[number]]}, but most are {self.dtype}"
+        return self.error(number, slot, cause, f"Save it as {self.dtype}, or leave the file out.")
+
+    def images(self, channels_first: bool) -> tuple[Array, int]:
+        """An IMAGE record for each file, and the commonest channel count."""
+        if channels_first not in self._images:
+            self._images[channels_first] = self.describe_images(channels_first)
+        return self._images[channels_first]
+
+    def describe_images(self, channels_first: bool) -> tuple[Array, int]:
+        lengths = np.pad(self.lengths, ((0, 0), (0, 2)), constant_values=1)
+        every = np.arange(len(lengths))
+        first = np.maximum(self.ndims - 2, 0) if channels_first else np.zeros_like(self.ndims)
+        height, width = lengths[every, first], lengths[every, first + 1]
+        lengths[every, first] = lengths[every, first + 1] = 1
+        images = np.zeros(len(lengths), IMAGE)
+        images["height"] = np.where(self.ndims >= 2, height, 1)
+        images["width"] = np.where(self.ndims >= 2, width, height)
+        images["channels"] = lengths.prod(1)
+        images["offset"], images["itemsize"], images["swap"] = self.entries["offset"], self.itemsizes, self.swapped
+        images["transposed"] = self.fortran
+        images["interleaved"] = self.fortran == channels_first
+        # Fortran order scatters a row over the file, and numbers the channels of several axes in another order.
+        images["plain"] = self.plain & ~(self.fortran & (self.rows | ((lengths > 1).sum(1) > 1)))
+        counts, votes = np.unique(images["channels"][self.present], return_counts=True)
+        return images, int(counts[votes.argmax()])
+
+    def notice_whole_reads(self, numbers: Array) -> None:
+        """Compare checksums, the first time that a file's array is read whole."""
+        for number in set(numbers[self.unchecked[numbers]].tolist()):
+            self.on_first_whole_read(number)
+            self.unchecked[number] = False
+
+    def on_first_whole_read(self, number: int) -> None:
+        self.check_sum(number)
+
+    def check_sum(self, number: int) -> None:
+        """Raise a DataError if the array has a checksum, and it is wrong."""
+        raise NotImplementedError
+
+    def fetch(self, number: int, slot: int) -> tuple[Array, int]:
+        """Any one sample, in new memory and native byte order, and the bytes read for it."""
+        raise NotImplementedError
+
+    def read_encoded(
+        self, numbers: Array, slots: Array, regions: Array, picks: Array, channels_first: bool, arena: Arena
+    ) -> list[Stored]:
+        """Regions of images that are not `plain`."""
+        crops, nbytes = [], 0
+        for number, slot, (top, left, height, width) in zip(numbers, slots, regions, strict=True):
+            array, count = self.fetch(int(number), int(slot))
+            if channels_first:
+                array = array.reshape(-1, *array.shape[-2:])
+            else:
+                array = array.reshape(*array.shape[:2], -1).transpose(2, 0, 1)
+            crops.append(array[:, top : top + height, left : left + width])
+            nbytes += count
+        return [DecodedPixels(picks, crops, nbytes)]
+
+    def decode_into(self, numbers: Array, slots: Array, regions: Array, out: Array, arena: Arena) -> int | None:
+        """`Pixels.read_into` for images that are not `plain`."""
+        return None
