@@ -51,7 +51,7 @@ def _step_by_instruction(_typing: Any, _crc: Any, _word: Any) -> Any:
 
 
 @inline
-def _step_by_table(crc: int, word: int) -> int:
+def _step_by_table(crc: Any, word: Any) -> Any:
     for shift in range(0, 64, 8):
         crc = _TABLE[(crc ^ np.int64(word) >> shift) & 0xFF] ^ crc >> 8
     return crc
@@ -83,7 +83,8 @@ def _after_lane(crc: int) -> int:
 def masked_crc(data: Bytes, at: int, end: int) -> int:
     crc: Any = np.int64(_ONES)
     while end - at >= 3 * LANE:
-        second = third = np.int64(0)
+        second: Any = np.int64(0)
+        third = second
         for word in range(at, at + LANE, 8):
             crc = _step(crc, load_le64(data, word))
             second = _step(second, load_le64(data, word + LANE))

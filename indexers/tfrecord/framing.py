@@ -33,7 +33,7 @@ def walk(data: Bytes, longest: int, bounds: Array) -> int:
 
     Record k spans `bounds[k]` to `bounds[k + 1]`, so `bounds` needs `len(data) // FRAME_SIZE + 1` places.
     """
-    at: Any = np.int64(0)  # with a literal, the helpers would be compiled twice
+    at: Any = np.int64(0)
     count = bounds[0] = 0
     while at + FRAME_SIZE <= len(data):
         size = _size_of_record(data, at, len(data) - at, longest)

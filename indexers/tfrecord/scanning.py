@@ -19,7 +19,10 @@ from indexers.tfrecord.survey import Survey, spread
 
 WINDOW = 2**20
 SMALL_RECORD = 2**13  # up to this mean size, hopping from header to header would save little reading
-SAMPLE_BYTES = 2**22  # of the records that were hopped over, this much is read for the schema
+
+# The schema comes from the first windows, one in some after those and the last, and a sample of what was hopped over.
+FIRST_WINDOWS, WINDOW_STRIDE = 32, 16
+SAMPLE_BYTES = 2**22
 
 _ADVICE = 'Fetch or write the file again, or pass on_error="skip" to use its sound records.'
 
@@ -35,9 +38,10 @@ class _Scanner:
         self._bounds = np.empty(len(self._window) // FRAME_SIZE + 1, np.int64)
         self._survey = Survey()
         self._offsets: list[Array] = []
-        self._hopped: list[Array] = []  # offset and size of the records that are not surveyed yet
+        self._hopped: list[Array] = []  # offsets and sizes
         self._gaps: list[list[int]] = []
-        self._count = 0
+        self._count = self._windows = 0
+        self._sampled = False
 
     def scan(self, salvage: bool) -> Scan:
         offset, damage = 0, []
@@ -58,9 +62,10 @@ class _Scanner:
             self._offsets.append(bounds[:-1])
             self._count += len(bounds) - 1
             offset = int(bounds[-1])
-        sampled = bool(self._hopped) and self._sample(np.concatenate(self._hopped))
+        if self._hopped:
+            self._sample(np.concatenate(self._hopped))
         offsets = np.concatenate([*self._offsets, [self._file.size]])
-        layout = {"features": to_json(self._survey.schema()), "sampled": sampled, "gaps": self._gaps}
+        layout = {"features": to_json(self._survey.schema()), "sampled": self._sampled, "gaps": self._gaps}
         return Scan(layout, offsets, tuple(damage))
 
     def _fault(self, offset: int, header: bytes) -> DataError | None:
@@ -79,11 +84,15 @@ class _Scanner:
         return DataError(cause, path=path, place=place, advice=_ADVICE)
 
     def _walk(self, offset: int) -> Array:
-        """The bounds of a window of records, which are surveyed on the way."""
+        """The bounds of a window of records."""
         data = self._window[: self._file.size - offset]
         self._file.read_into(offset, data)
         bounds = self._bounds[: framing.walk(data, self._longest, self._bounds) + 1]
-        self._survey.add(data, bounds)
+        if self._windows < FIRST_WINDOWS or self._windows % WINDOW_STRIDE == 0 or offset + len(data) == self._file.size:
+            self._survey.add(data, bounds)
+        else:
+            self._sampled = True
+        self._windows += 1
         return bounds + offset
 
     def _hop(self, offset: int) -> Array:
@@ -108,12 +117,11 @@ class _Scanner:
             offset += len(data) - HEADER_SIZE + 1
         return self._file.size
 
-    def _sample(self, hopped: Array) -> bool:
-        """Survey some of the records that were hopped over, and say whether any were left out."""
+    def _sample(self, hopped: Array) -> None:
         chosen = hopped[spread(len(hopped), int(hopped[:, 1].sum()), SAMPLE_BYTES)]
         bounds = np.concatenate([[0], chosen[:, 1].cumsum()])
         data = np.empty(bounds[-1], np.uint8)
         for (offset, size), start in zip(chosen.tolist(), bounds.tolist(), strict=False):
             self._file.read_into(offset, data[start : start + size])
         self._survey.add(data, bounds)
-        return len(chosen) < len(hopped)
+        self._sampled |= len(chosen) < len(hopped)

@@ -90,9 +90,9 @@ def _filled(values: Array, size: int) -> Array:
     """TensorFlow leaves out the repeats of a last value, and lists nothing for zeros."""
     if len(values) > size:
         raise _broken(f"it lists {len(values):,} values for {size:,} places")
-    filled = np.full(size, values[-1] if len(values) else b"" if values.dtype.hasobject else 0, values.dtype)
-    filled[: len(values)] = values
-    return filled
+    if len(values) == 0:
+        return np.full(size, b"" if values.dtype.hasobject else 0, values.dtype)
+    return np.pad(values, (0, size - len(values)), "edge")
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:

@@ -3,10 +3,11 @@
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from indexers.errors import DataError, suggestion
+from indexers.errors import DataError, DataWarning, printable, suggestion
 from indexers.files import unreadable
 from indexers.limits import HEADER_BYTES
 
@@ -20,8 +21,11 @@ _VARIABLES = {"{SHARD_X_OF_Y}": r"(\d+)-of-\d+", "{SHARD_INDEX}": r"(\d+)", "{NU
 def files_of_split(paths: list[str], split: str | None) -> list[str]:
     """The shards of one split. With no split, all the paths, unless that would mix several splits."""
     by_split: dict[str, list[str]] = {}
+    lengths = None
     for number, description, _ in _shards(paths):
         by_split.setdefault(description["name"], []).append(paths[number])
+        if description["name"] == split:
+            lengths = description.get("shardLengths")
     if split is None:
         if len(by_split) > 1:
             raise ValueError(f"this TFDS dataset has several splits: pass split= (--split) one of {sorted(by_split)}")
@@ -30,7 +34,12 @@ def files_of_split(paths: list[str], split: str | None) -> list[str]:
         raise ValueError(f"split={split!r} needs TFDS shards beside a {INFO}; choose other files with a glob instead")
     if split not in by_split:
         raise ValueError(f"there are no shards of split {split!r}. {suggestion(split, sorted(by_split))}")
-    return by_split[split]
+    chosen = by_split[split]
+    if isinstance(lengths, list) and len(lengths) != len(chosen):
+        cause = f"split {split!r} should have {len(lengths):,} shards, but the source has {len(chosen):,}"
+        advice = "Check that the download finished, and that the source is one version's folder."
+        warnings.warn(printable(f"{os.path.dirname(chosen[0])}: {cause}. {advice}"), DataWarning, stacklevel=2)
+    return chosen
 
 
 def stated_counts(paths: Sequence[str]) -> dict[int, int]:

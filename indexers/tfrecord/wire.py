@@ -67,7 +67,8 @@ def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 @inline
 def _word_before(data: Bytes, end: int, start: int) -> Any:
     """Up to 8 bytes of a key. The load reaches backwards, where a record's header keeps it inside `data`."""
-    return np.int64(load_le64(data, end - 8)) >> 8 * max(0, 8 - (end - start))
+    word = np.int64(load_le64(data, end - 8))
+    return word if end - start >= 8 else word >> 8 * (8 - (end - start))
 
 
 @inline
@@ -165,15 +166,16 @@ def _add_numbers(data: Bytes, at: int, end: int, kind: int, count: int, words: A
 @routine
 def read_lists(
     data: Bytes, starts: Array, ends: Array, steps: bool, kinds: Array, counts: Array, words: Array, floats: Array
-) -> int:
+) -> Any:
     """Find the kind and count of values of each Feature (with `steps`, of each FeatureList), and give the total.
 
     As far as there is room, value v of the total goes to `words[v]` if it is an integer, to `floats[v]` as bits, and
     to `words[2 * v]` and the next as its span if it is a byte string or a step.
     """
-    total = 0
+    total: Any = np.int64(0)  # with a literal, the helpers would be compiled twice
     for row in range(len(starts)):
-        at, end, kind, first = starts[row], ends[row], NO_KIND, total
+        at, end, first = starts[row], ends[row], total
+        kind: Any = np.int64(NO_KIND)
         while at < end and kind != BROKEN:
             if steps:
                 tag, in_list, at = FIRST, at, end

@@ -43,3 +43,17 @@ def plain(value):
 
 def values(table, name, indices=None):
     return plain(column(table, name, indices))
+
+
+def tensor_node(dtype, *dimensions, encoding="none"):
+    shape = {"dimensions": [str(length) for length in dimensions]} if dimensions else {}
+    return {"tensor": {"shape": shape, "dtype": dtype, "encoding": encoding}}
+
+
+def sequence_node(node):
+    return {"sequence": {"feature": node, "length": "-1"}}
+
+
+def dict_node(**members):
+    """These three describe features as a TFDS features.json does."""
+    return {"featuresDict": {"features": members}}
