@@ -1,0 +1,178 @@
+"""Decoding Rice tiles on the CPU."""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
+
+from indexers.arena import Array, Bytes
+from indexers.compiled import inline, routine
+from indexers.conversion import convert, delivered_itemsize
+from indexers.fits.rice import PADDING, RANDOM_COUNT
+from indexers.fits.tiling import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED
+from indexers.syscalls import address_in
+from indexers.words import array_at, load_be64
+
+U = np.uint64
+_SURE_BITS = 57  # of a word that is loaded from any bit position
+
+
+@inline
+def _bits_at(data: Bytes, position: int) -> Any:
+    return load_be64(data, position >> 3) << U(position & 7)
+
+
+@inline
+def _step(last: Any, difference: Any) -> Any:
+    """Even differences go up, and odd ones down."""
+    return last + (difference >> 1 ^ -(difference & 1))
+
+
+@inline
+def _guess(word: Any, split: Any, last: Any, out: Array, index: int, count: int) -> tuple[Any, Any]:
+    """Decode `count` pixels from one word, without a branch. They are right if the bits used are sure ones."""
+    used = count * (split + 1)
+    for k in range(count):
+        zeros = np.int64(leading_zeros(word))
+        word <<= U(zeros & 63)
+        last = _step(last, np.int64(word >> U(63 - split)) + (zeros - 1 << split))
+        out[U(index + k)] = last
+        word <<= U(split + 1)
+        used += zeros
+    return used, last
+
+
+@routine
+def expand(data: Bytes, start: int, end: int, bytepix: int, block: int, out: Array, count: int, whole: bool) -> bool:
+    """Decode the first `count` pixels of `data[start:end]` as int32, and tell whether the code is sound."""
+    if (start < 0) | (end - start < bytepix) | (end > len(data) - PADDING) | (count > len(out)) | (block < 1):
+        return False
+    width = 8 * bytepix
+    code_bits, verbatim = (3, 6) if bytepix == 1 else (4, 14) if bytepix == 2 else (5, 25)
+    position, limit = 8 * start + width, 8 * end
+    last = np.int64(_bits_at(data, 8 * start) >> U(64 - width))
+    index = np.int64(0)
+    while index < count:
+        stop = index + block if block < count - index else count
+        split = np.int64(_bits_at(data, position) >> U(64 - code_bits)) - 1  # how many low bits are stored plainly
+        position += code_bits
+        if (split > verbatim) | (position > limit):
+            return False
+        if split < 0:
+            for k in range(index, stop):
+                out[U(k)] = last
+            index = stop
+        while index < stop:
+            word, taken, used, guess = _bits_at(data, position), 1, 64, last
+            if split == verbatim:
+                used, guess = width, _step(last, np.int64(word >> U(64 - width)))
+            elif (split <= 10) & (index + 4 <= stop):
+                taken, (used, guess) = 4, _guess(word, split, last, out, index, np.int64(4))
+            elif index + 2 <= stop:
+                taken, (used, guess) = 2, _guess(word, split, last, out, index, np.int64(2))
+            if used > _SURE_BITS:
+                zeros = 0
+                while word >> U(32) == 0:
+                    zeros, position = zeros + 32, position + 32
+                    if position > limit:
+                        return False
+                    word = _bits_at(data, position)
+                more = np.int64(leading_zeros(word))
+                low = np.int64(word << U(more) >> U(63 - split)) - (1 << split)
+                taken, used, guess = 1, more + split + 1, _step(last, (zeros + more << split) + low)
+            position, index, last = position + used, index + taken, guess
+            out[U(index - 1)] = last
+            if position > limit:
+                return False
+    if bytepix < 4:  # sums wrap around at the pixel's width
+        sign, mask = (0, 0xFF) if bytepix == 1 else (0x8000, 0xFFFF)
+        for k in range(count):
+            out[k] = ((out[k] + sign) & mask) - sign
+    return not whole or limit - position < 8
+
+
+@routine
+def dequantise(
+    integers: Array, first: int, count: int, tile: Any, quantisation: int, randoms: Array, out: Bytes, itemsize: int
+) -> None:
+    """Turn `count` of a tile's int32, from the `first` on, into floats at the start of `out`."""
+    singles, doubles = (
+        array_at(address_in(out), len(out) // 4, np.float32),
+        array_at(address_in(out), len(out) // 8, np.float64),
+    )
+    scale, zero, null, seed = tile.scale, tile.zero, tile.null, tile.seed
+    dithered, exact_zero = quantisation >= DITHER_1, quantisation == DITHER_2
+    done, skip = 0, first
+    while done < count:
+        start = np.int64(randoms[seed] * np.float32(500)) + skip
+        seed = (seed + 1) % RANDOM_COUNT
+        if start >= RANDOM_COUNT:
+            skip = start - RANDOM_COUNT
+            continue
+        run = RANDOM_COUNT - start if RANDOM_COUNT - start < count - done else count - done
+        for k in range(run):
+            integer = integers[U(first + done + k)]
+            dither = np.float64(randoms[U(start + k)]) if dithered else 0.5
+            value = (np.float64(integer) - dither + 0.5) * scale + zero
+            value = 0.0 if exact_zero & (integer == EXACT_ZERO) else value
+            value = np.nan if integer == null else value
+            if itemsize == 4:
+                singles[U(done + k)] = value
+            else:
+                doubles[U(done + k)] = value
+        done, skip = done + run, 0
+
+
+@inline
+def _cast(integers: Array, first: int, count: int, out: Bytes, itemsize: int) -> None:
+    shorts, longs = (
+        array_at(address_in(out), len(out) // 2, np.int16),
+        array_at(address_in(out), len(out) // 8, np.int64),
+    )
+    if itemsize == 1:
+        for k in range(count):
+            out[k] = integers[U(first + k)]
+    elif itemsize == 2:
+        for k in range(count):
+            shorts[k] = integers[U(first + k)]
+    else:
+        for k in range(count):
+            longs[k] = integers[U(first + k)]
+
+
+@inline
+def _overlap(position: int, length: int, room: int) -> tuple[Any, Any]:
+    """Which of `length` things from `position` on lie between 0 and `room`."""
+    return -position if position < 0 else 0, length if position + length <= room else room - position
+
+
+@routine
+def decode_tiles(
+    data: Bytes, regions: Array, tiles: Array, randoms: Array, integers: Array, line: Bytes, out: Bytes, starts: Array
+) -> int:
+    """Write the regions to `out`, and give the first damaged tile or -1. `integers` and `line` are scratch."""
+    integer_bytes = array_at(address_in(integers), 4 * len(integers), np.uint8)
+    for k in range(len(tiles)):
+        tile = tiles[k]
+        if tile.start == tile.end:
+            continue
+        region = regions[tile.region]
+        z0, z1 = _overlap(tile.channel, tile.depth, region.channels)
+        y0, y1 = _overlap(tile.top, tile.height, region.height)
+        x0, x1 = _overlap(tile.left, tile.width, region.width)
+        needed = ((z1 - 1) * tile.height + y1 - 1) * tile.width + x1
+        whole = needed == tile.depth * tile.height * tile.width
+        if not expand(data, tile.start, tile.end, region.bytepix, region.block, integers, needed, whole):
+            return k
+        for z in range(z0, z1):
+            for y in range(y0, y1):
+                first, source, start = (z * tile.height + y) * tile.width + x0, line, 0
+                if region.quantisation != NOT_QUANTISED:
+                    dequantise(integers, first, x1 - x0, tile, region.quantisation, randoms, line, region.itemsize)
+                elif region.itemsize != 4:
+                    _cast(integers, first, x1 - x0, line, region.itemsize)
+                else:
+                    source, start = integer_bytes, 4 * first
+                place = ((tile.channel + z) * region.height + tile.top + y) * region.width + tile.left + x0
+                convert(source, start, out, starts[tile.region] + place * delivered_itemsize(region), x1 - x0, region)
+    return -1

@@ -1,0 +1,252 @@
+"""One image of every FITS file."""
+
+import functools
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from indexers.arena import Arena, Array
+from indexers.arrays.entries import ENTRY_WORDS, NO_CHECKSUM, Form, groups, unsound_index, words_at
+from indexers.arrays.series import Series
+from indexers.errors import DataError, DataWarning
+from indexers.files import File
+from indexers.fits.codecs import TileReader, paste
+from indexers.fits.header import COPY_AGAIN
+from indexers.fits.rice import TILING, RicePixels, read_tiles
+from indexers.fits.tiling import DETAILS
+from indexers.pixels import Stored
+from indexers.raw import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, DecodedPixels, places_in, read_plain_into
+from indexers.table import Catalog
+
+_DETAIL_WORDS = DETAILS.itemsize // 8
+_SUM_CHUNK_BYTES = 2**20
+
+
+class FitsSeries(Series):
+    channels_first = True
+
+    def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
+        super().__init__(catalog, forms, rows)
+        count = len(self.files) if (self.present & ~self.plain).any() else 0
+        self._details, self._tilings = np.zeros(count, DETAILS), np.zeros(count, TILING)
+        self._tile_shapes = np.ones((count, self.lengths.shape[1] + 1), np.int64)
+        self._batched = np.zeros(count, bool)  # whether RicePixels can describe the image
+        for form_id, numbers in groups(self.form_ids):
+            if (form := forms[form_id]) and form["encoding"]:
+                self._take_tiling(catalog, form, numbers)
+
+    def _take_tiling(self, catalog: Catalog, form: Form, numbers: Array) -> None:
+        ndim, tiling = form["ndim"], form["tiling"]
+        words = words_at(catalog, numbers, form["at"] + ENTRY_WORDS, 2 * ndim + _DETAIL_WORDS)
+        shapes, details, tiles = words[:, :ndim], words[:, ndim:-ndim].copy().view(DETAILS)[:, 0], words[:, -ndim:]
+        if (tiles < 1).any() or (tiles > shapes).any():
+            raise unsound_index(catalog, numbers[0])
+        self._details[numbers], self._tile_shapes[numbers, :ndim] = details, tiles
+
+        columns = tiling["columns"]
+        usual = {"COMPRESSED_DATA": "B", "ZSCALE": "D", "ZZERO": "D", "ZBLANK": "J" * tiling["quantisation"]}
+        odd = any(name in columns and columns[name][2] not in codes for name, codes in usual.items())
+        if form["encoding"] != "RICE_1" or "COMPRESSED_DATA" not in columns or odd or ndim - self.rows < 2:
+            return
+        # The leading axes count as one, if that leaves each tile a run of planes.
+        shapes, tiles = (np.pad(a, ((0, 0), (1, 0)), constant_values=1) for a in (shapes, tiles))
+        runs = (tiles[:, :-3] == 1).all(1) & ((shapes[:, -3] % tiles[:, -3] == 0) | (shapes[:, :-3] == 1).all(1))
+        self._batched[numbers] = runs
+
+        records, entries = np.zeros(len(numbers), TILING), self.entries[numbers]
+        records["table_offset"], records["planes"] = entries["offset"], shapes[:, :-2].prod(1)
+        records["heap_offset"] = entries["offset"] + details["heap_start"]
+        records["heap_nbytes"] = entries["nbytes"] - details["heap_start"]
+        records["tile_depth"], records["tile_height"], records["tile_width"] = tiles[:, -3:].T
+        for name in ("row_nbytes", "bytepix", "block", "quantisation"):
+            records[name] = tiling[name]
+        for name in ("null", "seed", "scale", "zero"):
+            records[name] = details[name]
+        for name, column in (("data", "COMPRESSED_DATA"), ("scale", "ZSCALE"), ("zero", "ZZERO"), ("null", "ZBLANK")):
+            records[f"{name}_column"] = columns.get(column, [-1])[0]
+        records["wide_pointers"] = columns["COMPRESSED_DATA"][1] == "Q"
+        self._tilings[numbers] = records
+
+    @functools.cached_property
+    def _conversions(self) -> list[int]:
+        """By form. Where some images of an integer type are scaled or declare BLANK, all of them give floats."""
+        stored = [dtype.newbyteorder("=") for dtype in self.stored_dtypes]
+        scalings = [form["scaling"] if form else "none" for form in self.forms]
+        in_use = np.unique(self.form_ids).tolist()
+        as_floats = {stored[at] for at in in_use if scalings[at] == "linear" and stored[at].itemsize < 8}
+        conversions = []
+        for dtype, scaling in zip(stored, scalings, strict=True):
+            if dtype.kind == "f":
+                conversions.append(KEEP if scaling == "none" else SCALE_FLOAT)
+            elif scaling == "linear" or dtype in as_floats:
+                conversions.append(SCALE_INTEGER)
+            else:
+                conversions.append(KEEP if scaling == "none" else FLIP_SIGN)
+        return conversions
+
+    @functools.cached_property
+    def dtypes(self) -> list[np.dtype[Any]]:
+        codes = []
+        for stored, conversion in zip(self.stored_dtypes, self._conversions, strict=True):
+            if conversion == SCALE_INTEGER:
+                codes.append("f4" if stored.itemsize <= 2 else "f8")
+            else:
+                kind = {"u": "i", "i": "u"}[stored.kind] if conversion == FLIP_SIGN else stored.kind
+                codes.append(f"{kind}{stored.itemsize}")
+        return [np.dtype(code) for code in codes]
+
+    @functools.cached_property
+    def loads_as_stored(self) -> Array:
+        return np.asarray(self.plain & (self.per_file(self._conversions) == KEEP))
+
+    def describe_images(self, channels_first: bool) -> tuple[Array, int]:
+        images, channels = super().describe_images(channels_first)
+        images["conversion"] = self.per_file(self._conversions)
+        images["has_blank"] = self.per_file([bool(form and form["has_blank"]) for form in self.forms])
+        images["blank"], images["scale"] = self.entries["blank"], self.entries["scale"]
+        images["zero"] = np.where(self.entries["zero"] == 0, -0.0, self.entries["zero"])  # adding -0.0 changes nothing
+        return images, channels
+
+    def fetch(self, number: int, slot: int) -> tuple[Array, int]:
+        images = self.images(True)[0][number : number + 1].copy()
+        height, width, channels = (int(images[name][0]) for name in ("height", "width", "channels"))
+        region = np.array([[0, 0, height, width]])
+        if self.plain[number]:
+            images["offset"] += slot * self.sample_nbytes[number]
+            out = np.empty((1, channels, height, width), self.dtypes[self.form_ids[number]])
+            nbytes = read_plain_into(self.files, np.array([number]), images, region, out, Arena())
+        else:
+            out, nbytes = self._decode_on_host(number, slot, region[0])
+        return out.reshape(self.shape(number)), nbytes
+
+    def read_encoded(
+        self, numbers: Array, slots: Array, regions: Array, picks: Array, channels_first: bool, arena: Arena
+    ) -> list[Stored]:
+        if not channels_first and (self.ndims[numbers] > 2).any():
+            return super().read_encoded(numbers, slots, regions, picks, channels_first, arena)
+        batched, stored = self._batched[numbers], list[Stored]()
+        if np.count_nonzero(batched):
+            numbers_here, slots_here = numbers[batched], slots[batched]
+            rice = self._read_rice(numbers_here, slots_here, regions[batched], picks[batched], self.dtype, arena)
+            if np.count_nonzero(rice.tiles["start"] == rice.tiles["end"]):
+                stored.append(self._decode_with_fallbacks(rice, numbers_here, slots_here))
+            else:
+                stored.append(rice)
+        if len(others := np.flatnonzero(~batched)):
+            crops, counts = zip(*(self._decode_on_host(numbers[k], slots[k], regions[k]) for k in others), strict=True)
+            stored.append(DecodedPixels(picks[others], list(crops), sum(counts)))
+        return stored
+
+    def decode_into(self, numbers: Array, slots: Array, regions: Array, out: Array, arena: Arena) -> int | None:
+        if not self._batched[numbers].all():
+            return None
+        rice = self._read_rice(numbers, slots, regions, np.arange(len(numbers)), out.dtype, arena)
+        channels = int(rice.regions["channels"][0])
+        rice.decode_into(*places_in(out, regions, channels), arena)
+        return rice.nbytes + self._fill_fallbacks(rice, numbers, slots, out.reshape(-1, channels, *regions[0, 2:]))
+
+    def _read_rice(
+        self, numbers: Array, slots: Array, regions: Array, picks: Array, dtype: np.dtype[Any], arena: Arena
+    ) -> RicePixels:
+        def blame(region: int, tile: int, cause: str) -> DataError:
+            return self._tile_error(numbers[region], slots[region], tile, cause)
+
+        tilings, images = self._tilings.take(numbers), self.images(True)[0].take(numbers)
+        planes = slots * images["channels"]
+        data, table, tiles, nbytes = read_tiles(self.files, numbers, tilings, images, planes, regions, arena, blame)
+        return RicePixels(picks, data, table, tiles, dtype, nbytes, blame)
+
+    def _decode_with_fallbacks(self, rice: RicePixels, numbers: Array, slots: Array) -> DecodedPixels:
+        shapes = rice.regions[["channels", "height", "width"]].tolist()
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        out = np.empty(ends[-1], rice.dtype)
+        rice.decode_into(out.view(np.uint8), np.append(0, ends[:-1]) * out.itemsize, Arena())
+        crops = [part.reshape(shape) for part, shape in zip(np.split(out, ends[:-1]), shapes, strict=True)]
+        return DecodedPixels(rice.picks, crops, rice.nbytes + self._fill_fallbacks(rice, numbers, slots, crops))
+
+    def _fill_fallbacks(self, rice: RicePixels, numbers: Array, slots: Array, crops: Any) -> int:
+        """Decode the tiles that are stored some other way, and give the bytes read."""
+        nbytes, empty = 0, rice.tiles[rice.tiles["start"] == rice.tiles["end"]]
+        for k, places in groups(empty["region"]) if len(empty) else ():
+            with self.files.open(numbers[k]) as file:
+                reader = self._reader(file, numbers[k], slots[k])
+                for tile in empty[places]:
+                    values = reader.tile(int(tile["number"]), list(tile[["depth", "height", "width"]].item()))
+                    paste(self._convert(values, numbers[k]), list(tile[["channel", "top", "left"]].item()), crops[k])
+            nbytes += reader.nbytes
+        return nbytes
+
+    def _decode_on_host(self, number: int, slot: int, region: Array) -> tuple[Array, int]:
+        """A region of a compressed image, as (channels, height, width)."""
+        if self._batched[number]:
+            numbers, slots, dtype = np.array([number]), np.array([slot]), self.dtypes[self.form_ids[number]]
+            rice = self._read_rice(numbers, slots, region[None], np.zeros(1, np.int64), dtype, Arena())
+            decoded = self._decode_with_fallbacks(rice, numbers, slots)
+            return decoded.crops[0], decoded.nbytes
+        top, left, height, width = region.tolist()
+        with self.files.open(number) as file:
+            reader = self._reader(file, number, slot)
+            low, high = [0] * len(reader.shape), list(reader.shape)
+            if self.ndims[number] >= 2:
+                low[-2:], high[-2:] = (top, left), (top + height, left + width)
+                if min(top, left, height - 1, width - 1) < 0 or (np.array(high) > reader.shape).any():
+                    raise ValueError("a region is empty or outside its image")
+            if self.rows:
+                low[0], high[0] = int(slot), int(slot) + 1
+            values = reader.box(low, high)
+        return self._convert(values, number).reshape(-1, height, width), reader.nbytes
+
+    def _reader(self, file: File, number: int, slot: int) -> TileReader:
+        shape = [int(self.counts[number])] * self.rows + list(self.shape(number))
+        tile_shape = self._tile_shapes[number, : len(shape)].tolist()
+        blame = functools.partial(self._tile_error, number, slot)
+        return TileReader(
+            file, self.form(number), self.entries[number], self._details[number], shape, tile_shape, blame
+        )
+
+    def _convert(self, values: Array, number: int) -> Array:
+        from indexers.conversion import convert
+
+        image = self.images(True)[0][number]
+        if image["conversion"] == KEEP:
+            return values
+        out = np.empty(values.shape, self.dtypes[self.form_ids[number]])
+        convert(values.reshape(-1).view(np.uint8), 0, out.reshape(-1).view(np.uint8), 0, values.size, image)
+        return out
+
+    def _tile_error(self, number: int, slot: int, tile: int, cause: str) -> DataError:
+        return self.error(number, slot, cause, COPY_AGAIN, f"tile {tile}")
+
+    def on_first_whole_read(self, number: int) -> None:
+        if error := self._wrong_sum(number):
+            warnings.warn(str(error), DataWarning, stacklevel=2)
+
+    def check_sum(self, number: int) -> None:
+        self.unchecked[number] = False
+        if error := self._wrong_sum(number):
+            raise error
+
+    def _wrong_sum(self, number: int) -> DataError | None:
+        entry = self.entries[number]
+        if (expected := int(entry["checksum"])) == NO_CHECKSUM:
+            return None
+        with self.files.open(number) as file:
+            found = datasum(file, int(entry["offset"]), int(entry["nbytes"]))
+        if found == expected:
+            return None
+        cause = f"the data sums to {found}, but DATASUM says {expected}"
+        return self.error(number, None, cause, "Copy the file again, unless it was edited and its DATASUM left stale.")
+
+
+def datasum(file: File, offset: int, nbytes: int) -> int:
+    """The ones'-complement sum of big-endian 32-bit words. Padding is zeros, and so adds nothing."""
+    total, chunk = 0, np.empty(min(_SUM_CHUNK_BYTES, nbytes + -nbytes % 4), np.uint8)
+    for done in range(0, nbytes, _SUM_CHUNK_BYTES):
+        count = min(nbytes - done, _SUM_CHUNK_BYTES)
+        file.read_into(offset + done, chunk[:count])
+        chunk[count:] = 0
+        total += int(chunk.view(">u4").sum(dtype=np.uint64))
+    return total and (total - 1) % 0xFFFFFFFF + 1
