@@ -4,7 +4,7 @@ import dataclasses
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from gpudata.datasets.samples import Columns, Sample, to_samples
 from gpudata.fields import Declarations, Field
 from indexers.arena import Arena, Array
 from indexers.errors import DataError
+
+if TYPE_CHECKING:
+    from gpudata.datasets.times import Duration, Moment
 
 
 @dataclasses.dataclass
@@ -113,3 +116,34 @@ class Dataset(ABC):
         from gpudata.datasets.selection import Selection
 
         return Selection(self, fields)
+
+    def where(self, condition: str) -> "Dataset":
+        """The samples that meet a condition, such as "QUALITY == 0 and 1 < EXPTIME < 3". No pixel is decoded.
+
+        Names are fields of single values, or else FITS header keywords. Backticks quote any name, as in `DATE-OBS`,
+        and `hmi.QUALITY` reaches into a join. A comparison with an absent value is not met, and nor is its opposite.
+        """
+        from gpudata.datasets.filtering import where
+
+        return where(self, condition)
+
+    def split(
+        self,
+        *fractions: float | Sequence[float],
+        seed: int = 0,
+        by: str = "random",
+        gap: "Duration | None" = None,
+        at: "Moment | Sequence[Moment] | None" = None,
+        time: str | None = None,
+    ) -> tuple["Dataset", ...]:
+        """Parts that share no sample, each in this dataset's order: `train, test = ds.split(0.8, 0.2)`.
+
+        fractions: they add up to 1. A single one leaves the rest to a second part.
+        by: "random", or "time" for parts that follow one another.
+        gap: the least time between parts, such as "12h". It is taken from the end of the earlier one.
+        at: the dates at which new parts begin, instead of fractions.
+        time: the header keyword or field with the time, or "name" for the file name.
+        """
+        from gpudata.datasets.splitting import split
+
+        return split(self, fractions, seed, by, gap, at, time)

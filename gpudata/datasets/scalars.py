@@ -1,16 +1,33 @@
 """Single values, such as labels and header keywords, of a whole dataset. No pixel is decoded for them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
+from gpudata.fields import Field
 from indexers.arena import Array
+from indexers.errors import printable, suggestion
 
 HEADER = "header/"
 _CHUNK_BYTES = 2**25
 _FIRST_CHUNK, _LONGEST_CHUNK = 16, 2**14
+
+
+def value_name(dataset: Dataset, written: str) -> tuple[str, Field]:
+    """The field that a user means: "QUALITY" may be "header/QUALITY", and "hmi/QUALITY" "hmi/header/QUALITY"."""
+    part, slash, keyword = written.rpartition("/")
+    for name in (written, f"{part}{slash}{HEADER}{keyword}"):
+        if (field := dataset.field(name)) is not None:
+            return name, field
+    known = [name.replace(HEADER, "") for name in (*dataset.fields, *dataset.unlisted())]
+    longer = [name for name in known if written in re.split("[-/]", name) and not name.isidentifier()]
+    advice = suggestion(written, known)
+    if longer:
+        advice = f"A name with other signs goes in backticks in a condition, as in `{longer[0]}`."
+    raise ValueError(printable(f"there is no field or header keyword {written!r}. {advice}"))
 
 
 def scalar_chunks(dataset: Dataset, names: Sequence[str], indices: Array) -> Iterator[dict[str, list[Any]]]:
@@ -26,24 +43,32 @@ def scalar_chunks(dataset: Dataset, names: Sequence[str], indices: Array) -> Ite
 
 
 def scalars(dataset: Dataset, names: Sequence[str], indices: Array) -> dict[str, list[Any]]:
-    """Whole columns. A name that the dataset does not know is absent from every sample."""
+    """Whole columns, with the first frame's value for a window. An unknown name is absent from every sample."""
     known = [name for name in names if dataset.field(name) is not None]
     columns: dict[str, list[Any]] = {name: [] if name in known else [None] * len(indices) for name in names}
     for chunk in scalar_chunks(dataset, known, indices) if known else ():
         for name, values in chunk.items():
-            columns[name] += values
+            columns[name] += (_python_value(one[0]) if isinstance(one, list | np.ndarray) else one for one in values)
     return columns
 
 
 def _python_values(column: Array | list[Any]) -> list[Any]:
-    if isinstance(column, np.ndarray) and column.size == len(column) and column.dtype.kind in "biuf":
+    if isinstance(column, np.ndarray) and column.size == len(column) and _python_holds(column.dtype):
         return list(column.ravel().tolist())
     return [_python_value(value) for value in column]
 
 
 def _python_value(value: Any) -> Any:
-    if isinstance(value, np.ndarray | list) and np.size(value) <= 1:  # an Example's list of one, or of none
-        value = next(iter(value if isinstance(value, list) else value.flat), None)
+    # An Example keeps single values in lists.
+    while (isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim)) and len(value) <= 1:
+        value = next(iter(value), None)
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
-    return value.item() if isinstance(value, np.generic) and value.dtype.kind != "M" else value
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+        return value.item() if _python_holds(value.dtype) else value[()]
+    return value
+
+
+def _python_holds(dtype: np.dtype[Any]) -> bool:
+    """A float32 stays one, since as a Python float its 0.1 would not equal 0.1."""
+    return dtype.kind in "biuU" or dtype == np.float64

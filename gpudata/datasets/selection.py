@@ -13,6 +13,7 @@ from gpudata.datasets.samples import Columns
 from gpudata.fields import Boxes, Declaration, Declarations, Field, Value
 from indexers.arena import Array
 from indexers.errors import DataError, suggestion
+from indexers.pixels import Pixels
 
 _PROBES = 8
 
@@ -45,7 +46,10 @@ class Selection(Dataset):
             for name, binding in bindings.items()
         }
         for name, owner in owners.items():
-            scales = columns[owner].sizes[:, [1, 0, 1, 0]].astype("float32")
+            if not isinstance(columns[owner], Pixels):  # the one sample lacks its image, so its boxes have no size
+                columns[name] = [None]
+                continue
+            scales = columns[owner].sizes[:: self.fields[owner].frames, [1, 0, 1, 0]].astype("float32")
             columns[name] = [boxes * scale for boxes, scale in zip(columns[name], scales, strict=True)]
         return {name: columns[name] for name in names}
 

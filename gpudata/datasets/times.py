@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.scalars import HEADER, scalars
+from gpudata.datasets.scalars import HEADER, scalars, value_name
 from indexers.arena import Array
-from indexers.errors import DataError, suggestion
+from indexers.errors import DataError
 
 Duration = str | float | datetime.timedelta | np.timedelta64
 Moment = str | datetime.date | np.datetime64
@@ -83,12 +83,10 @@ def no_time(dataset: Dataset, indices: Array) -> DataError:
 
 
 def _time_field(dataset: Dataset, source: str) -> str:
-    part, slash, keyword = source.rpartition("/")
-    for name in (source, f"{part}{slash}{HEADER}{keyword}"):
-        if (field := dataset.field(name)) is not None and field.kind == "value":
-            return name
-    known = [name.replace(HEADER, "") for name in ("name", *dataset.fields, *dataset.unlisted())]
-    raise ValueError(f"time={source!r} names no header keyword and no field of values. {suggestion(source, known)}")
+    name, field = value_name(dataset, source)
+    if field.kind != "value":
+        raise ValueError(f"time={source!r} names {field}, which holds no time")
+    return name
 
 
 def _stored_times(dataset: Dataset, names: Sequence[str], indices: Array) -> Array:
@@ -145,8 +143,8 @@ def _microseconds(value: Any) -> tuple[int | None, str | None]:
         return round(value.timestamp() * _SECOND), "UTC"
     if isinstance(value, datetime.date | np.datetime64):
         return int(np.datetime64(value, "us").astype(np.int64)), "UTC"
-    if isinstance(value, int | float) and abs(value) < 2**61 / _SECOND:
-        return round(value * _SECOND), None
+    if isinstance(value, int | float | np.floating) and abs(value) < 2**61 / _SECOND:
+        return round(float(value) * _SECOND), None
     return None, None
 
 

@@ -1,0 +1,172 @@
+"""`gd.concat`: datasets end to end."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.samples import Columns, common_shape
+from gpudata.fields import Field, Shape
+from indexers.arena import Arena, Array
+from indexers.pixels import Pixels, Stored
+
+_FEWEST_BYTES_A_CALL = 2**18  # below this, a call into a part costs more than the copy that it saves
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The samples of one dataset after those of another. Fields must agree in all but the size of images."""
+    parts = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise TypeError("gd.concat takes a list of datasets, such as [gd.open(a), gd.open(b)]")
+    for number, part in enumerate(parts):
+        if part.fields.keys() != parts[0].fields.keys():
+            raise ValueError(
+                f"dataset 0 has the fields {list(parts[0].fields)}, but dataset {number} has {list(part.fields)}. "
+                "Make them agree with select"
+            )
+    for name in parts[0].fields:
+        _check_agreement(name, parts)
+    return Concatenation(parts)
+
+
+def _check_agreement(name: str, parts: Sequence[Dataset]) -> None:
+    one_a_box = any(name in field.labels for field in parts[0].fields.values())
+    seen: dict[Field, int] = {}
+    for number, part in enumerate(parts):
+        field = part.fields[name]
+        for earlier, other in seen.items() if field not in seen else ():
+            if difference := _difference(earlier, field, one_a_box):
+                raise ValueError(f"the field {name!r} differs between datasets {other} and {number}: {difference}")
+        seen.setdefault(field, number)
+
+
+def _difference(a: Field, b: Field, any_length: bool) -> str | None:
+    if a.classes != b.classes:
+        return f"its classes are {a.classes!r:.200} and {b.classes!r:.200}. Open them with the same classes="
+    fits = a.channel_shape == b.channel_shape if a.has_pixels else any_length or _shapes_fit(a.shape, b.shape)
+    if not fits or (a.kind, a.dtype) != (b.kind, b.dtype):
+        return f"it is {a} and {b}. Declare it alike with select"
+    for trait in ("axes", "frames", "of", "labels", "max_count"):
+        if getattr(a, trait) != getattr(b, trait):
+            return f"{trait} is {getattr(a, trait)!r} and {getattr(b, trait)!r}. Declare it alike with select"
+    return None
+
+
+def _shapes_fit(a: Shape | None, b: Shape | None) -> bool:
+    if a is None or b is None:
+        return True
+    return len(a) == len(b) and all(m == n or None in (m, n) for m, n in zip(a, b, strict=True))
+
+
+def _merged(fields: Sequence[Field]) -> Field:
+    dtypes = {field.dtype for field in fields}
+    return replace(
+        fields[0],
+        dtype=fields[0].dtype if len(dtypes) == 1 else np.result_type(*dtypes),  # as header keywords may need
+        shape=common_shape(field.shape for field in fields),
+        encoded=all(field.encoded for field in fields),
+    )
+
+
+def _groups(numbers: Array) -> Iterator[tuple[int, Array]]:
+    """Each part that occurs, and where."""
+    return ((number, np.flatnonzero(numbers == number)) for number in sorted(set(numbers.tolist())))
+
+
+class Concatenation(Dataset):
+    def __init__(self, parts: Sequence[Dataset]) -> None:
+        self.parts = parts
+        self._firsts = np.cumsum([0, *map(len, parts)])
+        self.fields = {name: _merged([part.fields[name] for part in parts]) for name in parts[0].fields}
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        numbers, within = self._locate(indices)
+        groups = list(_groups(numbers))
+        pieces = [self._read_part(number, within[rows], names, reading) for number, rows in groups]
+        if len(pieces) == 1:
+            return pieces[0]
+        places = np.concatenate([rows for _, rows in groups]).argsort()  # of each sample, among the pieces' rows
+        return {name: _interleaved([piece[name] for piece in pieces], places) for name in names}
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        numbers, within = self._locate(np.array([index]))
+        return self.parts[numbers[0]].origin(int(within[0]), name, reading)
+
+    def field(self, name: str) -> Field | None:
+        """Beyond `fields` it reaches single values, which are absent from the parts that do not know them."""
+        if name in self.fields:
+            return self.fields[name]
+        found = [field for part in self.parts if (field := part.field(name)) is not None]
+        return _merged(found) if found and all(field.kind == "value" for field in found) else None
+
+    def unlisted(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.parts for name in part.unlisted()))
+
+    def places(self, indices: Array) -> Places:
+        numbers, within = self._locate(indices)
+        found = [part.places(within[numbers == number]) for number, part in enumerate(self.parts)]
+        order = numbers.argsort(kind="stable").argsort()
+        return Places(
+            np.concatenate([one.paths for one in found])[order],
+            np.concatenate([one.series for one in found])[order] * len(found) + numbers,
+            np.concatenate([one.positions for one in found])[order],
+            all(one.whole_files for one in found),
+            tuple(damage for one in found for damage in one.damage),
+        )
+
+    def _locate(self, indices: Array) -> tuple[Array, Array]:
+        numbers = self._firsts.searchsorted(indices, "right") - 1
+        return numbers, indices - self._firsts[numbers]
+
+    def _read_part(self, number: int, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        part = self.parts[number]
+        known = [name for name in names if name in self.fields or part.field(name) is not None]
+        columns = part.read(indices, known, reading) if known else {}
+        return {name: columns[name] if name in columns else [None] * len(indices) for name in names}
+
+
+def _interleaved(pieces: Sequence[Any], places: Array) -> Any:
+    if isinstance(pieces[0], Pixels):
+        frames = sum(len(piece.sizes) for piece in pieces) // len(places)
+        return MixedPixels(pieces, (places[:, np.newaxis] * frames + np.arange(frames)).ravel())
+    if all(isinstance(piece, np.ndarray) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces):
+        return np.concatenate(pieces)[places]
+    values = [value for piece in pieces for value in piece]
+    return [values[place] for place in places.tolist()]
+
+
+class MixedPixels(Pixels):
+    """Row r is row `places[r]` of several columns laid end to end."""
+
+    def __init__(self, columns: Sequence[Pixels], places: Array) -> None:
+        self._columns, self.dtype, self.channels = columns, columns[0].dtype, columns[0].channels
+        self.sizes = np.concatenate([column.sizes for column in columns])[places]
+        firsts = np.cumsum([0, *(len(column.sizes) for column in columns)])
+        self._numbers = firsts.searchsorted(places, "right") - 1
+        self._rows = places - firsts[self._numbers]
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        found = []
+        for number, picks in _groups(self._numbers[rows]):
+            for stored in self._columns[number].read(self._rows[rows[picks]], regions[picks], arena):
+                stored.picks = picks[stored.picks]
+                found.append(stored)
+        return found
+
+    def read_into(self, rows: Array, regions: Array, out: Array, arena: Arena) -> int | None:
+        numbers, total = self._numbers[rows], 0
+        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(rows)]
+        if out.nbytes < (len(edges) - 2) * _FEWEST_BYTES_A_CALL:
+            return None
+        for run in (slice(*ends) for ends in pairwise(edges)):
+            nbytes = self._columns[numbers[run.start]].read_into(self._rows[rows[run]], regions[run], out[run], arena)
+            if nbytes is None:
+                return None  # the caller will write all of `out` again
+            total += nbytes
+        return total

@@ -1,0 +1,205 @@
+"""The language of `Dataset.where`: a few Python expressions, turned into functions node by node and never run as code.
+
+None stands for an absent value, and for whatever cannot be known because of one, as NULL does in SQL.
+"""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from indexers.errors import suggestion
+
+Evaluate = Callable[[Mapping[str, Any]], Any]
+Resolve = Callable[[str], tuple[str, Sequence[str] | None]]  # from a name to the field's own, and its classes
+
+_LONGEST = 100_000
+_DEEPEST = 200
+_STRING_OR_QUOTED_NAME = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+_SPELLED_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|0x[0-9a-f]+)\s*", re.IGNORECASE)
+_QUOTED = "_quoted_"
+
+
+def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, str) != isinstance(right, str):
+        text, number = (left, right) if isinstance(left, str) else (right, left)
+        if _SPELLED_NUMBER.fullmatch(text):  # they look comparable, and would differ in silence
+            raise TypeError(f"the text {text!r} is compared with the number {number}")
+    return bool(left == right)
+
+
+def _within(value: Any, choices: Any) -> bool:
+    return any(_equal(value, choice) for choice in choices) if isinstance(choices, tuple) else value in choices
+
+
+def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(*operands: Any) -> Any:
+        for operand in operands:
+            if isinstance(operand, str | tuple):
+                raise TypeError(f"{operand!r} is no number")
+        try:
+            return function(*operands)
+        except (ArithmeticError, ValueError):
+            return None
+
+    return apply
+
+
+def _shift_left(number: int, bits: int) -> int:
+    if bits > 64:
+        raise TypeError(f"a shift by {bits} bits is over the limit of 64")
+    return number << bits
+
+
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: _equal,
+    ast.NotEq: lambda left, right: not _equal(left, right),
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: _within,
+    ast.NotIn: lambda value, choices: not _within(value, choices),
+}
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: math.pow,  # a power of integers can take forever
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: _shift_left,
+    ast.RShift: operator.rshift,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: lambda value: not value if isinstance(value, bool | np.bool_) else ~value,
+}
+
+
+class Condition:
+    """`evaluate` takes the values of the fields in `names`. It raises a TypeError where they do not suit it."""
+
+    def __init__(self, text: str, resolve: Resolve) -> None:
+        self.names: list[str] = []
+        self._text, self._resolve = text, resolve
+        self._quoted: list[str] = []
+        if len(text) > _LONGEST:
+            raise ValueError(f"the condition is over {_LONGEST:,} characters long. Choose samples with ds[indices]")
+        try:
+            tree = ast.parse(f"({_STRING_OR_QUOTED_NAME.sub(self._stand_in, text)}\n)", mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise self._refusal("it is no expression") from None
+        self.evaluate = self._compile(tree, 0)
+        if not self.names:
+            raise self._refusal("it names no field")
+
+    def _stand_in(self, found: re.Match[str]) -> str:
+        if found[1]:
+            return found[1]
+        self._quoted.append(found[2])
+        return f" {_QUOTED}{len(self._quoted) - 1} "
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"cannot use the condition {self._text!r:.200}: {reason}. It may hold names (in backticks where they have "
+            "other signs, as in `DATE-OBS`), numbers, strings, comparisons such as ==, arithmetic, abs(), and, or, not"
+        )
+
+    def _compile(self, node: ast.expr, depth: int) -> Evaluate:
+        if depth > _DEEPEST:
+            raise self._refusal("it is nested too deeply")
+
+        def inner(*nodes: ast.expr) -> list[Evaluate]:
+            return [self._compile(one, depth + 1) for one in nodes]
+
+        match node:
+            case ast.Constant(value=int() | float() | str() as value):
+                return lambda _: value
+            case ast.Name() | ast.Attribute():
+                name = self._field(node)[0]
+                return lambda values: value if (value := values[name]) == value else None  # NaN is absent too
+            case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items):
+                return _of_known(lambda *values: values, inner(*items))
+            case ast.BoolOp(op=ast.And() | ast.Or() as op, values=operands):
+                return _until(isinstance(op, ast.Or), inner(*operands))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return _of_known(operator.not_, inner(operand))
+            case ast.UnaryOp(op=sign, operand=operand):
+                return _of_known(_on_numbers(_ARITHMETIC[type(sign)]), inner(operand))
+            case ast.BinOp(op=binary, left=left, right=right) if type(binary) in _ARITHMETIC:
+                return _of_known(_on_numbers(_ARITHMETIC[type(binary)]), inner(left, right))
+            case ast.Call(func=ast.Name(id="abs"), args=[operand], keywords=[]):
+                return _of_known(_on_numbers(abs), inner(operand))
+            case ast.Compare(ops=[ast.Is() | ast.IsNot() as test], left=left, comparators=[ast.Constant(value=None)]):
+                (evaluate,), absent = inner(left), isinstance(test, ast.Is)
+                return lambda values: (evaluate(values) is None) == absent
+            case ast.Compare(ops=ops, left=left, comparators=others) if all(type(op) in _COMPARISONS for op in ops):
+                links = [
+                    _of_known(_COMPARISONS[type(op)], inner(self._as_label(a, b), self._as_label(b, a)))
+                    for op, a, b in zip(ops, [left, *others], others, strict=False)
+                ]
+                return links[0] if len(links) == 1 else _until(False, links)
+            case ast.Constant(value=None):
+                raise self._refusal('an absent value is tested with "is None" or "is not None"')
+        raise self._refusal(f"{ast.unparse(node)} is not allowed")
+
+    def _field(self, node: ast.expr) -> tuple[str, Sequence[str] | None]:
+        """Dots stand for slashes: hmi.QUALITY is "hmi/QUALITY"."""
+        words = []
+        while isinstance(node, ast.Attribute):
+            words.append(node.attr)
+            node = node.value
+        if not isinstance(node, ast.Name):
+            raise self._refusal(f"{ast.unparse(node)} has no fields")
+        quoted = {f"{_QUOTED}{number}": name for number, name in enumerate(self._quoted)}
+        name, classes = self._resolve("/".join(quoted.get(word, word) for word in (node.id, *reversed(words))))
+        if name not in self.names:
+            self.names.append(name)
+        return name, classes
+
+    def _as_label(self, node: ast.expr, other: ast.expr) -> ast.expr:
+        """Beside a label, the name of a class stands for its number."""
+        classes = self._field(other)[1] if isinstance(other, ast.Name | ast.Attribute) else None
+        match node:
+            case ast.Constant(value=str() as name) if classes:
+                if name not in classes:
+                    raise ValueError(f"there is no class {name!r}. {suggestion(name, classes)}")
+                return ast.Constant(classes.index(name))
+            case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items) if classes:
+                return ast.Tuple([self._as_label(item, other) for item in items])
+        return node
+
+
+def _of_known(function: Callable[..., Any], operands: Sequence[Evaluate]) -> Evaluate:
+    def evaluate(values: Mapping[str, Any]) -> Any:
+        found = []
+        for operand in operands:
+            if (value := operand(values)) is None:
+                return None
+            found.append(value)
+        return function(*found)
+
+    return evaluate
+
+
+def _until(decisive: bool, operands: Sequence[Evaluate]) -> Evaluate:
+    """`or` goes on until it finds a truth, and `and` until it finds a falsehood."""
+
+    def evaluate(values: Mapping[str, Any]) -> bool | None:
+        result: bool | None = not decisive
+        for operand in operands:
+            if (value := operand(values)) is None:
+                result = None
+            elif bool(value) == decisive:
+                return decisive
+        return result
+
+    return evaluate
