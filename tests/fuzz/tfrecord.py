@@ -1,6 +1,7 @@
 """Fuzz targets for TFRecord framing, Examples, serialised tensors and TFDS descriptions."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -71,6 +72,7 @@ def read_shard(data, folder):
     assert b"".join(map(record, payloads)) == data
 
 
+@functools.cache
 def examples():
     picture = io.BytesIO()
     Image.new("L", (2, 2)).save(picture, "PNG")
@@ -86,11 +88,11 @@ def examples():
     ]
 
 
-def read_example(data, folder, seeds=tuple(examples())):
+def read_example(data, folder):
     """Alone, and then among sound records that the index takes for the rule."""
     with contextlib.suppress(DataError):
         read_everything(table_of(write_shard(folder / "alone", [data])))
-    sibling = max(seeds, key=lambda seed: len(os.path.commonprefix([seed[3:], data[3:]])))
+    sibling = min(examples(), key=lambda seed: len(set(seed) ^ set(data)))
     catalog, _ = catalog_of(write_shard(folder / "sound", [sibling] * 2), write_shard(folder / "both", [sibling, data]))
     catalog.layouts[1] = catalog.layouts[0] | {"sampled": True}
     read_everything(tfrecord.table(catalog, Options()))
