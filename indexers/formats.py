@@ -1,5 +1,6 @@
 """The formats, and which of them a file's first bytes belong to."""
 
+import functools
 import importlib
 import os
 import re
@@ -29,10 +30,8 @@ FORMATS: dict[str, Callable[[bytes], bool]] = {
     "images": is_picture,
 }
 
-_DATA_NAME = re.compile(
-    r"\.(tfrecords?|tfrec|records?|np[yz]|fits?|fts|fz|jpe?g|png|gif|bmp|tiff?|webp)(\.(gz|bz2|zz|zlib))?$|\d-of-\d",
-    re.IGNORECASE,
-)
+_SHARD_NAME = re.compile(r"\.(tfrec|records?\b)|\d-of-\d", re.IGNORECASE)
+_OTHER_NAME = re.compile(r"\.(np[yz]|fits?|fts|fz|jpe?g|png|gif|bmp|tiff?|webp)(\.(gz|bz2|zz|zlib))?$", re.IGNORECASE)
 _FETCH_AGAIN = "Download or copy the file again."
 _UNPACK = "Unpack it first."
 _STRANGERS = (
@@ -61,6 +60,7 @@ def sniff(head: bytes) -> str | None:
     return None
 
 
+@functools.cache
 def load(name: str) -> Format:
     return cast(Format, importlib.import_module(f"indexers.{name}"))
 
@@ -75,5 +75,9 @@ def unknown_content(head: bytes, path: str) -> UnknownContent:
     return error
 
 
+def is_named_like_shard(path: str) -> bool:
+    return _SHARD_NAME.search(os.path.basename(path)) is not None
+
+
 def is_named_like_data(path: str) -> bool:
-    return _DATA_NAME.search(os.path.basename(path)) is not None
+    return is_named_like_shard(path) or _OTHER_NAME.search(path) is not None

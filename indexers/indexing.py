@@ -47,33 +47,49 @@ def open_table(
 ) -> Indexed:
     """Index what needs it. The calling thread gets `progress(done_bytes, total_bytes)` if there is anything to scan."""
     paths = list(files_of_split(discover(source), options.split))
-    cache = cache_folder(index_dir)
+    cache, progress = cache_folder(index_dir), progress or (lambda _done, _total: None)
+    try:
+        return _open(paths, options, cache, progress)
+    except _Misfit:
+        Store(cache).forget(_by_folder(paths))
+        return _open(paths, options, cache, progress)
+
+
+class _Misfit(DataError):
+    """A stored index passed its checksum, yet its format can make no sense of it."""
+
+
+def _open(paths: list[str], options: Options, cache: Path, progress: Progress) -> Indexed:
     store, copies, findings = Store(cache), Copies(cache), Findings()
     unknown = _recall(_stamps(paths, findings, options), store, copies, findings)
-    saved = True
+    failure = None
     if unknown:
         with store.turn(os.path.dirname(paths[0])):
             unknown = _recall(unknown, store, copies, findings)  # another rank may have done the work meanwhile
             try:
                 if unknown:
-                    Scanner(findings, copies, options.skip_bad).scan_all(unknown, progress or (lambda *_: None))
+                    Scanner(findings, copies, options.skip_bad).scan_all(unknown, progress)
             finally:  # so that an error or Ctrl-C loses no finished file
                 failure = _save(unknown, findings, store)
-        if failure:
-            saved = False
-            _warn(
-                f"cannot save the index in {cache} ({failure.strerror}), so it is made again on every run. "
-                "Set GPUDATA_INDEX_DIR to a folder that can be written."
-            )
+    if failure:
+        _warn(
+            f"cannot save the index in {cache} ({failure.strerror}), so it is made again on every run. "
+            "Set GPUDATA_INDEX_DIR to a folder that can be written."
+        )
     name = _format_of(paths, findings)
     damage = _judge_damage(paths, findings, name, options)
     paths = [path for path in paths if path in findings.entries]
     nbytes = sum(findings.entries[path].stamp.size for path in paths)
     scanned = sum(path in findings.entries for path in unknown)
-    catalog = _catalog(paths, findings)
+    recalled, catalog = scanned < len(findings.entries), _catalog(paths, findings)
     del findings  # it holds a second copy of the numbers
-    table = formats.load(name).table(catalog, options)
-    return Indexed(table, name, nbytes, cache if saved else None, scanned, (*damage, *table.damage))
+    try:
+        table = formats.load(name).table(catalog, options)
+    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        if not recalled:
+            raise
+        raise _Misfit("the stored index is damaged", path=str(cache), advice="Delete this folder.") from error
+    return Indexed(table, name, nbytes, None if failure else cache, scanned, (*damage, *table.damage))
 
 
 def _stamps(paths: list[str], findings: Findings, options: Options) -> dict[str, Stamp]:

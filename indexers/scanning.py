@@ -5,16 +5,18 @@ import stat
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from indexers import formats
 from indexers.errors import DataError
-from indexers.expansion import Copies, Copy, NoRoom, compression_of, expanded_head
-from indexers.files import File, FileSet, unreadable
+from indexers.expansion import Copies, Copy, NoRoom
+from indexers.files import File, unreadable
 from indexers.store import Entry, Kind, Stamp
+from indexers.streams import compression_of, expanded_head
+from indexers.table import Scan
 
 _TASK_FILES, _TASK_BYTES = 256, 2**24  # a task for each small file would cost more than its scan
 _MOST_THREADS = 16
@@ -81,49 +83,65 @@ class Scanner:
         return sum(stamp.size for _, stamp in task)
 
     def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
-        copy = None
         with _opened(path, path, stamp.size, stamp.mtime_ns) as file:
-            head = file.read(0, formats.HEAD_BYTES)
-            if name := formats.sniff(head):
-                scan = formats.load(name).scan(file, self._salvage)
-            else:
-                name, copy = self._expand(file, stamp, head)
-        if copy:
-            with _opened(path, copy.location, copy.size, copy.mtime_ns) as file:
-                try:
-                    scan = formats.load(name).scan(file, self._salvage)
-                except DataError as error:
-                    raise (*copy.damage, error)[0] from None
-            self._findings.copies[path] = copy
-        if damage := (copy.damage if copy else ()) + scan.damage:
-            self._findings.damage[path] = damage
-        kind = Kind(name, copy is not None, scan.layout)
+            name, compression = self._identify(file)
+            scan = self._scan_expanded(file, stamp, name, compression) if compression else self._scan_as(name, file)
+        if scan.damage:
+            self._findings.damage[path] = scan.damage
+        kind = Kind(name, compression is not None, scan.layout)
         kind = previous if previous and vars(previous) == vars(kind) else kind
         self._findings.entries[path] = Entry(stamp, kind, np.asarray(scan.numbers, np.int64))
         return kind
 
-    def _expand(self, file: File, stamp: Stamp, head: bytes) -> tuple[str, Copy]:
-        compression = compression_of(head)
-        if compression:
+    def _scan_as(self, name: str, file: File) -> Scan:
+        return formats.load(name).scan(file, self._salvage)
+
+    def _identify(self, file: File) -> tuple[str, str | None]:
+        """The file's format, and its compression if it has one."""
+        head = file.read(0, formats.HEAD_BYTES)
+        if name := formats.sniff(head):
+            return name, None
+        if compression := compression_of(head):
             try:
                 head = expanded_head(file, compression, formats.HEAD_BYTES)
             except DataError:
                 if compression != "ZLIB":  # whose two bytes of signature may be chance
                     raise
-        name = formats.sniff(head)
-        if not (compression and name):
-            raise formats.unknown_content(head, file.path)
-        return name, self._copies.find(file.path, stamp) or self._copies.make(
-            file,
-            stamp,
-            compression,
-            salvage=self._salvage,
-            unchecked_too=name == "tfrecord",  # each record has its own checksum
+            if name := formats.sniff(head):
+                return name, compression
+        # A shard has no signature but its first length. If that is damaged, the other records may still be sound.
+        maybe_shard = self._salvage and not compression and formats.is_named_like_shard(file.path)
+        if maybe_shard and len(self._scan_as("tfrecord", file).numbers) > 1:
+            return "tfrecord", None
+        raise formats.unknown_content(head, file.path)
+
+    def _scan_expanded(self, file: File, stamp: Stamp, name: str, compression: str) -> Scan:
+        self_checking = name == "tfrecord"  # each record has its own checksum
+        copy = self._copies.find(file.path, stamp) or self._copies.make(
+            file, stamp, compression, salvage=self._salvage, unchecked_too=self_checking
         )
+        with _opened(file.path, copy.location, copy.size, copy.mtime_ns) as expanded:
+            try:
+                scan = self._scan_as(name, expanded)
+            except DataError as error:
+                raise (copy.damage[0] if copy.damage else error) from None
+        self._findings.copies[file.path] = copy
+        return replace(scan, damage=copy.damage + scan.damage)
 
 
-def _opened(path: str, location: str, size: int, mtime_ns: int) -> AbstractContextManager[File]:
-    return FileSet([path], np.array([size]), np.array([mtime_ns]), [location]).open(0)
+@contextmanager
+def _opened(path: str, location: str, size: int, mtime_ns: int) -> Iterator[File]:
+    try:
+        descriptor = os.open(location, os.O_RDONLY)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    try:
+        yield File(path, size, descriptor)
+        now = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    if (now.st_size, now.st_mtime_ns) != (size, mtime_ns):
+        raise DataError("the file changed while it was indexed", path=path, advice="Wait until it is written.")
 
 
 def _tasks(stamps: dict[str, Stamp], cores: int) -> Iterator[list[tuple[str, Stamp]]]:

@@ -8,7 +8,7 @@ import os
 import secrets
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -99,6 +99,11 @@ class Store:
             out.writelines(encode(kept | entries))
             out.flush()
             os.replace(path, target)
+
+    def forget(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                self.path_of(folder).unlink()
 
     @contextlib.contextmanager
     def turn(self, folder: str) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """A picture's size and kind of pixels, without decoding it."""
 
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from indexers.images import jpeg, png
 from indexers.images.errors import BadPicture
@@ -24,8 +24,11 @@ class Header(NamedTuple):
     by_turbo: bool
 
 
-def read_header(data: Data, mask: bool = False) -> Header:
-    """8-bit pictures have three channels, unless they are grey or have a palette and are read as a `mask`."""
+def read_header(data: Data, mask: bool = False, whole: IO[bytes] | None = None) -> Header:
+    """8-bit pictures have three channels, unless they are grey or have a palette and are read as a `mask`.
+
+    If `data` is only the start of a file, `whole` serves the formats whose headers may lie anywhere.
+    """
     name, dtype, cut_at, by_turbo = picture_format(data), "uint8", 0, False
     if name == "JPEG":
         at, marker, precision, height, width, channels = jpeg.read_frame(data)
@@ -39,7 +42,7 @@ def read_header(data: Data, mask: bool = False) -> Header:
     elif name:
         from indexers.images import pillow
 
-        height, width, dtype, channels = pillow.read_header(data, name)
+        height, width, dtype, channels = pillow.read_header(whole or data, name)
     else:
         raise BadPicture(f"this is no picture: it starts with {bytes(data[:16])!r}" if data else "the picture is empty")
     if not (0 < height < 2**31 and 0 < width < 2**31):

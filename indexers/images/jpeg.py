@@ -31,7 +31,8 @@ def read_frame(data: Data) -> tuple[int, int, int, int, int, int]:
             if lead != 0xFF or marker in _NO_SEGMENT:
                 at = next(at for marker, at in _segments(data) if marker in _FRAMES)
             elif marker in _FRAMES:
-                return at, *_FRAME(data, at)
+                frame: tuple[int, int, int, int, int] = _FRAME(data, at)
+                return at, *frame
             else:
                 at += 2 + length
     except (struct.error, StopIteration):

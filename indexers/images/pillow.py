@@ -5,6 +5,7 @@ import io
 import sys
 import threading
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -26,7 +27,7 @@ _LOW_BYTES = {f"{mode};16{one}": f"{mode};16{other}" for mode in ("RGB", "RGBA")
 _GUARD_LOCK = threading.Lock()
 
 
-def read_header(data: Data, name: str) -> tuple[int, int, str, int]:
+def read_header(data: Data | IO[bytes], name: str) -> tuple[int, int, str, int]:
     """Height, width, dtype and stored channels."""
     with _opened(data, name) as image:
         if image.mode in _DEEP_MODES:
@@ -60,7 +61,7 @@ def decode(data: Data, name: str, mask: bool) -> Array:
         if raw_mode in _LOW_BYTES:
             with _opened(data, name) as again:
                 low = _load_as(again, _LOW_BYTES[raw_mode])
-            return _load_as(image, raw_mode).astype(np.uint16) << 8 | low
+            return np.asarray(_load_as(image, raw_mode).astype(np.uint16) << 8 | low)
         _load(image)
         if mask and image.mode in _GREY_MODES:
             values = np.atleast_3d(np.asarray(image))[..., 0].astype(np.uint8)
@@ -70,14 +71,14 @@ def decode(data: Data, name: str, mask: bool) -> Array:
 
 
 @contextlib.contextmanager
-def _opened(data: Data, name: str) -> Iterator[ImageFile]:
+def _opened(data: Data | IO[bytes], name: str) -> Iterator[ImageFile]:
     """Unlike `Image.open`, this tries one format and applies no limit on pixels: ours is `limits.PIXELS`."""
     try:
         if name not in Image.OPEN:
             Image.preinit() if name in ("JPEG", "PNG") else Image.init()
         if name not in Image.OPEN:
             raise ValueError("this version of Pillow lacks the format")
-        yield Image.OPEN[name][0](io.BytesIO(data), "")
+        yield Image.OPEN[name][0](io.BytesIO(data) if isinstance(data, Data) else data, "")
     except (BadPicture, MemoryError):
         raise
     except Exception as error:  # Pillow's plugins raise all sorts
@@ -104,14 +105,12 @@ def _load_as(image: ImageFile, raw_mode: str) -> Array:
 
 
 def _load(image: ImageFile) -> None:
-    """TIFF checks Pillow's limit while it loads, and only a global can lift that."""
-    if image.format != "TIFF" or image.height * image.width < 2**20:
-        image.load()
-        return
-    with _GUARD_LOCK:
-        guard, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            image.load_prepare()
-        finally:
-            Image.MAX_IMAGE_PIXELS = guard
+    """TIFF checks Pillow's limit when it allocates, and only a global can lift that for a moment."""
+    if image.format == "TIFF":
+        with _GUARD_LOCK:
+            guard, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                image.load_prepare()
+            finally:
+                Image.MAX_IMAGE_PIXELS = guard
     image.load()

@@ -1,0 +1,39 @@
+"""Our reading of JPEG and PNG headers, and our calls into libjpeg-turbo."""
+
+import os
+import warnings
+
+import numpy as np
+
+from tests.fuzz.driver import Target
+from tests.indexers.images.decoding import blobs_of, by_pillow, encode, noise, regions_of
+
+
+def seeds():
+    from PIL import Image
+
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    options = [{}, {"subsampling": 0, "optimize": True}, {"restart_marker_blocks": 2}, {"progressive": True}]
+    jpegs = [encode(noise(40, 40, 3) // 8, "JPEG", **chosen) for chosen in [*options, {"exif": exif}]]
+    return [*jpegs, encode(noise(9, 9), "JPEG"), encode(noise(9, 9, 3), "PNG"), encode(noise(9, 9), "TIFF")]
+
+
+def run(data, _folder):
+    from indexers.images.pictures import Pictures
+
+    os.environ["GPUDATA_MAX_PIXELS"] = "1e6"
+    warnings.simplefilter("ignore", UserWarning)  # Pillow's, about odd tags
+    Pictures(blobs_of(data), exif=True)
+    pictures = Pictures(blobs_of(data))
+    height, width = pictures.sizes[0].tolist()
+    top, left = height // 3, width // 3
+    (found,) = regions_of(pictures, [0], [(top, left, top + 1, left + 1)])
+    try:
+        whole = by_pillow(data)
+    except Exception:  # the damage may lie where the region does not need it
+        return
+    assert found.dtype != np.uint8 or np.array_equal(found, whole[top : 2 * top + 1, left : 2 * left + 1])
+
+
+TARGETS = {"region": Target(seeds, run)}
