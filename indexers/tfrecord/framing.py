@@ -54,12 +54,10 @@ def hop(descriptor: int, at: int, end: int, longest: int, mean: int, header: Byt
     start: Any = np.int64(0)
     count, bounds[0] = 0, at
     while count + 1 < len(bounds) and at - bounds[0] >= mean * count:
-        if not fill(descriptor, at, header, start, len(header)):
+        if fill(descriptor, at, header, start, len(header)):
+            at += _size_of_record(header, start, end - at, longest)
+        if at == bounds[count]:
             break
-        size = _size_of_record(header, start, end - at, longest)
-        if size == 0:
-            break
-        at += size
         count += 1
         bounds[count] = at
     return count

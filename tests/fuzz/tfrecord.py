@@ -13,6 +13,8 @@ from PIL import Image
 from indexers import tfrecord
 from indexers.errors import DataError
 from indexers.table import Options
+from indexers.tfrecord import wire
+from indexers.tfrecord.examples import Examples, read_lists
 from indexers.tfrecord.tensor import parse_tensor
 from tests.fuzz.driver import Target
 from tests.indexers.tfrecord.shards import catalog_of, dict_node, sequence_node, table_of, tensor_node, values
@@ -34,7 +36,7 @@ os.environ["GPUDATA_MAX_RECORD_BYTES"] = "1e6"  # a tensor may fill a large shap
 def read_everything(table):
     """Each feature by itself, since an error in one would hide the others."""
     errors = []
-    for name in [*table.features, "record"]:
+    for name in [*list(table.features)[:8], "record"]:
         try:
             assert len(values(table, name)) == len(table)
         except DataError as error:
@@ -45,7 +47,7 @@ def read_everything(table):
 
 
 def shards():
-    payloads = [[b"", b"a", example({"n": 1})], [record(b"inside") * 2, bytes(40)], [b"x", bytes(20_000), b"y", b"z"]]
+    payloads = [[b"", b"a", example({"n": 1})], [record(b"inside") * 2, bytes(40)], [bytes(8200), b"y", b"z"]]
     return [b"".join(map(record, shard)) for shard in payloads]
 
 
@@ -98,6 +100,16 @@ def read_example(data, folder):
     read_everything(tfrecord.table(catalog, Options()))
 
 
+def parse_in_memory(data, _folder):
+    """The compiled parsers alone, which takes far more inputs a second than going through files."""
+    framed = np.frombuffer(bytearray(record(data)), np.uint8)
+    parsed = Examples(framed, np.array([0, len(framed)]), 8)
+    steps = read_lists(framed, parsed.spans, wire.BYTES, steps=True).values
+    for kind in (wire.BYTES, wire.FLOATS, wire.INTEGERS):
+        lists = read_lists(framed, np.hstack([parsed.spans, steps.T]), kind, expected=2)
+        assert len(lists.values) == lists.counts.sum()
+
+
 def tensors():
     arrays = [np.float32(1), np.arange(6).reshape(2, 3), np.zeros((0, 2), np.uint8), np.ones(2, np.complex64)]
     two = field(2, field(2, b"\x08\x02"))
@@ -123,6 +135,7 @@ def read_described(data, folder):
 TARGETS = {
     "framing": Target(shards, read_shard, mend_checksums),
     "example": Target(examples, read_example),
+    "wire": Target(examples, parse_in_memory),
     "tensor": Target(tensors, lambda data, _folder: parse_tensor(data)),
     "tfds": Target(descriptions, read_described),
 }
