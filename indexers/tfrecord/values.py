@@ -134,13 +134,15 @@ class ColumnReader:
         steps = read_lists(self.data, spans, wire.BYTES, expected=spans.shape[1], steps=True)
         if (broken := steps.kinds == wire.BROKEN).any():
             raise self._error(int(broken.argmax()), "is not a valid FeatureList message")
-        ends = steps.counts.cumsum()
+        present, ends, shape = spans[1] > 0, steps.counts.cumsum(), self.spec.feature.shape
+        if shape and shape[0] and (unlike := present & (steps.counts != shape[0])).any():
+            self._surprise(int(unlike.argmax()), f"has {steps.counts[unlike.argmax()]:,} steps", shape)
 
         def blame(step: int, cause: str, advice: str) -> DataError:
             return self.blame(int(ends.searchsorted(step, "right")), cause, advice)
 
         reader = ColumnReader(self.spec, self.data, blame, self.surprises)
-        column = _cut(reader._values(reader._lists(steps.values.T)), steps.counts, spans[1] > 0)
+        column = _cut(reader._values(reader._lists(steps.values.T)), steps.counts, present)
         if self.spec.kind not in DTYPES or None in self.spec.shape:
             return [None if value is None else list(value) for value in column]
         nothing = np.empty((0, *filter(None, self.spec.shape)), self.spec.feature.dtype)

@@ -119,7 +119,7 @@ def test_a_feature_of_another_kind_is_named(shard):
 
 
 def test_pictures_are_known_by_content_even_if_one_is_damaged(shard):
-    table = shard({"a": b"junk", "b": b"junk"}, *[{"a": png(), "b": b"text"}] * 2, {"a": [png()] * 1, "b": png()})
+    table = shard({"a": b"junk", "b": b"junk"}, *[{"a": png(), "b": b"text"}] * 2, {"a": png(), "b": png()})
     assert table.features["a"] == Feature("picture", np.dtype(np.uint8), (None, None, 3))
     assert table.features["b"].kind == "value"
     assert column(table, "a", [2, 0]).blame(1, "bad", "").place == "record 0"
@@ -200,6 +200,13 @@ def test_sequence_examples(shard):
         "frames": ((None,), [[b"a", b"b"], []]),
     }
     assert column(table, "xy").shape == (2, 2, 2)
+
+
+@pytest.mark.usefixtures("ends_only")
+def test_an_unforeseen_count_of_steps_comes_whole_with_a_warning(shard):
+    table = shard(*(sequence_example({}, {"x": steps}) for steps in ([1], [2, 3], [4])))
+    with pytest.warns(DataWarning, match="record 1: feature 'x' has 2 steps"):
+        assert values(table, "x") == [[1], [2, 3], [4]]
 
 
 def test_a_bad_step_is_blamed_on_its_record(shard):
