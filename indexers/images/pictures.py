@@ -1,8 +1,8 @@
 """Encoded pictures as Pixels."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +33,12 @@ class Pictures(Pixels):
 
     mask: keep a palette's indices and grey values as they are stored, in one channel.
     exif: apply the EXIF orientation, to `sizes` too.
+    expected: the dtype and channels that every picture must have. Without it, those of most of them.
     """
 
-    def __init__(self, blobs: Blobs, *, mask: bool = False, exif: bool = False) -> None:
+    def __init__(
+        self, blobs: Blobs, *, mask: bool = False, exif: bool = False, expected: tuple[np.dtype[Any], int] | None = None
+    ) -> None:
         self._blobs, self._mask = blobs, mask
         self._headers: list[Header] = []
         self._orientations = [1] * len(blobs)
@@ -50,7 +53,7 @@ class Pictures(Pixels):
                     self._orientations[row] = _read_orientation(data, self._headers[row].format)
             except BadPicture as error:
                 raise blobs.blame(row, str(error), error.advice) from error
-        dtype, self.channels = self._common_kind()
+        dtype, self.channels = self._common_kind(expected)
         self.dtype = np.dtype(dtype)
         self.sizes = np.array([header[1:3] for header in self._headers], np.int64).reshape(-1, 2)
         if exif:
@@ -66,11 +69,14 @@ class Pictures(Pixels):
         picks, regions = np.arange(len(rows)), np.ascontiguousarray(regions, np.int64)
         return [EncodedPixels(picks, self._blobs, rows, regions, headers, orientations, self.channels, self._mask)]
 
-    def _common_kind(self) -> tuple[str, int]:
+    def _common_kind(self, expected: tuple[np.dtype[Any], int] | None) -> tuple[str, int]:
         kinds = [(header.dtype, header.channels) for header in self._headers]
-        if len(set(kinds)) < 2:
-            return kinds[0] if kinds else ("uint8", 3)
-        common = Counter(kinds).most_common(1)[0][0]
+        if expected:
+            common = (expected[0].type.__name__, expected[1])
+        else:
+            common = max(dict.fromkeys(kinds), key=kinds.count, default=("uint8", 3))
+        if kinds.count(common) == len(kinds):
+            return common
         row = next(row for row, kind in enumerate(kinds) if kind != common)
         cause = "the picture is {} with {} channel(s), but others are {} with {}".format(*kinds[row], *common)
         raise self._blobs.blame(row, cause, "Save all pictures of a field with one bit depth and one kind of colour.")

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps, features
 
 from indexers.errors import DataError
 from indexers.images.describe import describe_picture
@@ -39,6 +39,7 @@ def tiff_of(pixels, order, deflate):
         *(("PNG", mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
         *(("TIFF", mode) for mode in ("1", "L", "P", "RGBA", "CMYK")),
         *((format, "RGB") for format in ("GIF", "BMP", "WEBP", "JPEG2000", "PPM", "QOI", "PCX", "SGI", "DDS", "ICO")),
+        *([("AVIF", "RGB")] if features.check("avif") else []),
     ],
 )
 def test_eight_bit_pictures_give_pillows_rgb(format, mode):
@@ -120,6 +121,13 @@ def test_a_column_may_mix_encodings():
 def test_an_odd_row_is_blamed(item, cause):
     with pytest.raises(DataError, match=f"row 0: .*{cause}"):
         Pictures(blobs_of(item, PNG, PNG))
+
+
+def test_a_picture_alone_is_held_to_the_expected_kind():
+    deep, expected = encode(noise(2, 2, dtype=np.uint16), "PNG"), (np.dtype("uint8"), 3)
+    assert Pictures(blobs_of(PNG), expected=expected).channels == 3
+    with pytest.raises(DataError, match=r"row 0: the picture is uint16"):
+        Pictures(blobs_of(deep), expected=expected)
 
 
 def test_a_damaged_png_is_an_error(monkeypatch):
