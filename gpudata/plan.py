@@ -32,7 +32,19 @@ class Step:
 
     @property
     def is_warp(self) -> bool:
-        return isinstance(self.operation, int) and self.operation == steps.WARP
+        return self.is_one_of(steps.WARP)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.is_one_of(steps.SHIFT_SCALE, steps.CLIP)
+
+    @property
+    def fills(self) -> bool:
+        return self.border == steps.FILL or self.is_one_of(steps.ERASE, steps.NOISE)
+
+    def is_one_of(self, *operations: int) -> bool:
+        """Whether it is so for every sample, as far as one can tell without looking at each."""
+        return isinstance(self.operation, int) and self.operation in operations
 
 
 class Plan:
@@ -51,6 +63,10 @@ class Plan:
     def only_copies(self) -> bool:
         """Whether each output pixel is a source pixel, found by one plain WARP."""
         return len(self.steps) == 1 and self.steps[0].plain
+
+    @property
+    def needs_mean_grey(self) -> bool:
+        return any(step.is_one_of(steps.CONTRAST) for step in self.steps)
 
     @property
     def resampler(self) -> int | None:
@@ -153,6 +169,11 @@ class Plan:
         for matrix in matrices[1:]:
             product = product @ matrix
         return product
+
+
+def working_dtype(source: np.dtype[np.generic]) -> np.dtype[np.floating]:
+    """The float type that steps compute in: float32 where it holds every source value."""
+    return np.dtype(np.float32 if source.itemsize <= 2 or source == np.float32 else np.float64)
 
 
 def scaling(scales: ArrayLike, offsets: ArrayLike, count: int) -> Array:

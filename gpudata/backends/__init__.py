@@ -1,0 +1,1 @@
+"""Back ends run plans: `cpu` with numba."""

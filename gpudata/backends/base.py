@@ -1,0 +1,68 @@
+"""What the loader asks of a device."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from gpudata.plan import Plan
+from indexers.arena import Array
+from indexers.pixels import Pixels
+
+# On the job's device: one array of (rows, C, H, W) or (rows, H, W, C), or a list of images where sizes differ.
+Rendered = Any
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """One pass over an image field. With frames, `pixels` has that many rows for each sample of the plan."""
+
+    pixels: Pixels
+    plan: Plan
+    stored_channels_first: bool
+    channels_first: bool
+
+
+class Job(ABC):
+    """The device's work on one batch. Until `deliver` returns, results may be no more than promises."""
+
+    @abstractmethod
+    def render(self, rendering: Rendering) -> Rendered:
+        """Read and decode what the plan needs, and write each output value once."""
+
+    @abstractmethod
+    def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:
+        """Images on this device, as the source of another pass."""
+
+    @abstractmethod
+    def blend(self, images: Rendered, shift: int, share: float) -> Rendered:
+        """`share` of each row of a float array plus the rest from the row `shift` before it, wrapping around."""
+
+    @abstractmethod
+    def paste(self, images: Rendered, shift: int, window: tuple[slice, ...]) -> Rendered:
+        """Each row of an array, with `window` (a slice for each of its three axes) from the row `shift` before it."""
+
+    @abstractmethod
+    def deliver(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Put the batch's NumPy arrays of numbers on the device, and make all of it safe to use."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> Array:
+        """A delivered array as a NumPy array."""
+
+
+class Backend(ABC):
+    name: str  # "cpu" or "cuda:N"
+    until: str | None = None  # for measuring: "read" or "decode" stops after that stage, and leaves images undefined
+
+    @abstractmethod
+    def job(self) -> AbstractContextManager[Job]:
+        """Start on a batch. Threads may have one job each at once."""
+
+    @abstractmethod
+    def hand_over(self, batch: dict[str, Any], framework: str | None) -> dict[str, Any]:
+        """A delivered batch as the user gets it. This runs in the user's thread."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of all memory but that of the batches that the user holds."""

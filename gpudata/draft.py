@@ -1,0 +1,166 @@
+"""A batch while ops work on it: plans for its images, coordinates for its boxes, and columns for the rest."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, SupportsInt
+
+import numpy as np
+
+from gpudata.backends.base import Job, Rendered, Rendering
+from gpudata.boxes import BoxSet
+from gpudata.datasets.base import Origin
+from gpudata.datasets.samples import Columns
+from gpudata.fields import Field
+from gpudata.plan import Plan, working_dtype
+from gpudata.workers import Workers
+from indexers.columns import Blame
+from indexers.errors import DataError, suggestion
+from indexers.pixels import Pixels
+
+_FULL_SCALES = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
+
+
+class ImageDraft:
+    """An image or mask field.
+
+    field: says how the output is laid out when the loader has no layout; its dtype and size are the plan's.
+    full_scale: the value of white, until an op gives the values another meaning.
+    follows: the field whose geometry this one takes part in, named or not.
+    reshape: the last word on a sample's shape.
+    """
+
+    plan: Plan
+
+    def __init__(self, name: str, field: Field, pixels: Pixels) -> None:
+        self.name, self.field = name, field
+        self.full_scale = 1.0 if pixels.dtype.kind == "f" else _FULL_SCALES.get(pixels.dtype)
+        self.may_have_nan = pixels.dtype.kind not in "biu"
+        self.follows: str | None = None
+        self.reshape: Callable[[tuple[int, ...]], tuple[int, ...]] | None = None
+        self._start_pass(pixels, field.channels_first, None)
+
+    @property
+    def is_mask(self) -> bool:
+        return self.field.kind == "mask"
+
+    def twin(self, name: str) -> "ImageDraft":
+        """Another field with the same pixels so far."""
+        twin = copy.copy(self)
+        twin.name, twin.plan = name, copy.deepcopy(self.plan)
+        return twin
+
+    def inherit(self, earlier: "ImageDraft") -> None:
+        """Keep what was known of the field before a user's function, as far as its dtype bears that out."""
+        self.follows = earlier.follows
+        if self.pixels.dtype == earlier.plan.dtype:
+            self.full_scale = earlier.full_scale
+        elif self.pixels.dtype.kind == "f":
+            self.full_scale = None
+
+    def need_axes(self, user: str) -> None:
+        if self.field.axes is None:
+            raise ValueError(
+                f"{user} must know which axes of {self.name!r} ({self.field}) are height and width. "
+                f'Say so with fields={{{self.name!r}: gd.Image(axes="CHW")}}, or "HWC"'
+            )
+        if self.reshape is not None:
+            raise ValueError(f"{user} must know the axes of {self.name!r}, so it cannot be applied after a reshape")
+
+    def render(self, job: Job, channels_first: bool) -> Rendered:
+        plan, pixels = self.plan, self.pixels
+        untouched = (
+            plan.only_copies and not plan.moved and (plan.dtype, plan.channels) == (pixels.dtype, pixels.channels)
+        )
+        if untouched and self._rendered is not None and channels_first == self._channels_first:
+            return self._rendered
+        return job.render(Rendering(pixels, plan, self._channels_first, channels_first))
+
+    def continue_from(self, rendered: Rendered, job: Job, channels_first: bool) -> None:
+        """Begin a new pass, on the result of the last."""
+        self._start_pass(job.as_pixels(rendered, channels_first), channels_first, rendered)
+
+    def end_pass(self, job: Job) -> None:
+        """Run the plan so far, without rounding, for an op that must see its result. Channels come first."""
+        dtype, self.plan.dtype = self.plan.dtype, working_dtype(self.pixels.dtype)
+        self.continue_from(self.render(job, True), job, True)
+        self.plan.dtype, self._rendered = dtype, None
+
+    def _start_pass(self, pixels: Pixels, channels_first: bool, rendered: Rendered | None) -> None:
+        self.pixels, self._channels_first, self._rendered = pixels, channels_first, rendered
+        self.plan = Plan(pixels.sizes[:: self.field.frames], pixels.channels, pixels.dtype)
+        self.resized = False
+
+
+class Draft:
+    """job: where pixels are rendered now. layout, ragged: the loader's."""
+
+    def __init__(
+        self,
+        count: int,
+        origin: Callable[[int, str | None], Origin],
+        job: Job,
+        workers: Workers,
+        layout: str | None,
+        ragged: bool | tuple[str, ...],
+    ) -> None:
+        self.count, self.origin, self.job, self.workers = count, origin, job, workers
+        self.layout, self.ragged = layout, ragged
+        self.fields: dict[str, Field] = {}
+        self.images: dict[str, ImageDraft] = {}
+        self.boxes: dict[str, BoxSet] = {}
+        self.values: dict[str, Any] = {}
+        self.finished: dict[str, Any] | None = None  # set by a last op that makes the batch itself
+
+    def add(self, columns: Columns, fields: Mapping[str, Field]) -> None:
+        for name, column in columns.items():
+            field = self.fields[name] = fields[name]
+            if field.has_pixels:
+                self.images[name] = ImageDraft(name, field, column)
+            elif field.kind == "boxes":
+                self.boxes[name] = BoxSet(column)
+            else:
+                self.values[name] = column
+
+    def add_image(self, image: ImageDraft) -> None:
+        if image.name in self.fields:
+            raise ValueError(f"there is a field named {image.name!r} already: rename it with fields=")
+        self.images[image.name], self.fields[image.name] = image, image.field
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            for part in (self.fields, self.images, self.boxes, self.values):
+                part.pop(name, None)
+
+    def reorder(self, first: Iterable[str]) -> None:
+        """Put these fields first, so that "the first image" stays the same one."""
+        self.fields = {name: self.fields[name] for name in first if name in self.fields} | self.fields
+        self.images = {name: self.images[name] for name in self.fields if name in self.images}
+
+    def boxes_of(self, image: ImageDraft) -> list[BoxSet]:
+        first = next((name for name, other in self.images.items() if not other.is_mask), None)
+        return [boxes for name, boxes in self.boxes.items() if (self.fields[name].of or first) == image.name]
+
+    def set_channels(self, image: ImageDraft, channels: int) -> None:
+        """Make an image grey or coloured. One without a channel axis gains it last."""
+        image.plan.channels, image.plan.working_channels = channels, max(channels, image.plan.working_channels)
+        if image.field.axes != "HW" or channels > 1:
+            frames = (image.field.shape or ())[: image.field.frames is not None]
+            axes, shape = (
+                ("CHW", (channels, None, None)) if image.field.axes == "CHW" else ("HWC", (None, None, channels))
+            )
+            self.fields[image.name] = image.field = replace(image.field, axes=axes, shape=frames + shape)
+
+    def check_names(self, user: str, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.fields:
+                raise ValueError(
+                    f"{user} names the field {name!r}, which is not there. {suggestion(name, self.fields)}"
+                )
+
+    def error(self, name: str | None, row: SupportsInt, cause: str, advice: str) -> DataError:
+        return self.origin(int(row), name).error(cause, advice)
+
+    def blame(self, name: str | None) -> Blame:
+        return partial(self.error, name)

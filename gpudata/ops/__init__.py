@@ -1,0 +1,1 @@
+"""Ops. They see no pixels: each adds to the plans of a draft."""

@@ -1,0 +1,91 @@
+"""What every op is: frozen data that prints as it is spelled."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpudata.draft import Draft, ImageDraft
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Op(ABC):
+    """fields: the fields that it applies to, in place of its usual ones."""
+
+    fields: str | Sequence[str] | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for member in dataclasses.fields(self):  # so that lists from TOML and tuples from Python give equal ops
+            object.__setattr__(self, member.name, _frozen(getattr(self, member.name)))
+        try:
+            if self.fields is not None and not (self.names and all(isinstance(name, str) for name in self.names)):
+                raise ValueError(f"fields must be a name or a list of names, not {self.fields!r}")
+            self.check()
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{self.name}: {error}") from None
+
+    def __repr__(self) -> str:
+        members = sorted(dataclasses.fields(self), key=lambda member: member.kw_only is True)
+        given = [(member, getattr(self, member.name)) for member in members]
+        arguments = [
+            repr(value) if member.default is dataclasses.MISSING else f"{member.name}={value!r}"
+            for member, value in given
+            if value != member.default
+        ]
+        return f"{self.name}({', '.join(arguments)})"
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """`fields`, as a tuple."""
+        return (self.fields,) if isinstance(self.fields, str) else tuple(self.fields or ())
+
+    @property
+    def sees_pixels(self) -> bool:
+        """Whether it always ends a pass."""
+        return False
+
+    def check(self) -> None:  # noqa: B027
+        """Raise a ValueError for wrong arguments."""
+
+    @abstractmethod
+    def apply(self, draft: Draft, draws: "Draws") -> None: ...
+
+    def images(self, draft: Draft, *, masks: bool = False) -> list[ImageDraft]:
+        """The image fields that it applies to. Masks count if `masks` says so, or if `fields` names them."""
+        values, images = self.values_and_images(draft, masks=masks)
+        if values:
+            raise self._no_image(draft, values)
+        return images
+
+    def values_and_images(self, draft: Draft, *, masks: bool = False) -> tuple[list[str], list[ImageDraft]]:
+        """The same for an op that also applies to the value fields that `fields` names."""
+        draft.check_names(self.name, self.names)
+        usual = [name for name, image in draft.images.items() if masks or not image.is_mask]
+        values = [name for name in self.names if name in draft.values]
+        images = [draft.images[name] for name in self.names or usual if name in draft.images]
+        if not values and not images:
+            raise self._no_image(draft, self.names or list(draft.fields))
+        return values, images
+
+    def _no_image(self, draft: Draft, names: Sequence[str]) -> ValueError:
+        found = ", ".join(f"{name!r} ({draft.fields[name]})" for name in names)
+        likeliest = next((name for name in names if draft.fields[name].shape != ()), names[0])
+        return ValueError(
+            f"{self.name} finds no image in {found}. Declare one with fields={{{likeliest!r}: gd.Image()}}, "
+            "and give it shape= and dtype= if it is stored flat"
+        )
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,136 @@
+"""Colour, and erasing."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpudata import steps
+from gpudata.draft import Draft, ImageDraft
+from gpudata.ops import arguments as arg
+from gpudata.ops.arguments import Numbers
+from gpudata.ops.base import Op
+from gpudata.ops.canvas import Geometry
+from gpudata.ops.crops import ATTEMPTS, check_scale_and_ratio, random_sizes
+from indexers.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+_JITTERS = np.array([steps.SHIFT_SCALE, steps.CONTRAST, steps.SATURATION, steps.HUE])
+_BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
+
+
+@dataclass(frozen=True, repr=False)
+class ColorJitter(Op):
+    """Change brightness, contrast, saturation and hue at random, in random order.
+
+    Each is (lowest, highest), or one number for how far from unchanged. Hue is in turns, at most 0.5.
+    Values are held between 0 and white: 255 for 8 bits, 65535 for 16, and 1 for floats.
+    """
+
+    brightness: Numbers | None = None
+    contrast: Numbers | None = None
+    saturation: Numbers | None = None
+    hue: Numbers | None = None
+
+    def check(self) -> None:
+        self._intervals()
+
+    @property
+    def sees_pixels(self) -> bool:
+        return _CONTRAST in self._intervals()
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        intervals, uniform = self._intervals(), draws.uniform(8)
+        for image in self.images(draft):
+            _check_colour(self.name, image)
+            if image.full_scale is None:
+                raise ValueError(f"ColorJitter must know the white of {image.name!r}: put it before any normalisation")
+            kinds = np.array([kind for kind in intervals if kind <= _CONTRAST or image.plan.channels == 3], np.int64)
+            if kinds.size:
+                amounts = np.column_stack([arg.between(intervals[kind], uniform[:, kind]) for kind in kinds])
+                order = uniform[:, 4 + kinds].argsort(axis=1)
+                self._jitter(draft, image, kinds[order], np.take_along_axis(amounts, order, axis=1))
+
+    def _jitter(self, draft: Draft, image: ImageDraft, kinds: Array, amounts: Array) -> None:
+        """Contrast needs the mean after the changes before it, and those differ from sample to sample."""
+        is_contrast = kinds == _CONTRAST
+        after_contrast = is_contrast.cumsum(axis=1) > 0
+        _add_jitters(image, kinds, amounts, ~after_contrast, range(kinds.shape[1] - is_contrast.any()))
+        if is_contrast.any():
+            image.end_pass(draft.job)
+            image.plan.change_values(steps.CONTRAST, amounts[is_contrast][:, np.newaxis])
+            image.plan.change_values(steps.CLIP, 0, image.full_scale or 0)
+            _add_jitters(image, kinds, amounts, after_contrast & ~is_contrast, range(1, kinds.shape[1]))
+
+    def _intervals(self) -> dict[int, tuple[float, float]]:
+        """Of those that change anything."""
+        factors = {"brightness": self.brightness, "contrast": self.contrast, "saturation": self.saturation}
+        intervals = [arg.spread(name, value or 0, 1, 0, math.inf) for name, value in factors.items()]
+        intervals.append(arg.spread("hue", self.hue or 0, 0, -0.5, 0.5))
+        return {kind: bounds for kind, bounds in enumerate(intervals) if bounds != ((0, 0) if kind == _HUE else (1, 1))}
+
+
+def _add_jitters(image: ImageDraft, kinds: Array, amounts: Array, active: Array, turns: range) -> None:
+    for turn in turns:
+        amount, brightens = amounts[:, turn, np.newaxis], kinds[:, turn, np.newaxis] == _BRIGHTNESS
+        operations = np.where(active[:, turn], _JITTERS[kinds[:, turn]], steps.NOTHING)
+        image.plan.change_values(operations, np.where(brightens, 0, amount), amount)
+        image.plan.change_values(np.where(active[:, turn], steps.CLIP, steps.NOTHING), 0, image.full_scale or 0)
+
+
+@dataclass(frozen=True, repr=False)
+class Grayscale(Op):
+    """Grey, in one channel or in three equal ones."""
+
+    num_output_channels: int = 1
+
+    def check(self) -> None:
+        if self.num_output_channels not in (1, 3):
+            raise ValueError(f"num_output_channels must be 1 or 3, not {self.num_output_channels!r}")
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        for image in self.images(draft):
+            _check_colour(self.name, image)
+            if image.plan.channels == 3:
+                image.plan.change_values(steps.SATURATION, 0)
+            draft.set_channels(image, self.num_output_channels)
+
+
+def _check_colour(user: str, image: ImageDraft) -> None:
+    image.need_axes(user)
+    if image.plan.channels not in (1, 3):
+        raise ValueError(f"{user} takes 1 or 3 channels, but {image.name!r} has {image.plan.channels}")
+
+
+@dataclass(frozen=True, repr=False)
+class RandomErasing(Geometry):
+    """With probability `p`, fill a rectangle of a random share of the area (`scale`) and height over width (`ratio`).
+
+    value: a number, one for each channel, or "random" for standard normal noise. Masks and boxes stay as they are.
+    """
+
+    p: float = 0.5
+    scale: tuple[float, float] = (0.02, 0.33)
+    ratio: tuple[float, float] = (0.3, 3.3)
+    value: Numbers | str = 0
+
+    def check(self) -> None:
+        arg.number("p", self.p, 0, 1)
+        check_scale_and_ratio(self.scale, self.ratio)
+        if self.value != "random":
+            arg.numbers('value, unless it is "random",', self.value)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, uniform = self.canvas(draft, masks=False), draws.uniform(2 * ATTEMPTS + 4)
+        sizes, found = random_sizes(canvas, self.scale, (1 / self.ratio[1], 1 / self.ratio[0]), uniform[:, 4:], spare=1)
+        sizes *= (found & (uniform[:, 2] < self.p))[:, np.newaxis]
+        corners = canvas.random_corners(sizes, uniform[:, :2])
+        for image in canvas.images:
+            rectangles = np.hstack([canvas.in_pixels_of(image, edge) for edge in (corners, corners + sizes)])
+            if isinstance(self.value, str):
+                image.plan.erase(steps.NOISE, rectangles, np.floor(uniform[:, 3:4] * 2**52))
+            else:
+                image.plan.erase(steps.ERASE, rectangles, arg.fill_for(self.name, "value", self.value, image))

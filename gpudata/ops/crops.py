@@ -1,0 +1,175 @@
+"""Crops and padding."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpudata import steps
+from gpudata.draft import Draft
+from gpudata.ops import arguments as arg
+from gpudata.ops.arguments import Numbers, Size
+from gpudata.ops.canvas import Canvas, Geometry
+from gpudata.ops.validity import valid_shares
+from indexers.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+ATTEMPTS = 10  # torchvision's, for a random rectangle that fits
+_VALID_ATTEMPTS = 32
+
+
+@dataclass(frozen=True, repr=False)
+class Pad(Geometry):
+    """Add `padding` pixels: one number, (x, y), or (left, top, right, bottom)."""
+
+    padding: Size
+    fill: Numbers = 0
+    padding_mode: str = "constant"
+    _: KW_ONLY
+    mask_fill: Numbers = 0
+
+    def check(self) -> None:
+        arg.margins(self.padding)
+        _check_filling(self)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, margins = self.canvas(draft), arg.margins(self.padding)
+        canvas.pad(
+            canvas.each(margins[:2]),
+            canvas.each(margins[2:]),
+            arg.BORDERS[self.padding_mode],
+            self.fill,
+            self.mask_fill,
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class CenterCrop(Geometry):
+    """The central `size`. A smaller image is padded with zeros."""
+
+    size: Size
+
+    def check(self) -> None:
+        arg.height_width("size", self.size)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas = self.canvas(draft)
+        sizes = canvas.each(arg.height_width("size", self.size))
+        if (lack := np.maximum(sizes - canvas.sizes, 0)).any():
+            before = lack // (2 * canvas.grid()) * canvas.grid()
+            canvas.pad(before, lack - before, steps.FILL, 0, 0)
+        canvas.crop(canvas.central_corners(sizes), sizes)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomCrop(Geometry):
+    """A crop of `size`, anywhere in the image after `padding`.
+
+    patches: how many crops an epoch takes of each sample, from one read. They go to different batches.
+    min_valid: the least share of a crop that is not NaN. If 32 draws all fall short, the best is taken.
+    """
+
+    size: Size
+    padding: Size | None = None
+    pad_if_needed: bool = False
+    fill: Numbers = 0
+    padding_mode: str = "constant"
+    _: KW_ONLY
+    mask_fill: Numbers = 0
+    patches: int = 1
+    min_valid: float = 0
+
+    def check(self) -> None:
+        arg.height_width("size", self.size)
+        arg.margins(self.padding or 0)
+        arg.whole("patches", self.patches)
+        arg.number("min_valid", self.min_valid, 0, 1)
+        _check_filling(self)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas = self.canvas(draft)
+        sizes = canvas.each(arg.height_width("size", self.size))
+        if self.padding or self.pad_if_needed:
+            margins = arg.margins(self.padding or 0)
+            before, after = canvas.each(margins[:2]), canvas.each(margins[2:])
+            lack = np.maximum(sizes - canvas.sizes - before - after, 0) * self.pad_if_needed
+            canvas.pad(before + lack, after + lack, arg.BORDERS[self.padding_mode], self.fill, self.mask_fill)
+        if (too_small := canvas.sizes < sizes).any():
+            row, name = too_small.any(axis=1).argmax(), canvas.reference.name
+            cause = "{!r} is {}x{}, which is smaller than the {}x{} of RandomCrop".format(
+                name, *canvas.sizes[row], *sizes[row]
+            )
+            raise draft.error(name, row, cause, "Resize it first, or give pad_if_needed=True.")
+        corners = (
+            self._valid_corners(canvas, sizes, draws)
+            if self.min_valid
+            else canvas.random_corners(sizes, draws.uniform(2))
+        )
+        canvas.crop(corners, sizes)
+
+    def _valid_corners(self, canvas: Canvas, sizes: Array, draws: "Draws") -> Array:
+        attempts = draws.uniform(2 * _VALID_ATTEMPTS).reshape(-1, _VALID_ATTEMPTS, 2)
+        chosen, best = np.zeros_like(sizes), np.full(len(sizes), -1.0)
+        for attempt in range(_VALID_ATTEMPTS):
+            if not (rows := np.flatnonzero(best < self.min_valid)).size:
+                break
+            corners = canvas.random_corners(sizes, attempts[:, attempt])
+            shares = valid_shares(canvas, corners, sizes, rows)
+            improved = shares > best[rows]
+            chosen[rows[improved]], best[rows[improved]] = corners[rows[improved]], shares[improved]
+        return chosen
+
+
+@dataclass(frozen=True, repr=False)
+class RandomResizedCrop(Geometry):
+    """A crop of a random share of the area (`scale`) and a random width over height (`ratio`), resized to `size`."""
+
+    size: Size
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    interpolation: str = "bilinear"
+    antialias: bool = True
+
+    def check(self) -> None:
+        arg.height_width("size", self.size)
+        check_scale_and_ratio(self.scale, self.ratio)
+        arg.choice("interpolation", self.interpolation, arg.FILTERS)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, uniform = self.canvas(draft), draws.uniform(2 * ATTEMPTS + 2)
+        sizes, found = random_sizes(canvas, self.scale, self.ratio, uniform[:, 2:], spare=0)
+        corners = canvas.random_corners(sizes, uniform[:, :2])
+        if not found.all():  # the largest central crop of an allowed ratio
+            fallback = canvas.snapped(
+                np.minimum(canvas.sizes, canvas.sizes[:, ::-1] * (1 / self.ratio[0], self.ratio[1]))
+            )
+            sizes[~found], corners[~found] = fallback[~found], canvas.central_corners(fallback)[~found]
+        canvas.crop(corners, sizes)
+        filter = arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        canvas.resize(canvas.each(arg.height_width("size", self.size)), filter, self.antialias)
+
+
+def random_sizes(
+    canvas: Canvas, scale: tuple[float, float], ratio: tuple[float, float], uniform: Array, spare: int
+) -> tuple[Array, Array]:
+    """For each sample, the first of ATTEMPTS random sizes that fits with `spare` pixels over; and whether one did."""
+    areas = arg.between(scale, uniform[:, :ATTEMPTS].T) * (canvas.sizes[:, 0] * canvas.sizes[:, 1])
+    log_ratios = arg.between((math.log(ratio[0]), math.log(ratio[1])), uniform[:, ATTEMPTS:].T)
+    attempts = canvas.snapped(np.sqrt(areas[..., np.newaxis] * np.exp(log_ratios[..., np.newaxis] * (-1, 1))))
+    fits: Any = (attempts + spare <= canvas.sizes).all(axis=-1)
+    first = fits.argmax(axis=0), np.arange(len(uniform))
+    return attempts[first], fits[first]
+
+
+def check_scale_and_ratio(scale: tuple[float, float], ratio: tuple[float, float]) -> None:
+    arg.interval("scale", scale, 0)
+    arg.positive("ratio", arg.interval("ratio", ratio)[0])
+
+
+def _check_filling(op: Pad | RandomCrop) -> None:
+    arg.numbers("fill", op.fill)
+    arg.numbers("mask_fill", op.mask_fill)
+    arg.choice("padding_mode", op.padding_mode, arg.BORDERS)

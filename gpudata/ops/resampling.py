@@ -1,0 +1,177 @@
+"""Resizing, rotation and other affine maps."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpudata import steps
+from gpudata.draft import Draft
+from gpudata.ops import arguments as arg
+from gpudata.ops.arguments import Numbers, Size
+from gpudata.ops.canvas import Canvas, Geometry
+from gpudata.plan import mapped_rectangles, scaling, working_dtype
+from indexers.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+
+@dataclass(frozen=True, repr=False)
+class Resize(Geometry):
+    """To (height, width); or, with one number, the shorter side to it and the longer to at most `max_size`."""
+
+    size: Size
+    interpolation: str = "bilinear"
+    max_size: int | None = None
+    antialias: bool = True
+
+    def check(self) -> None:
+        shorter, _ = arg.height_width("size", self.size)
+        arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        if self.max_size is not None and len(arg.as_tuple(self.size)) == 2:
+            raise ValueError("max_size goes with one number for size, not with (height, width)")
+        if self.max_size is not None:
+            arg.whole("max_size", self.max_size, shorter)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, filter = self.canvas(draft), arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        sizes = canvas.each(arg.height_width("size", self.size))
+        if len(arg.as_tuple(self.size)) == 1:
+            sizes = sizes * canvas.sizes // canvas.sizes.min(axis=1, keepdims=True)
+            if self.max_size is not None:
+                sizes = np.maximum(
+                    sizes * self.max_size // np.maximum(sizes.max(axis=1, keepdims=True), self.max_size), 1
+                )
+        for image in canvas.images:
+            if filter != steps.NEAREST and not image.is_mask:
+                if image.resized:  # two in a row are meant to lose detail, which one folded resampling would keep
+                    image.end_pass(draft.job)
+                image.resized = True
+        canvas.resize(sizes, filter, self.antialias)
+
+
+@dataclass(frozen=True, repr=False)
+class BlockMean(Geometry):
+    """The mean of each block of `factor` pixels: one number, or (height, width). Integers become floats."""
+
+    factor: Size
+
+    def check(self) -> None:
+        arg.height_width("factor", self.factor)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, factor = self.canvas(draft), arg.height_width("factor", self.factor)
+        for image in canvas.images:
+            if (uneven := (image.plan.sizes % factor).any(axis=1)).any():
+                row = uneven.argmax()
+                cause = "{!r} is {}x{}, which blocks of {}x{} do not divide".format(
+                    image.name, *image.plan.sizes[row], *factor
+                )
+                raise draft.error(image.name, row, cause, "Crop it to a multiple before BlockMean.")
+            if not image.is_mask and image.plan.dtype.kind in "biu":
+                image.plan.dtype = working_dtype(image.plan.dtype)
+        canvas.resize(canvas.sizes // factor, steps.BOX, antialias=True)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomRotation(Geometry):
+    """Turn anticlockwise by an angle within `degrees`: (lowest, highest), or one number for either way.
+
+    expand: grow the output to hold the whole image. center: (x, y) to turn about, in place of the middle.
+    """
+
+    degrees: Numbers
+    interpolation: str = "nearest"
+    expand: bool = False
+    center: tuple[float, float] | None = None
+    fill: Numbers = 0
+    _: KW_ONLY
+    mask_fill: Numbers = 0
+
+    def check(self) -> None:
+        _check_affine(self)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas = self.canvas(draft)
+        angles = arg.between(arg.spread("degrees", self.degrees), draws.uniform(1)[:, 0])
+        forward, sizes = _about(canvas, None if self.expand else self.center, _rotation(-angles)), canvas.sizes
+        if self.expand:
+            reached = mapped_rectangles(forward, np.hstack((0 * sizes, sizes))).round(6)
+            sizes = canvas.snapped(np.ceil(reached[:, 2:]) - np.floor(reached[:, :2]))
+            forward[:, :2, 2] += (sizes - canvas.sizes) / 2
+        _warp(self, canvas, forward, sizes)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomAffine(Geometry):
+    """Shear, turn clockwise, scale and shift about the middle, or about `center` (x, y).
+
+    translate: the largest shifts, as shares of (width, height). scale: (lowest, highest).
+    shear: degrees along x, as `degrees` is given; or (lowest x, highest x, lowest y, highest y).
+    """
+
+    degrees: Numbers
+    translate: tuple[float, float] | None = None
+    scale: tuple[float, float] | None = None
+    shear: Numbers | None = None
+    interpolation: str = "nearest"
+    fill: Numbers = 0
+    center: tuple[float, float] | None = None
+    _: KW_ONLY
+    mask_fill: Numbers = 0
+
+    def check(self) -> None:
+        _check_affine(self)
+        self._shears()
+        arg.positive("scale", arg.interval("scale", self.scale or (1, 1))[0])
+        if (
+            self.translate is not None
+            and len([arg.number("translate", one, 0, 1) for one in arg.numbers("translate", self.translate)]) != 2
+        ):
+            raise ValueError(f"translate must be (share of the width, share of the height), not {self.translate!r}")
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, uniform = self.canvas(draft), draws.uniform(6)
+        along_x, along_y = (
+            np.tan(np.radians(arg.between(*pair))) for pair in zip(self._shears(), uniform.T, strict=False)
+        )
+        shear = np.moveaxis(np.array([[1 + along_x * along_y, -along_y], [-along_x, np.ones_like(along_x)]]), -1, 0)
+        rotation = _rotation(arg.between(arg.spread("degrees", self.degrees), uniform[:, 2]))
+        scales = arg.between(self.scale or (1, 1), uniform[:, 3])
+        forward = _about(canvas, self.center, rotation @ shear * scales[:, np.newaxis, np.newaxis])
+        forward[:, :2, 2] += np.rint((2 * uniform[:, 4:] - 1) * canvas.sizes * (self.translate or (0, 0))[::-1])
+        _warp(self, canvas, forward, canvas.sizes)
+
+    def _shears(self) -> tuple[tuple[float, float], ...]:
+        shear = self.shear or 0
+        halves = (shear[:2], shear[2:]) if isinstance(shear, tuple) and len(shear) == 4 else (shear, 0)
+        return tuple(arg.spread("shear", half, 0, -89, 89) for half in halves)
+
+
+def _check_affine(op: RandomRotation | RandomAffine) -> None:
+    arg.spread("degrees", op.degrees)
+    arg.choice("interpolation", op.interpolation, arg.FILTERS)
+    arg.numbers("fill", op.fill)
+    arg.numbers("mask_fill", op.mask_fill)
+    if op.center is not None and len(arg.numbers("center", op.center)) != 2:
+        raise ValueError(f"center must be (x, y), not {op.center!r}")
+
+
+def _rotation(clockwise_degrees: Array) -> Array:
+    """(n, 2, 2), on (y, x). Rounded, so that right angles are exact."""
+    cos, sin = (function(np.radians(clockwise_degrees)).round(15) for function in (np.cos, np.sin))
+    return np.moveaxis(np.array([[cos, sin], [-sin, cos]]), -1, 0)
+
+
+def _about(canvas: Canvas, center: tuple[float, float] | None, linear: Array) -> Array:
+    """The matrices that apply `linear` and keep the centre in place."""
+    centres = canvas.sizes / 2 if center is None else canvas.each(center[::-1])
+    forward = scaling(0, centres - (linear @ centres[..., np.newaxis])[..., 0], len(linear))
+    forward[:, :2, :2] = linear
+    return forward
+
+
+def _warp(op: RandomRotation | RandomAffine, canvas: Canvas, forward: Array, sizes: Array) -> None:
+    filter = arg.choice("interpolation", op.interpolation, arg.FILTERS)
+    canvas.warp(np.linalg.inv(forward), sizes, filter, op.fill, op.mask_fill)

@@ -1,0 +1,63 @@
+"""Flips and quarter turns, which copy bits."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from gpudata.draft import Draft
+from gpudata.ops import arguments as arg
+from gpudata.ops.canvas import Geometry
+from gpudata.plan import scaling
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+# From the output's (y, x) to the input's, for 0 to 3 quarter turns anticlockwise, as np.rot90 turns.
+_TURNS = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]], [[-1, 0], [0, -1]], [[0, -1], [1, 0]]])
+
+
+@dataclass(frozen=True, repr=False)
+class _RandomFlip(Geometry):
+    p: float = 0.5
+    axes: ClassVar[tuple[bool, bool]]
+
+    def check(self) -> None:
+        arg.number("p", self.p, 0, 1)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, flipped = self.canvas(draft), (draws.uniform(1) < self.p) & self.axes
+        for image in canvas.images:
+            canvas.move(image, scaling(1 - 2 * flipped, flipped * image.plan.sizes, draft.count), image.plan.sizes)
+
+
+class RandomHorizontalFlip(_RandomFlip):
+    """Mirror left and right, with probability `p`."""
+
+    axes = (False, True)
+
+
+class RandomVerticalFlip(_RandomFlip):
+    """Mirror top and bottom, with probability `p`."""
+
+    axes = (True, False)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomRot90(Geometry):
+    """Turn anticlockwise by one of `turns` quarter turns, each as likely."""
+
+    turns: int | tuple[int, ...] = (0, 1, 2, 3)
+
+    def check(self) -> None:
+        for count in arg.as_tuple(self.turns) or (None,):
+            arg.whole("turns", count, -3)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, choices = self.canvas(draft), np.array(arg.as_tuple(self.turns)) % 4
+        turns = choices[(draws.uniform(1)[:, 0] * len(choices)).astype(np.int64)]
+        for image in canvas.images:
+            sizes, linear = image.plan.sizes, _TURNS[turns]
+            matrix = scaling(0, (linear.sum(axis=2) < 0) * sizes, draft.count)
+            matrix[:, :2, :2] = linear
+            canvas.move(image, matrix, np.where(turns[:, np.newaxis] % 2, sizes[:, ::-1], sizes))

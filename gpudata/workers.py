@@ -1,0 +1,158 @@
+"""The loader's threads. Each makes a whole batch when it can, and helps with another's chunks when it cannot."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+from indexers.arena import Arena
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 2.0  # for a thread in a user's function or a compilation, which cannot be interrupted
+
+
+class Task(Generic[T]):
+    def __init__(self, work: Callable[[], T]) -> None:
+        self.cancelled = False
+        self._work, self._outcome = work, list[Any]()
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    def run(self) -> None:
+        try:
+            if self.cancelled:
+                raise CancelledError
+            self._outcome += self._work(), None
+        except BaseException as error:
+            self._outcome += None, error
+        self._unfinished.release()
+
+    def result(self) -> T:
+        """Wait, and give up the result: the task keeps no reference to it."""
+        with self._unfinished:
+            error, value = self._outcome.pop(), self._outcome.pop()
+        if error is not None:
+            raise error
+        return value  # type: ignore[no-any-return]
+
+
+class Workers:
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._tasks: deque[Task[Any]] = deque()
+        self._shares: deque[_Share] = deque()
+        self._changed = threading.Condition()
+        self._local = _Local()
+        self._threads: list[threading.Thread] = []
+        self._closed = False
+
+    def submit(self, work: Callable[[], T]) -> Task[T]:
+        task = Task(work)
+        with self._changed:
+            while len(self._threads) < self.count:
+                self._threads.append(threading.Thread(target=self._serve, name="gpudata", daemon=True))
+                self._threads[-1].start()
+            self._tasks.append(task)
+            self._changed.notify()
+        return task
+
+    def share(self, work: Callable[[T], None], items: Sequence[T]) -> None:
+        """Call `work` on every item, with help from idle threads. The earliest item's error is raised."""
+        share = _Share(work, items, self._local.task)
+        if len(items) > 1:
+            with self._changed:
+                self._shares.append(share)
+                self._changed.notify(len(items) - 1)
+        share.take_part()
+        if len(items) > 1:
+            self._withdraw(share)
+        share.finish()
+
+    @contextmanager
+    def scratch(self) -> Iterator[Arena]:
+        """An arena of the calling thread's, for the length of a `with` block."""
+        arenas = self._local.arenas
+        arena = arenas.pop() if arenas else Arena()
+        try:
+            yield arena
+        finally:
+            arena.reset()
+            arenas.append(arena)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
+        self._local.arenas.clear()
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            pass
+
+    def _serve_one(self) -> bool:
+        """A function of its own, so that a waiting thread refers to no batch."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._tasks or self._shares or self._closed)
+            if not self._tasks and not self._shares:
+                return False
+            job = self._tasks.popleft() if self._tasks else self._shares[0]
+        if isinstance(job, Task):
+            self._local.task = job
+            job.run()
+            self._local.task = None
+        else:
+            job.take_part()
+            self._withdraw(job)
+        return True
+
+    def _withdraw(self, share: "_Share") -> None:
+        with self._changed:
+            if share in self._shares:
+                self._shares.remove(share)
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.task: Task[Any] | None = None
+        self.arenas: list[Arena] = []
+
+
+class _Share:
+    """Items that several threads work through, in order of taking."""
+
+    def __init__(self, work: Callable[[Any], None], items: Sequence[Any], task: Task[Any] | None) -> None:
+        self._work, self._items, self._task = work, deque(enumerate(items)), task
+        self._errors: dict[int, BaseException] = {}
+        self._busy, self._idle = 0, threading.Condition()
+
+    def take_part(self) -> None:
+        with self._idle:
+            self._busy += 1
+        while not self._errors:
+            try:
+                place, item = self._items.popleft()
+            except IndexError:
+                break
+            try:
+                if self._task is not None and self._task.cancelled:
+                    raise CancelledError
+                self._work(item)
+            except BaseException as error:
+                self._errors[place] = error
+        with self._idle:
+            self._busy -= 1
+            self._idle.notify()
+
+    def finish(self) -> None:
+        with self._idle:
+            self._idle.wait_for(lambda: not self._busy)
+        if self._errors:
+            raise self._errors[min(self._errors)]
