@@ -1,5 +1,6 @@
 """Stored values to delivered ones, in compiled code. `indexers.raw` says what the conversions are."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,11 @@ from numba.core import cgutils
 
 from indexers.arena import Bytes
 from indexers.compiled import inline, intrinsic, routine
-from indexers.raw import FLIP_SIGN, SCALE_FLOAT, SCALE_INTEGER
+from indexers.raw import CONVERSION, FLIP_SIGN, SCALE_FLOAT, SCALE_INTEGER
 from indexers.words import element_pointer
+
+# An output of this size will have left the cache before it is used, so it is streamed: written around the cache.
+STREAM_BYTES = 2**22
 
 _LANES = 16
 
@@ -42,38 +46,82 @@ def _reversed(builder: Any, words: Any, bits: int) -> Any:
 
 
 def _loop(bits: int, out_bits: int, step: Step) -> Callable[..., Any]:
-    """(source, start, out, out_start, count, record): apply `step(builder, words, field)` to `count` values.
+    """(source, start, out, out_start, count, record, stream): apply `step(builder, words, field)` to `count` values.
 
     It is written in vectors, since LLVM would not vectorise work in place, and since that compiles much faster.
     """
 
-    def define(_typing: Any, source: Any, _start: Any, out: Any, _out_start: Any, _count: Any, record: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            fields = {}
-            for name in ("swap", "conversion", "has_blank", "blank", "scale", "zero"):
-                kind = context.get_value_type(record.typeof(name))
-                fields[name] = builder.load(cgutils.get_record_member(builder, args[5], record.offset(name), kind))
-            count = args[4]
-            whole = builder.and_(count, count.type(-_LANES))
-            for lanes, first, stop in ((_LANES, count.type(0), whole), (1, whole, count)):
-                with cgutils.for_range_slice(builder, first, stop, count.type(lanes)) as (index, _):
-                    pointers = []
-                    for at, size in ((0, bits // 8), (2, out_bits // 8)):
-                        byte = builder.add(args[at + 1], builder.mul(index, index.type(size)))
-                        pointers.append(
-                            element_pointer(context, builder, signature.args[at], args[at], byte, lanes * size)
-                        )
-                    kind = ir.VectorType(ir.IntType(bits), lanes) if lanes > 1 else ir.IntType(bits)
-                    words = builder.load(builder.bitcast(pointers[0], kind.as_pointer()), align=1)
-                    swap = builder.icmp_signed("!=", fields["swap"], count.type(0))
-                    words = builder.select(swap, _reversed(builder, words, bits), words)
-                    values = step(builder, words, fields.__getitem__)
-                    builder.store(values, builder.bitcast(pointers[1], values.type.as_pointer()), align=1)
-            return context.get_dummy_value()
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        record, count, word = signature.args[5], args[4], args[4].type
 
-        return types.none(source, types.int64, out, types.int64, types.int64, record), build
+        @functools.cache
+        def field(name: str) -> Any:
+            kind = context.get_value_type(record.typeof(name))
+            return builder.load(cgutils.get_record_member(builder, args[5], record.offset(name), kind))
+
+        def pointer(at: int, index: Any, size: int, lanes: int) -> Any:
+            byte = builder.add(args[at + 1], builder.mul(index, word(size)))
+            return element_pointer(context, builder, signature.args[at], args[at], byte, lanes * size)
+
+        for name, _ in CONVERSION:  # before the loops, whose stores might alias them
+            field(name)
+        swap = builder.icmp_signed("!=", field("swap"), word(0))
+        whole = builder.and_(count, word(-_LANES))
+        for lanes, first, stop in ((_LANES, word(0), whole), (1, whole, count)):
+            with cgutils.for_range_slice(builder, first, stop, word(lanes)) as (index, _):
+                kind = ir.VectorType(ir.IntType(bits), lanes) if lanes > 1 else ir.IntType(bits)
+                words = builder.load(builder.bitcast(pointer(0, index, bits // 8, lanes), kind.as_pointer()), align=1)
+                values = step(builder, builder.select(swap, _reversed(builder, words, bits), words), field)
+                target = builder.bitcast(pointer(2, index, out_bits // 8, lanes), values.type.as_pointer())
+                _store(builder, values, target, args[6] if lanes * out_bits >= 512 else None)
+        return context.get_dummy_value()
+
+    def define(_typing: Any, source: Any, _at: Any, out: Any, _to: Any, _count: Any, record: Any, _stream: Any) -> Any:
+        return types.none(source, types.int64, out, types.int64, types.int64, record, types.boolean), build
 
     return intrinsic(define)
+
+
+def _store(builder: Any, values: Any, target: Any, stream: Any) -> None:
+    """Only whole cache lines can be streamed."""
+    if stream is not None:
+        word = ir.IntType(64)
+        aligned = builder.icmp_signed("==", builder.and_(builder.ptrtoint(target, word), word(63)), word(0))
+        with builder.if_else(builder.and_(stream, aligned)) as (streamed, cached):
+            with streamed:
+                store = builder.store(values, target, align=64)
+                store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+                # An empty instruction keeps LLVM from merging the two stores into a plain one.
+                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+            with cached:
+                builder.store(values, target, align=1)
+    else:
+        builder.store(values, target, align=1)
+
+
+@intrinsic
+def _finish_streaming(_typing: Any) -> Any:
+    """Streamed stores are not ordered with others, so another thread might miss them."""
+
+    def build(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.none(), build
+
+
+@intrinsic
+def copy(_typing: Any, source: Any, _start: Any, out: Any, _out_start: Any, _nbytes: Any) -> Any:
+    """(source, start, out, out_start, nbytes): memcpy."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        origin, target = (
+            element_pointer(context, builder, signature.args[at], args[at], args[at + 1]) for at in (0, 2)
+        )
+        cgutils.raw_memcpy(builder, target, origin, args[4], 1)
+        return context.get_dummy_value()
+
+    return types.none(source, types.int64, out, types.int64, types.int64), build
 
 
 def _copying(bits: int) -> Callable[..., Any]:
@@ -131,30 +179,32 @@ def delivered_itemsize(record: Any) -> Any:
 
 
 @routine
-def convert(source: Bytes, start: int, out: Bytes, out_start: int, count: int, record: Any) -> None:
+def convert(source: Bytes, start: int, out: Bytes, out_start: int, count: int, record: Any, stream: bool) -> None:
     """Convert `count` values as a record with the CONVERSION fields says. In place, if their size stays the same."""
     size = record.itemsize
     if (start + count * size > len(source)) | (out_start + count * delivered_itemsize(record) > len(out)):
         raise ValueError("the values do not fit their arrays")
     if record.conversion == SCALE_INTEGER:
         if size == 1:
-            _scale_uint8(source, start, out, out_start, count, record)
+            _scale_uint8(source, start, out, out_start, count, record, stream)
         elif size == 2:
-            _scale_int16(source, start, out, out_start, count, record)
+            _scale_int16(source, start, out, out_start, count, record, stream)
         elif size == 4:
-            _scale_int32(source, start, out, out_start, count, record)
+            _scale_int32(source, start, out, out_start, count, record, stream)
         elif size == 8:
-            _scale_int64(source, start, out, out_start, count, record)
+            _scale_int64(source, start, out, out_start, count, record, stream)
     elif record.conversion == SCALE_FLOAT:
         if size == 4:
-            _scale_float32(source, start, out, out_start, count, record)
+            _scale_float32(source, start, out, out_start, count, record, stream)
         elif size == 8:
-            _scale_float64(source, start, out, out_start, count, record)
+            _scale_float64(source, start, out, out_start, count, record, stream)
     elif size == 1:
-        _copy8(source, start, out, out_start, count, record)
+        _copy8(source, start, out, out_start, count, record, stream)
     elif size == 2:
-        _copy16(source, start, out, out_start, count, record)
+        _copy16(source, start, out, out_start, count, record, stream)
     elif size == 4:
-        _copy32(source, start, out, out_start, count, record)
+        _copy32(source, start, out, out_start, count, record, stream)
     elif size == 8:
-        _copy64(source, start, out, out_start, count, record)
+        _copy64(source, start, out, out_start, count, record, stream)
+    if stream:
+        _finish_streaming()

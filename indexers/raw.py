@@ -80,18 +80,17 @@ class RawPixels(Stored):
 def read_plain_into(files: FileSet, numbers: Array, images: Array, regions: Array, out: Array, arena: Arena) -> int:
     from indexers.raw_kernels import read_regions
 
-    data, starts = places_in(out, regions, int(images["channels"][0]) if len(images) else 0)
+    data, starts = places_in(out, regions, int(images["channels"][0]))
     return files.run(read_regions, numbers, images, regions, data, starts, out.itemsize, arena.take(STRIP_BYTES))
 
 
 def places_in(out: Array, regions: Array, channels: int) -> tuple[Bytes, Array]:
     """`out` as bytes, and where each region starts in it."""
-    sizes = regions[:, 2] * regions[:, 3]
-    count = out.size // max(len(out), 1)
-    if len(out) != len(regions) or np.count_nonzero(sizes * channels != count):
+    step = out.nbytes // len(regions)
+    sizes = {height * width * channels * out.itemsize for _, _, height, width in regions.tolist()}
+    if len(out) != len(regions) or sizes != {step} or not step:
         raise ValueError(f"the regions do not fill an array of shape {out.shape}")
-    step = max(count * out.itemsize, 1)
-    return out.reshape(-1).view(np.uint8), np.arange(0, len(out) * step, step)
+    return np.frombuffer(out, np.uint8), np.arange(0, out.nbytes, step)
 
 
 def aligned(nbytes: Any) -> Any:

@@ -6,13 +6,13 @@ import numpy as np
 
 from indexers.arena import ALIGNMENT, Array, Bytes
 from indexers.compiled import inline, routine
-from indexers.conversion import convert
+from indexers.conversion import STREAM_BYTES, convert, copy
 from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 from indexers.raw import KEEP
 from indexers.syscalls import acquire, address_in, fill, release
 
 # A call to pread costs about as much as copying this many bytes, so a smaller gap between rows is read with them.
-WIDEST_GAP_READ = 2048
+WIDEST_GAP_READ = 12 * 1024
 
 
 @inline
@@ -47,50 +47,36 @@ def read_regions(
     total = 0
     for k in range(len(images)):
         image = images[k]
-        top, left, lines, run = checked_region(regions, k, image.height, image.width)
-        all_lines, stride = image.height, image.width
-        if image.transposed:
-            top, left, lines, run, all_lines, stride = left, top, run, lines, stride, all_lines
-        planes, pixel = (1, image.channels) if image.interleaved else (image.channels, 1)
-        size = image.itemsize
+        first, planes, plane_stride, lines, stride, run = _runs(image, regions, k)
+        size, room = image.itemsize, len(strip) // image.itemsize
         converting = (itemsize != 0) & ((image.swap != 0) | (image.conversion != KEEP))
         out_size = itemsize if converting else size
-        # From here on, in values.
-        first, plane_stride, run, stride = (
-            (top * stride + left) * pixel,
-            all_lines * stride,
-            run * pixel,
-            stride * pixel,
-        )
-        if run == stride:
-            run, stride, lines = run * lines, run * lines, 1
-        room = len(strip) // size
-        together = room // stride if (lines > 1) & ((stride - run) * size <= WIDEST_GAP_READ) else 0
+        stream = planes * lines * run * out_size >= STREAM_BYTES
+        together = room // stride if (stride - run) * size <= WIDEST_GAP_READ else 0
 
         descriptor, succeeded, at = acquire(handles, k, names), True, starts[k]
         for plane in range(planes):
             line = 0
             while (line < lines) & succeeded:
                 offset = image.offset + (first + plane * plane_stride + line * stride) * size
-                count = 1
-                if together > 1:
-                    count = together if together < lines - line else lines - line
+                if (together > 1) & (lines > 1):
+                    count = _least(lines - line, together)
                     nbytes = ((count - 1) * stride + run) * size
                     succeeded &= fill(descriptor, offset, strip, np.int64(0), nbytes)
                     for index in range(count):
                         if converting:
-                            convert(strip, index * stride * size, out, at + index * run * out_size, run, image)
+                            convert(strip, index * stride * size, out, at + index * run * out_size, run, image, stream)
                         else:
-                            _copy(strip, index * stride * size, out, at + index * run * size, run * size)
+                            copy(strip, index * stride * size, out, at + index * run * size, run * size)
                     total += nbytes
-                elif converting:
-                    for done in range(0, run, room):
-                        values = room if room < run - done else run - done
-                        succeeded &= fill(descriptor, offset + done * size, strip, np.int64(0), values * size)
-                        convert(strip, np.int64(0), out, at + done * out_size, values, image)
-                    total += run * size
                 else:
-                    succeeded &= fill(descriptor, offset, out, at, run * size)
+                    count, step = 1, room if converting else run
+                    for done in range(0, run, step):
+                        target, start = (strip, 0) if converting else (out, at)
+                        values = _least(run - done, step)
+                        succeeded &= fill(descriptor, offset + done * size, target, start, values * size)
+                        if converting:
+                            convert(strip, start, out, at + done * out_size, values, image, stream)
                     total += run * size
                 line, at = line + count, at + count * run * out_size
         release(handles, k, names, descriptor, succeeded)
@@ -98,9 +84,29 @@ def read_regions(
 
 
 @inline
-def _copy(source: Bytes, start: int, out: Bytes, out_start: int, nbytes: int) -> None:
-    for index in range(nbytes):
-        out[np.uint64(out_start + index)] = source[np.uint64(start + index)]
+def _runs(image: Any, regions: Array, k: int) -> tuple[Any, ...]:
+    """A region as runs of values: the first's place, planes and their stride, lines and their stride, a run's length."""
+    top, left, lines, run = checked_region(regions, k, image.height, image.width)
+    all_lines, stride = image.height, image.width
+    if image.transposed:
+        top, left, lines, run, all_lines, stride = left, top, run, lines, stride, all_lines
+    planes, pixel = (1, image.channels) if image.interleaved else (image.channels, 1)
+    first, plane_stride, run, stride = (
+        (top * stride + left) * pixel,
+        all_lines * stride * pixel,
+        run * pixel,
+        stride * pixel,
+    )
+    if run == stride:
+        run, stride, lines = run * lines, run * lines, 1
+    if run == plane_stride:
+        run, stride, plane_stride, planes = run * planes, run * planes, run * planes, 1
+    return first, planes, plane_stride, lines, stride, run
+
+
+@inline
+def _least(one: int, other: int) -> Any:
+    return one if one < other else other
 
 
 @routine
@@ -110,6 +116,6 @@ def convert_regions(table: Array, data: Bytes, out: Bytes, growth: int, views: A
         region = table[k]
         if (region.swap != 0) | (region.conversion != KEEP) | (growth != 1):
             count = region.height * region.width * region.channels
-            convert(data, region.offset, out, region.offset * growth, count, region)
+            convert(data, region.offset, out, region.offset * growth, count, region, np.bool_(False))
         views[k, ADDRESS], views[k, ROW_STRIDE] = address_in(out) + region.offset * growth, region.row_stride
         views[k, COLUMN_STRIDE], views[k, CHANNEL_STRIDE] = region.column_stride, region.channel_stride

@@ -45,7 +45,7 @@ class SeriesArrays(Arrays):
         series, numbers = self._series, self._numbers
         sizes = series.sample_nbytes[numbers]
         data = np.empty(len(numbers) * int(sizes[0]), np.uint8)
-        offsets = series.entries["offset"][numbers] + self._slots * sizes
+        offsets = series.offsets(numbers, self._slots)
         series.files.read_ranges(numbers, offsets, sizes, data, np.arange(len(numbers)) * sizes)
         out: Array = np.ndarray((len(numbers), *series.shape(numbers[0])), series.dtype, data)
         for row in np.flatnonzero(series.swapped[numbers]).tolist():
@@ -60,14 +60,15 @@ class SeriesArrays(Arrays):
 class SeriesPixels(Pixels):
     def __init__(self, series: Series, numbers: Array, slots: Array, channels_first: bool) -> None:
         self._series, self._numbers, self._slots, self._channels_first = series, numbers, slots, channels_first
-        images, self.channels = series.images(channels_first)
-        self.dtype = series.dtype
-        self._images = images.take(numbers)
+        records, sizes, self.channels, fit = series.images(channels_first)
+        self.dtype, self._images, self.sizes, fit = (
+            series.dtype,
+            records.take(numbers),
+            sizes.take(numbers, 0),
+            fit[numbers],
+        )
         if series.rows:
-            self._images["offset"] += slots * series.sample_nbytes[numbers]
-        self.sizes = self._images.view(np.int64).reshape(len(numbers), images.itemsize // 8)[:, :2].copy()
-        fit = series.of_feature_dtype[numbers] & (self._images["channels"] == self.channels)
-        fit &= (series.ndims[numbers] >= 2) & (series.sample_nbytes[numbers] > 0) & holds_pixels(self.dtype)
+            self._images["offset"] = series.offsets(numbers, slots)
         if np.count_nonzero(fit) < len(fit):
             raise self._misfit(int(fit.argmin()))
 
@@ -100,6 +101,8 @@ class SeriesPixels(Pixels):
         if out.dtype != self.dtype or not out.flags.c_contiguous:
             raise ValueError(f"out must be a C-contiguous array of {self.dtype}")
         numbers, images, regions = self._select(rows, regions)
+        if not len(numbers):
+            return 0
         plain = np.count_nonzero(images["plain"])
         if plain == len(images) and not np.count_nonzero(images["transposed"]):
             return read_plain_into(self._series.files, numbers, images, regions, out, arena)
@@ -108,7 +111,7 @@ class SeriesPixels(Pixels):
         return self._series.decode_into(numbers, self._slots[rows], regions, out, arena)
 
     def _select(self, rows: Array, regions: Array) -> tuple[Array, Array, Array]:
-        numbers, regions = self._numbers[rows], np.require(regions, np.int64, "CW")
+        numbers, regions = self._numbers[rows], np.array(regions, np.int64, order="C")
         if regions.shape != (len(numbers), 4):
             raise ValueError(f"expected {len(numbers)} regions of four numbers, not an array of shape {regions.shape}")
         if self._series.has_checksums and not self._series.rows:

@@ -1,9 +1,10 @@
 """One feature of a table of arrays: the same array of every file."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype
@@ -35,7 +36,16 @@ def holds_pixels(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
-class Series:
+class Images(NamedTuple):
+    """Each file's sample, seen as an image."""
+
+    records: Array  # of IMAGE
+    sizes: Array
+    channels: int  # the commonest count
+    fit: Array  # whether it is an image with that count and the feature's dtype
+
+
+class Series(ABC):
     """Everything here is indexed by file number, or by layout where it says `forms`.
 
     A sample is a file's whole array or, with `rows`, one slice along its first axis.
@@ -67,7 +77,7 @@ class Series:
         self.sample_nbytes = self.lengths.prod(1) * self.itemsizes
         self.unchecked = self.present & (self.entries["checksum"] != NO_CHECKSUM)
         self.has_checksums = bool(self.unchecked.any())
-        self._images: dict[bool, tuple[Array, int]] = {}
+        self._images: dict[bool, Images] = {}
 
     def per_file(self, by_form: Sequence[Any]) -> Array:
         return np.asarray(np.array(by_form)[self.form_ids])
@@ -114,6 +124,10 @@ class Series:
     def form(self, number: int) -> Form:
         return self.forms[self.form_ids[number]] or {}
 
+    def offsets(self, numbers: Any, slots: Any) -> Any:
+        """Where samples start, if they are plain and in C order."""
+        return self.entries["offset"][numbers] + slots * self.sample_nbytes[numbers]
+
     def shape(self, number: int) -> tuple[int, ...]:
         return tuple(self.lengths[number, : self.ndims[number]].tolist())
 
@@ -128,13 +142,18 @@ class Series:
         cause = f"the array is {self.dtypes[self.form_ids[number]]}, but most are {self.dtype}"
         return self.error(number, slot, cause, f"Save it as {self.dtype}, or leave the file out.")
 
-    def images(self, channels_first: bool) -> tuple[Array, int]:
-        """An IMAGE record for each file, and the commonest channel count."""
+    def images(self, channels_first: bool) -> Images:
         if channels_first not in self._images:
-            self._images[channels_first] = self.describe_images(channels_first)
+            records = self.describe_images(channels_first)
+            counts, votes = np.unique(records["channels"][self.present], return_counts=True)
+            channels = int(counts[votes.argmax()])
+            fit = self.of_feature_dtype & holds_pixels(self.dtype) & (records["channels"] == channels)
+            fit &= (self.ndims >= 2) & (self.sample_nbytes > 0)
+            sizes = np.column_stack((records["height"], records["width"]))
+            self._images[channels_first] = Images(records, sizes, channels, fit)
         return self._images[channels_first]
 
-    def describe_images(self, channels_first: bool) -> tuple[Array, int]:
+    def describe_images(self, channels_first: bool) -> Array:
         lengths = np.pad(self.lengths, ((0, 0), (0, 2)), constant_values=1)
         every = np.arange(len(lengths))
         first = np.maximum(self.ndims - 2, 0) if channels_first else np.zeros_like(self.ndims)
@@ -149,8 +168,7 @@ class Series:
         images["interleaved"] = self.fortran == channels_first
         # Fortran order scatters a row over the file, and numbers the channels of several axes in another order.
         images["plain"] = self.plain & ~(self.fortran & (self.rows | ((lengths > 1).sum(1) > 1)))
-        counts, votes = np.unique(images["channels"][self.present], return_counts=True)
-        return images, int(counts[votes.argmax()])
+        return images
 
     def notice_whole_reads(self, numbers: Array) -> None:
         """Compare checksums, the first time that a file's array is read whole."""
@@ -161,13 +179,13 @@ class Series:
     def on_first_whole_read(self, number: int) -> None:
         self.check_sum(number)
 
+    @abstractmethod
     def check_sum(self, number: int) -> None:
         """Raise a DataError if the array has a checksum, and it is wrong."""
-        raise NotImplementedError
 
+    @abstractmethod
     def fetch(self, number: int, slot: int) -> tuple[Array, int]:
         """Any one sample, in new memory and native byte order, and the bytes read for it."""
-        raise NotImplementedError
 
     def read_encoded(
         self, numbers: Array, slots: Array, regions: Array, picks: Array, channels_first: bool, arena: Arena

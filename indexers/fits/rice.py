@@ -112,11 +112,8 @@ def read_tiles(
     """The data, regions and tiles of a RicePixels, and the bytes read."""
     from indexers.fits.rice_plan import find_rows, list_tiles
 
-    row_offsets, row_sizes, grids = (
-        np.empty(len(numbers), np.int64),
-        np.empty(len(numbers), np.int64),
-        np.empty((len(numbers), 6), np.int64),
-    )
+    row_offsets, row_sizes = np.empty((2, len(numbers)), np.int64)
+    grids = np.empty((len(numbers), 6), np.int64)
     tiles = np.empty(find_rows(tilings, images, first_planes, regions, grids, row_offsets, row_sizes), TILE)
     rows, row_starts = np.empty(row_sizes.sum() + PADDING, np.uint8), row_sizes.cumsum() - row_sizes
     files.read_ranges(numbers, row_offsets, row_sizes, rows, row_starts)

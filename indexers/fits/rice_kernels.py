@@ -7,7 +7,7 @@ from numba.cpython.unsafe.numbers import leading_zeros
 
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
-from indexers.conversion import convert, delivered_itemsize
+from indexers.conversion import STREAM_BYTES, convert, delivered_itemsize
 from indexers.fits.rice import PADDING, RANDOM_COUNT
 from indexers.fits.tiling import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED
 from indexers.syscalls import address_in
@@ -164,6 +164,8 @@ def decode_tiles(
         whole = needed == tile.depth * tile.height * tile.width
         if not expand(data, tile.start, tile.end, region.bytepix, region.block, integers, needed, whole):
             return k
+        size = delivered_itemsize(region)
+        stream = region.channels * region.height * region.width * size >= STREAM_BYTES
         for z in range(z0, z1):
             for y in range(y0, y1):
                 first, source, start = (z * tile.height + y) * tile.width + x0, line, 0
@@ -174,5 +176,5 @@ def decode_tiles(
                 else:
                     source, start = integer_bytes, 4 * first
                 place = ((tile.channel + z) * region.height + tile.top + y) * region.width + tile.left + x0
-                convert(source, start, out, starts[tile.region] + place * delivered_itemsize(region), x1 - x0, region)
+                convert(source, start, out, starts[tile.region] + place * size, x1 - x0, region, stream)
     return -1

@@ -102,20 +102,20 @@ class FitsSeries(Series):
     def loads_as_stored(self) -> Array:
         return np.asarray(self.plain & (self.per_file(self._conversions) == KEEP))
 
-    def describe_images(self, channels_first: bool) -> tuple[Array, int]:
-        images, channels = super().describe_images(channels_first)
+    def describe_images(self, channels_first: bool) -> Array:
+        images = super().describe_images(channels_first)
         images["conversion"] = self.per_file(self._conversions)
         images["has_blank"] = self.per_file([bool(form and form["has_blank"]) for form in self.forms])
         images["blank"], images["scale"] = self.entries["blank"], self.entries["scale"]
         images["zero"] = np.where(self.entries["zero"] == 0, -0.0, self.entries["zero"])  # adding -0.0 changes nothing
-        return images, channels
+        return images
 
     def fetch(self, number: int, slot: int) -> tuple[Array, int]:
-        images = self.images(True)[0][number : number + 1].copy()
+        images = self.images(True).records[number : number + 1].copy()
         height, width, channels = (int(images[name][0]) for name in ("height", "width", "channels"))
         region = np.array([[0, 0, height, width]])
         if self.plain[number]:
-            images["offset"] += slot * self.sample_nbytes[number]
+            images["offset"] = self.offsets(number, slot)
             out = np.empty((1, channels, height, width), self.dtypes[self.form_ids[number]])
             nbytes = read_plain_into(self.files, np.array([number]), images, region, out, Arena())
         else:
@@ -154,7 +154,7 @@ class FitsSeries(Series):
         def blame(region: int, tile: int, cause: str) -> DataError:
             return self._tile_error(numbers[region], slots[region], tile, cause)
 
-        tilings, images = self._tilings.take(numbers), self.images(True)[0].take(numbers)
+        tilings, images = self._tilings.take(numbers), self.images(True).records.take(numbers)
         planes = slots * images["channels"]
         data, table, tiles, nbytes = read_tiles(self.files, numbers, tilings, images, planes, regions, arena, blame)
         return RicePixels(picks, data, table, tiles, dtype, nbytes, blame)
@@ -210,11 +210,11 @@ class FitsSeries(Series):
     def _convert(self, values: Array, number: int) -> Array:
         from indexers.conversion import convert
 
-        image = self.images(True)[0][number]
+        image = self.images(True).records[number]
         if image["conversion"] == KEEP:
             return values
         out = np.empty(values.shape, self.dtypes[self.form_ids[number]])
-        convert(values.reshape(-1).view(np.uint8), 0, out.reshape(-1).view(np.uint8), 0, values.size, image)
+        convert(values.reshape(-1).view(np.uint8), 0, out.reshape(-1).view(np.uint8), 0, values.size, image, False)
         return out
 
     def _tile_error(self, number: int, slot: int, tile: int, cause: str) -> DataError:
