@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Reading
+from gpudata.datasets.held import decode_whole
 from gpudata.datasets.samples import Columns, decoded_images, field_of, to_column, to_pixels
 from gpudata.datasets.values import Reinterpretation, plain_values
 from gpudata.fields import Boxes, Declaration, Field, Image, Mask, Shape, Value, evident_axes, holds_pixels
@@ -43,6 +44,9 @@ def bind(name: str, wanted: str | Declaration, sources: Mapping[str, Field | Non
         message = f"{problem}, so every sample goes without. {suggestion(absent[0], known)}"
         warnings.warn(printable(message), DataWarning, stacklevel=6)
     if isinstance(wanted, Boxes):
+        for feature, found in sources.items():
+            if found is not None and found.encoded:
+                raise ValueError(f"boxes {name!r} take numbers, but {feature!r} is {found}")
         field = Field(
             "boxes", np.dtype("float32"), (None, 4), of=wanted.of, labels=wanted.label_names, max_count=wanted.max_count
         )
@@ -85,15 +89,19 @@ class _Values(Binding):
 
     @classmethod
     def declared(cls, name: str, features: tuple[str, ...], wanted: Value, source: Field) -> "_Values":
+        if source.encoded and source.frames is not None:
+            raise ValueError(f"to keep {name!r} as bytes, declare it a Value before making windows")
         stored = Field("value", np.dtype(object), ()) if source.encoded else source
         change = Reinterpretation.declared(name, stored, wanted.dtype, wanted.shape, wanted.default)
         return cls(name, features, Field("value", change.dtype, change.shape, classes=source.classes), source, change)
 
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
         column = stored[self.features[0]]
-        if isinstance(column, Pixels):
-            if self.source.encoded:
-                raise ValueError(f"to keep {self.name!r} as bytes, declare it a Value in gd.open itself")
+        if isinstance(column, Pixels) and self.source.encoded:
+            from gpudata.datasets.encoded import as_bytes
+
+            column = as_bytes(column, self.name)
+        elif isinstance(column, Pixels):
             column = decoded_images(column, self.source)
         return self.reinterpretation.apply(plain_values(column), blame)
 
@@ -120,7 +128,7 @@ class _Images(Binding):
             )
             return cls(name, features, replace(field, kind=kind), source, change, wanted.exif)
         shape = change.shape or ()
-        if len(shape) < 2 or not holds_pixels(change.dtype):
+        if len(shape) < 2 or 0 in shape or not holds_pixels(change.dtype):
             raise ValueError(
                 f"{name!r} cannot be an image, since it is {source}. "
                 f"Say how to read it: gd.{type(wanted).__name__}({features[0]!r}, dtype=..., shape=(height, width))"
@@ -140,15 +148,15 @@ class _Images(Binding):
         column, field = stored[self.features[0]], self.field
         if reading.allow_missing and _is_missing(column):
             return [None]
+        if field.encoded and not (isinstance(column, Pixels) and field.kind == self.source.kind and not self.exif):
+            from gpudata.datasets.encoded import as_pictures
+
+            return as_pictures(column, self.name, blame, mask=field.kind == "mask", exif=self.exif)
         if isinstance(column, Pixels):
             same = (field.channels_first, field.frames) == (self.source.channels_first, self.source.frames)
             if same and self.reinterpretation.changes_nothing:
                 return column
             column = decoded_images(column, self.source)
-        if field.encoded:
-            from indexers.images.pictures import Pictures
-
-            return Pictures(_as_blobs(column, blame), mask=field.kind == "mask", exif=self.exif)
         if isinstance(column, Arrays) and field.frames is None and self.reinterpretation.changes_nothing:
             return column.pixels(field.channels_first)
         return to_pixels(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
@@ -174,27 +182,22 @@ def _is_missing(column: Any) -> bool:
     return isinstance(column, list) and column[0] is None
 
 
-def _as_blobs(column: Any, blame: Blame) -> Blobs:
-    if isinstance(column, Blobs):
-        return column
-    for row, value in enumerate(column):
-        if not isinstance(value, bytes | None):
-            raise blame(row, f"a {type(value).__name__} stands where an encoded picture should", "Give its bytes.")
-    sizes = np.array([-1 if value is None else len(value) for value in column])
-    data = np.frombuffer(bytearray(b"".join(value or b"" for value in column)), np.uint8)
-    return Blobs(data, np.cumsum(sizes.clip(0)) - sizes.clip(0), sizes, blame)
-
-
 @dataclass(frozen=True)
 class _Boxes(Binding):
     format: str
 
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> list[Array]:
-        columns = [plain_values(stored[feature]) for feature in self.features]
+        columns = [_numbers(stored[feature]) for feature in self.features]
         return [self._boxes(row, parts, blame) for row, parts in enumerate(zip(*columns, strict=True))]
 
     def _boxes(self, row: int, parts: tuple[Any, ...], blame: Blame) -> Array:
-        lists = [np.asarray(() if part is None else part, np.float32).ravel() for part in parts]
+        if len(parts) == 1 and np.ndim(parts[0]) > 1 and np.size(parts[0]) and np.shape(parts[0])[-1] != 4:
+            cause = f"boxes {self.name!r} have the shape {np.shape(parts[0])}"
+            raise blame(row, cause, "Each box needs a row of four coordinates, and nothing else in it.")
+        try:
+            lists = [np.asarray(() if part is None else part, np.float32).ravel() for part in parts]
+        except (TypeError, ValueError):
+            raise blame(row, f"boxes {self.name!r} are no numbers", "Check the features that gd.Boxes names.") from None
         lengths = [len(numbers) for numbers in lists]
         if len(set(lengths)) > 1 or sum(lengths) % 4:
             cause = f"boxes {self.name!r} have {' + '.join(map(str, lengths))} coordinates"
@@ -212,6 +215,11 @@ class _Boxes(Binding):
             cause = f"boxes {self.name!r} reach {np.abs(boxes).max():g}, so they are not shares of the image's size"
             raise blame(row, cause, "Declare them with normalized=False.")
         return boxes
+
+
+def _numbers(column: Any) -> Array | list[Any]:
+    """An npy file of boxes has two axes, so it passes for an image until it is declared."""
+    return [image[0] for image in decode_whole(column, True)] if isinstance(column, Pixels) else plain_values(column)
 
 
 class _NormalizedBoxes(_Boxes):

@@ -96,7 +96,7 @@ class Concatenation(Dataset):
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
         numbers, within = self._locate(np.array([index]))
-        return self.parts[numbers[0]].origin(int(within[0]), name, reading)
+        return self.parts[int(numbers[0])].origin(int(within[0]), name, reading)
 
     def field(self, name: str) -> Field | None:
         """Beyond `fields` it reaches single values, which are absent from the parts that do not know them."""
@@ -145,7 +145,8 @@ class MixedPixels(Pixels):
     """Row r is row `places[r]` of several columns laid end to end."""
 
     def __init__(self, columns: Sequence[Pixels], places: Array) -> None:
-        self._columns, self.dtype, self.channels = columns, columns[0].dtype, columns[0].channels
+        self.columns, self.places = columns, places
+        self.dtype, self.channels = columns[0].dtype, columns[0].channels
         self.sizes = np.concatenate([column.sizes for column in columns])[places]
         firsts = np.cumsum([0, *(len(column.sizes) for column in columns)])
         self._numbers = firsts.searchsorted(places, "right") - 1
@@ -154,7 +155,7 @@ class MixedPixels(Pixels):
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         found = []
         for number, picks in _groups(self._numbers[rows]):
-            for stored in self._columns[number].read(self._rows[rows[picks]], regions[picks], arena):
+            for stored in self.columns[number].read(self._rows[rows[picks]], regions[picks], arena):
                 stored.picks = picks[stored.picks]
                 found.append(stored)
         return found
@@ -165,7 +166,7 @@ class MixedPixels(Pixels):
         if out.nbytes < (len(edges) - 2) * _FEWEST_BYTES_A_CALL:
             return None
         for run in (slice(*ends) for ends in pairwise(edges)):
-            nbytes = self._columns[numbers[run.start]].read_into(self._rows[rows[run]], regions[run], out[run], arena)
+            nbytes = self.columns[numbers[run.start]].read_into(self._rows[rows[run]], regions[run], out[run], arena)
             if nbytes is None:
                 return None  # the caller will write all of `out` again
             total += nbytes

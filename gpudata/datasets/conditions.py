@@ -91,13 +91,15 @@ class Condition:
         self.names: list[str] = []
         self._text, self._resolve = text, resolve
         self._quoted: list[str] = []
+        if "#" in _STRING_OR_QUOTED_NAME.sub("", text):  # a comment would swallow the lines after it
+            raise self._refusal("it has a comment")
         if len(text) > _LONGEST:
             raise ValueError(f"the condition is over {_LONGEST:,} characters long. Choose samples with ds[indices]")
         try:
-            tree = ast.parse(f"({_STRING_OR_QUOTED_NAME.sub(self._stand_in, text)}\n)", mode="eval").body
+            tree = ast.parse(_STRING_OR_QUOTED_NAME.sub(self._stand_in, text).replace("\n", " ").strip(), mode="eval")
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._refusal("it is no expression") from None
-        self.evaluate = self._compile(tree, 0)
+        self.evaluate = self._compile(tree.body, 0)
         if not self.names:
             raise self._refusal("it names no field")
 

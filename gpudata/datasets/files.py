@@ -1,18 +1,23 @@
 """`gd.open`: a dataset over files, where they lie."""
 
 import os
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Places, Reading
 from gpudata.datasets.samples import Columns
+from gpudata.datasets.scalars import HEADER, spread
 from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Feature
+from indexers.errors import DataWarning
 from indexers.indexing import Indexed, open_table
 from indexers.table import Options
+
+_HEADER_PROBES, _CARD = 8, 80
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | Sequence[PathLike]
@@ -41,7 +46,11 @@ def open(
     index_dir: where indexes are kept; by default GPUDATA_INDEX_DIR, or the user's cache folder.
     """
     options = table_options(hdu=hdu, split=split, rows=rows, classes=classes, on_error=on_error)
-    return Selection(Files(open_table(source, options, index_dir=index_dir)), fields)
+    indexed = open_table(source, options, index_dir=index_dir)
+    if indexed.damage:
+        more = f" There are {len(indexed.damage) - 1:,} more such places." if indexed.damage[1:] else ""
+        warnings.warn(f"left out what is damaged in {indexed.damage[0]}{more}", DataWarning, stacklevel=2)
+    return Selection(Files(indexed), fields)
 
 
 def table_options(
@@ -69,6 +78,7 @@ class Files(Dataset):
     def __init__(self, indexed: Indexed) -> None:
         self.indexed, self.table = indexed, indexed.table
         self.fields = {name: _natural_field(feature) for name, feature in self.table.features.items()}
+        self._looked_up: dict[str, Field | None] = {}
 
     def __len__(self) -> int:
         return len(self.table)
@@ -83,8 +93,18 @@ class Files(Dataset):
         return Origin(self.table.files.paths[int(numbers[0])], self.table.place(index))
 
     def field(self, name: str) -> Field | None:
-        feature = self.table.feature(name)
-        return None if feature is None else _natural_field(feature)
+        if name not in self._looked_up:  # to find that a keyword is absent, a table reads every file
+            feature = self.table.feature(name)
+            self._looked_up[name] = None if feature is None else _natural_field(feature)
+        return self._looked_up[name]
+
+    def unlisted(self) -> list[str]:
+        """The header keywords of a few files, spread over all."""
+        if self.indexed.format != "fits":
+            return []
+        texts = self.read(spread(len(self), _HEADER_PROBES), ["header"], Reading())["header"]
+        cards = (text[at : at + _CARD] for text in texts for at in range(0, len(text), _CARD))
+        return list(dict.fromkeys(HEADER + card[:8].rstrip() for card in cards if card[8:9] == "="))
 
     def places(self, indices: Array) -> Places:
         numbers, rows = self.table.locate(indices)

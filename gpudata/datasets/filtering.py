@@ -37,7 +37,8 @@ def _resolve(dataset: Dataset, written: str) -> tuple[str, Sequence[str] | None]
     if field.kind != "value" or any(length not in (1, None) for length in field.shape or ()):
         raise ValueError(f"a condition takes single values, but {written!r} is {field}")
     if name.startswith(HEADER):
-        rivals = [other.removesuffix(f"/{name}") for other in dataset.unlisted() if other.endswith(f"/{name}")]
+        parts = dict.fromkeys(other.partition(f"/{HEADER}")[0] for other in dataset.unlisted() if f"/{HEADER}" in other)
+        rivals = [part for part in parts if dataset.field(f"{part}/{name}") is not None]
         if len(rivals) > 1:
             keyword = name.removeprefix(HEADER)
             spelled = keyword if keyword.isidentifier() else f"`{keyword}`"

@@ -85,7 +85,8 @@ def _by_name(parts: Mapping[str, Dataset], pattern: re.Pattern[str] | None, drop
         if (found.paths == "").any():
             raise ValueError(f'the samples of {name!r} are in no file, so they have no names. Use on="position"')
         if not found.whole_files:
-            _refuse_holes(name, found)
+            holed = set(found.paths) if found.damage else set()  # a file that is left out whole shifts nothing
+            _refuse_holes(name, [damage for damage in found.damage if damage.path in holed])
     listed = list(places.values())
     keys = keys_by_name(listed) if pattern is None else keys_by_pattern(listed, pattern)
     rule = "file name" if pattern is None else f"the pattern {pattern.pattern}"
@@ -94,7 +95,7 @@ def _by_name(parts: Mapping[str, Dataset], pattern: re.Pattern[str] | None, drop
 
 def _by_position(parts: Mapping[str, Dataset]) -> dict[str, Array]:
     for name, part in parts.items():
-        _refuse_holes(name, part.places(np.arange(0)))
+        _refuse_holes(name, part.places(np.arange(0)).damage)
     if len({len(part) for part in parts.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {len(part):,}" for name, part in parts.items())
         advice = "Positions cannot tell which are missing: join by name, or slice the parts to one length."
@@ -102,8 +103,8 @@ def _by_position(parts: Mapping[str, Dataset]) -> dict[str, Array]:
     return dict.fromkeys(parts, np.arange(len(next(iter(parts.values())))))
 
 
-def _refuse_holes(name: str, places: Places) -> None:
-    for damage in places.damage:
+def _refuse_holes(name: str, holes: Sequence[DataError]) -> None:
+    for damage in holes:
         cause = f"this was left out of {name!r} ({damage.cause}), so later samples would get the wrong partners"
         advice = "Replace the damaged file, or join by a time that each sample carries."
         raise DataError(cause, path=damage.path, place=damage.place, advice=advice)
@@ -213,4 +214,5 @@ class RandomJoin(Join):
         from gpudata.randomness import key_of, permuted
 
         key, count = key_of("join", part, reading.seed, reading.epoch), len(self.parts[part])
-        return (permuted(indices, self._length, key) + int(key) % count) % count  # so the extra turns move around
+        picked: Array = (permuted(indices, self._length, key) + int(key) % count) % count  # moves the extra turns
+        return picked

@@ -92,7 +92,7 @@ def _keys_by_path(parts: Sequence[Places], name_of: Callable[[str], Hashable]) -
 
 
 def _repeats(keys: Sequence[Array]) -> int:
-    return sum(len(part) - np.count_nonzero(np.bincount(part)) for part in keys)
+    return sum(len(part) - int(np.count_nonzero(np.bincount(part))) for part in keys)
 
 
 def _any_shared(keys: Sequence[Array]) -> bool:

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.scalars import HEADER, scalars
+from gpudata.datasets.scalars import HEADER, scalars, spread
 from indexers.arena import Array
 from indexers.errors import DataWarning, printable
 
@@ -20,7 +20,7 @@ _PROBES = 64
 def warn_of_roll(parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
     """Compare pairs spread over the whole join, since a spacecraft may turn over in mid-series."""
     count = len(next(iter(picks.values())))
-    probes = np.unique(np.linspace(0, count - 1, _PROBES).astype(np.int64))
+    probes = spread(count, _PROBES)
     rolls = {name: _rolls(part, picks[name][probes]) for name, part in parts.items()}
     for pair in combinations(parts, 2):
         turned = np.flatnonzero(np.abs((rolls[pair[0]] - rolls[pair[1]] + 180) % 360 - 180) > _MOST_DEGREES)
@@ -36,12 +36,16 @@ def warn_of_roll(parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> No
 
 
 def _rolls(dataset: Dataset, indices: Array) -> Array:
-    columns = scalars(dataset, [HEADER + keyword for keyword in _KEYWORDS], indices)
-    headers = (
-        {keyword: value for keyword, value in zip(_KEYWORDS, values, strict=True) if isinstance(value, int | float)}
-        for values in zip(*columns.values(), strict=True)
-    )
-    return np.array([_roll(header) for header in headers])
+    """From whole headers, since asking for a keyword reads it from every file."""
+    if not any(name.startswith(HEADER) for name in dataset.unlisted()):
+        return np.full(len(indices), np.nan)
+    from indexers.fits.header import Header
+
+    rolls = []
+    for text in scalars(dataset, ["header"], indices)["header"]:
+        header = Header((text or "").encode(), "", None)
+        rolls.append(_roll({key: value for key in _KEYWORDS if isinstance(value := header.get(key), int | float)}))
+    return np.array(rolls)
 
 
 def _roll(header: Mapping[str, float]) -> float:

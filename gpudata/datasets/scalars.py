@@ -30,6 +30,11 @@ def value_name(dataset: Dataset, written: str) -> tuple[str, Field]:
     raise ValueError(printable(f"there is no field or header keyword {written!r}. {advice}"))
 
 
+def spread(count: int, most: int) -> Array:
+    """Up to `most` indices, from the first sample to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
+
+
 def scalar_chunks(dataset: Dataset, names: Sequence[str], indices: Array) -> Iterator[dict[str, list[Any]]]:
     """Python values, with text as `str` and None for what is absent, a bounded amount of data at a time."""
     reading, start, length = Reading(), 0, _FIRST_CHUNK
@@ -65,7 +70,7 @@ def _python_value(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
     if isinstance(value, np.generic | np.ndarray) and not value.ndim:
-        return value.item() if _python_holds(value.dtype) else value[()]
+        return value.item() if _python_holds(value.dtype) else np.asarray(value)[()]
     return value
 
 

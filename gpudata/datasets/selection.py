@@ -93,8 +93,7 @@ class Selection(Dataset):
                 reading = Reading()
                 stored = self.base.read(np.array([index]), binding.features, reading)
                 pixels = binding.convert(stored, 1, lambda _, cause, advice: DataError(cause), reading)
-                shape, axes = ((None, None), "HW") if pixels.channels == 1 else ((None, None, pixels.channels), "HWC")
-                return replace(binding, field=replace(binding.field, dtype=pixels.dtype, shape=shape, axes=axes))
+                return replace(binding, field=_as_decoded(binding.field, pixels))
         return binding
 
     def _attach_boxes(self, name: str, field: Field) -> Field:
@@ -103,6 +102,8 @@ class Selection(Dataset):
         if binding.inherited:
             new_names = {old: new for new, other in reversed(self._bindings.items()) for old in other.features}
             labels = tuple(new_names[label] for label in field.labels if label in new_names)
+            if field.of not in (None, *new_names) and any(other.kind == "image" for other in self.fields.values()):
+                raise ValueError(f"boxes {name!r} are in the pixels of {field.of!r}: select that image too")
             field = replace(field, of=new_names.get(field.of or ""), labels=labels)
         images = [other for other, candidate in self.fields.items() if candidate.kind == "image"]
         for other, known in [(field.of, images), *((label, list(self.fields)) for label in field.labels)]:
@@ -113,6 +114,12 @@ class Selection(Dataset):
         if binding.normalized and not images:
             raise ValueError(f"boxes {name!r} are normalized, so they need their image among the fields")
         return replace(field, of=field.of or next(iter(images), None))
+
+
+def _as_decoded(field: Field, pixels: Pixels) -> Field:
+    flat = field.kind == "mask" and pixels.channels == 1
+    frames, channels = () if field.frames is None else (field.frames,), () if flat else (pixels.channels,)
+    return replace(field, dtype=pixels.dtype, shape=(*frames, None, None, *channels), axes="HW" if flat else "HWC")
 
 
 def _as_mapping(fields: Declarations | None, base: Dataset) -> Mapping[str, str | Declaration]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def _cuts(fractions: list[Any], count: int) -> Array:
     shares = [fractions[0], 1 - fractions[0]] if len(fractions) == 1 else fractions
     if not all(share > 0 for share in shares) or not math.isclose(sum(shares), 1, abs_tol=1e-6):
         raise ValueError(f"fractions must be between 0 and 1 and add up to 1, which {fractions} do not")
-    return np.rint(np.cumsum(shares[:-1]) * count).astype(np.int64)
+    return np.array([round(share * count) for share in accumulate(shares[:-1])])
 
 
 def _at_random(count: int, cuts: Array, seed: int) -> list[Array]:

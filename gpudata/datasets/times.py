@@ -20,6 +20,7 @@ NAME_THE_TIME = 'Say where the time is with time=: a header keyword, a field, or
 
 _TIME = np.dtype("datetime64[us]")
 _SECOND = 10**6
+_MJD_OF_1970, _ORDINAL_OF_1970 = 40587, 719163
 _UNIT_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|min|m|h|d)\s*")
 _SECONDS_TO_TAI = {"TAI": 0, "TT": -32.184, "GPS": 19}
@@ -27,9 +28,9 @@ _DATE_AND_TIME = re.compile(
     r"""(?<!\d) (?P<year>(?:19|20)\d\d) (?P<dash>[-._/]?) (?P<month>0[1-9]|1[0-2]) (?P=dash) (?P<day>[0-3]\d)
     (?: [-T_.\ ]? (?P<hour>[01]\d|2[0-3]) (?P<colon>[-:_.]?) (?P<minute>[0-5]\d)
         (?: (?P=colon) (?P<second> (?<=:)[0-6]\d\.\d+ | [0-6]\d ) )?  # in "000300.193.fits", 193 is no fraction
-    )? (?!\d)
-    (?: [_\ ]? (?P<scale>TAI|UTC|Z) | (?<=:\d\d|\d\d\d) (?P<offset>[-+]\d\d:\d\d) )?""",
-    re.VERBOSE,
+    )? (?!\d|T\d)
+    (?: [_\ ]? (?P<scale>TAI|UTC|Z)(?![a-z]) | (?P<offset>[-+]\d\d:\d\d) )?""",
+    re.VERBOSE | re.IGNORECASE,
 )
 
 
@@ -50,7 +51,7 @@ def as_duration(value: Duration, option: str) -> np.timedelta64:
 
 def as_moment(value: Moment, option: str) -> np.datetime64:
     moment: np.datetime64 = _as_times([value])[0]
-    if np.isnat(moment):
+    if np.isnat(moment) or isinstance(value, int | float):
         raise ValueError(f'{option} takes times such as "2014-01-01" or "2014-01-01T12:00:00", not {value!r}')
     return moment
 
@@ -96,27 +97,34 @@ def _stored_times(dataset: Dataset, names: Sequence[str], indices: Array) -> Arr
         unknown = np.flatnonzero(np.isnat(times))
         if not unknown.size or dataset.field(name) is None:
             continue
-        prefix, in_header, keyword = name.rpartition(HEADER)
-        if not in_header:
-            times[unknown] = _as_times(scalars(dataset, [name], indices[unknown])[name])
-            continue
-        # Old files keep the time of day apart from the date.
-        clock = keyword.replace("DATE", "TIME") if keyword.startswith("DATE") else "TIME-OBS"
-        wanted = [name, prefix + HEADER + clock, prefix + HEADER + "TIMESYS"]
-        columns = scalars(dataset, list(dict.fromkeys(wanted)), indices[unknown])
-        values, clocks, scales = (columns[one] for one in wanted)
-        if keyword.startswith("MJD"):
-            values = [(value - 40587) * 86400 if isinstance(value, int | float) else None for value in values]
-        else:
-            values = [_with_clock(value, clock) for value, clock in zip(values, clocks, strict=True)]
-        times[unknown] = _as_times(values, scales)
+        times[unknown] = _times_in(dataset, name, indices[unknown])
     return times
 
 
-def _with_clock(date: Any, clock: Any) -> str | None:
-    if not isinstance(date, str):
-        return None
-    return f"{date}T{clock.strip()}" if len(date) == len("2011-03-26") and isinstance(clock, str) else date
+def _times_in(dataset: Dataset, name: str, indices: Array) -> Array:
+    prefix, in_header, keyword = name.rpartition(HEADER)
+
+    def column(name: str) -> list[Any]:
+        return scalars(dataset, [name], indices)[name]
+
+    values = column(name)
+    if not in_header:
+        return _as_times(values)
+    if keyword.startswith("MJD"):
+        values = [(value - _MJD_OF_1970) * 86400 if isinstance(value, int | float) else None for value in values]
+    elif keyword.startswith("DATE") and any(map(_is_date_alone, values)):  # old files keep the time of day apart
+        clocks = column(prefix + HEADER + keyword.replace("DATE", "TIME"))
+        values = [
+            f"{value}T{clock.strip()}" if _is_date_alone(value) and isinstance(clock, str) else value
+            for value, clock in zip(values, clocks, strict=True)
+        ]
+    if all(value is None or str(value).endswith(("TAI", "UTC", "Z")) for value in values):
+        return _as_times(values)
+    return _as_times(values, column(f"{prefix}{HEADER}TIMESYS"))
+
+
+def _is_date_alone(value: Any) -> bool:
+    return isinstance(value, str) and len(value) == len("2011-03-26")
 
 
 def _as_times(values: Sequence[Any], scales: Sequence[Any] | None = None) -> Array:
@@ -142,8 +150,8 @@ def _microseconds(value: Any) -> tuple[int | None, str | None]:
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:
         return round(value.timestamp() * _SECOND), "UTC"
     if isinstance(value, datetime.date | np.datetime64):
-        return int(np.datetime64(value, "us").astype(np.int64)), "UTC"
-    if isinstance(value, int | float | np.floating) and abs(value) < 2**61 / _SECOND:
+        return int(np.array(value, _TIME).view(np.int64)), "UTC"
+    if isinstance(value, int | float | np.floating) and abs(float(value)) < 2**61 / _SECOND:
         return round(float(value) * _SECOND), None
     return None, None
 
@@ -151,13 +159,13 @@ def _microseconds(value: Any) -> tuple[int | None, str | None]:
 def _spelled(found: re.Match[str]) -> tuple[int | None, str | None]:
     year, _, month, day, hour, _, minute, second, scale, offset = found.groups()
     try:
-        days = datetime.date(int(year), int(month), int(day)).toordinal() - 719163  # 1 January 1970
+        days = datetime.date(int(year), int(month), int(day)).toordinal() - _ORDINAL_OF_1970
     except ValueError:
         return None, None
     minutes = days * 1440 + int(hour or 0) * 60 + int(minute or 0)
     if offset:
         minutes -= int(offset[:3]) * 60 + int(offset[0] + offset[4:])
-    return minutes * 60 * _SECOND + round(float(second or 0) * _SECOND), "UTC" if offset else scale
+    return minutes * 60 * _SECOND + round(float(second or 0) * _SECOND), "UTC" if offset else scale and scale.upper()
 
 
 def _tai_to_utc(times: Array) -> Array:

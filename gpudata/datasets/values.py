@@ -1,5 +1,6 @@
 """Value columns under a declared dtype, shape and default."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ class Reinterpretation:
         cls, name: str, source: Field, dtype: DTypeLike | None, shape: Sequence[int] | None, default: Any
     ) -> "Reinterpretation":
         wanted = source.dtype if dtype is None else np.dtype(dtype)
+        if wanted != source.dtype and wanted.kind in "OSUT":
+            raise ValueError(f"the dtype of {name!r} must be one of numbers, not {wanted}. Leave it out for bytes")
         raw = source.dtype.kind == "O" and wanted.kind != "O"
         new_shape = None if shape is None else tuple(shape)
         if new_shape is not None and wanted.kind == "O":
@@ -63,19 +66,22 @@ class Reinterpretation:
 
     def _one(self, value: Any, row: int, blame: Blame) -> Any:
         if value is None:
-            return self.default
+            return copy.copy(self.default)  # a batch is the user's to change
         if self.changes_nothing:
             return value
-        if self.raw_dtype is not None:
+        if isinstance(value, str):
+            raise blame(
+                row, f"field {self.name!r} is the text {value!r:.80}, no {self.dtype}", "Filter it out with where."
+            )
+        if self.raw_dtype is not None and isinstance(value, bytes | list):
             data = value if isinstance(value, bytes) else b"".join(value)
             if len(data) % self.raw_dtype.itemsize:
                 cause = f"field {self.name!r} has {len(data):,} bytes, which are no whole number of {self.dtype}"
                 raise blame(row, cause, "Check the declared dtype.")
             value = np.frombuffer(data, self.raw_dtype)
         fitted = self._fitted(np.asarray(value), row, blame)
-        return converted(fitted[np.newaxis], self.dtype, self.name, lambda _, cause, advice: blame(row, cause, advice))[
-            0
-        ]
+        (result,) = converted(fitted[np.newaxis], self.dtype, self.name, lambda _, *words: blame(row, *words))
+        return result
 
     def _fitted(self, value: Array, row: int, blame: Blame) -> Array:
         try:
@@ -86,10 +92,16 @@ class Reinterpretation:
 
 
 def converted(rows: Array, dtype: np.dtype[Any], name: str, blame: Blame) -> Array:
-    """`rows` as another dtype. Integers must keep their values: NumPy would wrap them around in silence."""
-    with np.errstate(invalid="ignore"):
+    """`rows` as another dtype. Integers must keep their values, and floats stay finite: NumPy is silent on both."""
+    with np.errstate(invalid="ignore", over="ignore"):
         result = rows.astype(dtype)
-    if dtype.kind in "iub" and (lost := np.argwhere(result != rows)).size:
+    if dtype.kind in "iub":
+        changed = result != rows
+    elif dtype.kind == "f" and rows.dtype.kind in "iuf" and not np.can_cast(rows.dtype, dtype):
+        changed = np.isinf(result) & np.isfinite(rows)
+    else:
+        return result
+    if (lost := np.argwhere(changed)).size:
         cause = f"field {name!r} has the value {rows[tuple(lost[0])]}, which {dtype} cannot hold"
         raise blame(int(lost[0, 0]), cause, "Choose a wider dtype.")
     return result

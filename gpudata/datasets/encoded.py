@@ -1,0 +1,48 @@
+"""Picture columns that keep their bytes, so that a later `select` can declare them anew, say as masks."""
+
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.concatenation import MixedPixels
+from indexers.columns import Blame, Blobs
+from indexers.images.pictures import Pictures
+from indexers.pixels import Pixels
+
+
+class KeptPictures(Pictures):
+    def __init__(self, blobs: Blobs, mask: bool, exif: bool) -> None:
+        super().__init__(blobs, mask=mask, exif=exif)
+        self.source, self.turned = blobs, exif
+
+
+def as_pictures(column: Any, name: str, blame: Blame, *, mask: bool, exif: bool) -> Pixels:
+    if isinstance(column, MixedPixels):
+        return MixedPixels(
+            [as_pictures(one, name, blame, mask=mask, exif=exif) for one in column.columns], column.places
+        )
+    if isinstance(column, Pixels):
+        return KeptPictures(_kept(column, name).source, mask, exif or _kept(column, name).turned)
+    return KeptPictures(column if isinstance(column, Blobs) else _as_blobs(column, blame), mask, exif)
+
+
+def as_bytes(column: Pixels, name: str) -> list[bytes | None]:
+    if isinstance(column, MixedPixels):
+        values = [value for one in column.columns for value in as_bytes(one, name)]
+        return [values[place] for place in column.places.tolist()]
+    return _kept(column, name).source.tolist()
+
+
+def _kept(column: Pixels, name: str) -> KeptPictures:
+    if not isinstance(column, KeptPictures):
+        raise ValueError(f"the pictures of {name!r} are decoded already: declare the field in gd.open itself")
+    return column
+
+
+def _as_blobs(column: Any, blame: Blame) -> Blobs:
+    for row, value in enumerate(column):
+        if not isinstance(value, bytes | None):
+            raise blame(row, f"a {type(value).__name__} stands where an encoded picture should", "Give its bytes.")
+    sizes = np.array([-1 if value is None else len(value) for value in column])
+    data = np.frombuffer(bytearray(b"".join(value or b"" for value in column)), np.uint8)
+    return Blobs(data, np.cumsum(sizes.clip(0)) - sizes.clip(0), sizes, blame)

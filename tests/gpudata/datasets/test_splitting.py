@@ -1,0 +1,79 @@
+import datetime
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpudata as gd
+from tests.gpudata.datasets.making import marks, write_npy
+
+
+def members(parts, name="k"):
+    return [marks(part, name) for part in parts]
+
+
+@pytest.fixture(scope="module")
+def hourly(tmp_path_factory):
+    names = {f"{(7 * hour) % 10}_20200101_{hour:02}0000.npy": hour for hour in range(10)}
+    return gd.open(write_npy(tmp_path_factory.mktemp("hourly"), names))
+
+
+@given(st.integers(10, 200), st.integers(0, 5))
+def test_parts_are_disjoint_complete_and_in_order(count, seed):
+    parts = members(gd.arrays({"k": range(count)}).split(0.7, 0.2, 0.1, seed=seed))
+    assert sorted(k for part in parts for k in part) == list(range(count))
+    for part, share in zip(parts, (0.7, 0.2, 0.1), strict=True):
+        assert part == sorted(part)
+        assert abs(len(part) - share * count) <= 1
+
+
+def test_the_seed_alone_decides():
+    dataset = gd.arrays({"k": range(100)})
+    assert members(dataset.split(0.8)) == members(dataset.split([0.8, 0.2])) != members(dataset.split(0.8, seed=1))
+    assert members(dataset.split(0.8))[0] != list(range(80))
+
+
+@pytest.mark.parametrize(
+    ("fractions", "options", "expected"),
+    [
+        ((0.6,), {}, [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9]]),
+        ((0.5, 0.3, 0.2), {"gap": "2h"}, [[0, 1, 2, 3], [5, 6], [8, 9]]),
+        ((), {"at": "2020-01-01T07:00", "gap": "2.5h"}, [[0, 1, 2, 3, 4], [7, 8, 9]]),
+        ((), {"at": [datetime.datetime(2020, 1, 1, 1), np.datetime64("2020-01-01T08:30")]}, [[0], [*range(1, 9)], [9]]),
+    ],
+)
+def test_by_time(hourly, fractions, options, expected):
+    assert list(map(sorted, members(hourly.split(*fractions, by="time", **options), "data"))) == expected
+
+
+def test_equal_times_stay_together():
+    dataset = gd.arrays({"k": range(4), "t": np.array(["2020", "2021", "2021", "2022"], "datetime64[ns]")})
+    assert members(dataset.split(0.5, by="time", time="t")) == [[0], [1, 2, 3]]
+
+
+def test_samples_without_times():
+    with pytest.raises(gd.DataError, match=r"no time was found.*time="):
+        gd.arrays({"k": range(4)}).split(0.5, by="time")
+
+
+@pytest.mark.parametrize(
+    ("fractions", "options", "message"),
+    [
+        ((0.5, 0.4), {}, "add up to 1"),
+        ((80, 20), {}, "add up to 1"),
+        ((1.5,), {}, "between 0 and 1"),
+        ((0.99,), {}, "part 2 of 2 would have none"),
+        ((0.99,), {"by": "time"}, "part 2 of 2 would have none"),
+        ((), {}, "either fractions"),
+        ((0.5,), {"gap": "1h"}, 'for by="time"'),
+        ((0.5,), {"by": "date"}, '"random" or "time"'),
+        ((0.5,), {"by": "time", "gap": "1d"}, "shorten the gap"),
+        ((), {"by": "time", "at": ["2021-01-01", "2020-01-01"]}, "rising order"),
+        ((), {"by": "time", "at": "soon"}, "takes times"),
+        ((), {"by": "time", "at": 2020}, "takes times"),
+    ],
+)
+def test_wrong_calls(hourly, fractions, options, message):
+    with pytest.raises(ValueError, match=message):
+        hourly.split(*fractions, **options)

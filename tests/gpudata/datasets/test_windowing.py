@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+import gpudata as gd
+from tests.gpudata.datasets.making import png, read, write_examples, write_fits, write_npy
+
+
+def frames(dataset, name="data"):
+    return [[int(np.ravel(frame)[0]) for frame in sample[name]] for sample in read(dataset)]
+
+
+def at_minutes(folder, minutes):
+    return gd.open(write_npy(folder, {f"20200101_00{minute:02}00.npy": minute for minute in minutes}))
+
+
+def test_images_and_values_get_a_first_axis():
+    images = np.arange(5 * 6 * 7 * 3, dtype=np.uint8).reshape(5, 6, 7, 3)
+    stored = {"i": images, "m": images[..., 0], "v": images[:, 0, 0], "s": list("abcde")}
+    dataset = gd.windows(gd.arrays(stored, {"i": gd.Image(), "m": gd.Mask(), "v": "v", "s": "s"}), 3, 2)
+    assert [(field.shape, field.frames) for field in dataset.fields.values()] == [
+        ((3, 6, 7, 3), 3),
+        ((3, 6, 7), 3),
+        ((3, 3), None),
+        ((3,), None),
+    ]
+    for sample, first in zip([*read(dataset, [1, 0]), *dataset.select(list(stored))], (2, 0, 0, 2), strict=True):
+        np.testing.assert_equal(sample, {name: values[first : first + 3] for name, values in stored.items()})
+
+
+def test_never_across_a_file(tmp_path):
+    for name, values in (("20200101", range(5)), ("20200102", range(5, 7)), ("20200103", range(7, 10))):
+        write_examples(tmp_path / f"{name}.tfrecord", [{"v": value, "t": value * 60} for value in values])
+    for time in (None, "t"):
+        assert frames(gd.windows(gd.open(tmp_path), 3, stride=2, time=time), "v") == [[0, 1, 2], [2, 3, 4], [7, 8, 9]]
+
+
+def test_never_across_a_file_of_any_part(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(2))
+    np.save(tmp_path / "b.npy", np.arange(2, 4))
+    joined = gd.join({"k": gd.arrays({"k": range(4)}), "rows": gd.open(tmp_path, rows=True)}, on="position")
+    assert frames(gd.windows(joined, 2), "rows") == [[0, 1], [2, 3]]
+
+
+def test_never_across_a_gap_in_time(tmp_path):
+    dataset = at_minutes(tmp_path, [0, 10, 21, 30, 50, 59])
+    assert frames(gd.windows(dataset, 2)) == [[0, 10], [10, 21], [21, 30], [50, 59]]
+    assert frames(gd.windows(dataset, 2, max_gap="10min")) == [[0, 10], [21, 30], [50, 59]]
+    assert len(gd.windows(dataset, 6, max_gap="20min")) == len(gd.windows(dataset, 6, time="position")) == 1
+
+
+def test_headers_give_the_order_and_filters_make_gaps(tmp_path):
+    headers = [{"DATE-OBS": f"2020-01-01T00:0{5 - k}:00", "QUALITY": int(k == 2)} for k in range(6)]
+    windows = gd.windows(gd.open(write_fits(tmp_path, headers)).where("QUALITY == 0"), 2)
+    assert frames(windows) == [[5, 4], [4, 3], [1, 0]]
+    assert windows.select("header/QUALITY")[0]["header/QUALITY"].tolist() == [0, 0]
+    assert [frames(part) for part in windows.split(by="time", at="2020-01-01T00:02")] == [[[5, 4], [4, 3]], [[1, 0]]]
+
+
+def test_without_times_holes_folders_and_parts_are_gaps(tmp_path):
+    counted = gd.arrays({"data": range(7)})
+    assert frames(gd.windows(counted.where("data != 2"), 3)) == [[3, 4, 5], [4, 5, 6]]
+    assert frames(gd.windows(counted[::2], 3)) == [[0, 2, 4], [2, 4, 6]]
+    assert frames(gd.windows(gd.concat([counted[:2], counted[2:4]]), 2)) == [[0, 1], [2, 3]]
+    clips = gd.open(write_npy(tmp_path, {"a/0.npy": 0, "a/1.npy": 1, "b/0.npy": 2, "b/1.npy": 3}))
+    assert frames(gd.windows(clips, 2)) == [[0, 1], [2, 3]]
+
+
+def test_a_skipped_file_without_times_is_warned_of(tmp_path):
+    write_npy(tmp_path, {f"{k}.npy": k for k in range(5)})
+    (tmp_path / "2.npy").write_bytes((tmp_path / "2.npy").read_bytes()[:-9])
+    with pytest.warns(gd.DataWarning, match=r"left out what is damaged in .*2.npy"):
+        dataset = gd.open(tmp_path, on_error="skip")
+    with pytest.warns(gd.DataWarning, match=r"2.npy.*may span the hole"):
+        gd.windows(dataset, 2)
+
+
+def test_pictures_and_their_masks():
+    pixels = [np.full((5, 6), k, np.uint8) for k in range(3)]
+    windows = gd.windows(gd.arrays({"p": [png(one, palette=True) for one in pixels]}, {"p": gd.Image()}), 2)
+    assert windows[1]["p"].shape == (2, 5, 6, 3)
+    np.testing.assert_array_equal(windows.select({"m": gd.Mask("p")})[1]["m"], pixels[1:])
+
+
+def test_bad_series_name_their_files(tmp_path):
+    at_minutes(tmp_path, [0, 1, 2])
+    write_npy(tmp_path, {"20200101_000300.npy": 3}, shape=(5, 5))
+    with pytest.raises(gd.DataError, match=r"000300.npy: 'data' is 5x5, but the first frame of its window is 4x6"):
+        gd.windows(gd.open(tmp_path), 2)[2]
+    with pytest.raises(gd.DataError, match=r"flat.npy: no time"):
+        gd.windows(gd.open(write_npy(tmp_path, {"flat.npy": 0})), 2)
+    with pytest.raises(gd.DataError, match=r"000100.npy: it has the same time as .*000100_b.npy"):
+        gd.windows(gd.open(write_npy(tmp_path, {"20200101_000100_b.npy": 0}))[:-1], 2)
+
+
+def test_wrong_calls():
+    dataset = gd.arrays({"i": np.zeros((3, 2, 2))}, {"i": gd.Image()})
+    with pytest.raises(ValueError, match="longest run without a gap has 3"):
+        gd.windows(dataset, 4)
+    with pytest.raises(ValueError, match="at least 1"):
+        gd.windows(dataset, 2, stride=0)
+    with pytest.raises(ValueError, match="cannot stack 'i'"):
+        gd.windows(gd.windows(dataset, 2), 2)
+    with pytest.raises(gd.DataError, match="no time"):
+        gd.windows(dataset, 2, max_gap="1h")
+    with pytest.raises(TypeError, match="takes a dataset"):
+        gd.windows("folder/", 2)
