@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import threading
 import time
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -37,6 +38,7 @@ class Copies:
         self._others: dict[Path, int] | None = None  # listed when the first copy is made, oldest last
         self._own_bytes = self._others_bytes = 0
         self._lock = threading.Lock()
+        self._cancelled = False
 
     def find(self, path: str, stamp: Stamp) -> Copy | None:
         """The file's whole and untouched copy, if there is one."""
@@ -69,6 +71,10 @@ class Copies:
             cause = f"cannot be expanded into {self._home}: {error.strerror}"
             raise NoRoom(cause, path=file.path, advice=advice) from error
         return Copy(str(target), status.st_size, status.st_mtime_ns, damage)
+
+    def cancel(self) -> None:
+        """End the calls of `make` in other threads with a CancelledError."""
+        self._cancelled = True
 
     def _path_of(self, path: str, stamp: Stamp) -> Path:
         return self._home / f"{digest(f'{os.path.realpath(path)} {tuple(stamp)}')}.expanded"
@@ -106,6 +112,8 @@ class Copies:
 
     def _write(self, file: File, compression: str, out: BinaryIO, target: Path) -> None:
         for piece in expand(file, compression):
+            if self._cancelled:
+                raise CancelledError
             self._count(target, out.tell() + len(piece))
             try:
                 limits.EXPANDED_BYTES.check(self._own_bytes)

@@ -61,7 +61,9 @@ class _Misfit(DataError):
 
 def _open(paths: list[str], options: Options, cache: Path, progress: Progress) -> Indexed:
     store, copies, findings = Store(cache), Copies(cache), Findings()
-    unknown = _recall(_stamps(paths, findings, options), store, copies, findings)
+    unknown = _recall(paths, store, copies, findings)
+    if findings.damage and not options.skip_bad:  # a file that is not there is told before any long scan
+        raise next(iter(findings.damage.values()))[0]
     failure = None
     if unknown:
         with store.turn(os.path.dirname(paths[0])):
@@ -92,48 +94,46 @@ def _open(paths: list[str], options: Options, cache: Path, progress: Progress) -
     return Indexed(table, name, nbytes, None if failure else cache, scanned, (*damage, *table.damage))
 
 
-def _stamps(paths: list[str], findings: Findings, options: Options) -> dict[str, Stamp]:
-    stamps = {}
+def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
+    folders = defaultdict(list)
     for path in paths:
-        try:
-            stamps[path] = stamp_of(path)
-        except DataError as error:
-            if not options.skip_bad:
-                raise
-            findings.damage[path] = (error,)
-    return stamps
-
-
-def _by_folder(paths: Iterable[str]) -> dict[str, dict[str, str]]:
-    folders: dict[str, dict[str, str]] = defaultdict(dict)
-    for path in paths:
-        folder, _, name = path.rpartition(os.sep)
-        folders[folder or os.sep][name] = path
+        folders[path.rpartition(os.sep)[0] or os.sep].append(path)
     return folders
 
 
-def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Findings) -> dict[str, Stamp]:
-    """Add what the store knows of these files to the findings, and give the rest."""
-    for folder, paths in _by_folder(stamps).items():
+def _name(path: str) -> str:
+    return path.rpartition(os.sep)[2]  # several times as fast as os.path, for a million files
+
+
+def _recall(paths: Iterable[str], store: Store, copies: Copies, findings: Findings) -> dict[str, Stamp]:
+    """Add what the store knows of these files to the findings, and give the stamps of the rest."""
+    unknown = {}
+    for folder, inside in _by_folder(paths).items():
         stored = store.load(folder)
-        for name, path in paths.items():
-            entry = stored.get(name)
-            if entry is None or entry.stamp != stamps[path]:
+        for path in inside:
+            try:
+                stamp = stamp_of(path)
+            except DataError as error:
+                findings.damage[path] = (error,)
                 continue
-            if entry.kind.compressed:
-                if not (copy := copies.find(path, entry.stamp)):
-                    continue
-                findings.copies[path] = copy
-            findings.entries[path] = entry
-    return {path: stamp for path, stamp in stamps.items() if path not in findings.entries}
+            entry = stored.get(_name(path))
+            if entry is None or entry.stamp != stamp:
+                unknown[path] = stamp
+            elif not entry.kind.compressed:
+                findings.entries[path] = entry
+            elif copy := copies.find(path, stamp):
+                findings.entries[path], findings.copies[path] = entry, copy
+            else:
+                unknown[path] = stamp
+    return unknown
 
 
 def _save(paths: Iterable[str], findings: Findings, store: Store) -> OSError | None:
     """Damaged files are not stored, so that every run sees their damage."""
     sound = (path for path in paths if path in findings.entries and path not in findings.damage)
     try:
-        for folder, named in _by_folder(sound).items():
-            store.add(folder, {name: findings.entries[path] for name, path in named.items()})
+        for folder, inside in _by_folder(sound).items():
+            store.add(folder, {_name(path): findings.entries[path] for path in inside})
     except OSError as error:
         return error
     return None
@@ -162,7 +162,7 @@ def _judge_damage(paths: list[str], findings: Findings, name: str, options: Opti
         for error in findings.damage.get(path, ()):
             if not isinstance(error, formats.UnknownContent):
                 damage.append(error)
-            elif is_side_file(os.path.basename(path)):
+            elif is_side_file(_name(path)):
                 continue
             elif not (formats.is_named_like_data(path) or _suffix(path) in suffixes):
                 strangers.append(path)

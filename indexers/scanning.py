@@ -67,6 +67,7 @@ class Scanner:
                 progress(done, total)
         finally:
             self._stop.set()
+            self._copies.cancel()
             pool.shutdown(cancel_futures=True)
 
     def _scan_some(self, task: list[tuple[str, Stamp]]) -> int:

@@ -1,12 +1,14 @@
 import bz2
 import gzip
 import io
+import itertools
 import os
 import zlib
 
 import numpy as np
 import pytest
 
+from indexers import expansion
 from indexers.errors import DataError, DataWarning
 from indexers.indexing import open_table
 from indexers.table import Options
@@ -106,6 +108,21 @@ def test_the_least_recently_opened_copy_makes_way(opened, tmp_path, monkeypatch)
     first, _ = (opened(GZIP, name=name).table.files.locations[0] for name in "ab")
     opened(name="a")
     assert {first, opened(GZIP, name="c").table.files.locations[0]} == copies(tmp_path)
+
+
+def test_ctrl_c_ends_an_expansion_and_leaves_nothing(tmp_path, monkeypatch):
+    (tmp_path / "a").write_bytes(SHARD)
+    (tmp_path / "b").write_bytes(GZIP)
+    monkeypatch.setattr(expansion, "expand", lambda *_: itertools.repeat(b""))
+
+    def interrupt(done, _total):
+        if done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        open_table(tmp_path, Options(), index_dir=tmp_path / "cache", progress=interrupt)
+    assert not list((tmp_path / "cache").glob("expanded/*"))
+    assert open_table(tmp_path / "a", Options(), index_dir=tmp_path / "cache").scanned == 0
 
 
 def test_without_a_cache_the_copy_is_temporary(opened, tmp_path):
