@@ -85,7 +85,7 @@ def read_regions(
 
 @inline
 def _runs(image: Any, regions: Array, k: int) -> tuple[Any, ...]:
-    """A region as runs of values: the first's place, planes and their stride, lines and their stride, a run's length."""
+    """A region in values: its start, planes and their stride, lines and their stride, and the length of a line."""
     top, left, lines, run = checked_region(regions, k, image.height, image.width)
     all_lines, stride = image.height, image.width
     if image.transposed:

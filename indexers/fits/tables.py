@@ -22,7 +22,7 @@ def table(catalog: Catalog, options: Options) -> "FitsTable":
 
 
 class FitsTable(ArrayTable):
-    """Beyond `features` it knows "hdu/NAME", "header/KEYWORD" and "header"; the last two are of the first HDU chosen."""
+    """It also knows "hdu/NAME", "header/KEYWORD" and "header". Headers are the first chosen HDU's."""
 
     def __init__(self, catalog: Catalog, options: Options) -> None:
         self._catalog, self._rows = catalog, options.rows
