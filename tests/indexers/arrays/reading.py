@@ -5,6 +5,7 @@ import json
 import os
 
 import numpy as np
+from hypothesis import strategies as st
 
 from indexers.arena import Arena
 from indexers.files import File, FileSet
@@ -66,3 +67,9 @@ def assert_crop(table, index, expected, region, channels_first=True, name="data"
     out = np.zeros((1, *stored_order.shape), pixels.dtype)
     if pixels.read_into(np.array([0]), np.array([region]), out, Arena()) is not None:
         assert_same(out[0], stored_order)
+
+
+def regions_in(height, width):
+    """A hypothesis strategy."""
+    spans = [st.lists(st.integers(0, n), min_size=2, max_size=2, unique=True).map(sorted) for n in (height, width)]
+    return st.tuples(*spans).map(lambda s: (s[0][0], s[1][0], s[0][1] - s[0][0], s[1][1] - s[1][0]))

@@ -1,9 +1,13 @@
 """FITS files for tests: by astropy where it can write them, and card by card where it will not."""
 
 import io
+import warnings
 
 import numpy as np
 from astropy.io import fits
+
+import indexers.fits
+from tests.indexers.arrays.reading import assert_crop, assert_same, column, open_files
 
 
 def noise(shape, dtype, spread=100, seed=0):
@@ -50,3 +54,29 @@ def tile_spans(data):
     row, count = header["NAXIS1"], header["NAXIS2"]
     cells = [np.frombuffer(data, ">i4", 2, table + tile * row).tolist() for tile in range(count)]
     return [(table + row * count + start, nbytes) for nbytes, start in cells], table
+
+
+def opened(folder, *contents, **options):
+    paths = [folder / f"{number}.fits" for number in range(len(contents))]
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content)
+    return open_files(indexers.fits, paths, **options)
+
+
+def by_astropy(data, hdu=-1):
+    with warnings.catch_warnings(action="ignore"), fits.open(io.BytesIO(data)) as hdus:
+        return hdus[hdu].data.copy()
+
+
+def assert_like_astropy(folder, data, region=None):
+    """The whole image, a region of it, and its last row as a sample."""
+    expected, table = by_astropy(data), opened(folder, data)
+    assert_same(column(table).load()[0], expected)
+    rows = opened(folder, data, rows=True)
+    assert_same(column(rows, indices=[len(expected) - 1]).load(), expected[-1:])
+    if expected.ndim >= 2:
+        height, width = expected.shape[-2:]
+        region = region or (height // 3, width // 4, (height + 1) // 2, (width + 1) // 2)
+        assert_crop(opened(folder, data), 0, expected, region)
+        if expected.ndim >= 3:
+            assert_crop(opened(folder, data, rows=True), len(expected) - 1, expected[-1], region)
