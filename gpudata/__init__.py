@@ -8,21 +8,67 @@ from gpudata.datasets.memory import arrays
 from gpudata.datasets.synthetic import synthetic
 from gpudata.datasets.windowing import windows
 from gpudata.fields import Boxes, Field, Image, Mask, Value
+from gpudata.loader import Loader
+from gpudata.ops.base import Op
+from gpudata.ops.colour import ColorJitter, Grayscale, RandomErasing
+from gpudata.ops.crops import CenterCrop, Pad, RandomCrop, RandomResizedCrop
+from gpudata.ops.functions import Map, MapBatch
+from gpudata.ops.labels import LabelOffset, OneHot
+from gpudata.ops.mixing import CutMix, MixUp
+from gpudata.ops.presets import preset
+from gpudata.ops.resampling import BlockMean, RandomAffine, RandomRotation, Resize
+from gpudata.ops.shapes import ExpandDims, Reshape
+from gpudata.ops.turns import RandomHorizontalFlip, RandomRot90, RandomVerticalFlip
+from gpudata.ops.values import Asinh, Cast, Clip, DivideBy, FillNaN, Normalize, SignedLog
+from gpudata.recipes.recipe import Recipe
 from indexers.errors import DataError, DataWarning
 
 __all__ = [
+    "Asinh",
+    "BlockMean",
     "Boxes",
+    "Cast",
+    "CenterCrop",
+    "Clip",
+    "ColorJitter",
+    "CutMix",
     "DataError",
     "DataWarning",
     "Dataset",
+    "DivideBy",
+    "ExpandDims",
     "Field",
+    "FillNaN",
+    "Grayscale",
     "Image",
+    "LabelOffset",
+    "Loader",
+    "Map",
+    "MapBatch",
     "Mask",
+    "MixUp",
+    "Normalize",
+    "OneHot",
+    "Op",
+    "Pad",
+    "RandomAffine",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomRot90",
+    "RandomRotation",
+    "RandomVerticalFlip",
+    "Recipe",
+    "Reshape",
+    "Resize",
+    "SignedLog",
     "Value",
     "arrays",
     "concat",
     "join",
     "open",
+    "preset",
     "synthetic",
     "windows",
 ]

@@ -1,0 +1,139 @@
+"""Recipes in TOML files, as people type and save them. docs/cli.md gives the format."""
+
+import codecs
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpudata.recipes.recipe import Recipe
+from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
+from indexers.errors import suggestion
+
+VERSION = 1
+
+_COMMANDS = ("index", "bench", "inspect", "export")
+_OF_PARTS = ("source", "fields", "hdu", "split", "rows", "classes", "on_error", "where")
+_SYNONYMS = {"sources": "source", "field": "fields", "op": "ops"}  # the flags' names
+_WORDS = ("preset", "on_error", "missing", "last_batch", "device", "decode", "framework")
+_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Config(NamedTuple):
+    """commands: a table of further flags for each command that has one."""
+
+    recipe: Recipe
+    commands: dict[str, dict[str, Any]]
+
+
+def read_config(path: str | os.PathLike[str]) -> Config:
+    """Relative paths in the file start from its folder."""
+    path = Path(path).expanduser()
+    try:
+        table = _folded(_parse(_decode(path.read_bytes())))
+        if (version := table.pop("version", VERSION)) != VERSION:
+            raise ValueError(f"this gpudata reads version = {VERSION}, not {version!r}. Upgrade gpudata")
+        commands = {name: _folded(_expect(name, table.pop(name), dict)) for name in _COMMANDS if name in table}
+        return Config(_recipe(table, path.absolute().parent, Recipe.settings()), commands)
+    except OSError as error:
+        raise ValueError(f"{path}: cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _decode(data: bytes) -> str:
+    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8-sig"
+    try:
+        text = data.decode(next((name for mark, name in _ENCODINGS.items() if data.startswith(mark)), unmarked))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8 text. Save the file as UTF-8") from None
+    return re.sub(r"\r+\n?", "\n", text)
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
+        rules = "Text needs straight quotes, single ones if it holds a backslash; true and false are lower case"
+        raise ValueError(f"{error}: {''.join(line).strip():.100}. {rules}") from None
+
+
+def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
+    """`Batch-Size` is `batch_size`."""
+    folded: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        if (name := _SYNONYMS.get(name, name)) in folded:
+            raise ValueError(f"{name!r} is given twice")
+        folded[name] = value
+    return folded
+
+
+def _recipe(table: Mapping[str, Any], folder: Path, keys: list[str]) -> Recipe:
+    for wrong in (key for key in table if key not in keys):
+        raise ValueError(f"there is no key {wrong!r}. {suggestion(wrong, keys)}")
+    return Recipe().updated(**{key: _setting(key, value, folder) for key, value in table.items()})
+
+
+def _setting(key: str, value: Any, folder: Path) -> Any:
+    match key:
+        case "source" if isinstance(value, dict):
+            return {name: _part(name, part, folder) for name, part in value.items()}
+        case "source":
+            return tuple(_located(text, folder) for text in _texts(key, value))
+        case "index_dir":
+            return _located(_expect(key, value, str), folder)
+        case "fields" if isinstance(value, dict):
+            return {name: parse_field(_text_in_table(key, name, text)) for name, text in value.items()}
+        case "fields":
+            return parse_fields(_texts(key, value))
+        case "ops":
+            return tuple(parse_op(text, folder) for text in _texts(key, value))
+        case "where" | "classes":
+            return _texts(key, value)
+        case "rows" | "shuffle":
+            return _expect(key, value, bool)
+        case "split" | "on":
+            return _expect(key, value, str)
+        case "layout":
+            return _expect(key, value, str).upper()
+    if key in _WORDS:
+        return _expect(key, value, str).lower()
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _part(name: str, part: Any, folder: Path) -> Any:
+    if isinstance(part, dict):
+        return _recipe(_folded(part), folder, list(_OF_PARTS))
+    return _setting("source", part if isinstance(part, list) else _text_in_table("source", name, part), folder)
+
+
+def _located(text: str, folder: Path) -> str:
+    return text if "://" in text or not text else str(folder / os.path.expanduser(text))
+
+
+def _texts(key: str, value: Any) -> tuple[str, ...]:
+    return tuple(_expect(key, item, str) for item in (value if isinstance(value, list) else [value]))
+
+
+def _text_in_table(table: str, key: str, value: Any) -> str:
+    if key.lower() in Recipe.settings() and not isinstance(value, str):
+        raise ValueError(f"{key!r} comes after [{table}], which makes it part of that table. Move it above")
+    return str(_expect(f"{table}.{key}", value, str))
+
+
+def _expect(key: str, value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        wanted = {str: "text in quotes", bool: "true or false", dict: f"a table, [{key}]"}[kind]
+        raise ValueError(f"{key} must be {wanted}, not {value!r:.100}")
+    return value

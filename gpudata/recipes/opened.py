@@ -1,0 +1,43 @@
+"""The files behind a dataset, and a description of them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gpudata.datasets.base import Dataset
+from gpudata.datasets.files import Files
+from gpudata.fields import Field
+from indexers.indexing import Indexed
+
+
+def opened_sources(dataset: object) -> list[Indexed]:
+    """Each source that a dataset reads from, however it is wrapped, joined or concatenated."""
+    if isinstance(dataset, Files):
+        return [dataset.indexed]
+    if isinstance(dataset, Dataset):
+        dataset = vars(dataset)
+    parts = dataset.values() if isinstance(dataset, Mapping) else dataset if isinstance(dataset, list | tuple) else ()
+    nested = (part for part in parts if isinstance(part, Dataset | Mapping | list | tuple))
+    return list({id(source): source for part in nested for source in opened_sources(part)}.values())
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """What a dataset holds, as JSON."""
+    sources = opened_sources(dataset)
+    return {
+        "samples": len(dataset),
+        "files": sum(len(source.table.files) for source in sources),
+        "bytes": sum(source.nbytes for source in sources),
+        "formats": list(dict.fromkeys(source.format for source in sources)),
+        "fields": {name: _describe_field(field) for name, field in dataset.fields.items()},
+    }
+
+
+def _describe_field(field: Field) -> dict[str, Any]:
+    dtype = "bytes" if field.dtype.kind == "O" else str(field.dtype)
+    return {
+        "kind": field.kind,
+        "dtype": dtype,
+        "shape": field.shape,
+        "encoded": field.encoded,
+        "classes": field.classes,
+    }

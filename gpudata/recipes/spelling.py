@@ -1,0 +1,150 @@
+"""Ops and declarations from their Python spelling. The text is parsed, and none of it is run."""
+
+import ast
+import importlib
+import inspect
+import math
+import operator
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, cast
+
+import gpudata
+from gpudata.fields import Boxes, Declaration, Image, Value
+from gpudata.ops.base import Op
+from gpudata.ops.functions import Map, MapBatch
+from indexers.errors import suggestion
+
+_DECLARATIONS = (Image, Boxes, Value)
+_CALL = re.compile(r"\s*(gd\.)?\w+\(")
+_DTYPE = re.compile(r"u?int(8|16|32|64)|float(16|32|64)")
+_CONSTANTS = {"nan": math.nan, "inf": math.inf, "true": True, "false": False, "none": None}
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: math.pow,  # in floats, so that no power takes long
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+
+
+def parse_op(text: str, folder: Path | None = None) -> Op:
+    """The op that a text such as "Resize(256)" spells. A user's function is looked for in `folder` first."""
+    return cast(Op, _parse(text, (Op,), folder))
+
+
+def parse_field(text: str) -> str | Declaration:
+    """A declaration such as 'Mask("labels")', or else the name of a feature."""
+    return cast(Declaration, _parse(text, _DECLARATIONS, None)) if _CALL.match(text) else text
+
+
+def parse_fields(texts: Iterable[str]) -> dict[str, str | Declaration]:
+    """Fields spelled NAME, NAME=FEATURE or NAME=Mask(...)."""
+    fields: dict[str, str | Declaration] = {}
+    for text in texts:
+        name, _, feature = (part.strip() for part in text.partition("="))
+        if name in fields:
+            raise ValueError(f"the field {name!r} is given twice")
+        if not name or _CALL.match(name):
+            raise ValueError(f"{text} needs a name: spell it NAME={text.removeprefix('=')}")
+        fields[name] = parse_field(feature or name)
+    return fields
+
+
+def spell(op: Op) -> str:
+    """The text that `parse_op` turns into this op, if its function can be imported."""
+    if not isinstance(op, Map | MapBatch):
+        return repr(op)
+    named = op.fn if hasattr(op.fn, "__qualname__") else type(op.fn)
+    return repr(op).replace(repr(op.fn), repr(f"{named.__module__}:{named.__qualname__}"), 1)
+
+
+def import_function(name: str, folder: Path | None = None) -> Any:
+    """What "module:function" or "file.py:function" names. `folder` and the working folder are searched first."""
+    module_name, _, attribute = name.rpartition(":")
+    if not module_name or not attribute:
+        raise ValueError(f'a function is named as "module:function" or "file.py:function", not {name!r}')
+    folders = [folder or Path.cwd(), Path.cwd()]
+    if module_name.endswith(".py"):
+        path = folders[0] / os.path.expanduser(module_name)
+        folders, module_name = [path.parent], path.stem
+    sys.path[:0] = [place for place in dict.fromkeys(map(str, folders)) if place not in sys.path]
+    try:
+        found: Any = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise ValueError(f"there is no module {module_name!r} in {folders[0]} or among the installed ones") from None
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            known = [known for known in dir(found) if not known.startswith("_")]
+            raise ValueError(f"{module_name} has no {attribute!r}. {suggestion(part, known)}")
+        found = getattr(found, part)
+    return found
+
+
+def _parse(text: str, kinds: tuple[type, ...], folder: Path | None) -> Any:
+    try:
+        return _call(ast.parse(text.strip(), mode="eval").body, kinds, folder)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else "it is nested too deeply"
+        raise ValueError(f"cannot read {text!r:.200}: {cause}. Spell it as in Python, such as Resize(256)") from None
+    except ArithmeticError as error:
+        raise ValueError(f"cannot work out {text!r:.200}: {error}") from None
+
+
+def _call(node: ast.expr, kinds: tuple[type, ...], folder: Path | None) -> Any:
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    public = {name: getattr(gpudata, name) for name in gpudata.__all__ if name != "Op"}
+    known = {name: kind for name, kind in public.items() if isinstance(kind, type) and issubclass(kind, kinds)}
+    name = ast.unparse(call.func).removeprefix("gd.")
+    if isinstance(node, ast.Tuple | ast.List):
+        raise ValueError(f"{name} is several things: give each by itself")
+    if name not in known:
+        raise ValueError(f"there is no {'op' if Op in kinds else 'kind of field'} {name!r}. {suggestion(name, known)}")
+    signature = inspect.signature(known[name])
+    arguments = [_literal(argument) for argument in call.args]
+    keywords = {keyword.arg or "**": _literal(keyword.value) for keyword in call.keywords}
+    for wrong in keywords.keys() - signature.parameters.keys():
+        raise ValueError(f"{name} has no argument {wrong!r}. {suggestion(wrong, signature.parameters)}")
+    try:
+        bound = signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise ValueError(f"{name}: {error}. It takes {', '.join(signature.parameters)}") from None
+    if isinstance(function := bound.arguments.get("fn"), str):
+        bound.arguments["fn"] = import_function(function, folder)
+    return known[name](*bound.args, **bound.kwargs)
+
+
+def _literal(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Tuple(items) | ast.List(items):
+            return tuple(map(_literal, items))
+        case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
+            return {_literal(key): _literal(value) for key, value in zip(keys, values, strict=True) if key}
+        case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
+            return _ARITHMETIC[type(sign)](_number(operand))
+        case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+            return _ARITHMETIC[type(sign)](_number(left), _number(right))
+        case ast.Name(name) | ast.Attribute(ast.Name("np" | "math"), name) if name.lower() in _CONSTANTS:
+            return _CONSTANTS[name.lower()]
+        case ast.Name(name) | ast.Attribute(ast.Name("np"), name) if _DTYPE.fullmatch(name):
+            return name
+        case ast.Name(name):
+            raise ValueError(f'{name} is no value. If it is text, put it in quotes: "{name}"')
+        case ast.Call(ast.Name() | ast.Attribute(ast.Name("gd"))):
+            return _call(node, _DECLARATIONS, None)
+    raise ValueError(f"{ast.unparse(node):.200} is no plain value: use numbers, text in quotes, tuples and dicts")
+
+
+def _number(node: ast.expr) -> float:
+    if not isinstance(value := _literal(node), int | float):
+        raise ValueError(f"arithmetic is for numbers, and {ast.unparse(node):.200} is none")
+    return value

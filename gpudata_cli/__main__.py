@@ -1,0 +1,3 @@
+from gpudata_cli.main import main
+
+main(prog_name="gpudata")

@@ -1,0 +1,74 @@
+"""What every subcommand shares: --json, --debug, warnings, errors and exit codes."""
+
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from gpudata_cli import console
+from indexers.errors import DataError
+
+FAILED, WRONG_CALL, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+
+
+def command(function: Callable[..., None]) -> click.Command:
+    """`click.command`, for ours. The function hands its result to `console.report`, and raises what goes wrong."""
+    made = click.command(cls=_Command)(function)
+    for name, text in [("json", "Print one JSON object."), ("debug", "Show the traceback of an error.")]:
+        flag = click.Option([f"--{name}"], is_flag=True, is_eager=True, expose_value=False, callback=_note, help=text)
+        made.params.append(flag)
+    return made
+
+
+def _note(ctx: click.Context, flag: click.Parameter, value: bool) -> None:
+    ctx.meta[str(flag.name)] = value
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _explained(ctx):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _explained(ctx), warnings.catch_warnings():
+            if not ctx.meta["debug"]:
+                warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _explained(ctx: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except (click.ClickException, click.exceptions.Exit):
+        raise
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would complain
+        ctx.exit(BROKEN_PIPE)
+    except (Exception, KeyboardInterrupt) as error:
+        if ctx.meta.get("debug"):
+            traceback.print_exc()
+        if _was_interrupted(error):
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+        console.fail(_message(error), error)
+        ctx.exit(WRONG_CALL if isinstance(error, ValueError | TypeError | ImportError) else FAILED)
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """Compiled code and imports may wrap the interrupt in another error."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _was_interrupted(error.__context__))
+
+
+def _message(error: BaseException) -> str:
+    text = ", ".join([str(error), *getattr(error, "__notes__", ())])
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, DataError | ValueError | TypeError | ImportError | OSError):
+        return text
+    return f"{type(error).__name__}: {text}. Add --debug to see where it came from."

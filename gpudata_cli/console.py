@@ -1,0 +1,107 @@
+"""Results on stdout; warnings, errors and progress on stderr. No line can drive the terminal."""
+
+import json
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from indexers.errors import DataError, printable
+
+SCHEMA = 1
+WIDTH = 80
+
+
+def report(record: Mapping[str, Any], lines: Iterable[str]) -> None:
+    """A command's result: the record under --json, and otherwise the lines."""
+    if wants_json():
+        click.echo(json.dumps({"schema": SCHEMA, **_plain(record)}, indent=2))
+    else:
+        click.echo("\n".join(map(_encodable, lines)))
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def warn(text: str) -> None:
+    note(f"warning: {text}")
+
+
+def fail(text: str, error: BaseException) -> None:
+    for line in f"error: {text}".split("\n"):
+        note(line)
+    context = click.get_current_context(silent=True)
+    if context and wants_json():
+        parts = {part: getattr(error, part) for part in ("path", "place", "cause", "advice") if hasattr(error, part)}
+        report({"error": {"message": text, **(parts if isinstance(error, DataError) else {})}}, ())
+
+
+@contextmanager
+def progress_bar(what: str, unit: str = "B") -> Iterator[Callable[[int, int], None]]:
+    """A function of (done, total), which draws a bar if stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _done, _total: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=what, unit=unit, unit_scale=True, leave=False, delay=0.3) as bar:
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield advance
+
+
+def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list[str]:
+    """Rows in columns. `align` has a "<" or ">" for each."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    padded = ([f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)] for row in cells)
+    return [(indent + "  ".join(row)).rstrip() for row in padded]
+
+
+def wrap(text: str, first: str = "") -> list[str]:
+    """A paragraph that hangs from `first`. Paths and flags stay whole."""
+    return textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def size(nbytes: float) -> str:
+    power = next((power for power in (4, 3, 2, 1) if nbytes >= 999.5 * 1000 ** (power - 1)), 0)
+    return f"{nbytes / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
+
+
+def _encodable(line: str) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(line).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON: NumPy's values become Python's, and NaN and infinity null."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if abs(value) < float("inf") else None
+    return value if isinstance(value, str | int | None) else str(value)

@@ -1,0 +1,76 @@
+"""The `gpudata` command. It imports a subcommand only to run it, so that it starts at once."""
+
+import importlib
+import importlib.util
+import os
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+import click
+
+from gpudata_cli.command import INTERRUPTED
+from indexers.errors import suggestion
+
+_SUMMARIES = {
+    "index": "Index data, and say what is in it.",
+    "bench": "Measure whether input slows training, and what to change.",
+    "inspect": "Show fields, samples, statistics and a preview.",
+    "export": "Convert data, with ops applied, to another format.",
+    "doctor": "Check this machine and this installation.",
+}
+_GRACE_SECONDS = 1.5  # after Ctrl-C, for saving what is finished and removing what is not
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in _SUMMARIES if importlib.util.find_spec(f"gpudata_cli.{name}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"there is no command {cmd_name!r}. {suggestion(cmd_name, self.list_commands(ctx))}")
+        command: click.Command = getattr(importlib.import_module(f"gpudata_cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, _SUMMARIES[name]) for name in self.list_commands(ctx)])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run as the whole process."""
+        _end_soon_after_interrupt()
+        try:
+            return self.main(*args, **kwargs)
+        except SystemExit as ending:
+            if ending.code == INTERRUPTED:  # without waiting for a thread that is compiling
+                os._exit(INTERRUPTED)
+            raise
+
+
+def _end_soon_after_interrupt() -> None:
+    """Python sees Ctrl-C only between instructions of the main thread, which may be deep in the compiler."""
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+
+    def watch() -> None:
+        while os.read(signals, 1)[0] != signal.SIGINT:
+            pass
+        time.sleep(_GRACE_SECONDS)
+        print("\nInterrupted.", file=sys.stderr, flush=True)
+        os._exit(INTERRUPTED)
+
+    threading.Thread(target=watch, name="gpudata-interrupt", daemon=True).start()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gpudata", message="gpudata %(version)s")
+def main() -> None:
+    """Fast, exact loading and augmentation of TFRecord, npy and FITS data.
+
+    Start with `gpudata bench`, which needs no data, or `gpudata index FOLDER`.
+    """

@@ -1,0 +1,178 @@
+"""The flags that make a `gd.Recipe`. Each has the name of its argument in Python and of its key in TOML."""
+
+import functools
+import glob
+import os
+import re
+import shlex
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from gpudata_cli import console
+from indexers.errors import suggestion
+
+if TYPE_CHECKING:
+    from gpudata import Dataset, Recipe
+
+Function = Callable[..., None]
+
+OPS = ("preset", "ops", "seed")
+LOADER = (*OPS, "batch_size", "shuffle", "layout", "device", "decode", "threads", "prefetch", "last_batch", "ragged")
+
+_NAMED = re.compile(r"([^\W\d][\w-]*)=(.+)", re.DOTALL)
+_COUNT = click.IntRange(min=1)
+
+
+def _choice(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
+
+
+def _read_config(ctx: click.Context, _: click.Parameter, path: str | None) -> "Recipe | None":
+    if path is None:
+        return None
+    from gpudata.recipes.config import read_config
+
+    recipe, tables = read_config(path)
+    ctx.meta["config"] = path
+    names = {
+        flag.lstrip("-").replace("-", "_"): str(option.name) for option in ctx.command.params for flag in option.opts
+    }
+    ctx.default_map = {}
+    for key, value in tables.get(str(ctx.command.name), {}).items():
+        if (name := names.get(key, key)) not in names.values():
+            raise ValueError(f"{path}: [{ctx.command.name}] has no key {key!r}. {suggestion(key, names)}")
+        ctx.default_map[name] = value
+    return recipe
+
+
+_SOURCE = {
+    "config": click.option(
+        "--config", metavar="FILE.toml", is_eager=True, callback=_read_config, help="Settings, which flags replace."
+    ),
+    "source": click.argument("source", nargs=-1, metavar="[SOURCE]..."),
+    "fields": click.option(
+        "--field",
+        "fields",
+        multiple=True,
+        metavar="NAME[=FEATURE]",
+        help="Keep or rename a field, or declare it, as in seg='Mask(\"labels\")'.",
+    ),
+    "where": click.option("--where", multiple=True, metavar="CONDITION", help="Keep samples, as in 'QUALITY == 0'."),
+    "hdu": click.option("--hdu", multiple=True, metavar="HDU", help="The FITS HDU, by number or name."),
+    "split": click.option("--split", metavar="NAME", help="The split of a TFDS folder."),
+    "rows": click.option("--rows", is_flag=True, help="Each slice along an array's first axis is a sample."),
+    "classes": click.option("--classes", metavar="A,B,...", help="Class folders in the order of their labels."),
+    "on": click.option("--on", metavar="RULE", help="Join by name, position, time, random or a (regex)."),
+    "within": click.option("--within", metavar="TIME", help="How far apart partners may be, such as 90s."),
+    "time": click.option("--time", metavar="KEYWORD", help="Where a join finds the time; 'name' for file names."),
+    "missing": click.option("--missing", type=_choice("raise", "drop"), help="For a sample without a partner."),
+    "on_error": click.option("--on-error", type=_choice("raise", "skip", "replace"), help="For damaged data."),
+    "index_dir": click.option("--index-dir", metavar="DIR", help="Where indexes are kept."),
+}
+_PIPELINE = {
+    "preset": click.option("--preset", metavar="NAME", help="imagenet-train or imagenet-eval."),
+    "ops": click.option("--op", "ops", multiple=True, metavar="OP", help="An op as in Python: 'Resize(256)'."),
+    "seed": click.option("--seed", type=int, metavar="N", help="For the order and the random ops."),
+    "batch_size": click.option("--batch-size", type=_COUNT, metavar="N", help="Samples in a batch."),
+    "shuffle": click.option("--shuffle/--no-shuffle", help="Read in a random order."),
+    "layout": click.option("--layout", type=_choice("NHWC", "NCHW"), metavar="[NHWC|NCHW]", help="Of images."),
+    "device": click.option("--device", metavar="DEVICE", help="auto (the default), cpu, cuda or cuda:N."),
+    "decode": click.option("--decode", type=_choice("cpu", "gpu"), help="Where JPEG is decoded."),
+    "threads": click.option("--threads", type=_COUNT, metavar="N", help="By default, one for each usable core."),
+    "prefetch": click.option("--prefetch", type=_COUNT, metavar="N", help="Batches that are made ahead."),
+    "last_batch": click.option("--last-batch", type=_choice("short", "drop", "pad"), help="If it is not full."),
+    "ragged": click.option("--ragged", is_flag=True, help="Let shapes differ within a batch."),
+}
+
+
+def recipe_options(*pipeline: str) -> Callable[[Function], Function]:
+    """Add SOURCE..., its flags and the named pipeline flags. The function gets them as `recipe`.
+
+    `recipe.options` holds only the loader's options that were given, so each command has its own defaults.
+    """
+    options = _SOURCE | {name: _PIPELINE[name] for name in pipeline}
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def with_recipe(config: "Recipe | None", **arguments: Any) -> None:
+            from gpudata import Recipe
+
+            origin = click.get_current_context().get_parameter_source
+            flags = {name: arguments.pop(name) for name in options if name != "config"}
+            given = {name: value for name, value in flags.items() if origin(name) != ParameterSource.DEFAULT}
+            settings = {name: _setting(name, value) for name, value in given.items() if value != ()}
+            function(recipe=(config or Recipe()).updated(**settings), **arguments)
+
+        decorated: Function = with_recipe
+        for option in reversed(options.values()):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def open_dataset(recipe: "Recipe") -> "Dataset":
+    """`recipe.dataset()`, with a progress bar."""
+    if not recipe.source:
+        raise click.UsageError("give a SOURCE: a file, folder or glob, or NAME=SOURCE for each part of a join.")
+    with console.progress_bar("indexing") as progress:
+        return recipe.dataset(progress=progress)
+
+
+def source_arguments() -> str:
+    """The arguments of this call that say what the data is, to paste after another command."""
+    ctx = click.get_current_context()
+    words = list(_shortened(ctx.params["source"]))
+    for option in ctx.command.params:
+        name = str(option.name)
+        if name in _SOURCE and name != "source" and ctx.get_parameter_source(name) == ParameterSource.COMMANDLINE:
+            value = ctx.meta["config"] if name == "config" else ctx.params[name]
+            for one in value if isinstance(value, tuple) else [value]:
+                words += [option.opts[0]] if one is True else [option.opts[0], one]
+    return shlex.join(words)
+
+
+def _shortened(sources: tuple[str, ...]) -> tuple[str, ...]:
+    """The glob that a shell expanded to these, if it can be found again."""
+    if len(sources) < 3:
+        return sources
+    folder, name = os.path.split(sources[0])
+    names = (re.sub(r"\d(.*\d)?", "*", name), re.sub(r"\d.*", "*", name), f"*{os.path.splitext(name)[1]}", "*")
+    patterns = (os.path.join(folder, name) for name in names)
+    return next(((pattern,) for pattern in patterns if sorted(glob.glob(pattern)) == list(sources)), sources)
+
+
+def _setting(name: str, value: Any) -> Any:
+    from gpudata.recipes.spelling import parse_fields, parse_op
+
+    match name:
+        case "source":
+            return _source(value)
+        case "fields":
+            return parse_fields(value)
+        case "ops":
+            return tuple(map(parse_op, value))
+        case "classes":
+            return tuple(part.strip() for part in value.split(","))
+        case "hdu":
+            hdus = tuple(int(hdu) if hdu.lstrip("-").isdecimal() else hdu for hdu in value)
+            return hdus[0] if len(hdus) == 1 else hdus
+    return value
+
+
+def _source(arguments: tuple[str, ...]) -> tuple[str, ...] | dict[str, tuple[str, ...]]:
+    """An argument that names existing files, such as year=2020/*.npy, is no NAME=SOURCE."""
+    parts: dict[str, tuple[str, ...]] = {}
+    plain = []
+    for argument in arguments:
+        named = _NAMED.fullmatch(argument)
+        if named and not os.path.lexists(argument) and not glob.glob(argument):
+            parts[named[1]] = (*parts.get(named[1], ()), named[2])
+        else:
+            plain.append(argument)
+    if parts and plain:
+        raise ValueError(f"{plain[0]} has no name. To join, give every source as NAME=SOURCE, with globs in quotes")
+    return parts or arguments
