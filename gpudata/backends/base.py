@@ -1,9 +1,12 @@
 """What the loader asks of a device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from gpudata.plan import Plan
 from indexers.arena import Array
@@ -34,6 +37,10 @@ class Job(ABC):
     def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:
         """Images on this device, as the source of another pass."""
 
+    def stack(self, frames: Sequence[Rendered]) -> Rendered:
+        """The frames of one sample, out of a list that `render` gave, as one array."""
+        return np.stack(frames)
+
     @abstractmethod
     def blend(self, images: Rendered, shift: int, share: float) -> Rendered:
         """`share` of each row of a float array plus the rest from the row `shift` before it, wrapping around."""
@@ -62,6 +69,21 @@ class Backend(ABC):
     @abstractmethod
     def hand_over(self, batch: dict[str, Any], framework: str | None) -> dict[str, Any]:
         """A delivered batch as the user gets it. This runs in the user's thread."""
+
+    def synchronize(self) -> None:
+        """Wait until the device has done all that was delivered, and its times are in the meter."""
+        return
+
+    def memory(self) -> dict[str, int]:
+        """Bytes in use as "device" memory and as "pinned" host memory, counting batches that the user holds."""
+        return {"device": 0, "pinned": 0}
+
+    def copy_in(self, nbytes: int) -> None:
+        """For measuring: send this many bytes the way a batch goes to the device, and do nothing with them.
+
+        It may return before they arrive. On the CPU there is no such way.
+        """
+        return
 
     @abstractmethod
     def close(self) -> None:
