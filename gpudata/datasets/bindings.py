@@ -126,6 +126,10 @@ class _Images(Binding):
                 if source.encoded
                 else Field("image", np.dtype("uint8"), (None, None, 3), axes="HWC", encoded=True)
             )
+            if wanted.exif and source.encoded:  # a turn may swap height and width
+                lead = field.frames is not None
+                shape = field.shape or ()
+                field = replace(field, shape=(*shape[:lead], None, None, *shape[lead + 2 :]))
             return cls(name, features, replace(field, kind=kind), source, change, wanted.exif)
         shape = change.shape or ()
         if len(shape) < 2 or 0 in shape or not holds_pixels(change.dtype):
@@ -151,7 +155,7 @@ class _Images(Binding):
         if field.encoded and not (isinstance(column, Pixels) and field.kind == self.source.kind and not self.exif):
             from gpudata.datasets.encoded import as_pictures
 
-            return as_pictures(column, self.name, blame, mask=field.kind == "mask", exif=self.exif)
+            return as_pictures(column, self.name, field, blame, exif=self.exif, alone=reading.allow_missing)
         if isinstance(column, Pixels):
             same = (field.channels_first, field.frames) == (self.source.channels_first, self.source.frames)
             if same and self.reinterpretation.changes_nothing:

@@ -1,29 +1,33 @@
 """Picture columns that keep their bytes, so that a later `select` can declare them anew, say as masks."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.concatenation import MixedPixels
+from gpudata.fields import Field
 from indexers.columns import Blame, Blobs
 from indexers.images.pictures import Pictures
 from indexers.pixels import Pixels
 
 
 class KeptPictures(Pictures):
-    def __init__(self, blobs: Blobs, mask: bool, exif: bool) -> None:
-        super().__init__(blobs, mask=mask, exif=exif)
+    def __init__(self, blobs: Blobs, field: Field, exif: bool, alone: bool) -> None:
+        expected = None if alone else (field.dtype, math.prod(field.channel_shape))
+        super().__init__(blobs, mask=field.kind == "mask", exif=exif, expected=expected)
         self.source, self.turned = blobs, exif
 
 
-def as_pictures(column: Any, name: str, blame: Blame, *, mask: bool, exif: bool) -> Pixels:
+def as_pictures(column: Any, name: str, field: Field, blame: Blame, *, exif: bool, alone: bool) -> Pixels:
+    """A picture that is read `alone` shares no batch, so it may differ from the field in depth and channels."""
     if isinstance(column, MixedPixels):
-        return MixedPixels(
-            [as_pictures(one, name, blame, mask=mask, exif=exif) for one in column.columns], column.places
-        )
+        columns = [as_pictures(one, name, field, blame, exif=exif, alone=alone) for one in column.columns]
+        return MixedPixels(columns, column.places)
     if isinstance(column, Pixels):
-        return KeptPictures(_kept(column, name).source, mask, exif or _kept(column, name).turned)
-    return KeptPictures(column if isinstance(column, Blobs) else _as_blobs(column, blame), mask, exif)
+        kept = _kept(column, name)
+        return KeptPictures(kept.source, field, exif or kept.turned, alone)
+    return KeptPictures(column if isinstance(column, Blobs) else _as_blobs(column, blame), field, exif, alone)
 
 
 def as_bytes(column: Pixels, name: str) -> list[bytes | None]:

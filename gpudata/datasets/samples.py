@@ -4,6 +4,7 @@ An image or mask column is a `Pixels`, with `frames` rows a sample where the fie
 of float32 (count, 4) arrays in pixels. A value column is a dense array, or a list with None for what is missing.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ def to_samples(columns: Columns, fields: Mapping[str, Field], count: int) -> lis
 
 
 def decoded_images(pixels: Pixels, field: Field) -> list[Array]:
+    if field.encoded and pixels.channels != math.prod(field.channel_shape):  # an odd picture, read on its own
+        return decode_whole(pixels, channels_first=False)
     images, sizes = decode_whole(pixels, field.channels_first), pixels.sizes.tolist()
     if field.frames is not None:
         images = [np.stack(images[first : first + field.frames]) for first in range(0, len(images), field.frames)]

@@ -90,10 +90,11 @@ class Selection(Dataset):
             return binding
         for index in range(min(len(self), _PROBES)):
             with suppress(DataError):  # it is raised again when that sample is read
-                reading = Reading()
+                reading = Reading(allow_missing=True)
                 stored = self.base.read(np.array([index]), binding.features, reading)
                 pixels = binding.convert(stored, 1, lambda _, cause, advice: DataError(cause), reading)
-                return replace(binding, field=_as_decoded(binding.field, pixels))
+                if isinstance(pixels, Pixels):
+                    return replace(binding, field=_as_decoded(binding.field, pixels))
         return binding
 
     def _attach_boxes(self, name: str, field: Field) -> Field:

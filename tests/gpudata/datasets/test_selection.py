@@ -160,12 +160,22 @@ def test_header_text_is_no_number(tmp_path):
         dataset[1]
 
 
+def test_a_picture_of_another_depth_reads_alone_but_joins_no_batch():
+    deep = RGB[..., 0].astype("uint16") * 300
+    dataset = gd.arrays({"x": [None, png(RGB), png(deep)]}, {"x": gd.Image()})
+    np.testing.assert_array_equal(dataset[2]["x"], deep[..., np.newaxis], strict=True)
+    for batch in (dataset[2:], gd.concat([dataset[1:2], dataset[2:]])):
+        with pytest.raises(gd.DataError, match=r"sample 2.*uint16"):
+            read(batch)
+
+
 def test_pictures_as_bytes_and_turned_by_exif(tmp_path):
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
     (tmp_path / "a.png").write_bytes(encoded := png(RGB, exif=exif))
     fields = {"raw": gd.Value("image"), "plain": "image", "turned": gd.Image("image", exif=True)}
     for dataset in (gd.open(tmp_path, fields), gd.open(tmp_path).select(fields).select(list(fields))):
+        assert [dataset.fields[name].shape for name in ("plain", "turned")] == [(6, 8, 3), (None, None, 3)]
         np.testing.assert_equal(dataset[0], {"raw": encoded, "plain": RGB, "turned": np.rot90(RGB, -1)})
 
 
