@@ -13,7 +13,7 @@ from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Feature
-from indexers.errors import DataWarning
+from indexers.errors import DataWarning, printable
 from indexers.indexing import Indexed, open_table
 from indexers.table import Options
 
@@ -48,8 +48,10 @@ def open(
     options = table_options(hdu=hdu, split=split, rows=rows, classes=classes, on_error=on_error)
     indexed = open_table(source, options, index_dir=index_dir)
     if indexed.damage:
-        more = f" There are {len(indexed.damage) - 1:,} more such places." if indexed.damage[1:] else ""
-        warnings.warn(f"left out what is damaged in {indexed.damage[0]}{more}", DataWarning, stacklevel=2)
+        first, *others = indexed.damage
+        more = f" (and {len(others):,} more)" if others else ""
+        message = f"left out what is damaged in {Origin(first.path, first.place)}: {first.cause}{more}."
+        warnings.warn(printable(message), DataWarning, stacklevel=2)
     return Selection(Files(indexed), fields)
 
 
