@@ -1,22 +1,67 @@
-"""Where the worker threads' time goes."""
+"""Where the time of a loader's threads goes."""
 
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
+from typing import NamedTuple
+
+OTHER = "other"  # what a worker does between the timed stages: planning, collating and waiting for the GIL
+_KEPT_WAITS = 10_000
+
+
+class Totals(NamedTuple):
+    """A meter's state at the moment `at`. `process_cpu` is that of all threads, the user's too."""
+
+    at: float
+    process_cpu: float
+    seconds: dict[str, float]
+    cpu_seconds: dict[str, float]
+    counts: Counter[str]
+
+    def since(self, start: "Totals") -> "Totals":
+        """What was added after `start`. `at` is then a length of time."""
+        seconds, cpu_seconds = (
+            {stage: total - before.get(stage, 0) for stage, total in now.items()}
+            for now, before in [(self.seconds, start.seconds), (self.cpu_seconds, start.cpu_seconds)]
+        )
+        counts = self.counts - start.counts
+        return Totals(self.at - start.at, self.process_cpu - start.process_cpu, seconds, cpu_seconds, counts)
+
+
+class Span(NamedTuple):
+    stage: str
+    thread: int
+    end: float
+    seconds: float
 
 
 class Meter:
-    """Totals over all threads: seconds for each stage, and counts such as "nbytes"."""
+    """Totals over all threads: seconds for each stage, and counts such as "nbytes".
+
+    The stage "wait" is the user's. Any other stage that is added without CPU time is a device's.
+
+    waits: the latest ones, but for the first of all, which is start-up.
+    started: the totals when that first wait ended.
+    spans: set it to keep every lap, for a trace.
+    """
 
     def __init__(self) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.cpu_seconds: defaultdict[str, float] = defaultdict(float)
         self.counts: Counter[str] = Counter()
-        self._lock = threading.Lock()
+        self.waits: deque[float] = deque(maxlen=_KEPT_WAITS)
+        self.started: Totals | None = None
+        self.spans: deque[Span] | None = None
+        self._lock, self._local = threading.RLock(), threading.local()
 
     def add(self, stage: str, seconds: float, nbytes: int = 0) -> None:
         with self._lock:
             self.seconds[stage] += seconds
             self.counts["nbytes"] += nbytes
+            if stage == "wait" and self.started is None:
+                self.started = self.totals()
+            elif stage == "wait":
+                self.waits.append(seconds)
 
     def count(self, what: str, amount: int = 1) -> None:
         with self._lock:
@@ -25,14 +70,27 @@ class Meter:
     def clock(self) -> "Clock":
         return Clock(self)
 
+    def totals(self) -> Totals:
+        with self._lock:
+            sums = dict(self.seconds), dict(self.cpu_seconds), self.counts.copy()
+            return Totals(time.perf_counter(), time.process_time(), *sums)
+
 
 class Clock:
     """Times the stages of one thread, one after another."""
 
     def __init__(self, meter: Meter) -> None:
-        self._meter, self._last = meter, time.perf_counter()
+        self._meter, self._last, self._cpu = meter, time.perf_counter(), time.thread_time()
+        self._untimed = self._cpu - getattr(meter._local, "cpu", self._cpu)
 
     def lap(self, stage: str, nbytes: int = 0) -> None:
         """Put the time since the last lap down to `stage`."""
-        last, self._last = self._last, time.perf_counter()
-        self._meter.add(stage, self._last - last, nbytes)
+        meter, now, cpu = self._meter, time.perf_counter(), time.thread_time()
+        with meter._lock:
+            meter.seconds[stage] += now - self._last
+            meter.cpu_seconds[stage] += cpu - self._cpu
+            meter.cpu_seconds[OTHER] += self._untimed
+            meter.counts["nbytes"] += nbytes
+        if meter.spans is not None:
+            meter.spans.append(Span(stage, threading.get_native_id(), now, now - self._last))
+        self._last, self._cpu, self._untimed, meter._local.cpu = now, cpu, 0.0, cpu

@@ -1,10 +1,92 @@
-"""`loader.stats()`: where a loader's time has gone so far."""
+"""`loader.stats()`: where a loader's time goes, and what each stage could deliver."""
 
+import resource
+import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpudata.cores import usable_cores
+from gpudata.meter import Totals
 
 if TYPE_CHECKING:
     from gpudata.loader import Loader
 
+Record = dict[str, Any]
 
-def loader_stats(loader: "Loader") -> dict[str, Any]:
-    return {"seconds": dict(loader._meter.seconds), **loader._meter.counts}
+
+def loader_stats(loader: "Loader") -> Record:
+    """Since the first batch, whose wait is start-up. docs/bottlenecks.md explains the keys."""
+    meter = loader._meter
+    now = meter.totals()
+    spent = now.since(meter.started or now)
+    samples = now.counts["samples"] * len(meter.waits) // (len(meter.waits) + 1)  # the first batch is left out
+    samples = spent.counts["samples"] if len(meter.waits) == meter.waits.maxlen else samples
+    return {
+        "samples": now.counts["samples"],
+        "samples_per_s": samples / spent.at if samples else None,
+        "waiting_share": spent.seconds.get("wait", 0) / spent.at if samples else None,
+        "wait_ms": wait_percentiles(meter.waits.copy()),
+        **costs(spent, samples, loader.threads),
+        **upkeep(loader),
+    }
+
+
+def costs(spent: Totals, samples: int, threads: int) -> Record:
+    """What `samples` cost in a stretch of time."""
+    cores, names = usable_cores(), {**spent.seconds, **spent.cpu_seconds}
+    stages = [
+        stage(name, spent.seconds.get(name, 0) / samples, _per(spent.cpu_seconds.get(name), samples), threads)
+        for name in (names if samples else ())
+        if name != "wait" and names[name] > 0
+    ]
+    return {
+        "stages": sorted(stages, key=_place_in_pipeline),
+        "cpu_ms_per_sample": _per(1000 * sum(spent.cpu_seconds.values()), samples),
+        "cores_used": _per(sum(spent.cpu_seconds.values()), spent.at),
+        "cores": cores,
+        "mb_per_s": _per(spent.counts["nbytes"] / 1e6, spent.at),
+    }
+
+
+def stage(name: str, seconds: float, cpu_seconds: float | None, threads: int) -> Record:
+    """One stage's cost for a sample, and its capacity: the samples/s of all threads if they did nothing else."""
+    seconds = max(seconds, cpu_seconds or 0)
+    bound = seconds if cpu_seconds is None else max(seconds / threads, cpu_seconds / usable_cores())
+    return {
+        "name": name,
+        "on": "device" if cpu_seconds is None else "host",
+        "ms_per_sample": 1000 * seconds,
+        "cpu_ms_per_sample": 1000 * (cpu_seconds or 0),
+        "capacity": _per(1, bound),
+    }
+
+
+def upkeep(loader: "Loader") -> Record:
+    """What a loader has lost, fallen back on and held since it was made."""
+    counts = loader._meter.totals().counts
+    return {
+        "skipped": counts["skipped"],
+        "fallbacks": {name: count for name, count in counts.items() if name not in ("nbytes", "samples", "skipped")},
+        "peak_host_bytes": peak_host_bytes(),
+        "device_bytes": loader._pipeline.device.memory()["device"],
+    }
+
+
+def wait_percentiles(waits: Iterable[float]) -> Record:
+    milliseconds = 1000 * np.fromiter(waits, float)
+    median, p99 = np.percentile(milliseconds, [50, 99]).tolist() if milliseconds.size else (None, None)
+    return {"median": median, "p99": p99}
+
+
+def peak_host_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _per(amount: float | None, unit: float) -> float | None:
+    return amount / unit if amount is not None and unit else None
+
+
+def _place_in_pipeline(stage: Record) -> tuple[bool, int]:
+    return stage["on"] == "device", {"read": 0, "decode": 1, "augment": 2, "other": 4}.get(stage["name"], 3)

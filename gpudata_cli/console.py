@@ -2,8 +2,7 @@
 
 import json
 import sys
-import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +11,6 @@ import click
 from indexers.errors import DataError, printable
 
 SCHEMA = 1
-WIDTH = 80
 
 
 def report(record: Mapping[str, Any], lines: Iterable[str]) -> None:
@@ -59,35 +57,6 @@ def progress_bar(what: str, unit: str = "B") -> Iterator[Callable[[int, int], No
             bar.update(done - bar.n)
 
         yield advance
-
-
-def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list[str]:
-    """Rows in columns. `align` has a "<" or ">" for each."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    padded = ([f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)] for row in cells)
-    return [(indent + "  ".join(row)).rstrip() for row in padded]
-
-
-def wrap(text: str, first: str = "") -> list[str]:
-    """A paragraph that hangs from `first`. Paths and flags stay whole."""
-    return textwrap.wrap(
-        printable(text),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=" " * len(first),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-
-
-def size(nbytes: float) -> str:
-    power = next((power for power in (4, 3, 2, 1) if nbytes >= 999.5 * 1000 ** (power - 1)), 0)
-    return f"{nbytes / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
 
 
 def _encodable(line: str) -> str:

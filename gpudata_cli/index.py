@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gpudata_cli import console, describing
+from gpudata import Recipe, text
+from gpudata.recipes.opened import describe, opened_sources, summary
+from gpudata_cli import console
 from gpudata_cli.command import command
+from gpudata_cli.describing import field_table
 from gpudata_cli.options import open_dataset, recipe_options, source_arguments
-
-if TYPE_CHECKING:
-    from gpudata import Recipe
-    from indexers.indexing import Indexed
+from indexers.indexing import Indexed
 
 _MOST_DAMAGE = 5
 
@@ -20,13 +20,11 @@ _MOST_DAMAGE = 5
 @command
 @recipe_options()
 @click.option("--idx", metavar="DIR", help="Also write <shard name>.idx for DALI and the tfrecord package.")
-def index(recipe: "Recipe", idx: str | None) -> None:
+def index(recipe: Recipe, idx: str | None) -> None:
     """Index TFRecord shards, npy or FITS files, or pictures, and say what is in them.
 
     A SOURCE is a file, folder or glob; NAME=SOURCE arguments are joined. Only files that have changed are read again.
     """
-    from gpudata.recipes.opened import describe, opened_sources
-
     dataset = open_dataset(recipe)
     sources = opened_sources(dataset)
     record = describe(dataset) | {
@@ -38,7 +36,7 @@ def index(recipe: "Recipe", idx: str | None) -> None:
     console.report(record, _lines(record))
 
 
-def _write_idx(sources: "list[Indexed]", folder: str) -> list[str]:
+def _write_idx(sources: list[Indexed], folder: str) -> list[str]:
     from indexers.tfrecord.dali import write_idx
 
     if len(sources) > 1:
@@ -47,16 +45,16 @@ def _write_idx(sources: "list[Indexed]", folder: str) -> list[str]:
 
 
 def _lines(record: Mapping[str, Any]) -> Iterator[str]:
-    yield from (describing.summary(record), "", *describing.field_table(record), "")
+    yield from (summary(record), "", *field_table(record), "")
     if left_out := record["left_out"]:
-        yield f"Left out {console.count(len(left_out), 'damaged part')}:"
-        for text in left_out[:_MOST_DAMAGE]:
-            yield from console.wrap(text, "  - ")
+        yield f"Left out {text.count(len(left_out), 'damaged part')}:"
+        for damage in left_out[:_MOST_DAMAGE]:
+            yield from text.wrap(damage, "  - ")
         if left_out[_MOST_DAMAGE:]:
             yield f"  and {len(left_out) - _MOST_DAMAGE:,} more, which --json lists"
     scanned = record["scanned_files"]
-    state = f"{console.count(scanned, 'file')} read" if scanned else "up to date"
+    state = f"{text.count(scanned, 'file')} read" if scanned else "up to date"
     yield f"Index: {record['index_dir'] or 'not saved'} ({state})"
     if written := record["idx_files"]:
-        yield f"Wrote: {console.count(len(written), '.idx file')} in {os.path.dirname(written[0]) or '.'}"
+        yield f"Wrote: {text.count(len(written), '.idx file')} in {os.path.dirname(written[0]) or '.'}"
     yield f"Next:  gpudata bench {source_arguments()}"

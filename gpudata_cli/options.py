@@ -6,16 +6,16 @@ import os
 import re
 import shlex
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
+from gpudata import Dataset, Recipe
+from gpudata.recipes.config import read_config
+from gpudata.recipes.spelling import parse_fields, parse_op
 from gpudata_cli import console
 from indexers.errors import suggestion
-
-if TYPE_CHECKING:
-    from gpudata import Dataset, Recipe
 
 Function = Callable[..., None]
 
@@ -30,11 +30,9 @@ def _choice(*words: str) -> click.Choice[str]:
     return click.Choice(words, case_sensitive=False)
 
 
-def _read_config(ctx: click.Context, _: click.Parameter, path: str | None) -> "Recipe | None":
+def _read_config(ctx: click.Context, _: click.Parameter, path: str | None) -> Recipe | None:
     if path is None:
         return None
-    from gpudata.recipes.config import read_config
-
     recipe, tables = read_config(path)
     ctx.meta["config"] = path
     names = {
@@ -97,9 +95,7 @@ def recipe_options(*pipeline: str) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
-        def with_recipe(config: "Recipe | None", **arguments: Any) -> None:
-            from gpudata import Recipe
-
+        def with_recipe(config: Recipe | None, **arguments: Any) -> None:
             origin = click.get_current_context().get_parameter_source
             flags = {name: arguments.pop(name) for name in options if name != "config"}
             given = {name: value for name, value in flags.items() if origin(name) != ParameterSource.DEFAULT}
@@ -114,7 +110,7 @@ def recipe_options(*pipeline: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def open_dataset(recipe: "Recipe") -> "Dataset":
+def open_dataset(recipe: Recipe) -> Dataset:
     """`recipe.dataset()`, with a progress bar."""
     if not recipe.source:
         raise click.UsageError("give a SOURCE: a file, folder or glob, or NAME=SOURCE for each part of a join.")
@@ -146,8 +142,6 @@ def _shortened(sources: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _setting(name: str, value: Any) -> Any:
-    from gpudata.recipes.spelling import parse_fields, parse_op
-
     match name:
         case "source":
             return _source(value)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gpudata import text
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.files import Files
 from gpudata.fields import Field
@@ -30,6 +31,13 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "formats": list(dict.fromkeys(source.format for source in sources)),
         "fields": {name: _describe_field(field) for name, field in dataset.fields.items()},
     }
+
+
+def summary(described: Mapping[str, Any]) -> str:
+    """A description in one line."""
+    files = text.count(described["files"], f"{' and '.join(described['formats'])} file")
+    samples = text.count(described["samples"], "sample")
+    return f"{samples} in {files}, {text.size(described['bytes'])}" if described["files"] else samples
 
 
 def _describe_field(field: Field) -> dict[str, Any]:
