@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from indexers.arena import ALIGNMENT, Array, Bytes
 from indexers.compiled import inline, routine
 from indexers.conversion import STREAM_BYTES, convert, copy
 from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 from indexers.raw import KEEP
-from indexers.syscalls import acquire, address_in, fill, release
+from indexers.syscalls import acquire, address_in, fill, int64, release
 
 # A call to pread costs about as much as copying this many bytes, so a smaller gap between rows is read with them.
 WIDEST_GAP_READ = 12 * 1024
@@ -62,7 +60,7 @@ def read_regions(
                 if (together > 1) & (lines > 1):
                     count = _least(lines - line, together)
                     nbytes = ((count - 1) * stride + run) * size
-                    succeeded &= fill(descriptor, offset, strip, np.int64(0), nbytes)
+                    succeeded &= fill(descriptor, offset, strip, int64(0), nbytes)
                     for index in range(count):
                         if converting:
                             convert(strip, index * stride * size, out, at + index * run * out_size, run, image, stream)
@@ -116,6 +114,7 @@ def convert_regions(table: Array, data: Bytes, out: Bytes, growth: int, views: A
         region = table[k]
         if (region.swap != 0) | (region.conversion != KEEP) | (growth != 1):
             count = region.height * region.width * region.channels
-            convert(data, region.offset, out, region.offset * growth, count, region, np.bool_(False))
+            stream = (growth != 1) & (count * region.itemsize * growth >= STREAM_BYTES)
+            convert(data, region.offset, out, region.offset * growth, count, region, stream)
         views[k, ADDRESS], views[k, ROW_STRIDE] = address_in(out) + region.offset * growth, region.row_stride
         views[k, COLUMN_STRIDE], views[k, CHANNEL_STRIDE] = region.column_stride, region.channel_stride

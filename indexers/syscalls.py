@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numba import types
@@ -12,6 +13,9 @@ from indexers.arena import Array, Bytes
 from indexers.compiled import inline, intrinsic, routine
 from indexers.files import DESCRIPTOR, DOUBTED, FAILED, MTIME_NS, NAME, OUTCOME, SIZE
 from indexers.words import load_le32, load_le64
+
+# Also for constants: numba compiles a function once more for each literal that it is called with.
+int64 = cast(Callable[[Any], int], np.int64)
 
 _INT, _WORD = types.int32, types.int64
 _open = types.ExternalFunction("open", _INT(_WORD, _INT))
@@ -62,9 +66,9 @@ if hasattr(ctypes.CDLL(None), "statx"):
         facts = _statx_buffer()
         if _statx(descriptor, empty_name, _AT_EMPTY_PATH, _WANT_NLINK_MTIME_SIZE, address_in(facts)) != 0:
             return False
-        now_ns = np.int64(load_le64(facts, _MTIME_AT)) * 10**9 + np.int64(load_le32(facts, _MTIME_AT + 8))
+        now_ns = int64(load_le64(facts, _MTIME_AT)) * 10**9 + int64(load_le32(facts, _MTIME_AT + 8))
         linked = load_le32(facts, _NLINK_AT) != 0
-        return bool(linked & (np.int64(load_le64(facts, _SIZE_AT)) == size) & (now_ns == mtime_ns))
+        return bool(linked & (int64(load_le64(facts, _SIZE_AT)) == size) & (now_ns == mtime_ns))
 
 else:
 
@@ -78,7 +82,7 @@ def acquire(handles: Array, k: int, names: Bytes) -> Any:
     """A descriptor for a handle. If it is -1, reads fail."""
     if handles[k, DESCRIPTOR] >= 0:
         return handles[k, DESCRIPTOR]
-    return np.int64(_open(address_in(names) + handles[k, NAME], _OPEN_FLAGS))
+    return int64(_open(address_in(names) + handles[k, NAME], _OPEN_FLAGS))
 
 
 @inline
@@ -113,7 +117,7 @@ def read_ranges(
     handles: Array, names: Bytes, numbers: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array
 ) -> int:
     """Ranges of one file must be neighbours. Those that touch, both there and in `out`, are read as one."""
-    k = np.int64(0)
+    k = int64(0)
     while k < len(numbers):
         first, succeeded = k, True
         descriptor = acquire(handles, first, names)

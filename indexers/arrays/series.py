@@ -69,11 +69,12 @@ class Series(ABC):
                 self.entries[numbers] = words_at(catalog, numbers, form["at"], ENTRY_WORDS).view(ENTRY)[:, 0]
                 lengths[numbers, : form["ndim"]] = words_at(catalog, numbers, form["at"] + ENTRY_WORDS, form["ndim"])
         too_long = self.plain & (lengths.prod(1, np.float64) * self.itemsizes > self.files.sizes)
-        for number in np.flatnonzero(too_long | (lengths < 0).any(1)):
+        for number in np.flatnonzero(too_long | (lengths < 0).any(1)).tolist():
             raise unsound_index(catalog, number)
 
         self.counts = np.where(axes > 0, lengths[:, 0], -1) if rows else np.ones(len(axes), np.int64)  # -1: no rows
-        self.ndims, self.lengths = (np.maximum(axes - 1, 0), lengths[:, 1:]) if rows else (axes, lengths)
+        self.ndims: Array = np.maximum(axes - rows, 0)
+        self.lengths: Array = lengths[:, 1:] if rows else lengths
         self.sample_nbytes = self.lengths.prod(1) * self.itemsizes
         self.unchecked = self.present & (self.entries["checksum"] != NO_CHECKSUM)
         self.has_checksums = bool(self.unchecked.any())

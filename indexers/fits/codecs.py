@@ -52,11 +52,11 @@ class TileReader:
 
     def _decode(self, number: int, row: bytes, shape: list[int]) -> Array:
         codec, quantisation, count = self.form["encoding"], self.form["tiling"]["quantisation"], math.prod(shape)
-        stored = np.dtype(self.form["stored"])
-        column, cell = next(
-            ((name, cell) for name in DATA_COLUMNS if len(cell := self._cell(row, name, count))), ("", None)
-        )
-        if cell is None:
+        stored: np.dtype[Any] = np.dtype(self.form["stored"])
+        for column in DATA_COLUMNS:
+            if len(cell := self._cell(row, column, count)):
+                break
+        else:
             raise ValueError("it is empty")
         if column == "GZIP_COMPRESSED_DATA":
             return _numbers(_gunzip(cell, count), count, stored.kind == "f").astype(stored)

@@ -63,7 +63,7 @@ class Header:
 
     def values(self, keyword: str) -> Iterator[Value]:
         word = keyword.encode("latin-1", "replace")
-        for prefix in (word, b"HIERARCH "):
+        for prefix in (word, b"HIERARCH ") if word in self._upper else ():
             for at in _find_aligned(self._upper, prefix, CARD):
                 name, equals, _ = self._upper[at : at + CARD].partition(b"=")
                 if equals and name.removeprefix(b"HIERARCH ").strip() == word:

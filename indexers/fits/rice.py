@@ -47,7 +47,7 @@ def dither_table() -> Array:
     states = [1]
     for _ in range(RANDOM_COUNT):
         states.append(states[-1] * 16807 % (2**31 - 1))
-    return (np.array(states[1:]) / (2**31 - 1)).astype(np.float32)
+    return np.array([state / (2**31 - 1) for state in states[1:]], np.float32)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from indexers.compiled import inline, routine
 from indexers.conversion import STREAM_BYTES, convert, delivered_itemsize
 from indexers.fits.rice import PADDING, RANDOM_COUNT
 from indexers.fits.tiling import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED
-from indexers.syscalls import address_in
+from indexers.syscalls import address_in, int64
 from indexers.words import array_at, load_be64
 
 U = np.uint64
@@ -33,9 +33,9 @@ def _guess(word: Any, split: Any, last: Any, out: Array, index: int, count: int)
     """Decode `count` pixels from one word, without a branch. They are right if the bits used are sure ones."""
     used = count * (split + 1)
     for k in range(count):
-        zeros = np.int64(leading_zeros(word))
+        zeros = int64(leading_zeros(word))
         word <<= U(zeros & 63)
-        last = _step(last, np.int64(word >> U(63 - split)) + (zeros - 1 << split))
+        last = _step(last, int64(word >> U(63 - split)) + (zeros - 1 << split))
         out[U(index + k)] = last
         word <<= U(split + 1)
         used += zeros
@@ -50,11 +50,11 @@ def expand(data: Bytes, start: int, end: int, bytepix: int, block: int, out: Arr
     width = 8 * bytepix
     code_bits, verbatim = (3, 6) if bytepix == 1 else (4, 14) if bytepix == 2 else (5, 25)
     position, limit = 8 * start + width, 8 * end
-    last = np.int64(_bits_at(data, 8 * start) >> U(64 - width))
-    index = np.int64(0)
+    last = int64(_bits_at(data, 8 * start) >> U(64 - width))
+    index = int64(0)
     while index < count:
         stop = index + block if block < count - index else count
-        split = np.int64(_bits_at(data, position) >> U(64 - code_bits)) - 1  # how many low bits are stored plainly
+        split = int64(_bits_at(data, position) >> U(64 - code_bits)) - 1  # how many low bits are stored plainly
         position += code_bits
         if (split > verbatim) | (position > limit):
             return False
@@ -65,11 +65,11 @@ def expand(data: Bytes, start: int, end: int, bytepix: int, block: int, out: Arr
         while index < stop:
             word, taken, used, guess = _bits_at(data, position), 1, 64, last
             if split == verbatim:
-                used, guess = width, _step(last, np.int64(word >> U(64 - width)))
+                used, guess = width, _step(last, int64(word >> U(64 - width)))
             elif (split <= 10) & (index + 4 <= stop):
-                taken, (used, guess) = 4, _guess(word, split, last, out, index, np.int64(4))
+                taken, (used, guess) = 4, _guess(word, split, last, out, index, int64(4))
             elif index + 2 <= stop:
-                taken, (used, guess) = 2, _guess(word, split, last, out, index, np.int64(2))
+                taken, (used, guess) = 2, _guess(word, split, last, out, index, int64(2))
             if used > _SURE_BITS:
                 zeros = 0
                 while word >> U(32) == 0:
@@ -77,8 +77,8 @@ def expand(data: Bytes, start: int, end: int, bytepix: int, block: int, out: Arr
                     if position > limit:
                         return False
                     word = _bits_at(data, position)
-                more = np.int64(leading_zeros(word))
-                low = np.int64(word << U(more) >> U(63 - split)) - (1 << split)
+                more = int64(leading_zeros(word))
+                low = int64(word << U(more) >> U(63 - split)) - (1 << split)
                 taken, used, guess = 1, more + split + 1, _step(last, (zeros + more << split) + low)
             position, index, last = position + used, index + taken, guess
             out[U(index - 1)] = last
@@ -104,7 +104,7 @@ def dequantise(
     dithered, exact_zero = quantisation >= DITHER_1, quantisation == DITHER_2
     done, skip = 0, first
     while done < count:
-        start = np.int64(randoms[seed] * np.float32(500)) + skip
+        start = int64(randoms[seed] * np.float32(500)) + skip
         seed = (seed + 1) % RANDOM_COUNT
         if start >= RANDOM_COUNT:
             skip = start - RANDOM_COUNT

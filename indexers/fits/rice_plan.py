@@ -8,6 +8,7 @@ from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
 from indexers.fits.rice import RANDOM_COUNT
 from indexers.raw_kernels import checked_region
+from indexers.syscalls import int64
 from indexers.words import load_be64
 
 _MOST_BYTES_A_PIXEL = 8  # twice what a coder needs; without a bound, overlapping tiles could claim any memory
@@ -93,8 +94,8 @@ def _parse_row(tiling: Any, rows: Bytes, at: int, tile: Any) -> tuple[Any, Any]:
     if tiling.zero_column >= 0:
         tile.zero = np.uint64(load_be64(rows, at + tiling.zero_column)).view(np.float64)
     if tiling.null_column >= 0:
-        tile.null = np.int64(load_be64(rows, at + tiling.null_column)) >> 32
-    word = np.int64(load_be64(rows, at + tiling.data_column))
+        tile.null = int64(load_be64(rows, at + tiling.null_column)) >> 32
+    word = int64(load_be64(rows, at + tiling.data_column))
     if tiling.wide_pointers:
-        return word, np.int64(load_be64(rows, at + tiling.data_column + 8))
+        return word, int64(load_be64(rows, at + tiling.data_column + 8))
     return word >> 32, word & 0xFFFFFFFF

@@ -32,7 +32,7 @@ def table(catalog: Catalog, options: Options) -> ArrayTable:
     if pickled := {name for layout in catalog.layouts for name in layout.get("pickled", ())} - series.keys():
         _warn_left_out(catalog, pickled, "they hold pickled Python objects")
 
-    counts, damage = np.ones(len(catalog.files), np.int64), []
+    counts, damage = np.ones(len(catalog.files), np.int64), list[DataError]()
     if options.rows:
         counts, damage = _count_rows(list(series.values()), options.skip_bad)
         odd = [name for name, one in series.items() if ((one.counts != counts) & one.present & (counts > 0)).any()]

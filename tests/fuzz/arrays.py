@@ -94,6 +94,8 @@ def header_seeds():
     yield compressed(noise((2, 6, 9), "f4"), tile_shape=(1, 3, 5), quantize_method=1, dither_seed=1)
     yield compressed(noise((2, 2, 3, 4), "i2"), tile_shape=(2, 1, 2, 3))
     yield compressed(noise((4, 9), "f8"), codec="GZIP_2", quantize_level=0)
+    for codec in ("PLIO_1", "HCOMPRESS_1"):
+        yield compressed(noise((8, 9), "u1"), codec=codec)
 
 
 def rice_images():

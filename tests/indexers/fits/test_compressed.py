@@ -1,6 +1,9 @@
+import io
+
 import fitsio
 import numpy as np
 import pytest
+from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -101,6 +104,34 @@ def test_fall_back_tiles(tmp_path):
 )
 def test_other_codecs(tmp_path, codec, dtype, options):
     assert_like_astropy(tmp_path, compressed(noise((2, 24, 40), dtype), codec=codec, tile_shape=(1, 8, 16), **options))
+
+
+def with_columns(data, *columns, form="PB", empty=None):
+    """The same tiles, after other columns."""
+    spans = enumerate(tile_spans(data)[0])
+    cells = [np.frombuffer(data, "u1", nbytes * (tile != empty), at) for tile, (at, nbytes) in spans]
+    columns = [*columns, fits.Column("COMPRESSED_DATA", form, array=cells)]
+    with fits.open(io.BytesIO(data), disable_image_compression=True) as hdus:
+        hdus[1] = fits.BinTableHDU.from_columns(columns, hdus[1].header)
+        hdus.writeto(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def test_zscale_and_zzero_as_keywords(tmp_path):
+    data = compressed(IMAGE, ("ZBITPIX", -64), ("ZSCALE", 0.5), ("ZZERO", 3.0))
+    assert_same(column(opened(tmp_path, data)).load()[0], IMAGE * 0.5 + 3)
+
+
+@pytest.mark.parametrize(("bitpix", "dtype"), [(32, "f8"), (-32, "f4")])
+def test_zblank_as_a_column(tmp_path, bitpix, dtype):
+    data = with_columns(compressed(IMAGE, ("ZBITPIX", bitpix)), fits.Column("ZBLANK", "J", array=IMAGE[:, 0]))
+    expected = np.where(IMAGE[:, :1] == IMAGE, np.nan, IMAGE).astype(dtype)
+    assert_crop(opened(tmp_path, data), 0, expected, (2, 0, 30, 190))
+
+
+def test_wide_pointers_and_uncompressed_fall_back_tiles(tmp_path):
+    others = fits.Column("UNCOMPRESSED_DATA", "PJ", array=[row[: 200 * (tile == 3)] for tile, row in enumerate(IMAGE)])
+    assert_crop(opened(tmp_path, with_columns(compressed(IMAGE), others, form="QB", empty=3)), 0, IMAGE, (2, 9, 5, 190))
 
 
 def test_a_compressed_cube_seen_channels_last(tmp_path):
