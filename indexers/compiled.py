@@ -33,7 +33,7 @@ def routine(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a small helper into its callers. Python cannot call it."""
     options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, numba.njit(error_model="numpy", **options)(function))
+    return cast(F, _blind_to_literals(numba.njit(error_model="numpy", **options)(function)))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,9 +47,16 @@ def _compile(function: F, **options: bool) -> F:
     function.__qualname__ += f"_{_digest(function.__module__)}"
     jit = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     try:
-        return cast(F, jit(cache=True)(function))
+        return cast(F, _blind_to_literals(jit(cache=True)(function)))
     except RuntimeError:  # no folder can be written: compile in every process
-        return cast(F, jit()(function))
+        return cast(F, _blind_to_literals(jit()(function)))
+
+
+def _blind_to_literals(dispatcher: Any) -> Any:
+    """numba compiles a function anew for each constant that compiled code passes it, unless it never sees them."""
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(numba.types.unliteral, args)), keywords)
+    return dispatcher
 
 
 def _digest(module_name: str) -> str:

@@ -1,0 +1,101 @@
+"""SIMD values for the resampler's two inner loops, which LLVM does not vectorise well by itself.
+
+They are LLVM's portable vectors, so they compile for any CPU.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from indexers.compiled import intrinsic
+from indexers.words import element_pointer
+
+BLOCK = 32  # lanes: enough registers to hide the latency of a multiply-add
+QUAD = 4
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def _vector_pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, lanes: int) -> Any:
+    pointer = element_pointer(context, builder, array_type, array, index, lanes)
+    return builder.bitcast(pointer, ir.VectorType(context.get_value_type(array_type.dtype), lanes).as_pointer())
+
+
+def _shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes))
+
+
+def _zeros(lanes: int) -> Callable[..., Any]:
+    def zeros(_typing: Any, like: Any) -> Any:
+        vector = Vector(like.dtype, lanes)
+        return vector(like), lambda context, *_: context.get_constant_null(vector)
+
+    return intrinsic(zeros)
+
+
+# Each takes an array, for its dtype.
+zero_block, zero_quad = _zeros(BLOCK), _zeros(QUAD)
+
+
+@intrinsic
+def add_weighted(_typing: Any, total: Vector, array: Any, _index: Any, _weight: Any, source: Any) -> Any:
+    """`total + array[index : index + lanes] * weight`, for a uint8 or float array.
+
+    Where `source` is a float array there may be NaN, and a weight of zero then adds nothing.
+    """
+
+    def build(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        vector_type, weight = args[0].type, args[3]
+        values = builder.load(_vector_pointer(context, builder, array, args[1], args[2], total.lanes), align=1)
+        if isinstance(array.dtype, types.Integer):
+            values = builder.sitofp(builder.zext(values, ir.VectorType(ir.IntType(32), total.lanes)), vector_type)
+        zeros = ir.Constant(vector_type, None)
+        weights = _shuffled(
+            builder, builder.insert_element(zeros, weight, cgutils.int32_t(0)), zeros, [0] * total.lanes
+        )
+        if isinstance(source.dtype, types.Float):
+            values = builder.select(builder.fcmp_ordered("==", weights, zeros), zeros, values)
+        product = builder.fmul(values, weights, flags=["contract"])
+        return builder.fadd(args[0], product, flags=["contract"])
+
+    return total(total, array, types.int64, total.dtype, source), build
+
+
+@intrinsic
+def store(_typing: Any, array: Any, _index: Any, vector: Vector) -> Any:
+    def build(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.store(args[2], _vector_pointer(context, builder, array, args[0], args[1], vector.lanes), align=1)
+
+    return types.void(array, types.int64, vector), build
+
+
+@intrinsic
+def transposed(_typing: Any, quad: Vector, _second: Any, _third: Any, _fourth: Any) -> Any:
+    """Four quads, as the rows of a matrix, turned into its columns."""
+    result = types.UniTuple(quad, QUAD)
+
+    def build(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        halves = [
+            [_shuffled(builder, pair[0], pair[1], lanes) for pair in (args[:2], args[2:])]
+            for lanes in ([0, 4, 1, 5], [2, 6, 3, 7])
+        ]
+        columns = [
+            _shuffled(builder, half[0], half[1], lanes) for half in halves for lanes in ([0, 1, 4, 5], [2, 3, 6, 7])
+        ]
+        return context.make_tuple(builder, result, columns)
+
+    return result(quad, quad, quad, quad), build
