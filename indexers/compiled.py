@@ -1,17 +1,20 @@
 """How hot loops are compiled: numba without the GIL, cached on disk."""
 
-import functools
 import hashlib
 import logging
+import pickle
 import re
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic as numba_intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,18 +25,17 @@ _digests: dict[str, str] = {}
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It may allocate arrays."""
-    return _compile(function)
+    return _cached(function, allocates=True)
 
 
 def routine(function: F) -> F:
     """Compile a function that allocates nothing. With no reference counts, its array views are free."""
-    return _compile(function, _nrt=False)
+    return _cached(function, allocates=False)
 
 
 def inline(function: F) -> F:
     """Compile a small helper into its callers. Python cannot call it."""
-    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, _blind_to_literals(numba.njit(error_model="numpy", **options)(function)))
+    return _jit(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,22 +43,43 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], numba_intrinsic(definition))
 
 
-def _compile(function: F, **options: bool) -> F:
+def _jit(function: F, **options: bool) -> F:
+    if numba.config.DISABLE_JIT:
+        return function
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    # numba compiles a function anew for each constant that compiled code passes it, unless it never sees them.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(numba.types.unliteral, args)), keywords)
+    return cast(F, dispatcher)
+
+
+def _cached(function: F, allocates: bool) -> F:
     # numba names a cache file after the function, and notices neither a changed helper in another file nor
     # NUMBA_BOUNDSCHECK. Stale machine code would be silently wrong, so both go into the name.
     function.__qualname__ += f"_{_digest(function.__module__)}"
-    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    try:
-        return cast(F, _blind_to_literals(jit(cache=True)(function)))
-    except RuntimeError:  # no folder can be written: compile in every process
-        return cast(F, _blind_to_literals(jit()(function)))
+    dispatcher: Any = _jit(function, _nrt=allocates)
+    with suppress(RuntimeError):  # no folder can be written: compile in every process
+        dispatcher._cache = _QuickCache(function, allocates)
+    return cast(F, dispatcher)
 
 
-def _blind_to_literals(dispatcher: Any) -> Any:
-    """numba compiles a function anew for each constant that compiled code passes it, unless it never sees them."""
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(numba.types.unliteral, args)), keywords)
-    return dispatcher
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing the whole compiler, which takes half a second."""
+
+    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
+        super().__init__(function)
+        self._allocates = allocates
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if self._allocates:
+            rtsys.initialize(context)
+        with suppress(OSError, EOFError, pickle.UnpicklingError):  # a damaged cache only costs a compilation
+            return self._load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(signature, compiled)
 
 
 def _digest(module_name: str) -> str:
