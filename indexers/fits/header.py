@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from indexers.errors import DataError
 from indexers.files import File
 from indexers.limits import HEADER_BYTES
@@ -34,7 +36,9 @@ class Header:
 
     def __init__(self, cards: bytes, path: str, place: str | None) -> None:
         self.cards, self.path, self.place = cards, path, place
-        self._upper = cards.upper()
+        self._keywords = (
+            np.frombuffer(cards, np.uint8, len(cards) // CARD * CARD).reshape(-1, CARD)[:, :8].tobytes().upper()
+        )
 
     @classmethod
     def read(cls, file: File, offset: int, place: str) -> "Header":
@@ -43,7 +47,7 @@ class Header:
             text += more
             ends = _find_aligned(text, b"END", CARD, len(text) - len(more))
             end = next((at for at in ends if text[at + 3 : at + 4] in b" \0="), None)
-            if any(_find_aligned(text[:end], b"XTENSION=", BLOCK, BLOCK)):
+            if any(text.startswith(b"XTENSION=", at) for at in range(BLOCK, len(text) if end is None else end, BLOCK)):
                 break
             if end is not None:
                 HEADER_BYTES.check(end, path=file.path, place=place)
@@ -63,9 +67,10 @@ class Header:
 
     def values(self, keyword: str) -> Iterator[Value]:
         word = keyword.encode("latin-1", "replace")
-        for prefix in (word, b"HIERARCH ") if word in self._upper else ():
-            for at in _find_aligned(self._upper, prefix, CARD):
-                name, equals, _ = self._upper[at : at + CARD].partition(b"=")
+        for prefix in (word[:8], b"HIERARCH"):
+            for place in _find_aligned(self._keywords, prefix, 8) if prefix in self._keywords else ():
+                at = place // 8 * CARD
+                name, equals, _ = self.cards[at : at + CARD].upper().partition(b"=")
                 if equals and name.removeprefix(b"HIERARCH ").strip() == word:
                     yield self._value(at + len(name) + 1, at + CARD)
 
