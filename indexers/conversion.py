@@ -166,8 +166,24 @@ def _scaling_integers(bits: int) -> Callable[..., Any]:
     return _loop(bits, 32 if bits <= 16 else 64, step)
 
 
-_copy8, _copy16, _copy32, _copy64 = map(_copying, (8, 16, 32, 64))
-_scale_uint8, _scale_int16, _scale_int32, _scale_int64 = map(_scaling_integers, (8, 16, 32, 64))
+def _for_any_size(make_loop: Callable[[int], Callable[..., Any]]) -> Callable[..., None]:
+    of_one, of_two, of_four, of_eight = map(make_loop, (8, 16, 32, 64))
+
+    @inline
+    def loop(source: Bytes, start: int, out: Bytes, out_start: int, count: int, record: Any, stream: bool) -> None:
+        if record.itemsize == 1:
+            of_one(source, start, out, out_start, count, record, stream)
+        elif record.itemsize == 2:
+            of_two(source, start, out, out_start, count, record, stream)
+        elif record.itemsize == 4:
+            of_four(source, start, out, out_start, count, record, stream)
+        elif record.itemsize == 8:
+            of_eight(source, start, out, out_start, count, record, stream)
+
+    return loop
+
+
+_copy_values, _scale_integers = _for_any_size(_copying), _for_any_size(_scaling_integers)
 _scale_float32, _scale_float64 = map(_scaling_floats, (32, 64))
 
 
@@ -185,26 +201,12 @@ def convert(source: Bytes, start: int, out: Bytes, out_start: int, count: int, r
     if (start + count * size > len(source)) | (out_start + count * delivered_itemsize(record) > len(out)):
         raise ValueError("the values do not fit their arrays")
     if record.conversion == SCALE_INTEGER:
-        if size == 1:
-            _scale_uint8(source, start, out, out_start, count, record, stream)
-        elif size == 2:
-            _scale_int16(source, start, out, out_start, count, record, stream)
-        elif size == 4:
-            _scale_int32(source, start, out, out_start, count, record, stream)
-        elif size == 8:
-            _scale_int64(source, start, out, out_start, count, record, stream)
-    elif record.conversion == SCALE_FLOAT:
-        if size == 4:
-            _scale_float32(source, start, out, out_start, count, record, stream)
-        elif size == 8:
-            _scale_float64(source, start, out, out_start, count, record, stream)
-    elif size == 1:
-        _copy8(source, start, out, out_start, count, record, stream)
-    elif size == 2:
-        _copy16(source, start, out, out_start, count, record, stream)
+        _scale_integers(source, start, out, out_start, count, record, stream)
+    elif record.conversion != SCALE_FLOAT:
+        _copy_values(source, start, out, out_start, count, record, stream)
     elif size == 4:
-        _copy32(source, start, out, out_start, count, record, stream)
+        _scale_float32(source, start, out, out_start, count, record, stream)
     elif size == 8:
-        _copy64(source, start, out, out_start, count, record, stream)
+        _scale_float64(source, start, out, out_start, count, record, stream)
     if stream:
         _finish_streaming()
