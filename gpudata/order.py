@@ -9,21 +9,24 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudata.randomness import key_of, permuted
+from gpudata.sampling import Sampler
 from indexers.arena import Array
 
 LAST_BATCHES = ("short", "drop", "pad")
 
 
 class Picks(NamedTuple):
-    """The samples of one batch. Positions key the random draws; `valid` is False for padding."""
+    """The samples of one batch. Positions key the random draws. In a padded batch, `valid` marks the real ones."""
 
     epoch: int
     indices: Array
     positions: Array
-    valid: Array
+    valid: Array | None
 
     def rows(self, rows: Array) -> "Picks":
-        return Picks(self.epoch, self.indices[rows], self.positions[rows], self.valid[rows])
+        return Picks(
+            self.epoch, self.indices[rows], self.positions[rows], None if self.valid is None else self.valid[rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Order:
 
     count: int
     batch_size: int
-    shuffle: bool = False
+    shuffle: bool | Sampler = False
     seed: int = 0
     last_batch: str = "short"
     rank: int = 0
@@ -78,7 +81,8 @@ class Order:
         positions = np.arange(
             first + size * self.rank // self.world_size, first + size * (self.rank + 1) // self.world_size
         )
-        return Picks(epoch, self._indices(epoch, positions % self.length), positions, positions < self.length)
+        valid = positions < self.length if self.last_batch == "pad" else None
+        return Picks(epoch, self._indices(epoch, positions % self.length), positions, valid)
 
     def _indices(self, epoch: int, positions: Array) -> Array:
         if self.patches > 1:
@@ -87,4 +91,7 @@ class Order:
             groups, within = np.divmod(positions, self.step_size * self.patches)
             firsts = groups * self.step_size
             positions = firsts + within % np.minimum(self.step_size, self.count - firsts)
-        return permuted(positions, self.count, key_of("order", self.seed, epoch)) if self.shuffle else positions
+        key = key_of("order", self.seed, epoch)
+        if isinstance(self.shuffle, Sampler):
+            return self.shuffle.indices(positions, self.count, key)
+        return permuted(positions, self.count, key) if self.shuffle else positions

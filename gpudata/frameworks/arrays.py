@@ -1,20 +1,67 @@
-"""NumPy arrays as a framework's own."""
+"""NumPy arrays as a framework's own, and back.
 
-import importlib
+A tensor shares its array's memory wherever the framework can, and keeps the array alive meanwhile. So the memory of a
+batch is not reused while a framework still holds it.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-FRAMEWORKS = ("torch", "jax", "tensorflow")
+from indexers.arena import ALIGNMENT, Array, address_of
 
 
 def from_numpy(value: Any, framework: str) -> Any:
-    """Bytes and text stay as they are."""
+    """Bytes, text and times stay as they are."""
     if isinstance(value, list):
         return [from_numpy(one, framework) for one in value]
-    if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
+    if not isinstance(value, np.ndarray | np.generic) or not (value.dtype.kind in "biufc" or _is_bfloat16(value)):
         return value
-    library = importlib.import_module(framework)
-    if framework == "torch":
-        return library.from_numpy(value)
-    return library.numpy.asarray(value) if framework == "jax" else library.convert_to_tensor(value)
+    return _CONVERSIONS[framework](np.require(value, value.dtype.newbyteorder("="), ["C_CONTIGUOUS", "WRITEABLE"]))
+
+
+def to_numpy(value: Any) -> Any:
+    """A torch or CuPy array, from whichever device, as a NumPy array. Anything else is left for NumPy to convert."""
+    if hasattr(value, "detach"):
+        return value.numpy(force=True)
+    return value.get() if type(value).__module__.partition(".")[0] == "cupy" else value
+
+
+def _is_bfloat16(array: Array | np.generic) -> bool:
+    return array.dtype.name == "bfloat16"
+
+
+def _to_torch(array: Array) -> Any:
+    import torch
+
+    if _is_bfloat16(array):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _to_jax(array: Array) -> Any:
+    """Not by DLPack, which would tie the array to the CPU, and with it the step that takes it."""
+    import jax
+
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    if narrow != array.dtype and narrow.kind in "iu" and (lost := array[array.astype(narrow) != array]).size:
+        raise ValueError(
+            f"JAX would turn {lost[0]} into another number, as it uses {narrow} for {array.dtype}. "
+            'Call jax.config.update("jax_enable_x64", True), or leave that field out with fields='
+        )
+    return jax.device_put(array, may_alias=True)
+
+
+def _to_tensorflow(array: Array) -> Any:
+    import tensorflow as tf
+
+    if address_of(array) % ALIGNMENT or not array.size:  # its kernels abort on memory that is not aligned
+        return tf.convert_to_tensor(array)
+    if _is_bfloat16(array):
+        return tf.bitcast(_to_tensorflow(array.view(np.int16)), tf.bfloat16)
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+
+
+_CONVERSIONS: dict[str, Callable[[Array], Any]] = {"torch": _to_torch, "jax": _to_jax, "tensorflow": _to_tensorflow}
+FRAMEWORKS = tuple(_CONVERSIONS)

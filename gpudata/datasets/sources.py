@@ -1,0 +1,161 @@
+"""`gd.source`: a dataset over the user's own indexable object."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from gpudata.calling import call_each, say_where
+from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, stacked_if_alike
+from gpudata.datasets.selection import Selection
+from gpudata.fields import Declarations, Field, evident_axes
+from gpudata.frameworks.arrays import to_numpy
+
+
+class Indexable(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+def source(obj: Indexable, fields: Declarations | None = None) -> Dataset:
+    """Samples from anything with `__len__` and `__getitem__`, such as a torch Dataset. Threads call it at once.
+
+    A dict gives its keys as fields, a tuple "0", "1" and so on, and anything else "data". `fields` that name no
+    feature, one for each entry of a tuple, name those in turn. Pillow pictures are images, and the rest are values
+    until they are declared.
+    """
+    if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")) or isinstance(obj, str | bytes):
+        raise TypeError(
+            f"gd.source takes an object with __len__ and __getitem__, not a {type(obj).__name__}. "
+            "For files use gd.open, and for what can only be iterated, gd.stream"
+        )
+    if len(obj) == 0:
+        raise ValueError("the source has no samples")
+    return Selection(Source(obj, fields), fields)
+
+
+@dataclass(frozen=True)
+class Flattener:
+    """Turns what a user's code gives into a flat dict of NumPy values. `names` are for the entries of a tuple."""
+
+    names: tuple[str, ...]
+
+    @classmethod
+    def fitting(cls, given: Any, fields: Declarations | None) -> "Flattener":
+        names = () if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
+        declared = fields.values() if isinstance(fields, Mapping) else ()
+        names_features = any(isinstance(one, str) or getattr(one, "feature", None) for one in declared)
+        own = dict(cls(()).entries(given))
+        in_turn = isinstance(given, tuple) and len(names) == len(given) == len(own) and own.keys().isdisjoint(names)
+        return cls(names if in_turn and not names_features else ())
+
+    def __call__(self, given: Any) -> Sample:
+        return {name: _plain(value) for name, value in self.entries(given)}
+
+    def entries(self, given: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(given, tuple) and len(given) == len(self.names):
+            return zip(self.names, given, strict=True)
+        return _entries(given, "") if isinstance(given, Mapping | tuple) else iter([("data", given)])
+
+    def fields(self, givens: Sequence[Any]) -> dict[str, Field]:
+        """What some samples show of their fields."""
+        samples, fields = [self(given) for given in givens], {}
+        for name, value in self.entries(givens[0]):
+            seen = [field_of(sample[name]) for sample in samples if sample.get(name) is not None] or [field_of(None)]
+            field = fields[name] = replace(seen[0], shape=common_shape(one.shape for one in seen))
+            if _is_picture(value):
+                shape = (None, None, *(seen[0].shape or ())[2:])
+                fields[name] = Field("image", field.dtype, shape, axes=evident_axes(shape))
+        return fields
+
+
+def _entries(nest: Mapping[Any, Any] | tuple[Any, ...], prefix: str) -> Iterator[tuple[str, Any]]:
+    keys = nest.keys() if isinstance(nest, Mapping) else getattr(nest, "_fields", range(len(nest)))
+    for key, value in zip(keys, nest.values() if isinstance(nest, Mapping) else nest, strict=True):
+        if isinstance(value, Mapping | tuple):
+            yield from _entries(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _is_picture(value: Any) -> bool:
+    return (pillow := sys.modules.get("PIL.Image")) is not None and isinstance(value, pillow.Image)
+
+
+def _plain(value: Any) -> Any:
+    """Arrays are copied, since their maker may fill them again."""
+    if isinstance(value, bytes | str | int | float | np.generic | None):
+        return value
+    try:
+        array = np.array(to_numpy(value))
+    except ValueError:  # a ragged list
+        return value
+    if array.dtype.kind in "OSU":
+        return value if isinstance(value, list) else array.tolist()
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+class UsersSamples(Dataset):
+    """Samples that a user's code gave. Only a Selection reads it."""
+
+    def columns(self, samples: Sequence[Sample], indices: Any, names: Sequence[str], reading: Reading) -> Columns:
+        for index, sample in zip(indices, samples, strict=True):
+            if sample.keys() != self.fields.keys():
+                cause = f"it has the fields {list(sample)}, but the first sample has {list(self.fields)}"
+                advice = "Give every sample the same fields, with None for what is missing."
+                raise self.origin(int(index), None, reading).error(cause, advice)
+        values = {name: [sample[name] for sample in samples] for name in names}
+        return {name: stacked_if_alike(column) if self._is_small(name) else column for name, column in values.items()}
+
+    def _is_small(self, name: str) -> bool:
+        """Images are read where they lie, and a batch stacks other arrays by itself."""
+        return len(self.fields[name].shape or ()) < 2
+
+
+class Source(UsersSamples):
+    def __init__(self, obj: Indexable, fields: Declarations | None) -> None:
+        first = obj[0]
+        flattener = Flattener.fitting(first, fields)
+        self.fetch, self._count, self.fields = _Fetch(obj, flattener), len(obj), flattener.fields([first])
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read(self, indices: Any, names: Sequence[str], reading: Reading) -> Columns:
+        def blame(error: Exception, row: int) -> None:
+            say_where(error, self.origin(int(indices[row]), None, reading), "while reading")
+
+        numbers = indices.tolist()
+        samples = call_each(self.fetch, len(numbers), lambda row: (numbers[row],), blame)
+        return self.columns(samples, indices, names, reading)
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        return Origin(None, f"sample {index} of the {type(self.fetch.obj).__name__}")
+
+
+@dataclass(frozen=True, eq=False)
+class _Fetch:
+    obj: Indexable
+    flattener: Flattener
+
+    def __call__(self, index: int) -> Sample:
+        return self.flattener(self.obj[index])
+
+
+def sources_in(part: object) -> list[Source]:
+    """The sources that a dataset is made of, through whatever joins, selections and subsets."""
+    if isinstance(part, Source):
+        return [part]
+    found: list[Source] = []
+    for member in vars(part).values():
+        inner = (
+            member.values() if isinstance(member, Mapping) else member if isinstance(member, list | tuple) else [member]
+        )
+        for one in inner:
+            if not isinstance(one, Dataset):
+                break
+            found += sources_in(one)
+    return found

@@ -1,0 +1,186 @@
+"""`gd.stream`: samples that can only be had one after another."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, count, islice, zip_longest
+from typing import Any, NamedTuple
+
+from gpudata.calling import say_where
+from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.samples import Columns, Sample, to_samples
+from gpudata.datasets.selection import Selection
+from gpudata.datasets.sources import Flattener, UsersSamples
+from gpudata.fields import Declarations, Field
+from indexers.arena import Array
+from indexers.errors import DataError
+
+_PROBES = 3
+
+Factory = Callable[[], Iterable[Any]] | Iterable[Any]
+
+
+def stream(factory: Factory, fields: Declarations | None = None, *, repeatable: bool = False) -> "Stream":
+    """Samples from a generator function, or from what can be iterated many times, such as a tf.data dataset.
+
+    Fields are named as in `gd.source`. The first few samples are drawn at once, to learn them.
+
+    repeatable: a promise that every run gives the same samples in the same order. Resuming and sharding need it.
+    """
+    if isinstance(factory, Iterator) or not (callable(factory) or isinstance(factory, Iterable)):
+        raise TypeError(
+            f"gd.stream starts afresh for each epoch, which a {type(factory).__name__} cannot. "
+            "Pass the function that makes it, as in gd.stream(samples) or gd.stream(lambda: samples(folder))"
+        )
+    return _Selected(_Runs(factory, fields, repeatable), fields)
+
+
+class Item(NamedTuple):
+    """A sample as it was drawn, and its number in its run."""
+
+    number: int
+    content: Any
+
+
+class Stream(ABC):
+    """Samples in turn, for a `Loader`. `items`, `first_items` and `view` are for gpudata's own use."""
+
+    repeatable: bool
+    first_items: list[Item]
+
+    @abstractmethod
+    def items(self) -> Iterator[Item]:
+        """Begin a run."""
+
+    @abstractmethod
+    def view(self, items: Sequence[Item]) -> Dataset:
+        """Some items as a dataset."""
+
+    @cached_property
+    def fields(self) -> Mapping[str, Field]:
+        return self.view(self.first_items).fields
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self.view([item])[0] for item in self.items())
+
+    def __repr__(self) -> str:
+        return f"<gpudata stream: {', '.join(f'{name!r}: {field}' for name, field in self.fields.items())}>"
+
+    def select(self, fields: Declarations) -> "Stream":
+        """Keep, rename or declare fields, as `fields=` of `gd.open` does."""
+        return _Selected(self, fields)
+
+    def zip(self, *others: "Stream", strict: bool = True) -> "Stream":
+        """The fields of several streams side by side. Unless `strict` is off, all must end together."""
+        return _Zipped((self, *others), strict)
+
+
+class _Runs(Stream):
+    def __init__(self, factory: Factory, fields: Declarations | None, repeatable: bool) -> None:
+        self._factory, self.repeatable = factory, repeatable
+        run = self._givens()
+        if (first := next(run, run)) is run:
+            raise ValueError("the stream has no samples")
+        self._flattener = Flattener.fitting(first, fields)
+        self._first_fields = self._flattener.fields([first])
+        items = self._numbered(chain([first], run))
+        self.first_items = list(islice(items, _PROBES))
+        # Samples that would not come again are kept for the first run.
+        self._begun = [] if repeatable else [chain(self.first_items, items)]
+
+    def items(self) -> Iterator[Item]:
+        return self._begun.pop() if self._begun else self._numbered(self._givens())
+
+    def view(self, items: Sequence[Item]) -> Dataset:
+        return _Drawn(items, self._first_fields)
+
+    def _givens(self) -> Iterator[Any]:
+        given = self._factory() if callable(self._factory) else self._factory
+        yield from given.as_numpy_iterator() if hasattr(given, "as_numpy_iterator") else given
+
+    def _numbered(self, givens: Iterator[Any]) -> Iterator[Item]:
+        for number in count():
+            try:
+                item = Item(number, self._flattener(next(givens)))
+            except StopIteration:
+                return
+            except Exception as error:
+                say_where(error, _origin(number), "while drawing")
+                raise
+            yield item
+
+
+def _origin(number: int) -> Origin:
+    return Origin(None, f"sample {number} of the stream")
+
+
+class _Drawn(UsersSamples):
+    def __init__(self, items: Sequence[Item], fields: Mapping[str, Field]) -> None:
+        self._items, self.fields = items, fields
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        return self.columns([self._items[index].content for index in indices.tolist()], indices, names, reading)
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        return _origin(self._items[index].number)
+
+
+class _Selected(Stream):
+    def __init__(self, base: Stream, fields: Declarations | None) -> None:
+        self._base, self.repeatable, self.first_items = base, base.repeatable, base.first_items
+        self._selection = Selection(base.view(base.first_items), fields)
+
+    def items(self) -> Iterator[Item]:
+        return self._base.items()
+
+    def view(self, items: Sequence[Item]) -> Dataset:
+        selection = copy.copy(self._selection)
+        selection.base = self._base.view(items)
+        return selection
+
+
+class _Zipped(Stream):
+    def __init__(self, parts: Sequence[Stream], strict: bool) -> None:
+        if not all(isinstance(part, Stream) for part in parts):
+            raise TypeError("zip takes streams. Wrap each of the others in gd.stream")
+        names = [name for part in parts for name in part.fields]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two streams have a field {twice[0]!r}. Rename one: .select({{'other': {twice[0]!r}}})")
+        self._parts, self._strict, self.repeatable = parts, strict, all(part.repeatable for part in parts)
+        firsts = zip(*(part.first_items for part in parts), strict=False)
+        self.first_items = [Item(number, row) for number, row in enumerate(firsts)]
+
+    def items(self) -> Iterator[Item]:
+        for number, row in enumerate(zip_longest(*(part.items() for part in self._parts))):
+            if ended := [part for part, item in zip(self._parts, row, strict=True) if item is None]:
+                if self._strict:
+                    cause = (
+                        f"the stream of {', '.join(ended[0].fields)} ends after {number:,} samples, but others go on"
+                    )
+                    raise DataError(cause, advice="To stop with the shortest, zip with strict=False.")
+                return
+            yield Item(number, row)
+
+    def view(self, items: Sequence[Item]) -> Dataset:
+        return _Beside([part.view([item.content[at] for item in items]) for at, part in enumerate(self._parts)])
+
+
+class _Beside(Dataset):
+    def __init__(self, parts: Sequence[Dataset]) -> None:
+        self._parts, self.fields = parts, {name: field for part in parts for name, field in part.fields.items()}
+
+    def __len__(self) -> int:
+        return len(self._parts[0])
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        columns: Columns = {}
+        for part in self._parts:
+            columns |= part.read(indices, [name for name in names if name in part.fields], reading)
+        return {name: columns[name] for name in names}
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        return next((part for part in self._parts if name in part.fields), self._parts[0]).origin(index, name, reading)

@@ -1,0 +1,73 @@
+"""`output=`: batches as nests of dicts, tuples and lists, and the shapes in them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.samples import common_shape, field_of
+from gpudata.fields import Shape
+from indexers.errors import suggestion
+
+Nest = Any
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One array of a batch. `shape` begins with the batch axis, and has None for a length that may vary.
+
+    A ragged field is a list of samples, of which only the number of axes is known.
+    """
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    ragged: bool = False
+
+
+def map_nest(change: Callable[[Any], Any], nest: Nest) -> Nest:
+    if isinstance(nest, Mapping):
+        return {key: map_nest(change, part) for key, part in nest.items()}
+    if isinstance(nest, tuple | list):
+        parts = [map_nest(change, part) for part in nest]
+        return type(nest)(*parts) if hasattr(nest, "_fields") else type(nest)(parts)
+    return change(nest)
+
+
+def leaves(nest: Nest) -> list[Any]:
+    found: list[Any] = []
+    map_nest(found.append, nest)
+    return found
+
+
+def names_in(output: Nest) -> list[str]:
+    names = [] if output is None else leaves(output)
+    if output is not None and not (names and all(isinstance(name, str) for name in names)):
+        raise ValueError(f'output must be field names in dicts and tuples, such as ("image", "label"), not {output!r}')
+    return names
+
+
+def check_names(option: str, names: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{option} names the field {name!r}, which is not there. {suggestion(name, known)}")
+
+
+def arranged(batch: Mapping[str, Any], output: Nest) -> Nest:
+    return batch if output is None else map_nest(batch.__getitem__, output)
+
+
+def specs_of(batches: Sequence[Mapping[str, Any]]) -> dict[str, Spec]:
+    """What some batches agree on."""
+    return {name: _spec([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _spec(arrays: Sequence[Any]) -> Spec:
+    if isinstance(arrays[0], list):
+        sample = next((sample for samples in arrays for sample in samples if sample is not None), None)
+        seen = sample if hasattr(sample, "dtype") else field_of(sample)
+        return Spec((None,) * (1 + len(seen.shape or ())), seen.dtype, ragged=True)
+    arrays = [array if hasattr(array, "shape") else np.asarray(array) for array in arrays]
+    shape = common_shape(tuple(array.shape) for array in arrays) or ()
+    return Spec((None, *shape[1:]) if shape else (), arrays[0].dtype)
