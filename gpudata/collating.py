@@ -42,7 +42,7 @@ def rendered(draft: Draft, image: ImageDraft, layout: str | None) -> Any:
     if not isinstance(images, list):
         return images.reshape(draft.count, *sample_shape(image, layout, *image.plan.sizes[0].tolist()))
     if frames := image.field.frames:
-        images = [np.stack(images[first : first + frames]) for first in range(0, len(images), frames)]
+        images = [draft.job.stack(images[first : first + frames]) for first in range(0, len(images), frames)]
     return [
         one.reshape(sample_shape(image, layout, *size))
         for one, size in zip(images, image.plan.sizes.tolist(), strict=True)

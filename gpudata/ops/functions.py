@@ -150,16 +150,18 @@ class MapBatch(_Function):
         draft.finished = {name: array for name, array in batch.items() if name in result or name not in given} | result
 
 
+def _on_host(draft: Draft, column: Any) -> Any:
+    if isinstance(column, list):
+        return [draft.job.to_host(one) if hasattr(one, "__dlpack__") else one for one in column]
+    return draft.job.to_host(column)
+
+
 def reopen(draft: Draft) -> None:
     """Take a finished batch apart again, for the ops after a MapBatch."""
     batch, draft.finished = draft.finished or {}, None
     fields, images = dict(draft.fields), dict(draft.images)
     draft.remove(fields)
-    host = {
-        name: array if isinstance(array, list) else draft.job.to_host(array)
-        for name, array in batch.items()
-        if name not in images
-    }
+    host = {name: _on_host(draft, array) for name, array in batch.items() if name not in images}
     for name, field in fields.items():
         if field.kind == "boxes" and name in host:
             counts = host.pop(f"{name}_count")
