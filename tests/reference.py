@@ -81,7 +81,8 @@ def random_resized_crop(pixels, op, uniform, state):
         if h <= height and w <= width:
             return resized(random_crop(pixels, gd.RandomCrop((h, w)), uniform, state), pair(op.size), op, state)
     h, w = min(height, round(width / op.ratio[0])), min(width, round(height * op.ratio[1]))
-    return resized(center_crop(pixels, gd.CenterCrop((h, w)), uniform, state), pair(op.size), op, state)
+    top, left = (height - h) // 2, (width - w) // 2
+    return resized(pixels[top : top + h, left : left + w], pair(op.size), op, state)
 
 
 def padded(pixels, margins, op, state):

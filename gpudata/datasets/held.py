@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from indexers.arena import Arena, Array, address_of
 from indexers.pixels import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored, Views
+
+Counted = Callable[[int], None]
 
 
 class HeldPixels(Pixels):
@@ -73,14 +75,21 @@ def view_as_array(view: Sequence[int], shape: tuple[int, int, int], dtype: np.dt
     return np.ndarray(shape, dtype, memoryview(memory), strides=[stride * dtype.itemsize for stride in strides])
 
 
-def decode_whole(pixels: Pixels, channels_first: bool) -> list[Array]:
-    """Every image in memory of its own, as (C, H, W) or (H, W, C)."""
+def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
+    """Every image in memory of its own, as (C, H, W) or (H, W, C). `counted` is told the bytes read for each."""
     images, arena = [], Arena()
     for row, (height, width) in enumerate(pixels.sizes.tolist()):
         rows, regions = np.array([row]), np.array([[0, 0, height, width]])
-        (stored,) = pixels.read(rows, regions, arena)
-        views = stored.decode(arena)
-        image = view_as_array(views.table[0].tolist(), (height, width, pixels.channels), pixels.dtype)
-        images.append((image.transpose(2, 0, 1) if channels_first else image).copy())
+        shape = (height, width, pixels.channels)
+        image = np.empty((pixels.channels, height, width) if channels_first else shape, pixels.dtype)
+        nbytes = pixels.read_into(rows, regions, image[np.newaxis], arena) if pixels.channels == 1 else None
+        if nbytes is None:
+            (stored,) = pixels.read(rows, regions, arena)
+            views, nbytes = stored.decode(arena), stored.nbytes
+            view = view_as_array(views.table[0].tolist(), shape, pixels.dtype)
+            image[...] = view.transpose(2, 0, 1) if channels_first else view
+        if counted is not None:
+            counted(nbytes)
+        images.append(image)
         arena.reset()
     return images

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.held import HeldPixels, decode_whole
+from gpudata.datasets.held import Counted, HeldPixels, decode_whole
 from gpudata.fields import Field, Shape, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Blame
@@ -20,19 +20,21 @@ Sample = dict[str, Any]
 Columns = dict[str, Any]
 
 
-def to_samples(columns: Columns, fields: Mapping[str, Field], count: int) -> list[Sample]:
+def to_samples(
+    columns: Columns, fields: Mapping[str, Field], count: int, counted: Counted | None = None
+) -> list[Sample]:
     """Decode whole columns."""
     decoded = {
-        name: decoded_images(column, fields[name]) if isinstance(column, Pixels) else column
+        name: decoded_images(column, fields[name], counted) if isinstance(column, Pixels) else column
         for name, column in columns.items()
     }
     return [{name: column[row] for name, column in decoded.items()} for row in range(count)]
 
 
-def decoded_images(pixels: Pixels, field: Field) -> list[Array]:
+def decoded_images(pixels: Pixels, field: Field, counted: Counted | None = None) -> list[Array]:
     if field.encoded and pixels.channels != math.prod(field.channel_shape):  # an odd picture, read on its own
-        return decode_whole(pixels, channels_first=False)
-    images, sizes = decode_whole(pixels, field.channels_first), pixels.sizes.tolist()
+        return decode_whole(pixels, False, counted)
+    images, sizes = decode_whole(pixels, field.channels_first, counted), pixels.sizes.tolist()
     if field.frames is not None:
         images = [np.stack(images[first : first + field.frames]) for first in range(0, len(images), field.frames)]
     return [image.reshape(field.shape_at(*size)) for image, size in zip(images, sizes[:: field.frames], strict=True)]

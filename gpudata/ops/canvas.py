@@ -76,9 +76,9 @@ class Canvas:
         corners: Array = (uniform * ((self.sizes - sizes) // grid + 1)).astype(np.int64) * grid
         return corners
 
-    def central_corners(self, sizes: Array) -> Array:
+    def central_corners(self, sizes: Array, rounding: np.ufunc = np.rint) -> Array:
         grid = self.grid()
-        corners: Array = np.rint((self.sizes - sizes) // grid / 2).astype(np.int64) * grid
+        corners: Array = rounding((self.sizes - sizes) // grid / 2).astype(np.int64) * grid
         return corners
 
     def in_pixels_of(self, image: ImageDraft, lengths: Array) -> Array:

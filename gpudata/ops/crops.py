@@ -146,7 +146,7 @@ class RandomResizedCrop(Geometry):
             fallback = canvas.snapped(
                 np.minimum(canvas.sizes, canvas.sizes[:, ::-1] * (1 / self.ratio[0], self.ratio[1]))
             )
-            sizes[~found], corners[~found] = fallback[~found], canvas.central_corners(fallback)[~found]
+            sizes[~found], corners[~found] = fallback[~found], canvas.central_corners(fallback, np.floor)[~found]
         canvas.crop(corners, sizes)
         filter = arg.choice("interpolation", self.interpolation, arg.FILTERS)
         canvas.resize(canvas.each(arg.height_width("size", self.size)), filter, self.antialias)

@@ -13,7 +13,11 @@ def coordinates(height, width, dtype=np.uint8):
 
 def noise(shape, dtype=np.uint8, seed=0):
     rng = np.random.default_rng(seed)
-    return rng.integers(0, 256, shape).astype(dtype) if np.dtype(dtype).kind in "iu" else rng.normal(0, 100, shape).astype(dtype)
+    return (
+        rng.integers(0, 256, shape).astype(dtype)
+        if np.dtype(dtype).kind in "iu"
+        else rng.normal(0, 100, shape).astype(dtype)
+    )
 
 
 def magnetogram(size, seed=0):

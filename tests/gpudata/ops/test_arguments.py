@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import gpudata as gd
+from tests.gpudata.helpers import dataset_of, noise
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gd.Resize(0), "Resize: size must be a whole number of at least 1"),
+        (lambda: gd.RandomCrop((1, 2, 3)), r"one number or \(height, width\)"),
+        (lambda: gd.Resize(8, "bilnear"), "Did you mean 'bilinear'"),
+        (lambda: gd.Resize((8, 8), max_size=9), "max_size goes with one number"),
+        (lambda: gd.RandomResizedCrop(8, scale=(1, 0.5)), r"scale must be \(lowest, highest\)"),
+        (lambda: gd.RandomHorizontalFlip(50), "p must be a number from 0 to 1"),
+        (lambda: gd.Pad((1, 2, 3)), "left, top, right, bottom"),
+        (lambda: gd.Normalize(0, 0), "std must be above zero"),
+        (lambda: gd.Normalize((1, 2), (1, 2, 3)), "mean has 2 numbers, but std has 3"),
+        (lambda: gd.Cast("flaot16"), "Did you mean 'float16'"),
+        (lambda: gd.ColorJitter(hue=0.6), "hue must be a number from 0 to 0.5"),
+        (lambda: gd.RandomAffine(0, translate=(10, 10)), "translate must be a number from 0 to 1"),
+        (lambda: gd.Clip(), "give min, max or both"),
+        (lambda: gd.Map("f"), "must be a function"),
+    ],
+)
+def test_wrong_arguments_are_refused_at_once(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [
+        (gd.CenterCrop(2, fields="imgae"), "Did you mean 'image'"),
+        (gd.Normalize((1, 2), 1), "2 numbers, but 'image' has 3 channels"),
+        (gd.OneHot(3), "names the field 'label'"),
+        (gd.DivideBy("exptime"), "header/EXPTIME"),
+    ],
+)
+def test_ops_that_do_not_fit_the_dataset_are_refused_by_the_loader(op, message):
+    with pytest.raises(ValueError, match=message):
+        gd.Loader(dataset_of([noise((8, 8, 3))]), [op], batch_size=1)
+
+
+def test_an_op_that_finds_no_image_says_how_to_declare_one():
+    with pytest.raises(ValueError, match=r"fields=\{'x': gd.Image\(\)\}"):
+        gd.Loader(gd.arrays({"y": np.arange(2), "x": np.zeros((2, 4, 4))}), [gd.CenterCrop(2)], batch_size=1)
+
+
+@pytest.mark.parametrize(
+    ("op", "text"),
+    [
+        (gd.RandomResizedCrop(224, scale=[0.2, 1]), "RandomResizedCrop(224, scale=(0.2, 1))"),
+        (gd.RandomHorizontalFlip(fields=["a"]), "RandomHorizontalFlip(fields=('a',))"),
+        (gd.Normalize(np.array([1.5, 2]), 3), "Normalize((1.5, 2.0), 3)"),
+        (gd.Cast(np.float16), "Cast('float16')"),
+    ],
+)
+def test_an_op_prints_as_it_is_spelled(op, text):
+    assert repr(op) == text
+    assert eval(text, vars(gd)) == op
