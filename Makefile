@@ -1,0 +1,51 @@
+# Each target makes the virtual environment that it needs. To use your own: make test PYTHON=python
+SYSTEM_PYTHON ?= python3
+VENV ?= .venv
+FRAMEWORKS_VENV ?= .venv-frameworks
+TEST_EXTRAS ?= dev,plot
+PYTHON ?= $(VENV)/bin/python
+
+# What a target must install first: nothing, if PYTHON was given.
+installed = $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.$(1))
+
+.PHONY: bench test test-all lint format clean
+
+bench: $(call installed,product)
+	$(PYTHON) -m gpudata_cli bench $(ARGS)
+
+test: lint
+	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/frameworks $(ARGS)
+
+# Real training steps with Keras, TensorFlow, PyTorch and JAX, which take several gigabytes to install.
+test-all: test $(FRAMEWORKS_VENV)/.frameworks
+	$(FRAMEWORKS_VENV)/bin/python -m pytest tests/frameworks
+
+lint: $(call installed,tests)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(PYTHON) -c "from importlinter.cli import lint_imports_command as run; run()"
+
+format: $(call installed,tests)
+	$(PYTHON) -m ruff format .
+	$(PYTHON) -m ruff check --fix .
+
+clean:
+	rm -rf $(VENV) $(FRAMEWORKS_VENV)
+
+$(VENV)/bin/python $(FRAMEWORKS_VENV)/bin/python:
+	$(SYSTEM_PYTHON) -m venv $(@:/bin/python=)
+
+$(VENV)/.product: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.tests: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$(TEST_EXTRAS)]'
+	@touch $@
+
+$(FRAMEWORKS_VENV)/.frameworks: pyproject.toml | $(FRAMEWORKS_VENV)/bin/python
+	$(FRAMEWORKS_VENV)/bin/python -m pip install --quiet --editable '.[frameworks]'
+	@touch $@
+
+-include benchmarks.mk gpu.mk
