@@ -1,0 +1,31 @@
+"""From `device=` to a back end."""
+
+import re
+import warnings
+
+from gpudata.backends.base import Backend
+from gpudata.backends.cuda.availability import NoGpu, Unavailable
+from gpudata.backends.cuda.opening import open_gpu
+from gpudata.meter import Meter
+from gpudata.workers import Workers
+
+_DEVICE = re.compile(r"cpu|auto|cuda(?::([0-9]+))?")
+
+
+def open_backend(device: str, decode: str, host: Backend, workers: Workers, meter: Meter, prefetch: int) -> Backend:
+    if not (parts := _DEVICE.fullmatch(device := str(device))):  # a torch.device prints as its name
+        raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or "auto", not {device!r}')
+    if decode not in ("cpu", "gpu"):
+        raise ValueError(f'decode must be "cpu" or "gpu", not {decode!r}')
+    if device == "cpu":
+        if decode == "gpu":
+            raise ValueError('decode="gpu" needs device="cuda" or "auto"')
+        return host
+    try:
+        return open_gpu(int(parts[1]) if parts[1] else None, decode, workers, meter, prefetch)
+    except Unavailable as error:
+        if device != "auto":
+            raise
+        if not isinstance(error, NoGpu):
+            warnings.warn(f"using the CPU, because {error}", RuntimeWarning, stacklevel=3)
+        return host

@@ -1,0 +1,90 @@
+"""A plan made ready to run: its table of steps, and the parts of each source image that it needs."""
+
+import math
+
+import numpy as np
+
+from gpudata.backends.base import Rendering
+from gpudata.plan import working_dtype
+from gpudata.steps import (
+    BORDER,
+    FILTER,
+    FILTER_RADII,
+    MATRIX,
+    NEAREST,
+    OPERATION,
+    RECTANGLE,
+    REFLECT,
+    SUPPORT,
+    WARP,
+)
+from indexers.arena import Array
+from indexers.compiled import inline, routine
+
+_CHUNK_BYTES = 1 << 21  # decoded: enough to hide the Python around a chunk, and little enough to stay in the cache
+
+
+class Program:
+    """Every array has a row for each row of the pixels.
+
+    table: the steps, as `gpudata.steps` lays them out.
+    sizes: (height, width) of each output.
+    regions: (top, left, height, width) of the source pixels that can reach the output.
+    weighed: the same for the input of the step at `resampler`, where there is one.
+    """
+
+    def __init__(self, rendering: Rendering) -> None:
+        pixels, plan = rendering.pixels, rendering.plan
+        self.table, self.sizes = plan.table(), np.ascontiguousarray(plan.sizes, np.int64)
+        if (frames := len(pixels.sizes) // len(plan.sizes)) > 1:
+            self.table, self.sizes = self.table.repeat(frames, axis=0), self.sizes.repeat(frames, axis=0)
+        self.resampler = plan.resampler
+        self.regions, self.weighed = np.empty((2, len(self.sizes), 4), np.int64)
+        _find_regions(self.table, self.sizes, np.ascontiguousarray(pixels.sizes, np.int64), self.regions, self.weighed)
+        self.is_dense = bool((self.sizes == self.sizes[0]).all())
+        self.working_dtype = working_dtype(pixels.dtype)
+        self._pixel_bytes = pixels.channels * pixels.dtype.itemsize
+
+    def chunks(self) -> list[slice]:
+        """Runs of rows for threads to share."""
+        count = len(self.regions)
+        nbytes = int(self.regions[:, 2] @ self.regions[:, 3]) * self._pixel_bytes
+        size = max(count * _CHUNK_BYTES // nbytes, 1)
+        return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+@inline
+def _input_span(step: Array, axis: int, top: float, left: float, bottom: float, right: float) -> tuple[float, float]:
+    """The first and last position, along one axis of a WARP's input, that output positions in a rectangle read."""
+    per_y, per_x, shift = step[MATRIX + 3 * axis], step[MATRIX + 3 * axis + 1], step[MATRIX + 3 * axis + 2]
+    first = min(per_y * top, per_y * bottom) + min(per_x * left, per_x * right) + shift
+    last = max(per_y * top, per_y * bottom) + max(per_x * left, per_x * right) + shift
+    low, high = step[RECTANGLE + axis] + 0.5, step[RECTANGLE + 2 + axis] - 0.5
+    if step[BORDER] >= REFLECT and (first < low or last > high):
+        return low, high
+    if step[FILTER] > NEAREST:
+        reach = FILTER_RADII[int(step[FILTER])] * step[SUPPORT + axis]
+        first, last = min(first, high + 0.5), max(last, low - 0.5)
+        first, last = math.floor(first - reach + 0.5) + 0.5, math.floor(last + reach + 0.5) - 0.5
+    elif step[FILTER] == NEAREST:
+        first, last = math.floor(first) + 0.5, math.floor(last) + 0.5
+    return min(max(first, low), high), min(max(last, low), high)
+
+
+@routine
+def _find_regions(table: Array, sizes: Array, source_sizes: Array, regions: Array, weighed: Array) -> None:
+    for row in range(len(table)):
+        top, left, bottom, right = 0.5, 0.5, sizes[row, 0] - 0.5, sizes[row, 1] - 0.5
+        for place in range(table.shape[1] - 1, -1, -1):
+            step = table[row, place]
+            if step[OPERATION] == WARP:
+                ys, xs = _input_span(step, 0, top, left, bottom, right), _input_span(step, 1, top, left, bottom, right)
+                (top, bottom), (left, right) = ys, xs
+                if step[FILTER] > NEAREST:
+                    weighed[row, 0], weighed[row, 2] = int(top), int(bottom) - int(top) + 1
+                    weighed[row, 1], weighed[row, 3] = int(left), int(right) - int(left) + 1
+        # Readers trust these, so they are held inside the image whatever the steps say.
+        for axis, first, last in ((0, top, bottom), (1, left, right)):
+            start = max(min(int(first), source_sizes[row, axis] - 1), 0)
+            regions[row, axis] = start
+            regions[row, axis + 2] = max(min(int(last) + 1, source_sizes[row, axis]) - start, 1)
