@@ -6,17 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpudata.calling import call_each, say_where
 from gpudata.collating import channels_first, collate, rendered, surviving
 from gpudata.datasets.samples import Sample, field_of, to_column
 from gpudata.draft import Draft
 from gpudata.fields import Field, Image, Mask, evident_axes, holds_pixels
 from gpudata.ops.base import Op
-from indexers.errors import DataError
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws
-
-_CHUNKS_A_THREAD = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,19 +57,14 @@ class Map(_Function):
     def apply(self, draft: Draft, draws: "Draws") -> None:
         draft.check_names(self.name, self.names)
         columns = self._columns(draft)
-        results: list[Sample] = [{}] * draft.count
 
-        def call(rows: range) -> None:
-            for row in rows:
-                try:
-                    result = self.fn({name: column[row] for name, column in columns.items()}, draws.generator(row))
-                except Exception as error:
-                    _say_where(error, draft, row)
-                    raise
-                results[row] = self._as_dict(result)
+        def arguments(row: int) -> tuple[Sample, np.random.Generator]:
+            return {name: column[row] for name, column in columns.items()}, draws.generator(row)
 
-        size = max(draft.count // (_CHUNKS_A_THREAD * draft.workers.count), 1)
-        draft.workers.share(call, [range(draft.count)[first : first + size] for first in range(0, draft.count, size)])
+        def blame(error: Exception, row: int) -> None:
+            say_where(error, draft.origin(row, None), "while Map worked on")
+
+        results = [self._as_dict(result) for result in call_each(self.fn, draft.count, arguments, blame)]
         for row, result in enumerate(results):
             if result.keys() != results[0].keys():
                 cause = f"the function of Map gave the fields {list(result)}, but {list(results[0])} for another sample"
@@ -91,14 +84,6 @@ class Map(_Function):
             columns |= {key: np.split(entries, counts.cumsum()[:-1]) for key, entries in flat.items()}
         columns |= {name: rendered(draft, draft.images[name], None) for name in names if name in draft.images}
         return {name: columns[name] for name in draft.fields if name in columns}
-
-
-def _say_where(error: Exception, draft: Draft, row: int) -> None:
-    origin = draft.origin(row, None)
-    if isinstance(error, DataError) and error.path is None and error.place is None:
-        error.path, error.place = origin
-    else:
-        error.add_note(f"while Map worked on {origin}")
 
 
 def _replace_fields(
