@@ -50,7 +50,7 @@ def digest(dataset: Dataset, by_content: bool) -> str:
         with suppress(DataError):
             reading = Reading()
             columns = dataset.read(np.array([index]), sorted(dataset.fields), reading)
-            hashed.update(_content([_middle_row(column, reading) for column in columns.values()]))
+            hashed.update(content([_middle_row(column, reading) for column in columns.values()]))
     return hashed.hexdigest()
 
 
@@ -64,9 +64,9 @@ def _middle_row(column: Any, reading: Reading) -> Any:
     return [height, view_as_array(views.table[0].tolist(), (1, width, column.channels), column.dtype).copy()]
 
 
-def _content(value: Any) -> bytes:
+def content(value: Any) -> bytes:
     if isinstance(value, np.ndarray | np.generic):
-        return _content(value.tolist()) if value.dtype.kind == "O" else value.tobytes()
+        return content(value.tolist()) if value.dtype.kind == "O" else value.tobytes()
     if isinstance(value, list):
-        return b",".join(map(_content, value))
+        return b",".join(map(content, value))
     return repr(value if isinstance(value, bytes | str | int | float) else type(value).__name__).encode()

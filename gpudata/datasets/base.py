@@ -117,6 +117,15 @@ class Dataset(ABC):
 
         return Selection(self, fields)
 
+    def cache(self, budget: int | str = "2GB", *, decoded: bool = False) -> "Dataset":
+        """Keep samples in memory as they are read, until `budget` bytes are used. Ops come after, and stay random.
+
+        decoded: keep pictures as pixels instead of their stored bytes. Arrays and FITS images are always kept so.
+        """
+        from gpudata.datasets.caching import Cache
+
+        return Cache(self, budget, decoded)
+
     def where(self, condition: str) -> "Dataset":
         """The samples that meet a condition, such as "QUALITY == 0 and 1 < EXPTIME < 3". No pixel is decoded.
 
