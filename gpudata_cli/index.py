@@ -7,10 +7,12 @@ from typing import Any
 import click
 
 from gpudata import Recipe, text
+from gpudata.inspecting.health import health, open_despite_damage
 from gpudata.recipes.opened import describe, opened_sources, summary
 from gpudata_cli import console
-from gpudata_cli.command import command
+from gpudata_cli.command import FAILED, command
 from gpudata_cli.describing import field_table
+from gpudata_cli.health import health_lines
 from gpudata_cli.options import open_dataset, recipe_options, source_arguments
 from indexers.indexing import Indexed
 
@@ -18,22 +20,29 @@ _MOST_DAMAGE = 5
 
 
 @command
-@recipe_options()
+@recipe_options("threads")
+@click.option("--verify", is_flag=True, help="Read and decode everything, list all damage, and exit with 1 if any.")
 @click.option("--idx", metavar="DIR", help="Also write <shard name>.idx for DALI and the tfrecord package.")
-def index(recipe: Recipe, idx: str | None) -> None:
+def index(recipe: Recipe, verify: bool, idx: str | None) -> None:
     """Index TFRecord shards, npy or FITS files, or pictures, and say what is in them.
 
     A SOURCE is a file, folder or glob; NAME=SOURCE arguments are joined. Only files that have changed are read again.
     """
-    dataset = open_dataset(recipe)
+    dataset, obstacle = open_despite_damage(recipe, open_dataset) if verify else (open_dataset(recipe), None)
     sources = opened_sources(dataset)
-    record = describe(dataset) | {
+    record: dict[str, Any] = describe(dataset) | {
         "scanned_files": sum(source.scanned for source in sources),
         "index_dir": next((source.index_dir for source in sources if source.index_dir), None),
         "left_out": [str(error) for source in sources for error in source.damage],
         "idx_files": [] if idx is None else _write_idx(sources, idx),
     }
+    if verify:
+        with console.progress_bar("verifying", " samples") as progress:
+            strict, threads = recipe.fields is not None, recipe.options.get("threads")
+            record["health"] = health(dataset, strict=strict, obstacle=obstacle, threads=threads, progress=progress)
     console.report(record, _lines(record))
+    if verify and record["health"]["damage"]:
+        click.get_current_context().exit(FAILED)
 
 
 def _write_idx(sources: list[Indexed], folder: str) -> list[str]:
@@ -46,7 +55,9 @@ def _write_idx(sources: list[Indexed], folder: str) -> list[str]:
 
 def _lines(record: Mapping[str, Any]) -> Iterator[str]:
     yield from (summary(record), "", *field_table(record), "")
-    if left_out := record["left_out"]:
+    if "health" in record:
+        yield from health_lines(record)
+    elif left_out := record["left_out"]:
         yield f"Left out {text.count(len(left_out), 'damaged part')}:"
         for damage in left_out[:_MOST_DAMAGE]:
             yield from text.wrap(damage, "  - ")
@@ -57,4 +68,7 @@ def _lines(record: Mapping[str, Any]) -> Iterator[str]:
     yield f"Index: {record['index_dir'] or 'not saved'} ({state})"
     if written := record["idx_files"]:
         yield f"Wrote: {text.count(len(written), '.idx file')} in {os.path.dirname(written[0]) or '.'}"
-    yield f"Next:  gpudata bench {source_arguments()}"
+    if "health" in record and record["health"]["damage"]:
+        yield "Next:  replace or remove what is listed, or go on without it with --on-error skip"
+    else:
+        yield f"Next:  gpudata bench {source_arguments()}"

@@ -1,0 +1,1 @@
+"""Looking at a dataset: its health, its statistics and a preview sheet."""

@@ -1,0 +1,136 @@
+"""Counting what one field holds: shapes, labels, NaN and oddities. The counts of chunks add up."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from gpudata.datasets.encoded import as_bytes
+from gpudata.datasets.held import view_as_array
+from gpudata.fields import Field
+from gpudata.inspecting.chunks import CHUNK_BYTES
+from gpudata.inspecting.oddities import picture_traits
+from indexers.arena import Arena, Array
+from indexers.pixels import Pixels
+
+Key = TypeVar("Key", bound=Hashable)
+
+EXAMPLES = 5
+MISSING = "missing"
+_MOST_LABELS = 2**17  # more different values than this are no classes
+_LABEL_NAME = re.compile(r"label|(^|[/_])(class|classes|category|target|y)(_?ids?|_train|_test)?$", re.IGNORECASE)
+
+
+class Tally(Generic[Key]):
+    """How many samples have each key, and the indices of the first few."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Key] = Counter()
+        self.examples: defaultdict[Key, list[int]] = defaultdict(list)
+
+    def add(self, key: Key, indices: Sequence[int] | Array, count: int | None = None) -> None:
+        if len(indices):
+            self.counts[key] += len(indices) if count is None else count
+            self.examples[key] += map(int, indices[: EXAMPLES - len(self.examples[key])])
+
+    def update(self, other: "Tally[Key]") -> None:
+        for key, count in other.counts.items():
+            self.add(key, other.examples[key], count)
+
+
+@dataclass
+class Census:
+    """labels: how often each value occurs; None for a field that holds no labels. floats: how many values were seen."""
+
+    labels: Counter[int] | None
+    shapes: Tally[tuple[int, ...]] = field(default_factory=Tally)
+    formats: Tally[str] = field(default_factory=Tally)
+    traits: Tally[str] = field(default_factory=Tally)
+    floats: int = 0
+    nans: int = 0
+
+    @classmethod
+    def empty(cls, name: str, described: Field, of_boxes: bool) -> "Census":
+        named = described.kind == "value" and (of_boxes or described.classes or _LABEL_NAME.search(name))
+        return cls(Counter() if described.dtype.kind in "biu" and (named or described.kind == "mask") else None)
+
+    def update(self, other: "Census") -> None:
+        self.shapes.update(other.shapes)
+        self.formats.update(other.formats)
+        self.traits.update(other.traits)
+        self.floats, self.nans = self.floats + other.floats, self.nans + other.nans
+        if self.labels is not None:
+            self.labels.update(other.labels)
+            if len(self.labels) > _MOST_LABELS:
+                self.labels = None
+
+    def count_values(self, column: Array | list[Any], indices: Array) -> None:
+        if isinstance(column, np.ndarray):
+            self.shapes.add(column.shape[1:], indices)
+            self._count_numbers(column, indices)
+            return
+        for index, value in zip(indices.tolist(), column, strict=True):
+            if value is None:
+                self.traits.add(MISSING, [index])
+            elif isinstance(value, bytes | str | list):
+                self.shapes.add((len(value),) if isinstance(value, list) else (), [index])
+            else:
+                self.count_values(np.asarray(value)[np.newaxis], np.array([index]))
+
+    def count_pixels(self, pixels: Pixels, described: Field, indices: Array) -> None:
+        """Decode every image whole."""
+        for index, size in zip(indices.tolist(), pixels.sizes[:: described.frames].tolist(), strict=True):
+            self.shapes.add(described.shape_at(*size), [index])
+        owners, arena = indices.repeat(described.frames or 1), Arena()
+        for rows in _bounded_runs(pixels):
+            regions = np.column_stack((np.zeros((len(rows), 2), np.int64), pixels.sizes[rows]))
+            for stored in pixels.read(rows, regions, arena):
+                views = stored.decode(arena)
+                if pixels.dtype.kind == "f" or self.labels is not None:
+                    for row, view in zip(rows[stored.picks].tolist(), views.table.tolist(), strict=True):
+                        height, width = pixels.sizes[row].tolist()
+                        image = view_as_array(view, (height, width, pixels.channels), pixels.dtype)
+                        self._count_numbers(image[np.newaxis], owners[row : row + 1])
+            arena.reset()
+
+    def count_pictures(
+        self, pixels: Pixels, name: str, described: Field, indices: Array, own_path: Callable[[int], str | None]
+    ) -> None:
+        pictures = as_bytes(pixels, name)[:: described.frames]
+        for index, data in zip(indices.tolist(), pictures, strict=True):
+            kind, traits = picture_traits(data or b"", own_path(index), described.kind == "mask")
+            self.formats.add(kind, [index])
+            for trait in traits:
+                self.traits.add(trait, [index])
+
+    def _count_numbers(self, rows: Array, indices: Array) -> None:
+        if self.labels is not None and rows.dtype.kind in "biu":
+            self.labels.update(_occurrences(rows))
+        if rows.dtype.kind in "fc":
+            self.floats += rows.size
+            if not np.isfinite(rows).all():
+                within = tuple(range(1, rows.ndim))
+                nans = np.isnan(rows).sum(within)
+                self.nans += int(nans.sum())
+                self.traits.add("some NaN", indices[(nans > 0) & (nans < rows[0].size)])
+                self.traits.add("only NaN", indices[nans == rows[0].size])
+                self.traits.add("infinite values", indices[np.isinf(rows).any(within)])
+
+
+def _occurrences(values: Array) -> dict[int, int]:
+    if values.dtype == np.uint8:  # as most masks are, which would take long to sort
+        counts = np.bincount(values.ravel())
+        found = np.flatnonzero(counts)
+        counts = counts[found]
+    else:
+        found, counts = np.unique(values, return_counts=True)
+    return dict(zip(map(int, found.tolist()), counts.tolist(), strict=True))
+
+
+def _bounded_runs(pixels: Pixels) -> Iterator[Array]:
+    """Rows to decode at once, so that a chunk with many huge pictures needs little more memory than one of them."""
+    nbytes = pixels.sizes.prod(1) * pixels.channels * pixels.dtype.itemsize
+    yield from np.split(np.arange(len(nbytes)), np.flatnonzero(np.diff(nbytes.cumsum() // CHUNK_BYTES)) + 1)

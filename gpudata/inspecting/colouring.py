@@ -1,0 +1,101 @@
+"""From planes of numbers to small pictures."""
+
+import colorsys
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from indexers.arena import Array
+
+Colour = tuple[int, int, int]
+
+SIDE = 256  # of the square that a picture is fitted into
+NAN_COLOUR = (250, 200, 0)  # on neither scale
+
+_GREYS = ((0, 0, 0), (255, 255, 255))
+_BLUE_TO_RED = ((8, 48, 120), (70, 140, 205), (247, 247, 247), (225, 100, 75), (125, 0, 25))
+_TAILS = (0.2, 99.8)  # percentiles, so that a few hot pixels do not set the scale
+_SIGNED_SHARE = 0.1  # of the stronger sign's reach, which the weaker must have; noise around a dark level has less
+_MOST_VALUES = 2**18  # to take percentiles of
+_GOLDEN = 0.61803398875
+_MASK_OPACITY = 0.65
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Values from `low` to `high` as greys, or if they are signed from blue over white at zero to red."""
+
+    low: float
+    high: float
+    signed: bool = False
+
+    @classmethod
+    def fitted(cls, values: Array, signed: bool | None = None) -> "Scale":
+        """signed: None to go by the values."""
+        finite = values[np.isfinite(values)]
+        if not finite.size:
+            return cls(0, 1)
+        some = finite[:: finite.size // _MOST_VALUES | 1].astype(np.float64)
+        low, high = np.percentile(some, _TAILS).tolist()
+        if low == high:  # sparse, or constant
+            low, high = float(finite.min()), float(finite.max())
+        reach = max(-low, high)
+        if low < 0 and (min(-low, high) >= _SIGNED_SHARE * reach if signed is None else signed):
+            return cls(-reach, reach, True)
+        return cls(low, high) if low < high else cls(min(low, 0), max(high, 0) if high else 1)
+
+    def levels(self, values: Array) -> Array:
+        """From 0 to 255, with NaN at 0."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            shares = (values.astype(np.result_type(values.dtype, np.float32)) - self.low) / (self.high - self.low)
+        levels: Array = (np.nan_to_num(shares.clip(0, 1)) * 255 + 0.5).astype(np.uint8)
+        return levels
+
+    def colours(self) -> Array:
+        """uint8 (256, 3): the colour of each level."""
+        stops = np.array(_BLUE_TO_RED if self.signed else _GREYS)
+        places = np.linspace(0, 255, len(stops))
+        return np.column_stack([np.interp(range(256), places, part) for part in stops.T]).round().astype(np.uint8)
+
+
+def fitted_size(height: int, width: int) -> tuple[int, int]:
+    """Pillow's (width, height)."""
+    zoom = SIDE / max(height, width)
+    return max(round(width * zoom), 1), max(round(height * zoom), 1)
+
+
+def painted(channels: Array, scale: Scale) -> Image.Image:
+    """One plane in the scale's colours, or three as red, green and blue. Even a single NaN shows."""
+    size = fitted_size(*channels.shape[1:])
+    way = Image.Resampling.NEAREST if max(channels.shape[1:]) <= SIDE else Image.Resampling.BOX
+    levels = np.dstack([np.asarray(Image.fromarray(scale.levels(plane)).resize(size, way)) for plane in channels])
+    pixels = scale.colours()[levels[..., 0]] if len(channels) == 1 else levels
+    if channels.dtype.kind not in "biu" and (gaps := np.isnan(channels).any(0)).any():
+        pixels[np.asarray(Image.fromarray(gaps.astype(np.float32)).resize(size, way)) > 0] = NAN_COLOUR
+    return Image.fromarray(pixels)
+
+
+def painted_mask(plane: Array, under: Image.Image | None) -> Image.Image:
+    """Each class in its colour, over a grey copy of the picture where that has the same outline. Class 0 is clear."""
+    width, height = size = fitted_size(*plane.shape)
+    rows, columns = (
+        ((np.arange(n) + 0.5) * old / n).astype(int) for n, old in zip(size[::-1], plane.shape, strict=True)
+    )
+    small = plane[rows[:, np.newaxis], columns]
+    values, places = np.unique(small, return_inverse=True)
+    colours = np.array([class_colour(value) for value in values.tolist()])[places.reshape(height, width)]
+    if under is None or under.size != size:
+        grey, opacity = np.zeros((height, width)), 1.0
+    else:
+        grey, opacity = 0.7 * np.asarray(under.convert("L")), _MASK_OPACITY
+    weights = opacity * (small != 0)[..., np.newaxis]
+    return Image.fromarray((weights * colours + (1 - weights) * grey[..., np.newaxis]).astype(np.uint8))
+
+
+def class_colour(value: float) -> Colour:
+    """Neighbouring numbers get distant hues."""
+    if not np.isfinite(value):
+        return NAN_COLOUR
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb((0.73 + value * _GOLDEN) % 1, 0.75, 1))
+    return red, green, blue

@@ -1,0 +1,145 @@
+"""The sheet of `gpudata inspect --preview`: a card for each sample, with its tiles before and after the ops."""
+
+import functools
+import os
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from gpudata import text
+from gpudata.inspecting.colouring import SIDE, Colour, Scale
+from gpudata.inspecting.showing import Shown, Stage, figure, in_words
+from gpudata.inspecting.tiles import Tile, tiles_of
+from gpudata.ops.base import Op
+
+_PAPER, _CARD, _EDGE, _INK, _FAINT = (236, 238, 241), (255, 255, 255), (200, 204, 210), (20, 24, 30), (95, 103, 115)
+_GAP, _LINE, _ARROW, _BAR = 10, 17, 30, 8
+_WIDTH, _MOST_ACROSS = 1760, 6
+_SHORTEST_VALUE = 24  # letters: longer values would crowd out the rest
+
+
+def sheet(shown: Sequence[Shown], ops: Sequence[Op], title: str) -> Image.Image:
+    if not shown:
+        raise ValueError("there is no sample to draw")
+    if not any(field.has_pixels for one in shown for field in (one.after or one.before).fields.values()):
+        raise ValueError("there is no image to draw. Declare one, as in --field 'x=Image()' or with gd.Image")
+    cards = [_card(one, ops) for one in shown]
+    rows = [_side_by_side(row, _PAPER) for row in _rows(cards)]
+    width = max(row.width for row in rows)
+    heading = [_text(title, width, _INK, _PAPER), *(_text(f"{op!r}", width, _FAINT, _PAPER) for op in ops)]
+    return _stacked([_stacked(heading, _PAPER, gap=0), *rows], _PAPER, margin=_GAP)
+
+
+def _rows(cards: list[Image.Image]) -> list[list[Image.Image]]:
+    """As few rows as the width allows, and equally full."""
+    count = -(-len(cards) // max(_WIDTH // (max(card.width for card in cards) + _GAP), 1))
+    across = -(-len(cards) // count)
+    return [cards[first : first + across] for first in range(0, len(cards), across)]
+
+
+def _card(shown: Shown, ops: Sequence[Op]) -> Image.Image:
+    before, after = tiles_of(shown, ops)
+    stages = [_stage(before, shown.before)] if before else []
+    if shown.after is not None:
+        stages += [_arrow(), _stage(after, shown.after)]
+    body = (_stacked if len(before + after) > _MOST_ACROSS else _side_by_side)(stages, _CARD)
+    path, place = shown.origin
+    title = ", ".join(filter(None, (f"#{shown.index}  {os.path.basename(path or '')}", place)))
+    return _stacked([_text(title, body.width, _INK), body], _CARD, gap=4, margin=_GAP)
+
+
+def _stage(tiles: list[Tile], stage: Stage) -> Image.Image:
+    """The tiles, over a line with the sample's short values, labels first."""
+    height = max((tile.picture.height for tile in tiles if tile.picture), default=_LINE)
+    drawn = [_tile(tile, height) for tile in tiles] or [_text("no image", SIDE, _FAINT)]
+    rows = [_side_by_side(drawn[at : at + _MOST_ACROSS], _CARD) for at in range(0, len(drawn), _MOST_ACROSS)]
+    on_boxes = {label for field in stage.fields.values() for label in field.labels}
+    names = [name for name, field in stage.fields.items() if field.kind == "value" and name not in on_boxes]
+    words = {name: in_words(stage.values[name], stage.fields[name]) for name in names}
+    words = {name: value for name, value in words.items() if "label" in name or len(value) <= _SHORTEST_VALUE}
+    line = "   ".join(f"{name}: {words[name]}" for name in sorted(words, key=lambda name: "label" not in name))
+    return _stacked(rows + [_text(line, rows[0].width, _INK, from_end=True)] * bool(line), _CARD, gap=2)
+
+
+def _tile(tile: Tile, height: int) -> Image.Image:
+    frame = Image.new("RGB", (SIDE, height), _CARD)
+    if tile.picture is not None:
+        frame.paste(_with_boxes(tile.picture, tile))
+    legend = [_bar(tile.scale)] if tile.scale else [_swatches(tile.classes)] if tile.classes else []
+    return _stacked([frame, *legend, *(_text(line, SIDE, _FAINT) for line in tile.caption)], _CARD, gap=1)
+
+
+def _with_boxes(picture: Image.Image, tile: Tile) -> Image.Image:
+    picture = picture.copy()
+    pen, limits = ImageDraw.Draw(picture), np.tile(picture.size, 2) - 1
+    pen.rectangle(
+        (0, 0, picture.width - 1, picture.height - 1), outline=_EDGE if tile.scale else None, width=bool(tile.scale)
+    )
+    for box in tile.boxes:
+        left, top, right, bottom = np.nan_to_num(box.edges).clip(0, limits).round().astype(int).tolist()
+        pen.rectangle((left, top, right, bottom), outline=box.colour, width=2)
+        if box.label:
+            words = _fitted(box.label, SIDE // 2)
+            tag = _text(f" {words}", int(_font().getlength(f" {words} ")) + 1, _INK, box.colour)
+            picture.paste(tag, (max(min(left, picture.width - tag.width), 0), top - _LINE * (top >= _LINE)))
+    return picture
+
+
+def _bar(scale: Scale) -> Image.Image:
+    bar = Image.new("RGB", (SIDE, _LINE + 2), _CARD)
+    pen, low, high = ImageDraw.Draw(bar), figure(scale.low), figure(scale.high)
+    left, right = int(_font().getlength(low)) + 5, SIDE - int(_font().getlength(high)) - 5
+    bar.paste(Image.fromarray(scale.colours()[np.newaxis]).resize((right - left, _BAR)), (left, 7))
+    pen.rectangle((left, 6, right - 1, 7 + _BAR), outline=_EDGE)
+    pen.text((0, 3), low, _FAINT, _font())
+    pen.text((right + 4, 3), high, _FAINT, _font())
+    return bar
+
+
+def _swatches(classes: Sequence[tuple[str, Colour]]) -> Image.Image:
+    tags = [_text(f" {value}", int(_font().getlength(f" {value} ")) + 2, _INK, colour) for value, colour in classes]
+    return _side_by_side(tags, _CARD, gap=2).crop((0, 0, min(sum(tag.width + 2 for tag in tags) - 2, SIDE), _LINE))
+
+
+def _arrow() -> Image.Image:
+    arrow = Image.new("RGB", (_ARROW, 2 * _ARROW), _CARD)
+    ImageDraw.Draw(arrow).polygon([(8, 36), (22, 47), (8, 58)], _FAINT)
+    return arrow
+
+
+def _text(line: str, width: int, ink: Colour, paper: Colour = _CARD, from_end: bool = False) -> Image.Image:
+    strip = Image.new("RGB", (width, _LINE), paper)
+    ImageDraw.Draw(strip).text((0, 1), _fitted(line, width, from_end), ink, _font())
+    return strip
+
+
+def _fitted(line: str, width: int, from_end: bool = False) -> str:
+    """One line of plain letters, shortened in its middle. Pillow's own font has few beyond ASCII."""
+    line = text.shorten(line, width).encode("ascii", "backslashreplace").decode()
+    short = line
+    while len(short) > 4 and (length := _font().getlength(short)) > width:
+        most = max(min(int(len(short) * width / length), len(short) - 1), 4)
+        short = f"{line[: most - 2]}.." if from_end else text.shorten(line, most)
+    return short
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(12)
+
+
+def _side_by_side(parts: Sequence[Image.Image], paper: Colour, gap: int = _GAP) -> Image.Image:
+    lefts = np.cumsum([0, *(part.width + gap for part in parts)]).tolist()
+    whole = Image.new("RGB", (lefts[-1] - gap, max(part.height for part in parts)), paper)
+    for part, left in zip(parts, lefts, strict=False):
+        whole.paste(part, (left, 0))
+    return whole
+
+
+def _stacked(parts: Sequence[Image.Image], paper: Colour, gap: int = _GAP, margin: int = 0) -> Image.Image:
+    tops = np.cumsum([margin, *(part.height + gap for part in parts)]).tolist()
+    whole = Image.new("RGB", (max(part.width for part in parts) + 2 * margin, tops[-1] - gap + margin), paper)
+    for part, top in zip(parts, tops, strict=False):
+        whole.paste(part, (margin, top))
+    return whole

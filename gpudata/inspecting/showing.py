@@ -1,0 +1,130 @@
+"""A few samples before and after the ops, and their values in a few words."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpudata import text
+from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.samples import Sample
+from gpudata.fields import Field, holds_pixels
+from gpudata.inspecting.moments import Moments
+from gpudata.inspecting.tapping import Tapped, tapped
+from gpudata.ops.base import Op
+from indexers.errors import DataError, DataWarning
+
+_MOST_ITEMS, _MOST_LETTERS = 6, 48
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A sample's values, and what their fields are at that point."""
+
+    values: Sample
+    fields: Mapping[str, Field]
+
+    def in_words(self) -> dict[str, str]:
+        return {name: in_words(value, self.fields[name]) for name, value in self.values.items()}
+
+
+@dataclass(frozen=True)
+class Shown:
+    """after: None where there are no ops, or the sample lacks an image."""
+
+    index: int
+    origin: Origin
+    before: Stage
+    after: Stage | None = None
+
+
+def show(dataset: Dataset, ops: Sequence[Op], indices: Iterable[int], options: Mapping[str, Any]) -> list[Shown]:
+    """The samples go through the ops as one batch. `options` are a loader's."""
+    shown = []
+    for index in indices:
+        if not -len(dataset) <= index < len(dataset):
+            raise ValueError(f"there is no sample {index}: the dataset has {text.count(len(dataset), 'sample')}")
+        index %= len(dataset)
+        try:
+            shown.append(Shown(index, dataset.origin(index, None, Reading()), Stage(dataset[index], dataset.fields)))
+        except DataError as error:
+            if options.get("on_error", "raise") == "raise":
+                raise
+            warnings.warn(f"left out {error}", DataWarning, stacklevel=2)
+    images = [name for name, field in dataset.fields.items() if field.has_pixels]
+    whole = [one.index for one in shown if all(one.before.values[name] is not None for name in images)]
+    if not (ops and whole):
+        return shown
+    stages = next(tapped(dataset[whole], ops, _stages, len(whole), {**options, "on_error": "raise"}))
+    after = dict(zip(whole, stages, strict=True))
+    return [replace(one, after=after.get(one.index)) for one in shown]
+
+
+def _stages(batch: Tapped) -> list[Stage]:
+    rows = ({name: column[row] for name, column in batch.columns.items()} for row in range(batch.count))
+    return [Stage(values, batch.fields) for values in rows]
+
+
+def in_words(value: Any, field: Field) -> str:
+    """One short line. Text is quoted, with its control characters escaped."""
+    if value is None:
+        return "missing"
+    if isinstance(value, bytes | str):
+        return _quoted(value)
+    if isinstance(value, list):
+        return _listed([in_words(item, field) for item in value[:_MOST_ITEMS]], len(value))
+    array = np.asarray(value)
+    if field.kind == "boxes":
+        first = f", the first {_listed([figure(edge) for edge in array[0]], 4)}" if len(array) else ""
+        return f"{len(array)} box{'es' * (len(array) != 1)}{first}"
+    if array.ndim == 0:
+        return _single(array.item(), field.classes)
+    if array.ndim == 1 and (array.size <= _MOST_ITEMS or not holds_pixels(array.dtype)):
+        return _listed([_single(item, field.classes) for item in array[:_MOST_ITEMS].tolist()], len(array))
+    kind = f"{array.dtype} {'x'.join(map(str, array.shape))}"
+    return f"{kind}, {value_range(array)}" if holds_pixels(array.dtype) and array.size else kind
+
+
+def value_range(array: Any) -> str:
+    found = {name: figures[0] for name, figures in Moments.of(array.reshape(1, -1)).figures().items()}
+    parts = [] if np.isnan(found["min"]) else [f"{figure(found['min'])} to {figure(found['max'])}"]
+    gaps = {"NaN": found["nan_share"], "infinite": found["infinite_share"]}
+    return ", ".join(parts + [f"{percent(share)} {what}" for what, share in gaps.items() if share])
+
+
+def figure(value: float) -> str:
+    """Four figures or more, with an exponent only where it is needed."""
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% unless it is exactly that."""
+    if 0 < share < 1e-4 or 0.999 < share < 1:
+        return "<0.01%" if share < 0.5 else ">99.9%"
+    return f"{text.number(100 * share)}%"
+
+
+def _single(item: Any, classes: Sequence[str] | None) -> str:
+    if isinstance(item, bytes | str):
+        return _quoted(item)
+    if classes and isinstance(item, int) and 0 <= item < len(classes):
+        return f"{item} ({text.shorten(classes[item], _MOST_LETTERS)})"
+    return f"{item:.7g}" if isinstance(item, float) else text.shorten(str(item), _MOST_LETTERS)
+
+
+def _quoted(value: bytes | str) -> str:
+    try:
+        letters = value if isinstance(value, str) else value.decode()
+    except UnicodeDecodeError:
+        return f"{text.count(len(value), 'byte')}, starting {value[:8]!r}"
+    rest = f"... ({len(letters):,} characters)" if len(letters) > _MOST_LETTERS else ""
+    return f"{letters[:_MOST_LETTERS]!r}{rest}"
+
+
+def _listed(first: list[str], count: int) -> str:
+    """As many items as make a short line, and at least one."""
+    while len(first) > 1 and len(", ".join(first)) > _MOST_LETTERS:
+        first = first[:-1]
+    return f"[{', '.join(first + [f'and {count - len(first):,} more'] * (count > len(first)))}]"

@@ -1,0 +1,87 @@
+"""The statistics of `gpudata inspect --stats`, and the Normalize that they call for."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.base import Dataset
+from gpudata.fields import holds_pixels
+from gpudata.inspecting.chunks import chunk_length
+from gpudata.inspecting.moments import Moments
+from gpudata.inspecting.tapping import Tapped, planes, tapped
+from gpudata.ops.base import Op
+from gpudata.ops.values import Normalize
+from indexers.arena import Array
+from indexers.scanning import Progress
+
+_FIGURES = 5  # of the deviation, and as many decimals of the mean
+
+
+def statistics(
+    dataset: Dataset,
+    ops: Sequence[Op],
+    options: Mapping[str, Any],
+    *,
+    limit: int | None = None,
+    progress: Progress = lambda _done, _total: None,
+) -> dict[str, Any]:
+    """Figures of every numeric field after the ops, as JSON: by channel for images. `options` are a loader's.
+
+    limit: read only this many samples, drawn at random.
+    """
+    if limit is not None and limit < len(dataset):
+        generator = np.random.default_rng(abs(options.get("seed", 0)))
+        dataset = dataset[np.sort(generator.choice(len(dataset), limit, replace=False))]
+    totals: dict[str, Moments] = {}
+    count, last = 0, None
+    for last in tapped(dataset, ops, _digest, chunk_length(dataset), options) if len(dataset) else ():
+        totals |= {name: totals[name] + new if name in totals else new for name, new in last.columns.items()}
+        count += last.count
+        progress(count, max(count, len(dataset)))
+    fields: dict[str, Any] = {name: {**moments.figures(), "normalize": None} for name, moments in totals.items()}
+    if last is not None:
+        images = [name for name, field in last.fields.items() if field.kind == "image"]
+        for name in images:
+            fields[name]["normalize"] = _normalize(fields[name], name in last.bytewise, name if images[1:] else None)
+    return {"samples": count, "fields": fields}
+
+
+def _digest(batch: Tapped) -> Tapped:
+    """The batch with moments in place of its columns."""
+    parts = {name: [Moments.of(rows) for rows in _by_channel(batch, name) if rows.size] for name in batch.columns}
+    return replace(batch, columns={name: reduce(add, moments) for name, moments in parts.items() if moments})
+
+
+def _by_channel(batch: Tapped, name: str) -> Iterator[Array]:
+    column, field = batch.columns[name], batch.fields[name]
+    dense = isinstance(column, np.ndarray)
+    if field.kind == "image" and name not in batch.unsplit:
+        for images in [column] if dense else column:
+            channels = planes(images, field, stacked=dense).swapaxes(0, 1)
+            yield channels.reshape(len(channels), -1)
+    elif field.kind != "boxes" and holds_pixels(field.dtype):
+        arrays = [column] if dense else [np.ravel(value) for value in column if value is not None]
+        yield from (np.concatenate(arrays, axis=None)[np.newaxis],) if arrays else ()
+
+
+def _normalize(figures: Mapping[str, list[float]], bytewise: bool, name: str | None) -> str | None:
+    """Its spelling. A channel that is constant, or holds no number, is not scaled."""
+    means, stds = np.array(figures["mean"]), np.array(figures["std"])
+    if np.isnan(means).all() or np.isinf([means, stds]).any():
+        return None
+    means, stds = np.nan_to_num(means), np.where(stds > 0, stds, 1)
+    # On 8-bit data Normalize takes such small figures for a forgotten scale, so the scale is spelled out.
+    divisor = 255 if bytewise and means.max() < 2 else 1
+    pairs = [_rounded(mean / divisor, std / divisor) for mean, std in zip(means.tolist(), stds.tolist(), strict=True)]
+    mean, std = pairs[0] if len(pairs) == 1 else zip(*pairs, strict=True)
+    return repr(Normalize(mean, std, 1 / divisor, fields=name)).replace(repr(1 / 255), "1/255")
+
+
+def _rounded(mean: float, std: float) -> tuple[float, float]:
+    decimals = _FIGURES - 1 - math.floor(math.log10(std))
+    return round(mean, decimals), round(std, decimals)

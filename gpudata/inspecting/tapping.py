@@ -1,0 +1,69 @@
+"""Seeing what ops make of samples, together with what each field has become."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from gpudata.datasets.base import Dataset
+from gpudata.draft import Draft
+from gpudata.fields import Field
+from gpudata.loader import Loader
+from gpudata.ops.base import Op
+from gpudata.ops.functions import Map
+from indexers.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+T = TypeVar("T")
+
+_OF_LOADER = ("seed", "threads", "ragged", "on_error", "max_errors")
+
+
+@dataclass(frozen=True)
+class Tapped:
+    """A batch before it is collated, so that shapes may differ and values may be missing.
+
+    unsplit: the images whose channels no later op could tell apart. bytewise: those that run from 0 to 255.
+    """
+
+    count: int
+    columns: Mapping[str, Any]
+    fields: Mapping[str, Field]
+    unsplit: frozenset[str]
+    bytewise: frozenset[str]
+
+
+def tapped(
+    dataset: Dataset, ops: Sequence[Op], digest: Callable[[Tapped], T], batch_size: int, options: Mapping[str, Any]
+) -> Iterator[T]:
+    """One epoch in stored order, on the CPU. `digest` runs in the loader's threads. `options` are a loader's."""
+
+    def boxed(batch: Tapped) -> dict[str, Array]:
+        return {"digest": np.fromiter([digest(batch)], object)}
+
+    chosen = {name: value for name, value in options.items() if name in _OF_LOADER}
+    with Loader(dataset, [*ops, _Tap(boxed)], batch_size=batch_size, **chosen) as loader:
+        for batch in loader:
+            yield from batch["digest"]
+
+
+class _Tap(Map):
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        images = draft.images.items()
+        unsplit = frozenset(name for name, image in images if image.reshape or image.field.axes is None)
+        bytewise = frozenset(name for name, image in images if image.full_scale == 255)
+        for image in draft.images.values():
+            image.reshape = None
+        draft.finished = dict(self.fn(Tapped(draft.count, self._columns(draft), dict(draft.fields), unsplit, bytewise)))
+
+
+def planes(images: Array, field: Field, stacked: bool = False) -> Array:
+    """An image, or a stack of them, as (frames, channels, height, width)."""
+    lead = stacked + (field.frames is not None)
+    images = images.reshape(-1, *images.shape[lead:])
+    if field.channels_first:
+        return images.reshape(len(images), -1, *images.shape[-2:])
+    return images.reshape(*images.shape[:3], -1).transpose(0, 3, 1, 2)

@@ -1,0 +1,84 @@
+"""A health report, as lines."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gpudata import text
+from gpudata.inspecting.showing import percent
+from gpudata_cli.describing import shape
+
+_MOST_SHAPES, _MOST_LABELS = 4, 5
+_USUAL = 0.8  # the share of samples with one shape that makes the others worth naming
+
+
+def health_lines(record: Mapping[str, Any]) -> Iterator[str]:
+    """`record` is a dataset's description, with the report under "health"."""
+    report = record["health"]
+    for name, found in report["fields"].items():
+        if lines := list(_field_lines(found, record["fields"][name], report["readable"])):
+            yield from (f"{name}:", *lines, "")
+    if not report["as_asked"]:
+        yield from text.wrap("The samples could not be joined or filtered as asked, so all were read as they are.")
+        yield from ("Parts shorter than the longest were repeated, in the counts too.", "")
+    if damage := report["damage"]:
+        yield f"Damage ({len(damage):,}):"
+        for fault in damage:
+            yield f"  - {fault['message']}" + f" ({fault['samples']:,} samples)" * (fault["samples"] > 1)
+        yield ""
+    yield f"Health: {_verdict(report)}"
+
+
+def _verdict(report: Mapping[str, Any]) -> str:
+    if not report["damage"]:
+        return f"no damage in {text.count(report['readable'], 'sample')}"
+    left_out = sum(fault["found_on"] == "indexing" for fault in report["damage"])
+    parts = [text.count(len(report["damage"]), "fault"), f"{text.count(report['readable'], 'sample')} can be read"]
+    parts += [f"{report['unreadable']:,} cannot"] * bool(report["unreadable"])
+    return ", ".join(parts + [f"{text.count(left_out, 'part')} could not be indexed"] * bool(left_out))
+
+
+def _field_lines(found: Mapping[str, Any], field: Mapping[str, Any], samples: int) -> Iterator[str]:
+    if found["labels"]:
+        yield from _label_lines(found["labels"], field["classes"], "pixel" if field["kind"] == "mask" else "time")
+    shapes = found["shapes"]
+    rows = [(trait, odd["count"], odd["examples"]) for trait, odd in found["odd"].items()]
+    if shapes["count"] > 1:
+        noun = "lengths" if len(shapes["largest"]) == 1 else "shapes"
+        yield f"  {shapes['count']:,} {noun}, from {shape(shapes['smallest'])} to {shape(shapes['largest'])}"
+        commonest = shapes["commonest"][:_MOST_SHAPES]
+        if commonest[0]["count"] >= _USUAL * samples or (noun == "shapes" and shapes["count"] <= _MOST_SHAPES):
+            rows = [(shape(one["shape"]), one["count"], one["examples"]) for one in commonest] + rows
+    if found["nan_share"]:
+        yield f"  {percent(found['nan_share'])} of all values are NaN"
+    if rows:
+        cells = [(what, f"{count:,}", percent(count / samples), _example(count, some)) for what, count, some in rows]
+        yield from text.table(cells, "<>><")
+
+
+def _example(count: int, examples: Sequence[Mapping[str, Any]]) -> str:
+    first = examples[0]
+    origin = ", ".join(filter(None, (first["path"], first["place"])))
+    return f"{'such as ' * (count > 1)}#{first['sample']} {origin}"
+
+
+def _label_lines(labels: Mapping[str, Any], classes: Sequence[str] | None, unit: str) -> Iterator[str]:
+    def named(value: int) -> str:
+        return f"{value} ({text.shorten(classes[value], 30)})" if classes and 0 <= value < len(classes) else str(value)
+
+    counts = labels["counts"]
+    yield f"  {text.count(len(counts), 'label')}, from {labels['min']} to {labels['max']}"
+    rarest, commonest = min(counts, key=counts.get), max(counts, key=counts.get)
+    if counts[rarest] == counts[commonest]:
+        yield f"  each {text.count(counts[rarest], unit)}"
+    else:
+        listed, total = counts if len(counts) <= _MOST_LABELS else (commonest, rarest), sum(counts.values())
+        yield f"  the commonest is {text.number(counts[commonest] / counts[rarest])} times as common as the rarest"
+        rows = [(named(value), text.count(counts[value], unit), percent(counts[value] / total)) for value in listed]
+        yield from (f"  {line}" for line in text.table(rows, "<>>"))
+    if labels["unused"]:
+        more = labels["unused"] - len(labels["first_unused"])
+        yield f"  never used: {', '.join(map(named, labels['first_unused']))}" + f" and {more:,} more" * bool(more)
+    if labels["without_class"]:
+        yield f"  outside the {text.count(len(classes or ()), 'class')}: {text.count(labels['without_class'], unit)}"
+    if labels["min"] == 1 < labels["max"] and not classes and unit != "pixel":
+        yield "  labels start at 1: if the model counts from 0, add LabelOffset(-1)"
