@@ -1,5 +1,6 @@
 """Fast, exact loading and augmentation of TFRecord, npy and FITS data."""
 
+from gpudata.benchmarking.ladder import bench
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.concatenation import concat
 from gpudata.datasets.files import open
@@ -65,6 +66,7 @@ __all__ = [
     "SignedLog",
     "Value",
     "arrays",
+    "bench",
     "concat",
     "join",
     "open",

@@ -10,22 +10,21 @@ _KEPT_WAITS = 10_000
 
 
 class Totals(NamedTuple):
-    """A meter's state at the moment `at`. `process_cpu` is that of all threads, the user's too."""
+    """A meter's state at the moment `at`."""
 
     at: float
-    process_cpu: float
     seconds: dict[str, float]
     cpu_seconds: dict[str, float]
+    device_seconds: dict[str, float]
     counts: Counter[str]
 
     def since(self, start: "Totals") -> "Totals":
         """What was added after `start`. `at` is then a length of time."""
-        seconds, cpu_seconds = (
+        seconds, cpu_seconds, device_seconds = (
             {stage: total - before.get(stage, 0) for stage, total in now.items()}
-            for now, before in [(self.seconds, start.seconds), (self.cpu_seconds, start.cpu_seconds)]
+            for now, before in zip(self[1:4], start[1:4], strict=True)
         )
-        counts = self.counts - start.counts
-        return Totals(self.at - start.at, self.process_cpu - start.process_cpu, seconds, cpu_seconds, counts)
+        return Totals(self.at - start.at, seconds, cpu_seconds, device_seconds, self.counts - start.counts)
 
 
 class Span(NamedTuple):
@@ -38,16 +37,18 @@ class Span(NamedTuple):
 class Meter:
     """Totals over all threads: seconds for each stage, and counts such as "nbytes".
 
-    The stage "wait" is the user's. Any other stage that is added without CPU time is a device's.
+    A clock times the host's stages. What is added is the user's "wait", or else a stage on a device.
 
+    seconds: on the host and on a device together.
     waits: the latest ones, but for the first of all, which is start-up.
-    started: the totals when that first wait ended.
+    started: the totals when the first batch was delivered.
     spans: set it to keep every lap, for a trace.
     """
 
     def __init__(self) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.cpu_seconds: defaultdict[str, float] = defaultdict(float)
+        self.device_seconds: defaultdict[str, float] = defaultdict(float)
         self.counts: Counter[str] = Counter()
         self.waits: deque[float] = deque(maxlen=_KEPT_WAITS)
         self.started: Totals | None = None
@@ -58,22 +59,24 @@ class Meter:
         with self._lock:
             self.seconds[stage] += seconds
             self.counts["nbytes"] += nbytes
-            if stage == "wait" and self.started is None:
-                self.started = self.totals()
-            elif stage == "wait":
+            if stage != "wait":
+                self.device_seconds[stage] += seconds
+            elif self.started is not None:
                 self.waits.append(seconds)
 
     def count(self, what: str, amount: int = 1) -> None:
         with self._lock:
             self.counts[what] += amount
+            if what == "samples" and self.started is None:
+                self.started = self.totals()
 
     def clock(self) -> "Clock":
         return Clock(self)
 
     def totals(self) -> Totals:
         with self._lock:
-            sums = dict(self.seconds), dict(self.cpu_seconds), self.counts.copy()
-            return Totals(time.perf_counter(), time.process_time(), *sums)
+            sums = dict(self.seconds), dict(self.cpu_seconds), dict(self.device_seconds)
+            return Totals(time.perf_counter(), *sums, self.counts.copy())
 
 
 class Clock:

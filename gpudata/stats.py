@@ -21,31 +21,30 @@ def loader_stats(loader: "Loader") -> Record:
     meter = loader._meter
     now = meter.totals()
     spent = now.since(meter.started or now)
-    samples = now.counts["samples"] * len(meter.waits) // (len(meter.waits) + 1)  # the first batch is left out
-    samples = spent.counts["samples"] if len(meter.waits) == meter.waits.maxlen else samples
+    samples = spent.counts["samples"]
     return {
         "samples": now.counts["samples"],
         "samples_per_s": samples / spent.at if samples else None,
         "waiting_share": spent.seconds.get("wait", 0) / spent.at if samples else None,
         "wait_ms": wait_percentiles(meter.waits.copy()),
-        **costs(spent, samples, loader.threads),
+        **costs(spent, samples, loader._pipeline.workers.count),
         **upkeep(loader),
     }
 
 
 def costs(spent: Totals, samples: int, threads: int) -> Record:
     """What `samples` cost in a stretch of time."""
-    cores, names = usable_cores(), {**spent.seconds, **spent.cpu_seconds}
-    stages = [
-        stage(name, spent.seconds.get(name, 0) / samples, _per(spent.cpu_seconds.get(name), samples), threads)
-        for name in (names if samples else ())
-        if name != "wait" and names[name] > 0
-    ]
+    device = {name: seconds for name, seconds in spent.device_seconds.items() if seconds and samples}
+    host = {name: seconds for name, seconds in spent.cpu_seconds.items() if seconds and samples}
+    stages = [stage(name, seconds / samples, None, threads) for name, seconds in device.items()]
+    for name, cpu_seconds in host.items():
+        seconds = spent.seconds.get(name, 0) - device.get(name, 0)
+        stages.append(stage(name, seconds / samples, cpu_seconds / samples, threads))
     return {
         "stages": sorted(stages, key=_place_in_pipeline),
         "cpu_ms_per_sample": _per(1000 * sum(spent.cpu_seconds.values()), samples),
         "cores_used": _per(sum(spent.cpu_seconds.values()), spent.at),
-        "cores": cores,
+        "cores": usable_cores(),
         "mb_per_s": _per(spent.counts["nbytes"] / 1e6, spent.at),
     }
 
@@ -70,7 +69,7 @@ def upkeep(loader: "Loader") -> Record:
         "skipped": counts["skipped"],
         "fallbacks": {name: count for name, count in counts.items() if name not in ("nbytes", "samples", "skipped")},
         "peak_host_bytes": peak_host_bytes(),
-        "device_bytes": loader._pipeline.device.memory()["device"],
+        "peak_device_bytes": loader._pipeline.device.memory()["device"],  # its pools never shrink
     }
 
 
@@ -84,9 +83,9 @@ def peak_host_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _per(amount: float | None, unit: float) -> float | None:
-    return amount / unit if amount is not None and unit else None
+def _per(amount: float, unit: float) -> float | None:
+    return amount / unit if unit else None
 
 
 def _place_in_pipeline(stage: Record) -> tuple[bool, int]:
-    return stage["on"] == "device", {"read": 0, "decode": 1, "augment": 2, "other": 4}.get(stage["name"], 3)
+    return stage["on"] == "device", {"read": 0, "copy": 0, "decode": 1, "augment": 2, "other": 4}.get(stage["name"], 3)

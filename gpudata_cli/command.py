@@ -14,6 +14,7 @@ from gpudata_cli import console
 from indexers.errors import DataError
 
 FAILED, WRONG_CALL, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+_WRONG_CALLS = (ValueError, TypeError, ImportError)
 
 
 def command(function: Callable[..., None]) -> click.Command:
@@ -31,18 +32,18 @@ def _note(ctx: click.Context, flag: click.Parameter, value: bool) -> None:
 
 class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _explained(ctx):
+        with explained(ctx):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _explained(ctx), warnings.catch_warnings():
+        with explained(ctx), warnings.catch_warnings():
             if not ctx.meta["debug"]:
                 warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
             return super().invoke(ctx)
 
 
 @contextmanager
-def _explained(ctx: click.Context) -> Iterator[None]:
+def explained(ctx: click.Context) -> Iterator[None]:
     try:
         yield
     except (click.ClickException, click.exceptions.Exit):
@@ -57,7 +58,7 @@ def _explained(ctx: click.Context) -> Iterator[None]:
             click.echo("\nInterrupted.", err=True)
             ctx.exit(INTERRUPTED)
         console.fail(_message(error), error)
-        ctx.exit(WRONG_CALL if isinstance(error, ValueError | TypeError | ImportError) else FAILED)
+        ctx.exit(WRONG_CALL if isinstance(error, _WRONG_CALLS) and _raiser(error) is None else FAILED)
 
 
 def _was_interrupted(error: BaseException | None) -> bool:
@@ -69,6 +70,14 @@ def _message(error: BaseException) -> str:
     text = ", ".join([str(error), *getattr(error, "__notes__", ())])
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, DataError | ValueError | TypeError | ImportError | OSError):
+    if isinstance(error, DataError | OSError) or (isinstance(error, _WRONG_CALLS) and _raiser(error) is None):
         return text
-    return f"{type(error).__name__}: {text}. Add --debug to see where it came from."
+    place = f" (in {raiser})" if (raiser := _raiser(error)) else ""
+    return f"{type(error).__name__}: {text}{place}. Add --debug for the traceback."
+
+
+def _raiser(error: BaseException) -> str | None:
+    """Where an error came from, if that was not our code but the user's or a library's."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    ours = frame.f_globals.get("__name__", "").partition(".")[0] in ("gpudata", "gpudata_cli", "indexers")
+    return None if ours else f"{frame.f_code.co_filename}, line {line}"

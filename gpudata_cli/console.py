@@ -59,6 +59,15 @@ def progress_bar(what: str, unit: str = "B") -> Iterator[Callable[[int, int], No
         yield advance
 
 
+@contextmanager
+def status(what: str) -> Iterator[Callable[[str], None]]:
+    """A function that says which part of a job has begun, if stderr is a terminal."""
+    from tqdm import tqdm
+
+    with tqdm(bar_format="{desc}", leave=False, disable=None) as line:
+        yield lambda part: line.set_description_str(printable(f"{what}: {part}"))
+
+
 def _encodable(line: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
     return printable(line).encode(encoding, "backslashreplace").decode(encoding)

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from gpudata_cli.command import INTERRUPTED
+from gpudata_cli.command import INTERRUPTED, explained
 from indexers.errors import suggestion
 
 _SUMMARIES = {
@@ -33,7 +33,8 @@ class _Commands(click.Group):
             if ctx.resilient_parsing:
                 return None
             ctx.fail(f"there is no command {cmd_name!r}. {suggestion(cmd_name, self.list_commands(ctx))}")
-        command: click.Command = getattr(importlib.import_module(f"gpudata_cli.{cmd_name}"), cmd_name)
+        with explained(ctx):
+            command: click.Command = getattr(importlib.import_module(f"gpudata_cli.{cmd_name}"), cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -20,7 +20,6 @@ from indexers.errors import suggestion
 Function = Callable[..., None]
 
 OPS = ("preset", "ops", "seed")
-LOADER = (*OPS, "batch_size", "shuffle", "layout", "device", "decode", "threads", "prefetch", "last_batch", "ragged")
 
 _NAMED = re.compile(r"([^\W\d][\w-]*)=(.+)", re.DOTALL)
 _COUNT = click.IntRange(min=1)
@@ -81,9 +80,13 @@ _PIPELINE = {
     "decode": click.option("--decode", type=_choice("cpu", "gpu"), help="Where JPEG is decoded."),
     "threads": click.option("--threads", type=_COUNT, metavar="N", help="By default, one for each usable core."),
     "prefetch": click.option("--prefetch", type=_COUNT, metavar="N", help="Batches that are made ahead."),
+    "processes": click.option(
+        "--processes", type=click.IntRange(min=0), metavar="N", help="For a Map that holds the GIL."
+    ),
     "last_batch": click.option("--last-batch", type=_choice("short", "drop", "pad"), help="If it is not full."),
     "ragged": click.option("--ragged", is_flag=True, help="Let shapes differ within a batch."),
 }
+LOADER = tuple(_PIPELINE)
 
 
 def recipe_options(*pipeline: str) -> Callable[[Function], Function]:

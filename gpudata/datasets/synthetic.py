@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,38 +11,59 @@ from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.held import HeldPixels
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field, evident_axes, holds_pixels
+from gpudata.loader import Loader
 from indexers.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.benchmarking.replay import Replay
 
 _MEAN, _DEVIATION, _MOST_DEVIATIONS = 127, 60, 2
 _POOL_VALUES = 2**23
 _POOL_LABELS = 2**20
 
 
+@overload
+def synthetic(shape: Loader, *, seed: int = ...) -> "Replay": ...
+@overload
 def synthetic(
-    shape: Sequence[int] = (224, 224, 3),
+    shape: Sequence[int] = ..., *, count: int = ..., dtype: DTypeLike = ..., classes: int = ..., seed: int = ...
+) -> Dataset: ...
+def synthetic(
+    shape: Sequence[int] | Loader = (224, 224, 3),
     *,
     count: int = 100_000,
     dtype: DTypeLike = "uint8",
     classes: int = 1000,
     seed: int = 0,
-) -> Dataset:
+) -> "Dataset | Replay":
     """Random samples with the fields `image` and `label`. A few are made once and then replayed.
 
     Pixels are normal with mean 127 and deviation 60, truncated at two deviations. Labels are uniform below `classes`.
+
+    Given a loader, it stands in for it in a training loop: each pass has as many steps, and each step is the same
+    ready batch, with the shapes, dtypes, layout and device of the loader's.
     """
+    if isinstance(shape, Loader):
+        from gpudata.benchmarking.replay import replay_of
+
+        return replay_of(shape, seed)
     shape, dtype = tuple(shape), np.dtype(dtype)
     if len(shape) not in (2, 3) or min(shape) < 1:
         raise ValueError(f"shape must be (height, width), with channels before or after them, not {shape}")
-    if not holds_pixels(dtype) or dtype.name in ("bool", "int8"):
+    if not holds_bytes(dtype):
         raise ValueError(f"dtype must hold numbers up to 255, as uint8 and float32 do, and {dtype} does not")
     if min(count, classes) < 1:
         raise ValueError(f"count and classes must be at least 1, not {count} and {classes}")
     rng = np.random.default_rng(seed)
-    images = _truncated_normal((min(count, max(1, _POOL_VALUES // math.prod(shape))), *shape), dtype, rng)
+    images = truncated_normal((min(count, max(1, _POOL_VALUES // math.prod(shape))), *shape), dtype, rng)
     return Synthetic(images, rng.integers(classes, size=min(count, _POOL_LABELS)), count)
 
 
-def _truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
+def holds_bytes(dtype: np.dtype[Any]) -> bool:
+    return holds_pixels(dtype) and dtype.name not in ("bool", "int8")
+
+
+def truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
     values = rng.standard_normal(math.prod(shape), np.float32)
     outside = np.flatnonzero(np.abs(values) > _MOST_DEVIATIONS)
     while outside.size:

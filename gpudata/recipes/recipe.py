@@ -18,7 +18,7 @@ from indexers.errors import suggestion
 from indexers.indexing import open_table
 from indexers.scanning import Progress
 
-_OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir")
+_OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points")
 _OF_JOINS = ("on", "within", "missing", "time")
 
 
@@ -41,6 +41,7 @@ class Recipe:
     classes: Sequence[str] | None = None
     on_error: str = "raise"
     index_dir: PathLike | None = None
+    seek_points: bool = False
     on: str = "name"
     within: str | float | None = None
     missing: str = "raise"
@@ -81,7 +82,12 @@ class Recipe:
                 raise ValueError(f"{name!r} is for joins: give the sources as NAME=SOURCE")
             on_error = "skip" if self.on_error == "replace" else self.on_error
             options = table_options(
-                hdu=self.hdu, split=self.split, rows=self.rows, classes=self.classes, on_error=on_error
+                hdu=self.hdu,
+                split=self.split,
+                rows=self.rows,
+                classes=self.classes,
+                on_error=on_error,
+                seek_points=self.seek_points,
             )
             indexed = open_table(self.source, options, index_dir=self.index_dir, progress=progress)
             dataset = Selection(Files(indexed), self.fields)

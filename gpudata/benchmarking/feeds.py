@@ -1,0 +1,70 @@
+"""The batches of each rung, without end."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gpudata.benchmarking.batches import bytes_in
+from gpudata.benchmarking.replay import Replay, steps_of
+from gpudata.benchmarking.timing import Feed, RanOut
+from gpudata.loader import Loader
+from gpudata.recipes.opened import opened_sources
+
+
+def of_loader(loader: Loader, cold: bool = False) -> Feed:
+    """With `cold`, the files leave the page cache before every epoch, which would otherwise find them there."""
+    batches = _epochs(loader, lambda: drop_from_cache(loader.dataset) if cold else None)
+    burst = min(loader._pipeline.workers.count, loader.prefetch, steps_of(loader) or loader.prefetch)
+    counted = loader._meter.counts["samples"]
+
+    def size(_batch: Any) -> int:
+        nonlocal counted
+        before, counted = counted, loader._meter.counts["samples"]
+        return counted - before
+
+    return Feed(batches, burst, size, loader._pipeline.device.synchronize, loader._meter)
+
+
+def of_iterable(loader: Iterable[Any]) -> Feed:
+    workers = getattr(loader, "num_workers", None)
+    return Feed(_epochs(loader, lambda: None), max(workers, 1) if isinstance(workers, int) else 1)
+
+
+def of_replay(replay: Replay) -> Feed:
+    return Feed(replay.forever(), size=lambda _batch: replay.samples)
+
+
+def with_copy(replay: Replay, loader: Loader) -> Feed:
+    """Each batch after as many bytes have gone to the loader's device; on the CPU, after they were copied once."""
+    device, nbytes = loader._pipeline.device, bytes_in(replay.batches[0])
+    source, target = np.ones((2, nbytes if loader.device == "cpu" else 0), np.uint8)
+
+    def batches() -> Iterator[Any]:
+        for batch in replay.forever():
+            np.copyto(target, source)
+            device.copy_in(nbytes)
+            yield batch
+
+    return Feed(batches(), size=lambda _batch: replay.samples, synchronize=device.synchronize)
+
+
+def drop_from_cache(dataset: object) -> None:
+    if not hasattr(os, "posix_fadvise"):
+        raise ValueError("this system cannot drop files from its cache: leave out --cold")
+    for source in opened_sources(dataset):
+        for number in range(len(source.table.files)):
+            with source.table.files.open(number) as file:
+                os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _epochs(loader: Iterable[Any], before_each: Callable[[], None]) -> Iterator[Any]:
+    while True:
+        before_each()
+        epoch = iter(loader)
+        if not (first := list(itertools.islice(epoch, 1))):
+            raise RanOut
+        yield first.pop()
+        yield from epoch

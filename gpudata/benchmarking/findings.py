@@ -1,0 +1,161 @@
+"""From timings to a report. Nothing here reads a clock."""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from gpudata import stats, text
+from gpudata.benchmarking import machine, verdict
+from gpudata.benchmarking.comparing import SCHEMA
+from gpudata.benchmarking.report import Report
+from gpudata.benchmarking.timing import Timing
+from gpudata.benchmarking.trace import events
+from gpudata.cores import usable_cores
+from gpudata.datasets.base import Dataset
+from gpudata.loader import Loader
+from gpudata.meter import Span
+from gpudata.recipes.opened import describe
+from gpudata.recipes.spelling import spell
+from gpudata.stats import Record
+
+_RUNGS = ("synthetic", "synthetic_copy", "read", "decode", "pipeline")
+_CROWDED = 0.15  # of the cores
+_UNSTEADY = 0.1  # the error of a rate, as a share of it
+
+
+@dataclass(frozen=True)
+class Findings:
+    """timings: by rung, and "synthetic step", "real step" and "warm". steps: in an epoch."""
+
+    timings: Mapping[str, Timing]
+    batch_bytes: int
+    steps: int | None
+    startup_seconds: float
+    simulated: bool
+    cold: bool
+
+    def report(self, loader: Loader | None, upkeep: Record, spans: Iterable[Span]) -> Report:
+        """All of it but the sweep and the remedies."""
+        has_data = loader is not None and "pipeline" in self.timings
+        stages, step = self._stages(loader._pipeline.workers.count) if loader and has_data else [], self._step()
+        limit = verdict.slowest(stages, self._feeding.rate, bool(loader and loader.ops))
+        limit = limit if "pipeline" in self.timings else ("copy", "copy")
+        report = Report(
+            schema=SCHEMA,
+            verdict=verdict.judge(self._feeding.record(), step, limit, self.steps),
+            rungs=[self._rung(name, has_data) for name in _RUNGS if name in self.timings],
+            step=step,
+            stages=stages,
+            usage=self._usage() | upkeep,
+            storage=self._storage() if has_data else None,
+            startup={"seconds": self.startup_seconds, "compile_seconds": machine.compile_seconds()},
+            sweep=[],
+            remedies=[],
+            dataset=describe(loader.dataset) if loader and isinstance(loader.dataset, Dataset) else None,
+            loader=_settings(loader) if loader else None,
+            hardware=machine.hardware(loader.device if loader else None),
+            versions=machine.versions(),
+        )
+        report["notes"], report.events = list(_notes(report)), events(self._training, spans, step is not None)
+        return report
+
+    @property
+    def _feeding(self) -> Timing:
+        return self.timings.get("pipeline") or self.timings["synthetic_copy"]
+
+    @property
+    def _training(self) -> Timing:
+        return self.timings.get("real step", self._feeding)
+
+    def _rung(self, name: str, has_data: bool) -> Record:
+        """`mb_per_s` is what was read from files, or where none are, what was delivered."""
+        timing, baseline = self.timings[name], self.timings.get("synthetic_copy")
+        delivered = timing.total.batches * self.batch_bytes
+        nbytes = timing.spent.counts["nbytes"] if has_data and not name.startswith("synthetic") else delivered
+        share = baseline and timing.rate / baseline.rate
+        return {"name": name, "mb_per_s": nbytes / 1e6 / timing.total.seconds, "share": share, **timing.record()}
+
+    def _step(self) -> Record | None:
+        if "real step" not in self.timings:
+            return None
+        return {
+            "simulated": self.simulated,
+            "synthetic": self.timings["synthetic step"].record(),
+            "real": self._training.record(),
+            "waiting_share": self._training.waited / self._training.total.seconds,
+        }
+
+    def _stages(self, threads: int) -> list[Record]:
+        whole, reading = (
+            stats.costs(timing.spent, timing.total.samples, threads)["stages"]
+            for timing in (self._feeding, self.timings["read"])
+        )
+        # Compressed arrays may be read and decoded in one call. The read rung then tells the two apart.
+        names = [stage["name"] for stage in whole]
+        if "decode" not in names and names[:1] == ["read"] and reading:
+            read_ms = reading[0]["cpu_ms_per_sample"]
+            if (decode_ms := whole[0]["cpu_ms_per_sample"] - read_ms) > 2 * read_ms:
+                return [reading[0], stats.stage("decode", decode_ms / 1000, decode_ms / 1000, threads), *whole[1:]]
+        return list(whole)
+
+    def _usage(self) -> Record:
+        """The CPU's share is that of the input alone, with no step running. Other work has taken `cores_taken`."""
+        feeding, best = self._feeding, self.timings.get("synthetic step")
+        cpu_seconds, seconds = feeding.cpu_seconds / feeding.total.samples, feeding.total.seconds
+        return {
+            "wait_ms": stats.wait_percentiles(turn.came - turn.asked for turn in self._training.turns),
+            "cpu_ms_per_sample": 1000 * cpu_seconds,
+            "cores_used": feeding.cpu_seconds / seconds,
+            "cores": usable_cores(),
+            "cores_taken": max(min(feeding.queued_seconds, usable_cores() * seconds - feeding.cpu_seconds), 0)
+            / seconds,
+            "cores_needed": best and cpu_seconds * best.rate,
+        }
+
+    def _storage(self) -> Record:
+        stored, read, warm = self._feeding.storage_bytes, self._feeding.spent.counts["nbytes"], self.timings.get("warm")
+        return {
+            "cold": self.cold,
+            "uncached_share": min(stored / read, 1) if read and stored is not None else None,
+            "warm": warm and warm.record(),
+        }
+
+
+def _settings(loader: Loader) -> Record:
+    chosen = {"threads": loader.threads, "prefetch": loader.prefetch, "device": loader.device}
+    given = {name: value for name, value in loader._options.items() if name not in ("dataset", "ops")}
+    plain = {
+        name: value if isinstance(value, str | int | None) else reprlib.repr(value) for name, value in given.items()
+    }
+    return {"type": "gpudata.Loader", "ops": [spell(op) for op in loader.ops], **plain, **chosen}
+
+
+def _notes(report: Record) -> Iterator[str]:
+    step, storage, usage = report["step"], report["storage"], report["usage"]
+    if step and step["simulated"]:
+        yield "A simulated step cannot show contention for the device or the CPU."
+    if storage and report["dataset"] and report["dataset"]["files"]:
+        yield from _storage_notes(report, storage)
+    if usage["cores_taken"] > _CROWDED * usage["cores"]:
+        yield f"Other work took about {usage['cores_taken']:.1f} cores, which lowers these rates."
+    if usage.get("skipped"):
+        yield f"{text.count(usage['skipped'], 'sample')} could not be read; gpudata index --verify lists them."
+    for name, count in usage.get("fallbacks", {}).items():
+        yield f"A slower path was taken: {name} ({count:,})."
+    judged = [step["real"], step["synthetic"]] if step else report["rungs"][-1:]
+    if any(rate["error"] is None or rate["error"] > _UNSTEADY for rate in judged):
+        yield "The rate is unsteady. Raise --seconds, and see that the machine is otherwise idle."
+
+
+def _storage_notes(report: Record, storage: Record) -> Iterator[str]:
+    cached = storage["uncached_share"] is not None and storage["uncached_share"] < 0.1
+    if storage["cold"] and cached:
+        yield "No reads reached storage despite --cold: the files are in memory, just written, or on a special mount."
+    elif storage["cold"]:
+        cold, warm = report["rungs"][-1]["samples_per_s"], storage["warm"]["samples_per_s"]
+        costs = f"storage costs {1 - cold / warm:.0%}" if cold < 0.9 * warm else "storage is not the limit"
+        yield f"Cold {text.number(cold)} samples/s, cached {text.number(warm)}: {costs}."
+    elif report["dataset"]["bytes"] < report["hardware"]["memory_bytes"] / 2:
+        yield "The data fits in the page cache, which hides storage: try --cold."
+    elif cached:
+        yield "These reads came from the page cache, which cannot hold all the data: try --cold."

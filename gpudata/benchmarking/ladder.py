@@ -1,0 +1,202 @@
+"""`gd.bench`: the measurements, in an order in which none spoils the next."""
+
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpudata import stats
+from gpudata.benchmarking import feeds, machine, remedies, verdict
+from gpudata.benchmarking.batches import bytes_in, samples_in
+from gpudata.benchmarking.findings import Findings
+from gpudata.benchmarking.replay import Replay, replay_of, steps_of
+from gpudata.benchmarking.report import Report
+from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, measure, simulated_step
+from gpudata.datasets.base import Dataset
+from gpudata.datasets.synthetic import Synthetic
+from gpudata.loader import Loader
+from gpudata.ops.values import Cast
+from gpudata.recipes.opened import opened_sources
+from gpudata.stats import Record
+from indexers.errors import suggestion
+
+SWEEPABLE = ("threads", "batch_size", "prefetch", "processes", "decode", "device")
+_REPLAYED = 4
+_MOST_REMEDIES = 3
+_TRIALS_UNTIL = 10  # in lengths of one measurement: after that, remedies are only estimated
+_KEPT_SPANS = 100_000
+_ONE_PLAIN_PASS: Record = {"shard": (0, 1), "weights": None, "steps_per_epoch": None, "repeat": False}
+
+
+def bench(
+    loader: Iterable[Any],
+    *,
+    step: Step | None = None,
+    step_ms: float | None = None,
+    seconds: float = 2.0,
+    cold: bool = False,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Report:
+    """Measure a `gd.Loader`, or any iterable of batches, and say whether it slows training. Print the result.
+
+    A `gd.Loader` is left as it was, since copies of it are measured.
+
+    step: called with each batch, synthetic and real. It will train a model, so give it one that can be thrown away.
+    step_ms: a simulated step instead.
+    seconds: the length of each measurement.
+    cold: read from storage, not from the page cache.
+    sweep: options to try one at a time, such as `{"threads": [1, 2, 4]}`.
+    progress: called with the name of each measurement as it begins.
+    """
+    if not isinstance(loader, Iterable):
+        raise TypeError(f"bench takes a loader or another iterable of batches, not a {type(loader).__name__}")
+    if step is not None and (step_ms is not None or not callable(step)):
+        raise ValueError("give either step, a function that takes a batch, or step_ms")
+    for name, value in {"seconds": seconds, "step_ms": 1 if step_ms is None else step_ms}.items():
+        if not 0 < value < math.inf:
+            raise ValueError(f"{name} must be above 0, not {value}")
+    for name in (sweep or {}).keys() - SWEEPABLE:
+        raise ValueError(f"cannot sweep {name!r}. {suggestion(name, SWEEPABLE)}")
+    if cold and not opened_sources(getattr(loader, "dataset", None)):
+        raise ValueError("cold needs a gd.Loader that reads files")
+    if sweep and not isinstance(loader, Loader):
+        raise ValueError("sweep needs a gd.Loader, whose options are known")
+    run = _Run(step, step_ms, seconds, cold, progress or (lambda _name: None))
+    return run.of_loader(loader, sweep or {}) if isinstance(loader, Loader) else run.of_iterable(loader)
+
+
+@dataclass
+class _Run:
+    step: Step | None
+    step_ms: float | None
+    seconds: float
+    cold: bool
+    progress: Callable[[str], None]
+    timings: dict[str, Timing] = field(default_factory=dict)
+
+    def of_loader(self, loader: Loader, sweep: Mapping[str, Sequence[Any]]) -> Report:
+        self.progress("first batch")
+        started, compiled = time.perf_counter(), machine.compile_seconds()
+        replay = replay_of(loader)
+        startup = time.perf_counter() - started - (machine.compile_seconds() - compiled)
+        alone = isinstance(loader.dataset, Synthetic) and all(isinstance(op, Cast) for op in loader.ops)
+        started = time.perf_counter()
+        with self._variant(loader) as real:
+            real._meter.spans = deque(maxlen=_KEPT_SPANS)
+            copying = feeds.with_copy(replay, real)
+            self._time_main(feeds.of_replay(replay), copying if alone else feeds.of_loader(real, self.cold), alone)
+            upkeep, spans = stats.upkeep(real), real._meter.spans.copy()
+        if not alone:
+            with loader._variant() as idle:
+                self._time("synthetic_copy", feeds.with_copy(replay, idle), 0.25)
+            self._time_stages(loader)
+        report = self._findings(replay, startup).report(loader, upkeep, spans)
+        report["sweep"] = [self._point(loader, {name: value}) for name, values in sweep.items() for value in values]
+        ideas = [] if alone else remedies.ideas(report, loader)
+        report["remedies"] = self._remedies(report, ideas, loader, started + _TRIALS_UNTIL * self.seconds)
+        return report
+
+    def of_iterable(self, loader: Iterable[Any]) -> Report:
+        self.progress("first batch")
+        feed, started, first = feeds.of_iterable(loader), time.perf_counter(), []
+        with suppress(RanOut):
+            first.append(next(feed.batches))
+            startup = time.perf_counter() - started
+            first.extend(itertools.islice(feed.batches, _REPLAYED - 1))
+        if not first:
+            raise ValueError("the loader gives no batches")
+        steps = steps_of(loader)
+        stated = getattr(loader, "batch_size", None)
+        if isinstance(stated, int) and steps != 1 and samples_in(first[0]) != stated:
+            feed.size = lambda _batch: stated
+        replay = Replay(first, feed.size(first[0]), steps)
+        self._time_main(feeds.of_replay(replay), feed, alone=False)
+        report = self._findings(replay, startup).report(None, {"peak_host_bytes": stats.peak_host_bytes()}, ())
+        report["loader"] = {"type": type(loader).__name__, "batch_size": replay.samples}
+        report["remedies"] = self._remedies(report, remedies.ideas(report, None), None, 0)
+        return report
+
+    def _findings(self, replay: Replay, startup: float) -> Findings:
+        return Findings(self.timings, bytes_in(replay.batches[0]), replay.steps, startup, self.step is None, self.cold)
+
+    def _step(self, scale: float = 1) -> Step | None:
+        return self.step if self.step_ms is None else simulated_step(self.step_ms * scale)
+
+    def _time(self, name: str, feed: Feed, length: float = 1, step: Step | None = None) -> Timing:
+        self.progress(name)
+        self.timings[name] = measure(feed, length * self.seconds, step)
+        return self.timings[name]
+
+    def _variant(self, loader: Loader, until: str | None = None, **changes: Any) -> Loader:
+        """Each starts on an epoch of its own, so that it does not find the last one's samples in the page cache."""
+        variant = loader._variant(until, **changes)
+        if isinstance(loader.dataset, Dataset):
+            variant.set_epoch(1000 * len(self.timings))
+        return variant
+
+    def _time_main(self, synthetic: Feed, real: Feed, alone: bool) -> None:
+        """The real feed runs on from the rung into the step, with no pause in which batches could pile up."""
+        step = self._step()
+        self._time("synthetic", synthetic, 0.1)
+        if step:
+            self._time("synthetic step", synthetic, 1 if self.step else 0.5, step)
+        self._time("synthetic_copy" if alone else "pipeline", real)
+        if step:
+            self._time("real step", real, 1, step)
+
+    def _time_stages(self, loader: Loader) -> None:
+        for stage in ("read", "decode"):
+            with self._variant(loader, stage) as partial:
+                self._time(stage, feeds.of_loader(partial, self.cold), 0.5)
+        if self.cold and isinstance(loader.dataset, Dataset):  # as many samples as were just read fit in the cache
+            few = loader.dataset[: max(self.timings["pipeline"].total.samples, loader.batch_size)]
+            with self._variant(loader, dataset=few, **_ONE_PLAIN_PASS) as warm:
+                deque(warm, maxlen=0)
+                self._time("warm", feeds.of_loader(warm), 0.5)
+
+    def _point(self, loader: Loader, options: dict[str, Any]) -> Record:
+        """The rate with some options changed. A simulated step grows with the batch."""
+        shown = {name: value for name, value in options.items() if name in SWEEPABLE}
+        step = self._step(options.get("batch_size", loader.batch_size) / loader.batch_size)
+        try:
+            variant = self._variant(loader, **options)
+        except (ValueError, ImportError, RuntimeError) as error:  # such as a device that is not there
+            return {"options": shown, "samples_per_s": None, "problem": str(error)}
+        with variant:
+            timing = self._time(remedies.flags(shown) or "a remedy", feeds.of_loader(variant, self.cold), 1, step)
+        return {"options": shown, **timing.record()}
+
+    def _remedies(
+        self, report: Record, ideas: list[remedies.Idea], loader: Loader | None, until: float
+    ) -> list[Record]:
+        rate = report["verdict"]["samples_per_s"]
+        swept = [point for point in report["sweep"] if point["samples_per_s"]]
+        best = {
+            name: point
+            for point in sorted(swept, key=lambda point: point["samples_per_s"])
+            for name in point["options"]
+        }
+        found = [
+            _remedy(remedies.flags(point["options"]), "the best of the sweep", point["samples_per_s"], rate, True)
+            for point in best.values()
+            if not point["options"].items() <= report["loader"].items()
+        ]
+        for idea in (idea for idea in ideas if not idea.options.keys() & best.keys()):
+            if loader and idea.options and time.perf_counter() < until:
+                found.append(
+                    _remedy(idea.change, idea.why, self._point(loader, idea.options)["samples_per_s"] or 0, rate, True)
+                )
+            else:
+                found.append(_remedy(idea.change, idea.why, idea.estimated_gain * rate, rate, False))
+        helpful = [remedy for remedy in found if remedy["gain"] > 1 + verdict.NEGLIGIBLE]
+        return sorted(helpful, key=lambda remedy: (remedy["basis"] != "measured", -remedy["gain"]))[:_MOST_REMEDIES]
+
+
+def _remedy(change: str, why: str, rate: float, rate_now: float, measured: bool) -> Record:
+    basis = "measured" if measured else "estimated"
+    return {"change": change, "why": why, "samples_per_s": rate, "gain": rate / rate_now, "basis": basis}

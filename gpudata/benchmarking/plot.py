@@ -1,0 +1,118 @@
+"""A report as a picture: the ladder, the stages and each sweep."""
+
+import os
+import textwrap
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gpudata import text
+from gpudata.benchmarking.lines import set_up
+from gpudata.stats import Record
+from indexers.errors import printable
+
+try:
+    import matplotlib
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+except ImportError:
+    raise ImportError("plots need matplotlib: pip install 'gpudata[plot]'") from None
+
+_GREY, _BLUE, _ORANGE, _PALE = "#b4bac2", "#3b76af", "#d9622b", "#dfe3e8"
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "ytick.left": False,
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # names stay plain text
+    "text.usetex": False,
+}
+_BEYOND_SCALE = 1.15
+
+
+def check_suffix(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in (".png", ".svg"):
+        raise ValueError(f"a plot's name ends in .png or .svg, and {path} does not")
+
+
+def plot(report: Record, path: str | os.PathLike[str]) -> None:
+    check_suffix(path)
+    swept = list(
+        dict.fromkeys(name for point in report["sweep"] if point["samples_per_s"] for name in point["options"])
+    )
+    count = 1 + bool(report["stages"]) + len(swept)
+    columns, rows = min(count, 2), (count + 1) // 2
+    title = textwrap.fill(printable(report["verdict"]["summary"]), 105)
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(10, 1 + 2.8 * rows), layout="constrained")
+        figure.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
+        machine = ", ".join(filter(None, (report["hardware"]["cpu"], report["hardware"]["gpu"])))
+        figure.supxlabel(printable(f"{set_up(report)}; {machine}"), x=0.01, ha="left", fontsize=8, color="#555555")
+        panels = (figure.add_subplot(rows, columns, place + 1) for place in range(count))
+        _ladder(next(panels), report)
+        if report["stages"]:
+            _stages(next(panels), report)
+        for name in swept:
+            _sweep(next(panels), report, name)
+        figure.savefig(path, dpi=150, format=Path(path).suffix[1:].lower())
+
+
+def _ladder(axes: Axes, report: Record) -> None:
+    rates = {rung["name"]: rung for rung in report["rungs"]}
+    rates |= {f"step, {kind}": report["step"][kind] for kind in ("synthetic", "real") if report["step"]}
+    colours = [_GREY if "synthetic" in name else _BLUE for name in list(rates)[:-1]] + [_ORANGE]
+    _rate_bars(axes, list(rates), list(rates.values()), colours)
+    axes.set_title("The ladder")
+
+
+def _sweep(axes: Axes, report: Record, name: str) -> None:
+    points = [point for point in report["sweep"] if point["samples_per_s"] and name in point["options"]]
+    best = max(point["samples_per_s"] for point in points)
+    colours = [_ORANGE if point["samples_per_s"] == best else _BLUE for point in points]
+    _rate_bars(axes, [str(point["options"][name]) for point in points], points, colours, cut=False)
+    axes.set_title(f"Sweep of {name}")
+
+
+def _rate_bars(
+    axes: Axes, names: Sequence[str], rates: Sequence[Record], colours: Sequence[str], cut: bool = True
+) -> None:
+    """Rungs that dwarf the last one are cut short and hatched, so that the rest can be compared."""
+    values = [rate["samples_per_s"] for rate in rates]
+    scale = max(value for value in values if not cut or value <= 8 * values[-1])
+    for place, (value, rate, colour) in enumerate(zip(values, rates, colours, strict=True)):
+        length, spread = (value, value * (rate["spread"] or 0)) if value <= scale else (_BEYOND_SCALE * scale, 0)
+        hatch = "//" if value > scale else None
+        axes.barh(
+            place, length, 0.7, color=colour, hatch=hatch, edgecolor="white", xerr=spread or None, ecolor="#333333"
+        )
+        label = text.number(value) + " (off scale)" * (value > scale)
+        axes.annotate(label, (length + spread, place), (4, 0), textcoords="offset points", va="center")
+    _finish(axes, names, "samples/s", 1.65 * scale if max(values) > scale else 1.3 * scale)
+
+
+def _stages(axes: Axes, report: Record) -> None:
+    stages = report["stages"]
+    names = [text.shorten(stage["name"], 28) + " (device)" * (stage["on"] == "device") for stage in stages]
+    colours = [_ORANGE if stage["name"] == report["verdict"]["stage"] else _BLUE for stage in stages]
+    whole = [stage["ms_per_sample"] for stage in stages]
+    working = [stage["cpu_ms_per_sample" if stage["on"] == "host" else "ms_per_sample"] for stage in stages]
+    bars = axes.barh(range(len(stages)), whole, 0.7, color=_PALE)
+    axes.barh(range(len(stages)), working, 0.7, color=colours)
+    axes.bar_label(bars, [text.number(value) for value in whole], padding=4)
+    _finish(axes, names, "ms a sample (pale: off the CPU)", 1.2 * max(whole))
+    axes.set_title("Where a sample's time goes")
+
+
+def _finish(axes: Axes, names: Sequence[str], label: str, longest: float) -> None:
+    axes.set_yticks(range(len(names)), names)
+    axes.invert_yaxis()
+    axes.set_xlim(0, longest)
+    axes.set_xlabel(label)
+    axes.locator_params(axis="x", nbins=5)
+    axes.xaxis.set_major_formatter(lambda value, _: text.number(value))

@@ -1,0 +1,157 @@
+"""What might help, given a report. Nothing here measures."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpudata import text
+from gpudata.benchmarking.replay import steps_of
+from gpudata.benchmarking.verdict import NEGLIGIBLE
+from gpudata.datasets.base import Dataset, Reading
+from gpudata.loader import Loader
+from gpudata.ops.crops import RandomResizedCrop
+from gpudata.ops.functions import Map
+from gpudata.ops.resampling import Resize
+from gpudata.ops.values import Cast, Normalize
+from gpudata.stats import Record
+
+SOURCE = "SOURCE"  # stands for the data in a command
+
+_WORTH_A_LOOK = 0.2  # of the threads' time
+_MOST_THREADS = 64
+_PROBES = 32
+
+
+@dataclass(frozen=True)
+class Idea:
+    """change: flags or a command to paste, or else what to do. options: the loader's, if it can be tried."""
+
+    change: str
+    why: str
+    estimated_gain: float
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def flags(options: dict[str, Any]) -> str:
+    return " ".join(f"--{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in options.items())
+
+
+def ideas(report: Record, loader: Loader | None) -> list[Idea]:
+    """The likeliest first. None promises more than the step can take."""
+    if report["verdict"]["bottleneck"] == "step":
+        return []
+    found = [*_for_any_loader(report)] if loader is None else [*_for_ours(report, loader)]
+    most = report["verdict"]["best_gain"] or math.inf
+    capped = [Idea(idea.change, idea.why, min(idea.estimated_gain, most), idea.options) for idea in found]
+    return sorted(
+        (idea for idea in capped if idea.estimated_gain > 1 + NEGLIGIBLE), key=lambda idea: -idea.estimated_gain
+    )
+
+
+def _setting(why: str, gain: float, **options: Any) -> Idea:
+    return Idea(flags(options), why, gain, options)
+
+
+def _for_any_loader(report: Record) -> Iterator[Idea]:
+    usage = report["usage"]
+    if usage["cores_used"] and _has_idle_cores(usage):
+        why = f"it uses {text.number(usage['cores_used'])} of {usage['cores']:g} cores"
+        yield Idea("Give the loader more workers or parallel calls", why, min(usage["cores"] / usage["cores_used"], 4))
+    else:
+        yield from _more_cores(report)
+
+
+def _more_cores(report: Record) -> Iterator[Idea]:
+    usage, gain = report["usage"], report["verdict"]["best_gain"] or 2
+    if not _has_idle_cores(usage):
+        cores = max(math.ceil(usage["cores_needed"] or 2 * usage["cores"]), math.ceil(usage["cores"]) + 1)
+        yield Idea(f"Run on {cores} cores", f"the {usage['cores']:g} here are busy", min(gain, cores / usage["cores"]))
+
+
+def _for_ours(report: Record, loader: Loader) -> Iterator[Idea]:
+    host = {stage["name"]: stage for stage in report["stages"] if stage["on"] == "host"}
+    total = sum(stage["ms_per_sample"] for stage in host.values())
+    shares = {name: stage["ms_per_sample"] / total for name, stage in host.items()}
+    idle = {name: (stage["ms_per_sample"] - stage["cpu_ms_per_sample"]) / total for name, stage in host.items()}
+    yield from _for_threads(report, loader, sum(idle.values()))
+    yield from _more_cores(report)
+    if idle.get("read", 0) > _WORTH_A_LOOK and _has_idle_cores(report["usage"]):
+        why = f"the threads wait for storage {idle['read']:.0%} of the time"
+        yield Idea("Copy the data to a faster or local disk", why, _gain(idle["read"]))
+    if shares.get("decode", 0) > _WORTH_A_LOOK:
+        yield from _for_decoding(report, loader, shares["decode"])
+    usage = report["usage"]
+    runs_users_code = loader._parts.sources or any(isinstance(op, Map) for op in loader.ops)
+    if (
+        runs_users_code
+        and not loader._parts.processes
+        and _has_idle_cores(usage)
+        and usage["cores"] >= 2
+        and 0.7 < usage["cores_used"] < 1.4
+    ):
+        cores = int(usage["cores"])
+        yield _setting("your function seems to hold the GIL", cores / usage["cores_used"], processes=cores)
+    for name in (name for name in shares if name.startswith("Map") and shares[name] > _WORTH_A_LOOK):
+        why = f"it takes {shares[name]:.0%} of the threads' time"
+        yield Idea(f"Replace {name} by built-in ops, or apply it once by gpudata export", why, _gain(shares[name]))
+    if report["step"] is None or report["step"]["simulated"]:  # a real step may not take other batches
+        yield from _for_batches(report, loader, shares)
+
+
+def _for_threads(report: Record, loader: Loader, idle: float) -> Iterator[Idea]:
+    usage, threads, cores = report["usage"], loader.threads, math.ceil(report["usage"]["cores"])
+    if idle > _WORTH_A_LOOK and _has_idle_cores(usage) and threads < _MOST_THREADS:
+        more = min(max(4 * threads, cores), _MOST_THREADS)
+        gain = min(more / threads, cores / max(usage["cores_used"], 0.01))
+        yield _setting(
+            "the threads mostly wait, so more can overlap", gain, threads=more, prefetch=max(more, loader.prefetch)
+        )
+    elif threads < cores:
+        yield _setting(f"{cores} cores are there to be used", cores / threads, threads=cores)
+    feeding, step = next(rung for rung in report["rungs"] if rung["name"] == "pipeline"), report["step"]
+    if step and feeding["samples_per_s"] > step["synthetic"]["samples_per_s"]:
+        gain = 1 / (1 - report["verdict"]["waiting_share"])
+        yield _setting("input is fast enough on average, but uneven", gain, prefetch=4 * loader.prefetch)
+
+
+def _for_decoding(report: Record, loader: Loader, share: float) -> Iterator[Idea]:
+    if not isinstance(dataset := loader.dataset, Dataset) or not report["dataset"]["files"]:
+        return
+    pictures = [name for name, field in dataset.fields.items() if field.encoded and field.kind == "image"]
+    if not pictures:
+        if "fits" in report["dataset"]["formats"]:
+            why = "decompress once; the copy is larger"
+            yield Idea(f"gpudata export {SOURCE} --to npy --out plain", why, _gain(0.8 * share))
+        return
+    if loader.device != "cpu" and report["loader"]["decode"] == "cpu":
+        yield _setting("the GPU can decode JPEG", _gain(share), decode="gpu")
+    resize = next((op for op in loader.ops if isinstance(op, Resize | RandomResizedCrop)), None)
+    if resize is not None:
+        probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))
+        stored = float(np.median(dataset.read(probes, pictures[:1], Reading())[pictures[0]].sizes.min(axis=1)))
+        enough = 32 * math.ceil(1.1 * np.max(resize.size) / 32)
+        if stored > 1.4 * enough:
+            why = f"short sides are {stored:.0f} pixels now; small crops lose detail"
+            command = f"gpudata export {SOURCE} --op 'Resize({enough})' --to tfrecord --out small"
+            yield Idea(command, why, _gain(share * (1 - (enough / stored) ** 2)))
+
+
+def _for_batches(report: Record, loader: Loader, shares: dict[str, float]) -> Iterator[Idea]:
+    if shares.get("other", 0) > _WORTH_A_LOOK and (steps_of(loader) or 4) >= 4:
+        yield _setting("each batch has a fixed cost", _gain(0.75 * shares["other"]), batch_size=4 * loader.batch_size)
+    gives_float32 = bool(loader.ops) and isinstance(loader.ops[-1], Normalize)
+    if gives_float32 and report["verdict"]["stage"] in ("augment", "copy"):
+        gain = 2 if report["verdict"]["stage"] == "copy" else _gain(0.3 * shares.get("augment", 0))
+        yield Idea("--op 'Cast(\"float16\")'", "half the bytes to write", gain, {"ops": [*loader.ops, Cast("float16")]})
+
+
+def _has_idle_cores(usage: Record) -> bool:
+    return bool(usage["cores_used"] + usage["cores_taken"] < 0.7 * usage["cores"])
+
+
+def _gain(saved_share: float) -> float:
+    return 1 / max(1 - saved_share, 0.01)

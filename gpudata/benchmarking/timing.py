@@ -1,0 +1,144 @@
+"""The steady rate of a loop that takes batches, and perhaps runs a step on each."""
+
+import math
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gpudata.benchmarking import machine
+from gpudata.benchmarking.batches import finish, samples_in
+from gpudata.meter import Meter, Totals
+from gpudata.stats import Record
+
+Step = Callable[[Any], object]
+
+_WINDOWS = 8
+_WARM_UP_SHARE = 0.15
+_OVERTIME = 2  # how many times its length a measurement may take to get a second window
+_KEPT_TURNS = 10_000
+
+
+class RanOut(Exception):
+    """A loader that can be passed over only once has ended."""
+
+
+@dataclass
+class Feed:
+    """Batches without end.
+
+    burst: how many are made side by side, and so tend to arrive together.
+    """
+
+    batches: Iterator[Any]
+    burst: int = 1
+    size: Callable[[Any], int] = samples_in
+    synchronize: Callable[[], None] = lambda: None
+    meter: Meter = field(default_factory=Meter)
+
+
+class Window(NamedTuple):
+    seconds: float
+    batches: int
+    samples: int
+
+
+class Turn(NamedTuple):
+    """When a batch was asked for, and when it came."""
+
+    asked: float
+    came: float
+
+
+@dataclass
+class Timing:
+    """cpu_seconds: of the whole process and its children."""
+
+    windows: list[Window] = field(default_factory=list)
+    turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_KEPT_TURNS))
+    waited: float = 0.0
+    cpu_seconds: float = 0.0
+    queued_seconds: float = 0.0
+    storage_bytes: int | None = None
+    spent: Totals = field(default_factory=Meter().totals)
+
+    @property
+    def total(self) -> Window:
+        return Window(*map(sum, zip(*self.windows, strict=True)))
+
+    @property
+    def rate(self) -> float:
+        return self.total.samples / self.total.seconds
+
+    def record(self) -> Record:
+        """`spread` is the deviation between windows, and `error` that of their mean; both are shares of the rate."""
+        rates = [window.samples / window.seconds for window in self.windows]
+        spread = statistics.stdev(rates) / self.rate if rates[1:] else None
+        return {
+            "samples_per_s": self.rate,
+            "batches_per_s": self.total.batches / self.total.seconds,
+            "spread": spread,
+            "error": None if spread is None else spread / math.sqrt(len(rates)),
+            "windows": [window._asdict() for window in self.windows],
+        }
+
+
+def measure(feed: Feed, seconds: float, step: Step | None = None) -> Timing:
+    """Warm up, and then time about `seconds` in several windows.
+
+    The warm-up takes batches as the measurement does, so none that were made ahead in a pause are counted. It is
+    repeated if anything had to be compiled.
+    """
+    while True:
+        compiled, timing = machine.compile_seconds(), Timing()
+        try:
+            _window(feed, 0, step, Timing())  # a step's first call may be slow, and lets batches pile up
+            _window(feed, seconds * _WARM_UP_SHARE, step, Timing())
+            _time_windows(feed, seconds, step, timing)
+        except RanOut:
+            if not timing.windows:
+                raise ValueError(
+                    "the loader ran out before it could be measured. Pass one that can be iterated again, "
+                    "or measure for fewer seconds"
+                ) from None
+            return timing
+        if machine.compile_seconds() == compiled:
+            return timing
+
+
+def _time_windows(feed: Feed, seconds: float, step: Step | None, timing: Timing) -> None:
+    cpu, queued, stored = machine.family_cpu_seconds(), machine.queued_seconds(), machine.storage_bytes()
+    before = feed.meter.totals()
+    try:
+        while not timing.windows or timing.total.seconds < seconds * (1 if timing.windows[1:] else _OVERTIME):
+            timing.windows.append(_window(feed, seconds / _WINDOWS, step, timing))
+    finally:
+        timing.spent = feed.meter.totals().since(before)
+        timing.cpu_seconds = machine.family_cpu_seconds() - cpu
+        timing.queued_seconds = max(machine.queued_seconds() - queued, 0)
+        timing.storage_bytes = None if stored is None else (machine.storage_bytes() or 0) - stored
+
+
+def _window(feed: Feed, seconds: float, step: Step | None, timing: Timing) -> Window:
+    """It holds whole bursts, so that as much work is under way at its end as at its start."""
+    start = asked = time.perf_counter()
+    batches, samples, result = 0, 0, None
+    while not batches or batches % feed.burst or asked - start < seconds:
+        batch = next(feed.batches)
+        came = time.perf_counter()
+        timing.turns.append(Turn(asked, came))
+        timing.waited += came - asked
+        batches, samples = batches + 1, samples + feed.size(batch)
+        result = step(batch) if step else None
+        asked = time.perf_counter()
+    feed.synchronize()
+    if step:
+        finish(result)
+    return Window(time.perf_counter() - start, batches, samples)
+
+
+def simulated_step(milliseconds: float) -> Step:
+    """It leaves the host idle, as a step on a device does."""
+    return lambda _batch: time.sleep(milliseconds / 1000)

@@ -1,0 +1,79 @@
+"""From measurements to a verdict. Nothing here reads a clock."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from gpudata import text
+from gpudata.stats import Record
+
+NEGLIGIBLE = 0.05  # a smaller share of the time is no reason to change anything
+_BUSY = 0.8  # a device that is this busy with input is what holds it up
+_DOINGS = {
+    "read": "reading",
+    "decode": "decoding",
+    "augment": "augmentation",
+    "copy": "the copy to the device",
+    "input": "the loader",
+}
+
+
+def slowest(stages: Sequence[Record], rate: float, has_ops: bool) -> tuple[str, str]:
+    """The bottleneck, and the costliest stage within it. The host's stages share threads, so their costs add up."""
+    groups: dict[str, list[Record]] = defaultdict(list)
+    busy = sum(rate / stage["capacity"] for stage in stages if stage["on"] == "device") > _BUSY
+    for stage in (stage for stage in stages if stage["on"] == ("device" if busy else "host")):
+        named = stage["name"] if stage["name"] in _DOINGS else "augment"
+        groups["read" if stage["name"] == "other" and not has_ops else named].append(stage)
+    if not groups:
+        return "input", "input"
+    name = max(groups, key=lambda name: sum(stage["ms_per_sample"] for stage in groups[name]))
+    return name, max(groups[name], key=lambda stage: stage["ms_per_sample"])["name"]
+
+
+def judge(feeding: Record, step: Record | None, limit: tuple[str, str], steps: int | None) -> Record:
+    """feeding: the rung of the input alone. limit: what `slowest` gave. steps: in an epoch."""
+    bottleneck, stage = limit
+    culprit = stage if stage.startswith("Map") else _DOINGS[bottleneck]
+    now = feeding if step is None else step["real"]
+    epoch = None if steps is None else steps / now["batches_per_s"]
+    verdict = {
+        "bottleneck": bottleneck,
+        "stage": stage,
+        "samples_per_s": now["samples_per_s"],
+        "epoch_seconds": epoch,
+        **dict.fromkeys(["waiting_share", "best_gain", "best_epoch_seconds"]),
+    }
+    if step is None:
+        limited = "" if bottleneck == "input" else f", limited by {culprit}"
+        an_epoch = "" if epoch is None else f": an epoch in {text.duration(epoch)}"
+        return verdict | {
+            "summary": f"Input can feed {text.number(now['samples_per_s'])} samples/s{limited}{an_epoch}."
+        }
+
+    # A short last batch lowers the samples/s of a step that takes a fixed time, and raises the batches/s of any other.
+    kept = min(max(now[rate] / step["synthetic"][rate] for rate in ("samples_per_s", "batches_per_s")), 1)
+    waiting = min(step["waiting_share"], 1 - kept)  # a device works on while the host waits
+    noise = 2 * math.hypot(now["error"] or 0, step["synthetic"]["error"] or 0)
+    verdict |= {"waiting_share": waiting, "best_gain": 1 / kept, "best_epoch_seconds": epoch and epoch * kept}
+    if waiting < NEGLIGIBLE and 1 - kept < NEGLIGIBLE + noise:
+        verdict |= {"bottleneck": "step", "stage": "step"}
+        return verdict | {"summary": _step_bound(verdict, feeding["batches_per_s"] / now["batches_per_s"])}
+    return verdict | {"summary": _input_bound(verdict, culprit, 1 - kept - waiting)}
+
+
+def _step_bound(verdict: Record, headroom: float) -> str:
+    spare = f", and input could feed {text.number(headroom)}x as much" if headroom > 1.1 else ""
+    epoch = f" An epoch takes {text.duration(verdict['epoch_seconds'])}." if verdict["epoch_seconds"] else ""
+    return f"Input is not your problem: {verdict['waiting_share']:.0%} of each step is waiting{spare}.{epoch}"
+
+
+def _input_bound(verdict: Record, culprit: str, contention: float) -> str:
+    sharing = f" and {contention:.0%} is lost to sharing the machine" if contention >= NEGLIGIBLE else ""
+    now, best = verdict["epoch_seconds"], verdict["best_epoch_seconds"]
+    epoch = f": an epoch in {text.duration(best)} instead of {text.duration(now)}" if now else ""
+    cause = "" if verdict["bottleneck"] == "input" else f" The main cost is {culprit}."
+    return (
+        f"Input slows your training: {verdict['waiting_share']:.0%} of each step is waiting{sharing}.{cause} "
+        f"At best it would be {verdict['best_gain']:.2f}x as fast{epoch}."
+    )

@@ -1,0 +1,146 @@
+"""`gpudata bench`."""
+
+import os
+import shlex
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gpudata
+from gpudata import Recipe
+from gpudata.benchmarking import machine
+from gpudata.benchmarking.comparing import read_report
+from gpudata.benchmarking.defaults import PRESET, loader_for, synthetic_recipe
+from gpudata.benchmarking.lines import lines
+from gpudata.benchmarking.remedies import SOURCE
+from gpudata.benchmarking.report import parse_threshold
+from gpudata.benchmarking.sample import sample_data
+from gpudata.recipes.spelling import import_function
+from gpudata_cli import console
+from gpudata_cli.command import FAILED, command
+from gpudata_cli.options import LOADER, open_dataset, recipe_options, source_arguments
+
+_POSITIVE = click.FloatRange(min=0, min_open=True)
+
+
+@command
+@recipe_options(*LOADER)
+@click.option("--seconds", type=_POSITIVE, default=2.0, metavar="S", help="The length of each measurement; 2.")
+@click.option("--step-ms", type=_POSITIVE, metavar="MS", help="Simulate a training step of this length.")
+@click.option("--step", metavar="MODULE:FUNCTION", help="Your training step, which is given each batch.")
+@click.option("--loader", metavar="MODULE:FUNCTION", help="Measure the iterable that this returns.")
+@click.option("--synthetic", metavar="HxWxC", help="Use no data. --classes then takes a count.")
+@click.option("--dtype", metavar="DTYPE", help="Of synthetic images; uint8.")
+@click.option("--cold", is_flag=True, help="Read from storage, not from the page cache.")
+@click.option("--sweep", multiple=True, metavar="NAME=A,B", help="Try values of an option: threads=1,2,4.")
+@click.option("--compare", metavar="OLD.json", help="Compare with an earlier --json.")
+@click.option("--fail-below", metavar="RATE|N%", help="Exit 1 below these samples/s, or this share.")
+@click.option("--plot", metavar="FILE", help="Draw the report to a .png or .svg file.")
+@click.option("--trace", metavar="FILE.json", help="Write a trace for ui.perfetto.dev.")
+def bench(
+    recipe: Recipe,
+    seconds: float,
+    step_ms: float | None,
+    step: str | None,
+    loader: str | None,
+    synthetic: str | None,
+    dtype: str | None,
+    cold: bool,
+    sweep: tuple[str, ...],
+    compare: str | None,
+    fail_below: str | None,
+    plot: str | None,
+    trace: str | None,
+) -> None:
+    """Measure whether input slows training, why, and what to change.
+
+    With no SOURCE, it makes a small dataset of photo-like JPEGs. Add --step-ms or --step for a verdict on training.
+    """
+    if sum(map(bool, (recipe.source, loader, synthetic))) > 1:
+        raise click.UsageError("give only one of SOURCE, --loader and --synthetic.")
+    if dtype and not synthetic:
+        raise click.UsageError(f"--dtype is for --synthetic. For real data, add --op 'Cast(\"{dtype}\")'.")
+    if loader and recipe != Recipe():
+        raise click.UsageError("--loader is measured as it is: set its batch size and the rest in its function.")
+    _check_outputs(fail_below, plot, trace)
+    old, sweeps = compare and read_report(compare), _parse_sweeps(sweep)
+    function = import_function(step) if step else None
+
+    with ExitStack() as stack:
+        data, notes = source_arguments(), list[str]()
+        if not (recipe.source or loader or synthetic):
+            recipe, note = _with_sample_data(recipe)
+            data, notes = shlex.quote(str(recipe.source)), [note]
+        started = time.perf_counter() - machine.compile_seconds()
+        measured: Iterable[Any]
+        if loader:
+            measured = _foreign(loader)
+        else:
+            opened = (
+                synthetic_recipe(recipe, synthetic, dtype or "uint8") if synthetic else (recipe, open_dataset(recipe))
+            )
+            ours, chosen = loader_for(*opened)
+            measured, notes = stack.enter_context(ours), notes + chosen
+        opening = time.perf_counter() - machine.compile_seconds() - started
+        status = stack.enter_context(console.status("measuring"))
+        options: dict[str, Any] = {"step": function, "step_ms": step_ms, "seconds": seconds, "cold": cold}
+        report = gpudata.bench(measured, sweep=sweeps, progress=status, **options)
+
+    report["startup"]["seconds"] += opening
+    report["notes"][:0] = notes
+    for remedy in report["remedies"]:
+        remedy["change"] = remedy["change"].replace(f"export {SOURCE} ", f"export {data} ")
+    if old:
+        report.compare(old)
+    missed = fail_below and report.falls_below(fail_below)
+    console.report(report, lines(report))
+    for path, write in [(plot, report.plot), (trace, report.trace)]:
+        if path:
+            write(path)
+            console.note(f"Wrote {path}")
+    if missed:
+        console.note(f"error: {missed}")
+        click.get_current_context().exit(FAILED)
+
+
+def _with_sample_data(recipe: Recipe) -> tuple[Recipe, str]:
+    folder, made = sample_data(recipe.index_dir)
+    console.note(f"{'Made' if made else 'Using the'} sample data in {folder}")
+    preset = recipe.preset or (None if recipe.ops else PRESET)
+    note = f"With no SOURCE, this is made-up sample data{f' and --preset {preset}' if preset else ''}."
+    return recipe.updated(source=folder, preset=preset), note
+
+
+def _foreign(name: str) -> Any:
+    found = import_function(name)
+    return found() if callable(found) and (isinstance(found, type) or not isinstance(found, Iterable)) else found
+
+
+def _check_outputs(fail_below: str | None, plot: str | None, trace: str | None) -> None:
+    """Before measuring, so that a slip costs no run."""
+    if fail_below:
+        parse_threshold(fail_below)
+    if plot:
+        from gpudata.benchmarking.plot import check_suffix
+
+        check_suffix(plot)
+    for path in filter(None, (plot, trace)):
+        if os.path.isdir(path) or not os.access(Path(path).parent, os.W_OK):
+            raise ValueError(f"cannot write {path}: name a file in a folder that exists and may be written")
+
+
+def _parse_sweeps(texts: tuple[str, ...]) -> dict[str, list[int | str]]:
+    sweeps: dict[str, list[int | str]] = {}
+    for text in texts:
+        name, _, listed = text.partition("=")
+        values = [value.strip() for value in listed.split(",")]
+        if not all(values):
+            raise ValueError(f"a sweep is spelled as threads=1,2,4, not {text!r}")
+        sweeps.setdefault(name.replace("-", "_"), []).extend(
+            int(value) if value.isdecimal() else value for value in values
+        )
+    return sweeps
