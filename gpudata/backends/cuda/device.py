@@ -1,0 +1,88 @@
+"""One GPU as a loader uses it: its streams, its kernels and its memory."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpudata.backends.cuda.sources import KERNELS, OPTIONS, source
+from indexers.arena import Bytes, address_of
+
+runtime = cupy.cuda.runtime
+
+_PORTABLE = 1  # cudaHostAllocPortable
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+
+_kernels: dict[tuple[int, str], Any] = {}
+_compiling = threading.Lock()
+
+
+class Allocation:
+    """Device memory, perhaps with a pinned twin. Freeing it waits for the whole device, so it is kept for reuse.
+
+    CuPy's pools are passed by: they round sizes up, and reuse memory that another stream may still be reading.
+    """
+
+    def __init__(self, nbytes: int, pinned: bool) -> None:
+        self._memory = cupy.cuda.Memory(nbytes)
+        self.address: int = self._memory.ptr
+        self.nbytes = nbytes
+        self.host: Bytes = np.empty(0, np.uint8)
+        if pinned:
+            pointer = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes, _PORTABLE), 0)
+            self.host = np.ndarray(nbytes, np.uint8, pointer)
+        self.host_address = address_of(self.host)
+
+
+class Device:
+    """Make it in a thread whose current device is `index`. All kernels run on `compute`, in the order of launch."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.copy, self.compute = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+        self.launching = threading.Lock()  # keeps a batch's work together, so that its events time it alone
+        self._allocations: weakref.WeakSet[Allocation] = weakref.WeakSet()
+        self._counting = threading.RLock()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """A user's thread gets its own device back. Ours stay, since going back would start a context on device 0."""
+        previous = runtime.getDevice()
+        runtime.setDevice(self.index)
+        try:
+            yield
+        finally:
+            if not threading.current_thread().name.startswith("gpudata"):
+                runtime.setDevice(previous)
+
+    def kernel(self, name: str) -> Any:
+        if (key := (self.index, name)) not in _kernels:
+            with _compiling:
+                if key not in _kernels:
+                    module = cupy.RawModule(code=source(KERNELS[name]), options=OPTIONS, name_expressions=[name])
+                    _kernels[key] = module.get_function(name)
+        return _kernels[key]
+
+    def allocate(self, nbytes: int, pinned: bool = False) -> Allocation:
+        try:
+            with self.current():
+                allocation = Allocation(nbytes, pinned)
+        except runtime.CUDARuntimeError as error:
+            if error.status != _OUT_OF_MEMORY:
+                raise
+            raise MemoryError(
+                f"cuda:{self.index} has no room for {nbytes:,} bytes beside the loader's {self.memory()['device']:,}. "
+                "Lower batch_size or prefetch, hold fewer batches, or keep JAX and TensorFlow from taking all memory"
+            ) from error
+        with self._counting:
+            self._allocations.add(allocation)
+        return allocation
+
+    def memory(self) -> dict[str, int]:
+        with self._counting:
+            allocations = list(self._allocations)
+        return {"device": sum(one.nbytes for one in allocations), "pinned": sum(len(one.host) for one in allocations)}

@@ -1,0 +1,101 @@
+"""Decoding regions of JPEGs on the GPU, with nvImageCodec."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+from nvidia import nvimgcodec
+
+from gpudata.backends.cuda.device import Device
+from gpudata.backends.cuda.schedule import DECODE, Schedule
+from gpudata.backends.cuda.stored import scratch_for
+from indexers.arena import Array, Bytes
+from indexers.images.pictures import EncodedPixels
+from indexers.pixels import ADDRESS
+
+_HARDWARE_SHARE = 0.65  # of a batch, where there is a hardware decoder; CUDA kernels decode the rest meanwhile
+_END_MARKER = (0xFF, 0xD9)
+
+
+class JpegDecoder:
+    """It has no CPU back end: what the GPU refuses comes back, to be counted and decoded as with decode="cpu"."""
+
+    def __init__(self, device: Device, threads: int) -> None:
+        kinds = nvimgcodec.BackendKind
+        backends = [
+            nvimgcodec.Backend(kinds.HW_GPU_ONLY, load_hint=_HARDWARE_SHARE),
+            nvimgcodec.Backend(kinds.HYBRID_CPU_GPU),
+            nvimgcodec.Backend(kinds.GPU_ONLY),
+        ]
+        self._decoder = nvimgcodec.Decoder(
+            device_id=device.index, max_num_cpu_threads=threads, backends=backends, options=":fancy_upsampling=1"
+        )
+        self._params = nvimgcodec.DecodeParams(apply_exif_orientation=False, color_spec=nvimgcodec.ColorSpec.SRGB)
+        self._stream, self._lock = cupy.cuda.Stream(non_blocking=True), threading.Lock()
+
+    def decode(self, schedule: Schedule, parts: Sequence[EncodedPixels]) -> Array:
+        """Views of all the parts' regions, on the device, with an address of 0 for each that was not decoded."""
+        regions = np.concatenate([part.regions for part in parts])
+        views = np.column_stack(
+            (np.zeros_like(regions[:, 3]), 3 * regions[:, 3], *np.full((2, len(regions)), [[3], [1]]))
+        )
+        pictures = (picture for part in parts for picture in _plain_jpegs(part))
+        streams = {
+            k: stream
+            for k, pair in enumerate(zip(pictures, regions.tolist(), strict=True))
+            if (stream := _code_stream(*pair))
+        }
+        if not streams:
+            return views
+        tried, stream = np.array(list(streams)), self._stream.ptr
+        sizes = regions[tried, 2:]
+        addresses = scratch_for(schedule, 3 * sizes[:, 0] * sizes[:, 1])
+        targets = [
+            _Target(address, *size, stream) for address, size in zip(addresses.tolist(), sizes.tolist(), strict=True)
+        ]
+        sources, images = list(streams.values()), nvimgcodec.as_images(targets, cuda_stream=stream)
+        schedule.slot.in_use += sources, images
+        with self._lock, schedule.slot.timed(DECODE, self._stream) as decoded:  # a decoder is not safe for threads
+            results = self._decoder.decode(sources, images=images, params=self._params, cuda_stream=stream)
+        schedule.wait_for(decoded)
+        views[tried, ADDRESS] = addresses * [result is not None for result in results]
+        return views
+
+
+class _Target:
+    """Device memory for one region. It costs a fraction of what a CuPy array does."""
+
+    __slots__ = ("__cuda_array_interface__",)
+
+    def __init__(self, address: int, height: int, width: int, stream: int) -> None:
+        self.__cuda_array_interface__ = {
+            "shape": (height, width, 3),
+            "typestr": "|u1",
+            "data": (address, False),
+            "strides": None,
+            "stream": stream,
+            "version": 3,
+        }
+
+
+def _plain_jpegs(part: EncodedPixels) -> list[Bytes | None]:
+    """The bytes of each picture that the GPU may be given. It would not notice that one is truncated."""
+    data, starts = part.blobs.data, part.blobs.starts[part.rows]
+    ends = starts + part.blobs.sizes[part.rows]
+    whole = (data[ends - 2] == _END_MARKER[0]) & (data[ends - 1] == _END_MARKER[1]) & (not part.mask)
+    pictures = zip(starts.tolist(), ends.tolist(), whole.tolist(), part.headers, part.orientations, strict=True)
+    return [
+        data[start:end] if is_whole and header.by_turbo and orientation == 1 else None
+        for start, end, is_whole, header, orientation in pictures
+    ]
+
+
+def _code_stream(data: Bytes | None, region: list[int]) -> Any:
+    top, left, height, width = region
+    try:
+        area = nvimgcodec.Region(top, left, top + height, left + width)
+        return None if data is None else nvimgcodec.CodeStream(data).get_sub_code_stream(region=area)
+    except RuntimeError:  # its parser does not take the header
+        return None

@@ -1,0 +1,85 @@
+"""Device memory for batches. It is written again only when no view of it lives and its readers' work is done."""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import cupy
+
+from gpudata.backends.cuda.device import Allocation, Device
+
+ALIGNMENT = 256  # of every array, as DLPack asks
+
+_SMALLEST_BYTES = 1 << 16
+_SIZES_AN_OCTAVE_BITS = 3
+
+Fence = Callable[[], object]  # once it is called, later kernels of ours come after a reader's earlier work
+
+
+class Reader(Hashable, Protocol):
+    def fence(self, device: Device) -> Fence:
+        """Mark the work that it has queued so far. This runs in the user's thread."""
+
+
+@dataclass(eq=False)
+class Block:
+    memory: Allocation
+    ready: Any = None  # the event after its last write
+    readers: set[Reader] = field(default_factory=set)
+    fences: list[Fence] = field(default_factory=list)  # to pass before it is written
+
+
+class _Lease:
+    """Lives as long as any array on its block."""
+
+
+class Pool:
+    """It grows while the user holds all of it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device, self._lock, self._closed = device, threading.Lock(), False
+        self._leased: dict[int, Block] = {}
+        self._idle: list[Block] = []
+        # A lease may end in any thread at any moment, so it only joins a queue: no lock, and no call to CUDA.
+        self._being_read: deque[Block] = deque()
+        self._returned: deque[Block] = deque()
+
+    def take(self, nbytes: int) -> tuple[Block, Any]:
+        """A block, and its memory as CuPy's arrays want it."""
+        grain = 1 << max(nbytes.bit_length() - 1 - _SIZES_AN_OCTAVE_BITS, 0)
+        size = max(-(-nbytes // grain) * grain, _SMALLEST_BYTES)
+        with self._lock:
+            while self._returned:
+                self._idle.append(self._returned.popleft())
+            # The one that has been idle longest is the likeliest to be past its fences.
+            if block := next((one for one in self._idle if size <= one.memory.nbytes <= 2 * size), None):
+                self._idle.remove(block)
+        block, lease = block or Block(self._device.allocate(size)), _Lease()
+        self._leased[block.memory.address] = block
+        weakref.finalize(lease, self._give_back, block).atexit = False
+        return block, cupy.cuda.UnownedMemory(block.memory.address, block.memory.nbytes, lease, self._device.index)
+
+    def block_of(self, array: Any) -> Block | None:
+        return self._leased.get(array.data.mem.ptr)
+
+    def recycle(self) -> None:
+        """Put fences behind the blocks that the user has let go of. This runs in the user's thread."""
+        fences: dict[Reader, Fence] = {}
+        while self._being_read:
+            block = self._being_read.popleft()
+            fences |= {reader: reader.fence(self._device) for reader in block.readers - fences.keys()}
+            block.fences, block.readers = [fences[reader] for reader in block.readers], set()
+            self._returned.append(block)
+
+    def close(self) -> None:
+        self._closed = True
+        for blocks in (self._being_read, self._returned, self._idle):
+            blocks.clear()
+
+    def _give_back(self, block: Block) -> None:
+        del self._leased[block.memory.address]
+        if not self._closed:
+            (self._being_read if block.readers else self._returned).append(block)

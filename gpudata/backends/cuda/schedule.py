@@ -1,0 +1,107 @@
+"""A batch's work for the device. It is noted down while threads fill the slot, and queued after the one copy."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpudata.backends.cuda.device import Device
+from gpudata.backends.cuda.pool import ALIGNMENT, Block, Pool
+from gpudata.backends.cuda.sources import BLOCK_HEIGHT, BLOCK_WIDTH
+from gpudata.backends.cuda.staging import Slot
+from indexers.arena import Array, Bytes
+from indexers.errors import DataError
+
+DECODE, AUGMENT = "gpu_decode", "gpu_augment"
+LINE, TILE, WARP = (256, 1, 1), (BLOCK_WIDTH, BLOCK_HEIGHT, 1), (32, 1, 1)  # shapes of a block of threads
+
+# Kernels stride over what the grid does not cover. A larger one would only add idle blocks to ragged batches.
+_MOST_BLOCKS = {LINE: (1024, 65535, 1), TILE: (64, 64, 65535), WARP: (1 << 20, 1, 1)}
+
+
+class Schedule:
+    def __init__(self, device: Device, slot: Slot, pool: Pool) -> None:
+        self.device, self.slot, self._pool = device, slot, pool
+        self._work: dict[str, list[Callable[[], object]]] = {DECODE: [], AUGMENT: []}
+        self._awaited: list[Any] = []
+        self._checks: list[tuple[Bytes, Callable[[int], DataError]]] = []
+        self._blocks: dict[Block, Any] = {}  # with their leases, since noted work knows them by address alone
+
+    def reserve(self, spans: Array) -> tuple[Any, Array]:
+        """Memory that may reach the user, and where pieces of these sizes start in it."""
+        spans = -(-spans // ALIGNMENT) * ALIGNMENT
+        block, memory = self._pool.take(int(spans.sum()))
+        self._blocks[block] = memory
+        return memory, spans.cumsum() - spans
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+        memory, _ = self.reserve(np.array([math.prod(shape) * dtype.itemsize]))
+        return array_in(memory, 0, shape, dtype)
+
+    def holds(self, array: Any) -> bool:
+        """Whether an array lies in memory that `reserve` gave."""
+        return self._pool.block_of(array) in self._blocks
+
+    def launch(
+        self, name: str, block: tuple[int, int, int], counts: Sequence[int], *args: float, stage: str = AUGMENT
+    ) -> None:
+        """`counts`: how many threads there is work for, along each axis. Addresses among `args` are plain ints."""
+        grid = tuple(
+            min(-(-count // size), most) for count, size, most in zip(counts, block, _MOST_BLOCKS[block], strict=False)
+        )
+        self.call(partial(self.device.kernel(name), grid, block, args), stage)
+
+    def call(self, work: Callable[[], object], stage: str = AUGMENT) -> None:
+        """`work` will run with the compute stream as the current one."""
+        self._work[stage].append(work)
+
+    def wait_for(self, event: Any) -> None:
+        self._awaited.append(event)
+
+    def flags(self, count: int, error: Callable[[int], DataError]) -> int:
+        """The address of bytes for a kernel to set. If it sets any, `run` raises the error for the first."""
+        flags = self.slot.take(count)
+        self._checks.append((flags, error))
+        return self.slot.send(flags)
+
+    def run(self) -> None:
+        """Queue all that was noted down. It waits only if there are flags to read."""
+        compute, awaited, checks = self.device.compute, self._awaited, self._checks
+        self._awaited, self._checks = [], []
+        with self.device.launching:
+            compute.wait_event(self.slot.upload())
+            for event in awaited:
+                compute.wait_event(event)
+            if self._work[DECODE]:
+                with self.slot.timed(DECODE, compute) as decoded:
+                    _call_all(self._work[DECODE])
+                    for flags, _ in checks:
+                        self.slot.download(flags)
+            for block in self._blocks:
+                _call_all(block.fences)
+            with self.slot.timed(AUGMENT, compute) as ready:
+                _call_all(self._work[AUGMENT])
+        for block in self._blocks:
+            block.ready = ready
+        for flags, error in checks:
+            decoded.synchronize()
+            if flags.any():
+                raise error(int(flags.argmax()))
+
+    def end(self) -> None:
+        """Drop what never ran, and let go of the blocks. An exception's traceback may keep the schedule for long."""
+        for things in (*self._work.values(), self._checks, self._blocks):
+            things.clear()
+
+
+def array_in(memory: Any, offset: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
+    return cupy.ndarray(tuple(shape), dtype, cupy.cuda.MemoryPointer(memory, offset))
+
+
+def _call_all(calls: list[Callable[[], object]]) -> None:
+    for call in calls:
+        call()
+    calls.clear()

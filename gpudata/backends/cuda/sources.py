@@ -1,0 +1,61 @@
+"""The kernels' source text. Constants and records are written out from Python's, so that the two cannot drift."""
+
+import functools
+from collections.abc import Iterator
+from importlib import resources
+
+from gpudata import steps
+from gpudata.backends.cpu.conversion import DTYPE_NAMES
+from indexers import raw
+from indexers.fits import rice, tiling
+
+# Without fused multiply-adds, positions and FITS scaling have the CPU's bits. Filters ask for theirs by name.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+STRIP, LANES = 4, 3  # rows and channels of a thread; the colour steps need three lanes
+BLOCK_WIDTH, BLOCK_HEIGHT = 32, 4
+SUMS_A_SIDE = 32
+
+_RENDERING = ("strip", "values", "render")
+# Every specialisation that is ever launched, and the files that it needs. Each is compiled when it is first used.
+KERNELS = {
+    "render<Exact<float>>": _RENDERING,
+    "render<Exact<double>>": _RENDERING,
+    "render<Filtered<u8, float, float>>": _RENDERING,
+    "render<Filtered<float, float, double>>": _RENDERING,
+    "render<Filtered<double, double, double>>": _RENDERING,
+    **{f"copy<u{bits}>": ("strip",) for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(["unpack", "expand_rice"], ("stored",)),
+    **{f"{name}<{real}>": ("batch",) for name in ("sum_grey", "blend") for real in ("float", "double")},
+    **dict.fromkeys(["set_mean_grey", "paste"], ("batch",)),
+}
+
+
+@functools.cache
+def source(files: tuple[str, ...]) -> str:
+    folder = resources.files(__package__) / "kernels"
+    texts = [f'#line 1 "{name}.cu"\n{(folder / f"{name}.cu").read_text()}' for name in ("common", *files)]
+    return "\n".join(["using i64 = long long;", *_constants(), *_records(), *texts])
+
+
+def _constants() -> Iterator[str]:
+    numbers = {name: code for code, name in enumerate(map(str.upper, DTYPE_NAMES))}
+    for names, among in (
+        (vars(steps), vars(steps)),
+        ("KEEP FLIP_SIGN SCALE_FLOAT".split(), vars(raw)),
+        ("NOT_QUANTISED DITHER_1 DITHER_2 EXACT_ZERO".split(), vars(tiling)),
+        (["RANDOM_COUNT"], vars(rice)),
+        ("STRIP LANES BLOCK_WIDTH BLOCK_HEIGHT SUMS_A_SIDE".split(), globals()),
+    ):
+        numbers |= {name: among[name] for name in names if name.isupper()}
+    for name, value in numbers.items():
+        parts = (
+            {f"{name}_{place}": one for place, one in enumerate(value)} if isinstance(value, tuple) else {name: value}
+        )
+        yield from (f"constexpr auto {key} = {one!r};" for key, one in parts.items())
+
+
+def _records() -> Iterator[str]:
+    for name, dtype in (("Region", raw.REGION), ("RiceRegion", rice.RICE_REGION), ("Tile", rice.TILE)):
+        members = (f"{'double' if dtype[key].kind == 'f' else 'i64'} {key};" for key in dtype.names or ())
+        yield f"struct {name} {{ {' '.join(members)} }};"
