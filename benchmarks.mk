@@ -1,0 +1,9 @@
+# make compare PHOTOS=folder/of/jpegs ARGS="w1 w3 --rounds 9"
+.PHONY: compare
+
+compare: $(call installed,compare)
+	$(PYTHON) -m benchmarks.compare $(if $(PHOTOS),--photos "$(PHOTOS)") $(ARGS)
+
+$(VENV)/.compare: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable . matplotlib py-spy
+	@touch $@

@@ -1,0 +1,184 @@
+"""The cases, and gpudata's targets in them."""
+
+from dataclasses import replace
+
+from benchmarks import workloads as w
+from benchmarks.rules import Batch, Case, Contestant, Limit, Ratio
+
+_PICTURES = Batch((w.PICTURE_BATCH, w.SIDE, w.SIDE, 3), "float32")
+_INEXACT = "no antialiasing, fast DCT"
+
+
+def _ours(entry: str, variant: str = "", **options: object) -> Contestant:
+    return Contestant(f"gpudata, {variant}" if variant else "gpudata", entry, options)
+
+
+def _with_seek_points(ours: Contestant) -> Contestant:
+    return _ours(ours.entry, "seek points", **ours.options, seek_points=True)
+
+
+def _picture_peers(train: bool) -> list[Contestant]:
+    by_hand = f"{_INEXACT} and upsampling, no CRC or parsing"
+    peers = [
+        ("tf.data", "peers.tfdata:pictures", "tensorflow", _INEXACT),
+        ("tensorpack", "peers.loaders:tensorpack", "loaders", by_hand),
+        ("Grain", "peers.loaders:grain", "loaders", by_hand),
+        ("DALI on the CPU", "peers.dali:pictures", "dali", f"{_INEXACT}, no CRC"),
+        ("PyTorch with Pillow", "peers.pytorch:pictures", "pytorch", "no CRC or parsing"),
+    ]
+    return [
+        Contestant(name, entry, {"train": train}, group, spared, tuned_malloc=group != "dali")
+        for name, entry, group, spared in peers
+    ]
+
+
+def _against(ours: Contestant, peers: list[Contestant], *targets: float) -> list[Ratio]:
+    return [Ratio(ours, peer, target) for peer, target in zip(peers, targets, strict=True)]
+
+
+def _w1() -> Case:
+    ours, peers = _ours("ours:pictures", train=True), _picture_peers(train=True)
+    rows = (
+        *_against(ours, peers, 1.1, 1.1, 1.1, 1.3, 1.1),
+        *_against(_with_seek_points(ours), peers, 1.6, 1.6, 1.6, 2, 4),
+        Ratio(_ours("ours:decoded_pictures", "decoded export"), peers[0], 3.5),
+        Ratio(ours, _ours("ours:pictures", "one thread", train=True, threads=1), 1.85),
+    )
+    return Case("w1", "W1 JPEG, training", ("imagenet",), rows, _PICTURES)
+
+
+def _w2() -> Case:
+    rows = _against(_ours("ours:pictures", train=False), _picture_peers(train=False), 1.1, 1.1, 1.1, 1.3, 1.1)
+    return Case("w2", "W2 JPEG, evaluation", ("imagenet",), tuple(rows), _PICTURES)
+
+
+def _w3() -> Case:
+    peers = [
+        Contestant("tf.data", "peers.tfdata:triples", {}, "tensorflow", "reads no header", tuned_malloc=True),
+        Contestant("plain reads", "peers.arrays:plain_reads", spared="a limit: no flips or checks", is_limit=True),
+    ]
+    batch = Batch((w.PART_BATCH, w.PART_SIDE, w.PART_SIDE), "float32")
+    return Case("w3", "W3 joined npy, flips", ("npy",), tuple(_against(_ours("ours:triples"), peers, 2, 0.65)), batch)
+
+
+def _fits(case: str, title: str, name: str, cropped: bool) -> Case:
+    images, options = w.FITS_SETS[name], {"name": name, "cropped": cropped}
+    ours = Contestant("gpudata", "ours:fits_images", options)
+    kept, fresh = (
+        Contestant(label, "peers.arrays:astropy_images", options | {"kept_open": kept_open}, tuned_malloc=True)
+        for label, kept_open in [("astropy, kept open", True), ("astropy, opening each", False)]
+    )
+    if name == "fits_rice":
+        peer, targets = (kept, (10, 25)) if cropped else (fresh, (4, 4))
+        rows = Ratio(ours, peer, targets[0]), Ratio(_with_seek_points(ours), peer, targets[1])
+    else:
+        mapped = replace(kept, spared="memory maps: a file that shrinks is a crash", tuned_malloc=False)
+        rows = Ratio(ours, mapped, 1), Ratio(ours, fresh, 5 if cropped else None)
+    extent = "crop" if cropped else "whole"
+    return Case(
+        f"{case}-{extent}", f"{title}, {extent}", (name,), rows, Batch(images.batch_shape(cropped), images.dtype)
+    )
+
+
+def _w6_read() -> Case:
+    row = Ratio(_ours("ours:records"), Contestant("tf.data", "peers.tfdata:records", {}, "tensorflow"), 2)
+    return Case("w6-read", "W6 read small records", (w.SMALL_RECORDS,), (row,), Batch((w.RECORD_BATCH,), "int64"))
+
+
+def _w6_index(size: str, source: str, target: float | None) -> Case:
+    peer = Contestant("DALI's tfrecord2idx", "peers.dali:index", {"source": source}, "dali", "no CRC")
+    row = Ratio(_ours("ours:index", source=source), peer, target)
+    return Case(f"w6-index-{size}", f"W6 index {size} records", (source,), (row,), most_rounds=3)
+
+
+def _export_records(size: str, source: str, records_at_once: int, target: float) -> Case:
+    options = {"source": source, "records_at_once": records_at_once}
+    peer = Contestant(
+        "TensorFlow", "peers.tfdata:copy", options, "tensorflow", "no index or manifest", tuned_malloc=True
+    )
+    row = Ratio(_ours("ours:export", source=source, to="tfrecord"), peer, target)
+    return Case(f"export-{size}", f"Export {size} records", (source,), (row,), most_rounds=3)
+
+
+def _export_rice() -> Case:
+    options = {"source": "fits_rice"}
+    peer = Contestant(
+        "astropy", "peers.arrays:astropy_to_npy", options, spared="no index or manifest", tuned_malloc=True
+    )
+    row = Ratio(_ours("ours:export", **options, to="npy"), peer, 2)
+    return Case("export-rice", "Export Rice FITS to npy", ("fits_rice",), (row,), most_rounds=3)
+
+
+def _start() -> Case:
+    rows = (
+        Limit(_ours("probes:help_text", "help"), "`gpudata --help`", "seconds", "s", 0.3),
+        Limit(_ours("probes:first_batch", "cached", cold=False), "first W1 batch, kernels cached", "seconds", "s", 2),
+    )
+    return Case("start", "Start-up", ("imagenet",), rows)
+
+
+def _start_cold() -> Case:
+    row = Limit(_ours("probes:first_batch", cold=True), "first W1 batch ever", "seconds", "s", 15)
+    return Case("start-cold", "Start-up", ("imagenet",), (row,), most_rounds=2)
+
+
+def _memory() -> Case:
+    ours = _ours("probes:memory")
+    rows = (
+        Limit(ours, "peak", "peak_mb", "MB", 500),
+        Limit(ours, f"growth over {w.LATER_EPOCHS} epochs", "growth_mb", "MB", 5),
+    )
+    return Case("memory", "Memory on W1", ("imagenet",), rows, most_rounds=2)
+
+
+def _gil() -> Case:
+    ours = _ours("gil:on_pictures")
+    rows = (
+        Limit(ours, "a sample", "microseconds", "µs", 20),
+        Limit(_with_seek_points(ours), "a sample, seek points", "microseconds", "µs", 20),
+    )
+    return Case("gil", "Holding the GIL on W1", ("imagenet",), rows, most_rounds=3)
+
+
+def _open() -> Case:
+    ours = _ours("probes:opening", source=w.TEN_MILLION)
+    rows = (
+        Limit(ours, "time", "seconds", "s", 1),
+        Limit(ours, "memory a record", "memory_bytes", "bytes", 32),
+        Limit(ours, "index a record", "disk_bytes", "bytes", 32),
+    )
+    return Case("open", "Open 10 million records", (w.TEN_MILLION,), rows)
+
+
+def _scale() -> Case:
+    much = _ours("ours:index_and_read", "10 million records", source=w.TEN_MILLION)
+    little = _ours("ours:index_and_read", "1 million records", source=w.MILLION)
+    return Case("scale", "Index and read", (w.MILLION, w.TEN_MILLION), (Ratio(much, little, 0.1),), most_rounds=3)
+
+
+_FITS = [
+    ("w4-f32", "W4 float FITS", "fits_f32"),
+    ("w4-i16", "W4 scaled FITS", "fits_i16"),
+    ("w5", "W5 Rice FITS", "fits_rice"),
+]
+CASES = {
+    case.name: case
+    for case in [
+        _w1(),
+        _w2(),
+        _w3(),
+        *(_fits(*names, cropped) for names in _FITS for cropped in (True, False)),
+        _w6_read(),
+        _w6_index("small", w.SMALL_RECORDS, 5),
+        _w6_index("large", w.LARGE_RECORDS, None),
+        _export_records("small", w.SMALL_RECORDS, w.RECORD_BATCH, 2),
+        _export_records("large", w.LARGE_RECORDS, 16, 1),
+        _export_rice(),
+        _start(),
+        _start_cold(),
+        _memory(),
+        _gil(),
+        _open(),
+        _scale(),
+    ]
+}

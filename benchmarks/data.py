@@ -1,0 +1,127 @@
+"""Make the workloads' data, about 5 GB in all. What is there already is used as it is."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+
+from benchmarks import workloads as w
+from indexers.tfrecord.writing import encode_example, frame
+
+_PICTURE_SHARDS, _SCALE_SHARDS = 8, 10
+_TRIPLES, _PLAIN_FITS, _RICE_FITS = 300, 200, 8
+
+
+def make(names: Iterable[str], data: Path, photos: Path | None) -> None:
+    missing = [name for name in dict.fromkeys(names) if not (data / name).exists()]
+    makers = dict(MAKERS)
+    if FROM_PHOTOS.keys() & missing:
+        makers |= {name: partial(maker, _photo_records(photos)) for name, maker in FROM_PHOTOS.items()}
+    for name in missing:
+        print(f"Making {data / name}", file=sys.stderr)
+        target, unfinished = data / name, data / ".unfinished"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        makers[name](unfinished / target.name)
+        target.parent.mkdir(exist_ok=True)
+        (unfinished / target.name).rename(target)
+        unfinished.rmdir()
+
+
+def _record(encoded: bytes, label: int) -> bytes:
+    return frame(encode_example({w.PICTURE: encoded, w.LABEL: np.array(label)}))
+
+
+def _photo_records(photos: Path | None) -> list[bytes]:
+    paths = sorted(path for path in photos.glob("*") if path.suffix.lower() in (".jpg", ".jpeg")) if photos else []
+    if len(paths) < w.PICTURE_BATCH:
+        raise ValueError(f"give --photos a folder of at least {w.PICTURE_BATCH} JPEG photographs, such as ImageNet's")
+    return [_record(path.read_bytes(), label) for label, path in enumerate(paths)]
+
+
+def _write_cycled(records: list[bytes], count: int, path: Path) -> None:
+    with path.open("wb", buffering=2**20) as file:
+        file.writelines(islice(cycle(records), count))
+
+
+def _picture_shards(records: list[bytes], folder: Path) -> None:
+    """Every photograph twice, and beside each shard the index that DALI needs."""
+    folder.mkdir()
+    order = np.random.default_rng(0).permutation(2 * len(records)) % len(records)
+    for number, picks in enumerate(np.array_split(order, _PICTURE_SHARDS)):
+        with (
+            (folder / f"train-{number}.tfrecord").open("wb") as shard,
+            (folder / f"train-{number}.idx").open("w") as idx,
+        ):
+            for pick in picks:
+                print(shard.tell(), shard.write(records[pick]), file=idx)
+
+
+def _large_records(records: list[bytes], path: Path) -> None:
+    _write_cycled(records, round(1e9 * len(records) / sum(map(len, records))), path)
+
+
+def _small_records(count: int, path: Path) -> None:
+    rng = np.random.default_rng(1)
+    _write_cycled([_record(rng.bytes(44), label) for label in range(1000)], count, path)
+
+
+def _small_shards(count: int, folder: Path) -> None:
+    folder.mkdir()
+    for number in range(_SCALE_SHARDS):
+        _small_records(count // _SCALE_SHARDS, folder / f"{number}.tfrecord")
+
+
+def _npy_parts(folder: Path) -> None:
+    rng = np.random.default_rng(2)
+    for part in w.PARTS:
+        (folder / part).mkdir(parents=True)
+        for number in range(_TRIPLES):
+            np.save(folder / part / f"{number:04}.npy", rng.random((w.PART_SIDE, w.PART_SIDE), np.float32))
+
+
+def _fits_files(count: int, make_hdu: Callable[[np.random.Generator, int], fits.ImageHDU], folder: Path) -> None:
+    folder.mkdir()
+    rng = np.random.default_rng(3)
+    for number in range(count):
+        make_hdu(rng, w.FITS_SETS[folder.name].side).writeto(folder / f"{number:04}.fits")
+
+
+def _floats(rng: np.random.Generator, side: int) -> fits.PrimaryHDU:
+    return fits.PrimaryHDU(rng.random((side, side), np.float32))
+
+
+def _scaled_integers(rng: np.random.Generator, side: int) -> fits.PrimaryHDU:
+    hdu = fits.PrimaryHDU(rng.integers(-30_000, 30_000, (side, side), np.int16))
+    hdu.header.update(BSCALE=0.25, BZERO=1000.0)
+    return hdu
+
+
+def _sun(rng: np.random.Generator, side: int) -> fits.CompImageHDU:
+    """A disc that darkens to its limb, a corona and photon noise, in a tile for each row."""
+    offsets = np.arange(side) - side // 2
+    radius = np.hypot(offsets[:, None], offsets) / 1600
+    disc, corona = 1500 + 2500 * np.sqrt(np.maximum(1 - radius**2, 0)), 100 + 1500 * np.exp(6 * (1 - radius))
+    light = np.where(radius < 1, disc, corona)
+    counts = np.rint(rng.normal(light, 1.15 * np.sqrt(light))).astype(np.int32)
+    return fits.CompImageHDU(counts, compression_type="RICE_1", tile_shape=(1, side))
+
+
+FROM_PHOTOS: dict[str, Callable[[list[bytes], Path], None]] = {
+    "imagenet": _picture_shards,
+    w.LARGE_RECORDS: _large_records,
+}
+MAKERS: dict[str, Callable[[Path], None]] = {
+    w.SMALL_RECORDS: partial(_small_records, 2_000_000),
+    w.MILLION: partial(_small_shards, 1_000_000),
+    w.TEN_MILLION: partial(_small_shards, 10_000_000),
+    "npy": _npy_parts,
+    "fits_f32": partial(_fits_files, _PLAIN_FITS, _floats),
+    "fits_i16": partial(_fits_files, _PLAIN_FITS, _scaled_integers),
+    "fits_rice": partial(_fits_files, _RICE_FITS, _sun),
+}

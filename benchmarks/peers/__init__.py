@@ -1,0 +1,1 @@
+"""Each peer at the fastest settings that we have found for it."""

@@ -1,0 +1,106 @@
+"""astropy and plain reads, in workers that fill batches in shared memory, so that nothing is pickled or stacked."""
+
+import math
+import mmap
+import multiprocessing
+import os
+import queue
+import random
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from numpy.typing import NDArray
+
+from benchmarks import workloads as w
+from benchmarks.timing import job
+from benchmarks.workloads import Batches, Folders, Trial
+
+_FORK = multiprocessing.get_context("fork")
+
+
+def plain_reads(folders: Folders) -> Batches:
+    """The limit for W3: its bytes into ready batches, and nothing else."""
+    triples = folders.triples()
+
+    def fill(index: int, planes: NDArray[Any]) -> None:
+        for path, plane in zip(triples[index], planes, strict=True):
+            descriptor = os.open(path, os.O_RDONLY)
+            if os.preadv(descriptor, [plane], w.NPY_HEADER_BYTES) != plane.nbytes:
+                raise EOFError(path)
+            os.close(descriptor)
+
+    shape = w.PART_BATCH, len(w.PARTS), w.PART_SIDE, w.PART_SIDE
+    return ([batch[0][:, 0]] for batch in _filled(fill, len(triples), shape, "float32", processes=False))
+
+
+def astropy_images(folders: Folders, name: str, cropped: bool, kept_open: bool) -> Batches:
+    images, paths = w.FITS_SETS[name], folders.files(f"{name}/*")
+    scaled, tiled = name == "fits_i16", name == "fits_rice"
+    if tiled and kept_open and not cropped:
+        raise ValueError("an open file keeps its decoded pixels, so this would time a copy")
+
+    def open_file(index: int) -> fits.HDUList:
+        return fits.open(paths[index], do_not_scale_image_data=scaled)  # scaling by hand keeps the memory map
+
+    opener = cache(open_file) if kept_open else open_file
+
+    def fill(index: int, out: NDArray[Any]) -> None:
+        top, left = (random.randint(0, images.side - side) for side in out.shape)
+        file = opener(index)
+        hdu = file[images.hdu]
+        out[:] = (hdu.section if tiled and cropped else hdu.data)[top : top + len(out), left : left + len(out)]
+        if scaled:
+            out *= hdu.header["BSCALE"]
+            out += hdu.header["BZERO"]
+        if not kept_open:
+            file.close()
+
+    return _filled(fill, len(paths), images.batch_shape(cropped), images.dtype, processes=True)
+
+
+def astropy_to_npy(folders: Folders, source: str) -> Trial:
+    """A process for each core, started before the clock is."""
+    paths, pool = folders.files(f"{source}/*"), _FORK.Pool(w.THREADS)
+    trial = job(folders, lambda out: pool.starmap(_to_npy, [(path, out) for path in paths], chunksize=1), flush=True)
+    trial()
+    return trial
+
+
+def _to_npy(path: str, out: Path) -> None:
+    with (out / Path(path).with_suffix(".npy").name).open("wb") as file:
+        np.save(file, fits.getdata(path))
+        file.flush()
+        os.fsync(file.fileno())  # here, so that the other process decodes meanwhile
+
+
+def _filled(
+    fill: Callable[[int, NDArray[Any]], None], count: int, shape: tuple[int, ...], dtype: str, *, processes: bool
+) -> Batches:
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    slots = [np.frombuffer(mmap.mmap(-1, nbytes), dtype).reshape(shape) for _ in range(2 * w.THREADS)]
+    free, ready = (_FORK.Queue() if processes else queue.Queue[Any]() for _ in range(2))
+
+    def work(seed: int) -> None:
+        order = w.shuffled(count, seed)
+        try:
+            while True:
+                slot = free.get()
+                for out in slots[slot]:
+                    fill(next(order), out)
+                ready.put(slot)
+        except Exception as error:
+            ready.put(error)
+
+    for seed in range(w.THREADS):
+        (_FORK.Process if processes else threading.Thread)(target=work, args=(seed,), daemon=True).start()
+    for slot in range(len(slots)):
+        free.put(slot)
+    while not isinstance(slot := ready.get(), Exception):
+        yield [slots[slot]]
+        free.put(slot)
+    raise slot

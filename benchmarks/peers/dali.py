@@ -1,0 +1,55 @@
+# mypy: disable-error-code="import-not-found"
+"""NVIDIA DALI on the CPU, with planar output, which is its faster layout."""
+
+from typing import Any
+
+import numpy as np
+from nvidia.dali import fn, math, pipeline_def, tfrecord, types
+
+from benchmarks import workloads as w
+from benchmarks.timing import job, run_tool
+from benchmarks.workloads import Batches, Folders, Trial
+
+
+def pictures(folders: Folders, train: bool) -> Batches:
+    pipeline = pipeline_def(_graph, batch_size=w.PICTURE_BATCH, num_threads=w.THREADS, device_id=None, seed=1)(
+        folders, train
+    )
+    while True:
+        outputs = pipeline.run()
+        yield [np.asarray(batch.as_tensor()) if batch.is_dense_tensor() else batch.as_array() for batch in outputs]
+
+
+def _graph(folders: Folders, train: bool) -> tuple[Any, Any]:
+    example = fn.readers.tfrecord(
+        path=folders.files(w.PICTURES),
+        index_path=folders.files(w.PICTURES.replace(".tfrecord", ".idx")),
+        features={
+            w.PICTURE: tfrecord.FixedLenFeature((), tfrecord.string, ""),
+            w.LABEL: tfrecord.FixedLenFeature([1], tfrecord.int64, -1),
+        },
+        random_shuffle=True,
+        initial_fill=1000,
+    )
+    jpeg, decoding = example[w.PICTURE], {"device": "cpu", "output_type": types.RGB, "use_fast_idct": True}
+    if train:
+        region = fn.decoders.image_random_crop(
+            jpeg, random_area=list(w.AREAS), random_aspect_ratio=list(w.ASPECTS), num_attempts=10, **decoding
+        )
+    else:
+        shape = fn.peek_image_shape(jpeg, dtype=types.FLOAT)
+        side = math.ceil(math.min(shape[0], shape[1]) * (w.SIDE / w.RESIZED_SIDE))
+        region = fn.decoders.image_crop(jpeg, crop_h=side, crop_w=side, **decoding)
+    image = fn.crop_mirror_normalize(
+        fn.resize(region, size=[w.SIDE, w.SIDE], interp_type=types.INTERP_LINEAR, antialias=False),
+        mirror=fn.random.coin_flip() if train else 0,
+        mean=w.MEAN,
+        std=w.STD,
+        dtype=types.FLOAT,
+        output_layout="CHW",
+    )
+    return image, example[w.LABEL]
+
+
+def index(folders: Folders, source: str) -> Trial:
+    return job(folders, lambda out: run_tool("tfrecord2idx", folders.data / source, out / "records.idx"))

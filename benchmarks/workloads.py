@@ -1,0 +1,68 @@
+"""What every contestant is given, and what it gives back."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+THREADS = 2
+
+PICTURES = "imagenet/*.tfrecord"
+PICTURE, LABEL = "image/encoded", "image/class/label"
+PICTURE_BATCH, SIDE, RESIZED_SIDE = 64, 224, 256
+AREAS, ASPECTS = (0.08, 1.0), (3 / 4, 4 / 3)
+MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+SETTLING_EPOCHS, LATER_EPOCHS = 5, 20  # for measuring memory
+
+PARTS, PART_SIDE, PART_BATCH = ("a", "b", "c"), 512, 8
+NPY_HEADER_BYTES = 128
+
+RECORD_BATCH = 4096
+LARGE_RECORDS, SMALL_RECORDS = "index/big.tfrecord", "index/small.tfrecord"
+MILLION, TEN_MILLION = "scale/1m", "scale/10m"
+
+Batches = Iterator[Sequence[Any]]  # endless; a batch's first member is an array with a row for each sample
+Figures = dict[str, float]
+Trial = Callable[[], Figures]  # one round of a contestant that is not a loader
+
+
+@dataclass(frozen=True)
+class FitsSet:
+    side: int
+    crop: int
+    batch_size: int
+    dtype: str
+    hdu: int
+
+    def batch_shape(self, cropped: bool) -> tuple[int, int, int]:
+        side = self.crop if cropped else self.side
+        return self.batch_size, side, side
+
+
+FITS_SETS = {
+    "fits_f32": FitsSet(1024, 256, 8, "float32", hdu=0),
+    "fits_i16": FitsSet(1024, 256, 8, "float32", hdu=0),
+    "fits_rice": FitsSet(4096, 512, 1, "int32", hdu=1),
+}
+
+
+@dataclass(frozen=True)
+class Folders:
+    """`scratch` starts empty and belongs to one contestant."""
+
+    data: Path
+    scratch: Path
+
+    def files(self, pattern: str) -> list[str]:
+        return sorted(map(str, self.data.glob(pattern)))
+
+    def triples(self) -> list[tuple[str, ...]]:
+        return list(zip(*(self.files(f"npy/{part}/*") for part in PARTS), strict=True))
+
+
+def shuffled(count: int, seed: int = 0) -> Iterator[int]:
+    """Indices without end, in a new order each epoch."""
+    generator = random.Random(seed)
+    while True:
+        yield from generator.sample(range(count), count)
