@@ -73,6 +73,13 @@ class Meter:
     def clock(self) -> "Clock":
         return Clock(self)
 
+    def resumed_clock(self) -> "Clock":
+        """One that has run since the calling thread's last lap."""
+        clock = Clock(self)
+        clock._last, clock._cpu = getattr(self._local, "lapped", (clock._last, clock._cpu))
+        clock._untimed = 0.0
+        return clock
+
     def totals(self) -> Totals:
         with self._lock:
             sums = dict(self.seconds), dict(self.cpu_seconds), dict(self.device_seconds)
@@ -84,7 +91,7 @@ class Clock:
 
     def __init__(self, meter: Meter) -> None:
         self._meter, self._last, self._cpu = meter, time.perf_counter(), time.thread_time()
-        self._untimed = self._cpu - getattr(meter._local, "cpu", self._cpu)
+        self._untimed = self._cpu - getattr(meter._local, "lapped", (0, self._cpu))[1]
 
     def lap(self, stage: str, nbytes: int = 0) -> None:
         """Put the time since the last lap down to `stage`."""
@@ -96,4 +103,5 @@ class Clock:
             meter.counts["nbytes"] += nbytes
         if meter.spans is not None:
             meter.spans.append(Span(stage, threading.get_native_id(), now, now - self._last))
-        self._last, self._cpu, self._untimed, meter._local.cpu = now, cpu, 0.0, cpu
+        self._last, self._cpu = meter._local.lapped = now, cpu
+        self._untimed = 0.0

@@ -14,6 +14,7 @@ from gpudata.ops.functions import Map, reopen
 from gpudata.order import Picks
 from gpudata.patches import DecodedSamples
 from gpudata.randomness import Draws, key_of
+from gpudata.timed import apply_timed
 from gpudata.workers import Workers
 from indexers.arena import Arena
 
@@ -78,4 +79,5 @@ class Pipeline:
         for place in places:
             if draft.finished is not None:
                 reopen(draft)
-            self.ops[place].apply(draft, Draws(key_of("op", place, self.seed, picks.epoch), picks.positions))
+            draws = Draws(key_of("op", place, self.seed, picks.epoch), picks.positions)
+            apply_timed(self.ops, place, draft, draws, self.meter)
