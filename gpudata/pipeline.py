@@ -46,13 +46,17 @@ class Pipeline:
             batch = collate(draft) if draft.finished is None else draft.finished
             return device.deliver(batch if picks.valid is None else batch | {"valid": picks.valid})
 
-    def check(self, picks: Picks) -> None:
-        """Raise what is wrong with the ops, as far as that shows without running a kernel or a user's function."""
+    def check(self, picks: Picks) -> list[str] | None:
+        """Raise what is wrong with the ops, as far as that shows without running a kernel or a user's function.
+
+        Gives the names in a batch, if that shows them.
+        """
+        planned = next((place for place, op in enumerate(self.ops) if op.sees_pixels), len(self.ops))
         with self.workers.scratch() as arena, self.host.job() as host:
             draft = self._draft(picks, arena, host)
-            self._apply(
-                draft, picks, range(next((place for place, op in enumerate(self.ops) if op.sees_pixels), len(self.ops)))
-            )
+            self._apply(draft, picks, range(planned))
+        names = [*draft.fields, *(f"{name}_count" for name in draft.boxes), *["valid"] * (picks.valid is not None)]
+        return names if planned == len(self.ops) else None
 
     def close(self) -> None:
         for part in (self.workers, self.decoded, self.device, self.host):
