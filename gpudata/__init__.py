@@ -6,6 +6,8 @@ from gpudata.datasets.concatenation import concat
 from gpudata.datasets.files import open
 from gpudata.datasets.joining import join
 from gpudata.datasets.memory import arrays
+from gpudata.datasets.sources import source
+from gpudata.datasets.streams import Stream, stream
 from gpudata.datasets.synthetic import synthetic
 from gpudata.datasets.windowing import windows
 from gpudata.fields import Boxes, Field, Image, Mask, Value
@@ -64,6 +66,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "SignedLog",
+    "Stream",
     "Value",
     "arrays",
     "bench",
@@ -71,6 +74,8 @@ __all__ = [
     "join",
     "open",
     "preset",
+    "source",
+    "stream",
     "synthetic",
     "windows",
 ]
