@@ -9,7 +9,7 @@ import click
 from gpudata import Recipe, text
 from gpudata.inspecting.health import health, open_despite_damage
 from gpudata.recipes.opened import describe, opened_sources, summary
-from gpudata_cli import console
+from gpudata_cli import console, seek_points
 from gpudata_cli.command import FAILED, command
 from gpudata_cli.describing import field_table
 from gpudata_cli.health import health_lines
@@ -23,18 +23,22 @@ _MOST_DAMAGE = 5
 @recipe_options("threads")
 @click.option("--verify", is_flag=True, help="Read and decode everything, list all damage, and exit with 1 if any.")
 @click.option("--idx", metavar="DIR", help="Also write <shard name>.idx for DALI and the tfrecord package.")
-def index(recipe: Recipe, verify: bool, idx: str | None) -> None:
+@click.option("--seek-points", "seek", is_flag=True, help="Note where decoding can start in JPEGs and Rice tiles.")
+def index(recipe: Recipe, verify: bool, idx: str | None, seek: bool) -> None:
     """Index TFRecord shards, npy or FITS files, or pictures, and say what is in them.
 
     A SOURCE is a file, folder or glob; NAME=SOURCE arguments are joined. Only files that have changed are read again.
     """
     dataset, obstacle = open_despite_damage(recipe, open_dataset) if verify else (open_dataset(recipe), None)
     sources = opened_sources(dataset)
+    if seek:
+        seek_points.find(sources, skip_bad=verify or recipe.on_error != "raise")
     record: dict[str, Any] = describe(dataset) | {
         "scanned_files": sum(source.scanned for source in sources),
         "index_dir": next((source.index_dir for source in sources if source.index_dir), None),
         "left_out": [str(error) for source in sources for error in source.damage],
         "idx_files": [] if idx is None else _write_idx(sources, idx),
+        "seek_points": seek_points.describe(sources),
     }
     if verify:
         with console.progress_bar("verifying", " samples") as progress:
@@ -68,6 +72,7 @@ def _lines(record: Mapping[str, Any]) -> Iterator[str]:
     yield f"Index: {record['index_dir'] or 'not saved'} ({state})"
     if written := record["idx_files"]:
         yield f"Wrote: {text.count(len(written), '.idx file')} in {os.path.dirname(written[0]) or '.'}"
+    yield from seek_points.lines(record["seek_points"])
     if "health" in record and record["health"]["damage"]:
         yield "Next:  replace or remove what is listed, or go on without it with --on-error skip"
     else:

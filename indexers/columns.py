@@ -9,6 +9,7 @@ import numpy as np
 from indexers.arena import Array, Bytes
 from indexers.errors import DataError
 from indexers.pixels import Pixels
+from indexers.seek.subjects import Entries
 
 
 class Blame(Protocol):
@@ -24,6 +25,7 @@ class Blobs:
     starts: Array
     sizes: Array
     blame: Blame
+    seek_points: Entries | None = None  # a row's entry, if these are pictures
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -15,6 +15,8 @@ from indexers.errors import DataError, DataWarning, printable
 from indexers.expansion import Copies
 from indexers.files import FileSet
 from indexers.scanning import Findings, Progress, Scanner, stamp_of
+from indexers.seek.finding import find_seek_points
+from indexers.seek.points import SeekPoints
 from indexers.store import Stamp, Store, cache_folder, distinct
 from indexers.table import Catalog, Options, Table
 from indexers.tfrecord.tfds import files_of_split
@@ -36,6 +38,7 @@ class Indexed:
     index_dir: Path | None
     scanned: int
     damage: tuple[DataError, ...]
+    seek_points: SeekPoints
 
 
 def open_table(
@@ -91,7 +94,10 @@ def _open(paths: list[str], options: Options, cache: Path, progress: Progress) -
         if not recalled:
             raise
         raise _Misfit("the stored index is damaged", path=str(cache), advice="Delete this folder.") from error
-    return Indexed(table, name, nbytes, None if failure else cache, scanned, (*damage, *table.damage))
+    points = SeekPoints(table, cache)
+    if options.seek_points and not failure:
+        find_seek_points(points, skip_bad=options.skip_bad, progress=progress)
+    return Indexed(table, name, nbytes, None if failure else cache, scanned, (*damage, *table.damage), points)
 
 
 def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:

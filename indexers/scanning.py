@@ -33,6 +33,10 @@ class Findings:
     damage: dict[str, tuple[DataError, ...]] = field(default_factory=dict)
 
 
+def thread_count() -> int:
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, _MOST_THREADS)
+
+
 def stamp_of(path: str) -> Stamp:
     try:
         status = os.stat(path)
@@ -55,8 +59,7 @@ class Scanner:
         """Add the files to the findings. Without `salvage`, raise the first file's error among those that have one."""
         done, total = 0, sum(stamp.size for stamp in stamps.values())
         progress(done, total)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        pool = ThreadPoolExecutor(min(cores, _MOST_THREADS), "gpudata-index")
+        pool = ThreadPoolExecutor(cores := thread_count(), "gpudata-index")
         try:
             futures = [pool.submit(self._scan_some, task) for task in _tasks(stamps, cores)]
             for future in as_completed(futures):

@@ -11,6 +11,7 @@ from indexers.arena import Arena, Array
 from indexers.columns import Column, Feature
 from indexers.errors import DataError
 from indexers.files import File, FileSet
+from indexers.seek.subjects import Subject
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Options:
     rows: bool = False
     classes: tuple[str, ...] | None = None
     skip_bad: bool = False
+    seek_points: bool = False  # find those that are missing
 
 
 class Table(ABC):
@@ -80,6 +82,10 @@ class Table(ABC):
     def feature(self, name: str) -> Feature | None:
         """A feature by name. A format may know more than `features` lists, such as a FITS file's "header/EXPTIME"."""
         return self.features.get(name)
+
+    def seek_subjects(self) -> Sequence[Subject]:
+        """What can have seek points, other than features of the kind "picture"."""
+        return ()
 
     @abstractmethod
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:

@@ -33,6 +33,7 @@ def open(
     classes: Sequence[str] | None = None,
     on_error: str = "raise",
     index_dir: PathLike | None = None,
+    seek_points: bool = False,
 ) -> Dataset:
     """Open TFRecord shards, npy, npz or FITS files, or pictures, and index what is not indexed yet.
 
@@ -44,8 +45,11 @@ def open(
     classes: the class folders in the order of their labels.
     on_error: "skip" leaves out what cannot be indexed, with a warning.
     index_dir: where indexes are kept; by default GPUDATA_INDEX_DIR, or the user's cache folder.
+    seek_points: find and store them, so that crops of JPEG and Rice decode faster. Stored ones are used in any case.
     """
-    options = table_options(hdu=hdu, split=split, rows=rows, classes=classes, on_error=on_error)
+    options = table_options(
+        hdu=hdu, split=split, rows=rows, classes=classes, on_error=on_error, seek_points=seek_points
+    )
     indexed = open_table(source, options, index_dir=index_dir)
     if indexed.damage:
         first, *others = indexed.damage
@@ -62,6 +66,7 @@ def table_options(
     rows: bool,
     classes: Sequence[str] | None,
     on_error: str,
+    seek_points: bool,
 ) -> Options:
     if on_error not in ("raise", "skip"):
         raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
@@ -71,6 +76,7 @@ def table_options(
         rows=rows,
         classes=None if classes is None else tuple(classes),
         skip_bad=on_error == "skip",
+        seek_points=seek_points,
     )
 
 
@@ -87,7 +93,7 @@ class Files(Dataset):
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         columns, nbytes = self.table.read(indices, names, reading.arena)
-        reading.nbytes += nbytes
+        reading.nbytes += nbytes + self.indexed.seek_points.attach(columns, indices, reading.arena)
         return columns
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:

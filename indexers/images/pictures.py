@@ -1,6 +1,5 @@
 """Encoded pictures as Pixels."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,22 +9,11 @@ from indexers import limits
 from indexers.arena import Arena, Array, address_of
 from indexers.columns import Blobs
 from indexers.errors import DataError
-from indexers.images import jpeg, turbo
+from indexers.images import turbo
 from indexers.images.errors import BadPicture
 from indexers.images.headers import Header, read_header
+from indexers.images.orientation import FIRST_SWAPPED, read_orientation, turn
 from indexers.pixels import ADDRESS, Pixels, Stored, Views
-
-# By EXIF orientation. Those from 5 on swap height and width.
-_TURNS: dict[int, Callable[[Array], Array]] = {
-    1: lambda pixels: pixels,
-    2: lambda pixels: pixels[:, ::-1],
-    3: lambda pixels: pixels[::-1, ::-1],
-    4: lambda pixels: pixels[::-1],
-    5: lambda pixels: pixels.swapaxes(0, 1),
-    6: lambda pixels: pixels[::-1].swapaxes(0, 1),
-    7: lambda pixels: pixels[::-1, ::-1].swapaxes(0, 1),
-    8: lambda pixels: pixels[:, ::-1].swapaxes(0, 1),
-}
 
 
 class Pictures(Pixels):
@@ -50,14 +38,14 @@ class Pictures(Pixels):
                 data = memory[start : start + size]
                 self._headers.append(read_header(data, mask))
                 if exif:
-                    self._orientations[row] = _read_orientation(data, self._headers[row].format)
+                    self._orientations[row] = read_orientation(data, self._headers[row].format)
             except BadPicture as error:
                 raise blobs.blame(row, str(error), error.advice) from error
         dtype, self.channels = self._common_kind(expected)
         self.dtype = np.dtype(dtype)
         self.sizes = np.array([header[1:3] for header in self._headers], np.int64).reshape(-1, 2)
         if exif:
-            swapped = np.array(self._orientations) >= 5
+            swapped = np.array(self._orientations) >= FIRST_SWAPPED
             self.sizes[swapped] = self.sizes[swapped, ::-1]
         self._check_pixel_limit()
 
@@ -66,8 +54,15 @@ class Pictures(Pixels):
         headers, orientations = [self._headers[row] for row in listed], [self._orientations[row] for row in listed]
         if not listed:
             return []
-        picks, regions = np.arange(len(rows)), np.ascontiguousarray(regions, np.int64)
-        return [EncodedPixels(picks, self._blobs, rows, regions, headers, orientations, self.channels, self._mask)]
+        picks, regions, blobs = np.arange(len(rows)), np.array(regions, np.int64, order="C"), self._blobs
+        if entries := blobs.seek_points:
+            if np.count_nonzero(entries.sizes[rows]):
+                from indexers.images.cutting import cut
+
+                blobs, rows = cut(blobs, entries, rows, regions, headers, orientations), picks
+            else:
+                entries.tally.add(0, len(rows))
+        return [EncodedPixels(picks, blobs, rows, regions, headers, orientations, self.channels, self._mask)]
 
     def _common_kind(self, expected: tuple[np.dtype[Any], int] | None) -> tuple[str, int]:
         kinds = [(header.dtype, header.channels) for header in self._headers]
@@ -151,17 +146,7 @@ class EncodedPixels(Stored):
             pixels = np.atleast_3d(pillow.decode(data, name, self.mask))
             if pixels.shape != (header.height, width, channels):
                 raise BadPicture(f"the {name} picture is damaged: its pixels are not of the size in its header")
-        wanted = _TURNS[orientation](pixels)[top : top + region_height, left : left + region_width]
+        wanted = turn(pixels, orientation)[top : top + region_height, left : left + region_width]
         out = arena.take(wanted.size * np.dtype(dtype).itemsize)
         out.view(dtype).reshape(wanted.shape)[...] = wanted
         return address_of(out), region_width * channels, channels, 1
-
-
-def _read_orientation(data: memoryview, name: str) -> int:
-    if name == "JPEG":
-        orientation = jpeg.read_orientation(data)
-    else:
-        from indexers.images import pillow
-
-        orientation = pillow.read_orientation(data, name)
-    return orientation if orientation in _TURNS else 1

@@ -1,0 +1,41 @@
+"""Finding seek points, and saying what a dataset has of them or would gain."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from gpudata import text
+from gpudata_cli import console
+from gpudata_cli.options import source_arguments
+from indexers.indexing import Indexed
+from indexers.seek.advice import advise, coverage
+from indexers.seek.finding import find_seek_points
+
+
+def find(sources: list[Indexed], skip_bad: bool) -> None:
+    for source in sources:
+        with console.progress_bar("seek points") as progress:
+            find_seek_points(source.seek_points, skip_bad=skip_bad, recheck=True, progress=progress)
+    if not any(source.seek_points.subjects for source in sources):
+        console.warn("seek points are for JPEG pictures and Rice images with a tile a row, and this source has none.")
+
+
+def describe(sources: list[Indexed]) -> dict[str, Any]:
+    advice = advise([source.seek_points for source in sources])
+    return {
+        "stored": [asdict(one) for source in sources for one in coverage(source.seek_points)],
+        "advice": advice and asdict(advice),
+    }
+
+
+def lines(described: Mapping[str, Any]) -> Iterator[str]:
+    for one in described["stored"]:
+        rest = f"; {one['ordinary']:,} cannot be cut and will take the ordinary path" if one["ordinary"] else ""
+        yield from text.wrap(
+            f"points for {text.count(one['cut'], one['noun'])}, {text.size(one['nbytes'])}{rest}", "Seek:  "
+        )
+    if advice := described["advice"]:
+        cost = f"up to {text.size(advice['nbytes'])} and about {text.duration(max(advice['seconds'], 1))}"
+        gain = f"{advice['crops']} decode about {advice['gain']:.1f} times as fast, with the same pixels"
+        yield from text.wrap(f"For {cost}, seek points make {gain}:", "Tip:   ")
+        yield f"       gpudata index {source_arguments()} --seek-points"

@@ -1,0 +1,59 @@
+"""Pictures as a subject of seek points. Importing this does not import numba."""
+
+from typing import cast
+
+import numpy as np
+
+from indexers.arena import Arena, Array, Bytes
+from indexers.columns import Blobs
+from indexers.images.errors import BadPicture
+from indexers.images.headers import read_header
+from indexers.seek.packs import room_for
+from indexers.seek.subjects import Forecast, Subject
+from indexers.table import Table
+
+_SAVING = 0.3  # of the time that decoding takes, for RandomResizedCrop's usual regions of photographs
+_SECONDS_A_BYTE = 8e-9
+_LEAST_BYTES = 2**13  # a smaller picture has room for too few points to gain much
+
+
+class PictureSubject(Subject):
+    """An item is a sample."""
+
+    noun = "picture"
+
+    def __init__(self, table: Table, name: str) -> None:
+        self._table, self.name = table, name
+
+    def items(self) -> tuple[Array, Array, Array]:
+        table = self._table
+        numbers, slots = table.locate(np.arange(len(table)))
+        return numbers, slots, table.files.sizes[numbers] // np.diff(table.first_samples)[numbers]
+
+    def find(self, items: Array, arena: Arena) -> list[Bytes]:
+        from indexers.images.layout import scratch
+        from indexers.images.walker import walk
+
+        work, entries = scratch(), []
+        for picture in self._read(items, arena):
+            entry = arena.take(room_for(len(picture)))
+            entries.append(entry[: walk(picture, entry, *work)])
+        return entries
+
+    def forecast(self, items: Array) -> Forecast:
+        pictures = self._read(items, Arena())
+        cut = sum(len(picture) for picture in pictures if _may_be_cut(picture))
+        return Forecast(cut / max(sum(map(len, pictures)), 1), _SECONDS_A_BYTE, _SAVING, "random training crops")
+
+    def _read(self, items: Array, arena: Arena) -> list[Bytes]:
+        blobs = cast(Blobs, self._table.read(items, [self.name], arena)[0][self.name])
+        spans = zip(blobs.starts.tolist(), blobs.sizes.clip(0).tolist(), strict=True)
+        return [blobs.data[start : start + size] for start, size in spans]
+
+
+def _may_be_cut(picture: Bytes) -> bool:
+    try:
+        header = read_header(picture.data)
+    except BadPicture:
+        return False
+    return header.by_turbo and header.cut_at > 0 and len(picture) >= _LEAST_BYTES

@@ -1,0 +1,1 @@
+"""Seek points: where decoding can start in the middle of a JPEG or a Rice tile. See docs/seek-points.md."""

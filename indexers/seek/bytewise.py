@@ -1,0 +1,27 @@
+"""Bytes in compiled code. All of it honours NUMBA_BOUNDSCHECK."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from indexers.arena import Bytes
+from indexers.compiled import inline, intrinsic
+from indexers.words import element_pointer
+
+
+@intrinsic
+def store_be64(_typing: Any, data: Any, _offset: Any, _word: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = element_pointer(context, builder, signature.args[0], args[0], args[1], 8)
+        builder.store(builder.bswap(args[2]), builder.bitcast(pointer, args[2].type.as_pointer()), align=1)
+
+    return types.void(data, types.int64, types.uint64), build
+
+
+@inline
+def append(out: Bytes, at: int, data: Bytes, start: int, nbytes: int) -> int:
+    """Copy to `out[at:]`, and give the new end."""
+    for k in range(nbytes):
+        out[np.uint64(at + k)] = data[np.uint64(start + k)]
+    return at + nbytes

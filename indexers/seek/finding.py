@@ -1,0 +1,148 @@
+"""Finding the seek points that are not stored yet, in threads."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from indexers.arena import Arena, Array, Bytes
+from indexers.errors import DataError
+from indexers.scanning import Progress, thread_count
+from indexers.seek import packs
+from indexers.seek.points import SeekPoints, hash_name
+from indexers.seek.subjects import NOT_LOOKED_AT, Subject
+from indexers.store import Store
+
+_LEAST_PACK_BYTES, _MOST_PACK_BYTES, _STEP_BYTES = 2**22, 2**28, 2**21  # of data
+_PROGRESS_SECONDS = 0.1
+_NO_ENTRY = np.empty(0, np.uint8)
+
+
+@dataclass(frozen=True)
+class _Task:
+    """The items of one new pack."""
+
+    subject: Subject
+    home: Path
+    items: Array
+    sizes: Array
+    rows: Array
+
+
+def find_seek_points(
+    points: SeekPoints, *, skip_bad: bool = False, recheck: bool = False, progress: Progress | None = None
+) -> int:
+    """Look at every item that has not been looked at, and give their count. What is done outlasts an error or Ctrl-C.
+
+    skip_bad: leave data that cannot be read without seek points, and go on.
+    recheck: read the stored ones too, and replace those that are damaged.
+    """
+    if not (any(len(pending(subject)) for subject in points.subjects) or (recheck and points.subjects)):
+        return 0
+    with Store(points.cache).turn(os.path.dirname(points.files.paths[0])):
+        _remove_useless(points, recheck)
+        points.look_up()  # another rank may have done the work meanwhile
+        tasks = [task for subject in points.subjects for task in _tasks(points, subject)]
+        try:
+            if tasks:
+                _Finder(skip_bad).run(tasks, progress or (lambda _done, _total: None))
+        except OSError as error:
+            advice = "Make room there, or set GPUDATA_INDEX_DIR to a folder that can be written."
+            raise DataError(
+                f"cannot save seek points: {error.strerror}", path=str(points.cache), advice=advice
+            ) from error
+        finally:
+            points.look_up()
+    return sum(len(task.items) for task in tasks)
+
+
+def pending(subject: Subject) -> Array:
+    if subject.directory is None:
+        return np.arange(len(subject.items()[0]))
+    return np.flatnonzero(subject.directory.pack_numbers == NOT_LOOKED_AT)
+
+
+def _runs(labels: Array) -> list[Array]:
+    """The places of each run of equal labels."""
+    return np.split(np.arange(len(labels)), np.flatnonzero(np.diff(labels)) + 1) if len(labels) else []
+
+
+def _tasks(points: SeekPoints, subject: Subject) -> Iterator[_Task]:
+    (folders, folder_of), (numbers, _, sizes), items = points.folders(), subject.items(), pending(subject)
+    items, rows = items[folder_of[numbers[items]].argsort(kind="stable")], points.rows_of(subject)
+    most = np.clip(sizes[items].sum() // (4 * thread_count()), _LEAST_PACK_BYTES, _MOST_PACK_BYTES)
+    for inside in (items[run] for run in _runs(folder_of[numbers[items]])):
+        home = packs.home_of(points.cache, folders[folder_of[numbers[inside[0]]]])
+        for part in (inside[run] for run in _runs(sizes[inside].cumsum() // most)):
+            yield _Task(subject, home, part, sizes[part], rows[part])
+
+
+def _remove_useless(points: SeekPoints, recheck: bool) -> None:
+    """Remove the packs that are damaged, and those whose files are all gone or have changed."""
+    folders, folder_of = points.folders()
+    order = folder_of.argsort(kind="stable")
+    for folder, run in zip(folders, _runs(folder_of[order]), strict=True):
+        if not (paths := packs.paths_in(packs.home_of(points.cache, folder))):
+            continue
+        opened = points.stamps(order[run])
+        with contextlib.suppress(OSError):
+            others = np.setdiff1d([hash_name(name) for name in os.listdir(folder)], opened["name"])
+            for path in paths:
+                pack = packs.load(path, recheck)
+                if not (
+                    pack and (np.isin(pack.rows["file"], opened["file"]) | np.isin(pack.rows["name"], others)).any()
+                ):
+                    os.unlink(path)
+
+
+class _Finder:
+    def __init__(self, skip_bad: bool) -> None:
+        self._skip_bad, self._stop, self._done = skip_bad, threading.Event(), 0
+
+    def run(self, tasks: list[_Task], progress: Progress) -> None:
+        total = sum(int(task.sizes.sum()) for task in tasks)
+        pool = ThreadPoolExecutor(thread_count(), "gpudata-seek")
+        try:
+            for future in [pool.submit(self._pack, task) for task in tasks]:
+                while wait([future], _PROGRESS_SECONDS).not_done:
+                    progress(self._done, total)
+                future.result()
+                progress(self._done, total)
+        finally:
+            self._stop.set()
+            pool.shutdown(cancel_futures=True)
+
+    def _pack(self, task: _Task) -> None:
+        failures: list[DataError] = []
+
+        def entries() -> Iterator[Bytes]:
+            arena = Arena()
+            for run in _runs(task.sizes.cumsum() // _STEP_BYTES):
+                if self._stop.is_set():
+                    return
+                try:
+                    yield from self._find(task.subject, task.items[run], arena)
+                except DataError as error:  # it is raised once the entries before it are stored
+                    failures.append(error)
+                    return
+                self._done += int(task.sizes[run].sum())
+
+        packs.write(task.home, task.rows, entries())
+        if failures:
+            raise failures[0]
+
+    def _find(self, subject: Subject, items: Array, arena: Arena) -> list[Bytes]:
+        arena.reset()
+        try:
+            return subject.find(items, arena)
+        except DataError:
+            if not self._skip_bad:
+                raise
+        if len(items) == 1:
+            return [_NO_ENTRY]
+        return [self._find(subject, item, arena)[0].copy() for item in items[:, None]]
