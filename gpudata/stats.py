@@ -35,7 +35,9 @@ def loader_stats(loader: "Loader") -> Record:
 def costs(spent: Totals, samples: int, threads: int) -> Record:
     """What `samples` cost in a stretch of time."""
     device = {name: seconds for name, seconds in spent.device_seconds.items() if seconds and samples}
-    host = {name: seconds for name, seconds in spent.cpu_seconds.items() if seconds and samples}
+    host = {
+        name: seconds for name, seconds in spent.cpu_seconds.items() if samples and (seconds or spent.seconds.get(name))
+    }
     stages = [stage(name, seconds / samples, None, threads) for name, seconds in device.items()]
     for name, cpu_seconds in host.items():
         seconds = spent.seconds.get(name, 0) - device.get(name, 0)

@@ -40,9 +40,9 @@ def of_replay(replay: Replay) -> Feed:
 def with_copy(replay: Replay, loader: Loader) -> Feed:
     """Each batch after as many bytes have gone to the loader's device; on the CPU, after they were copied once."""
     device, nbytes = loader._pipeline.device, bytes_in(replay.batches[0])
-    source, target = np.ones((2, nbytes if loader.device == "cpu" else 0), np.uint8)
 
     def batches() -> Iterator[Any]:
+        source, target = np.ones((2, nbytes if loader.device == "cpu" else 0), np.uint8)
         for batch in replay.forever():
             np.copyto(target, source)
             device.copy_in(nbytes)

@@ -38,11 +38,9 @@ class Findings:
         """All of it but the sweep and the remedies."""
         has_data = loader is not None and "pipeline" in self.timings
         stages, step = self._stages(loader._pipeline.workers.count) if loader and has_data else [], self._step()
-        limit = verdict.slowest(stages, self._feeding.rate, bool(loader and loader.ops))
-        limit = limit if "pipeline" in self.timings else ("copy", "copy")
         report = Report(
             schema=SCHEMA,
-            verdict=verdict.judge(self._feeding.record(), step, limit, self.steps),
+            verdict=verdict.judge(self._feeding.record(), step, self._limit(loader, stages), self.steps),
             rungs=[self._rung(name, has_data) for name in _RUNGS if name in self.timings],
             step=step,
             stages=stages,
@@ -66,6 +64,15 @@ class Findings:
     @property
     def _training(self) -> Timing:
         return self.timings.get("real step", self._feeding)
+
+    def _limit(self, loader: Loader | None, stages: list[Record]) -> tuple[str, str]:
+        if loader is None:
+            return "input", "input"
+        if "pipeline" not in self.timings:
+            return "copy", "copy"
+        if not isinstance(loader.dataset, Dataset) and self.timings["read"].rate < 2 * self._feeding.rate:
+            return "read", "stream"  # which is drawn outside the timed stages
+        return verdict.slowest(stages, self._feeding.rate, bool(loader.ops))
 
     def _rung(self, name: str, has_data: bool) -> Record:
         """`mb_per_s` is what was read from files, or where none are, what was delivered."""

@@ -19,12 +19,14 @@ from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, measure, sim
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.synthetic import Synthetic
 from gpudata.loader import Loader
+from gpudata.ops import arguments as arg
 from gpudata.ops.values import Cast
 from gpudata.recipes.opened import opened_sources
 from gpudata.stats import Record
 from indexers.errors import suggestion
 
-SWEEPABLE = ("threads", "batch_size", "prefetch", "processes", "decode", "device")
+_COUNTS = {"threads": 1, "batch_size": 1, "prefetch": 1, "processes": 0}  # with the least of each
+SWEEPABLE = (*_COUNTS, "decode", "device")
 _REPLAYED = 4
 _MOST_REMEDIES = 3
 _TRIALS_UNTIL = 10  # in lengths of one measurement: after that, remedies are only estimated
@@ -62,6 +64,9 @@ def bench(
             raise ValueError(f"{name} must be above 0, not {value}")
     for name in (sweep or {}).keys() - SWEEPABLE:
         raise ValueError(f"cannot sweep {name!r}. {suggestion(name, SWEEPABLE)}")
+    for name, least in _COUNTS.items():
+        for value in (sweep or {}).get(name, ()):
+            arg.whole(name, value, least)
     if cold and not opened_sources(getattr(loader, "dataset", None)):
         raise ValueError("cold needs a gd.Loader that reads files")
     if sweep and not isinstance(loader, Loader):
@@ -165,7 +170,7 @@ class _Run:
         step = self._step(options.get("batch_size", loader.batch_size) / loader.batch_size)
         try:
             variant = self._variant(loader, **options)
-        except (ValueError, ImportError, RuntimeError) as error:  # such as a device that is not there
+        except (ValueError, TypeError, ImportError, RuntimeError) as error:  # no such device, or no way to pickle
             return {"options": shown, "samples_per_s": None, "problem": str(error)}
         with variant:
             timing = self._time(remedies.flags(shown) or "a remedy", feeds.of_loader(variant, self.cold), 1, step)

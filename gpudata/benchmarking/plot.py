@@ -46,11 +46,13 @@ def plot(report: Record, path: str | os.PathLike[str]) -> None:
         dict.fromkeys(name for point in report["sweep"] if point["samples_per_s"] for name in point["options"])
     )
     count = 1 + bool(report["stages"]) + len(swept)
-    columns, rows = min(count, 2), (count + 1) // 2
+    columns = count if count < 4 else 2 if count == 4 else 3
+    rows = -(-count // columns)
     title = textwrap.fill(printable(report["verdict"]["summary"]), 105)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(10, 1 + 2.8 * rows), layout="constrained")
+        figure = Figure(figsize=(12 if columns == 3 else 10, 1 + 2.8 * rows))
+        figure.set_layout_engine("constrained", h_pad=0.1, w_pad=0.1)
         figure.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
         machine = ", ".join(filter(None, (report["hardware"]["cpu"], report["hardware"]["gpu"])))
         figure.supxlabel(printable(f"{set_up(report)}; {machine}"), x=0.01, ha="left", fontsize=8, color="#555555")
@@ -93,7 +95,7 @@ def _rate_bars(
         )
         label = text.number(value) + " (off scale)" * (value > scale)
         axes.annotate(label, (length + spread, place), (4, 0), textcoords="offset points", va="center")
-    _finish(axes, names, "samples/s", 1.65 * scale if max(values) > scale else 1.3 * scale)
+    _finish(axes, names, "samples/s", 1.9 * scale if max(values) > scale else 1.3 * scale)
 
 
 def _stages(axes: Axes, report: Record) -> None:
@@ -114,5 +116,5 @@ def _finish(axes: Axes, names: Sequence[str], label: str, longest: float) -> Non
     axes.invert_yaxis()
     axes.set_xlim(0, longest)
     axes.set_xlabel(label)
-    axes.locator_params(axis="x", nbins=5)
+    axes.locator_params(axis="x", nbins=4)
     axes.xaxis.set_major_formatter(lambda value, _: text.number(value))

@@ -22,6 +22,7 @@ from gpudata.stats import Record
 SOURCE = "SOURCE"  # stands for the data in a command
 
 _WORTH_A_LOOK = 0.2  # of the threads' time
+_BUSY = 0.7  # of the cores
 _MOST_THREADS = 64
 _PROBES = 32
 
@@ -67,12 +68,16 @@ def _for_any_loader(report: Record) -> Iterator[Idea]:
 
 def _more_cores(report: Record) -> Iterator[Idea]:
     usage, gain = report["usage"], report["verdict"]["best_gain"] or 2
-    if not _has_idle_cores(usage):
+    if usage["cores_used"] > _BUSY * usage["cores"]:
         cores = max(math.ceil(usage["cores_needed"] or 2 * usage["cores"]), math.ceil(usage["cores"]) + 1)
         yield Idea(f"Run on {cores} cores", f"the {usage['cores']:g} here are busy", min(gain, cores / usage["cores"]))
 
 
 def _for_ours(report: Record, loader: Loader) -> Iterator[Idea]:
+    if report["verdict"]["stage"] == "stream":
+        why = "one thread draws a stream, but all share a source"
+        yield Idea("Give the samples by index, with gd.source or gd.open", why, max(loader.threads, 2))
+        return
     host = {stage["name"]: stage for stage in report["stages"] if stage["on"] == "host"}
     total = sum(stage["ms_per_sample"] for stage in host.values())
     shares = {name: stage["ms_per_sample"] / total for name, stage in host.items()}
@@ -90,7 +95,7 @@ def _for_ours(report: Record, loader: Loader) -> Iterator[Idea]:
         runs_users_code
         and not loader._parts.processes
         and _has_idle_cores(usage)
-        and usage["cores"] >= 2
+        and min(usage["cores"], loader.threads) >= 2
         and 0.7 < usage["cores_used"] < 1.4
     ):
         cores = int(usage["cores"])
@@ -150,7 +155,7 @@ def _for_batches(report: Record, loader: Loader, shares: dict[str, float]) -> It
 
 
 def _has_idle_cores(usage: Record) -> bool:
-    return bool(usage["cores_used"] + usage["cores_taken"] < 0.7 * usage["cores"])
+    return bool(usage["cores_used"] + usage["cores_taken"] < _BUSY * usage["cores"])
 
 
 def _gain(saved_share: float) -> float:

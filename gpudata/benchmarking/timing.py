@@ -75,7 +75,7 @@ class Timing:
     def record(self) -> Record:
         """`spread` is the deviation between windows, and `error` that of their mean; both are shares of the rate."""
         rates = [window.samples / window.seconds for window in self.windows]
-        spread = statistics.stdev(rates) / self.rate if rates[1:] else None
+        spread = statistics.stdev(rates) / statistics.mean(rates) if rates[1:] else None
         return {
             "samples_per_s": self.rate,
             "batches_per_s": self.total.batches / self.total.seconds,

@@ -15,6 +15,8 @@ _DOINGS = {
     "augment": "augmentation",
     "copy": "the copy to the device",
     "input": "the loader",
+    "stream": "the stream",
+    "other": "the fixed cost of each batch",
 }
 
 
@@ -23,10 +25,8 @@ def slowest(stages: Sequence[Record], rate: float, has_ops: bool) -> tuple[str, 
     groups: dict[str, list[Record]] = defaultdict(list)
     busy = sum(rate / stage["capacity"] for stage in stages if stage["on"] == "device") > _BUSY
     for stage in (stage for stage in stages if stage["on"] == ("device" if busy else "host")):
-        named = stage["name"] if stage["name"] in _DOINGS else "augment"
+        named = stage["name"] if stage["name"] in ("read", "decode", "copy") else "augment"
         groups["read" if stage["name"] == "other" and not has_ops else named].append(stage)
-    if not groups:
-        return "input", "input"
     name = max(groups, key=lambda name: sum(stage["ms_per_sample"] for stage in groups[name]))
     return name, max(groups[name], key=lambda stage: stage["ms_per_sample"])["name"]
 
@@ -34,7 +34,7 @@ def slowest(stages: Sequence[Record], rate: float, has_ops: bool) -> tuple[str, 
 def judge(feeding: Record, step: Record | None, limit: tuple[str, str], steps: int | None) -> Record:
     """feeding: the rung of the input alone. limit: what `slowest` gave. steps: in an epoch."""
     bottleneck, stage = limit
-    culprit = stage if stage.startswith("Map") else _DOINGS[bottleneck]
+    culprit = stage if stage.startswith("Map") else _DOINGS.get(stage, _DOINGS[bottleneck])
     now = feeding if step is None else step["real"]
     epoch = None if steps is None else steps / now["batches_per_s"]
     verdict = {

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _MEAN, _DEVIATION, _MOST_DEVIATIONS = 127, 60, 2
 _POOL_VALUES = 2**23
 _POOL_LABELS = 2**20
+_VALUES_AT_ONCE = 2**18
 
 
 @overload
@@ -46,6 +47,8 @@ def synthetic(
     if isinstance(shape, Loader):
         from gpudata.benchmarking.replay import replay_of
 
+        if not shape._options["repeat"]:
+            len(shape)  # a stream that has no length yet says what to do
         return replay_of(shape, seed)
     shape, dtype = tuple(shape), np.dtype(dtype)
     if len(shape) not in (2, 3) or min(shape) < 1:
@@ -64,13 +67,16 @@ def holds_bytes(dtype: np.dtype[Any]) -> bool:
 
 
 def truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
-    values = rng.standard_normal(math.prod(shape), np.float32)
-    outside = np.flatnonzero(np.abs(values) > _MOST_DEVIATIONS)
-    while outside.size:
-        values[outside] = rng.standard_normal(outside.size, np.float32)
-        outside = outside[np.abs(values[outside]) > _MOST_DEVIATIONS]
-    values = values.reshape(shape) * _DEVIATION + _MEAN
-    return (np.rint(values) if dtype.kind in "iu" else values).astype(dtype.newbyteorder("="))
+    out = np.empty(math.prod(shape), dtype.newbyteorder("="))
+    for start in range(0, len(out), _VALUES_AT_ONCE):
+        values = rng.standard_normal(min(len(out) - start, _VALUES_AT_ONCE), np.float32)
+        outside = np.flatnonzero(np.abs(values) > _MOST_DEVIATIONS)
+        while outside.size:
+            values[outside] = rng.standard_normal(outside.size, np.float32)
+            outside = outside[np.abs(values[outside]) > _MOST_DEVIATIONS]
+        values = values * _DEVIATION + _MEAN
+        out[start : start + len(values)] = np.rint(values) if dtype.kind in "iu" else values
+    return out.reshape(shape)
 
 
 class Synthetic(Dataset):

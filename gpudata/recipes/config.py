@@ -94,7 +94,7 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
         case "index_dir":
             return _located(_expect(key, value, str), folder)
         case "fields" if isinstance(value, dict):
-            return {name: parse_field(_text_in_table(key, name, text)) for name, text in value.items()}
+            return {name: parse_field(_feature(name, text)) for name, text in value.items()}
         case "fields":
             return parse_fields(_texts(key, value))
         case "ops":
@@ -113,9 +113,11 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
 
 
 def _part(name: str, part: Any, folder: Path) -> Any:
+    if name.lower() in set(Recipe.settings()) - {"source", "output", "weights"}:  # which may well name a part
+        raise _misplaced("source", name)
     if isinstance(part, dict):
         return _recipe(_folded(part), folder, list(_OF_PARTS))
-    return _setting("source", part if isinstance(part, list) else _text_in_table("source", name, part), folder)
+    return _setting("source", part, folder)
 
 
 def _located(text: str, folder: Path) -> str:
@@ -126,10 +128,14 @@ def _texts(key: str, value: Any) -> tuple[str, ...]:
     return tuple(_expect(key, item, str) for item in (value if isinstance(value, list) else [value]))
 
 
-def _text_in_table(table: str, key: str, value: Any) -> str:
-    if key.lower() in Recipe.settings() and not isinstance(value, str):
-        raise ValueError(f"{key!r} comes after [{table}], which makes it part of that table. Move it above")
-    return str(_expect(f"{table}.{key}", value, str))
+def _feature(name: str, value: Any) -> str:
+    if name.lower() in Recipe.settings() and not isinstance(value, str):
+        raise _misplaced("fields", name)
+    return str(_expect(f"fields.{name}", value, str))
+
+
+def _misplaced(table: str, key: str) -> ValueError:
+    return ValueError(f"{key!r} comes after [{table}], which makes it part of that table. Move it above")
 
 
 def _expect(key: str, value: Any, kind: type) -> Any:

@@ -1,0 +1,58 @@
+import os
+
+import numpy as np
+import pytest
+
+import gpudata as gd
+from gpudata import stats
+from gpudata.benchmarking import feeds, verdict
+
+
+def test_synthetic_batches_are_like_the_loaders():
+    masks = np.random.default_rng(0).choice(np.uint8([3, 9]), (40, 32, 32))
+    data = {"image": np.zeros((40, 32, 32, 3), np.uint8), "mask": masks, "label": 5 + np.arange(40) % 3}
+    dataset = gd.arrays(data, {"image": gd.Image(), "mask": gd.Mask(), "label": "label"})
+    output = ({"image": "image"}, ("mask", "label"))
+    with gd.Loader(dataset, [gd.Normalize(1, 2)], batch_size=16, layout="NCHW", output=output) as loader:
+        fake, (real_inputs, real_targets) = gd.synthetic(loader), next(iter(loader))
+    assert len(fake) == len(list(fake)) == len(list(fake)) == 3
+    inputs, (mask, label) = next(iter(fake))
+    for made, real in zip([inputs["image"], mask, label], [real_inputs["image"], *real_targets], strict=True):
+        assert (made.shape, made.dtype) == (real.shape, real.dtype)
+    assert (inputs["image"].mean(), inputs["image"].min()) == (pytest.approx(127, abs=1), pytest.approx(7, abs=1))
+    assert (set(mask.flat), set(label)) == ({3, 9}, {5, 6, 7})
+
+
+def test_stats_during_training(clock):
+    def slow(sample, rng):
+        clock.work(0.002)
+        return sample
+
+    with gd.Loader(gd.arrays({"x": np.arange(1000)}), [gd.Map(slow)], batch_size=10, threads=1) as loader:
+        assert loader.stats()["samples_per_s"] is None
+        list(loader)
+        found = loader.stats()
+    assert (found["samples"], found["skipped"], found["fallbacks"]) == (1000, 0, {})
+    assert found["samples_per_s"] == pytest.approx(500, rel=0.1)
+    assert found["cpu_ms_per_sample"] == pytest.approx(2, rel=0.1)
+    assert max(found["stages"], key=lambda stage: stage["ms_per_sample"])["name"] == "Map(slow)"
+    assert found["wait_ms"]["median"] <= found["wait_ms"]["p99"]
+
+
+@pytest.mark.parametrize(("rate", "bottleneck"), [(950, "copy"), (400, "decode")])
+def test_a_device_is_the_limit_only_when_it_is_busy(rate, bottleneck):
+    stages = [stats.stage("decode", 0.005, 0.005, 2), stats.stage("copy", 0.001, None, 2)]
+    assert verdict.slowest(stages, rate, has_ops=True) == (bottleneck, bottleneck)
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs posix_fadvise")
+def test_cold_drops_every_file_of_a_join_before_each_epoch(tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "0.npy", np.zeros(3))
+    dropped = []
+    monkeypatch.setattr(os, "posix_fadvise", lambda file, *call: dropped.append((os.fstat(file).st_ino, *call)))
+    with gd.Loader(gd.join({"a": tmp_path / "a", "b": tmp_path / "b"})[:1], batch_size=1) as loader:
+        batches = feeds.of_loader(loader, cold=True).batches
+        next(batches), next(batches)
+    assert dropped == [((tmp_path / name / "0.npy").stat().st_ino, 0, 0, os.POSIX_FADV_DONTNEED) for name in "abab"]

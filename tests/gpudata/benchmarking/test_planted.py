@@ -1,0 +1,127 @@
+"""Each bottleneck is planted in a real loader, on an injected clock, and the verdict must name it."""
+
+import io
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gpudata as gd
+from indexers.images.pictures import EncodedPixels
+from indexers.tfrecord.records import RecordTable
+from tests.makers.tfrecord import example, write_shard
+
+BATCH = 4  # the worker may be two batches ahead of the clock's reader, so rates are right to 10%
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    Image.new("RGB", (128, 96)).save(jpeg := io.BytesIO(), "JPEG")
+    records = [example({"image": jpeg.getvalue(), "label": label}) for label in range(400)]
+    return gd.open(write_shard(tmp_path_factory.mktemp("planted") / "shard", records))
+
+
+@pytest.fixture
+def plant(clock, monkeypatch):
+    """Make each sample's read wait, and its decoding work, for so many milliseconds."""
+
+    def slow_down(read_ms, decode_ms):
+        read, decode = RecordTable.read, EncodedPixels.decode
+
+        def throttled(self, indices, *rest):
+            clock.sleep(len(indices) * read_ms / 1000)
+            return read(self, indices, *rest)
+
+        def laborious(self, arena):
+            clock.work(len(self.picks) * decode_ms / 1000)
+            return decode(self, arena)
+
+        monkeypatch.setattr(RecordTable, "read", throttled)
+        monkeypatch.setattr(EncodedPixels, "decode", laborious)
+
+    return slow_down
+
+
+def bench(dataset, *ops, **options):
+    with gd.Loader(dataset, [gd.RandomResizedCrop(24), *ops], batch_size=BATCH, threads=1, prefetch=1) as loader:
+        return gd.bench(loader, **options)
+
+
+def stage(report, name):
+    return next(stage for stage in report["stages"] if stage["name"] == name)
+
+
+def changes(report):
+    return [remedy["change"] for remedy in report["remedies"]]
+
+
+def test_throttled_storage(dataset, plant):
+    plant(read_ms=9, decode_ms=1)
+    report = bench(dataset)
+    assert report["verdict"]["bottleneck"] == "read"
+    assert report["verdict"]["samples_per_s"] == pytest.approx(100, rel=0.1)
+    assert report["verdict"]["epoch_seconds"] == pytest.approx(4, rel=0.1)
+    assert stage(report, "read")["ms_per_sample"] == pytest.approx(9, rel=0.1)
+    assert stage(report, "read")["cpu_ms_per_sample"] == 0
+    assert "Copy the data to a faster or local disk" in changes(report)
+
+
+def test_large_jpegs(dataset, plant):
+    plant(read_ms=2, decode_ms=18)
+    report = bench(dataset, seconds=4)
+    assert report["verdict"]["bottleneck"] == "decode"
+    rates = {rung["name"]: rung["samples_per_s"] for rung in report["rungs"][2:]}
+    assert rates == pytest.approx({"read": 500, "decode": 50, "pipeline": 50}, rel=0.1)
+    assert stage(report, "decode")["capacity"] == pytest.approx(1000 / 18, rel=0.1)
+    assert report["usage"]["cores_used"] == pytest.approx(0.9, rel=0.1)
+    assert "gpudata export SOURCE --op 'Resize(32)' --to tfrecord --out small" in changes(report)
+    # Threads gain nothing on one shared clock, so that remedy is tried and dropped.
+    assert [remedy["basis"] for remedy in report["remedies"]] == ["estimated"]
+
+
+def test_a_slow_map_beside_a_quick_one(dataset, plant, clock):
+    def quick(sample, rng):
+        return sample
+
+    def slow(sample, rng):
+        clock.work(0.015)
+        return sample
+
+    plant(read_ms=2, decode_ms=3)
+    report = bench(dataset, gd.Map(quick), gd.Map(slow), gd.Map(quick))
+    assert (report["verdict"]["bottleneck"], report["verdict"]["stage"]) == ("augment", "Map(slow)")
+    assert stage(report, "Map(slow)")["cpu_ms_per_sample"] == pytest.approx(15, rel=0.1)
+    assert stage(report, "Map(quick) #2")["ms_per_sample"] < 0.1
+    assert "limited by Map(slow)" in str(report)
+
+
+def test_a_slow_step(dataset, plant):
+    plant(read_ms=0.1, decode_ms=0.1)
+    report = bench(dataset, step_ms=100, seconds=0.2)
+    assert (report["verdict"]["bottleneck"], report["remedies"]) == ("step", [])
+    assert str(report).startswith("Input is not your problem")
+    assert report["usage"]["cores_needed"] == pytest.approx(0.0001 * BATCH / 0.1, rel=0.1)
+    assert "A simulated step cannot show contention" in str(report)
+
+
+def test_a_slow_stream(clock):
+    def samples():
+        while True:
+            clock.sleep(0.01)
+            yield {"x": np.zeros((32, 32), np.float32)}
+
+    report = bench(gd.stream(samples, {"x": gd.Image()}), seconds=1)
+    assert (report["verdict"]["bottleneck"], report["verdict"]["epoch_seconds"]) == ("read", None)
+    assert "limited by the stream" in str(report)
+
+
+def test_a_remedy_that_helps_is_measured_and_the_loader_is_left_alone():
+    def remote(sample, rng):
+        time.sleep(0.02)
+        return sample
+
+    with gd.Loader(gd.arrays({"x": np.arange(1000)}), [gd.Map(remote)], batch_size=1, threads=1) as loader:
+        report = gd.bench(loader, seconds=0.05, sweep={"threads": [1, 16]})
+        assert (loader.epoch, loader.stats()["samples"]) == (0, 0)
+    assert (report["remedies"][0]["change"], report["remedies"][0]["basis"]) == ("--threads 16", "measured")
