@@ -75,6 +75,7 @@ class Assembly:
         self.prefetch = self.prefetch or min(enough, 2 * busy)
         self.schedule = Schedule(self.steps_per_epoch, bool(self.repeat))
         patches = math.prod(op.patches for op in self.ops if isinstance(op, RandomCrop))
+        shuffle: bool | Sampler
         if isinstance(self.dataset, Stream):
             self._check_for_stream(self.dataset, patches)
             self.indexed, count = self.dataset.view(self.dataset.first_items), self.batch_size * self.shard[1]
@@ -123,7 +124,7 @@ class Assembly:
             return Callers(self.threads, None)
         from gpudata.processes import Processes
 
-        functions = [*(source.fetch for source in self.sources), *(op.fn for op in self.ops if isinstance(op, Map))]
+        functions = [op.fn for op in self.ops if isinstance(op, Map)] + [source.fetch for source in self.sources]
         if not functions:
             raise ValueError("processes= runs gd.source and gd.Map, and here is neither. All else needs only threads=")
         return Callers(self.threads, Processes(self.processes, functions))

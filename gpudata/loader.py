@@ -95,7 +95,7 @@ class Loader:
 
         parts = self._parts = Assembly(**self._options)
         self.dataset, self.ops, self.batch_size, self.shard = dataset, parts.ops, batch_size, parts.shard
-        self.threads, self.prefetch = parts.threads, parts.prefetch
+        self.threads, self.prefetch, self._order = parts.threads, parts.prefetch, parts.order
         self._meter, self._ledger = Meter(), Ledger(max_errors)
         self._pipeline = parts.pipeline(self._meter)
         self.device = self._pipeline.device.name
@@ -106,8 +106,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Begin the next epoch, and give up the rest of any other."""
-        output = self._parts.output
-        return (arranged(batch, output) for batch in self._pass(self._parts.framework))
+        return self._pass(self._parts.framework, self._parts.output)
 
     def __len__(self) -> int:
         """The steps of the whole epoch that is under way, or else of the next."""
@@ -186,9 +185,8 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _pass(self, framework: str | None) -> Iterator["Batch"]:
-        """The next epoch, as dicts of all fields."""
-        return (self._deliver(made, framework) for made in self._epochs.begin())
+    def _pass(self, framework: str | None, output: Nest) -> Iterator[Any]:
+        return (arranged(self._deliver(made, framework), output) for made in self._epochs.begin())
 
     def _deliver(self, made: "Made", framework: str | None) -> "Batch":
         self._ledger.record(made.losses)
@@ -206,8 +204,9 @@ class Loader:
         return self._pipeline.device.hand_over(batch, framework)
 
     def _check_ops(self) -> None:
+        first = self._order.picks(0, 0).rows(np.arange(1))
         with suppress(DataError):  # a bad sample is reported when its turn comes
-            if names := self._pipeline.check(self._parts.order.picks(0, 0).rows(np.arange(1))):
+            if names := self._pipeline.check(first._replace(indices=first.indices % len(self._pipeline.dataset))):
                 self._check_names(names)
 
     def _check_names(self, delivered: list[str]) -> None:
@@ -234,9 +233,16 @@ class Loader:
             if first_pass != self.ops:
                 changes |= {"ops": first_pass, "ragged": True}
                 changes |= {} if self._parts.sources else {"processes": 0}
+        if "dataset" in changes:
+            changes["weights"] = None  # they were for other samples
         variant = Loader(**{**self._options, "ops": self.ops, "shard": self.shard, "on_epoch_end": None, **changes})
         variant._pipeline.host.until = variant._pipeline.device.until = until
         return variant
+
+    def _in_record_order(self, **changes: Any) -> "Loader":
+        """A variant that gives every sample once, in its turn."""
+        unset = dict.fromkeys(["steps_per_epoch", "weights", "balance", "shuffle_block", "shuffle_buffer"])
+        return self._variant(None, shuffle=False, repeat=False, last_batch="short", shard=(0, 1), **unset, **changes)
 
 
 def _close(feed: Feed, pipeline: "Pipeline") -> None:

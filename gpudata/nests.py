@@ -66,7 +66,7 @@ def specs_of(batches: Sequence[Mapping[str, Any]]) -> dict[str, Spec]:
 def _spec(arrays: Sequence[Any]) -> Spec:
     if isinstance(arrays[0], list):
         sample = next((sample for samples in arrays for sample in samples if sample is not None), None)
-        seen = sample if hasattr(sample, "dtype") else field_of(sample)
+        seen: Any = sample if hasattr(sample, "dtype") else field_of(sample)
         return Spec((None,) * (1 + len(seen.shape or ())), seen.dtype, ragged=True)
     arrays = [array if hasattr(array, "shape") else np.asarray(array) for array in arrays]
     shape = common_shape(tuple(array.shape) for array in arrays) or ()

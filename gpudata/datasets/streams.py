@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpudata.calling import say_where
 from gpudata.datasets.base import Dataset, Origin, Reading
-from gpudata.datasets.samples import Columns, Sample, to_samples
+from gpudata.datasets.samples import Columns, Sample
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import Flattener, UsersSamples
 from gpudata.fields import Declarations, Field

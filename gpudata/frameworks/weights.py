@@ -1,0 +1,166 @@
+"""Class weights and sample weights, as one array of weights for each target."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpudata.datasets.base import Dataset
+from gpudata.frameworks.arrays import to_numpy
+from gpudata.nests import Nest, leaves
+from gpudata.ops.functions import Map, MapBatch
+from gpudata.ops.labels import LabelOffset, OneHot
+from gpudata.ops.mixing import CutMix, MixUp
+from indexers.arena import Array
+from indexers.errors import suggestion
+
+if TYPE_CHECKING:
+    from gpudata.loader import Loader
+
+_COUNTING_BATCH = 1024
+
+
+@dataclass(frozen=True)
+class Weigher:
+    """The weights of one target. A class that `by_class` does not list weighs 1.
+
+    sample_weight: the field that multiplies them. has_pixels: whether the target is an image or a mask.
+    """
+
+    target: str
+    sample_weight: str | None
+    by_class: Mapping[int, float] | None
+    has_pixels: bool
+
+    def __call__(self, batch: Mapping[str, Any]) -> Array:
+        shape = batch[self.target].shape
+        rank = len(shape) - (len(shape) > 3)  # that of the loss, or one more, which Keras squeezes
+        factors = [np.ones(shape[0])]
+        if self.by_class is not None:
+            factors.append(self._class_weights(_on_host(batch[self.target]), self.by_class))
+        if self.sample_weight is not None:
+            factors.append(_without_channel(_on_host(batch[self.sample_weight])))
+        rank = max(rank if rank > 2 else 1, *(factor.ndim for factor in factors))
+        weights: Array = np.ones((), np.float32)
+        for factor in factors:
+            weights = weights * factor.reshape(factor.shape + (1,) * (rank - factor.ndim)).astype(np.float32)
+        return weights
+
+    def _class_weights(self, target: Array, by_class: Mapping[int, float]) -> Array:
+        classes = np.array(sorted(by_class))
+        table = np.array([by_class[number] for number in classes.tolist()], np.float32)
+
+        def weights_of(labels: Array) -> Array:
+            at = classes.searchsorted(labels).clip(max=len(classes) - 1)
+            return np.where(classes[at] == labels, table[at], np.float32(1))
+
+        labels, is_one_hot = _labels(self.target, target, self.has_pixels)
+        return labels @ weights_of(np.arange(labels.shape[-1])) if is_one_hot else weights_of(labels)
+
+
+def weighers(loader: "Loader", targets: Nest, sample_weights: Nest, class_weight: Any) -> dict[str, Weigher]:
+    """One for each target, since Keras wants weights for all or for none. `targets` has field names."""
+    names = leaves(targets)
+    keys = {name: name for name in names}
+    if isinstance(targets, Mapping):
+        keys |= {key: name for key, name in targets.items() if isinstance(name, str)}
+    by_class = {}
+    for key, given in _by_target(class_weight, names).items():
+        if key not in keys:
+            raise ValueError(f"class_weight names {key!r}, which is no target. {suggestion(key, keys)}")
+        by_class[keys[key]] = _balanced(loader, keys[key]) if given == "balanced" else _checked(given)
+    fields = _paired(targets, sample_weights, keys)
+    return {name: Weigher(name, fields.get(name), by_class.get(name), _has_pixels(loader, name)) for name in names}
+
+
+def _by_target(class_weight: Any, names: list[str]) -> Mapping[str, Any]:
+    if class_weight is None or (isinstance(class_weight, Mapping) and all(isinstance(k, str) for k in class_weight)):
+        return class_weight or {}
+    if len(names) != 1:
+        raise ValueError(
+            f"with several targets, say which to weigh, as in class_weight={{{names[0]!r}: {class_weight!r:.60}}}"
+        )
+    return {names[0]: class_weight}
+
+
+def _checked(by_class: Any) -> Mapping[int, float]:
+    pairs = by_class.items() if isinstance(by_class, Mapping) else ()
+    if not pairs or not all(isinstance(k, Integral) and isinstance(weight, Real) for k, weight in pairs):
+        raise ValueError(f'class_weight must be "balanced" or like {{0: 1.0, 1: 5.0}}, not {by_class!r:.80}')
+    return dict(pairs)
+
+
+def _paired(targets: Nest, sample_weights: Nest, keys: Mapping[str, str]) -> Mapping[str, str | None]:
+    """The sample-weight field of each target that has one."""
+    names = leaves(targets)
+    if sample_weights is None or isinstance(sample_weights, str):
+        return dict.fromkeys(names, sample_weights)
+    if isinstance(sample_weights, Mapping):
+        for key in sample_weights.keys() - keys.keys():
+            raise ValueError(f"output has weights for {key!r}, which is no target. {suggestion(key, keys)}")
+        return {keys[key]: name for key, name in sample_weights.items()}
+    if isinstance(targets, Mapping) or len(leaves(sample_weights)) != len(names):
+        raise ValueError("the weights in output must be one field, or mirror the targets")
+    return dict(zip(names, leaves(sample_weights), strict=True))
+
+
+def _balanced(loader: "Loader", name: str) -> dict[int, float]:
+    """scikit-learn's rule: labels / (classes * labels of the class). Every rank counts all the data."""
+    counts: Counter[int] = Counter()
+    has_pixels = _has_pixels(loader, name)
+    with _counting_loader(loader, name) as counting:
+        for batch in counting:
+            for target in [one[np.newaxis] for one in batch] if isinstance(batch, list) else [batch]:
+                labels, is_one_hot = _labels(name, np.asarray(target), has_pixels)
+                classes, found = np.unique(labels.argmax(-1) if is_one_hot else labels, return_counts=True)
+                counts.update(dict(zip(classes.astype(int).tolist(), found.tolist(), strict=True)))
+    return {number: counts.total() / (len(counts) * count) for number, count in counts.items()}
+
+
+def _counting_loader(loader: "Loader", name: str) -> "Loader":
+    """Reads one field and decodes no other, unless the user's function may have made or changed it."""
+    dataset = loader.dataset
+    if not isinstance(dataset, Dataset):
+        raise ValueError('"balanced" counts the classes beforehand, which a stream does not allow. Give the weights')
+    options = {"output": name, "framework": None, "device": "cpu", "decode": "cpu"}
+    functions = [op for op in loader.ops if isinstance(op, Map | MapBatch) and name in (op.names or [name])]
+    if functions or name not in dataset.fields:
+        return loader._in_record_order(ops=[op for op in loader.ops if not isinstance(op, MixUp | CutMix)], **options)
+    has_pixels = dataset.fields[name].has_pixels
+    ops = [op for op in loader.ops if isinstance(op, LabelOffset | OneHot) and name in (op.names or ["label"])]
+    return loader._in_record_order(
+        dataset=dataset.select([name]),
+        ops=[replace(op, fields=name) for op in ops],
+        batch_size=loader.batch_size if has_pixels else _COUNTING_BATCH,
+        ragged=has_pixels,
+        processes=loader._parts.processes if loader._parts.sources else 0,
+        **options,
+    )
+
+
+def _has_pixels(loader: "Loader", name: str) -> bool:
+    return name in loader.dataset.fields and loader.dataset.fields[name].has_pixels
+
+
+def _labels(name: str, target: Array, has_pixels: bool) -> tuple[Array, bool]:
+    """Class numbers, or else rows with each class's share, and which of the two it is."""
+    labels = _without_channel(target)
+    is_whole = target.dtype.kind in "biu"
+    if labels.ndim > 3 or (labels.ndim > 1 and labels is target and not is_whole and not has_pixels):
+        return labels.astype(np.float32), True
+    if not is_whole and (labels != np.rint(labels)).any():
+        raise ValueError(f"class_weight needs class numbers or one-hot rows, but {name!r} holds fractions")
+    return labels, False
+
+
+def _without_channel(array: Array) -> Array:
+    if array.ndim > 1 and array.shape[-1] == 1:
+        return array[..., 0]
+    return array[:, 0] if array.ndim == 4 and array.shape[1] == 1 else array
+
+
+def _on_host(array: Any) -> Array:
+    return np.asarray(to_numpy(array))

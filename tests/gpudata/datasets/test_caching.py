@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import gpudata as gd
+from tests.gpudata.datasets.making import open_examples, png, write_npy
+from tests.gpudata.helpers import noise, one_batch
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    examples = [{"image": png(noise((20, 20 + at, 3), seed=at)), "id": at, "name": f"n{at}"} for at in range(10)]
+    return open_examples(tmp_path, examples)
+
+
+def epochs(data, count=3):
+    """The batches of each, and the bytes that it read."""
+    results = []
+    for epoch in range(count):
+        with gd.Loader(
+            data, [gd.RandomCrop(3), gd.Map(lambda sample, rng: sample)], batch_size=4, shuffle=True
+        ) as loader:
+            loader.set_epoch(epoch)
+            batches = [{name: array.tolist() for name, array in batch.items()} for batch in loader]
+            results.append((batches, loader._meter.counts["nbytes"]))
+    return zip(*results, strict=True)
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+@pytest.mark.parametrize("budget", ["1MB", 9000, 0])
+def test_a_cache_changes_only_what_is_read(pictures, budget, decoded):
+    cached = pictures.cache(budget, decoded=decoded)
+    (batches, nbytes), (expected, uncached) = epochs(cached), epochs(pictures)
+    assert batches == expected
+    assert batches[1] != batches[2]
+    assert cached.nbytes <= cached.budget
+    assert cached.fields["image"].encoded != decoded
+    share = nbytes[2] / uncached[2]
+    assert {"1MB": share == 0, 9000: 0.2 < share < 0.8, 0: share == 1}[budget]
+
+
+@pytest.mark.parametrize("budget", ["1 MiB", 1500])
+def test_arrays_and_windows_are_cached(tmp_path, budget):
+    write_npy(tmp_path, {f"{at}.npy": at for at in range(8)})
+    windows = gd.windows(gd.open(tmp_path), 2)
+    assert next(epochs(windows.cache(budget))) == next(epochs(windows))
+
+
+def test_writing_to_a_batch_leaves_the_cache_alone():
+    cached = gd.arrays(
+        {"image": np.ones((2, 3, 3)), "x": [np.ones(1), np.ones(2)]}, {"image": gd.Image(), "x": "x"}
+    ).cache()
+    for _ in range(3):
+        for array in (one for column in one_batch(cached, ragged=True).values() for one in column):
+            assert array.all()
+            array[:] = 0
+
+
+def test_a_source_is_called_once_but_must_not_be_random():
+    class Source(list):
+        calls = 0
+
+        def __getitem__(self, index):
+            self.calls += 1
+            return super().__getitem__(index)()
+
+    steady = Source([int] * 4)
+    cached = gd.source(steady).cache()
+    one_batch(cached)
+    calls = steady.calls
+    assert (one_batch(cached)["data"].tolist(), steady.calls) == ([0] * 4, calls)
+    with pytest.raises(ValueError, match="would freeze it"):
+        gd.source(Source([np.random.default_rng(0).random])).cache()
+
+
+def test_a_wrong_budget_is_refused(pictures):
+    with pytest.raises(ValueError, match='such as "4GB"'):
+        pictures.cache("plenty")

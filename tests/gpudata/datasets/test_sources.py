@@ -1,0 +1,66 @@
+import numpy as np
+import PIL.Image
+import pytest
+
+import gpudata as gd
+from tests.gpudata.datasets.making import png
+from tests.gpudata.helpers import coordinates, one_batch
+
+PICTURE = coordinates(6, 8)
+
+
+@pytest.mark.parametrize(
+    ("sample", "fields", "expected"),
+    [
+        ({"x": 1, "more": {"y": 2}}, None, {"x": 1, "more/y": 2}),
+        ((1, 2), None, {"0": 1, "1": 2}),
+        ((1, 2), ["x", "y"], {"x": 1, "y": 2}),
+        ((1, 2), {"x": gd.Value(), "y": gd.Value(dtype="f4")}, {"x": 1, "y": 2}),
+        ((1, 2), {"y": "1", "x": "0"}, {"x": 1, "y": 2}),
+        (({"a": 1}, 2), None, {"0/a": 1, "1": 2}),
+        ("text", None, {"data": "text"}),
+    ],
+)
+def test_fields_are_named_after_the_samples(sample, fields, expected):
+    assert gd.source([sample], fields)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("stored", "declared"), [(PICTURE, gd.Image()), (png(PICTURE), gd.Image()), (PIL.Image.fromarray(PICTURE), None)]
+)
+def test_arrays_encoded_pictures_and_pillow_feed_the_ops(stored, declared):
+    data = gd.source([{"image": stored}] * 2, declared and {"image": declared})
+    np.testing.assert_array_equal(one_batch(data, [gd.CenterCrop(4)])["image"], [PICTURE[1:5, 2:6]] * 2)
+
+
+def test_a_buffer_that_the_source_reuses_is_safe():
+    class Reusing:
+        buffer = np.zeros((2, 2))
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            self.buffer[:] = index
+            return self.buffer
+
+    assert one_batch(gd.source(Reusing()))["data"][:, 0, 0].tolist() == [0, 1, 2]
+
+
+def test_value_ops_take_arrays_of_any_rank():
+    data = gd.source([{"label": np.array([[1, 2]])}] * 2)
+    assert one_batch(data, [gd.LabelOffset(-1)])["label"].tolist() == [[[0, 1]]] * 2
+
+
+def test_errors_name_the_sample():
+    with pytest.raises(gd.DataError, match=r"sample 1 of the list: it has the fields \['y'\]"):
+        one_batch(gd.source([{"x": 1}, {"y": 1}]))
+    with pytest.raises(KeyError, match="while reading sample 1 of the dict"):
+        one_batch(gd.source({0: 1, 2: 1}))
+
+
+def test_a_wrong_call_names_its_cure():
+    with pytest.raises(TypeError, match=r"gd\.stream"):
+        gd.source(iter([1]))
+    with pytest.raises(ValueError, match="no samples"):
+        gd.source([])
