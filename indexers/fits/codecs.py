@@ -87,7 +87,7 @@ class TileReader:
 
         data, out = np.pad(cell.view(np.uint8), (0, PADDING)), np.empty(count, np.int32)
         tiling = self.form["tiling"]
-        if not expand(data, 0, cell.nbytes, tiling["bytepix"], tiling["block"], out, count, True):
+        if not 0 <= expand(data, 0, cell.nbytes, 0, 0, tiling["bytepix"], tiling["block"], out, count) < 8:
             raise ValueError(f"its {cell.nbytes:,} bytes are not the Rice code of {count:,} pixels")
         return out
 

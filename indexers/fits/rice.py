@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from indexers.errors import DataError
 from indexers.files import FileSet
 from indexers.pixels import Stored, Views
 from indexers.raw import CONVERSION, aligned, record_type
+from indexers.seek.subjects import Entries
 
 # A region, delivered as (channels, height, width). Its tiles decode to integers of `bytepix` bytes (unsigned if 1),
 # coded `block` at a time. These become the stored values of `itemsize` bytes: by a cast, or as floats by a
@@ -21,8 +22,12 @@ RICE_REGION = record_type("height width channels bytepix block quantisation", *C
 # A tile under `regions[region]`, and row `number` of its file's table. It is `data[start:end]` and holds
 # (depth, height, width) pixels. The first belongs at (channel, top, left) of the region; any may lie outside it.
 # A quantised tile has its own `scale` and `zero`; `null` gives NaN; `seed` is as `dither_table` says.
+# A piece of a tile may start at a seek point, after `skipped` pixels: its code then begins `bit` bits after `start`,
+# with the block that follows the value `last`. Otherwise all three are 0.
 TILE = record_type(
-    "region number start end depth height width channel top left null seed", ("scale", "f8"), ("zero", "f8")
+    "region number start end depth height width channel top left null seed skipped bit last",
+    ("scale", "f8"),
+    ("zero", "f8"),
 )
 
 # Where a file keeps its tiles. Columns are byte offsets in a row of its table, or -1 where the header gives the value.
@@ -66,10 +71,26 @@ class RicePixels(Stored):
     dtype: np.dtype[Any]
     bytes_read: int
     blame: Callable[[int, int, str], DataError]  # (region, tile's number, cause)
+    seek_points: Entries | None = None  # a record for each tile
 
     @property
     def nbytes(self) -> int:
         return self.bytes_read
+
+    def narrowed(self, finest: bool) -> "RicePixels":
+        """With only the piece of each tile that is needed, or with the `finest` pieces, for a thread each."""
+        if (points := self.seek_points) is None:
+            return self
+        pieces, ordinary = self.tiles, len(self.regions)
+        if len(points.data):
+            from indexers.fits.rice_points import narrow
+
+            pieces = np.empty(len(self.tiles) + finest * len(points.data) // 8, TILE)
+            records = points.data, points.starts, points.sizes
+            count, ordinary = narrow(self.data, self.regions, self.tiles, *records, finest, pieces)
+            pieces = pieces[:count]
+        points.tally.add(len(self.regions) - ordinary, ordinary)
+        return replace(self, tiles=pieces, seek_points=None)
 
     def damaged(self, k: int) -> DataError:
         """The error for `tiles[k]`."""
@@ -89,14 +110,14 @@ class RicePixels(Stored):
         """Write each region to `out[starts[k]:]`, but for its empty tiles."""
         from indexers.fits.rice_kernels import decode_tiles
 
-        tiles = self.tiles
+        tiles = (narrowed := self.narrowed(finest=False)).tiles
         integers = arena.take(4 * int((tiles["depth"] * tiles["height"] * tiles["width"]).max(initial=0)))
         line = arena.take(8 * int(tiles["width"].max(initial=0)))
         failed = decode_tiles(
             self.data, self.regions, tiles, dither_table(), integers.view(np.int32), line, out, starts
         )
         if failed >= 0:
-            raise self.damaged(failed)
+            raise narrowed.damaged(failed)
 
 
 def read_tiles(

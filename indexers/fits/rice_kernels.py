@@ -43,21 +43,26 @@ def _guess(word: Any, split: Any, last: Any, out: Array, index: int, count: int)
 
 
 @routine
-def expand(data: Bytes, start: int, end: int, bytepix: int, block: int, out: Array, count: int, whole: bool) -> bool:
-    """Decode the first `count` pixels of `data[start:end]` as int32, and tell whether the code is sound."""
+def expand(
+    data: Bytes, start: int, end: int, bit: int, last: int, bytepix: int, block: int, out: Array, count: int
+) -> int:
+    """Decode `count` pixels of `data[start:end]` as int32. Give the bits that are left, or -1 if the code is unsound.
+
+    It begins with the tile if `bit` is 0, and otherwise with the block at that bit, which follows the value `last`.
+    """
     if (start < 0) | (end - start < bytepix) | (end > len(data) - PADDING) | (count > len(out)) | (block < 1):
-        return False
+        return -1
     width = 8 * bytepix
     code_bits, verbatim = (3, 6) if bytepix == 1 else (4, 14) if bytepix == 2 else (5, 25)
-    position, limit = 8 * start + width, 8 * end
-    last = int64(_bits_at(data, 8 * start) >> U(64 - width))
+    position, limit = 8 * start + (bit if bit else width), 8 * end
+    last = last if bit else int64(_bits_at(data, 8 * start) >> U(64 - width))
     index = int64(0)
     while index < count:
         stop = index + block if block < count - index else count
         split = int64(_bits_at(data, position) >> U(64 - code_bits)) - 1  # how many low bits are stored plainly
         position += code_bits
         if (split > verbatim) | (position > limit):
-            return False
+            return -1
         if split < 0:
             for k in range(index, stop):
                 out[U(k)] = last
@@ -75,7 +80,7 @@ def expand(data: Bytes, start: int, end: int, bytepix: int, block: int, out: Arr
                 while word >> U(32) == 0:
                     zeros, position = zeros + 32, position + 32
                     if position > limit:
-                        return False
+                        return -1
                     word = _bits_at(data, position)
                 more = int64(leading_zeros(word))
                 low = int64(word << U(more) >> U(63 - split)) - (1 << split)
@@ -83,12 +88,12 @@ def expand(data: Bytes, start: int, end: int, bytepix: int, block: int, out: Arr
             position, index, last = position + used, index + taken, guess
             out[U(index - 1)] = last
             if position > limit:
-                return False
+                return -1
     if bytepix < 4:  # sums wrap around at the pixel's width
         sign, mask = (0, 0xFF) if bytepix == 1 else (0x8000, 0xFFFF)
         for k in range(count):
             out[k] = ((out[k] + sign) & mask) - sign
-    return not whole or limit - position < 8
+    return limit - position
 
 
 @routine
@@ -102,7 +107,7 @@ def dequantise(
     )
     scale, zero, null, seed = tile.scale, tile.zero, tile.null, tile.seed
     dithered, exact_zero = quantisation >= DITHER_1, quantisation == DITHER_2
-    done, skip = 0, first
+    done, skip = 0, tile.skipped + first
     while done < count:
         start = int64(randoms[seed] * np.float32(500)) + skip
         seed = (seed + 1) % RANDOM_COUNT
@@ -162,7 +167,8 @@ def decode_tiles(
         x0, x1 = _overlap(tile.left, tile.width, region.width)
         needed = ((z1 - 1) * tile.height + y1 - 1) * tile.width + x1
         whole = needed == tile.depth * tile.height * tile.width
-        if not expand(data, tile.start, tile.end, region.bytepix, region.block, integers, needed, whole):
+        spare = expand(data, tile.start, tile.end, tile.bit, tile.last, region.bytepix, region.block, integers, needed)
+        if (spare < 0) | (whole & (spare >= 8)):
             return k
         size = delivered_itemsize(region)
         stream = region.channels * region.height * region.width * size >= STREAM_BYTES

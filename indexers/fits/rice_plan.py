@@ -88,6 +88,7 @@ def list_tiles(
 def _parse_row(tiling: Any, rows: Bytes, at: int, tile: Any) -> tuple[Any, Any]:
     """Fill in a tile's quantisation, and give its length and its offset in the heap."""
     tile.scale, tile.zero, tile.null = tiling.scale, tiling.zero, tiling.null
+    tile.skipped = tile.bit = tile.last = 0
     tile.seed = (tile.number + tiling.seed - 1) % RANDOM_COUNT
     if tiling.scale_column >= 0:
         tile.scale = np.uint64(load_be64(rows, at + tiling.scale_column)).view(np.float64)

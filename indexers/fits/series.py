@@ -16,6 +16,7 @@ from indexers.files import File
 from indexers.fits.codecs import TileReader, paste
 from indexers.fits.header import COPY_AGAIN
 from indexers.fits.rice import TILING, RicePixels, read_tiles
+from indexers.fits.seeking import RiceSubject
 from indexers.fits.tiling import DETAILS
 from indexers.pixels import Stored
 from indexers.raw import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, DecodedPixels, places_in, read_plain_into
@@ -69,6 +70,12 @@ class FitsSeries(Series):
             records[f"{name}_column"] = columns.get(column, [-1])[0]
         records["wide_pointers"] = columns["COMPRESSED_DATA"][1] == "Q"
         self._tilings[numbers] = records
+
+    @functools.cached_property
+    def seeking(self) -> RiceSubject | None:
+        if not len(numbers := np.flatnonzero(self._batched)):
+            return None
+        return RiceSubject(self.files, numbers, self._tilings, self.images(True).records, self._whole_tile_error)
 
     @functools.cached_property
     def _conversions(self) -> list[int]:
@@ -157,7 +164,8 @@ class FitsSeries(Series):
         tilings, images = self._tilings.take(numbers), self.images(True).records.take(numbers)
         planes = slots * images["channels"]
         data, table, tiles, nbytes = read_tiles(self.files, numbers, tilings, images, planes, regions, arena, blame)
-        return RicePixels(picks, data, table, tiles, dtype, nbytes, blame)
+        points = self.seeking.read(numbers, tiles) if self.seeking else None
+        return RicePixels(picks, data, table, tiles, dtype, nbytes + (len(points.data) if points else 0), blame, points)
 
     def _decode_with_fallbacks(self, rice: RicePixels, numbers: Array, slots: Array) -> DecodedPixels:
         shapes = rice.regions[["channels", "height", "width"]].tolist()
@@ -217,8 +225,11 @@ class FitsSeries(Series):
         convert(values.reshape(-1).view(np.uint8), 0, out.reshape(-1).view(np.uint8), 0, values.size, image, False)
         return out
 
-    def _tile_error(self, number: int, slot: int, tile: int, cause: str) -> DataError:
+    def _tile_error(self, number: int, slot: int | None, tile: int, cause: str) -> DataError:
         return self.error(number, slot, cause, COPY_AGAIN, f"tile {tile}")
+
+    def _whole_tile_error(self, number: int, tile: int, cause: str) -> DataError:
+        return self._tile_error(number, None, tile, cause)
 
     def on_first_whole_read(self, number: int) -> None:
         if error := self._wrong_sum(number):

@@ -12,6 +12,7 @@ from indexers.errors import DataError
 from indexers.fits.keywords import as_column, header_text, header_value
 from indexers.fits.scanning import list_hdus
 from indexers.fits.series import FitsSeries
+from indexers.seek.subjects import Subject
 from indexers.table import Catalog, Options
 
 Choice = int | str | None
@@ -39,6 +40,10 @@ class FitsTable(ArrayTable):
             problems = self._problems(series[name], choice, counts, np.ones(len(counts), bool)) | problems
         self.damage = leave_out(problems, counts, options.skip_bad)
         super().__init__(catalog.files, dict(series), counts, may_be_image=True)
+        self._chosen = list(series.values())
+
+    def seek_subjects(self) -> list[Subject]:
+        return [series.seeking for series in self._chosen if series.seeking]
 
     def feature(self, name: str) -> Feature | None:
         known = self.features.get(name) or self._extra_features.get(name)

@@ -1,6 +1,5 @@
 """Finding a JPEG's seek points, and the entry that holds them. docs/seek-points.md gives its format."""
 
-from typing import Any
 
 import numpy as np
 
@@ -21,21 +20,14 @@ from indexers.images.layout import (
     RST0,
     read_layout,
 )
-from indexers.seek.bytewise import store_be64
+from indexers.seek.bytewise import checksums, store_be64
 from indexers.syscalls import int64
-from indexers.tfrecord.crc import masked_crc
 from indexers.words import load_be64
 
 U = np.uint64
 _SHAPE_AT, _POINTS_AT = 8, 16
 _DC_BITS, _DC_BIAS = 11, 1024
 _MOST_BYTES = 2**28  # a position has 31 bits
-
-
-@inline
-def checksums(data: Bytes, entry: Bytes) -> Any:
-    """An entry's first word."""
-    return U(masked_crc(data, 0, len(data)) << 32 | masked_crc(entry, _SHAPE_AT, len(entry)))
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Bytes in compiled code. All of it honours NUMBA_BOUNDSCHECK."""
+"""What the kernels of JPEG and Rice seek points share. All of it honours NUMBA_BOUNDSCHECK."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from numba import types
 
 from indexers.arena import Bytes
 from indexers.compiled import inline, intrinsic
+from indexers.tfrecord.crc import masked_crc
 from indexers.words import element_pointer
 
 
@@ -17,6 +18,12 @@ def store_be64(_typing: Any, data: Any, _offset: Any, _word: Any) -> Any:
         builder.store(builder.bswap(args[2]), builder.bitcast(pointer, args[2].type.as_pointer()), align=1)
 
     return types.void(data, types.int64, types.uint64), build
+
+
+@inline
+def checksums(data: Bytes, entry: Bytes) -> Any:
+    """An entry's first word, which ties the rest of it to the data."""
+    return np.uint64(masked_crc(data, 0, len(data)) << 32 | masked_crc(entry, 8, len(entry)))
 
 
 @inline

@@ -89,7 +89,7 @@ class Subject(ABC):
 
     @abstractmethod
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
-        """Each item's entry, in the arena. Damage gives an empty one, or a DataError."""
+        """Each item's entry, which may lie in the arena. Damage gives an empty one, or a DataError."""
 
     @abstractmethod
     def forecast(self, items: Array) -> Forecast:
