@@ -19,7 +19,9 @@ class UnequalShapes(DataError):
 
 def collate(draft: Draft) -> dict[str, Any]:
     """Render every image. The batch is not delivered yet."""
-    arrays: dict[str, Any] = {name: padded for boxes in draft.boxes for name, padded in _padded_boxes(draft, boxes).items()}
+    arrays: dict[str, Any] = {
+        name: padded for boxes in draft.boxes for name, padded in _padded_boxes(draft, boxes).items()
+    }
     arrays |= {name: _values(draft, name) for name in draft.values if name not in arrays}
     for image in draft.images.values():
         if not _may_be_ragged(draft, image.name):
@@ -59,7 +61,7 @@ def sample_shape(image: ImageDraft, layout: str | None, height: int, width: int)
 
 
 def check_sizes(draft: Draft, image: ImageDraft) -> None:
-    if (image.plan.sizes != image.plan.sizes[0]).any():
+    if np.count_nonzero(image.plan.sizes != image.plan.sizes[0]):
         shapes = [image.field.shape_at(*size) for size in image.plan.sizes.tolist()]
         raise _unequal(draft, image.name, shapes, "Crop or resize it to one size")
 

@@ -69,13 +69,9 @@ class ImageDraft:
             raise ValueError(f"{user} must know the axes of {self.name!r}, so it cannot be applied after a reshape")
 
     def render(self, job: Job, channels_first: bool) -> Rendered:
-        plan, pixels = self.plan, self.pixels
-        untouched = (
-            plan.only_copies and not plan.moved and (plan.dtype, plan.channels) == (pixels.dtype, pixels.channels)
-        )
-        if untouched and self._rendered is not None and channels_first == self._channels_first:
-            return self._rendered
-        return job.render(Rendering(pixels, plan, self._channels_first, channels_first))
+        rendering = Rendering(self.pixels, self.plan, self._channels_first, channels_first)
+        in_place = self._rendered is not None and channels_first == self._channels_first and not self.plan.moved
+        return self._rendered if in_place and rendering.only_copies else job.render(rendering)
 
     def continue_from(self, rendered: Rendered, job: Job, channels_first: bool) -> None:
         """Begin a new pass, on the result of the last."""

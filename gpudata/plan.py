@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from gpudata import steps
 from indexers.arena import Array
 
+_IDENTITY = np.eye(3)
 # Nearest neighbour must break a tie the same way whatever flips are folded around it.
 _TIE_BREAK = np.array([[1, 0, 1e-7], [0, 1, 1e-7], [0, 0, 1]])
 
@@ -23,7 +24,7 @@ class Step:
     operation: Any
     a: ArrayLike = 0.0  # (), (channels,), (n, 1) or (n, channels)
     b: ArrayLike = 0.0
-    matrix: Array = field(default_factory=lambda: np.eye(3))
+    matrix: Array = field(default_factory=lambda: _IDENTITY)
     rectangle: Array | None = None
     border: int = steps.EDGE
     filter: int = steps.CONTINUOUS

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from indexers.arena import Array
-from indexers.compiled import inline, routine
+from indexers.compiled import brief, inline
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FEISTEL_ROUNDS = 8
@@ -54,7 +54,7 @@ def mix(word: np.uint64) -> np.uint64:
     return word ^ (word >> np.uint64(31))
 
 
-@routine
+@brief
 def _fill_uniform(key: np.uint64, positions: Array, numbers: Array) -> None:
     for row in range(len(positions)):
         state = mix(key + np.uint64(positions[row]) * _GOLDEN)
@@ -63,7 +63,7 @@ def _fill_uniform(key: np.uint64, positions: Array, numbers: Array) -> None:
             numbers[row, column] = (mix(state) >> np.uint64(11)) * 2.0**-53
 
 
-@routine
+@brief
 def _permute(indices: Array, count: np.uint64, half_bits: np.uint64, key: np.uint64) -> None:
     """A Feistel network permutes a power of four; walking its cycles until they return narrows that to `count`."""
     mask = (np.uint64(1) << half_bits) - np.uint64(1)

@@ -33,6 +33,11 @@ def routine(function: F) -> F:
     return _cached(function, allocates=False)
 
 
+def brief(function: F) -> F:
+    """Compile a routine that takes nanoseconds a sample. It keeps the GIL, as winning it back would take longer."""
+    return _cached(function, allocates=False, nogil=False)
+
+
 def inline(function: F) -> F:
     """Compile a small helper into its callers. Python cannot call it."""
     return _jit(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
@@ -43,21 +48,21 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], numba_intrinsic(definition))
 
 
-def _jit(function: F, **options: bool) -> F:
+def _jit(function: F, nogil: bool = True, **options: bool) -> F:
     if numba.config.DISABLE_JIT:
         return function
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    dispatcher = numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     # numba compiles a function anew for each constant that compiled code passes it, unless it never sees them.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, keywords: template(tuple(map(numba.types.unliteral, args)), keywords)
     return cast(F, dispatcher)
 
 
-def _cached(function: F, allocates: bool) -> F:
+def _cached(function: F, allocates: bool, nogil: bool = True) -> F:
     # numba names a cache file after the function, and notices neither a changed helper in another file nor
     # NUMBA_BOUNDSCHECK. Stale machine code would be silently wrong, so both go into the name.
     function.__qualname__ += f"_{_digest(function.__module__)}"
-    dispatcher: Any = _jit(function, _nrt=allocates)
+    dispatcher: Any = _jit(function, nogil, _nrt=allocates)
     with suppress(RuntimeError):  # no folder can be written: compile in every process
         dispatcher._cache = _QuickCache(function, allocates)
     return cast(F, dispatcher)

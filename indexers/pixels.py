@@ -49,10 +49,13 @@ class Pixels(ABC):
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         """Fetch the bytes under `regions[k]` of image `rows[k]`: one Stored for each encoding among them."""
 
-    def read_into(self, rows: Array, regions: Array, out: Array, arena: Arena) -> int | None:
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
         """A short cut for regions of one size: read and decode straight into `out`, and give the bytes read.
 
         `out` is C-contiguous, of this dtype, with a region for each place on its first axis and its axes in stored
-        order. None means that there is no short cut, and that nothing was done.
+        order. `flips` says for each whether to flip it along (y, x), and is for images stored a channel at a time.
+        None means that there is no short cut.
         """
         return None

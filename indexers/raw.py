@@ -59,8 +59,8 @@ class RawPixels(Stored):
 
         table = images.copy().view(REGION)
         data = arena.take(lay_out(images, regions, table))
-        starts, strip = table["offset"].copy(), arena.take(STRIP_BYTES)
-        nbytes = files.run(read_regions, numbers, images, regions, data, starts, 0, strip)
+        starts, flips = table["offset"].copy(), np.zeros((len(table), 2), bool)
+        nbytes = files.run(read_regions, numbers, images, regions, flips, data, starts, 0, arena.take(2 * STRIP_BYTES))
         return cls(picks, data, table, dtype, nbytes)
 
     @property
@@ -77,11 +77,16 @@ class RawPixels(Stored):
         return Views(views, out)
 
 
-def read_plain_into(files: FileSet, numbers: Array, images: Array, regions: Array, out: Array, arena: Arena) -> int:
+def read_plain_into(
+    files: FileSet, numbers: Array, images: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+) -> int:
     from indexers.raw_kernels import read_regions
 
+    flips = np.zeros((len(regions), 2), bool) if flips is None else flips
     data, starts = places_in(out, regions, int(images["channels"][0]))
-    return files.run(read_regions, numbers, images, regions, data, starts, out.itemsize, arena.take(STRIP_BYTES))
+    return files.run(
+        read_regions, numbers, images, regions, flips, data, starts, out.itemsize, arena.take(2 * STRIP_BYTES)
+    )
 
 
 def places_in(out: Array, regions: Array, channels: int) -> tuple[Bytes, Array]:

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from indexers.arena import ALIGNMENT, Array, Bytes
 from indexers.compiled import inline, routine
 from indexers.conversion import STREAM_BYTES, convert, copy
 from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
-from indexers.raw import KEEP
-from indexers.syscalls import acquire, address_in, fill, int64, release
+from indexers.raw import KEEP, STRIP_BYTES
+from indexers.syscalls import acquire, address_in, fill, release
+from indexers.words import array_at
 
 # A call to pread costs about as much as copying this many bytes, so a smaller gap between rows is read with them.
 WIDEST_GAP_READ = 12 * 1024
@@ -39,50 +42,88 @@ def lay_out(images: Array, regions: Array, table: Array) -> int:
 
 @routine
 def read_regions(
-    handles: Array, names: Bytes, images: Array, regions: Array, out: Bytes, starts: Array, itemsize: int, strip: Bytes
+    handles: Array,
+    names: Bytes,
+    images: Array,
+    regions: Array,
+    flips: Array,
+    out: Bytes,
+    starts: Array,
+    itemsize: int,
+    strips: Bytes,
 ) -> int:
-    """Read each region to `out[starts[k]:]`, converted to values of `itemsize`, or as stored if that is 0."""
-    total = 0
+    """Read each region to `out[starts[k]:]`, converted to values of `itemsize`, or as stored if that is 0.
+
+    A region that `flips` marks along (y, x) must be stored a channel at a time, in rows that fit into a strip.
+    """
+    total, strip, spare = 0, strips[:STRIP_BYTES], strips[STRIP_BYTES:]
+    stream = (itemsize != 0) & (len(out) >= STREAM_BYTES)
     for k in range(len(images)):
-        image = images[k]
-        first, planes, plane_stride, lines, stride, run = _runs(image, regions, k)
+        image, upside_down, mirrored = images[k], flips[k, 0], flips[k, 1]
+        flipped = upside_down | mirrored
+        first, planes, plane_stride, lines, stride, run = _runs(image, regions, k, flipped)
         size, room = image.itemsize, len(strip) // image.itemsize
         converting = (itemsize != 0) & ((image.swap != 0) | (image.conversion != KEEP))
         out_size = itemsize if converting else size
-        stream = planes * lines * run * out_size >= STREAM_BYTES
-        together = room // stride if (stride - run) * size <= WIDEST_GAP_READ else 0
+        together = max(room // stride, 1) if (stride - run) * size <= WIDEST_GAP_READ else 1
 
-        descriptor, succeeded, at = acquire(handles, k, names), True, starts[k]
+        descriptor, succeeded = acquire(handles, k, names), True
         for plane in range(planes):
             line = 0
             while (line < lines) & succeeded:
                 offset = image.offset + (first + plane * plane_stride + line * stride) * size
-                if (together > 1) & (lines > 1):
-                    count = _least(lines - line, together)
-                    nbytes = ((count - 1) * stride + run) * size
-                    succeeded &= fill(descriptor, offset, strip, int64(0), nbytes)
+                count = _least(lines - line, together)
+                at = starts[k] + (plane * lines + (lines - line - count if upside_down else line)) * run * out_size
+                nbytes = ((count - 1) * stride + run) * size
+                if flipped | (count > 1):
+                    succeeded &= fill(descriptor, offset, strip, 0, nbytes)
                     for index in range(count):
-                        if converting:
-                            convert(strip, index * stride * size, out, at + index * run * out_size, run, image, stream)
+                        to = (count - 1 - index if upside_down else index) * run * size
+                        if mirrored:
+                            _mirror(strip, index * stride * size, spare, to, run, size)
                         else:
-                            copy(strip, index * stride * size, out, at + index * run * size, run * size)
-                    total += nbytes
+                            copy(strip, index * stride * size, spare, to, run * size)
+                    if itemsize != 0:
+                        convert(spare, 0, out, at, count * run, image, stream)
+                    else:
+                        copy(spare, 0, out, at, count * run * size)
+                elif converting:
+                    for done in range(0, run, room):
+                        values = _least(run - done, room)
+                        succeeded &= fill(descriptor, offset + done * size, strip, 0, values * size)
+                        convert(strip, 0, out, at + done * out_size, values, image, stream)
                 else:
-                    count, step = 1, room if converting else run
-                    for done in range(0, run, step):
-                        target, start = (strip, 0) if converting else (out, at)
-                        values = _least(run - done, step)
-                        succeeded &= fill(descriptor, offset + done * size, target, start, values * size)
-                        if converting:
-                            convert(strip, start, out, at + done * out_size, values, image, stream)
-                    total += run * size
-                line, at = line + count, at + count * run * out_size
+                    succeeded &= fill(descriptor, offset, out, at, nbytes)
+                line, total = line + count, total + nbytes
         release(handles, k, names, descriptor, succeeded)
     return total
 
 
 @inline
-def _runs(image: Any, regions: Array, k: int) -> tuple[Any, ...]:
+def _mirror_words(source: Array, out: Array) -> None:
+    last = len(source) - 1
+    for i in range(len(source)):
+        out[i] = source[np.uint64(last - i)]
+
+
+@routine
+def _mirror(source: Bytes, start: int, out: Bytes, out_start: int, count: int, size: int) -> None:
+    """Copy `count` values of `size` bytes, last first."""
+    if (start + count * size > len(source)) | (out_start + count * size > len(out)):
+        raise ValueError("the values do not fit their arrays")
+    origin, target = address_in(source) + start, address_in(out) + out_start
+    if size == 4:
+        _mirror_words(array_at(origin, count, np.uint32), array_at(target, count, np.uint32))
+    elif size == 2:
+        _mirror_words(array_at(origin, count, np.uint16), array_at(target, count, np.uint16))
+    elif size == 8:
+        _mirror_words(array_at(origin, count, np.uint64), array_at(target, count, np.uint64))
+    else:
+        _mirror_words(array_at(origin, count, np.uint8), array_at(target, count, np.uint8))
+
+
+@inline
+def _runs(image: Any, regions: Array, k: int, keep_lines: bool) -> tuple[Any, ...]:
     """A region in values: its start, planes and their stride, lines and their stride, and the length of a line."""
     top, left, lines, run = checked_region(regions, k, image.height, image.width)
     all_lines, stride = image.height, image.width
@@ -95,9 +136,9 @@ def _runs(image: Any, regions: Array, k: int) -> tuple[Any, ...]:
         run * pixel,
         stride * pixel,
     )
-    if run == stride:
+    if (run == stride) & (not keep_lines):
         run, stride, lines = run * lines, run * lines, 1
-    if run == plane_stride:
+    if (run == plane_stride) & (not keep_lines):
         run, stride, plane_stride, planes = run * planes, run * planes, run * planes, 1
     return first, planes, plane_stride, lines, stride, run
 

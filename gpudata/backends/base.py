@@ -25,6 +25,12 @@ class Rendering:
     stored_channels_first: bool
     channels_first: bool
 
+    @property
+    def only_copies(self) -> bool:
+        """Whether every output value is a source value, bit for bit."""
+        same_values = self.plan.dtype == self.pixels.dtype and self.plan.channels == self.pixels.channels
+        return same_values and self.plan.only_copies
+
 
 class Job(ABC):
     """The device's work on one batch. Until `deliver` returns, results may be no more than promises."""

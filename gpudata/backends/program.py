@@ -19,7 +19,7 @@ from gpudata.steps import (
     WARP,
 )
 from indexers.arena import Array
-from indexers.compiled import inline, routine
+from indexers.compiled import brief, inline
 
 _CHUNK_BYTES = 1 << 21  # decoded: enough to hide the Python around a chunk, and little enough to stay in the cache
 
@@ -46,11 +46,13 @@ class Program:
         self._pixel_bytes = pixels.channels * pixels.dtype.itemsize
 
     def chunks(self) -> list[slice]:
-        """Runs of rows for threads to share."""
-        count = len(self.regions)
-        nbytes = int(self.regions[:, 2] @ self.regions[:, 3]) * self._pixel_bytes
-        size = max(count * _CHUNK_BYTES // nbytes, 1)
-        return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+        return chunks(len(self.regions), int(self.regions[:, 2] @ self.regions[:, 3]) * self._pixel_bytes, _CHUNK_BYTES)
+
+
+def chunks(count: int, nbytes: int, chunk_bytes: int) -> list[slice]:
+    """Runs of rows for threads to share, from `count` rows of `nbytes` in all."""
+    size = max(count * chunk_bytes // nbytes, 1)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 @inline
@@ -71,7 +73,7 @@ def _input_span(step: Array, axis: int, top: float, left: float, bottom: float, 
     return min(max(first, low), high), min(max(last, low), high)
 
 
-@routine
+@brief
 def _find_regions(table: Array, sizes: Array, source_sizes: Array, regions: Array, weighed: Array) -> None:
     for row in range(len(table)):
         top, left, bottom, right = 0.5, 0.5, sizes[row, 0] - 0.5, sizes[row, 1] - 0.5

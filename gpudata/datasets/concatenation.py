@@ -160,13 +160,17 @@ class MixedPixels(Pixels):
                 found.append(stored)
         return found
 
-    def read_into(self, rows: Array, regions: Array, out: Array, arena: Arena) -> int | None:
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
         numbers, total = self._numbers[rows], 0
         edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(rows)]
         if out.nbytes < (len(edges) - 2) * _FEWEST_BYTES_A_CALL:
             return None
         for run in (slice(*ends) for ends in pairwise(edges)):
-            nbytes = self.columns[numbers[run.start]].read_into(self._rows[rows[run]], regions[run], out[run], arena)
+            nbytes = self.columns[numbers[run.start]].read_into(
+                self._rows[rows[run]], regions[run], out[run], arena, None if flips is None else flips[run]
+            )
             if nbytes is None:
                 return None  # the caller will write all of `out` again
             total += nbytes

@@ -1,6 +1,6 @@
 """One draw for all of a sample's images, masks and boxes, whatever their resolutions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,7 +45,7 @@ class Canvas:
         for image in images:
             image.need_axes(user)
         others = (image for image in images if image is not reference)
-        self._other_resolutions = [image for image in others if not np.array_equal(image.plan.sizes, self.sizes)]
+        self._other_resolutions = [image for image in others if np.count_nonzero(image.plan.sizes != self.sizes)]
 
     def each(self, lengths: ArrayLike) -> Array:
         """The same lengths for every sample."""
@@ -97,7 +97,7 @@ class Canvas:
 
     def crop(self, corners: Array, sizes: Array) -> None:
         for image, (own_corners, own_sizes) in self._in_pixels_of_each(corners, sizes):
-            self.move(image, scaling(1, own_corners, len(sizes)), own_sizes)
+            self._move(image, scaling(1, own_corners, len(sizes)), own_sizes)
         self.sizes = sizes
 
     def pad(self, before: Array, after: Array, border: int, fill: Numbers, mask_fill: Numbers) -> None:
@@ -128,7 +128,14 @@ class Canvas:
             )
         self.sizes = sizes
 
-    def move(self, image: ImageDraft, matrix: Array, sizes: Array) -> None:
+    def move(self, mover: Callable[[Array], tuple[Array, Array]]) -> None:
+        """A flip or turn: `mover` gives its matrix and the new sizes, for images of given sizes."""
+        shared = mover(self.sizes)
+        for image in self.images:
+            self._move(image, *(mover(image.plan.sizes) if image in self._other_resolutions else shared))
+        self.sizes = shared[1]
+
+    def _move(self, image: ImageDraft, matrix: Array, sizes: Array) -> None:
         image.plan.move(matrix, sizes)
         self._move_boxes(image, matrix)
 

@@ -97,7 +97,7 @@ class RandomCrop(Geometry):
             before, after = canvas.each(margins[:2]), canvas.each(margins[2:])
             lack = np.maximum(sizes - canvas.sizes - before - after, 0) * self.pad_if_needed
             canvas.pad(before + lack, after + lack, arg.BORDERS[self.padding_mode], self.fill, self.mask_fill)
-        if (too_small := canvas.sizes < sizes).any():
+        if np.count_nonzero(too_small := canvas.sizes < sizes):
             row, name = too_small.any(axis=1).argmax(), canvas.reference.name
             cause = "{!r} is {}x{}, which is smaller than the {}x{} of RandomCrop".format(
                 name, *canvas.sizes[row], *sizes[row]

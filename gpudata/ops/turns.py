@@ -9,6 +9,7 @@ from gpudata.draft import Draft
 from gpudata.ops import arguments as arg
 from gpudata.ops.canvas import Geometry
 from gpudata.plan import scaling
+from indexers.arena import Array
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws
@@ -27,8 +28,7 @@ class _RandomFlip(Geometry):
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, flipped = self.canvas(draft), (draws.uniform(1) < self.p) & self.axes
-        for image in canvas.images:
-            canvas.move(image, scaling(1 - 2 * flipped, flipped * image.plan.sizes, draft.count), image.plan.sizes)
+        canvas.move(lambda sizes: (scaling(1 - 2 * flipped, flipped * sizes, draft.count), sizes))
 
 
 class RandomHorizontalFlip(_RandomFlip):
@@ -56,8 +56,10 @@ class RandomRot90(Geometry):
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, choices = self.canvas(draft), np.array(arg.as_tuple(self.turns)) % 4
         turns = choices[(draws.uniform(1)[:, 0] * len(choices)).astype(np.int64)]
-        for image in canvas.images:
-            sizes, linear = image.plan.sizes, _TURNS[turns]
-            matrix = scaling(0, (linear.sum(axis=2) < 0) * sizes, draft.count)
-            matrix[:, :2, :2] = linear
-            canvas.move(image, matrix, np.where(turns[:, np.newaxis] % 2, sizes[:, ::-1], sizes))
+
+        def turn(sizes: Array) -> tuple[Array, Array]:
+            matrix = scaling(0, (_TURNS[turns].sum(axis=2) < 0) * sizes, draft.count)
+            matrix[:, :2, :2] = _TURNS[turns]
+            return matrix, np.where(turns[:, np.newaxis] % 2, sizes[:, ::-1], sizes)
+
+        canvas.move(turn)

@@ -7,7 +7,7 @@ from indexers.arrays.series import Series, holds_pixels
 from indexers.columns import Arrays
 from indexers.errors import DataError
 from indexers.pixels import Pixels, Stored
-from indexers.raw import RawPixels, read_plain_into
+from indexers.raw import STRIP_BYTES, RawPixels, read_plain_into
 
 
 class SeriesArrays(Arrays):
@@ -97,15 +97,19 @@ class SeriesPixels(Pixels):
             )
         return stored
 
-    def read_into(self, rows: Array, regions: Array, out: Array, arena: Arena) -> int | None:
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
         if out.dtype != self.dtype or not out.flags.c_contiguous:
             raise ValueError(f"out must be a C-contiguous array of {self.dtype}")
         numbers, images, regions = self._select(rows, regions)
         if not len(numbers):
             return 0
-        plain = np.count_nonzero(images["plain"])
+        plain, flipped = np.count_nonzero(images["plain"]), flips is not None and np.count_nonzero(flips)
+        if flipped and (plain < len(images) or regions[0, 3] * out.itemsize > STRIP_BYTES):
+            return None
         if plain == len(images) and not np.count_nonzero(images["transposed"]):
-            return read_plain_into(self._series.files, numbers, images, regions, out, arena)
+            return read_plain_into(self._series.files, numbers, images, regions, out, arena, flips)
         if plain or not self._channels_first:
             return None
         return self._series.decode_into(numbers, self._slots[rows], regions, out, arena)

@@ -203,13 +203,16 @@ def test_a_crop_reads_only_the_rows_under_it(tmp_path, kind):
     assert 4 * 32 * 32 <= cropped <= whole * 32 / 512 * 1.2
 
 
-@pytest.mark.parametrize("shape", [(7, 5), (2, 6, 9)])
-def test_flips_of_arrays_read_in_place(tmp_path, shape):
-    image = noise(shape, np.float32)
-    for number in range(24):
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4", ">f8"])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((7, 5), (7, 5)), ((2, 6, 9), (1, 4)), ((300, 500), (290, 99)), ((3, 20_000), (2, 19_000))]
+)
+def test_crops_and_flips_read_straight_into_the_batch(tmp_path, shape, size, dtype):
+    image = noise(shape, dtype)
+    for number in range(12):
         np.save(tmp_path / f"{number}", image)
-    ops = [gd.RandomHorizontalFlip(), gd.RandomVerticalFlip()]
-    in_memory = gd.arrays({"data": [image] * 24}, {"data": gd.Image()})
+    ops = [gd.RandomHorizontalFlip(), gd.RandomCrop(size), gd.RandomVerticalFlip()]
+    in_memory = gd.arrays({"data": [image] * 12}, {"data": gd.Image()})
     np.testing.assert_array_equal(one_batch(gd.open(tmp_path), ops)["data"], one_batch(in_memory, ops)["data"])
 
 

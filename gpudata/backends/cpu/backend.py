@@ -1,22 +1,25 @@
 """The CPU back end: chunks of a batch go through read, decode and kernel while they are still in the cache."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpudata.backends.base import Backend, Job, Rendered, Rendering
+from gpudata.backends.cpu.direct import crops_and_flips
 from gpudata.backends.cpu.pool import Pool
 from gpudata.backends.cpu.rendering import Renderer
-from gpudata.backends.program import Program
+from gpudata.backends.program import Program, chunks
 from gpudata.datasets.held import HeldPixels
 from gpudata.frameworks.arrays import from_numpy
 from gpudata.meter import Meter
 from gpudata.workers import Workers
 from indexers.arena import Array, address_of
 from indexers.pixels import Pixels
+
+_DIRECT_CHUNK_BYTES = 1 << 23  # a copy is so quick that the Python around a smaller chunk would show
 
 
 class CpuBackend(Backend, Job):
@@ -38,37 +41,29 @@ class CpuBackend(Backend, Job):
         self._pool.close()
 
     def render(self, rendering: Rendering) -> Rendered:
+        if self.until != "read" and (out := self._read_directly(rendering)) is not None:
+            return out
         program = Program(rendering)
-        out, addresses = self._allocate(rendering, program)
+        if program.is_dense:
+            out = self._empty(rendering, program.sizes[0], len(program.sizes))
+            addresses = address_of(out) + np.arange(0, out.nbytes, out.nbytes // len(out))
+        else:
+            out = [self._empty(rendering, size) for size in program.sizes]
+            addresses = np.array([address_of(image) for image in out])
         renderer = Renderer(rendering, program, addresses)
-        self._workers.share(
-            lambda rows: self._render_rows(rendering.pixels, program, renderer, rows, out), program.chunks()
-        )
+        self._workers.share(partial(self._render_rows, rendering.pixels, program, renderer), program.chunks())
         return out
 
-    def _allocate(self, rendering: Rendering, program: Program) -> tuple[Rendered, Array]:
-        dtype, shapes = rendering.plan.dtype, program.sizes[: 1 if program.is_dense else None].tolist()
-        channels = [rendering.plan.channels]
-        shapes = [channels + size if rendering.channels_first else size + channels for size in shapes]
-        if program.is_dense:
-            out = self._pool.empty((len(program.sizes), *shapes[0]), dtype)
-            return out, address_of(out) + np.arange(len(out)) * (math.prod(shapes[0]) * dtype.itemsize)
-        images = [self._pool.empty(tuple(shape), dtype) for shape in shapes]
-        return images, np.array([address_of(image) for image in images])
+    def _empty(self, rendering: Rendering, size: Array, *count: int) -> Array:
+        plan, (height, width) = rendering.plan, size.tolist()
+        shape = (plan.channels, height, width) if rendering.channels_first else (height, width, plan.channels)
+        return self._pool.empty((*count, *shape), plan.dtype)
 
-    def _render_rows(self, pixels: Pixels, program: Program, renderer: Renderer, chunk: slice, out: Rendered) -> None:
-        rows, regions = np.arange(chunk.start, chunk.stop), program.regions[chunk]
+    def _render_rows(self, pixels: Pixels, program: Program, renderer: Renderer, chunk: slice) -> None:
+        rows = np.arange(chunk.start, chunk.stop)
         with self._workers.scratch() as arena:
             clock = self._meter.clock()
-            if renderer.may_read_into and self.until != "read":
-                nbytes = pixels.read_into(rows, regions, out[chunk], arena)
-                if nbytes is not None:
-                    clock.lap("read", nbytes)
-                    if self.until is None:
-                        renderer.flip(rows)
-                        clock.lap("augment")
-                    return
-            for stored in pixels.read(rows, regions, arena):
+            for stored in pixels.read(rows, program.regions[chunk], arena):
                 clock.lap("read", stored.nbytes)
                 if self.until != "read":
                     views = stored.decode(arena)
@@ -76,6 +71,25 @@ class CpuBackend(Backend, Job):
                     if self.until is None:
                         renderer.render(views.table, rows[stored.picks], arena)
                         clock.lap("augment")
+
+    def _read_directly(self, rendering: Rendering) -> Array | None:
+        """None where the plan or the format has no such short cut."""
+        if (found := crops_and_flips(rendering)) is None:
+            return None
+        regions, flips = found
+        out, declined = self._empty(rendering, regions[0, 2:], len(regions)), []
+
+        def read(chunk: slice) -> None:
+            with self._workers.scratch() as arena:
+                clock, rows = self._meter.clock(), np.arange(chunk.start, chunk.stop)
+                nbytes = rendering.pixels.read_into(rows, regions[chunk], out[chunk], arena, flips[chunk])
+            if nbytes is None:
+                declined.append(chunk)
+            else:
+                clock.lap("read", nbytes)
+
+        self._workers.share(read, chunks(len(out), out.nbytes, _DIRECT_CHUNK_BYTES))
+        return None if declined else out
 
     def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:
         return HeldPixels(images, channels_first)

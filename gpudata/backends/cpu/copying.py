@@ -6,7 +6,7 @@ from gpudata.backends.cpu.finishing import Pass
 from gpudata.backends.cpu.kernels import source_extent
 from gpudata.steps import MATRIX
 from indexers.arena import Array
-from indexers.compiled import kernel, routine
+from indexers.compiled import routine
 from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 from indexers.words import array_at
 
@@ -29,31 +29,6 @@ def render_copy(work: Pass, views: Array, rows: Array, like: Array) -> None:
             for run in range(runs):
                 at = (run * height + y) * width if work.channels_first else y * width * channels + run
                 _copy(source, corner + y * down + run * view[CHANNEL_STRIDE], stride, out, at, out_stride, count)
-
-
-@kernel
-def flip_in_place(work: Pass, rows: Array, like: Array) -> None:
-    """Flip regions that were read straight into the output. Their channels must not lie side by side."""
-    for row in rows:
-        step, height, width = work.table[row, 0], work.areas[row, 2], work.areas[row, 3]
-        upside_down, across = step[MATRIX] < 0, int(step[MATRIX + 4])
-        if not upside_down and across > 0:
-            continue
-        out, spare = (
-            array_at(work.addresses[row], height * width * work.channels, like.dtype),
-            np.empty(width, like.dtype),
-        )
-        skip = width - 1 if across < 0 else 0
-        for plane in range(work.channels):
-            for y in range((height + 1) // 2 if upside_down else height):
-                here, there = (
-                    (plane * height + y) * width,
-                    (plane * height + (height - 1 - y if upside_down else y)) * width,
-                )
-                _copy(out, here + skip, across, spare, 0, 1, width)
-                if there != here:
-                    _copy(out, there + skip, across, out, here, 1, width)
-                _copy(spare, 0, 1, out, there, 1, width)
 
 
 @routine

@@ -7,7 +7,7 @@ import numpy as np
 from gpudata import steps
 from gpudata.backends.base import Rendering
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
-from gpudata.backends.cpu.copying import flip_in_place, render_copy
+from gpudata.backends.cpu.copying import render_copy
 from gpudata.backends.cpu.finishing import Pass, finisher
 from gpudata.backends.cpu.kernels import render_exact, render_turned, render_upright
 from gpudata.backends.program import Program
@@ -30,7 +30,7 @@ class Renderer:
         areas[:, 2:] = program.sizes
         fills = any(step.fills for step in plan.steps)
         plain = plan.steps[0].plain and not any(step.rectangle is not None for step in plan.steps[1:])
-        self._copies = plan.only_copies and plan.dtype == pixels.dtype and plan.channels == pixels.channels
+        self._copies = rendering.only_copies
         common = plan.dtype == np.float32 and not fills and all(step.is_warp or step.is_linear for step in plan.steps)
         common &= program.working_dtype == np.float32
         self._work = Pass(
@@ -49,18 +49,12 @@ class Renderer:
             plain,
         )
         self._turned: Any = program.table[:, program.resampler or 0 :, _OFF_DIAGONAL].any(axis=(1, 2))
-        planar = pixels.channels == 1 or (rendering.stored_channels_first and rendering.channels_first)
-        self.may_read_into = self._copies and program.is_dense and planar and not self._turned.any()
         if plan.needs_mean_grey:
             self._set_mean_grey(rendering)
 
-    def flip(self, rows: Array) -> None:
-        """Finish rows whose regions were read straight into the output."""
-        flip_in_place(self._work, rows, self._words())
-
     def render(self, views: Array, rows: Array, arena: Arena) -> None:
         if self._copies:
-            render_copy(self._work, views, rows, self._words())
+            render_copy(self._work, views, rows, np.empty(0, f"u{self._source_dtype.itemsize}"))
         elif self._program.resampler is None:
             render_exact(self._work, views, rows, self._like)
         else:
@@ -113,9 +107,6 @@ class Renderer:
         render_exact(before, views, np.arange(len(rows)), self._like)
         ones = np.ones_like(addresses)
         return np.column_stack((addresses, areas[:, 3] * work.channels, ones * work.channels, ones))
-
-    def _words(self) -> Array:
-        return np.empty(0, f"u{self._source_dtype.itemsize}")
 
     def _set_mean_grey(self, rendering: Rendering) -> None:
         """The source is a pass's result, with channels first."""
