@@ -6,6 +6,7 @@ from benchmarks import workloads as w
 from benchmarks.rules import Batch, Case, Contestant, Limit, Ratio
 
 _PICTURES = Batch((w.PICTURE_BATCH, w.SIDE, w.SIDE, 3), "float32")
+_BARE = "no index, checksum or manifest"
 _INEXACT = "no antialiasing, fast DCT"
 
 
@@ -91,20 +92,24 @@ def _w6_index(size: str, source: str, target: float | None) -> Case:
     return Case(f"w6-index-{size}", f"W6 index {size} records", (source,), (row,), most_rounds=3)
 
 
-def _export_records(size: str, source: str, records_at_once: int, target: float) -> Case:
-    options = {"source": source, "records_at_once": records_at_once}
-    peer = Contestant(
-        "TensorFlow", "peers.tfdata:copy", options, "tensorflow", "no index or manifest", tuned_malloc=True
+def _export_records(size: str, source: str, records_ahead: int, target: float) -> Case:
+    ours, options = (
+        _ours("ours:export", source=source, to="tfrecord"),
+        {"source": source, "records_ahead": records_ahead},
     )
-    row = Ratio(_ours("ours:export", source=source, to="tfrecord"), peer, target)
-    return Case(f"export-{size}", f"Export {size} records", (source,), (row,), most_rounds=3)
+    # On large records the two ways are close. On small ones the graph is slower.
+    ways = {"TensorFlow": False} | ({"TensorFlow, in its graph": True} if source == w.LARGE_RECORDS else {})
+    peers = [
+        Contestant(name, "peers.tfdata:copy", options | {"in_graph": way}, "tensorflow", _BARE, tuned_malloc=True)
+        for name, way in ways.items()
+    ]
+    rows = tuple(Ratio(ours, peer, target) for peer in peers)
+    return Case(f"export-{size}", f"Export {size} records", (source,), rows, most_rounds=3)
 
 
 def _export_rice() -> Case:
     options = {"source": "fits_rice"}
-    peer = Contestant(
-        "astropy", "peers.arrays:astropy_to_npy", options, spared="no index or manifest", tuned_malloc=True
-    )
+    peer = Contestant("astropy", "peers.arrays:astropy_to_npy", options, spared=_BARE, tuned_malloc=True)
     row = Ratio(_ours("ours:export", **options, to="npy"), peer, 2)
     return Case("export-rice", "Export Rice FITS to npy", ("fits_rice",), (row,), most_rounds=3)
 

@@ -74,6 +74,7 @@ def _verdict(met: bool) -> str:
 
 def _notes(records: Mapping[str, Record]) -> Iterator[str]:
     yield "Rates are samples a second. Figures are medians of the rounds, and a range is lowest to highest."
+    yield "A ratio is gpudata's speed over the other's, so ten times the data in ten times the time is 0.1x."
     yield "After a peer's name is the work that it is spared and gpudata does."
     machines, versions, loads = set(), defaultdict[str, set[str]](set), {}
     for name, record in records.items():

@@ -47,11 +47,17 @@ def astropy_images(folders: Folders, name: str, cropped: bool, kept_open: bool) 
     def open_file(index: int) -> fits.HDUList:
         return fits.open(paths[index], do_not_scale_image_data=scaled)  # scaling by hand keeps the memory map
 
-    opener = cache(open_file) if kept_open else open_file
+    @cache
+    def open_all() -> list[fits.HDUList]:
+        """Once in each worker, and with every page touched, so that no window pays for a first use."""
+        files = [open_file(index) for index in range(len(paths))]
+        for file in [] if tiled else files:
+            file[images.hdu].data.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].sum()
+        return files
 
     def fill(index: int, out: NDArray[Any]) -> None:
         top, left = (random.randint(0, images.side - side) for side in out.shape)
-        file = opener(index)
+        file = open_all()[index] if kept_open else open_file(index)
         hdu = file[images.hdu]
         out[:] = (hdu.section if tiled and cropped else hdu.data)[top : top + len(out), left : left + len(out)]
         if scaled:

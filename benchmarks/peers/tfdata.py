@@ -76,24 +76,21 @@ def records(folders: Folders) -> Batches:
     return _batches(_reader(folders, w.SMALL_RECORDS).repeat().batch(w.RECORD_BATCH).map(parse, w.THREADS))
 
 
-def copy(folders: Folders, source: str, records_at_once: int) -> Trial:
-    """One thread reads batches of records while another writes them."""
+def copy(folders: Folders, source: str, records_ahead: int, in_graph: bool) -> Trial:
+    """One thread reads while another writes, in a loop of Python's or in TensorFlow's graph."""
+    reader = _reader(folders, source)
+    next(iter(reader))  # starts TensorFlow's runtime
 
     def work(out: Path) -> None:
-        with tf.io.TFRecordWriter(str(out / "copy.tfrecord")) as writer:
-            for batch in _reader(folders, source).batch(records_at_once).prefetch(2).as_numpy_iterator():
+        path = str(out / "copy.tfrecord")
+        if in_graph:
+            tf.data.experimental.TFRecordWriter(path).write(reader.prefetch(records_ahead))
+            return
+        with tf.io.TFRecordWriter(path) as writer:
+            for batch in reader.batch(records_ahead).prefetch(2).as_numpy_iterator():
                 for record in batch:
                     writer.write(record)
 
-    next(iter(_reader(folders, source)))  # starts TensorFlow's runtime
-    return job(folders, work, flush=True)
-
-
-def copy_in_graph(folders: Folders, source: str) -> Trial:
-    def work(out: Path) -> None:
-        tf.data.experimental.TFRecordWriter(str(out / "copy.tfrecord")).write(_reader(folders, source))
-
-    next(iter(_reader(folders, source)))
     return job(folders, work, flush=True)
 
 
