@@ -10,6 +10,7 @@ from gpudata.datasets.sources import source
 from gpudata.datasets.streams import Stream, stream
 from gpudata.datasets.synthetic import synthetic
 from gpudata.datasets.windowing import windows
+from gpudata.exporting.api import export
 from gpudata.fields import Boxes, Field, Image, Mask, Value
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
@@ -71,6 +72,7 @@ __all__ = [
     "arrays",
     "bench",
     "concat",
+    "export",
     "join",
     "open",
     "preset",

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from indexers.errors import DataError
+from indexers.exports.manifest import refuse_unfinished
 from indexers.files import unreadable
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -26,14 +27,21 @@ _SIDE_NAMES = {
 
 def discover(source: Source) -> list[str]:
     """Absolute paths. A list keeps its order, and what a folder or a glob gives is sorted."""
-    if isinstance(source, str | os.PathLike):
-        return _files_of(os.fspath(source))
-    parts = list(source) if isinstance(source, Iterable) else [source]
+    paths = [path for part in parts_of(source) for path in _files_of(part)]
+    refuse_unfinished({path.rpartition(os.sep)[0] or os.sep for path in paths})
+    return paths
+
+
+def parts_of(source: Source) -> list[str]:
+    """The files, folders and globs of a source, as they were given."""
+    parts = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
     if not all(isinstance(part, str | os.PathLike) for part in parts):
         raise TypeError(f"a source is a path, a glob or a list of them, not {type(source).__name__} {source!r:.80}")
     if not parts:
         raise ValueError("the list of sources is empty: give at least one file, folder or glob")
-    return [path for part in parts for path in _files_of(os.fspath(part))]
+    if "" in parts:
+        raise ValueError("a source is an empty string: give a file, folder or glob")
+    return [os.fspath(part) for part in parts]
 
 
 def is_side_file(name: str) -> bool:
@@ -43,8 +51,6 @@ def is_side_file(name: str) -> bool:
 
 
 def _files_of(text: str) -> list[str]:
-    if not text:
-        raise ValueError("a source is an empty string: give a file, folder or glob")
     if not os.path.lexists(text):
         if url := _URL.match(text):  # the rest is not repeated, since it may hold a credential
             advice = "Copy or mount the data, and give its local path."
@@ -60,6 +66,7 @@ def _files_of(text: str) -> list[str]:
     else:
         raise DataError("no such file or folder", path=path, advice="Check the spelling and the working folder.")
     if not found:
+        refuse_unfinished([path])
         advice = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
         raise DataError(nothing, path=path, advice=advice)
     return sorted(found)
@@ -111,6 +118,7 @@ def _walk(tops: list[str]) -> list[str]:
         if real in seen or real in above:
             continue
         seen.add(real)
+        refuse_unfinished([real], above=False)  # it may have no data file yet
         try:
             with os.scandir(folder) as listing:
                 entries = sorted((entry for entry in listing if not is_side_file(entry.name)), key=lambda e: e.name)

@@ -4,13 +4,15 @@ import os
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from indexers import formats
-from indexers.discovery import Source, discover, is_side_file
+from indexers.discovery import Source, discover, is_side_file, parts_of
 from indexers.errors import DataError, DataWarning, printable
 from indexers.expansion import Copies
 from indexers.files import FileSet
@@ -30,6 +32,8 @@ class Indexed:
     index_dir: the cache folder, or None if the index could not be saved.
     scanned: how many files had to be scanned for it.
     damage: all that `Options.skip_bad` left out.
+    origins: the files, folders and globs that it was opened by, as absolute paths.
+    declared: for an export, the arguments of each feature's `gd.Field`.
     """
 
     table: Table
@@ -39,6 +43,8 @@ class Indexed:
     scanned: int
     damage: tuple[DataError, ...]
     seek_points: SeekPoints
+    origins: tuple[str, ...] = ()
+    declared: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def open_table(
@@ -49,8 +55,16 @@ def open_table(
     progress: Progress | None = None,
 ) -> Indexed:
     """Index what needs it. The calling thread gets `progress(done_bytes, total_bytes)` if there is anything to scan."""
-    paths = list(files_of_split(discover(source), options.split))
-    cache, progress = cache_folder(index_dir), progress or (lambda _done, _total: None)
+    from indexers.exports.opening import open_export
+
+    parts = parts_of(source)
+    origins = tuple(os.path.abspath(part if os.path.lexists(part) else os.path.expanduser(part)) for part in parts)
+    index = partial(_index, cache=cache_folder(index_dir), progress=progress or (lambda _done, _total: None))
+    export = open_export(origins, options, index)
+    return replace(export or index(list(files_of_split(discover(parts), options.split)), options), origins=origins)
+
+
+def _index(paths: list[str], options: Options, cache: Path, progress: Progress) -> Indexed:
     try:
         return _open(paths, options, cache, progress)
     except _Misfit:

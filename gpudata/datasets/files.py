@@ -86,7 +86,8 @@ class Files(Dataset):
     def __init__(self, indexed: Indexed) -> None:
         self.indexed, self.table = indexed, indexed.table
         self.fields = {name: _natural_field(feature) for name, feature in self.table.features.items()}
-        self._looked_up: dict[str, Field | None] = {}
+        self.fields |= {name: Field(**declared) for name, declared in indexed.declared.items()}
+        self._looked_up: dict[str, Field | None] = dict(self.fields)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -108,7 +109,7 @@ class Files(Dataset):
 
     def unlisted(self) -> list[str]:
         """The header keywords of a few files, spread over all."""
-        if self.indexed.format != "fits":
+        if self.indexed.format != "fits" or self.field("header") is None:
             return []
         texts = self.read(spread(len(self), _HEADER_PROBES), ["header"], Reading())["header"]
         cards = (text[at : at + _CARD] for text in texts for at in range(0, len(text), _CARD))

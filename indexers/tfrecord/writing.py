@@ -1,20 +1,36 @@
-"""Encode Examples and frame records."""
+"""Encode Examples and tensors, and frame records."""
 
 from collections.abc import Mapping
 
 import numpy as np
+from crc32c import crc32c
 
 from indexers.arena import Array
 from indexers.tfrecord import wire
-from indexers.tfrecord.crc import masked_crc
-from indexers.tfrecord.signature import header_for
+from indexers.tfrecord.signature import MASK_DELTA
+from indexers.tfrecord.tensor import _BFLOAT16, _CONTENT, _DTYPE, _SHAPE, _TYPES
+
+TENSOR_CODES = {dtype: code for code, (dtype, _) in _TYPES.items() if code != _BFLOAT16 and not dtype.hasobject}
+
+_FEW = 32  # integers, below which a loop is faster than NumPy
 
 
 def frame(payload: bytes) -> bytes:
     """The record that holds a payload. A shard is its records end to end."""
-    # A writable copy, since a read-only array would be compiled for separately.
-    crc = masked_crc(np.frombuffer(bytearray(payload), np.uint8), 0, len(payload))
-    return b"".join([header_for(len(payload)), payload, crc.to_bytes(4, "little")])
+    length = len(payload).to_bytes(8, "little")
+    return b"".join([length, _masked_crc(length), payload, _masked_crc(payload)])
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = crc32c(data)
+    return (((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def encode_tensor(array: Array) -> bytes:
+    """What `tf.io.serialize_tensor` gives, for a dtype in TENSOR_CODES."""
+    axes = b"".join(_field(2, b"\x08" + _varint(length) if length else b"") for length in array.shape)
+    content = _field(_CONTENT, array.tobytes()) if array.size else b""
+    return b"".join([bytes([_DTYPE << 3, TENSOR_CODES[array.dtype]]), _field(_SHAPE, axes), content])
 
 
 def encode_example(features: Mapping[str, bytes | list[bytes] | Array]) -> bytes:
@@ -30,7 +46,7 @@ def _feature(name: str, value: bytes | list[bytes] | Array) -> bytes:
     numbers = np.ravel(value)
     if numbers.dtype.kind == "f" and numbers.dtype.itemsize <= 4:
         kind, packed = wire.FLOATS, numbers.astype("<f4").tobytes()
-    elif numbers.dtype.kind in "biu" and int(numbers.max(initial=0)) < 2**63:
+    elif numbers.dtype.kind in "biu" and (numbers.dtype != np.uint64 or int(numbers.max(initial=0)) < 2**63):
         kind, packed = wire.INTEGERS, _varints(numbers.astype(np.int64).view(np.uint64))
     else:
         raise TypeError(f"an Example holds int64 and float32, so cast {name!r} ({numbers.dtype}) or pass its bytes")
@@ -38,15 +54,24 @@ def _feature(name: str, value: bytes | list[bytes] | Array) -> bytes:
 
 
 def _varints(numbers: Array) -> bytes:
+    if len(numbers) < _FEW:
+        return b"".join(map(_varint, numbers.tolist()))
     shifts = np.arange(0, max(1, int(numbers.max(initial=0)).bit_length()), 7, dtype=np.uint64)
     rests = numbers[:, None] >> shifts
     septets = rests.astype(np.uint8) & 127 | (rests > 127).view(np.uint8) << 7
     return bytes(septets[(rests > 0) | (shifts == 0)].tobytes())
 
 
+def _varint(number: int) -> bytes:
+    septets = bytearray()
+    while number > 127:
+        septets.append(number & 127 | 128)
+        number >>= 7
+    septets.append(number)
+    return bytes(septets)
+
+
 def _field(number: int, body: bytes) -> bytes:
-    head, size = bytearray([number << 3 | 2]), len(body)
-    while size > 127:
-        head.append(size & 127 | 128)
-        size >>= 7
-    return b"".join([head, bytes([size]), body])
+    if len(body) < 128:
+        return b"%c%c%b" % (number << 3 | 2, len(body), body)
+    return b"%c%b%b" % (number << 3 | 2, _varint(len(body)), body)

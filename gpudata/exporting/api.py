@@ -1,0 +1,115 @@
+"""`gd.export`."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from gpudata.cores import usable_cores
+from gpudata.datasets import files
+from gpudata.datasets.base import Dataset
+from gpudata.exporting.settings import Settings
+from gpudata.ops import arguments as arg
+from gpudata.ops.base import Op
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What an export holds. After a dry run, `bytes` is an estimate and `files` is None.
+
+    resumed: the samples that an earlier run had written.
+    lossy: what was given up by request.
+    """
+
+    out: str
+    format: str
+    layout: str
+    fields: tuple[str, ...]
+    samples: int
+    files: int | None
+    bytes: int
+    lossy: tuple[str, ...]
+    skipped: int = 0
+    resumed: int = 0
+    verified: bool = False
+
+
+def export(
+    dataset: Dataset | files.Source,
+    out: files.PathLike,
+    ops: Sequence[Op] = (),
+    *,
+    to: str,
+    name: str = "data",
+    shard_size: int | str | None = None,
+    stack: bool = False,
+    compress: str | None = None,
+    quantize: float | None = None,
+    decoded: bool = False,
+    quality: int | None = None,
+    max_side: int | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    epochs: int = 1,
+    batch_size: int | None = None,
+    on_error: str = "raise",
+    idx: files.PathLike | None = None,
+    overwrite: bool = False,
+    verify: bool = False,
+    dry_run: bool = False,
+    device: str = "cpu",
+    decode: str = "cpu",
+    threads: int | None = None,
+    executor: Executor | None = None,
+    index_dir: files.PathLike | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Summary:
+    """Write a dataset, after some ops, to a folder that `gd.open` reads back with the same fields.
+
+    Nothing is lost unless an option asks for it. The same call again finishes an export that was stopped.
+
+    to: "tfrecord", "npy", "fits" or "images".
+    name: what the names of shards begin with.
+    shard_size: a count of samples, or about so many bytes, such as "256MB".
+    stack: npy shards with many samples each, in place of a file for each sample.
+    compress: "gzip" for tfrecord, or "rice" for fits.
+    quantize: with "rice", round float images to this many levels for each standard deviation of their noise.
+    decoded: store pictures in tfrecord as pixels. In npy and fits they always are.
+    quality: store 8-bit images as JPEG of this quality. Without it, a picture that has changed becomes PNG.
+    max_side: after the ops, shrink images whose longer side exceeds this.
+    epochs: how many passes to write, each with its own order and random draws, as a loader's epochs have.
+    batch_size: how many samples the ops see at once, which matters to those that mix them.
+    on_error: "skip" leaves out samples that cannot be read, with a warning.
+    idx: a folder for the `.idx` files of DALI and the tfrecord package.
+    overwrite: remove an earlier export from `out`, and allow other files there. Those are never touched.
+    verify: read the result back, and compare it with the source.
+    dry_run: write nothing, and estimate the size.
+    executor: where the tasks run, in place of `threads` local threads. They must see the same paths.
+    progress: called with "writing" or "verifying", the samples done and their total.
+    """
+    given = locals()
+    settings = Settings(**{member.name: given[member.name] for member in fields(Settings)})
+    if idx is not None and (to != "tfrecord" or compress):
+        raise ValueError("idx files point into tfrecord shards that are not compressed")
+    threads = math.ceil(usable_cores()) if threads is None else arg.whole("threads", threads)
+    if isinstance(dataset, str | os.PathLike | list | tuple):
+        dataset = files.open(dataset, on_error=on_error, index_dir=index_dir)
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"export takes a source or a dataset with a length, not a {type(dataset).__name__}")
+    if not len(dataset):
+        raise ValueError("the dataset has no samples to export")
+    if not os.fspath(out) or "://" in os.fspath(out):
+        raise ValueError("out must be the path of a local folder")
+
+    # These bring in numba, which `import gpudata` should not wait for.
+    from gpudata.exporting.driver import Driver
+    from gpudata.exporting.feed import Feed
+
+    with closing(
+        Feed(dataset, (ops,) if isinstance(ops, Op) else tuple(ops), settings, device, decode, threads)
+    ) as feed:
+        driver = Driver(feed, Path(out).expanduser().absolute(), executor, threads, progress)
+        return driver.estimate(overwrite) if dry_run else driver.run(overwrite, verify, idx, index_dir)

@@ -1,0 +1,129 @@
+"""The last op of an export. It takes a draft apart into samples, and leaves untouched pictures undecoded."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gpudata import steps
+from gpudata.collating import rendered, surviving
+from gpudata.datasets.concatenation import MixedPixels
+from gpudata.datasets.encoded import KeptPictures, as_bytes
+from gpudata.datasets.samples import common_shape
+from gpudata.draft import Draft, ImageDraft
+from gpudata.fields import Field, Shape
+from gpudata.ops.canvas import Geometry
+from gpudata.randomness import Draws
+from indexers.arena import Array
+from indexers.arrays.column import SeriesPixels
+from indexers.exports.packed import PackedPixels
+from indexers.pixels import Pixels
+
+COLLECTED = "collected"
+
+
+@dataclass
+class Collected:
+    """Samples after the ops, on the host.
+
+    columns: an array or a list, with an entry for each sample. A picture that is kept as it was stored is bytes.
+    shapes: what the entries of a column have in common; absent if all are missing.
+    changed: the images that ops have touched, each with its matrices to the source if those are known.
+    """
+
+    fields: dict[str, Field] = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)
+    shapes: dict[str, Shape | None] = field(default_factory=dict)
+    changed: dict[str, Array | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, repr=False)
+class Collect(Geometry):
+    """alone: no op comes before it. copies_pictures: whether the target can take a picture's bytes."""
+
+    alone: bool
+    copies_pictures: bool
+    max_side: int | None
+
+    @property
+    def sees_pixels(self) -> bool:
+        return True
+
+    def apply(self, draft: Draft, draws: Draws) -> None:
+        untouched = {name: np.full(draft.count, self._is_untouched(image)) for name, image in draft.images.items()}
+        if self.max_side is not None:
+            self._shrink(draft, self.max_side, untouched)
+        result = Collected(dict(draft.fields), dict(draft.values))
+        for name in draft.boxes:
+            flat, counts = surviving(draft, name)
+            result.columns |= {key: np.split(entries, counts.cumsum()[:-1]) for key, entries in flat.items()}
+        for name, column in result.columns.items():
+            if shapes := _shapes_in(column):
+                result.shapes[name] = common_shape(shapes)
+                first = next(value for value in column[:] if value is not None)
+                if isinstance(column, np.ndarray) or isinstance(first, np.ndarray | np.generic):
+                    dtype = column.dtype if isinstance(column, np.ndarray) else first.dtype
+                    result.fields[name] = replace(draft.fields[name], dtype=dtype)
+        self._add_images(draft, untouched, result)
+        draft.finished = {COLLECTED: [result]}
+
+    def _add_images(self, draft: Draft, untouched: dict[str, Array], result: Collected) -> None:
+        copied = {name for name, image in draft.images.items() if self.copies_pictures and _is_stored(image)}
+        pending = {
+            name: rendered(draft, image, None)
+            for name, image in draft.images.items()
+            if not (name in copied and untouched[name].all())
+        }
+        for name, images in draft.job.deliver(pending).items():
+            to_host = draft.job.to_host
+            result.columns[name] = list(map(to_host, images)) if isinstance(images, list) else to_host(images)
+        for name, image in draft.images.items():
+            shapes = _shapes_in(result.columns[name]) if name in pending else set()
+            result.shapes[name] = common_shape(
+                shapes or (image.field.shape_at(*size) for size in image.plan.sizes.tolist())
+            )
+            result.fields[name] = replace(image.field, dtype=image.plan.dtype)
+            if image.reshape is not None:  # nobody has said what its axes are now
+                result.fields[name] = Field("value", image.plan.dtype, None)
+            if name in copied and untouched[name].any():
+                stored = as_bytes(image.pixels, name)
+                rows = zip(untouched[name], stored, result.columns.get(name, stored), strict=True)
+                result.columns[name] = [picture if kept else pixels for kept, picture, pixels in rows]
+            if not untouched[name].all():
+                known = self._is_first_pass(image) and image.field.axes != "HWC" and image.reshape is None
+                result.changed[name] = np.broadcast_to(image.plan.to_source(), (draft.count, 3, 3)) if known else None
+
+    def _is_first_pass(self, image: ImageDraft) -> bool:
+        """Whether its plan starts at the source. Any later pass starts from pixels in memory."""
+        return self.alone or isinstance(image.pixels, SeriesPixels | PackedPixels | KeptPictures | MixedPixels)
+
+    def _is_untouched(self, image: ImageDraft) -> bool:
+        plan, pixels = image.plan, image.pixels
+        same = plan.only_copies and not plan.moved and (plan.dtype, plan.channels) == (pixels.dtype, pixels.channels)
+        return same and image.reshape is None and self._is_first_pass(image)
+
+    def _shrink(self, draft: Draft, side: int, untouched: dict[str, Array]) -> None:
+        canvas = self.canvas(draft)
+        longer = np.maximum(canvas.sizes.max(axis=1, keepdims=True), side)
+        if (longer > side).any():
+            canvas.resize(np.maximum((canvas.sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
+            for rows in untouched.values():
+                rows &= longer[:, 0] == side
+
+
+def _is_stored(image: ImageDraft) -> bool:
+    """Whether its pixels are those of picture files, with no turn that a reader would have to be told of."""
+
+    def plain(pixels: Pixels) -> bool:
+        if isinstance(pixels, MixedPixels):
+            return all(map(plain, pixels.columns))
+        return isinstance(pixels, KeptPictures) and not pixels.turned
+
+    return image.field.frames is None and plain(image.pixels)
+
+
+def _shapes_in(column: Any) -> set[tuple[int, ...]]:
+    if isinstance(column, np.ndarray):
+        return {column.shape[1:]}
+    present = (value for value in column if value is not None)
+    return {(len(value),) if isinstance(value, list) else getattr(value, "shape", ()) for value in present}

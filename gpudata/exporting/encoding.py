@@ -1,0 +1,186 @@
+"""From a chunk to the bytes that go into files. This is pure, so threads may encode chunks in any order."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpudata.datasets.base import Reading
+from gpudata.exporting.feed import Chunk, Feed
+from gpudata.exporting.naming import Names
+from gpudata.exporting.schema import Schema, quality_of
+from gpudata.exporting.staging import Buffer
+from indexers.arena import Array
+from indexers.errors import DataError
+from indexers.exports.manifest import StoredField
+from indexers.fits.cards import Cards
+from indexers.fits.writing import described, encode_fits
+from indexers.images.writing import encode_picture, fits_png, suffix_of
+from indexers.npy.writing import bytes_of, encode_npy
+from indexers.tfrecord.writing import encode_example, encode_tensor, frame
+
+_ALIKE = "Make all samples alike with an op, or leave the field out."
+
+
+class Piece(NamedTuple):
+    """A whole file if it has a `path`; else more of the part's file for this role and field.
+
+    shapes: of the arrays in it, if they are stacked.
+    """
+
+    role: str
+    field: str | None
+    buffers: Sequence[Buffer]
+    path: str | None = None
+    shapes: Sequence[tuple[int, ...]] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.buffers))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """classes: the folder of each class, if classes have names."""
+
+    feed: Feed
+    schema: Schema
+    names: Names | None
+    classes: Sequence[str]
+
+    def encode(self, chunk: Chunk) -> list[Piece]:
+        settings = self.feed.settings
+        if chunk.frames is not None:
+            pieces = [Piece("data", None, [chunk.frames])]
+        elif chunk.samples.fields.keys() != self.schema.keys():
+            cause = f"the ops gave the fields {list(chunk.samples.fields)}, but {list(self.schema)} for another sample"
+            raise self._error(chunk, None, 0, cause, "Return the same fields for every sample.")
+        else:
+            pieces = list(
+                {"shards": self._records, "stacks": self._stacks, "files": self._files}[settings.layout](chunk)
+            )
+        if settings.to != "fits" and any(stored.headers for stored in self.schema.values()):
+            pieces.append(
+                Piece("headers", None, [b"".join(self._header_line(chunk, row) for row in range(len(chunk)))])
+            )
+        return pieces
+
+    def labels(self, chunk: Chunk) -> list[int]:
+        """The class numbers that folders hold."""
+        names = [name for name, stored in self.schema.items() if stored.encoding == "folder"]
+        return [int(label) for name in names for label in self.values(chunk, name)]
+
+    def values(self, chunk: Chunk, name: str) -> Array | list[Any]:
+        """A field's values as they are stored: bytes, lists of bytes or arrays, and None for a missing feature."""
+        stored, column = self.schema[name], chunk.samples.columns[name]
+        if stored.encoding == "picture":
+            return [self._picture(chunk, name, row) for row in range(len(chunk))]
+        dense = (
+            isinstance(column, np.ndarray) and stored.encoding not in ("bytes", "text") and not column.dtype.hasobject
+        )
+        for row, value in enumerate(column[:1] if dense else column):
+            if problem := self._misfit(column[row, ...] if dense else value, stored):
+                raise self._error(chunk, name, row, f"the field {name!r} {problem[0]}", problem[1])
+        return column if dense else [_plain(value, stored) for value in column]  # type: ignore[no-any-return]
+
+    def _misfit(self, value: Any, stored: StoredField) -> tuple[str, str] | None:
+        to, dtype, shape = self.feed.settings.to, stored.declared["dtype"], stored.declared["shape"]
+        if value is None:
+            cure = "Export to tfrecord, or give it a default with gd.Value(..., default=...)."
+            return None if to == "tfrecord" else (f"is missing, which {to} cannot hold", cure)
+        if stored.encoding in ("bytes", "text"):
+            fits = isinstance(value, bytes if stored.encoding == "bytes" else str)
+            return None if fits else (f"is a {type(value).__name__}, but {stored.encoding} in other samples", _ALIKE)
+        if dtype.hasobject:
+            fits = isinstance(value, list | np.ndarray) and all(isinstance(one, bytes) for one in value)
+            return None if fits else ("is no list of byte strings, as it is in other samples", _ALIKE)
+        array = np.asarray(value)
+        if array.dtype != dtype:
+            return f"is {array.dtype}, but {dtype} in other samples", _ALIKE
+        if stored.encoding in ("list", "scalar", "folder") and array.ndim != len(shape):
+            return f"has shape {array.shape}, but {shape} in other samples", _ALIKE
+        if to == "fits" and stored.encoding == "array" and not (array.size and array.ndim):
+            return f"has shape {array.shape}, which fits cannot hold", "Export to npy or tfrecord."
+        return None
+
+    def _picture(self, chunk: Chunk, name: str, row: int) -> bytes:
+        value, stored = chunk.samples.columns[name][row], self.schema[name]
+        if isinstance(value, bytes):
+            return value
+        pixels = np.atleast_3d(value) if stored.declared["axes"] != "CHW" else value.transpose(1, 2, 0)
+        if pixels.dtype != stored.declared["dtype"] or pixels.ndim != 3 or not fits_png(pixels.dtype, pixels.shape[2]):
+            cause = f"the field {name!r} is {value.dtype} of shape {value.shape}, which cannot be saved as a picture"
+            raise self._error(chunk, name, row, cause, "Export to npy, or to tfrecord with decoded pixels.")
+        return encode_picture(pixels, quality_of(stored, self.feed.settings))
+
+    def _records(self, chunk: Chunk) -> Iterator[Piece]:
+        columns: dict[str, Any] = {}
+        for name, stored in self.schema.items():
+            values = columns[name] = self.values(chunk, name)
+            if stored.encoding == "tensor":
+                columns[name] = [None if value is None else encode_tensor(np.asarray(value)) for value in values]
+        rows = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
+        records = [frame(encode_example({name: value for name, value in row if value is not None})) for row in rows]
+        yield Piece("data", None, [b"".join(records)])
+
+    def _stacks(self, chunk: Chunk) -> Iterator[Piece]:
+        for name in self.schema:
+            if isinstance(values := self.values(chunk, name), np.ndarray):
+                yield Piece("data", name, [bytes_of(values)], shapes=[values.shape[1:]] * len(values))
+            else:
+                arrays = list(map(_as_array, values))
+                buffers = [np.concatenate(list(map(bytes_of, arrays)))]
+                yield Piece("data", name, buffers, shapes=[array.shape for array in arrays])
+
+    def _files(self, chunk: Chunk) -> Iterator[Piece]:
+        assert self.names is not None
+        names, settings = self.names.of(self.feed.dataset, chunk.picks), self.feed.settings
+        for row, label in enumerate(self.labels(chunk)):
+            folder = self.classes[label] if 0 <= label < len(self.classes) else str(label)
+            names[row] = f"{folder}/{names[row].removeprefix(f'{folder}/')}"
+        for name, stored in self.schema.items():
+            values = self.values(chunk, name) if stored.encoding != "folder" else []
+            for row in range(len(values)):
+                value = values[row, ...] if isinstance(values, np.ndarray) else values[row]
+                if settings.to == "images":
+                    suffix, buffers = suffix_of(value), [value]
+                elif settings.to == "npy":
+                    suffix, buffers = ".npy", encode_npy(_as_array(value))
+                else:
+                    rice = settings.compress is not None and value.ndim > 1
+                    quantize = settings.quantize if stored.declared["kind"] == "image" else None
+                    suffix, buffers = (
+                        ".fits",
+                        encode_fits(np.atleast_1d(value), _header(chunk, name, row), rice, quantize),
+                    )
+                yield Piece("data", name, buffers, f"{stored.folder}/{names[row]}{suffix}".lstrip("/"))
+
+    def _header_line(self, chunk: Chunk, row: int) -> bytes:
+        texts = {}
+        for name in (name for name, stored in self.schema.items() if stored.headers):
+            header, value = _header(chunk, name, row), chunk.samples.columns.get(name, {row: None})[row]
+            texts[name] = str(described(header, value.dtype, value.shape) if isinstance(value, np.ndarray) else header)
+        return json.dumps(texts).encode() + b"\n"
+
+    def _error(self, chunk: Chunk, name: str | None, row: int, cause: str, advice: str) -> DataError:
+        dataset, reading = self.feed.dataset, Reading(seed=self.feed.settings.seed, epoch=chunk.picks.epoch)
+        origin = dataset.origin(int(chunk.picks.indices[row]), name if name in dataset.fields else None, reading)
+        return origin.error(cause, advice)
+
+
+def _header(chunk: Chunk, name: str, row: int) -> Cards:
+    return chunk.headers[name][row] if name in chunk.headers else Cards()
+
+
+def _plain(value: Any, stored: StoredField) -> Any:
+    if value is None or stored.encoding == "bytes":
+        return value
+    if stored.encoding == "text":
+        return value.encode(errors="surrogatepass")
+    return list(value) if stored.declared["dtype"].hasobject else np.asarray(value)
+
+
+def _as_array(value: Array | bytes) -> Array:
+    return np.frombuffer(value, np.uint8) if type(value) is bytes else np.asarray(value)

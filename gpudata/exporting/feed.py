@@ -1,0 +1,93 @@
+"""The samples of an export, a chunk at a time. A chunk depends on its picks alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.base import Dataset, Reading
+from gpudata.exporting.collecting import COLLECTED, Collect, Collected
+from gpudata.exporting.settings import Settings
+from gpudata.exporting.tracing import Headers, Records
+from gpudata.loader import Loader
+from gpudata.ops.base import Op
+from gpudata.order import Picks
+from indexers.arena import Arena, Bytes
+from indexers.errors import DataError
+from indexers.fits import wcs
+from indexers.fits.cards import Cards
+
+
+@dataclass
+class Chunk:
+    """It has either `frames`, which are records to be copied, or `samples`. With an `error` it has neither."""
+
+    picks: Picks
+    samples: Collected = field(default_factory=Collected)
+    frames: Bytes | None = None
+    headers: dict[str, list[Cards]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    error: DataError | None = None
+
+    def __len__(self) -> int:
+        return len(self.picks.indices)
+
+
+class Feed:
+    """Threads may read at once. It can be pickled if the dataset and the ops can."""
+
+    def __init__(
+        self, dataset: Dataset, ops: Sequence[Op], settings: Settings, device: str, decode: str, threads: int
+    ) -> None:
+        self._arguments = dataset, ops, settings, device, decode, threads
+        self.dataset, self.ops, self.settings, self._headers = dataset, ops, settings, Headers(dataset)
+        computes = bool(ops) or settings.max_side is not None
+        copies = not computes and settings.keeps_pictures and settings.quality is None
+        self.records = Records.behind(dataset) if copies and settings.to == "tfrecord" else None
+        self.length, self.device, self._loader = len(dataset), "cpu", None
+        if self.records is None:
+            last = Collect(not ops, settings.keeps_pictures and settings.quality is None, settings.max_side)
+            place: dict[str, Any] = {"device": device, "decode": decode} if computes else {}
+            self._loader = Loader(dataset, [*ops, last], batch_size=1, seed=settings.seed, threads=threads, **place)
+            self.length, self.device = len(self._loader), self._loader.device.partition(":")[0]
+            # Patches are read where they lie, so that each knows its place in the source.
+            self._pipeline = replace(self._loader._pipeline, decoded=None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Feed, self._arguments
+
+    def close(self) -> None:
+        if self._loader is not None:
+            self._loader.close()
+
+    def read(self, picks: Picks, arena: Arena) -> list[Chunk]:
+        """One chunk; or, where bad samples are skipped, a chunk for each of them and for the runs between."""
+        try:
+            return [self._chunk(picks, arena)]
+        except DataError as error:
+            if self.settings.on_error == "raise":
+                raise
+            if len(picks.indices) == 1:
+                return [Chunk(picks, error=error.with_traceback(None))]
+        halves = np.array_split(np.arange(len(picks.indices)), 2)
+        return [chunk for rows in halves for chunk in self.read(picks.rows(rows), arena)]
+
+    def _chunk(self, picks: Picks, arena: Arena) -> Chunk:
+        chunk = Chunk(picks, headers=self._headers.read(picks.indices, Reading(arena, self.settings.seed, picks.epoch)))
+        if self.records is not None:
+            chunk.frames = self.records.frames(picks.indices, arena)
+            return chunk
+        (chunk.samples,) = self._pipeline.make(picks)[COLLECTED]
+        chunk.headers = {name: headers for name, headers in chunk.headers.items() if name in chunk.samples.columns}
+        for name, headers in chunk.headers.items():
+            if name in chunk.samples.changed or (self.ops and not chunk.samples.fields[name].has_pixels):
+                matrices = chunk.samples.changed.get(name)
+                kept = [wcs.follow(one, None if matrices is None else matrices[row]) for row, one in enumerate(headers)]
+                for header in headers:
+                    header.remove("DATAMIN|DATAMAX")
+                if not all(kept):
+                    chunk.warnings.append(
+                        f"the WCS of {name!r} cannot follow the ops, so it is dropped from its headers"
+                    )
+        return chunk

@@ -1,0 +1,172 @@
+"""An export as tasks, one for each part. A task needs no other, and running it twice does no harm."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from gpudata.datasets.samples import common_shape
+from gpudata.exporting.encoding import Encoder, Piece
+from gpudata.exporting.feed import Chunk
+from gpudata.exporting.staging import Output, Staging
+from gpudata.order import Order, Picks
+from indexers.arena import Arena
+from indexers.exports.manifest import Part
+from indexers.exports.packed import NO_AXIS
+from indexers.npy.writing import encode_npy, header_of
+
+T = TypeVar("T")
+Watch = Callable[[int], None]  # told of samples as they are done; it may raise to stop the task
+
+_MOST_WARNINGS = 5  # for one part
+_MOST_AXES = 64
+
+
+@dataclass(frozen=True)
+class Job:
+    """Positions run through one epoch after another. Part n has `part_size` of them, from `n * part_size` on.
+
+    helpers: threads that a task may add, where parts are too few to keep all busy.
+    """
+
+    encoder: Encoder
+    order: Order
+    part_size: int
+    out: Path
+    helpers: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.order.length * self.encoder.feed.settings.epochs
+
+    @property
+    def parts(self) -> int:
+        return math.ceil(self.total / self.part_size)
+
+    def span(self, number: int) -> range:
+        return range(self.total)[number * self.part_size :][: self.part_size]
+
+    def write(self, number: int, watch: Watch) -> None:
+        part, done = Part(), 0
+        with Staging(self.out, number) as staging:
+            shards = _Shards(self, number, staging)
+            for chunk, pieces in self.map_chunks(number, self.encoder.encode):
+                if chunk.error is None:
+                    self._note(part, chunk)
+                else:
+                    part.skipped.append(done)
+                    chunk.warnings.append(f"left out {chunk.error}")
+                part.warnings = list(dict.fromkeys(part.warnings + chunk.warnings))[:_MOST_WARNINGS]
+                for piece in pieces or ():
+                    shards.add(piece)
+                done += len(chunk)
+                watch(len(chunk))
+            shards.close()
+            staging.publish(part)
+
+    def map_chunks(self, number: int, work: Callable[[Chunk], T]) -> Iterator[tuple[Chunk, T | None]]:
+        """A part's chunks in order, with what `work` makes of those that are sound. Each lasts until the next."""
+
+        def make(picks: Picks, arena: Arena) -> list[tuple[Chunk, T | None]]:
+            arena.reset()
+            return [(chunk, None if chunk.error else work(chunk)) for chunk in self.encoder.feed.read(picks, arena)]
+
+        calls = zip(self._picks(number), itertools.cycle([Arena() for _ in range(self.helpers + 1)]))
+        if not self.helpers:
+            yield from itertools.chain.from_iterable(itertools.starmap(make, calls))
+            return
+        with ThreadPoolExecutor(self.helpers, "gpudata-export") as helpers:
+            ahead: deque[Future[list[tuple[Chunk, T | None]]]] = deque()
+            for call in calls:
+                ahead.append(helpers.submit(make, *call))
+                if len(ahead) > self.helpers:
+                    yield from ahead.popleft().result()
+            while ahead:
+                yield from ahead.popleft().result()
+
+    def _picks(self, number: int) -> Iterator[Picks]:
+        """The loader's batches, cut where the part begins and ends."""
+        span = self.span(number)
+        while span:
+            epoch, position = divmod(span.start, self.order.length)
+            step, first = divmod(position, self.order.batch_size)
+            picks = self.order.picks(epoch, step)
+            picks = picks.rows(np.arange(first, min(len(picks.indices), first + len(span))))
+            yield picks
+            span = span[len(picks.indices) :]
+
+    def _note(self, part: Part, chunk: Chunk) -> None:
+        part.samples += len(chunk)
+        part.labels += self.encoder.labels(chunk)
+        for name, shape in chunk.samples.shapes.items():
+            part.shapes[name] = common_shape([shape, part.shapes.get(name, shape)])
+
+
+class _Shards:
+    """Takes a part's pieces, and keeps open the files that they add to."""
+
+    def __init__(self, job: Job, number: int, staging: Staging) -> None:
+        self._settings, self._schema, self._staging = job.encoder.feed.settings, job.encoder.schema, staging
+        digits = max(len(str(job.parts)), 5)
+        self._stem = f"{self._settings.name}-{number:0{digits}}-of-{job.parts:0{digits}}"
+        self._open: dict[tuple[str, str | None], Output] = {}
+        self._shapes: dict[str, list[tuple[tuple[int, ...], int]]] = {}  # with how often each comes in a row
+        if self._settings.layout == "shards":  # also if all its samples are skipped
+            self._output("data", None)
+
+    def add(self, piece: Piece) -> None:
+        if piece.path is not None:
+            output = self._staging.create(piece.path, piece.role, piece.field)
+            output.write(piece.buffers)
+            output.close()
+            return
+        output = self._output(piece.role, piece.field)
+        if piece.field is not None:
+            if piece.field not in self._shapes:
+                output.write([bytes(self._header_size(piece.field))])
+            runs = ((shape, len(list(same))) for shape, same in itertools.groupby(piece.shapes))
+            self._shapes.setdefault(piece.field, []).extend(runs)
+        output.write(piece.buffers)
+
+    def close(self) -> None:
+        for name, runs in self._shapes.items():
+            shapes, counts = zip(*runs, strict=True)
+            # Byte strings and arrays whose shapes differ lie end to end, and a second file has their shapes.
+            if len(set(shapes)) == 1 and self._schema[name].encoding == "array":
+                whole: tuple[int, ...] = (sum(counts), *shapes[0])
+            else:
+                whole = (sum(math.prod(shape) * count for shape, count in runs),)
+                table = np.array(list(_padded(shapes)), np.int64).repeat(counts, axis=0)
+                self._output("shapes", name).write(encode_npy(table))
+            self._output("data", name).rewrite_start(header_of(self._dtype(name), whole, self._header_size(name)))
+        for output in self._open.values():
+            output.close()
+
+    def _dtype(self, name: str) -> np.dtype[np.generic]:
+        stored = self._schema[name]
+        return np.dtype(stored.declared["dtype"] if stored.encoding == "array" else np.uint8)
+
+    def _header_size(self, name: str) -> int:
+        """Room for any shape, since the header is written last."""
+        return len(header_of(self._dtype(name), (2**63,) * 2 + (1,) * _MOST_AXES))
+
+    def _output(self, role: str, field: str | None) -> Output:
+        if (role, field) not in self._open:
+            gzip = role == "data" and self._settings.compress == "gzip"
+            if field is None:
+                path = self._stem + (".headers.jsonl" if role == "headers" else ".tfrecord" + ".gz" * gzip)
+            else:
+                path = f"{self._schema[field].folder}/{self._stem}{'.shapes' * (role == 'shapes')}.npy".lstrip("/")
+            self._open[role, field] = self._staging.create(path, role, field, gzip)
+        return self._open[role, field]
+
+
+def _padded(shapes: Iterable[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
+    most = max(map(len, shapes))
+    return (shape + (NO_AXIS,) * (most - len(shape)) for shape in shapes)

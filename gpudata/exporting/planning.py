@@ -1,0 +1,127 @@
+"""From a dataset and settings to a job, by trying a few samples. The plan depends on neither threads nor time."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from crc32c import crc32c
+
+from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.files import Files
+from gpudata.datasets.scalars import spread
+from gpudata.exporting.encoding import Encoder
+from gpudata.exporting.feed import Chunk, Feed
+from gpudata.exporting.job import Job
+from gpudata.exporting.naming import Names, distinct_folders
+from gpudata.exporting.schema import losses, schema_of
+from gpudata.order import Order
+from gpudata.recipes.opened import opened_sources
+from gpudata.recipes.spelling import spell
+from indexers.arena import Arena
+from indexers.npy.writing import bytes_of
+
+_PROBES, _PROBE_BYTES = 48, 2**24
+_CHUNK_BYTES = 2**22
+_MOST_COPIED, _MOST_MADE, _MOST_FILES = 2**14, 2**10, 2**5  # samples in a chunk
+_LEAST_MIXED = 4  # samples in a chunk, for ops that may mix them
+_PARTS, _MOST_CHUNKS = 64, 16  # of a layout with a file for each sample, and in one of those parts
+_MOST_SOURCES = 100  # that the manifest names
+
+
+@dataclass(frozen=True)
+class Plan:
+    """nbytes: an estimate. fingerprint: equal for exports that write the same bytes."""
+
+    job: Job
+    nbytes: int
+    lossy: list[str]
+    recipe: dict[str, Any]
+    fingerprint: str
+
+
+def plan(feed: Feed, out: Path) -> Plan:
+    dataset, settings = feed.dataset, feed.settings
+    probes = _probes(feed)
+    schema = schema_of(feed, probes)
+    classes = next((one.declared["classes"] for one in schema.values() if one.encoding == "folder"), None)
+    names = Names.for_export(dataset, feed.length, settings.epochs) if settings.layout == "files" else None
+    encoder = Encoder(feed, schema, names, distinct_folders(classes or ()))
+    buffers = [memoryview(one) for chunk in probes for piece in encoder.encode(chunk) for one in piece.buffers]
+
+    sample_bytes = sum(map(len, buffers)) / len(probes)
+    if feed.records is not None:
+        sample_bytes = feed.records.mean_bytes(spread(len(dataset), _MOST_COPIED))
+    held_bytes = max(sample_bytes, sum(map(_held_bytes, probes)) / len(probes), 1)
+    if settings.compress == "gzip":
+        tried = b"".join(buffer[: 2**20 // len(buffers)] for buffer in buffers)
+        sample_bytes *= len(zlib.compress(tried)) / len(tried)
+    most = _MOST_COPIED if feed.records else _MOST_MADE if names is None else _MOST_FILES
+    least = _LEAST_MIXED if any(op.sees_pixels for op in feed.ops) else 1
+    batch_size = settings.batch_size or max(min(int(_CHUNK_BYTES / held_bytes), most), least)
+    total = feed.length * settings.epochs
+    if names is None:
+        part_size = settings.shard_samples(total, sample_bytes)
+    else:
+        part_size = batch_size * min(math.ceil(total / batch_size / _PARTS), _MOST_CHUNKS)
+    order = Order(len(dataset), batch_size, bool(settings.shuffle), settings.seed, patches=feed.length // len(dataset))
+
+    options = dataclasses.asdict(settings) | {"device": feed.device}
+    recipe = {"gpudata": importlib.metadata.version("gpudata"), "ops": list(map(spell, feed.ops)), "options": options}
+    stored = {name: one.to_json() for name, one in schema.items()}
+    facts = [recipe, stored, repr(order), part_size, [crc32c(buffer) for buffer in buffers]]
+    digest = hashlib.sha256(json.dumps(facts, default=int).encode())
+    for fact in _identity(dataset):
+        digest.update(fact.encode(errors="replace"))
+    origins = [origin for source in opened_sources(dataset) for origin in source.origins]
+    recipe = json.loads(json.dumps({"sources": origins[:_MOST_SOURCES], **recipe}, default=int))
+    job = Job(encoder, order, part_size, out)
+    return Plan(job, round(total * sample_bytes), losses(feed, schema), recipe, digest.hexdigest())
+
+
+def _probes(feed: Feed) -> list[Chunk]:
+    """Single samples from all over the dataset."""
+    order, chunks, nbytes = Order(len(feed.dataset), 1, shuffle=True), list[Chunk](), 0
+    for step in range(min(order.steps, _PROBES)):
+        chunks += feed.read(order.picks(0, step), Arena())
+        if (nbytes := nbytes + _held_bytes(chunks[-1])) >= _PROBE_BYTES:
+            break
+    if sound := [chunk for chunk in chunks if chunk.error is None]:
+        return sound
+    assert chunks[0].error is not None
+    raise chunks[0].error
+
+
+def _held_bytes(chunk: Chunk) -> int:
+    values = [chunk.frames, *(column[0] for column in chunk.samples.columns.values())]
+    return sum(len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0) for value in values)
+
+
+def _identity(part: object) -> Iterator[str]:
+    """What tells one dataset's samples from another's: its files as they are now, and the values that it holds."""
+    if isinstance(part, Files):
+        files = part.table.files
+        # An expanded copy has a time of its own, so the files themselves are asked.
+        stamps = ((found.st_size, found.st_mtime_ns) for found in map(Path.stat, map(Path, files.paths)))
+        if files.locations is files.paths:
+            stamps = zip(files.sizes.tolist(), files.mtimes_ns.tolist(), strict=True)  # type: ignore[assignment]
+        yield from map(repr, zip(files.paths, stamps, strict=True))
+        yield from (*_identity(part.table.first_samples), str(part.origin(0, None, Reading())))
+    elif isinstance(part, Dataset):
+        yield type(part).__name__
+        yield from _identity(vars(part))
+    elif isinstance(part, np.ndarray) and not part.dtype.hasobject:
+        rows = np.array_split(np.atleast_1d(part), part.nbytes // _PROBE_BYTES + 1)
+        yield from (str(crc32c(bytes_of(some).data)) for some in rows)
+    elif isinstance(part, Mapping | list | tuple | np.ndarray):
+        for member in part.values() if isinstance(part, Mapping) else part:
+            yield from _identity(member)
+    elif isinstance(part, bytes | str | int | float | np.generic):
+        yield str(crc32c(part)) if isinstance(part, bytes) else repr(part)

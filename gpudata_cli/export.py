@@ -1,0 +1,92 @@
+"""`gpudata export`."""
+
+import dataclasses
+import shlex
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+import gpudata as gd
+from gpudata import text
+from gpudata.exporting.api import Summary
+from gpudata_cli import console
+from gpudata_cli.command import command
+from gpudata_cli.options import OPS, open_dataset, recipe_options
+from indexers.exports.manifest import LAYOUTS
+
+_OF_THE_LOADER = ("shuffle", "batch_size", "device", "decode", "threads")
+_COUNT = click.IntRange(min=1)
+
+
+@command
+@click.option("--to", required=True, type=click.Choice(list(LAYOUTS), case_sensitive=False), help="The format.")
+@click.option("--out", required=True, metavar="DIR", help="The folder to write.")
+@click.option("--name", default="data", metavar="NAME", help="Shards are NAME-00000-of-0000N; data by default.")
+@click.option("--shard-size", metavar="SIZE", help="Samples, or bytes such as 128MB (the default).")
+@click.option("--stack", is_flag=True, help="npy shards of many samples, not a file for each.")
+@click.option("--compress", type=click.Choice(["gzip", "rice"], case_sensitive=False), help="For tfrecord, or fits.")
+@click.option("--quantize", type=float, metavar="LEVELS", help="Lossy Rice for floats, such as 16 levels a sigma.")
+@click.option("--decoded", is_flag=True, help="Store pictures in tfrecord as pixels, as npy and fits do.")
+@click.option(
+    "--quality", type=click.IntRange(1, 100), metavar="1..100", help="Store pictures as JPEG, which is lossy."
+)
+@click.option("--max-side", type=_COUNT, metavar="PIXELS", help="Shrink larger images.")
+@click.option("--epochs", type=_COUNT, default=1, metavar="N", help="Write N passes, each with its own draws.")
+@click.option("--idx", metavar="DIR", help="Also write .idx files for DALI and the tfrecord package.")
+@click.option("--overwrite", is_flag=True, help="Remove an earlier export from DIR, and nothing else.")
+@click.option("--verify", is_flag=True, help="Read the result back and compare it.")
+@click.option("--dry-run", is_flag=True, help="Only estimate the size.")
+@recipe_options(*OPS, *_OF_THE_LOADER)
+def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
+    """Write data as TFRecord, npy, FITS or pictures. Nothing is lost unless a flag asks for it.
+
+    A SOURCE is a file, folder or glob; NAME=SOURCE arguments are joined. If an export is stopped, the same command
+    goes on from there.
+    """
+    start = time.perf_counter()
+    dataset, ops = recipe.pipeline(open_dataset(recipe))
+    options |= {"device": "auto", "index_dir": recipe.index_dir}
+    options |= {"on_error": "raise" if recipe.on_error == "raise" else "skip"}
+    options |= {name: recipe.options[name] for name in ("seed", *_OF_THE_LOADER) if name in recipe.options}
+    with _progress_bars() as progress:
+        summary = gd.export(dataset, out, ops, progress=progress, **options)
+    seconds = time.perf_counter() - start
+    record = dataclasses.asdict(summary) | {"dry_run": options["dry_run"], "seconds": seconds}
+    console.report(record, _lines(summary, out, seconds))
+
+
+@contextmanager
+def _progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """One stage's bar after another's."""
+    bars: dict[str, Callable[[int, int], None]] = {}
+    with ExitStack() as stack:
+
+        def advance(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                stack.close()
+                bars[stage] = stack.enter_context(console.progress_bar(stage, " samples"))
+            bars[stage](done, total)
+
+        yield advance
+
+
+def _lines(summary: Summary, out: str, seconds: float) -> Iterator[str]:
+    samples, size = text.count(summary.samples, "sample"), text.size(summary.bytes)
+    if summary.files is None:
+        yield f"Would write {samples} as {summary.format} to {out}: about {size}"
+    else:
+        files = text.count(summary.files, "file")
+        yield f"Exported {samples} as {summary.format} to {out}: {files}, {size}, in {text.duration(seconds)}"
+    yield from text.wrap(", ".join(summary.fields), "Fields:   ")
+    yield from text.wrap("; ".join(summary.lossy) or "nothing", "Lossy:    ")
+    if summary.skipped:
+        yield f"Left out: {text.count(summary.skipped, 'damaged sample')}"
+    if summary.resumed:
+        yield f"Resumed:  an earlier run had written {text.count(summary.resumed, 'sample')}"
+    if summary.verified:
+        yield "Verified: every checksum and every sample"
+    if summary.files is not None:
+        yield f"Next:     gpudata bench {shlex.quote(out)}"

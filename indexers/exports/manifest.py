@@ -1,0 +1,168 @@
+"""The files that describe an export. They are stored formats: raise VERSION if old readers would misread them."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from numpy.lib.format import dtype_to_descr
+
+from indexers.arrays.series import stored_dtype
+from indexers.columns import Feature
+from indexers.errors import DataError
+
+VERSION = 1
+MANIFEST, PARTS, MARKER = "gpudata-export.json", "gpudata-parts.jsonl", "gpudata-unfinished.json"
+LAYOUTS = {"tfrecord": ("shards",), "npy": ("files", "stacks"), "fits": ("files",), "images": ("files",)}
+EXPORT_AGAIN = "Copy the folder again, or export it again with --overwrite."
+
+Shape = tuple[int | None, ...] | None
+
+
+@dataclass(frozen=True)
+class StoredField:
+    """One field of an export.
+
+    declared: the arguments of the `gd.Field` that it is opened as.
+    encoding: how a value is stored.
+    folder: where its files lie, unless it is in records.
+    feature: in records, the `key`, `stepped`, `list` and `shape` of what holds it.
+    headers: whether FITS headers go with it.
+    """
+
+    declared: dict[str, Any]
+    encoding: str
+    folder: str = ""
+    feature: dict[str, Any] | None = None
+    headers: bool = False
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        declared = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["field"].items()}
+        declared["dtype"] = stored_dtype(stored["field"]["dtype"])
+        return cls(declared, stored["encoding"], stored["folder"], stored["feature"], stored["headers"])
+
+    def to_json(self) -> dict[str, Any]:
+        declared = self.declared | {"dtype": dtype_to_descr(self.declared["dtype"])}
+        storage = {"encoding": self.encoding, "folder": self.folder, "feature": self.feature, "headers": self.headers}
+        return {"field": declared, **storage}
+
+    def as_feature(self) -> Feature:
+        declared = self.declared
+        return Feature("picture" if declared["encoded"] else "value", declared["dtype"], declared["shape"])
+
+
+class Written(NamedTuple):
+    """A file. Its `role` is "data", "shapes" or "headers"; `field` is None if it holds all fields."""
+
+    path: str
+    nbytes: int
+    crc32c: int
+    role: str
+    field: str | None
+
+
+@dataclass
+class Part:
+    """What one task wrote: a run of samples.
+
+    shapes: by field, what the samples' shapes have in common.
+    labels: each sample's class, where folders hold them.
+    skipped: the places, within the part as it was planned, of samples that could not be read.
+    """
+
+    samples: int = 0
+    files: list[Written] = field(default_factory=list)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    labels: list[int] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_line(cls, line: bytes) -> Self:
+        stored = json.loads(line)
+        files = [Written(*entry) for entry in stored["files"]]
+        for file in files:
+            if "\0" in file.path or not {"", ".", ".."}.isdisjoint(file.path.split("/")):
+                raise ValueError(f"the path {file.path!r} does not lie inside the folder")
+        shapes = {name: None if shape is None else tuple(shape) for name, shape in stored["shapes"].items()}
+        return cls(stored["samples"], files, shapes, stored["labels"], stored["skipped"], stored["warnings"])
+
+    def to_line(self) -> bytes:
+        return json.dumps(vars(self), separators=(",", ":")).encode() + b"\n"
+
+    def paths(self, role: str, name: str | None) -> list[str]:
+        return [file.path for file in self.files if (file.role, file.field) == (role, name)]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`parts` has the `count` and `crc32c` of the list of parts, and `fingerprint` tells one export from another."""
+
+    format: str
+    layout: str
+    samples: int
+    skipped: int
+    files: int
+    bytes: int
+    fields: dict[str, StoredField]
+    parts: dict[str, int]
+    lossy: list[str]
+    recipe: dict[str, Any]
+    fingerprint: str
+
+    @classmethod
+    def read(cls, folder: str) -> Self:
+        path = os.path.join(folder, MANIFEST)
+        with understood(path), open(path, "rb") as file:
+            stored = json.load(file)
+            if stored["version"] != VERSION:
+                cause = f"the export is of version {stored['version']!r:.20}, and this gpudata reads version {VERSION}"
+                raise DataError(cause, path=path, advice="Upgrade gpudata.")
+            if stored["layout"] not in LAYOUTS[stored["format"]] or not stored["fields"]:
+                raise ValueError("it has an unknown layout or no fields")
+            stored["fields"] = {name: StoredField.from_json(one) for name, one in stored["fields"].items()}
+            return cls(**{name: stored[name] for name in cls.__annotations__})
+
+    def to_text(self) -> str:
+        fields = {name: stored.to_json() for name, stored in self.fields.items()}
+        return json.dumps({"version": VERSION, **vars(self), "fields": fields}, indent=1) + "\n"
+
+
+def read_parts(path: str, crc: int | None = None) -> Iterator[Part]:
+    """The parts in a list, one at a time. After the last, the list's checksum is compared with `crc`."""
+    from crc32c import crc32c
+
+    with understood(path), open(path, "rb") as file:
+        found = 0
+        for line in file:
+            found = crc32c(line, found)
+            yield Part.from_line(line)
+        if crc not in (None, found):
+            raise ValueError("it fails its checksum")
+
+
+@contextmanager
+def understood(path: str) -> Iterator[None]:
+    """Whatever goes wrong with one of an export's own files is a DataError."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"cannot be read: {error.strerror}", path=path, advice=EXPORT_AGAIN) from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise DataError(f"the export's description is damaged: {reason}", path=path, advice=EXPORT_AGAIN) from error
+
+
+def refuse_unfinished(folders: Iterable[str], above: bool = True) -> None:
+    """Raise a DataError if one of these folders, or with `above` one around them, is an export that has not ended."""
+    seen: set[str] = set()
+    for folder in map(os.path.realpath, folders) if above else folders:
+        while folder not in seen:
+            seen.add(folder)
+            if os.path.exists(os.path.join(folder, MARKER)):
+                advice = "Run the same export again to finish it, or wait for it if it is still running."
+                raise DataError("this export is unfinished, so samples are missing", path=folder, advice=advice)
+            folder = os.path.dirname(folder) if above else folder

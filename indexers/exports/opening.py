@@ -1,0 +1,162 @@
+"""From a finished export to one table: the files that it lists, in its order, under its fields."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from indexers.arena import Array
+from indexers.errors import DataError
+from indexers.exports.headers import SideHeaders
+from indexers.exports.manifest import (
+    EXPORT_AGAIN,
+    MANIFEST,
+    PARTS,
+    Manifest,
+    Part,
+    read_parts,
+    refuse_unfinished,
+    understood,
+)
+from indexers.exports.packed import PackedTable
+from indexers.exports.tables import FolderTable
+from indexers.indexing import Indexed
+from indexers.seek.finding import find_seek_points
+from indexers.seek.points import SeekPoints
+from indexers.table import Options, Table
+
+Index = Callable[[list[str], Options], Indexed]
+
+
+def open_export(origins: Sequence[str], options: Options, index: Index) -> Indexed | None:
+    """The export that a source names. None if its files are to be opened like any others."""
+    for folder in origins:
+        if os.path.exists(os.path.join(folder, MANIFEST)):
+            refuse_unfinished([folder])
+            manifest = Manifest.read(folder)
+            as_it_is = (options.hdu, options.split, options.classes) == (None, None, None)
+            if len(origins) == 1 and as_it_is and (manifest.layout == "stacks" or not options.rows):
+                return _opened(folder, manifest, options, index)
+            if manifest.layout == "stacks" or any(stored.folder for stored in manifest.fields.values()):
+                raise ValueError(
+                    f"{folder} is an export whose files are not its samples. Open it alone and without hdu, split, "
+                    "rows or classes; gd.concat puts datasets together"
+                )
+    return None
+
+
+def _opened(folder: str, manifest: Manifest, options: Options, index: Index) -> Indexed:
+    with understood(os.path.join(folder, MANIFEST)):
+        parts = [part for part in read_parts(os.path.join(folder, PARTS), manifest.parts["crc32c"]) if part.samples]
+        opener = _Opener(folder, manifest, parts, options, index)
+    table = opener.records() if manifest.layout == "shards" else opener.folders()
+    first, *_ = sources = list(opener.sources.values())
+    points = first.seek_points if first.format == "fits" else SeekPoints(table, first.seek_points.cache)
+    if options.seek_points and first.index_dir and first.format != "fits":
+        find_seek_points(points, skip_bad=options.skip_bad, progress=lambda _done, _total: None)
+    return replace(
+        first,
+        table=table,
+        seek_points=points,
+        nbytes=sum(source.nbytes for source in sources),
+        scanned=sum(source.scanned for source in sources),
+        damage=tuple(opener.damage),
+        declared={name: stored.declared for name, stored in manifest.fields.items()},
+    )
+
+
+class _Opener:
+    """A *unit* is the samples that share their files: a part, or in the layout "files" one sample."""
+
+    def __init__(self, folder: str, manifest: Manifest, parts: list[Part], options: Options, index: Index) -> None:
+        self._folder, self._manifest, self._parts, self._index = folder, manifest, parts, index
+        # Rice's seek points belong to each field's table, and those of pictures to the whole.
+        self._options = replace(options, seek_points=options.seek_points and manifest.format == "fits")
+        self._first_samples = np.cumsum([0, *(part.samples for part in parts)])
+        single = manifest.layout == "files"
+        self._counts = np.ones(self._first_samples[-1], np.int64) if single else np.diff(self._first_samples)
+        self._positions: Array | None = None  # of the samples that are left, if some are not
+        self.sources: dict[str | None, Indexed] = {}
+        self.damage: list[DataError] = []
+
+    def records(self) -> Table:
+        from indexers.exports.records import ExportedRecords
+        from indexers.tfrecord.records import RecordTable
+
+        paths = self._paths("data", None)
+        table = self._open(None, paths, rows=False)
+        assert isinstance(table, RecordTable)
+        whole = self._whole_units(table, paths, self._counts).all()
+        return ExportedRecords(table, self._manifest.fields, self._side_headers() if whole else None)
+
+    def folders(self) -> Table:
+        fields, every = self._manifest.fields, np.arange(len(self._counts))
+        paths = {name: self._paths("data", name) for name, stored in fields.items() if stored.encoding != "folder"}
+        tables, whole = self._tables(paths, every)
+        if not whole.all():
+            if not whole.any():
+                raise self.damage[0]
+            tables, _ = self._tables(paths, every[whole])
+            self._positions = np.flatnonzero(whole.repeat(self._counts))
+        labels = np.array([label for part in self._parts for label in part.labels], np.int64)
+        labels = labels[self._positions] if len(labels) and self._positions is not None else labels
+        return FolderTable(fields, tables, labels, self._side_headers())
+
+    def _tables(self, paths: Mapping[str, list[str]], units: Array) -> tuple[dict[str, Table], Array]:
+        """A table of these units for each field, and which of the units are whole in all."""
+        tables, whole, stacks = {}, np.ones(len(units), bool), self._manifest.layout == "stacks"
+        for name, own in paths.items():
+            own = [own[unit] for unit in units.tolist()]
+            packed = stacks and any(part.paths("shapes", name) for part in self._parts)
+            table = tables[name] = self._open(name, own, rows=stacks and not packed)
+            found = self._whole_units(table, own, np.ones_like(units) if packed else self._counts[units])
+            if packed and found.all():
+                tables[name] = PackedTable(table, [self._shapes(self._parts[unit], name) for unit in units.tolist()])
+            whole &= found
+        return tables, whole
+
+    def _open(self, name: str | None, paths: list[str], rows: bool) -> Table:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*classes=")  # labels come from the manifest, not from folder names
+            source = self.sources[name] = self._index(paths, replace(self._options, rows=rows))
+        if source.format != self._manifest.format:
+            cause = f"this is a {source.format} file, where the export wrote {self._manifest.format}"
+            raise DataError(cause, path=paths[0], advice=EXPORT_AGAIN)
+        self.damage += source.damage
+        return source.table
+
+    def _whole_units(self, table: Table, paths: list[str], counts: Array) -> Array:
+        found = np.diff(table.first_samples)
+        if len(found) != len(paths):
+            by_path = dict(zip(table.files.paths, found.tolist(), strict=True))
+            found = np.array([by_path.get(path, 0) for path in paths])
+        told = {error.path for error in self.damage}
+        for unit in np.flatnonzero(found != counts).tolist():
+            cause = f"it holds {found[unit]:,} samples, but the export wrote {counts[unit]:,}"
+            error = DataError(cause, path=paths[unit], advice=EXPORT_AGAIN)
+            if not self._options.skip_bad:
+                raise error
+            self.damage += [] if error.path in told else [error]
+        return np.asarray(found == counts)
+
+    def _paths(self, role: str, name: str | None) -> list[str]:
+        paths = [f"{self._folder}/{path}" for part in self._parts for path in part.paths(role, name)]
+        if role == "data" and (len(paths) != len(self._counts) or not paths):
+            cause = f"it lists {len(paths):,} files for {name or 'the records'}, where {len(self._counts):,} are due"
+            raise DataError(cause, path=os.path.join(self._folder, PARTS), advice=EXPORT_AGAIN)
+        return paths
+
+    def _shapes(self, part: Part, name: str) -> Array:
+        for path in part.paths("shapes", name):
+            with understood(path := f"{self._folder}/{path}"):
+                mapped = np.lib.format.open_memmap(path, "r")  # which refuses a shape that the file cannot hold
+                if mapped.dtype != np.int64 or mapped.ndim != 2 or len(mapped) != part.samples:
+                    raise ValueError(f"it should have a row of int64 for each of {part.samples:,} samples")
+                return np.array(mapped)
+        return np.tile(np.array(part.shapes[name], np.int64), (part.samples, 1))
+
+    def _side_headers(self) -> SideHeaders | None:
+        paths = self._paths("headers", None)
+        return SideHeaders(self._manifest.fields, paths, self._first_samples, self._positions) if paths else None

@@ -1,0 +1,61 @@
+"""An export's TFRecord shards, read as its manifest says rather than as a sample of them suggests."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from indexers.arena import Arena, Array
+from indexers.columns import Column, Feature
+from indexers.exports.headers import SideHeaders
+from indexers.exports.manifest import StoredField
+from indexers.exports.values import restored
+from indexers.tfrecord import wire
+from indexers.tfrecord.examples import Key
+from indexers.tfrecord.records import RecordTable
+from indexers.tfrecord.schema import Spec
+
+_LISTS = {"bytes": wire.BYTES, "float": wire.FLOATS, "int64": wire.INTEGERS, "unknown": wire.NO_KIND}
+_IN_BYTE_STRINGS = ("picture", "tensor", "raw", "zlib")
+
+
+class ExportedRecords(RecordTable):
+    """The records of `table`. With no `fields`, "record" is the payload whatever the features are called."""
+
+    def __init__(self, table: RecordTable, fields: Mapping[str, StoredField], headers: SideHeaders | None) -> None:
+        vars(self).update(vars(table))
+        self.stored, self._headers, self._may_hold_more = fields, headers, self._may_hold_more and bool(fields)
+        self.features = {name: stored.as_feature() for name, stored in fields.items()}
+        self._specs = {name: _spec(stored, stored.feature) for name, stored in fields.items() if stored.feature}
+
+    def feature(self, name: str) -> Feature | None:
+        header = self._headers.feature(name) if self._headers and name not in self.stored else None
+        return header or super().feature(name)
+
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        headers, nbytes = self._headers, 0
+        columns: dict[str, Column] = {
+            name: headers.read(name, indices)
+            for name in names
+            if headers and name not in self.stored and headers.feature(name)
+        }
+        if others := [name for name in names if name not in columns]:
+            found, nbytes = super().read(indices, others, arena)
+            for name, column in found.items():
+                columns[name] = restored(column, self.stored[name]) if name in self.stored else column
+        return columns, nbytes
+
+
+def _spec(stored: StoredField, feature: Mapping[str, Any]) -> Spec:
+    encoding: Any = stored.encoding if stored.encoding in _IN_BYTE_STRINGS else "bytes"
+    key = Key(feature["key"], feature["stepped"])
+    return Spec(key, _LISTS[feature["list"]], tuple(feature["shape"]), stored.as_feature(), encoding)
+
+
+def storage_in(table: RecordTable, name: str) -> tuple[str, dict[str, Any] | None]:
+    """The `encoding` and `feature` of a StoredField for records that are copied from this table."""
+    if isinstance(table, ExportedRecords):
+        return table.stored[name].encoding, table.stored[name].feature
+    if (spec := table._spec(name)) is None:
+        return "record", None
+    listed = next(word for word, kind in _LISTS.items() if kind == spec.kind)
+    feature = {"key": spec.key.name, "stepped": spec.key.stepped, "list": listed, "shape": spec.shape}
+    return ("list" if spec.encoding == "bytes" else spec.encoding), feature

@@ -1,0 +1,150 @@
+"""The bytes of FITS files with one image. astropy compresses the tiles."""
+
+import io
+import re
+from typing import Any
+
+import numpy as np
+
+from indexers.arena import Array, Bytes
+from indexers.arrays.column import SeriesPixels
+from indexers.fits.cards import Cards
+from indexers.fits.header import BLOCK, CARD, Header, padded
+from indexers.fits.keywords import header_text
+from indexers.fits.series import FitsSeries
+from indexers.fits.wcs import take_slice
+from indexers.pixels import Pixels
+
+_OF_THE_STORAGE = r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|GROUPS|BSCALE|BZERO|BLANK|CHECKSUM|DATASUM|INHERIT"
+_PUNCTUATION = frozenset(b":;<=>?@[\\]^_`")
+
+
+def holds(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu" or dtype.name in ("float32", "float64")
+
+
+def source_headers(pixels: Pixels) -> list[Cards] | None:
+    """The header of each image that is read from FITS, with what the primary header adds to it."""
+    if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels._series, FitsSeries)):
+        return None
+    headers = []
+    for number, slot in zip(pixels._numbers.tolist(), pixels._slots.tolist(), strict=True):
+        cards, form = Cards(header_text(series, number)), series.form(number)
+        if form["hdu"] > 0:
+            with series.files.open(number) as file:
+                primary = Header.read(file, 0, "HDU 0")
+            if not primary.get("NAXIS"):  # else its cards are about an image of its own
+                inherited = Cards(re.sub("[^ -~]", "?", primary.cards.decode("latin-1").replace("\0", " ")))
+                inherited.remove(f"{_OF_THE_STORAGE}|EXTNAME|EXTVER|NEXTEND")
+                cards.inherit(inherited.entries)
+        if series.rows:
+            take_slice(cards, form["ndim"], slot)
+        headers.append(cards)
+    return headers
+
+
+def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Cards:
+    """A primary header for such an array, followed by the cards that do not say how it was stored."""
+    header, bits = Cards(), 8 * dtype.itemsize
+    header.set("SIMPLE", True)
+    header.set("BITPIX", -bits if dtype.kind == "f" else bits)
+    header.set("NAXIS", len(shape))
+    for axis, length in enumerate(reversed(shape), 1):
+        header.set(f"NAXIS{axis}", length)
+    _add_scaling(header, dtype)
+    header.entries += _own(cards)
+    return header
+
+
+def encode_fits(array: Array, cards: Cards, rice: bool, quantize: float | None) -> list[bytes | Bytes]:
+    """The pieces of a file. With `rice`, what Rice cannot hold exactly gets GZIP_2, unless it is quantised."""
+    dtype, stored = array.dtype, array
+    if _zero(dtype):
+        stored = (array ^ dtype.type(_zero(dtype))).view("u1" if dtype.itemsize == 1 else f"i{dtype.itemsize}")
+    if not rice:
+        data = np.ascontiguousarray(stored, stored.dtype.newbyteorder(">")).reshape(-1).view(np.uint8)
+        return _hdu(described(cards, dtype, array.shape), data)
+    header, data = _compressed(stored, quantize if dtype.kind == "f" and not np.isinf(array).any() else None)
+    _add_scaling(header, dtype)
+    header.remove("EXTNAME" if cards.get("EXTNAME") else "(?!)")
+    header.inherit(_own(cards))
+    primary = described(Cards(), np.dtype(np.uint8), ())
+    primary.set("EXTEND", True)
+    return [*_hdu(primary, np.empty(0, np.uint8)), *_hdu(header, data)]
+
+
+def _own(cards: Cards) -> list[str]:
+    own = Cards(str(cards))
+    own.remove(_OF_THE_STORAGE)
+    return own.entries
+
+
+def _zero(dtype: np.dtype[Any]) -> int:
+    """FITS has unsigned bytes and signed wider integers. It stores the others with their top bit inverted."""
+    return -128 if dtype == np.int8 else 2 ** (8 * dtype.itemsize - 1) if dtype.kind == "u" and dtype != np.uint8 else 0
+
+
+def _add_scaling(header: Cards, dtype: np.dtype[Any]) -> None:
+    if _zero(dtype):
+        header.set("BSCALE", 1)
+        header.set("BZERO", _zero(dtype))
+
+
+def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
+    from astropy.io import fits
+
+    rice = quantize is not None or (array.dtype.kind in "iu" and array.itemsize < 8)
+    hdu = fits.CompImageHDU(
+        array,
+        compression_type="RICE_1" if rice else "GZIP_2",
+        quantize_level=quantize or 0,
+        quantize_method=2 if quantize else -1,  # dithered, with zeros kept exact
+        dither_seed=-1,  # from the pixels, not from the clock
+    )
+    hdu.writeto(stream := io.BytesIO())
+    written = stream.getbuffer()
+    start = written.tobytes().index(b"XTENSION")
+    header = Cards(bytes(written[start : start + 8 * BLOCK]).decode("latin-1"))
+    start += padded(len(str(header)))
+    rows, width, heap = (int(header.number(keyword, 0)) for keyword in ("NAXIS2", "NAXIS1", "PCOUNT"))
+    data = np.frombuffer(written, np.uint8, rows * width + heap, start)
+    if quantize or not rice:
+        # Each gzipped tile has the time of day in its bytes 4 to 7. With Rice, their pointers are the second column.
+        pointer = np.dtype(">i8" if "Q" in str(header.get("TFORM1")) else ">i4")
+        sizes, offsets = np.ndarray((rows, 2), pointer, data, 2 * pointer.itemsize * rice, (width, pointer.itemsize)).T
+        data[rows * width + offsets[sizes > 0, np.newaxis].astype(np.int64) + np.arange(4, 8)] = 0
+    return header, data
+
+
+def _hdu(header: Cards, data: Bytes) -> list[bytes | Bytes]:
+    """With true DATASUM and CHECKSUM cards (Seaman, Pence and Rots 2002)."""
+    whole = len(data) // 4 * 4
+    data_sum = _folded(_sum_of_words(data[:whole]) + int.from_bytes(data[whole:].tobytes().ljust(4, b"\0"), "big"))
+    header.set("CHECKSUM", "0" * 16)
+    header.set("DATASUM", str(data_sum))
+    text = bytearray(str(header).ljust(padded(len(str(header)))), "ascii", "replace")
+    at = (len(str(header)) // CARD - 3) * CARD + len("CHECKSUM= '")
+    text[at : at + 16] = _as_characters(_folded(data_sum + _sum_of_words(np.frombuffer(text, np.uint8))) ^ 0xFFFFFFFF)
+    return [bytes(text), data, bytes(padded(len(data)) - len(data))]
+
+
+def _sum_of_words(data: Bytes) -> int:
+    words = data.view(">u4")
+    return sum(int(words[at : at + 2**30].sum(dtype=np.uint64)) for at in range(0, len(words), 2**30))
+
+
+def _folded(total: int) -> int:
+    """As ones' complement addition of 32-bit words leaves it."""
+    return (total - 1) % 0xFFFFFFFF + 1 if total else 0
+
+
+def _as_characters(value: int) -> bytes:
+    text = bytearray(16)
+    for place, byte in enumerate(value.to_bytes(4, "big")):
+        codes = [ord("0") + byte // 4] * 4
+        codes[0] += byte % 4
+        for first in (0, 2):
+            while _PUNCTUATION.intersection(codes[first : first + 2]):
+                codes[first], codes[first + 1] = codes[first] + 1, codes[first + 1] - 1
+        text[place::4] = codes
+    return bytes(text[-1:] + text[:-1])
