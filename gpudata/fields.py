@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from indexers.columns import MOST_CHANNELS
+
 Shape = tuple[int | None, ...]
 BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
-_MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def evident_axes(shape: Shape) -> str | None:
     """The order of an image's axes where its shape leaves no doubt."""
     if len(shape) == 2:
         return "HW"
-    short = tuple(length is not None and length <= _MOST_CHANNELS for length in shape)
+    short = tuple(length is not None and length <= MOST_CHANNELS for length in shape)
     return {(True, False, False): "CHW", (False, False, True): "HWC"}.get(short) if len(short) == 3 else None
 
 

@@ -11,6 +11,8 @@ from indexers.errors import DataError
 from indexers.pixels import Pixels
 from indexers.seek.subjects import Entries
 
+MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
+
 
 class Blame(Protocol):
     def __call__(self, row: int, cause: str, advice: str, /) -> DataError:

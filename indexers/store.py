@@ -17,7 +17,7 @@ import numpy as np
 import platformdirs
 
 from indexers.arena import Array
-from indexers.formats import FORMATS
+from indexers.layouts import is_sound
 
 VERSION = 1  # raise it whenever this format, or what any format's `scan` returns, changes
 
@@ -151,7 +151,7 @@ def decode(data: Array) -> dict[str, Entry]:
     try:
         names, described = json.loads(body[:text_bytes].tobytes())
         kinds = [Kind(*fields) for fields in described]
-        _require(all(kind.format in FORMATS and isinstance(kind.layout, dict) for kind in kinds))
+        _require(all(is_sound(kind.format, kind.layout) for kind in kinds))
         _require(all(isinstance(name, str) for name in names) and len(set(names)) == file_count)
     except (TypeError, RecursionError) as error:
         raise ValueError("the index is damaged") from error

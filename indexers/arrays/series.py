@@ -11,11 +11,15 @@ from numpy.lib.format import descr_to_dtype
 
 from indexers.arena import Arena, Array
 from indexers.arrays.entries import ENTRY, ENTRY_WORDS, NO_CHECKSUM, Form, groups, unsound_index, words_at
-from indexers.columns import Feature
+from indexers.columns import MOST_CHANNELS, Feature
 from indexers.errors import DataError
 from indexers.pixels import Stored
 from indexers.raw import IMAGE, DecodedPixels
 from indexers.table import Catalog
+
+DEFLATE_GROWTH = 1032  # the most that deflate can achieve
+MOST_BYTES = 2**56  # that an array may span, counting an empty axis as one
+_GROWTHS = {None: 1, "deflate": DEFLATE_GROWTH}
 
 
 def stored_dtype(description: Any) -> np.dtype[Any]:
@@ -34,6 +38,12 @@ def _with_tuples(description: Any) -> Any:
 
 def holds_pixels(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def _majority(values: Array) -> Array | None:
+    """Which have the value that over half of them have, if there is one."""
+    alike: Array = values == np.median(values)
+    return alike if 2 * np.count_nonzero(alike) > len(values) else None
 
 
 class Images(NamedTuple):
@@ -68,8 +78,7 @@ class Series(ABC):
             if form := forms[form_id]:
                 self.entries[numbers] = words_at(catalog, numbers, form["at"], ENTRY_WORDS).view(ENTRY)[:, 0]
                 lengths[numbers, : form["ndim"]] = words_at(catalog, numbers, form["at"] + ENTRY_WORDS, form["ndim"])
-        too_long = self.plain & (lengths.prod(1, np.float64) * self.itemsizes > self.files.sizes)
-        for number in np.flatnonzero(too_long | (lengths < 0).any(1)).tolist():
+        for number in np.flatnonzero(self._impossible(lengths)).tolist():
             raise unsound_index(catalog, number)
 
         self.counts = np.where(axes > 0, lengths[:, 0], -1) if rows else np.ones(len(axes), np.int64)  # -1: no rows
@@ -79,6 +88,18 @@ class Series(ABC):
         self.unchecked = self.present & (self.entries["checksum"] != NO_CHECKSUM)
         self.has_checksums = bool(self.unchecked.any())
         self._images: dict[bool, Images] = {}
+
+    def _impossible(self, lengths: Array) -> Array:
+        """For each file, whether a stored index gives it numbers that no scan would."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            claimed = lengths.prod(1, np.float64) * self.itemsizes
+            wrong: Array = (lengths < 0).any(1) | (lengths.clip(1).prod(1, np.float64) * self.itemsizes > MOST_BYTES)
+        growth = self.per_file([_GROWTHS.get(form["encoding"], np.inf) if form else 1 for form in self.forms])
+        wrong |= claimed > np.maximum(self.entries["nbytes"], 1) * growth
+        for part in ("", "header_"):
+            offsets, sizes = self.entries[f"{part}offset"], self.entries[f"{part}nbytes"]
+            wrong |= (offsets < 0) | (sizes < 0) | (offsets > self.files.sizes)
+        return wrong & self.present | (self.entries["nbytes"] > self.files.sizes - self.entries["offset"])
 
     def per_file(self, by_form: Sequence[Any]) -> Array:
         return np.asarray(np.array(by_form)[self.form_ids])
@@ -116,11 +137,27 @@ class Series(ABC):
 
     def feature(self, may_be_image: bool) -> Feature:
         ndims, lengths = self.ndims[self.present], self.lengths[self.present]
+        image = may_be_image and holds_pixels(self.dtype) and 2 * np.count_nonzero(ndims >= 2) > len(ndims)
+        if image and (usual := self._usual_images(ndims, lengths)) is not None:
+            ndims, lengths = ndims[usual], lengths[usual]
         shape = None
         if (ndims == ndims[0]).all():
             shape = tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in lengths.T[: ndims[0]])
-        image = may_be_image and holds_pixels(self.dtype) and 2 * np.count_nonzero(ndims >= 2) > len(ndims)
         return Feature("image" if image else "value", self.dtype, shape, self.channels_first)
+
+    def _usual_images(self, ndims: Array, lengths: Array) -> Array | None:
+        """Which have the axes and channels of most, so that an odd file is named instead of making values of all."""
+        if (usual := _majority(ndims)) is None:
+            return None
+        ndim = int(ndims[usual][0])
+        if self.channels_first:
+            axes = list(range(ndim - 2))
+        else:
+            axes = [axis for axis in (0, 2) if ndim == 3 and np.median(lengths[usual, axis]) <= MOST_CHANNELS]
+        for axis in axes:
+            if (alike := _majority(lengths[usual, axis])) is not None:
+                usual[usual] = alike
+        return usual
 
     def form(self, number: int) -> Form:
         return self.forms[self.form_ids[number]] or {}

@@ -18,6 +18,7 @@ from indexers.fits.header import COPY_AGAIN
 from indexers.fits.rice import TILING, RicePixels, read_tiles
 from indexers.fits.seeking import RiceSubject
 from indexers.fits.tiling import DETAILS
+from indexers.limits import PIXELS
 from indexers.pixels import Stored
 from indexers.raw import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, DecodedPixels, places_in, read_plain_into
 from indexers.table import Catalog
@@ -43,8 +44,11 @@ class FitsSeries(Series):
         ndim, tiling = form["ndim"], form["tiling"]
         words = words_at(catalog, numbers, form["at"] + ENTRY_WORDS, 2 * ndim + _DETAIL_WORDS)
         shapes, details, tiles = words[:, :ndim], words[:, ndim:-ndim].copy().view(DETAILS)[:, 0], words[:, -ndim:]
-        if (tiles < 1).any() or (tiles > shapes).any():
+        table_nbytes = np.ceil(shapes / tiles.clip(1)).prod(1) * tiling["row_nbytes"]
+        if (tiles < 1).any() or (tiles > shapes).any() or (table_nbytes > self.entries["nbytes"][numbers]).any():
             raise unsound_index(catalog, numbers[0])
+        largest = shapes.prod(1, np.float64).argmax()  # the limit may have been higher when the index was made
+        PIXELS.check(math.prod(shapes[largest].tolist()), path=self.files.paths[numbers[largest]], place=form["place"])
         self._details[numbers], self._tile_shapes[numbers, :ndim] = details, tiles
 
         columns = tiling["columns"]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from indexers.arrays.series import MOST_BYTES
 from indexers.errors import DataError
 from indexers.limits import HEADER_BYTES
 
@@ -83,7 +84,7 @@ def _parse(raw: bytes, encoding: str) -> tuple[np.dtype[Any], Any, bool, tuple[i
         raise ValueError(f"the dtype is {dtype}")
     if not isinstance(shape, tuple) or len(shape) > _MOST_AXES or any(type(n) is not int or n < 0 for n in shape):
         raise ValueError(f"the shape is {shape!r}")
-    if math.prod(filter(None, shape)) * max(dtype.itemsize, 1) >= 2**56:
+    if math.prod(filter(None, shape)) * max(dtype.itemsize, 1) >= MOST_BYTES:
         raise ValueError(f"the shape {shape} is too large")
     description = None if dtype.hasobject else _plain(dtype_to_descr(dtype))
     return dtype, description, fortran and sum(n > 1 for n in shape) > 1, shape

@@ -5,6 +5,7 @@ import struct
 import zipfile
 
 from indexers.arrays.entries import Entry, Form, scan_of
+from indexers.arrays.series import DEFLATE_GROWTH
 from indexers.errors import DataError
 from indexers.files import File
 from indexers.limits import EXPANDED_BYTES
@@ -13,7 +14,6 @@ from indexers.npy.members import inflate
 from indexers.table import Scan
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
-_DEFLATE_GROWTH = 1032  # the most that deflate can achieve
 
 
 def scan(file: File, salvage: bool) -> Scan:
@@ -81,5 +81,5 @@ def _scan_member(file: File, name: str, info: zipfile.ZipInfo) -> Entry:
         return Entry(form, header.shape, start + header.nbytes, size - header.nbytes, start, header.nbytes, info.CRC)
     header = read_header(lambda nbytes: b"".join(inflate(file, start, size, nbytes, place)), file.path, place)
     EXPANDED_BYTES.check(header.data_nbytes, path=file.path, place=place)
-    _check_length(header, min(info.file_size, size * _DEFLATE_GROWTH), file.path, place)
+    _check_length(header, min(info.file_size, size * DEFLATE_GROWTH), file.path, place)
     return Entry(_form(name, place, header, "deflate"), header.shape, start, size, start, header.nbytes, info.CRC)

@@ -6,7 +6,11 @@ from indexers.store import Entry, Kind, Stamp, Store, cache_folder
 
 
 def entry(*numbers, layout=None):
-    return Entry(Stamp(1, -2, 3), Kind("npy", False, layout or {}), np.array(numbers, np.int64))
+    return Entry(
+        Stamp(1, -2, 3),
+        Kind("images", False, {"dtype": "uint8", "channels": 3, **(layout or {})}),
+        np.array(numbers, np.int64),
+    )
 
 
 def plain(entries):
