@@ -6,7 +6,7 @@ from benchmarks import workloads as w
 from benchmarks.rules import Batch, Case, Contestant, Limit, Ratio
 
 _PICTURES = Batch((w.PICTURE_BATCH, w.SIDE, w.SIDE, 3), "float32")
-_BARE = "no index, checksum or manifest"
+_BARE = "no index or manifest"
 _INEXACT = "no antialiasing, fast DCT"
 
 
