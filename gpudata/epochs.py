@@ -109,6 +109,11 @@ class Epochs:
         """A length that no epoch exceeds."""
         return self.schedule.steps(self.schedule.start_of(0), self.feed.steps if self.feed.exact else None)
 
+    @property
+    def is_delivered(self) -> bool:
+        """Whether the latest pass is sure to have no step left."""
+        return bool(self.most_steps) and self._reached.step == self.schedule.steps(self._reached, self.feed.steps)
+
     def upcoming(self) -> Place:
         return self._start or self.schedule.epoch_after(self._reached)
 
@@ -129,7 +134,7 @@ class Epochs:
 
     def end_if_delivered(self) -> None:
         """For those who count steps, and so never ask for the one after the last."""
-        if self.most_steps and self._reached.step == self.schedule.steps(self._reached, self.feed.steps):
+        if self.is_delivered:
             self._end()
 
     def _batches(self, this_pass: object) -> Iterator["Made"]:

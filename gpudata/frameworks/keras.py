@@ -14,12 +14,13 @@ import keras
 from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 
 from gpudata.frameworks.arrays import to_numpy
+from gpudata.frameworks.mirroring import fitted, mirrored
 from gpudata.frameworks.weights import Weigher, weighers
 from gpudata.nests import Nest, arranged, leaves, map_nest, specs_of
-from indexers.errors import suggestion
 
 if TYPE_CHECKING:
     from gpudata.loader import Loader
+    from gpudata.pipeline import Batch
 
 _WEIGHTS_OF = "weights of "
 
@@ -29,19 +30,17 @@ class KerasData(PyDatasetAdapter):  # type: ignore[misc]
 
     def __init__(self, loader: "Loader", model: Any, class_weight: Any) -> None:
         inputs, targets, sample_weights = _parts_of(loader)
-        self._loader = self._serving = loader
-        self._probing = False
-        self._weighers: dict[str, Weigher] = {}
         if class_weight is not None and targets is None:
             raise ValueError("class_weight needs targets: give the loader output=(inputs, targets)")
-        if class_weight is not None or sample_weights is not None:
-            self._weighers = weighers(loader, targets, sample_weights, class_weight)
         if model is not None:
-            inputs, targets = _mirrored(inputs, model, "input"), _mirrored(targets, model, "output")
-        weights = map_nest(_WEIGHTS_OF.__add__, targets) if self._weighers else None
-        self._nest = tuple(part for part in (inputs, targets, weights) if part is not None)
+            mirrored(inputs, model, "input")
+            mirrored(targets, model, "output")
+        weighs = class_weight is not None or sample_weights is not None
+        self._weighers = weighers(loader, targets, sample_weights, class_weight) if weighs else {}
+        self._loader, self._model, self._inputs, self._targets = loader, model, inputs, targets
         backend = keras.backend.backend()
         self._framework = backend if loader.device != "cpu" and backend in ("torch", "jax") else None
+        self._serve(_Call(None, {}, False))
 
     @property
     def num_batches(self) -> int | None:
@@ -58,42 +57,50 @@ class KerasData(PyDatasetAdapter):  # type: ignore[misc]
         return epochs.most_steps
 
     def on_epoch_begin(self) -> None:
-        call = _keras_call()
-        self._serving, self._probing = self._loader_for(call), call.is_probe
+        self._serve(call := _keras_call())
         initial_epoch = call.variables.get("initial_epoch")
         if initial_epoch and call.variables.get("epoch") == initial_epoch:
             self._loader.set_epoch(int(initial_epoch))
 
     def on_epoch_end(self) -> None:
-        self._serving._epochs.end_if_delivered()
+        self._loader._epochs.end_if_delivered()
 
     def get_tf_dataset(self) -> Any:
         from gpudata.frameworks.tfdata import from_batches
 
-        self._serving = self._loader_for(_keras_call())
-        return from_batches(self._serving, self._get_iterator, specs_of(self._examples()), self._served_nest)
+        self._serve(_keras_call())
+        loader, nest, weighers, _ = self._serving
+        specs = specs_of([self._weighted(batch, weighers) for batch in loader._examples(None)])
+        return from_batches(loader, self._get_iterator, specs, nest)
+
+    def _serve(self, call: "_Call") -> None:
+        """Settle what the next iterator gives, since that may run in a thread with no call on its stack."""
+        inputs, targets = self._inputs, None if call.method == "predict" else self._targets
+        mirror, model = (fitted, call.variables.get("self")) if self._model is None else (mirrored, self._model)
+        inputs, targets = mirror(inputs, model, "input"), mirror(targets, model, "output")
+        weighers = {} if targets is None else self._weighers
+        weights = map_nest(_WEIGHTS_OF.__add__, targets) if weighers else None
+        nest = tuple(part for part in (inputs, targets, weights) if part is not None)
+        self._serving = self._loader_for(call), nest, weighers, call.is_probe
 
     def _get_iterator(self) -> Iterator[Nest]:
         """A generator, so that an iterator which Keras makes and never uses begins no epoch."""
-        if self._probing:
-            yield from (arranged(batch, self._served_nest) for batch in self._examples())
-            return
-        epochs, batches = self._serving._epochs, self._serving._pass(self._framework, None)
-        # Keras reads ahead. It must not see the end, or on_epoch_end would be called before the last steps.
-        for batch in islice(batches, epochs.most_steps and epochs.most_steps - epochs.place.step):
-            yield arranged(self._weighted(batch), self._served_nest)
+        if (call := _keras_call()).is_probe:  # JAX probes outside any epoch
+            self._serve(call)
+        loader, nest, weighers, is_probe = self._serving
+        for batch in loader._examples(self._framework) if is_probe else self._epoch_of(loader):
+            yield arranged(self._weighted(batch, weighers), nest)
 
-    def _examples(self) -> list[dict[str, Any]]:
-        return [self._weighted(batch) for batch in self._serving._examples(self._framework)]
+    def _epoch_of(self, loader: "Loader") -> Iterator["Batch"]:
+        """Keras reads ahead. It must not reach the end, or on_epoch_end would be called before the last steps."""
+        batches, most = loader._pass(self._framework, None), loader._epochs.most_steps
+        if loader._epochs.is_delivered:
+            batches = loader._pass(self._framework, None)  # Keras cannot take an empty rest of an epoch
+        return islice(batches, most and most - loader.step)
 
-    @property
-    def _served_nest(self) -> tuple[Nest, ...]:
-        return self._nest if self._serving is self._loader else self._nest[:1]
-
-    def _weighted(self, batch: dict[str, Any]) -> dict[str, Any]:
-        wanted = self._weighers if self._serving is self._loader else {}
-        weights = {_WEIGHTS_OF + name: weigh(batch) for name, weigh in wanted.items()}
-        return {**(batch if self._framework else {name: to_numpy(array) for name, array in batch.items()}), **weights}
+    def _weighted(self, batch: "Batch", weighers: Mapping[str, Weigher]) -> "Batch":
+        arrays = batch if self._framework else {name: to_numpy(array) for name, array in batch.items()}
+        return {**arrays, **{_WEIGHTS_OF + name: weigh(arrays) for name, weigh in weighers.items()}}
 
     def _loader_for(self, call: "_Call") -> "Loader":
         return self._for_predicting if call.method == "predict" else self._loader
@@ -101,7 +108,7 @@ class KerasData(PyDatasetAdapter):  # type: ignore[misc]
     @cached_property
     def _for_predicting(self) -> "Loader":
         """Predictions are matched to records by their order alone, so each record comes once, in its turn."""
-        return self._loader._in_record_order(output=self._nest[0])
+        return self._loader._in_record_order(output=self._inputs)
 
 
 class _Call(NamedTuple):
@@ -136,36 +143,3 @@ def _parts_of(loader: "Loader") -> tuple[Nest, Nest, Nest]:
             'Use "short" or "drop", or weigh by it: output=(inputs, targets, "valid")'
         )
     return inputs, targets, weights
-
-
-def _mirrored(nest: Nest, model: Any, side: str) -> Nest:
-    """Field names in the structure of the model's "input" or "output". A subclassed model has none to go by."""
-    try:
-        structure = getattr(model, side)
-    except (AttributeError, ValueError):
-        return nest
-    if nest is None:
-        return nest
-    count = len(leaves(structure))
-    if isinstance(structure, Mapping):
-        names = list(structure)
-    else:
-        names = [tensor.name for tensor in leaves(structure)] if side == "input" else _output_names(model)
-    if not isinstance(nest, Mapping):
-        if len(leaves(nest)) != count or (isinstance(structure, Mapping) and count > 1):
-            raise ValueError(f"the model's {side}s are {names}, but output gives {nest!r}. Give a dict by those names")
-        nest = dict(zip(names, leaves(nest), strict=True))
-    for key in nest.keys() - set(names):
-        raise ValueError(f"the model has no {side} {key!r}. {suggestion(key, names)}")
-    if absent := [name for name in names if name not in nest]:
-        if side == "input":
-            raise ValueError(f"output gives nothing for the model's input {absent[0]!r}. Add {absent[0]!r}: FIELD")
-        return nest  # an output may have no loss
-    if isinstance(structure, Mapping):
-        return {name: nest[name] for name in names}
-    in_turn = iter(names)
-    return map_nest(lambda _: nest[next(in_turn)], structure)
-
-
-def _output_names(model: Any) -> list[str]:
-    return list(getattr(model, "output_names", None) or [model.layers[-1].name])

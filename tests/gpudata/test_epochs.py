@@ -1,9 +1,12 @@
+import inspect
 import itertools
+from pathlib import Path
 
 import pytest
 
 import gpudata as gd
 from tests.gpudata.numbered import ids_of, numbered, numbered_stream, steps_of
+from tests.test_guides import run_page
 
 both_kinds = pytest.mark.parametrize("data", [numbered, numbered_stream])
 
@@ -115,3 +118,9 @@ def test_delivered_samples_and_waits_are_counted():
     loader = gd.Loader(numbered(9), batch_size=4)
     list(loader)
     assert (loader.stats()["samples"], loader.stats()["skipped"], len(loader._meter.waits)) == (9, 0, 2)
+
+
+def test_the_loaders_page_runs_and_names_every_option():
+    assert run_page("loader.md")["batch"]["noise"].shape == (4, 4)
+    page = (Path(__file__).parents[2] / "docs" / "loader.md").read_text()
+    assert [name for name in list(inspect.signature(gd.Loader).parameters)[2:] if f"`{name}`" not in page] == []

@@ -1,0 +1,163 @@
+import itertools
+
+import keras
+import numpy as np
+import pytest
+
+import gpudata as gd
+from tests.frameworks.checks.recording import recorder, seen_in_fit
+from tests.gpudata.numbered import numbered, numbered_stream
+from tests.test_guides import run_page
+
+
+def loader_of(data=None, **options):
+    return gd.Loader(data or numbered(9), **{"batch_size": 4, "shuffle": True, "output": ("id", "id")} | options)
+
+
+def epochs_of(loader, count):
+    return [[number for ids, _ in loader for number in ids.tolist()] for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return recorder()
+
+
+def test_the_page():
+    names = run_page("keras.md")
+    assert (names["kinds"].shape, len(names["history"].history["loss"])) == ((50, 3), 2)
+
+
+def test_fit_sees_the_loaders_epochs_despite_probing():
+    ended, model = [], recorder()
+    data = loader_of(on_epoch_end=ended.append).keras()
+    seen = seen_in_fit(model, data, epochs=2, validation_data=loader_of().keras()) + seen_in_fit(model, data)
+    assert seen == epochs_of(loader_of(), 3)
+    assert sorted(seen[0]) == list(range(9)) != seen[0] != seen[1]
+    assert ended == [0, 1, 2]
+
+
+def test_a_checkpoint_from_a_callback_resumes_at_the_next_epoch(model):
+    loader, places = loader_of(), []
+    save = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: places.append((loader.epoch, loader.step)))
+    seen_in_fit(model, loader.keras(), [save], epochs=2)
+    assert places == [(1, 0), (2, 0)]
+
+
+def test_steps_per_execution():
+    seen = seen_in_fit(recorder(steps_per_execution=2), loader_of().keras(), epochs=2)
+    assert seen == epochs_of(loader_of(), 2)
+
+
+def test_initial_epoch(model):
+    assert seen_in_fit(model, loader_of().keras(), initial_epoch=2, epochs=4) == epochs_of(loader_of(), 4)[2:]
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_fit_resumes_within_an_epoch(model, steps):
+    saved, resumed, expected = loader_of(), loader_of(), epochs_of(loader_of(), 4)
+    saved.set_epoch(1)
+    list(itertools.islice(saved, steps))
+    resumed.load_state_dict(saved.state_dict())
+    seen = seen_in_fit(model, resumed.keras(), initial_epoch=1, epochs=3)
+    assert seen == ([expected[1][4:], expected[2]] if steps == 1 else expected[2:])
+
+
+@pytest.mark.filterwarnings("ignore:the data ran out")
+@pytest.mark.parametrize("repeat", [False, True])
+def test_the_loaders_steps_per_epoch(model, repeat):
+    loader, twin = (loader_of(steps_per_epoch=2, repeat=repeat) for _ in range(2))
+    assert seen_in_fit(model, loader.keras(), epochs=4) == epochs_of(twin, 4)
+
+
+def test_fits_steps_per_epoch(model):
+    seen = seen_in_fit(model, loader_of(numbered(8), repeat=True).keras(), epochs=2, steps_per_epoch=3)
+    assert seen[0] + seen[1] == list(itertools.chain(*epochs_of(loader_of(numbered(8)), 3)))
+
+
+def test_a_stream_needs_no_length_and_loses_nothing_to_probing():
+    starts = iter([0, 10, 20])
+    stream = gd.stream(lambda: range(start := next(starts), start + 9), {"id": "data"})
+    seen = seen_in_fit(recorder(), loader_of(stream, shuffle=False).keras(), epochs=3)
+    assert seen == [list(range(start, start + 9)) for start in (0, 10, 20)]
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [(numbered, {}), (numbered, {"output": "id", "last_batch": "drop", "weights": "id"}), (numbered_stream, {})],
+)
+def test_predict_is_in_record_order(data, options):
+    assert recorder().predict(loader_of(data(9), **options).keras(), verbose=0).tolist() == list(range(9))
+
+
+def two_headed(as_dict):
+    """It predicts (0.2, 0.8) for the sample and for each of 2 x 2 pixels, and 0 for a size."""
+    image, extra = keras.Input((2, 2, 1), name="picture"), keras.Input((1,), name="extra")
+    bias = keras.initializers.Constant(np.log([0.2, 0.8]))
+    fixed = {"activation": "softmax", "kernel_initializer": "zeros", "bias_initializer": bias}
+    outputs = {
+        "pixels": keras.layers.Dense(2, name="pixels", trainable=False, **fixed)(image),
+        "kind": keras.layers.Dense(2, name="kind", **fixed)(extra),
+        "size": keras.layers.Dense(1, name="size", kernel_initializer="zeros")(extra),
+    }
+    losses = {"pixels": "sparse_categorical_crossentropy", "kind": "sparse_categorical_crossentropy", "size": "mse"}
+    model = keras.Model([image, extra], outputs if as_dict else list(outputs.values()))
+    model.compile(keras.optimizers.SGD(0.0), loss=losses if as_dict else list(losses.values()))
+    return model
+
+
+MASK = np.array([[[0, 0], [0, 1]], [[1, 1], [0, 0]], [[0, 0], [0, 0]], [[0, 1], [1, 1]]], "uint8")
+LABEL, SIZE, TRUST = np.array([0, 1, 1, 1]), np.array([[1], [2], [3], [4]], "f4"), np.array([1, 0.5, 2, 3])
+INPUTS, TARGETS = {"extra": "size", "picture": "image"}, {"size": "size", "kind": "label", "pixels": "mask"}
+
+
+def labelled(output, **options):
+    arrays = {"image": np.ones((4, 2, 2, 1), "f4"), "mask": MASK, "label": LABEL + 1, "size": SIZE, "trust": TRUST}
+    data = gd.arrays(arrays, {name: name for name in arrays} | {"mask": gd.Mask()})
+    return gd.Loader(data, [gd.LabelOffset(-1)], batch_size=2, output=output, **options)
+
+
+@pytest.mark.parametrize(("as_dict", "given"), [(False, False), (False, True), (True, True)])
+def test_the_weighted_loss_is_that_of_a_hand_calculation(as_dict, given):
+    model, surprise = two_headed(as_dict), -np.log([0.2, 0.8])
+    weights = {"kind": "balanced", "mask": {1: 5.0}}
+    data = labelled((INPUTS, TARGETS, "trust")).keras(model if given else None, class_weight=weights)
+    kind = (np.array([4 / 2, 4 / 6])[LABEL] * TRUST * surprise[LABEL]).mean()
+    pixels = (np.array([1, 5])[MASK] * TRUST[:, None, None] * surprise[MASK]).mean()
+    expected = pytest.approx(kind + pixels + (TRUST * SIZE[:, 0] ** 2).mean(), rel=1e-5)
+    assert model.evaluate(data, verbose=0, return_dict=True)["loss"] == expected
+    assert model.fit(data, verbose=0).history["loss"][0] == expected
+
+
+def test_a_single_output_may_be_given_as_a_dict_without_the_model():
+    inputs = {name: keras.Input((1,), name=name) for name in ("a", "b")}
+    model = keras.Model(inputs, keras.layers.Add(name="sum")(list(inputs.values())))
+    model.compile(loss="mae")
+    assert model.evaluate(labelled(({"a": "size", "b": "size"}, {"total": "size"})).keras(), verbose=0) == 2.5
+
+
+def test_a_sequential_model_may_be_given():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(loss="mae")
+    assert model.evaluate(labelled(("size", "size")).keras(model), verbose=0) == 2.5
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "message"),
+    [
+        (None, {}, "inputs from targets"),
+        (({"pictur": "image", "extra": "size"}, TARGETS), {}, "no input 'pictur'. Did you mean 'picture'"),
+        (({"picture": "image"}, TARGETS), {}, "nothing for the model's input 'extra'"),
+        ((INPUTS, {"kinds": "label"}), {}, "no output 'kinds'. Did you mean 'kind'"),
+        ((INPUTS, "label"), {}, "outputs are"),
+        ((INPUTS, TARGETS), {"last_batch": "pad"}, "count the padding"),
+    ],
+)
+def test_a_wrong_call_names_its_cure(output, options, message):
+    with pytest.raises(ValueError, match=message):
+        labelled(output, **options).keras(two_headed(False))
+
+
+def test_fits_own_class_weight_is_not_ignored(model):
+    with pytest.raises(ValueError, match=r"loader\.keras\(class_weight"):
+        model.fit(loader_of().keras(), class_weight={0: 2.0})

@@ -1,0 +1,35 @@
+import numpy as np
+import PIL.Image
+import torch
+
+import gpudata as gd
+from tests.frameworks.checks.tensors import check_tensors
+from tests.gpudata.helpers import coordinates, one_batch
+from tests.test_guides import run_page
+
+
+def test_tensors():
+    check_tensors("torch", torch.Tensor, lambda tensor: tensor.float().numpy())
+
+
+def test_the_page():
+    names = run_page("pytorch.md")
+    assert (names["images"].shape, names["checkpoint"]["loader"]["epoch"]) == ((4, 3, 32, 32), 2)
+    assert names["loss"].isfinite()
+
+
+def test_torch_datasets_are_sources_and_streams():
+    class Pictures(torch.utils.data.Dataset):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return PIL.Image.fromarray(coordinates(6 + 2 * index, 8)), torch.tensor(index)
+
+    class Counting(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(torch.arange(3.0, requires_grad=True))
+
+    batch = one_batch(gd.source(Pictures(), ["image", "label"]), [gd.CenterCrop(6)])
+    np.testing.assert_array_equal(batch["image"][:, 0, 0, 0], batch["label"])
+    assert [batch.tolist() for batch in gd.Loader(gd.stream(Counting()), batch_size=2, output="data")] == [[0, 1], [2]]
