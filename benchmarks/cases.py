@@ -33,7 +33,7 @@ def _picture_peers(train: bool) -> list[Contestant]:
     ]
 
 
-def _against(ours: Contestant, peers: list[Contestant], *targets: float) -> list[Ratio]:
+def _against(ours: Contestant, peers: list[Contestant], *targets: float | None) -> list[Ratio]:
     return [Ratio(ours, peer, target) for peer, target in zip(peers, targets, strict=True)]
 
 
@@ -42,7 +42,7 @@ def _w1() -> Case:
     rows = (
         *_against(ours, peers, 1.1, 1.1, 1.1, 1.3, 1.1),
         *_against(_with_seek_points(ours), peers, 1.6, 1.6, 1.6, 2, 4),
-        Ratio(_ours("ours:decoded_pictures", "decoded export"), peers[0], 3.5),
+        *_against(_ours("ours:decoded_pictures", "decoded export"), peers, 3.5, None, None, None, None),
         Ratio(ours, _ours("ours:pictures", "one thread", train=True, threads=1), 1.85),
     )
     return Case("w1", "W1 JPEG, training", ("imagenet",), rows, _PICTURES)
