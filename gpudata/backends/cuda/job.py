@@ -13,7 +13,8 @@ from gpudata.backends.cuda.device import runtime
 from gpudata.backends.cuda.fetching import READ_BACK, DevicePixels, Fetcher, cropped
 from gpudata.backends.cuda.pool import ALIGNMENT
 from gpudata.backends.cuda.rendering import C_NAMES, Renderer, frames_of
-from gpudata.backends.cuda.schedule import LINE, Schedule, array_in
+from gpudata.backends.cuda.schedule import Schedule, array_in
+from gpudata.backends.cuda.sources import VALUES_A_THREAD
 from gpudata.backends.program import Program
 from gpudata.datasets.held import HeldPixels
 from gpudata.meter import Meter
@@ -85,8 +86,8 @@ class CudaJob(Job):
 
     def _mix(self, kernel: str, images: Rendered, *args: float) -> Rendered:
         images, out = self._own(images), self._schedule.empty(images.shape, images.dtype)
-        counts = (math.prod(out.shape[1:]), len(out))
-        self._schedule.launch(kernel, LINE, counts, images.data.ptr, out.data.ptr, len(out), *args)
+        threads = math.prod(out.shape[1:]) // VALUES_A_THREAD + 1
+        self._schedule.launch(kernel, threads, len(out), images.data.ptr, out.data.ptr, len(out), *args)
         return out
 
     def _own(self, values: Any, alignment: int = 1) -> Any:

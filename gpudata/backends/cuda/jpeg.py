@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import cupy
@@ -9,11 +10,11 @@ import numpy as np
 from nvidia import nvimgcodec
 
 from gpudata.backends.cuda.device import Device
+from gpudata.backends.cuda.fetching import dense_views
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.backends.cuda.stored import scratch_for
 from indexers.arena import Array, Bytes
 from indexers.images.pictures import EncodedPixels
-from indexers.pixels import ADDRESS
 
 _HARDWARE_SHARE = 0.65  # of a batch, where there is a hardware decoder; CUDA kernels decode the rest meanwhile
 _END_MARKER = (0xFF, 0xD9)
@@ -37,31 +38,21 @@ class JpegDecoder:
 
     def decode(self, schedule: Schedule, parts: Sequence[EncodedPixels]) -> Array:
         """Views of all the parts' regions, on the device, with an address of 0 for each that was not decoded."""
-        regions = np.concatenate([part.regions for part in parts])
-        views = np.column_stack(
-            (np.zeros_like(regions[:, 3]), 3 * regions[:, 3], *np.full((2, len(regions)), [[3], [1]]))
-        )
-        pictures = (picture for part in parts for picture in _plain_jpegs(part))
-        streams = {
-            k: stream
-            for k, pair in enumerate(zip(pictures, regions.tolist(), strict=True))
-            if (stream := _code_stream(*pair))
-        }
-        if not streams:
-            return views
-        tried, stream = np.array(list(streams)), self._stream.ptr
-        sizes = regions[tried, 2:]
-        addresses = scratch_for(schedule, 3 * sizes[:, 0] * sizes[:, 1])
-        targets = [
-            _Target(address, *size, stream) for address, size in zip(addresses.tolist(), sizes.tolist(), strict=True)
-        ]
-        sources, images = list(streams.values()), nvimgcodec.as_images(targets, cuda_stream=stream)
-        schedule.slot.in_use += sources, images
-        with self._lock, schedule.slot.timed(DECODE, self._stream) as decoded:  # a decoder is not safe for threads
-            results = self._decoder.decode(sources, images=images, params=self._params, cuda_stream=stream)
-        schedule.wait_for(decoded)
-        views[tried, ADDRESS] = addresses * [result is not None for result in results]
-        return views
+        regions, stream = np.concatenate([part.regions for part in parts]), self._stream.ptr
+        pictures = [picture for part in parts for picture in _plain_jpegs(part)]
+        offered = list(map(_code_stream, pictures, regions.tolist()))
+        tried, addresses = np.flatnonzero([one is not None for one in offered]), np.zeros(len(regions), np.int64)
+        if len(tried):
+            heights, widths = regions[tried, 2:].T
+            places = scratch_for(schedule, 3 * heights * widths)
+            targets = list(map(_Target, places.tolist(), heights.tolist(), widths.tolist(), repeat(stream)))
+            sources, images = [offered[k] for k in tried], nvimgcodec.as_images(targets, cuda_stream=stream)
+            schedule.slot.in_use += sources, images
+            with self._lock, schedule.slot.timed(DECODE, self._stream) as decoded:  # a decoder is for one thread
+                results = self._decoder.decode(sources, images=images, params=self._params, cuda_stream=stream)
+            schedule.wait_for(decoded)
+            addresses[tried] = places * [result is not None for result in results]
+        return dense_views(addresses, regions[:, 2:], 3, channels_first=False)
 
 
 class _Target:

@@ -29,7 +29,7 @@ def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, pre
             runtime.setDevice(index)
             _check_once(index, decode)
         except Exception as error:
-            raise Unavailable(f"cuda:{index} failed its self-check: {one_line(error)}. See `gpudata doctor`") from error
+            raise Unavailable(f"cuda:{index} failed its self-check: {one_line(error)}") from error
         return CudaBackend(index, decode, workers, meter, prefetch)
 
     with ThreadPoolExecutor(

@@ -7,8 +7,8 @@ import numpy as np
 from gpudata.backends.base import Rendering
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.backends.cuda.fetching import dense_views
-from gpudata.backends.cuda.schedule import TILE, WARP, Schedule
-from gpudata.backends.cuda.sources import LANES, STRIP, SUMS_A_SIDE
+from gpudata.backends.cuda.schedule import Schedule
+from gpudata.backends.cuda.sources import LANES, SUMS, THREADS, TILE_HEIGHT, TILE_WIDTH
 from gpudata.backends.cuda.stored import scratch_for
 from gpudata.backends.program import Program
 from indexers.arena import Array
@@ -43,10 +43,10 @@ class Renderer:
     def set_mean_grey(self, views: Array, frames: Array) -> None:
         """For the CONTRAST steps, from views of whole images."""
         schedule, slot, pixels, count = self._schedule, self._schedule.slot, self._rendering.pixels, self._count
-        sums = slot.scratch(8 * SUMS_A_SIDE**2 * count)
+        sums = slot.scratch(8 * SUMS * count)
         args = (slot.send(views), slot.send(frames), count, pixels.channels, sums)
-        schedule.launch(f"sum_grey<{C_NAMES[pixels.dtype]}>", TILE, (SUMS_A_SIDE, SUMS_A_SIDE, count), *args)
-        schedule.launch("set_mean_grey", WARP, [count], sums, count, self._table, self._step_count, self._columns)
+        schedule.launch(f"sum_grey<{C_NAMES[pixels.dtype]}>", SUMS, count, *args)
+        schedule.launch("set_mean_grey", count, 1, sums, count, self._table, self._step_count, self._columns)
 
     def render(self, views: Array, addresses: Array) -> None:
         pixels, plan, program = self._rendering.pixels, self._rendering.plan, self._program
@@ -80,9 +80,8 @@ class Renderer:
 
     def _launch(self, name: str, source: Side, out: Side, channels: int, *args: int) -> None:
         images = np.column_stack((source.places, source.boxes, out.boxes, out.places))
-        height, width = out.boxes[:, 2:].max(axis=0).tolist()
-        counts = (width, -(-height // STRIP), self._count * -(-channels // LANES))
-        self._schedule.launch(name, TILE, counts, self._schedule.slot.send(images), self._count, *args)
+        tiles = int((-(-out.boxes[:, 2:] // (TILE_HEIGHT, TILE_WIDTH))).prod(axis=1).max()) * -(-channels // LANES)
+        self._schedule.launch(name, tiles * THREADS, self._count, self._schedule.slot.send(images), self._count, *args)
 
 
 def frames_of(sizes: Array) -> Array:

@@ -10,16 +10,14 @@ import numpy as np
 
 from gpudata.backends.cuda.device import Device
 from gpudata.backends.cuda.pool import ALIGNMENT, Block, Pool
-from gpudata.backends.cuda.sources import BLOCK_HEIGHT, BLOCK_WIDTH
+from gpudata.backends.cuda.sources import THREADS
 from gpudata.backends.cuda.staging import Slot
 from indexers.arena import Array, Bytes
 from indexers.errors import DataError
 
 DECODE, AUGMENT = "gpu_decode", "gpu_augment"
-LINE, TILE, WARP = (256, 1, 1), (BLOCK_WIDTH, BLOCK_HEIGHT, 1), (32, 1, 1)  # shapes of a block of threads
 
-# Kernels stride over what the grid does not cover. A larger one would only add idle blocks to ragged batches.
-_MOST_BLOCKS = {LINE: (1024, 65535, 1), TILE: (64, 64, 65535), WARP: (1 << 20, 1, 1)}
+_MOST_ROWS = 65535  # along a grid's second axis
 
 
 class Schedule:
@@ -46,13 +44,11 @@ class Schedule:
         return self._pool.block_of(array) in self._blocks
 
     def launch(
-        self, name: str, block: tuple[int, int, int], counts: Sequence[int], *args: float, stage: str = AUGMENT
+        self, name: str, threads: int, rows: int, *args: float, stage: str = AUGMENT, block: int = THREADS
     ) -> None:
-        """`counts`: how many threads there is work for, along each axis. Addresses among `args` are plain ints."""
-        grid = tuple(
-            min(-(-count // size), most) for count, size, most in zip(counts, block, _MOST_BLOCKS[block], strict=False)
-        )
-        self.call(partial(self.device.kernel(name), grid, block, args), stage)
+        """With this many threads for each of `rows` images. Addresses among `args` are plain ints."""
+        grid = (-(-threads // block), min(rows, _MOST_ROWS), -(-rows // _MOST_ROWS))
+        self.call(partial(self.device.kernel(name), grid, (block,), args), stage)
 
     def call(self, work: Callable[[], object], stage: str = AUGMENT) -> None:
         """`work` will run with the compute stream as the current one."""
@@ -93,8 +89,7 @@ class Schedule:
 
     def end(self) -> None:
         """Drop what never ran, and let go of the blocks. An exception's traceback may keep the schedule for long."""
-        for things in (*self._work.values(), self._checks, self._blocks):
-            things.clear()
+        self._work, self._checks, self._blocks = {}, [], {}
 
 
 def array_in(memory: Any, offset: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:

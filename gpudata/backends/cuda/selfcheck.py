@@ -2,6 +2,7 @@
 
 import io
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def self_check(index: int, decode: str) -> None:
         raise RuntimeError(f"its batch is not the CPU's: labels {found['label']}, pixels up to {difference:.3g} apart")
 
 
-def _batch(backend: Backend, pixels: Pixels, labels: Array) -> dict[str, Array]:
+def _batch(backend: Backend, pixels: Pixels, labels: Array) -> dict[str, Any]:
     """Crop, resize and shift the values, with the kernels that the commonest pipeline compiles anyway."""
     plan, count = Plan(pixels.sizes, pixels.channels, pixels.dtype), len(labels)
     plan.move(scaling(1, (3, 5), count), plan.sizes - 8)

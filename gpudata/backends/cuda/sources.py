@@ -10,11 +10,14 @@ from indexers import raw
 from indexers.fits import rice, tiling
 
 # Without fused multiply-adds, positions and FITS scaling have the CPU's bits. Filters ask for theirs by name.
-OPTIONS = ("--std=c++17", "--fmad=false")
+# Warning 177 is for the constants that a file does not use.
+OPTIONS = ("--std=c++17", "--fmad=false", "--diag-suppress=177")
 
 STRIP, LANES = 4, 3  # rows and channels of a thread; the colour steps need three lanes
-BLOCK_WIDTH, BLOCK_HEIGHT = 32, 4
-SUMS_A_SIDE = 32
+TILE_WIDTH, TILE_HEIGHT = 32, 16  # pixels of a block of threads
+THREADS = TILE_WIDTH * TILE_HEIGHT // STRIP
+SUMS = 1024  # that an image's mean is made of
+VALUES_A_THREAD = 8  # in kernels that only stream through memory
 
 _RENDERING = ("strip", "values", "render")
 # Every specialisation that is ever launched, and the files that it needs. Each is compiled when it is first used.
@@ -42,10 +45,10 @@ def _constants() -> Iterator[str]:
     numbers = {name: code for code, name in enumerate(map(str.upper, DTYPE_NAMES))}
     for names, among in (
         (vars(steps), vars(steps)),
-        ("KEEP FLIP_SIGN SCALE_FLOAT".split(), vars(raw)),
-        ("NOT_QUANTISED DITHER_1 DITHER_2 EXACT_ZERO".split(), vars(tiling)),
+        (["KEEP", "FLIP_SIGN", "SCALE_FLOAT"], vars(raw)),
+        (["NOT_QUANTISED", "DITHER_1", "DITHER_2", "EXACT_ZERO"], vars(tiling)),
         (["RANDOM_COUNT"], vars(rice)),
-        ("STRIP LANES BLOCK_WIDTH BLOCK_HEIGHT SUMS_A_SIDE".split(), globals()),
+        (["STRIP", "LANES", "TILE_WIDTH", "TILE_HEIGHT", "THREADS", "SUMS"], globals()),
     ):
         numbers |= {name: among[name] for name in names if name.isupper()}
     for name, value in numbers.items():

@@ -1,15 +1,18 @@
-"""npy and FITS cross the bus as they are stored. Here the GPU gets the work of decoding them: a launch for each kind."""
+"""npy and FITS cross the bus as they are stored. The GPU decodes them, in one launch for each kind."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from gpudata.backends.cuda.schedule import DECODE, LINE, WARP, Schedule
+from gpudata.backends.cuda.schedule import DECODE, Schedule
+from gpudata.backends.cuda.sources import VALUES_A_THREAD
 from indexers.arena import Array
 from indexers.errors import DataError
 from indexers.fits.rice import RicePixels, dither_table
 from indexers.fits.tiling import DITHER_1
 from indexers.raw import KEEP, RawPixels, aligned
+
+_WARP = 32  # a block of tiles: even a large batch has so few that larger blocks would leave multiprocessors idle
 
 
 def unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
@@ -19,8 +22,8 @@ def unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
     lengths, grows = _lengths(table), (table["itemsize"] != itemsize).any()
     targets = scratch_for(schedule, lengths * itemsize) if grows else table["offset"]
     if grows or table["swap"].any() or (table["conversion"] != KEEP).any():
-        counts, args = (int(lengths.max()), len(table)), (slot.send(table), slot.send(targets), len(table), itemsize)
-        schedule.launch("unpack", LINE, counts, *args, stage=DECODE)
+        args = (slot.send(table), slot.send(targets), len(table), itemsize)
+        schedule.launch("unpack", int(lengths.max()) // VALUES_A_THREAD + 1, len(table), *args, stage=DECODE)
     return np.column_stack((targets, table["row_stride"], table["column_stride"], table["channel_stride"]))
 
 
@@ -41,8 +44,7 @@ def expand_rice(schedule: Schedule, parts: Sequence[RicePixels]) -> Array:
     targets = scratch_for(schedule, _lengths(regions) * itemsize)
     randoms = slot.send(dither_table()) if (regions["quantisation"] >= DITHER_1).any() else 0
     args = (slot.send(tiles), len(tiles), slot.send(regions), slot.send(targets), itemsize, randoms)
-    # Small blocks, since even a large batch has few enough tiles to leave multiprocessors idle.
-    schedule.launch("expand_rice", WARP, [len(tiles)], *args, schedule.flags(len(tiles), damaged), stage=DECODE)
+    schedule.launch("expand_rice", len(tiles), 1, *args, schedule.flags(len(tiles), damaged), stage=DECODE, block=_WARP)
     height, width = regions["height"], regions["width"]
     return np.column_stack((targets, width, np.ones_like(width), height * width))
 

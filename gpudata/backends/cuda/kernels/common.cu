@@ -7,9 +7,9 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-// This thread's share of 0..count along an axis of the grid, whatever the grid's size.
-#define ACROSS(axis, i, count) \
-    for (i64 i = blockIdx.axis * blockDim.axis + threadIdx.axis; i < (count); i += gridDim.axis * blockDim.axis)
+// This thread's share of 0..count, however many threads there are.
+#define ACROSS(i, count) \
+    for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < (count); i += i64(gridDim.x) * blockDim.x)
 
 // Arrays stay in registers only if every index is known when they are compiled.
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
@@ -38,6 +38,9 @@ struct View {
 struct Box {
     i64 top, left, height, width;
 };
+
+// The image that this thread works on. It may lie past the last one.
+INLINE int own_row() { return blockIdx.z * gridDim.y + blockIdx.y; }
 
 template <class T> INLINE T least(T a, T b) { return b < a ? b : a; }
 template <class T> INLINE T most(T a, T b) { return b > a ? b : a; }

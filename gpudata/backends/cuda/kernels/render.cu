@@ -3,11 +3,18 @@
 
 constexpr int UNSTOPPED = -1;
 
+// Where a strip's pixels lie, and the place of the step that fills each. Even a filled one stays within bounds.
+struct Positions {
+    double ys[STRIP], xs[STRIP];
+    int stops[STRIP];
+};
+
 INLINE void confine(const double* step, int axis, double (&positions)[STRIP]) {
     const double border = step[BORDER], filter = step[FILTER];
     const double low = step[RECTANGLE + axis], high = step[RECTANGLE + 2 + axis];
     if (border >= REFLECT) {
-        const double inset = border == REFLECT ? 0.5 : 0, mirror = low + inset, span = most(high - low - 2 * inset, 0.5);
+        const double inset = border == REFLECT ? 0.5 : 0;
+        const double mirror = low + inset, span = most(high - low - 2 * inset, 0.5);
         EACH(p, STRIP) {
             const double distance = positions[p] - mirror;
             positions[p] = mirror + fabs(distance - 2 * span * rint(distance / (2 * span)));
@@ -18,7 +25,8 @@ INLINE void confine(const double* step, int axis, double (&positions)[STRIP]) {
     EACH(p, STRIP) positions[p] = clamped(positions[p], low + inset, high - inset);
 }
 
-INLINE void trace(const double* step, int place, double (&ys)[STRIP], double (&xs)[STRIP], int (&stops)[STRIP]) {
+INLINE void trace(const double* step, int place, Positions& positions) {
+    auto& [ys, xs, stops] = positions;
     const int operation = int(step[OPERATION]);
     const bool warps = operation == WARP;
     if (warps) {
@@ -38,110 +46,155 @@ INLINE void trace(const double* step, int place, double (&ys)[STRIP], double (&x
     if (warps) confine(step, 0, ys), confine(step, 1, xs);
 }
 
-// Where each lane's channel lies in a source pixel. A grey source gives every lane its one.
-INLINE void find_lanes(const Image& image, Strip strip, int source_channels, i64 (&offsets)[LANES]) {
-    EACH(c, LANES) offsets[c] = least(strip.channel + c, source_channels - 1) * image.view.channel_stride;
-}
+// The source of a strip. `lanes` says where each of its channels lies in a pixel; a grey source gives all its one.
+struct Source {
+    View view;
+    int top, left, height, width;  // of the region
+    i64 lanes[LANES];
+    int code, size;  // of the dtype
+};
 
 // For steps without a filter: each pixel is one of the source's, of any dtype.
 template <class R> struct Exact {
     using Real = R;
 
-    static INLINE void sample(
-        const Image& image, const double*, const i64 (&lanes)[LANES], int code, int size, double y, double x, Real (&pixel)[LANES]
-    ) {
-        const Box& region = image.region;
-        const i64 down = clamped(int(y) - int(region.top), 0, int(region.height) - 1);
-        const i64 across = clamped(int(x) - int(region.left), 0, int(region.width) - 1);
-        const i64 first = down * image.view.row_stride + across * image.view.column_stride;
-        EACH(c, LANES) {
-            const bool again = c > 0 && lanes[c] == lanes[0];
-            pixel[c] = again ? pixel[0] : load<Real>(image.view.address, first + lanes[c], code, size);
+    static INLINE void sample(const Source& source, const double*, const Positions& positions, Values<Real>& values) {
+        EACH(p, STRIP) {
+            const int y = clamped(int(positions.ys[p]) - source.top, 0, source.height - 1);
+            const int x = clamped(int(positions.xs[p]) - source.left, 0, source.width - 1);
+            const i64 first = y * source.view.row_stride + x * source.view.column_stride;
+            EACH(c, LANES) {
+                if (c > 0 && source.lanes[c] == source.lanes[0]) values[p][c] = values[p][0];
+                else values[p][c] = load<Real>(source.view.address, first + source.lanes[c], source.code, source.size);
+            }
         }
     }
 };
 
-// The pixels that a filter weighs around a position, along one axis. Weights are Pillow's, not yet normalised.
-template <class Weight> struct Taps {
-    int first, count;  // within the region
-    Weight offset, shrink, slope;
+// A step's filter along one axis. Its weights are Pillow's, before they are normalised.
+template <class Weight> struct Filter {
+    struct Taps {
+        int first, end;  // within the region
+        Weight offset;   // of the first from the position
+    };
+
+    int low, high;
+    double reach;
+    Weight shrink, slope;
     bool cubic;
 
-    INLINE Taps(const double* step, int axis, double position, int low, int length) {
-        const double filter = step[FILTER], support = step[SUPPORT + axis];
-        cubic = filter == BICUBIC, slope = filter == BOX ? 0 : 1;
-        const double reach = (cubic ? FILTER_RADII_4 : filter == BOX ? FILTER_RADII_2 : FILTER_RADII_3) * support;
-        const int start = clamped(int(position - reach + 0.5), low, low + length - 1);
-        first = start - low, count = most(least(int(position + reach + 0.5), low + length) - start, 1);
-        offset = Weight(start + 0.5 - position), shrink = 1 / Weight(support);
+    INLINE Filter(const double* step, int axis, int start, int length) : low(start), high(start + length) {
+        const double kind = step[FILTER], support = step[SUPPORT + axis];
+        cubic = kind == BICUBIC, shrink = 1 / Weight(support), slope = kind == BOX ? 0 : shrink;
+        reach = (cubic ? FILTER_RADII_4 : kind == BOX ? FILTER_RADII_2 : FILTER_RADII_3) * support;
     }
 
-    INLINE Weight at(Weight place) const {
-        const Weight d = fabs(place) * shrink;
-        if (!cubic) return fmax(fma(-slope, d, Weight(1)), Weight(0));
-        if (d < 1) return (Weight(1.5) * d - Weight(2.5)) * d * d + 1;  // Keys's cubic with a = -0.5
+    INLINE Taps around(double position) const {
+        const int first = clamped(int(position - reach + 0.5), low, high - 1);
+        const int end = clamped(int(position + reach + 0.5), first + 1, high);
+        return {first - low, end - low, Weight(first + 0.5 - position)};
+    }
+
+    INLINE Weight weight(Weight offset) const {
+        if (!cubic) return fmax(fma(-slope, fabs(offset), Weight(1)), Weight(0));
+        const Weight d = fabs(offset) * shrink;  // Keys's cubic with a = -0.5
+        if (d < 1) return (Weight(1.5) * d - Weight(2.5)) * d * d + 1;
         return d < 2 ? ((Weight(-0.5) * d + Weight(2.5)) * d - 4) * d + 2 : 0;
     }
 };
 
 // For a first step with a filter. A float source needs float64 weights: whether one counts as zero decides how far
 // NaN spreads.
-template <class Source, class R, class Weight> struct Filtered {
+template <class Stored, class R, class Weight> struct Filtered {
     using Real = R;
+    using Axis = Filter<Weight>;
 
-    static INLINE bool counts(Weight weight) { return sizeof(Source) == 1 || fabs(weight) > ZERO_WEIGHT; }
-
-    static INLINE void sample(
-        const Image& image, const double* step, const i64 (&lanes)[LANES], int, int, double y, double x, Real (&pixel)[LANES]
-    ) {
-        const View view = image.view;
-        const Taps<Weight> down(step, 0, y, int(image.region.top), int(image.region.height));
-        const Taps<Weight> across(step, 1, x, int(image.region.left), int(image.region.width));
-        const Source* corner = at<const Source>(view.address) + down.first * view.row_stride + across.first * view.column_stride;
-        Weight total = 0, y_place = down.offset;
-        _Pragma("unroll 1") for (int i = 0; i < down.count; ++i, y_place += 1) {
-            const Weight y_weight = down.at(y_place);
-            if (!counts(y_weight)) continue;
-            const Source* source = corner + i * view.row_stride;
-            Weight line_total = 0, x_place = across.offset;
-            Real line[LANES] = {};
-            _Pragma("unroll 1") for (int j = 0; j < across.count; ++j, x_place += 1, source += view.column_stride) {
-                const Weight x_weight = across.at(x_place);
-                if (!counts(x_weight)) continue;
-                line_total += x_weight;
-                EACH(c, LANES) line[c] = fma(Real(x_weight), Real(source[lanes[c]]), line[c]);
-            }
-            total = fma(y_weight, line_total, total);
-            EACH(c, LANES) pixel[c] = fma(Real(y_weight), line[c], pixel[c]);
+    static INLINE void
+    sample(const Source& source, const double* step, const Positions& positions, Values<Real>& values) {
+        const Axis down(step, 0, source.top, source.height), across(step, 1, source.left, source.width);
+        bool upright = true;
+        EACH(p, STRIP) upright &= positions.xs[p] == positions.xs[0];
+        if (upright) return weigh<STRIP>(source, down, across, positions.ys, positions.xs[0], values);
+        EACH(p, STRIP) {
+            if (positions.stops[p] == UNSTOPPED)
+                weigh<1>(source, down, across, positions.ys + p, positions.xs[p], values + p);
         }
-        const Real scale = 1 / Real(total);
-        EACH(c, LANES) pixel[c] *= scale;
+    }
+
+    static INLINE bool counts(Weight weight) { return sizeof(Stored) == 1 || fabs(weight) > ZERO_WEIGHT; }
+
+    // Pixels in one column of the source. Each row under them is weighed once, and serves them all.
+    template <int N>
+    static INLINE void weigh(
+        const Source& source, const Axis& down, const Axis& across, const double* ys, double x, Real (*pixels)[LANES]
+    ) {
+        const auto columns = across.around(x);
+        typename Axis::Taps rows[N];
+        int first = source.height, end = 0;
+        EACH(p, N) rows[p] = down.around(ys[p]), first = least(first, rows[p].first), end = most(end, rows[p].end);
+        Weight totals[N] = {}, line_total = 0;
+        const Stored* start = at<const Stored>(source.view.address) + columns.first * source.view.column_stride;
+        _Pragma("unroll 1") for (int y = first; y < end; ++y) {
+            bool wanted = false;
+            EACH(p, N) wanted |= y >= rows[p].first && y < rows[p].end;
+            if (!wanted) continue;
+            Real line[LANES] = {};
+            line_total = weigh_line(source, across, columns, start + y * source.view.row_stride, line);
+            EACH(p, N) {
+                const Weight weight = down.weight(rows[p].offset + Weight(y - rows[p].first));
+                if (y < rows[p].first || y >= rows[p].end || !counts(weight)) continue;
+                totals[p] += weight;
+                EACH(c, LANES) pixels[p][c] = fma(Real(weight), line[c], pixels[p][c]);
+            }
+        }
+        EACH(p, N) {
+            const Real scale = 1 / Real(totals[p] * line_total);
+            EACH(c, LANES) pixels[p][c] *= scale;
+        }
+    }
+
+    // Gives the sum of the weights.
+    static INLINE Weight weigh_line(
+        const Source& source, const Axis& across, typename Axis::Taps taps, const Stored* pixel, Real (&line)[LANES]
+    ) {
+        Weight total = 0;
+        _Pragma("unroll 1") for (int x = taps.first; x < taps.end; ++x, taps.offset += 1) {
+            if (const Weight weight = across.weight(taps.offset); counts(weight)) {
+                total += weight;
+                EACH(c, LANES) line[c] = fma(Real(weight), Real(__ldg(pixel + source.lanes[c])), line[c]);
+            }
+            pixel += source.view.column_stride;
+        }
+        return total;
     }
 };
 
 // An image's steps are `step_count` rows of `columns` numbers, and start `table_stride` after the last image's.
 template <class Sampler>
-__global__ void __launch_bounds__(BLOCK_WIDTH * BLOCK_HEIGHT) render(
+__global__ void __launch_bounds__(THREADS, 1) render(
     const Image* images, i64 count, const double* table, i64 table_stride, i64 step_count, i64 columns,
     i64 source_code, i64 source_size, i64 source_channels, i64 channels,
     i64 out_code, i64 out_size, i64 out_channels, i64 channels_first
 ) {
-    for_each_strip(images, count, channels, [=](int row, const Image& image, Strip strip) {
-        const double* steps = table + row * table_stride;
-        const double top = int(image.area.top) + strip.y + 0.5, left = int(image.area.left) + strip.x + 0.5;
-        double ys[STRIP], xs[STRIP];
-        int stops[STRIP];
-        EACH(p, STRIP) ys[p] = top + p, xs[p] = left, stops[p] = UNSTOPPED;
-        for (int place = int(step_count) - 1; place >= 0; --place) trace(steps + place * columns, place, ys, xs, stops);
+    const int row = own_row(), last = int(step_count) - 1;
+    Strip strip;
+    if (row >= count || !find_strip(images[row].area, int(channels), strip)) return;
+    const Image& image = images[row];
+    const double* steps = table + row * table_stride;
 
-        i64 lanes[LANES];
-        find_lanes(image, strip, int(source_channels), lanes);
-        Values<typename Sampler::Real> values = {};
-        EACH(p, STRIP) {
-            if (p < strip.rows && stops[p] == UNSTOPPED)
-                Sampler::sample(image, steps, lanes, int(source_code), int(source_size), ys[p], xs[p], values[p]);
-        }
-        for (int place = 0; place < step_count; ++place) apply(steps + place * columns, place, stops, strip, image.area, values);
-        store(values, strip, image, out_channels, channels_first, int(out_code), int(out_size));
-    });
+    Positions positions;
+    const double top = int(image.area.top) + strip.y + 0.5, left = int(image.area.left) + strip.x + 0.5;
+    EACH(p, STRIP) positions.ys[p] = top + p, positions.xs[p] = left, positions.stops[p] = UNSTOPPED;
+    for (int place = last; place >= 0; --place) trace(steps + place * columns, place, positions);
+
+    const Box& box = image.region;
+    Source source{image.view, int(box.top), int(box.left), int(box.height), int(box.width)};
+    source.code = int(source_code), source.size = int(source_size);
+    EACH(c, LANES) source.lanes[c] = least(strip.channel + c, int(source_channels) - 1) * image.view.channel_stride;
+    Values<typename Sampler::Real> values = {};
+    Sampler::sample(source, steps, positions, values);
+
+    for (int place = 0; place <= last; ++place)
+        apply(steps + place * columns, place, positions.stops, strip, image.area, values);
+    store(values, strip, image, out_channels, channels_first, int(out_code), int(out_size));
 }

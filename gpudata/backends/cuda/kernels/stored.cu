@@ -23,14 +23,13 @@ template <class Record> INLINE u64 converted(u64 word, const Record& record) {
 
 // A region's `offset` is its address. Its target may be the same one, if its values keep their size.
 __global__ void unpack(const Region* regions, const i64* targets, i64 count, i64 out_size) {
-    ACROSS(y, k, count) {
-        const Region region = regions[k];
-        const i64 target = targets[k];
-        ACROSS(x, i, region.height * region.width * region.channels) {
-            u64 word = load_word(region.offset, i, region.itemsize);
-            if (region.swap) word = (u64(reversed(u32(word))) << 32 | reversed(word >> 32)) >> (64 - 8 * region.itemsize);
-            store_word(target, i, out_size, converted(word, region));
-        }
+    if (own_row() >= count) return;
+    const Region region = regions[own_row()];
+    const i64 target = targets[own_row()], size = region.itemsize;
+    ACROSS(i, region.height * region.width * region.channels) {
+        u64 word = load_word(region.offset, i, size);
+        if (region.swap) word = (u64(reversed(u32(word))) << 32 | reversed(word >> 32)) >> (64 - 8 * size);
+        store_word(target, i, out_size, converted(word, region));
     }
 }
 
@@ -109,7 +108,8 @@ INLINE bool expand(const Tile& tile, const RiceRegion& region, const float* rand
     const int verbatim = width == 8 ? 6 : width == 16 ? 14 : 25;
     const i64 depth = least(tile.depth, region.channels - tile.channel);
     const i64 height = least(tile.height, region.height - tile.top);
-    const i64 needed = ((depth - 1) * tile.height + height - 1) * tile.width + least(tile.width, region.width - tile.left);
+    const i64 columns = least(tile.width, region.width - tile.left);
+    const i64 needed = ((depth - 1) * tile.height + height - 1) * tile.width + columns;
 
     Bits bits(tile.start, tile.end);
     Dither dither(randoms, tile.seed);
@@ -146,7 +146,7 @@ __global__ void expand_rice(
     const Tile* tiles, i64 count, const RiceRegion* regions, const i64* targets, i64 out_size, const float* randoms,
     u8* damaged
 ) {
-    ACROSS(x, k, count) {
+    ACROSS(k, count) {
         const Tile tile = tiles[k];
         const RiceRegion region = regions[tile.region];
         damaged[k] = !expand(tile, region, randoms, targets[tile.region], out_size);

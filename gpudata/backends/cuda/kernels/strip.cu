@@ -15,17 +15,15 @@ struct Strip {
 
 template <class T> using Values = T[STRIP][LANES];
 
-template <class Work> INLINE void for_each_strip(const Image* images, i64 count, i64 channels, Work work) {
-    const int groups = int(channels + LANES - 1) / LANES;
-    ACROSS(z, layer, count * groups) {
-        const int row = int(groups == 1 ? layer : layer / groups), channel = int(layer - i64(row) * groups) * LANES;
-        const Image& image = images[row];
-        const int height = int(image.area.height), width = int(image.area.width);
-        ACROSS(y, band, (height - 1) / STRIP + 1) {
-            const int y = int(band) * STRIP, rows = least(height - y, STRIP), lanes = least(int(channels) - channel, LANES);
-            ACROSS(x, x, width) work(row, image, Strip{y, int(x), channel, rows, lanes});
-        }
-    }
+// A block makes a tile of strips. The grid has as many as the largest image needs, so a thread may find none.
+INLINE bool find_strip(const Box& area, int channels, Strip& strip) {
+    const u32 height = u32(area.height), width = u32(area.width);
+    const u32 groups = (channels - 1) / LANES + 1, across = (width - 1) / TILE_WIDTH + 1, tile = blockIdx.x / groups;
+    const u32 x = tile % across * TILE_WIDTH + threadIdx.x % TILE_WIDTH;
+    const u64 y = u64(tile / across) * TILE_HEIGHT + threadIdx.x / TILE_WIDTH * STRIP;
+    const int channel = blockIdx.x % groups * LANES;
+    strip = {int(y), int(x), channel, int(least(height - y, u64(STRIP))), least(channels - channel, LANES)};
+    return y < height && x < width;
 }
 
 // Call `put(index, value)` for the values of a strip that the output has.
@@ -40,21 +38,24 @@ INLINE void scatter(const Values<T>& values, Strip strip, Box area, i64 channels
 
 // Crops, flips and quarter turns move bits and never compute. `steps` has one plain WARP for each image.
 template <class Word>
-__global__ void copy(const Image* images, i64 count, const double* steps, i64 columns, i64 channels, i64 channels_first) {
-    for_each_strip(images, count, channels, [=](int row, const Image& image, Strip strip) {
-        const double* m = steps + row * columns + MATRIX;
-        const View view = image.view;
-        const Box area = image.area;
-        const i64 down = int(m[0]) * view.row_stride + int(m[3]) * view.column_stride;
-        const i64 across = int(m[1]) * view.row_stride + int(m[4]) * view.column_stride;
-        const i64 corner = most(-down, i64(0)) * (area.height - 1) + most(-across, i64(0)) * (area.width - 1);
-        const i64 first = corner + strip.y * down + strip.x * across + strip.channel * view.channel_stride;
-        Values<Word> words = {};
-        EACH(p, STRIP) EACH(c, LANES) {
-            if (p < strip.rows && c < strip.lanes)
-                words[p][c] = at<const Word>(view.address)[first + p * down + c * view.channel_stride];
-        }
-        Word* out = at<Word>(image.out);
-        scatter(words, strip, area, channels, channels_first, [=](i64 index, Word word) { out[index] = word; });
-    });
+__global__ void copy(
+    const Image* images, i64 count, const double* steps, i64 columns, i64 channels, i64 channels_first
+) {
+    const int row = own_row();
+    Strip strip;
+    if (row >= count || !find_strip(images[row].area, int(channels), strip)) return;
+    const double* m = steps + row * columns + MATRIX;
+    const View view = images[row].view;
+    const Box area = images[row].area;
+    const i64 down = int(m[0]) * view.row_stride + int(m[3]) * view.column_stride;
+    const i64 across = int(m[1]) * view.row_stride + int(m[4]) * view.column_stride;
+    const i64 corner = most(-down, i64(0)) * (area.height - 1) + most(-across, i64(0)) * (area.width - 1);
+    const i64 first = corner + strip.y * down + strip.x * across + strip.channel * view.channel_stride;
+    Values<Word> words = {};
+    EACH(p, STRIP) EACH(c, LANES) {
+        if (p < strip.rows && c < strip.lanes)
+            words[p][c] = at<const Word>(view.address)[first + p * down + c * view.channel_stride];
+    }
+    Word* out = at<Word>(images[row].out);
+    scatter(words, strip, area, channels, channels_first, [=](i64 index, Word word) { out[index] = word; });
 }

@@ -37,7 +37,9 @@ template <class Real> INLINE void turn_hue(Real (&rgb)[LANES], Real sixths_added
 
 // `stops` has the place of the step that fills each pixel.
 template <class Real>
-INLINE void apply(const double* step, int place, const int (&stops)[STRIP], Strip strip, const Box& area, Values<Real>& values) {
+INLINE void apply(
+    const double* step, int place, const int (&stops)[STRIP], Strip strip, const Box& area, Values<Real>& values
+) {
     const int operation = int(step[OPERATION]);
     if (operation <= WARP && !fills(step, operation)) return;
     const int stride = step[CHANNELS] > 1 ? 2 : 0;
@@ -99,9 +101,11 @@ __device__ __noinline__ void store_rare(i64 address, i64 index, int code, int si
 }
 
 template <class Real>
-INLINE void store(const Values<Real>& values, Strip strip, const Image& image, i64 channels, bool first, int code, int size) {
+INLINE void store(
+    const Values<Real>& values, Strip strip, const Image& image, i64 channels, bool channels_first, int code, int size
+) {
     const i64 out = image.out;
-    const auto write = [&](auto put) { scatter(values, strip, image.area, channels, first, put); };
+    const auto write = [&](auto put) { scatter(values, strip, image.area, channels, channels_first, put); };
     switch (code) {
     case FLOAT32: return write([=](i64 i, Real x) { at<float>(out)[i] = float(x); });
     case FLOAT16: return write([=](i64 i, Real x) { at<u16>(out)[i] = to_float16(float(x)); });
