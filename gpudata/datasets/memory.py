@@ -55,7 +55,9 @@ class Memory(Dataset):
         values = [store[index] for index in indices.tolist()]
         if dtype.kind == "O":
             return [copy.deepcopy(value) for value in values]
-        return stacked_if_alike([None if value is None else value.astype(dtype)[()] for value in values])
+        entries = _Entries(values, dtype)
+        whole = all(value is not None and value.size and value.dtype == dtype for value in values)
+        return entries if whole else entries.load()
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,26 @@ class _Rows(Arrays):
 
     def pixels(self, channels_first: bool) -> Pixels:
         return HeldPixels(self.array, channels_first, self.rows)
+
+
+@dataclass(frozen=True)
+class _Entries(Arrays):
+    """The same for the entries of a list."""
+
+    values: list[Any]
+    dtype: np.dtype[Any]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [value.shape for value in self.values]
+
+    def load(self) -> Array | list[Any]:
+        return stacked_if_alike([None if value is None else value.astype(self.dtype)[()] for value in self.values])
+
+    def pixels(self, channels_first: bool) -> Pixels:
+        return HeldPixels(self.values, channels_first)
 
 
 def _as_store(name: str, values: Any) -> Array | list[Any]:

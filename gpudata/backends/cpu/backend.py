@@ -41,11 +41,11 @@ class CpuBackend(Backend, Job):
         self._pool.close()
 
     def render(self, rendering: Rendering) -> Rendered:
-        if self.until != "read" and (out := self._read_directly(rendering)) is not None:
-            return out
+        if self.until != "read" and (direct := self._read_directly(rendering)) is not None:
+            return direct
         program = Program(rendering)
         if program.is_dense:
-            out = self._empty(rendering, program.sizes[0], len(program.sizes))
+            out: Rendered = self._empty(rendering, program.sizes[0], len(program.sizes))
             addresses = address_of(out) + np.arange(0, out.nbytes, out.nbytes // len(out))
         else:
             out = [self._empty(rendering, size) for size in program.sizes]

@@ -20,10 +20,27 @@ def _gather(source: Array, offsets: Array, start: int, plane: Array) -> None:
         plane[i] = source[np.uint64(start + offsets[i])]
 
 
+@inline
+def _take_every(stride: int, source: Array, start: int, count: int, plane: Array) -> None:
+    for i in range(count):
+        plane[i] = source[np.uint64(start + i * stride)]
+
+
 @routine
-def gather(address: int, extent: int, code: int, offsets: Array, start: int, plane: Array) -> None:
-    """Take the elements `start + offsets` of the `extent` at an address."""
-    if code <= UINT8:
+def gather(address: int, extent: int, code: int, offsets: Array, even: bool, start: int, plane: Array) -> None:
+    """Take the elements `start + offsets` of the `extent` at an address. `even` offsets have one stride."""
+    count, first = len(offsets), start + offsets[0]
+    stride = offsets[1] - offsets[0] if even and count > 1 else 0
+    # The commonest strides are spelled out, since only constant ones vectorise.
+    if code == UINT8 and stride == 3:
+        _take_every(3, array_at(address, extent, np.uint8), first, count, plane)
+    elif code == UINT8 and stride == -3:
+        _take_every(-3, array_at(address, extent, np.uint8), first, count, plane)
+    elif code == FLOAT32 and stride == 1:
+        _take_every(1, array_at(address, extent, np.float32), first, count, plane)
+    elif code == FLOAT32 and stride == -1:
+        _take_every(-1, array_at(address, extent, np.float32), first, count, plane)
+    elif code <= UINT8:
         _gather(array_at(address, extent, np.uint8), offsets, start, plane)
     elif code == FLOAT32:
         _gather(array_at(address, extent, np.float32), offsets, start, plane)

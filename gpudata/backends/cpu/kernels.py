@@ -9,8 +9,17 @@ import numpy as np
 from gpudata.backends.cpu.conversion import gather
 from gpudata.backends.cpu.finishing import Pass, finish_row
 from gpudata.backends.cpu.tracing import trace
-from gpudata.backends.cpu.vectors import BLOCK, QUAD, add_weighted, store, transposed, zero_block, zero_quad
-from gpudata.backends.cpu.weights import most_taps, weigh
+from gpudata.backends.cpu.vectors import (
+    BLOCK,
+    QUAD,
+    add_weighted,
+    store,
+    transposed,
+    zero_block,
+    zero_quad,
+    zero_single,
+)
+from gpudata.backends.cpu.weights import tap_count, weigh
 from gpudata.steps import MATRIX
 from indexers.arena import Array
 from indexers.compiled import inline, kernel, routine
@@ -39,7 +48,7 @@ def render_exact(work: Pass, views: Array, rows: Array, like: Array) -> None:
                 start += int(steps[0, MATRIX]) * view[ROW_STRIDE] + int(steps[0, MATRIX + 3]) * view[COLUMN_STRIDE]
             for channel in range(work.channels):
                 first = start + min(channel, work.source_channels - 1) * view[CHANNEL_STRIDE]
-                gather(view[ADDRESS], extent, work.source_code, offsets, first, planes[channel])
+                gather(view[ADDRESS], extent, work.source_code, offsets, work.plain, first, planes[channel])
             finish_row(work, row, y, planes, stops, pixels)
 
 
@@ -60,20 +69,17 @@ def render_upright(work: Pass, views: Array, rows: Array, source_like: Array, li
         trace(steps, 0, 0, True, row_ys, unused_xs, unused_stops)
         trace(steps, 0, 0, False, ys, xs, stops)
 
-        starts = np.zeros(planes.shape[1], np.int64)
-        x_weights, taps = np.zeros((len(starts), most_taps(steps[0], 1)), like.dtype), 1
+        tops, y_weights = _weight_buffers(steps[0], 0, region, height, like)
+        lefts, x_weights = _weight_buffers(steps[0], 1, region, planes.shape[1], like)
+        weigh(steps[0], 0, row_ys, region, tops, y_weights)
+        weigh(steps[0], 1, xs, region, lefts, x_weights)
         for x in range(width):
-            first, count = weigh(steps[0], 1, xs[x], region, x_weights[x])
-            starts[x], taps = first * pitch, max(taps, count)
-        line, y_weights = (
-            np.zeros(length + taps * pitch + QUAD, like.dtype),
-            np.zeros(most_taps(steps[0], 0), like.dtype),
-        )
+            lefts[x] *= pitch
+        line = np.zeros(length + QUAD, like.dtype)
 
         for y in range(height):
-            first, count = weigh(steps[0], 0, row_ys[y], region, y_weights)
-            _weigh_rows(source, first * view[ROW_STRIDE], view[ROW_STRIDE], y_weights, count, line, length)
-            _weigh_columns(line, starts, pitch, x_weights, taps, planes, source)
+            _weigh_rows(source, tops[y] * view[ROW_STRIDE], view[ROW_STRIDE], y_weights, y, line, length)
+            _weigh_columns(line, lefts, pitch, x_weights, planes, source)
             if work.fills:
                 trace(steps, y, 0, False, ys, xs, stops)
             finish_row(work, row, y, planes, stops, pixels)
@@ -88,25 +94,16 @@ def render_turned(work: Pass, views: Array, rows: Array, source_like: Array, lik
         source = array_at(view[ADDRESS], source_extent(view, region, work.channels), source_like.dtype)
         planes, pixels = _row_buffers(work.channels, width, like)
         ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
-        step = steps[0]
-        y_weights, x_weights = np.zeros(most_taps(step, 0), like.dtype), np.zeros(most_taps(step, 1), like.dtype)
+        tops, y_weights = _weight_buffers(steps[0], 0, region, width, like)
+        lefts, x_weights = _weight_buffers(steps[0], 1, region, width, like)
         for y in range(height):
             trace(steps, y, 0, False, ys, xs, stops)
+            weigh(steps[0], 0, ys, region, tops, y_weights)
+            weigh(steps[0], 1, xs, region, lefts, x_weights)
             for x in range(width):
-                if stops[x] >= 0:
-                    continue
-                top, y_taps = weigh(step, 0, ys[x], region, y_weights)
-                left, x_taps = weigh(step, 1, xs[x], region, x_weights)
-                corner = top * view[ROW_STRIDE] + left * view[COLUMN_STRIDE]
-                for channel in range(work.channels):
-                    total = like.dtype.type(0)
-                    for i in range(y_taps):
-                        first = corner + i * view[ROW_STRIDE] + channel
-                        for j in range(x_taps):
-                            weight = y_weights[i] * x_weights[j]
-                            if weight != 0:
-                                total += weight * source[np.uint64(first + j * view[COLUMN_STRIDE])]
-                    planes[channel, x] = total
+                if stops[x] < 0:
+                    corner = tops[x] * view[ROW_STRIDE] + lefts[x] * view[COLUMN_STRIDE]
+                    _weigh_around(source, corner, view, y_weights, x_weights, x, planes, work.channels, pixels)
             finish_row(work, row, y, planes, stops, pixels)
 
 
@@ -123,39 +120,79 @@ def _row_buffers(channels: int, width: int, like: Array) -> tuple[Array, Array]:
     return planes, np.zeros(planes.size, like.dtype)
 
 
+@kernel
+def _weight_buffers(step: Array, axis: int, region: Array, count: int, like: Array) -> tuple[Array, Array]:
+    return np.zeros(count, np.int64), np.zeros((tap_count(step, axis, region), count), like.dtype)
+
+
+@inline
+def _weigh_around(
+    source: Array,
+    corner: int,
+    view: Array,
+    y_weights: Array,
+    x_weights: Array,
+    x: int,
+    planes: Array,
+    channels: int,
+    spare: Array,
+) -> None:
+    """Four channels at a time, unless the last of them would lie beyond the source."""
+    down, across = view[ROW_STRIDE], view[COLUMN_STRIDE]
+    if corner + (len(y_weights) - 1) * down + (len(x_weights) - 1) * across + len(planes) <= len(source):
+        for channel in range(0, channels, QUAD):
+            total = zero_quad(planes)
+            for i in range(len(y_weights)):
+                for j in range(len(x_weights)):
+                    weight = y_weights[i, np.uint64(x)] * x_weights[j, np.uint64(x)]
+                    total = add_weighted(total, source, corner + i * down + j * across + channel, weight, source)
+            store(spare, channel, total)
+    else:
+        for channel in range(channels):
+            single = zero_single(planes)
+            for i in range(len(y_weights)):
+                for j in range(len(x_weights)):
+                    weight = y_weights[i, x] * x_weights[j, x]
+                    single = add_weighted(single, source, corner + i * down + j * across + channel, weight, source)
+            store(spare, channel, single)
+    for channel in range(channels):
+        planes[channel, np.uint64(x)] = spare[channel]
+
+
 @routine
-def _weigh_rows(source: Array, start: int, stride: int, weights: Array, count: int, line: Array, length: int) -> None:
+def _weigh_rows(source: Array, start: int, stride: int, weights: Array, y: int, line: Array, length: int) -> None:
+    taps = len(weights)
+    while taps > 1 and weights[taps - 1, y] == 0:
+        taps -= 1
     if length < BLOCK:
-        for i in range(length):
-            line[i] = 0
-            for tap in range(count):
-                if weights[tap] != 0:
-                    line[i] += weights[tap] * source[start + tap * stride + i]
+        for at in range(length):
+            single = zero_single(line)
+            for tap in range(taps):
+                single = add_weighted(single, source, start + tap * stride + at, weights[tap, y], source)
+            store(line, at, single)
         return
     for block in range(0, length, BLOCK):
         at = min(block, length - BLOCK)  # the last block overlaps the one before, so as to stay within the row
         total = zero_block(line)
-        for tap in range(count):
-            total = add_weighted(total, source, start + tap * stride + at, weights[tap], source)
+        for tap in range(taps):
+            total = add_weighted(total, source, start + tap * stride + at, weights[tap, y], source)
         store(line, at, total)
 
 
 @routine
-def _weigh_columns(
-    line: Array, starts: Array, pitch: int, weights: Array, taps: int, planes: Array, source: Array
-) -> None:
+def _weigh_columns(line: Array, starts: Array, pitch: int, weights: Array, planes: Array, source: Array) -> None:
     """Four channels of four pixels at a time. Lanes beyond the last channel fill planes that nobody reads."""
     for channel in range(0, len(planes), QUAD):
         first, second, third, fourth = planes[channel], planes[channel + 1], planes[channel + 2], planes[channel + 3]
         for quad in range(len(starts) // QUAD):
             x = quad * QUAD
             a = b = c = d = zero_quad(line)
-            for tap in range(taps):
+            for tap in range(len(weights)):
                 at = channel + tap * pitch
-                a = add_weighted(a, line, starts[x] + at, weights[x, tap], source)
-                b = add_weighted(b, line, starts[x + 1] + at, weights[x + 1, tap], source)
-                c = add_weighted(c, line, starts[x + 2] + at, weights[x + 2, tap], source)
-                d = add_weighted(d, line, starts[x + 3] + at, weights[x + 3, tap], source)
+                a = add_weighted(a, line, starts[x] + at, weights[tap, x], source)
+                b = add_weighted(b, line, starts[x + 1] + at, weights[tap, x + 1], source)
+                c = add_weighted(c, line, starts[x + 2] + at, weights[tap, x + 2], source)
+                d = add_weighted(d, line, starts[x + 3] + at, weights[tap, x + 3], source)
             a, b, c, d = transposed(a, b, c, d)
             store(first, x, a)
             store(second, x, b)

@@ -48,7 +48,7 @@ def _zeros(lanes: int) -> Callable[..., Any]:
 
 
 # Each takes an array, for its dtype.
-zero_block, zero_quad = _zeros(BLOCK), _zeros(QUAD)
+zero_block, zero_quad, zero_single = _zeros(BLOCK), _zeros(QUAD), _zeros(1)
 
 
 @intrinsic
