@@ -7,7 +7,7 @@ from typing import Any
 
 from gpudata.backends.choice import open_backend
 from gpudata.backends.cpu.backend import CpuBackend
-from gpudata.calling import Callers
+from gpudata.calling import Callers, Function
 from gpudata.cores import usable_cores
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.sources import sources_in
@@ -124,7 +124,8 @@ class Assembly:
             return Callers(self.threads, None)
         from gpudata.processes import Processes
 
-        functions = [op.fn for op in self.ops if isinstance(op, Map)] + [source.fetch for source in self.sources]
+        functions: list[Function] = [op.call for op in self.ops if isinstance(op, Map)]
+        functions += [source.fetch for source in self.sources]
         if not functions:
             raise ValueError("processes= runs gd.source and gd.Map, and here is neither. All else needs only threads=")
         return Callers(self.threads, Processes(self.processes, functions))

@@ -41,19 +41,19 @@ class Processes:
                 f"processes= must copy the source and the functions of Map, and cannot: {error}. "
                 "Open files, locks and connections on first use, not beforehand"
             ) from error
-        self.count, self._numbers = count, {id(fn): number for number, fn in enumerate(functions)}
+        self.count, self._numbers = count, {fn: number for number, fn in enumerate(functions)}
         self._all = [_Process(copies) for _ in range(count)]
         self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
         for process in self._all:
             self._idle.put(process)
 
     def know(self, fn: Function) -> bool:
-        return id(fn) in self._numbers
+        return fn in self._numbers
 
     def call(self, fn: Function, arguments: list[tuple[Any, ...]]) -> Outcome:
         process = self._idle.get()
         try:
-            return process.call(self._numbers[id(fn)], arguments)
+            return process.call(self._numbers[fn], arguments)
         finally:
             self._idle.put(process)
 

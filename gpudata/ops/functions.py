@@ -58,13 +58,13 @@ class Map(_Function):
         draft.check_names(self.name, self.names)
         columns = self._columns(draft)
 
-        def arguments(row: int) -> tuple[Sample, np.random.Generator]:
-            return {name: column[row] for name, column in columns.items()}, draws.generator(row)
+        def arguments(row: int) -> tuple[Sample, tuple[int, int]]:
+            return {name: column[row] for name, column in columns.items()}, (int(draws.key), int(draws.positions[row]))
 
         def blame(error: Exception, row: int) -> None:
             say_where(error, draft.origin(row, None), "while Map worked on")
 
-        results = [self._as_dict(result) for result in call_each(self.fn, draft.count, arguments, blame)]
+        results = call_each(self.call, draft.count, arguments, blame)
         for row, result in enumerate(results):
             if result.keys() != results[0].keys():
                 cause = f"the function of Map gave the fields {list(result)}, but {list(results[0])} for another sample"
@@ -75,6 +75,10 @@ class Map(_Function):
             {name: [result[name] for result in results] for name in results[0]},
             self.declare or {},
         )
+
+    def call(self, sample: Sample, seed: tuple[int, int]) -> Sample:
+        """A seed reaches a worker process far faster than a generator."""
+        return self._as_dict(self.fn(sample, np.random.default_rng(seed)))
 
     def _columns(self, draft: Draft) -> dict[str, Any]:
         names = list(self.names or draft.fields)
