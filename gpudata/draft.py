@@ -14,6 +14,7 @@ from gpudata.datasets.base import Origin
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field
 from gpudata.plan import Plan, working_dtype
+from gpudata.reduction import reduce
 from gpudata.workers import Workers
 from indexers.columns import Blame
 from indexers.errors import DataError, suggestion
@@ -69,7 +70,8 @@ class ImageDraft:
             raise ValueError(f"{user} must know the axes of {self.name!r}, so it cannot be applied after a reshape")
 
     def render(self, job: Job, channels_first: bool) -> Rendered:
-        rendering = Rendering(self.pixels, self.plan, self._channels_first, channels_first)
+        pixels, plan = reduce(self.pixels, self.plan) if self.field.reduce else (self.pixels, self.plan)
+        rendering = Rendering(pixels, plan, self._channels_first, channels_first)
         in_place = self._rendered is not None and channels_first == self._channels_first and not self.plan.moved
         return self._rendered if in_place and rendering.only_copies else job.render(rendering)
 

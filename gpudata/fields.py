@@ -21,6 +21,7 @@ class Image:
     axes: such as "HW", "HWC", "CHW" or "THWC", where the array has more than two.
     dtype, shape: how to read raw bytes or a flat list of numbers.
     exif: turn a picture as its EXIF orientation says.
+    reduce: decode a JPEG at 1/2, 1/4 or 1/8 of its size where the ops shrink it that much. This changes its pixels.
     """
 
     feature: str | None = None
@@ -29,6 +30,7 @@ class Image:
     dtype: DTypeLike | None = None
     shape: Sequence[int] | None = None
     exif: bool = False
+    reduce: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ class Field:
     axes: "HW", "HWC" or "CHW" for images and masks, where C may stand for several axes; None if nobody has said.
     frames: the length of a first axis, before `axes`, along which images are stacked.
     encoded: whether it is stored as a picture file (JPEG, PNG and so on).
+    reduce: as in `Image`.
     classes: the names of a label's values, where they are known.
     of, labels, max_count: as in `Boxes`.
     """
@@ -108,6 +111,7 @@ class Field:
     axes: str | None = None
     frames: int | None = None
     encoded: bool = False
+    reduce: bool = False
     classes: tuple[str, ...] | None = None
     of: str | None = None
     labels: tuple[str, ...] = ()

@@ -49,6 +49,10 @@ class Pixels(ABC):
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         """Fetch the bytes under `regions[k]` of image `rows[k]`: one Stored for each encoding among them."""
 
+    def reduced(self, most: Array) -> tuple["Pixels", Array]:
+        """The same images, each up to `most` times smaller if that is quicker to decode, and by what whole factors."""
+        return self, np.ones(len(most), np.int64)
+
     def read_into(
         self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
     ) -> int | None:

@@ -130,7 +130,14 @@ class _Images(Binding):
                 lead = field.frames is not None
                 shape = field.shape or ()
                 field = replace(field, shape=(*shape[:lead], None, None, *shape[lead + 2 :]))
-            return cls(name, features, replace(field, kind=kind), source, change, wanted.exif)
+            return cls(
+                name,
+                features,
+                replace(field, kind=kind, reduce=field.reduce or wanted.reduce),
+                source,
+                change,
+                wanted.exif,
+            )
         shape = change.shape or ()
         if len(shape) < 2 or 0 in shape or not holds_pixels(change.dtype):
             raise ValueError(

@@ -160,6 +160,14 @@ class MixedPixels(Pixels):
                 found.append(stored)
         return found
 
+    def reduced(self, most: Array) -> tuple[Pixels, Array]:
+        lengths = [len(column.sizes) for column in self.columns]
+        wanted = np.ones(sum(lengths))
+        wanted[self.places] = most
+        parts = zip(self.columns, np.split(wanted, np.cumsum(lengths)[:-1]), strict=True)
+        columns, factors = zip(*(column.reduced(part) for column, part in parts), strict=True)
+        return MixedPixels(columns, self.places), np.concatenate(factors)[self.places]
+
     def read_into(
         self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
     ) -> int | None:

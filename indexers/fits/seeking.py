@@ -42,10 +42,14 @@ class RiceSubject(Subject):
         """The record of each tile, whose region lies in file `numbers[region]`."""
         if self.directory is None:
             return None
-        items, regions = self._numbers.searchsorted(numbers), tiles["region"]
-        sizes = (self.directory.sizes[items] // self._tile_counts[numbers] // 8 * 8)[regions]
+        items, regions, rows = self._numbers.searchsorted(numbers), tiles["region"], tiles["number"]
+        sizes = self.directory.sizes[items] // self._tile_counts[numbers] // 8 * 8
+        bounds = regions.searchsorted(np.arange(len(numbers) + 1))
+        firsts, stops = rows[bounds[:-1]], rows[bounds[1:] - 1] + 1
         # Not in the arena, all of which a GPU back end sends to its device.
-        return self.directory.read(items[regions], Arena(), (tiles["number"] * sizes, sizes))
+        runs = self.directory.read(items, Arena(), (firsts * sizes, (stops - firsts) * sizes))
+        origins, sizes = (runs.starts - firsts * sizes)[regions], (sizes * (runs.sizes > 0))[regions]
+        return Entries(runs.data, origins + rows * sizes, sizes, runs.tally)
 
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
         from indexers.fits.rice_points import walk

@@ -1,7 +1,8 @@
 """Encoded pictures as Pixels."""
 
+import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from indexers.images.errors import BadPicture
 from indexers.images.headers import Header, read_header
 from indexers.images.orientation import FIRST_SWAPPED, read_orientation, turn
 from indexers.pixels import ADDRESS, Pixels, Stored, Views
+
+_FACTORS = np.array([1, 2, 4, 8])
 
 
 class Pictures(Pixels):
@@ -29,7 +32,7 @@ class Pictures(Pixels):
     ) -> None:
         self._blobs, self._mask = blobs, mask
         self._headers: list[Header] = []
-        self._orientations = [1] * len(blobs)
+        self._orientations, self._factors = [1] * len(blobs), [1] * len(blobs)
         memory = blobs.data.data
         for row, (start, size) in enumerate(zip(blobs.starts.tolist(), blobs.sizes.tolist(), strict=True)):
             try:
@@ -52,6 +55,7 @@ class Pictures(Pixels):
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         listed = rows.tolist()
         headers, orientations = [self._headers[row] for row in listed], [self._orientations[row] for row in listed]
+        factors = [self._factors[row] for row in listed]
         if not listed:
             return []
         picks, regions, blobs = np.arange(len(rows)), np.array(regions, np.int64, order="C"), self._blobs
@@ -59,10 +63,21 @@ class Pictures(Pixels):
             if np.count_nonzero(entries.sizes[rows]):
                 from indexers.images.cutting import cut
 
-                blobs, rows = cut(blobs, entries, rows, regions, headers, orientations), picks
+                blobs, rows = cut(blobs, entries, rows, regions, headers, orientations, factors), picks
             else:
                 entries.tally.add(0, len(rows))
-        return [EncodedPixels(picks, blobs, rows, regions, headers, orientations, self.channels, self._mask)]
+        kind = EncodedPixels if max(factors) == 1 else ReducedPixels
+        return [kind(picks, blobs, rows, regions, headers, orientations, self.channels, self._mask, factors)]
+
+    def reduced(self, most: Array) -> tuple[Self, Array]:
+        """Only upright JPEGs can be."""
+        kinds = zip(self._headers, self._orientations, strict=True)
+        able = np.array([header.by_turbo and orientation == 1 for header, orientation in kinds], np.bool_)
+        able &= self.sizes.min(axis=1) >= _FACTORS[-1]
+        factors = _FACTORS[_FACTORS[1:].searchsorted(most, "right") * able]
+        smaller = copy.copy(self)
+        smaller.sizes, smaller._factors = -(-self.sizes // factors[:, np.newaxis]), factors.tolist()
+        return smaller, factors
 
     def _common_kind(self, expected: tuple[np.dtype[Any], int] | None) -> tuple[str, int]:
         kinds = [(header.dtype, header.channels) for header in self._headers]
@@ -96,6 +111,7 @@ class EncodedPixels(Stored):
     orientations: list[int]
     channels: int
     mask: bool
+    factors: list[int]  # all 1, except in ReducedPixels
 
     @property
     def nbytes(self) -> int:
@@ -110,8 +126,10 @@ class EncodedPixels(Stored):
 
         starts, sizes = self.blobs.starts[self.rows].tolist(), self.blobs.sizes[self.rows].tolist()
         pictures = [
-            (start, size if header.by_turbo and header.cut_at and orientation == 1 else 0, header.height, header.width)
-            for start, size, header, orientation in zip(starts, sizes, self.headers, self.orientations, strict=True)
+            (start, size if header.by_turbo and header.cut_at and orientation == 1 else 0, *header[1:3], factor)
+            for start, size, header, orientation, factor in zip(
+                starts, sizes, self.headers, self.orientations, self.factors, strict=True
+            )
         ]
         views = decode_regions(self.blobs.data, np.array(pictures, np.int64), self.regions, self.channels, arena)
         for k, address in enumerate(views[:, ADDRESS].tolist()):
@@ -127,8 +145,13 @@ class EncodedPixels(Stored):
         header, orientation = self.headers[k], self.orientations[k]
         name, height, width, dtype, channels, cut_at, by_turbo = header
         top, left, region_height, region_width = self.regions[k].tolist()
-        pixels = None
-        if by_turbo:
+        pixels, factor = None, self.factors[k]
+        if factor > 1:
+            height, width = -(-height // factor), -(-width // factor)
+            out = arena.take(height * width * channels)
+            if turbo.decode_reduced(data, height, width, channels, out):
+                pixels = out.reshape(height, width, channels)
+        elif by_turbo:
             # The lower row of a pair takes chroma from the pair below, so the cut is after an upper row.
             needed = (top + region_height) | 1
             if cut_at and needed < height and orientation == 1 and not data.readonly:
@@ -144,9 +167,14 @@ class EncodedPixels(Stored):
             from indexers.images import pillow
 
             pixels = np.atleast_3d(pillow.decode(data, name, self.mask))
-            if pixels.shape != (header.height, width, channels):
+            if pixels.shape != (header.height, header.width, channels):
                 raise BadPicture(f"the {name} picture is damaged: its pixels are not of the size in its header")
+            pixels = pillow.reduce(pixels, factor) if factor > 1 else pixels
         wanted = turn(pixels, orientation)[top : top + region_height, left : left + region_width]
         out = arena.take(wanted.size * np.dtype(dtype).itemsize)
         out.view(dtype).reshape(wanted.shape)[...] = wanted
         return address_of(out), region_width * channels, channels, 1
+
+
+class ReducedPixels(EncodedPixels):
+    """Picture k is decoded `factors[k]` times smaller than its header says, and its region refers to that size."""

@@ -114,3 +114,8 @@ def _load(image: ImageFile) -> None:
             finally:
                 Image.MAX_IMAGE_PIXELS = guard
     image.load()
+
+
+def reduce(pixels: Array, factor: int) -> Array:
+    """The means of squares of 8-bit pixels."""
+    return np.atleast_3d(np.asarray(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).reduce(factor)))

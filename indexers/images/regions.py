@@ -27,7 +27,7 @@ _STRUCT_BYTES_BY_VERSION = {"6.2": (62, 632), "8.0": (80, 656)}  # jpeg_CreateDe
 # One block holds jpeg_decompress_struct, jpeg_error_mgr, a jmp_buf and arguments passed by address, at these bytes.
 _ERRORS, _JUMP, _ARGUMENTS, _STATE_BYTES = 1024, 1536, 2048, 2064
 # The fields that we touch lie at the same bytes in every 64-bit libjpeg.
-_ERR, _IMAGE_WIDTH, _IMAGE_HEIGHT, _OUT_COLOR_SPACE = 0, 48, 52, 64
+_ERR, _IMAGE_WIDTH, _IMAGE_HEIGHT, _OUT_COLOR_SPACE, _SCALE_NUM, _SCALE_DENOM = 0, 48, 52, 64, 68, 72
 _ERROR_EXIT, _OUTPUT_MESSAGE = _ERRORS, _ERRORS + 16
 _JCS_GRAYSCALE, _JCS_RGB = 1, 2
 
@@ -38,7 +38,8 @@ _EXTRA_COLUMNS = _NARROWEST + 32  # libjpeg widens a crop to the left, to the ed
 def decode_regions(data: Bytes, pictures: Array, regions: Array, channels: int, arena: Arena) -> Array:
     """A table for Views, with an address of 0 where a picture was left.
 
-    A row of `pictures` is (start in `data`, bytes, height, width), with 0 bytes for one that is not to be tried.
+    A row of `pictures` is (start in `data`, bytes, height, width, factor of reduction), with 0 bytes for one that is
+    not to be tried.
     """
     views = np.zeros((len(pictures), 4), np.int64)
     library = _library()
@@ -125,6 +126,7 @@ def _decode_one(
     if ints[_IMAGE_HEIGHT // 4] != height or ints[_IMAGE_WIDTH // 4] != width:
         return -1
     ints[_OUT_COLOR_SPACE // 4] = _JCS_RGB if channels == 3 else _JCS_GRAYSCALE
+    ints[_SCALE_NUM // 4], ints[_SCALE_DENOM // 4], width = 1, picture[4], -(-width // picture[4])
     _call(library[_START], state, 0, 0)
 
     # Chroma is interpolated from the next column, so a crop's own edges must lie outside the region.

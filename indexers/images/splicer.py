@@ -49,6 +49,7 @@ SPARE_BYTES = 256  # a picture needs room for twice its size and this
 START, SIZE, NEW_HEIGHT, NEW_WIDTH, NEW_FRAME_AT = range(5)
 
 _NARROWEST = 32  # of a narrower picture libjpeg may upsample the chroma in another way
+_LOWEST = 8  # so that each reduced size differs from the next
 
 
 @inline
@@ -153,9 +154,8 @@ def _splice(data: Bytes, entry: Bytes, layout: Array, tables: Array, region: Arr
     if (stride == 0) | (not inside):
         return 0
     step_y, step_x, interval = layout[MCU_HEIGHT], layout[MCU_WIDTH] * stride, layout[INTERVAL]
-    top, bottom = _span(region[0], region[2], layout[HEIGHT], step_y, step_y, 1)
-    least = _NARROWEST if layout[MCU_WIDTH] > 8 else 1
-    left, right = _span(region[1], region[3], layout[WIDTH], layout[MCU_WIDTH], step_x, least)
+    top, bottom = _span(region[0], region[2], layout[HEIGHT], step_y, step_y, _LOWEST)
+    left, right = _span(region[1], region[3], layout[WIDTH], layout[MCU_WIDTH], step_x, _NARROWEST)
     height = (bottom * step_y if bottom * step_y < layout[HEIGHT] else layout[HEIGHT]) - top * step_y
     width = (right * step_x if right * step_x < layout[WIDTH] else layout[WIDTH]) - left * step_x
     if (height == layout[HEIGHT]) & (width == layout[WIDTH]):

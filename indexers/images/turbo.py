@@ -28,9 +28,14 @@ def decode_top(data: memoryview, cut_at: int, height: int, channels: int, out: B
         data[cut_at], data[cut_at + 1] = high, low
 
 
-def _decode(data: memoryview, channels: int, out: Bytes) -> bool:
+def decode_reduced(data: memoryview, height: int, width: int, channels: int, out: Bytes) -> bool:
+    """Decode a whole picture to a half, a quarter or an eighth of its size, rounded up."""
+    return _decode(data, channels, out, height, width)
+
+
+def _decode(data: memoryview, channels: int, out: Bytes, height: int = 0, width: int = 0) -> bool:
     try:
-        decode_jpeg(data, "RGB" if channels == 3 else "GRAY", False, False, buffer=out)
+        decode_jpeg(data, "RGB" if channels == 3 else "GRAY", False, False, height, width, buffer=out)
     except ValueError as error:
         message = str(error)
         if message.endswith(_REACHED_THE_END):

@@ -1,4 +1,3 @@
-
 import numpy as np
 
 from tests.indexers.images.decoding import by_pillow, decoded
