@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gpudata import text
+from gpudata.inspecting.census import MISSING
 from gpudata.inspecting.showing import percent
 from gpudata_cli.describing import shape
 
@@ -17,6 +18,8 @@ def health_lines(record: Mapping[str, Any]) -> Iterator[str]:
     for name, found in report["fields"].items():
         if lines := list(_field_lines(found, record["fields"][name], report["readable"])):
             yield from (f"{name}:", *lines, "")
+    if any(MISSING in found["odd"] for found in report["fields"].values()):
+        yield from ("A loader stops at a missing value: give it a Value(default=...), or leave its field out.", "")
     if not report["as_asked"]:
         yield from text.wrap("The samples could not be joined or filtered as asked, so all were read as they are.")
         yield from ("Parts shorter than the longest were repeated, in the counts too.", "")
@@ -42,7 +45,9 @@ def _field_lines(found: Mapping[str, Any], field: Mapping[str, Any], samples: in
         yield from _label_lines(found["labels"], field["classes"], "pixel" if field["kind"] == "mask" else "time")
     shapes = found["shapes"]
     rows = [(trait, odd["count"], odd["examples"]) for trait, odd in found["odd"].items()]
-    if shapes["count"] > 1:
+    if shapes["count"] > 1 and field["kind"] == "boxes":
+        yield f"  {shapes['smallest'][0]:,} to {shapes['largest'][0]:,} boxes a sample"
+    elif shapes["count"] > 1:
         noun = "lengths" if len(shapes["largest"]) == 1 else "shapes"
         yield f"  {shapes['count']:,} {noun}, from {shape(shapes['smallest'])} to {shape(shapes['largest'])}"
         commonest = shapes["commonest"][:_MOST_SHAPES]

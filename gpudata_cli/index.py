@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from gpudata import Recipe, text
-from gpudata.inspecting.health import health, open_despite_damage
+from gpudata import DataError, Dataset, Recipe, text
+from gpudata.inspecting.health import health, health_of_nothing, open_despite_damage
 from gpudata.recipes.opened import describe, opened_sources, summary
 from gpudata_cli import console, seek_points
 from gpudata_cli.command import FAILED, command
@@ -29,7 +29,7 @@ def index(recipe: Recipe, verify: bool, idx: str | None, seek: bool) -> None:
 
     A SOURCE is a file, folder or glob; NAME=SOURCE arguments are joined. Only files that have changed are read again.
     """
-    dataset, obstacle = open_despite_damage(recipe, open_dataset) if verify else (open_dataset(recipe), None)
+    dataset, obstacle = _open_to_verify(recipe) if verify else (open_dataset(recipe), None)
     sources = opened_sources(dataset)
     if seek:
         seek_points.find(sources, skip_bad=verify or recipe.on_error != "raise")
@@ -46,7 +46,18 @@ def index(recipe: Recipe, verify: bool, idx: str | None, seek: bool) -> None:
             record["health"] = health(dataset, strict=strict, obstacle=obstacle, threads=threads, progress=progress)
     console.report(record, _lines(record))
     if verify and record["health"]["damage"]:
-        click.get_current_context().exit(FAILED)
+        raise click.exceptions.Exit(FAILED)
+
+
+def _open_to_verify(recipe: Recipe) -> tuple[Dataset, DataError | None]:
+    try:
+        return open_despite_damage(recipe, open_dataset)
+    except DataError as error:
+        if not error.others:
+            raise
+        record = {"samples": 0, "health": health_of_nothing(error)}
+    console.report(record, health_lines(record))
+    raise click.exceptions.Exit(FAILED)
 
 
 def _write_idx(sources: list[Indexed], folder: str) -> list[str]:

@@ -95,6 +95,9 @@ def _sample_lines(before: Mapping[str, str], after: Mapping[str, str]) -> list[s
 
 def _stats_lines(stats: Mapping[str, Any], after_ops: bool) -> Iterator[str]:
     yield f"Statistics of {text.count(stats['samples'], 'sample')}{', after the ops' * after_ops}:"
+    if not stats["fields"]:
+        yield "  no field holds numbers"
+        return
     rows: list[tuple[str, ...]] = [("field", "channel", "mean", "std", "min", "max", "NaN", "infinite")]
     for name, found in stats["fields"].items():
         for channel in range(min(channels := len(found["mean"]), _MOST_ROWS)):
@@ -104,6 +107,8 @@ def _stats_lines(stats: Mapping[str, Any], after_ops: bool) -> Iterator[str]:
         rows += [("", f"{channels - _MOST_ROWS:,} more", *[""] * 6)] * (channels > _MOST_ROWS)
     columns = 8 if any(any(found["infinite_share"]) for found in stats["fields"].values()) else 7
     yield from text.table([row[:columns] for row in rows], "<" + ">" * (columns - 1))
+    for name in (name for name, found in stats["fields"].items() if found["axes_unknown"]):
+        yield f'The channels of {name} are pooled. To part them, declare it as in Image(axes="CHW") with --field.'
     if images := {name: found for name, found in stats["fields"].items() if found["normalize"]}:
         yield from ("", f"To give mean 0 and deviation 1, add{' after the ops' * after_ops}:")
         yield from (f"  --op {_quoted(found['normalize'])}" for found in images.values())

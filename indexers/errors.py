@@ -7,6 +7,8 @@ from collections.abc import Iterable
 class DataError(Exception):
     """Something is wrong with the data. The message gives the file, the place in it, the cause and the next step."""
 
+    others: tuple["DataError", ...] = ()  # those of the other files, where none of a source could be indexed
+
     def __init__(self, cause: str, *, path: str | None = None, place: str | None = None, advice: str | None = None):
         super().__init__(cause)
         self.cause, self.path, self.place, self.advice = cause, path, place, advice

@@ -162,7 +162,9 @@ def _save(paths: Iterable[str], findings: Findings, store: Store) -> OSError | N
 def _format_of(paths: list[str], findings: Findings) -> str:
     counts = Counter(entry.kind.format for entry in findings.entries.values())
     if not counts:
-        raise findings.damage[next(filter(formats.is_named_like_data, paths), paths[0])][0]
+        first, *others = (findings.damage[path][0] for path in list(filter(formats.is_named_like_data, paths)) or paths)
+        first.others = tuple(others)
+        raise first
     if len(counts) > 1:
         examples = {findings.entries[path].kind.format: path for path in reversed(paths) if path in findings.entries}
         found = ", ".join(f"{count:,} {name} (such as {examples[name]})" for name, count in counts.most_common())

@@ -12,6 +12,7 @@ from gpudata.datasets.encoded import as_bytes
 from gpudata.datasets.held import view_as_array
 from gpudata.fields import Field
 from gpudata.inspecting.chunks import CHUNK_BYTES
+from gpudata.inspecting.moments import arrays_in
 from gpudata.inspecting.oddities import picture_traits
 from indexers.arena import Arena, Array
 from indexers.pixels import Pixels
@@ -67,7 +68,7 @@ class Census:
             if len(self.labels) > _MOST_LABELS:
                 self.labels = None
 
-    def count_values(self, column: Array | list[Any], indices: Array) -> None:
+    def count_values(self, column: Array | list[Any], dtype: np.dtype[Any], indices: Array) -> None:
         if isinstance(column, np.ndarray):
             self.shapes.add(column.shape[1:], indices)
             self._count_numbers(column, indices)
@@ -75,10 +76,10 @@ class Census:
         for index, value in zip(indices.tolist(), column, strict=True):
             if value is None:
                 self.traits.add(MISSING, [index])
-            elif isinstance(value, bytes | str | list):
-                self.shapes.add((len(value),) if isinstance(value, list) else (), [index])
-            else:
-                self.count_values(np.asarray(value)[np.newaxis], np.array([index]))
+                continue
+            self.shapes.add((len(value),) if isinstance(value, list) else getattr(value, "shape", ()), [index])
+            if (self.labels is not None or dtype.kind in "fc") and (arrays := list(arrays_in(value))):
+                self._count_numbers(np.concatenate(arrays, axis=None)[np.newaxis], np.array([index]))
 
     def count_pixels(self, pixels: Pixels, described: Field, indices: Array) -> None:
         """Decode every image whole."""

@@ -20,6 +20,7 @@ _SIGNED_SHARE = 0.1  # of the stronger sign's reach, which the weaker must have;
 _MOST_VALUES = 2**18  # to take percentiles of
 _GOLDEN = 0.61803398875
 _MASK_OPACITY = 0.65
+_IGNORED = (-1, 255)  # what masks use for "no class"
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,10 @@ def painted_mask(plane: Array, under: Image.Image | None) -> Image.Image:
     small = plane[rows[:, np.newaxis], columns]
     values, places = np.unique(small, return_inverse=True)
     colours = np.array([class_colour(value) for value in values.tolist()])[places.reshape(height, width)]
-    if under is None or under.size != size:
+    if under is None or np.abs(np.subtract(under.size, size)).max() > 2:
         grey, opacity = np.zeros((height, width)), 1.0
     else:
-        grey, opacity = 0.7 * np.asarray(under.convert("L")), _MASK_OPACITY
+        grey, opacity = 0.7 * np.asarray(under.convert("L").resize(size)), _MASK_OPACITY
     weights = opacity * (small != 0)[..., np.newaxis]
     return Image.fromarray((weights * colours + (1 - weights) * grey[..., np.newaxis]).astype(np.uint8))
 
@@ -97,5 +98,7 @@ def class_colour(value: float) -> Colour:
     """Neighbouring numbers get distant hues."""
     if not np.isfinite(value):
         return NAN_COLOUR
+    if value in _IGNORED:
+        return 225, 225, 225
     red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb((0.73 + value * _GOLDEN) % 1, 0.75, 1))
     return red, green, blue

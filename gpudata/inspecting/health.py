@@ -61,6 +61,12 @@ def health(
     }
 
 
+def health_of_nothing(error: DataError) -> dict[str, Any]:
+    """The report on a source of which no file could be indexed."""
+    damage = [_damage(fault_of(one), "indexing", Tally()) for one in (error, *error.others)]
+    return {"readable": 0, "unreadable": 0, "as_asked": True, "damage": damage, "fields": {}}
+
+
 def _damage(fault: Fault, stage: str, tally: Tally[Fault]) -> dict[str, Any]:
     path, place, cause, advice = fault
     return {

@@ -1,14 +1,30 @@
 """Mean, deviation and range by channel, in one pass."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
+from gpudata.fields import holds_pixels
 from indexers.arena import Array
 
 _BLOCK = 2**16  # values, so that the passes over a block stay in the cache
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or holds_pixels(dtype)
+
+
+def arrays_in(value: Any) -> Iterator[Array]:
+    """The numbers of a value or a column, however its lists are nested."""
+    if isinstance(value, list):
+        for item in value:
+            yield from arrays_in(item)
+    elif not isinstance(value, bytes | str | None):
+        yield np.asarray(value)
 
 
 @dataclass(frozen=True)

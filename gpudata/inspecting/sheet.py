@@ -16,7 +16,7 @@ from gpudata.ops.base import Op
 _PAPER, _CARD, _EDGE, _INK, _FAINT = (236, 238, 241), (255, 255, 255), (200, 204, 210), (20, 24, 30), (95, 103, 115)
 _GAP, _LINE, _ARROW, _BAR = 10, 17, 30, 8
 _WIDTH, _MOST_ACROSS = 1760, 6
-_SHORTEST_VALUE = 24  # letters: longer values would crowd out the rest
+_LONGEST_VALUE = 24  # letters: longer values would crowd out the rest
 
 
 def sheet(shown: Sequence[Shown], ops: Sequence[Op], title: str) -> Image.Image:
@@ -27,7 +27,7 @@ def sheet(shown: Sequence[Shown], ops: Sequence[Op], title: str) -> Image.Image:
     cards = [_card(one, ops) for one in shown]
     rows = [_side_by_side(row, _PAPER) for row in _rows(cards)]
     width = max(row.width for row in rows)
-    heading = [_text(title, width, _INK, _PAPER), *(_text(f"{op!r}", width, _FAINT, _PAPER) for op in ops)]
+    heading = [_text(title, width, _INK, _PAPER), *(_text(repr(op), width, _FAINT, _PAPER) for op in ops)]
     return _stacked([_stacked(heading, _PAPER, gap=0), *rows], _PAPER, margin=_GAP)
 
 
@@ -40,10 +40,11 @@ def _rows(cards: list[Image.Image]) -> list[list[Image.Image]]:
 
 def _card(shown: Shown, ops: Sequence[Op]) -> Image.Image:
     before, after = tiles_of(shown, ops)
-    stages = [_stage(before, shown.before)] if before else []
-    if shown.after is not None:
-        stages += [_arrow(), _stage(after, shown.after)]
-    body = (_stacked if len(before + after) > _MOST_ACROSS else _side_by_side)(stages, _CARD)
+    body = _stage(before, shown.before)
+    if shown.after is not None and len(before + after) > _MOST_ACROSS:
+        body = _stacked([body, _text("After the ops:", SIDE, _INK), _stage(after, shown.after)], _CARD)
+    elif shown.after is not None:
+        body = _side_by_side([body, _arrow(), _stage(after, shown.after)], _CARD)
     path, place = shown.origin
     title = ", ".join(filter(None, (f"#{shown.index}  {os.path.basename(path or '')}", place)))
     return _stacked([_text(title, body.width, _INK), body], _CARD, gap=4, margin=_GAP)
@@ -57,7 +58,7 @@ def _stage(tiles: list[Tile], stage: Stage) -> Image.Image:
     on_boxes = {label for field in stage.fields.values() for label in field.labels}
     names = [name for name, field in stage.fields.items() if field.kind == "value" and name not in on_boxes]
     words = {name: in_words(stage.values[name], stage.fields[name]) for name in names}
-    words = {name: value for name, value in words.items() if "label" in name or len(value) <= _SHORTEST_VALUE}
+    words = {name: value for name, value in words.items() if "label" in name or len(value) <= _LONGEST_VALUE}
     line = "   ".join(f"{name}: {words[name]}" for name in sorted(words, key=lambda name: "label" not in name))
     return _stacked(rows + [_text(line, rows[0].width, _INK, from_end=True)] * bool(line), _CARD, gap=2)
 
@@ -67,23 +68,30 @@ def _tile(tile: Tile, height: int) -> Image.Image:
     if tile.picture is not None:
         frame.paste(_with_boxes(tile.picture, tile))
     legend = [_bar(tile.scale)] if tile.scale else [_swatches(tile.classes)] if tile.classes else []
-    return _stacked([frame, *legend, *(_text(line, SIDE, _FAINT) for line in tile.caption)], _CARD, gap=1)
+    return _stacked([frame, *(_text(line, SIDE, _FAINT) for line in tile.caption), *legend], _CARD, gap=1)
 
 
 def _with_boxes(picture: Image.Image, tile: Tile) -> Image.Image:
     picture = picture.copy()
     pen, limits = ImageDraw.Draw(picture), np.tile(picture.size, 2) - 1
-    pen.rectangle(
-        (0, 0, picture.width - 1, picture.height - 1), outline=_EDGE if tile.scale else None, width=bool(tile.scale)
-    )
+    if tile.scale:  # zero may be as white as the card
+        pen.rectangle((0, 0, picture.width - 1, picture.height - 1), outline=_EDGE)
+    taken = np.zeros((picture.height + _LINE, picture.width), bool)
     for box in tile.boxes:
         left, top, right, bottom = np.nan_to_num(box.edges).clip(0, limits).round().astype(int).tolist()
         pen.rectangle((left, top, right, bottom), outline=box.colour, width=2)
         if box.label:
-            words = _fitted(box.label, SIDE // 2)
-            tag = _text(f" {words}", int(_font().getlength(f" {words} ")) + 1, _INK, box.colour)
-            picture.paste(tag, (max(min(left, picture.width - tag.width), 0), top - _LINE * (top >= _LINE)))
+            tag = _tag(box.label, box.colour)
+            left, tops = max(min(left, picture.width - tag.width), 0), range(max(top - _LINE, 0), bottom + 1, _LINE)
+            top = next((at for at in tops if not taken[at : at + _LINE, left : left + tag.width].any()), tops[0])
+            taken[top : top + _LINE, left : left + tag.width] = True
+            picture.paste(tag, (left, top))
     return picture
+
+
+def _tag(words: str, colour: Colour) -> Image.Image:
+    words = f" {_fitted(words, SIDE // 2)} "
+    return _text(words, int(_font().getlength(words)) + 1, _INK, colour)
 
 
 def _bar(scale: Scale) -> Image.Image:
@@ -98,8 +106,8 @@ def _bar(scale: Scale) -> Image.Image:
 
 
 def _swatches(classes: Sequence[tuple[str, Colour]]) -> Image.Image:
-    tags = [_text(f" {value}", int(_font().getlength(f" {value} ")) + 2, _INK, colour) for value, colour in classes]
-    return _side_by_side(tags, _CARD, gap=2).crop((0, 0, min(sum(tag.width + 2 for tag in tags) - 2, SIDE), _LINE))
+    tags = _side_by_side([_tag(value, colour) for value, colour in classes], _CARD, gap=2)
+    return tags.crop((0, 0, min(tags.width, SIDE), _LINE))
 
 
 def _arrow() -> Image.Image:

@@ -10,8 +10,8 @@ import numpy as np
 from gpudata import text
 from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.samples import Sample
-from gpudata.fields import Field, holds_pixels
-from gpudata.inspecting.moments import Moments
+from gpudata.fields import Field
+from gpudata.inspecting.moments import Moments, is_numeric
 from gpudata.inspecting.tapping import Tapped, tapped
 from gpudata.ops.base import Op
 from indexers.errors import DataError, DataWarning
@@ -81,10 +81,10 @@ def in_words(value: Any, field: Field) -> str:
         return f"{len(array)} box{'es' * (len(array) != 1)}{first}"
     if array.ndim == 0:
         return _single(array.item(), field.classes)
-    if array.ndim == 1 and (array.size <= _MOST_ITEMS or not holds_pixels(array.dtype)):
+    if array.ndim == 1 and (array.size <= _MOST_ITEMS or not is_numeric(array.dtype)):
         return _listed([_single(item, field.classes) for item in array[:_MOST_ITEMS].tolist()], len(array))
     kind = f"{array.dtype} {'x'.join(map(str, array.shape))}"
-    return f"{kind}, {value_range(array)}" if holds_pixels(array.dtype) and array.size else kind
+    return f"{kind}, {value_range(array)}" if is_numeric(array.dtype) and array.size else kind
 
 
 def value_range(array: Any) -> str:

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset
-from gpudata.fields import holds_pixels
 from gpudata.inspecting.chunks import chunk_length
-from gpudata.inspecting.moments import Moments
+from gpudata.inspecting.moments import Moments, arrays_in, is_numeric
 from gpudata.inspecting.tapping import Tapped, planes, tapped
 from gpudata.ops.base import Op
 from gpudata.ops.values import Normalize
@@ -43,10 +42,13 @@ def statistics(
         totals |= {name: totals[name] + new if name in totals else new for name, new in last.columns.items()}
         count += last.count
         progress(count, max(count, len(dataset)))
-    fields: dict[str, Any] = {name: {**moments.figures(), "normalize": None} for name, moments in totals.items()}
+    fields: dict[str, Any] = {
+        name: {**moments.figures(), "normalize": None, "axes_unknown": False} for name, moments in totals.items()
+    }
     if last is not None:
         images = [name for name, field in last.fields.items() if field.kind == "image"]
         for name in images:
+            fields[name]["axes_unknown"] = last.fields[name].axes is None
             fields[name]["normalize"] = _normalize(fields[name], name in last.bytewise, name if images[1:] else None)
     return {"samples": count, "fields": fields}
 
@@ -64,9 +66,8 @@ def _by_channel(batch: Tapped, name: str) -> Iterator[Array]:
         for images in [column] if dense else column:
             channels = planes(images, field, stacked=dense).swapaxes(0, 1)
             yield channels.reshape(len(channels), -1)
-    elif field.kind != "boxes" and holds_pixels(field.dtype):
-        arrays = [column] if dense else [np.ravel(value) for value in column if value is not None]
-        yield from (np.concatenate(arrays, axis=None)[np.newaxis],) if arrays else ()
+    elif field.kind != "boxes" and is_numeric(field.dtype) and (arrays := list(arrays_in(column))):
+        yield np.concatenate(arrays, axis=None)[np.newaxis]
 
 
 def _normalize(figures: Mapping[str, list[float]], bytewise: bool, name: str | None) -> str | None:

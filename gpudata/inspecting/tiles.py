@@ -53,7 +53,9 @@ def _tiles(stage: Stage, stored: Stage, ops: Sequence[Op], earlier: Sequence[Til
         if field.has_pixels and value is None:
             tiles.append(Tile(name, None, [name, "missing"]))
         elif field.kind == "image":
-            signed = any(tile.name == name and tile.scale and tile.scale.signed for tile in earlier) or None
+            # A crop of one polarity is still signed, and brightness is not made so by subtracting its mean.
+            signs = [tile.scale.signed for tile in earlier if tile.name == name and tile.scale]
+            signed = any(signs) if signs and not any(isinstance(op, Map | MapBatch) for op in ops) else None
             tiles += _image_tiles(name, stage, _as_bytes(name, stage, stored, ops), signed)
         elif field.kind == "mask":
             images = [tile for tile in tiles if stage.fields[tile.name].kind == "image"]

@@ -107,7 +107,7 @@ class Verifier:
             if described.has_pixels:
                 census.count_pixels(column, described, indices)
             else:
-                census.count_values(column, indices)
+                census.count_values(column, described.dtype, indices)
             if described.encoded:
                 census.count_pictures(column, name, described, indices, partial(self._own_path, name))
             if described.kind == "boxes":
