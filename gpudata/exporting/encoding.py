@@ -83,7 +83,7 @@ class Encoder:
         for row, value in enumerate(column[:1] if dense else column):
             if problem := self._misfit(column[row, ...] if dense else value, stored):
                 raise self._error(chunk, name, row, f"the field {name!r} {problem[0]}", problem[1])
-        return column if dense else [_plain(value, stored) for value in column]  # type: ignore[no-any-return]
+        return column if dense else [_plain(value, stored) for value in column]
 
     def _misfit(self, value: Any, stored: StoredField) -> tuple[str, str] | None:
         to, dtype, shape = self.feed.settings.to, stored.declared["dtype"], stored.declared["shape"]
@@ -143,7 +143,7 @@ class Encoder:
         for name, stored in self.schema.items():
             values = self.values(chunk, name) if stored.encoding != "folder" else []
             for row in range(len(values)):
-                value = values[row, ...] if isinstance(values, np.ndarray) else values[row]
+                value: Any = values[row, ...] if isinstance(values, np.ndarray) else values[row]
                 if settings.to == "images":
                     suffix, buffers = suffix_of(value), [value]
                 elif settings.to == "npy":

@@ -22,11 +22,13 @@ from gpudata.exporting.feed import Chunk, Feed
 from gpudata.exporting.job import Job
 from gpudata.exporting.naming import Names, distinct_folders
 from gpudata.exporting.schema import losses, schema_of
+from gpudata.exporting.staging import view_of
 from gpudata.order import Order
 from gpudata.recipes.opened import opened_sources
 from gpudata.recipes.spelling import spell
 from indexers.arena import Arena
 from indexers.npy.writing import bytes_of
+from indexers.scanning import stamp_of
 
 _PROBES, _PROBE_BYTES = 48, 2**24
 _CHUNK_BYTES = 2**22
@@ -54,7 +56,7 @@ def plan(feed: Feed, out: Path) -> Plan:
     classes = next((one.declared["classes"] for one in schema.values() if one.encoding == "folder"), None)
     names = Names.for_export(dataset, feed.length, settings.epochs) if settings.layout == "files" else None
     encoder = Encoder(feed, schema, names, distinct_folders(classes or ()))
-    buffers = [memoryview(one) for chunk in probes for piece in encoder.encode(chunk) for one in piece.buffers]
+    buffers = [view_of(one) for chunk in probes for piece in encoder.encode(chunk) for one in piece.buffers]
 
     sample_bytes = sum(map(len, buffers)) / len(probes)
     if feed.records is not None:
@@ -107,12 +109,7 @@ def _held_bytes(chunk: Chunk) -> int:
 def _identity(part: object) -> Iterator[str]:
     """What tells one dataset's samples from another's: its files as they are now, and the values that it holds."""
     if isinstance(part, Files):
-        files = part.table.files
-        # An expanded copy has a time of its own, so the files themselves are asked.
-        stamps = ((found.st_size, found.st_mtime_ns) for found in map(Path.stat, map(Path, files.paths)))
-        if files.locations is files.paths:
-            stamps = zip(files.sizes.tolist(), files.mtimes_ns.tolist(), strict=True)  # type: ignore[assignment]
-        yield from map(repr, zip(files.paths, stamps, strict=True))
+        yield from (repr((path, stamp_of(path)[:2])) for path in part.table.files.paths)
         yield from (*_identity(part.table.first_samples), str(part.origin(0, None, Reading())))
     elif isinstance(part, Dataset):
         yield type(part).__name__

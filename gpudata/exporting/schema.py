@@ -104,7 +104,7 @@ def _encoding(settings: Settings, field: Field, value: Any, to: str | None = Non
         if to != "fits" and field.shape == () and isinstance(value, bytes | str | None):
             return "text" if isinstance(value, str) else "bytes"
         strings = isinstance(value, list | np.ndarray) and all(isinstance(one, bytes) for one in value)
-        return "list" if to == "tfrecord" and len(field.shape or ()) == 1 and (strings or value is None) else None
+        return "list" if to == "tfrecord" and (strings or (value is None and field.shape == (None,))) else None
     if to == "tfrecord":
         listed = dtype == np.float32 or (dtype.kind in "biu" and dtype != np.uint64)
         if listed and field.shape is not None and len(field.shape) <= 1:
@@ -135,4 +135,5 @@ def _decodes_as_it_is(field: Field) -> bool:
 
 def _feature(name: str, field: Field, encoding: str) -> dict[str, Any]:
     kind = "bytes" if encoding != "list" or field.dtype.hasobject else "float" if field.dtype.kind == "f" else "int64"
-    return {"key": name, "stepped": False, "list": kind, "shape": [None] if encoding == "list" and field.shape else []}
+    several = encoding == "list" and (field.shape != () or field.dtype.hasobject)
+    return {"key": name, "stepped": False, "list": kind, "shape": [None] * several}

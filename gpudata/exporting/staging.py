@@ -25,6 +25,10 @@ _BLOCK = 2**20
 _GZIP_EFFORT = 4  # nearly as small as zlib's default, in about half the time
 
 
+def view_of(buffer: Buffer) -> memoryview:
+    return memoryview(buffer) if isinstance(buffer, bytes) else buffer.data
+
+
 def receipt_path(out: Path, number: int) -> Path:
     return out / WORK / f"{number}.json"
 
@@ -73,7 +77,7 @@ class Output:
     def write(self, buffers: Iterable[Buffer]) -> None:
         first = self.nbytes
         for buffer in buffers:
-            self._append(self._gzip.compress(memoryview(buffer)) if self._gzip else buffer)
+            self._append(self._gzip.compress(view_of(buffer)) if self._gzip else buffer)
         self._start_flush(first)
 
     def rewrite_start(self, start: bytes) -> None:
@@ -100,7 +104,7 @@ class Output:
                 os.close(descriptor)
 
     def _append(self, buffer: Buffer) -> None:
-        view = memoryview(buffer)
+        view = view_of(buffer)
         with writing(self.path):
             for at in range(0, len(view), _BLOCK):  # so that the write finds in the cache what the checksum read
                 self.crc = crc32c(block := view[at : at + _BLOCK], self.crc)
@@ -158,7 +162,8 @@ class Staging:
     def publish(self, part: Part) -> None:
         """Add the closed files to `part`, and put them in their places. It does no harm if a twin task has done so."""
         outputs = [output for output, _, _ in self._outputs.values()]
-        part.files = [Written(path, one.nbytes, one.crc, *rest) for path, (one, *rest) in self._outputs.items()]  # type: ignore[arg-type]
+        for path, (output, role, field) in self._outputs.items():
+            part.files.append(Written(path, output.nbytes, output.crc, role, field))
         for output in outputs:
             with writing(output.path):
                 flush(output.temporary)

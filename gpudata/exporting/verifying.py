@@ -68,9 +68,8 @@ class Verifier:
             )
             if isinstance(found, Pixels):
                 pictures = as_bytes(found, name) if any(isinstance(value, bytes) for value in expected) else None
-                found = decoded_images(found, field)
-                for row, picture in enumerate(pictures or ()):
-                    found[row] = picture if isinstance(expected[row], bytes) else found[row]
+                images = enumerate(zip(expected, decoded_images(found, field), strict=True))
+                found = [pictures[row] if pictures and isinstance(old, bytes) else new for row, (old, new) in images]
             if not (isinstance(expected, np.ndarray) and _same(expected, found, bool(rough))):
                 for row, pair in enumerate(zip(expected, found, strict=True)):
                     if not _same(*pair, bool(rough)):
