@@ -93,7 +93,7 @@ def bench(
     report["startup"]["seconds"] += opening
     report["notes"][:0] = notes
     for remedy in report["remedies"]:
-        remedy["change"] = remedy["change"].replace(f"export {SOURCE} ", f"export {data} ")
+        remedy["change"] = remedy["change"].replace(f" {SOURCE} --", f" {data} --", 1)
     if old:
         report.compare(old)
     missed = fail_below and report.falls_below(fail_below)

@@ -2,7 +2,9 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +43,7 @@ def with_copy(replay: Replay, loader: Loader) -> Feed:
     """Each batch after as many bytes have gone to the loader's device; on the CPU, after they were copied once."""
     device, nbytes = loader._pipeline.device, bytes_in(replay.batches[0])
 
-    def batches() -> Iterator[Any]:
+    def batches() -> Generator[Any, None, None]:
         source, target = np.ones((2, nbytes if loader.device == "cpu" else 0), np.uint8)
         for batch in replay.forever():
             np.copyto(target, source)
@@ -49,6 +51,19 @@ def with_copy(replay: Replay, loader: Loader) -> Feed:
             yield batch
 
     return Feed(batches(), size=lambda _batch: replay.samples, synchronize=device.synchronize)
+
+
+def made_ahead(feed: Feed) -> Feed:
+    """The same batches, each made by a thread while the one before is in use, as a loader would."""
+
+    def batches() -> Generator[Any, None, None]:
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(next, feed.batches)
+            while True:
+                batch, coming = coming.result(), thread.submit(next, feed.batches)
+                yield batch
+
+    return replace(feed, batches=batches())
 
 
 def drop_from_cache(dataset: object) -> None:
@@ -60,7 +75,7 @@ def drop_from_cache(dataset: object) -> None:
                 os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _epochs(loader: Iterable[Any], before_each: Callable[[], None]) -> Iterator[Any]:
+def _epochs(loader: Iterable[Any], before_each: Callable[[], None]) -> Generator[Any, None, None]:
     while True:
         before_each()
         epoch = iter(loader)

@@ -141,6 +141,8 @@ def _notes(report: Record) -> Iterator[str]:
     step, storage, usage = report["step"], report["storage"], report["usage"]
     if step and step["simulated"]:
         yield "A simulated step cannot show contention for the device or the CPU."
+    if step and report["rungs"][-1]["name"] != "pipeline":
+        yield 'With no data, "real" input is the synthetic batch and its copy.'
     if storage and report["dataset"] and report["dataset"]["files"]:
         yield from _storage_notes(report, storage)
     if usage["cores_taken"] > _CROWDED * usage["cores"]:
@@ -156,13 +158,15 @@ def _notes(report: Record) -> Iterator[str]:
 
 def _storage_notes(report: Record, storage: Record) -> Iterator[str]:
     cached = storage["uncached_share"] is not None and storage["uncached_share"] < 0.1
+    fits = report["dataset"]["bytes"] < report["hardware"]["memory_bytes"] / 2
     if storage["cold"] and cached:
         yield "No reads reached storage despite --cold: the files are in memory, just written, or on a special mount."
     elif storage["cold"]:
         cold, warm = report["rungs"][-1]["samples_per_s"], storage["warm"]["samples_per_s"]
-        costs = f"storage costs {1 - cold / warm:.0%}" if cold < 0.9 * warm else "storage is not the limit"
+        when = " until the data is cached" if fits else ""
+        costs = f"storage costs {1 - cold / warm:.0%}{when}" if cold < 0.9 * warm else "storage is not the limit"
         yield f"Cold {text.number(cold)} samples/s, cached {text.number(warm)}: {costs}."
-    elif report["dataset"]["bytes"] < report["hardware"]["memory_bytes"] / 2:
+    elif fits:
         yield "The data fits in the page cache, which hides storage: try --cold."
     elif cached:
         yield "These reads came from the page cache, which cannot hold all the data: try --cold."

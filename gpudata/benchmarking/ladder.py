@@ -5,7 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -152,7 +152,8 @@ class _Run:
             self._time("synthetic step", synthetic, 1 if self.step else 0.5, step)
         self._time("synthetic_copy" if alone else "pipeline", real)
         if step:
-            self._time("real step", real, 1, step)
+            with closing((feed := feeds.made_ahead(real) if alone else real).batches):
+                self._time("real step", feed, 1, step)
 
     def _time_stages(self, loader: Loader) -> None:
         for stage in ("read", "decode"):

@@ -13,10 +13,11 @@ from gpudata.benchmarking.replay import steps_of
 from gpudata.benchmarking.verdict import NEGLIGIBLE
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.loader import Loader
-from gpudata.ops.crops import RandomResizedCrop
+from gpudata.ops.crops import CenterCrop, RandomCrop, RandomResizedCrop
 from gpudata.ops.functions import Map
 from gpudata.ops.resampling import Resize
 from gpudata.ops.values import Cast, Normalize
+from gpudata.recipes.opened import opened_sources
 from gpudata.stats import Record
 
 SOURCE = "SOURCE"  # stands for the data in a command
@@ -84,9 +85,7 @@ def _for_ours(report: Record, loader: Loader) -> Iterator[Idea]:
     idle = {name: (stage["ms_per_sample"] - stage["cpu_ms_per_sample"]) / total for name, stage in host.items()}
     yield from _for_threads(report, loader, sum(idle.values()))
     yield from _more_cores(report)
-    if idle.get("read", 0) > _WORTH_A_LOOK and _has_idle_cores(report["usage"]):
-        why = f"the threads wait for storage {idle['read']:.0%} of the time"
-        yield Idea("Copy the data to a faster or local disk", why, _gain(idle["read"]))
+    yield from _for_storage(report, idle.get("read", 0) - report["usage"]["cores_taken"] / loader.threads)
     if shares.get("decode", 0) > _WORTH_A_LOOK:
         yield from _for_decoding(report, loader, shares["decode"])
     usage = report["usage"]
@@ -123,9 +122,22 @@ def _for_threads(report: Record, loader: Loader, idle: float) -> Iterator[Idea]:
         yield _setting("input is fast enough on average, but uneven", gain, prefetch=4 * loader.prefetch)
 
 
+def _for_storage(report: Record, waiting: float) -> Iterator[Idea]:
+    if not (report["dataset"] and report["dataset"]["files"]):
+        return
+    if warm := report["storage"]["warm"]:
+        waiting = 1 - report["rungs"][-1]["samples_per_s"] / warm["samples_per_s"]
+    if waiting > _WORTH_A_LOOK and (warm or _has_idle_cores(report["usage"])):
+        yield Idea(
+            "Copy the data to a faster or local disk", f"storage takes {waiting:.0%} of the time", _gain(waiting)
+        )
+
+
 def _for_decoding(report: Record, loader: Loader, share: float) -> Iterator[Idea]:
     if not isinstance(dataset := loader.dataset, Dataset) or not report["dataset"]["files"]:
         return
+    if any(isinstance(op, RandomResizedCrop | RandomCrop | CenterCrop) for op in loader.ops):
+        yield from _for_crops(dataset, share)
     pictures = [name for name, field in dataset.fields.items() if field.encoded and field.kind == "image"]
     if not pictures:
         if "fits" in report["dataset"]["formats"]:
@@ -143,6 +155,14 @@ def _for_decoding(report: Record, loader: Loader, share: float) -> Iterator[Idea
             why = f"short sides are {stored:.0f} pixels now; small crops lose detail"
             command = f"gpudata export {SOURCE} --op 'Resize({enough})' --to tfrecord --out small"
             yield Idea(command, why, _gain(share * (1 - (enough / stored) ** 2)))
+
+
+def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
+    from indexers.seek.advice import advise
+
+    if advice := advise(source.seek_points for source in opened_sources(dataset)):
+        why = f"crops decode faster to the same pixels, for up to {text.size(advice.nbytes)} of index"
+        yield Idea(f"gpudata index {SOURCE} --seek-points", why, _gain(share * (1 - 1 / advice.gain)))
 
 
 def _for_batches(report: Record, loader: Loader, shares: dict[str, float]) -> Iterator[Idea]:

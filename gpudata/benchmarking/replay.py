@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,10 @@ class Replay:
     def __iter__(self) -> Iterator[Any]:
         return itertools.islice(self.forever(), self.steps)
 
-    def forever(self) -> Iterator[Any]:
+    def forever(self) -> Generator[Any, None, None]:
         """Containers are copied, since a step may take things out of them."""
         ready = itertools.cycle(self.batches)
-        return map(copy.copy, ready) if isinstance(self.batches[0], dict | list) else ready
+        yield from map(copy.copy, ready) if isinstance(self.batches[0], dict | list) else ready
 
 
 def replay_of(loader: Loader, seed: int = 0) -> Replay:

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class Feed:
     burst: how many are made side by side, and so tend to arrive together.
     """
 
-    batches: Iterator[Any]
+    batches: Generator[Any, None, None]
     burst: int = 1
     size: Callable[[Any], int] = samples_in
     synchronize: Callable[[], None] = lambda: None

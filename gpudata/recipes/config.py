@@ -38,7 +38,7 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     path = Path(path).expanduser()
     try:
         table = _folded(_parse(_decode(path.read_bytes())))
-        if (version := table.pop("version", VERSION)) != VERSION:
+        if (version := table.pop("version", VERSION)) not in (VERSION, str(VERSION)):
             raise ValueError(f"this gpudata reads version = {VERSION}, not {version!r}. Upgrade gpudata")
         commands = {name: _folded(_expect(name, table.pop(name), dict)) for name in _COMMANDS if name in table}
         return Config(_recipe(table, path.absolute().parent, Recipe.settings()), commands)
@@ -62,6 +62,8 @@ def _parse(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        if "\xa0" in text:  # pasted from a web page
+            return _parse(text.replace("\xa0", " "))
         place = re.search(r"at line (\d+)", str(error))
         line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
         rules = "Text needs straight quotes, single ones if it holds a backslash; true and false are lower case"
@@ -101,7 +103,7 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
             return tuple(parse_op(text, folder) for text in _texts(key, value))
         case "where" | "classes":
             return _texts(key, value)
-        case "rows" | "shuffle":
+        case "rows" | "seek_points" | "shuffle" | "repeat":
             return _expect(key, value, bool)
         case "split" | "on":
             return _expect(key, value, str)

@@ -19,7 +19,7 @@ def test_with_no_source_it_makes_data_once_and_says_so(run, monkeypatch, tmp_pat
     assert "made-up sample data" in result.stdout
     assert result.stdout.startswith("Input ")
     lines = result.stdout.splitlines()
-    assert max(len(line) for line in lines if "gpudata export" not in line) <= 80
+    assert max(len(line) for line in lines if ". gpudata " not in line) <= 80
     assert len(lines) <= 40
     assert not sample.sample_data("cache")[1]
 

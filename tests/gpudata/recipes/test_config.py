@@ -42,8 +42,9 @@ def test_however_it_was_saved(tmp_path, encoding, ending):
     assert load(tmp_path, CONFIG.replace("\n", ending), encoding) == load(tmp_path, CONFIG)
 
 
-def test_keys_and_choices_in_any_letter_case(tmp_path):
+def test_however_it_was_typed(tmp_path):
     typed = CONFIG.replace("batch_size", "Batch-Size").replace("NCHW", "nchw").replace("[source]", "[SOURCES]")
+    typed = typed.replace("version = 1", 'version\xa0=\xa0"1"')
     assert load(tmp_path, typed) == load(tmp_path, CONFIG)
 
 
