@@ -77,17 +77,17 @@ class RicePixels(Stored):
     def nbytes(self) -> int:
         return self.bytes_read
 
-    def narrowed(self, finest: bool) -> "RicePixels":
-        """With only the piece of each tile that is needed, or with the `finest` pieces, for a thread each."""
+    def narrowed(self, most: int = 1) -> "RicePixels":
+        """With only what is needed of each tile that has seek points, in up to `most` pieces for threads to share."""
         if (points := self.seek_points) is None:
             return self
         pieces, ordinary = self.tiles, len(self.regions)
         if len(points.data):
             from indexers.fits.rice_points import narrow
 
-            pieces = np.empty(len(self.tiles) + finest * len(points.data) // 8, TILE)
+            pieces = np.empty(min(most * len(self.tiles), len(self.tiles) + len(points.data) // 8), TILE)
             records = points.data, points.starts, points.sizes
-            count, ordinary = narrow(self.data, self.regions, self.tiles, *records, finest, pieces)
+            count, ordinary = narrow(self.data, self.regions, self.tiles, *records, most, pieces)
             pieces = pieces[:count]
         points.tally.add(len(self.regions) - ordinary, ordinary)
         return replace(self, tiles=pieces, seek_points=None)
@@ -110,7 +110,7 @@ class RicePixels(Stored):
         """Write each region to `out[starts[k]:]`, but for its empty tiles."""
         from indexers.fits.rice_kernels import decode_tiles
 
-        tiles = (narrowed := self.narrowed(finest=False)).tiles
+        tiles = (narrowed := self.narrowed()).tiles
         integers = arena.take(4 * int((tiles["depth"] * tiles["height"] * tiles["width"]).max(initial=0)))
         line = arena.take(8 * int(tiles["width"].max(initial=0)))
         failed = decode_tiles(

@@ -49,9 +49,9 @@ def walk(data: Bytes, regions: Array, tiles: Array, integers: Array, records: By
 
 @routine
 def narrow(
-    data: Bytes, regions: Array, tiles: Array, records: Bytes, starts: Array, sizes: Array, finest: bool, out: Array
+    data: Bytes, regions: Array, tiles: Array, records: Bytes, starts: Array, sizes: Array, most: int, out: Array
 ) -> tuple[int, int]:
-    """Write the tiles' pieces to `out`. Give their count, and that of the regions with a tile that has no points."""
+    """Write up to `most` pieces of each tile to `out`. Give their count, and that of regions that lacked points."""
     count, ordinary, last_ordinary = 0, 0, -1
     for k in range(len(tiles)):
         tile, record = tiles[k], records[starts[k] : starts[k] + sizes[k]]
@@ -61,10 +61,11 @@ def narrow(
             step = _step(tile, region, record)
             first, stop = -tile.left // step if tile.left < 0 else 0, region.width - tile.left
             stop = -(-(stop if stop < tile.width else tile.width) // step)
-            if finest or first > 0:
+            every = -((first - stop) // most)
+            if (first > 0) | (first + every < stop):
                 sound = load_be64(record, 0) == _seal(data, tile, region, record)
                 while sound & (first < stop):
-                    after = first + 1 if finest else stop
+                    after = first + every if first + every < stop else stop
                     out[count] = tile
                     sound = _cut(out[count], record, first, after, step)
                     count, first = count + 1, after

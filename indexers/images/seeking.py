@@ -41,7 +41,7 @@ class PictureSubject(Subject):
         return entries
 
     def forecast(self, items: Array) -> Forecast:
-        pictures = self._read(items, Arena())
+        pictures = [self._read(item, Arena())[0] for item in items[:, np.newaxis]]  # a file alone needs no kernel
         cut = sum(len(picture) for picture in pictures if _may_be_cut(picture))
         return Forecast(cut / max(sum(map(len, pictures)), 1), _SECONDS_A_BYTE, _SAVING, "random training crops")
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 # The meter's counts of images that the CPU decoded in the GPU's place, or had to fetch back from it.
 JPEG_ON_CPU, ARRAYS_ON_CPU, READ_BACK = "jpeg_on_cpu", "arrays_on_cpu", "images_read_back"
 
+_RICE_THREADS = 2**14  # for a chunk; each takes a record that crosses the bus, so more would cost more than they gain
+
 Decoders = dict[type[Stored], Callable[[Schedule, Any], Array]]
 
 
@@ -102,6 +104,8 @@ class Fetcher:
         for stored in pixels.read(rows, regions[rows], slot):
             clock.lap("read", stored.nbytes)
             picked = rows[stored.picks]
+            if isinstance(stored, RicePixels) and self._decodes:
+                stored = stored.narrowed(most=max(_RICE_THREADS // len(stored.tiles), 1))
             if type(stored) in decoders:
                 left.append((picked, stored))
             elif self._decodes:

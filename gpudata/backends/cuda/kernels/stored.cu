@@ -80,6 +80,14 @@ class Dither {
   public:
     INLINE Dither(const float* randoms, i64 seed) : randoms(randoms), seed(int(seed)) {}
 
+    INLINE void skip(i64 count) {
+        while (count > 0) {
+            next();
+            const int run = int(least(count - 1, i64(RANDOM_COUNT - place)));
+            place += run, count -= run + 1;
+        }
+    }
+
     INLINE double next() {
         if (place == RANDOM_COUNT) {
             place = int(randoms[seed] * 500.0f);
@@ -111,9 +119,11 @@ INLINE bool expand(const Tile& tile, const RiceRegion& region, const float* rand
     const i64 columns = least(tile.width, region.width - tile.left);
     const i64 needed = ((depth - 1) * tile.height + height - 1) * tile.width + columns;
 
-    Bits bits(tile.start, tile.end);
+    Bits bits(tile.start + tile.bit / 8, tile.end);
     Dither dither(randoms, tile.seed);
-    u32 last = bits.take(width);
+    if (region.quantisation >= DITHER_1) dither.skip(tile.skipped);
+    bits.take(int(tile.bit % 8));
+    u32 last = tile.bit ? u32(tile.last) : bits.take(width);
     int split = 0;  // how many low bits are stored plainly
     i64 block_end = 0, channel = tile.channel, y = tile.top, x = tile.left;
     for (i64 index = 0; index < needed; ++index) {

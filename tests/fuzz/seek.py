@@ -1,0 +1,127 @@
+"""The walkers, the splicer and the packs. Entries are also forged, with right checksums, which must stay in bounds."""
+
+import contextlib
+import os
+import random
+import struct
+import zlib
+
+import numpy as np
+
+from indexers.errors import DataError
+from tests.fuzz.driver import Target
+from tests.indexers.images.decoding import blobs_of, encode, noise, regions_of
+
+
+def pictures():
+    options = [{}, {"subsampling": 0, "optimize": True}, {"restart_marker_blocks": 3}, {"restart_marker_rows": 1}]
+    return [*(encode(noise(40, 90, 3), "JPEG", **chosen) for chosen in options), encode(noise(20, 70) // 9, "JPEG")]
+
+
+def sealed(data, entry):
+    from indexers.tfrecord.crc import masked_crc
+
+    sums = (masked_crc(np.frombuffer(part, np.uint8).copy(), 0, len(part)) for part in (data, entry[8:]))
+    return struct.pack(">II", *sums) + entry[8:]
+
+
+def forged(entry, rng):
+    entry = bytearray(entry)
+    for _ in range(rng.choice([1, 1, 3, 30])):
+        entry[rng.randrange(len(entry))] ^= rng.choice([1 << rng.randrange(8), rng.randrange(256)])
+    return bytes(entry)
+
+
+def run_jpeg(data, _folder):
+    from indexers.images.pictures import Pictures
+    from tests.indexers.seek.cutting import entry_of, random_regions, with_points
+
+    os.environ["GPUDATA_MAX_PIXELS"] = "1e6"
+    rng = random.Random(data)
+    entry, plain = entry_of(data, rng.choice([64, 200, 2000])), Pictures(blobs_of(data))
+    regions = random_regions(np.random.default_rng(zlib.crc32(data)), *plain.sizes[0], 2)
+    if entry:
+        expected, (cut, tally) = regions_of(plain, [0, 0], regions), with_points([data], [entry])
+        assert all(map(np.array_equal, regions_of(cut, [0, 0], regions), expected))
+        assert tally.cut == 2
+        entry = forged(entry, rng)
+    else:  # points of a sound picture, claimed for this one
+        entry = entry_of(rng.choice(SOUND), 200)
+        entry = entry[:8] + struct.pack(">I", len(data)) + entry[12:]
+    with contextlib.suppress(DataError):
+        regions_of(with_points([data], [sealed(data, entry)])[0], [0, 0], regions)
+
+
+def tiles():
+    """The bytes of a value, and the code of 500 pixels."""
+    from tests.indexers.fits import writing
+
+    for dtype, spread in (("u1", 3), ("i2", 0), ("i2", 1e4), ("i4", 100)):
+        data = writing.compressed(writing.noise((1, 500), dtype, spread))
+        ((start, nbytes),), _ = writing.tile_spans(data)
+        yield bytes([np.dtype(dtype).itemsize]) + data[start : start + nbytes]
+
+
+def run_rice(data, _folder):
+    from indexers.arena import Arena
+    from indexers.fits.rice import PADDING, RICE_REGION, TILE, RicePixels
+    from indexers.fits.rice_points import walk
+    from indexers.raw import KEEP
+    from indexers.seek.subjects import Entries, Tally
+
+    if len(data) < 2 or data[0] not in (1, 2, 4):
+        return
+    rng, code = random.Random(data), np.frombuffer(data[1:] + bytes(PADDING), np.uint8).copy()
+    left, regions, tile = rng.randrange(500), np.zeros(1, RICE_REGION), np.zeros(1, TILE)
+    width, record = rng.randint(1, 500 - left), np.zeros((1, 8 * rng.randint(2, 16)), np.uint8)
+    regions[["height", "width", "channels", "bytepix", "block", "itemsize", "conversion"]] = (
+        1,
+        width,
+        1,
+        data[0],
+        32,
+        4,
+        KEEP,
+    )
+    tile[["end", "depth", "height", "width", "left"]] = len(data) - 1, 1, 1, 500, -left
+    walk(code, regions, tile, np.empty(500, np.int32), record)
+
+    def decode(record):
+        points = Entries(np.frombuffer(record, np.uint8).copy(), np.array([0]), np.array([len(record)]), Tally())
+        stored = RicePixels(
+            np.array([0]), code, regions, tile, np.dtype("i4"), 0, lambda *why: DataError(why[2]), points
+        )
+        out = np.zeros(4 * width, np.uint8)
+        stored.narrowed(most=rng.choice([1, 3, 99])).decode_into(out, np.array([0]), Arena())
+        return out
+
+    forgery = sealed(data[1:], forged(record.tobytes(), rng))
+    with contextlib.suppress(DataError):
+        decode((int.from_bytes(forgery[:8]) ^ (500 << 32 | 32 << 3 | data[0])).to_bytes(8) + forgery[8:])
+    assert np.array_equal(decode(b""), decode(record.tobytes()))
+
+
+def pack_of(rows, entries):
+    footer = struct.pack("<8sIIII", b"gpuseek\0", 1, len(rows) // 20, zlib.crc32(rows), zlib.crc32(entries))
+    return entries + rows + footer
+
+
+def run_pack(data, folder):
+    from indexers.seek import packs
+
+    (folder / "pack").write_bytes(data)
+    for thorough in (False, True):
+        if pack := packs.load(str(folder / "pack"), thorough):
+            assert pack.rows["nbytes"].sum() + pack.rows.nbytes < len(data)
+
+
+SOUND = pictures()
+TARGETS = {
+    "jpeg": Target(lambda: SOUND, run_jpeg),
+    "rice": Target(lambda: list(tiles()), run_rice),
+    "pack": Target(
+        lambda: [pack_of(struct.pack("<QIII", 1, 2, 3, 8) * 2, bytes(16))],
+        run_pack,
+        lambda data: pack_of(data[16:-24], data[:16]),
+    ),
+}

@@ -1,0 +1,24 @@
+from tests.indexers.seek.test_rice import IMAGES
+from tests.indexers.seek.test_storing import PICTURES
+from tests.makers.tfrecord import example, write_shard
+
+
+def test_the_flag_is_suggested_until_it_has_been_used(run, tmp_path):
+    write_shard(tmp_path / "a.tfrecord", [example({"image": data}) for data in PICTURES])
+    first = " ".join(run("index", "a.tfrecord").stdout.split())
+    assert " kB and about 1 s, seek points make random training crops decode about 1." in first
+    assert "gpudata index a.tfrecord --seek-points" in first
+    done = " ".join(run("index", "a.tfrecord", "--seek-points").stdout.split())
+    assert "points for 5 pictures" in done
+    assert "1 cannot be cut" in done
+    assert run("index", "a.tfrecord", "--json").record["seek_points"]["advice"] is None
+
+
+def test_rice_images_get_them_too(run, tmp_path):
+    (tmp_path / "a.fits").write_bytes(IMAGES["i4"]())
+    assert run("index", "a.fits", "--json").record["seek_points"]["advice"]["gain"] > 2
+    assert "points for 1 Rice image, " in run("index", "a.fits", "--seek-points").stdout
+
+
+def test_other_data_gets_a_warning(run, pairs):
+    assert "this source has none" in run("index", "low", "--seek-points").stderr

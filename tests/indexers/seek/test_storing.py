@@ -1,0 +1,141 @@
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+import gpudata as gd
+from gpudata.recipes.opened import opened_sources
+from indexers.errors import DataError
+from indexers.images.seeking import PictureSubject
+from indexers.seek import finding
+from indexers.seek.advice import advise, coverage
+from indexers.seek.finding import find_seek_points
+from indexers.seek.subjects import Tally
+from tests.indexers.images.decoding import by_pillow, encode, noise
+from tests.makers.tfrecord import example, write_shard
+
+PICTURES = [encode(noise(96, 120 + n, 3), "JPEG", quality=95, progressive=n == 5) for n in range(6)]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUDATA_INDEX_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for n, data in enumerate(PICTURES):
+        (tmp_path / "data" / "ab"[n // 3]).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "data" / "ab"[n // 3] / f"{n}.jpg").write_bytes(data)
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def shard(tmp_path):
+    return write_shard(tmp_path / "train.tfrecord", [example({"image": data}) for data in PICTURES])
+
+
+def points_of(dataset):
+    return opened_sources(dataset)[0].seek_points
+
+
+def tally_of_crops(dataset, pictures=PICTURES):
+    """Check a crop of each picture, and tell how they were decoded."""
+    tally = points_of(dataset).tally
+    with gd.Loader(dataset, [gd.CenterCrop((16, 1))], batch_size=len(dataset), shuffle=False, device="cpu") as loader:
+        (batch,) = loader
+    for data, found in zip(pictures, batch["image"], strict=True):
+        whole = by_pillow(data)
+        assert np.array_equal(found[:, 0], whole[40:56, round((whole.shape[1] - 1) / 2)])
+    return tally
+
+
+@pytest.mark.parametrize("source", ["folder", "shard"])
+def test_stored_points_are_used_without_being_asked_for(source, request, cache):
+    source = request.getfixturevalue(source)
+    assert tally_of_crops(gd.open(source)) == Tally(0, 0)
+    assert tally_of_crops(gd.open(source, seek_points=True)) == Tally(5, 1)
+    assert tally_of_crops(pickle.loads(pickle.dumps(gd.open(source)))) == Tally(5, 1)
+    assert 0 < sum(path.stat().st_size for path in cache.rglob("*.points")) <= 0.06 * sum(map(len, PICTURES))
+
+
+def test_a_part_of_a_source_shares_its_points(folder):
+    gd.open(folder / "a" / "[12].jpg", seek_points=True)
+    points = points_of(gd.open(folder))
+    assert [find_seek_points(points), find_seek_points(points)] == [4, 0]
+    assert tally_of_crops(gd.open(folder / "a"), PICTURES[:3]) == Tally(3, 0)
+
+
+def test_advice_gives_cost_and_gain_until_there_is_nothing_to_gain(folder):
+    points = points_of(gd.open(folder))
+    advice = advise([points])
+    find_seek_points(points)
+    ((noun, cut, ordinary, nbytes),) = (vars(one).values() for one in coverage(points))
+    assert (noun, cut, ordinary) == ("picture", 5, 1)
+    assert nbytes <= advice.nbytes <= 0.06 * sum(map(len, PICTURES))
+    assert advice.gain > 1.1
+    assert advise([points]) is None
+    assert advise([points_of(gd.open(folder / "b" / "5.jpg", index_dir=folder.parent / "other"))]) is None
+
+
+def test_finding_resumes_after_an_interruption(shard, monkeypatch):
+    monkeypatch.setattr(finding, "_STEP_BYTES", 1)
+    points, find = points_of(gd.open(shard)), PictureSubject.find
+
+    def interrupted(subject, items, arena):
+        if items[0] == 4:
+            raise DataError("the network is away")
+        return find(subject, items, arena)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PictureSubject, "find", interrupted)
+        with pytest.raises(DataError, match="network"):
+            find_seek_points(points)
+    assert find_seek_points(points_of(gd.open(shard))) == 2
+    assert tally_of_crops(gd.open(shard)) == Tally(5, 1)
+
+
+def test_a_damaged_record_stops_finding_unless_it_is_skipped(shard):
+    data = bytearray(shard.read_bytes())
+    data[len(data) // 4] ^= 1
+    shard.write_bytes(data)
+    with pytest.raises(DataError, match=r"record 1.*checksum"):
+        gd.open(shard, seek_points=True)
+    (found,) = coverage(points_of(gd.open(shard, seek_points=True, on_error="skip")))
+    assert (found.cut, found.ordinary) == (4, 2)
+
+
+def test_changed_files_lose_their_points_and_their_packs(shard, cache):
+    gd.open(shard, seek_points=True)
+    old = set(cache.rglob("*.points"))
+    write_shard(shard, [example({"image": data}) for data in PICTURES[::-1]])
+    assert tally_of_crops(gd.open(shard), PICTURES[::-1]) == Tally(0, 0)
+    assert tally_of_crops(gd.open(shard, seek_points=True), PICTURES[::-1]) == Tally(5, 1)
+    assert not old & set(cache.rglob("*.points"))
+
+
+@pytest.mark.parametrize(("at", "tally"), [(100, Tally(4, 2)), (-30, Tally(0, 0)), (-14, Tally(0, 0))])
+def test_a_damaged_pack_does_no_harm_and_is_replaced(shard, cache, at, tally):
+    gd.open(shard, seek_points=True)
+    (path,) = cache.rglob("*.points")
+    data = bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+    assert tally_of_crops(gd.open(shard)) == tally
+    assert find_seek_points(points_of(gd.open(shard)), recheck=True) == 6
+    assert tally_of_crops(gd.open(shard)) == Tally(5, 1)
+
+
+def test_packs_may_vanish_under_an_open_dataset(folder, cache):
+    dataset = gd.open(folder, seek_points=True)
+    shutil.rmtree(cache / "seek")
+    assert tally_of_crops(dataset) == Tally(0, 6)
+
+
+def test_a_cache_without_room_for_them_is_named(folder, cache):
+    gd.open(folder)
+    (cache / "seek").touch()
+    with pytest.raises(DataError, match="cache: cannot save seek points"):
+        gd.open(folder, seek_points=True)
