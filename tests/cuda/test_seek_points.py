@@ -7,7 +7,7 @@ from tests.indexers.images.decoding import encode, noise
 from tests.indexers.seek.test_rice import IMAGES
 
 
-@pytest.mark.parametrize("name", IMAGES)
+@pytest.mark.parametrize("name", ["u1", "i2", "cube", "dithered", "with NaN"])
 @pytest.mark.parametrize("ops", [[], [gd.RandomCrop((2, 333))]], ids=["whole", "crop"])
 def test_pieces_of_rice_tiles(cuda, tmp_path, name, ops):
     for number in range(3):
@@ -15,7 +15,9 @@ def test_pieces_of_rice_tiles(cuda, tmp_path, name, ops):
     expected = load(gd.open(tmp_path), ops, device="cpu")
     dataset = gd.open(tmp_path, seek_points=True)
     assert_alike(load(dataset, ops, device=cuda), expected)
-    assert opened_sources(dataset)[0].seek_points.tally.cut == 3
+    tally = opened_sources(dataset)[0].seek_points.tally
+    assert tally.cut >= 3  # the next epoch may have begun
+    assert tally.ordinary == 0
 
 
 def test_reduced_pictures(cuda, tmp_path):

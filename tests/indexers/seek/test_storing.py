@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.datasets.base import Reading
 from gpudata.recipes.opened import opened_sources
 from indexers.errors import DataError
 from indexers.images.seeking import PictureSubject
@@ -12,7 +13,7 @@ from indexers.seek import finding
 from indexers.seek.advice import advise, coverage
 from indexers.seek.finding import find_seek_points
 from indexers.seek.subjects import Tally
-from tests.indexers.images.decoding import by_pillow, encode, noise
+from tests.indexers.images.decoding import by_pillow, encode, noise, regions_of
 from tests.makers.tfrecord import example, write_shard
 
 PICTURES = [encode(noise(96, 120 + n, 3), "JPEG", quality=95, progressive=n == 5) for n in range(6)]
@@ -43,13 +44,11 @@ def points_of(dataset):
 
 def tally_of_crops(dataset, pictures=PICTURES):
     """Check a crop of each picture, and tell how they were decoded."""
-    tally = points_of(dataset).tally
-    with gd.Loader(dataset, [gd.CenterCrop((16, 1))], batch_size=len(dataset), shuffle=False, device="cpu") as loader:
-        (batch,) = loader
-    for data, found in zip(pictures, batch["image"], strict=True):
-        whole = by_pillow(data)
-        assert np.array_equal(found[:, 0], whole[40:56, round((whole.shape[1] - 1) / 2)])
-    return tally
+    rows = np.arange(len(dataset))
+    pixels = dataset.read(rows, ["image"], Reading())["image"]
+    for data, found in zip(pictures, regions_of(pixels, rows, [(40, 70, 16, 9)] * len(rows)), strict=True):
+        assert np.array_equal(found, by_pillow(data)[40:56, 70:79])
+    return points_of(dataset).tally
 
 
 @pytest.mark.parametrize("source", ["folder", "shard"])
