@@ -14,9 +14,6 @@ from indexers.compiled import inline, intrinsic, routine
 from indexers.raw import CONVERSION, FLIP_SIGN, SCALE_FLOAT, SCALE_INTEGER
 from indexers.words import element_pointer
 
-# An output of this size will have left the cache before it is used, so it is streamed: written around the cache.
-STREAM_BYTES = 2**22
-
 _LANES = 16
 
 Step = Callable[[Any, Any, Callable[[str], Any]], Any]

@@ -38,6 +38,8 @@ IMAGE = record_type("height width channels offset plain transposed interleaved",
 # `offset + (y * row_stride + x * column_stride + c * channel_stride) * itemsize`. Offsets are multiples of 64.
 REGION = record_type("height width channels offset row_stride column_stride channel_stride", *CONVERSION)
 
+# An output of this size will have left the cache before it is used, so it is streamed: written around the cache.
+STREAM_BYTES = 2**22
 STRIP_BYTES = 2**17  # read at a time where bytes must be converted or picked out, so that they are still in cache
 
 

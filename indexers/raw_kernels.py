@@ -6,9 +6,9 @@ import numpy as np
 
 from indexers.arena import ALIGNMENT, Array, Bytes
 from indexers.compiled import inline, routine
-from indexers.conversion import STREAM_BYTES, convert, copy
+from indexers.conversion import convert, copy
 from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
-from indexers.raw import KEEP, STRIP_BYTES
+from indexers.raw import KEEP, STREAM_BYTES, STRIP_BYTES
 from indexers.syscalls import acquire, address_in, fill, release
 from indexers.words import array_at
 

@@ -21,7 +21,7 @@ from gpudata.steps import (
 from indexers.arena import Array
 from indexers.compiled import brief, inline
 
-_CHUNK_BYTES = 1 << 21  # decoded: enough to hide the Python around a chunk, and little enough to stay in the cache
+_CHUNK_BYTES = 1 << 23  # the most that stays in the last cache between decoding and the kernel
 
 
 class Program:
@@ -45,12 +45,16 @@ class Program:
         self.working_dtype = working_dtype(pixels.dtype)
         self._pixel_bytes = pixels.channels * pixels.dtype.itemsize
 
-    def chunks(self) -> list[slice]:
-        return chunks(len(self.regions), int(self.regions[:, 2] @ self.regions[:, 3]) * self._pixel_bytes, _CHUNK_BYTES)
+    def chunks(self, threads: int) -> list[slice]:
+        return chunks(len(self.regions), int(self.regions[:, 2] @ self.regions[:, 3]) * self._pixel_bytes, threads)
 
 
-def chunks(count: int, nbytes: int, chunk_bytes: int) -> list[slice]:
-    """Runs of rows for threads to share, from `count` rows of `nbytes` in all."""
+def chunks(count: int, nbytes: int, threads: int) -> list[slice]:
+    """Runs of rows for threads to share, from `count` rows that decode to `nbytes`.
+
+    Large ones hide the Python around each. Two batches must still have one for every thread.
+    """
+    chunk_bytes = min(max(2 * nbytes // threads, _CHUNK_BYTES // 4), _CHUNK_BYTES)
     size = max(count * chunk_bytes // nbytes, 1)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 

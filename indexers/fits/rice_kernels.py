@@ -7,9 +7,10 @@ from numba.cpython.unsafe.numbers import leading_zeros
 
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
-from indexers.conversion import STREAM_BYTES, convert, delivered_itemsize
+from indexers.conversion import convert, delivered_itemsize
 from indexers.fits.rice import PADDING, RANDOM_COUNT
 from indexers.fits.tiling import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED
+from indexers.raw import STREAM_BYTES
 from indexers.syscalls import address_in, int64
 from indexers.words import array_at, load_be64
 

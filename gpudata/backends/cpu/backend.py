@@ -19,8 +19,6 @@ from gpudata.workers import Workers
 from indexers.arena import Array, address_of
 from indexers.pixels import Pixels
 
-_DIRECT_CHUNK_BYTES = 1 << 23  # a copy is so quick that the Python around a smaller chunk would show
-
 
 class CpuBackend(Backend, Job):
     """It does all work at once and keeps nothing for a batch, so it is its own job."""
@@ -51,7 +49,9 @@ class CpuBackend(Backend, Job):
             out = [self._empty(rendering, size) for size in program.sizes]
             addresses = np.array([address_of(image) for image in out])
         renderer = Renderer(rendering, program, addresses)
-        self._workers.share(partial(self._render_rows, rendering.pixels, program, renderer), program.chunks())
+        self._workers.share(
+            partial(self._render_rows, rendering.pixels, program, renderer), program.chunks(self._workers.count)
+        )
         return out
 
     def _empty(self, rendering: Rendering, size: Array, *count: int) -> Array:
@@ -88,7 +88,7 @@ class CpuBackend(Backend, Job):
             else:
                 clock.lap("read", nbytes)
 
-        self._workers.share(read, chunks(len(out), out.nbytes, _DIRECT_CHUNK_BYTES))
+        self._workers.share(read, chunks(len(out), out.nbytes, self._workers.count))
         return None if declined else out
 
     def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpudata.backends.cpu.vectors import LINE_BYTES, stream_line
 from indexers.arena import Array
 from indexers.compiled import inline, routine
 from indexers.words import array_at
@@ -67,18 +68,24 @@ def gather(address: int, extent: int, code: int, offsets: Array, even: bool, sta
 
 
 @routine
-def write_float32(values: Array, count: int, address: int) -> None:
-    """`write` for the commonest output. It compiles in a fraction of the time."""
+def write_float32(values: Array, count: int, address: int, stream: bool) -> None:
+    """`write` for float32 values and output, the commonest. It streams runs of whole cache lines, if asked to."""
     out = array_at(address, count, np.float32)
-    for i in range(count):
-        out[i] = values[i]
+    if stream and (address | 4 * count) % LINE_BYTES == 0:
+        for i in range(0, count, LINE_BYTES // 4):
+            stream_line(values, i, out)
+    else:
+        for i in range(count):
+            out[i] = values[i]
 
 
 @routine
 def write(values: Array, count: int, address: int, code: int) -> None:
     """Write the first `count` values to an address. Integers are rounded, and held within their range."""
     if code == FLOAT32:
-        write_float32(values, count, address)
+        singles = array_at(address, count, np.float32)
+        for i in range(count):
+            singles[i] = values[i]
     elif code == FLOAT64:
         doubles = array_at(address, count, np.float64)
         for i in range(count):

@@ -31,6 +31,7 @@ class Pass(NamedTuple):
     out_code: int
     out_channels: int
     channels_first: bool
+    streams: bool  # whether the output is too large to be still in the cache when it is used
     fills: bool  # whether any step can fill a pixel
     plain: bool  # whether the only geometry is the first step's crops, flips and quarter turns
 
@@ -39,7 +40,7 @@ class Pass(NamedTuple):
 def finisher(dtype: np.dtype[Any], common: bool) -> int:
     """For `Pass.finisher`. The `common` one, which only scales, clips and writes float32, compiles much sooner."""
     table, integers, planes = np.empty((0, 0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0), dtype)
-    work = Pass(table, integers, integers, integers.ravel(), 0, 0, 0, 0, 0, 0, False, False, False)
+    work = Pass(table, integers, integers, integers.ravel(), 0, 0, 0, 0, 0, 0, False, False, False, False)
     signature = tuple(map(numba.typeof, (work, 0, 0, planes, integers.ravel(), planes.ravel())))
     function: Any = _finish_common if common else _finish_any
     function.compile(signature)
@@ -67,7 +68,7 @@ def _finish_common(work: Pass, row: int, y: int, planes: Array, stops: Array, pi
     scale_only(work.table[row], planes, work.channels, work.areas[row, 3])
     for run in range(_arrange(work, row, planes, pixels)):
         values, count, address = _run(work, row, y, run, planes, pixels)
-        write_float32(values, count, address)
+        write_float32(values, count, address, work.streams)
 
 
 @routine

@@ -1,5 +1,6 @@
 """One pass over one image field of a batch: which kernel runs on which rows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpudata.backends.program import Program
 from gpudata.datasets.held import HeldPixels
 from indexers.arena import Arena, Array, address_of
 from indexers.pixels import CHANNEL_STRIDE, COLUMN_STRIDE
+from indexers.raw import STREAM_BYTES
 
 _CODES = {np.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
 _OFF_DIAGONAL = [steps.MATRIX + 1, steps.MATRIX + 3]
@@ -45,6 +47,7 @@ class Renderer:
             _code(plan.dtype),
             plan.channels,
             rendering.channels_first,
+            len(areas) * math.prod(program.sizes[0].tolist()) * plan.channels * plan.dtype.itemsize >= STREAM_BYTES,
             fills,
             plain,
         )
@@ -102,6 +105,7 @@ class Renderer:
             out_code=_code(self._like.dtype),
             out_channels=work.channels,
             channels_first=False,
+            streams=False,
             plain=False,
         )
         render_exact(before, views, np.arange(len(rows)), self._like)

@@ -16,6 +16,7 @@ from indexers.words import element_pointer
 
 BLOCK = 32  # lanes: enough registers to hide the latency of a multiply-add
 QUAD = 4
+LINE_BYTES = 64
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -81,6 +82,22 @@ def store(_typing: Any, array: Any, _index: Any, vector: Vector) -> Any:
         builder.store(args[2], _vector_pointer(context, builder, array, args[0], args[1], vector.lanes), align=1)
 
     return types.void(array, types.int64, vector), build
+
+
+@intrinsic
+def stream_line(_typing: Any, values: Any, _index: Any, out: Any) -> Any:
+    """Copy the cache line at `out[index]` from `values`, around the cache: the old line is then never fetched.
+
+    Such stores are ordered with others by the next lock, which here is the GIL.
+    """
+
+    def build(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        lanes = LINE_BYTES * 8 // out.dtype.bitwidth
+        line = builder.load(_vector_pointer(context, builder, values, args[0], args[1], lanes), align=1)
+        stored = builder.store(line, _vector_pointer(context, builder, out, args[2], args[1], lanes), align=LINE_BYTES)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+    return types.void(values, types.int64, out), build
 
 
 @intrinsic

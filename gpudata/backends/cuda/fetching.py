@@ -1,7 +1,7 @@
 """From a column of images to views of their regions on the device."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -79,13 +79,15 @@ class Fetcher:
         if jpeg is not None:
             self._decoders[EncodedPixels] = jpeg.decode
 
-    def fetch(self, pixels: Pixels, regions: Array, chunks: Sequence[slice]) -> Array:
+    def fetch(self, pixels: Pixels, regions: Array, chunks: Callable[[int], list[slice]]) -> Array:
         if isinstance(pixels, DevicePixels):
             return cropped(pixels.views, regions, pixels.dtype.itemsize)
         views, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
         left: list[tuple[Array, Stored]] = []
         read = partial(self._read, pixels, regions, views)
-        self._workers.share(lambda rows: left.extend(read(self._decoders, every_row[rows])), chunks)
+        self._workers.share(
+            lambda rows: left.extend(read(self._decoders, every_row[rows])), chunks(self._workers.count)
+        )
         if not self._decodes:
             return views
         left.sort(key=lambda part: part[0][0])  # so that the first damage is the one that the CPU would report
