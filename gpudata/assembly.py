@@ -72,7 +72,7 @@ class Assembly:
         self.threads = self.threads or math.ceil(usable_cores())
         busy = max(self.threads, self.processes)
         enough = max(busy * _SAMPLES_A_THREAD // self.batch_size, min(busy, 4)) + 1
-        self.prefetch = self.prefetch or min(enough, 2 * busy)
+        self.prefetch = self.prefetch or min(enough, 2 * busy) + min(self.processes, 2)
         self.schedule = Schedule(self.steps_per_epoch, bool(self.repeat))
         patches = math.prod(op.patches for op in self.ops if isinstance(op, RandomCrop))
         shuffle: bool | Sampler

@@ -120,7 +120,8 @@ class StreamFeed(Feed):
         while not lap.ended and not self._closed:
             if (step := lap.next_step()) and lap.step > place.lap_step:
                 return step
-        self.steps = lap.drawn
+        if lap.ended:
+            self.steps = lap.drawn
         return lap.step
 
     def _forget_failure(self) -> None:

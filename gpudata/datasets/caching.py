@@ -13,6 +13,7 @@ import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.concatenation import MixedPixels, _interleaved
+from gpudata.datasets.held import HeldPixels
 from gpudata.datasets.samples import Columns, decoded_images, to_column
 from gpudata.datasets.sources import sources_in
 from gpudata.datasets.subset import Subset
@@ -105,6 +106,8 @@ class Cache(Subset):
             from gpudata.datasets.encoded import as_pictures
 
             return as_pictures(values, name, field, blame, exif=self._turned[name], alone=False)
+        if field.has_pixels and not field.frames:  # they were checked on the way in
+            return HeldPixels(values, field.channels_first)
         # Images are only read. A value may reach the user, who may write to it.
         return to_column(values if field.has_pixels else [_own(value) for value in values], name, field, blame)
 

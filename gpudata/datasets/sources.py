@@ -89,6 +89,8 @@ def _plain(value: Any) -> Any:
     """Arrays are copied, since their maker may fill them again."""
     if isinstance(value, bytes | str | int | float | np.generic | None):
         return value
+    if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative:
+        return value.copy()
     try:
         array = np.array(to_numpy(value))
     except ValueError:  # a ragged list

@@ -4,6 +4,7 @@ A tensor shares its array's memory wherever the framework can, and keeps the arr
 batch is not reused while a framework still holds it.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,8 @@ def to_numpy(value: Any) -> Any:
     """A torch or CuPy array, from whichever device, as a NumPy array. Anything else is left for NumPy to convert."""
     if hasattr(value, "detach"):
         return value.numpy(force=True)
-    return value.get() if type(value).__module__.partition(".")[0] == "cupy" else value
+    cupy = sys.modules.get("cupy")
+    return value.get() if cupy is not None and isinstance(value, cupy.ndarray) else value
 
 
 def _is_bfloat16(array: Array | np.generic) -> bool:

@@ -53,6 +53,15 @@ def test_initial_epoch(model):
     assert seen_in_fit(model, loader_of().keras(), initial_epoch=2, epochs=4) == epochs_of(loader_of(), 4)[2:]
 
 
+def test_backup_and_restore(tmp_path):
+    model = recorder()  # of its own, since Keras leaves the restored epoch on it
+    model(np.arange(2))
+    for epochs in (1, 2):
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path), delete_checkpoint=False)
+        seen = seen_in_fit(model, loader_of().keras(), [backup], epochs=epochs)
+    assert seen == epochs_of(loader_of(), 2)[1:]
+
+
 @pytest.mark.parametrize("steps", [1, 3])
 def test_fit_resumes_within_an_epoch(model, steps):
     saved, resumed, expected = loader_of(), loader_of(), epochs_of(loader_of(), 4)

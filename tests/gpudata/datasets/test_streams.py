@@ -33,6 +33,13 @@ def test_looking_at_a_stream_that_comes_only_once_loses_nothing():
         list(loader)
 
 
+def test_a_pass_that_was_left_teaches_no_length():
+    with gd.Loader(numbered_stream(10**6), batch_size=1000, prefetch=50) as loader:
+        next(iter(loader))
+    with pytest.raises(TypeError):
+        len(loader)
+
+
 def test_an_endless_stream_is_not_replayed_to_reach_an_epoch():
     loader = gd.Loader(gd.stream(itertools.count, {"id": "data"}), batch_size=2, steps_per_epoch=2)
     loader.set_epoch(10**9)
