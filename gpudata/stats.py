@@ -38,7 +38,7 @@ def costs(spent: Totals, samples: int, threads: int) -> Record:
     host = {
         name: seconds for name, seconds in spent.cpu_seconds.items() if samples and (seconds or spent.seconds.get(name))
     }
-    stages = [stage(name, seconds / samples, None, threads) for name, seconds in device.items()]
+    stages = [stage(name.removeprefix("gpu_"), seconds / samples, None, threads) for name, seconds in device.items()]
     for name, cpu_seconds in host.items():
         seconds = spent.seconds.get(name, 0) - device.get(name, 0)
         stages.append(stage(name, seconds / samples, cpu_seconds / samples, threads))

@@ -2,9 +2,10 @@
 
 import os
 import shlex
+import sys
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -68,9 +69,10 @@ def bench(
         raise click.UsageError("--loader is measured as it is: set its batch size and the rest in its function.")
     _check_outputs(fail_below, plot, trace)
     old, sweeps = compare and read_report(compare), _parse_sweeps(sweep)
-    function = import_function(step) if step else None
 
     with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))  # the user's functions may print
+        function = import_function(step) if step else None
         data, notes = source_arguments(), list[str]()
         if not (recipe.source or loader or synthetic):
             recipe, note = _with_sample_data(recipe)

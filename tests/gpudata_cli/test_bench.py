@@ -59,7 +59,7 @@ def test_unequal_shapes_with_no_ops_come_as_lists(run, pairs):
 
 def test_synthetic_alone_feeds_the_users_step(run, tmp_path):
     (tmp_path / "checking.py").write_text(
-        "seen = set()\ndef step(batch):\n"
+        "seen = set()\nprint('chatter')\ndef step(batch):\n"
         "    seen.add((batch['image'].shape, batch['image'].dtype.name, int(batch['label'].max())))\n"
     )
     flags = shlex.split("--synthetic 6x8x3 --layout nchw --dtype float16 --classes 2 --batch-size 64")

@@ -85,7 +85,7 @@ def test_ctrl_c_ends_it_even_where_the_interrupt_is_swallowed(tmp_path, stubborn
     with subprocess.Popen(
         [*GPUDATA, "bench", "--loader", "slow:f"], cwd=tmp_path, preexec_fn=hears, **pipes
     ) as process:
-        process.stdout.readline()
+        process.stderr.readline()
         process.send_signal(signal.SIGINT)
         _, stderr = process.communicate(timeout=30)
     assert (process.returncode, stderr.strip()) == (130, b"Interrupted.")
