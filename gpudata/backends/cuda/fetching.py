@@ -27,6 +27,7 @@ JPEG_ON_CPU, ARRAYS_ON_CPU, READ_BACK = "jpeg_on_cpu", "arrays_on_cpu", "images_
 
 _RICE_THREADS = 2**14  # for a chunk; each takes a record that crosses the bus, so more would cost more than they gain
 
+Part = tuple[Array, Stored]  # and the rows that it is for
 Decoders = dict[type[Stored], Callable[[Schedule, Any], Array]]
 
 
@@ -74,20 +75,18 @@ class Fetcher:
     def __init__(
         self, schedule: Schedule, workers: Workers, meter: Meter, jpeg: "JpegDecoder | None", decodes: bool
     ) -> None:
-        self._schedule, self._workers, self._meter, self._decodes = schedule, workers, meter, decodes
+        self._schedule, self.workers, self._meter, self._decodes = schedule, workers, meter, decodes
         self._decoders: Decoders = {RawPixels: unpack, RicePixels: expand_rice}
         if jpeg is not None:
             self._decoders[EncodedPixels] = jpeg.decode
 
-    def fetch(self, pixels: Pixels, regions: Array, chunks: Callable[[int], list[slice]]) -> Array:
+    def fetch(self, pixels: Pixels, regions: Array, chunks: list[slice]) -> Array:
         if isinstance(pixels, DevicePixels):
             return cropped(pixels.views, regions, pixels.dtype.itemsize)
         views, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
-        left: list[tuple[Array, Stored]] = []
+        left: list[Part] = []
         read = partial(self._read, pixels, regions, views)
-        self._workers.share(
-            lambda rows: left.extend(read(self._decoders, every_row[rows])), chunks(self._workers.count)
-        )
+        self.workers.share(lambda rows: left.extend(read(self._decoders, every_row[rows])), chunks)
         if not self._decodes:
             return views
         left.sort(key=lambda part: part[0][0])  # so that the first damage is the one that the CPU would report
@@ -97,10 +96,10 @@ class Fetcher:
                 views[np.concatenate(rows)] = decode(self._schedule, stored)
         if not views[:, ADDRESS].all():
             refused = [rows for chunk in chunks if len(rows := every_row[chunk][views[chunk, ADDRESS] == 0])]
-            self._workers.share(partial(read, {}), refused)
+            self.workers.share(lambda rows: left.extend(read({}, rows)), refused)
         return views
 
-    def _read(self, pixels: Pixels, regions: Array, views: Array, decoders: Decoders, rows: Array) -> Any:
+    def _read(self, pixels: Pixels, regions: Array, views: Array, decoders: Decoders, rows: Array) -> list[Part]:
         """Fill in the views that need no more work, and give what is left for `decoders`."""
         slot, clock, left = self._schedule.slot, self._meter.clock(), []
         for stored in pixels.read(rows, regions[rows], slot):

@@ -31,7 +31,7 @@ class CudaJob(Job):
     def render(self, rendering: Rendering) -> Rendered:
         pixels, program, whole = rendering.pixels, Program(rendering), rendering.plan.needs_mean_grey
         regions = frames_of(pixels.sizes) if whole else program.regions
-        views = self._fetcher.fetch(pixels, regions, program.chunks)
+        views = self._fetcher.fetch(pixels, regions, program.chunks(self._fetcher.workers.count))
         out, addresses = self._allocate(rendering, program)
         if self._until == "read":
             self._schedule.slot.withhold()

@@ -68,11 +68,12 @@ class Pool:
     def recycle(self) -> None:
         """Put fences behind the blocks that the user has let go of. This runs in the user's thread."""
         fences: dict[Reader, Fence] = {}
-        while self._being_read:
-            block = self._being_read.popleft()
-            fences |= {reader: reader.fence(self._device) for reader in block.readers - fences.keys()}
-            block.fences, block.readers = [fences[reader] for reader in block.readers], set()
-            self._returned.append(block)
+        with self._lock:
+            # They are counted first, since a fence does not cover work on a block that is let go of after it.
+            for block in [self._being_read.popleft() for _ in range(len(self._being_read))]:
+                fences |= {reader: reader.fence(self._device) for reader in block.readers - fences.keys()}
+                block.fences, block.readers = [fences[reader] for reader in block.readers], set()
+                self._returned.append(block)
 
     def close(self) -> None:
         self._closed = True

@@ -88,7 +88,7 @@ class Machine:
         self.require(type(nbytes) is int and nbytes > 0, f"an allocation of {nbytes!r} bytes")
         address = ctypes.c_void_p()
         _libc.posix_memalign(ctypes.byref(address), 256, nbytes + slack)
-        bytes_at(address.value, nbytes)[:] = POISON
+        bytes_at(address.value, nbytes * self.runs_kernels)[:] = POISON
         self.buffers.append(Buffer(address.value, address.value + nbytes, device))
         return self.buffers[-1]
 
