@@ -13,7 +13,7 @@ import pytest
 
 import gpudata as gd
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.fits.writing import compressed, hdu_bytes, with_cards
+from tests.indexers.fits.writing import compressed, hdu_bytes, plain, with_cards
 from tests.makers import faults
 from tests.makers.faults import BAD, COUNT, FAULTS, MISFITS, SOUND, numbers_in, write
 from tests.makers.tfrecord import masked_crc
@@ -89,6 +89,12 @@ def test_a_loader_lists_its_losses_and_stops_past_its_budget(tmp_path):
         assert [os.path.basename(error.path) for error in loader.errors] == ["01.jpg", "05.jpg", "09.jpg"]
     with pytest.raises(gd.DataError, match=r"09\.jpg.*over max_errors=2.*--verify"):
         epoch(gd.open(tmp_path), on_error="skip", max_errors=2)
+
+
+def test_channels_in_another_arrangement_are_not_taken_for_the_usual(tmp_path):
+    shapes = [(2, 3, 5, 6), (3, 2, 5, 6), (2, 3, 5, 6)]
+    write(tmp_path, {f"{number}.fits": plain(np.zeros(shape, np.uint8)) for number, shape in enumerate(shapes)})
+    assert [sample["data"].shape for sample in gd.open(tmp_path)] == shapes
 
 
 def test_an_empty_shard_is_a_warning(tmp_path, run):

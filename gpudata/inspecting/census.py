@@ -73,6 +73,9 @@ class Census:
             self.shapes.add(column.shape[1:], indices)
             self._count_numbers(column, indices)
             return
+        if set(map(type, column)) <= {bytes, str}:
+            self.shapes.add((), indices)
+            return
         for index, value in zip(indices.tolist(), column, strict=True):
             if value is None:
                 self.traits.add(MISSING, [index])

@@ -157,7 +157,11 @@ class Series(ABC):
         for axis in axes:
             if (alike := _majority(lengths[usual, axis])) is not None:
                 usual[usual] = alike
-        return usual
+        if usual.all():
+            return None
+        channels = self.describe_images(self.channels_first or axes != [2])["channels"][self.present]
+        # Reading goes by the count of channels. It would take (3, 2) of them for (2, 3), so such files stay values.
+        return None if channels[usual][0] > 1 and channels[usual][0] in channels[~usual] else usual
 
     def form(self, number: int) -> Form:
         return self.forms[self.form_ids[number]] or {}

@@ -27,6 +27,8 @@ class Content(NamedTuple):
     def merged(self, other: "Content") -> "Content":
         if self.encoding != other.encoding:  # a damaged picture is still a picture, but a tensor must be beyond doubt
             return next((one for one in (self, other) if one.encoding == "picture"), Content("bytes"))
+        if self.encoding == "picture":  # a field has one kind of pixels, and a picture of another is an error
+            return self
         if self.encoding == "tensor" and self.dtype != other.dtype:
             return Content("bytes")
         if self.shape is None or other.shape is None or len(self.shape) != len(other.shape):

@@ -102,7 +102,8 @@ def _verdict(contents: list[Content]) -> Content | None:
     """Pictures must be at least half, since some formats have a signature that other bytes match by chance."""
     if 2 * sum(content.encoding == "picture" for content in contents) < len(contents):
         contents = [Content("bytes") if content.encoding == "picture" else content for content in contents]
-    return functools.reduce(Content.merged, contents) if contents else None
+    commonest_first = sorted(contents, key=contents.count, reverse=True)
+    return functools.reduce(Content.merged, commonest_first) if contents else None
 
 
 def spread(count: int, nbytes: int, budget: int) -> Array:

@@ -101,6 +101,11 @@ def _cut_gzip():
     return Fault(files, files["train-1-of-3.gz"][:-30], None, "stream is cut", [7])
 
 
+def _deep_first_picture():
+    deep, framed = record(example({"image": encode(pixels(0, np.uint16), "PNG"), "label": 0})), records()
+    return Fault({"train": b""}, b"".join([deep, *framed[1:]]), "record 0", "uint16 .* others are uint8 with 3", [0])
+
+
 def _zeroed_tile(content):
     offset, nbytes = tile_spans(content)[0][5]
     return content[:offset] + bytes(nbytes) + content[offset + nbytes :]
@@ -140,6 +145,7 @@ FAULTS = {
     "missing picture": lambda: in_shard(record(example({"label": BAD})), "picture is missing"),
     "label of floats": lambda: in_shard(record(example({"image": jpeg(BAD), "label": 0.5})), "floats, not integers"),
     "cut JPEG in a record": lambda: in_shard(record(example({"image": jpeg(BAD)[:-9], "label": BAD})), "truncated"),
+    "deep first picture": _deep_first_picture,
     "cut JPEG": lambda: in_file(".jpg", jpeg, lambda data: data[:-9], None, "truncated"),
     "empty JPEG": lambda: in_file(".jpg", jpeg, lambda _: b"", None, "empty"),
     "bit in a PNG": lambda: in_file(".png", _png, lambda data: flipped(data, 50), None, "checksum"),
