@@ -24,7 +24,7 @@ def pictures(folders: Folders, train: bool, seek_points: bool = False, threads: 
 
 def decoded_pictures(folders: Folders) -> Batches:
     out = folders.scratch / "decoded"
-    run_tool("gpudata", "export", folders.data / w.PICTURES, "--to", "tfrecord", "--decoded", "--out", out)
+    run_tool("gpudata", "export", folders.data / w.PICTURES, "--to", "npy", "--stack", "--out", out)
     return _endless(picture_loader(out), "image")
 
 

@@ -33,9 +33,12 @@ class Blobs:
         return len(self.starts)
 
     def tolist(self) -> list[bytes | None]:
+        if len(self) > 1 and 0 < (size := int(self.sizes.min())) == self.sizes.max():  # NumPy makes these faster
+            everywhere = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))
+            return everywhere[self.starts].tolist()  # type: ignore[no-any-return]
         view = self.data.data
         spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
-        return [bytes(view[start : start + size]) if size >= 0 else None for start, size in spans]
+        return [view[start : start + size].tobytes() if size >= 0 else None for start, size in spans]
 
 
 class Arrays(ABC):

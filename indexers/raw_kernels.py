@@ -76,14 +76,16 @@ def read_regions(
                 at = starts[k] + (plane * lines + (lines - line - count if upside_down else line)) * run * out_size
                 nbytes = ((count - 1) * stride + run) * size
                 if flipped | (count > 1):
-                    succeeded &= fill(descriptor, offset, strip, 0, nbytes)
+                    in_place = (stride == run) & (not converting)  # the kernel's copy is the quickest way in
+                    source, start = (out, at) if in_place else (strip, 0)
+                    succeeded &= fill(descriptor, offset, source, start, nbytes)
                     for index in range(count):
                         to = (count - 1 - index if upside_down else index) * run * size
                         if mirrored:
-                            _mirror(strip, index * stride * size, spare, to, run, size)
+                            _mirror(source, start + index * stride * size, spare, to, run, size)
                         else:
-                            copy(strip, index * stride * size, spare, to, run * size)
-                    if itemsize != 0:
+                            copy(source, start + index * stride * size, spare, to, run * size)
+                    if (itemsize != 0) & (not in_place):
                         convert(spare, 0, out, at, count * run, image, stream)
                     else:
                         copy(spare, 0, out, at, count * run * size)
