@@ -151,5 +151,20 @@ def evident_axes(shape: Shape) -> str | None:
     return {(True, False, False): "CHW", (False, False, True): "HWC"}.get(short) if len(short) == 3 else None
 
 
+def parse_axes(name: str, axes: str, shape: Shape) -> tuple[str | None, int | None]:
+    """What a user wrote, as the `axes` and `frames` of a Field."""
+    before, found, after = axes.upper().partition("HW")
+    if len(axes) != len(shape) or not found or (after and len(before) > 1):
+        raise ValueError(
+            f"{name!r} has {len(shape)} axes, which axes={axes!r} does not describe. "
+            'Give a letter for each, with H right before W: "HW", "HWC", "CHW", "TCHW" or "THWC"'
+        )
+    if before and after:
+        if shape[0] is None:
+            raise ValueError(f"the first axis of {name!r} varies in length, so its samples cannot be stacked")
+        return "HWC", shape[0]
+    return "CHW" if before else "HWC" if after else "HW", None
+
+
 def holds_pixels(dtype: np.dtype[Any]) -> bool:
     return (dtype.kind in "buif" and dtype.itemsize <= 8) or dtype.name == "bfloat16"

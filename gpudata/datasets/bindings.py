@@ -12,7 +12,7 @@ from gpudata.datasets.base import Reading
 from gpudata.datasets.held import decode_whole
 from gpudata.datasets.samples import Columns, decoded_images, field_of, to_column, to_pixels
 from gpudata.datasets.values import Reinterpretation, plain_values
-from gpudata.fields import Boxes, Declaration, Field, Image, Mask, Shape, Value, evident_axes, holds_pixels
+from gpudata.fields import Boxes, Declaration, Field, Image, Mask, Value, evident_axes, holds_pixels, parse_axes
 from indexers.arena import Array
 from indexers.columns import Arrays, Blame, Blobs
 from indexers.errors import DataWarning, printable, suggestion
@@ -145,7 +145,7 @@ class _Images(Binding):
                 f"Say how to read it: gd.{type(wanted).__name__}({features[0]!r}, dtype=..., shape=(height, width))"
             )
         if wanted.axes is not None:
-            axes, frames = _parse_axes(name, wanted.axes, shape)
+            axes, frames = parse_axes(name, wanted.axes, shape)
         elif source.has_pixels and wanted.shape is None:
             axes, frames = source.axes, source.frames
         else:
@@ -171,20 +171,6 @@ class _Images(Binding):
         if isinstance(column, Arrays) and field.frames is None and self.reinterpretation.changes_nothing:
             return column.pixels(field.channels_first)
         return to_pixels(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
-
-
-def _parse_axes(name: str, axes: str, shape: Shape) -> tuple[str | None, int | None]:
-    before, found, after = axes.upper().partition("HW")
-    if len(axes) != len(shape) or not found or (after and len(before) > 1):
-        raise ValueError(
-            f"{name!r} has {len(shape)} axes, which axes={axes!r} does not describe. "
-            'Give a letter for each, with H right before W: "HW", "HWC", "CHW", "TCHW" or "THWC"'
-        )
-    if before and after:
-        if shape[0] is None:
-            raise ValueError(f"the first axis of {name!r} varies in length, so its samples cannot be stacked")
-        return "HWC", shape[0]
-    return "CHW" if before else "HWC" if after else "HW", None
 
 
 def _is_missing(column: Any) -> bool:

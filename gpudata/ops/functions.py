@@ -1,17 +1,19 @@
 """The user's own functions as ops."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpudata.calling import call_each, say_where
-from gpudata.collating import channels_first, collate, rendered, surviving
+from gpudata.collating import collate, rendered, sample_shape, surviving
 from gpudata.datasets.samples import Sample, field_of, to_column
-from gpudata.draft import Draft
-from gpudata.fields import Field, Image, Mask, evident_axes, holds_pixels
+from gpudata.draft import Draft, ImageDraft
+from gpudata.fields import Field, Image, Mask, evident_axes, holds_pixels, parse_axes
 from gpudata.ops.base import Op
+from indexers.errors import suggestion
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws
@@ -72,7 +74,7 @@ class Map(_Function):
         _replace_fields(
             draft,
             list(columns),
-            {name: [result[name] for result in results] for name in results[0]},
+            {name: [_lists_as_arrays(result[name]) for result in results] for name in results[0]},
             self.declare or {},
         )
 
@@ -90,10 +92,20 @@ class Map(_Function):
         return {name: columns[name] for name in draft.fields if name in columns}
 
 
+def _lists_as_arrays(value: Any) -> Any:
+    if isinstance(value, list | tuple) and value and not isinstance(value[0], bytes | str):
+        with suppress(ValueError):  # it is ragged
+            if (array := np.array(value)).dtype.kind in "biuf":
+                return array
+    return value
+
+
 def _replace_fields(
     draft: Draft, old_names: Sequence[str], results: Mapping[str, list[Any]], declared: Mapping[str, Image]
 ) -> None:
-    fields = {name: _field_after(draft, name, values[0], declared.get(name)) for name, values in results.items()}
+    for name in declared.keys() - results.keys():
+        raise ValueError(f"Map declares {name!r}, which its function does not give. {suggestion(name, results)}")
+    fields = {name: _field_after(draft, name, values, declared.get(name)) for name, values in results.items()}
     order = [name for name in draft.fields if name in results or name not in old_names]
     was = dict(draft.images)
     draft.remove([*old_names, *results])
@@ -105,23 +117,47 @@ def _replace_fields(
     draft.reorder(order)
 
 
-def _field_after(draft: Draft, name: str, value: Any, declared: Image | None) -> Field:
+def _field_after(draft: Draft, name: str, values: list[Any], declared: Image | None) -> Field:
     before = draft.fields.get(name)
-    if declared is None and (before is None or not before.has_pixels):
-        return before if before is not None and before.kind == "boxes" else field_of(value)
+    if declared is not None or name in draft.images:
+        return _image_after(name, values[0], draft.images.get(name), declared)
+    if before is not None and before.kind == "boxes":
+        for row, boxes in enumerate(values):
+            if boxes is not None and np.size(boxes) and np.shape(boxes)[-1:] != (4,):
+                cause = f"Map gave the boxes {name!r} with the shape {np.shape(boxes)}"
+                raise draft.error(name, row, cause, "Return a row of (x0, y0, x1, y1) for each box.")
+        return before
+    return next(map(field_of, filter(_shows_dtype, values)), before or field_of(values[0]))
+
+
+def _shows_dtype(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.size > 0 or value.dtype != np.float64  # NumPy takes [] for floats
+    return len(value) > 0 if isinstance(value, list | tuple) else value is not None
+
+
+def _image_after(name: str, value: Any, before: ImageDraft | None, declared: Image | None) -> Field:
     if not isinstance(value, np.ndarray) or value.ndim < 2 or not holds_pixels(value.dtype):
         found = f"{value.dtype} of shape {value.shape}" if isinstance(value, np.ndarray) else type(value).__name__
         raise TypeError(f"{name!r} is an image, but Map gave {found} for it. Return a NumPy array, or use a new name")
     dtype = value.dtype.newbyteorder("=")
-    if (
-        declared is None
-        and before is not None
-        and len(before.shape or ()) == value.ndim
-        and draft.images[name].reshape is None
-    ):
-        return replace(before, dtype=dtype, shape=value.shape, frames=before.frames and len(value))
-    kind = before.kind if declared is None and before is not None else "mask" if isinstance(declared, Mask) else "image"
-    return Field(kind, dtype, value.shape, axes=(declared and declared.axes) or evident_axes(value.shape))
+    if declared is None and before is not None:
+        field = replace(before.field, dtype=dtype)
+        return _with_shape(field if before.reshape is None else replace(field, shape=()), value.shape)
+    axes, frames = evident_axes(value.shape), None
+    if declared is not None and declared.axes is not None:
+        axes, frames = parse_axes(name, declared.axes, value.shape)
+    return Field("mask" if isinstance(declared, Mask) else "image", dtype, value.shape, axes=axes, frames=frames)
+
+
+def _with_shape(given: Field, shape: tuple[int, ...]) -> Field:
+    """An image as a function returned it. Its axes stay, unless the shape shows that the function moved them."""
+    if len(shape) != len(given.shape or ()):
+        return replace(given, shape=shape, axes=evident_axes(shape), frames=None)
+    field = replace(given, shape=shape, frames=given.frames and shape[0])
+    if field.channel_shape == given.channel_shape:
+        return field
+    return replace(field, axes=evident_axes(shape[field.frames is not None :]) or field.axes)
 
 
 @dataclass(frozen=True, repr=False)
@@ -150,29 +186,36 @@ def reopen(draft: Draft) -> None:
     batch, draft.finished = draft.finished or {}, None
     fields, images = dict(draft.fields), dict(draft.images)
     draft.remove(fields)
+    for name, column in batch.items():
+        if ((len(column),) if isinstance(column, list) else np.shape(column)[:1]) != (draft.count,):
+            raise ValueError(
+                f"ops cannot follow a MapBatch whose {name!r} has no entry for each of the batch's samples"
+            )
     host = {name: _on_host(draft, array) for name, array in batch.items() if name not in images}
     for name, field in fields.items():
         if field.kind == "boxes" and name in host:
-            counts = host.pop(f"{name}_count")
+            if (counts := host.pop(f"{name}_count", None)) is None:
+                raise ValueError(f"ops cannot follow a MapBatch that gives {name!r} without '{name}_count'")
             for key in host.keys() & {name, *field.labels}:
                 host[key] = [entries[:count] for entries, count in zip(host[key], counts, strict=True)]
             draft.add({name: host.pop(name)}, fields)
     for name, column in host.items():
         draft.add({name: column}, {name: field_of(column[0])})
     for name in images.keys() & batch.keys():
-        image, array = images[name], batch[name]
-        first, frames = channels_first(image, draft.layout), image.field.frames
-        axes = array[0].shape[frames is not None :]
-        if len(array) != draft.count or len(axes) < 2 or image.reshape is not None:
-            raise ValueError(
-                f"ops cannot follow a MapBatch that gives the image {name!r} as {len(array)} of {array[0].shape}"
-            )
-        order = "HW" if len(axes) == 2 else image.field.axes and ("CHW" if first else "HWC")
-        if frames is not None:
-            array = (
-                [frame for sample in array for frame in sample] if isinstance(array, list) else array.reshape(-1, *axes)
-            )
-        field = replace(image.field, axes=order, shape=batch[name][0].shape)
-        draft.add({name: draft.job.as_pixels(array, field.channels_first)}, {name: field})
-        draft.images[name].inherit(image)
+        _reopen_image(draft, images[name], batch[name])
     draft.reorder(list(batch))
+
+
+def _reopen_image(draft: Draft, image: ImageDraft, array: Any) -> None:
+    shape, given = tuple(array[0].shape), image.field
+    if len(shape) < 2 or image.reshape is not None:
+        raise ValueError(f"ops cannot follow a MapBatch that gives the image {image.name!r} with the shape {shape}")
+    if draft.layout is not None:
+        given = replace(given, axes=draft.layout.removeprefix("N"), shape=sample_shape(image, draft.layout, 1, 1))
+    field = _with_shape(given, shape)
+    if field.frames is not None:
+        array = (
+            [one for frames in array for one in frames] if isinstance(array, list) else array.reshape(-1, *shape[1:])
+        )
+    draft.add({image.name: draft.job.as_pixels(array, field.channels_first)}, {image.name: field})
+    draft.images[image.name].inherit(image)

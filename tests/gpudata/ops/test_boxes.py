@@ -89,3 +89,35 @@ def test_labels_must_match_the_boxes():
     columns = {"boxes": [np.zeros((2, 4))], "labels": [np.arange(3)]}
     with pytest.raises(gd.DataError, match="3 entries for the 2 boxes"):
         one_batch(gd.arrays(columns, {"boxes": gd.Boxes(normalized=False, labels="labels"), "labels": "labels"}))
+
+
+def test_without_an_image_boxes_follow_the_mask():
+    batch = one_batch(scenes([BOXES[:1]]).select(["mask", "boxes"]), [gd.RandomHorizontalFlip(1)])
+    assert batch["boxes"][0, 0].tolist() == [30, 3, 38, 9]
+
+
+def test_boxes_are_never_left_behind_in_silence():
+    rename = gd.Map(lambda sample, rng: {"photo": sample["image"]}, fields="image", declare={"photo": gd.Image()})
+    with pytest.raises(ValueError, match="their image 'image' is gone"):
+        one_batch(scenes([BOXES]), [rename, gd.RandomHorizontalFlip()])
+    for op in (gd.RandomHorizontalFlip(fields=["mask", "boxes"]), gd.Cast("float16", fields=["image", "boxes"])):
+        with pytest.raises(ValueError, match="only follow the geometry of 'image'"):
+            one_batch(scenes([BOXES]), [op])
+    flipped = one_batch(scenes([BOXES]), [gd.RandomHorizontalFlip(1, fields=["image", "boxes"])])
+    assert flipped["boxes"][0, 0].tolist() == [30, 3, 38, 9]
+
+
+@pytest.mark.parametrize("rebuild", [np.ndarray.tolist, lambda labels: np.array(list(labels))])
+@pytest.mark.parametrize("boxes", [[[], BOXES], [[], []]])
+def test_labels_from_map_keep_their_dtype_beside_samples_without_boxes(rebuild, boxes):
+    op = gd.Map(lambda sample, rng: sample | {"labels": rebuild(sample["labels"])})
+    labels = one_batch(scenes([*boxes, BOXES])[:2], [op])["labels"]
+    assert (labels.dtype, labels[0].tolist()) == (np.int64, [-1] * 4)
+
+
+def test_wrong_boxes_from_functions_are_named():
+    with pytest.raises(gd.DataError, match=r"shape \(4, 5\)"):
+        one_batch(scenes([BOXES]), [gd.Map(lambda sample, rng: sample | {"boxes": np.zeros((4, 5))})])
+    forget = gd.MapBatch(lambda batch: {name: batch[name] for name in ("image", "boxes")})
+    with pytest.raises(ValueError, match="boxes_count"):
+        one_batch(scenes([BOXES]), [forget, gd.RandomHorizontalFlip()])

@@ -95,3 +95,46 @@ def test_map_batch_sees_the_layout_and_ops_may_follow(layout):
 
 def test_a_last_map_batch_may_return_anything():
     assert one_batch(DATASET, [gd.MapBatch(lambda batch: {"n": len(batch)}, fields="image")]).keys() == {"label", "n"}
+
+
+@pytest.mark.parametrize("layout", [None, "NCHW"])
+def test_ops_see_that_a_function_moved_the_channels(layout):
+    to_first = gd.Map(lambda sample, rng: {"image": sample["image"].transpose(2, 0, 1)})
+    to_other_end = gd.MapBatch(lambda batch: {"image": np.moveaxis(batch["image"], *(1, 3)[:: 1 if layout else -1])})
+    for op in (to_first, to_other_end):
+        got = one_batch(DATASET, [op, gd.CenterCrop(4)], layout=layout)["image"]
+        np.testing.assert_array_equal(got, IMAGES[:, 2:6, 3:7].transpose(0, 3, 1, 2))
+
+
+def test_map_batch_may_add_a_channel_axis_or_drop_frames():
+    grey = gd.arrays({"image": IMAGES[..., 0]}, {"image": gd.Image()})
+    ops = [gd.MapBatch(lambda batch: {"image": batch["image"][..., np.newaxis]}), gd.CenterCrop(4)]
+    np.testing.assert_array_equal(one_batch(grey, ops)["image"], IMAGES[:, 2:6, 3:7, :1])
+    ops = [gd.MapBatch(lambda batch: {"image": batch["image"][:, :2]}), gd.CenterCrop(4)]
+    np.testing.assert_array_equal(one_batch(gd.windows(grey, 3, 3), ops)["image"][1], IMAGES[3:5, 2:6, 3:7, 0])
+
+
+def test_declarations_of_map_are_read_as_those_of_a_dataset():
+    def twice(**declare):
+        return [
+            gd.Map(lambda sample, rng: {"film": np.stack([sample["image"]] * 2)}, declare=declare),
+            gd.CenterCrop(4),
+        ]
+
+    got = one_batch(DATASET, twice(film=gd.Image(axes="THWC")))["film"]
+    np.testing.assert_array_equal(got[:, 1], IMAGES[:, 2:6, 3:7])
+    with pytest.raises(ValueError, match="does not describe"):
+        one_batch(DATASET, twice(film=gd.Image(axes="HWC")))
+    with pytest.raises(ValueError, match="Did you mean"):
+        one_batch(DATASET, twice(flim=gd.Image()))
+
+
+def test_lists_of_numbers_from_map_become_numbers():
+    batch = one_batch(DATASET, [gd.Map(lambda sample, rng: {"size": sample["image"].shape, "words": ["a", "bc"]})])
+    np.testing.assert_array_equal(batch["size"], np.tile((8, 10, 3), (6, 1)), strict=True)
+    assert batch["words"][0].tolist() == ["a", "bc"]
+
+
+def test_ops_after_map_batch_need_an_entry_for_each_sample():
+    with pytest.raises(ValueError, match="'mean' has no entry for each"):
+        one_batch(DATASET, [gd.MapBatch(lambda batch: batch | {"mean": 1.0}), gd.CenterCrop(4)])
