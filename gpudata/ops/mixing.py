@@ -39,6 +39,8 @@ class _Mix(Geometry):
             if draft.boxes_of(image):
                 raise ValueError(f"{self.name} cannot mix the boxes of {image.name!r}: leave them out with fields=")
             check_sizes(draft, image)
+        if self.labels == "label" and "label" not in draft.fields:
+            raise ValueError(f"{self.name} finds no field 'label': name the labels with labels=, or give labels=()")
         generator = draws.generator(0)
         share = self._mix_images(canvas, float(generator.beta(self.alpha, self.alpha)), generator)
         for name in label_fields(self.name, arg.as_tuple(self.labels), draft) if self.labels else ():
@@ -64,7 +66,8 @@ class MixUp(_Mix):
         job = canvas.draft.job
         for image in canvas.images:
             if image.is_mask:
-                raise ValueError(f"MixUp cannot blend the mask {image.name!r}: use CutMix, or narrow it with fields=")
+                cure = "narrow it with fields=" if image.follows is None else "put FillNaN after it"
+                raise ValueError(f"MixUp cannot blend the mask {image.name!r}: use CutMix, or {cure}")
             dtype, first = image.plan.dtype, channels_first(image, canvas.draft.layout)
             image.plan.dtype = working_dtype(dtype)
             image.continue_from(job.blend(image.render(job, first), image.field.frames or 1, share), job, first)

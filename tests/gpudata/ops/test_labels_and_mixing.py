@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.helpers import one_batch
+from tests.gpudata.helpers import dataset_of, one_batch
 
 
 def flat_pictures(count=6, **more):
@@ -58,3 +58,13 @@ def test_what_cannot_be_mixed_is_refused():
         one_batch(flat_pictures(), [gd.MixUp()])
     with pytest.raises(ValueError, match="cannot blend the mask"):
         one_batch(flat_pictures(mask=np.zeros((6, 16, 20), int)), [gd.MixUp(num_classes=6)])
+
+
+def test_refusals_to_mix_name_a_cure_that_works():
+    images = [np.ones((4, 4), np.float32), np.ones((4, 5), np.float32)]
+    with pytest.raises(gd.DataError, match=r"to one size\.$"):
+        one_batch(dataset_of(images), [gd.MixUp(labels=())], ragged=True)
+    with pytest.raises(ValueError, match=r"labels=\(\)"):
+        one_batch(dataset_of(images[:1]), [gd.CutMix()])
+    with pytest.raises(ValueError, match="put FillNaN after it"):
+        one_batch(dataset_of(images[:1]), [gd.FillNaN(mask=True), gd.MixUp(labels=())])
