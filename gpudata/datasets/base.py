@@ -48,6 +48,7 @@ class Places:
     positions: within the series.
     whole_files: whether every sample is a file of its own.
     damage: what was left out when the files were opened. Positions do not show those holes.
+    windows: whether the samples are windows, which lie where their first frames do.
     """
 
     paths: Array
@@ -55,6 +56,7 @@ class Places:
     positions: Array
     whole_files: bool = False
     damage: tuple[DataError, ...] = ()
+    windows: bool = False
 
 
 class Dataset(ABC):

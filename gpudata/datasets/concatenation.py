@@ -118,6 +118,7 @@ class Concatenation(Dataset):
             np.concatenate([one.positions for one in found])[order],
             all(one.whole_files for one in found),
             tuple(damage for one in found for damage in one.damage),
+            any(one.windows for one in found),
         )
 
     def _locate(self, indices: Array) -> tuple[Array, Array]:

@@ -178,7 +178,9 @@ class Join(Dataset):
         first, *others = (part.places(self._picks[name][indices]) for name, part in self.parts.items())
         for other in others:
             series = np.unique(first.series * (other.series.max(initial=0) + 1) + other.series, return_inverse=True)[1]
-            first = replace(first, series=series, damage=first.damage + other.damage)
+            first = replace(
+                first, series=series, damage=first.damage + other.damage, windows=first.windows or other.windows
+            )
         return first
 
     def _indices_in(self, part: str, indices: Array, reading: Reading) -> Array:

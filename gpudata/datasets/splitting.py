@@ -28,7 +28,9 @@ def split(
         raise ValueError('gap=, at= and time= are for by="time"')
     if bool(fractions) == (at is not None):
         raise ValueError('split takes either fractions, as in split(0.8, 0.2), or by="time" and at=dates')
-    dataset.places(np.arange(0))  # refuses samples that change with the epoch
+    places = dataset.places(np.arange(0))  # refuses samples that change with the epoch
+    if gap is not None and places.windows:
+        raise ValueError("windows would reach across the gap. Split the frames by time, then make windows of each part")
     cuts = _cuts(np.ravel(fractions).tolist(), len(dataset)) if fractions else None
     if cuts is not None and by == "random":
         parts = _at_random(len(dataset), cuts, seed)

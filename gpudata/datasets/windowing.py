@@ -121,7 +121,7 @@ class Windows(Dataset):
         return self.base.unlisted()
 
     def places(self, indices: Array) -> Places:
-        return self.base.places(self._order[self._starts[indices]])
+        return replace(self.base.places(self._order[self._starts[indices]]), windows=True)
 
     def _stacked(self, field: Field) -> Field:
         shape = None if field.shape is None else (self._size, *field.shape)

@@ -77,3 +77,10 @@ def test_samples_without_times():
 def test_wrong_calls(hourly, fractions, options, message):
     with pytest.raises(ValueError, match=message):
         hourly.split(*fractions, **options)
+
+
+def test_no_gap_is_promised_between_windows(tmp_path):
+    films = gd.windows(gd.open(write_npy(tmp_path, {f"2011030{day}.npy": day for day in range(1, 9)})), 3)
+    for dataset in (films, gd.concat([films[:3], films[3:]]), gd.join({"a": films, "b": films})):
+        with pytest.raises(ValueError, match="Split the frames by time"):
+            dataset.split(0.5, by="time", gap="1d")
