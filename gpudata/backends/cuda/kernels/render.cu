@@ -196,5 +196,5 @@ __global__ void __launch_bounds__(THREADS, 1) render(
 
     for (int place = 0; place <= last; ++place)
         apply(steps + place * columns, place, positions.stops, strip, image.area, values);
-    store(values, strip, image, out_channels, channels_first, int(out_code), int(out_size));
+    store(values, Places(strip, image.area, out_channels, channels_first), image.out, int(out_code), int(out_size));
 }

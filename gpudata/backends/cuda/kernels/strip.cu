@@ -26,15 +26,24 @@ INLINE bool find_strip(const Box& area, int channels, Strip& strip) {
     return y < height && x < width;
 }
 
-// Call `put(index, value)` for the values of a strip that the output has.
-template <class T, class Put>
-INLINE void scatter(const Values<T>& values, Strip strip, Box area, i64 channels, bool channels_first, Put put) {
-    const i64 pixel = channels_first ? 1 : channels, plane = channels_first ? area.height * area.width : 1;
-    const i64 first = (strip.y * area.width + strip.x) * pixel + strip.channel * plane, line = area.width * pixel;
-    EACH(p, STRIP) EACH(c, LANES) {
-        if (p < strip.rows && strip.channel + c < channels) put(first + p * line + c * plane, values[p][c]);
+// Where a strip's values go in the output, which may have fewer channels than the strip.
+struct Places {
+    i64 first, line, plane;
+    int rows, lanes;
+
+    INLINE Places(Strip strip, const Box& area, i64 channels, bool channels_first) {
+        const i64 pixel = channels_first ? 1 : channels;
+        line = area.width * pixel, plane = channels_first ? area.height * area.width : 1;
+        first = strip.y * line + strip.x * pixel + strip.channel * plane;
+        rows = strip.rows, lanes = int(channels) - strip.channel;
     }
-}
+
+    template <class T, class Put> INLINE void write(const Values<T>& values, Put put) const {
+        EACH(p, STRIP) EACH(c, LANES) {
+            if (p < rows && c < lanes) put(first + p * line + c * plane, values[p][c]);
+        }
+    }
+};
 
 // Crops, flips and quarter turns move bits and never compute. `steps` has one plain WARP for each image.
 template <class Word>
@@ -57,5 +66,5 @@ __global__ void copy(
             words[p][c] = at<const Word>(view.address)[first + p * down + c * view.channel_stride];
     }
     Word* out = at<Word>(images[row].out);
-    scatter(words, strip, area, channels, channels_first, [=](i64 index, Word word) { out[index] = word; });
+    Places(strip, area, channels, channels_first).write(words, [=](i64 index, Word word) { out[index] = word; });
 }

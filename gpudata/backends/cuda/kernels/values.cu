@@ -35,6 +35,10 @@ template <class Real> INLINE void turn_hue(Real (&rgb)[LANES], Real sixths_added
     }
 }
 
+template <class Real, class Changed> INLINE void change(Values<Real>& values, Changed changed) {
+    EACH(p, STRIP) EACH(c, LANES) values[p][c] = changed(values[p][c], p, c);
+}
+
 // `stops` has the place of the step that fills each pixel.
 template <class Real>
 INLINE void apply(
@@ -48,24 +52,23 @@ INLINE void apply(
         const double* pair = step + PAIRS + stride * (strip.channel + least(c, strip.lanes - 1));
         a[c] = Real(pair[0]), b[c] = Real(pair[1]);
     }
-    const auto change = [&](auto changed) { EACH(p, STRIP) EACH(c, LANES) values[p][c] = changed(values[p][c], p, c); };
     switch (operation) {
-    case SHIFT_SCALE: return change([&](Real x, int, int c) { return (x - a[c]) * b[c]; });
-    case CLIP: return change([&](Real x, int, int c) { return clamped(x, a[c], b[c]); });
-    case CONTRAST: return change([&](Real x, int, int c) { return b[c] + (x - b[c]) * a[c]; });
-    case FILL_NAN: return change([&](Real x, int, int c) { return x == x ? x : a[c]; });
-    case VALID: return change([&](Real x, int, int) { return Real(x == x); });
-    case ROUND: return change([&](Real x, int, int) { return rint(x); });
+    case SHIFT_SCALE: return change(values, [&](Real x, int, int c) { return (x - a[c]) * b[c]; });
+    case CLIP: return change(values, [&](Real x, int, int c) { return clamped(x, a[c], b[c]); });
+    case CONTRAST: return change(values, [&](Real x, int, int c) { return b[c] + (x - b[c]) * a[c]; });
+    case FILL_NAN: return change(values, [&](Real x, int, int c) { return x == x ? x : a[c]; });
+    case VALID: return change(values, [&](Real x, int, int) { return Real(x == x); });
+    case ROUND: return change(values, [&](Real x, int, int) { return rint(x); });
     case WARP:
-    case ERASE: return change([&](Real x, int p, int c) { return stops[p] == place ? a[c] : x; });
+    case ERASE: return change(values, [&](Real x, int p, int c) { return stops[p] == place ? a[c] : x; });
     case NOISE:
-        return change([&](Real x, int p, int c) {
+        return change(values, [&](Real x, int p, int c) {
             if (stops[p] != place) return x;
             return Real(noise(step[PAIRS], strip.channel + c, area.top + strip.y + p, area.left + strip.x));
         });
     case SIGNED_LOG:
     case ASINH:
-        return change([&](Real x, int, int c) {
+        return change(values, [&](Real x, int, int c) {
             return c < strip.lanes ? Real(compressed(operation, x, step[PAIRS + stride * (strip.channel + c)])) : x;
         });
     case SATURATION: EACH(p, STRIP) saturate(values[p], a[0]); return;
@@ -92,6 +95,8 @@ INLINE u16 to_bfloat16(float value) {
     return value == value ? u16((bits + 0x7FFF + (bits >> 16 & 1)) >> 16) : 0x7FC0;
 }
 
+template <class Real> INLINE u8 to_uint8(Real value) { return u8(rint(fmin(fmax(value, Real(0)), Real(255)))); }
+
 // Integers are rounded, and held within their range.
 __device__ __noinline__ void store_rare(i64 address, i64 index, int code, int size, double value) {
     const double half = double(u64(1) << (8 * size - 1)), low = is_signed(code) ? -half : 0;
@@ -100,17 +105,12 @@ __device__ __noinline__ void store_rare(i64 address, i64 index, int code, int si
     store_word(address, index, size, code == FLOAT64 ? bits_of(value) : whole < 0 ? u64(i64(whole)) : u64(whole));
 }
 
-template <class Real>
-INLINE void store(
-    const Values<Real>& values, Strip strip, const Image& image, i64 channels, bool channels_first, int code, int size
-) {
-    const i64 out = image.out;
-    const auto write = [&](auto put) { scatter(values, strip, image.area, channels, channels_first, put); };
+template <class Real> INLINE void store(const Values<Real>& values, const Places& places, i64 out, int code, int size) {
     switch (code) {
-    case FLOAT32: return write([=](i64 i, Real x) { at<float>(out)[i] = float(x); });
-    case FLOAT16: return write([=](i64 i, Real x) { at<u16>(out)[i] = to_float16(float(x)); });
-    case BFLOAT16: return write([=](i64 i, Real x) { at<u16>(out)[i] = to_bfloat16(float(x)); });
-    case UINT8: return write([=](i64 i, Real x) { at<u8>(out)[i] = u8(rint(fmin(fmax(x, Real(0)), Real(255)))); });
-    default: return write([=](i64 i, Real x) { store_rare(out, i, code, size, x); });
+    case FLOAT32: return places.write(values, [=](i64 i, Real x) { at<float>(out)[i] = float(x); });
+    case FLOAT16: return places.write(values, [=](i64 i, Real x) { at<u16>(out)[i] = to_float16(float(x)); });
+    case BFLOAT16: return places.write(values, [=](i64 i, Real x) { at<u16>(out)[i] = to_bfloat16(float(x)); });
+    case UINT8: return places.write(values, [=](i64 i, Real x) { at<u8>(out)[i] = to_uint8(x); });
+    default: return places.write(values, [=](i64 i, Real x) { store_rare(out, i, code, size, x); });
     }
 }
