@@ -3,7 +3,7 @@
 import dataclasses
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from gpudata_cli.options import OPS, open_dataset, recipe_options
 from indexers.exports.manifest import LAYOUTS
 
 _OF_THE_LOADER = ("shuffle", "batch_size", "device", "decode", "threads")
+_OF_THE_DATASET = ("fields", "hdu", "split", "rows", "classes", "on", "within", "missing", "time", "where", "preset")
 _COUNT = click.IntRange(min=1)
 
 
@@ -33,7 +34,7 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--quality", type=click.IntRange(1, 100), metavar="1..100", help="Store pictures as JPEG, which is lossy."
 )
-@click.option("--max-side", type=_COUNT, metavar="PIXELS", help="Shrink larger images.")
+@click.option("--max-side", type=_COUNT, metavar="PIXELS", help="Shrink larger images: to PNG, unless with --quality.")
 @click.option("--epochs", type=_COUNT, default=1, metavar="N", help="Write N passes, each with its own draws.")
 @click.option("--idx", metavar="DIR", help="Also write .idx files for DALI and the tfrecord package.")
 @click.option("--overwrite", is_flag=True, help="Remove an earlier export from DIR, and nothing else.")
@@ -48,7 +49,7 @@ def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
     """
     start = time.perf_counter()
     dataset, ops = recipe.pipeline(open_dataset(recipe))
-    options |= {"device": "auto", "index_dir": recipe.index_dir}
+    options |= {"device": "auto", "index_dir": recipe.index_dir, "notes": _choices(recipe)}
     options |= {"on_error": "raise" if recipe.on_error == "raise" else "skip"}
     options |= {name: recipe.options[name] for name in ("seed", *_OF_THE_LOADER) if name in recipe.options}
     with _progress_bars() as progress:
@@ -56,6 +57,13 @@ def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
     seconds = time.perf_counter() - start
     record = dataclasses.asdict(summary) | {"dry_run": options["dry_run"], "seconds": seconds}
     console.report(record, _lines(summary, out, seconds))
+
+
+def _choices(recipe: gd.Recipe) -> dict[str, Any]:
+    """What made the dataset out of its sources."""
+    choices = {name: getattr(recipe, name) for name in _OF_THE_DATASET}
+    parts = {"parts": list(recipe.source)} if isinstance(recipe.source, Mapping) else {}
+    return parts | {name: value for name, value in choices.items() if value != getattr(gd.Recipe, name)}
 
 
 @contextmanager

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from gpudata.cores import usable_cores
 from gpudata.datasets import files
@@ -57,6 +58,7 @@ def export(
     batch_size: int | None = None,
     on_error: str = "raise",
     idx: files.PathLike | None = None,
+    notes: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     verify: bool = False,
     dry_run: bool = False,
@@ -84,6 +86,7 @@ def export(
     batch_size: how many samples the ops see at once, which matters to those that mix them.
     on_error: "skip" leaves out samples that cannot be read, with a warning.
     idx: a folder for the `.idx` files of DALI and the tfrecord package.
+    notes: kept in the manifest beside the ops and options, such as how the samples were chosen.
     overwrite: remove an earlier export from `out`, and allow other files there. Those are never touched.
     verify: read the result back, and compare it with the source.
     dry_run: write nothing, and estimate the size.
@@ -111,5 +114,5 @@ def export(
     with closing(
         Feed(dataset, (ops,) if isinstance(ops, Op) else tuple(ops), settings, device, decode, threads)
     ) as feed:
-        driver = Driver(feed, Path(out).expanduser().absolute(), executor, threads, progress)
+        driver = Driver(feed, Path(out).expanduser().absolute(), notes or {}, executor, threads, progress)
         return driver.estimate(overwrite) if dry_run else driver.run(overwrite, verify, idx, index_dir)

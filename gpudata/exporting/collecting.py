@@ -12,7 +12,8 @@ from gpudata.datasets.encoded import KeptPictures, as_bytes
 from gpudata.datasets.samples import common_shape
 from gpudata.draft import Draft, ImageDraft
 from gpudata.fields import Field, Shape
-from gpudata.ops.canvas import Geometry
+from gpudata.ops.base import Op
+from gpudata.ops.canvas import Canvas
 from gpudata.randomness import Draws
 from indexers.arena import Array
 from indexers.arrays.column import SeriesPixels
@@ -38,7 +39,7 @@ class Collected:
 
 
 @dataclass(frozen=True, repr=False)
-class Collect(Geometry):
+class Collect(Op):
     """alone: no op comes before it. copies_pictures: whether the target can take a picture's bytes."""
 
     alone: bool
@@ -60,7 +61,7 @@ class Collect(Geometry):
         for name, column in result.columns.items():
             if shapes := _shapes_in(column):
                 result.shapes[name] = common_shape(shapes)
-                first = next(value for value in column[:] if value is not None)
+                first = next(value for value in column if value is not None)
                 if isinstance(column, np.ndarray) or isinstance(first, np.ndarray | np.generic):
                     dtype = column.dtype if isinstance(column, np.ndarray) else first.dtype
                     result.fields[name] = replace(draft.fields[name], dtype=dtype)
@@ -103,12 +104,14 @@ class Collect(Geometry):
         return same and image.reshape is None and self._is_first_pass(image)
 
     def _shrink(self, draft: Draft, side: int, untouched: dict[str, Array]) -> None:
-        canvas = self.canvas(draft)
-        longer = np.maximum(canvas.sizes.max(axis=1, keepdims=True), side)
-        if (longer > side).any():
-            canvas.resize(np.maximum((canvas.sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
-            for rows in untouched.values():
-                rows &= longer[:, 0] == side
+        if not draft.images:
+            raise ValueError(f"max_side finds no image among {', '.join(draft.fields)}: declare one with gd.Image")
+        for name, image in draft.images.items():
+            canvas, sizes = Canvas("max_side", draft, [image], image), image.plan.sizes
+            longer = np.maximum(sizes.max(axis=1, keepdims=True), side)
+            untouched[name] &= longer[:, 0] == side
+            if (longer > side).any():
+                canvas.resize(np.maximum((sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
 
 
 def _is_stored(image: ImageDraft) -> bool:

@@ -1,11 +1,12 @@
 """The steps of an export, in order. Samples never pass through here."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gpudata.datasets.files import Files, PathLike
 from gpudata.datasets.samples import common_shape
@@ -34,6 +35,7 @@ class Driver:
         self,
         feed: Feed,
         out: Path,
+        notes: Mapping[str, Any],
         executor: Executor | None,
         threads: int,
         progress: Callable[[str, int, int], None] | None,
@@ -41,7 +43,7 @@ class Driver:
         refuse_own_input(out, opened_sources(feed.dataset))
         self._feed, self._out, self._executor, self._threads = feed, out, executor, threads
         self._progress = progress or (lambda _stage, _done, _total: None)
-        self._plan = plan(feed, out)
+        self._plan = plan(feed, out, notes)
         self._folder = Folder(out, self._plan.fingerprint)
 
     def estimate(self, overwrite: bool) -> Summary:

@@ -40,7 +40,6 @@ class Feed:
     def __init__(
         self, dataset: Dataset, ops: Sequence[Op], settings: Settings, device: str, decode: str, threads: int
     ) -> None:
-        self._arguments = dataset, ops, settings, device, decode, threads
         self.dataset, self.ops, self.settings, self._headers = dataset, ops, settings, Headers(dataset)
         computes = bool(ops) or settings.max_side is not None
         copies = not computes and settings.keeps_pictures and settings.quality is None
@@ -53,6 +52,8 @@ class Feed:
             self.length, self.device = len(self._loader), self._loader.device.partition(":")[0]
             # Patches are read where they lie, so that each knows its place in the source.
             self._pipeline = replace(self._loader._pipeline, decoded=None)
+        # Back ends round differently, so every task must use the one that "auto" found here.
+        self._arguments = dataset, ops, settings, self.device if device == "auto" else device, decode, threads
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Feed, self._arguments

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -101,7 +102,6 @@ class Folder:
                 leftover.unlink()
             if not resuming:
                 if any((self.out / name).exists() for name in (MARKER, MANIFEST)):
-                    self._mark(None)  # whatever happens next, the folder is nobody's finished export
                     self._remove_earlier()
                 for receipt in (self.out / WORK).glob("*.json"):
                     receipt.unlink()
@@ -124,17 +124,23 @@ class Folder:
         return False
 
     def _remove_earlier(self) -> None:
-        for listing in filter(Path.exists, [self.out / PARTS, *(self.out / WORK).glob("*.json")]):
-            for part in read_parts(str(listing)):
-                paths = [self.out / file.path for file in part.files]
-                folders = {folder for folder in {path.parent for path in paths} if lies_inside(folder, self.out)}
-                for path in paths:
-                    if path.parent in folders:
-                        path.unlink(missing_ok=True)
-                for folder in folders:
-                    with suppress(OSError):  # it holds more
-                        while folder != self.out:
-                            folder.rmdir()
-                            folder = folder.parent
+        listings = [str(path) for path in (self.out / PARTS, *(self.out / WORK).glob("*.json")) if path.exists()]
+        try:
+            deque(itertools.chain.from_iterable(map(read_parts, listings)), maxlen=0)
+        except DataError as error:
+            error.advice = "Without it nobody can tell which files that export wrote: empty the folder yourself."
+            raise
+        self._mark(None)  # whatever happens next, the folder is nobody's finished export
+        for part in itertools.chain.from_iterable(map(read_parts, listings)):
+            paths = [self.out / file.path for file in part.files]
+            folders = {folder for folder in {path.parent for path in paths} if lies_inside(folder, self.out)}
+            for path in paths:
+                if path.parent in folders:
+                    path.unlink(missing_ok=True)
+            for folder in folders:
+                with suppress(OSError):  # it holds more
+                    while folder != self.out:
+                        folder.rmdir()
+                        folder = folder.parent
         for name in (MANIFEST, PARTS):
             (self.out / name).unlink(missing_ok=True)

@@ -159,8 +159,10 @@ class _Shards:
     def _output(self, role: str, field: str | None) -> Output:
         if (role, field) not in self._open:
             gzip = role == "data" and self._settings.compress == "gzip"
-            if field is None:
-                path = self._stem + (".headers.jsonl" if role == "headers" else ".tfrecord" + ".gz" * gzip)
+            if role == "headers":
+                path = f"gpudata-headers/{self._stem}.jsonl"
+            elif field is None:
+                path = f"{self._stem}.tfrecord{'.gz' * gzip}"
             else:
                 path = f"{self._schema[field].folder}/{self._stem}{'.shapes' * (role == 'shapes')}.npy".lstrip("/")
             self._open[role, field] = self._staging.create(path, role, field, gzip)

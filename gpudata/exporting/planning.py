@@ -17,6 +17,7 @@ from crc32c import crc32c
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.files import Files
 from gpudata.datasets.scalars import spread
+from gpudata.datasets.selection import Selection
 from gpudata.exporting.encoding import Encoder
 from gpudata.exporting.feed import Chunk, Feed
 from gpudata.exporting.job import Job
@@ -49,7 +50,7 @@ class Plan:
     fingerprint: str
 
 
-def plan(feed: Feed, out: Path) -> Plan:
+def plan(feed: Feed, out: Path, notes: Mapping[str, Any]) -> Plan:
     dataset, settings = feed.dataset, feed.settings
     probes = _probes(feed)
     schema = schema_of(feed, probes)
@@ -79,13 +80,19 @@ def plan(feed: Feed, out: Path) -> Plan:
     recipe = {"gpudata": importlib.metadata.version("gpudata"), "ops": list(map(spell, feed.ops)), "options": options}
     stored = {name: one.to_json() for name, one in schema.items()}
     facts = [recipe, stored, repr(order), part_size, [crc32c(buffer) for buffer in buffers]]
-    digest = hashlib.sha256(json.dumps(facts, default=int).encode())
+    digest = hashlib.sha256(json.dumps(facts, default=_as_json).encode())
     for fact in _identity(dataset):
         digest.update(fact.encode(errors="replace"))
     origins = [origin for source in opened_sources(dataset) for origin in source.origins]
-    recipe = json.loads(json.dumps({"sources": origins[:_MOST_SOURCES], **recipe}, default=int))
+    recipe = json.loads(json.dumps({"sources": origins[:_MOST_SOURCES], **recipe, "notes": notes}, default=_as_json))
     job = Job(encoder, order, part_size, out)
     return Plan(job, round(total * sample_bytes), losses(feed, schema), recipe, digest.hexdigest())
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else repr(value)
 
 
 def _probes(feed: Feed) -> list[Chunk]:
@@ -113,6 +120,7 @@ def _identity(part: object) -> Iterator[str]:
         yield from (*_identity(part.table.first_samples), str(part.origin(0, None, Reading())))
     elif isinstance(part, Dataset):
         yield type(part).__name__
+        yield from (repr(part._bindings[name]) for name in part.fields) if isinstance(part, Selection) else ()
         yield from _identity(vars(part))
     elif isinstance(part, np.ndarray) and not part.dtype.hasobject:
         rows = np.array_split(np.atleast_1d(part), part.nbytes // _PROBE_BYTES + 1)

@@ -121,7 +121,7 @@ def _refuse(settings: Settings, name: str, field: Field, value: Any) -> str:
     what = "uint8 of 1 or 3 channels, grey uint16, and one class number" if settings.to == "images" else ""
     raise ValueError(
         f"{settings.to} cannot hold the field {name!r} ({field}){what and f'; it takes {what}'}. "
-        f"{cure}, or leave it out by choosing the other fields"
+        f"{cure}, or leave it out by choosing the others with --field or fields="
     )
 
 

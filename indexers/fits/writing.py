@@ -2,6 +2,8 @@
 
 import io
 import re
+import threading
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,13 @@ from indexers.arena import Array, Bytes
 from indexers.arrays.column import SeriesPixels
 from indexers.fits.cards import Cards
 from indexers.fits.header import BLOCK, CARD, Header, padded
-from indexers.fits.keywords import header_text
+from indexers.fits.keywords import _OF_THE_TABLE, header_text
 from indexers.fits.series import FitsSeries
 from indexers.fits.wcs import take_slice
 from indexers.pixels import Pixels
 
 _OF_THE_STORAGE = r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|GROUPS|BSCALE|BZERO|BLANK|CHECKSUM|DATASUM|INHERIT"
+_DITHERING = threading.Lock()  # cfitsio fills its table of random numbers on first use, with no lock of its own
 _PUNCTUATION = frozenset(b":;<=>?@[\\]^_`")
 
 
@@ -66,8 +69,9 @@ def encode_fits(array: Array, cards: Cards, rice: bool, quantize: float | None) 
         return _hdu(described(cards, dtype, array.shape), data)
     header, data = _compressed(stored, quantize if dtype.kind == "f" and not np.isinf(array).any() else None)
     _add_scaling(header, dtype)
-    header.remove("EXTNAME" if cards.get("EXTNAME") else "(?!)")
-    header.inherit(_own(cards))
+    if cards.get("EXTNAME"):
+        header.remove("EXTNAME")
+    header.entries += [entry for entry in _own(cards) if not _OF_THE_TABLE.fullmatch(entry[:8].rstrip())]
     primary = described(Cards(), np.dtype(np.uint8), ())
     primary.set("EXTEND", True)
     return [*_hdu(primary, np.empty(0, np.uint8)), *_hdu(header, data)]
@@ -101,9 +105,10 @@ def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
         quantize_method=2 if quantize else -1,  # dithered, with zeros kept exact
         dither_seed=-1,  # from the pixels, not from the clock
     )
-    hdu.writeto(stream := io.BytesIO())
+    with _DITHERING if quantize else nullcontext():
+        hdu.writeto(stream := io.BytesIO())
     written = stream.getbuffer()
-    start = written.tobytes().index(b"XTENSION")
+    start = bytes(written[: 2 * BLOCK]).index(b"XTENSION")
     header = Cards(bytes(written[start : start + 8 * BLOCK]).decode("latin-1"))
     start += padded(len(str(header)))
     rows, width, heap = (int(header.number(keyword, 0)) for keyword in ("NAXIS2", "NAXIS1", "PCOUNT"))

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import gpudata as gd
 
@@ -29,6 +30,8 @@ def test_presets_conditions_and_joins_go_through(run, shards, pairs):
     flags = ["--where", "`image/class/label` < 5", "--preset", "imagenet-eval", "--epochs", 2, "--json"]
     record = run("export", "data", "--to", "npy", "--stack", "--out", "eval", *flags).record
     assert (record["samples"], record["fields"], record["layout"]) == (10, ["image", "label"], "stacks")
+    notes = json.loads(Path("eval/gpudata-export.json").read_text())["recipe"]["notes"]
+    assert notes == {"where": ["`image/class/label` < 5"], "preset": "imagenet-eval"}
     assert str(gd.open("eval").fields["image"]) == "image float32 224x224x3"
     run("export", "low=low", "high=high", "--to", "fits", "--out", "sun", "--op", "RandomCrop(4)", "--shuffle")
     assert {name: field.shape for name, field in gd.open("sun").fields.items()} == {"low": (4, 4), "high": (8, 8)}

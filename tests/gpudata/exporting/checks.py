@@ -52,6 +52,6 @@ def assert_same(found, expected):
     described = [
         [(name, vars(field) | {"encoded": None}) for name, field in one.fields.items()] for one in (found, expected)
     ]
-    assert described[0] == described[1]
+    assert described[0] == described[1], described
     samples = [[{name: exact(value) for name, value in sample.items()} for sample in one] for one in (found, expected)]
-    assert samples[0] == samples[1]
+    assert samples[0] == samples[1], samples

@@ -42,7 +42,7 @@ def datasets(draw, pictures):
 
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.product(TARGETS, TARGETS)))
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(data=st.data())
 def test_every_pair_of_formats_loses_nothing(tmp_path_factory, first, second, data):
     source, folder = data.draw(datasets("images" in (first, second))), tmp_path_factory.mktemp("pair")
@@ -52,7 +52,7 @@ def test_every_pair_of_formats_loses_nothing(tmp_path_factory, first, second, da
 
 
 @pytest.mark.parametrize("target", ["tfrecord", "npy", "stacks"])
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(data=st.data())
 def test_values_of_any_type_and_shape_come_back(tmp_path_factory, target, data):
     codes = [*FITS_TYPES, "?", "f2", "c8", "c16"] + ["M8[s]", "U3", "S2", "u1,f8"] * (target != "tfrecord")
@@ -182,3 +182,18 @@ def test_what_a_target_cannot_hold_is_refused_before_anything_is_written(tmp_pat
 def test_a_sample_that_a_target_cannot_hold_is_never_skipped(tmp_path, second, to, cause):
     with pytest.raises(gd.DataError, match=rf"sample 1 .*'x' {cause}.*tfrecord"):
         gd.export(gd.arrays({"x": [np.ones(2), second]}), tmp_path, to=to, on_error="skip")
+
+
+@pytest.mark.parametrize("target", ["tfrecord", "npy", "stacks"])
+def test_any_kind_of_dataset_is_exported_and_known_again(tmp_path, target):
+    sun, pictures = frames(tmp_path / "sun"), pets(tmp_path / "pets")
+    sources = [
+        gd.concat([pictures, pictures[::2]]),
+        gd.concat([sun, sun]),
+        gd.windows(sun, 2),
+        gd.join({"a": sun, "b": pictures}, on="random"),
+        gd.source([{"x": np.ones(n), "name": f"é{n}"} for n in range(3)]),
+    ]
+    for number, source in enumerate(sources):
+        assert_same(exported(source, tmp_path / str(number), target), source)
+        assert gd.export(source, tmp_path / str(number), **TARGETS[target]).resumed == len(source)

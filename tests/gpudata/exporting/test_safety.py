@@ -252,14 +252,10 @@ def test_verify_finds_a_changed_file_and_a_changed_sample(tmp_path):
     np.save(tmp_path / "a/000004.npy", np.int64(9))
     with pytest.raises(gd.DataError, match=r"000004\.npy: .*checksum"):
         gd.export(numbers(), tmp_path / "a", to="npy", verify=True)
-    stages = []
-    drifting = gd.Map(lambda sample, rng: {"n": sample["n"] + (sample["n"] == 4 and "verifying" in stages)})
-    with ThreadPoolExecutor(1) as executor, pytest.raises(gd.DataError, match=r"000004\.npy: the field 'n' differs"):
-        options = {
-            "executor": executor,
-            "progress": lambda stage, done, total: stages.append(done == total and "verifying"),
-        }
-        gd.export(numbers(), tmp_path / "b", [drifting], to="npy", verify=True, **options)
+    written = tmp_path / "b/gpudata-export.json"
+    drifting = gd.Map(lambda sample, rng: {"n": sample["n"] + (sample["n"] == 4 and written.exists())})
+    with pytest.raises(gd.DataError, match=r"000004\.npy: the field 'n' differs"):
+        gd.export(numbers(), tmp_path / "b", [drifting], to="npy", verify=True)
 
 
 def test_an_export_is_indexed_and_notices_what_is_lost(tmp_path):
