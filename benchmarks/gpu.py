@@ -1,0 +1,205 @@
+"""`make gpu-check`: the tests that need a GPU, then the GPU benchmarks, into one JSON file. It needs no network.
+
+With --host-only it needs no GPU either, and measures what does not depend on one: the Python that holds the GIL.
+"""
+
+import argparse
+import importlib
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from PIL import Image
+
+import gpudata as gd
+from benchmarks import data, gil
+from benchmarks import workloads as w
+from benchmarks.workloads import Batches, Folders
+from gpudata.cores import usable_cores
+from gpudata.diagnosis import diagnose
+
+Record = dict[str, Any]
+
+SCHEMA = 1
+BATCH = 256
+ARRAY_SETS = ("npy", *w.FITS_SETS)
+_MEAN_CROP = (256, 340, 3)  # of ImageNet's training crops
+_TEST_SECONDS, _ALL_SECONDS = 200, 420  # no case starts later, so that the whole takes under eight minutes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
+    parser.add_argument("--photos", type=Path, help="JPEG photographs; without them, pictures are generated")
+    parser.add_argument("--data", type=Path, help="where the workloads' data is kept; by default it is thrown away")
+    parser.add_argument("--seconds", type=float, default=2, help="the length of one measurement")
+    parser.add_argument("--host-only", action="store_true")
+    options, started = parser.parse_args(), time.monotonic()
+    record: Record = {"schema": SCHEMA, "on_a_gpu": not options.host_only, "doctor": diagnose(), "cases": {}}
+    if not options.host_only and (problem := record["doctor"]["cuda"]["problem"]):
+        sys.exit(f"error: {problem}")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["GPUDATA_INDEX_DIR"] = scratch
+        folders = Folders(options.data or Path(scratch, "data"), Path(scratch))
+        cases = host_cases(folders) if options.host_only else gpu_cases(folders, options.seconds)
+        for name, case in {"data": partial(make_data, folders, options.photos, options.host_only), **cases}.items():
+            print(name, end=": ", flush=True)
+            in_time = time.monotonic() - started < _ALL_SECONDS
+            record["cases"][name] = result = attempt(case) if in_time else {"error": "there was no time left"}
+            print(json.dumps({key: value for key, value in result.items() if key != "report"}))
+            options.out.write_text(json.dumps(record | {"seconds": time.monotonic() - started}, indent=2))
+    return any("error" in result for result in record["cases"].values())
+
+
+def attempt(case: Callable[[], Record]) -> Record:
+    """Time on a GPU is dear, so one failure does not end the run."""
+    try:
+        return case()
+    except ModuleNotFoundError as error:
+        return {"skipped": str(error)}
+    except Exception as error:
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+def gpu_cases(folders: Folders, seconds: float) -> dict[str, Callable[[], Record]]:
+    cases: dict[str, Callable[[], Record]] = {"tests": partial(run_tests, folders.scratch)}
+    cases["fused kernel"] = fused_kernel
+    cases |= {name: partial(arrays, folders, name, seconds) for name in ARRAY_SETS}
+    for decode in ("cpu", "gpu"):
+        cases[f"imagenet, decode={decode}"] = partial(imagenet, folders, decode, seconds)
+        cases[f"GIL, decode={decode}"] = partial(gil_held, folders, decode)
+    return cases | {f"imagenet, {name}": partial(peer, folders, name, seconds) for name in ("torchvision", "dali")}
+
+
+def host_cases(folders: Folders) -> dict[str, Callable[[], Record]]:
+    def emulating(decode: str) -> Record:
+        with importlib.import_module("tests.cuda.emulation.installing").emulated(runs_kernels=False):
+            return gil_held(folders, decode, threads=1)
+
+    return {f"GIL, decode={decode}": partial(emulating, decode) for decode in ("cpu", "gpu")}
+
+
+def make_data(folders: Folders, photos: Path | None, host_only: bool) -> Record:
+    origin = "kept" if folders.files(w.PICTURES) else str(photos or "generated")
+    if origin == "generated":
+        photos, rng = folders.scratch / "photos", np.random.default_rng(0)
+        photos.mkdir()
+        for number in range(2 * BATCH):  # detail at every scale, for a photograph's size and bytes
+            octaves = (Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)) for side in (4, 16, 64, 256))
+            pixels = np.mean([octave.resize((500, 400), Image.Resampling.BICUBIC) for octave in octaves], axis=0)
+            Image.fromarray(pixels.astype(np.uint8)).save(photos / f"{number}.jpg", quality=93, subsampling=0)
+    data.make(["imagenet", *(() if host_only else ARRAY_SETS)], folders.data, photos)
+    return {"pictures": origin}
+
+
+def run_tests(scratch: Path) -> Record:
+    report, tests = scratch / "tests.xml", Path(__file__).parents[1] / "tests" / "cuda"
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "gpu", f"--junitxml={report}", str(tests)]
+    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    status = subprocess.run(command, env=os.environ | sharing, timeout=_TEST_SECONDS).returncode
+    cases = list(ElementTree.parse(report).iter("testcase"))
+    notes = {
+        tag: {case.get("name"): note.get("message") for case in cases for note in case.findall(tag)}
+        for tag in ("failure", "error", "skipped")
+    }
+    passed = len(cases) - sum(map(len, notes.values()))
+    result = {"passed": passed, "failed": notes["failure"] | notes["error"], "not_run": notes["skipped"]}
+    return result | ({"error": f"pytest ended with status {status}"} if status or not passed else {})
+
+
+def fused_kernel() -> Record:
+    """Its time by CUDA events, beside that of moving its input and output once at the device's own copying speed."""
+    ops = [gd.Resize((w.SIDE, w.SIDE)), gd.RandomHorizontalFlip(), gd.Normalize(w.MEAN, w.STD), gd.Cast("float16")]
+    dataset = gd.synthetic(_MEAN_CROP).select(["image"])
+    with gd.Loader(dataset, ops, batch_size=BATCH, layout="NCHW", last_batch="drop", device="cuda") as loader:
+        times = []
+        for _ in range(15):  # one batch at a time, so that no other's copy or launch falls between its events
+            before = loader._meter.seconds["gpu_augment"]
+            loader._pipeline.make(loader._parts.order.picks(0, 0))
+            loader._pipeline.device.synchronize()
+            times.append(loader._meter.seconds["gpu_augment"] - before)
+    nbytes = BATCH * (math.prod(_MEAN_CROP) + 2 * 3 * w.SIDE**2)
+    taken, floor = float(np.median(times)), nbytes / device_bandwidth()
+    return {"ms": 1000 * taken, "floor_ms": 1000 * floor, "times_the_floor": taken / floor, "target": 3}
+
+
+def device_bandwidth(nbytes: int = 1 << 28, repeats: int = 10) -> float:
+    """Bytes read and written in a second."""
+    cuda = importlib.import_module("cupy").cuda
+    stream, (source, target) = cuda.Stream(non_blocking=True), (cuda.Memory(nbytes) for _ in range(2))
+    events = []
+    for _ in range(repeats + 1):
+        cuda.runtime.memcpyAsync(target.ptr, source.ptr, nbytes, cuda.runtime.memcpyDeviceToDevice, stream.ptr)
+        events.append(stream.record(cuda.Event(block=True)))
+    events[-1].synchronize()
+    return float(2 * nbytes * repeats / (cuda.get_elapsed_time(events[0], events[-1]) / 1000))
+
+
+def arrays(folders: Folders, name: str, seconds: float) -> Record:
+    if name == "npy":
+        dataset, batch_size = gd.join({part: folders.data / name / part for part in w.PARTS}), 4 * w.PART_BATCH
+    else:
+        dataset, batch_size = gd.open(folders.data / name), 4 * w.FITS_SETS[name].batch_size
+    with gd.Loader(dataset, [gd.RandomHorizontalFlip()], batch_size=batch_size, shuffle=True, device="cuda") as loader:
+        report = gd.bench(loader, seconds=seconds)
+    rates = {rung["name"]: rung["samples_per_s"] for rung in report["rungs"]}
+    share = rates["pipeline"] / min(rates["synthetic_copy"], rates["read"])
+    return {"samples_per_s": rates, "share_of_limit": share, "target": 0.8, "report": report}
+
+
+def picture_loader(folders: Folders, decode: str, threads: int | None = None) -> gd.Loader:
+    dataset, ops = gd.preset("imagenet-train", gd.open(folders.data / w.PICTURES))
+    options: Record = {"shuffle": True, "last_batch": "drop", "layout": "NCHW", "threads": threads}
+    return gd.Loader(dataset, ops, batch_size=BATCH, device="cuda", decode=decode, **options)
+
+
+def imagenet(folders: Folders, decode: str, seconds: float) -> Record:
+    with picture_loader(folders, decode) as loader:
+        found = rate(endless(loader), 2 * seconds, loader._pipeline.device.synchronize)
+        return {"samples_per_s": found, "fallbacks": loader.stats()["fallbacks"], "report": loader.stats()}
+
+
+def peer(folders: Folders, name: str, seconds: float) -> Record:
+    batches = getattr(importlib.import_module("benchmarks.peers.on_gpu"), name)(
+        folders, BATCH, math.ceil(usable_cores())
+    )
+    return {"samples_per_s": rate(batches, 2 * seconds, importlib.import_module("cupy").cuda.runtime.deviceSynchronize)}
+
+
+def gil_held(folders: Folders, decode: str, threads: int | None = None) -> Record:
+    if not Path(sys.executable).with_name("py-spy").exists():
+        return {"skipped": "py-spy is not installed"}
+    with picture_loader(folders, decode, threads) as loader:
+        rate(batches := endless(loader), 1, loader._pipeline.device.synchronize)
+        return {"ms_a_batch": gil.held(batches)["microseconds"] * BATCH / 1000, "target": 5}
+
+
+def endless(loader: gd.Loader) -> Iterator[tuple[Any]]:
+    while True:
+        yield from ((batch["image"],) for batch in loader)
+
+
+def rate(batches: Batches, seconds: float, synchronize: Callable[[], object]) -> float:
+    """Samples a second, after as long again to warm up. The device is idle whenever the clock is read."""
+    next(batches)
+    for _ in range(2):
+        synchronize()
+        start, samples = time.perf_counter(), 0
+        while not samples or time.perf_counter() - start < seconds:
+            samples += len(next(batches)[0])
+    synchronize()
+    return samples / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
