@@ -87,15 +87,17 @@ def _rate_bars(
     """Rungs that dwarf the last one are cut short and hatched, so that the rest can be compared."""
     values = [rate["samples_per_s"] for rate in rates]
     scale = max(value for value in values if not cut or value <= 8 * values[-1])
+    ends = []
     for place, (value, rate, colour) in enumerate(zip(values, rates, colours, strict=True)):
         length, spread = (value, value * (rate["spread"] or 0)) if value <= scale else (_BEYOND_SCALE * scale, 0)
         hatch = "//" if value > scale else None
         axes.barh(
             place, length, 0.7, color=colour, hatch=hatch, edgecolor="white", xerr=spread or None, ecolor="#333333"
         )
+        ends.append(length + spread)
         label = text.number(value) + " (off scale)" * (value > scale)
-        axes.annotate(label, (length + spread, place), (4, 0), textcoords="offset points", va="center")
-    _finish(axes, names, "samples/s", 1.9 * scale if max(values) > scale else 1.3 * scale)
+        axes.annotate(label, (ends[-1], place), (4, 0), textcoords="offset points", va="center")
+    _finish(axes, names, "samples/s", max(1.9 * scale if max(values) > scale else 0, 1.25 * max(ends)))
 
 
 def _stages(axes: Axes, report: Record) -> None:

@@ -152,8 +152,8 @@ def _for_decoding(report: Record, loader: Loader, share: float) -> Iterator[Idea
         stored = float(np.median(dataset.read(probes, pictures[:1], Reading())[pictures[0]].sizes.min(axis=1)))
         enough = 32 * math.ceil(1.1 * np.max(resize.size) / 32)
         if stored > 1.4 * enough:
-            why = f"short sides are {stored:.0f} pixels now; small crops lose detail"
-            command = f"gpudata export {SOURCE} --op 'Resize({enough})' --to tfrecord --out small"
+            why = f"short sides are {stored:.0f} pixels now; the copy is lossy"
+            command = f"gpudata export {SOURCE} --op 'Resize({enough})' --quality 90 --to tfrecord --out small"
             yield Idea(command, why, _gain(share * (1 - (enough / stored) ** 2)))
 
 

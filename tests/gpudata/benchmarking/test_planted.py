@@ -75,7 +75,7 @@ def test_large_jpegs(dataset, plant):
     assert rates == pytest.approx({"read": 500, "decode": 50, "pipeline": 50}, rel=0.1)
     assert stage(report, "decode")["capacity"] == pytest.approx(1000 / 18, rel=0.1)
     assert report["usage"]["cores_used"] == pytest.approx(0.9, rel=0.1)
-    assert "gpudata export SOURCE --op 'Resize(32)' --to tfrecord --out small" in changes(report)
+    assert "gpudata export SOURCE --op 'Resize(32)' --quality 90 --to tfrecord --out small" in changes(report)
     # Threads gain nothing on one shared clock, so that remedy is tried and dropped.
     assert [remedy["basis"] for remedy in report["remedies"]] == ["estimated"]
 
