@@ -8,14 +8,17 @@ from typing import Any, SupportsInt
 
 import numpy as np
 
+from gpudata import steps
 from gpudata.backends.base import Job, Rendered, Rendering
 from gpudata.boxes import BoxSet
 from gpudata.datasets.base import Origin
+from gpudata.datasets.held import HeldPixels, decode_whole
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field
 from gpudata.plan import Plan, working_dtype
 from gpudata.reduction import reduce
 from gpudata.workers import Workers
+from indexers.arena import Array
 from indexers.columns import Blame
 from indexers.errors import DataError, suggestion
 from indexers.pixels import Pixels
@@ -33,6 +36,8 @@ class ImageDraft:
     """
 
     plan: Plan
+    pixels: Pixels
+    _channels_first: bool
 
     def __init__(self, name: str, field: Field, pixels: Pixels) -> None:
         self.name, self.field = name, field
@@ -55,10 +60,16 @@ class ImageDraft:
     def inherit(self, earlier: "ImageDraft") -> None:
         """Keep what was known of the field before a user's function, as far as its dtype bears that out."""
         self.follows = earlier.follows
-        if self.pixels.dtype == earlier.plan.dtype:
+        if self.pixels.dtype.kind == "f":  # the function may have scaled them
+            self.full_scale = 1.0 if earlier.full_scale == 1 else None
+        elif self.pixels.dtype == earlier.plan.dtype:
             self.full_scale = earlier.full_scale
-        elif self.pixels.dtype.kind == "f":
-            self.full_scale = None
+
+    def round_to(self, dtype: np.dtype[Any]) -> None:
+        self.plan.change_values(steps.ROUND)
+        self.plan.change_values(steps.CLIP, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+        if self.full_scale in (None, 1) or dtype == np.uint8:
+            self.full_scale = _FULL_SCALES.get(dtype)
 
     def need_axes(self, user: str) -> None:
         if self.field.axes is None:
@@ -68,6 +79,12 @@ class ImageDraft:
             )
         if self.reshape is not None:
             raise ValueError(f"{user} must know the axes of {self.name!r}, so it cannot be applied after a reshape")
+
+    def hold(self) -> HeldPixels:
+        """The pass's source images, whole and in a list. The pass then starts from them, so nothing is read twice."""
+        if not isinstance(self.pixels, HeldPixels) or not isinstance(self.pixels.images, list):
+            self.pixels = HeldPixels(decode_whole(self.pixels, self._channels_first), self._channels_first)
+        return self.pixels
 
     def render(self, job: Job, channels_first: bool) -> Rendered:
         pixels, plan = reduce(self.pixels, self.plan) if self.field.reduce else (self.pixels, self.plan)
@@ -84,6 +101,13 @@ class ImageDraft:
         dtype, self.plan.dtype = self.plan.dtype, working_dtype(self.pixels.dtype)
         self.continue_from(self.render(job, True), job, True)
         self.plan.dtype, self._rendered = dtype, None
+
+    def scale_frames(self, factors: Array, job: Job) -> None:
+        """Multiply each frame by its own factor. A plan is the same for all frames, so this takes its own pass."""
+        self.end_pass(job)
+        self.plan = Plan(self.pixels.sizes, self.plan.channels, self.plan.dtype)
+        self.plan.change_values(steps.SHIFT_SCALE, 0, factors)
+        self.end_pass(job)
 
     def _start_pass(self, pixels: Pixels, channels_first: bool, rendered: Rendered | None) -> None:
         self.pixels, self._channels_first, self._rendered = pixels, channels_first, rendered
@@ -137,8 +161,15 @@ class Draft:
         self.images = {name: self.images[name] for name in self.fields if name in self.images}
 
     def boxes_of(self, image: ImageDraft) -> list[BoxSet]:
-        first = next((name for name, other in self.images.items() if not other.is_mask), None)
-        return [boxes for name, boxes in self.boxes.items() if (self.fields[name].of or first) == image.name]
+        return [boxes for name, boxes in self.boxes.items() if self.owner_of(name) == image.name]
+
+    def owner_of(self, boxes: str) -> str | None:
+        """The field that these boxes follow: by default the first image, or else the first mask."""
+        return self.fields[boxes].of or min(self.images, key=lambda name: self.images[name].is_mask, default=None)
+
+    def with_followers(self, images: list[ImageDraft]) -> list[ImageDraft]:
+        names = {image.name for image in images}
+        return images + [image for image in self.images.values() if image.follows in names and image.name not in names]
 
     def set_channels(self, image: ImageDraft, channels: int) -> None:
         """Make an image grey or coloured. One without a channel axis gains it last."""

@@ -74,6 +74,12 @@ class Op(ABC):
         images = [draft.images[name] for name in self.names or usual if name in draft.images]
         if not values and not images:
             raise self._no_image(draft, self.names or list(draft.fields))
+        for name in self.names:
+            if name in draft.boxes and not (masks and draft.owner_of(name) in self.names):
+                raise ValueError(
+                    f"{self.name} cannot change the boxes {name!r}, which only follow the geometry of "
+                    f"{draft.owner_of(name)!r}. Leave them out of fields="
+                )
         return values, images
 
     def _no_image(self, draft: Draft, names: Sequence[str]) -> ValueError:

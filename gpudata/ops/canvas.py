@@ -27,7 +27,13 @@ class Geometry(Op):
         images = self.images(draft, masks=masks)
         names = {image.name for image in images}
         if masks:
-            images += [image for image in draft.images.values() if image.follows in names and image.name not in names]
+            images = draft.with_followers(images)
+            for name in draft.boxes:
+                if (owner := draft.owner_of(name)) not in draft.images:
+                    raise ValueError(
+                        f"{self.name} cannot move the boxes {name!r}, since their image {owner!r} is gone. "
+                        "Let Map or MapBatch return it under that name"
+                    )
         if self.of is not None:
             draft.check_names(self.name, [self.of])
             if self.of not in names:
@@ -55,15 +61,19 @@ class Canvas:
         """The shortest lengths that are whole pixels in every field."""
         if not self._other_resolutions:
             return 1
-        sizes = np.array([image.plan.sizes for image in (self.reference, *self._other_resolutions)])
-        cells = np.gcd.reduce(sizes)
-        if (unrelated := (sizes.min(axis=0) > _COARSEST_CELL * cells).any(axis=1)).any():
+        grid, unrelated = self._common_grid()
+        if unrelated.any():
             row = int(unrelated.argmax())
             other = next(image for image in self._other_resolutions if (image.plan.sizes[row] != self.sizes[row]).any())
             advice = "Resize one to match the other first, or give each an op of its own with fields=."
             raise self._mismatch(other, row, "they share no grid of pixels", advice)
-        grid: Array = self.sizes // cells
         return grid
+
+    def whole_shifts(self, shifts: Array) -> Array:
+        """The nearest that are whole pixels in every field, or in the reference where sizes are unrelated."""
+        grid = self._common_grid()[0] if self._other_resolutions else 1
+        whole: Array = np.rint(shifts / grid) * grid
+        return whole
 
     def snapped(self, lengths: Array) -> Array:
         """The nearest lengths on the grid, of at least one cell."""
@@ -134,6 +144,13 @@ class Canvas:
         for image in self.images:
             self._move(image, *(mover(image.plan.sizes) if image in self._other_resolutions else shared))
         self.sizes = shared[1]
+
+    def _common_grid(self) -> tuple[Array, Array]:
+        """And which samples have none. Theirs is the reference's pixels."""
+        sizes = np.array([image.plan.sizes for image in (self.reference, *self._other_resolutions)])
+        cells = np.gcd.reduce(sizes)
+        unrelated = (sizes.min(axis=0) > _COARSEST_CELL * cells).any(axis=1)
+        return np.where(unrelated[:, np.newaxis], 1, self.sizes // cells), unrelated
 
     def _move(self, image: ImageDraft, matrix: Array, sizes: Array) -> None:
         image.plan.move(matrix, sizes)

@@ -47,7 +47,10 @@ class ColorJitter(Op):
         for image in self.images(draft):
             _check_colour(self.name, image)
             if image.full_scale is None:
-                raise ValueError(f"ColorJitter must know the white of {image.name!r}: put it before any normalisation")
+                raise ValueError(
+                    f"ColorJitter must know the white of {image.name!r}: put it before any normalisation, "
+                    "and before a function that gives floats"
+                )
             kinds = np.array([kind for kind in intervals if kind <= _CONTRAST or image.plan.channels == 3], np.int64)
             if kinds.size:
                 amounts = np.column_stack([arg.between(intervals[kind], uniform[:, kind]) for kind in kinds])

@@ -140,7 +140,8 @@ class RandomAffine(Geometry):
         rotation = _rotation(arg.between(arg.spread("degrees", self.degrees), uniform[:, 2]))
         scales = arg.between(self.scale or (1, 1), uniform[:, 3])
         forward = _about(canvas, self.center, rotation @ shear * scales[:, np.newaxis, np.newaxis])
-        forward[:, :2, 2] += np.rint((2 * uniform[:, 4:] - 1) * canvas.sizes * (self.translate or (0, 0))[::-1])
+        shifts = (2 * uniform[:, 4:] - 1) * canvas.sizes * (self.translate or (0, 0))[::-1]
+        forward[:, :2, 2] += canvas.whole_shifts(shifts)
         _warp(self, canvas, forward, canvas.sizes)
 
     def _shears(self) -> tuple[tuple[float, float], ...]:
@@ -156,6 +157,8 @@ def _check_affine(op: RandomRotation | RandomAffine) -> None:
     arg.numbers("mask_fill", op.mask_fill)
     if op.center is not None and len(arg.numbers("center", op.center)) != 2:
         raise ValueError(f"center must be (x, y), not {op.center!r}")
+    if not np.isfinite([*arg.as_tuple(op.degrees), *(op.center or ())]).all():
+        raise ValueError("degrees and center must be finite")
 
 
 def _rotation(clockwise_degrees: Array) -> Array:

@@ -26,7 +26,7 @@ class _Reshaping(Op):
         values, images = self.values_and_images(draft)
         for name in values:
             change_values(draft, name, draft.fields[name].dtype, self._reshaped_rows)
-        for image in images:
+        for image in draft.with_followers(images):
             self._reshape_image(draft, image)
 
     @abstractmethod

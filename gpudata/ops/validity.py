@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gpudata.datasets.held import HeldPixels, decode_whole
 from gpudata.draft import ImageDraft
 from gpudata.ops.canvas import Canvas
 from gpudata.plan import mapped_rectangles
@@ -21,14 +20,12 @@ def valid_shares(canvas: Canvas, corners: Array, sizes: Array, rows: Array) -> A
 
 
 def _valid_share(image: ImageDraft, row: int, top: int, left: int, bottom: int, right: int) -> float:
-    if not isinstance(image.pixels, HeldPixels):  # the pass then starts from memory, so nothing is read twice
-        channels_first = image.field.channels_first
-        image.pixels = HeldPixels(decode_whole(image.pixels, channels_first), channels_first)
+    held = image.hold()
     bottom, right = max(bottom, top + 1), max(right, left + 1)
     window = np.s_[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
     frames = image.field.frames or 1
     valid = 0
-    for frame in image.pixels.images[row * frames : (row + 1) * frames]:
-        crop = frame[(..., *window) if image.pixels.channels_first else window]
+    for frame in held.images[row * frames : (row + 1) * frames]:
+        crop = frame[(..., *window) if held.channels_first else window]
         valid += crop.size - int(np.count_nonzero(np.isnan(crop)))
-    return valid / ((bottom - top) * (right - left) * image.pixels.channels * frames)
+    return valid / ((bottom - top) * (right - left) * held.channels * frames)

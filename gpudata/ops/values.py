@@ -127,14 +127,18 @@ class DivideBy(Op):
                 'A FITS keyword becomes one with fields={..., "exptime": "header/EXPTIME"}'
             )
         divisors = dense_values(draft, self.divisor)
-        if divisors.dtype.kind not in "iuf" or divisors.size != draft.count:
-            raise ValueError(f"DivideBy: {self.divisor!r} is {draft.fields[self.divisor]}, not one number")
+        images, each = self.images(draft), divisors.size // draft.count
+        if divisors.dtype.kind not in "iuf" or any(each not in (1, image.field.frames) for image in images):
+            found = draft.fields[self.divisor]
+            raise ValueError(f"DivideBy: {self.divisor!r} is {found}, not one number, or one for each frame")
         divisors = divisors.astype(np.float64).reshape(-1, 1)
         if (bad := ~np.isfinite(divisors) | (divisors == 0)).any():
             cause = f"cannot divide by {self.divisor!r}, which is {divisors[bad][0]}"
-            raise draft.error(self.divisor, bad.argmax(), cause, "Leave such samples out with where().")
-        for image in self.images(draft):
-            _normalise(image, steps.SHIFT_SCALE, 0, 1 / divisors)
+            raise draft.error(self.divisor, bad.argmax() // each, cause, "Leave such samples out with where().")
+        for image in images:
+            if each > 1:
+                image.scale_frames(1 / divisors, draft.job)
+            _normalise(image, steps.SHIFT_SCALE, 0, 1 if each > 1 else 1 / divisors)
 
 
 @dataclass(frozen=True, repr=False)
@@ -210,10 +214,10 @@ class Cast(Op):
             change_values(draft, name, dtype, lambda rows, blame, name=name: converted(rows, dtype, name, blame))  # type: ignore[misc]
         for image in images:
             if dtype.kind in "iu":
-                if image.may_have_nan and not image.is_mask:
-                    raise ValueError(f"Cast: {image.name!r} may have NaN, which {dtype} cannot hold. Put FillNaN first")
-                image.plan.change_values(steps.ROUND)
-                image.plan.change_values(steps.CLIP, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+                if image.may_have_nan:
+                    cure = f"FillNaN(fields={image.name!r})" if image.is_mask else "FillNaN"
+                    raise ValueError(f"Cast: {image.name!r} may have NaN, which {dtype} cannot hold. Put {cure} first")
+                image.round_to(dtype)
             image.plan.dtype = dtype
 
 

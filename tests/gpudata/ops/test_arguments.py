@@ -60,3 +60,9 @@ def test_an_op_that_finds_no_image_says_how_to_declare_one():
 def test_an_op_prints_as_it_is_spelled(op, text):
     assert repr(op) == text
     assert eval(text, vars(gd)) == op
+
+
+@pytest.mark.parametrize("arguments", [{"degrees": float("inf")}, {"degrees": 5, "center": (float("nan"), 0)}])
+def test_a_rotation_must_be_finite(arguments):
+    with pytest.raises(ValueError, match="finite"):
+        gd.RandomRotation(**arguments)

@@ -223,3 +223,25 @@ def test_ambiguous_axes_are_asked_for_only_when_needed():
     assert one_batch(cubes, [gd.Normalize(0, 2)])["image"].shape == (2, 8, 8, 8)
     with pytest.raises(ValueError, match=r'gd.Image\(axes="CHW"\)'):
         gd.Loader(cubes, [gd.RandomCrop(4)], batch_size=1)
+
+
+def test_min_valid_looks_at_each_samples_own_pixels():
+    images = np.ones((20, 8, 32), np.float32)
+    images[:10, :, :12] = images[10:, :, 20:] = np.nan
+    dataset = gd.arrays({"image": images}, {"image": gd.Image()})
+    assert np.isfinite(one_batch(dataset, [gd.RandomCrop(8, min_valid=1)], shuffle=True)["image"]).all()
+
+
+def test_min_valid_leaves_an_earlier_contrast_as_it_is():
+    images, jitter = np.abs(noise((2, 8, 8, 3), np.float32)) / 400, gd.ColorJitter(contrast=0.5)
+    np.testing.assert_allclose(
+        through(images, [jitter, gd.RandomCrop(8, min_valid=1)]), through(images, [jitter]), atol=1e-6
+    )
+
+
+def test_shifts_snap_to_the_coarsest_grid():
+    low = noise((8, 16, 16))
+    pairs = gd.arrays({"high": low.repeat(4, 1).repeat(4, 2), "low": low}, {"high": gd.Image(), "low": gd.Image()})
+    batch = one_batch(pairs, [gd.RandomAffine(0, translate=(0.3, 0.3))])
+    np.testing.assert_array_equal(batch["high"], batch["low"].repeat(4, 1).repeat(4, 2))
+    assert (batch["low"] != low).any()

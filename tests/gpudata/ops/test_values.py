@@ -184,3 +184,35 @@ def test_reshape_and_expand_dims():
         one_batch(dataset, [gd.Reshape(5)])
     with pytest.raises(ValueError, match="after a reshape"):
         one_batch(dataset, [gd.Reshape((6, 4)), gd.CenterCrop(2)])
+
+
+def test_white_follows_a_cast_to_integers():
+    ops = [gd.FillNaN(), gd.Cast("uint8"), gd.ColorJitter(brightness=(2, 2))]
+    assert through([np.array([[50, 200]], np.float32)], ops)[0].tolist() == [[100, 255]]
+
+
+def test_a_function_may_scale_floats_to_one():
+    scale = gd.Map(lambda sample, rng: {"image": sample["image"] / 255})
+    assert through([noise((5, 6, 3))], [gd.Cast("float32"), scale, gd.Normalize(0.5, 0.5)])[0].max() <= 1
+
+
+def test_nan_in_a_mask_does_not_become_a_class():
+    mask, cast = np.array([[np.nan, 2]], np.float32), gd.Cast("int32", fields="image")
+    with pytest.raises(ValueError, match=r"FillNaN\(fields='image'\)"):
+        through([mask], [cast], gd.Mask)
+    assert through([mask], [gd.FillNaN(-1, fields="image"), cast], gd.Mask)[0].tolist() == [[-1, 2]]
+
+
+@pytest.mark.parametrize("op", [gd.ExpandDims(), gd.ExpandDims(0), gd.Reshape(-1)])
+def test_a_validity_mask_keeps_the_shape_of_its_image(op):
+    batch = one_batch(dataset_of([magnetogram(8)]), [gd.FillNaN(mask=True), op])
+    np.testing.assert_array_equal(batch["image_valid"], batch["image"] != 0, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_each_frame_of_a_window_is_divided_by_its_own_number(dtype):
+    frames, seconds = noise((4, 6, 8), dtype), np.array([1.0, 2, 4, 8])
+    films = gd.windows(gd.arrays({"image": frames, "s": seconds}, {"image": gd.Image(), "s": "s"}), 3)
+    got = one_batch(films, [gd.CenterCrop(4), gd.DivideBy("s"), gd.RandomHorizontalFlip(1)])["image"]
+    expected = (frames[:, 1:5, 5:1:-1] / seconds[:, None, None]).astype(np.float32)
+    np.testing.assert_array_equal(got, np.stack([expected[:3], expected[1:]]), strict=True)
