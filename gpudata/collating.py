@@ -76,18 +76,22 @@ def surviving(draft: Draft, name: str) -> tuple[dict[str, Array], Array]:
     kept = boxes.alive[np.arange(boxes.alive.shape[1]) < boxes.counts[:, np.newaxis]]
     for label in draft.fields[name].labels:
         if label in draft.values:
-            columns[label] = _box_labels(draft, label, name)[kept]
+            columns[label] = _all_labels(draft, label, name)[kept]
     return columns, boxes.alive.sum(axis=1)
 
 
-def _box_labels(draft: Draft, label: str, name: str) -> Array:
-    dtype, rows = draft.fields[label].dtype, []
-    for row, (value, count) in enumerate(zip(draft.values[label], draft.boxes[name].counts.tolist(), strict=True)):
-        entries = np.array(() if value is None else value, dtype, ndmin=1)
+def box_labels(draft: Draft, label: str) -> list[Array]:
+    """Each sample's entries. As stored, one box may have a bare number, and none a missing feature."""
+    dtype = draft.fields[label].dtype
+    return [np.array(() if value is None else value, dtype, ndmin=1) for value in draft.values[label]]
+
+
+def _all_labels(draft: Draft, label: str, name: str) -> Array:
+    rows = box_labels(draft, label)
+    for row, (entries, count) in enumerate(zip(rows, draft.boxes[name].counts.tolist(), strict=True)):
         if len(entries) != count:
             cause = f"{label!r} has {len(entries)} entries for the {count} boxes of {name!r}"
             raise draft.error(label, row, cause, "Each box needs one: check labels= of gd.Boxes.")
-        rows.append(entries)
     return np.concatenate([entries for entries in rows if len(entries)] or rows)
 
 

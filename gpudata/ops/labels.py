@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpudata.collating import box_labels
 from gpudata.draft import Draft
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
@@ -74,6 +75,8 @@ def label_fields(user: str, names: tuple[str, ...], draft: Draft) -> tuple[str, 
 def change_values(draft: Draft, name: str, dtype: np.dtype[Any], change: Callable[[Array, Blame], Array]) -> None:
     """Apply a function of rows to a value field, which may be ragged or have gaps."""
     column, blame = draft.values[name], draft.blame(name)
+    if any(name in draft.fields[boxes].labels for boxes in draft.boxes):
+        column = box_labels(draft, name)
 
     def changed(row: int) -> Array:
         def blame_row(_row: int, cause: str, advice: str) -> DataError:

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudata as gd
+from tests.gpudata.datasets.making import open_examples, png
 from tests.gpudata.helpers import one_batch
 
 BOXES = [[2, 3, 10, 9], [20, 14, 38, 28], [12, 0, 18, 30]]
@@ -121,3 +122,12 @@ def test_wrong_boxes_from_functions_are_named():
     forget = gd.MapBatch(lambda batch: {name: batch[name] for name in ("image", "boxes")})
     with pytest.raises(ValueError, match="boxes_count"):
         one_batch(scenes([BOXES]), [forget, gd.RandomHorizontalFlip()])
+
+
+def test_one_hot_labels_of_records_with_one_box_or_none(tmp_path):
+    picture = {"image": [png(np.zeros((30, 40), np.uint8))]}
+    records = [picture | {"boxes": [2.0, 3.0, 10.0, 9.0], "labels": [2]}, picture]
+    boxes = gd.Boxes(normalized=False, labels="labels", max_count=1)
+    dataset = open_examples(tmp_path, records, {"image": "image", "boxes": boxes, "labels": "labels"})
+    with gd.Loader(dataset, [gd.OneHot(3, fields="labels")], batch_size=1) as loader:
+        assert [batch["labels"].tolist() for batch in loader] == [[[[0, 0, 1]]], [[[0, 0, 0]]]]
