@@ -207,7 +207,10 @@ def reopen(draft: Draft) -> None:
 
 
 def _reopen_image(draft: Draft, image: ImageDraft, array: Any) -> None:
-    shape, given = tuple(array[0].shape), image.field
+    if not hasattr(array[0], "flags"):
+        found = type(array[0]).__name__
+        raise TypeError(f"for ops to follow, MapBatch must give {image.name!r} as NumPy or CuPy arrays, not as {found}")
+    shape, given = array[0].shape, image.field
     if len(shape) < 2 or image.reshape is not None:
         raise ValueError(f"ops cannot follow a MapBatch that gives the image {image.name!r} with the shape {shape}")
     if draft.layout is not None:

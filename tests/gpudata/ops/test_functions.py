@@ -138,3 +138,8 @@ def test_lists_of_numbers_from_map_become_numbers():
 def test_ops_after_map_batch_need_an_entry_for_each_sample():
     with pytest.raises(ValueError, match="'mean' has no entry for each"):
         one_batch(DATASET, [gd.MapBatch(lambda batch: batch | {"mean": 1.0}), gd.CenterCrop(4)])
+
+
+def test_ops_after_map_batch_need_arrays():
+    with pytest.raises(TypeError, match="NumPy or CuPy arrays, not as list"):
+        one_batch(DATASET, [gd.MapBatch(lambda batch: {"image": batch["image"].tolist()}), gd.CenterCrop(4)])
