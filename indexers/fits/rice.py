@@ -71,7 +71,7 @@ class RicePixels(Stored):
     dtype: np.dtype[Any]
     bytes_read: int
     blame: Callable[[int, int, str], DataError]  # (region, tile's number, cause)
-    seek_points: Entries | None = None  # a record for each tile
+    seek_points: Entries | None = None  # by region: where the record of tile 0 would start, and one record's size
 
     @property
     def nbytes(self) -> int:
@@ -139,14 +139,15 @@ def read_tiles(
     rows, row_starts = np.empty(row_sizes.sum() + PADDING, np.uint8), row_sizes.cumsum() - row_sizes
     files.read_ranges(numbers, row_offsets, row_sizes, rows, row_starts)
 
-    offsets = np.empty(len(tiles), np.int64)
-    failed = list_tiles(tilings, images, first_planes, regions, grids, rows, row_starts, tiles, offsets)
+    runs = np.empty((3, len(tiles)), np.int64)
+    run_count, failed = list_tiles(tilings, images, first_planes, regions, grids, rows, row_starts, tiles, runs)
     if failed >= 0:
         cause = "the tile is damaged: the table gives it an impossible length or place"
         raise blame(int(tiles["region"][failed]), int(tiles["number"][failed]), cause)
     nbytes = int(tiles["end"][-1])
     data = arena.take(nbytes + PADDING)
-    files.read_ranges(numbers[tiles["region"]], offsets, tiles["end"] - tiles["start"], data, tiles["start"])
+    owners, offsets, sizes = runs[:, :run_count]
+    files.read_ranges(numbers[owners], offsets, sizes, data, sizes.cumsum() - sizes)
 
     table = np.empty(len(numbers), RICE_REGION)
     words, image_words = (a.view(np.int64).reshape(len(a), -1) for a in (table, images))

@@ -3,19 +3,22 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 from numba.cpython.unsafe.numbers import leading_zeros
 
 from indexers.arena import Array, Bytes
-from indexers.compiled import inline, routine
+from indexers.compiled import inline, intrinsic, routine
 from indexers.conversion import convert, delivered_itemsize
 from indexers.fits.rice import PADDING, RANDOM_COUNT
 from indexers.fits.tiling import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED
 from indexers.raw import STREAM_BYTES
 from indexers.syscalls import address_in, int64
-from indexers.words import array_at, load_be64
+from indexers.words import array_at, element_pointer, load_be64
 
 U = np.uint64
 _SURE_BITS = 57  # of a word that is loaded from any bit position
+_LANES = 8
 
 
 @inline
@@ -23,24 +26,54 @@ def _bits_at(data: Bytes, position: int) -> Any:
     return load_be64(data, position >> 3) << U(position & 7)
 
 
-@inline
-def _step(last: Any, difference: Any) -> Any:
-    """Even differences go up, and odd ones down."""
-    return last + (difference >> 1 ^ -(difference & 1))
+@intrinsic
+def _add_up_lanes(_typing: Any, out: Any, _index: Any, _last: Any) -> Any:
+    """`_add_up` for the int32 vector at `out[index]`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(32), _LANES)
+        first = element_pointer(context, builder, signature.args[0], args[0], args[1], _LANES)
+        pointer, zeros, ones = builder.bitcast(first, vector.as_pointer()), vector(None), vector([1] * _LANES)
+        codes = builder.load(pointer, align=4)
+        sums = builder.xor(builder.lshr(codes, ones), builder.sub(zeros, builder.and_(codes, ones)))
+        for step in (1, 2, 4):
+            earlier = [lane // step * step - 1 if lane & step else _LANES for lane in range(_LANES)]
+            sums = builder.add(sums, builder.shuffle_vector(sums, zeros, vector(earlier)))
+        last = builder.shuffle_vector(builder.insert_element(zeros, args[2], ir.IntType(32)(0)), zeros, zeros)
+        builder.store(builder.add(sums, last), pointer, align=4)
+        return builder.add(args[2], builder.extract_element(sums, ir.IntType(32)(_LANES - 1)))
+
+    return types.int32(out, types.int64, types.int32), build
 
 
 @inline
-def _guess(word: Any, split: Any, last: Any, out: Array, index: int, count: int) -> tuple[Any, Any]:
-    """Decode `count` pixels from one word, without a branch. They are right if the bits used are sure ones."""
-    used = count * (split + 1)
-    for k in range(count):
-        zeros = int64(leading_zeros(word))
-        word <<= U(zeros & 63)
-        last = _step(last, int64(word >> U(63 - split)) + (zeros - 1 << split))
-        out[U(index + k)] = last
-        word <<= U(split + 1)
-        used += zeros
-    return used, last
+def _add_up(out: Array, count: int, last: Any) -> None:
+    """Turn differences into values. Even ones go up, and odd ones down."""
+    for index in range(0, count - _LANES + 1, _LANES):
+        last = _add_up_lanes(out, index, last)
+    for index in range(count - count % _LANES, count):
+        code = int64(out[U(index)]) & 0xFFFFFFFF
+        out[U(index)] = last = np.int32(last + (code >> 1 ^ -(code & 1)))
+
+
+@inline
+def _take_groups(
+    data: Bytes, position: int, limit: int, split: Any, out: Array, index: int, stop: int, count: int
+) -> tuple[int, int]:
+    """Take `count` differences at a time from one word, without a branch, for as long as they fit into it."""
+    word = _bits_at(data, position)
+    while (index + count <= stop) & (position + _SURE_BITS <= limit):
+        ahead, used = _bits_at(data, position + _SURE_BITS), count * (split + 1)  # loaded before it is waited for
+        for k in range(count):
+            zeros = int64(leading_zeros(word))
+            word <<= U(zeros & 63)
+            out[U(index + k)] = int64(word >> U(63 - split)) + (zeros - 1 << split)
+            word <<= U(split + 1)
+            used += zeros
+        if used > _SURE_BITS:
+            break
+        word, position, index = word | ahead >> U(_SURE_BITS - used), position + used, index + count
+    return position, index
 
 
 @routine
@@ -66,30 +99,31 @@ def expand(
             return -1
         if split < 0:
             for k in range(index, stop):
-                out[U(k)] = last
+                out[U(k)] = 0
             index = stop
         while index < stop:
-            word, taken, used, guess = _bits_at(data, position), 1, 64, last
             if split == verbatim:
-                used, guess = width, _step(last, int64(word >> U(64 - width)))
-            elif (split <= 10) & (index + 4 <= stop):
-                taken, (used, guess) = 4, _guess(word, split, last, out, index, int64(4))
-            elif index + 2 <= stop:
-                taken, (used, guess) = 2, _guess(word, split, last, out, index, int64(2))
-            if used > _SURE_BITS:
-                zeros = 0
+                out[U(index)], position = _bits_at(data, position) >> U(64 - width), position + width
+            else:
+                if split <= 10:
+                    position, index = _take_groups(data, position, limit, split, out, index, stop, int64(4))
+                else:
+                    position, index = _take_groups(data, position, limit, split, out, index, stop, int64(2))
+                if index == stop:
+                    break
+                word, zeros = _bits_at(data, position), 0
                 while word >> U(32) == 0:
                     zeros, position = zeros + 32, position + 32
                     if position > limit:
                         return -1
                     word = _bits_at(data, position)
                 more = int64(leading_zeros(word))
-                low = int64(word << U(more) >> U(63 - split)) - (1 << split)
-                taken, used, guess = 1, more + split + 1, _step(last, (zeros + more << split) + low)
-            position, index, last = position + used, index + taken, guess
-            out[U(index - 1)] = last
+                out[U(index)] = (zeros + more - 1 << split) + int64(word << U(more) >> U(63 - split))
+                position += more + split + 1
+            index += 1
             if position > limit:
                 return -1
+    _add_up(out, count, np.int32(last))
     if bytepix < 4:  # sums wrap around at the pixel's width
         sign, mask = (0, 0xFF) if bytepix == 1 else (0x8000, 0xFFFF)
         for k in range(count):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from indexers.arena import Array, Bytes
-from indexers.compiled import inline, routine
+from indexers.compiled import brief, inline
 from indexers.fits.rice import RANDOM_COUNT
 from indexers.raw_kernels import checked_region
 from indexers.syscalls import int64
@@ -26,7 +26,7 @@ def _extent(position: int, step: int, length: int) -> Any:
     return step if (position + 1) * step <= length else length - position * step
 
 
-@routine
+@brief
 def find_rows(
     tilings: Array, images: Array, first_planes: Array, regions: Array, grids: Array, offsets: Array, sizes: Array
 ) -> int:
@@ -45,7 +45,7 @@ def find_rows(
     return count
 
 
-@routine
+@brief
 def list_tiles(
     tilings: Array,
     images: Array,
@@ -55,13 +55,16 @@ def list_tiles(
     rows: Bytes,
     row_starts: Array,
     tiles: Array,
-    offsets: Array,
-) -> int:
-    """Fill in `tiles` and their `offsets` in the files. Give the first whose row is impossible, or -1."""
-    count = end = 0
+    runs: Array,
+) -> tuple[int, int]:
+    """Fill in `tiles`, and the (region, offset, size) rows of `runs` of tiles that touch in a file.
+
+    Give the count of runs, and the first tile whose row is impossible or -1.
+    """
+    count = end = run_count = 0
     for k in range(len(tilings)):
         tiling, image = tilings[k], images[k]
-        first = _tile_number(tiling, image, grids[k, 0], grids[k, 2], grids[k, 4])
+        first, follows = _tile_number(tiling, image, grids[k, 0], grids[k, 2], grids[k, 4]), -1
         for z in range(grids[k, 0], grids[k, 1] + 1):
             for y in range(grids[k, 2], grids[k, 3] + 1):
                 for x in range(grids[k, 4], grids[k, 5] + 1):
@@ -78,10 +81,16 @@ def list_tiles(
                     most = _MOST_BYTES_A_PIXEL * (tile.depth * tile.height * tile.width + 1)
                     outside = (start < 0) | (start > tiling.heap_nbytes - nbytes)
                     if (nbytes < 0) | (nbytes > most) | ((nbytes > 0) & outside):
-                        return count
-                    tile.start, tile.end, offsets[count] = end, end + nbytes, tiling.heap_offset + start
+                        return run_count, count
+                    if (nbytes > 0) & (start != follows):
+                        runs[0, run_count], runs[1, run_count], runs[2, run_count] = k, tiling.heap_offset + start, 0
+                        run_count += 1
+                    if nbytes > 0:
+                        runs[2, run_count - 1] += nbytes
+                        follows = start + nbytes
+                    tile.start, tile.end = end, end + nbytes
                     count, end = count + 1, end + nbytes
-    return -1
+    return run_count, -1
 
 
 @inline

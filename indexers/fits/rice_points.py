@@ -54,7 +54,9 @@ def narrow(
     """Write up to `most` pieces of each tile to `out`. Give their count, and that of regions that lacked points."""
     count, ordinary, last_ordinary = 0, 0, -1
     for k in range(len(tiles)):
-        tile, record = tiles[k], records[starts[k] : starts[k] + sizes[k]]
+        tile = tiles[k]
+        start = starts[tile.region] + tile.number * sizes[tile.region]
+        record = records[start : start + sizes[tile.region]]
         region, whole = regions[tile.region], count
         sound = (len(record) >= 16) & (tile.depth * tile.height == 1) & (tile.start < tile.end)
         if sound:

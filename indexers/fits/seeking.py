@@ -39,7 +39,7 @@ class RiceSubject(Subject):
         return self._numbers, self._tilings["table_offset"][self._numbers], self._tilings["heap_nbytes"][self._numbers]
 
     def read(self, numbers: Array, tiles: Array) -> Entries | None:
-        """The record of each tile, whose region lies in file `numbers[region]`."""
+        """The `seek_points` of a RicePixels whose regions lie in these files."""
         if self.directory is None:
             return None
         items, regions, rows = self._numbers.searchsorted(numbers), tiles["region"], tiles["number"]
@@ -48,8 +48,7 @@ class RiceSubject(Subject):
         firsts, stops = rows[bounds[:-1]], rows[bounds[1:] - 1] + 1
         # Not in the arena, all of which a GPU back end sends to its device.
         runs = self.directory.read(items, Arena(), (firsts * sizes, (stops - firsts) * sizes))
-        origins, sizes = (runs.starts - firsts * sizes)[regions], (sizes * (runs.sizes > 0))[regions]
-        return Entries(runs.data, origins + rows * sizes, sizes, runs.tally)
+        return Entries(runs.data, runs.starts - firsts * sizes, sizes * (runs.sizes > 0), runs.tally)
 
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
         from indexers.fits.rice_points import walk
