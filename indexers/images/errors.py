@@ -4,4 +4,4 @@
 class BadPicture(Exception):
     """The cause alone. Whoever knows where the bytes came from makes a DataError of it."""
 
-    advice = 'Replace or remove the picture, or pass on_error="skip" to go on without it.'
+    advice = 'Replace or remove the picture, or go on without it: on_error="skip" on gd.open and the loader.'
