@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.concatenation import MixedPixels, _interleaved
+from gpudata.datasets.concatenation import MixedPixels, interleaved
 from gpudata.datasets.held import HeldPixels
 from gpudata.datasets.samples import Columns, decoded_images, to_column
 from gpudata.datasets.sources import sources_in
@@ -61,7 +61,7 @@ class Cache(Subset):
         if not held.any():
             return missed
         found, places = self._from_memory(indices[held], names, reading), np.argsort(np.argsort(~held, kind="stable"))
-        return {name: _interleaved([found[name], missed[name]], places) for name in names}
+        return {name: interleaved([found[name], missed[name]], places) for name in names}
 
     def _keep(self, indices: Array, columns: Columns, reading: Reading) -> bool:
         """Whether there was room for all. From then on, reads are by region again."""

@@ -92,7 +92,7 @@ class Concatenation(Dataset):
         if len(pieces) == 1:
             return pieces[0]
         places = np.concatenate([rows for _, rows in groups]).argsort()  # of each sample, among the pieces' rows
-        return {name: _interleaved([piece[name] for piece in pieces], places) for name in names}
+        return {name: interleaved([piece[name] for piece in pieces], places) for name in names}
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
         numbers, within = self._locate(np.array([index]))
@@ -132,7 +132,7 @@ class Concatenation(Dataset):
         return {name: columns[name] if name in columns else [None] * len(indices) for name in names}
 
 
-def _interleaved(pieces: Sequence[Any], places: Array) -> Any:
+def interleaved(pieces: Sequence[Any], places: Array) -> Any:
     if isinstance(pieces[0], Pixels):
         frames = sum(len(piece.sizes) for piece in pieces) // len(places)
         return MixedPixels(pieces, (places[:, np.newaxis] * frames + np.arange(frames)).ravel())
