@@ -18,6 +18,8 @@ MANIFEST, PARTS, MARKER = "gpudata-export.json", "gpudata-parts.jsonl", "gpudata
 LAYOUTS = {"tfrecord": ("shards",), "npy": ("files", "stacks"), "fits": ("files",), "images": ("files",)}
 EXPORT_AGAIN = "Copy the folder again, or export it again with --overwrite."
 
+_MEMBERS = ("kind", "dtype", "shape", "axes", "frames", "encoded", "classes", "of", "labels", "max_count")
+
 Shape = tuple[int | None, ...] | None
 
 
@@ -40,12 +42,13 @@ class StoredField:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        declared = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["field"].items()}
+        members = {name: stored["field"][name] for name in _MEMBERS}
+        declared = {name: tuple(value) if isinstance(value, list) else value for name, value in members.items()}
         declared["dtype"] = stored_dtype(stored["field"]["dtype"])
         return cls(declared, stored["encoding"], stored["folder"], stored["feature"], stored["headers"])
 
     def to_json(self) -> dict[str, Any]:
-        declared = self.declared | {"dtype": dtype_to_descr(self.declared["dtype"])}
+        declared = {name: self.declared[name] for name in _MEMBERS} | {"dtype": dtype_to_descr(self.declared["dtype"])}
         storage = {"encoding": self.encoding, "folder": self.folder, "feature": self.feature, "headers": self.headers}
         return {"field": declared, **storage}
 

@@ -18,6 +18,7 @@ from indexers.fits.wcs import take_slice
 from indexers.pixels import Pixels
 
 _OF_THE_STORAGE = r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|GROUPS|BSCALE|BZERO|BLANK|CHECKSUM|DATASUM|INHERIT"
+_RICE_BLOCK = 32
 _DITHERING = threading.Lock()  # cfitsio fills its table of random numbers on first use, with no lock of its own
 _PUNCTUATION = frozenset(b":;<=>?@[\\]^_`")
 
@@ -67,7 +68,10 @@ def encode_fits(array: Array, cards: Cards, rice: bool, quantize: float | None) 
     if not rice:
         data = np.ascontiguousarray(stored, stored.dtype.newbyteorder(">")).reshape(-1).view(np.uint8)
         return _hdu(described(cards, dtype, array.shape), data)
-    header, data = _compressed(stored, quantize if dtype.kind == "f" and not np.isinf(array).any() else None)
+    if dtype.kind in "iu" and dtype.itemsize < 8:
+        header, data = _rice_rows(stored)
+    else:
+        header, data = _compressed(stored, quantize if dtype.kind == "f" and not np.isinf(array).any() else None)
     _add_scaling(header, dtype)
     if cards.get("EXTNAME"):
         header.remove("EXTNAME")
@@ -94,10 +98,35 @@ def _add_scaling(header: Cards, dtype: np.dtype[Any]) -> None:
         header.set("BZERO", _zero(dtype))
 
 
+def _rice_rows(array: Array) -> tuple[Cards, Bytes]:
+    """A table with a tile for each row. astropy's codec does without the GIL, but its tables take most of the time."""
+    from astropy.io.fits.hdu.compressed._codecs import Rice1
+
+    width = array.shape[-1]
+    codec = Rice1(blocksize=_RICE_BLOCK, bytepix=array.itemsize, tilesize=width)
+    tiles = [codec.encode(row) for row in np.ascontiguousarray(array).reshape(-1, width)]
+    sizes = np.array(list(map(len, tiles)))
+    code, pointer = ("P", ">i4") if sizes.sum() < 2**31 else ("Q", ">i8")
+    table = np.column_stack((sizes, sizes.cumsum() - sizes)).astype(pointer)
+    cards: dict[str, str | int] = {"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": table[0].nbytes}
+    cards |= {"NAXIS2": len(tiles), "PCOUNT": int(sizes.sum()), "GCOUNT": 1, "TFIELDS": 1}
+    cards |= {"TTYPE1": "COMPRESSED_DATA", "TFORM1": f"1{code}B({sizes.max()})", "ZIMAGE": True, "ZTENSION": "IMAGE"}
+    cards |= {"ZBITPIX": 8 * array.itemsize, "ZNAXIS": array.ndim}
+    cards |= {f"ZNAXIS{axis}": length for axis, length in enumerate(reversed(array.shape), 1)}
+    cards |= {"ZPCOUNT": 0, "ZGCOUNT": 1, "ZTILE1": width} | {f"ZTILE{axis + 1}": 1 for axis in range(1, array.ndim)}
+    cards |= {"ZCMPTYPE": "RICE_1", "ZNAME1": "BLOCKSIZE", "ZVAL1": _RICE_BLOCK}
+    cards |= {"ZNAME2": "BYTEPIX", "ZVAL2": array.itemsize, "EXTNAME": "COMPRESSED_IMAGE"}
+    header = Cards()
+    for keyword, value in cards.items():
+        header.set(keyword, value)
+    return header, np.frombuffer(b"".join([table.tobytes(), *tiles]), np.uint8)
+
+
 def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
+    """Floats that are quantised get Rice, and all else GZIP_2."""
     from astropy.io import fits
 
-    rice = quantize is not None or (array.dtype.kind in "iu" and array.itemsize < 8)
+    rice = quantize is not None
     hdu = fits.CompImageHDU(
         array,
         compression_type="RICE_1" if rice else "GZIP_2",
@@ -113,11 +142,10 @@ def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
     start += padded(len(str(header)))
     rows, width, heap = (int(header.number(keyword, 0)) for keyword in ("NAXIS2", "NAXIS1", "PCOUNT"))
     data = np.frombuffer(written, np.uint8, rows * width + heap, start)
-    if quantize or not rice:
-        # Each gzipped tile has the time of day in its bytes 4 to 7. With Rice, their pointers are the second column.
-        pointer = np.dtype(">i8" if "Q" in str(header.get("TFORM1")) else ">i4")
-        sizes, offsets = np.ndarray((rows, 2), pointer, data, 2 * pointer.itemsize * rice, (width, pointer.itemsize)).T
-        data[rows * width + offsets[sizes > 0, np.newaxis].astype(np.int64) + np.arange(4, 8)] = 0
+    # Each gzipped tile has the time of day in its bytes 4 to 7. With Rice, their pointers are the second column.
+    pointer = np.dtype(">i8" if "Q" in str(header.get("TFORM1")) else ">i4")
+    sizes, offsets = np.ndarray((rows, 2), pointer, data, 2 * pointer.itemsize * rice, (width, pointer.itemsize)).T
+    data[rows * width + offsets[sizes > 0, np.newaxis].astype(np.int64) + np.arange(4, 8)] = 0
     return header, data
 
 

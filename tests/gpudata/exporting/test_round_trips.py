@@ -65,9 +65,10 @@ def test_values_of_any_type_and_shape_come_back(tmp_path_factory, target, data):
 
 
 @pytest.mark.parametrize("code", FITS_TYPES)
-def test_compressed_fits_is_lossless_unless_asked(tmp_path, code):
-    images = noise((2, 9, 11 * np.dtype(code).itemsize)).view(code)
-    source = gd.arrays({"data": images}, {"data": gd.Image()})
+@pytest.mark.parametrize(("shape", "axes"), [((9, 700), "HW"), ((2, 3, 1), "CHW"), ((4, 5, 3), "HWC")])
+def test_compressed_fits_is_lossless_unless_asked(tmp_path, code, shape, axes):
+    images = noise((2, *shape, np.dtype(code).itemsize)).view(code)[..., 0]
+    source = gd.arrays({"data": images}, {"data": gd.Image(axes=axes)})
     assert_same(exported(source, tmp_path / "out", "rice"), source)
 
 
@@ -192,7 +193,7 @@ def test_any_kind_of_dataset_is_exported_and_known_again(tmp_path, target):
         gd.concat([sun, sun]),
         gd.windows(sun, 2),
         gd.join({"a": sun, "b": pictures}, on="random"),
-        gd.source([{"x": np.ones(n), "name": f"é{n}"} for n in range(3)]),
+        gd.source([{"x": np.full(2, n), "name": f"é{n}"} for n in range(3)]),
     ]
     for number, source in enumerate(sources):
         assert_same(exported(source, tmp_path / str(number), target), source)
