@@ -29,12 +29,13 @@ from gpudata.cores import usable_cores
 from gpudata.diagnosis import diagnose
 
 Record = dict[str, Any]
+Cases = dict[str, Callable[[], Record]]
 
 SCHEMA = 1
 BATCH = 256
 ARRAY_SETS = ("npy", *w.FITS_SETS)
 _MEAN_CROP = (256, 340, 3)  # of ImageNet's training crops
-_TEST_SECONDS, _ALL_SECONDS = 200, 420  # no case starts later, so that the whole takes under eight minutes
+_TEST_SECONDS, _ALL_SECONDS = 270, 420  # no case starts later, so that the whole takes under eight minutes
 
 
 def main() -> int:
@@ -51,8 +52,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GPUDATA_INDEX_DIR"] = scratch
         folders = Folders(options.data or Path(scratch, "data"), Path(scratch))
-        cases = host_cases(folders) if options.host_only else gpu_cases(folders, options.seconds)
-        for name, case in {"data": partial(make_data, folders, options.photos, options.host_only), **cases}.items():
+        cases: Cases = {"data": partial(make_data, folders, options.photos, options.host_only)}
+        cases |= host_cases(folders) if options.host_only else gpu_cases(folders, options.seconds)
+        for name, case in cases.items():
             print(name, end=": ", flush=True)
             in_time = time.monotonic() - started < _ALL_SECONDS
             record["cases"][name] = result = attempt(case) if in_time else {"error": "there was no time left"}
@@ -71,8 +73,8 @@ def attempt(case: Callable[[], Record]) -> Record:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def gpu_cases(folders: Folders, seconds: float) -> dict[str, Callable[[], Record]]:
-    cases: dict[str, Callable[[], Record]] = {"tests": partial(run_tests, folders.scratch)}
+def gpu_cases(folders: Folders, seconds: float) -> Cases:
+    cases: Cases = {"tests": partial(run_tests, folders.scratch)}
     cases["fused kernel"] = fused_kernel
     cases |= {name: partial(arrays, folders, name, seconds) for name in ARRAY_SETS}
     for decode in ("cpu", "gpu"):
@@ -81,7 +83,7 @@ def gpu_cases(folders: Folders, seconds: float) -> dict[str, Callable[[], Record
     return cases | {f"imagenet, {name}": partial(peer, folders, name, seconds) for name in ("torchvision", "dali")}
 
 
-def host_cases(folders: Folders) -> dict[str, Callable[[], Record]]:
+def host_cases(folders: Folders) -> Cases:
     def emulating(decode: str) -> Record:
         with importlib.import_module("tests.cuda.emulation.installing").emulated(runs_kernels=False):
             return gil_held(folders, decode, threads=1)
@@ -96,7 +98,7 @@ def make_data(folders: Folders, photos: Path | None, host_only: bool) -> Record:
         photos.mkdir()
         for number in range(2 * BATCH):  # detail at every scale, for a photograph's size and bytes
             octaves = (Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)) for side in (4, 16, 64, 256))
-            pixels = np.mean([octave.resize((500, 400), Image.Resampling.BICUBIC) for octave in octaves], axis=0)
+            pixels = np.array([octave.resize((500, 400), Image.Resampling.BICUBIC) for octave in octaves]).mean(axis=0)
             Image.fromarray(pixels.astype(np.uint8)).save(photos / f"{number}.jpg", quality=93, subsampling=0)
     data.make(["imagenet", *(() if host_only else ARRAY_SETS)], folders.data, photos)
     return {"pictures": origin}
@@ -146,6 +148,7 @@ def device_bandwidth(nbytes: int = 1 << 28, repeats: int = 10) -> float:
 
 
 def arrays(folders: Folders, name: str, seconds: float) -> Record:
+    dataset: gd.Dataset
     if name == "npy":
         dataset, batch_size = gd.join({part: folders.data / name / part for part in w.PARTS}), 4 * w.PART_BATCH
     else:

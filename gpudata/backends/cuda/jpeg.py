@@ -1,5 +1,6 @@
 """Decoding regions of JPEGs on the GPU, with nvImageCodec."""
 
+import os
 import threading
 from collections.abc import Sequence
 from itertools import repeat
@@ -25,6 +26,7 @@ class JpegDecoder:
 
     def __init__(self, device: Device, threads: int) -> None:
         kinds = nvimgcodec.BackendKind
+        threads = max(min(threads, (os.cpu_count() or 1) - 1), 1)  # it warns unless a core is left over
         backends = [
             nvimgcodec.Backend(kinds.HW_GPU_ONLY, load_hint=_HARDWARE_SHARE),
             nvimgcodec.Backend(kinds.HYBRID_CPU_GPU),
