@@ -1,7 +1,6 @@
 """The `gpudata` command. It imports a subcommand only to run it, so that it starts at once."""
 
 import importlib
-import importlib.util
 import os
 import signal
 import sys
@@ -26,20 +25,20 @@ _GRACE_SECONDS = 1.5  # after Ctrl-C, for saving what is finished and removing w
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in _SUMMARIES if importlib.util.find_spec(f"gpudata_cli.{name}")]
+        return list(_SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _SUMMARIES:
             if ctx.resilient_parsing:
                 return None
-            ctx.fail(f"there is no command {cmd_name!r}. {suggestion(cmd_name, self.list_commands(ctx))}")
+            ctx.fail(f"there is no command {cmd_name!r}. {suggestion(cmd_name, _SUMMARIES)}")
         with explained(ctx):
             command: click.Command = getattr(importlib.import_module(f"gpudata_cli.{cmd_name}"), cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, _SUMMARIES[name]) for name in self.list_commands(ctx)])
+            formatter.write_dl(list(_SUMMARIES.items()))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as the whole process."""
