@@ -1,8 +1,10 @@
 # Each target makes the virtual environment that it needs. To use your own: make test PYTHON=python
+comma := ,
 SYSTEM_PYTHON ?= python3
 VENV ?= .venv
 FRAMEWORKS_VENV ?= .venv-frameworks
-TEST_EXTRAS ?= dev,plot
+# The CUDA proofs need no GPU, but their packages exist only for Linux.
+TEST_EXTRAS ?= dev$(if $(filter Linux,$(shell uname)),$(comma)cuda-test)
 PYTHON ?= $(VENV)/bin/python
 
 # What a target must install first: nothing, if PYTHON was given.
