@@ -6,19 +6,14 @@ from typing import Any
 from gpudata import text
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.files import Files
+from gpudata.datasets.walking import parts_of
 from gpudata.fields import Field
 from indexers.indexing import Indexed
 
 
 def opened_sources(dataset: object) -> list[Indexed]:
     """Each source that a dataset reads from, however it is wrapped, joined or concatenated."""
-    if isinstance(dataset, Files):
-        return [dataset.indexed]
-    if isinstance(dataset, Dataset):
-        dataset = vars(dataset)
-    parts = dataset.values() if isinstance(dataset, Mapping) else dataset if isinstance(dataset, list | tuple) else ()
-    nested = (part for part in parts if isinstance(part, Dataset | Mapping | list | tuple))
-    return list({id(source): source for part in nested for source in opened_sources(part)}.values())
+    return [files.indexed for files in parts_of(dataset, Files)]
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -35,7 +30,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 def summary(described: Mapping[str, Any]) -> str:
     """A description in one line."""
-    files = text.count(described["files"], f"{' and '.join(described['formats'])} file")
+    formats = " and ".join("image" if name == "images" else name for name in described["formats"])
+    files = text.count(described["files"], f"{formats} file")
     samples = text.count(described["samples"], "sample")
     return f"{samples} in {files}, {text.size(described['bytes'])}" if described["files"] else samples
 
