@@ -9,6 +9,7 @@ import numpy as np
 
 from gpudata.cores import usable_cores
 from gpudata.meter import Totals
+from gpudata.recipes.opened import opened_sources
 
 if TYPE_CHECKING:
     from gpudata.loader import Loader
@@ -67,6 +68,8 @@ def stage(name: str, seconds: float, cpu_seconds: float | None, threads: int) ->
 def upkeep(loader: "Loader") -> Record:
     """What a loader has lost, fallen back on and held since it was made."""
     counts = loader._meter.totals().counts
+    if unused := sum(source.seek_points.tally.ordinary for source in opened_sources(loader.dataset)):
+        counts["seek_points_unused"] = unused  # by any loader of this dataset
     return {
         "skipped": counts["skipped"],
         "fallbacks": {name: count for name, count in counts.items() if name not in ("nbytes", "samples", "skipped")},

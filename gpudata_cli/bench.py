@@ -20,7 +20,7 @@ from gpudata.benchmarking.lines import lines
 from gpudata.benchmarking.remedies import SOURCE
 from gpudata.benchmarking.report import parse_threshold
 from gpudata.benchmarking.sample import sample_data
-from gpudata.recipes.spelling import import_function
+from gpudata.recipes.spelling import import_function, spell
 from gpudata_cli import console
 from gpudata_cli.command import FAILED, command
 from gpudata_cli.options import LOADER, open_dataset, recipe_options, source_arguments
@@ -36,6 +36,7 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 @click.option("--loader", metavar="MODULE:FUNCTION", help="Measure the iterable that this returns.")
 @click.option("--synthetic", metavar="HxWxC", help="Use no data. --classes then takes a count.")
 @click.option("--dtype", metavar="DTYPE", help="Of synthetic images; uint8.")
+@click.option("--details", is_flag=True, help="Also show each stage's capacity, the waits and the memory.")
 @click.option("--cold", is_flag=True, help="Read from storage, not from the page cache.")
 @click.option("--sweep", multiple=True, metavar="NAME=A,B", help="Try values of an option: threads=1,2,4.")
 @click.option("--compare", metavar="OLD.json", help="Compare with an earlier --json.")
@@ -50,6 +51,7 @@ def bench(
     loader: str | None,
     synthetic: str | None,
     dtype: str | None,
+    details: bool,
     cold: bool,
     sweep: tuple[str, ...],
     compare: str | None,
@@ -67,13 +69,15 @@ def bench(
         raise click.UsageError(f"--dtype is for --synthetic. For real data, add --op 'Cast(\"{dtype}\")'.")
     if loader and recipe != Recipe():
         raise click.UsageError("--loader is measured as it is: set its batch size and the rest in its function.")
+    if loader and (fail_below or "").endswith("%") and not (step or step_ms or compare):
+        raise click.UsageError("with --loader, a percentage needs --step, --step-ms or --compare.")
     _check_outputs(fail_below, plot, trace)
     old, sweeps = compare and read_report(compare), _parse_sweeps(sweep)
 
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # the user's functions may print
         function = import_function(step) if step else None
-        data, notes = source_arguments(), list[str]()
+        given, data, notes = recipe, source_arguments(), list[str]()
         if not (recipe.source or loader or synthetic):
             recipe, note = _with_sample_data(recipe)
             data, notes = shlex.quote(str(recipe.source)), [note]
@@ -95,11 +99,11 @@ def bench(
     report["startup"]["seconds"] += opening
     report["notes"][:0] = notes
     for remedy in report["remedies"]:
-        remedy["change"] = remedy["change"].replace(f" {SOURCE} --", f" {data} --", 1)
+        remedy["change"] = _pastable(remedy["change"], data, given)
     if old:
         report.compare(old)
     missed = fail_below and report.falls_below(fail_below)
-    console.report(report, lines(report))
+    console.report(report, lines(report, details))
     for path, write in [(plot, report.plot), (trace, report.trace)]:
         if path:
             write(path)
@@ -107,6 +111,16 @@ def bench(
     if missed:
         console.note(f"error: {missed}")
         click.get_current_context().exit(FAILED)
+
+
+def _pastable(change: str, data: str, given: Recipe) -> str:
+    """An export must not apply a config file's ops, and one more --op must not displace the implied ones."""
+    ctx = click.get_current_context()
+    if change.startswith("--op ") and not ctx.params["ops"]:
+        implied = [] if given.ops or given.preset else ["--preset", PRESET]
+        return f"{shlex.join(implied + [word for op in given.ops for word in ('--op', spell(op))])} {change}".strip()
+    without_ops = " --no-ops" * (change.startswith("gpudata export") and "config" in ctx.meta)
+    return change.replace(f" {SOURCE} --", f" {data}{without_ops} --", 1)
 
 
 def _with_sample_data(recipe: Recipe) -> tuple[Recipe, str]:

@@ -19,7 +19,7 @@ from indexers.errors import suggestion
 
 Function = Callable[..., None]
 
-OPS = ("preset", "ops", "seed")
+OPS = ("preset", "ops", "no_ops", "seed")
 
 _NAMED = re.compile(r"([^\W\d][\w-]*)=(.+)", re.DOTALL)
 _COUNT = click.IntRange(min=1)
@@ -72,6 +72,7 @@ _SOURCE = {
 _PIPELINE = {
     "preset": click.option("--preset", metavar="NAME", help="imagenet-train or imagenet-eval."),
     "ops": click.option("--op", "ops", multiple=True, metavar="OP", help="An op as in Python: 'Resize(256)'."),
+    "no_ops": click.option("--no-ops", is_flag=True, help="Leave out the preset and the ops of --config."),
     "seed": click.option("--seed", type=int, metavar="N", help="For the order and the random ops."),
     "batch_size": click.option("--batch-size", type=_COUNT, metavar="N", help="Samples in a batch."),
     "shuffle": click.option("--shuffle/--no-shuffle", help="Read in a random order."),
@@ -102,6 +103,8 @@ def recipe_options(*pipeline: str) -> Callable[[Function], Function]:
             origin = click.get_current_context().get_parameter_source
             flags = {name: arguments.pop(name) for name in options if name != "config"}
             given = {name: value for name, value in flags.items() if origin(name) != ParameterSource.DEFAULT}
+            if given.pop("no_ops", False) and config:
+                config = config.updated(preset=None, ops=())
             settings = {name: _setting(name, value) for name, value in given.items() if value != ()}
             function(recipe=(config or Recipe()).updated(**settings), **arguments)
 

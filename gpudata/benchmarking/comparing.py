@@ -49,6 +49,7 @@ def _set_up(report: Record) -> dict[str, Any]:
     data = {key: (report["dataset"] or {}).get(key) for key in ("samples", "bytes")}
     set_up = {**report["loader"], **data, **report["hardware"], **report["versions"]}
     set_up["cold"] = bool(report["storage"] and report["storage"]["cold"])
+    set_up["step_ms"] = (report["step"] or {}).get("ms")
     as_saved: dict[str, Any] = json.loads(json.dumps(set_up, default=str))
     return as_saved
 

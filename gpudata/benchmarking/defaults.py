@@ -47,10 +47,9 @@ def synthetic_recipe(recipe: Recipe, shape: str, dtype: str) -> tuple[Recipe, Da
 
 
 def _has_one_photograph(dataset: Dataset) -> bool:
-    images: list[Any] = [
-        (field.encoded, field.dtype, field.shape) for field in dataset.fields.values() if field.has_pixels
-    ]
-    return images == [(True, np.uint8, (None, None, 3))]
+    """Encoded or not, so that a decoded copy is measured as its source was."""
+    images: list[Any] = [(field.dtype, field.shape) for field in dataset.fields.values() if field.has_pixels]
+    return images == [(np.uint8, (None, None, 3))]
 
 
 def _shapes_vary(dataset: Dataset) -> bool:

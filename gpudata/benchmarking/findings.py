@@ -31,7 +31,7 @@ class Findings:
     batch_bytes: int
     steps: int | None
     startup_seconds: float
-    simulated: bool
+    step_ms: float | None
     cold: bool
 
     def report(self, loader: Loader | None, upkeep: Record, spans: Iterable[Span]) -> Report:
@@ -67,7 +67,7 @@ class Findings:
 
     def _limit(self, loader: Loader | None, stages: list[Record]) -> tuple[str, str]:
         if loader is None:
-            return "input", "input"
+            return "read", verdict.UNKNOWN
         if "pipeline" not in self.timings:
             return "copy", "copy"
         if not isinstance(loader.dataset, Dataset) and self.timings["read"].rate < 2 * self._feeding.rate:
@@ -75,18 +75,20 @@ class Findings:
         return verdict.slowest(stages, self._feeding.rate, bool(loader.ops))
 
     def _rung(self, name: str, has_data: bool) -> Record:
-        """`mb_per_s` is what was read from files, or where none are, what was delivered."""
+        """`mb_per_s` is what was read from files, or where none are, what was delivered. A replay moves no bytes."""
         timing, baseline = self.timings[name], self.timings.get("synthetic_copy")
         delivered = timing.total.batches * self.batch_bytes
         nbytes = timing.spent.counts["nbytes"] if has_data and not name.startswith("synthetic") else delivered
         share = baseline and timing.rate / baseline.rate
-        return {"name": name, "mb_per_s": nbytes / 1e6 / timing.total.seconds, "share": share, **timing.record()}
+        mb_per_s = None if name == "synthetic" else nbytes / 1e6 / timing.total.seconds
+        return {"name": name, "mb_per_s": mb_per_s, "share": share, **timing.record()}
 
     def _step(self) -> Record | None:
         if "real step" not in self.timings:
             return None
         return {
-            "simulated": self.simulated,
+            "simulated": self.step_ms is not None,
+            "ms": self.step_ms,
             "synthetic": self.timings["synthetic step"].record(),
             "real": self._training.record(),
             "waiting_share": self._training.waited / self._training.total.seconds,
@@ -100,9 +102,9 @@ class Findings:
         # Compressed arrays may be read and decoded in one call. The read rung then tells the two apart.
         names = [stage["name"] for stage in whole]
         if "decode" not in names and names[:1] == ["read"] and reading:
-            read_ms = reading[0]["cpu_ms_per_sample"]
-            if (decode_ms := whole[0]["cpu_ms_per_sample"] - read_ms) > 2 * read_ms:
-                return [reading[0], stats.stage("decode", decode_ms / 1000, decode_ms / 1000, threads), *whole[1:]]
+            ms, cpu_ms = (whole[0][key] - reading[0][key] for key in ("ms_per_sample", "cpu_ms_per_sample"))
+            if cpu_ms > 2 * reading[0]["cpu_ms_per_sample"]:
+                return [reading[0], stats.stage("decode", ms / 1000, cpu_ms / 1000, threads), *whole[1:]]
         return list(whole)
 
     def _usage(self) -> Record:
@@ -140,7 +142,7 @@ def _settings(loader: Loader) -> Record:
 def _notes(report: Record) -> Iterator[str]:
     step, storage, usage = report["step"], report["storage"], report["usage"]
     if step and step["simulated"]:
-        yield "A simulated step cannot show contention for the device or the CPU."
+        yield "A simulated step cannot show contention for the device."
     if step and report["rungs"][-1]["name"] != "pipeline":
         yield 'With no data, "real" input is the synthetic batch and its copy.'
     if storage and report["dataset"] and report["dataset"]["files"]:
@@ -153,7 +155,7 @@ def _notes(report: Record) -> Iterator[str]:
         yield f"A slower path was taken: {name} ({count:,})."
     judged = [step["real"], step["synthetic"]] if step else report["rungs"][-1:]
     if any(rate["error"] is None or rate["error"] > _UNSTEADY for rate in judged):
-        yield "The rate is unsteady. Raise --seconds, and see that the machine is otherwise idle."
+        yield "The rate is unsteady: raise --seconds."
 
 
 def _storage_notes(report: Record, storage: Record) -> Iterator[str]:

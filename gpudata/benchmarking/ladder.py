@@ -7,16 +7,18 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from gpudata import stats
-from gpudata.benchmarking import feeds, machine, remedies, verdict
+from gpudata.benchmarking import feeds, machine, ranking, remedies
 from gpudata.benchmarking.batches import bytes_in, samples_in
 from gpudata.benchmarking.findings import Findings
 from gpudata.benchmarking.replay import Replay, replay_of, steps_of
 from gpudata.benchmarking.report import Report
 from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, measure, simulated_step
 from gpudata.datasets.base import Dataset
+from gpudata.datasets.streams import Stream
 from gpudata.datasets.synthetic import Synthetic
 from gpudata.loader import Loader
 from gpudata.ops import arguments as arg
@@ -28,7 +30,7 @@ from indexers.errors import suggestion
 _COUNTS = {"threads": 1, "batch_size": 1, "prefetch": 1, "processes": 0}  # with the least of each
 SWEEPABLE = (*_COUNTS, "decode", "device")
 _REPLAYED = 4
-_MOST_REMEDIES = 3
+_RATE = itemgetter("samples_per_s")
 _TRIALS_UNTIL = 10  # in lengths of one measurement: after that, remedies are only estimated
 _KEPT_SPANS = 100_000
 _ONE_PLAIN_PASS: Record = {"shard": (0, 1), "weights": None, "steps_per_epoch": None, "repeat": False}
@@ -55,8 +57,11 @@ def bench(
     sweep: options to try one at a time, such as `{"threads": [1, 2, 4]}`.
     progress: called with the name of each measurement as it begins.
     """
-    if not isinstance(loader, Iterable):
-        raise TypeError(f"bench takes a loader or another iterable of batches, not a {type(loader).__name__}")
+    if isinstance(loader, Dataset | Stream | str | Mapping) or not isinstance(loader, Iterable):
+        raise TypeError(
+            f"bench takes batches, which this {type(loader).__name__} does not give. "
+            "Pass gd.Loader(dataset, batch_size=...), or another iterable of batches"
+        )
     if step is not None and (step_ms is not None or not callable(step)):
         raise ValueError("give either step, a function that takes a batch, or step_ms")
     for name, value in {"seconds": seconds, "step_ms": 1 if step_ms is None else step_ms}.items():
@@ -67,7 +72,7 @@ def bench(
     for name, least in _COUNTS.items():
         for value in (sweep or {}).get(name, ()):
             arg.whole(name, value, least)
-    if cold and not opened_sources(getattr(loader, "dataset", None)):
+    if cold and not (isinstance(loader, Loader) and opened_sources(loader.dataset)):
         raise ValueError("cold needs a gd.Loader that reads files")
     if sweep and not isinstance(loader, Loader):
         raise ValueError("sweep needs a gd.Loader, whose options are known")
@@ -127,7 +132,7 @@ class _Run:
         return report
 
     def _findings(self, replay: Replay, startup: float) -> Findings:
-        return Findings(self.timings, bytes_in(replay.batches[0]), replay.steps, startup, self.step is None, self.cold)
+        return Findings(self.timings, bytes_in(replay.batches[0]), replay.steps, startup, self.step_ms, self.cold)
 
     def _step(self, scale: float = 1) -> Step | None:
         return self.step if self.step_ms is None else simulated_step(self.step_ms * scale)
@@ -180,29 +185,14 @@ class _Run:
     def _remedies(
         self, report: Record, ideas: list[remedies.Idea], loader: Loader | None, until: float
     ) -> list[Record]:
-        rate = report["verdict"]["samples_per_s"]
-        swept = [point for point in report["sweep"] if point["samples_per_s"]]
-        best = {
-            name: point
-            for point in sorted(swept, key=lambda point: point["samples_per_s"])
-            for name in point["options"]
-        }
-        found = [
-            _remedy(remedies.flags(point["options"]), "the best of the sweep", point["samples_per_s"], rate, True)
+        swept = sorted(filter(_RATE, report["sweep"]), key=_RATE)
+        best = {name: point for point in swept for name in point["options"]}
+        trials: list[tuple[remedies.Idea, Record | None]] = [
+            (remedies.Idea(remedies.flags(point["options"]), "the best of the sweep", 1), point)
             for point in best.values()
             if not point["options"].items() <= report["loader"].items()
         ]
         for idea in (idea for idea in ideas if not idea.options.keys() & best.keys()):
-            if loader and idea.options and time.perf_counter() < until:
-                found.append(
-                    _remedy(idea.change, idea.why, self._point(loader, idea.options)["samples_per_s"] or 0, rate, True)
-                )
-            else:
-                found.append(_remedy(idea.change, idea.why, idea.estimated_gain * rate, rate, False))
-        helpful = [remedy for remedy in found if remedy["gain"] > 1 + verdict.NEGLIGIBLE]
-        return sorted(helpful, key=lambda remedy: (remedy["basis"] != "measured", -remedy["gain"]))[:_MOST_REMEDIES]
-
-
-def _remedy(change: str, why: str, rate: float, rate_now: float, measured: bool) -> Record:
-    basis = "measured" if measured else "estimated"
-    return {"change": change, "why": why, "samples_per_s": rate, "gain": rate / rate_now, "basis": basis}
+            in_time = time.perf_counter() < until
+            trials.append((idea, self._point(loader, idea.options) if loader and idea.options and in_time else None))
+        return ranking.best_remedies(trials, report["step"]["real"] if report["step"] else report["rungs"][-1])

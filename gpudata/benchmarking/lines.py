@@ -12,14 +12,15 @@ from indexers.errors import printable
 _MOST_DIFFERENCES = 4
 
 
-def lines(report: Record) -> Iterator[str]:
+def lines(report: Record, details: bool = False) -> Iterator[str]:
+    """The details, a sweep and a comparison come on top of the one screen."""
     yield from text.wrap(report["verdict"]["summary"])
     yield from text.wrap(set_up(report))
-    sections = [_rates(report), _stages(report), _sweep(report), _comparison(report), _remedies(report)]
+    why = ["", *_stages(report), *_usage(report)] if details else _costs(report)
+    sections = [[*_rates(report), *why], _sweep(report), _comparison(report), _remedies(report)]
     for section in map(list, sections):
         yield from ["", *section] if section else []
-    for note in report["notes"]:
-        yield from text.wrap(note, "Note: ")
+    yield from text.wrap(" ".join(report["notes"]), "Note: ")
 
 
 def set_up(report: Record) -> str:
@@ -27,6 +28,10 @@ def set_up(report: Record) -> str:
     if report["dataset"] is None:
         return f"{loader['type']}; {batches}"
     return f"{summary(report['dataset'])}; {batches}, {text.count(loader['threads'], 'thread')}, {loader['device']}"
+
+
+def stage_label(stage: Record, most: int) -> str:
+    return text.shorten(stage["name"], most) + (" (device)" if stage["on"] == "device" else "")
 
 
 def _rates(report: Record) -> list[str]:
@@ -49,26 +54,46 @@ def _share(share: float | None) -> str:
 def _stages(report: Record) -> Iterator[str]:
     rows = [
         (
-            text.shorten(stage["name"], 32) + " (device)" * (stage["on"] == "device"),
+            stage_label(stage, 32),
             *(number(stage[key]) for key in ("ms_per_sample", "cpu_ms_per_sample", "capacity")),
         )
         for stage in report["stages"]
     ]
     if rows:
         yield from text.table([("stage", "ms/sample", "on CPU", "capacity/s"), *rows], "<>>>")
-    usage, startup, waits = report["usage"], report["startup"], report["usage"]["wait_ms"]
-    needed = f"; the step needs {number(usage['cores_needed'])} per GPU" if usage["cores_needed"] else ""
-    cpu = (
-        f"{number(usage['cpu_ms_per_sample'])} ms a sample on {number(usage['cores_used'])} of {usage['cores']:g} cores"
+
+
+def _costs(report: Record) -> Iterator[str]:
+    """The stages in brief, which leaves out those that round to nothing."""
+    total = sum(stage["ms_per_sample"] for stage in report["stages"])
+    shares = ", ".join(
+        f"{stage_label(stage, 20)} {share:.0%}"
+        for stage in report["stages"]
+        if (share := stage["ms_per_sample"] / total) >= 0.005
     )
+    yield from text.wrap(f"Time: {shares}. " * bool(shares) + _start_up(report["startup"]), "  ")
+    yield _cpu(report["usage"])
+
+
+def _usage(report: Record) -> Iterator[str]:
+    usage, waits = report["usage"], report["usage"]["wait_ms"]
     device = f", {text.size(usage['peak_device_bytes'])} on the GPU" if usage.get("peak_device_bytes") else ""
-    compiling = (
-        f" and {text.duration(startup['compile_seconds'])} compiling, once" if startup["compile_seconds"] > 0.05 else ""
-    )
-    yield f"  CPU: {cpu}{needed}"
+    yield _cpu(usage)
     yield f"  Wait for a batch: median {number(waits['median'])} ms, 99th percentile {number(waits['p99'])} ms"
-    memory = f"Peak memory: {text.size(usage['peak_host_bytes'])}{device}"
-    yield from text.wrap(f"{memory}. Start-up: {text.duration(startup['seconds'])}{compiling}", "  ")
+    yield from text.wrap(
+        f"Peak memory: {text.size(usage['peak_host_bytes'])}{device}. {_start_up(report['startup'])}", "  "
+    )
+
+
+def _cpu(usage: Record) -> str:
+    cores = f"{number(usage['cores_used'])} of {usage['cores']:g} cores"
+    needed = f"; the step needs {number(usage['cores_needed'])} per GPU" if usage["cores_needed"] else ""
+    return f"  CPU: {number(usage['cpu_ms_per_sample'])} ms a sample on {cores}{needed}"
+
+
+def _start_up(startup: Record) -> str:
+    compiling = f" and {text.duration(startup['compile_seconds'])} compiling, once"
+    return f"Start-up: {text.duration(startup['seconds'])}" + (compiling if startup["compile_seconds"] > 0.05 else "")
 
 
 def _sweep(report: Record) -> Iterator[str]:
@@ -109,12 +134,10 @@ def _comparison(report: Record) -> Iterator[str]:
 
 def _remedies(report: Record) -> Iterator[str]:
     """A change stays on one line however long it is, so that it can be pasted."""
-    if report["remedies"]:
-        yield "What to change:"
-    for place, remedy in enumerate(report["remedies"], 1):
-        change = printable(f"  {place}. {remedy['change']}")
+    for remedy in report["remedies"]:
+        change = printable(f"Try:  {remedy['change']}")
         effect = f"{remedy['gain']:.2f}x {remedy['basis']}: {remedy['why']}"
         if len(together := f"{change}  ({effect})") <= text.WIDTH:
             yield together
         else:
-            yield from (change, *text.wrap(effect, " " * 5))
+            yield from (change, *text.wrap(effect, " " * 6))

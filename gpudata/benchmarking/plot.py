@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpudata import text
-from gpudata.benchmarking.lines import set_up
+from gpudata.benchmarking.lines import set_up, stage_label
 from gpudata.stats import Record
 from indexers.errors import printable
 
@@ -32,7 +32,6 @@ _STYLE: Any = {
     "text.parse_math": False,  # names stay plain text
     "text.usetex": False,
 }
-_BEYOND_SCALE = 1.15
 
 
 def check_suffix(path: str | os.PathLike[str]) -> None:
@@ -69,7 +68,9 @@ def _ladder(axes: Axes, report: Record) -> None:
     rates = {rung["name"]: rung for rung in report["rungs"]}
     rates |= {f"step, {kind}": report["step"][kind] for kind in ("synthetic", "real") if report["step"]}
     colours = [_GREY if "synthetic" in name else _BLUE for name in list(rates)[:-1]] + [_ORANGE]
-    _rate_bars(axes, list(rates), list(rates.values()), colours)
+    values = [rate["samples_per_s"] for rate in rates.values()]
+    best = report["step"]["synthetic"]["samples_per_s"] if report["step"] else 0  # the verdict's gain must show
+    _rate_bars(axes, list(rates), list(rates.values()), colours, max(8 * values[-1], best))
     axes.set_title("The ladder")
 
 
@@ -77,32 +78,29 @@ def _sweep(axes: Axes, report: Record, name: str) -> None:
     points = [point for point in report["sweep"] if point["samples_per_s"] and name in point["options"]]
     best = max(point["samples_per_s"] for point in points)
     colours = [_ORANGE if point["samples_per_s"] == best else _BLUE for point in points]
-    _rate_bars(axes, [str(point["options"][name]) for point in points], points, colours, cut=False)
+    _rate_bars(axes, [str(point["options"][name]) for point in points], points, colours, best)
     axes.set_title(f"Sweep of {name}")
 
 
-def _rate_bars(
-    axes: Axes, names: Sequence[str], rates: Sequence[Record], colours: Sequence[str], cut: bool = True
-) -> None:
-    """Rungs that dwarf the last one are cut short and hatched, so that the rest can be compared."""
-    values = [rate["samples_per_s"] for rate in rates]
-    scale = max(value for value in values if not cut or value <= 8 * values[-1])
-    ends = []
-    for place, (value, rate, colour) in enumerate(zip(values, rates, colours, strict=True)):
-        length, spread = (value, value * (rate["spread"] or 0)) if value <= scale else (_BEYOND_SCALE * scale, 0)
-        hatch = "//" if value > scale else None
-        axes.barh(
-            place, length, 0.7, color=colour, hatch=hatch, edgecolor="white", xerr=spread or None, ecolor="#333333"
-        )
-        ends.append(length + spread)
-        label = text.number(value) + " (off scale)" * (value > scale)
-        axes.annotate(label, (ends[-1], place), (4, 0), textcoords="offset points", va="center")
-    _finish(axes, names, "samples/s", max(1.9 * scale if max(values) > scale else 0, 1.25 * max(ends)))
+def _rate_bars(axes: Axes, names: Sequence[str], rates: Sequence[Record], colours: Sequence[str], most: float) -> None:
+    """Bars above `most` run off the edge, so that the rest can be compared."""
+    spans = [(rate["samples_per_s"], rate["samples_per_s"] * (rate["spread"] or 0)) for rate in rates]
+    edge = 1.25 * max(value + spread for value, spread in spans if value <= most)
+    for place, ((value, spread), colour) in enumerate(zip(spans, colours, strict=True)):
+        label: Any = {"textcoords": "offset points", "va": "center"}
+        if value <= most:
+            axes.barh(place, value, 0.7, color=colour, xerr=spread or None, ecolor="#333333")
+            axes.annotate(text.number(value), (value + spread, place), (4, 0), **label)
+        else:
+            axes.barh(place, min(value, edge), 0.7, color=colour, alpha=0.45)
+            beyond = " (off scale)" * (value > edge)
+            axes.annotate(text.number(value) + beyond, (min(value, edge), place), (-4, 0), ha="right", **label)
+    _finish(axes, names, "samples/s", edge)
 
 
 def _stages(axes: Axes, report: Record) -> None:
     stages = report["stages"]
-    names = [text.shorten(stage["name"], 28) + " (device)" * (stage["on"] == "device") for stage in stages]
+    names = [stage_label(stage, 28) for stage in stages]
     colours = [_ORANGE if stage["name"] == report["verdict"]["stage"] else _BLUE for stage in stages]
     whole = [stage["ms_per_sample"] for stage in stages]
     working = [stage["cpu_ms_per_sample" if stage["on"] == "host" else "ms_per_sample"] for stage in stages]

@@ -2,8 +2,9 @@
 
 import math
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gpudata.ops.resampling import Resize
 from gpudata.ops.values import Cast, Normalize
 from gpudata.recipes.opened import opened_sources
 from gpudata.stats import Record
+from indexers.errors import DataError
 
 SOURCE = "SOURCE"  # stands for the data in a command
 
@@ -36,6 +38,7 @@ class Idea:
     why: str
     estimated_gain: float
     options: dict[str, Any] = field(default_factory=dict)
+    lossy: bool = False
 
 
 def flags(options: dict[str, Any]) -> str:
@@ -48,7 +51,7 @@ def ideas(report: Record, loader: Loader | None) -> list[Idea]:
         return []
     found = [*_for_any_loader(report)] if loader is None else [*_for_ours(report, loader)]
     most = report["verdict"]["best_gain"] or math.inf
-    capped = [Idea(idea.change, idea.why, min(idea.estimated_gain, most), idea.options) for idea in found]
+    capped = [replace(idea, estimated_gain=min(idea.estimated_gain, most)) for idea in found]
     return sorted(
         (idea for idea in capped if idea.estimated_gain > 1 + NEGLIGIBLE), key=lambda idea: -idea.estimated_gain
     )
@@ -146,22 +149,37 @@ def _for_decoding(report: Record, loader: Loader, share: float) -> Iterator[Idea
         return
     if loader.device != "cpu" and report["loader"]["decode"] == "cpu":
         yield _setting("the GPU can decode JPEG", _gain(share), decode="gpu")
-    resize = next((op for op in loader.ops if isinstance(op, Resize | RandomResizedCrop)), None)
-    if resize is not None:
-        probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))
-        stored = float(np.median(dataset.read(probes, pictures[:1], Reading())[pictures[0]].sizes.min(axis=1)))
-        enough = 32 * math.ceil(1.1 * np.max(resize.size) / 32)
+    probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))
+    with suppress(DataError):  # among the probes may be a sample that the loader skips
+        columns = dataset.read(probes, pictures, Reading())
+        yield _decoded_copy(report, columns.values(), share)
+        yield from _smaller_copy(loader, columns[pictures[0]], share)
+
+
+def _decoded_copy(report: Record, columns: Iterable[Any], share: float) -> Idea:
+    sample_bytes = sum(one.sizes.prod(axis=1).mean() * one.channels * one.dtype.itemsize for one in columns)
+    nbytes, gain = sample_bytes * report["dataset"]["samples"], _gain(0.9 * share)
+    why = f"same pixels, decoded once into {text.size(nbytes)}"
+    if nbytes > report["hardware"]["memory_bytes"] / 2:
+        needed = sample_bytes * report["verdict"]["samples_per_s"] * min(gain, report["verdict"]["best_gain"] or gain)
+        why += f", if the disk gives {text.size(needed)}/s"
+    return Idea(f"gpudata export {SOURCE} --to npy --stack --out decoded", why, gain)
+
+
+def _smaller_copy(loader: Loader, column: Any, share: float) -> Iterator[Idea]:
+    if resize := next((op for op in loader.ops if isinstance(op, Resize | RandomResizedCrop)), None):
+        stored, enough = float(np.median(column.sizes.min(axis=1))), 32 * math.ceil(1.1 * np.max(resize.size) / 32)
         if stored > 1.4 * enough:
             why = f"short sides are {stored:.0f} pixels now; the copy is lossy"
             command = f"gpudata export {SOURCE} --op 'Resize({enough})' --quality 90 --to tfrecord --out small"
-            yield Idea(command, why, _gain(share * (1 - (enough / stored) ** 2)))
+            yield Idea(command, why, _gain(share * (1 - (enough / stored) ** 2)), lossy=True)
 
 
 def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
     from indexers.seek.advice import advise
 
     if advice := advise(source.seek_points for source in opened_sources(dataset)):
-        why = f"crops decode faster to the same pixels, for up to {text.size(advice.nbytes)} of index"
+        why = f"same pixels, for up to {text.size(advice.nbytes)} of index"
         yield Idea(f"gpudata index {SOURCE} --seek-points", why, _gain(share * (1 - 1 / advice.gain)))
 
 
@@ -171,7 +189,13 @@ def _for_batches(report: Record, loader: Loader, shares: dict[str, float]) -> It
     gives_float32 = bool(loader.ops) and isinstance(loader.ops[-1], Normalize)
     if gives_float32 and report["verdict"]["stage"] in ("augment", "copy"):
         gain = 2 if report["verdict"]["stage"] == "copy" else _gain(0.3 * shares.get("augment", 0))
-        yield Idea("--op 'Cast(\"float16\")'", "half the bytes to write", gain, {"ops": [*loader.ops, Cast("float16")]})
+        yield Idea(
+            "--op 'Cast(\"float16\")'",
+            "half the bytes to write",
+            gain,
+            {"ops": [*loader.ops, Cast("float16")]},
+            lossy=True,
+        )
 
 
 def _has_idle_cores(usage: Record) -> bool:

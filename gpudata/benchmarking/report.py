@@ -21,6 +21,10 @@ class Report(dict[str, Any]):
     def __str__(self) -> str:
         return "\n".join(lines(self))
 
+    def details(self) -> str:
+        """The text with each stage's capacity, the waits and the memory, as `--details` prints it."""
+        return "\n".join(lines(self, details=True))
+
     def compare(self, old: Record | PathLike) -> Record:
         """Add the comparison with an earlier report, or its JSON file, and return it."""
         self["comparison"] = comparison = comparing.compare(

@@ -8,13 +8,13 @@ from gpudata import text
 from gpudata.stats import Record
 
 NEGLIGIBLE = 0.05  # a smaller share of the time is no reason to change anything
+UNKNOWN = "unknown"  # the stage within a loader that is not ours
 _BUSY = 0.8  # a device that is this busy with input is what holds it up
 _DOINGS = {
     "read": "reading",
     "decode": "decoding",
     "augment": "augmentation",
     "copy": "the copy to the device",
-    "input": "the loader",
     "stream": "the stream",
     "other": "the fixed cost of each batch",
 }
@@ -45,7 +45,7 @@ def judge(feeding: Record, step: Record | None, limit: tuple[str, str], steps: i
         **dict.fromkeys(["waiting_share", "best_gain", "best_epoch_seconds"]),
     }
     if step is None:
-        limited = "" if bottleneck == "input" else f", limited by {culprit}"
+        limited = "" if stage == UNKNOWN else f", limited by {culprit}"
         an_epoch = "" if epoch is None else f": an epoch in {text.duration(epoch)}"
         return verdict | {
             "summary": f"Input can feed {text.number(now['samples_per_s'])} samples/s{limited}{an_epoch}."
@@ -54,12 +54,16 @@ def judge(feeding: Record, step: Record | None, limit: tuple[str, str], steps: i
     # A short last batch lowers the samples/s of a step that takes a fixed time, and raises the batches/s of any other.
     kept = min(max(now[rate] / step["synthetic"][rate] for rate in ("samples_per_s", "batches_per_s")), 1)
     waiting = min(step["waiting_share"], 1 - kept)  # a device works on while the host waits
-    noise = 2 * math.hypot(now["error"] or 0, step["synthetic"]["error"] or 0)
     verdict |= {"waiting_share": waiting, "best_gain": 1 / kept, "best_epoch_seconds": epoch and epoch * kept}
-    if waiting < NEGLIGIBLE and 1 - kept < NEGLIGIBLE + noise:
+    if waiting < NEGLIGIBLE and 1 - kept < NEGLIGIBLE + noise_between(now, step["synthetic"]):
         verdict |= {"bottleneck": "step", "stage": "step"}
         return verdict | {"summary": _step_bound(verdict, feeding["batches_per_s"] / now["batches_per_s"])}
     return verdict | {"summary": _input_bound(verdict, culprit, 1 - kept - waiting)}
+
+
+def noise_between(first: Record, second: Record) -> float:
+    """The share by which two rates may differ by chance."""
+    return 2 * math.hypot(first["error"] or 0, second["error"] or 0)
 
 
 def _step_bound(verdict: Record, headroom: float) -> str:
@@ -69,11 +73,11 @@ def _step_bound(verdict: Record, headroom: float) -> str:
 
 
 def _input_bound(verdict: Record, culprit: str, contention: float) -> str:
-    sharing = f" and {contention:.0%} is lost to sharing the machine" if contention >= NEGLIGIBLE else ""
+    sharing = f", and {contention:.0%} is lost to sharing the machine" if contention >= NEGLIGIBLE else ""
     now, best = verdict["epoch_seconds"], verdict["best_epoch_seconds"]
     epoch = f": an epoch in {text.duration(best)} instead of {text.duration(now)}" if now else ""
-    cause = "" if verdict["bottleneck"] == "input" else f" The main cost is {culprit}."
+    cause = "" if verdict["stage"] == UNKNOWN else f", mainly for {culprit}"
     return (
-        f"Input slows your training: {verdict['waiting_share']:.0%} of each step is waiting{sharing}.{cause} "
-        f"At best it would be {verdict['best_gain']:.2f}x as fast{epoch}."
+        f"Input slows your training: {verdict['waiting_share']:.0%} of each step is waiting{cause}{sharing}. "
+        f"At best it would be {text.number(verdict['best_gain'])}x as fast{epoch}."
     )

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import gpudata as gd
-from gpudata.benchmarking import sample
+from gpudata.benchmarking import remedies, sample
 
 QUICK = ("--seconds", "0.03", "--device", "cpu")
 LADDER = ["synthetic", "synthetic_copy", "read", "decode", "pipeline"]
@@ -19,8 +19,8 @@ def test_with_no_source_it_makes_data_once_and_says_so(run, monkeypatch, tmp_pat
     assert "made-up sample data" in result.stdout
     assert result.stdout.startswith("Input ")
     lines = result.stdout.splitlines()
-    assert max(len(line) for line in lines if ". gpudata " not in line) <= 80
-    assert len(lines) <= 40
+    assert max(len(line) for line in lines if not line.startswith("Try:  gpudata ")) <= 80
+    assert len(lines) <= 24
     assert not sample.sample_data("cache")[1]
 
 
@@ -31,7 +31,7 @@ def test_json_has_the_ladder_the_raw_times_and_the_set_up(run, shards):
         samples, seconds = (sum(window[key] for window in rung["windows"]) for key in ("samples", "seconds"))
         assert rung["samples_per_s"] == pytest.approx(samples / seconds)
         assert rung["share"] == pytest.approx(rung["samples_per_s"] / record["rungs"][1]["samples_per_s"])
-        assert rung["mb_per_s"] > 0
+        assert rung["name"] == "synthetic" or rung["mb_per_s"] > 0
     assert record["verdict"]["bottleneck"] in ("read", "decode", "augment")
     assert record["loader"]["ops"] == list(map(repr, gd.preset("imagenet-train", gd.open(shards))[1]))
     assert "No ops were given, so this is --preset imagenet-train." in record["notes"]
@@ -50,6 +50,27 @@ def test_flags_and_a_config_file_measure_the_same_pipeline(run, pairs, tmp_path)
     assert (first["loader"], first["dataset"]) == (second["loader"], second["dataset"])
     assert (first["loader"]["ops"], first["loader"]["shuffle"]) == (["RandomCrop(4)"], False)
     assert second["step"]["simulated"]
+
+
+def test_details_add_the_stages_the_waits_and_the_memory(run, pairs):
+    brief, full = (run("bench", "low", *QUICK, *flags).stdout for flags in ([], ["--details"]))
+    assert all(word in full and word not in brief for word in ("capacity/s", "99th percentile", "Peak memory"))
+
+
+@pytest.mark.parametrize("data", ["data", "--config c.toml"])
+def test_pasted_remedies_keep_the_pipeline(run, shards, tmp_path, monkeypatch, data):
+    def ideas(report, loader):
+        changes = ["gpudata export SOURCE --to npy --stack --out decoded", "--op 'Cast(\"float16\")'"]
+        return [remedies.Idea(change, "", 2) for change in changes]
+
+    (tmp_path / "c.toml").write_text('source = "data"\nops = ["RandomResizedCrop(8)"]')
+    monkeypatch.setattr(remedies, "ideas", ideas)
+    before = run("bench", *data.split(), *QUICK, "--json").record
+    export, cast = (shlex.split(remedy["change"]) for remedy in before["remedies"])
+    assert run("bench", *data.split(), *QUICK, *cast, "--json").record["loader"]["ops"][:-1] == before["loader"]["ops"]
+    run(*export[1:])
+    assert gd.open("decoded")[5]["image/encoded"].shape == (32, 45, 3)
+    assert run("bench", "decoded", *QUICK, "--json").record["loader"]["ops"][0] == "RandomResizedCrop(224)"
 
 
 def test_unequal_shapes_with_no_ops_come_as_lists(run, pairs):
@@ -112,6 +133,7 @@ def test_sweep_cold_plot_and_trace(run, pairs, tmp_path):
         ("low --dtype float16", 'Cast("float16")'),
         ("--synthetic 224", "such as 224x224x3"),
         ("--loader a:b --threads 2", "as it is"),
+        ("--loader a:b --fail-below 90%", "a percentage needs"),
         ("low --step absent:step", "no module 'absent'"),
         ("low --step math:sqrt --step-ms 1", "either"),
         ("low --fail-below fast", "a threshold is"),

@@ -29,7 +29,8 @@ def near(value):
 def test_the_verdict_on_a_step_that_waits(clock):
     report = gd.bench(Theirs(clock, 30), step=lambda batch: clock.sleep(0.01))
     verdict, usage = report["verdict"], report["usage"]
-    assert (verdict["bottleneck"], verdict["waiting_share"], verdict["best_gain"]) == ("input", near(0.75), near(4))
+    assert (verdict["bottleneck"], verdict["waiting_share"], verdict["best_gain"]) == ("read", near(0.75), near(4))
+    assert (verdict["stage"], report["rungs"][0]["mb_per_s"]) == ("unknown", None)
     assert (verdict["samples_per_s"], verdict["epoch_seconds"]) == (near(250), near(2))
     assert verdict["best_epoch_seconds"] == near(0.5)
     assert (usage["wait_ms"]["median"], usage["cpu_ms_per_sample"], usage["cores_needed"]) == (
@@ -52,7 +53,7 @@ def test_contention_counts_though_nothing_waits(clock):
             replayed[id(batch[0])] = batch
 
     verdict = gd.bench(Theirs(clock, 0.01), step=step)["verdict"]
-    assert (verdict["bottleneck"], verdict["best_gain"]) == ("input", near(2))
+    assert (verdict["bottleneck"], verdict["best_gain"]) == ("read", near(2))
     assert "50% is lost to sharing the machine" in verdict["summary"]
 
 
@@ -121,3 +122,14 @@ def test_the_trace_has_the_waits_and_the_steps(clock, tmp_path):
 def test_wrong_calls(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         gd.bench([np.zeros(1)], **options)
+
+
+@pytest.mark.parametrize("wrong", ["data/", gd.arrays({"x": np.zeros((4, 9))}), {"x": np.zeros(4)}, 3])
+def test_what_gives_no_batches_is_refused(wrong):
+    with pytest.raises(TypeError, match=r"Pass gd\.Loader"):
+        gd.bench(wrong)
+
+
+def test_a_comparison_names_a_changed_step(clock):
+    old, new = (gd.bench(Theirs(clock, 30), step_ms=step_ms) for step_ms in (10, 50))
+    assert new.compare(old)["differences"] == {"step_ms": [10, 50]}

@@ -13,4 +13,4 @@ def test_a_gpu_has_stages_and_memory_of_its_own(cuda):  # noqa: F811
         report = gd.bench(loader, seconds=0.02, step_ms=1)
     assert {stage["name"] for stage in report["stages"] if stage["on"] == "device"} == {"copy", "augment"}
     assert report["usage"]["peak_device_bytes"] > 0
-    assert "augment (device)" in str(report)
+    assert "augment (device)" in report.details()

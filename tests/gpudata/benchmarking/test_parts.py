@@ -1,11 +1,18 @@
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
 
 import gpudata as gd
 from gpudata import stats
-from gpudata.benchmarking import feeds, verdict
+from gpudata.benchmarking import feeds, ranking, verdict
+from gpudata.benchmarking.findings import Findings
+from gpudata.benchmarking.remedies import Idea
+from gpudata.benchmarking.timing import Timing, Window
+from gpudata.meter import Totals
+from tests.indexers.seek.test_storing import PICTURES
+from tests.makers.tfrecord import example, write_shard
 
 
 def test_synthetic_batches_are_like_the_loaders():
@@ -56,3 +63,25 @@ def test_cold_drops_every_file_of_a_join_before_each_epoch(tmp_path, monkeypatch
         batches = feeds.of_loader(loader, cold=True).batches
         next(batches), next(batches)
     assert dropped == [((tmp_path / name / "0.npy").stat().st_ino, 0, 0, os.POSIX_FADV_DONTNEED) for name in "abab"]
+
+
+def test_lossless_remedies_come_before_lossy_ones_of_similar_gain_and_noise_is_no_gain():
+    ideas = [Idea("similar", "", 1.7, lossy=True), Idea("exact", "", 1.3), Idea("far better", "", 4, lossy=True)]
+    lucky = Idea("lucky", "", 2), {"samples_per_s": 120, "error": 0.1}
+    best = ranking.best_remedies([*((idea, None) for idea in ideas), lucky], {"samples_per_s": 100, "error": 0.1})
+    assert [remedy["change"] for remedy in best] == ["far better", "exact", "similar"]
+
+
+def test_time_off_the_cpu_stays_with_the_decoding_that_was_timed_as_reading():
+    def timing(seconds, cpu_seconds):
+        return Timing([Window(1, 1, 1000)], spent=Totals(1, {"read": seconds}, {"read": cpu_seconds}, {}, Counter()))
+
+    stages = Findings({"read": timing(1.5, 0.3), "pipeline": timing(7, 1.4)}, 0, 1, 0, None, False)._stages(2)
+    assert {stage["name"]: stage["ms_per_sample"] for stage in stages} == pytest.approx({"read": 1.5, "decode": 5.5})
+
+
+def test_pictures_that_cannot_use_seek_points_are_fallbacks(tmp_path):
+    shard = write_shard(tmp_path / "a.tfrecord", [example({"image": data}) for data in PICTURES])
+    with gd.Loader(gd.open(shard, seek_points=True), [gd.CenterCrop(8)], batch_size=2) as loader:
+        list(loader)
+        assert loader.stats()["fallbacks"] == {"seek_points_unused": 1}

@@ -75,9 +75,13 @@ def test_large_jpegs(dataset, plant):
     assert rates == pytest.approx({"read": 500, "decode": 50, "pipeline": 50}, rel=0.1)
     assert stage(report, "decode")["capacity"] == pytest.approx(1000 / 18, rel=0.1)
     assert report["usage"]["cores_used"] == pytest.approx(0.9, rel=0.1)
-    assert "gpudata export SOURCE --op 'Resize(32)' --quality 90 --to tfrecord --out small" in changes(report)
+    assert changes(report) == [
+        "gpudata export SOURCE --to npy --stack --out decoded",
+        "gpudata export SOURCE --op 'Resize(32)' --quality 90 --to tfrecord --out small",
+    ]
+    assert report["remedies"][0]["why"].endswith("into 14.7 MB")  # 400 x 128 x 96 x 3
     # Threads gain nothing on one shared clock, so that remedy is tried and dropped.
-    assert [remedy["basis"] for remedy in report["remedies"]] == ["estimated"]
+    assert [remedy["basis"] for remedy in report["remedies"]] == ["estimated"] * 2
 
 
 def test_a_slow_map_beside_a_quick_one(dataset, plant, clock):
