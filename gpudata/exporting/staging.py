@@ -21,7 +21,7 @@ WORK = ".gpudata-work"
 
 Buffer = bytes | Bytes
 
-_BLOCK = 2**20
+_BLOCK, _FLUSH_BYTES = 2**20, 2**22
 _GZIP_EFFORT = 4  # nearly as small as zlib's default, in about half the time
 
 
@@ -68,17 +68,15 @@ class Output:
     """A file under a temporary name."""
 
     def __init__(self, out: Path, path: Path, gzip: bool = False) -> None:
-        self.path, self.nbytes, self.crc = path, 0, 0
+        self.path, self.nbytes, self.crc, self._flushing = path, 0, 0, 0
         self.temporary = f"{out}/{WORK}/{secrets.token_hex(8)}.partial"
         self._gzip = zlib.compressobj(_GZIP_EFFORT, wbits=16 + zlib.MAX_WBITS) if gzip else None
         with writing(path):
             self._descriptor: int | None = os.open(self.temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
 
     def write(self, buffers: Iterable[Buffer]) -> None:
-        first = self.nbytes
         for buffer in buffers:
             self._append(self._gzip.compress(view_of(buffer)) if self._gzip else buffer)
-        self._start_flush(first)
 
     def rewrite_start(self, start: bytes) -> None:
         with writing(self.path):
@@ -88,6 +86,7 @@ class Output:
     def close(self) -> None:
         if self._gzip:
             self._append(self._gzip.flush())
+        self._start_flush()
         self._release()
 
     def discard(self) -> None:
@@ -108,8 +107,10 @@ class Output:
         with writing(self.path):
             for at in range(0, len(view), _BLOCK):  # so that the write finds in the cache what the checksum read
                 self.crc = crc32c(block := view[at : at + _BLOCK], self.crc)
-                self._put(block, self.nbytes + at)
-        self.nbytes += len(view)
+                self._put(block, self.nbytes)
+                self.nbytes += len(block)
+                if self.nbytes - self._flushing >= _FLUSH_BYTES:
+                    self._start_flush()
 
     def _put(self, data: memoryview, offset: int) -> None:
         assert self._descriptor is not None
@@ -117,8 +118,9 @@ class Output:
             count = os.pwrite(self._descriptor, data, offset)
             data, offset = data[count:], offset + count
 
-    def _start_flush(self, first: int) -> None:
+    def _start_flush(self) -> None:
         """On Linux this sets the disk to work without waiting for it, which leaves little for the last flush."""
+        first, self._flushing = self._flushing, self.nbytes
         if hasattr(os, "posix_fadvise") and self._descriptor is not None and self.nbytes > first:
             with suppress(OSError):
                 os.posix_fadvise(self._descriptor, first, self.nbytes - first, os.POSIX_FADV_DONTNEED)
