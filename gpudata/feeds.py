@@ -40,14 +40,16 @@ class DatasetFeed(Feed):
 
     def examples(self) -> list[Batch]:
         steps = spread(self._order.steps, _EXAMPLES).tolist()
-        return [_example(self._pipeline, self._order.picks(0, step), self._on_error) for step in steps]
+        return [_example(self._pipeline, self._order.picks(0, step), self._on_error, self._order) for step in steps]
 
     def close(self) -> None:
         self._prefetcher.close()
 
     def _start(self, place: Place) -> Task[Made | int]:
         return self._pipeline.workers.submit(
-            lambda: make_batch(self._pipeline, self._order.picks(place.lap, place.lap_step), self._on_error)
+            lambda: make_batch(
+                self._pipeline, self._order.picks(place.lap, place.lap_step), self._on_error, self._order
+            )
         )
 
     def _successor(self, place: Place) -> Place | None:
@@ -84,16 +86,14 @@ class StreamFeed(Feed):
         try:
             return self._prefetcher.get(place)
         except Exception:
-            if not self._closed:
+            with suppress(RuntimeError):  # it is closed
                 self._drawer.submit(self._forget_failure)
             raise
 
     def examples(self) -> list[Batch]:
         picks = self._order.picks(0, 0)
-        return [
-            _example(self._pipeline, picks._replace(indices=np.full_like(picks.indices, index)), self._on_error)
-            for index in range(len(self._pipeline.dataset))
-        ]
+        alike = [np.full_like(picks.indices, index) for index in range(len(self._pipeline.dataset))]
+        return [_example(self._pipeline, picks._replace(indices=one), self._on_error, self._order) for one in alike]
 
     def close(self) -> None:
         self._closed = True
@@ -135,7 +135,7 @@ class StreamFeed(Feed):
         picks = picks._replace(positions=picks.positions + place.lap_step * self._order.step_size)
         if self._on_error != "raise":
             items = items + self._stream.first_items  # stand-ins, should the whole step be bad
-        made = make_batch(replace(self._pipeline, dataset=self._stream.view(items)), picks, self._on_error)
+        made = make_batch(replace(self._pipeline, dataset=self._stream.view(items)), picks, self._on_error, self._order)
         return made._replace(losses={items[index].number: error for index, error in made.losses.items()})
 
 
@@ -180,7 +180,7 @@ def _shuffled(items: Iterator[Item], size: int, key: np.uint64) -> Iterator[Item
             buffer.append(next(items))
 
 
-def _example(pipeline: Pipeline, picks: Picks, on_error: str) -> Batch:
+def _example(pipeline: Pipeline, picks: Picks, on_error: str, order: Order) -> Batch:
     """Made by the loader's threads, as every batch is."""
     on_error = "raise" if on_error == "raise" else "replace"
-    return pipeline.workers.submit(partial(make_batch, pipeline, picks, on_error)).result().batch
+    return pipeline.workers.submit(partial(make_batch, pipeline, picks, on_error, order)).result().batch

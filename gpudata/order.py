@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudata.randomness import key_of, permuted
-from gpudata.sampling import Sampler
+from gpudata.sampling import Sampler, Weighted
 from indexers.arena import Array
 
 LAST_BATCHES = ("short", "drop", "pad")
@@ -83,6 +83,10 @@ class Order:
         )
         valid = positions < self.length if self.last_batch == "pad" else None
         return Picks(epoch, self._indices(epoch, positions % self.length), positions, valid)
+
+    def any_samples(self, uniform: Array, count: int) -> Array:
+        """One of `count` samples for each number from 0 to 1. A sample without weight is never among them."""
+        return self.shuffle.at(uniform) if isinstance(self.shuffle, Weighted) else (uniform * count).astype(np.int64)
 
     def _indices(self, epoch: int, positions: Array) -> Array:
         if self.patches > 1:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudata.collating import UnequalShapes
-from gpudata.order import Picks
+from gpudata.order import Order, Picks
 from gpudata.pipeline import Batch, Pipeline
 from gpudata.randomness import Draws, key_of
 from indexers.errors import DataError, DataWarning
@@ -23,13 +23,13 @@ class Made(NamedTuple):
     losses: Losses
 
 
-def make_batch(pipeline: Pipeline, picks: Picks, on_error: str) -> Made:
+def make_batch(pipeline: Pipeline, picks: Picks, on_error: str, order: Order) -> Made:
     if on_error == "raise":
         return Made(pipeline.make(picks), len(picks.indices), {})
-    return _make_without_bad(pipeline, picks, replace=on_error == "replace")
+    return _make_without_bad(pipeline, picks, order, replace=on_error == "replace")
 
 
-def _make_without_bad(pipeline: Pipeline, picks: Picks, replace: bool) -> Made:
+def _make_without_bad(pipeline: Pipeline, picks: Picks, order: Order, replace: bool) -> Made:
     """Replacements depend on seed, epoch and position alone."""
     losses: Losses = {}
     standing_in = False  # for a batch that lost everything, and still needs its shapes
@@ -47,7 +47,7 @@ def _make_without_bad(pipeline: Pipeline, picks: Picks, replace: bool) -> Made:
         is_bad = np.isin(np.arange(len(picks.indices)), list(bad))
         if replace or is_bad.all():
             draws = Draws(key_of("replace", attempt, pipeline.seed, picks.epoch), picks.positions)
-            others = (draws.uniform(1)[:, 0] * len(pipeline.dataset)).astype(np.int64)
+            others = order.any_samples(draws.uniform(1)[:, 0], len(pipeline.dataset))
             picks, standing_in = picks._replace(indices=np.where(is_bad, others, picks.indices)), not replace
         else:
             picks = picks.rows(np.flatnonzero(~is_bad))

@@ -57,8 +57,11 @@ class Weighted(Sampler):
 
     def indices(self, positions: Array, count: int, key: np.uint64) -> Array:
         within = Draws(key_of("stretch", int(key)), positions).uniform(1)[:, 0]
-        points = (permuted(positions, count, key) + within) * (self._ends[-1] / count)
-        indices: Array = self._members[self._ends[:-1].searchsorted(points, "right")]
+        return self.at((permuted(positions, count, key) + within) / count)
+
+    def at(self, shares: Array) -> Array:
+        """The samples that lie at some shares, from 0 to 1, of all the weight."""
+        indices: Array = self._members[self._ends[:-1].searchsorted(shares * self._ends[-1], "right")]
         return indices
 
 

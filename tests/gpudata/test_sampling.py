@@ -72,3 +72,14 @@ def test_ranks_share_out_the_same_order(options):
 def test_a_wrong_call_names_its_cure(data, options, message):
     with pytest.raises(ValueError, match=message):
         gd.Loader(data, batch_size=1, **options)
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_a_sample_without_weight_replaces_no_other():
+    def all_but_the_first(sample, rng):
+        if sample["id"] == 0:
+            raise gd.DataError("bad")
+        return sample
+
+    options = {"batch_size": 20, "weights": [1, 1, 1] + [0] * 17, "on_error": "replace"}
+    assert set(ids_of(gd.Loader(numbered(20), [gd.Map(all_but_the_first)], **options))) == {1, 2}
