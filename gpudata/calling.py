@@ -1,6 +1,5 @@
 """Calling the user's code for each sample of a batch: in a loader's threads, or in its worker processes."""
 
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +11,12 @@ if TYPE_CHECKING:
     from gpudata.processes import Processes
 
 _CHUNKS_A_THREAD = 4
-_thread = threading.local()
 
 Function = Callable[..., Any]
 
 
 class Callers(Workers):
-    """Workers whose threads know them, so that `call_each` finds them from deep inside a dataset."""
+    """Workers with the processes that `call_each` hands the user's code to."""
 
     def __init__(self, threads: int, processes: "Processes | None") -> None:
         super().__init__(threads + (processes.count if processes else 0))  # one more to wait for each process
@@ -29,16 +27,12 @@ class Callers(Workers):
             self.processes.close()
         super().close()
 
-    def _serve(self) -> None:
-        _thread.callers = self
-        super()._serve()
-
 
 def call_each(
     fn: Function, count: int, arguments: Callable[[int], tuple[Any, ...]], blame: Callable[[Exception, int], None]
 ) -> list[Any]:
     """`fn(*arguments(row))` for each of `count` rows. `blame` sees an error and its row before it is raised."""
-    callers: Callers | None = getattr(_thread, "callers", None)
+    callers = Callers.of_this_thread()
     processes = callers.processes if callers and callers.processes and callers.processes.know(fn) else None
     results: list[Any] = [None] * count
 

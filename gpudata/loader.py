@@ -1,9 +1,10 @@
 """`gd.Loader`: epochs of batches."""
 
+import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +13,7 @@ import numpy as np
 
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.streams import Stream
-from gpudata.epochs import Epochs, Feed
+from gpudata.epochs import Epochs
 from gpudata.meter import Meter
 from gpudata.nests import Nest, arranged, check_names, names_in, specs_of
 from gpudata.ops import arguments as arg
@@ -23,7 +24,7 @@ from indexers.arena import Array
 from indexers.errors import DataError
 
 if TYPE_CHECKING:
-    from gpudata.pipeline import Batch, Pipeline
+    from gpudata.pipeline import Batch
     from gpudata.recovery import Made
 
 _NOT_REPEATABLE = (
@@ -101,7 +102,10 @@ class Loader:
         self.device = self._pipeline.device.name
         self._epochs = Epochs(parts.feed(self._pipeline), parts.schedule, self._meter, on_epoch_end)
         # The threads get these and never the loader, so that dropping it closes it.
-        self._closer = weakref.finalize(self, _close, self._epochs.feed, self._pipeline)
+        self._to_close, self._process = ExitStack(), os.getpid()
+        self._to_close.callback(self._pipeline.close)
+        self._to_close.callback(self._epochs.feed.close)
+        self._closer = weakref.finalize(self, self._to_close.close)
         self._check_ops()
 
     def __iter__(self) -> Iterator[Any]:
@@ -186,6 +190,7 @@ class Loader:
         self.close()
 
     def _pass(self, framework: str | None, output: Nest) -> Iterator[Any]:
+        self._check_usable()
         return (arranged(self._deliver(made, framework), output) for made in self._epochs.begin())
 
     def _deliver(self, made: "Made", framework: str | None) -> "Batch":
@@ -195,13 +200,18 @@ class Loader:
         return self._hand_over(made.batch, framework)
 
     def _examples(self, framework: str | None) -> list["Batch"]:
-        if not self._closer.alive:
-            raise RuntimeError("the loader is closed")
+        self._check_usable()
         return [self._hand_over(batch, framework) for batch in self._epochs.feed.examples()]
 
     def _hand_over(self, batch: "Batch", framework: str | None) -> "Batch":
         self._check_names(list(batch))
         return self._pipeline.device.hand_over(batch, framework)
+
+    def _check_usable(self) -> None:
+        if not self._closer.alive:
+            raise RuntimeError("the loader is closed")
+        if os.getpid() != self._process:
+            raise RuntimeError("a loader's threads do not survive a fork. Make the loader in the process that uses it")
 
     def _check_ops(self) -> None:
         first = self._order.picks(0, 0).rows(np.arange(1))
@@ -243,8 +253,3 @@ class Loader:
         """A variant that gives every sample once, in its turn."""
         unset = dict.fromkeys(["steps_per_epoch", "weights", "balance", "shuffle_block", "shuffle_buffer"])
         return self._variant(None, shuffle=False, repeat=False, last_batch="short", shard=(0, 1), **unset, **changes)
-
-
-def _close(feed: Feed, pipeline: "Pipeline") -> None:
-    feed.close()
-    pipeline.close()

@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from indexers.arena import Arena
 
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 2.0  # for a thread in a user's function or a compilation, which cannot be interrupted
+_thread = threading.local()
 
 
 class Task(Generic[T]):
@@ -26,7 +27,10 @@ class Task(Generic[T]):
         try:
             if self.cancelled:
                 raise CancelledError
-            self._outcome += self._work(), None
+            try:
+                self._outcome += self._work(), None
+            except StopIteration as error:  # whoever waits for the batch would take it for the end of the epoch
+                raise RuntimeError("StopIteration was raised while a batch was made") from error
         except BaseException as error:
             self._outcome += None, error
         self._unfinished.release()
@@ -50,9 +54,17 @@ class Workers:
         self._threads: list[threading.Thread] = []
         self._closed = False
 
+    @classmethod
+    def of_this_thread(cls) -> Self | None:
+        """For code deep inside a dataset, to which nobody passes them."""
+        workers = getattr(_thread, "workers", None)
+        return workers if isinstance(workers, cls) else None
+
     def submit(self, work: Callable[[], T]) -> Task[T]:
         task = Task(work)
         with self._changed:
+            if self._closed:  # no thread would ever run it
+                raise RuntimeError("the loader is closed")
             while len(self._threads) < self.count:
                 self._threads.append(threading.Thread(target=self._serve, name="gpudata", daemon=True))
                 self._threads[-1].start()
@@ -94,6 +106,7 @@ class Workers:
         self._local.arenas.clear()
 
     def _serve(self) -> None:
+        _thread.workers = self
         while self._serve_one():
             pass
 

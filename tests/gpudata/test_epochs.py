@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import gpudata as gd
+from gpudata.workers import Workers
 from tests.gpudata.numbered import ids_of, numbered, numbered_stream, steps_of
 from tests.test_guides import run_page
 
@@ -124,3 +125,28 @@ def test_the_loaders_page_runs_and_names_every_option():
     assert run_page("loader.md")["batch"]["noise"].shape == (4, 4)
     page = (Path(__file__).parents[2] / "docs" / "loader.md").read_text()
     assert [name for name in list(inspect.signature(gd.Loader).parameters)[2:] if f"`{name}`" not in page] == []
+
+
+@both_kinds
+def test_a_stop_iteration_from_users_code_does_not_end_the_epoch(data):
+    loader = gd.Loader(
+        data(8), [gd.Map(lambda sample, rng: next(iter([sample] * int(sample["id"] < 4))))], batch_size=2
+    )
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(loader)
+    assert (loader.epoch, loader.step) == (0, 2)
+
+
+def test_a_forked_process_is_refused_instead_of_left_waiting(monkeypatch):
+    loader = gd.Loader(numbered(8), batch_size=2)
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(RuntimeError, match="fork"):
+        iter(loader)
+
+
+def test_closed_workers_take_no_task_that_would_never_run():
+    workers = Workers(1)
+    workers.submit(int).result()
+    workers.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        workers.submit(int)
