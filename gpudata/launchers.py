@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from contextlib import suppress
+from numbers import Integral
 from typing import Any, NamedTuple
 
 
@@ -50,8 +51,8 @@ def rank_and_world_size(shard: Any, shuffled: bool) -> tuple[int, int]:
             if rank == 0 and world_size > 1:  # a lone process with a launcher's variables would read a share unnoticed
                 print(f"gpudata: splitting the data among {world_size} ranks, from {by}", file=sys.stderr)
             return rank, world_size
-        case (int(rank), int(world_size)):
-            return rank, world_size
+        case (Integral(), Integral()):
+            return int(shard[0]), int(shard[1])
     raise ValueError(f'shard must be "auto" or (rank, world_size), not {shard!r}')
 
 

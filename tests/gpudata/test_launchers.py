@@ -70,3 +70,7 @@ def test_a_score_weighted_by_valid_is_the_same_on_any_ranks(tmp_path, kind, worl
     assert {len(batches) for batches in ranks} == {-(-37 // (4 * world_size))}
     ids, valid = (np.concatenate([batch[name].ravel() for rank in ranks for batch in rank]) for name in ("id", "valid"))
     assert np.average(ids**2, weights=valid) == np.mean(np.arange(37) ** 2)
+
+
+def test_a_shard_may_be_numpy_numbers():
+    assert ids_of(gd.Loader(numbered(4), batch_size=2, shard=tuple(np.array([1, 2])))) == [2, 3]
