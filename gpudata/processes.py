@@ -39,7 +39,7 @@ class Processes:
         except Exception as error:
             raise TypeError(
                 f"processes= must copy the source and the functions of Map, and cannot: {error}. "
-                "Open files, locks and connections on first use, not beforehand"
+                "Open files, locks and connections on first use, or leave them out in __getstate__"
             ) from error
         self.count, self._numbers = count, {fn: number for number, fn in enumerate(functions)}
         self._all = [_Process(copies) for _ in range(count)]

@@ -1,9 +1,12 @@
 """`gd.source`: a dataset over the user's own indexable object."""
 
+import copy
+import operator
+import pickle
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +16,8 @@ from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, st
 from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations, Field, evident_axes
 from gpudata.frameworks.arrays import to_numpy
+
+_ABSENT = object()
 
 
 class Indexable(Protocol):
@@ -24,8 +29,8 @@ def source(obj: Indexable, fields: Declarations | None = None) -> Dataset:
     """Samples from anything with `__len__` and `__getitem__`, such as a torch Dataset. Threads call it at once.
 
     A dict gives its keys as fields, a tuple "0", "1" and so on, and anything else "data". `fields` that name no
-    feature, one for each entry of a tuple, name those in turn. Pillow pictures are images, and the rest are values
-    until they are declared.
+    feature, one for each entry of a tuple or list, name those in turn. Pillow pictures are images, and the rest
+    are values until they are declared.
     """
     if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")) or isinstance(obj, str | bytes):
         raise TypeError(
@@ -49,14 +54,15 @@ class Flattener:
         declared = fields.values() if isinstance(fields, Mapping) else ()
         names_features = any(isinstance(one, str) or getattr(one, "feature", None) for one in declared)
         own = dict(cls(()).entries(given))
-        in_turn = isinstance(given, tuple) and len(names) == len(given) == len(own) and own.keys().isdisjoint(names)
+        is_row = len(given) == len(own) if isinstance(given, tuple) else isinstance(given, list) and len(given) > 1
+        in_turn = is_row and len(names) == len(given) and own.keys().isdisjoint(names)
         return cls(names if in_turn and not names_features else ())
 
     def __call__(self, given: Any) -> Sample:
         return {name: _plain(value) for name, value in self.entries(given)}
 
     def entries(self, given: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(given, tuple) and len(given) == len(self.names):
+        if self.names and isinstance(given, tuple | list) and len(given) == len(self.names):
             return zip(self.names, given, strict=True)
         return _entries(given, "") if isinstance(given, Mapping | tuple) else iter([("data", given)])
 
@@ -86,7 +92,7 @@ def _is_picture(value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """Arrays are copied, since their maker may fill them again."""
+    """Arrays and lists are copied, since their maker may fill them again."""
     if isinstance(value, bytes | str | int | float | np.generic | None):
         return value
     if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative:
@@ -94,9 +100,9 @@ def _plain(value: Any) -> Any:
     try:
         array = np.array(to_numpy(value))
     except ValueError:  # a ragged list
-        return value
+        return copy.deepcopy(value)
     if array.dtype.kind in "OSU":
-        return value if isinstance(value, list) else array.tolist()
+        return copy.deepcopy(value) if isinstance(value, list) else array.tolist()
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -119,9 +125,10 @@ class UsersSamples(Dataset):
 
 class Source(UsersSamples):
     def __init__(self, obj: Indexable, fields: Declarations | None) -> None:
-        first = obj[0]
+        before, first, after = _attributes(obj), obj[0], _attributes(obj)
+        unused = {name: before.get(name, _ABSENT) for name in after if before.get(name, _ABSENT) is not after[name]}
         flattener = Flattener.fitting(first, fields)
-        self.fetch, self._count, self.fields = _Fetch(obj, flattener), len(obj), flattener.fields([first])
+        self.fetch, self._count, self.fields = _Fetch(obj, flattener, unused), len(obj), flattener.fields([first])
 
     def __len__(self) -> int:
         return self._count
@@ -140,11 +147,35 @@ class Source(UsersSamples):
 
 @dataclass(frozen=True, eq=False)
 class _Fetch:
+    """unused: the attributes that reading the first sample has set, as they were before."""
+
     obj: Indexable
     flattener: Flattener
+    unused: Mapping[str, Any]
 
     def __call__(self, index: int) -> Sample:
         return self.flattener(self.obj[index])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Fetch, (_AsUnused(self.obj, self.unused) if self.unused else self.obj, self.flattener, {})
+
+
+class _AsUnused(NamedTuple):
+    """Pickles as `obj` without what it opened on first use, so that each worker process opens its own."""
+
+    obj: Any
+    attributes: Mapping[str, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        make, arguments, *rest = self.obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        if rest and isinstance(rest[0], dict):
+            state = {name: self.attributes.get(name, value) for name, value in rest[0].items()}
+            rest[0] = {name: value for name, value in state.items() if value is not _ABSENT}
+        return operator.call, (make, *arguments), *rest
+
+
+def _attributes(obj: object) -> dict[str, Any]:
+    return dict(getattr(obj, "__dict__", {}))
 
 
 def sources_in(part: object) -> list[Source]:

@@ -39,7 +39,8 @@ def test_processes_give_what_threads_give_with_one_call_a_sample(tmp_path):
         batches = list(loader)
     for batch, expected in zip(batches, gd.Loader(data, ops, **options), strict=True):
         np.testing.assert_array_equal(batch["image"], expected["image"])
-    pids = {pid for batch in batches for pid in batch["pid"].tolist()}
+    mapping = {pid for batch in batches for pid in batch["pid"].tolist()}
+    pids = mapping | {int(log.name) for log in tmp_path.iterdir()} - {os.getpid()}  # a late starter may only read
     assert (len(pids), os.getpid() in pids, any(map(is_running, pids))) == (2, False, False)
     calls = [int(line) for log in tmp_path.iterdir() if int(log.name) in pids for line in log.read_text().split()]
     assert sorted(calls) == list(range(21))
@@ -103,3 +104,25 @@ def test_a_wrong_call_names_its_cure():
         gd.Loader(numbered(2), [gd.Map(lambda sample, rng: lock and sample)], batch_size=1, processes=1)
     with pytest.raises(ValueError, match="threads="):
         gd.Loader(numbered(2), batch_size=1, processes=1)
+
+
+def test_each_worker_opens_for_itself_what_the_source_opens_on_first_use():
+    class Lazy:
+        def __init__(self):
+            self.opener = None
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            if self.opener is None:
+                self.opener, self.lock = os.getpid(), threading.Lock()
+            with self.lock:
+                return {"id": index + self.offset if self.opener == os.getpid() else -1}
+
+    lazy = Lazy()
+    lazy.offset = 0
+    data = gd.source(lazy)
+    lazy.offset = 10
+    with gd.Loader(data, batch_size=2, processes=1) as loader:
+        assert ids_of(loader) == [10, 11, 12, 13]
