@@ -1,6 +1,7 @@
 """`gd.stream`: samples that can only be had one after another."""
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -13,6 +14,7 @@ from gpudata.datasets.samples import Columns, Sample
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import Flattener, UsersSamples
 from gpudata.fields import Declarations, Field
+from gpudata.state import content
 from indexers.arena import Array
 from indexers.errors import DataError
 
@@ -88,12 +90,29 @@ class _Runs(Stream):
         self.first_items = list(islice(items, _PROBES))
         # Samples that would not come again are kept for the first run.
         self._begun = [] if repeatable else [chain(self.first_items, items)]
+        self._is_unproven = repeatable
 
     def items(self) -> Iterator[Item]:
-        return self._begun.pop() if self._begun else self._numbered(self._givens())
+        items = self._begun.pop() if self._begun else self._numbered(self._givens())
+        return self._compared(items) if self._is_unproven else items
 
     def view(self, items: Sequence[Item]) -> Dataset:
         return _Drawn(items, self._first_fields)
+
+    def _compared(self, items: Iterator[Item]) -> Iterator[Item]:
+        """The second run shows at no cost whether the first is repeated."""
+        self._is_unproven = False
+        for first, item in zip(self.first_items, items, strict=False):
+            if differs := content([*first.content.values()]) != content([*item.content.values()]):
+                warnings.warn(
+                    f"{_origin(item.number)} differs from run to run, although it is declared repeatable. Ranks would "
+                    "get some samples twice and others never, and resuming would differ. Seed or remove its randomness",
+                    stacklevel=1,
+                )
+            yield item
+            if differs:
+                break
+        yield from items
 
     def _givens(self) -> Iterator[Any]:
         given = self._factory() if callable(self._factory) else self._factory
@@ -129,10 +148,19 @@ class _Drawn(UsersSamples):
         return _origin(self._items[index].number)
 
 
+class _Unshared(Selection):
+    """An item may be read again: as padding, in a trial or after an error. So a Map must not write to its values."""
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        columns = super().read(indices, names, reading)
+        lists = {name: column for name, column in columns.items() if isinstance(column, list)}
+        return columns | {name: [copy.copy(value) for value in column] for name, column in lists.items()}
+
+
 class _Selected(Stream):
     def __init__(self, base: Stream, fields: Declarations | None) -> None:
         self._base, self.repeatable, self.first_items = base, base.repeatable, base.first_items
-        self._selection = Selection(base.view(base.first_items), fields)
+        self._selection = _Unshared(base.view(base.first_items), fields)
 
     def items(self) -> Iterator[Item]:
         return self._base.items()

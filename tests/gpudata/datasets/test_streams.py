@@ -117,3 +117,34 @@ def test_a_wrong_call_names_its_cure():
         gd.Loader(numbered_stream(4), batch_size=1, shard=(0, 2))
     with pytest.raises(ValueError, match="leaves nothing of 4 samples"):
         list(gd.Loader(numbered_stream(4), batch_size=5, last_batch="drop"))
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_a_map_that_writes_in_place_changes_a_sample_once_despite_trials_errors_and_padding():
+    def add_one(sample, rng):
+        sample["x"] += 1
+        if sample["id"] == 3:
+            raise gd.DataError("bad")
+        return sample
+
+    stream = gd.stream(lambda: ({"id": number, "x": np.zeros((2, 2))} for number in range(6)))
+    loader = gd.Loader(stream, [gd.Map(add_one)], batch_size=4, last_batch="pad", on_error="skip")
+    assert loader.spec["x"].shape == (None, 2, 2)
+    assert [np.unique(batch["x"]).tolist() for batch in loader] == [[1], [1]]
+
+
+def test_a_list_that_its_maker_fills_again_is_copied():
+    def words():
+        held = [""]
+        for held[0] in "abc":
+            yield {"id": held}
+
+    assert steps_of(gd.Loader(gd.stream(words), batch_size=3)) == [[["a"], ["b"], ["c"]]]
+
+
+def test_a_stream_that_is_not_as_repeatable_as_declared_warns():
+    starts = itertools.count(0, 10)
+    stream = gd.stream(lambda: [0, *range(start := next(starts), start + 4)], {"id": "data"}, repeatable=True)
+    with pytest.warns(UserWarning, match="sample 1 of the stream differs") as caught:
+        assert ids_of(gd.Loader(stream, batch_size=2)) == [0, 10, 11, 12, 13]
+    assert len(caught) == 1
