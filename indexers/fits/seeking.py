@@ -11,7 +11,7 @@ from indexers.fits.rice import read_tiles
 from indexers.seek.packs import room_for
 from indexers.seek.subjects import Entries, Forecast, Subject
 
-_SAVING = 0.65  # of the time that decoding takes, for a region an eighth as wide as its image
+_SAVING = 0.5  # of the time that decoding takes, for a region an eighth as wide as its image
 _SECONDS_A_BYTE = 2.5e-9
 _STEP_PIXELS = 2**20
 

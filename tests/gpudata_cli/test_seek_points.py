@@ -16,7 +16,7 @@ def test_the_flag_is_suggested_until_it_has_been_used(run, tmp_path):
 
 def test_rice_images_get_them_too(run, tmp_path):
     (tmp_path / "a.fits").write_bytes(IMAGES["i4"]())
-    assert run("index", "a.fits", "--json").record["seek_points"]["advice"]["gain"] > 2
+    assert run("index", "a.fits", "--json").record["seek_points"]["advice"]["gain"] > 1.5
     assert "points for 1 Rice image, " in run("index", "a.fits", "--seek-points").stdout
 
 
