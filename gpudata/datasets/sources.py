@@ -14,6 +14,7 @@ from gpudata.calling import call_each, say_where
 from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.selection import Selection
+from gpudata.datasets.walking import parts_of
 from gpudata.fields import Declarations, Field, evident_axes
 from gpudata.frameworks.arrays import to_numpy
 
@@ -178,17 +179,5 @@ def _attributes(obj: object) -> dict[str, Any]:
     return dict(getattr(obj, "__dict__", {}))
 
 
-def sources_in(part: object) -> list[Source]:
-    """The sources that a dataset is made of, through whatever joins, selections and subsets."""
-    if isinstance(part, Source):
-        return [part]
-    found: list[Source] = []
-    for member in vars(part).values():
-        inner = (
-            member.values() if isinstance(member, Mapping) else member if isinstance(member, list | tuple) else [member]
-        )
-        for one in inner:
-            if not isinstance(one, Dataset):
-                break
-            found += sources_in(one)
-    return found
+def sources_in(dataset: object) -> list[Source]:
+    return parts_of(dataset, Source)
