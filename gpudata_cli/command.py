@@ -1,5 +1,6 @@
 """What every subcommand shares: --json, --debug, warnings, errors and exit codes."""
 
+import functools
 import os
 import sys
 import traceback
@@ -38,7 +39,8 @@ class _Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         with explained(ctx), warnings.catch_warnings():
             if not ctx.meta["debug"]:
-                warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
+                warn_once = functools.cache(console.warn)  # each loader and thread may meet the same bad sample
+                warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             return super().invoke(ctx)
 
 

@@ -59,11 +59,12 @@ def _ratio(name: str, now: Record, then: Record) -> Record:
     freedom = min(len(now["windows"]), len(then["windows"]), len(_STUDENT_95) + 1) - 1
     margin = ratio * _STUDENT_95[freedom - 1] * math.hypot(now["error"], then["error"]) if freedom > 0 else None
     change = "unclear" if margin is None or abs(ratio - 1) < margin else "faster" if ratio > 1 else "slower"
+    same = margin is not None and abs(ratio - 1) < NEGLIGIBLE and margin < 2 * NEGLIGIBLE
     return {
         "name": name,
         "old_samples_per_s": then["samples_per_s"],
         "samples_per_s": now["samples_per_s"],
         "ratio": ratio,
         "margin": margin,
-        "change": "same" if margin is not None and abs(ratio - 1) < NEGLIGIBLE else change,
+        "change": "same" if same else change,
     }

@@ -111,6 +111,7 @@ class Findings:
         """The CPU's share is that of the input alone, with no step running. Other work has taken `cores_taken`."""
         feeding, best = self._feeding, self.timings.get("synthetic step")
         cpu_seconds, seconds = feeding.cpu_seconds / feeding.total.samples, feeding.total.seconds
+        skipped = feeding.spent.counts["skipped"]
         return {
             "wait_ms": stats.wait_percentiles(turn.came - turn.asked for turn in self._training.turns),
             "cpu_ms_per_sample": 1000 * cpu_seconds,
@@ -118,6 +119,7 @@ class Findings:
             "cores": usable_cores(),
             "cores_taken": max(min(feeding.queued_seconds, usable_cores() * seconds - feeding.cpu_seconds), 0)
             / seconds,
+            "skipped_share": skipped / (skipped + feeding.total.samples),
             "cores_needed": best and cpu_seconds * best.rate,
         }
 
@@ -149,8 +151,10 @@ def _notes(report: Record) -> Iterator[str]:
         yield from _storage_notes(report, storage)
     if usage["cores_taken"] > _CROWDED * usage["cores"]:
         yield f"Other work took about {usage['cores_taken']:.1f} cores, which lowers these rates."
-    if usage.get("skipped"):
-        yield f"{text.count(usage['skipped'], 'sample')} could not be read; gpudata index --verify lists them."
+    if usage["skipped_share"]:
+        yield f"{text.number(100 * usage['skipped_share'])}% of the samples were bad: see gpudata index --verify."
+    if (report["loader"] or {}).get("decode") == "gpu" and report["loader"]["device"] == "cpu":
+        yield "No GPU is in use, so --decode gpu has no effect."
     for name, count in usage.get("fallbacks", {}).items():
         yield f"A slower path was taken: {name} ({count:,})."
     judged = [step["real"], step["synthetic"]] if step else report["rungs"][-1:]

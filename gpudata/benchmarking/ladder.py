@@ -174,6 +174,8 @@ class _Run:
         """The rate with some options changed. A simulated step grows with the batch."""
         shown = {name: value for name, value in options.items() if name in SWEEPABLE}
         step = self._step(options.get("batch_size", loader.batch_size) / loader.batch_size)
+        if options.get("decode") == "gpu" and loader.device == "cpu":  # device="auto" would let it pass
+            return {"options": shown, "samples_per_s": None, "problem": "no GPU is in use"}
         try:
             variant = self._variant(loader, **options)
         except (ValueError, TypeError, ImportError, RuntimeError) as error:  # no such device, or no way to pickle

@@ -92,7 +92,7 @@ def _rate_bars(axes: Axes, names: Sequence[str], rates: Sequence[Record], colour
             axes.barh(place, value, 0.7, color=colour, xerr=spread or None, ecolor="#333333")
             axes.annotate(text.number(value), (value + spread, place), (4, 0), **label)
         else:
-            axes.barh(place, min(value, edge), 0.7, color=colour, alpha=0.45)
+            axes.barh(place, min(value, edge), 0.7, color=colour, alpha=0.45 if value > edge else 1)
             beyond = " (off scale)" * (value > edge)
             axes.annotate(text.number(value) + beyond, (min(value, edge), place), (-4, 0), ha="right", **label)
     _finish(axes, names, "samples/s", edge)

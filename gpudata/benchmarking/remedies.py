@@ -141,19 +141,17 @@ def _for_decoding(report: Record, loader: Loader, share: float) -> Iterator[Idea
         return
     if any(isinstance(op, RandomResizedCrop | RandomCrop | CenterCrop) for op in loader.ops):
         yield from _for_crops(dataset, share)
-    pictures = [name for name, field in dataset.fields.items() if field.encoded and field.kind == "image"]
-    if not pictures:
-        if "fits" in report["dataset"]["formats"]:
-            why = "decompress once; the copy is larger"
-            yield Idea(f"gpudata export {SOURCE} --to npy --out plain", why, _gain(0.8 * share))
-        return
-    if loader.device != "cpu" and report["loader"]["decode"] == "cpu":
+    images = [name for name, field in dataset.fields.items() if field.has_pixels]
+    pictures = [name for name in images if dataset.fields[name].encoded and dataset.fields[name].kind == "image"]
+    if pictures and loader.device != "cpu" and report["loader"]["decode"] == "cpu":
         yield _setting("the GPU can decode JPEG", _gain(share), decode="gpu")
-    probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))
-    with suppress(DataError):  # among the probes may be a sample that the loader skips
-        columns = dataset.read(probes, pictures, Reading())
-        yield _decoded_copy(report, columns.values(), share)
-        yield from _smaller_copy(loader, columns[pictures[0]], share)
+    if pictures or "fits" in report["dataset"]["formats"]:
+        probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))
+        with suppress(DataError):  # among the probes may be a sample that the loader skips
+            columns = dataset.read(probes, images, Reading())
+            yield _decoded_copy(report, columns.values(), share)
+            if pictures:
+                yield from _smaller_copy(loader, columns[pictures[0]], share)
 
 
 def _decoded_copy(report: Record, columns: Iterable[Any], share: float) -> Idea:

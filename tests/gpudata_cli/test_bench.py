@@ -2,6 +2,7 @@ import json
 import shlex
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -20,7 +21,6 @@ def test_with_no_source_it_makes_data_once_and_says_so(run, monkeypatch, tmp_pat
     assert result.stdout.startswith("Input ")
     lines = result.stdout.splitlines()
     assert max(len(line) for line in lines if not line.startswith("Try:  gpudata ")) <= 80
-    assert len(lines) <= 24
     assert not sample.sample_data("cache")[1]
 
 
@@ -71,6 +71,18 @@ def test_pasted_remedies_keep_the_pipeline(run, shards, tmp_path, monkeypatch, d
     run(*export[1:])
     assert gd.open("decoded")[5]["image/encoded"].shape == (32, 45, 3)
     assert run("bench", "decoded", *QUICK, "--json").record["loader"]["ops"][0] == "RandomResizedCrop(224)"
+
+
+def test_a_bad_sample_is_one_warning_and_a_share_however_many_epochs_pass(run, pairs):
+    np.save("low/bad.npy", np.zeros((8, 8), np.int64))
+    result = run("bench", "low", "--on-error", "skip", "--seconds", "0.2", "--device", "cpu", "--json")
+    assert result.stderr.count("bad.npy") == 1
+    assert result.record["usage"]["skipped_share"] == pytest.approx(0.2, abs=0.05)
+
+
+def test_decoding_on_a_gpu_that_is_not_in_use_is_not_measured(run, pairs):
+    (point,) = run("bench", "low", *QUICK, "--sweep", "decode=gpu", "--json").record["sweep"]
+    assert (point["samples_per_s"], point["problem"]) == (None, "no GPU is in use")
 
 
 def test_unequal_shapes_with_no_ops_come_as_lists(run, pairs):

@@ -104,8 +104,9 @@ def test_comparing(clock, tmp_path, milliseconds, change):
     assert comparison["differences"] == {}
 
 
-def test_a_change_within_the_noise_is_unclear(clock):
-    old, new = gd.bench(Theirs(clock, 30)), gd.bench(Theirs(clock, 36, (10,) * 49))
+@pytest.mark.parametrize("milliseconds", [30, 36])
+def test_a_change_within_the_noise_is_unclear(clock, milliseconds):
+    old, new = gd.bench(Theirs(clock, 30)), gd.bench(Theirs(clock, milliseconds, (10,) * 49))
     old["rungs"][-1]["error"], old["hardware"]["cores"] = 0.1, 1000
     comparison = new.compare(old)
     assert (comparison["rates"][0]["change"], list(comparison["differences"])) == ("unclear", ["cores"])

@@ -84,6 +84,13 @@ def test_large_jpegs(dataset, plant):
     assert [remedy["basis"] for remedy in report["remedies"]] == ["estimated"] * 2
 
 
+def test_a_report_with_a_step_and_remedies_fits_a_screen(dataset, plant):
+    plant(read_ms=2, decode_ms=18)
+    lines = str(bench(dataset, step_ms=10)).splitlines()
+    assert sum(line.startswith("Try:") for line in lines) >= 2
+    assert len(lines) <= 22  # a third remedy takes two more
+
+
 def test_a_slow_map_beside_a_quick_one(dataset, plant, clock):
     def quick(sample, rng):
         return sample
