@@ -99,6 +99,7 @@ class _Process:
     def kill(self) -> None:
         self._child.kill()
         self._child.wait()
+        os.ftruncate(self._channel.memory, 0)  # it cannot be closed yet, as a thread may still be in `call`
 
 
 class _Channel:
@@ -133,7 +134,8 @@ class _Channel:
     def _transfer(self, move: Function, buffer: memoryview, offset: int) -> int:
         """Unlike a copy through a mapping, this frees the GIL, and reports a lack of memory without SIGBUS."""
         while buffer.nbytes:
-            moved = move(self.memory, [buffer], offset)
+            if not (moved := move(self.memory, [buffer], offset)):
+                raise EOFError
             buffer, offset = buffer[moved:], offset + moved
         return offset
 

@@ -126,3 +126,11 @@ def test_each_worker_opens_for_itself_what_the_source_opens_on_first_use():
     lazy.offset = 10
     with gd.Loader(data, batch_size=2, processes=1) as loader:
         assert ids_of(loader) == [10, 11, 12, 13]
+
+
+def test_closing_frees_the_shared_memory():
+    with gd.Loader(gd.source([np.zeros((100, 100))] * 4), batch_size=4, processes=1) as loader:
+        list(loader)
+        (process,) = loader._pipeline.workers.processes._all
+        assert os.fstat(process._channel.memory).st_size >= 4 * 80_000
+    assert os.fstat(process._channel.memory).st_size == 0
