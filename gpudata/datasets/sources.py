@@ -40,6 +40,8 @@ def source(obj: Indexable, fields: Declarations | None = None) -> Dataset:
         )
     if len(obj) == 0:
         raise ValueError("the source has no samples")
+    if isinstance(obj, Mapping) and 0 not in obj:
+        raise TypeError("gd.source takes samples by number. For a dict of arrays by field, use gd.arrays")
     return Selection(Source(obj, fields), fields)
 
 

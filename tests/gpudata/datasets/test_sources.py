@@ -65,3 +65,8 @@ def test_a_wrong_call_names_its_cure():
         gd.source(iter([1]))
     with pytest.raises(ValueError, match="no samples"):
         gd.source([])
+
+
+def test_a_dict_of_arrays_is_pointed_to_its_own_function():
+    with pytest.raises(TypeError, match=r"gd\.arrays"):
+        gd.source({"x": np.arange(3)})
