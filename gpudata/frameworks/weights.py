@@ -27,23 +27,22 @@ _COUNTING_BATCH = 1024
 class Weigher:
     """The weights of one target. A class that `by_class` does not list weighs 1.
 
-    sample_weight: the field that multiplies them. has_pixels: whether the target is an image or a mask.
+    sample_weight: the field that multiplies them. pixel_axes: as `_pixel_axes` gives them.
     """
 
     target: str
     sample_weight: str | None
     by_class: Mapping[int, float] | None
-    has_pixels: bool
+    pixel_axes: int
 
     def __call__(self, batch: Mapping[str, Any]) -> Array:
-        shape = batch[self.target].shape
-        rank = len(shape) - (len(shape) > 3)  # that of the loss, or one more, which Keras squeezes
-        factors = [np.ones(shape[0])]
+        target = batch[self.target]
+        factors = [np.ones(len(target))]
         if self.by_class is not None:
-            factors.append(self._class_weights(_on_host(batch[self.target]), self.by_class))
+            factors.append(self._class_weights(_on_host(target), self.by_class))
         if self.sample_weight is not None:
             factors.append(_without_channel(_on_host(batch[self.sample_weight])))
-        rank = max(rank if rank > 2 else 1, *(factor.ndim for factor in factors))
+        rank = max(_rank_of_weights(target), *(factor.ndim for factor in factors))
         weights: Array = np.ones((), np.float32)
         for factor in factors:
             weights = weights * factor.reshape(factor.shape + (1,) * (rank - factor.ndim)).astype(np.float32)
@@ -57,7 +56,7 @@ class Weigher:
             at = classes.searchsorted(labels).clip(max=len(classes) - 1)
             return np.where(classes[at] == labels, table[at], np.float32(1))
 
-        labels, is_one_hot = _labels(self.target, target, self.has_pixels)
+        labels, is_one_hot = _labels(self.target, target, self.pixel_axes)
         return labels @ weights_of(np.arange(labels.shape[-1])) if is_one_hot else weights_of(labels)
 
 
@@ -73,7 +72,7 @@ def weighers(loader: "Loader", targets: Nest, sample_weights: Nest, class_weight
             raise ValueError(f"class_weight names {key!r}, which is no target. {suggestion(key, keys)}")
         by_class[keys[key]] = _balanced(loader, keys[key]) if given == "balanced" else _checked(given)
     fields = _paired(targets, sample_weights, keys)
-    return {name: Weigher(name, fields.get(name), by_class.get(name), _has_pixels(loader, name)) for name in names}
+    return {name: Weigher(name, fields.get(name), by_class.get(name), _pixel_axes(loader, name)) for name in names}
 
 
 def _by_target(class_weight: Any, names: list[str]) -> Mapping[str, Any]:
@@ -110,11 +109,11 @@ def _paired(targets: Nest, sample_weights: Nest, keys: Mapping[str, str]) -> Map
 def _balanced(loader: "Loader", name: str) -> dict[int, float]:
     """scikit-learn's rule: labels / (classes * labels of the class). Every rank counts all the data."""
     counts: Counter[int] = Counter()
-    has_pixels = _has_pixels(loader, name)
+    pixel_axes = _pixel_axes(loader, name)
     with _counting_loader(loader, name) as counting:
         for batch in counting:
             for target in [one[np.newaxis] for one in batch] if isinstance(batch, list) else [batch]:
-                labels, is_one_hot = _labels(name, np.asarray(target), has_pixels)
+                labels, is_one_hot = _labels(name, np.asarray(target), pixel_axes)
                 classes, found = np.unique(labels.argmax(-1) if is_one_hot else labels, return_counts=True)
                 counts.update(dict(zip(classes.astype(int).tolist(), found.tolist(), strict=True)))
     return {number: counts.total() / (len(counts) * count) for number, count in counts.items()}
@@ -141,15 +140,25 @@ def _counting_loader(loader: "Loader", name: str) -> "Loader":
     )
 
 
-def _has_pixels(loader: "Loader", name: str) -> bool:
-    return name in loader.dataset.fields and loader.dataset.fields[name].has_pixels
+def _pixel_axes(loader: "Loader", name: str) -> int:
+    """Height and width, and frames if there are any; none for a value."""
+    field = loader.dataset.fields.get(name)
+    return 2 + (field.frames is not None) if field is not None and field.has_pixels else 0
 
 
-def _labels(name: str, target: Array, has_pixels: bool) -> tuple[Array, bool]:
+def _rank_of_weights(target: Any) -> int:
+    """That of the loss, or one more, which Keras squeezes. With fewer axes, weights would spread along the last."""
+    if "float" not in str(target.dtype):  # each class number has a loss of its own
+        return len(_without_channel(target).shape)
+    rank = len(target.shape)
+    return 1 if rank < 3 else rank - (rank > 3)
+
+
+def _labels(name: str, target: Array, pixel_axes: int) -> tuple[Array, bool]:
     """Class numbers, or else rows with each class's share, and which of the two it is."""
     labels = _without_channel(target)
     is_whole = target.dtype.kind in "biu"
-    if labels.ndim > 3 or (labels.ndim > 1 and labels is target and not is_whole and not has_pixels):
+    if labels.ndim > 1 + pixel_axes and (pixel_axes or (labels is target and not is_whole)):
         return labels.astype(np.float32), True
     if not is_whole and (labels != np.rint(labels)).any():
         raise ValueError(f"class_weight needs class numbers or one-hot rows, but {name!r} holds fractions")

@@ -65,3 +65,18 @@ def test_every_target_gets_weights():
 def test_a_wrong_call_names_its_cure(arguments, options, message):
     with pytest.raises(ValueError, match=message):
         weights_of(*arguments, **options)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (4, 4, 2, 2)], ids=["sequences", "volumes"])
+def test_weights_follow_the_batch_axis_of_class_numbers_in_any_shape(shape):
+    labels, trust = np.arange(np.prod(shape)).reshape(shape) % 3, np.array([1, 2, 3, 0.5])
+    data = gd.arrays({"label": labels, "trust": trust})
+    (plain,), (by_class,) = (weights_of("label", weights, "trust", data=data) for weights in (None, {2: 5}))
+    expected = (np.ones(shape).T * trust).T
+    np.testing.assert_array_equal(np.ones(shape) * plain, expected)
+    np.testing.assert_array_equal(by_class, np.where(labels == 2, 5, 1) * expected)
+
+
+def test_windows_of_masks_are_weighed_per_pixel():
+    data = gd.windows(gd.arrays({"mask": np.tile(MASKS, (2, 1, 1))}, {"mask": gd.Mask()}), 2)
+    assert weights_of("mask", {1: 5}, data=data) == [[[[[1, 1], [1, 5]]] * 2] * 4]
