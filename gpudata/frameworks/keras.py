@@ -1,31 +1,45 @@
 """`Loader.keras`: a data adapter, which Keras takes as it is.
 
-A `PyDataset` would not do: Keras probes it, permutes its batch numbers, and cannot learn of its end. Keras tells an
-adapter nothing of the call that it serves either, so that is read from the stack.
+A `PyDataset` would not do: Keras probes it, permutes its batch numbers, and cannot learn of its end.
 """
 
-import inspect
+import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
-from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 
 from gpudata.frameworks.arrays import to_numpy
+from gpudata.frameworks.keras_calls import Call, adapter_class, nearest_call, required_call, unsupported
 from gpudata.frameworks.mirroring import fitted, mirrored
 from gpudata.frameworks.weights import Weigher, weighers
 from gpudata.nests import Nest, arranged, leaves, map_nest, specs_of
+from gpudata.ops.crops import RandomCrop
+from gpudata.ops.mixing import CutMix, MixUp
 
 if TYPE_CHECKING:
     from gpudata.loader import Loader
     from gpudata.pipeline import Batch
 
 _WEIGHTS_OF = "weights of "
+_IGNORED = {
+    "y": "Name the targets in the loader's output=(inputs, targets)",
+    "sample_weight": "Name a field of weights in the loader's output=(inputs, targets, weights)",
+    "class_weight": "Pass it as loader.keras(class_weight=...)",
+}
 
 
-class KerasData(PyDatasetAdapter):  # type: ignore[misc]
+class _Serving(NamedTuple):
+    loader: "Loader"
+    nest: Nest
+    weighers: Mapping[str, Weigher]
+    is_probe: bool
+
+
+class KerasData(adapter_class()):  # type: ignore[misc]
     """From its base it takes only the conversions for each back end."""
 
     def __init__(self, loader: "Loader", model: Any, class_weight: Any) -> None:
@@ -40,14 +54,15 @@ class KerasData(PyDatasetAdapter):  # type: ignore[misc]
         self._loader, self._model, self._inputs, self._targets = loader, model, inputs, targets
         backend = keras.backend.backend()
         self._framework = backend if loader.device != "cpu" and backend in ("torch", "jax") else None
-        self._serve(_Call(None, {}, False))
+        self._serving: _Serving | None = None
 
     @property
     def num_batches(self) -> int | None:
         """Keras stops at this many, and accepts fewer."""
-        call = _keras_call()
-        if call.method == "fit" and call.variables.get("class_weight") is not None:
-            raise ValueError("fit would ignore its class_weight here. Pass it as loader.keras(class_weight=...)")
+        if (call := nearest_call()) is not None and call.variables["x"] is self:
+            for name, cure in _IGNORED.items():
+                if call.variables.get(name) is not None:
+                    raise ValueError(f"{call.method} would ignore its {name} here. {cure}")
         epochs = self._loader_for(call)._epochs
         if epochs.most_steps is None and not epochs.schedule.repeat and epochs.upcoming().step:
             raise ValueError(
@@ -57,37 +72,52 @@ class KerasData(PyDatasetAdapter):  # type: ignore[misc]
         return epochs.most_steps
 
     def on_epoch_begin(self) -> None:
-        self._serve(call := _keras_call())
-        initial_epoch = call.variables.get("initial_epoch")
-        if initial_epoch and call.variables.get("epoch") == initial_epoch:
-            self._loader.set_epoch(int(initial_epoch))
+        self._serve(call := required_call())
+        if call.method == "fit" and not call.is_probe:
+            if "epoch" not in call.variables:
+                raise unsupported("its fit reads data outside any epoch")
+            if call.variables["epoch"] == call.variables["initial_epoch"] > 0:
+                self._start_at(int(call.variables["epoch"]), call.variables["steps_per_epoch"])
 
     def on_epoch_end(self) -> None:
-        self._loader._epochs.end_if_delivered()
+        epochs, call = self._loader._epochs, required_call()
+        epochs.end_if_delivered()
+        by_learnt_length = "epoch" in call.variables and not (epochs.most_steps or call.variables["steps_per_epoch"])
+        if by_learnt_length and epochs.place.step:
+            warnings.warn(
+                f"Keras ended epoch {epochs.place.epoch} after {epochs.place.step:,} steps, since the stream was "
+                "shorter in its first, and any rest is left out. Give the loader steps_per_epoch and repeat=True",
+                stacklevel=1,
+            )
+
+    def _start_at(self, epoch: int, steps_per_epoch: int | None) -> None:
+        """With steps of its own, Keras counts other epochs than the loader. Then a loaded state knows better."""
+        epochs = self._loader._epochs
+        if steps_per_epoch in (None, epochs.most_steps) or not any(epochs.upcoming()):
+            self._loader.set_epoch(epoch)
 
     def get_tf_dataset(self) -> Any:
         from gpudata.frameworks.tfdata import from_batches
 
-        self._serve(_keras_call())
-        loader, nest, weighers, _ = self._serving
+        loader, nest, weighers, _ = self._serve(required_call())
         specs = specs_of([self._weighted(batch, weighers) for batch in loader._examples(None)])
         return from_batches(loader, self._get_iterator, specs, nest)
 
-    def _serve(self, call: "_Call") -> None:
+    def _serve(self, call: Call) -> _Serving:
         """Settle what the next iterator gives, since that may run in a thread with no call on its stack."""
         inputs, targets = self._inputs, None if call.method == "predict" else self._targets
-        mirror, model = (fitted, call.variables.get("self")) if self._model is None else (mirrored, self._model)
+        mirror, model = (fitted, call.variables["self"]) if self._model is None else (mirrored, self._model)
         inputs, targets = mirror(inputs, model, "input"), mirror(targets, model, "output")
         weighers = {} if targets is None else self._weighers
         weights = map_nest(_WEIGHTS_OF.__add__, targets) if weighers else None
         nest = tuple(part for part in (inputs, targets, weights) if part is not None)
-        self._serving = self._loader_for(call), nest, weighers, call.is_probe
+        self._serving = _Serving(self._loader_for(call), nest, weighers, call.is_probe)
+        return self._serving
 
     def _get_iterator(self) -> Iterator[Nest]:
         """A generator, so that an iterator which Keras makes and never uses begins no epoch."""
-        if (call := _keras_call()).is_probe:  # JAX probes outside any epoch
-            self._serve(call)
-        loader, nest, weighers, is_probe = self._serving
+        call = nearest_call()  # JAX probes outside any epoch
+        loader, nest, weighers, is_probe = self._serve(call) if call else self._serving or self._serve(required_call())
         for batch in loader._examples(self._framework) if is_probe else self._epoch_of(loader):
             yield arranged(self._weighted(batch, weighers), nest)
 
@@ -96,37 +126,33 @@ class KerasData(PyDatasetAdapter):  # type: ignore[misc]
         batches, most = loader._pass(self._framework, None), loader._epochs.most_steps
         if loader._epochs.is_delivered:
             batches = loader._pass(self._framework, None)  # Keras cannot take an empty rest of an epoch
-        return islice(batches, most and most - loader.step)
+        batches = islice(batches, most and most - loader.step)
+        return _without_empty(batches, loader) if loader._parts.on_error == "skip" else batches
 
     def _weighted(self, batch: "Batch", weighers: Mapping[str, Weigher]) -> "Batch":
         arrays = batch if self._framework else {name: to_numpy(array) for name, array in batch.items()}
         return {**arrays, **{_WEIGHTS_OF + name: weigh(arrays) for name, weigh in weighers.items()}}
 
-    def _loader_for(self, call: "_Call") -> "Loader":
-        return self._for_predicting if call.method == "predict" else self._loader
+    def _loader_for(self, call: Call | None) -> "Loader":
+        return self._for_predicting if call and call.method == "predict" else self._loader
 
     @cached_property
     def _for_predicting(self) -> "Loader":
         """Predictions are matched to records by their order alone, so each record comes once, in its turn."""
-        return self._loader._in_record_order(output=self._inputs)
+        ops = [op for op in self._loader.ops if not isinstance(op, MixUp | CutMix)]
+        ops = [replace(op, patches=1) if isinstance(op, RandomCrop) else op for op in ops]
+        loader = self._loader._in_record_order(ops=ops, output=self._inputs, on_error="raise")
+        self._loader._to_close.callback(loader._closer)
+        return loader
 
 
-class _Call(NamedTuple):
-    method: str | None
-    variables: Mapping[str, Any]
-    is_probe: bool
-
-
-def _keras_call() -> _Call:
-    """The nearest `fit`, `evaluate` or `predict` of Keras's, and whether it wants a batch only to build the model."""
-    frame, is_probe = inspect.currentframe(), False
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith("keras."):
-            if frame.f_code.co_name in ("fit", "evaluate", "predict"):
-                return _Call(frame.f_code.co_name, frame.f_locals, is_probe)
-            is_probe |= frame.f_code.co_name.endswith("_symbolic_build")
-        frame = frame.f_back
-    return _Call(None, {}, False)
+def _without_empty(batches: Iterator["Batch"], loader: "Loader") -> Iterator["Batch"]:
+    """Keras cannot train on a batch of no samples."""
+    for batch in batches:
+        if len(next(iter(batch.values()))):
+            yield batch
+        elif loader.shard[1] > 1:
+            raise ValueError('a batch lost all its samples, and a rank cannot miss a step. Use on_error="replace"')
 
 
 def _parts_of(loader: "Loader") -> tuple[Nest, Nest, Nest]:

@@ -1,10 +1,12 @@
 import itertools
+import threading
 
 import keras
 import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.frameworks import keras_calls
 from tests.frameworks.checks.recording import recorder, seen_in_fit
 from tests.gpudata.numbered import numbered, numbered_stream
 from tests.test_guides import run_page
@@ -167,6 +169,82 @@ def test_a_wrong_call_names_its_cure(output, options, message):
         labelled(output, **options).keras(two_headed(False))
 
 
-def test_fits_own_class_weight_is_not_ignored(model):
-    with pytest.raises(ValueError, match=r"loader\.keras\(class_weight"):
-        model.fit(loader_of().keras(), class_weight={0: 2.0})
+@pytest.mark.parametrize("option", [{"class_weight": {0: 2.0}}, {"y": np.ones(9)}, {"sample_weight": np.ones(9)}])
+def test_fits_own_targets_and_weights_are_not_ignored(model, option):
+    with pytest.raises(ValueError, match=f"fit would ignore its {min(option)}"):
+        model.fit(loader_of().keras(), **option)
+
+
+def test_a_loader_may_validate_a_fit_on_weighted_arrays():
+    ids, validation = np.arange(4), loader_of().keras()
+    history = recorder().fit(ids, ids, class_weight={0: 2.0}, validation_data=validation, verbose=0)
+    assert history.history["val_loss"] == [0]
+
+
+def test_a_state_outranks_the_epochs_that_fit_counts_by_its_own_steps(model):
+    whole, first, resumed = (loader_of(repeat=True) for _ in range(3))
+    expected = seen_in_fit(model, whole.keras(), epochs=3, steps_per_epoch=2)
+    list(itertools.islice(first, 2))
+    resumed.load_state_dict(first.state_dict())
+    assert seen_in_fit(model, resumed.keras(), initial_epoch=1, epochs=3, steps_per_epoch=2) == expected[1:]
+
+
+def without_four_to_seven(sample, rng):
+    if 4 <= sample["id"] < 8:
+        raise gd.DataError("bad")
+    return sample
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_a_batch_that_lost_every_sample_does_not_reach_the_model():
+    model = keras.Sequential([keras.Input(()), keras.layers.Reshape((1,)), keras.layers.BatchNormalization()])
+    model.compile(loss="mse")
+    loader = loader_of(ops=[gd.Map(without_four_to_seven)], shuffle=False, on_error="skip")
+    model.fit(loader.keras(), epochs=2, verbose=0)
+    assert np.isfinite(model.get_weights()).all()
+    assert loader.epoch == 2
+
+
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+def test_predict_neither_skips_nor_replaces_a_record(on_error):
+    with pytest.raises(Exception, match=r"sample 4.*bad"):  # TensorFlow wraps it in an error of its own
+        recorder().predict(loader_of(ops=[gd.Map(without_four_to_seven)], on_error=on_error).keras(), verbose=0)
+
+
+def test_predict_takes_one_unmixed_patch_of_each_record_and_ends_with_the_loader():
+    images = np.arange(6, dtype="f4").repeat(9).reshape(6, 3, 3, 1)
+    data = gd.arrays({"image": images, "label": np.arange(6)}, {"image": gd.Image(axes="HWC"), "label": "label"})
+    ops, before = [gd.RandomCrop(1, patches=2), gd.OneHot(6), gd.MixUp()], set(threading.enumerate())
+    model = keras.Sequential([keras.Input((1, 1, 1)), keras.layers.Flatten()])
+    with loader_of(data, ops=ops, output=("image", "label")) as loader:
+        assert model.predict(kept := loader.keras(), verbose=0)[:, 0].tolist() == list(range(6))
+    assert kept
+    assert "gpudata" not in {thread.name for thread in set(threading.enumerate()) - before}
+
+
+def test_a_stream_that_outgrows_its_first_epoch_warns(model):
+    lengths = iter([4, 40])
+    stream = gd.stream(lambda: range(next(lengths)), {"id": "data"})
+    with pytest.warns(UserWarning, match="Keras ended epoch 1 after"):
+        model.fit(loader_of(stream).keras(), epochs=2, verbose=0)
+
+
+def test_a_keras_that_is_not_as_expected_is_refused(model, monkeypatch):
+    with pytest.raises(RuntimeError, match="none of its calls"):
+        next(loader_of().keras().get_numpy_iterator())
+    monkeypatch.setitem(keras_calls._VARIABLES, "fit", {"renamed"})
+    with pytest.raises(RuntimeError, match="its fit has no renamed"):
+        model.fit(loader_of().keras())
+    monkeypatch.setattr(keras, "__version__", "3.9.2")
+    with pytest.raises(RuntimeError, match=r"3\.9\.2 here: it is too old.* 3\.10 to"):
+        keras_calls.adapter_class()
+
+
+def test_sample_weights_go_with_the_samples_of_a_square_batch_of_sequences():
+    tokens, surprise = np.array([[0, 0], [1, 1]]), -np.log([0.2, 0.8])
+    constant = keras.layers.Dense(2, "softmax", True, "zeros", keras.initializers.Constant(-surprise))
+    model = keras.Sequential([keras.Input((2, 1)), constant])
+    model.compile(loss="sparse_categorical_crossentropy")
+    data = gd.arrays({"x": np.ones((2, 2, 1), "f4"), "y": tokens, "trust": TRUST[:2]})
+    loss = model.evaluate(loader_of(data, output=("x", "y", "trust")).keras(), verbose=0)
+    assert loss == pytest.approx((surprise * TRUST[:2]).mean(), rel=1e-5)
