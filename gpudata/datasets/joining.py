@@ -131,14 +131,14 @@ class Join(Dataset):
     def __init__(self, parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
         self.parts, self._picks = parts, picks
         self.dropped = {name: len(parts[name]) - len(indices) for name, indices in picks.items()}
-        self._routes: dict[str, tuple[str, str]] = {}  # a field's part, and its name there
+        self.routes: dict[str, tuple[str, str]] = {}  # a field's part, and its name there
         fields = {}
         for part, dataset in parts.items():
             names = {inner: part if len(dataset.fields) == 1 else f"{part}/{inner}" for inner in dataset.fields}
             for inner, field in dataset.fields.items():
                 if names[inner] in fields:
                     raise ValueError(f"two parts would give the field {names[inner]!r}: rename one")
-                self._routes[names[inner]] = part, inner
+                self.routes[names[inner]] = part, inner
                 labels = tuple(names[label] for label in field.labels)
                 fields[names[inner]] = replace(field, of=names.get(field.of or ""), labels=labels)
         first_image = next((name for name, field in fields.items() if field.kind == "image"), None)
@@ -151,7 +151,7 @@ class Join(Dataset):
         return len(next(iter(self._picks.values())))
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        routes = [self._routes.get(name) or self._routes_to(name)[0] for name in names]
+        routes = [self.routes.get(name) or self._routes_to(name)[0] for name in names]
         wanted: dict[str, dict[str, None]] = defaultdict(dict)
         for part, inner in routes:
             wanted[part][inner] = None
@@ -189,8 +189,8 @@ class Join(Dataset):
 
     def _routes_to(self, name: str) -> list[tuple[str, str]]:
         """Beyond the fields, "part/name" reaches into a part, and "header/KEYWORD" into any that has it."""
-        if name in self._routes:
-            return [self._routes[name]]
+        if name in self.routes:
+            return [self.routes[name]]
         routes = [(part, name.removeprefix(f"{part}/")) for part in self.parts if name.startswith(f"{part}/")]
         routes += [(part, name) for part in self.parts if name.startswith(HEADER)]
         return [(part, inner) for part, inner in routes if self.parts[part].field(inner) is not None]

@@ -12,7 +12,7 @@ from indexers.arena import Array
 NO_KEY = -1
 
 _DATA_SUFFIX = r"fits?|fts|np[yz]|tfrecords?|tfrec|records?|jpe?g|png|gif|bmp|tiff?|webp"
-_SUFFIX = re.compile(rf"\.(?:(?:(?:{_DATA_SUFFIX})\.)?(?:fz\.)?(?:gz|bz2|fz|zz|zlib)|[a-z][a-z0-9]*)$", re.IGNORECASE)
+SUFFIX = re.compile(rf"\.(?:(?:(?:{_DATA_SUFFIX})\.)?(?:fz\.)?(?:gz|bz2|fz|zz|zlib)|[a-z][a-z0-9]*)$", re.IGNORECASE)
 
 
 def keys_by_name(parts: Sequence[Places]) -> list[Array]:
@@ -72,7 +72,7 @@ def _nearest(anchors: Array, candidates: Array, within: np.timedelta64) -> tuple
 
 
 def _stem(path: str, folders: int) -> str:
-    return _SUFFIX.sub("", "/".join(path.rsplit("/", folders + 1)[-folders - 1 :]))
+    return SUFFIX.sub("", "/".join(path.rsplit("/", folders + 1)[-folders - 1 :]))
 
 
 def _keys_by_path(parts: Sequence[Places], name_of: Callable[[str], Hashable]) -> list[Array]:

@@ -32,9 +32,9 @@ class Selection(Dataset):
         return len(self.base)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        bindings = {name: self._binding(name) for name in names}
+        bindings = {name: self.binding(name) for name in names}
         owners = {name: self.fields[name].of or "" for name, binding in bindings.items() if binding.normalized}
-        bindings |= {owner: self._binding(owner) for owner in owners.values()}
+        bindings |= {owner: self.binding(owner) for owner in owners.values()}
         features = dict.fromkeys(feature for binding in bindings.values() for feature in binding.features)
         stored = self.base.read(indices, list(features), reading)
 
@@ -60,7 +60,7 @@ class Selection(Dataset):
     def field(self, name: str) -> Field | None:
         if name in self.fields:
             return self.fields[name]
-        return None if self.base.field(name) is None else self._binding(name).field
+        return None if self.base.field(name) is None else self.binding(name).field
 
     def unlisted(self) -> list[str]:
         return [name for name in (*self.base.fields, *self.base.unlisted()) if name not in self.fields]
@@ -68,7 +68,7 @@ class Selection(Dataset):
     def places(self, indices: Array) -> Places:
         return self.base.places(indices)
 
-    def _binding(self, name: str) -> Binding:
+    def binding(self, name: str) -> Binding:
         """Fields that were not chosen stay within reach, so that `where` can filter on them."""
         if name not in self._bindings:
             self._bindings[name] = self._bind(name, name)

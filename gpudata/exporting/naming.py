@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.keys import _SUFFIX
+from gpudata.datasets.keys import SUFFIX
 from gpudata.order import Picks
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f]|^\.|^$|^(?=gpudata-)", re.IGNORECASE)
@@ -74,7 +74,7 @@ class Names:
         return [stem + f"-{number}" * bool(self.digits) + epoch for stem, number in zip(stems, numbers, strict=True)]
 
     def _stem(self, path: str) -> str:
-        relative = _SUFFIX.sub("", os.path.normpath(path).removeprefix(self.root or "").lstrip("/"))
+        relative = SUFFIX.sub("", os.path.normpath(path).removeprefix(self.root or "").lstrip("/"))
         return "/".join(map(safe, relative.split("/")))
 
 

@@ -120,7 +120,7 @@ def _identity(part: object) -> Iterator[str]:
         yield from (*_identity(part.table.first_samples), str(part.origin(0, None, Reading())))
     elif isinstance(part, Dataset):
         yield type(part).__name__
-        yield from (repr(part._bindings[name]) for name in part.fields) if isinstance(part, Selection) else ()
+        yield from (repr(part.binding(name)) for name in part.fields) if isinstance(part, Selection) else ()
         yield from _identity(vars(part))
     elif isinstance(part, np.ndarray) and not part.dtype.hasobject:
         rows = np.array_split(np.atleast_1d(part), part.nbytes // _PROBE_BYTES + 1)

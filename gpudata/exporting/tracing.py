@@ -52,7 +52,7 @@ class Records:
 
 def _changes_nothing(selection: Selection) -> bool:
     whole = Selection(selection.base, None)
-    same = (repr(selection._bindings[name]) == repr(whole._bindings[name]) for name in whole.fields)
+    same = (repr(selection.binding(name)) == repr(whole.binding(name)) for name in whole.fields)
     return selection.fields == whole.fields and all(same)
 
 
@@ -90,10 +90,10 @@ def _header_feature(dataset: Dataset, name: str) -> str | None:
         found = f"{name}/header"
     elif isinstance(dataset, Files):
         found = "header" if dataset.indexed.format == "fits" and name == next(iter(dataset.fields)) else None
-    elif isinstance(dataset, Selection) and (features := dataset._binding(name).features):
+    elif isinstance(dataset, Selection) and (features := dataset.binding(name).features):
         found = _header_feature(dataset.base, features[0])
     elif isinstance(dataset, Join) and name in dataset.fields:
-        part, inner = dataset._routes[name]
+        part, inner = dataset.routes[name]
         found = (within := _header_feature(dataset.parts[part], inner)) and f"{part}/{within}"
     elif isinstance(base := getattr(dataset, "base", None), Dataset) and base.fields == dataset.fields:
         found = _header_feature(base, name)

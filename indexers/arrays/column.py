@@ -59,7 +59,7 @@ class SeriesArrays(Arrays):
 
 class SeriesPixels(Pixels):
     def __init__(self, series: Series, numbers: Array, slots: Array, channels_first: bool) -> None:
-        self._series, self._numbers, self._slots, self._channels_first = series, numbers, slots, channels_first
+        self.series, self.numbers, self.slots, self._channels_first = series, numbers, slots, channels_first
         records, sizes, self.channels, fit = series.images(channels_first)
         self.dtype, self._images, self.sizes, fit = (
             series.dtype,
@@ -73,7 +73,7 @@ class SeriesPixels(Pixels):
             raise self._misfit(int(fit.argmin()))
 
     def _misfit(self, row: int) -> DataError:
-        series, number, slot = self._series, self._numbers[row], self._slots[row]
+        series, number, slot = self.series, self.numbers[row], self.slots[row]
         if not series.of_feature_dtype[number]:
             return series.other_dtype(number, slot)
         shape = series.shape(number)
@@ -85,12 +85,12 @@ class SeriesPixels(Pixels):
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         numbers, images, regions = self._select(rows, regions)
-        files, plain = self._series.files, images["plain"] != 0
+        files, plain = self.series.files, images["plain"] != 0
         if np.count_nonzero(plain) == len(plain):
             return [RawPixels.read(files, numbers, images, regions, np.arange(len(plain)), self.dtype, arena)]
         picks = np.flatnonzero(~plain)
-        slots = self._slots[rows][picks]
-        stored = self._series.read_encoded(numbers[picks], slots, regions[picks], picks, self._channels_first, arena)
+        slots = self.slots[rows][picks]
+        stored = self.series.read_encoded(numbers[picks], slots, regions[picks], picks, self._channels_first, arena)
         if len(picks := np.flatnonzero(plain)):
             stored.append(
                 RawPixels.read(files, numbers[picks], images[picks], regions[picks], picks, self.dtype, arena)
@@ -109,15 +109,15 @@ class SeriesPixels(Pixels):
         if flipped and (plain < len(images) or regions[0, 3] * out.itemsize > STRIP_BYTES):
             return None
         if plain == len(images) and not np.count_nonzero(images["transposed"]):
-            return read_plain_into(self._series.files, numbers, images, regions, out, arena, flips)
+            return read_plain_into(self.series.files, numbers, images, regions, out, arena, flips)
         if plain or not self._channels_first:
             return None
-        return self._series.decode_into(numbers, self._slots[rows], regions, out, arena)
+        return self.series.decode_into(numbers, self.slots[rows], regions, out, arena)
 
     def _select(self, rows: Array, regions: Array) -> tuple[Array, Array, Array]:
-        numbers, regions = self._numbers[rows], np.array(regions, np.int64, order="C")
+        numbers, regions = self.numbers[rows], np.array(regions, np.int64, order="C")
         if regions.shape != (len(numbers), 4):
             raise ValueError(f"expected {len(numbers)} regions of four numbers, not an array of shape {regions.shape}")
-        if self._series.has_checksums and not self._series.rows:
-            self._series.notice_whole_reads(numbers[(regions[:, 2:] == self.sizes[rows]).all(1)])
+        if self.series.has_checksums and not self.series.rows:
+            self.series.notice_whole_reads(numbers[(regions[:, 2:] == self.sizes[rows]).all(1)])
         return numbers, self._images.take(rows), regions

@@ -54,7 +54,7 @@ def storage_in(table: RecordTable, name: str) -> tuple[str, dict[str, Any] | Non
     """The `encoding` and `feature` of a StoredField for records that are copied from this table."""
     if isinstance(table, ExportedRecords):
         return table.stored[name].encoding, table.stored[name].feature
-    if (spec := table._spec(name)) is None:
+    if (spec := table.spec(name)) is None:
         return "record", None
     listed = next(word for word, kind in _LISTS.items() if kind == spec.kind)
     feature = {"key": spec.key.name, "stepped": spec.key.stepped, "list": listed, "shape": spec.shape}

@@ -13,7 +13,7 @@ from indexers.fits.series import FitsSeries
 
 # A compressed image keeps its own cards under other names.
 _RENAMED = re.compile(r"BITPIX|NAXIS\d*")
-_OF_THE_TABLE = re.compile(
+OF_THE_TABLE = re.compile(
     r"XTENSION|BITPIX|NAXIS\d*|PCOUNT|GCOUNT|TFIELDS|THEAP|T(TYPE|FORM|UNIT)\d+|CHECKSUM|DATASUM|"
     r"Z(IMAGE|CMPTYPE|BITPIX|NAXIS\d*|TILE\d+|NAME\d+|VAL\d+|MASKCMP|QUANTIZ|DITHER0|SIMPLE|TENSION|EXTEND|BLOCKED|"
     r"PCOUNT|GCOUNT|HECKSUM|DATASUM|BLANK|SCALE|ZERO)"
@@ -51,7 +51,7 @@ def header_text(series: FitsSeries, number: int) -> str:
         values = {name: header.get(f"Z{name}") for name in sizes} | {"PCOUNT": 0, "GCOUNT": 1}
         if form["has_blank"] and header.get("BLANK") is None:
             values["BLANK"] = int(series.entries["blank"][number])
-        own = [card for card in cards if not _OF_THE_TABLE.fullmatch(card[:8].rstrip())]
+        own = [card for card in cards if not OF_THE_TABLE.fullmatch(card[:8].rstrip())]
         own = [card for card in own if not card.startswith("EXTNAME = 'COMPRESSED_IMAGE'")]
         cards = ["XTENSION= 'IMAGE   '", *(f"{name:8}= {value!s:>20}" for name, value in values.items()), *own]
     return "".join(card.ljust(CARD) for card in (*cards, "END"))

@@ -12,7 +12,7 @@ from indexers.arena import Array, Bytes
 from indexers.arrays.column import SeriesPixels
 from indexers.fits.cards import Cards
 from indexers.fits.header import BLOCK, CARD, Header, padded
-from indexers.fits.keywords import _OF_THE_TABLE, header_text
+from indexers.fits.keywords import OF_THE_TABLE, header_text
 from indexers.fits.series import FitsSeries
 from indexers.fits.wcs import take_slice
 from indexers.pixels import Pixels
@@ -29,10 +29,10 @@ def holds(dtype: np.dtype[Any]) -> bool:
 
 def source_headers(pixels: Pixels) -> list[Cards] | None:
     """The header of each image that is read from FITS, with what the primary header adds to it."""
-    if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels._series, FitsSeries)):
+    if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels.series, FitsSeries)):
         return None
     headers = []
-    for number, slot in zip(pixels._numbers.tolist(), pixels._slots.tolist(), strict=True):
+    for number, slot in zip(pixels.numbers.tolist(), pixels.slots.tolist(), strict=True):
         cards, form = Cards(header_text(series, number)), series.form(number)
         if form["hdu"] > 0:
             with series.files.open(number) as file:
@@ -75,7 +75,7 @@ def encode_fits(array: Array, cards: Cards, rice: bool, quantize: float | None) 
     _add_scaling(header, dtype)
     if cards.get("EXTNAME"):
         header.remove("EXTNAME")
-    header.entries += [entry for entry in _own(cards) if not _OF_THE_TABLE.fullmatch(entry[:8].rstrip())]
+    header.entries += [entry for entry in _own(cards) if not OF_THE_TABLE.fullmatch(entry[:8].rstrip())]
     primary = described(Cards(), np.dtype(np.uint8), ())
     primary.set("EXTEND", True)
     return [*_hdu(primary, np.empty(0, np.uint8)), *_hdu(header, data)]

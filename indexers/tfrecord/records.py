@@ -71,10 +71,10 @@ class RecordTable(Table):
 
     def feature(self, name: str) -> Feature | None:
         """Also "record", and features that the index's sample missed."""
-        spec = self._spec(name)
+        spec = self.spec(name)
         return spec.feature if spec else _PAYLOAD if name == RECORD else None
 
-    def _spec(self, name: str) -> Spec | None:
+    def spec(self, name: str) -> Spec | None:
         if name not in self._specs and name != RECORD and self._may_hold_more:
             self._specs = self._search() | self._specs
             self._may_hold_more = False
@@ -127,7 +127,7 @@ class RecordTable(Table):
         if (verdicts := framing.verdicts_of(data, bounds)).any():
             row = int(np.flatnonzero(verdicts)[0])
             raise blame(row, *_FAULTS[verdicts[row]])
-        specs = {name: spec for name in names if (spec := self._spec(name))}
+        specs = {name: spec for name in names if (spec := self.spec(name))}
         columns = self._parse(data, bounds, specs, blame) if specs else {}
         if RECORD in names and RECORD not in specs:
             columns[RECORD] = Blobs(data, bounds[:-1] + HEADER_SIZE, np.diff(bounds) - FRAME_SIZE, blame)

@@ -10,12 +10,12 @@ from indexers.arena import Array
 from indexers.errors import DataError
 from indexers.limits import RECORD_BYTES
 
-_DTYPE, _SHAPE, _VERSION, _CONTENT, _STRINGS = 1, 2, 3, 4, 8
-_BFLOAT16 = 14
+DTYPE_FIELD, SHAPE_FIELD, VERSION_FIELD, CONTENT_FIELD, STRINGS_FIELD = 1, 2, 3, 4, 8
+BFLOAT16 = 14
 _MAX_AXES = 32
 
 # TensorFlow's code for a type: the dtype, and the field that lists values when there is no raw content.
-_TYPES = {
+TYPES = {
     code: (np.dtype(dtype), field)
     for code, dtype, field in [
         (1, "<f4", 5),
@@ -24,11 +24,11 @@ _TYPES = {
         (4, "u1", 7),
         (5, "<i2", 7),
         (6, "i1", 7),
-        (7, "O", _STRINGS),
+        (7, "O", STRINGS_FIELD),
         (8, "<c8", 9),
         (9, "<i8", 10),
         (10, "?", 11),
-        (_BFLOAT16, "<u2", 13),
+        (BFLOAT16, "<u2", 13),
         (17, "<u2", 7),
         (18, "<c16", 12),
         (19, "<f2", 13),
@@ -44,22 +44,22 @@ def parse_tensor(data: bytes) -> Array:
     parts: dict[int, list[bytes]] = {}
     for number, value in _fields(data):
         parts.setdefault(number, []).append(value)
-    code = _varint(parts.get(_DTYPE, [b"\0"])[-1], 0)[0]
-    if code not in _TYPES:
+    code = _varint(parts.get(DTYPE_FIELD, [b"\0"])[-1], 0)[0]
+    if code not in TYPES:
         raise _broken(f"its type code {code} is not one that NumPy can hold")
-    dtype, listing = _TYPES[code]
-    if _SHAPE not in parts or parts.keys() - {_DTYPE, _SHAPE, _VERSION, _CONTENT, listing}:
+    dtype, listing = TYPES[code]
+    if SHAPE_FIELD not in parts or parts.keys() - {DTYPE_FIELD, SHAPE_FIELD, VERSION_FIELD, CONTENT_FIELD, listing}:
         raise _broken("its fields are not a tensor's")
-    shape = _shape(b"".join(parts[_SHAPE]))
+    shape = _shape(b"".join(parts[SHAPE_FIELD]))
     size = math.prod(shape)
     RECORD_BYTES.check(math.prod(filter(None, shape)) * dtype.itemsize)
-    if content := parts.get(_CONTENT, [b""])[-1]:
+    if content := parts.get(CONTENT_FIELD, [b""])[-1]:
         if len(content) != size * dtype.itemsize or dtype.hasobject:
             raise _broken(f"{len(content):,} bytes do not make {dtype.name} values of shape {shape}")
         values = np.frombuffer(content, dtype).copy()
     else:
         values = _filled(_listed(parts.get(listing, []), listing, dtype), size)
-    if code == _BFLOAT16:
+    if code == BFLOAT16:
         values = (values.astype(np.uint32) << 16).view(np.float32)
     return values.reshape(shape)
 
@@ -72,7 +72,7 @@ def _shape(message: bytes) -> tuple[int, ...]:
 
 
 def _listed(runs: list[bytes], listing: int, dtype: np.dtype[Any]) -> Array:
-    if listing == _STRINGS:
+    if listing == STRINGS_FIELD:
         return np.array(runs, object)
     packed = b"".join(runs)
     if listing in _FIXED_WIDTH_FIELDS:

@@ -8,9 +8,9 @@ from crc32c import crc32c
 from indexers.arena import Array
 from indexers.tfrecord import wire
 from indexers.tfrecord.signature import MASK_DELTA
-from indexers.tfrecord.tensor import _BFLOAT16, _CONTENT, _DTYPE, _SHAPE, _TYPES
+from indexers.tfrecord.tensor import BFLOAT16, CONTENT_FIELD, DTYPE_FIELD, SHAPE_FIELD, TYPES
 
-TENSOR_CODES = {dtype: code for code, (dtype, _) in _TYPES.items() if code != _BFLOAT16 and not dtype.hasobject}
+TENSOR_CODES = {dtype: code for code, (dtype, _) in TYPES.items() if code != BFLOAT16 and not dtype.hasobject}
 
 _FEW = 32  # integers, below which a loop is faster than NumPy
 
@@ -29,8 +29,8 @@ def _masked_crc(data: bytes) -> bytes:
 def encode_tensor(array: Array) -> bytes:
     """What `tf.io.serialize_tensor` gives, for a dtype in TENSOR_CODES."""
     axes = b"".join(_field(2, b"\x08" + _varint(length) if length else b"") for length in array.shape)
-    content = _field(_CONTENT, array.tobytes()) if array.size else b""
-    return b"".join([bytes([_DTYPE << 3, TENSOR_CODES[array.dtype]]), _field(_SHAPE, axes), content])
+    content = _field(CONTENT_FIELD, array.tobytes()) if array.size else b""
+    return b"".join([bytes([DTYPE_FIELD << 3, TENSOR_CODES[array.dtype]]), _field(SHAPE_FIELD, axes), content])
 
 
 def encode_example(features: Mapping[str, bytes | list[bytes] | Array]) -> bytes:
