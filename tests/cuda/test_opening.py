@@ -38,6 +38,7 @@ TROUBLES = {
     "no NVIDIA driver.*--gpus all": no_driver,
     "sees no device.*CUDA_VISIBLE_DEVICES": lambda patch: install_driver(patch, status=100, count=0),
     "did not start .CUDA error 803": lambda patch: install_driver(patch, status=803),
+    "in a fork.*spawn": lambda patch: install_driver(patch, status=3),
     "for CUDA 11, not 12": lambda patch: install_driver(patch, version=11080),
     r"CuPy is not installed.*gpudata\[cuda13\]": lambda patch: patch.setitem(sys.modules, "cupy", None),
     r"CuPy does not suit.*gpudata\[cuda12\]": lambda patch: (

@@ -11,10 +11,11 @@ import weakref
 import numpy as np
 import pytest
 
+from gpudata.backends.cuda.availability import Driver, check_libraries
 from tests.cuda.emulation import stand_in
 from tests.cuda.emulation.machine import Fault
 
-NOT_CUPYS = {"read_on", "nvrtc"}
+NOT_CUPYS = {"read_on"}
 # Cython publishes no signature for these. test_cupy_builds_arrays_on_our_memory calls the real ones.
 UNSIGNED = {"cuda.PinnedMemory", "ndarray.reshape", "RawModule.get_function"}
 
@@ -71,6 +72,13 @@ def test_it_is_like_cupys(libraries, name):
         assert placed == real[: len(placed)]
         assert {one[0] for one in ours} <= {one[0] for one in real}
         assert all(has_default for _, _, has_default in real[len(placed) :])
+
+
+def test_the_installed_libraries_are_found(libraries, monkeypatch):
+    import cupy
+
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 1)  # the one call that needs a driver
+    check_libraries(Driver((13, 0), 1), "gpu")
 
 
 def test_cupy_builds_arrays_on_our_memory(libraries):

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 _OLDEST_CUDA = 12
-_NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+_NOT_INITIALISED, _NO_DEVICE = 3, 100  # the driver's codes
 _OR_THE_CPU = 'or use device="cpu"'
 
 
@@ -35,6 +35,9 @@ def find_driver() -> Driver:
         raise NoGpu(f"there is no NVIDIA driver: libcuda.so.1 was not found. {cure}, {_OR_THE_CPU}") from None
     version, count = ctypes.c_int(), ctypes.c_int()
     status = library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count))
+    if status == _NOT_INITIALISED:
+        cause = "the NVIDIA driver did not start (CUDA error 3), as happens in a fork of a process that has used it"
+        raise Unavailable(f'{cause}. Start processes with "spawn", {_OR_THE_CPU}')
     if status not in (0, _NO_DEVICE):
         raise Unavailable(f"the NVIDIA driver did not start (CUDA error {status}). See nvidia-smi, {_OR_THE_CPU}")
     if not count.value:
@@ -56,8 +59,8 @@ def check_libraries(driver: Driver, decode: str) -> None:
         cause = f"CuPy does not suit this driver, which is for CUDA {driver.cuda[0]} ({one_line(error)})"
         raise Unavailable(f"{cause}. Uninstall it, and run {driver.install}") from error
     try:
-        _imported("cupy.cuda.nvrtc", "NVRTC", driver).getVersion()
-    except RuntimeError as error:
+        cupy.cuda.nvrtc.getVersion()
+    except (ImportError, RuntimeError) as error:
         raise Unavailable(f"NVRTC, which compiles the kernels, was not found. Run {driver.install}") from error
     if decode == "gpu":
         _imported("nvidia.nvimgcodec", 'nvImageCodec, which decode="gpu" needs,', driver)

@@ -23,7 +23,8 @@ class Codec:
         interfaces = [source.__cuda_array_interface__ for source in sources]
         stand_in.machine.require({one["stream"] for one in interfaces} == {cuda_stream}, "each image would synchronise")
         hosts = [np.zeros(one["shape"], one["typestr"]) for one in interfaces]
-        return list(zip(self._real.as_images(hosts), hosts, [one["data"][0] for one in interfaces], strict=True))
+        images = self._real.as_images(hosts, cuda_stream=0)
+        return list(zip(images, hosts, [one["data"][0] for one in interfaces], strict=True))
 
     def Decoder(self, device_id, max_num_cpu_threads, backends, options):
         real = self._real
@@ -31,7 +32,8 @@ class Codec:
         kinds = {backend.backend_kind for backend in backends}
         stand_in.machine.require(kinds and real.BackendKind.CPU_ONLY not in kinds, "it could fall back unannounced")
         on_cpu = [real.Backend(real.BackendKind.CPU_ONLY)]
-        return _Decoder(self, real.Decoder(real.NVIMGCODEC_DEVICE_CPU_ONLY, max_num_cpu_threads, on_cpu, options))
+        same = {"max_num_cpu_threads": max_num_cpu_threads, "options": options}
+        return _Decoder(self, real.Decoder(device_id=real.NVIMGCODEC_DEVICE_CPU_ONLY, backends=on_cpu, **same))
 
 
 class _Decoder:
@@ -41,7 +43,7 @@ class _Decoder:
     def decode(self, srcs, *, images, params, cuda_stream):
         machine = stand_in.machine
         machine.require(self._busy.acquire(blocking=False), "two threads are in one decoder")
-        results = self._real.decode(srcs, images=[image for image, _, _ in images], params=params)
+        results = self._real.decode(srcs, images=[image for image, _, _ in images], params=params, cuda_stream=0)
         self._busy.release()
         results = [
             None if self._codec.refuses(host.shape) else one for one, (_, host, _) in zip(results, images, strict=True)

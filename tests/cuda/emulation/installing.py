@@ -48,7 +48,6 @@ def emulated(runs_kernels=True, self_checks=False, rewritten=None):
     with pytest.MonkeyPatch.context() as patch:
         install_driver(patch)
         patch.setitem(sys.modules, "cupy", stand_in)
-        patch.setitem(sys.modules, "cupy.cuda.nvrtc", stand_in.nvrtc)
         if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.nvimgcodec"):
             machine.codec = Codec()
             patch.setattr(sys.modules["nvidia"], "nvimgcodec", machine.codec)
