@@ -18,7 +18,8 @@ def require(present, what):
 
 @pytest.fixture
 def libraries():
-    require(importlib.util.find_spec("cupy"), "CuPy and nvImageCodec: pip install '.[cuda-test]'")
+    found = all(map(importlib.util.find_spec, ("cupy", "ml_dtypes", "nvidia", "nvidia.nvimgcodec")))
+    require(found, "CuPy, ml_dtypes and nvImageCodec: pip install '.[cuda-test]'")
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def test_every_kernel_compiles_and_stays_in_registers(libraries, files, architec
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", log)) == {"0"}
 
 
-def test_kernels_are_clean_under_asan_and_ubsan(compiler):
+def test_kernels_are_clean_under_asan_and_ubsan(libraries, compiler):
     """Each piece of device memory is an allocation of its own there, so a read of the next table or tile is seen."""
     shim.build(sanitised=True)
     preloaded = [

@@ -1,9 +1,8 @@
 """Every op and dtype beside the CPU back end, and chains beside the NumPy reference too. ASan also runs this file."""
 
-import importlib
+import importlib.util
 import os
 
-import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 
 import gpudata as gd
 from tests import reference
+from tests.cuda.conftest import require
 from tests.cuda.emulation.shim import SANITISED
 from tests.cuda.helpers import assert_alike, assert_as_on_cpu, load
 from tests.gpudata.helpers import dataset_of, magnetogram, noise
@@ -20,7 +20,14 @@ ROUNDING = 2e-5
 EXAMPLES = 25 if SANITISED in os.environ else 80
 SHAPES = ((1, 1), (37, 2), (9, 70), (18, 23))
 INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", "")]
-DTYPES = [*INTEGERS, "float16", ml_dtypes.bfloat16, "float32", "float64"]
+DTYPES = [*INTEGERS, "float16", "bfloat16", "float32", "float64"]
+
+
+def named(dtype):
+    if dtype != "bfloat16":
+        return np.dtype(dtype)
+    require(importlib.util.find_spec("ml_dtypes"), "ml_dtypes")
+    return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
 
 
 def pictures(dtype=np.uint8, channels=(3,)):
@@ -87,11 +94,10 @@ def test_what_the_reference_lacks(cuda, ops, layout):
     assert_as_on_cpu(pictures(), ops, device=cuda, tolerance=ROUNDING, layout=layout, ragged=True)
 
 
-@pytest.mark.parametrize("dtype", [bool, *DTYPES])
+@pytest.mark.parametrize("dtype", ["bool", *DTYPES])
 def test_copies_keep_every_bit(cuda, dtype):
-    words = np.random.default_rng(0).integers(
-        0, 2 if dtype is bool else 256, (3, 9, 11, 4 * np.dtype(dtype).itemsize), "u1"
-    )
+    dtype = named(dtype)
+    words = np.random.default_rng(0).integers(0, 2 if dtype.kind == "b" else 256, (3, 9, 11, 4 * dtype.itemsize), "u1")
     dataset, ops = dataset_of(words.view(dtype)), [gd.RandomCrop(7), gd.RandomRot90(), gd.RandomHorizontalFlip()]
     for layout in ("NHWC", "NCHW"):
         found, expected = (load(dataset, ops, device=one, layout=layout)[0]["image"] for one in (cuda, "cpu"))
@@ -100,6 +106,7 @@ def test_copies_keep_every_bit(cuda, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_is_read_and_written(cuda, dtype):
+    dtype = named(dtype)
     edges = [0.5, 1.5, 2.5, 127.5, 255.5, 2049, 65519, 65520, 2**31, 2**32, 2**63, 2**64, 1e-5, 3e-8, np.inf]
     values = np.array([edges, np.negative(edges), noise(len(edges), np.float64)])
     for source in (np.float32, np.float64):
