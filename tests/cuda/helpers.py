@@ -20,7 +20,7 @@ def on_host(value):
 
 def load(dataset, ops=(), *, device, fallbacks=None, **options):
     """An epoch's batches. The device must be the one asked for, and have left no other work than `fallbacks`."""
-    options = {"batch_size": len(dataset), "threads": 1, "prefetch": 1} | options
+    options = {"batch_size": options.get("batch_size") or len(dataset), "threads": 1, "prefetch": 1} | options
     with gd.Loader(dataset, ops, device=device, **options) as loader:
         batches = list(loader)
         assert loader.device.startswith(device)

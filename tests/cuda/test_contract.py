@@ -14,6 +14,7 @@ import gpudata as gd
 from tests import reference
 from tests.cuda.helpers import (
     assert_alike,
+    assert_as_on_cpu,
     decoded,
     files_of,
     load,
@@ -50,6 +51,18 @@ def in_memory(_folder):
     return dataset_of(images), images
 
 
+def exported(folder, **options):
+    (folder / "in").mkdir()
+    dataset, images = rice_files(folder / "in", COUNT)
+    gd.export(dataset, folder / "out", **options)
+    return gd.open(folder / "out"), images
+
+
+def streamed(folder):
+    _, images = in_memory(folder)
+    return gd.stream(lambda: ({"image": image} for image in images), {"image": gd.Image()}), images
+
+
 def scaled(image):
     stored = np.nan_to_num(image, nan=-32768).astype(np.int16)
     return writing.plain(stored, ("BSCALE", 0.1), ("BZERO", 3.3), ("BLANK", -32768))
@@ -65,6 +78,9 @@ FORMATS = {
     "fits, scaled": lambda folder: by_astropy(folder, scaled),
     "rice": lambda folder: rice_files(folder, COUNT),
     "rice, dithered": lambda folder: by_astropy(folder, lambda image: writing.compressed(image, quantize_method=1)),
+    "export to tfrecord": lambda folder: exported(folder, to="tfrecord"),
+    "export to stacked npy": lambda folder: exported(folder, to="npy", stack=True),
+    "stream": streamed,
 }
 
 
@@ -101,6 +117,18 @@ def test_threads_and_prefetch_change_no_bit(device, tmp_path):
     assert_alike(load(dataset, ops, **options, threads=3, prefetch=4), batches)
     labels, valid = (np.concatenate([batch[name] for batch in batches]) for name in ("label", "valid"))
     assert sorted(labels[valid]) == list(range(COUNT))
+
+
+def test_patches_of_compressed_files(device, tmp_path):
+    dataset, _ = FORMATS["rice, dithered"](tmp_path)
+    batches = assert_as_on_cpu(dataset, [gd.RandomCrop(8, patches=3, min_valid=0.9)], device=device, batch_size=4)
+    assert len(images_in(batches)) == 3 * COUNT
+
+
+def test_windows_of_compressed_files(device, tmp_path):
+    dataset, images = rice_files(tmp_path, COUNT)
+    batches = load(gd.windows(dataset, 3, time="position"), [gd.CenterCrop(10)], device=device, batch_size=2)
+    np.testing.assert_array_equal(images_in(batches), [np.array(images)[k : k + 3, 7:17, 10:20] for k in range(3)])
 
 
 def test_values_come_along(device):

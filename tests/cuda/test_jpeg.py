@@ -30,6 +30,16 @@ def test_regions_of_every_common_kind(cuda, tmp_path):
     assert_decoded(batch, files)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (3, 30), (30, 3)])
+def test_regions_whose_sides_could_be_taken_for_channels(cuda, tmp_path, size):
+    files, ops = [picture(0), picture(1)], [gd.RandomCrop(size)]
+    (batch,) = load(shard_of(tmp_path, files), ops, device=cuda, decode="gpu")
+    assert (
+        np.abs(batch["image"] - np.array([reference.run(decoded(files[k]), ops, position=k) for k in (0, 1)])).max()
+        < 16
+    )
+
+
 def test_exif_turns_a_picture_only_if_asked_and_then_on_the_cpu(cuda, tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
