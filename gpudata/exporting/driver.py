@@ -1,11 +1,13 @@
 """The steps of an export, in order. Samples never pass through here."""
 
+import filecmp
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from gpudata.datasets.files import Files, PathLike
@@ -18,13 +20,14 @@ from gpudata.exporting.job import Job, Watch
 from gpudata.exporting.planning import plan
 from gpudata.exporting.running import run_tasks
 from gpudata.exporting.schema import settled
+from gpudata.exporting.staging import writing
 from gpudata.exporting.verifying import Verifier
 from gpudata.fields import Shape
 from gpudata.recipes.opened import opened_sources
 from indexers.errors import DataWarning, printable
 from indexers.exports.manifest import PARTS, Manifest, read_parts
 from indexers.indexing import open_table
-from indexers.table import Options
+from indexers.table import Options, Table
 from indexers.tfrecord.dali import write_idx
 
 _MOST_WARNINGS = 10
@@ -64,7 +67,7 @@ class Driver:
             if verify or self._feed.settings.compress != "gzip":  # to index those is to expand them
                 indexed = open_table(self._out, Options(), index_dir=index_dir)
                 if idx is not None:
-                    write_idx(indexed.table, idx)
+                    _add_idx(indexed.table, Path(idx).expanduser(), overwrite)
                 if verify:
                     verifier = Verifier.of(self._sharing(job.parts), Selection(Files(indexed), None))
                     self._run("verifying", verifier.check, every)
@@ -109,3 +112,19 @@ class Driver:
                 if text not in told and len(told) < _MOST_WARNINGS:
                     told.add(text)
                     warnings.warn(printable(text), DataWarning, stacklevel=4)
+
+
+def _add_idx(table: Table, folder: Path, overwrite: bool) -> None:
+    """Exports whose shards have one name would otherwise replace each other's files."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".gpudata-", dir=folder) as scratch:
+        moves = {made: folder / made.name for made in write_idx(table, scratch)}
+        for made, target in moves.items():
+            if not overwrite and target.exists() and not filecmp.cmp(made, target, shallow=False):
+                raise ValueError(
+                    f"{target} is the index of other records. The export is done: run it again with another --idx "
+                    "folder (idx=), or with --overwrite to replace that file"
+                )
+        for made, target in moves.items():
+            made.replace(target)

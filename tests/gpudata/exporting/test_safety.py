@@ -289,3 +289,15 @@ def test_a_manifest_that_makes_no_sense_is_a_data_error(tmp_path, change, cause)
     (path := tmp_path / "gpudata-export.json").write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(gd.DataError, match=cause):
         gd.open(tmp_path)
+
+
+def test_the_idx_files_of_other_records_stay(tmp_path):
+    options = {"to": "tfrecord", "idx": tmp_path / "idx"}
+    for _ in range(2):
+        gd.export(numbers(3), tmp_path / "train", **options)
+    before = contents(tmp_path / "idx")
+    with pytest.raises(ValueError, match="index of other records"):
+        gd.export(numbers(5), tmp_path / "val", **options)
+    assert contents(tmp_path / "idx") == before
+    gd.export(numbers(5), tmp_path / "val", overwrite=True, **options)
+    assert [text.count(b"\n") for text in contents(tmp_path / "idx").values()] == [5]
