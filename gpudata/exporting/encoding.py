@@ -16,7 +16,7 @@ from indexers.arena import Array
 from indexers.errors import DataError
 from indexers.exports.manifest import StoredField
 from indexers.fits.cards import Cards
-from indexers.fits.writing import described, encode_fits
+from indexers.fits.writing import can_be_tiled, described, encode_fits
 from indexers.images.writing import encode_picture, fits_png, suffix_of
 from indexers.npy.writing import bytes_of, encode_npy
 from indexers.tfrecord.writing import encode_example, encode_tensor, frame
@@ -149,7 +149,7 @@ class Encoder:
                 elif settings.to == "npy":
                     suffix, buffers = ".npy", encode_npy(_as_array(value))
                 else:
-                    rice = settings.compress is not None and value.ndim > 1
+                    rice = settings.compress is not None and can_be_tiled(value)
                     quantize = settings.quantize if stored.declared["kind"] == "image" else None
                     suffix, buffers = (
                         ".fits",

@@ -81,14 +81,22 @@ class Feed:
             return chunk
         (chunk.samples,) = self._pipeline.make(picks)[COLLECTED]
         chunk.headers = {name: headers for name, headers in chunk.headers.items() if name in chunk.samples.columns}
-        for name, headers in chunk.headers.items():
-            if name in chunk.samples.changed or (self.ops and not chunk.samples.fields[name].has_pixels):
-                matrices = chunk.samples.changed.get(name)
-                kept = [wcs.follow(one, None if matrices is None else matrices[row]) for row, one in enumerate(headers)]
-                for header in headers:
-                    header.remove("DATAMIN|DATAMAX")
-                if not all(kept):
-                    chunk.warnings.append(
-                        f"the WCS of {name!r} cannot follow the ops, so it is dropped from its headers"
-                    )
+        for name in chunk.headers:
+            self._update_headers(chunk, name)
         return chunk
+
+    def _update_headers(self, chunk: Chunk, name: str) -> None:
+        samples = chunk.samples
+        changed = name in samples.changed or (bool(self.ops) and not samples.fields[name].has_pixels)
+        matrices = samples.changed.get(name)
+        for row, (header, value) in enumerate(zip(chunk.headers[name], samples.columns[name], strict=True)):
+            if changed:
+                header.remove("DATAMIN|DATAMAX")
+            # A declaration can give the stored values another shape.
+            moved = changed or (isinstance(value, np.ndarray) and not wcs.fits_shape(header, value.shape))
+            if moved and not wcs.follow(header, None if matrices is None else matrices[row]):
+                chunk.warnings.append(
+                    f"the WCS of {name!r} cannot follow its pixels, so it is dropped from its headers"
+                )
+            elif wcs.needs_other_hdus(header):
+                chunk.warnings.append(f"the WCS of {name!r} needs look-up tables in other HDUs, which are not exported")

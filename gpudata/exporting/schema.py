@@ -11,6 +11,7 @@ from gpudata.datasets.samples import common_shape
 from gpudata.exporting.feed import Chunk, Feed
 from gpudata.exporting.naming import distinct_folders
 from gpudata.exporting.settings import Settings
+from gpudata.exporting.tracing import has_headers
 from gpudata.fields import Field, Shape
 from indexers.exports.manifest import StoredField
 from indexers.exports.records import storage_in
@@ -77,11 +78,18 @@ def losses(feed: Feed, schema: Schema) -> list[str]:
             found.append(f"{name}: JPEG of quality {settings.quality}")
         if settings.quantize and dtype.kind == "f" and stored.declared["kind"] == "image":
             found.append(f"{name}: floats quantised to 1/{settings.quantize:g} of their noise")
-        if before and before.dtype.kind in "iuf" and dtype.kind in "biuf" and not np.can_cast(before.dtype, dtype):
+        if before and before.dtype.kind in "iuf" and dtype.kind in "biuf" and not _holds(dtype, before.dtype):
             found.append(f"{name}: {before.dtype} narrowed to {dtype}")
+    if not any(stored.headers for stored in schema.values()) and has_headers(feed.dataset):
+        found.append("the FITS headers, which go with none of these fields")
     if settings.quality and not any(quality_of(stored, settings) for stored in schema.values()):
         raise ValueError("quality is for uint8 images of one or three channels, and here is none: leave it out")
     return found + [f"images are shrunk to at most {settings.max_side} pixels a side"] * bool(settings.max_side)
+
+
+def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
+    """NumPy calls int64 to float64 safe, though it rounds."""
+    return np.can_cast(narrow, wide) and (wide.kind == narrow.kind or wide.itemsize > narrow.itemsize)
 
 
 def quality_of(stored: StoredField, settings: Settings) -> int | None:
@@ -104,7 +112,7 @@ def _encoding(settings: Settings, field: Field, value: Any, to: str | None = Non
         if to != "fits" and field.shape == () and isinstance(value, bytes | str | None):
             return "text" if isinstance(value, str) else "bytes"
         strings = isinstance(value, list | np.ndarray) and all(isinstance(one, bytes) for one in value)
-        return "list" if to == "tfrecord" and (strings or (value is None and field.shape == (None,))) else None
+        return "list" if to == "tfrecord" and (strings or (value is None and len(field.shape or ()) == 1)) else None
     if to == "tfrecord":
         listed = dtype == np.float32 or (dtype.kind in "biu" and dtype != np.uint64)
         if listed and field.shape is not None and len(field.shape) <= 1:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.concatenation import MixedPixels
+from gpudata.datasets.concatenation import Concatenation, MixedPixels
 from gpudata.datasets.files import Files
 from gpudata.datasets.joining import Join
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.subset import Subset
+from gpudata.datasets.walking import parts_of
 from gpudata.recipes.opened import opened_sources
 from indexers.arena import Arena, Array, Bytes
 from indexers.columns import Blobs
@@ -56,6 +57,12 @@ def _changes_nothing(selection: Selection) -> bool:
     return selection.fields == whole.fields and all(same)
 
 
+def has_headers(dataset: Dataset) -> bool:
+    """Whether any of its files do, in or beside them."""
+    sources = (files for files in parts_of(dataset, Files) if files.indexed.format == "fits" or files.indexed.declared)
+    return any("header" not in files.fields and files.field("header") for files in sources)
+
+
 class Headers:
     """Reads the headers of the fields that have some."""
 
@@ -70,8 +77,10 @@ class Headers:
         columns = self._dataset.read(indices, self._images, reading) if self._images else {}
         headers = {name: found for name, pixels in columns.items() if (found := _headers_of(pixels))}
         for name, feature in self._texts.items():
-            if name not in headers:
-                headers[name] = list(map(Cards, self._dataset.read(indices, [feature], reading)[feature]))
+            found = headers.setdefault(name, [Cards() for _ in indices])
+            if rows := [row for row, header in enumerate(found) if not header.entries]:
+                for row, text in zip(rows, self._dataset.read(indices[rows], [feature], reading)[feature], strict=True):
+                    found[row] = Cards(text or "")
         return headers
 
 
@@ -87,7 +96,10 @@ def _header_feature(dataset: Dataset, name: str) -> str | None:
     """The name under which a dataset gives the header of one of its fields."""
     found = None
     if isinstance(dataset, Files) and dataset.indexed.declared:
-        found = f"{name}/header"
+        owners = (
+            owner for owner in dataset.fields if "header" not in dataset.fields and dataset.field(f"{owner}/header")
+        )
+        found = "header" if name == next(owners, None) else f"{name}/header"  # as a FITS source beside it would
     elif isinstance(dataset, Files):
         found = "header" if dataset.indexed.format == "fits" and name == next(iter(dataset.fields)) else None
     elif isinstance(dataset, Selection) and (features := dataset.binding(name).features):
@@ -95,6 +107,12 @@ def _header_feature(dataset: Dataset, name: str) -> str | None:
     elif isinstance(dataset, Join) and name in dataset.fields:
         part, inner = dataset.routes[name]
         found = (within := _header_feature(dataset.parts[part], inner)) and f"{part}/{within}"
+    elif isinstance(dataset, Concatenation):
+        answers = {answer for part in dataset.parts if (answer := _header_feature(part, name))}
+        if len(answers) == 1:  # unless it means another field's header in one of the parts
+            (answer,) = answers
+            knowing = (part for part in dataset.parts if part.field(answer))
+            found = answer if all(_header_feature(part, name) for part in knowing) else None
     elif isinstance(base := getattr(dataset, "base", None), Dataset) and base.fields == dataset.fields:
         found = _header_feature(base, name)
     return found if found and found not in dataset.fields and dataset.field(found) else None

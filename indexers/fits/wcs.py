@@ -1,6 +1,7 @@
 """Keeping a header's world coordinates true when its pixels move (Greisen and Calabretta 2002, papers I and II)."""
 
 import math
+import re
 
 import numpy as np
 
@@ -40,8 +41,21 @@ def follow(cards: Cards, to_source: Array | None) -> bool:
     return len(cards.entries) == before
 
 
+def fits_shape(cards: Cards, shape: tuple[int, ...]) -> bool:
+    """Whether a header was written for pixels in this shape."""
+    lengths = [cards.get(f"NAXIS{axis}") or 1 for axis in range(1, max(len(shape), int(cards.number("NAXIS", 0))) + 1)]
+    return lengths == [*reversed(shape), *[1] * (len(lengths) - len(shape))]
+
+
+def needs_other_hdus(cards: Cards) -> bool:
+    """Whether its WCS has look-up tables, which lie in extensions of their own."""
+    kinds = (str(cards.get(match[0])).upper() for match in cards.matching(r"(C[PQ]DIS|D2IMDIS|CTYPE)\d+[A-Z]?"))
+    return any(kind.endswith(("LOOKUP", "-TAB")) for kind in kinds)
+
+
 def take_slice(cards: Cards, axis: int, slot: int) -> None:
     """Make a header describe one slice along its last axis, which keeps its place in the world."""
+    cards.set(f"NAXIS{axis}", 1)
     for letter in sorted({match[1] for match in cards.matching(rf"(?:CRPIX|CRVAL|CTYPE){axis}([A-Z]?)")}):
         if isinstance(reference := cards.get(f"CRPIX{axis}{letter}") or 0.0, int | float):
             cards.set(f"CRPIX{axis}{letter}", float(reference - slot))
@@ -58,7 +72,7 @@ def _move(cards: Cards, letter: str, linear: Array, shift: Array) -> None:
     prefix = "CD" if cards.matching(rf"CD\d+_\d+{letter}") and not cards.matching(rf"PC\d+_\d+{letter}") else "PC"
     rows = {int(match[1]) for match in cards.matching(rf"{prefix}(\d+)_\d+{letter}")}
     steps = [cards.number(f"CDELT{axis}{letter}", 1) for axis in (1, 2)]
-    angle = 0 if rows or letter else math.radians(cards.number("CROTA2", 0))
+    angle = 0 if rows or letter else _rotation(cards)
     upright = not linear[0, 1] and not linear[1, 0]
     if not rows and upright and (not angle or linear[0, 0] == linear[1, 1]):
         for axis in (1, 2):
@@ -76,7 +90,13 @@ def _move(cards: Cards, letter: str, linear: Array, shift: Array) -> None:
     if prefix == "PC":
         cards.remove(rf"CD\d+_\d+{letter}")
     if not letter:
-        cards.remove(r"CROTA\d+")
+        cards.remove(r"CROTA\d*")
+
+
+def _rotation(cards: Cards) -> float:
+    """From the first axis to the second, in radians. It is the latitude's CROTA that counts."""
+    latitude_first = re.match(r"DEC-|.LAT|..LT", str(cards.get("CTYPE1")))
+    return math.radians(-cards.number("CROTA1", 0) if latitude_first else cards.number("CROTA2", 0))
 
 
 def _set(cards: Cards, keyword: str, value: float) -> None:

@@ -27,6 +27,11 @@ def holds(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iu" or dtype.name in ("float32", "float64")
 
 
+def can_be_tiled(array: Array) -> bool:
+    """cfitsio reads neither tiles of 64-bit integers nor those of more than three axes."""
+    return array.ndim in (2, 3) and (array.dtype.kind == "f" or array.itemsize < 8)
+
+
 def source_headers(pixels: Pixels) -> list[Cards] | None:
     """The header of each image that is read from FITS, with what the primary header adds to it."""
     if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels.series, FitsSeries)):
@@ -61,17 +66,17 @@ def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Car
 
 
 def encode_fits(array: Array, cards: Cards, rice: bool, quantize: float | None) -> list[bytes | Bytes]:
-    """The pieces of a file. With `rice`, what Rice cannot hold exactly gets GZIP_2, unless it is quantised."""
+    """The pieces of a file. With `rice`, floats get GZIP_2 unless they are quantised."""
     dtype, stored = array.dtype, array
     if _zero(dtype):
         stored = (array ^ dtype.type(_zero(dtype))).view("u1" if dtype.itemsize == 1 else f"i{dtype.itemsize}")
     if not rice:
         data = np.ascontiguousarray(stored, stored.dtype.newbyteorder(">")).reshape(-1).view(np.uint8)
         return _hdu(described(cards, dtype, array.shape), data)
-    if dtype.kind in "iu" and dtype.itemsize < 8:
+    if dtype.kind in "iu":
         header, data = _rice_rows(stored)
     else:
-        header, data = _compressed(stored, quantize if dtype.kind == "f" and not np.isinf(array).any() else None)
+        header, data = _compressed(stored, None if np.isinf(array).any() else quantize)
     _add_scaling(header, dtype)
     if cards.get("EXTNAME"):
         header.remove("EXTNAME")
@@ -123,7 +128,7 @@ def _rice_rows(array: Array) -> tuple[Cards, Bytes]:
 
 
 def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
-    """Floats that are quantised get Rice, and all else GZIP_2."""
+    """Floats that are quantised get Rice, and the others GZIP_2."""
     from astropy.io import fits
 
     rice = quantize is not None

@@ -16,6 +16,7 @@ STEPS = {"CDELT1": -0.01, "CDELT2": 0.02}
 SYSTEMS = {
     "cdelt": STEPS,
     "crota": STEPS | {"CROTA2": 170.0},
+    "latitude first": STEPS | {"CTYPE1": "DEC--TAN", "CTYPE2": "RA---TAN", "CROTA1": 30.0},
     "pc": STEPS | {"PC1_1": 0.8, "PC1_2": 0.6, "PC2_1": -0.6},
     "cd": {"CD1_1": 0.01, "CD1_2": 0.003, "CD2_2": 0.02},
 }
@@ -149,3 +150,39 @@ def test_each_field_keeps_its_own_header(tmp_path, to):
     assert_same(gd.open(tmp_path / "between"), source)
     gd.export(gd.open(tmp_path / "between", ["z", "y", "x"]), tmp_path / "out", to="fits")
     assert [fits.getval(tmp_path / "out" / name / "a.fits", "WHO") for name in "xyz"] == ["sun", "hdu2", "hdu1"]
+
+
+@pytest.mark.parametrize("declare", [gd.Value, gd.Image])
+def test_a_declared_shape_drops_the_wcs(tmp_path, declare):
+    source = gd.open(ramps(tmp_path / "a.fits"), {"data": declare(shape=(2, 32, 24))})
+    with pytest.warns(gd.DataWarning, match="WCS of 'data'"):
+        gd.export(source, tmp_path / "out", to="fits")
+    assert "CRPIX1" not in fits.getheader(tmp_path / "out/a.fits")
+
+
+@pytest.mark.parametrize("cards", [{"CPDIS1": "Lookup"}, {"CTYPE3": "FREQ-TAB"}])
+def test_tables_that_stay_behind_are_told(tmp_path, cards):
+    with pytest.warns(gd.DataWarning, match="look-up tables"):
+        gd.export(ramps(tmp_path / "a.fits", **cards), tmp_path / "out", to="fits")
+
+
+@pytest.mark.parametrize("shape", [(9,), (4, 5)])
+def test_headers_come_through_a_concatenation(tmp_path, shape):
+    source = frames(tmp_path / "in", 2, shape)
+    gd.export(source, tmp_path / "npy", to="npy")
+    gd.export(gd.concat([source, gd.open(tmp_path / "npy")[::-1]]), tmp_path / "out", to="fits")
+    assert [one["time"] for one in gd.open(tmp_path / "out", {"time": "header/EXPTIME"})] == [0, 1, 1, 0]
+
+
+def test_headers_that_go_with_no_field_are_told(tmp_path):
+    source, rename = frames(tmp_path / "in"), gd.Map(lambda sample, rng: {"other": sample["data"]})
+    for dataset, ops, count in [(source, [], 0), (gd.windows(source, 2), [], 1), (source, [rename], 1)]:
+        lossy = gd.export(dataset, tmp_path / "out", ops, to="fits", dry_run=True).lossy
+        assert ["FITS headers" in loss for loss in lossy] == [True] * count
+
+
+@pytest.mark.parametrize(("shape", "code"), [((3, 4), "i8"), ((2, 2, 3, 4), "i2")])
+def test_what_fitsio_cannot_read_in_tiles_stays_plain(tmp_path, shape, code):
+    source = frames(tmp_path / "in", 1, shape, code)
+    gd.export(source, tmp_path / "out", to="fits", compress="rice")
+    assert np.array_equal(fitsio.read(tmp_path / "out/sun-0.fits"), source[0]["data"])

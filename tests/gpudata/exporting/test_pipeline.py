@@ -65,6 +65,8 @@ def test_quantising_and_narrowing_are_told(tmp_path):
     assert 0 < np.nanmax(np.abs(gd.open(tmp_path / "rice")[0]["image"] - source[0]["image"])) < 100 / 4
     summary = gd.export(source, tmp_path / "half", [gd.Cast("float16")], to="npy")
     assert summary.lossy == ("image: float32 narrowed to float16",)
+    summary = gd.export(gd.arrays({"n": np.arange(2)}), tmp_path / "n", [gd.Cast("float64", fields="n")], to="npy")
+    assert summary.lossy == ("n: int64 narrowed to float64",)
     assert json.loads((tmp_path / "half/gpudata-export.json").read_text())["recipe"]["ops"] == ["Cast('float16')"]
 
 

@@ -198,3 +198,9 @@ def test_any_kind_of_dataset_is_exported_and_known_again(tmp_path, target):
     for number, source in enumerate(sources):
         assert_same(exported(source, tmp_path / str(number), target), source)
         assert gd.export(source, tmp_path / str(number), **TARGETS[target]).resumed == len(source)
+
+
+def test_a_list_of_bytes_that_few_records_have(tmp_path):
+    write_shard(tmp_path / "a", [example({"n": [n]} | ({} if n else {"tags": [b"x", b"y"]})) for n in range(200)])
+    gd.export(source := gd.open(tmp_path / "a"), tmp_path / "out", to="tfrecord", decoded=True, verify=True)
+    assert_same(gd.open(tmp_path / "out"), source)
