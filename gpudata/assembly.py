@@ -151,10 +151,10 @@ class Assembly:
                 f"Loader takes a dataset, as from gd.open, gd.arrays, gd.source or gd.stream, not a {found}"
             )
         for name, least in {"batch_size": 1, "seed": -math.inf, "processes": 0, "max_errors": 0}.items():
-            arg.whole(name, getattr(self, name), least)
+            setattr(self, name, arg.whole(name, getattr(self, name), least))
         for name in _COUNTS:
             if getattr(self, name) is not None:
-                arg.whole(name, getattr(self, name))
+                setattr(self, name, arg.whole(name, getattr(self, name)))
         if self.repeat not in (True, False):
             raise ValueError(
                 f"repeat must be True or False, not {self.repeat!r}. Each pass is an epoch: loop over them"

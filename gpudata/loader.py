@@ -95,7 +95,7 @@ class Loader:
         from gpudata.recovery import Ledger
 
         parts = self._parts = Assembly(**self._options)
-        self.dataset, self.ops, self.batch_size, self.shard = dataset, parts.ops, batch_size, parts.shard
+        self.dataset, self.ops, self.batch_size, self.shard = dataset, parts.ops, parts.batch_size, parts.shard
         self.threads, self.prefetch, self._order = parts.threads, parts.prefetch, parts.order
         self._meter, self._ledger = Meter(), Ledger(max_errors)
         self._pipeline = parts.pipeline(self._meter)

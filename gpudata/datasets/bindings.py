@@ -103,6 +103,9 @@ class _Values(Binding):
             column = as_bytes(column, self.name)
         elif isinstance(column, Pixels):
             column = decoded_images(column, self.source)
+        elif isinstance(column, Arrays):
+            column = column.load()
+            reading.nbytes += column.nbytes if isinstance(column, np.ndarray) else sum(one.nbytes for one in column)
         return self.reinterpretation.apply(plain_values(column), blame)
 
 

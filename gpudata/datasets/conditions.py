@@ -98,7 +98,9 @@ class Condition:
         try:
             tree = ast.parse(_STRING_OR_QUOTED_NAME.sub(self._stand_in, text).replace("\n", " ").strip(), mode="eval")
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise self._refusal("it is no expression") from None
+            slashed = re.search(r"(?<![`\w/])[A-Za-z_]\w*(/\w+)+", text)
+            cure = f" (is `{slashed[0]}`, with the backticks, the name?)" if slashed else ""
+            raise self._refusal(f"it is no expression{cure}") from None
         self.evaluate = self._compile(tree.body, 0)
         if not self.names:
             raise self._refusal("it names no field")

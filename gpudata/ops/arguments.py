@@ -29,11 +29,11 @@ def as_tuple(value: T | Sequence[T]) -> tuple[T, ...]:
 
 
 def whole(name: str, value: Any, least: float = 1) -> int:
-    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
         raise ValueError(
             f"{name} must be a whole number{f' of at least {least}' * math.isfinite(least)}, not {value!r}"
         )
-    return value
+    return int(value)
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:

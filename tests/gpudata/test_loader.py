@@ -2,6 +2,7 @@
 
 import gc
 import io
+import json
 import os
 import signal
 import subprocess
@@ -305,3 +306,17 @@ def test_a_wrong_call_names_its_cure(arguments, error, message):
 def test_importing_gpudata_brings_in_nothing_heavy():
     code = "import sys, gpudata; print(*{'numba', 'astropy', 'PIL', 'cupy', 'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == ""
+
+
+def test_numpy_integers_serve_as_counts():
+    with gd.Loader(gd.arrays({"x": np.arange(4)}), batch_size=np.int64(2), seed=np.uint8(1)) as loader:
+        assert json.loads(json.dumps(loader.state_dict())) == loader.state_dict()
+        assert len(loader) == 2
+
+
+def test_arrays_read_as_values_count_their_bytes(tmp_path):
+    np.save(tmp_path / "a", np.zeros(100))
+    with gd.Loader(gd.open(tmp_path), [gd.MapBatch(dict)], batch_size=1) as loader:
+        before = loader._meter.counts["nbytes"]
+        list(loader)
+        assert loader._meter.counts["nbytes"] - before == 800

@@ -114,3 +114,8 @@ def test_on_a_join_a_bare_keyword_must_belong_to_one_part(tmp_path, sun):
         joined[1:].select("aia").where("QUALITY == 0")
     with pytest.raises(ValueError, match="Did you mean 'hmi/QUALITY'"):
         joined.where("hmi.QUALTY == 0")
+
+
+def test_a_name_with_slashes_is_offered_in_backticks():
+    with pytest.raises(ValueError, match="is `image/class/label`, with the backticks"):
+        gd.arrays({"image/class/label": [1]}).where("image/class/label < 3")
