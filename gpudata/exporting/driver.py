@@ -43,7 +43,7 @@ class Driver:
         threads: int,
         progress: Callable[[str, int, int], None] | None,
     ) -> None:
-        refuse_own_input(out, opened_sources(feed.dataset))
+        refuse_own_input(out, opened_sources(feed.dataset), feed.settings.to)
         self._feed, self._out, self._executor, self._threads = feed, out, executor, threads
         self._progress = progress or (lambda _stage, _done, _total: None)
         self._plan = plan(feed, out, notes)

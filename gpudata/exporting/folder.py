@@ -1,6 +1,7 @@
 """The folder of an export: claiming it, emptying it of an earlier export, and declaring it finished."""
 
 import fcntl
+import glob
 import itertools
 import json
 import os
@@ -18,7 +19,7 @@ from indexers.indexing import Indexed
 _OVERWRITE = "Choose another folder, or add --overwrite (overwrite=True), which removes only what an export wrote"
 
 
-def refuse_own_input(out: Path, sources: list[Indexed]) -> None:
+def refuse_own_input(out: Path, sources: list[Indexed], to: str) -> None:
     """An export must neither lie around the files that it reads, nor where their source would find it."""
     real = Path(os.path.realpath(out))
     around = {str(folder) for folder in (real, out) for folder in (folder, *folder.parents)}
@@ -31,6 +32,8 @@ def refuse_own_input(out: Path, sources: list[Indexed]) -> None:
                 raise ValueError(f"{out} holds the input that {path} links to: export to another folder")
         for text in itertools.filterfalse(os.path.isfile, source.origins):
             found = os.path.realpath(text.partition("**")[0]) in around
+            if source.format == to and glob.has_magic(os.path.dirname(text)):  # as in data/*/*.fits
+                found |= out.match(os.path.dirname(text))
             if found or any(Path(folder).match(text) for folder in around):
                 raise ValueError(f"{out} lies in the input, {text}: export to a folder outside it")
 

@@ -28,6 +28,7 @@ from gpudata.order import Order
 from gpudata.recipes.opened import opened_sources
 from gpudata.recipes.spelling import spell
 from indexers.arena import Arena
+from indexers.exports.tables import FolderTable
 from indexers.npy.writing import bytes_of
 from indexers.scanning import stamp_of
 
@@ -116,7 +117,8 @@ def _held_bytes(chunk: Chunk) -> int:
 def _identity(part: object) -> Iterator[str]:
     """What tells one dataset's samples from another's: its files as they are now, and the values that it holds."""
     if isinstance(part, Files):
-        yield from (repr((path, stamp_of(path)[:2])) for path in part.table.files.paths)
+        tables = part.table.tables.values() if isinstance(part.table, FolderTable) else [part.table]
+        yield from (repr((path, stamp_of(path)[:2])) for table in tables for path in table.files.paths)
         yield from (*_identity(part.table.first_samples), str(part.origin(0, None, Reading())))
     elif isinstance(part, Dataset):
         yield type(part).__name__

@@ -301,3 +301,18 @@ def test_the_idx_files_of_other_records_stay(tmp_path):
     assert contents(tmp_path / "idx") == before
     gd.export(numbers(5), tmp_path / "val", overwrite=True, **options)
     assert [text.count(b"\n") for text in contents(tmp_path / "idx").values()] == [5]
+
+
+def test_a_folder_that_the_source_pattern_would_find_is_refused(tmp_path):
+    frames(tmp_path / "in")
+    with pytest.raises(ValueError, match="lies in the input"):
+        gd.export(f"{tmp_path}/*/*.fits", tmp_path / "out", to="fits")
+    assert gd.export(f"{tmp_path}/*/*.fits", tmp_path / "out", to="npy").samples == 3
+
+
+def test_every_field_of_a_source_that_is_an_export_counts_as_its_files(tmp_path):
+    gd.export(gd.arrays({"x": np.arange(3), "y": np.arange(3)}), tmp_path / "in", to="npy", stack=True)
+    gd.export(tmp_path / "in", tmp_path / "out", to="tfrecord")
+    os.utime(next((tmp_path / "in/y").iterdir()), (0, 0))
+    with pytest.raises(ValueError, match="other data"):
+        gd.export(tmp_path / "in", tmp_path / "out", to="tfrecord")
