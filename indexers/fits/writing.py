@@ -1,6 +1,7 @@
 """The bytes of FITS files with one image. astropy compresses the tiles."""
 
 import io
+import math
 import re
 import threading
 from contextlib import nullcontext
@@ -74,7 +75,7 @@ def encode_fits(array: Array, cards: Cards, rice: bool, quantize: float | None) 
         data = np.ascontiguousarray(stored, stored.dtype.newbyteorder(">")).reshape(-1).view(np.uint8)
         return _hdu(described(cards, dtype, array.shape), data)
     if dtype.kind in "iu":
-        header, data = _rice_rows(stored)
+        header, data = _rice_tiles(stored)
     else:
         header, data = _compressed(stored, None if np.isinf(array).any() else quantize)
     _add_scaling(header, dtype)
@@ -103,13 +104,20 @@ def _add_scaling(header: Cards, dtype: np.dtype[Any]) -> None:
         header.set("BZERO", _zero(dtype))
 
 
-def _rice_rows(array: Array) -> tuple[Cards, Bytes]:
-    """A table with a tile for each row. astropy's codec does without the GIL, but its tables take most of the time."""
+def _tile_shape(array: Array) -> tuple[int, ...]:
+    """A row, or a plane where rows are as short as a picture's channels."""
+    axes = 1 if array.shape[-1] >= _RICE_BLOCK else 2
+    return (1,) * (array.ndim - axes) + array.shape[-axes:]
+
+
+def _rice_tiles(array: Array) -> tuple[Cards, Bytes]:
+    """astropy's codec does without the GIL, but its tables take most of the time."""
     from astropy.io.fits.hdu.compressed._codecs import Rice1
 
-    width = array.shape[-1]
-    codec = Rice1(blocksize=_RICE_BLOCK, bytepix=array.itemsize, tilesize=width)
-    tiles = [codec.encode(row) for row in np.ascontiguousarray(array).reshape(-1, width)]
+    tile = _tile_shape(array)
+    size = math.prod(tile)
+    codec = Rice1(blocksize=_RICE_BLOCK, bytepix=array.itemsize, tilesize=size)
+    tiles = [codec.encode(row) for row in np.ascontiguousarray(array).reshape(-1, size)]
     sizes = np.array(list(map(len, tiles)))
     code, pointer = ("P", ">i4") if sizes.sum() < 2**31 else ("Q", ">i8")
     table = np.column_stack((sizes, sizes.cumsum() - sizes)).astype(pointer)
@@ -118,7 +126,7 @@ def _rice_rows(array: Array) -> tuple[Cards, Bytes]:
     cards |= {"TTYPE1": "COMPRESSED_DATA", "TFORM1": f"1{code}B({sizes.max()})", "ZIMAGE": True, "ZTENSION": "IMAGE"}
     cards |= {"ZBITPIX": 8 * array.itemsize, "ZNAXIS": array.ndim}
     cards |= {f"ZNAXIS{axis}": length for axis, length in enumerate(reversed(array.shape), 1)}
-    cards |= {"ZPCOUNT": 0, "ZGCOUNT": 1, "ZTILE1": width} | {f"ZTILE{axis + 1}": 1 for axis in range(1, array.ndim)}
+    cards |= {"ZPCOUNT": 0, "ZGCOUNT": 1} | {f"ZTILE{axis}": length for axis, length in enumerate(reversed(tile), 1)}
     cards |= {"ZCMPTYPE": "RICE_1", "ZNAME1": "BLOCKSIZE", "ZVAL1": _RICE_BLOCK}
     cards |= {"ZNAME2": "BYTEPIX", "ZVAL2": array.itemsize, "EXTNAME": "COMPRESSED_IMAGE"}
     header = Cards()
@@ -135,6 +143,7 @@ def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
     hdu = fits.CompImageHDU(
         array,
         compression_type="RICE_1" if rice else "GZIP_2",
+        tile_shape=_tile_shape(array),
         quantize_level=quantize or 0,
         quantize_method=2 if quantize else -1,  # dithered, with zeros kept exact
         dither_seed=-1,  # from the pixels, not from the clock

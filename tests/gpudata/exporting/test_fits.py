@@ -186,3 +186,13 @@ def test_what_fitsio_cannot_read_in_tiles_stays_plain(tmp_path, shape, code):
     source = frames(tmp_path / "in", 1, shape, code)
     gd.export(source, tmp_path / "out", to="fits", compress="rice")
     assert np.array_equal(fitsio.read(tmp_path / "out/sun-0.fits"), source[0]["data"])
+
+
+@pytest.mark.parametrize("code", ["u1", "f4"])
+def test_an_image_with_its_channels_last_gets_a_tile_for_each_line(tmp_path, code):
+    source = gd.arrays({"data": [noise((5, 40, 3), code)]}, {"data": gd.Image()})
+    gd.export(source, tmp_path / "out", to="fits", compress="rice", verify=True)
+    path = tmp_path / "out/000000.fits"
+    assert fits.getheader(path, 1, disable_image_compression=True)["NAXIS2"] == 5
+    for found in (fitsio.read(path), fits.getdata(path)):
+        assert np.array_equal(found, source[0]["data"])
