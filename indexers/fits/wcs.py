@@ -11,7 +11,7 @@ from indexers.fits.cards import Cards
 _LINEAR = r"(?:CRPIX\d+|CRVAL\d+|CDELT\d+|CTYPE\d+|CROTA\d+|(?:PC|CD)\d+_\d+)([A-Z]?)"
 _SIP = r"[AB]P?_(ORDER|DMAX|\d+_\d+)"  # polynomials around CRPIX, which a shift leaves true
 _TIED_TO_PIXELS = (  # look-up tables, plate solutions and old spellings
-    r"(C[PQ]DIS|C[PQ]ERR|D[PQ]|D2IM[A-Z]*|CNPIX|AMD[XY]|PPO|PLT[A-Z]+|[XY]PIXELSZ|AXISCORR)\d*[A-Z]?|(PC|CD)\d{6}|"
+    r"(C[PQ]DIS|C[PQ]ERR|D[PQ]\d|D2IM[A-Z]*|CNPIX|AMD[XY]|PPO|PLT[A-Z]+|[XY]PIXELSZ|AXISCORR)\d*[A-Z]?|(PC|CD)\d{6}|"
     r"WAT\d_\d+"
 )
 _OF_THE_WORLD = r"(CUNIT\d+|CNAME\d+|CRDER\d+|CSYER\d+|P[VS]\d+_\d+|WCSAXES|WCSNAME|LONPOLE|LATPOLE)[A-Z]?"

@@ -196,3 +196,10 @@ def test_an_image_with_its_channels_last_gets_a_tile_for_each_line(tmp_path, cod
     assert fits.getheader(path, 1, disable_image_compression=True)["NAXIS2"] == 5
     for found in (fitsio.read(path), fits.getdata(path)):
         assert np.array_equal(found, source[0]["data"])
+
+
+def test_a_keyword_that_only_begins_like_a_distortion_keeps_the_wcs(tmp_path):
+    source = ramps(tmp_path / "a.fits", **STEPS, DPC=1229328320)  # as MDI has
+    gd.export(source, tmp_path / "out", GEOMETRIES["turn"], to="fits")
+    assert_true_wcs(source, tmp_path / "out")
+    assert fits.getval(tmp_path / "out/a.fits", "DPC") == 1229328320
