@@ -47,6 +47,9 @@ def emulated(runs_kernels=True, self_checks=False, rewritten=None):
     machine = stand_in.machine = Machine(runs_kernels)
     with pytest.MonkeyPatch.context() as patch:
         install_driver(patch)
+        # Some of the real CuPy's modules load when they are first looked at, and would then import the stand-in.
+        for name in [name for name in sys.modules if name.startswith(("cupy.", "cupyx"))]:
+            patch.delitem(sys.modules, name)
         patch.setitem(sys.modules, "cupy", stand_in)
         if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.nvimgcodec"):
             machine.codec = Codec()
