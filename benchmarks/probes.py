@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 import gpudata as gd
@@ -60,6 +61,10 @@ def _first_batch(source: Path) -> Figures:
 def _memory(source: Path) -> Figures:
     resident = []
     with picture_loader(source) as loader:
+        # A loop holds two batches for a moment, and a slow step lets the queue fill. Sooner or later both coincide.
+        held = list(islice(loader, 2))
+        time.sleep(1)
+        held.clear()
         for _ in range(w.SETTLING_EPOCHS + w.LATER_EPOCHS):
             for _ in loader:
                 pass

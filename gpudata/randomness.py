@@ -1,5 +1,6 @@
 """Randomness as pure functions of counters, so that no thread, rank or device can change it."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ _FEISTEL_ROUNDS = 8
 _FEWEST_HALF_BITS = 4  # narrower halves mix badly
 
 
+@functools.lru_cache(256)
 def key_of(*parts: int | str) -> np.uint64:
     """Hashed, not added: seed 1, epoch 0 must not repeat seed 0, epoch 1."""
     text = "/".join(map(str, parts))

@@ -21,7 +21,7 @@ from gpudata.steps import (
 from indexers.arena import Array
 from indexers.compiled import brief, inline
 
-_CHUNK_BYTES = 1 << 23  # the most that stays in the last cache between decoding and the kernel
+_CHUNK_BYTES = 1 << 24  # the most that stays in the last cache between decoding and the kernel
 
 
 class Program:
@@ -54,8 +54,8 @@ def chunks(count: int, nbytes: int, threads: int) -> list[slice]:
 
     Large ones hide the Python around each. Two batches must still have one for every thread.
     """
-    chunk_bytes = min(max(2 * nbytes // threads, _CHUNK_BYTES // 4), _CHUNK_BYTES)
-    size = max(count * chunk_bytes // nbytes, 1)
+    chunk_bytes = min(max(2 * nbytes // threads, _CHUNK_BYTES // 8), _CHUNK_BYTES)
+    size = -(-count // max(round(nbytes / chunk_bytes), 1))
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
