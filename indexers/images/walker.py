@@ -1,6 +1,5 @@
 """Finding a JPEG's seek points, and the entry that holds them. docs/seek-points.md gives its format."""
 
-
 import numpy as np
 
 from indexers.arena import Array, Bytes
