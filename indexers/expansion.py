@@ -48,7 +48,8 @@ class Copies:
         """Expand a file. With `salvage` a broken one gives its checked part, and with `unchecked_too` all there is."""
         try:
             self._prepare()
-            target, damage = self._path_of(file.path, stamp), ()
+            target = self._path_of(file.path, stamp)
+            damage: tuple[DataError, ...] = ()
             with draft(target) as (out, path):
                 try:
                     self._write(file, compression, out, target)

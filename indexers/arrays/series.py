@@ -99,7 +99,9 @@ class Series(ABC):
         for part in ("", "header_"):
             offsets, sizes = self.entries[f"{part}offset"], self.entries[f"{part}nbytes"]
             wrong |= (offsets < 0) | (sizes < 0) | (offsets > self.files.sizes)
-        return wrong & self.present | (self.entries["nbytes"] > self.files.sizes - self.entries["offset"])
+        wrong &= self.present
+        wrong |= self.entries["nbytes"] > self.files.sizes - self.entries["offset"]
+        return wrong
 
     def per_file(self, by_form: Sequence[Any]) -> Array:
         return np.asarray(np.array(by_form)[self.form_ids])
