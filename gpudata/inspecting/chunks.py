@@ -30,7 +30,7 @@ def chunk_length(dataset: Dataset) -> int:
     for index in spread(len(dataset), _PROBES):
         with suppress(DataError):  # it is met again in its turn
             columns = dataset.read(np.array([index]), list(dataset.fields), reading := Reading())
-            weights.append(reading.nbytes + sum(map(_decoded_bytes, columns.values())))
+            weights += reading.nbytes, sum(map(_decoded_bytes, columns.values()))
     return min(max(CHUNK_BYTES // max(weights), 1), _LONGEST_CHUNK)
 
 

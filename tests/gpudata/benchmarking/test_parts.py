@@ -82,6 +82,7 @@ def test_time_off_the_cpu_stays_with_the_decoding_that_was_timed_as_reading():
 
 def test_pictures_that_cannot_use_seek_points_are_fallbacks(tmp_path):
     shard = write_shard(tmp_path / "a.tfrecord", [example({"image": data}) for data in PICTURES])
-    with gd.Loader(gd.open(shard, seek_points=True), [gd.CenterCrop(8)], batch_size=2) as loader:
+    ops = [gd.CenterCrop(8), gd.MapBatch(dict)]  # a user's function is not run ahead into the next epoch
+    with gd.Loader(gd.open(shard, seek_points=True), ops, batch_size=2) as loader:
         list(loader)
         assert loader.stats()["fallbacks"] == {"seek_points_unused": 1}

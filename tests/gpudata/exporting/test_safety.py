@@ -125,6 +125,7 @@ def test_a_killed_command_is_resumed(tmp_path, number):
                 gd.export(numbers(), out, to="npy", overwrite=True)
         finally:
             process.send_signal(number)
+            process.communicate()  # closing the pipe first would end it in another way
     assert process.returncode == {signal.SIGKILL: -9, signal.SIGINT: 130}[number]
     assert len(list(out.glob("*.tfrecord"))) == 2
     assert gd.export(shard, out, to="tfrecord", shard_size="2", threads=3).resumed == 4
