@@ -13,6 +13,7 @@ from indexers.arena import Arena
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 2.0  # for a thread in a user's function or a compilation, which cannot be interrupted
+_WAKE_SECONDS = 0.1  # a Ctrl-C that comes just before a wait, or to another thread, does not end the wait
 _thread = threading.local()
 
 
@@ -37,8 +38,9 @@ class Task(Generic[T]):
 
     def result(self) -> T:
         """Wait, and give up the result: the task keeps no reference to it."""
-        with self._unfinished:
-            error, value = self._outcome.pop(), self._outcome.pop()
+        while not self._unfinished.acquire(timeout=_WAKE_SECONDS):
+            pass
+        error, value = self._outcome.pop(), self._outcome.pop()
         if error is not None:
             raise error
         return value  # type: ignore[no-any-return]

@@ -147,13 +147,19 @@ def test_a_workers_exception_arrives_in_its_turn():
 
 
 STUCK = """
-import sys, time, numpy as np, gpudata as gd
+import signal, sys, threading, time, numpy as np, gpudata as gd
+signal.signal(signal.SIGINT, signal.default_int_handler)
+began = threading.Event()
 def stuck(sample, rng):
     if sample["x"]:
-        print("stuck", flush=True)
+        began.wait()
+        time.sleep(0.2)
+        if sys.argv[1] == "interrupt":  # to this thread, where it does not wake the main one
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
         time.sleep(600)
     return sample
-for batch in (loader := gd.Loader(gd.arrays({"x": np.arange(9)}), [gd.Map(stuck)], batch_size=1)):
+for batch in (loader := gd.Loader(gd.arrays({"x": np.arange(9)}), [gd.Map(stuck)], batch_size=1, prefetch=1)):
+    began.set()
     if sys.argv[1] == "exit":
         break
 """
@@ -161,15 +167,7 @@ for batch in (loader := gd.Loader(gd.arrays({"x": np.arange(9)}), [gd.Map(stuck)
 
 @pytest.mark.parametrize(("how", "code"), [("exit", 0), ("interrupt", -signal.SIGINT)])
 def test_the_interpreter_ends_while_a_worker_is_stuck(how, code):
-    command = [sys.executable, "-c", "import signal; signal.signal(2, signal.default_int_handler)" + STUCK, how]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        try:
-            if how == "interrupt":
-                process.stdout.readline()
-                process.send_signal(signal.SIGINT)
-            assert process.wait(timeout=100) == code
-        finally:
-            process.kill()
+    assert subprocess.run([sys.executable, "-c", STUCK, how], capture_output=True, timeout=100).returncode == code
 
 
 def bytes_read(dataset, ops):
