@@ -25,7 +25,8 @@ LAYOUTS = [
 
 # The command line, which waits for a signal in the middle of its third shard.
 STALLING = """
-import sys, time
+import signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 from gpudata.exporting.staging import Output
 from gpudata_cli.main import main
 def write(self, buffers, write=Output.write):
