@@ -19,6 +19,10 @@ class DataError(Exception):
         return printable(f"{text}. {self.advice}" if self.advice else text)
 
 
+class Unavailable(DataError):
+    """The data cannot be had, as when a store is down. It may well be sound, so this is never skipped."""
+
+
 class DataWarning(UserWarning):
     """Something about the data deserves a look, but reading can go on."""
 

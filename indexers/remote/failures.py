@@ -1,0 +1,99 @@
+"""What a failed request means, and when it is made again."""
+
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from indexers import limits
+from indexers.errors import DataError, Unavailable
+from indexers.remote.urls import name_of, scrub
+
+T = TypeVar("T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_MISTAKES = (AttributeError, LookupError, MemoryError, NameError, NotImplementedError, TypeError)
+_NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "DefaultCredentialsError")
+_HOPELESS = ("ParamValidationError", "InvalidURL", "SSLCertVerificationError", "ClientConnectorCertificateError")
+_jitter = random.Random()
+
+
+class NotFound(DataError):
+    """The store says that there is no such object."""
+
+
+class Refused(Exception):
+    """A reply with an HTTP status that is no success."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"HTTP {status}")
+        self.status = status
+
+
+def retrying(url: str, request: Callable[[], T], *, doing: str = "read") -> T:
+    """The result of `request()`, which is called again after a failure that may pass.
+
+    Raises NotFound or Unavailable, which say that `url` "cannot be {doing}". Neither is chained to the library's own
+    exception, which may quote a credential.
+    """
+    attempt = 0
+    while True:
+        try:
+            return request()
+        except Exception as error:
+            outcome = _judge(error, url, doing, attempt)
+        if isinstance(outcome, DataError):
+            raise outcome
+        time.sleep(outcome)
+        attempt += 1
+
+
+async def retrying_async(url: str, request: Callable[[], Awaitable[T]]) -> T:
+    import asyncio
+
+    attempt = 0
+    while True:
+        try:
+            return await request()
+        except Exception as error:
+            outcome = _judge(error, url, "read", attempt)
+        if isinstance(outcome, DataError):
+            raise outcome
+        await asyncio.sleep(outcome)
+        attempt += 1
+
+
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status behind an exception of aiohttp, botocore or gcsfs."""
+    for one in (error, error.__cause__):
+        reply = getattr(one, "response", None)
+        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
+        status = status or getattr(one, "status", None) or getattr(one, "code", None)
+        if isinstance(status, int) and 300 <= status < 600:
+            return status
+    return 404 if isinstance(error, FileNotFoundError) else 403 if isinstance(error, PermissionError) else None
+
+
+def _judge(error: Exception, url: str, doing: str, attempt: int) -> DataError | float:
+    """The error to raise, or the seconds to wait before the next attempt."""
+    if isinstance(error, DataError):
+        return error
+    if isinstance(error, _MISTAKES):
+        raise error
+    name, status, kind = name_of(url), status_of(error), type(error).__name__
+    if status in (404, 410):
+        return NotFound("no such object (HTTP 404)", path=name, advice="Check the spelling, and the bucket or server.")
+    said = f"HTTP {status}" if status else scrub(f"{kind}: {error}").rstrip(":. ")[:300]
+    if status in (401, 403):
+        cause, advice = f"access is denied ({said})", "Check the credentials, their rights and whether they expired."
+    elif kind in _NO_CREDENTIALS:
+        cause = f"no credentials were found ({said})"
+        advice = "Set the store's usual variables, or FSSPEC_S3_ANON=true or FSSPEC_GS_TOKEN=anon for public data."
+    elif kind in _HOPELESS or (status and status < 500 and status not in (408, 429)):
+        cause, advice = f"the request failed ({said})", "Check the URL, the endpoint and the region."
+    elif attempt + 1 < limits.STORE_ATTEMPTS.value:
+        return min(_FIRST_PAUSE * 2.0 ** min(attempt, 20), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
+    else:
+        cause = f"the store failed on each of {attempt + 1} attempts ({said})"
+        advice = f"Check the network and the endpoint. To wait longer, set {limits.STORE_ATTEMPTS.variable} higher."
+    return Unavailable(f"cannot be {doing}: {cause}", path=name, advice=advice)

@@ -1,0 +1,63 @@
+"""The fsspec file system for a URL, with time-outs, and without retries or a memory of its own."""
+
+import functools
+import importlib
+import os
+import threading
+from typing import Any
+
+from indexers import limits
+from indexers.errors import Unavailable
+from indexers.remote.urls import WEB, address_of, name_of, remember
+
+MOST_CONNECTIONS = 512
+
+_EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "https": ("https", "aiohttp"), "http": ("https", "aiohttp")}
+# A file system reads these once, so it is made anew when one changes.
+_VARIABLES = (
+    *("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_DEFAULT_REGION", "AWS_SHARED_CREDENTIALS_FILE"),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS"),
+)
+_making = threading.Lock()
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """The file system, and its path for a URL or a name. A web path holds credentials: show `name_of(url)`."""
+    name = remember(url)
+    scheme, _, path = name.partition("://")
+    if scheme not in _EXTRAS:
+        advice = "Give an s3://, gs://, https:// or http:// URL, or a local path."
+        raise Unavailable(f"{scheme}:// URLs are not supported", path=name, advice=advice)
+    if not name.startswith(WEB) and name_of(url) != scheme + url[len(scheme) :]:
+        advice = "Leave them out, and set the store's usual variables, such as AWS_ACCESS_KEY_ID."
+        raise Unavailable(f"{scheme}:// URLs cannot carry credentials", path=name, advice=advice)
+    with _making:
+        system = _system(scheme, limits.STORE_TIMEOUT.value, (os.getpid(), *map(os.environ.get, _VARIABLES)))
+    return system, address_of(name) if name.startswith(WEB) else path
+
+
+@functools.lru_cache(16)
+def _system(scheme: str, seconds: int, _circumstances: tuple[object, ...]) -> Any:
+    extra, module = _EXTRAS[scheme]
+    try:
+        fsspec, library = importlib.import_module("fsspec"), importlib.import_module(module)
+    except ImportError as error:
+        advice = f"Install gpudata's `{extra}` extra: pip install '.[{extra}]'"
+        raise Unavailable(f"{scheme}:// URLs need {error.name or module}, which is missing", advice=advice) from None
+    common = {"skip_instance_cache": True, "use_listings_cache": False}
+    if scheme == "gs":
+        return fsspec.filesystem("gs", requests_timeout=seconds, **common)
+    if scheme == "s3":
+        config: dict[str, Any] = {"retries": {"total_max_attempts": 1}}
+        config |= {"connect_timeout": seconds, "read_timeout": seconds, "max_pool_connections": MOST_CONNECTIONS}
+        config |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        system = fsspec.filesystem("s3", config_kwargs=config, **common)
+        system.retries = 1
+        return system
+
+    async def session(**options: Any) -> Any:
+        timeout = library.ClientTimeout(sock_connect=seconds, sock_read=seconds)
+        defaults = {"connector": library.TCPConnector(limit=MOST_CONNECTIONS), "timeout": timeout}
+        return library.ClientSession(**defaults | {"auto_decompress": False} | options)
+
+    return fsspec.filesystem(scheme, get_client=session, simple_links=False, **common)

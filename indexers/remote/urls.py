@@ -1,0 +1,83 @@
+"""URLs and their names. A name has no credentials, so it is all that may be stored or shown."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+
+WEB = ("http://", "https://")
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+# A password may hold a slash, if it was pasted as it is. What follows a host's colon is a port.
+_USER = re.compile(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@")
+# The parameters with which S3, Cloud Storage, CloudFront and Azure sign a URL. They differ each time it is signed.
+_SIGNING = re.compile(
+    r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|signature|expires|policy|key-pair-id"
+    r"|s(ig|[ertpv]|pr|rt|k\w+)|(access_)?token)=",
+    re.IGNORECASE,
+)
+_URL_IN_TEXT = re.compile(_SCHEME.pattern + r"[^\s'\"<>]+")
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+_addresses: dict[str, str] = {}  # by name: the URLs that this process was given, where they hold more than their names
+
+
+def is_url(text: object) -> bool:
+    return isinstance(text, str) and "://" in text and _SCHEME.match(text) is not None
+
+
+def name_of(url: str) -> str:
+    """The URL without user, password and query. Anything else, a name too, is returned as it is.
+
+    A query that is more than a signature may be what tells two files apart, so a short hash of it follows a "#".
+    """
+    scheme = _SCHEME.match(url)
+    if not scheme:
+        return url
+    start, rest = scheme[0].lower(), url[scheme.end() :]
+    if user := _USER.match(rest):
+        rest = rest[user.end() :]
+    path, _, query = rest.partition("?")
+    parameters = query.partition("#")[0].split("&")
+    telling = [parameter for parameter in parameters if parameter and not _SIGNING.match(parameter)]
+    if start not in WEB:  # "?" is a wildcard there
+        return start + (path if any(map(_SIGNING.match, parameters)) else rest)
+    return start + path + (f"#{hashlib.sha256(os.fsencode('&'.join(telling))).hexdigest()[:8]}" if telling else "")
+
+
+def remember(url: str) -> str:
+    """The URL's name, by which this process can reach it from now on."""
+    name = name_of(url)
+    if name != url:
+        _addresses[name] = url
+    return name
+
+
+def address_of(name: str) -> str:
+    """What to ask the server for. A folder's user and password also serve for what lies in it."""
+    if not _addresses or name in _addresses:
+        return _addresses.get(name, name)
+    folder = name
+    while (folder := folder.rpartition("/")[0]).count("/") >= 2:
+        if address := _addresses.get(folder) or _addresses.get(folder + "/"):
+            base, mark, query = address.partition("?")
+            return base.rstrip("/") + name[len(folder) :] + mark + query
+    return name
+
+
+def addresses(names: Iterable[str]) -> dict[str, str]:
+    """What another process must `adopt` to reach these names. It holds credentials, so it must never be stored."""
+    return {name: address for name in (names if _addresses else ()) if (address := address_of(name)) != name}
+
+
+def adopt(given: dict[str, str]) -> None:
+    _addresses.update(given)
+
+
+def scrub(text: str) -> str:
+    """Text from a library or a server, without the credentials that it may quote."""
+    text = _URL_IN_TEXT.sub(lambda url: name_of(url[0]), text)
+    for variable in _SECRET_VARIABLES:
+        if len(secret := os.environ.get(variable, "")) >= 6:
+            text = text.replace(secret, "...")
+    return text
