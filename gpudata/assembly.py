@@ -7,6 +7,7 @@ from typing import Any
 
 from gpudata.backends.choice import open_backend
 from gpudata.backends.cpu.backend import CpuBackend
+from gpudata.bundling import LARGEST_BUNDLE
 from gpudata.calling import Callers, Function
 from gpudata.cores import usable_cores
 from gpudata.datasets.base import Dataset
@@ -72,6 +73,7 @@ class Assembly:
         self.threads = self.threads or math.ceil(usable_cores())
         busy = max(self.threads, self.processes)
         enough = max(busy * _SAMPLES_A_THREAD // self.batch_size, min(busy, 4)) + 1
+        self._bundled_prefetch = self.prefetch or LARGEST_BUNDLE * enough
         self.prefetch = self.prefetch or min(enough, 2 * busy) + min(self.processes, 2)
         self.schedule = Schedule(self.steps_per_epoch, bool(self.repeat))
         patches = math.prod(op.patches for op in self.ops if isinstance(op, RandomCrop))
@@ -104,7 +106,9 @@ class Assembly:
             return StreamFeed(self.dataset, *shared, self.buffer)
         # The user's code may change its ways between epochs, so it is not run ahead into the next one.
         users_code = self.sources or any(isinstance(op, Map | MapBatch) for op in self.ops)
-        return DatasetFeed(*shared, crosses_epochs=not users_code)
+        alone = self.sources or any(op.sees_pixels for op in self.ops) or pipeline.decoded is not None
+        most_ahead = 0 if alone or pipeline.device is not pipeline.host else self._bundled_prefetch
+        return DatasetFeed(*shared, most_ahead, crosses_epochs=not users_code)
 
     def ordering(self) -> dict[str, Any]:
         """All that decides which samples make a step, of all ranks together."""

@@ -9,31 +9,45 @@ from itertools import islice
 
 import numpy as np
 
+from gpudata.bundling import Bundler
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.streams import Item, Stream
 from gpudata.epochs import Feed, Place, Schedule
 from gpudata.order import Order, Picks
 from gpudata.pipeline import Batch, Pipeline
-from gpudata.prefetch import Prefetcher
+from gpudata.prefetch import Prefetcher, Started
 from gpudata.randomness import key_of
 from gpudata.recovery import Made, make_batch
-from gpudata.workers import Task, Workers
+from gpudata.workers import Workers
 from indexers.errors import DataError
 
 _EXAMPLES = 3
+_MOST_BUNDLES = 4  # in the making at once: further threads help with their chunks
 
 
 class DatasetFeed(Feed):
-    """crosses_epochs: whether the next epoch's first batches are made during this one."""
+    """depth: how many steps are made ahead. Small ones are bundled, and may then number up to `most_depth`.
+
+    crosses_epochs: whether the next epoch's first batches are made during this one.
+    """
 
     exact = True
 
     def __init__(
-        self, pipeline: Pipeline, order: Order, schedule: Schedule, on_error: str, depth: int, crosses_epochs: bool
+        self,
+        pipeline: Pipeline,
+        order: Order,
+        schedule: Schedule,
+        on_error: str,
+        depth: int,
+        most_depth: int,
+        crosses_epochs: bool,
     ) -> None:
         self._pipeline, self._order, self._schedule, self._on_error = pipeline, order, schedule, on_error
         self.steps, self._crosses_epochs = order.steps, crosses_epochs
-        self._prefetcher = Prefetcher(self._start, self._successor, depth)
+        self._depth, self._bundles = depth, min(pipeline.workers.count, _MOST_BUNDLES) + 1
+        self._bundler = Bundler(pipeline, order, on_error, most_depth // self._bundles)
+        self._prefetcher = Prefetcher(self._start, self._successor, self._has_room)
 
     def get(self, place: Place) -> Made | int:
         return self._prefetcher.get(place) if place.lap_step < self._order.steps else self._order.steps
@@ -45,12 +59,18 @@ class DatasetFeed(Feed):
     def close(self) -> None:
         self._prefetcher.close()
 
-    def _start(self, place: Place) -> Task[Made | int]:
-        return self._pipeline.workers.submit(
-            lambda: make_batch(
-                self._pipeline, self._order.picks(place.lap, place.lap_step), self._on_error, self._order
-            )
-        )
+    def _has_room(self, steps: int) -> bool:
+        size = self._bundler.size
+        return steps + size <= max(self._depth, self._bundles * size * (size > 1))
+
+    def _start(self, first: Place) -> Started:
+        places = [first]
+        for lap_step in range(first.lap_step + 1, min(first.lap_step + self._bundler.size, self._order.steps)):
+            if (place := self._successor(places[-1])) is None or (place.lap, place.lap_step) != (first.lap, lap_step):
+                break
+            places.append(place)
+        steps = range(first.lap_step, first.lap_step + len(places))
+        return Started(places, self._pipeline.workers.submit(partial(self._bundler.make, first.lap, steps)))
 
     def _successor(self, place: Place) -> Place | None:
         if place.step + 1 != self._schedule.steps(place, self.steps):
@@ -78,7 +98,7 @@ class StreamFeed(Feed):
     ) -> None:
         self._stream, self._pipeline, self._order, self._schedule = stream, pipeline, order, schedule
         self._on_error, self._buffer, self.steps = on_error, buffer, None
-        self._drawer, self._prefetcher = Workers(1), Prefetcher(self._start, self._successor, depth)
+        self._drawer, self._prefetcher = Workers(1), Prefetcher(self._start, self._successor, lambda n: n < depth)
         self._lap: _Lap | None = None
         self._closed = False
 
@@ -101,9 +121,9 @@ class StreamFeed(Feed):
         self._drawer.close()
         self._lap = None
 
-    def _start(self, place: Place) -> Task[Made | int]:
+    def _start(self, place: Place) -> Started:
         drawn = self._drawer.submit(partial(self._draw, place))
-        return self._pipeline.workers.submit(lambda: self._make(place, drawn.result()))
+        return Started([place], self._pipeline.workers.submit(lambda: [self._make(place, drawn.result())]))
 
     def _successor(self, place: Place) -> Place | None:
         return None if place.step + 1 == self._schedule.steps_per_epoch else place.next()

@@ -75,18 +75,20 @@ class Order:
     def steps(self) -> int:
         return self.length // self.step_size if self.last_batch == "drop" else -(-self.length // self.step_size)
 
-    def picks(self, epoch: int, step: int) -> Picks:
-        first = step * self.step_size
-        size = min(self.step_size, self.length - first) if self.last_batch == "short" else self.step_size
-        positions = np.arange(
-            first + size * self.rank // self.world_size, first + size * (self.rank + 1) // self.world_size
-        )
+    def picks(self, epoch: int, step: int, count: int = 1) -> Picks:
+        """The samples of `count` steps, one step after another."""
+        positions = np.concatenate([self._positions(one) for one in range(step, step + count)])
         valid = positions < self.length if self.last_batch == "pad" else None
         return Picks(epoch, self._indices(epoch, positions % self.length), positions, valid)
 
     def any_samples(self, uniform: Array, count: int) -> Array:
         """One of `count` samples for each number from 0 to 1. A sample without weight is never among them."""
         return self.shuffle.at(uniform) if isinstance(self.shuffle, Weighted) else (uniform * count).astype(np.int64)
+
+    def _positions(self, step: int) -> Array:
+        first = step * self.step_size
+        size = min(self.step_size, self.length - first) if self.last_batch == "short" else self.step_size
+        return np.arange(first + size * self.rank // self.world_size, first + size * (self.rank + 1) // self.world_size)
 
     def _indices(self, epoch: int, positions: Array) -> Array:
         if self.patches > 1:

@@ -97,7 +97,7 @@ def test_a_preset_does_not_guess_between_labels():
 
 
 def test_a_kept_batch_is_never_overwritten_and_others_are_reused(shard):
-    with training(shard, last_batch="drop") as loader:
+    with training(shard, last_batch="drop", threads=2, prefetch=4) as loader:
         view = next(iter(loader))["image"][1, 5:9]
         copy = view.copy()
         addresses = {batch["image"].ctypes.data for _ in range(12) for batch in loader}
