@@ -1,6 +1,7 @@
 """The FITS headers that go with an export's fields: "header", "header/KEYWORD", and both after "FIELD/"."""
 
 import functools
+import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,13 @@ import numpy as np
 
 from indexers.arena import Array
 from indexers.columns import Feature
+from indexers.exports.access import opened
 from indexers.exports.manifest import StoredField, understood
 from indexers.fits.header import Header
 from indexers.fits.keywords import as_column
+from indexers.remote import is_url
 
+_KEPT_BYTES = 2**26
 _TEXT = Feature("value", np.dtype(object), ())
 
 
@@ -36,6 +40,7 @@ class SideHeaders:
     positions: Array | None = None
     _keywords: dict[str, tuple[Feature, Array] | None] = field(default_factory=dict)
     _line_starts: dict[int, Array] = field(default_factory=dict)
+    _kept: dict[str, bytes] = field(default_factory=dict)
 
     def feature(self, name: str) -> Feature | None:
         if (found := header_feature(name, self.fields)) is None:
@@ -61,8 +66,20 @@ class SideHeaders:
 
     def _text(self, owner: str, line: int) -> str:
         number = int(self.first_lines.searchsorted(line, "right")) - 1
-        with understood(self.paths[number]), open(self.paths[number], "rb") as file:
+        path, place = self.paths[number], line - self.first_lines[number]
+        with understood(path), io.BytesIO(self._fetched(path)) if is_url(path) else open(path, "rb") as file:
             if number not in self._line_starts:
                 self._line_starts[number] = np.cumsum([0, *map(len, file)])
-            file.seek(self._line_starts[number][line - self.first_lines[number]])
+            file.seek(self._line_starts[number][place])
             return str(json.loads(file.readline())[owner])
+
+    def _fetched(self, url: str) -> bytes:
+        """The last files that were needed are kept, so that a line does not cost a request."""
+        if (text := self._kept.get(url)) is None:
+            with opened(url) as file:
+                text = file.read()
+            kept = list(self._kept.items())
+            while kept and sum(len(other) for _, other in kept) > _KEPT_BYTES:
+                del kept[0]
+            self._kept = dict([*kept, (url, text)])
+        return text

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from numpy.lib.format import dtype_to_descr
@@ -12,6 +13,8 @@ from numpy.lib.format import dtype_to_descr
 from indexers.arrays.series import stored_dtype
 from indexers.columns import Feature
 from indexers.errors import DataError
+from indexers.exports.access import concurrently, holds, opened, parent_of
+from indexers.remote import is_url, name_of
 
 VERSION = 1
 MANIFEST, PARTS, MARKER = "gpudata-export.json", "gpudata-parts.jsonl", "gpudata-unfinished.json"
@@ -119,7 +122,7 @@ class Manifest:
     @classmethod
     def read(cls, folder: str) -> Self:
         path = os.path.join(folder, MANIFEST)
-        with understood(path), open(path, "rb") as file:
+        with understood(path), opened(path) as file:
             stored = json.load(file)
             if stored["version"] != VERSION:
                 cause = f"the export is of version {stored['version']!r:.20}, and this gpudata reads version {VERSION}"
@@ -138,7 +141,7 @@ def read_parts(path: str, crc: int | None = None) -> Iterator[Part]:
     """The parts in a list, one at a time. After the last, the list's checksum is compared with `crc`."""
     from crc32c import crc32c
 
-    with understood(path), open(path, "rb") as file:
+    with understood(path), opened(path) as file:
         found = 0
         for line in file:
             found = crc32c(line, found)
@@ -160,12 +163,18 @@ def understood(path: str) -> Iterator[None]:
 
 
 def refuse_unfinished(folders: Iterable[str], above: bool = True) -> None:
-    """Raise a DataError if one of these folders, or with `above` one around them, is an export that has not ended."""
-    seen: set[str] = set()
-    for folder in map(os.path.realpath, folders) if above else folders:
+    """Raise a DataError if one of these folders, or with `above` one around them, is an export that has not ended.
+
+    Each distinct URL among them costs one request.
+    """
+    seen: dict[str, None] = {}
+    for folder in folders:
+        folder = name_of(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder) if above else folder
         while folder not in seen:
-            seen.add(folder)
-            if os.path.exists(os.path.join(folder, MARKER)):
-                advice = "Run the same export again to finish it, or wait for it if it is still running."
-                raise DataError("this export is unfinished, so samples are missing", path=folder, advice=advice)
-            folder = os.path.dirname(folder) if above else folder
+            seen[folder] = None
+            folder = parent_of(folder) if above else folder
+    each = concurrently if any(map(is_url, seen)) else map
+    for folder, unfinished in zip(seen, each(partial(holds, name=MARKER), seen), strict=True):
+        if unfinished:
+            advice = "Run the same export again to finish it, or wait for it if it is still running."
+            raise DataError("this export is unfinished, so samples are missing", path=folder, advice=advice)
