@@ -1,0 +1,80 @@
+import os
+import sys
+import time
+from concurrent.futures import wait
+
+import psutil
+import pytest
+
+from gpudata.cluster import ClusterError, connect, require_visible
+from tests.cluster.nodes import LOOPBACK, Nodes
+from tests.stores.servers import free_ports
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setenv("GPUDATA_CLUSTER_TIMEOUT", "1")
+
+
+def slow_pid():
+    time.sleep(0.05)
+    return os.getpid()
+
+
+def test_tasks_run_on_both_workers_and_all_is_on_loopback(nodes, executor):
+    futures = [executor.submit(slow_pid) for _ in range(8)]
+    assert {future.result() for future in futures} == {worker.pid for worker in nodes.workers}
+    with pytest.raises(ZeroDivisionError):
+        executor.submit(divmod, 1, 0).result()
+    for process in (nodes.scheduler, *nodes.workers):
+        connections = psutil.Process(process.pid).net_connections("inet")
+        assert {end.ip for each in connections for end in (each.laddr, each.raddr) if end} == {LOOPBACK}
+
+
+def test_a_cancelled_task_is_not_waited_for(executor):
+    futures = [executor.submit(slow_pid) for _ in range(50)]
+    assert futures[-1].cancel()
+    assert wait(futures[-1:], timeout=10).done
+
+
+def test_a_path_that_workers_lack_is_named(executor, tmp_path):
+    require_visible(executor, [tmp_path / "*.npy", "s3://bucket/key"])
+    with open(tmp_path / "file", "w") as file:
+        own = f"/proc/self/fd/{os.dup2(file.fileno(), 999)}"
+    try:
+        with pytest.raises(ClusterError, match=rf"the worker tcp://.* \(and 1 more\) cannot see {own}"):
+            require_visible(executor, [own])
+    finally:
+        os.close(999)
+
+
+def test_a_scheduler_that_cannot_be_had(impatient, monkeypatch):
+    nobody = f"tcp://{LOOPBACK}:{free_ports(1)[0]}"
+    for address, error, message in [
+        (nobody, ClusterError, f"no Dask scheduler answered at {nobody} in 1 s"),
+        ("absent.json", ClusterError, "no scheduler file absent.json"),
+        (f"nonsense://{LOOPBACK}:1", ValueError, "is like tcp://HOST:8786"),
+    ]:
+        with pytest.raises(error, match=message), connect(address):
+            pass
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(ImportError, match=r"pip install '\.\[dask\]'"), connect(nobody):
+        pass
+
+
+def test_a_cluster_that_falls_apart(impatient, tmp_path):
+    (tmp_path / "gpudata-0.0.1.dist-info").mkdir()
+    (tmp_path / "gpudata-0.0.1.dist-info/METADATA").write_text("Name: gpudata\nVersion: 0.0.1\n")
+    with Nodes(workers=1) as nodes, connect(nodes.address) as executor:
+        nodes.add_worker(PYTHONPATH=str(tmp_path))
+        with pytest.raises(ClusterError, match=r"the worker tcp://\S+ has gpudata 0\.0\.1"), connect(nodes.address):
+            pass
+        task = executor.submit(time.sleep, 60)
+        for worker in nodes.workers:
+            worker.kill()
+        with pytest.raises(ClusterError, match="no workers for 1 s"), connect(nodes.address):
+            pass
+        assert "no workers" in str(task.exception(30))
+        task = executor.submit(time.sleep, 60)
+        nodes.scheduler.kill()
+        assert "has gone" in str(task.exception(30))
