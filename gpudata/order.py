@@ -77,7 +77,12 @@ class Order:
 
     def picks(self, epoch: int, step: int, count: int = 1) -> Picks:
         """The samples of `count` steps, one step after another."""
-        positions = np.concatenate([self._positions(one) for one in range(step, step + count)])
+        first, stop = self._share(step + count - 1)
+        if count == 1:
+            positions = np.arange(first, stop)
+        else:  # only the last step can be short
+            steps, within = np.divmod(np.arange((count - 1) * self.batch_size + stop - first), self.batch_size)
+            positions = within + np.where(steps < count - 1, self._share(step)[0] + steps * self.step_size, first)
         valid = positions < self.length if self.last_batch == "pad" else None
         return Picks(epoch, self._indices(epoch, positions % self.length), positions, valid)
 
@@ -85,10 +90,11 @@ class Order:
         """One of `count` samples for each number from 0 to 1. A sample without weight is never among them."""
         return self.shuffle.at(uniform) if isinstance(self.shuffle, Weighted) else (uniform * count).astype(np.int64)
 
-    def _positions(self, step: int) -> Array:
+    def _share(self, step: int) -> tuple[int, int]:
+        """This rank's first position in a step, and the one after its last."""
         first = step * self.step_size
         size = min(self.step_size, self.length - first) if self.last_batch == "short" else self.step_size
-        return np.arange(first + size * self.rank // self.world_size, first + size * (self.rank + 1) // self.world_size)
+        return first + size * self.rank // self.world_size, first + size * (self.rank + 1) // self.world_size
 
     def _indices(self, epoch: int, positions: Array) -> Array:
         if self.patches > 1:

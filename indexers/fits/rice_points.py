@@ -7,7 +7,7 @@ import numpy as np
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
 from indexers.fits.rice_kernels import expand
-from indexers.seek.bytewise import checksums, store_be64
+from indexers.seek.bytewise import checksums, prefetch, store_be64
 from indexers.syscalls import int64
 from indexers.words import load_be64
 
@@ -65,6 +65,7 @@ def narrow(
             stop = -(-(stop if stop < tile.width else tile.width) // step)
             every = -((first - stop) // most)
             if (first > 0) | (first + every < stop):
+                prefetch(data, tile.end, 2 * tile.end - tile.start)  # the next tile, roughly
                 sound = load_be64(record, 0) == _seal(data, tile, region, record)
                 while sound & (first < stop):
                     after = first + every if first + every < stop else stop

@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from indexers.arena import Bytes
 from indexers.compiled import inline, intrinsic
@@ -18,6 +20,24 @@ def store_be64(_typing: Any, data: Any, _offset: Any, _word: Any) -> Any:
         builder.store(builder.bswap(args[2]), builder.bitcast(pointer, args[2].type.as_pointer()), align=1)
 
     return types.void(data, types.int64, types.uint64), build
+
+
+@intrinsic
+def _prefetch_line(_typing: Any, data: Any, _offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, number = context.make_array(signature.args[0])(context, builder, args[0]).data, ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [first.type, number, number, number])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [builder.gep(first, [args[1]]), number(0), number(2), number(1)])  # to read, soon, as data
+
+    return types.void(data, types.int64), build
+
+
+@inline
+def prefetch(data: Bytes, start: int, end: int) -> None:
+    """A hint, which may lie out of bounds. A checksum's three lanes hide its next bytes from the processor's own."""
+    for offset in range(start, end, 64):
+        _prefetch_line(data, offset)
 
 
 @inline

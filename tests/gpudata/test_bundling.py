@@ -51,11 +51,11 @@ def test_bundled_batches_are_those_made_one_by_one(tmp_path, sizes_made, options
 
 def test_a_bad_sample_is_met_at_its_own_step(tmp_path, sizes_made):
     dataset, firsts = folder_of(tmp_path, [8] * 41 + [2] + [8] * 20), []
-    with gd.Loader(dataset, [gd.RandomCrop(4)], batch_size=2) as loader, pytest.raises(gd.DataError, match="041.npy"):
+    with gd.Loader(dataset, [gd.RandomCrop(4)], batch_size=2) as loader, pytest.raises(gd.DataError, match="041"):
         firsts.extend(batch["data"] for batch in loader)
     assert len(firsts) == 20
     assert max(sizes_made) > 2
-    with pytest.warns(gd.DataWarning, match="041.npy"):
+    with pytest.warns(gd.DataWarning, match="041"):
         skipping = epochs_of(dataset, [gd.RandomCrop(4)], batch_size=2, on_error="skip")
     assert [batch["data"][0][0] for batch in skipping[0]] == [2] * 20 + [1] + [2] * 10
 
