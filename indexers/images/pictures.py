@@ -1,6 +1,7 @@
 """Encoded pictures as Pixels."""
 
 import copy
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,8 +13,20 @@ from indexers.columns import Blobs
 from indexers.errors import DataError
 from indexers.images import turbo
 from indexers.images.errors import BadPicture
-from indexers.images.headers import Header, read_header
-from indexers.images.orientation import FIRST_SWAPPED, read_orientation, turn
+from indexers.images.facts import (
+    BY_TURBO,
+    CHANNELS,
+    DTYPE,
+    FACTOR,
+    FORMAT,
+    HEIGHT,
+    JPEG,
+    ORIENTATION,
+    WIDTH,
+    header_in,
+    read_facts,
+)
+from indexers.images.orientation import FIRST_SWAPPED, turn
 from indexers.pixels import ADDRESS, Pixels, Stored, Views
 
 _FACTORS = np.array([1, 2, 4, 8])
@@ -30,65 +43,48 @@ class Pictures(Pixels):
     def __init__(
         self, blobs: Blobs, *, mask: bool = False, exif: bool = False, expected: tuple[np.dtype[Any], int] | None = None
     ) -> None:
-        self._blobs, self._mask = blobs, mask
-        self._headers: list[Header] = []
-        self._orientations, self._factors = [1] * len(blobs), [1] * len(blobs)
-        memory = blobs.data.data
-        for row, (start, size) in enumerate(zip(blobs.starts.tolist(), blobs.sizes.tolist(), strict=True)):
-            try:
-                if size < 0:
-                    raise BadPicture("the picture is missing")
-                data = memory[start : start + size]
-                self._headers.append(read_header(data, mask))
-                if exif:
-                    self._orientations[row] = read_orientation(data, self._headers[row].format)
-            except BadPicture as error:
-                raise blobs.blame(row, str(error), error.advice) from error
-        dtype, self.channels = self._common_kind(expected)
-        self.dtype = np.dtype(dtype)
-        self.sizes = np.array([header[1:3] for header in self._headers], np.int64).reshape(-1, 2)
+        self._blobs, self._mask, self._facts = blobs, mask, read_facts(blobs, mask, exif)
+        self.dtype, self.channels = self._common_kind(expected)
+        self.sizes = self._facts[:, HEIGHT : WIDTH + 1].copy()
         if exif:
-            swapped = np.array(self._orientations) >= FIRST_SWAPPED
+            swapped = self._facts[:, ORIENTATION] >= FIRST_SWAPPED
             self.sizes[swapped] = self.sizes[swapped, ::-1]
         self._check_pixel_limit()
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        listed = rows.tolist()
-        headers, orientations = [self._headers[row] for row in listed], [self._orientations[row] for row in listed]
-        factors = [self._factors[row] for row in listed]
-        if not listed:
+        if not len(rows):
             return []
         picks, regions, blobs = np.arange(len(rows)), np.array(regions, np.int64, order="C"), self._blobs
+        facts = self._facts.take(rows, 0)
         if entries := blobs.seek_points:
             if np.count_nonzero(entries.sizes[rows]):
                 from indexers.images.cutting import cut
 
-                blobs, rows = cut(blobs, entries, rows, regions, headers, orientations, factors), picks
+                blobs, rows = cut(blobs, entries, rows, regions, facts), picks
             else:
                 entries.tally.add(0, len(rows))
-        kind = EncodedPixels if max(factors) == 1 else ReducedPixels
-        return [kind(picks, blobs, rows, regions, headers, orientations, self.channels, self._mask, factors)]
+        kind = ReducedPixels if np.count_nonzero(facts[:, FACTOR] != 1) else EncodedPixels
+        return [kind(picks, blobs, rows, regions, facts, self.channels, self._mask)]
 
     def reduced(self, most: Array) -> tuple[Self, Array]:
         """Only upright JPEGs can be."""
-        kinds = zip(self._headers, self._orientations, strict=True)
-        able = np.array([header.by_turbo and orientation == 1 for header, orientation in kinds], np.bool_)
-        able &= self.sizes.min(axis=1) >= _FACTORS[-1]
+        able = _is_upright_jpeg(self._facts) & (self.sizes.min(axis=1) >= _FACTORS[-1])
         factors = _FACTORS[_FACTORS[1:].searchsorted(most, "right") * able]
         smaller = copy.copy(self)
-        smaller.sizes, smaller._factors = -(-self.sizes // factors[:, np.newaxis]), factors.tolist()
+        smaller.sizes, smaller._facts = -(-self.sizes // factors[:, np.newaxis]), self._facts.copy()
+        smaller._facts[:, FACTOR] = factors
         return smaller, factors
 
-    def _common_kind(self, expected: tuple[np.dtype[Any], int] | None) -> tuple[str, int]:
-        kinds = [(header.dtype, header.channels) for header in self._headers]
-        if expected:
-            common = (expected[0].type.__name__, expected[1])
-        else:
-            common = max(dict.fromkeys(kinds), key=kinds.count, default=("uint8", 3))
-        if kinds.count(common) == len(kinds):
-            return common
-        row = next(row for row, kind in enumerate(kinds) if kind != common)
-        cause = "the picture is {} with {} channel(s), but others are {} with {}".format(*kinds[row], *common)
+    def _common_kind(self, expected: tuple[np.dtype[Any], int] | None) -> tuple[np.dtype[Any], int]:
+        kinds = self._facts[:, DTYPE : CHANNELS + 1]
+        if not expected:
+            votes = Counter((np.dtype(chr(code)), channels) for code, channels in kinds.tolist())
+            expected = max(votes, key=votes.__getitem__, default=(np.dtype(np.uint8), 3))
+        dtype, channels = np.dtype(expected[0].char), expected[1]
+        if not np.count_nonzero(odd := kinds != (ord(dtype.char), channels)):
+            return dtype, channels
+        found = header_in(self._facts[row := int(odd.any(axis=1).argmax())])
+        cause = f"the picture is {found.dtype} with {found.channels} channel(s), but others are {dtype} with {channels}"
         raise self._blobs.blame(row, cause, "Save all pictures of a field with one bit depth and one kind of colour.")
 
     def _check_pixel_limit(self) -> None:
@@ -101,17 +97,15 @@ class Pictures(Pixels):
 
 @dataclass
 class EncodedPixels(Stored):
-    """`regions[k]` of the picture in `blobs` at `rows[k]`, after `orientations[k]` is applied to it."""
+    """`regions[k]` of the picture in `blobs` at `rows[k]`, after the orientation in `facts[k]` is applied to it."""
 
     picks: Array
     blobs: Blobs
     rows: Array
     regions: Array
-    headers: list[Header]
-    orientations: list[int]
+    facts: Array  # every FACTOR is 1, except in ReducedPixels
     channels: int
     mask: bool
-    factors: list[int]  # all 1, except in ReducedPixels
 
     @property
     def nbytes(self) -> int:
@@ -119,33 +113,30 @@ class EncodedPixels(Stored):
 
     @property
     def is_jpeg(self) -> Array:
-        return np.array([header.format == "JPEG" for header in self.headers], np.bool_)
+        return np.asarray(self.facts[:, FORMAT] == JPEG)
+
+    @property
+    def is_upright_jpeg(self) -> Array:
+        return _is_upright_jpeg(self.facts)
 
     def decode(self, arena: Arena) -> Views:
         from indexers.images.regions import decode_regions
 
-        starts, sizes = self.blobs.starts[self.rows].tolist(), self.blobs.sizes[self.rows].tolist()
-        pictures = [
-            (start, size if header.by_turbo and header.cut_at and orientation == 1 else 0, *header[1:3], factor)
-            for start, size, header, orientation, factor in zip(
-                starts, sizes, self.headers, self.orientations, self.factors, strict=True
-            )
-        ]
-        views = decode_regions(self.blobs.data, np.array(pictures, np.int64), self.regions, self.channels, arena)
-        for k, address in enumerate(views[:, ADDRESS].tolist()):
-            if not address:
-                data = self.blobs.data.data[starts[k] : starts[k] + sizes[k]]
-                try:
-                    views[k] = self._decode_one(k, data, arena)
-                except BadPicture as error:
-                    raise self.blobs.blame(int(self.rows[k]), str(error), error.advice) from error
+        starts, sizes = self.blobs.starts[self.rows], self.blobs.sizes[self.rows]
+        views = decode_regions(self.blobs.data, starts, sizes, self.facts, self.regions, self.channels, arena)
+        for k in (views[:, ADDRESS] == 0).nonzero()[0].tolist():
+            data = self.blobs.data.data[starts[k] : starts[k] + sizes[k]]
+            try:
+                views[k] = self._decode_one(k, data, arena)
+            except BadPicture as error:
+                raise self.blobs.blame(int(self.rows[k]), str(error), error.advice) from error
         return Views(views)
 
     def _decode_one(self, k: int, data: memoryview, arena: Arena) -> tuple[int, int, int, int]:
-        header, orientation = self.headers[k], self.orientations[k]
+        header, (orientation, factor) = header_in(self.facts[k]), self.facts[k, ORIENTATION:].tolist()
         name, height, width, dtype, channels, cut_at, by_turbo = header
         top, left, region_height, region_width = self.regions[k].tolist()
-        pixels, factor = None, self.factors[k]
+        pixels = None
         if factor > 1:
             height, width = -(-height // factor), -(-width // factor)
             out = arena.take(height * width * channels)
@@ -177,4 +168,9 @@ class EncodedPixels(Stored):
 
 
 class ReducedPixels(EncodedPixels):
-    """Picture k is decoded `factors[k]` times smaller than its header says, and its region refers to that size."""
+    """A picture is decoded FACTOR times smaller than its header says, and its region refers to that size."""
+
+
+def _is_upright_jpeg(facts: Array) -> Array:
+    """And grey or of three colours."""
+    return np.asarray((facts[:, BY_TURBO] == 1) & (facts[:, ORIENTATION] == 1))

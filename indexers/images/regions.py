@@ -15,6 +15,8 @@ from numba.core import cgutils
 
 from indexers.arena import Arena, Array, Bytes, address_of
 from indexers.compiled import inline, intrinsic, routine
+from indexers.images.facts import BY_TURBO, CUT_AT, FACTOR, HEIGHT, ORIENTATION, WIDTH
+from indexers.syscalls import address_in
 from indexers.words import array_at
 
 _FUNCTIONS = (
@@ -35,17 +37,15 @@ _NARROWEST = 8  # below this libjpeg may change its way of upsampling
 _EXTRA_COLUMNS = _NARROWEST + 32  # libjpeg widens a crop to the left, to the edge of an MCU
 
 
-def decode_regions(data: Bytes, pictures: Array, regions: Array, channels: int, arena: Arena) -> Array:
-    """A table for Views, with an address of 0 where a picture was left.
-
-    A row of `pictures` is (start in `data`, bytes, height, width, factor of reduction), with 0 bytes for one that is
-    not to be tried.
-    """
-    views = np.zeros((len(pictures), 4), np.int64)
+def decode_regions(
+    data: Bytes, starts: Array, sizes: Array, facts: Array, regions: Array, channels: int, arena: Arena
+) -> Array:
+    """A table for Views, with an address of 0 where a picture was left."""
+    views = np.zeros((len(facts), 4), np.int64)
     library = _library()
-    if library is not None and np.count_nonzero(pictures[:, 1]):
+    if library is not None and np.count_nonzero(facts[:, CUT_AT]):
         out = arena.take(_STATE_BYTES + int(regions[:, 2] @ (regions[:, 3] + _EXTRA_COLUMNS)) * channels)
-        _decode_all(library, address_of(data), len(data), pictures, regions, channels, address_of(out), views)
+        _decode_all(library, address_of(data), len(data), starts, sizes, facts, regions, channels, out, views)
     return views
 
 
@@ -109,7 +109,7 @@ def _give_up_address(_typing: Any) -> Any:
 
 @inline
 def _decode_one(
-    library: Array, state: int, address: int, picture: Array, region: Array, channels: int, out: int
+    library: Array, state: int, address: int, nbytes: int, facts: Array, region: Array, channels: int, out: int
 ) -> int:
     """The column of `out` at which the region starts, or -1."""
     words, ints = array_at(state, _STATE_BYTES // 8, np.int64), array_at(state, _STATE_BYTES // 4, np.uint32)
@@ -118,15 +118,15 @@ def _decode_one(
     words[_ERROR_EXIT // 8] = words[_OUTPUT_MESSAGE // 8] = _give_up_address()
     if _setjmp(state + _JUMP):
         return -1
-    height, width = picture[2], picture[3]
+    height, width = facts[HEIGHT], facts[WIDTH]
     top, left, region_height, region_width = region[0], region[1], region[2], region[3]
     _call(library[_CREATE], state, library[_VERSION], library[_STRUCT_BYTES])
-    _call(library[_MEM_SRC], state, address, picture[1])
+    _call(library[_MEM_SRC], state, address, nbytes)
     _call(library[_READ_HEADER], state, 1, 0)
     if ints[_IMAGE_HEIGHT // 4] != height or ints[_IMAGE_WIDTH // 4] != width:
         return -1
     ints[_OUT_COLOR_SPACE // 4] = _JCS_RGB if channels == 3 else _JCS_GRAYSCALE
-    ints[_SCALE_NUM // 4], ints[_SCALE_DENOM // 4], width = 1, picture[4], -(-width // picture[4])
+    ints[_SCALE_NUM // 4], ints[_SCALE_DENOM // 4], width = 1, facts[FACTOR], -(-width // facts[FACTOR])
     _call(library[_START], state, 0, 0)
 
     # Chroma is interpolated from the next column, so a crop's own edges must lie outside the region.
@@ -145,15 +145,27 @@ def _decode_one(
 
 @routine
 def _decode_all(
-    library: Array, address: int, nbytes: int, pictures: Array, regions: Array, channels: int, state: int, views: Array
+    library: Array,
+    address: int,
+    nbytes: int,
+    starts: Array,
+    sizes: Array,
+    facts: Array,
+    regions: Array,
+    channels: int,
+    memory: Bytes,
+    views: Array,
 ) -> None:
-    data, out = array_at(address, nbytes, np.uint8), state + _STATE_BYTES
-    for k in range(len(pictures)):
-        start, end = pictures[k, 0], pictures[k, 0] + pictures[k, 1]
+    data, state = array_at(address, nbytes, np.uint8), address_in(memory)
+    out = state + _STATE_BYTES
+    for k in range(len(facts)):
+        start, end = starts[k], starts[k] + sizes[k]
+        if facts[k, BY_TURBO] == 0 or facts[k, CUT_AT] == 0 or facts[k, ORIENTATION] != 1:
+            continue
         # The rows under a region are never looked at, so it is the end marker that shows a file to be whole.
         if not (0 <= start < end - 2 and end <= nbytes and data[end - 2] == 0xFF and data[end - 1] == 0xD9):
             continue
-        column = _decode_one(library, state, address + start, pictures[k], regions[k], channels, out)
+        column = _decode_one(library, state, address + start, sizes[k], facts[k], regions[k], channels, out)
         _call(library[_DESTROY], state, 0, 0)
         row_stride = (regions[k, 3] + _EXTRA_COLUMNS) * channels
         if column >= 0:

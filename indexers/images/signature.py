@@ -21,6 +21,7 @@ _SIGNATURES = {
     "SGI": rb"\x01\xda[\0\x01][\x01\x02]\0[\x01-\x03]",
     "SUN": rb"\x59\xa6\x6a\x95",
 }
+FORMATS = tuple(_SIGNATURES)
 _ANY = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), rule) for name, rule in _SIGNATURES.items()), re.DOTALL)
 
 

@@ -20,10 +20,16 @@ def seeds():
 
 
 def run(data, _folder):
+    from indexers.images.facts import FACTOR, header_in
+    from indexers.images.frames import read_frames
+    from indexers.images.headers import read_header
     from indexers.images.pictures import Pictures
 
     os.environ["GPUDATA_MAX_PIXELS"] = "1e6"
     warnings.simplefilter("ignore", UserWarning)  # Pillow's, about odd tags
+    compiled = np.zeros((1, FACTOR + 1), np.int64)
+    if read_frames((blobs := blobs_of(data)).data, blobs.starts, blobs.sizes, len(data) % 2 == 1, compiled):
+        assert header_in(compiled[0]) == read_header(data, len(data) % 2 == 1)
     Pictures(blobs_of(data), exif=True)
     pictures = Pictures(blobs_of(data))
     height, width = pictures.sizes[0].tolist()

@@ -78,11 +78,8 @@ def _plain_jpegs(part: EncodedPixels) -> list[Bytes | None]:
     data, starts = part.blobs.data, part.blobs.starts[part.rows]
     ends = starts + part.blobs.sizes[part.rows]
     whole = (data[ends - 2] == _END_MARKER[0]) & (data[ends - 1] == _END_MARKER[1]) & (not part.mask)
-    pictures = zip(starts.tolist(), ends.tolist(), whole.tolist(), part.headers, part.orientations, strict=True)
-    return [
-        data[start:end] if is_whole and header.by_turbo and orientation == 1 else None
-        for start, end, is_whole, header, orientation in pictures
-    ]
+    pictures = zip(starts.tolist(), ends.tolist(), (whole & part.is_upright_jpeg).tolist(), strict=True)
+    return [data[start:end] if plain else None for start, end, plain in pictures]
 
 
 def _code_stream(data: Bytes | None, region: list[int]) -> Any:

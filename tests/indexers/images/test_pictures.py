@@ -8,6 +8,8 @@ from PIL import Image, ImageFile, ImageOps, features
 
 from indexers.errors import DataError
 from indexers.images.describe import describe_picture
+from indexers.images.facts import header_in, read_facts
+from indexers.images.headers import read_header
 from indexers.images.pictures import Pictures
 from tests.indexers.images.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
 
@@ -152,3 +154,21 @@ def test_our_limit_on_pixels_is_the_only_one(format, monkeypatch):
 @pytest.mark.parametrize("data", [b"", b"BMW cars", b"P1 is a name", b"GIF89a", b"\xff\xd8\xff\0\0", bytes(100)])
 def test_only_pictures_are_described(data):
     assert describe_picture(data) is None
+
+
+@pytest.mark.parametrize("mask", [False, True])
+def test_compiled_code_reads_the_headers_that_python_reads(mask, monkeypatch):
+    colour, grey = noise(300, 17, 3), noise(9, 260)
+    plain = encode(colour, "JPEG", comment=b"\xff\xc0 is no frame here")
+    items = [
+        plain,
+        encode(grey, "JPEG"),
+        encode(colour, "JPEG", progressive=True),
+        PNG,
+        plain[:2] + b"\xff" + plain[2:],
+    ]
+    items.append(encode(Image.fromarray(colour).convert("CMYK"), "JPEG"))
+    expected, left = [read_header(item, mask) for item in items], []
+    monkeypatch.setattr("indexers.images.facts.read_header", lambda *given: left.append(1) or read_header(*given))
+    assert list(map(header_in, read_facts(blobs_of(*items, *items), mask, False))) == 2 * expected
+    assert len(left) == 6

@@ -9,6 +9,7 @@ from PIL import Image
 
 from indexers.arena import Arena
 from indexers.errors import DataError
+from indexers.images.facts import header_in
 from indexers.images.pictures import Pictures
 from indexers.seek.packs import room_for
 from indexers.seek.subjects import Tally
@@ -77,7 +78,7 @@ def test_only_what_lies_under_a_region_is_handed_on():
     (stored,) = pictures.read(np.array([0, 0]), np.array([[17, 41, 10, 33], [0, 0, 70, 150]]), Arena())
     small, whole = stored.blobs.tolist()
     assert stored.regions.tolist() == [[1, 1, 10, 33], [0, 0, 70, 150]]
-    assert by_pillow(small).shape[:2] == stored.headers[0][1:3] == (16, 40)
+    assert by_pillow(small).shape[:2] == header_in(stored.facts[0])[1:3] == (16, 40)
     assert len(small) < len(data) / 10
     assert whole == data
 
