@@ -42,7 +42,7 @@ class Draws:
 def permuted(positions: Array, count: int, key: np.uint64) -> Array:
     """What a permutation of range(count) holds at `positions`, without building it."""
     indices = np.array(positions, np.int64)
-    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+    if np.count_nonzero(indices.view(np.uint64) >= count):  # a negative one too
         raise IndexError(f"positions must be within 0..{count - 1}")
     _permute(indices, np.uint64(count), np.uint64(max(_FEWEST_HALF_BITS, ((count - 1).bit_length() + 1) // 2)), key)
     return indices

@@ -41,7 +41,7 @@ class Program:
         self.resampler = plan.resampler
         self.regions, self.weighed = np.empty((2, len(self.sizes), 4), np.int64)
         _find_regions(self.table, self.sizes, np.ascontiguousarray(pixels.sizes, np.int64), self.regions, self.weighed)
-        self.is_dense = bool((self.sizes == self.sizes[0]).all())
+        self.is_dense = not np.count_nonzero(self.sizes != self.sizes[0])
         self.working_dtype = working_dtype(pixels.dtype)
         self._pixel_bytes = pixels.channels * pixels.dtype.itemsize
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -142,7 +142,7 @@ class RandomResizedCrop(Geometry):
         canvas, uniform = self.canvas(draft), draws.uniform(2 * ATTEMPTS + 2)
         sizes, found = random_sizes(canvas, self.scale, self.ratio, uniform[:, 2:], spare=0)
         corners = canvas.random_corners(sizes, uniform[:, :2])
-        if not found.all():  # the largest central crop of an allowed ratio
+        if np.count_nonzero(found) < len(found):  # the largest central crop of an allowed ratio
             fallback = canvas.snapped(
                 np.minimum(canvas.sizes, canvas.sizes[:, ::-1] * (1 / self.ratio[0], self.ratio[1]))
             )
@@ -159,7 +159,8 @@ def random_sizes(
     areas = arg.between(scale, uniform[:, :ATTEMPTS].T) * (canvas.sizes[:, 0] * canvas.sizes[:, 1])
     log_ratios = arg.between((math.log(ratio[0]), math.log(ratio[1])), uniform[:, ATTEMPTS:].T)
     attempts = canvas.snapped(np.sqrt(areas[..., np.newaxis] * np.exp(log_ratios[..., np.newaxis] * (-1, 1))))
-    fits: Any = (attempts + spare <= canvas.sizes).all(axis=-1)
+    inside = attempts <= canvas.sizes - spare
+    fits = inside[..., 0] & inside[..., 1]
     first = fits.argmax(axis=0), np.arange(len(uniform))
     return attempts[first], fits[first]
 

@@ -18,7 +18,7 @@ from indexers.pixels import CHANNEL_STRIDE, COLUMN_STRIDE
 from indexers.raw import STREAM_BYTES
 
 _CODES = {np.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
-_OFF_DIAGONAL = [steps.MATRIX + 1, steps.MATRIX + 3]
+_OFF_DIAGONAL = slice(steps.MATRIX + 1, steps.MATRIX + 4, 2)
 
 
 class Renderer:
@@ -51,7 +51,8 @@ class Renderer:
             fills,
             plain,
         )
-        self._turned: Any = program.table[:, program.resampler or 0 :, _OFF_DIAGONAL].any(axis=(1, 2))
+        slants = program.table[:, program.resampler or 0 :, _OFF_DIAGONAL]
+        self._turned: Any = slants.any(axis=(1, 2)) if np.count_nonzero(slants) else np.zeros(len(areas), bool)
         if plan.needs_mean_grey:
             self._set_mean_grey(rendering)
 
@@ -75,7 +76,7 @@ class Renderer:
         else:
             turned = self._turned[rows]
         source_like = np.empty(0, source_dtype)
-        if not turned.any():
+        if not np.count_nonzero(turned):
             render_upright(work, views, rows, source_like, self._like)
             return
         render_turned(work, views[turned], rows[turned], source_like, self._like)
