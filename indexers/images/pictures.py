@@ -157,10 +157,9 @@ class EncodedPixels(Stored):
         if pixels is None:
             from indexers.images import pillow
 
-            pixels = np.atleast_3d(pillow.decode(data, name, self.mask))
-            if pixels.shape != (header.height, header.width, channels):
+            pixels = np.atleast_3d(pillow.decode(data, name, self.mask, factor))
+            if pixels.shape != (-(-header.height // factor), -(-header.width // factor), channels):
                 raise BadPicture(f"the {name} picture is damaged: its pixels are not of the size in its header")
-            pixels = pillow.reduce(pixels, factor) if factor > 1 else pixels
         wanted = turn(pixels, orientation)[top : top + region_height, left : left + region_width]
         out = arena.take(wanted.size * np.dtype(dtype).itemsize)
         out.view(dtype).reshape(wanted.shape)[...] = wanted

@@ -48,13 +48,15 @@ def read_orientation(data: Data, name: str) -> int:
         return 1
 
 
-def decode(data: Data, name: str, mask: bool) -> Array:
-    """(H, W) or (H, W, channels)."""
+def decode(data: Data, name: str, mask: bool, factor: int = 1) -> Array:
+    """(H, W) or (H, W, channels). A JPEG may be decoded `factor` times smaller."""
     if name == "JPEG":
         jpeg.check_complete(data)
     elif name == "PNG":
         png.check_pixel_chunks(data)
     with _opened(data, name) as image:
+        if factor > 1:
+            image.draft(None, (image.width // factor, image.height // factor))
         raw_mode = _raw_mode(image)
         if raw_mode == "LA;16B":
             return _load_as(image, "RGBA").view(">u2")
@@ -114,8 +116,3 @@ def _load(image: ImageFile) -> None:
             finally:
                 Image.MAX_IMAGE_PIXELS = guard
     image.load()
-
-
-def reduce(pixels: Array, factor: int) -> Array:
-    """The means of squares of 8-bit pixels."""
-    return np.atleast_3d(np.asarray(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).reduce(factor)))

@@ -11,7 +11,7 @@ from indexers.errors import DataError
 from indexers.images import turbo
 from indexers.images.pictures import Pictures
 from tests.indexers.arrays.reading import regions_in
-from tests.indexers.images.decoding import blobs_of, by_pillow, encode, noise, regions_of
+from tests.indexers.images.decoding import blobs_of, encode, noise, regions_of
 from tests.indexers.images.test_jpeg import KINDS, jpeg_of
 from tests.indexers.seek.cutting import crop, entry_of, with_points
 
@@ -54,11 +54,13 @@ def test_only_plain_jpegs_are_reduced_and_never_by_more_than_was_asked():
     ]
 
 
-def test_what_only_pillow_decodes_is_averaged(monkeypatch):
-    monkeypatch.setattr(turbo, "decode_reduced", lambda *_: False)
-    data = jpeg_of("progressive")
-    (found,) = regions_of(Pictures(blobs_of(data)).reduced(np.array([4]))[0], [0], [(0, 0, 16, 12)])
-    assert np.abs(found - by_pillow(data).reshape(16, 4, 12, 4, 3).mean(axis=(1, 3))).max() <= 0.51
+@pytest.mark.parametrize("factor", [2, 4, 8])
+@pytest.mark.parametrize("kind", ["progressive", "trailer"])
+def test_what_only_pillow_decodes_is_reduced_alike(monkeypatch, kind, factor):
+    monkeypatch.setattr(turbo, "decode_reduced", lambda *_: False)  # as for a rare subsampling
+    expected = by_draft(data := jpeg_of(kind, 15, 43), factor)
+    smaller, _ = Pictures(blobs_of(data)).reduced(np.array([factor]))
+    assert np.array_equal(regions_of(smaller, [0], [(0, 0, *expected.shape[:2])])[0], expected)
 
 
 def test_a_truncated_picture_is_still_an_error():
