@@ -82,12 +82,12 @@ class Cache(Subset):
         if not isinstance(column, Pixels):
             return [_own(value) for value in column]
         if self.fields[name].encoded:
-            from gpudata.datasets.encoded import as_bytes
+            from gpudata.datasets.encoded import as_held
 
             for turned in _turns(column):
                 if self._turned.setdefault(name, turned) != turned:
                     raise ValueError(f"only some parts of {name!r} have exif=True. Cache each part before concat")
-            return as_bytes(column, name)
+            return as_held(column, name)
 
         def count(nbytes: int) -> None:
             reading.nbytes += nbytes
@@ -103,9 +103,9 @@ class Cache(Subset):
 
         field, values = self.fields[name], [self._held[name][index] for index in indices.tolist()]
         if field.encoded:
-            from gpudata.datasets.encoded import as_pictures
+            from gpudata.datasets.encoded import as_pictures, from_held
 
-            return as_pictures(values, name, field, blame, exif=self._turned[name], alone=False)
+            return as_pictures(from_held(values, blame), name, field, blame, exif=self._turned[name], alone=False)
         if field.has_pixels and not field.frames:  # they were checked on the way in
             return HeldPixels(values, field.channels_first)
         # Images are only read. A value may reach the user, who may write to it.

@@ -1,6 +1,7 @@
 """Picture columns that keep their bytes, so that a later `select` can declare them anew, say as masks."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpudata.fields import Field
 from indexers.columns import Blame, Blobs
 from indexers.images.pictures import Pictures
 from indexers.pixels import Pixels
+from indexers.seek.subjects import Entries, Tally
 
 
 class KeptPictures(Pictures):
@@ -35,6 +37,37 @@ def as_bytes(column: Pixels, name: str) -> list[bytes | None]:
         values = [value for one in column.columns for value in as_bytes(one, name)]
         return [values[place] for place in column.places.tolist()]
     return _kept(column, name).source.tolist()
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """A picture's bytes and its entry of seek points, which may be empty."""
+
+    data: bytes | None
+    entry: bytes
+    tally: Tally | None
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.data.__sizeof__() + len(self.entry)
+
+
+def as_held(column: Pixels, name: str) -> list[Held]:
+    if isinstance(column, MixedPixels):
+        values = [value for one in column.columns for value in as_held(one, name)]
+        return [values[place] for place in column.places.tolist()]
+    blobs = _kept(column, name).source
+    if (points := blobs.seek_points) is None:
+        return [Held(data, b"", None) for data in blobs.tolist()]
+    spans = zip(blobs.tolist(), points.starts.tolist(), points.sizes.tolist(), strict=True)
+    return [Held(data, points.data[start : start + size].tobytes(), points.tally) for data, start, size in spans]
+
+
+def from_held(values: list[Held], blame: Blame) -> Blobs:
+    blobs = _as_blobs([value.data for value in values], blame)
+    if (tally := next((value.tally for value in values if value.tally), None)) is None:
+        return blobs
+    entries = _as_blobs([value.entry for value in values], blame)
+    return replace(blobs, seek_points=Entries(entries.data, entries.starts, entries.sizes, tally))
 
 
 def _kept(column: Pixels, name: str) -> KeptPictures:

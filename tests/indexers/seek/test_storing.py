@@ -60,6 +60,14 @@ def test_stored_points_are_used_without_being_asked_for(source, request, cache):
     assert 0 < sum(path.stat().st_size for path in cache.rglob("*.points")) <= 0.06 * sum(map(len, PICTURES))
 
 
+def test_a_cache_of_stored_bytes_keeps_their_points(folder):
+    dataset, plain = gd.open(folder, seek_points=True).cache(), gd.open(folder, index_dir=folder.parent / "no").cache()
+    assert tally_of_crops(dataset) == Tally(5, 1)
+    assert tally_of_crops(dataset) == Tally(10, 2)
+    assert tally_of_crops(plain) == Tally(0, 0)
+    assert plain.nbytes < dataset.nbytes <= 1.06 * plain.nbytes
+
+
 def test_a_part_of_a_source_shares_its_points(folder):
     gd.open(folder / "a" / "[12].jpg", seek_points=True)
     points = points_of(gd.open(folder))
