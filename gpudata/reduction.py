@@ -18,6 +18,8 @@ def reduce(pixels: Pixels, plan: Plan) -> tuple[Pixels, Plan]:
     step, before = plan.steps[place], plan.steps[:place]
     if step.rectangle is None or step.border != steps.EDGE or any(other.rectangle is not None for other in before):
         return pixels, plan
+    if step.filter == steps.BOX:  # a block whose edges fall on the centres of reduced pixels would hold none
+        return pixels, plan
     linear = plan.to_source()[..., :2, :2]
     scales = np.hypot(linear[..., 0], linear[..., 1]).min(axis=-1)
     pixels, factors = pixels.reduced(np.broadcast_to(scales, len(plan.sizes)))

@@ -76,6 +76,7 @@ def test_a_truncated_picture_is_still_an_error():
         ([gd.Resize(40), gd.CenterCrop(32)], True),
         ([gd.Resize(200), gd.CenterCrop(32)], False),
         ([gd.RandomCrop(32)], False),
+        ([gd.CenterCrop(160), gd.BlockMean(2)], False),
     ],
 )
 def test_a_loader_keeps_the_geometry_and_reduces_only_what_it_shrinks(tmp_path, ops, changes):
