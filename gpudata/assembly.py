@@ -11,6 +11,7 @@ from gpudata.bundling import LARGEST_BUNDLE
 from gpudata.calling import Callers, Function
 from gpudata.cores import usable_cores
 from gpudata.datasets.base import Dataset
+from gpudata.datasets.files import reads_objects
 from gpudata.datasets.sources import sources_in
 from gpudata.datasets.streams import Stream
 from gpudata.epochs import Feed, Schedule
@@ -30,6 +31,7 @@ from gpudata.recovery import ON_ERRORS
 from gpudata.sampling import Blocks, Sampler, balanced, weighted
 
 _SAMPLES_A_THREAD = 8  # under way at once, so that none runs dry
+_SAMPLES_ON_THE_WAY = 256  # from a store, beyond those that the cores are at work on
 _SHUFFLE_BUFFER = 1000
 _COUNTS = ("threads", "prefetch", "steps_per_epoch", "shuffle_block", "shuffle_buffer")
 _SAMPLERS = ("weights", "balance", "shuffle_block")
@@ -70,9 +72,10 @@ class Assembly:
         self._check()
         self.shard = rank_and_world_size(self.shard, self.shuffle or bool(self._samplers()))
         self.ragged = self.ragged if isinstance(self.ragged, bool) else arg.as_tuple(self.ragged)
-        self.threads = self.threads or math.ceil(usable_cores())
+        waiting = min(max(_SAMPLES_ON_THE_WAY // self.batch_size, 2), 8) * reads_objects(self.dataset)
+        self.threads = self.threads or math.ceil(usable_cores()) + waiting
         busy = max(self.threads, self.processes)
-        enough = max(busy * _SAMPLES_A_THREAD // self.batch_size, min(busy, 4)) + 1
+        enough = max(busy * _SAMPLES_A_THREAD // self.batch_size, min(busy, 4 + waiting)) + 1
         self._bundled_prefetch = self.prefetch or LARGEST_BUNDLE * enough
         self.prefetch = self.prefetch or min(enough, 2 * busy) + min(self.processes, 2)
         self.schedule = Schedule(self.steps_per_epoch, bool(self.repeat))

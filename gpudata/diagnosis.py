@@ -15,6 +15,7 @@ from gpudata.workers import Workers
 Record = dict[str, Any]
 
 _PACKAGES = ("gpudata", "numpy", "numba", "pillow", "simplejpeg", "astropy", "torch", "jax", "tensorflow", "keras")
+_REMOTE_PACKAGES = ("fsspec", "s3fs", "gcsfs", "aiohttp", "distributed")
 _CUDA_PACKAGES = ("cupy", "nvidia-cuda-nvrtc", "nvidia-nvimgcodec", "nvidia-nvjpeg")  # each with any suffix
 
 
@@ -32,7 +33,7 @@ def diagnose() -> Record:
 
 def _versions() -> dict[str, str]:
     installed = {(one.name or "").lower().replace("_", "-"): one.version for one in metadata.distributions()}
-    names = [*_PACKAGES, *sorted(name for name in installed if name.startswith(_CUDA_PACKAGES))]
+    names = [*_PACKAGES, *_REMOTE_PACKAGES, *sorted(name for name in installed if name.startswith(_CUDA_PACKAGES))]
     return {name: installed[name] for name in names if name in installed}
 
 

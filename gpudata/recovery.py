@@ -9,7 +9,7 @@ from gpudata.collating import UnequalShapes
 from gpudata.order import Order, Picks
 from gpudata.pipeline import Batch, Pipeline
 from gpudata.randomness import Draws, key_of
-from indexers.errors import DataError, DataWarning
+from indexers.errors import DataError, DataWarning, Unavailable
 
 ON_ERRORS = ("raise", "skip", "replace")
 _REPLACEMENT_ATTEMPTS = 64
@@ -58,6 +58,8 @@ def _make_without_bad(pipeline: Pipeline, picks: Picks, order: Order, replace: b
 def _bad_rows(pipeline: Pipeline, picks: Picks, error: DataError) -> dict[int, DataError]:
     """Halve the batch until the errors stand alone. A sample's draws do not depend on its company."""
     count = len(picks.indices)
+    if isinstance(error, Unavailable):  # no fault of these samples
+        raise error
     if isinstance(error, UnequalShapes):
         return error.by_row
     if count == 1:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.held import view_as_array
 from gpudata.datasets.scalars import spread
 from gpudata.epochs import Place
-from indexers.errors import DataError
+from indexers.errors import despite_damage
 from indexers.pixels import Pixels
 
 VERSION = 1
@@ -47,7 +46,7 @@ def digest(dataset: Dataset, by_content: bool) -> str:
     """Of the field names and of samples spread over the dataset. Where the files lie plays no part."""
     hashed = hashlib.blake2b(repr(sorted(dataset.fields)).encode(), digest_size=8)
     for index in spread(len(dataset), _PROBES if by_content else 0):
-        with suppress(DataError):
+        with despite_damage():
             reading = Reading()
             columns = dataset.read(np.array([index]), sorted(dataset.fields), reading)
             hashed.update(content([_middle_row(column, reading) for column in columns.values()]))

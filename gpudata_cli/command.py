@@ -13,6 +13,7 @@ import click
 
 from gpudata_cli import console
 from indexers.errors import DataError
+from indexers.remote.urls import scrub
 
 FAILED, WRONG_CALL, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 _WRONG_CALLS = (ValueError, TypeError, ImportError)
@@ -55,11 +56,11 @@ def explained(ctx: click.Context) -> Iterator[None]:
         ctx.exit(BROKEN_PIPE)
     except (Exception, KeyboardInterrupt) as error:
         if ctx.meta.get("debug"):
-            traceback.print_exc()
+            click.echo(scrub(traceback.format_exc()), err=True, nl=False)
         if _was_interrupted(error):
             click.echo("\nInterrupted.", err=True)
             ctx.exit(INTERRUPTED)
-        console.fail(_message(error), error)
+        console.fail(scrub(_message(error)), error)
         ctx.exit(WRONG_CALL if isinstance(error, _WRONG_CALLS) and _raiser(error) is None else FAILED)
 
 

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import click
@@ -10,11 +12,13 @@ from gpudata import DataError, Dataset, Recipe, text
 from gpudata.inspecting.health import health, health_of_nothing, open_despite_damage
 from gpudata.recipes.opened import describe, opened_sources, summary
 from gpudata_cli import console, seek_points
+from gpudata_cli.cluster import scheduler_option
 from gpudata_cli.command import FAILED, command
 from gpudata_cli.describing import field_table
 from gpudata_cli.health import health_lines
 from gpudata_cli.options import open_dataset, recipe_options, source_arguments
 from indexers.indexing import Indexed
+from indexers.remote.urls import is_url
 
 _MOST_DAMAGE = 5
 
@@ -24,15 +28,17 @@ _MOST_DAMAGE = 5
 @click.option("--verify", is_flag=True, help="Read and decode everything, list all damage, and exit with 1 if any.")
 @click.option("--idx", metavar="DIR", help="Also write <shard name>.idx for DALI and the tfrecord package.")
 @click.option("--seek-points", "seek", is_flag=True, help="Note where decoding can start in JPEGs and Rice tiles.")
-def index(recipe: Recipe, verify: bool, idx: str | None, seek: bool) -> None:
+@scheduler_option
+def index(recipe: Recipe, verify: bool, idx: str | None, seek: bool, executor: Executor | None) -> None:
     """Index TFRecord shards, npy or FITS files, or pictures, and say what is in them.
 
-    A SOURCE is a file, folder or glob; NAME=SOURCE arguments are joined. Only files that have changed are read again.
+    A SOURCE is a file, folder or glob, local or a URL; NAME=SOURCE arguments are joined. Only files that have changed
+    are read again.
     """
-    dataset, obstacle = _open_to_verify(recipe) if verify else (open_dataset(recipe), None)
+    dataset, obstacle = _open_to_verify(recipe, executor) if verify else (open_dataset(recipe, executor), None)
     sources = opened_sources(dataset)
     if seek:
-        seek_points.find(sources, skip_bad=verify or recipe.on_error != "raise")
+        seek_points.find(sources, skip_bad=verify or recipe.on_error != "raise", executor=executor)
     record: dict[str, Any] = describe(dataset) | {
         "scanned_files": sum(source.scanned for source in sources),
         "index_dir": next((source.index_dir for source in sources if source.index_dir), None),
@@ -49,9 +55,9 @@ def index(recipe: Recipe, verify: bool, idx: str | None, seek: bool) -> None:
         raise click.exceptions.Exit(FAILED)
 
 
-def _open_to_verify(recipe: Recipe) -> tuple[Dataset, DataError | None]:
+def _open_to_verify(recipe: Recipe, executor: Executor | None) -> tuple[Dataset, DataError | None]:
     try:
-        return open_despite_damage(recipe, open_dataset)
+        return open_despite_damage(recipe, partial(open_dataset, executor=executor))
     except DataError as error:
         if not error.others:
             raise
@@ -61,11 +67,11 @@ def _open_to_verify(recipe: Recipe) -> tuple[Dataset, DataError | None]:
 
 
 def _write_idx(sources: list[Indexed], folder: str) -> list[str]:
-    from indexers.tfrecord.dali import write_idx
+    from indexers.tfrecord.dali import upload_idx, write_idx
 
     if len(sources) > 1:
         raise ValueError("--idx takes one source at a time: index the parts of a join one by one")
-    return [str(path) for path in write_idx(sources[0].table, folder)]
+    return [str(path) for path in (upload_idx if is_url(folder) else write_idx)(sources[0].table, folder)]
 
 
 def _lines(record: Mapping[str, Any]) -> Iterator[str]:

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any
 
 import click
@@ -16,6 +17,7 @@ from gpudata.recipes.config import read_config
 from gpudata.recipes.spelling import parse_fields, parse_op
 from gpudata_cli import console
 from indexers.errors import suggestion
+from indexers.remote.urls import scrub
 
 Function = Callable[..., None]
 
@@ -67,7 +69,8 @@ _SOURCE = {
     "time": click.option("--time", metavar="KEYWORD", help="Where a join finds the time; 'name' for file names."),
     "missing": click.option("--missing", type=_choice("raise", "drop"), help="For a sample without a partner."),
     "on_error": click.option("--on-error", type=_choice("raise", "skip", "replace"), help="For damaged data."),
-    "index_dir": click.option("--index-dir", metavar="DIR", help="Where indexes are kept."),
+    "index_dir": click.option("--index-dir", metavar="DIR", help="Where indexes are kept: a folder or a URL."),
+    "disk_cache": click.option("--disk-cache", metavar="SIZE", help="Keep so much of what URLs give, such as 20GB."),
 }
 _PIPELINE = {
     "preset": click.option("--preset", metavar="NAME", help="imagenet-train or imagenet-eval."),
@@ -116,12 +119,12 @@ def recipe_options(*pipeline: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def open_dataset(recipe: Recipe) -> Dataset:
+def open_dataset(recipe: Recipe, executor: Executor | None = None) -> Dataset:
     """`recipe.dataset()`, with a progress bar."""
     if not recipe.source:
         raise click.UsageError("give a SOURCE: a file, folder or glob, or NAME=SOURCE for each part of a join.")
     with console.progress_bar("indexing") as progress:
-        return recipe.dataset(progress=progress)
+        return recipe.dataset(progress=progress, executor=executor)
 
 
 def source_arguments() -> str:
@@ -134,7 +137,7 @@ def source_arguments() -> str:
             value = ctx.meta["config"] if name == "config" else ctx.params[name]
             for one in value if isinstance(value, tuple) else [value]:
                 words += [option.opts[0]] if one is True else [option.opts[0], one]
-    return shlex.join(words)
+    return shlex.join(map(scrub, words))
 
 
 def _shortened(sources: tuple[str, ...]) -> tuple[str, ...]:
@@ -174,5 +177,7 @@ def _source(arguments: tuple[str, ...]) -> tuple[str, ...] | dict[str, tuple[str
         else:
             plain.append(argument)
     if parts and plain:
-        raise ValueError(f"{plain[0]} has no name. To join, give every source as NAME=SOURCE, with globs in quotes")
+        raise ValueError(
+            f"{scrub(plain[0])} has no name. To join, give every source as NAME=SOURCE, with globs in quotes"
+        )
     return parts or arguments

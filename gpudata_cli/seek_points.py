@@ -1,6 +1,7 @@
 """Finding seek points, and saying what a dataset has of them or would gain."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import asdict
 from typing import Any
 
@@ -12,10 +13,10 @@ from indexers.seek.advice import advise, coverage
 from indexers.seek.finding import find_seek_points
 
 
-def find(sources: list[Indexed], skip_bad: bool) -> None:
+def find(sources: list[Indexed], skip_bad: bool, executor: Executor | None) -> None:
     for source in sources:
         with console.progress_bar("seek points") as progress:
-            find_seek_points(source.seek_points, skip_bad=skip_bad, recheck=True, progress=progress)
+            find_seek_points(source.seek_points, skip_bad=skip_bad, recheck=True, progress=progress, executor=executor)
     if not any(source.seek_points.subjects for source in sources):
         console.warn("seek points are for JPEG pictures and Rice images with a tile a row, and this source has none.")
 

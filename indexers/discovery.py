@@ -10,10 +10,13 @@ from pathlib import Path
 from indexers.errors import DataError
 from indexers.exports.manifest import refuse_unfinished
 from indexers.files import unreadable
+from indexers.remote.urls import is_url, scrub
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+NO_DATA, NO_MATCH = "the folder holds no data files", "no data file matches this pattern"
+WHAT_COUNTS = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
+
 _SIDE_SUFFIXES = (
     *(".idx", ".tfindex", ".index", ".expanded", ".lock", ".crc", ".md5", ".sha1", ".sha256", ".log", "~"),
     *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".pbtxt", ".csv", ".tsv"),
@@ -25,18 +28,31 @@ _SIDE_NAMES = {
 }
 
 
-def discover(source: Source) -> list[str]:
-    """Absolute paths. A list keeps its order, and what a folder or a glob gives is sorted."""
-    paths = [path for part in parts_of(source) for path in _files_of(part)]
-    refuse_unfinished({path.rpartition(os.sep)[0] or os.sep for path in paths})
-    return paths
+def discover(source: Source, versions: dict[str, tuple[int, int]] | None = None) -> list[str]:
+    """Absolute paths and names of URLs. A list keeps its order, and what a folder or a glob gives is sorted.
+
+    The size and tag of each object are put into `versions`.
+    """
+    parts = parts_of(source)
+    urls = dict.fromkeys(part for part in parts if is_url(part) and not os.path.lexists(part))
+    found = {part: _files_of(part) for part in parts if part not in urls}
+    refuse_unfinished({path.rpartition(os.sep)[0] or os.sep for paths in found.values() for path in paths})
+    if urls:
+        from indexers.remote.listing import objects_of
+
+        for url, objects in zip(urls, objects_of(list(urls)), strict=True):
+            found[url] = list(objects)
+            if versions is not None:
+                versions |= objects
+    return [path for part in parts for path in found[part]]
 
 
 def parts_of(source: Source) -> list[str]:
     """The files, folders and globs of a source, as they were given."""
     parts = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
     if not all(isinstance(part, str | os.PathLike) for part in parts):
-        raise TypeError(f"a source is a path, a glob or a list of them, not {type(source).__name__} {source!r:.80}")
+        found = f"{type(source).__name__} {scrub(repr(source)):.80}"
+        raise TypeError(f"a source is a path, a glob or a list of them, not {found}")
     if not parts:
         raise ValueError("the list of sources is empty: give at least one file, folder or glob")
     if "" in parts:
@@ -52,23 +68,19 @@ def is_side_file(name: str) -> bool:
 
 def _files_of(text: str) -> list[str]:
     if not os.path.lexists(text):
-        if url := _URL.match(text):  # the rest is not repeated, since it may hold a credential
-            advice = "Copy or mount the data, and give its local path."
-            raise DataError(f"{url[1]}:// URLs are not supported yet", advice=advice)
         text = os.path.expanduser(text)
     path = str(Path(text).absolute())
     if os.path.isdir(path):
-        found, nothing = _walk([path]), "the folder holds no data files"
+        found, nothing = _walk([path]), NO_DATA
     elif os.path.lexists(path):
         return [path]
     elif glob.escape(text) != text:
-        found, nothing = _matches(Path(path)), "no data file matches this pattern"
+        found, nothing = _matches(Path(path)), NO_MATCH
     else:
         raise DataError("no such file or folder", path=path, advice="Check the spelling and the working folder.")
     if not found:
         refuse_unfinished([path])
-        advice = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
-        raise DataError(nothing, path=path, advice=advice)
+        raise DataError(nothing, path=path, advice=WHAT_COUNTS)
     return sorted(found)
 
 
@@ -84,7 +96,7 @@ def _matches(pattern: Path) -> list[str]:
     # Our own walk stands in for "**", since glob's follows loops of links.
     at = rest.index("**")
     tops = [os.path.join(base, name) for name in glob.glob(os.path.join(*rest[:at], ""), root_dir=base)] if at else []
-    wanted = re.compile(_tail_expression(rest[at:]), re.DOTALL)
+    wanted = re.compile(tail_expression(rest[at:]), re.DOTALL)
     return [
         path
         for top in (tops if at else [os.path.join(base, "")])
@@ -93,7 +105,7 @@ def _matches(pattern: Path) -> list[str]:
     ]
 
 
-def _tail_expression(parts: tuple[str, ...]) -> str:
+def tail_expression(parts: tuple[str, ...]) -> str:
     """A regular expression for relative paths, with a final slash, that match `parts` or lie in a folder that does."""
 
     def translate(wildcard: re.Match[str]) -> str:

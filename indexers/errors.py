@@ -1,7 +1,8 @@
 """What is raised, or warned of, when data is wrong."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class DataError(Exception):
@@ -25,6 +26,17 @@ class Unavailable(DataError):
 
 class DataWarning(UserWarning):
     """Something about the data deserves a look, but reading can go on."""
+
+
+@contextmanager
+def despite_damage() -> Iterator[None]:
+    """`suppress(DataError)`, for a look at data whose damage is reported elsewhere. An outage is still raised."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except DataError:
+        pass
 
 
 def printable(text: str) -> str:

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from indexers import limits
-from indexers.errors import DataError
+from indexers.errors import DataError, Unavailable
 from indexers.files import File
+from indexers.paths import real
 from indexers.store import Stamp, digest, draft
 from indexers.streams import BrokenStream, expand
 
 
-class NoRoom(DataError):
+class NoRoom(Unavailable):
     """A copy cannot be kept. The file is sound, so this is never skipped."""
 
 
@@ -78,7 +79,7 @@ class Copies:
         self._cancelled = True
 
     def _path_of(self, path: str, stamp: Stamp) -> Path:
-        return self._home / f"{digest(f'{os.path.realpath(path)} {tuple(stamp)}')}.expanded"
+        return self._home / f"{digest(f'{real(path)} {tuple(stamp)}')}.expanded"
 
     def _adopt(self, target: Path, stamp: Stamp) -> Copy | None:
         try:
@@ -112,6 +113,7 @@ class Copies:
             self._others_bytes = sum(self._others.values())
 
     def _write(self, file: File, compression: str, out: BinaryIO, target: Path) -> None:
+        file.will_read_through()
         for piece in expand(file, compression):
             if self._cancelled:
                 raise CancelledError

@@ -5,19 +5,27 @@ only a bounded number open: the first files to be read get them, and the rest ar
 order no other choice would hit more often.
 """
 
+import io
 import os
 import resource
+import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import numpy as np
 
 from indexers.arena import Array, Bytes
 from indexers.errors import DataError
+
+if TYPE_CHECKING:
+    from indexers.remote.cache import DiskCache
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _REOPEN = "Open the dataset again to index it as it is now, and leave its files alone while they are read."
 
@@ -57,6 +65,36 @@ class File:
                 raise _shrank(self.path, offset + len(out), os.fstat(self.descriptor).st_size)
             done += count
 
+    def will_read_through(self) -> None:
+        """A hint for a file that lies in a store: fetch it in large pieces."""
+
+    def stream(self) -> BinaryIO:
+        """The file for a library that wants a file object."""
+        return io.BufferedReader(_Stream(self))
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
+            raise OSError("a seek goes before the start of the file")
+        self._at = at
+        return at
+
+    def readinto(self, buffer: Any) -> int:
+        out = np.frombuffer(buffer, np.uint8)[: max(self._file.size - self._at, 0)]
+        self._file.read_into(self._at, out)
+        self._at += len(out)
+        return len(out)
+
 
 def unreadable(path: str, error: OSError) -> DataError:
     advice = "Check that the file is there and that you may read it."
@@ -68,6 +106,9 @@ class FileSet:
 
     `locations` says where the bytes lie, if not at `paths`; sizes and times are then those of the locations.
     """
+
+    remote = False  # if set, some files are objects in a store, and `run` is not for them
+    cache: "DiskCache | None" = None  # of those objects
 
     def __init__(self, paths: Sequence[str], sizes: Array, mtimes_ns: Array, locations: Sequence[str] | None = None):
         self.paths, self.sizes, self.mtimes_ns = paths, sizes, mtimes_ns
@@ -125,6 +166,21 @@ class FileSet:
             self._explain(numbers, handles[:, OUTCOME])
         return result
 
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """The results of work that opens files one at a time. For objects, many items are under way at once."""
+        return [work(item) for item in items]
+
+    def forget_cached(self) -> None:
+        """Have the next reads go to storage."""
+        for number in range(len(self)):
+            self._forget_cached(number)
+
+    def _forget_cached(self, number: int) -> None:
+        if not hasattr(os, "posix_fadvise"):
+            raise ValueError("this system cannot drop files from its cache: leave out --cold")
+        with self.open(number) as file:
+            os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
     def _name_the_closed(self, numbers: Array, handles: Array) -> Bytes:
         """Keep open what may be kept, and give the other files' paths as C strings."""
         names, starts, room = bytearray(1), {}, True
@@ -166,6 +222,19 @@ class FileSet:
                 return True
         os.close(descriptor)  # another thread was first
         return True
+
+
+def run_on(data: Bytes, reader: Callable[..., int], count: int, *arguments: object) -> int:
+    """As `FileSet.run`, with `count` handles that all stand for a file that holds `data`."""
+    with open(os.memfd_create("gpudata"), "wb") if hasattr(os, "memfd_create") else tempfile.TemporaryFile() as file:
+        file.write(data.data)
+        file.flush()
+        handles = np.zeros((count, OUTCOME + 1), np.int64)
+        handles[:, DESCRIPTOR] = file.fileno()
+        result = reader(handles, _NO_NAMES, *arguments)
+    if (handles[:, OUTCOME] == FAILED).any():
+        raise OSError("bytes that were fetched could not be read back from memory")
+    return result
 
 
 def _shrank(path: str, expected: int, found: int) -> DataError:

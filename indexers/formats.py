@@ -79,5 +79,9 @@ def is_named_like_shard(path: str) -> bool:
     return _SHARD_NAME.search(os.path.basename(path)) is not None
 
 
+def is_named_like_other_data(path: str) -> bool:
+    return _OTHER_NAME.search(path) is not None
+
+
 def is_named_like_data(path: str) -> bool:
-    return is_named_like_shard(path) or _OTHER_NAME.search(path) is not None
+    return is_named_like_shard(path) or is_named_like_other_data(path)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from indexers.arena import ALIGNMENT, Arena, Array, Bytes, address_of
-from indexers.files import FileSet
+from indexers.files import FileSet, run_on
 from indexers.pixels import Stored, Views
 
 # A stored value is `itemsize` bytes, to be reversed if `swap` is set. Then, by `conversion`:
@@ -57,12 +57,12 @@ class RawPixels(Stored):
     def read(
         cls, files: FileSet, numbers: Array, images: Array, regions: Array, picks: Array, dtype: Any, arena: Arena
     ) -> Self:
-        from indexers.raw_kernels import lay_out, read_regions
+        from indexers.raw_kernels import lay_out
 
         table = images.copy().view(REGION)
         data = arena.take(lay_out(images, regions, table))
         starts, flips = table["offset"].copy(), np.zeros((len(table), 2), bool)
-        nbytes = files.run(read_regions, numbers, images, regions, flips, data, starts, 0, arena.take(2 * STRIP_BYTES))
+        nbytes = _read(files, numbers, images, regions, flips, data, starts, 0, arena.take(2 * STRIP_BYTES))
         return cls(picks, data, table, dtype, nbytes)
 
     @property
@@ -82,13 +82,21 @@ class RawPixels(Stored):
 def read_plain_into(
     files: FileSet, numbers: Array, images: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
 ) -> int:
-    from indexers.raw_kernels import read_regions
-
     flips = np.zeros((len(regions), 2), bool) if flips is None else flips
     data, starts = places_in(out, regions, int(images["channels"][0]))
-    return files.run(
-        read_regions, numbers, images, regions, flips, data, starts, out.itemsize, arena.take(2 * STRIP_BYTES)
-    )
+    return _read(files, numbers, images, regions, flips, data, starts, out.itemsize, arena.take(2 * STRIP_BYTES))
+
+
+def _read(files: FileSet, numbers: Array, images: Array, regions: Array, *arguments: object) -> int:
+    from indexers.raw_kernels import read_regions
+
+    if not (files.remote and len(numbers)):
+        return files.run(read_regions, numbers, images, regions, *arguments)
+    from indexers.remote.regions import fetch_regions
+
+    data, images, regions = fetch_regions(files, numbers, images, regions)
+    run_on(data, read_regions, len(numbers), images, regions, *arguments)
+    return len(data)
 
 
 def places_in(out: Array, regions: Array, channels: int) -> tuple[Bytes, Array]:

@@ -1,26 +1,31 @@
-"""Scanning files of any format, in threads."""
+"""Scanning files of any format, in threads or through an executor."""
 
 import os
 import stat
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from indexers import formats
-from indexers.errors import DataError
-from indexers.expansion import Copies, Copy, NoRoom
+from indexers.errors import DataError, Unavailable
+from indexers.expansion import Copies, Copy
 from indexers.files import File, unreadable
+from indexers.remote import urls
 from indexers.store import Entry, Kind, Stamp
 from indexers.streams import compression_of, expanded_head
 from indexers.table import Scan
 
 _TASK_FILES, _TASK_BYTES = 256, 2**24  # a task for each small file would cost more than its scan
 _MOST_THREADS = 16
+MOST_WAITING_THREADS = 64  # for small objects, which take a round trip each
 
+T = TypeVar("T")
 Progress = Callable[[int, int], None]
 
 
@@ -59,31 +64,59 @@ class Scanner:
         """Add the files to the findings. Without `salvage`, raise the first file's error among those that have one."""
         done, total = 0, sum(stamp.size for stamp in stamps.values())
         progress(done, total)
-        pool = ThreadPoolExecutor(cores := thread_count(), "gpudata-index")
+        threads = thread_count()
+        if any(map(urls.is_url, stamps)):  # a shard that is streamed holds two large pieces
+            threads = MOST_WAITING_THREADS if total < _TASK_BYTES * len(stamps) else _MOST_THREADS
+        pool = ThreadPoolExecutor(threads, "gpudata-index")
         try:
-            futures = [pool.submit(self._scan_some, task) for task in _tasks(stamps, cores)]
-            for future in as_completed(futures):
-                if future.exception():
-                    for earlier in futures:
-                        earlier.result()
-                done += future.result()
+            for nbytes in as_they_end([pool.submit(self._scan_some, task) for task in _tasks(stamps, threads)]):
+                done += nbytes
                 progress(done, total)
         finally:
             self._stop.set()
             self._copies.cancel()
             pool.shutdown(cancel_futures=True)
 
+    def scan_through(self, executor: Executor, stamps: dict[str, Stamp], cache: Path, progress: Progress) -> None:
+        """The same by another's workers. A compressed file is left out if its expanded copy did not land here."""
+        done, total = 0, sum(stamp.size for stamp in stamps.values())
+        progress(done, total)
+        futures: list[Future[Findings]] = []
+        try:
+            for files in _tasks(stamps, MOST_WAITING_THREADS):
+                futures.append(executor.submit(_Task(files, cache, self._salvage)))
+            for found in as_they_end(futures):
+                for path in found.entries.keys() | found.damage.keys():
+                    self._adopt(found, path)
+                    done += stamps[path].size
+                progress(done, total)
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def _adopt(self, found: Findings, path: str) -> None:
+        if entry := found.entries.get(path):
+            if entry.kind.compressed:
+                if not (copy := self._copies.find(path, entry.stamp)):
+                    return
+                self._findings.copies[path] = copy
+            self._findings.entries[path] = entry
+        if path in found.damage:
+            self._findings.damage[path] = found.damage[path]
+
     def _scan_some(self, task: list[tuple[str, Stamp]]) -> int:
         kind = None
-        for path, stamp in task:
-            if self._stop.is_set():
-                break
-            try:
-                kind = self._scan(path, stamp, kind)
-            except DataError as error:
-                if isinstance(error, NoRoom) or not (self._salvage or isinstance(error, formats.UnknownContent)):
-                    raise
-                self._findings.damage[path] = (error.with_traceback(None),)
+        with abandoned_on(self._stop, any(urls.is_url(path) for path, _ in task)):
+            for path, stamp in task:
+                if self._stop.is_set():
+                    break
+                try:
+                    kind = self._scan(path, stamp, kind)
+                except DataError as error:
+                    skipped = self._salvage or isinstance(error, formats.UnknownContent)
+                    if isinstance(error, Unavailable) or not skipped:
+                        raise
+                    self._findings.damage[path] = (error.with_traceback(None),)
         return sum(stamp.size for _, stamp in task)
 
     def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
@@ -133,8 +166,50 @@ class Scanner:
         return replace(scan, damage=copy.damage + scan.damage)
 
 
+class _Task:
+    """Files for a worker to scan. It has no repr of its own, since executors log those and it holds credentials."""
+
+    def __init__(self, files: list[tuple[str, Stamp]], cache: Path, salvage: bool) -> None:
+        self._files, self._cache, self._salvage = files, cache, salvage
+        self._addresses = urls.addresses(path for path, _ in files)
+
+    def __call__(self) -> Findings:
+        urls.adopt(self._addresses)
+        for path in (path for path, _ in self._files if not (urls.is_url(path) or os.path.exists(path))):
+            advice = "Every worker needs the same files under the same paths."
+            raise Unavailable(f"the worker on {os.uname().nodename} cannot see this file", path=path, advice=advice)
+        Scanner(found := Findings(), Copies(self._cache), self._salvage)._scan_some(self._files)
+        return Findings(found.entries, damage=found.damage)
+
+
+def as_they_end(futures: list[Future[T]]) -> Iterator[T]:
+    """The results. If any fail, the error is that of the first in the list."""
+    for future in as_completed(futures):
+        if future.exception():
+            for earlier in futures:
+                earlier.result()
+        yield future.result()
+
+
+def abandoned_on(stop: threading.Event, remote: bool) -> AbstractContextManager[None]:
+    if not remote:
+        return nullcontext()
+    from indexers.remote import waiting
+
+    return waiting.abandoned_on(stop)
+
+
+def _opened(path: str, location: str, size: int, mtime_ns: int) -> AbstractContextManager[File]:
+    if not urls.is_url(location):
+        return _opened_here(path, location, size, mtime_ns)
+    from indexers.remote.access import Version
+    from indexers.remote.files import opened
+
+    return opened(location, Version(size, mtime_ns))
+
+
 @contextmanager
-def _opened(path: str, location: str, size: int, mtime_ns: int) -> Iterator[File]:
+def _opened_here(path: str, location: str, size: int, mtime_ns: int) -> Iterator[File]:
     try:
         descriptor = os.open(location, os.O_RDONLY)
     except OSError as error:

@@ -8,7 +8,7 @@ import os
 import secrets
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -18,6 +18,8 @@ import platformdirs
 
 from indexers.arena import Array
 from indexers.layouts import is_sound
+from indexers.paths import absolute, real
+from indexers.remote.urls import is_url
 
 VERSION = 1  # raise it whenever this format, or what any format's `scan` returns, changes
 
@@ -25,9 +27,14 @@ _MAGIC = b"gpudata\0"
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the body, bytes of JSON, files, numbers
 _ROW_LENGTH = 5  # size, mtime_ns, ctime_ns, kind, count of numbers
 
+Home = Path | str  # a folder, or the name of a URL
+
 
 class Stamp(NamedTuple):
-    """What tells that a file has changed. The ctime catches a replacement that keeps the size and the mtime."""
+    """What tells that a file has changed. The ctime catches a replacement that keeps the size and the mtime.
+
+    An object has a hash of its ETag for an mtime, and a ctime of 0.
+    """
 
     size: int
     mtime_ns: int
@@ -54,10 +61,27 @@ class Entry(NamedTuple):
     numbers: Array
 
 
-def cache_folder(index_dir: str | os.PathLike[str] | None = None) -> Path:
+def index_home(index_dir: str | os.PathLike[str] | None = None) -> Home:
     """Where indexes live: `index_dir`, else GPUDATA_INDEX_DIR, else the user's cache folder. It may not exist yet."""
-    chosen = index_dir or os.environ.get("GPUDATA_INDEX_DIR") or platformdirs.user_cache_dir("gpudata")
-    return Path(chosen).expanduser().absolute()
+    chosen = os.fspath(index_dir or os.environ.get("GPUDATA_INDEX_DIR") or user_cache())
+    return absolute(chosen) if is_url(chosen) else Path(chosen).expanduser().absolute()
+
+
+def cache_folder(index_dir: str | os.PathLike[str] | None = None) -> Path:
+    """The same, but always on this machine: for locks and expanded copies."""
+    return home if isinstance(home := index_home(index_dir), Path) else user_cache()
+
+
+def user_cache() -> Path:
+    return Path(platformdirs.user_cache_dir("gpudata"))
+
+
+def store_at(home: Home) -> "Store":
+    if isinstance(home, Path):
+        return Store(home)
+    from indexers.remote.indexes import SharedStore
+
+    return SharedStore(home, user_cache())
 
 
 def digest(text: str) -> str:
@@ -81,7 +105,7 @@ class Store:
         self._home = cache / "indexes"
 
     def path_of(self, folder: str) -> Path:
-        return self._home / f"{digest(os.path.realpath(folder))}.index"
+        return self._home / f"{digest(real(folder))}.index"
 
     def load(self, folder: str) -> dict[str, Entry]:
         """What is known of the files in a folder, by name: nothing if the index is missing, old or damaged."""
@@ -90,15 +114,26 @@ class Store:
         except (OSError, ValueError):
             return {}
 
+    def load_all(self, folders: Sequence[str]) -> Iterator[dict[str, Entry]]:
+        return map(self.load, folders)
+
     def add(self, folder: str, entries: dict[str, Entry]) -> None:
         """Store `entries` beside what is known of the folder's other files, or raise an OSError."""
-        known = self.load(folder).items()
-        kept = {name: old for name, old in known if name not in entries and os.path.exists(os.path.join(folder, name))}
-        target = self.path_of(folder)
+        kept, target = self._kept(folder, self.load(folder), entries), self.path_of(folder)
         with draft(target) as (out, path):
             out.writelines(encode(kept | entries))
             out.flush()
             os.replace(path, target)
+
+    def add_all(self, folders: dict[str, dict[str, Entry]]) -> None:
+        for folder, entries in folders.items():
+            self.add(folder, entries)
+
+    @staticmethod
+    def _kept(folder: str, known: dict[str, Entry], new: dict[str, Entry]) -> dict[str, Entry]:
+        """Of the other files, those that still exist. Objects are not asked."""
+        others = {name: old for name, old in known.items() if name not in new}
+        return others if is_url(folder) else {n: old for n, old in others.items() if os.path.exists(f"{folder}/{n}")}
 
     def forget(self, folders: Iterable[str]) -> None:
         for folder in folders:

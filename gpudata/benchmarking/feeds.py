@@ -1,7 +1,6 @@
 """The batches of each rung, without end."""
 
 import itertools
-import os
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,7 +16,7 @@ from gpudata.recipes.opened import opened_sources
 
 
 def of_loader(loader: Loader, cold: bool = False) -> Feed:
-    """With `cold`, the files leave the page cache before every epoch, which would otherwise find them there."""
+    """With `cold`, the files leave the page cache and the disk cache before every epoch."""
     batches = _epochs(loader, lambda: drop_from_cache(loader.dataset) if cold else None)
     burst = min(loader._pipeline.workers.count, loader.prefetch, steps_of(loader) or loader.prefetch)
     counted = loader._meter.counts["samples"]
@@ -67,12 +66,8 @@ def made_ahead(feed: Feed) -> Feed:
 
 
 def drop_from_cache(dataset: object) -> None:
-    if not hasattr(os, "posix_fadvise"):
-        raise ValueError("this system cannot drop files from its cache: leave out --cold")
     for source in opened_sources(dataset):
-        for number in range(len(source.table.files)):
-            with source.table.files.open(number) as file:
-                os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        source.table.files.forget_cached()
 
 
 def _epochs(loader: Iterable[Any], before_each: Callable[[], None]) -> Generator[Any, None, None]:

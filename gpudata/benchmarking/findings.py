@@ -14,7 +14,7 @@ from gpudata.cores import usable_cores
 from gpudata.datasets.base import Dataset
 from gpudata.loader import Loader
 from gpudata.meter import Span
-from gpudata.recipes.opened import describe
+from gpudata.recipes.opened import describe, opened_sources
 from gpudata.recipes.spelling import spell
 from gpudata.stats import Record
 
@@ -45,7 +45,7 @@ class Findings:
             step=step,
             stages=stages,
             usage=self._usage() | upkeep,
-            storage=self._storage() if has_data else None,
+            storage=self._storage(loader) if has_data else None,
             startup={"seconds": self.startup_seconds, "compile_seconds": machine.compile_seconds()},
             sweep=[],
             remedies=[],
@@ -123,10 +123,15 @@ class Findings:
             "cores_needed": best and cpu_seconds * best.rate,
         }
 
-    def _storage(self) -> Record:
+    def _storage(self, loader: Loader | None) -> Record:
         stored, read, warm = self._feeding.storage_bytes, self._feeding.spent.counts["nbytes"], self.timings.get("warm")
+        sources = opened_sources(loader.dataset) if loader else []
+        remote = [one.table.files for one in sources if one.table.files.remote]
+        stored = None if remote else stored
         return {
             "cold": self.cold,
+            "remote": bool(remote),
+            "disk_cache": any(files.cache for files in remote),
             "uncached_share": min(stored / read, 1) if read and stored is not None else None,
             "warm": warm and warm.record(),
         }
@@ -165,7 +170,11 @@ def _notes(report: Record) -> Iterator[str]:
 def _storage_notes(report: Record, storage: Record) -> Iterator[str]:
     cached = storage["uncached_share"] is not None and storage["uncached_share"] < 0.1
     fits = report["dataset"]["bytes"] < report["hardware"]["memory_bytes"] / 2
-    if storage["cold"] and cached:
+    if storage["remote"] and not storage["disk_cache"]:
+        yield "Every read went to the store. With --disk-cache SIZE, later epochs come from a local disk."
+    elif storage["remote"] and not storage["cold"]:
+        yield "Some reads may have come from the disk cache, which hides the store: try --cold."
+    elif storage["cold"] and cached:
         yield "No reads reached storage despite --cold: the files are in memory, just written, or on a special mount."
     elif storage["cold"]:
         cold, warm = report["rungs"][-1]["samples_per_s"], storage["warm"]["samples_per_s"]

@@ -131,9 +131,10 @@ def _for_storage(report: Record, waiting: float) -> Iterator[Idea]:
     if warm := report["storage"]["warm"]:
         waiting = 1 - report["rungs"][-1]["samples_per_s"] / warm["samples_per_s"]
     if waiting > _WORTH_A_LOOK and (warm or _has_idle_cores(report["usage"])):
-        yield Idea(
-            "Copy the data to a faster or local disk", f"storage takes {waiting:.0%} of the time", _gain(waiting)
-        )
+        uncached = report["storage"]["remote"] and not report["storage"]["disk_cache"]
+        change = "Keep the data on a local disk with --disk-cache SIZE" if uncached else None
+        why = f"storage takes {waiting:.0%} of the time"
+        yield Idea(change or "Copy the data to a faster or local disk", why, _gain(waiting))
 
 
 def _for_decoding(report: Record, loader: Loader, share: float) -> Iterator[Idea]:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gpudata.datasets.base import Dataset, Origin, Places, Reading
 from gpudata.datasets.samples import Columns
 from gpudata.datasets.scalars import HEADER, spread
 from gpudata.datasets.selection import Selection
+from gpudata.datasets.walking import parts_of
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Feature
@@ -34,23 +36,27 @@ def open(
     on_error: str = "raise",
     index_dir: PathLike | None = None,
     seek_points: bool = False,
+    disk_cache: int | str | None = None,
+    executor: Executor | None = None,
 ) -> Dataset:
     """Open TFRecord shards, npy, npz or FITS files, or pictures, and index what is not indexed yet.
 
-    source: a file, folder or glob, or a list of them. Format and compression come from content.
+    source: a file, folder or glob, local or a URL, or a list of them. Format and compression come from content.
     fields: names to keep, or a mapping from new names to stored features, `Image`, `Mask`, `Boxes` or `Value`.
     hdu: the FITS HDU, by number or name, or several for a field each. By default the first with an image.
     split: the split of a TFDS folder.
     rows: make each slice along an array's first axis a sample.
     classes: the class folders in the order of their labels.
     on_error: "skip" leaves out what cannot be indexed, with a warning.
-    index_dir: where indexes are kept; by default GPUDATA_INDEX_DIR, or the user's cache folder.
+    index_dir: the folder or URL where indexes are kept; by default GPUDATA_INDEX_DIR, or the user's cache folder.
     seek_points: find and store them, so that crops of JPEG and Rice decode faster. Stored ones are used in any case.
+    disk_cache: how much of what is read from URLs to keep on disk, such as "20GB"; by default GPUDATA_DISK_CACHE.
+    executor: it runs the scans, and finds the seek points, in place of local threads.
     """
     options = table_options(
         hdu=hdu, split=split, rows=rows, classes=classes, on_error=on_error, seek_points=seek_points
     )
-    indexed = open_table(source, options, index_dir=index_dir)
+    indexed = open_table(source, options, index_dir=index_dir, disk_cache=disk_cache, executor=executor)
     if indexed.damage:
         first, *others = indexed.damage
         more = f" (and {len(others):,} more)" if others else ""
@@ -121,6 +127,11 @@ class Files(Dataset):
         if whole_files := bool((np.diff(self.table.first_samples) <= 1).all()):
             numbers, rows = rows, numbers  # the files make one series
         return Places(paths, numbers, rows, whole_files, self.indexed.damage)
+
+
+def reads_objects(dataset: object) -> bool:
+    """Whether any of a dataset's samples come from a store."""
+    return any(files.table.files.remote for files in parts_of(dataset, Files))
 
 
 def _natural_field(feature: Feature) -> Field:

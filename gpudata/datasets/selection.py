@@ -1,7 +1,6 @@
 """`fields=`: a dataset's fields chosen, renamed and declared."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +11,7 @@ from gpudata.datasets.bindings import Binding, bind
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Boxes, Declaration, Declarations, Field, Value
 from indexers.arena import Array
-from indexers.errors import DataError, suggestion
+from indexers.errors import DataError, despite_damage, suggestion
 from indexers.pixels import Pixels
 
 _PROBES = 8
@@ -89,7 +88,7 @@ class Selection(Dataset):
         if not binding.field.encoded or self.base.field(binding.features[0]) == binding.field:
             return binding
         for index in range(min(len(self), _PROBES)):
-            with suppress(DataError):  # it is raised again when that sample is read
+            with despite_damage():  # it is raised again when that sample is read
                 reading = Reading(allow_missing=True)
                 stored = self.base.read(np.array([index]), binding.features, reading)
                 pixels = binding.convert(stored, 1, lambda _, cause, advice: DataError(cause), reading)

@@ -4,17 +4,17 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gpudata.cores import usable_cores
 from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.files import reads_objects
 from gpudata.datasets.scalars import spread
 from gpudata.recipes.opened import opened_sources
 from indexers.arena import Array
-from indexers.errors import DataError
+from indexers.errors import despite_damage
 from indexers.pixels import Pixels
 from indexers.scanning import Progress
 
@@ -22,13 +22,14 @@ T = TypeVar("T")
 
 CHUNK_BYTES = 2**23
 _LONGEST_CHUNK, _PROBES = 2**12, 8
+_WAITING_THREADS = 8
 
 
 def chunk_length(dataset: Dataset) -> int:
     """How many samples take about CHUNK_BYTES, going by the largest of a few and by the size of the files."""
     weights = [1, sum(source.nbytes // max(len(source.table), 1) for source in opened_sources(dataset))]
     for index in spread(len(dataset), _PROBES):
-        with suppress(DataError):  # it is met again in its turn
+        with despite_damage():  # it is met again in its turn
             columns = dataset.read(np.array([index]), list(dataset.fields), reading := Reading())
             weights += reading.nbytes, sum(map(_decoded_bytes, columns.values()))
     return min(max(CHUNK_BYTES // max(weights), 1), _LONGEST_CHUNK)
@@ -42,7 +43,8 @@ def _decoded_bytes(column: Any) -> int:
 
 def each_chunk(dataset: Dataset, work: Callable[[Array], T], threads: int | None, progress: Progress) -> Iterator[T]:
     """`work(indices)` for runs of samples that cover the dataset, in their order."""
-    count, length, threads = len(dataset), chunk_length(dataset), threads or math.ceil(usable_cores())
+    waiting = _WAITING_THREADS * reads_objects(dataset)
+    count, length, threads = len(dataset), chunk_length(dataset), threads or math.ceil(usable_cores()) + waiting
     firsts, pending = iter(range(0, count, length)), deque[Future[T]]()
     pool = ThreadPoolExecutor(threads, "gpudata-inspect")
     try:

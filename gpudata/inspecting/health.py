@@ -14,7 +14,7 @@ from gpudata.inspecting.census import EXAMPLES, Census, Tally
 from gpudata.inspecting.verifying import Fault, Verifier, fault_of
 from gpudata.recipes.opened import opened_sources
 from gpudata.recipes.recipe import Recipe
-from indexers.errors import DataError
+from indexers.errors import DataError, Unavailable
 from indexers.scanning import Progress
 
 _ODD_AREA = 25  # times the median, or that many times less
@@ -29,7 +29,7 @@ def open_despite_damage(recipe: Recipe, opener: Callable[[Recipe], Dataset]) -> 
     try:
         return opener(recipe), None
     except DataError as error:
-        if not (joined or recipe.where):
+        if isinstance(error, Unavailable) or not (joined or recipe.where):
             raise
         recipe = recipe.updated(on="random", within=None, time=None) if joined else recipe
         return opener(recipe.updated(where=())), error

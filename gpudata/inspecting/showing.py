@@ -14,7 +14,7 @@ from gpudata.fields import Field
 from gpudata.inspecting.moments import Moments, is_numeric
 from gpudata.inspecting.tapping import Tapped, tapped
 from gpudata.ops.base import Op
-from indexers.errors import DataError, DataWarning
+from indexers.errors import DataError, DataWarning, Unavailable
 
 _MOST_ITEMS, _MOST_LETTERS = 6, 48
 
@@ -50,7 +50,7 @@ def show(dataset: Dataset, ops: Sequence[Op], indices: Iterable[int], options: M
         try:
             shown.append(Shown(index, dataset.origin(index, None, Reading()), Stage(dataset[index], dataset.fields)))
         except DataError as error:
-            if options.get("on_error", "raise") == "raise":
+            if isinstance(error, Unavailable) or options.get("on_error", "raise") == "raise":
                 raise
             warnings.warn(f"left out {error}", DataWarning, stacklevel=2)
     images = [name for name, field in dataset.fields.items() if field.has_pixels]

@@ -13,14 +13,16 @@ from gpudata.inspecting.chunks import each_chunk
 from gpudata.recipes.opened import opened_sources
 from indexers.arena import Array
 from indexers.arrays.table import ArrayTable
-from indexers.errors import DataError
+from indexers.errors import DataError, Unavailable
 from indexers.scanning import Progress
 
 Fault = tuple[str | None, str | None, str, str | None]  # path, place, cause and advice
 
 
 def fault_of(error: DataError) -> Fault:
-    """Unlike the error, it keeps no traceback and so no batch alive."""
+    """Unlike the error, it keeps no traceback and so no batch alive. An outage is no fault, and is raised."""
+    if isinstance(error, Unavailable):
+        raise error
     return error.path, error.place, error.cause, error.advice
 
 

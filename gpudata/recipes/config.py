@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gpudata.recipes.recipe import Recipe
 from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
 from indexers.errors import suggestion
+from indexers.remote.urls import scrub
 
 VERSION = 1
 
@@ -45,7 +46,7 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     except OSError as error:
         raise ValueError(f"{path}: cannot be read: {error.strerror}") from None
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"{path}: {scrub(str(error))}") from None
 
 
 def _decode(data: bytes) -> str:
@@ -67,7 +68,7 @@ def _parse(text: str) -> dict[str, Any]:
         place = re.search(r"at line (\d+)", str(error))
         line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
         rules = "Text needs straight quotes, single ones if it holds a backslash; true and false are lower case"
-        raise ValueError(f"{error}: {''.join(line).strip():.100}. {rules}") from None
+        raise ValueError(f"{error}: {scrub(''.join(line)).strip():.100}. {rules}") from None
 
 
 def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,5 +144,5 @@ def _misplaced(table: str, key: str) -> ValueError:
 def _expect(key: str, value: Any, kind: type) -> Any:
     if not isinstance(value, kind):
         wanted = {str: "text in quotes", bool: "true or false", dict: f"a table, [{key}]"}[kind]
-        raise ValueError(f"{key} must be {wanted}, not {value!r:.100}")
+        raise ValueError(f"{key} must be {wanted}, not {scrub(repr(value)):.100}")
     return value

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from indexers.errors import suggestion
 from indexers.indexing import open_table
 from indexers.scanning import Progress
 
-_OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points")
+_OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")
 
 
@@ -42,6 +43,7 @@ class Recipe:
     on_error: str = "raise"
     index_dir: PathLike | None = None
     seek_points: bool = False
+    disk_cache: int | str | None = None
     on: str = "name"
     within: str | float | None = None
     missing: str = "raise"
@@ -71,10 +73,11 @@ class Recipe:
         own = {name: settings.pop(name) for name in vars(self) if name in settings}
         return dataclasses.replace(self, **own, options={**self.options, **settings})
 
-    def dataset(self, *, progress: Progress | None = None) -> Dataset:
+    def dataset(self, *, progress: Progress | None = None, executor: Executor | None = None) -> Dataset:
         """The samples, before any preset. `progress(done_bytes, total_bytes)` is called while files are indexed."""
+        means: dict[str, Any] = {"progress": progress, "executor": executor}
         if isinstance(self.source, Mapping):
-            parts = {name: self._part(part).dataset(progress=progress) for name, part in self.source.items()}
+            parts = {name: self._part(part).dataset(**means) for name, part in self.source.items()}
             dataset: Dataset = join(parts, **self._changed(_OF_JOINS))
             dataset = dataset if self.fields is None else dataset.select(self.fields)
         else:
@@ -89,7 +92,7 @@ class Recipe:
                 on_error=on_error,
                 seek_points=self.seek_points,
             )
-            indexed = open_table(self.source, options, index_dir=self.index_dir, progress=progress)
+            indexed = open_table(self.source, options, index_dir=self.index_dir, disk_cache=self.disk_cache, **means)
             dataset = Selection(Files(indexed), self.fields)
         for condition in [self.where] if isinstance(self.where, str) else self.where:
             dataset = dataset.where(condition)

@@ -36,7 +36,7 @@ class SeriesArrays(Arrays):
         if alike and series.loads_as_stored[numbers].all():
             return self._load_as_stored()
         samples = zip(numbers.tolist(), slots.tolist(), strict=True)
-        arrays = [series.fetch(number, slot)[0].astype(series.dtype, order="C", copy=False) for number, slot in samples]
+        arrays = series.files.map(lambda at: series.fetch(*at)[0].astype(series.dtype, order="C", copy=False), samples)
         if not alike:
             return arrays
         return arrays[0][None] if len(arrays) == 1 else np.stack(arrays, dtype=series.dtype)

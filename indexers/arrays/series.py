@@ -216,9 +216,12 @@ class Series(ABC):
 
     def notice_whole_reads(self, numbers: Array) -> None:
         """Compare checksums, the first time that a file's array is read whole."""
-        for number in set(numbers[self.unchecked[numbers]].tolist()):
+
+        def notice(number: int) -> None:
             self.on_first_whole_read(number)
             self.unchecked[number] = False
+
+        self.files.map(notice, set(numbers[self.unchecked[numbers]].tolist()))
 
     def on_first_whole_read(self, number: int) -> None:
         self.check_sum(number)
@@ -236,8 +239,8 @@ class Series(ABC):
     ) -> list[Stored]:
         """Regions of images that are not `plain`."""
         crops, nbytes = [], 0
-        for number, slot, (top, left, height, width) in zip(numbers, slots, regions, strict=True):
-            array, count = self.fetch(int(number), int(slot))
+        fetched = self.files.map(lambda at: self.fetch(*at), zip(numbers.tolist(), slots.tolist(), strict=True))
+        for (array, count), (top, left, height, width) in zip(fetched, regions, strict=True):
             if channels_first:
                 array = array.reshape(-1, *array.shape[-2:])
             else:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +23,10 @@ from indexers.exports.manifest import (
 )
 from indexers.exports.packed import PackedTable
 from indexers.exports.tables import FolderTable
+from indexers.formats import is_named_like_data
 from indexers.indexing import Indexed
+from indexers.paths import exists
+from indexers.remote.urls import is_url
 from indexers.seek.finding import find_seek_points
 from indexers.seek.points import SeekPoints
 from indexers.table import Options, Table
@@ -30,15 +34,15 @@ from indexers.table import Options, Table
 Index = Callable[[list[str], Options], Indexed]
 
 
-def open_export(origins: Sequence[str], options: Options, index: Index) -> Indexed | None:
+def open_export(origins: Sequence[str], options: Options, index: Index, executor: Executor | None) -> Indexed | None:
     """The export that a source names. None if its files are to be opened like any others."""
     for folder in origins:
-        if os.path.exists(os.path.join(folder, MANIFEST)):
+        if _may_be_folder(folder, len(origins)) and exists(os.path.join(folder, MANIFEST)):
             refuse_unfinished([folder])
             manifest = Manifest.read(folder)
             as_it_is = (options.hdu, options.split, options.classes) == (None, None, None)
             if len(origins) == 1 and as_it_is and (manifest.layout == "stacks" or not options.rows):
-                return _opened(folder, manifest, options, index)
+                return _opened(folder, manifest, options, index, executor)
             if manifest.layout == "stacks" or any(stored.folder for stored in manifest.fields.values()):
                 raise ValueError(
                     f"{folder} is an export whose files are not its samples. Open it alone and without hdu, split, "
@@ -47,15 +51,21 @@ def open_export(origins: Sequence[str], options: Options, index: Index) -> Index
     return None
 
 
-def _opened(folder: str, manifest: Manifest, options: Options, index: Index) -> Indexed:
+def _may_be_folder(origin: str, count: int) -> bool:
+    """Each URL in a long list of files would cost a request."""
+    return not (is_url(origin) and ("*" in origin or "#" in origin or (count > 1 and is_named_like_data(origin))))
+
+
+def _opened(folder: str, manifest: Manifest, options: Options, index: Index, executor: Executor | None) -> Indexed:
     with understood(os.path.join(folder, MANIFEST)):
         parts = [part for part in read_parts(os.path.join(folder, PARTS), manifest.parts["crc32c"]) if part.samples]
         opener = _Opener(folder, manifest, parts, options, index)
     table = opener.records() if manifest.layout == "shards" else opener.folders()
     first, *_ = sources = list(opener.sources.values())
-    points = first.seek_points if first.format == "fits" else SeekPoints(table, first.seek_points.cache)
+    points = first.seek_points
+    points = points if first.format == "fits" else SeekPoints(table, points.cache, points.disk_cache)
     if options.seek_points and first.index_dir and first.format != "fits":
-        find_seek_points(points, skip_bad=options.skip_bad, progress=lambda _done, _total: None)
+        find_seek_points(points, skip_bad=options.skip_bad, executor=executor)
     return replace(
         first,
         table=table,

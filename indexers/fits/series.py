@@ -147,7 +147,8 @@ class FitsSeries(Series):
             else:
                 stored.append(rice)
         if len(others := np.flatnonzero(~batched)):
-            crops, counts = zip(*(self._decode_on_host(numbers[k], slots[k], regions[k]) for k in others), strict=True)
+            decoded = self.files.map(lambda k: self._decode_on_host(numbers[k], slots[k], regions[k]), others.tolist())
+            crops, counts = zip(*decoded, strict=True)
             stored.append(DecodedPixels(picks[others], list(crops), sum(counts)))
         return stored
 

@@ -52,7 +52,7 @@ class FitsTable(ArrayTable):
             return known
         if group == "header":
             keyword = key.strip().upper().removeprefix("HIERARCH ")
-            values = [header_value(self._image, number, keyword) for number in range(len(self.files))]
+            values = self.files.map(lambda number: header_value(self._image, number, keyword), range(len(self.files)))
             if any(value is not None for value in values):
                 self._extra_features[name], self._header_columns[name] = as_column(values)
         elif group == "hdu":
@@ -64,7 +64,7 @@ class FitsTable(ArrayTable):
 
     def _column(self, name: str, numbers: Array, slots: Array) -> Column:
         if name == "header":
-            return [header_text(self._image, number) for number in numbers.tolist()]
+            return self.files.map(lambda number: header_text(self._image, number), numbers.tolist())
         if self.feature(name) is None:
             raise KeyError(name)
         if name not in self._header_columns:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def label_files(paths: Sequence[str], classes: tuple[str, ...] | None) -> tuple[
     """The class names, none if these are no class folders, and each file's number among them."""
     homes = [path.rpartition(os.sep)[0] for path in paths]
     folders = {folder: folder.split(os.sep) for folder in dict.fromkeys(homes)}
-    shared = len(os.path.commonpath([folder or os.sep for folder in folders]).rstrip(os.sep).split(os.sep))
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False))))
     if classes is None:
         level = _level_of_classes(folders, shared)
         if level is None:

@@ -33,8 +33,7 @@ def _read_header(file: File) -> Header:
         try:
             if picture_format(head) in ("JPEG", "PNG"):
                 return read_header(head)
-            with open(file.descriptor, "rb", closefd=False) as whole:
-                whole.seek(0)
+            with file.stream() as whole:
                 return read_header(head, whole=whole)
         except BadPicture as error:
             if nbytes >= file.size:

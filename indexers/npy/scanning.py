@@ -37,7 +37,7 @@ def _check_length(header: Header, found: int, path: str, place: str | None) -> N
 
 def _scan_archive(file: File) -> Scan:
     try:
-        with open(file.descriptor, "rb", closefd=False) as stream, zipfile.ZipFile(stream) as archive:
+        with file.stream() as stream, zipfile.ZipFile(stream) as archive:
             members = {info.filename: info for info in archive.infolist() if info.filename.endswith(".npy")}
     except (zipfile.BadZipFile, ValueError, OSError, OverflowError, NotImplementedError, struct.error) as error:
         cause = f"the npz archive is cut short or damaged: its directory cannot be read ({error})"

@@ -22,6 +22,10 @@ class NotFound(DataError):
     """The store says that there is no such object."""
 
 
+class Denied(Unavailable):
+    """The store does not allow the request."""
+
+
 class Refused(Exception):
     """A reply with an HTTP status that is no success."""
 
@@ -85,8 +89,9 @@ def _judge(error: Exception, url: str, doing: str, attempt: int) -> DataError | 
         return NotFound("no such object (HTTP 404)", path=name, advice="Check the spelling, and the bucket or server.")
     said = f"HTTP {status}" if status else scrub(f"{kind}: {error}").rstrip(":. ")[:300]
     if status in (401, 403):
-        cause, advice = f"access is denied ({said})", "Check the credentials, their rights and whether they expired."
-    elif kind in _NO_CREDENTIALS:
+        advice = "Check the credentials, their rights and whether they have expired."
+        return Denied(f"cannot be {doing}: access is denied ({said})", path=name, advice=advice)
+    if kind in _NO_CREDENTIALS:
         cause = f"no credentials were found ({said})"
         advice = "Set the store's usual variables, or FSSPEC_S3_ANON=true or FSSPEC_GS_TOKEN=anon for public data."
     elif kind in _HOPELESS or (status and status < 500 and status not in (408, 429)):

@@ -2,15 +2,16 @@
 
 import functools
 import importlib
+import logging
 import os
 import threading
 from typing import Any
 
 from indexers import limits
 from indexers.errors import Unavailable
-from indexers.remote.urls import WEB, address_of, name_of, remember
+from indexers.remote.urls import WEB, address_of, name_of, remember, scrub
 
-MOST_CONNECTIONS = 512
+MOST_CONNECTIONS = 256  # which leaves room under the usual limit of 1,024 descriptors
 
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "https": ("https", "aiohttp"), "http": ("https", "aiohttp")}
 # A file system reads these once, so it is made anew when one changes.
@@ -31,9 +32,16 @@ def filesystem(url: str) -> tuple[Any, str]:
     if not name.startswith(WEB) and name_of(url) != scheme + url[len(scheme) :]:
         advice = "Leave them out, and set the store's usual variables, such as AWS_ACCESS_KEY_ID."
         raise Unavailable(f"{scheme}:// URLs cannot carry credentials", path=name, advice=advice)
+    return _current(scheme), address_of(name) if name.startswith(WEB) else path
+
+
+def web_system() -> Any:
+    return _current("https")
+
+
+def _current(scheme: str) -> Any:
     with _making:
-        system = _system(scheme, limits.STORE_TIMEOUT.value, (os.getpid(), *map(os.environ.get, _VARIABLES)))
-    return system, address_of(name) if name.startswith(WEB) else path
+        return _system(scheme, limits.STORE_TIMEOUT.value, (os.getpid(), *map(os.environ.get, _VARIABLES)))
 
 
 @functools.lru_cache(16)
@@ -48,16 +56,30 @@ def _system(scheme: str, seconds: int, _circumstances: tuple[object, ...]) -> An
     if scheme == "gs":
         return fsspec.filesystem("gs", requests_timeout=seconds, **common)
     if scheme == "s3":
-        config: dict[str, Any] = {"retries": {"total_max_attempts": 1}}
+        config: dict[str, Any] = {"retries": {"total_max_attempts": 1}, "signature_version": "s3v4"}
         config |= {"connect_timeout": seconds, "read_timeout": seconds, "max_pool_connections": MOST_CONNECTIONS}
         config |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
         system = fsspec.filesystem("s3", config_kwargs=config, **common)
         system.retries = 1
         return system
 
+    logging.getLogger("fsspec.http").addFilter(_scrubbed)
+
     async def session(**options: Any) -> Any:
         timeout = library.ClientTimeout(sock_connect=seconds, sock_read=seconds)
         defaults = {"connector": library.TCPConnector(limit=MOST_CONNECTIONS), "timeout": timeout}
-        return library.ClientSession(**defaults | {"auto_decompress": False} | options)
+        return library.ClientSession(**defaults | {"auto_decompress": False, "trust_env": _has_settings()} | options)
 
     return fsspec.filesystem(scheme, get_client=session, simple_links=False, **common)
+
+
+def _scrubbed(record: logging.LogRecord) -> bool:
+    """fsspec logs each URL as it is given."""
+    record.msg, record.args = scrub(record.getMessage()), None
+    return True
+
+
+def _has_settings() -> bool:
+    """Whether there is a proxy or a .netrc. If aiohttp is told to heed them, it looks again for every request."""
+    proxied = any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ)
+    return proxied or os.path.exists(os.environ.get("NETRC") or os.path.expanduser("~/.netrc"))

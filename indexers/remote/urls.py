@@ -50,7 +50,18 @@ def remember(url: str) -> str:
     name = name_of(url)
     if name != url:
         _addresses[name] = url
+        folder, own = name.rpartition("/")[0], url.partition("?")[0].rpartition("/")[0]
+        if name.count("/") > 2 and name_of(own) == folder != own:  # for the side files, as a browser would
+            _addresses[folder] = own
     return name
+
+
+def inside(name: str, folder: str) -> str:
+    """The name of a folder around `name`, which can then be reached with the same credentials."""
+    if (address := address_of(name)) != name and name != folder:
+        base, mark, query = address.partition("?")
+        _addresses[folder] = base.rsplit("/", name.count("/") - folder.count("/"))[0] + mark + query
+    return folder
 
 
 def address_of(name: str) -> str:

@@ -1,25 +1,28 @@
-"""Finding the seek points that are not stored yet, in threads."""
+"""Finding the seek points that are not stored yet, in threads or through an executor."""
 
 import contextlib
 import os
+import pickle
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from indexers.arena import Arena, Array, Bytes
-from indexers.errors import DataError
-from indexers.scanning import Progress, thread_count
+from indexers.errors import DataError, Unavailable
+from indexers.paths import names_in
+from indexers.scanning import Progress, abandoned_on, as_they_end, thread_count
 from indexers.seek import packs
 from indexers.seek.points import SeekPoints, hash_name
 from indexers.seek.subjects import NOT_LOOKED_AT, Subject
-from indexers.store import Store
+from indexers.store import Home, store_at
 
 _LEAST_PACK_BYTES, _MOST_PACK_BYTES, _STEP_BYTES = 2**22, 2**28, 2**21  # of data
 _PROGRESS_SECONDS = 0.1
+_MOST_BUNDLES, _DATA_A_TABLE = 1024, 50
+_WAITING_THREADS = 8
 _NO_ENTRY = np.empty(0, np.uint8)
 
 
@@ -28,29 +31,40 @@ class _Task:
     """The items of one new pack."""
 
     subject: Subject
-    home: Path
+    home: Home
     items: Array
     sizes: Array
     rows: Array
 
 
 def find_seek_points(
-    points: SeekPoints, *, skip_bad: bool = False, recheck: bool = False, progress: Progress | None = None
+    points: SeekPoints,
+    *,
+    skip_bad: bool = False,
+    recheck: bool = False,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
 ) -> int:
     """Look at every item that has not been looked at, and give their count. What is done outlasts an error or Ctrl-C.
 
     skip_bad: leave data that cannot be read without seek points, and go on.
     recheck: read the stored ones too, and replace those that are damaged.
+    executor: its workers store the packs. What does not show up here, where the folder is not shared, is done again.
     """
     if not (any(len(pending(subject)) for subject in points.subjects) or (recheck and points.subjects)):
         return 0
-    with Store(points.cache).turn(os.path.dirname(points.files.paths[0])):
+    with store_at(points.cache).turn(os.path.dirname(points.files.paths[0])):
         _remove_useless(points, recheck)
         points.look_up()  # another rank may have done the work meanwhile
-        tasks = [task for subject in points.subjects for task in _tasks(points, subject)]
+        tasks = left = [task for subject in points.subjects for task in _tasks(points, subject)]
+        progress = progress or (lambda _done, _total: None)
         try:
-            if tasks:
-                _Finder(skip_bad).run(tasks, progress or (lambda _done, _total: None))
+            if left and executor:
+                _run_through(executor, left, skip_bad, progress)
+                points.look_up()
+                left = [task for subject in points.subjects for task in _tasks(points, subject)]
+            if left:
+                _Finder(skip_bad, points.files.remote).run(left, progress)
         except OSError as error:
             advice = "Make room there, or set GPUDATA_INDEX_DIR to a folder that can be written."
             raise DataError(
@@ -86,38 +100,67 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
     """Remove the packs that are damaged, and those whose files are all gone or have changed."""
     folders, folder_of = points.folders()
     order = folder_of.argsort(kind="stable")
-    for folder, run in zip(folders, _runs(folder_of[order]), strict=True):
-        if not (paths := packs.paths_in(packs.home_of(points.cache, folder))):
+    stored = packs.load_all(points.cache, folders, recheck)
+    for folder, run, found in zip(folders, _runs(folder_of[order]), stored, strict=True):
+        if not found:
             continue
         opened = points.stamps(order[run])
         with contextlib.suppress(OSError):
-            others = np.setdiff1d([hash_name(name) for name in os.listdir(folder)], opened["name"])
-            for path in paths:
-                pack = packs.load(path, recheck)
+            others = np.setdiff1d([hash_name(name) for name in names_in(folder)], opened["name"])
+            for path, pack in found.items():
                 if not (
                     pack and (np.isin(pack.rows["file"], opened["file"]) | np.isin(pack.rows["name"], others)).any()
                 ):
-                    os.unlink(path)
+                    packs.remove(path)
+
+
+def _run_through(executor: Executor, tasks: list[_Task], skip_bad: bool, progress: Progress) -> None:
+    """A worker needs the whole table, so tasks go in bundles that read far more than that."""
+    subjects = list(dict.fromkeys(task.subject for task in tasks))
+    pickled, done, total = pickle.dumps(subjects), 0, sum(int(task.sizes.sum()) for task in tasks)
+    count = max(min(len(tasks), _MOST_BUNDLES, total // (_DATA_A_TABLE * len(pickled))), 1)
+    plain = [(subjects.index(task.subject), task.home, task.items, task.sizes, task.rows) for task in tasks]
+    futures = [executor.submit(_Bundle(pickled, plain[first::count], skip_bad)) for first in range(count)]
+    try:
+        for nbytes in as_they_end(futures):
+            done += nbytes
+            progress(done, total)
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+@dataclass(frozen=True, repr=False, eq=False)  # executors log the repr, and the subjects may hold credentials
+class _Bundle:
+    subjects: bytes
+    tasks: list[tuple[int, Home, Array, Array, Array]]
+    skip_bad: bool
+
+    def __call__(self) -> int:
+        subjects, finder = pickle.loads(self.subjects), _Finder(self.skip_bad, remote=False)
+        for number, home, items, sizes, rows in self.tasks:
+            finder.pack(_Task(subjects[number], home, items, sizes, rows))
+        return finder.done
 
 
 class _Finder:
-    def __init__(self, skip_bad: bool) -> None:
-        self._skip_bad, self._stop, self._done = skip_bad, threading.Event(), 0
+    def __init__(self, skip_bad: bool, remote: bool) -> None:
+        self._skip_bad, self._remote, self._stop, self.done = skip_bad, remote, threading.Event(), 0
 
     def run(self, tasks: list[_Task], progress: Progress) -> None:
         total = sum(int(task.sizes.sum()) for task in tasks)
-        pool = ThreadPoolExecutor(thread_count(), "gpudata-seek")
+        pool = ThreadPoolExecutor(thread_count() + _WAITING_THREADS * self._remote, "gpudata-seek")
         try:
-            for future in [pool.submit(self._pack, task) for task in tasks]:
+            for future in [pool.submit(self.pack, task) for task in tasks]:
                 while wait([future], _PROGRESS_SECONDS).not_done:
-                    progress(self._done, total)
+                    progress(self.done, total)
                 future.result()
-                progress(self._done, total)
+                progress(self.done, total)
         finally:
             self._stop.set()
             pool.shutdown(cancel_futures=True)
 
-    def _pack(self, task: _Task) -> None:
+    def pack(self, task: _Task) -> None:
         failures: list[DataError] = []
 
         def entries() -> Iterator[Bytes]:
@@ -130,9 +173,10 @@ class _Finder:
                 except DataError as error:  # it is raised once the entries before it are stored
                     failures.append(error)
                     return
-                self._done += int(task.sizes[run].sum())
+                self.done += int(task.sizes[run].sum())
 
-        packs.write(task.home, task.rows, entries())
+        with abandoned_on(self._stop, self._remote):
+            packs.write(task.home, task.rows, entries())
         if failures:
             raise failures[0]
 
@@ -140,8 +184,8 @@ class _Finder:
         arena.reset()
         try:
             return subject.find(items, arena)
-        except DataError:
-            if not self._skip_bad:
+        except DataError as error:
+            if isinstance(error, Unavailable) or not self._skip_bad:
                 raise
         if len(items) == 1:
             return [_NO_ENTRY]

@@ -1,18 +1,22 @@
 """Stored seek points: packs of entries, written once and never changed. docs/seek-points.md gives the format."""
 
 import contextlib
+import io
 import os
-import secrets
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from indexers.arena import Array, Bytes
-from indexers.store import digest, draft
+from indexers.errors import DataError
+from indexers.files import File
+from indexers.paths import real
+from indexers.remote.urls import is_url
+from indexers.store import Home, digest, draft
 
 VERSION = 1  # raise it whenever this format, or that of an entry, changes
 
@@ -38,50 +42,101 @@ def room_for(nbytes: int) -> int:
     return max(0, min(nbytes * _MOST_PERCENT // 100 - ROW.itemsize - _FOOTER.size, 2**32 - 1))
 
 
-def home_of(cache: Path, folder: str | None = None) -> Path:
+def home_of(cache: Home, folder: str | None = None) -> Home:
     """Where the packs of one folder of data lie, or where all such places do."""
-    return cache / "seek" / ("" if folder is None else digest(os.path.realpath(folder)))
+    name = "" if folder is None else digest(real(folder))
+    return cache / "seek" / name if isinstance(cache, Path) else f"{cache}/seek/{name}".rstrip("/")
 
 
-def paths_in(home: Path) -> list[str]:
+def paths_in(home: Home) -> list[str]:
     try:
         return sorted(os.path.join(home, name) for name in os.listdir(home) if name.endswith(_SUFFIX))
     except OSError:
         return []
 
 
+def load_all(cache: Home, folders: Sequence[str], thorough: bool = False) -> list[dict[str, Pack | None]]:
+    """What `load` gives for each pack of each folder of data, by its path."""
+    homes = [home_of(cache, folder) for folder in folders]
+    if isinstance(cache, Path):
+        return [{path: load(path, thorough) for path in paths_in(home)} for home in homes]
+    from indexers.remote.failures import Denied, NotFound
+    from indexers.remote.files import opened
+    from indexers.remote.listing import under
+    from indexers.remote.waiting import in_threads
+
+    def fetch(name: str) -> Pack | None:
+        with contextlib.suppress(NotFound), opened(name, versions[name]) as file:
+            return _parse(file, versions[name].tag, thorough)
+        return None
+
+    found: dict[Home, dict[str, Pack | None]] = {home: {} for home in homes}
+    with contextlib.suppress(Denied):
+        (versions,) = under([str(home_of(cache) if homes[1:] else homes[0])])
+        names = sorted(name for name in versions if name.endswith(_SUFFIX) and os.path.dirname(name) in found)
+        for name, pack in zip(names, in_threads(fetch, names), strict=True):
+            found[os.path.dirname(name)][name] = pack
+    return [found[home] for home in homes]
+
+
 def load(path: str, thorough: bool = False) -> Pack | None:
     """None for a pack that is gone, damaged or of another version. Entries are read only if `thorough`."""
-    with contextlib.suppress(OSError, struct.error), open(path, "rb", buffering=0) as file:
+    with contextlib.suppress(OSError, DataError), open(path, "rb", buffering=0) as file:
         status = os.fstat(file.fileno())
-        footer = os.pread(file.fileno(), _FOOTER.size, status.st_size - _FOOTER.size)
-        magic, version, count, rows_checksum, entries_checksum = _FOOTER.unpack(footer)
-        nbytes = status.st_size - _FOOTER.size - count * ROW.itemsize
-        if (magic, version) != (_MAGIC, VERSION) or nbytes < 0:
-            return None
-        listed = os.pread(file.fileno(), count * ROW.itemsize, nbytes)
-        if zlib.crc32(listed) != rows_checksum or (rows := np.frombuffer(listed, ROW))["nbytes"].sum() != nbytes:
-            return None
-        checksum = 0
-        for done in range(0, nbytes if thorough else 0, _CHUNK_BYTES):
-            checksum = zlib.crc32(file.read(min(_CHUNK_BYTES, nbytes - done)), checksum)
-        if not thorough or checksum == entries_checksum:
-            return Pack(path, status.st_size, status.st_mtime_ns, rows)
+        return _parse(File(path, status.st_size, file.fileno()), status.st_mtime_ns, thorough)
     return None
 
 
-def write(home: Path, rows: Array, entries: Iterable[Bytes]) -> None:
-    """Store an entry for each of `rows`, or for the first few if `entries` ends early. An OSError may be raised."""
-    target = home / f"{secrets.token_hex(8)}{_SUFFIX}"
-    with draft(target) as (out, path):
-        sizes, checksum = [], 0
-        for entry in entries:
-            sizes.append(out.write(entry.data))
-            checksum = zlib.crc32(entry.data, checksum)
-        if sizes:
-            rows = rows[: len(sizes)].copy()
-            rows["nbytes"] = sizes
-            out.write(listed := rows.tobytes())
-            out.write(_FOOTER.pack(_MAGIC, VERSION, len(rows), zlib.crc32(listed), checksum))
-            out.flush()
-            os.replace(path, target)
+def _parse(file: File, mtime_ns: int, thorough: bool) -> Pack | None:
+    if file.size < _FOOTER.size:
+        return None
+    footer = file.read(file.size - _FOOTER.size, _FOOTER.size)
+    magic, version, count, rows_checksum, entries_checksum = _FOOTER.unpack(footer)
+    nbytes = file.size - _FOOTER.size - count * ROW.itemsize
+    if (magic, version) != (_MAGIC, VERSION) or nbytes < 0:
+        return None
+    listed = file.read(nbytes, count * ROW.itemsize)
+    if zlib.crc32(listed) != rows_checksum or (rows := np.frombuffer(listed, ROW))["nbytes"].sum() != nbytes:
+        return None
+    checksum = 0
+    for done in range(0, nbytes if thorough else 0, _CHUNK_BYTES):
+        checksum = zlib.crc32(file.read(done, min(_CHUNK_BYTES, nbytes - done)), checksum)
+    return Pack(file.path, file.size, mtime_ns, rows) if not thorough or checksum == entries_checksum else None
+
+
+def write(home: Home, rows: Array, entries: Iterable[Bytes]) -> None:
+    """Store an entry for each of `rows`, or for the first few if `entries` ends early. An OSError may be raised.
+
+    A pack is named by its content, so a task that runs twice leaves one.
+    """
+    if isinstance(home, Path):
+        with draft(home / "pack") as (out, path):
+            if name := _encode(out, rows, entries):
+                out.flush()
+                os.replace(path, home / name)
+    elif name := _encode(held := io.BytesIO(), rows, entries):
+        from indexers.remote import objects
+
+        objects.write(f"{home}/{name}", held.getvalue())
+
+
+def _encode(out: BinaryIO, rows: Array, entries: Iterable[Bytes]) -> str | None:
+    sizes, checksum = [], 0
+    for entry in entries:
+        sizes.append(out.write(entry.data))
+        checksum = zlib.crc32(entry.data, checksum)
+    if not sizes:
+        return None
+    rows = rows[: len(sizes)].copy()
+    rows["nbytes"] = sizes
+    out.write(listed := rows.tobytes())
+    out.write(footer := _FOOTER.pack(_MAGIC, VERSION, len(rows), zlib.crc32(listed), checksum))
+    return digest(f"{rows['key'][0]} {footer.hex()}")[:16] + _SUFFIX
+
+
+def remove(path: str) -> None:
+    if not is_url(path):
+        return os.unlink(path)
+    from indexers.remote import objects
+
+    return objects.remove(path)

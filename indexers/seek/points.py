@@ -4,16 +4,16 @@ import os
 import zlib
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from indexers.arena import Arena, Array
 from indexers.columns import Blobs, Column
-from indexers.files import FileSet
 from indexers.images.seeking import PictureSubject
+from indexers.paths import file_set
 from indexers.seek import packs
 from indexers.seek.subjects import NOT_LOOKED_AT, Directory, Subject, Tally
+from indexers.store import Home
 from indexers.table import Table
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -22,12 +22,13 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 class SeekPoints:
     """It holds where each item's entry lies, and reads entries as they are needed."""
 
-    def __init__(self, table: Table, cache: Path) -> None:
+    def __init__(self, table: Table, cache: Home, disk_cache: int = 0) -> None:
         self.files, self.cache, self.tally = table.files, cache, Tally()
+        self.disk_cache = disk_cache
         pictures = [name for name, feature in table.features.items() if feature.kind == "picture"]
         self._pictures = {name: PictureSubject(table, name) for name in pictures}
         self.subjects: list[Subject] = [*self._pictures.values(), *table.seek_subjects()]
-        if self.subjects and packs.home_of(cache).is_dir():
+        if self.subjects and (isinstance(cache, str) or os.path.isdir(packs.home_of(cache))):
             self.look_up()
 
     def attach(self, columns: dict[str, Column], indices: Array, arena: Arena) -> int:
@@ -58,14 +59,15 @@ class SeekPoints:
         numbers, slots, _ = subject.items()
         rows = self.stamps(np.arange(len(self.files)))[numbers]
         folders, folder_of = self.folders()
-        homes = np.array([hash_name(packs.home_of(self.cache, folder).name + subject.name) for folder in folders])
+        names = (os.path.basename(packs.home_of(self.cache, folder)) for folder in folders)
+        homes = np.array([hash_name(name + subject.name) for name in names])
         rows["key"] = _mix(rows["key"], homes[folder_of[numbers]], slots)
         return rows
 
     def look_up(self) -> None:
         """Give each subject a directory of what is stored now, if anything is."""
-        paths = (path for folder in self.folders()[0] for path in packs.paths_in(packs.home_of(self.cache, folder)))
-        found = [pack for path in paths if (pack := packs.load(path)) and len(pack.rows)]
+        stored = packs.load_all(self.cache, self.folders()[0])
+        found = [pack for inside in stored for pack in inside.values() if pack and len(pack.rows)]
         for subject in self.subjects:
             subject.directory = self._directory(found, self.rows_of(subject)["key"]) if found else None
 
@@ -79,7 +81,7 @@ class SeekPoints:
         numbers = np.arange(len(found), dtype=np.int32).repeat([len(pack.rows) for pack in found])
         offsets = np.concatenate([pack.rows["nbytes"].cumsum(dtype=np.int64) for pack in found]) - rows["nbytes"]
         paths, sizes, mtimes_ns, _ = zip(*found, strict=True)
-        files = FileSet(paths, np.array(sizes, np.int64), np.array(mtimes_ns, np.int64))
+        files = file_set(paths, np.array(sizes, np.int64), np.array(mtimes_ns, np.int64), None, self.disk_cache)
         numbers = np.where(known, numbers[places], NOT_LOOKED_AT)
         return Directory(files, numbers, offsets[places], rows["nbytes"][places] * known, self.tally)
 

@@ -11,9 +11,11 @@ import numpy as np
 from indexers.columns import Feature
 from indexers.errors import DataError
 from indexers.limits import RECORD_BYTES
+from indexers.paths import exists, read_texts
+from indexers.remote.urls import is_url
 from indexers.tfrecord import wire
 from indexers.tfrecord.schema import BYTE_STRINGS, Shape, Spec
-from indexers.tfrecord.tfds import ADVICE, INFO, read_json, read_text
+from indexers.tfrecord.tfds import ADVICE, INFO, parse_json
 
 _NUMBERS = ["bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 _DTYPES = {name: np.dtype(name) for name in [*_NUMBERS, "float16", "float32", "float64"]} | {"string": BYTE_STRINGS}
@@ -28,21 +30,24 @@ class _Declaration(NamedTuple):
 def with_declarations(specs: dict[str, Spec], paths: Sequence[str]) -> dict[str, Spec]:
     """Add what the first shard's folder declares, if it is a TFDS folder."""
     folder = os.path.dirname(paths[0]) if len(paths) else ""
-    if not specs or not os.path.isfile(os.path.join(folder, INFO)):
+    if not specs or not exists(os.path.join(folder, INFO)):
         return specs
     path = os.path.join(folder, "features.json")
     try:
-        declarations = dict(_declarations(read_json(path), "", ()))
+        declarations = dict(_declarations(parse_json(read_texts([path])[0], path), "", ()))
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise DataError(f"is not a description of TFDS features: {error!r}", path=path, advice=ADVICE) from None
-    side_files = set(os.listdir(folder or os.curdir))
+    labels = {name: f"{name.replace('/', '-')}.labels.txt" for name in specs}
+    if not is_url(folder):  # a feature's name may be one that no file can have
+        side_files = set(os.listdir(folder or os.curdir))
+        labels = {name: file for name, file in labels.items() if file in side_files}
+    texts = dict(zip(labels, read_texts([os.path.join(folder, file) for file in labels.values()]), strict=True))
     specs = dict(specs)
     for name, spec in specs.items():
         if name in declarations and not spec.key.stepped:
             spec = specs[name] = _declared(spec, declarations[name])
-        if (labels := f"{name.replace('/', '-')}.labels.txt") in side_files:
-            lines = (read_text(os.path.join(folder, labels)) or "").split("\n")
-            classes = tuple(line.strip() for line in lines if line.strip())
+        if (text := texts.get(name)) is not None:
+            classes = tuple(line.strip() for line in text.split("\n") if line.strip())
             specs[name] = replace(spec, feature=replace(spec.feature, classes=classes))
     return specs
 

@@ -45,6 +45,7 @@ class _Scanner:
 
     def scan(self, salvage: bool) -> Scan:
         offset, damage = 0, []
+        self._file.will_read_through()
         while offset < self._file.size:
             header = self._file.read(offset, HEADER_SIZE)
             if error := self._fault(offset, header):
@@ -55,8 +56,11 @@ class _Scanner:
                 offset = self._next_record(offset, header)
                 continue
             size = length_in(header) + FRAME_SIZE
-            small = size <= WINDOW and offset + size <= SMALL_RECORD * (self._count + 1)
-            bounds = self._walk(offset) if small else self._hop(offset)
+            if self._file.descriptor < 0:  # an object, which is streamed: a hop would be a request
+                bounds = self._walk(offset) if size <= WINDOW else self._hop_over(np.array([offset, offset + size]))
+            else:
+                small = size <= WINDOW and offset + size <= SMALL_RECORD * (self._count + 1)
+                bounds = self._walk(offset) if small else self._hop(offset)
             if len(bounds) == 1:
                 raise DataError("the file changed while it was indexed", path=self._file.path, advice="Try again.")
             self._offsets.append(bounds[:-1])
@@ -99,7 +103,9 @@ class _Scanner:
         """The bounds of some records whose payloads are not read."""
         file, header = self._file, self._window[:HEADER_SIZE]
         count = framing.hop(file.descriptor, offset, file.size, self._longest, SMALL_RECORD, header, self._bounds)
-        bounds = self._bounds[: count + 1].copy()
+        return self._hop_over(self._bounds[: count + 1].copy())
+
+    def _hop_over(self, bounds: Array) -> Array:
         self._hopped.append(np.column_stack([bounds[:-1], np.diff(bounds)]))
         return bounds
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from indexers.errors import DataError, DataWarning, printable, suggestion
-from indexers.files import unreadable
-from indexers.limits import HEADER_BYTES
+from indexers.formats import is_named_like_other_data
+from indexers.paths import read_texts
+from indexers.remote.urls import is_url
 
 INFO = "dataset_info.json"
 ADVICE = "Prepare the dataset again, or move this file away to read the shards as plain TFRecord."
@@ -56,18 +57,23 @@ def stated_counts(paths: Sequence[str]) -> dict[int, int]:
 
 def _shards(paths: Sequence[str]) -> Iterator[tuple[int, dict[str, Any], re.Match[str]]]:
     """The place in `paths` of each TFDS shard, the description of its split, and the match of its name."""
-    splits: dict[str, list[tuple[dict[str, Any], re.Pattern[str]]]] = {}
-    for number, path in enumerate(paths):
+    examples = {path[: path.rfind(os.sep) + 1]: path for path in paths}
+    # In a store, each of a thousand class folders would cost a request.
+    folders = [folder for folder, path in examples.items() if not (is_url(path) and is_named_like_other_data(path))]
+    splits = {
+        folder: [(split, _name_pattern(split)) for split in _splits_in(parse_json(text, folder + INFO))]
+        for folder, text in zip(folders, read_texts([folder + INFO for folder in folders]), strict=True)
+        if text
+    }
+    for number, path in enumerate(paths if splits else ()):
         cut = path.rfind(os.sep) + 1
-        if (folder := path[:cut]) not in splits:
-            splits[folder] = [(split, _name_pattern(split)) for split in _splits_in(folder)]
-        for split, pattern in splits[folder]:
+        for split, pattern in splits.get(path[:cut], ()):
             if match := pattern.fullmatch(path, cut):
                 yield number, split, match
 
 
-def _splits_in(folder: str) -> list[dict[str, Any]]:
-    splits = read_json(os.path.join(folder, INFO)).get("splits")
+def _splits_in(info: dict[str, Any]) -> list[dict[str, Any]]:
+    splits = info.get("splits")
     if not isinstance(splits, list):  # other libraries have a file of this name too
         return []
     return [split for split in splits if isinstance(split, dict) and isinstance(split.get("name"), str)]
@@ -79,21 +85,9 @@ def _name_pattern(split: dict[str, Any]) -> re.Pattern[str]:
     return re.compile("".join(meanings.get(part) or re.escape(part) for part in re.split(r"(\{\w+\})", template)))
 
 
-def read_text(path: str) -> str | None:
-    """A side file's text, or None if there is no such file."""
+def parse_json(text: str | None, path: str) -> dict[str, Any]:
     try:
-        HEADER_BYTES.check(os.stat(path).st_size, path=path)
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise unreadable(path, error) from error
-
-
-def read_json(path: str) -> dict[str, Any]:
-    try:
-        content = json.loads(read_text(path) or "{}")
+        content = json.loads(text or "{}")
     except (ValueError, RecursionError) as error:
         raise DataError(f"is not valid JSON: {error}", path=path, advice=ADVICE) from None
     return content if isinstance(content, dict) else {}

@@ -1,0 +1,182 @@
+"""One request for an object's bytes, which also tells which version of the object they are from.
+
+fsspec's `cat_file` drops a reply's status and headers. So it can tell neither a range from a whole object, nor one
+version from the next, and the request is made one level below it, with the file system's own session.
+"""
+
+import hashlib
+import re
+import time
+from collections.abc import AsyncIterable, Mapping
+from typing import Any, NamedTuple
+
+from indexers import limits
+from indexers.errors import Unavailable
+from indexers.remote.failures import Refused, retrying_async, status_of
+from indexers.remote.systems import filesystem, web_system
+from indexers.remote.urls import WEB, name_of
+
+_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
+_SIGNED_SECONDS, _MOST_SIGNED = 900, 2**14
+
+
+class Version(NamedTuple):
+    """`tag` is a hash of the ETag. It stands where a local file has its mtime, so it is in the range of such times."""
+
+    size: int
+    tag: int
+
+    @classmethod
+    def of(cls, size: int, etag: object) -> "Version":
+        text = str(etag or "").removeprefix("W/").strip('"') if size else ""
+        hashed = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
+        return cls(size, int.from_bytes(hashed) >> 5 | 1 << 59)
+
+    @classmethod
+    def listed(cls, info: Mapping[str, Any]) -> "Version":
+        return cls.of(info["size"], info.get("ETag") or info.get("generation") or info.get("etag"))
+
+
+class Reply(NamedTuple):
+    """`data` starts where it was asked to, and may end early. A web server's page for a folder `is_folder`."""
+
+    data: bytes
+    version: Version
+    is_folder: bool = False
+
+
+class Access:
+    """An object in any store that fsspec has a file system for."""
+
+    def __init__(self, name: str, system: Any, path: str) -> None:
+        self.name, self.system, self.path = name, system, path
+
+    @staticmethod
+    def to(url: str) -> "Access":
+        name = name_of(url)
+        kind = _OnWeb if name.startswith(WEB) else _OnS3 if name.startswith("s3://") else Access
+        return kind(name, *filesystem(url))
+
+    async def get(self, start: int, end: int) -> Reply:
+        return await retrying_async(self.name, lambda: self._get(start, end))
+
+    async def version(self) -> Version | None:
+        """None for a folder."""
+        info = await retrying_async(self.name, lambda: self.system._info(self.path))
+        return Version.listed(info) if info["type"] == "file" else None
+
+    async def _get(self, start: int, end: int) -> Reply:
+        data = await self.system._cat_file(self.path, start=start, end=end)
+        version = Version.listed(await self.system._info(self.path))  # afterwards, so that a change is never missed
+        if len(data) != min(end, version.size) - start and start < version.size:
+            raise EOFError(f"{len(data):,} bytes came, where {min(end, version.size) - start:,} were asked for")
+        return Reply(data, version)
+
+
+class _OnWeb(Access):
+    async def version(self) -> Version | None:
+        reply = await self.get(0, 1)  # a presigned URL allows no HEAD
+        return None if reply.is_folder else reply.version
+
+    async def _get(self, start: int, end: int) -> Reply:
+        from yarl import URL
+
+        return await _web_get(self.name, self.system, URL(self.path, encoded="?" in self.path), start, end)
+
+
+class _OnS3(Access):
+    """botocore takes several times as long to make a request as aiohttp does, all of it holding the GIL.
+
+    So it signs each object's URL once, and is left the buckets for which a signed URL turns out not to work.
+    """
+
+    async def _get(self, start: int, end: int) -> Reply:
+        system, bucket = self.system, self.path.partition("/")[0]
+        takes_urls: dict[str, bool] = vars(system).setdefault("_gpudata_takes_urls", {})
+        if takes_urls.get(bucket) is False or system.req_kw or system.s3_additional_kwargs:
+            return await self._get_object(start, end)
+        try:
+            reply = await _web_get(self.name, web_system(), await self._signed(), start, end)
+        except Exception as error:
+            status = status_of(error)
+            misdirected = status is not None and status < 404  # another region, or a token that has expired
+            unreachable = hasattr(error, "os_error") and bucket not in takes_urls  # botocore knows more certificates
+            if not (misdirected or unreachable):
+                raise
+        else:
+            takes_urls[bucket] = True
+            return reply
+        self._signed_urls().pop(self.path, None)
+        reply = await self._get_object(start, end)
+        takes_urls.setdefault(bucket, False)
+        return reply
+
+    def _signed_urls(self) -> dict[str, tuple[float, Any]]:
+        return vars(self.system).setdefault("_gpudata_signed_urls", {})  # type: ignore[no-any-return]
+
+    async def _signed(self) -> Any:
+        from yarl import URL
+
+        known, now = self._signed_urls(), time.time()
+        if self.path not in known or known[self.path][0] < now:
+            url = URL(await self.system._url(self.path, expires=_SIGNED_SECONDS), encoded=True)
+            if len(known) >= _MOST_SIGNED:
+                known.clear()
+            known[self.path] = now + _SIGNED_SECONDS / 3, url
+        return known[self.path][1]
+
+    async def _get_object(self, start: int, end: int) -> Reply:
+        bucket, _, key = self.path.partition("/")
+        try:
+            reply = await self.system._call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}")
+        except OSError as error:
+            if status_of(error) != 416:
+                raise
+            return Reply(b"", Version.of(0, None))
+        facts = reply["ResponseMetadata"]
+        try:
+            pieces = reply["Body"].iter_chunks(2**20)
+            return await _received(self.name, facts["HTTPStatusCode"], facts["HTTPHeaders"], pieces, start, end)
+        finally:
+            reply["Body"].close()
+
+
+async def _web_get(name: str, system: Any, url: Any, start: int, end: int) -> Reply:
+    options = dict(system.kwargs) if name.startswith(WEB) else {}  # the user's headers are not meant for S3
+    headers = {**options.pop("headers", {}), "Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+    async with (await system.set_session()).get(url, headers=headers, **options) as response:
+        if response.status == 416:  # the object ends before `start`, which is 0 unless it has changed
+            return Reply(b"", Version.of(0, None))
+        if response.status not in (200, 206):
+            raise Refused(response.status)
+        reply = await _received(name, response.status, response.headers, response.content.iter_any(), start, end)
+        return reply._replace(is_folder=True) if response.url.raw_path.endswith("/") else reply
+
+
+async def _received(
+    name: str, status: int, headers: Mapping[str, str], body: AsyncIterable[bytes], start: int, end: int
+) -> Reply:
+    """The bytes from `start` up to at most `end`, whichever bytes the server chose to send."""
+    at, stop, size = 0, None, None
+    if status == 206:
+        if not (span := _RANGE.fullmatch(headers.get("content-range", ""))) or not int(span[1]) <= start <= int(
+            span[2]
+        ):
+            raise EOFError(f"the reply has the range {headers.get('content-range')!r:.60}, not the one asked for")
+        at, stop, size = int(span[1]), int(span[2]) + 1, int(span[3])
+    elif "content-length" in headers:
+        stop = size = int(headers["content-length"])
+    pieces = []
+    async for piece in body:
+        if status != 206 and max(size or 0, at) > max(end - start, limits.UNRANGED_BYTES.value):
+            cause = f"the server ignores Range requests, and the file has over {limits.UNRANGED_BYTES.value:,} bytes"
+            raise Unavailable(cause, path=name, advice="Download it, or use a server that sends ranges.")
+        if at + len(piece) > start and at < end:
+            pieces.append(piece[max(start - at, 0) : end - at])
+        at += len(piece)
+        if stop is not None and end <= at < stop:
+            break
+    if stop is not None and at < min(end, stop):
+        raise EOFError(f"the reply ended at byte {at:,}, not at {min(end, stop):,}")
+    version = Version.of(at if size is None else size, headers.get("etag") or headers.get("last-modified"))
+    return Reply(b"".join(pieces), version)

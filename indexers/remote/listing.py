@@ -1,0 +1,170 @@
+"""From URLs to the objects that they name. A listing gives sizes and ETags too, so no object is asked for its own."""
+
+import html
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from urllib.parse import unquote, urljoin
+
+from indexers import limits
+from indexers.discovery import NO_DATA, NO_MATCH, WHAT_COUNTS, is_side_file, tail_expression
+from indexers.errors import DataError
+from indexers.exports.manifest import MARKER, refuse_unfinished
+from indexers.remote import urls
+from indexers.remote.access import Access, Version
+from indexers.remote.failures import Denied, NotFound, retrying_async
+from indexers.remote.waiting import each, gather
+
+Versions = dict[str, Version]
+
+_WORTH_A_LISTING = 16  # objects of one folder
+_DEEPEST_PAGE, _MOST_PAGES = 16, 100_000  # a web server may follow a loop of links
+_LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*["']([^"'?#]+)["']""", re.IGNORECASE)
+
+
+def objects_of(given: Sequence[str]) -> list[Versions]:
+    """For each URL of an object, a folder or a glob: the data that it names, sorted."""
+    accesses = {access.name: access for access in map(Access.to, given)}
+    found = dict(zip(accesses, each(_resolve, list(accesses.values())), strict=True))
+    refuse_unfinished({folder for folders, _ in found.values() for folder in folders})
+    for name, (_, objects) in found.items():
+        if not objects:
+            raise DataError(NO_MATCH if _wildcards(name) else NO_DATA, path=name, advice=WHAT_COUNTS)
+    return [found[urls.name_of(url)][1] for url in given]
+
+
+def versions_of(names: Iterable[str]) -> dict[str, Version | NotFound]:
+    """Where a folder has many of them it is listed, and otherwise each is asked."""
+    by_folder = defaultdict(list)
+    for name in names:
+        by_folder[name.rpartition("/")[0]].append(name)
+    crowded = [Access.to(folder) for folder, inside in by_folder.items() if len(inside) >= _WORTH_A_LISTING]
+
+    async def listed(folder: Access) -> Versions:
+        with suppress(NotFound, Denied):
+            return {} if folder.name.startswith(urls.WEB) else await _list(folder)
+        return {}
+
+    async def asked(access: Access) -> Version | NotFound:
+        try:
+            return await access.version() or NotFound("this is a folder", path=access.name)
+        except NotFound as error:
+            return error
+
+    known: dict[str, Version | NotFound] = {}
+    for versions in each(listed, crowded):
+        known |= versions
+    rest = [name for inside in by_folder.values() for name in inside if name not in known]
+    return known | dict(zip(rest, each(asked, list(map(Access.to, rest))), strict=True))
+
+
+def under(folders: Sequence[str]) -> list[Versions]:
+    """Everything under each folder, at any depth. A folder that does not exist is empty."""
+
+    async def listed(folder: Access) -> Versions:
+        with suppress(NotFound):
+            return await _list(folder)
+        return {}
+
+    return each(listed, list(map(Access.to, folders)))
+
+
+async def _resolve(access: Access) -> tuple[set[str], Versions]:
+    """The folders that may be unfinished exports, and the objects."""
+    name, refusal = access.name, None
+    if not name.endswith("/") and "*" not in name and name.count("/") > 2:
+        try:
+            version = await access.version()
+        except (NotFound, Denied) as error:  # as a store may say of a folder
+            version, refusal = None, error
+        if version and (version.size or name.startswith(urls.WEB) or not await _has_content(access)):
+            return {name.rpartition("/")[0]}, {name: version}
+    folders: set[str] = set()
+    for base, pattern in _readings(name):
+        try:
+            start = re.split(r"[*?\[]", pattern[0])[0] if pattern else ""
+            listed = await _list(Access.to(urls.inside(name, base)), start, data_only=True)
+        except (NotFound, Denied) as error:
+            refusal = refusal or error
+            continue
+        refusal = None if listed or (pattern and not isinstance(refusal, Denied)) else refusal
+        wanted = re.compile(tail_expression(pattern), re.DOTALL)
+        inner = {path: path[len(base) + 1 :] for path in sorted(listed)}
+        inner = {path: rest for path, rest in inner.items() if wanted.fullmatch(rest + "/")}
+        folders |= {base, *(path.removesuffix(f"/{MARKER}") for path in inner if path.endswith(f"/{MARKER}"))}
+        if data := [path for path, rest in inner.items() if _is_data(rest)]:
+            return folders, {path: listed[path] for path in data}
+    if refusal:
+        raise refusal
+    return folders, {}
+
+
+async def _has_content(folder: Access) -> bool:
+    """Some tools mark a folder with an empty object."""
+    with suppress(NotFound, Denied):
+        return bool(await _list(folder))
+    return False
+
+
+def _wildcards(name: str) -> bool:
+    return re.search(r"[*?\[]", name.split("/", 3)[-1] * (name.count("/") > 2)) is not None
+
+
+def _readings(name: str) -> list[tuple[str, tuple[str, ...]]]:
+    """Ways to split a name into a folder and a pattern. A bracket is taken as it is spelt first, as in "run [2]"."""
+    parts, readings = name.rstrip("/").split("/"), []
+    for signs in ("[*?]", r"[*?\[]"):
+        at = next((at for at, part in enumerate(parts) if at > 2 and re.search(signs, part)), len(parts))
+        readings.append(("/".join(parts[:at]), tuple(parts[at:])))
+    return list(dict.fromkeys(readings))
+
+
+def _is_data(relative: str) -> bool:
+    return not any(map(is_side_file, relative.split("/")))
+
+
+async def _list(folder: Access, start: str = "", *, data_only: bool = False) -> Versions:
+    """The objects under a folder whose paths in it begin with `start`. With `data_only`, side files may be left out."""
+    if folder.name.startswith(urls.WEB):
+        return await _crawl(folder.name.rstrip("/") + "/", start, data_only)
+    scheme, path = folder.name.partition("://")[0], folder.path.rstrip("/")
+    found = await retrying_async(folder.name, lambda: folder.system._find(path, detail=True, prefix=start))
+    return {
+        f"{scheme}://{key}": Version.listed(info)
+        for key, info in found.items()
+        if info["type"] == "file" and key.startswith(f"{path}/") and not key.endswith("/")
+    }
+
+
+async def _crawl(top: str, start: str, data_only: bool) -> Versions:
+    """A web server's folders are pages of links."""
+    files: list[str] = []
+    level, count = [top], 0
+    for _ in range(_DEEPEST_PAGE):
+        links = [link for page in await gather(_links, level) for link in page if link.startswith(top + start)]
+        if data_only:
+            links = [link for link in links if _is_data(link[len(top) :]) or link.endswith(MARKER)]
+        files += [link for link in links if not link.endswith("/")]
+        level = [link for link in links if link.endswith("/")]
+        if not level:
+            versions = await gather(lambda name: Access.to(name).version(), files)
+            return {name: version for name, version in zip(files, versions, strict=True) if version}
+        if (count := count + len(level)) > _MOST_PAGES:
+            break
+    cause = f"the server's folders go deeper than {_DEEPEST_PAGE} or number over {_MOST_PAGES:,}"
+    raise DataError(cause, path=top, advice="Give a narrower folder, or a list of the files' URLs.")
+
+
+async def _links(folder: str) -> list[str]:
+    """What a folder's page links to, directly inside it."""
+    page = (await Access.to(folder).get(0, limits.UNRANGED_BYTES.value)).data.decode(errors="replace")
+    names, plain = {}, unquote(folder)
+    for link in _LINK.findall(page):
+        with suppress(ValueError):
+            target = urljoin(folder, html.unescape(link))
+            last = target.rstrip("/").rpartition("/")[2]
+            if unquote(target.rstrip("/").removesuffix(last)) == plain and unquote(last) not in (".", ".."):
+                spelt = last if re.search("[%#?/\ufffd]", unquote(last)) else unquote(last)
+                names[folder + spelt + "/" * target.endswith("/")] = True
+    return list(names)
