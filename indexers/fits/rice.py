@@ -71,7 +71,7 @@ class RicePixels(Stored):
     dtype: np.dtype[Any]
     bytes_read: int
     blame: Callable[[int, int, str], DataError]  # (region, tile's number, cause)
-    seek_points: Entries | None = None  # by region: where the record of tile 0 would start, and one record's size
+    seek_points: Entries | None = None  # the records of `tiles` end to end, and by region one record's size
 
     @property
     def nbytes(self) -> int:
@@ -86,8 +86,7 @@ class RicePixels(Stored):
             from indexers.fits.rice_points import narrow
 
             pieces = np.empty(min(most * len(self.tiles), len(self.tiles) + len(points.data) // 8), TILE)
-            records = points.data, points.starts, points.sizes
-            count, ordinary = narrow(self.data, self.regions, self.tiles, *records, most, pieces)
+            count, ordinary = narrow(self.data, self.regions, self.tiles, points.data, points.sizes, most, pieces)
             pieces = pieces[:count]
         points.tally.add(len(self.regions) - ordinary, ordinary)
         return replace(self, tiles=pieces, seek_points=None)

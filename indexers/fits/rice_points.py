@@ -49,14 +49,14 @@ def walk(data: Bytes, regions: Array, tiles: Array, integers: Array, records: By
 
 @routine
 def narrow(
-    data: Bytes, regions: Array, tiles: Array, records: Bytes, starts: Array, sizes: Array, most: int, out: Array
+    data: Bytes, regions: Array, tiles: Array, records: Bytes, sizes: Array, most: int, out: Array
 ) -> tuple[int, int]:
     """Write up to `most` pieces of each tile to `out`. Give their count, and that of regions that lacked points."""
-    count, ordinary, last_ordinary = 0, 0, -1
+    start, count, ordinary, last_ordinary = 0, 0, 0, -1
     for k in range(len(tiles)):
         tile = tiles[k]
-        start = starts[tile.region] + tile.number * sizes[tile.region]
         record = records[start : start + sizes[tile.region]]
+        start += sizes[tile.region]
         region, whole = regions[tile.region], count
         sound = (len(record) >= 16) & (tile.depth * tile.height == 1) & (tile.start < tile.end)
         if sound:

@@ -38,17 +38,16 @@ class RiceSubject(Subject):
     def items(self) -> tuple[Array, Array, Array]:
         return self._numbers, self._tilings["table_offset"][self._numbers], self._tilings["heap_nbytes"][self._numbers]
 
-    def read(self, numbers: Array, tiles: Array) -> Entries | None:
-        """The `seek_points` of a RicePixels whose regions lie in these files."""
+    def read(self, numbers: Array, heights: Array, tiles: Array) -> Entries | None:
+        """The `seek_points` of a RicePixels whose regions lie in these files, and have these heights."""
         if self.directory is None:
             return None
-        items, regions, rows = self._numbers.searchsorted(numbers), tiles["region"], tiles["number"]
+        items, tops = self._numbers.searchsorted(numbers), tiles["top"] == 0
         sizes = self.directory.sizes[items] // self._tile_counts[numbers] // 8 * 8
-        bounds = regions.searchsorted(np.arange(len(numbers) + 1))
-        firsts, stops = rows[bounds[:-1]], rows[bounds[1:] - 1] + 1
+        regions, rows = tiles["region"][tops], tiles["number"][tops]  # a run of records for each plane of a region
         # Not in the arena, all of which a GPU back end sends to its device.
-        runs = self.directory.read(items, Arena(), (firsts * sizes, (stops - firsts) * sizes))
-        return Entries(runs.data, runs.starts - firsts * sizes, sizes * (runs.sizes > 0), runs.tally)
+        runs = self.directory.read(items[regions], Arena(), (rows * sizes[regions], (heights * sizes)[regions]))
+        return Entries(runs.data, runs.starts, sizes * runs.sizes.any(), runs.tally)
 
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
         from indexers.fits.rice_points import walk

@@ -169,7 +169,7 @@ class FitsSeries(Series):
         tilings, images = self._tilings.take(numbers), self.images(True).records.take(numbers)
         planes = slots * images["channels"]
         data, table, tiles, nbytes = read_tiles(self.files, numbers, tilings, images, planes, regions, arena, blame)
-        points = self.seeking.read(numbers, tiles) if self.seeking else None
+        points = self.seeking.read(numbers, regions[:, 2], tiles) if self.seeking else None
         return RicePixels(picks, data, table, tiles, dtype, nbytes + (len(points.data) if points else 0), blame, points)
 
     def _decode_with_fallbacks(self, rice: RicePixels, numbers: Array, slots: Array) -> DecodedPixels:

@@ -10,7 +10,7 @@ from indexers.seek import packs
 from indexers.seek.advice import Coverage, advise, coverage
 from indexers.seek.subjects import Tally
 from indexers.table import Options
-from tests.indexers.arrays.reading import assert_crop, column
+from tests.indexers.arrays.reading import assert_crop, column, crops
 from tests.indexers.fits.writing import by_astropy, compressed, noise, tile_spans
 from tests.indexers.seek.cutting import random_regions
 
@@ -66,6 +66,17 @@ def test_a_crop_skips_the_columns_to_its_left(tmp_path):
     assert len(tiles) == 3
     assert (tiles["skipped"] > 1300).all()
     assert (tiles["width"] < 500).all()
+
+
+def test_a_crop_of_a_cube_reads_only_the_points_of_its_rows(tmp_path):
+    indexed = opened(tmp_path, data := compressed(noise((3, 200, 1000), "i2")))
+    regions = [(7, 600, 2, 50), (190, 300, 5, 9)]
+    pixels = column(indexed.table).pixels(True)
+    (stored,) = pixels.read(np.array([0, 0]), np.array(regions), Arena())
+    assert len(stored.seek_points.data) <= 0.06 * len(stored.data)
+    for found, (top, left, height, width) in zip(crops(pixels, [0, 0], regions)[0], regions, strict=True):
+        np.testing.assert_array_equal(found, by_astropy(data)[:, top : top + height, left : left + width])
+    assert indexed.seek_points.tally == Tally(2, 0)
 
 
 def test_rows_of_a_cube_use_the_points_of_the_cube(tmp_path):
