@@ -1,6 +1,7 @@
 """Questions about a local path or a URL's name alike. Nothing of a store is imported until a URL is met."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from indexers.arena import Array
@@ -8,6 +9,8 @@ from indexers.errors import DataError
 from indexers.files import FileSet, unreadable
 from indexers.limits import HEADER_BYTES
 from indexers.remote.urls import is_url, remember
+
+_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)  # some servers answer anything with one
 
 
 def absolute(path: str) -> str:
@@ -60,7 +63,8 @@ def read_texts(paths: Sequence[str]) -> list[str | None]:
     if urls := list(filter(is_url, paths)):
         from indexers.remote import objects
 
-        fetched = dict(zip(urls, objects.read_all(urls, HEADER_BYTES), strict=True))
+        for url, data in zip(urls, objects.read_all(urls, HEADER_BYTES), strict=True):
+            fetched[url] = None if data and _PAGE.match(data) else data
     found = (fetched[path] if path in fetched else _read(path) for path in paths)
     texts = (None if data is None else data.decode("utf-8-sig", "replace") for data in found)
     return [text and text.replace("\r\n", "\n").replace("\r", "\n") for text in texts]

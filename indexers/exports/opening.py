@@ -5,11 +5,14 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from indexers.arena import Array
-from indexers.errors import DataError
+from indexers.errors import DataError, Unavailable
+from indexers.exports.access import holds, opened
 from indexers.exports.headers import SideHeaders
 from indexers.exports.manifest import (
     EXPORT_AGAIN,
@@ -25,8 +28,8 @@ from indexers.exports.packed import PackedTable
 from indexers.exports.tables import FolderTable
 from indexers.formats import is_named_like_data
 from indexers.indexing import Indexed
-from indexers.paths import exists
-from indexers.remote.urls import is_url
+from indexers.npy.header import read_header
+from indexers.remote.urls import has_query, is_url
 from indexers.seek.finding import find_seek_points
 from indexers.seek.points import SeekPoints
 from indexers.table import Options, Table
@@ -37,7 +40,7 @@ Index = Callable[[list[str], Options], Indexed]
 def open_export(origins: Sequence[str], options: Options, index: Index, executor: Executor | None) -> Indexed | None:
     """The export that a source names. None if its files are to be opened like any others."""
     for folder in origins:
-        if _may_be_folder(folder, len(origins)) and exists(os.path.join(folder, MANIFEST)):
+        if _is_export(folder, alone=len(origins) == 1):
             refuse_unfinished([folder])
             manifest = Manifest.read(folder)
             as_it_is = (options.hdu, options.split, options.classes) == (None, None, None)
@@ -51,9 +54,15 @@ def open_export(origins: Sequence[str], options: Options, index: Index, executor
     return None
 
 
-def _may_be_folder(origin: str, count: int) -> bool:
-    """Each URL in a long list of files would cost a request."""
-    return not (is_url(origin) and ("*" in origin or "#" in origin or (count > 1 and is_named_like_data(origin))))
+def _is_export(origin: str, alone: bool) -> bool:
+    # Each URL in a long list of files would cost a request.
+    if is_url(origin) and ("*" in origin or has_query(origin) or (not alone and is_named_like_data(origin))):
+        return False
+    try:
+        return holds(origin, MANIFEST)
+    except Unavailable as error:  # this is the first request, and the user never named the manifest
+        error.path = error.path and origin
+        raise
 
 
 def _opened(folder: str, manifest: Manifest, options: Options, index: Index, executor: Executor | None) -> Indexed:
@@ -123,7 +132,7 @@ class _Opener:
             table = tables[name] = self._open(name, own, rows=stacks and not packed)
             found = self._whole_units(table, own, np.ones_like(units) if packed else self._counts[units])
             if packed and found.all():
-                tables[name] = PackedTable(table, [self._shapes(self._parts[unit], name) for unit in units.tolist()])
+                tables[name] = PackedTable(table, table.files.map(partial(self._shapes, name), units.tolist()))
             whole &= found
         return tables, whole
 
@@ -158,13 +167,17 @@ class _Opener:
             raise DataError(cause, path=os.path.join(self._folder, PARTS), advice=EXPORT_AGAIN)
         return paths
 
-    def _shapes(self, part: Part, name: str) -> Array:
-        for path in part.paths("shapes", name):
-            with understood(path := f"{self._folder}/{path}"):
-                mapped = np.lib.format.open_memmap(path, "r")  # which refuses a shape that the file cannot hold
-                if mapped.dtype != np.int64 or mapped.ndim != 2 or len(mapped) != part.samples:
+    def _shapes(self, name: str, unit: int) -> Array:
+        part = self._parts[unit]
+        if paths := part.paths("shapes", name):
+            with understood(path := f"{self._folder}/{paths[0]}"):
+                with opened(path) as file:
+                    data = file.read()
+                header = read_header(lambda nbytes: data[:nbytes], path, None)
+                if header.description != "<i8" or len(header.shape) != 2 or header.shape[0] != part.samples:
                     raise ValueError(f"it should have a row of int64 for each of {part.samples:,} samples")
-                return np.array(mapped)
+                order: Literal["C", "F"] = "F" if header.fortran else "C"
+                return np.ndarray(header.shape, np.int64, data, header.nbytes, order=order).copy()
         return np.tile(np.array(part.shapes[name], np.int64), (part.samples, 1))
 
     def _side_headers(self) -> SideHeaders | None:

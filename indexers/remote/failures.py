@@ -23,7 +23,7 @@ class NotFound(DataError):
 
 
 class Denied(Unavailable):
-    """The store does not allow the request."""
+    """The store does not allow the request, or does not understand it."""
 
 
 class Refused(Exception):
@@ -69,12 +69,13 @@ async def retrying_async(url: str, request: Callable[[], Awaitable[T]]) -> T:
 
 def status_of(error: BaseException) -> int | None:
     """The HTTP status behind an exception of aiohttp, botocore or gcsfs."""
-    for one in (error, error.__cause__):
-        reply = getattr(one, "response", None)
-        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
-        status = status or getattr(one, "status", None) or getattr(one, "code", None)
-        if isinstance(status, int) and 300 <= status < 600:
-            return status
+    if type(error.__cause__).__module__ == "aiohttp.http_exceptions":  # a broken reply, which aiohttp calls a 400
+        return None
+    reply = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
+    status = status or getattr(error, "status", None) or getattr(error, "code", None)
+    if isinstance(status, int) and 300 <= status < 600:
+        return status
     return 404 if isinstance(error, FileNotFoundError) else 403 if isinstance(error, PermissionError) else None
 
 
@@ -91,11 +92,14 @@ def _judge(error: Exception, url: str, doing: str, attempt: int) -> DataError | 
     if status in (401, 403):
         advice = "Check the credentials, their rights and whether they have expired."
         return Denied(f"cannot be {doing}: access is denied ({said})", path=name, advice=advice)
+    if status and status < 500 and status not in (408, 429):
+        advice = "Check the URL, the endpoint and the region."
+        return Denied(f"cannot be {doing}: the request is refused ({said})", path=name, advice=advice)
     if kind in _NO_CREDENTIALS:
         cause = f"no credentials were found ({said})"
         advice = "Set the store's usual variables, or FSSPEC_S3_ANON=true or FSSPEC_GS_TOKEN=anon for public data."
-    elif kind in _HOPELESS or (status and status < 500 and status not in (408, 429)):
-        cause, advice = f"the request failed ({said})", "Check the URL, the endpoint and the region."
+    elif kind in _HOPELESS:
+        cause, advice = f"the request failed ({said})", "Check the URL and the server's certificate."
     elif attempt + 1 < limits.STORE_ATTEMPTS.value:
         return min(_FIRST_PAUSE * 2.0 ** min(attempt, 20), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
     else:

@@ -30,7 +30,9 @@ class _Window:
 
     def read_into(self, offset: int, out: Bytes) -> None:
         if len(out) > LARGEST_REQUEST:
-            self._fetch(offset, out)
+            held = self._data[offset - self._start :][: len(out)] if offset >= self._start else self._data[:0]
+            out[: len(held)] = held
+            self._fetch(offset + len(held), out[len(held) :])
         elif len(out):
             if offset < self._start or offset + len(out) > self._start + len(self._data):
                 self._move(offset, offset + len(out))

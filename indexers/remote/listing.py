@@ -79,7 +79,7 @@ async def _resolve(access: Access) -> tuple[set[str], Versions]:
         except (NotFound, Denied) as error:  # as a store may say of a folder
             version, refusal = None, error
         if version and (version.size or name.startswith(urls.WEB) or not await _has_content(access)):
-            return {name.rpartition("/")[0]}, {name: version}
+            return set() if urls.has_query(name) else {name.rpartition("/")[0]}, {name: version}
     folders: set[str] = set()
     for base, pattern in _readings(name):
         try:

@@ -16,7 +16,7 @@ _TRIES = 3  # at an object that is replaced between two of its pieces
 
 
 def read_all(names: Sequence[str], limit: limits.Limit | None = None) -> list[bytes | None]:
-    """None for one that is absent. A store that may not be listed, or a signed URL's server, says 403 for that."""
+    """None for one that is absent. A store that may not be listed refuses the request for such a one."""
 
     async def read(access: Access) -> bytes | None:
         with suppress(NotFound, Denied):

@@ -76,6 +76,11 @@ def address_of(name: str) -> str:
     return name
 
 
+def has_query(name: str) -> bool:
+    """Whether the URL behind a name has one. What signs for a file is no good for those beside it."""
+    return name.startswith(WEB) and "?" in address_of(name)
+
+
 def addresses(names: Iterable[str]) -> dict[str, str]:
     """What another process must `adopt` to reach these names. It holds credentials, so it must never be stored."""
     return {name: address for name in (names if _addresses else ()) if (address := address_of(name)) != name}

@@ -40,7 +40,7 @@ class _Scanner:
         self._offsets: list[Array] = []
         self._hopped: list[Array] = []  # offsets and sizes
         self._gaps: list[list[int]] = []
-        self._count = self._windows = 0
+        self._count = self._windows = self._taken = 0
         self._sampled = False
 
     def scan(self, salvage: bool) -> Scan:
@@ -57,7 +57,7 @@ class _Scanner:
                 continue
             size = length_in(header) + FRAME_SIZE
             if self._file.descriptor < 0:  # an object, which is streamed: a hop would be a request
-                bounds = self._walk(offset) if size <= WINDOW else self._hop_over(np.array([offset, offset + size]))
+                bounds = self._walk(offset) if size <= WINDOW else self._take(offset, size)
             else:
                 small = size <= WINDOW and offset + size <= SMALL_RECORD * (self._count + 1)
                 bounds = self._walk(offset) if small else self._hop(offset)
@@ -103,11 +103,19 @@ class _Scanner:
         """The bounds of some records whose payloads are not read."""
         file, header = self._file, self._window[:HEADER_SIZE]
         count = framing.hop(file.descriptor, offset, file.size, self._longest, SMALL_RECORD, header, self._bounds)
-        return self._hop_over(self._bounds[: count + 1].copy())
-
-    def _hop_over(self, bounds: Array) -> Array:
+        bounds = self._bounds[: count + 1].copy()
         self._hopped.append(np.column_stack([bounds[:-1], np.diff(bounds)]))
         return bounds
+
+    def _take(self, offset: int, size: int) -> Array:
+        """The bounds of a large record of an object. The schema's sample is taken in passing, to fetch nothing twice."""
+        if self._taken * self._file.size <= SAMPLE_BYTES * offset or offset + size == self._file.size:
+            self._file.read_into(offset, data := np.empty(size, np.uint8))
+            self._survey.add(data, np.array([0, size]))
+            self._taken += size
+        else:
+            self._sampled = True
+        return np.array([offset, offset + size])
 
     def _next_record(self, offset: int, header: bytes) -> int:
         """Where to go on after a bad record."""

@@ -67,7 +67,12 @@ def test_links_are_followed_and_each_folder_is_entered_once(found, source):
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("missing", "no such file"), ("d", "no data files"), ("d/*.npy", "matches"), ("s3://key@b/x", r"^s3://b/x: s3:// URLs cannot carry")],
+    [
+        ("missing", "no such file"),
+        ("d", "no data files"),
+        ("d/*.npy", "matches"),
+        ("s3://key@b/x", r"^s3://b/x: s3:// URLs cannot carry"),
+    ],
 )
 def test_nothing_found(found, source, message):
     with pytest.raises(DataError, match=message):

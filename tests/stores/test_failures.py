@@ -1,0 +1,201 @@
+"""Whatever a store does, the result is the right data or a clear error."""
+
+import signal
+import sys
+import threading
+import time
+
+import pytest
+
+import gpudata as gd
+from gpudata.recipes.opened import opened_sources
+from indexers.errors import Unavailable
+from indexers.remote import systems
+from tests.gpudata_cli.conftest import run  # noqa: F401
+from tests.indexers.fits.writing import plain
+from tests.indexers.images.decoding import encode, noise
+from tests.makers import faults
+from tests.stores.reading import numbers, own_caches, put, shard  # noqa: F401
+
+ALL = list(range(12))
+DATA = {"method": "GET", "path": r"\.tfrecord"}
+
+
+@pytest.fixture(params=["s3", "http"])
+def url(request, place):
+    place.write("a.tfrecord", shard(ALL, 10_000))
+    return f"{getattr(place, request.param)}/a.tfrecord"
+
+
+PASSING = {
+    "ignored range": lambda proxy: proxy.ignore_range(**DATA),
+    "short reply": lambda proxy: proxy.cut(after=0, times=2, **DATA),
+    "half a reply": lambda proxy: proxy.cut(times=2, **DATA),
+    "503": lambda proxy: proxy.answer(503, times=2, **DATA),
+    "429": lambda proxy: proxy.answer(429, times=2, **DATA),
+    "dropped": lambda proxy: proxy.drop(times=2, **DATA),
+}
+
+
+@pytest.mark.parametrize("name", PASSING)
+def test_a_fault_that_can_be_overcome_gives_the_right_data(url, proxy, name):
+    while_indexing = PASSING[name](proxy)
+    dataset = gd.open(url)
+    proxy.reset()
+    while_reading = PASSING[name](proxy)
+    assert sorted(numbers(dataset, shuffle=True)) == ALL
+    assert while_indexing.hits
+    assert while_reading.hits
+
+
+LASTING = {
+    r"cannot be read: access is denied \(HTTP 403\)": lambda proxy: proxy.answer(403, **DATA),
+    r"each of 3 attempts \(HTTP 500\)": lambda proxy: proxy.answer(500, **DATA),
+    "each of 3 attempts": lambda proxy: proxy.cut(**DATA),
+}
+
+
+@pytest.mark.parametrize("message", LASTING)
+def test_a_lasting_fault_is_an_error_that_is_never_skipped(url, proxy, message):
+    dataset = gd.open(url)
+    LASTING[message](proxy)
+    for on_error in ("skip", "replace"):
+        with pytest.raises(Unavailable, match=message) as caught:
+            numbers(dataset, on_error=on_error)
+        assert caught.value.path == url
+
+
+def test_an_outage_is_an_error_and_reading_goes_on_after_it(url, proxy):
+    dataset = gd.open(url, ["n"])
+    with gd.Loader(dataset, batch_size=4) as loader, proxy.down():
+        for action in (lambda: dataset[0], lambda: gd.open(url, on_error="skip"), loader.state_dict):
+            with pytest.raises(Unavailable, match="each of 3 attempts"):
+                action()
+    assert numbers(dataset) == ALL
+
+
+def test_silence_times_out(place, proxy, monkeypatch):
+    monkeypatch.setenv("GPUDATA_STORE_TIMEOUT", "1")
+    place.write("a.tfrecord", shard(ALL))
+    fault = proxy.hang(times=1, **DATA)
+    assert (numbers(gd.open(place.s3)), fault.hits) == (ALL, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tfrecord", shard(ALL, 10_000)),
+        ("a.fits", plain(noise(200, 200)) + plain(noise(9, 9), name="B")),
+        ("a.tiff", encode(noise(200, 200, 3), "TIFF", compression="tiff_lzw")),
+        ("a.npz", faults.npz(noise(200, 200))),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_outage_in_the_middle_of_a_scan_is_not_taken_for_damage(place, proxy, name, content):
+    place.write(name, content)
+    proxy.answer(503, method="GET", path=name, skip=1)
+    with pytest.raises(Unavailable, match="HTTP 503"):
+        gd.open(place.s3, on_error="skip")
+    proxy.reset()
+    assert opened_sources(gd.open(place.s3))[0].scanned == 1
+
+
+@pytest.mark.parametrize(
+    "command", ["index --verify", "inspect --on-error skip", "export --to npy --out o --on-error skip"]
+)
+def test_commands_report_an_outage_as_such(place, proxy, run, command):  # noqa: F811
+    put(place, faults.shards())
+    run("index", place.s3)
+    proxy.answer(503, method="GET", path="train-1-of")
+    result = run(*command.split(), place.s3 + "/train-1*" * ("inspect" in command), "--json", code=1)
+    assert "HTTP 503" in result.record["error"]["cause"]
+
+
+def test_a_large_file_on_a_server_that_ignores_range_is_refused(url, proxy, monkeypatch):
+    monkeypatch.setenv("GPUDATA_MAX_UNRANGED_BYTES", "50000")
+    proxy.ignore_range(**DATA)
+    with pytest.raises(Unavailable, match="ignores Range"):
+        gd.open(url, on_error="skip")
+
+
+def test_what_is_not_there_or_not_allowed_is_named(place, private_place):
+    private_place.write("a", shard(ALL))
+    place.write("notes/README.md", b"words")
+    for source, message in [
+        (f"{place.s3}/missing", "no such object"),
+        (f"{place.http}/missing", "no such object"),
+        ("s3://no-such-bucket/data/", "no such object"),
+        (f"{place.s3}/notes", "holds no data files"),
+        (f"{place.s3}/notes/*.npy", "no data file matches"),
+        (f"{private_place.http}/a", "access is denied"),
+        ("ftp://127.0.0.1/a", "ftp:// URLs are not supported"),
+    ]:
+        with pytest.raises(gd.DataError, match=message) as caught:
+            gd.open(source)
+        assert caught.value.path.rstrip("/") == source.rstrip("/")
+
+
+def test_a_replaced_object_is_an_error_until_it_is_indexed_again(url, place):
+    dataset = gd.open(url)
+    place.write("a.tfrecord", shard(range(12, 24), 10_000))  # of the same size
+    with pytest.raises(Unavailable, match="changed after it was indexed"):
+        numbers(dataset, on_error="skip")
+    assert numbers(dataset := gd.open(url)) == list(range(12, 24))
+    place.write("a.tfrecord", shard([1]))
+    with pytest.raises(Unavailable, match="changed after it was indexed"):
+        dataset[11]
+    place.remove("a.tfrecord")
+    with pytest.raises(gd.DataError, match="no such object"):
+        dataset[0]
+
+
+def test_damage_is_still_skipped(place):
+    place.write("a", faults.flipped(shard(ALL), len(shard(range(5))) + 50))
+    with pytest.warns(gd.DataWarning, match=f"{place.s3}/a, record 5"):
+        assert numbers(gd.open(place.s3), on_error="skip") == [n for n in ALL if n != 5]
+
+
+def test_a_bucket_that_takes_no_signed_urls_is_read_by_the_s3_client(private_place, proxy, monkeypatch):
+    systems._system.cache_clear()
+    private_place.write("a.tfrecord", shard(ALL))
+    fault = proxy.answer(400, path="X-Amz-Signature")
+    try:
+        dataset, tried = gd.open(private_place.s3), fault.hits
+        assert numbers(dataset) == ALL
+        assert fault.hits == tried > 0
+        private_place.write("a.tfrecord", shard(ALL[::-1]))
+        with pytest.raises(Unavailable, match="changed after it was indexed"):
+            dataset[0]
+    finally:
+        systems._system.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "module", "extra"), [("s3", "s3fs", "s3"), ("gs", "gcsfs", "gcs"), ("https", "aiohttp", "https")]
+)
+def test_a_missing_extra_says_what_to_install(monkeypatch, scheme, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    systems._system.cache_clear()
+    with pytest.raises(gd.DataError, match=rf"pip install '\.\[{extra}\]'"):
+        gd.open(f"{scheme}://127.0.0.1/a")
+
+
+def test_ctrl_c_ends_a_scan_that_waits_for_a_silent_store(place, proxy, monkeypatch):
+    monkeypatch.setenv("GPUDATA_STORE_TIMEOUT", "600")
+    put(place, {"a.tfrecord": shard(ALL), "b.tfrecord": shard(ALL)})
+    fault = proxy.hang(**DATA)
+
+    def interrupt():
+        deadline = time.monotonic() + 30
+        while not fault.hits and time.monotonic() < deadline:
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            gd.open(place.s3)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("gpudata-index")]
