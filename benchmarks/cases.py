@@ -138,9 +138,11 @@ def _memory() -> Case:
 
 def _gil() -> Case:
     ours = _ours("gil:on_pictures")
+    large = _ours("gil:on_pictures", "gpudata, batches of 256", seek_points=True, batch_size=256)
     rows = (
         Limit(ours, "a sample", "microseconds", "µs", 20),
         Limit(_with_seek_points(ours), "a sample, seek points", "microseconds", "µs", 20),
+        Limit(large, "a sample, seek points, batches of 256", "microseconds", "µs", 20),
     )
     return Case("gil", "Holding the GIL on W1", ("imagenet",), rows, most_rounds=3)
 

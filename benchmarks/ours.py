@@ -10,16 +10,18 @@ from benchmarks.timing import job, run_tool
 from benchmarks.workloads import Batches, Folders, Trial
 
 
-def picture_loader(source: Path, train: bool = True, threads: int = w.THREADS) -> gd.Loader:
+def picture_loader(
+    source: Path, train: bool = True, threads: int = w.THREADS, batch_size: int = w.PICTURE_BATCH
+) -> gd.Loader:
     dataset, ops = gd.preset("imagenet-train" if train else "imagenet-eval", gd.open(source))
-    return _shuffled(dataset, ops, w.PICTURE_BATCH, threads)
+    return _shuffled(dataset, ops, batch_size, threads)
 
 
-def pictures(folders: Folders, train: bool, seek_points: bool = False, threads: int = w.THREADS) -> Batches:
+def pictures(folders: Folders, train: bool, seek_points: bool = False, **settings: int) -> Batches:
     source = folders.data / w.PICTURES
     if seek_points:
         run_tool("gpudata", "index", source, "--seek-points")
-    return _endless(picture_loader(source, train, threads), "image")
+    return _endless(picture_loader(source, train, **settings), "image")
 
 
 def decoded_pictures(folders: Folders) -> Batches:
