@@ -52,9 +52,12 @@ def names_in(folder: str) -> list[str]:
     from indexers.remote.listing import under
 
     try:
-        return [name[len(folder) + 1 :] for name in under([folder])[0]]
+        (found,) = under([folder])
     except DataError as error:
         raise OSError(str(error)) from None
+    if not found:  # as on a web server without pages for its folders
+        raise OSError(f"{folder} cannot be listed")
+    return [name[len(folder) + 1 :] for name in found]
 
 
 def read_texts(paths: Sequence[str]) -> list[str | None]:

@@ -14,7 +14,6 @@ T = TypeVar("T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MISTAKES = (AttributeError, LookupError, MemoryError, NameError, NotImplementedError, TypeError)
 _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "DefaultCredentialsError")
-_HOPELESS = ("ParamValidationError", "InvalidURL", "SSLCertVerificationError", "ClientConnectorCertificateError")
 _jitter = random.Random()
 
 
@@ -98,7 +97,7 @@ def _judge(error: Exception, url: str, doing: str, attempt: int) -> DataError | 
     if kind in _NO_CREDENTIALS:
         cause = f"no credentials were found ({said})"
         advice = "Set the store's usual variables, or FSSPEC_S3_ANON=true or FSSPEC_GS_TOKEN=anon for public data."
-    elif kind in _HOPELESS:
+    elif kind == "ParamValidationError" or isinstance(error, ValueError):  # as a wrong URL or certificate is
         cause, advice = f"the request failed ({said})", "Check the URL and the server's certificate."
     elif attempt + 1 < limits.STORE_ATTEMPTS.value:
         return min(_FIRST_PAUSE * 2.0 ** min(attempt, 20), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)

@@ -16,7 +16,7 @@ _SIGNING = re.compile(
     r"|s(ig|[ertpv]|pr|rt|k\w+)|(access_)?token)=",
     re.IGNORECASE,
 )
-_URL_IN_TEXT = re.compile(_SCHEME.pattern + r"[^\s'\"<>]+")
+_URL_IN_TEXT = re.compile(_SCHEME.pattern + r"(?:[^\s/]*@)?[^\s'\"<>]+")
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 _addresses: dict[str, str] = {}  # by name: the URLs that this process was given, where they hold more than their names

@@ -108,7 +108,7 @@ class _Scanner:
         return bounds
 
     def _take(self, offset: int, size: int) -> Array:
-        """The bounds of a large record of an object. The schema's sample is taken in passing, to fetch nothing twice."""
+        """The bounds of a large record of an object. It is sampled in passing, so as to fetch nothing twice."""
         if self._taken * self._file.size <= SAMPLE_BYTES * offset or offset + size == self._file.size:
             self._file.read_into(offset, data := np.empty(size, np.uint8))
             self._survey.add(data, np.array([0, size]))

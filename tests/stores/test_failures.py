@@ -128,6 +128,7 @@ def test_what_is_not_there_or_not_allowed_is_named(place, private_place):
         (f"{place.s3}/notes", "holds no data files"),
         (f"{place.s3}/notes/*.npy", "no data file matches"),
         (f"{private_place.http}/a", "access is denied"),
+        ("http://127.0.0.1:99999/a", "the request failed"),
         ("ftp://127.0.0.1/a", "ftp:// URLs are not supported"),
     ]:
         with pytest.raises(gd.DataError, match=message) as caught:
@@ -140,7 +141,8 @@ def test_a_replaced_object_is_an_error_until_it_is_indexed_again(url, place):
     place.write("a.tfrecord", shard(range(12, 24), 10_000))  # of the same size
     with pytest.raises(Unavailable, match="changed after it was indexed"):
         numbers(dataset, on_error="skip")
-    assert numbers(dataset := gd.open(url)) == list(range(12, 24))
+    dataset = gd.open(url)
+    assert numbers(dataset) == list(range(12, 24))
     place.write("a.tfrecord", shard([1]))
     with pytest.raises(Unavailable, match="changed after it was indexed"):
         dataset[11]

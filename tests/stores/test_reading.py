@@ -187,7 +187,8 @@ def test_a_store_that_tells_no_version_with_its_bytes_is_asked_for_it(place, mon
     """As gs:// is, which no test contacts."""
     monkeypatch.setattr("indexers.remote.access._OnS3", Access)
     place.write("a", shard(range(4)))
-    assert numbers(dataset := gd.open(place.s3)) == [0, 1, 2, 3]
+    dataset = gd.open(place.s3)
+    assert numbers(dataset) == [0, 1, 2, 3]
     place.write("a", shard(range(4, 8)))
     with pytest.raises(gd.DataError, match="changed after it was indexed"):
         dataset[0]

@@ -125,11 +125,16 @@ def test_https_checks_the_certificate(place, tls_proxy, certificate):
         ("HTTPS://host/a.npy?X-Amz-Credential=K&X-Amz-Signature=S", "https://host/a.npy"),
         ("s3://KEY:se/cret@bucket/a", "s3://bucket/a"),
         ("s3://bucket/train-?/year=2020", "s3://bucket/train-?/year=2020"),
+        ("https://me:p#ss@host/a", "https://host/a"),
         ("folder/a?b", "folder/a?b"),
     ],
 )
 def test_names(url, name):
     assert name_of(url) == name_of(name) == name
+
+
+def test_text_loses_its_credentials():
+    assert urls.scrub("url='https://me:it's@host/a?sig=1', then s3://b/k") == "url='https://host/a', then s3://b/k"
 
 
 def test_credentials_are_kept_out_of_everything(site, private_place, proxy, tmp_path, run, caplog, monkeypatch):  # noqa: F811
