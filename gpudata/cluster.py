@@ -4,14 +4,14 @@ import importlib.metadata
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from indexers.limits import Limit
-from indexers.remote import is_url, name_of
+from indexers.remote import name_of
 from indexers.remote.urls import scrub
 
 T = TypeVar("T")
@@ -19,7 +19,6 @@ T = TypeVar("T")
 PATIENCE = Limit("seconds without a scheduler or workers", "GPUDATA_CLUSTER_TIMEOUT", 30)
 
 _AGAIN = "Then run the same command again: what is finished is kept"
-_MOST_PATHS = 16  # that each worker looks for
 
 
 class ClusterError(ConnectionError):
@@ -60,25 +59,11 @@ def client_of(executor: Executor | None) -> Any:
     return vars(executor)["_client"] if from_dask else None
 
 
-def require_visible(executor: Executor | None, paths: Iterable[str | os.PathLike[str]]) -> None:
-    """Raise a ClusterError if a Dask worker lacks some of these paths. For a glob, its folder is looked for."""
-    if (client := client_of(executor)) is None:
-        return
-    local = [os.path.abspath(os.path.expanduser(path)) for path in paths if not is_url(path)]
-    for path in dict.fromkeys(map(_existing_part, local[:: len(local) // _MOST_PATHS + 1])):
-        if blind := [worker for worker, found in client.run(os.path.exists, path).items() if not found]:
-            raise unseen(f"the worker {_some(blind)}", path)
-
-
 def unseen(who: str, path: str) -> ClusterError:
     return ClusterError(
         f"{who} cannot see {path} as this machine does. Every worker needs the same files under the same paths, or "
         "credentials for the same store"
     )
-
-
-def _existing_part(path: str) -> str:
-    return path if os.path.exists(path) else _existing_part(os.path.dirname(path))
 
 
 def _some(workers: list[str]) -> str:

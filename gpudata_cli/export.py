@@ -13,6 +13,7 @@ import gpudata as gd
 from gpudata import text
 from gpudata.exporting.api import Summary
 from gpudata_cli import console
+from gpudata_cli.cluster import scheduler_option
 from gpudata_cli.command import command
 from gpudata_cli.options import OPS, open_dataset, recipe_options
 from indexers.exports.manifest import LAYOUTS
@@ -24,7 +25,7 @@ _COUNT = click.IntRange(min=1)
 
 @command
 @click.option("--to", required=True, type=click.Choice(list(LAYOUTS), case_sensitive=False), help="The format.")
-@click.option("--out", required=True, metavar="DIR", help="The folder to write.")
+@click.option("--out", required=True, metavar="DIR", help="The folder to write, or an s3:// or gs:// URL.")
 @click.option("--name", default="data", metavar="NAME", help="Shards are NAME-00000-of-0000N; data by default.")
 @click.option("--shard-size", metavar="SIZE", help="Samples, or bytes such as 128MB (the default).")
 @click.option("--stack", is_flag=True, help="npy shards of many samples, not a file for each.")
@@ -41,14 +42,15 @@ _COUNT = click.IntRange(min=1)
 @click.option("--verify", is_flag=True, help="Read the result back and compare it.")
 @click.option("--dry-run", is_flag=True, help="Only estimate the size.")
 @recipe_options(*OPS, *_OF_THE_LOADER)
+@scheduler_option
 def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
     """Write data as TFRecord, npy, FITS or pictures. Nothing is lost unless a flag asks for it.
 
-    A SOURCE is a file, folder or glob; NAME=SOURCE arguments are joined. If an export is stopped, the same command
+    A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. If an export is stopped, the same command
     goes on from there.
     """
     start = time.perf_counter()
-    dataset, ops = recipe.pipeline(open_dataset(recipe))
+    dataset, ops = recipe.pipeline(open_dataset(recipe, options["executor"]))
     options |= {"device": "auto", "index_dir": recipe.index_dir, "notes": _choices(recipe)}
     options |= {"on_error": "raise" if recipe.on_error == "raise" else "skip"}
     options |= {name: recipe.options[name] for name in ("seed", *_OF_THE_LOADER) if name in recipe.options}

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 from gpudata.cores import usable_cores
@@ -73,6 +72,7 @@ def export(
 
     Nothing is lost unless an option asks for it. The same call again finishes an export that was stopped.
 
+    out: a local folder, or an s3:// or gs:// URL.
     to: "tfrecord", "npy", "fits" or "images".
     name: what the names of shards begin with.
     shard_size: a count of samples, or about so many bytes, such as "256MB".
@@ -85,12 +85,12 @@ def export(
     epochs: how many passes to write, each with its own order and random draws, as a loader's epochs have.
     batch_size: how many samples the ops see at once, which matters to those that mix them.
     on_error: "skip" leaves out samples that cannot be read, with a warning.
-    idx: a folder for the `.idx` files of DALI and the tfrecord package.
+    idx: a folder or URL for the `.idx` files of DALI and the tfrecord package.
     notes: kept in the manifest beside the ops and options, such as how the samples were chosen.
     overwrite: remove an earlier export from `out`, and allow other files there. Those are never touched.
     verify: read the result back, and compare it with the source.
     dry_run: write nothing, and estimate the size.
-    executor: where the tasks run, in place of `threads` local threads. They must see the same paths.
+    executor: where the tasks run, in place of `threads` local threads. Its workers must see the same paths.
     progress: called with "writing" or "verifying", the samples done and their total.
     """
     given = locals()
@@ -98,21 +98,25 @@ def export(
     if idx is not None and (to != "tfrecord" or compress):
         raise ValueError("idx files point into tfrecord shards that are not compressed")
     threads = math.ceil(usable_cores()) if threads is None else arg.whole("threads", threads)
+    if not isinstance(executor, Executor | None):
+        raise TypeError("executor takes a concurrent.futures.Executor. For a Dask client, give client.get_executor()")
+
+    # These bring in numba, which `import gpudata` should not wait for.
+    from gpudata.exporting.driver import Driver, target_at
+    from gpudata.exporting.feed import Feed
+    from gpudata.exporting.running import Runner
+
+    target, idx_target = target_at(out), None if idx is None else target_at(idx)
     if isinstance(dataset, str | os.PathLike | list | tuple):
-        dataset = files.open(dataset, on_error=on_error, index_dir=index_dir)
+        dataset = files.open(dataset, on_error=on_error, index_dir=index_dir, executor=executor)
     if not isinstance(dataset, Dataset):
         raise TypeError(f"export takes a source or a dataset with a length, not a {type(dataset).__name__}")
     if not len(dataset):
         raise ValueError("the dataset has no samples to export")
-    if not os.fspath(out) or "://" in os.fspath(out):
-        raise ValueError("out must be the path of a local folder")
-
-    # These bring in numba, which `import gpudata` should not wait for.
-    from gpudata.exporting.driver import Driver
-    from gpudata.exporting.feed import Feed
-
-    with closing(
-        Feed(dataset, (ops,) if isinstance(ops, Op) else tuple(ops), settings, device, decode, threads)
-    ) as feed:
-        driver = Driver(feed, Path(out).expanduser().absolute(), notes or {}, executor, threads, progress)
-        return driver.estimate(overwrite) if dry_run else driver.run(overwrite, verify, idx, index_dir)
+    ops = (ops,) if isinstance(ops, Op) else tuple(ops)
+    with (
+        closing(Feed(dataset, ops, settings, device, decode, threads)) as feed,
+        Runner(executor, threads, progress) as runner,
+    ):
+        driver = Driver(feed, target, notes or {}, runner)
+        return driver.estimate(overwrite) if dry_run else driver.run(overwrite, verify, idx_target, index_dir)

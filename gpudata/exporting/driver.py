@@ -1,93 +1,110 @@
 """The steps of an export, in order. Samples never pass through here."""
 
-import filecmp
+import itertools
+import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from gpudata.datasets.base import Dataset
 from gpudata.datasets.files import Files, PathLike
 from gpudata.datasets.samples import common_shape
 from gpudata.datasets.selection import Selection
 from gpudata.exporting.api import Summary
+from gpudata.exporting.bucket import Bucket
 from gpudata.exporting.feed import Feed
-from gpudata.exporting.folder import Folder, refuse_own_input
-from gpudata.exporting.job import Job, Watch
+from gpudata.exporting.folder import Folder
+from gpudata.exporting.idx import add_idx
+from gpudata.exporting.overlap import refuse_own_input
 from gpudata.exporting.planning import plan
-from gpudata.exporting.running import run_tasks
+from gpudata.exporting.running import Runner
 from gpudata.exporting.schema import settled
-from gpudata.exporting.staging import writing
-from gpudata.exporting.verifying import Verifier
+from gpudata.exporting.staging import Claim
+from gpudata.exporting.target import Directory, Target
+from gpudata.exporting.tasks import Tasks, trial_of
 from gpudata.fields import Shape
 from gpudata.recipes.opened import opened_sources
 from indexers.errors import DataWarning, printable
-from indexers.exports.manifest import PARTS, Manifest, read_parts
+from indexers.exports.manifest import PARTS, Manifest, Part, read_parts
 from indexers.indexing import open_table
-from indexers.table import Options, Table
-from indexers.tfrecord.dali import write_idx
+from indexers.remote import is_url
+from indexers.table import Options
 
 _MOST_WARNINGS = 10
 
 
+def target_at(place: PathLike) -> Target:
+    if is_url(text := os.fspath(place)):
+        return Bucket.at(text)
+    if not text or text.startswith(("s3:/", "gs:/")):  # which is what a Path makes of a URL
+        raise ValueError(f"give the path of a folder, or a URL as a string, not {text.partition('/')[0]!r}")
+    return Directory(str(Path(text).expanduser().absolute()))
+
+
 class Driver:
-    def __init__(
-        self,
-        feed: Feed,
-        out: Path,
-        notes: Mapping[str, Any],
-        executor: Executor | None,
-        threads: int,
-        progress: Callable[[str, int, int], None] | None,
-    ) -> None:
-        refuse_own_input(out, opened_sources(feed.dataset), feed.settings.to)
-        self._feed, self._out, self._executor, self._threads = feed, out, executor, threads
-        self._progress = progress or (lambda _stage, _done, _total: None)
-        self._plan = plan(feed, out, notes)
-        self._folder = Folder(out, self._plan.fingerprint)
+    def __init__(self, feed: Feed, target: Target, notes: Mapping[str, Any], runner: Runner) -> None:
+        refuse_own_input(target, opened_sources(feed.dataset), feed.settings.to)
+        self._feed, self._target, self._runner, self._shared_feed = feed, target, runner, runner.share(feed)
+        self._plan = plan(feed, runner.call(partial(trial_of, self._shared_feed)), notes)
+        self._folder = Folder(Claim(target, self._plan.fingerprint))
+        self._job = self._plan.job(feed, self._folder.claim)
 
     def estimate(self, overwrite: bool) -> Summary:
         self._folder.check(overwrite)
-        settings, job = self._feed.settings, self._plan.job
-        fields, lossy = tuple(job.encoder.schema), tuple(self._plan.lossy)
-        return Summary(str(self._out), settings.to, settings.layout, fields, job.total, None, self._plan.nbytes, lossy)
+        return self._planned()
 
-    def run(self, overwrite: bool, verify: bool, idx: PathLike | None, index_dir: PathLike | None) -> Summary:
-        job, planned, every = self._plan.job, self.estimate(overwrite), range(self._plan.job.parts)
+    def run(self, overwrite: bool, verify: bool, idx: Target | None, index_dir: PathLike | None) -> Summary:
         with self._folder.claimed(overwrite) as unfinished:
-            missing = [number for number in every if not self._folder.is_done(number)] if unfinished else []
-            if unfinished:
-                self._run("writing", self._sharing(len(missing)).write, missing)
-                self._folder.finish(job.parts, self._describe)
-            manifest = Manifest.read(str(self._out))
+            written = self._write() if unfinished else 0
+            manifest = Manifest.read(self._target.root)
             self._warn()
             if verify or self._feed.settings.compress != "gzip":  # to index those is to expand them
-                indexed = open_table(self._out, Options(), index_dir=index_dir)
+                indexed = open_table(self._target.root, Options(), index_dir=index_dir, executor=self._runner.executor)
                 if idx is not None:
-                    _add_idx(indexed.table, Path(idx).expanduser(), overwrite)
+                    add_idx(indexed.table, idx, overwrite)
                 if verify:
-                    verifier = Verifier.of(self._sharing(job.parts), Selection(Files(indexed), None))
-                    self._run("verifying", verifier.check, every)
-        resumed = job.total - sum(len(job.span(number)) for number in missing)
+                    self._verify(Selection(Files(indexed), None))
         counts = {name: getattr(manifest, name) for name in ("samples", "files", "bytes", "skipped")}
-        return replace(planned, **counts, resumed=resumed, verified=verify)
+        return replace(self._planned(), **counts, resumed=self._job.total - written, verified=verify)
 
-    def _sharing(self, tasks: int) -> Job:
-        """The job, with the threads that so few tasks would leave idle."""
-        helpers = self._threads // max(tasks, 1) if self._executor is None else 0
-        return replace(self._plan.job, helpers=helpers if helpers > 1 else 0)
+    def _planned(self) -> Summary:
+        settings, fields, lossy = self._feed.settings, tuple(self._plan.trial.schema), tuple(self._plan.lossy)
+        return Summary(
+            self._target.root, settings.to, settings.layout, fields, self._job.total, None, self._plan.nbytes, lossy
+        )
 
-    def _run(self, stage: str, task: Callable[[int, Watch], None], numbers: Sequence[int]) -> None:
-        run_tasks(task, self._plan.job, numbers, self._executor, self._threads, partial(self._progress, stage))
+    def _tasks(self, count: int) -> Tasks:
+        return Tasks(self._shared_feed, self._runner.share(self._plan), self._folder.claim, self._runner.helpers(count))
 
-    def _describe(self, crc: int) -> Manifest:
-        job, settings = self._plan.job, self._feed.settings
+    def _write(self) -> int:
+        """Write the parts that are missing, and count their samples."""
+        receipts = self._folder.done_parts(self._job.parts)
+        missing = {number: len(self._job.span(number)) for number in range(self._job.parts) if number not in receipts}
+        write, total = self._tasks(len(missing)).write, sum(missing.values())
+        lines = self._runner.run("writing", ((partial(write, n), samples) for n, samples in missing.items()), total)
+        if all(lines):  # or the same export, running beside this one, has finished it
+            receipts.update(zip(missing, filter(None, lines), strict=True))
+            self._folder.finish(receipts, self._describe)
+        return total
+
+    def _verify(self, exported: Dataset) -> None:
+        verify = partial(self._tasks(self._job.parts).verify, self._runner.share(exported))
+        firsts = itertools.accumulate((part.samples for part in self._parts()), initial=0)
+        parts = enumerate(zip(self._parts(), firsts, strict=False))
+        tasks = ((partial(verify, number, *place), len(self._job.span(number))) for number, place in parts)
+        self._runner.run("verifying", tasks, self._job.total)
+
+    def _parts(self) -> Iterator[Part]:
+        return read_parts(self._target.path(PARTS))
+
+    def _describe(self, parts: Iterable[Part], crc: int) -> Manifest:
+        job, settings = self._job, self._feed.settings
         samples = files = nbytes = 0
         shapes: dict[str, Shape | None] = {}
-        for part in read_parts(str(self._out / PARTS)):
+        for part in parts:
             samples, files = samples + part.samples, files + len(part.files)
             nbytes += sum(file.nbytes for file in part.files)
             shapes |= {name: common_shape([shape, shapes.get(name, shape)]) for name, shape in part.shapes.items()}
@@ -107,24 +124,8 @@ class Driver:
 
     def _warn(self) -> None:
         told: set[str] = set()
-        for part in read_parts(str(self._out / PARTS)):
+        for part in self._parts():
             for text in part.warnings:
                 if text not in told and len(told) < _MOST_WARNINGS:
                     told.add(text)
                     warnings.warn(printable(text), DataWarning, stacklevel=4)
-
-
-def _add_idx(table: Table, folder: Path, overwrite: bool) -> None:
-    """Exports whose shards have one name would otherwise replace each other's files."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".gpudata-", dir=folder) as scratch:
-        moves = {made: folder / made.name for made in write_idx(table, scratch)}
-        for made, target in moves.items():
-            if not overwrite and target.exists() and not filecmp.cmp(made, target, shallow=False):
-                raise ValueError(
-                    f"{target} is the index of other records. The export is done: run it again with another --idx "
-                    "folder (idx=), or with --overwrite to replace that file"
-                )
-        for made, target in moves.items():
-            made.replace(target)

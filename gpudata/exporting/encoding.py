@@ -10,8 +10,8 @@ import numpy as np
 from gpudata.datasets.base import Reading
 from gpudata.exporting.feed import Chunk, Feed
 from gpudata.exporting.naming import Names
+from gpudata.exporting.output import Buffer
 from gpudata.exporting.schema import Schema, quality_of
-from gpudata.exporting.staging import Buffer
 from indexers.arena import Array
 from indexers.errors import DataError
 from indexers.exports.manifest import StoredField

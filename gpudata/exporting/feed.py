@@ -1,22 +1,28 @@
 """The samples of an export, a chunk at a time. A chunk depends on its picks alone."""
 
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gpudata.cluster import unseen
 from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.scalars import spread
 from gpudata.exporting.collecting import COLLECTED, Collect, Collected
 from gpudata.exporting.settings import Settings
 from gpudata.exporting.tracing import Headers, Records
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.order import Picks
+from gpudata.recipes.opened import opened_sources
 from indexers.arena import Arena, Bytes
-from indexers.errors import DataError
+from indexers.errors import DataError, Unavailable
 from indexers.fits import wcs
 from indexers.fits.cards import Cards
+
+_FILES_TRIED = 8
 
 
 @dataclass
@@ -56,7 +62,7 @@ class Feed:
         self._arguments = dataset, ops, settings, self.device if device == "auto" else device, decode, threads
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, self._arguments
+        return _elsewhere, self._arguments
 
     def close(self) -> None:
         if self._loader is not None:
@@ -67,7 +73,7 @@ class Feed:
         try:
             return [self._chunk(picks, arena)]
         except DataError as error:
-            if self.settings.on_error == "raise":
+            if self.settings.on_error == "raise" or isinstance(error, Unavailable):
                 raise
             if len(picks.indices) == 1:
                 return [Chunk(picks, error=error.with_traceback(None))]
@@ -100,3 +106,17 @@ class Feed:
                 )
             elif wcs.needs_other_hdus(header):
                 chunk.warnings.append(f"the WCS of {name!r} needs look-up tables in other HDUs, which are not exported")
+
+
+def _elsewhere(dataset: Dataset, *arguments: Any) -> Feed:
+    """A feed in another process. If that lacks the files, their samples must not be skipped as damaged."""
+    for files in (source.table.files for source in opened_sources(dataset)):
+        for number in spread(len(files), _FILES_TRIED).tolist():
+            try:
+                with files.open(number) as file:
+                    file.read(0, 1)
+            except Unavailable:
+                raise
+            except DataError:
+                raise unseen(f"a task on {socket.gethostname()}", files.locations[number]) from None
+    return Feed(dataset, *arguments)

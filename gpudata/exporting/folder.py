@@ -1,149 +1,121 @@
 """The folder of an export: claiming it, emptying it of an earlier export, and declaring it finished."""
 
-import fcntl
-import glob
-import itertools
 import json
-import os
-import shutil
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import replace
 
-from gpudata.exporting.staging import WORK, flush, lies_inside, publish, receipt_path, writing
-from indexers.errors import DataError
-from indexers.exports.manifest import MANIFEST, MARKER, PARTS, VERSION, Manifest, Part, read_parts
-from indexers.indexing import Indexed
+from gpudata.exporting.output import GO_ON
+from gpudata.exporting.staging import Claim
+from gpudata.exporting.target import WORK
+from indexers.errors import DataError, Unavailable
+from indexers.exports.access import holding
+from indexers.exports.manifest import MANIFEST, MARKER, PARTS, VERSION, Manifest, Part, understood
 
 _OVERWRITE = "Choose another folder, or add --overwrite (overwrite=True), which removes only what an export wrote"
 
 
-def refuse_own_input(out: Path, sources: list[Indexed], to: str) -> None:
-    """An export must neither lie around the files that it reads, nor where their source would find it."""
-    real = Path(os.path.realpath(out))
-    around = {str(folder) for folder in (real, out) for folder in (folder, *folder.parents)}
-    for source in sources:
-        for folder in {os.path.dirname(path) for path in source.table.files.paths} if real.exists() else ():
-            if lies_inside(Path(folder), real):
-                raise ValueError(f"{out} holds the input, in {folder}: export to another folder")
-        for path in source.table.files.paths if real.exists() else ():
-            if os.path.islink(path) and lies_inside(Path(path), real):
-                raise ValueError(f"{out} holds the input that {path} links to: export to another folder")
-        for text in itertools.filterfalse(os.path.isfile, source.origins):
-            found = os.path.realpath(text.partition("**")[0]) in around
-            if source.format == to and glob.has_magic(os.path.dirname(text)):  # as in data/*/*.fits
-                found |= out.match(os.path.dirname(text))
-            if found or any(Path(folder).match(text) for folder in around):
-                raise ValueError(f"{out} lies in the input, {text}: export to a folder outside it")
-
-
 class Folder:
-    def __init__(self, out: Path, fingerprint: str) -> None:
-        self.out, self._fingerprint = out, fingerprint
+    def __init__(self, claim: Claim) -> None:
+        self.claim, self._target = claim, claim.target
 
     def check(self, overwrite: bool) -> None:
         """Raise a ValueError if the export may not be written here."""
-        if os.path.lexists(self.out) and not self.out.is_dir():
-            raise ValueError(f"{self.out} is not a folder: choose another place for the export")
-        for parent in Path(os.path.realpath(self.out)).parents:
-            if (parent / MARKER).exists() or (parent / MANIFEST).exists():
-                raise ValueError(f"{self.out} lies in the export {parent}: choose a folder outside it")
-        held = set(os.listdir(self.out)) - {WORK, "lost+found"} if self.out.exists() else set()
+        out, held = self._target.root, self._target.names_in() - {WORK}
+        parents = list(self._target.parents())
+        for parent in holding(parents, MARKER) + holding(parents, MANIFEST):
+            raise ValueError(f"{out} lies in the export {parent}: choose a folder outside it")
         state = MARKER if MARKER in held else MANIFEST if MANIFEST in held else None
-        if overwrite or not held or (state and self._is_ours(state)):
+        if overwrite or not held or (state and self.claim.signed(self._target.read(state))):
             return
         what = {MARKER: "an unfinished export", MANIFEST: "an export"}.get(state or "")
         if what:
-            raise ValueError(f"{self.out} holds {what} of other data or with other options. {_OVERWRITE}")
-        raise ValueError(f"{self.out} is not empty: it holds {min(held)}. {_OVERWRITE}")
+            raise ValueError(f"{out} holds {what} of other data or with other options. {_OVERWRITE}")
+        raise ValueError(f"{out} is not empty: it holds {min(held)}. {_OVERWRITE}")
 
     @contextmanager
     def claimed(self, overwrite: bool) -> Iterator[bool]:
         """Keep other exports out. Gives whether there is anything left to write."""
-        self.check(overwrite)
-        with writing(self.out):
-            self.out.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.out, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ValueError(
-                    f"another export is writing to {self.out}: wait for it, or choose another folder"
-                ) from None
-            except OSError:  # no locks here: the marker still keeps out exports that differ
-                pass
+        if self._target.is_local:  # where locking makes the folder
+            self.check(overwrite)
+        with self._target.locked():
             self.check(overwrite)
             yield self._prepare(overwrite)
-        finally:
-            os.close(descriptor)
 
-    def is_done(self, number: int) -> bool:
-        with suppress(DataError, OSError):
-            return all(os.stat(self.out / file.path).st_size == file.nbytes for file in self.part(number).files)
-        return False
+    def done_parts(self, count: int) -> dict[int, bytes]:
+        """The receipts of the parts that earlier runs have finished. This also learns if the folder holds more."""
+        size_of, everything = self._target.sizes()
+        numbers = [number for number in range(count) if size_of(self.claim.receipt(number))]
+        done, strangers = {}, {name for name in everything or () if not name.startswith((WORK, "gpudata-"))}
+        for number, line in zip(numbers, self._target.read_all(list(map(self.claim.receipt, numbers))), strict=True):
+            with suppress(DataError), understood(self.claim.receipt(number)):
+                files = Part.from_line(line or b"").files
+                strangers.difference_update(file.path for file in files)
+                if line and all(size_of(file.path) == file.nbytes for file in files):
+                    done[number] = line
+        self.claim = replace(self.claim, crowded=everything is None or bool(strangers))
+        return done
 
-    def part(self, number: int) -> Part:
-        (part,) = read_parts(str(receipt_path(self.out, number)))
-        return part
-
-    def finish(self, count: int, describe: Callable[[int], Manifest]) -> None:
-        """List the parts, write the manifest that `describe` makes from that list's checksum, and lift the marker."""
-        crc = publish(self.out, self.out / PARTS, (self.part(number).to_line() for number in range(count)))
-        publish(self.out, self.out / MANIFEST, [describe(crc).to_text().encode()])
+    def finish(self, receipts: Mapping[int, bytes], describe: Callable[[Iterable[Part], int], Manifest]) -> None:
+        """List the parts, write the manifest that `describe` makes of them and their checksum, and lift the marker."""
+        if not self.claim.is_open():  # an object store has no lock, so the same export may have run beside this one
+            return
+        lines = [receipts[number] for number in range(len(receipts))]
+        if not self._target.is_local:
+            self._confirm(map(Part.from_line, lines))
+        crc = self._target.publish(PARTS, lines)
+        self._target.publish(MANIFEST, [describe(map(Part.from_line, lines), crc).to_text().encode()])
         self._lift_marker()
 
+    def _confirm(self, parts: Iterable[Part]) -> None:
+        size_of, _ = self._target.sizes()
+        for file in (file for part in parts for file in part.files):
+            if size_of(file.path) != file.nbytes:
+                advice = f"Find out what else changes this folder. {GO_ON}."
+                raise Unavailable(
+                    "it has gone or changed since its upload", path=self._target.path(file.path), advice=advice
+                )
+
     def _prepare(self, overwrite: bool) -> bool:
-        resuming = self._is_ours(MARKER)
-        if self._is_ours(MANIFEST) and (resuming or not (overwrite or (self.out / MARKER).exists())):
-            self._lift_marker()
+        marker, manifest = self._target.read_all([MARKER, MANIFEST])
+        resuming = self.claim.signed(marker)
+        if self.claim.signed(manifest) and (resuming or (marker is None and not overwrite)):
+            if resuming:
+                self._lift_marker()
             return False
-        with writing(self.out):
-            (self.out / WORK).mkdir(exist_ok=True)
-            for leftover in (self.out / WORK).glob("*.partial"):
-                leftover.unlink()
-            if not resuming:
-                if any((self.out / name).exists() for name in (MARKER, MANIFEST)):
-                    self._remove_earlier()
-                for receipt in (self.out / WORK).glob("*.json"):
-                    receipt.unlink()
-        self._mark(self._fingerprint)
+        self._target.sweep()
+        if not resuming:
+            if (marker, manifest) != (None, None):
+                self._remove_earlier()
+            self._target.remove(self._receipts())
+        self._mark(self.claim.fingerprint)
         return True
 
     def _mark(self, fingerprint: str | None) -> None:
-        publish(self.out, self.out / MARKER, [json.dumps({"version": VERSION, "fingerprint": fingerprint}).encode()])
+        self._target.publish(MARKER, [json.dumps({"version": VERSION, "fingerprint": fingerprint}).encode()])
 
     def _lift_marker(self) -> None:
-        if (self.out / MARKER).exists():
-            with writing(self.out):
-                shutil.rmtree(self.out / WORK, ignore_errors=True)
-                (self.out / MARKER).unlink()
-                flush(self.out)
+        self._target.remove_work()
+        self._target.remove([MARKER])
 
-    def _is_ours(self, name: str) -> bool:
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            return bool(json.loads((self.out / name).read_bytes())["fingerprint"] == self._fingerprint)
-        return False
+    def _receipts(self) -> list[str]:
+        return [f"{WORK}/{name}" for name in self._target.names_in(WORK) if name.endswith(".json")]
 
     def _remove_earlier(self) -> None:
-        listings = [str(path) for path in (self.out / PARTS, *(self.out / WORK).glob("*.json")) if path.exists()]
-        try:
-            deque(itertools.chain.from_iterable(map(read_parts, listings)), maxlen=0)
-        except DataError as error:
-            error.advice = "Without it nobody can tell which files that export wrote: empty the folder yourself."
-            raise
+        known = self._listed([PARTS, *(receipts := self._receipts())])
         self._mark(None)  # whatever happens next, the folder is nobody's finished export
-        for part in itertools.chain.from_iterable(map(read_parts, listings)):
-            paths = [self.out / file.path for file in part.files]
-            folders = {folder for folder in {path.parent for path in paths} if lies_inside(folder, self.out)}
-            for path in paths:
-                if path.parent in folders:
-                    path.unlink(missing_ok=True)
-            for folder in folders:
-                with suppress(OSError):  # it holds more
-                    while folder != self.out:
-                        folder.rmdir()
-                        folder = folder.parent
-        for name in (MANIFEST, PARTS):
-            (self.out / name).unlink(missing_ok=True)
+        self._target.sweep()  # which stops those of its tasks that still run
+        self._target.remove(known + self._listed(list(set(self._receipts()).difference(receipts))))
+        self._target.remove([MANIFEST])
+        self._target.remove([PARTS])
+
+    def _listed(self, listings: list[str]) -> list[str]:
+        names: list[str] = []
+        for listing, text in zip(listings, self._target.read_all(listings), strict=True):
+            try:
+                with understood(self._target.path(listing)):
+                    names += (file.path for line in (text or b"").splitlines() for file in Part.from_line(line).files)
+            except DataError as error:
+                error.advice = "Without it nobody can tell which files that export wrote: empty the folder yourself."
+                raise
+        return names

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +13,8 @@ import numpy as np
 from gpudata.datasets.samples import common_shape
 from gpudata.exporting.encoding import Encoder, Piece
 from gpudata.exporting.feed import Chunk
-from gpudata.exporting.staging import Output, Staging
+from gpudata.exporting.output import Output
+from gpudata.exporting.staging import Claim, Staging
 from gpudata.order import Order, Picks
 from indexers.arena import Arena
 from indexers.exports.manifest import Part
@@ -38,7 +38,7 @@ class Job:
     encoder: Encoder
     order: Order
     part_size: int
-    out: Path
+    claim: Claim
     helpers: int = 0
 
     @property
@@ -52,9 +52,12 @@ class Job:
     def span(self, number: int) -> range:
         return range(self.total)[number * self.part_size :][: self.part_size]
 
-    def write(self, number: int, watch: Watch) -> None:
+    def write(self, number: int, watch: Watch) -> bytes | None:
+        """The part's receipt, or None if the export has been finished without this task."""
+        if not self.claim.is_open():
+            return None
         part, done = Part(), 0
-        with Staging(self.out, number) as staging:
+        with Staging(self.claim, number) as staging:
             shards = _Shards(self, number, staging)
             for chunk, pieces in self.map_chunks(number, self.encoder.encode):
                 if chunk.error is None:
@@ -69,6 +72,7 @@ class Job:
                 watch(len(chunk))
             shards.close()
             staging.publish(part)
+        return part.to_line()
 
     def map_chunks(self, number: int, work: Callable[[Chunk], T]) -> Iterator[tuple[Chunk, T | None]]:
         """A part's chunks in order, with what `work` makes of those that are sound. Each lasts until the next."""

@@ -8,7 +8,6 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,14 +21,17 @@ from gpudata.exporting.encoding import Encoder
 from gpudata.exporting.feed import Chunk, Feed
 from gpudata.exporting.job import Job
 from gpudata.exporting.naming import Names, distinct_folders
-from gpudata.exporting.schema import losses, schema_of
-from gpudata.exporting.staging import view_of
+from gpudata.exporting.output import view_of
+from gpudata.exporting.schema import Schema, losses, schema_of
+from gpudata.exporting.staging import Claim
 from gpudata.order import Order
 from gpudata.recipes.opened import opened_sources
 from gpudata.recipes.spelling import spell
 from indexers.arena import Arena
 from indexers.exports.tables import FolderTable
+from indexers.files import FileSet
 from indexers.npy.writing import bytes_of
+from indexers.remote import is_url
 from indexers.scanning import stamp_of
 
 _PROBES, _PROBE_BYTES = 48, 2**24
@@ -41,23 +43,42 @@ _MOST_SOURCES = 100  # that the manifest names
 
 
 @dataclass(frozen=True)
+class Trial:
+    """What a few samples have shown. The bytes are those of a sample, as written and in memory."""
+
+    schema: Schema
+    names: Names | None
+    classes: list[str]
+    sample_bytes: float
+    held_bytes: float
+    checksums: list[int]
+
+
+@dataclass(frozen=True)
 class Plan:
     """nbytes: an estimate. fingerprint: equal for exports that write the same bytes."""
 
-    job: Job
+    trial: Trial
+    order: Order
+    part_size: int
     nbytes: int
     lossy: list[str]
     recipe: dict[str, Any]
     fingerprint: str
 
+    def job(self, feed: Feed, claim: Claim, helpers: int = 0) -> Job:
+        encoder = Encoder(feed, self.trial.schema, self.trial.names, self.trial.classes)
+        return Job(encoder, self.order, self.part_size, claim, helpers)
 
-def plan(feed: Feed, out: Path, notes: Mapping[str, Any]) -> Plan:
+
+def try_out(feed: Feed) -> Trial:
+    """The one step of planning that reads samples."""
     dataset, settings = feed.dataset, feed.settings
     probes = _probes(feed)
     schema = schema_of(feed, probes)
     classes = next((one.declared["classes"] for one in schema.values() if one.encoding == "folder"), None)
     names = Names.for_export(dataset, feed.length, settings.epochs) if settings.layout == "files" else None
-    encoder = Encoder(feed, schema, names, distinct_folders(classes or ()))
+    encoder = Encoder(feed, schema, names, folders := distinct_folders(classes or ()))
     buffers = [view_of(one) for chunk in probes for piece in encoder.encode(chunk) for one in piece.buffers]
 
     sample_bytes = sum(map(len, buffers)) / len(probes)
@@ -67,12 +88,17 @@ def plan(feed: Feed, out: Path, notes: Mapping[str, Any]) -> Plan:
     if settings.compress == "gzip":
         tried = b"".join(buffer[: 2**20 // len(buffers)] for buffer in buffers)
         sample_bytes *= len(zlib.compress(tried)) / len(tried)
+    return Trial(schema, names, folders, sample_bytes, held_bytes, [crc32c(buffer) for buffer in buffers])
+
+
+def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
+    dataset, settings, schema, names = feed.dataset, feed.settings, trial.schema, trial.names
     most = _MOST_COPIED if feed.records else _MOST_MADE if names is None else _MOST_FILES
     least = _LEAST_MIXED if any(op.sees_pixels for op in feed.ops) else 1
-    batch_size = settings.batch_size or max(min(int(_CHUNK_BYTES / held_bytes), most), least)
+    batch_size = settings.batch_size or max(min(int(_CHUNK_BYTES / trial.held_bytes), most), least)
     total = feed.length * settings.epochs
     if names is None:
-        part_size = settings.shard_samples(total, sample_bytes)
+        part_size = settings.shard_samples(total, trial.sample_bytes)
     else:
         part_size = batch_size * min(math.ceil(total / batch_size / _PARTS), _MOST_CHUNKS)
     order = Order(len(dataset), batch_size, bool(settings.shuffle), settings.seed, patches=feed.length // len(dataset))
@@ -80,14 +106,14 @@ def plan(feed: Feed, out: Path, notes: Mapping[str, Any]) -> Plan:
     options = dataclasses.asdict(settings) | {"device": feed.device}
     recipe = {"gpudata": importlib.metadata.version("gpudata"), "ops": list(map(spell, feed.ops)), "options": options}
     stored = {name: one.to_json() for name, one in schema.items()}
-    facts = [recipe, stored, repr(order), part_size, [crc32c(buffer) for buffer in buffers]]
+    facts = [recipe, stored, repr(order), part_size, trial.checksums]
     digest = hashlib.sha256(json.dumps(facts, default=_as_json).encode())
     for fact in _identity(dataset):
         digest.update(fact.encode(errors="replace"))
     origins = [origin for source in opened_sources(dataset) for origin in source.origins]
     recipe = json.loads(json.dumps({"sources": origins[:_MOST_SOURCES], **recipe, "notes": notes}, default=_as_json))
-    job = Job(encoder, order, part_size, out)
-    return Plan(job, round(total * sample_bytes), losses(feed, schema), recipe, digest.hexdigest())
+    nbytes = round(total * trial.sample_bytes)
+    return Plan(trial, order, part_size, nbytes, losses(feed, schema), recipe, digest.hexdigest())
 
 
 def _as_json(value: Any) -> Any:
@@ -114,11 +140,26 @@ def _held_bytes(chunk: Chunk) -> int:
     return sum(len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0) for value in values)
 
 
+def _stamps(files: FileSet) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """An object's size and ETag are in the index, unless it is read from an expanded copy."""
+    expanded = [path for path, at in zip(files.paths, files.locations, strict=True) if path != at and is_url(path)]
+    versions = dict(zip(expanded, _versions_of(expanded), strict=True)) if expanded else {}
+    for path, *indexed in zip(files.paths, files.sizes.tolist(), files.mtimes_ns.tolist(), strict=True):
+        yield path, tuple(versions.get(path) or indexed) if is_url(path) else stamp_of(path)[:2]
+
+
+def _versions_of(urls: list[str]) -> list[tuple[int, int] | None]:
+    from indexers.remote.access import Access
+    from indexers.remote.waiting import each
+
+    return list(each(Access.version, list(map(Access.to, urls))))
+
+
 def _identity(part: object) -> Iterator[str]:
     """What tells one dataset's samples from another's: its files as they are now, and the values that it holds."""
     if isinstance(part, Files):
         tables = part.table.tables.values() if isinstance(part.table, FolderTable) else [part.table]
-        yield from (repr((path, stamp_of(path)[:2])) for table in tables for path in table.files.paths)
+        yield from (repr(stamp) for table in tables for stamp in _stamps(table.files))
         yield from (*_identity(part.table.first_samples), str(part.origin(0, None, Reading())))
     elif isinstance(part, Dataset):
         yield type(part).__name__

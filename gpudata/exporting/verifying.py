@@ -11,37 +11,25 @@ from gpudata.datasets.samples import decoded_images
 from gpudata.exporting.feed import Chunk
 from gpudata.exporting.job import Job, Watch
 from gpudata.exporting.schema import quality_of
-from gpudata.exporting.staging import checksum_of
 from gpudata.exporting.tracing import Records
 from indexers.arena import Arena, Array
 from indexers.errors import DataError
-from indexers.exports.manifest import EXPORT_AGAIN, PARTS, Part, understood
+from indexers.exports.manifest import EXPORT_AGAIN, Part, understood
 from indexers.npy.writing import bytes_of
 from indexers.pixels import Pixels
 
 
 @dataclass(frozen=True)
 class Verifier:
-    """`starts` has, for each part, the offset of its line in the list of parts and the index of its first sample."""
-
     job: Job
     exported: Dataset
-    starts: Array
 
-    @classmethod
-    def of(cls, job: Job, exported: Dataset) -> "Verifier":
-        with open(job.out / PARTS, "rb") as lines:
-            sizes = [(len(line), Part.from_line(line).samples) for line in lines]
-        return cls(job, exported, np.cumsum([(0, 0), *sizes], axis=0))
-
-    def check(self, number: int, watch: Watch) -> None:
-        (offset, index), (_, end) = self.starts[number : number + 2].tolist()
-        with open(self.job.out / PARTS, "rb") as lines:
-            lines.seek(offset)
-            part = Part.from_line(lines.readline())
+    def check(self, number: int, part: Part, index: int, watch: Watch) -> None:
+        """`index` is that of the part's first sample in the export."""
+        target, end = self.job.claim.target, index + part.samples
         for file in part.files:
-            with understood(path := str(self.job.out / file.path)):
-                crc = checksum_of(path)
+            with understood(path := target.path(file.path)):
+                crc = target.checksum(file.path)
             if crc != file.crc32c:
                 raise DataError(
                     "it has changed since it was written: its checksum differs", path=path, advice=EXPORT_AGAIN
@@ -51,7 +39,7 @@ class Verifier:
                 self._compare(chunk, np.arange(index - len(chunk), index))
             watch(len(chunk))
         if index != end:
-            raise DataError(f"part {number} lacks or adds samples", path=str(self.job.out), advice=EXPORT_AGAIN)
+            raise DataError(f"part {number} lacks or adds samples", path=target.root, advice=EXPORT_AGAIN)
 
     def _compare(self, chunk: Chunk, indices: Array) -> None:
         if chunk.frames is not None:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 from numpy.lib.format import dtype_to_descr
@@ -13,7 +12,7 @@ from numpy.lib.format import dtype_to_descr
 from indexers.arrays.series import stored_dtype
 from indexers.columns import Feature
 from indexers.errors import DataError
-from indexers.exports.access import concurrently, holds, opened, parent_of
+from indexers.exports.access import holding, opened, parent_of
 from indexers.remote import is_url, name_of
 
 VERSION = 1
@@ -173,8 +172,6 @@ def refuse_unfinished(folders: Iterable[str], above: bool = True) -> None:
         while folder not in seen:
             seen[folder] = None
             folder = parent_of(folder) if above else folder
-    each = concurrently if any(map(is_url, seen)) else map
-    for folder, unfinished in zip(seen, each(partial(holds, name=MARKER), seen), strict=True):
-        if unfinished:
-            advice = "Run the same export again to finish it, or wait for it if it is still running."
-            raise DataError("this export is unfinished, so samples are missing", path=folder, advice=advice)
+    for folder in holding(list(seen), MARKER):
+        advice = "Run the same export again to finish it, or wait for it if it is still running."
+        raise DataError("this export is unfinished, so samples are missing", path=folder, advice=advice)

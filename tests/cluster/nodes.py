@@ -13,10 +13,11 @@ ROOT = Path(__file__).parents[2]
 
 
 class Nodes:
-    """They have the variables that this process has when each starts, and end with the `with` block or with us."""
+    """They have the variables that this process has now, and end with the `with` block or with us."""
 
     def __init__(self, workers=2, threads=1):
         self._wanted, self._threads, self.workers = workers, threads, []
+        self._variables = {name: value for name, value in os.environ.items() if not name.startswith("DASK_")}
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory(prefix="dask-")
@@ -42,11 +43,20 @@ class Nodes:
         self._join(self.workers[-1:])
         return self.workers[-1]
 
+    def replace_the_dead(self):
+        """And count them."""
+        dead = [worker for worker in self.workers if worker.poll() is not None]
+        for worker in dead:
+            with worker:
+                self.workers.remove(worker)
+            self.add_worker()
+        return len(dead)
+
     def _start(self, *arguments, **variables):
-        variables = {"PYTHONPATH": str(ROOT), "DASK_TEMPORARY_DIRECTORY": self._folder.name, **variables}
+        variables = {"PYTHONPATH": str(ROOT), "TMPDIR": self._folder.name, **variables}
         return subprocess.Popen(
             [sys.executable, "-P", __file__, *map(str, arguments)],
-            env={name: value for name, value in os.environ.items() if not name.startswith("DASK_")} | variables,
+            env=self._variables | variables,
             cwd=self._folder.name,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

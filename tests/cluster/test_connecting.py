@@ -6,7 +6,7 @@ from concurrent.futures import wait
 import psutil
 import pytest
 
-from gpudata.cluster import ClusterError, connect, require_visible
+from gpudata.cluster import ClusterError, connect
 from tests.cluster.nodes import LOOPBACK, Nodes
 from tests.stores.servers import free_ports
 
@@ -35,17 +35,6 @@ def test_a_cancelled_task_is_not_waited_for(executor):
     futures = [executor.submit(slow_pid) for _ in range(50)]
     assert futures[-1].cancel()
     assert wait(futures[-1:], timeout=10).done
-
-
-def test_a_path_that_workers_lack_is_named(executor, tmp_path):
-    require_visible(executor, [tmp_path / "*.npy", "s3://bucket/key"])
-    with open(tmp_path / "file", "w") as file:
-        own = f"/proc/self/fd/{os.dup2(file.fileno(), 999)}"
-    try:
-        with pytest.raises(ClusterError, match=rf"the worker tcp://.* \(and 1 more\) cannot see {own}"):
-            require_visible(executor, [own])
-    finally:
-        os.close(999)
 
 
 def test_a_scheduler_that_cannot_be_had(impatient, monkeypatch):

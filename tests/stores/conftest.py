@@ -1,3 +1,4 @@
+import contextlib
 import os
 import ssl
 import subprocess
@@ -8,7 +9,9 @@ from typing import Any
 import pytest
 
 from tests.stores.proxy import Proxy
-from tests.stores.servers import LOOPBACK, PRIVATE, PUBLIC, clients_use, find_weed, s3_server
+from tests.stores.servers import LOOPBACK, PRIVATE, PUBLIC, clients_use, find_weed, starting_s3_server
+
+READY = pytest.StashKey()
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,25 @@ class Place:
         return {name: self.read(name) for name in self.names()}
 
 
+def started(config):
+    if READY not in config.stash:
+        config.add_cleanup((stack := contextlib.ExitStack()).close)
+        config.stash[READY] = stack.enter_context(starting_s3_server())
+    return config.stash[READY]
+
+
+def pytest_collection_finish(session):
+    """The server warms up while other tests run."""
+    if find_weed() and any("lasting_proxy" in item.fixturenames for item in session.items):
+        started(session.config)
+
+
 @pytest.fixture(scope="session")
-def server():
+def server(pytestconfig):
     if not find_weed():
         missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         missing("SeaweedFS is needed: put `weed` on PATH, or name it in GPUDATA_WEED")
-    with s3_server() as running:
-        yield running
+    return started(pytestconfig)()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """A real S3 server on loopback, and an environment in which clients can reach nothing else."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -98,10 +99,16 @@ class S3Server:
 @contextlib.contextmanager
 def s3_server(weed=None):
     """Run SeaweedFS with the buckets PUBLIC and PRIVATE, and remove all that it stored afterwards."""
+    with starting_s3_server(weed) as ready:
+        yield ready()
+
+
+@contextlib.contextmanager
+def starting_s3_server(weed=None):
+    """Gives a function that waits for the server, which accepts no object in its first 15 seconds."""
     with tempfile.TemporaryDirectory(prefix="weed-") as name:  # Short, since it holds Unix sockets.
         folder = Path(name)
         (folder / "s3.json").write_text(json.dumps({"identities": _IDENTITIES}))
-        _make_volumes(folder)
         ports = free_ports(8)
         command = ["sh", "-c", _WATCHDOG, "sh", weed or find_weed(), *_arguments(folder, ports)]
         # It sees none of the user's variables or configuration files.
@@ -113,9 +120,7 @@ def s3_server(weed=None):
                 command, cwd=folder, env=variables, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0
             ) as process,
         ):
-            server = S3Server(ports[-2], process.pid)
-            _make_buckets(server, folder / "log")
-            yield server
+            yield functools.partial(_with_buckets, S3Server(ports[-2], process.pid), folder / "log")
 
 
 @contextlib.contextmanager
@@ -150,19 +155,13 @@ def _arguments(folder, ports):
     return ["server", *(f"-{name}={value}" for name, value in options.items())]
 
 
-def _make_volumes(folder):
-    """Empty ones, of format version 3. Left to itself, the server makes no second volume in its first 15 seconds."""
-    for number, bucket in enumerate([PUBLIC, PRIVATE] * 4, 1):
-        (folder / f"{bucket}_{number}.dat").write_bytes(bytes([3, 0, 0, 0, 0, 0, 0, 0]))
-        (folder / f"{bucket}_{number}.idx").touch()
-
-
-def _make_buckets(server, log):
-    files = server.filesystem()  # Made first, since importing s3fs takes about as long as the server's start.
+def _with_buckets(server, log):
+    files = server.filesystem()
     _wait_for(f"{server.url}/healthz", log)
     for bucket in (PUBLIC, PRIVATE):
         files.mkdir(bucket)
-        files.pipe_file(f"{bucket}/ready", b"Once this is written, the volumes are known.")
+        files.pipe_file(f"{bucket}/ready", b"The first write makes a volume.")
+    return server
 
 
 def _wait_for(url, log):

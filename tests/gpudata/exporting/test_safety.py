@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.exporting import staging
+from gpudata.exporting import output
 from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
 from tests.gpudata.helpers import noise
 from tests.makers.tfrecord import example, write_shard
@@ -27,11 +27,11 @@ LAYOUTS = [
 STALLING = """
 import signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-from gpudata.exporting.staging import Output
+from gpudata.exporting.output import Output
 from gpudata_cli.main import main
 def write(self, buffers, write=Output.write):
     write(self, buffers)
-    if "00002-of" in self.path.name:
+    if "00002-of" in self.path:
         print("stalled", flush=True)
         time.sleep(60)
 Output.write = write
@@ -61,7 +61,7 @@ def stopped_after(monkeypatch, steps, *arguments, **options):
         return call
 
     with monkeypatch.context() as patch:
-        patch.setattr(staging.Output, "discard", staging.Output._release)
+        patch.setattr(output.Output, "discard", output.Output._release)
         patch.setattr("gpudata.exporting.driver.open_table", lambda *_, **__: None)
         for name in ("replace", "unlink"):
             patch.setattr(os, name, counted(getattr(os, name)))
@@ -77,7 +77,7 @@ def test_the_bytes_do_not_depend_on_the_threads_or_on_tasks_that_run_twice(tmp_p
     class Twice(ThreadPoolExecutor):
         def submit(self, task, *arguments):
             twin = super().submit(task, *arguments)
-            return super().submit(lambda: (task(*arguments), twin.result()))
+            return super().submit(lambda: (task(*arguments), twin.result())[0])
 
     source, options = pets(tmp_path / "pets"), options | {"shuffle": True, "epochs": 3, "batch_size": 2}
     with Twice(4) as twice:

@@ -1,0 +1,140 @@
+"""A folder in an object store. Files are made on the local disk and uploaded, since an object appears only whole."""
+
+import glob
+import itertools
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from crc32c import crc32c
+
+from gpudata.exporting.output import GO_ON, Output
+from gpudata.exporting.target import WORK, Target
+from indexers.errors import DataError, Unavailable
+from indexers.remote import NotFound, filesystem, name_of
+from indexers.remote.access import Access
+from indexers.remote.failures import retrying_async
+from indexers.remote.objects import exist
+from indexers.remote.urls import WEB
+from indexers.remote.waiting import each
+
+T = TypeVar("T")
+
+_PIECE_BYTES, _PIECES_AT_ONCE, _MOST_PIECES = 2**24, 4, 9000  # of a large file; S3 takes 10,000
+_REMOVED_AT_ONCE = 1000
+
+
+class Bucket(Target):
+    is_local = False
+
+    @classmethod
+    def at(cls, url: str) -> "Bucket":
+        name = name_of(url).rstrip("/")
+        if name.startswith(WEB) or name.count("/") < 2:
+            raise ValueError(
+                f"{name_of(url)} cannot be written to: give s3://BUCKET/FOLDER, gs://... or a local folder"
+            )
+        filesystem(url)  # which refuses other schemes, and credentials in the URL
+        return cls(name)
+
+    def read_all(self, names: Sequence[str]) -> list[bytes | None]:
+        return self._each(names, "read", lambda system, key, _name: system._cat_file(key))
+
+    def checksum(self, name: str) -> int:
+        access, crc, done = Access.to(self.path(name)), 0, 0
+        while True:
+            (reply,) = each(lambda start: access.get(start, start + _PIECE_BYTES), [done])
+            crc, done = crc32c(reply.data, crc), done + len(reply.data)
+            if done >= reply.version.size or not reply.data:
+                return crc
+
+    def names_in(self, folder: str = "") -> set[str]:
+        (found,) = self._each([folder], "listed", lambda system, key, _name: system._ls(key, detail=True))
+        top = filesystem(self.root)[1]
+        start = f"{top}/{folder}".rstrip("/") + "/"
+        if any(info["name"] == top and info["type"] == "file" and info["size"] for info in found or ()):
+            raise ValueError(f"{self.root} is not a folder: choose another place for the export")
+        kinds = {info["name"][len(start) :].strip("/"): info["type"] for info in found or ()}
+        kinds.pop("", None)
+        # Some stores go on listing a folder after its last object has gone.
+        if "file" not in kinds.values() and not any(
+            self._listing(f"{folder}/{name}") for name in kinds if name != WORK
+        ):
+            return set()
+        return set(kinds)
+
+    def taken(self, names: Iterable[str]) -> list[str]:
+        names = list(names)
+        return list(itertools.compress(names, exist(list(map(self.path, names)))))
+
+    def sizes(self) -> tuple[Callable[[str], int | None], Collection[str]]:
+        listing = self._listing("")
+        return listing.get, listing
+
+    def locked(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def scratch(self) -> AbstractContextManager[str]:
+        return TemporaryDirectory(prefix="gpudata-export-")
+
+    def settle(self, outputs: Mapping[str, Output]) -> None:
+        """Nothing need be flushed: if the machine stops, the task is run again."""
+
+    def put(self, outputs: Mapping[str, Output]) -> None:
+        def upload(system: Any, key: str, name: str) -> Awaitable[None]:
+            options = {"max_concurrency": _PIECES_AT_ONCE} if self.root.startswith("s3:") else {}
+            options["chunksize"] = _PIECE_BYTES * (outputs[name].nbytes // (_MOST_PIECES * _PIECE_BYTES) + 1)
+            uploading: Awaitable[None] = system._put_file(outputs[name].temporary, key, **options)
+            return uploading
+
+        self._each(list(outputs), "written", upload)
+
+    def remove(self, names: Iterable[str]) -> None:
+        waiting = iter(names)
+        while some := list(itertools.islice(waiting, _REMOVED_AT_ONCE)):
+            self._each(self._left_by_one_request(some), "removed", lambda system, key, _name: system._rm_file(key))
+
+    def _left_by_one_request(self, names: list[str]) -> list[str]:
+        """`rm` takes names with wildcards for patterns, and is silent about the objects that it may not remove."""
+        top = filesystem(self.root)[1]
+        keys = {f"{top}/{name}": name for name in names}
+        if len(keys) > 1 and not any(map(glob.has_magic, keys)):
+            (gone,) = self._each([""], "emptied", lambda system, _key, _name: system._rm(list(keys)))
+            for key in gone or ():
+                keys.pop(key, None)
+        return list(keys.values())
+
+    def sweep(self) -> None:
+        """Temporary files lie on the machines that make them."""
+
+    def remove_work(self) -> None:
+        self.remove(self._listing(WORK))
+
+    def _listing(self, folder: str) -> dict[str, int]:
+        (found,) = self._each([folder.strip("/")], "listed", lambda system, key, _name: system._find(key, detail=True))
+        start = filesystem(self.root)[1] + "/"
+        files = ((key, info["size"]) for key, info in (found or {}).items() if info["type"] == "file")
+        return {key[len(start) :]: size for key, size in files if key.startswith(start) and not key.endswith("/")}
+
+    def _each(
+        self, names: Sequence[str], doing: str, request: Callable[[Any, str, str], Awaitable[T]]
+    ) -> list[T | None]:
+        """`request(system, key, name)` for many names at once, with retries. None for what is absent."""
+        system, top = filesystem(self.root)
+
+        async def one(name: str) -> T | None:
+            url, key = self.path(name).rstrip("/"), f"{top}/{name}".rstrip("/")
+            try:
+                return await retrying_async(url, lambda: request(system, key, name))
+            except NotFound:
+                if doing == "written":
+                    advice = "Check its name, or make it."
+                    raise Unavailable("cannot be written: there is no such bucket", path=url, advice=advice) from None
+            except DataError as error:
+                error.cause = error.cause.replace("cannot be read", f"cannot be {doing}", 1)
+                error.advice = f"{error.advice} {GO_ON}."
+                raise
+            return None
+
+        return each(one, names)

@@ -1,0 +1,55 @@
+"""Bytes for every Dask worker, also for those that join or restart later. The scheduler hands its plugins to them."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from distributed import WorkerPlugin, get_worker
+
+from gpudata.exporting.sharing import forget
+
+_PIECE_BYTES = 2**28  # a plugin travels as one string of a message, which holds under 2 GiB
+_PREFIX = "gpudata "
+
+
+class _Piece(WorkerPlugin):  # type: ignore[misc,unused-ignore]
+    def __init__(self, token: str, data: bytes) -> None:
+        self.token, self.data = token, data
+
+    def teardown(self, worker: Any) -> None:
+        forget(self.token)
+
+
+@contextmanager
+def delivered(client: Any, token: str, payload: bytes) -> Iterator[Callable[[], bytes]]:
+    """Gives what a task calls to get the payload."""
+    for name in client.run_on_scheduler(_abandoned):
+        _withdraw(client, name)
+    with ExitStack() as stack:
+        names = {f"{_PREFIX}{client.id} {token} {at}": at for at in range(0, len(payload), _PIECE_BYTES)}
+        for name, at in names.items():
+            stack.callback(_withdraw, client, name)
+            client.register_plugin(_Piece(token, payload[at : at + _PIECE_BYTES]), name=name)
+        del payload
+        yield partial(_collected, list(names))
+
+
+def _collected(names: list[str]) -> bytes:
+    plugins = get_worker().plugins
+    if not plugins.keys() >= set(names):  # the export has ended
+        raise CancelledError
+    return b"".join(plugins[name].data for name in names)
+
+
+def _abandoned(dask_scheduler: Any) -> list[str]:
+    """What exports that were killed have left behind."""
+    ours = (name for name in dask_scheduler.worker_plugins if name.startswith(_PREFIX))
+    return [name for name in ours if name.split()[1] not in dask_scheduler.clients]
+
+
+def _withdraw(client: Any, name: str) -> None:
+    with suppress(Exception):  # the scheduler or a worker may have gone, which must not hide why
+        if client.status == "running":
+            client.unregister_worker_plugin(name)
