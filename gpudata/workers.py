@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
-from indexers.arena import Arena
+from indexers.arena import Arena, mapped_bytes
 
 T = TypeVar("T")
 
@@ -90,7 +90,7 @@ class Workers:
     def scratch(self) -> Iterator[Arena]:
         """An arena of the calling thread's, for the length of a `with` block."""
         arenas = self._local.arenas
-        arena = arenas.pop() if arenas else Arena()
+        arena = arenas.pop() if arenas else Arena(mapped_bytes)
         try:
             yield arena
         finally:

@@ -1,6 +1,8 @@
 """Scratch memory that is reused, because page faults on fresh memory cost more than reading into it."""
 
+import mmap
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,24 @@ Bytes = NDArray[np.uint8]
 
 ALIGNMENT = 64
 SLACK = 64  # bytes after every piece that wide loads may touch
+_SMALLEST_MAPPED, _SMALLEST_IN_HUGE_PAGES = 2**20, 2**22
 
 
 def aligned_bytes(nbytes: int) -> Bytes:
     block = np.empty(nbytes + ALIGNMENT, np.uint8)
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + nbytes]
+
+
+def mapped_bytes(nbytes: int) -> Bytes:
+    """For blocks that are reused for long. When they die they go back to the system, where malloc would keep them."""
+    if nbytes >= _SMALLEST_MAPPED:
+        with suppress(OSError):
+            memory = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)
+            with suppress(OSError, AttributeError):  # as NumPy does, where the system has them
+                memory.madvise(mmap.MADV_HUGEPAGE if nbytes >= _SMALLEST_IN_HUGE_PAGES else mmap.MADV_NORMAL)
+            return np.frombuffer(memory, np.uint8)
+    return aligned_bytes(nbytes)
 
 
 def address_of(array: Array) -> int:

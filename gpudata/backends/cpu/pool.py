@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from indexers.arena import Array, Bytes, aligned_bytes
+from indexers.arena import Array, Bytes, aligned_bytes, mapped_bytes
 
 _SMALLEST_POOLED = 1 << 16  # malloc reuses smaller blocks by itself
 
@@ -27,7 +27,7 @@ class Pool:
         try:
             block = idle.pop()
         except IndexError:
-            block = aligned_bytes(size)
+            block = mapped_bytes(size)
         # NumPy makes `lease` the base of all its views, since its own base is no array.
         lease = np.frombuffer(block.data, np.uint8, nbytes)
         weakref.finalize(lease, _give_back, weakref.ref(idle), block).atexit = False
