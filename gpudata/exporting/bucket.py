@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _PIECE_BYTES, _PIECES_AT_ONCE, _MOST_PIECES = 2**24, 4, 9000  # of a large file; S3 takes 10,000
 _REMOVED_AT_ONCE = 1000
+_ANY_SIZE = 2**40
 
 
 class Bucket(Target):
@@ -39,7 +40,13 @@ class Bucket(Target):
         return cls(name)
 
     def read_all(self, names: Sequence[str]) -> list[bytes | None]:
-        return self._each(names, "read", lambda system, key, _name: system._cat_file(key))
+        async def whole(_system: Any, _key: str, name: str) -> bytes:
+            reply = await Access.to(self.path(name)).get(0, _ANY_SIZE)
+            if len(reply.data) != reply.version.size:
+                raise EOFError("the reply is short")
+            return reply.data
+
+        return self._each(names, "read", whole)
 
     def checksum(self, name: str) -> int:
         access, crc, done = Access.to(self.path(name)), 0, 0
@@ -50,19 +57,22 @@ class Bucket(Target):
                 return crc
 
     def names_in(self, folder: str = "") -> set[str]:
-        (found,) = self._each([folder], "listed", lambda system, key, _name: system._ls(key, detail=True))
-        top = filesystem(self.root)[1]
-        start = f"{top}/{folder}".rstrip("/") + "/"
-        if any(info["name"] == top and info["type"] == "file" and info["size"] for info in found or ()):
-            raise ValueError(f"{self.root} is not a folder: choose another place for the export")
+        # Where it finds nothing, the `ls` of s3fs lists the folder above, which may be vast or forbidden.
+        def request(system: Any, key: str, _name: str) -> Any:
+            return system._lsdir(key) if self.root.startswith("s3:") else system._ls(key, detail=True)
+
+        (found,) = self._each([folder], "listed", request)
+        start = f"{filesystem(self.root)[1]}/{folder}".rstrip("/") + "/"
         kinds = {info["name"][len(start) :].strip("/"): info["type"] for info in found or ()}
         kinds.pop("", None)
         # Some stores go on listing a folder after its last object has gone.
-        if "file" not in kinds.values() and not any(
-            self._listing(f"{folder}/{name}") for name in kinds if name != WORK
-        ):
-            return set()
-        return set(kinds)
+        inner = (self._listing(f"{folder}/{name}") for name in kinds if name != WORK)
+        return set(kinds) if "file" in kinds.values() or any(inner) else set()
+
+    def is_file(self) -> bool:
+        """An empty object is how some tools mark a folder."""
+        (info,) = self._each([""], "listed", lambda system, key, _name: system._info(key))
+        return bool(info and info["type"] == "file" and info["size"])
 
     def taken(self, names: Iterable[str]) -> list[str]:
         names = list(names)
@@ -93,17 +103,15 @@ class Bucket(Target):
     def remove(self, names: Iterable[str]) -> None:
         waiting = iter(names)
         while some := list(itertools.islice(waiting, _REMOVED_AT_ONCE)):
-            self._each(self._left_by_one_request(some), "removed", lambda system, key, _name: system._rm_file(key))
+            self._remove_some(some)
 
-    def _left_by_one_request(self, names: list[str]) -> list[str]:
-        """`rm` takes names with wildcards for patterns, and is silent about the objects that it may not remove."""
+    def _remove_some(self, names: list[str]) -> None:
+        """`rm` takes wildcards for patterns, and hides a refusal, which the last name therefore goes alone to meet."""
         top = filesystem(self.root)[1]
-        keys = {f"{top}/{name}": name for name in names}
-        if len(keys) > 1 and not any(map(glob.has_magic, keys)):
-            (gone,) = self._each([""], "emptied", lambda system, _key, _name: system._rm(list(keys)))
-            for key in gone or ():
-                keys.pop(key, None)
-        return list(keys.values())
+        if (keys := [f"{top}/{name}" for name in names[:-1]]) and not any(map(glob.has_magic, keys)):
+            self._each([""], "emptied", lambda system, _key, _name: system._rm(keys))
+            names = names[-1:]
+        self._each(names, "removed", lambda system, key, _name: system._rm_file(key))
 
     def sweep(self) -> None:
         """Temporary files lie on the machines that make them."""

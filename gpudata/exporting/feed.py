@@ -13,7 +13,7 @@ from gpudata.datasets.scalars import spread
 from gpudata.exporting.collecting import COLLECTED, Collect, Collected
 from gpudata.exporting.settings import Settings
 from gpudata.exporting.tracing import Headers, Records
-from gpudata.loader import Loader
+from gpudata.loader import Loader, engine_of
 from gpudata.ops.base import Op
 from gpudata.order import Picks
 from gpudata.recipes.opened import opened_sources
@@ -57,7 +57,7 @@ class Feed:
             self._loader = Loader(dataset, [*ops, last], batch_size=1, seed=settings.seed, threads=threads, **place)
             self.length, self.device = len(self._loader), self._loader.device.partition(":")[0]
             # Patches are read where they lie, so that each knows its place in the source.
-            self._pipeline = replace(self._loader._pipeline, decoded=None)
+            self._pipeline = replace(engine_of(self._loader).pipeline, decoded=None)
         # Back ends round differently, so every task must use the one that "auto" found here.
         self._arguments = dataset, ops, settings, self.device if device == "auto" else device, decode, threads
 

@@ -21,8 +21,10 @@ class Folder:
 
     def check(self, overwrite: bool) -> None:
         """Raise a ValueError if the export may not be written here."""
-        out, held = self._target.root, self._target.names_in() - {WORK}
-        parents = list(self._target.parents())
+        out, parents = self._target.root, list(self._target.parents())
+        if self._target.is_file():
+            raise ValueError(f"{out} is not a folder: choose another place for the export")
+        held = self._target.names_in() - {WORK}
         for parent in holding(parents, MARKER) + holding(parents, MANIFEST):
             raise ValueError(f"{out} lies in the export {parent}: choose a folder outside it")
         state = MARKER if MARKER in held else MANIFEST if MANIFEST in held else None

@@ -59,6 +59,9 @@ class Target(ABC):
         """Of the files and folders directly in it."""
 
     @abstractmethod
+    def is_file(self) -> bool: ...
+
+    @abstractmethod
     def taken(self, names: Iterable[str]) -> list[str]: ...
 
     @abstractmethod
@@ -108,9 +111,10 @@ class Directory(Target):
         return checksum_of(self.path(name))
 
     def names_in(self, folder: str = "") -> set[str]:
-        if os.path.lexists(self.root) and not os.path.isdir(self.root):
-            raise ValueError(f"{self.root} is not a folder: choose another place for the export")
         return set(os.listdir(self.path(folder))) - {"lost+found"} if os.path.exists(self.path(folder)) else set()
+
+    def is_file(self) -> bool:
+        return os.path.lexists(self.root) and not os.path.isdir(self.root)
 
     def taken(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if os.path.lexists(self.path(name))]
