@@ -31,6 +31,7 @@ from benchmarks.workloads import Batches, Folders
 from gpudata.backends.cuda.availability import Unavailable, check_libraries, find_driver
 from gpudata.cores import usable_cores
 from gpudata.diagnosis import diagnose
+from gpudata.loader import engine_of
 
 Record = dict[str, Any]
 Cases = dict[str, Callable[[], Record]]
@@ -188,10 +189,10 @@ def fused_kernel() -> Record:
     with gd.Loader(dataset, ops, batch_size=BATCH, layout="NCHW", last_batch="drop", device="cuda") as loader:
         times = []
         for _ in range(15):  # one batch at a time, so that no other's copy or launch falls between its events
-            before = loader._meter.seconds["gpu_augment"]
-            loader._pipeline.make(loader._parts.order.picks(0, 0))
-            loader._pipeline.device.synchronize()
-            times.append(loader._meter.seconds["gpu_augment"] - before)
+            before = engine_of(loader).meter.seconds["gpu_augment"]
+            engine_of(loader).pipeline.make(engine_of(loader).parts.order.picks(0, 0))
+            engine_of(loader).pipeline.device.synchronize()
+            times.append(engine_of(loader).meter.seconds["gpu_augment"] - before)
     nbytes = BATCH * (math.prod(_MEAN_CROP) + 2 * 3 * w.SIDE**2)
     taken, floor = float(np.median(times)), nbytes / device_bandwidth()
     return {"ms": 1000 * taken, "floor_ms": 1000 * floor, "times_the_floor": taken / floor, "met": taken <= 3 * floor}
@@ -230,7 +231,7 @@ def picture_loader(folders: Folders, decode: str, threads: int | None = None) ->
 
 def imagenet(folders: Folders, decode: str, seconds: float) -> Record:
     with picture_loader(folders, decode) as loader:
-        found = rate(endless(loader), 2 * seconds, loader._pipeline.device.synchronize)
+        found = rate(endless(loader), 2 * seconds, engine_of(loader).pipeline.device.synchronize)
         return {"samples_per_s": found, "fallbacks": loader.stats()["fallbacks"], "report": loader.stats()}
 
 
@@ -248,7 +249,7 @@ def gil_held(folders: Folders, decode: str, threads: int | None = None) -> Recor
     if not Path(sys.executable).with_name("py-spy").exists():
         return {"skipped": "py-spy is not installed"}
     with picture_loader(folders, decode, threads) as loader:
-        rate(batches := endless(loader), 1, loader._pipeline.device.synchronize)
+        rate(batches := endless(loader), 1, engine_of(loader).pipeline.device.synchronize)
         held = gil.held(batches)["microseconds"] * BATCH / 1000
     return {"ms_a_batch": held, "met": held <= 5}
 

@@ -1,31 +1,20 @@
 """`gd.Loader`: epochs of batches."""
 
-import os
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
 from functools import cached_property
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
+from typing import Any, NoReturn, Self
 
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.streams import Stream
-from gpudata.epochs import Epochs
-from gpudata.meter import Meter
-from gpudata.nests import Nest, arranged, check_names, names_in, specs_of
+from gpudata.engine import Engine
+from gpudata.nests import Nest, arranged, specs_of
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
-from gpudata.state import State, digest, place_in, to_state
+from gpudata.state import State, place_in, to_state
 from gpudata.stats import loader_stats
 from indexers.arena import Array
 from indexers.errors import DataError
-
-if TYPE_CHECKING:
-    from gpudata.pipeline import Batch
-    from gpudata.recovery import Made
 
 _NOT_REPEATABLE = (
     "a stream resumes by replay, so it must give the same samples in the same order at every run. "
@@ -42,7 +31,7 @@ class Loader:
     device: "cpu", "cuda", "cuda:N", or "auto" for the local rank's GPU where there is one.
     decode: where JPEG is decoded on a CUDA device, "cpu" or "gpu".
     threads: by default, the cores that this process may use.
-    prefetch: how many batches are made ahead; by default enough for the threads.
+    prefetch: how many batches are made ahead; by default enough for the threads, and more if they are small.
     processes: how many worker processes run `gd.source` and `gd.Map`, for code that holds the GIL.
     layout: None for images as they are stored, or "NHWC" or "NCHW".
     ragged: the fields, or True for all, that come as a list per batch so that their shapes may differ.
@@ -89,70 +78,54 @@ class Loader:
         on_error: str = "raise",
         max_errors: int = 100,
     ) -> None:
-        self._options = {name: value for name, value in locals().items() if name != "self"}
-        # These bring in numba, which `import gpudata` should not wait for.
-        from gpudata.assembly import Assembly
-        from gpudata.recovery import Ledger
-
-        parts = self._parts = Assembly(**self._options)
-        self.dataset, self.ops, self.batch_size, self.shard = dataset, parts.ops, parts.batch_size, parts.shard
-        self.threads, self.prefetch, self._order = parts.threads, parts.prefetch, parts.order
-        self._meter, self._ledger = Meter(), Ledger(max_errors)
-        self._pipeline = parts.pipeline(self._meter)
-        self.device = self._pipeline.device.name
-        self._epochs = Epochs(parts.feed(self._pipeline), parts.schedule, self._meter, on_epoch_end)
-        # The threads get these and never the loader, so that dropping it closes it.
-        self._to_close, self._process = ExitStack(), os.getpid()
-        self._to_close.callback(self._pipeline.close)
-        self._to_close.callback(self._epochs.feed.close)
-        self._closer = weakref.finalize(self, self._to_close.close)
-        self._check_ops()
+        self._engine = engine = Engine({name: value for name, value in locals().items() if name != "self"})
+        self.dataset, self.ops, self.batch_size, self.shard = dataset, engine.ops, engine.batch_size, engine.shard
+        self.threads, self.prefetch, self.device = engine.threads, engine.prefetch, engine.device
 
     def __iter__(self) -> Iterator[Any]:
         """Begin the next epoch, and give up the rest of any other."""
-        return self._pass(self._parts.framework, self._parts.output)
+        return iter(self._engine)
 
     def __len__(self) -> int:
         """The steps of the whole epoch that is under way, or else of the next."""
-        if (steps := self._epochs.steps) is not None:
-            return steps
-        if self._parts.repeat:
-            raise TypeError("with repeat=True an epoch never ends. Give it a length with steps_per_epoch")
-        raise TypeError("a stream's length is learnt from its first full pass. Until then, give steps_per_epoch")
+        return len(self._engine)
 
     def __bool__(self) -> bool:
         return True
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a loader cannot be pickled or copied. Save its state_dict(), or make one in each process")
+
     @property
     def epoch(self) -> int:
         """The epoch that is under way or was left early, or else the next."""
-        return self._epochs.place.epoch
+        return self._engine.epochs.place.epoch
 
     @property
     def step(self) -> int:
         """How many batches of that epoch were delivered."""
-        return self._epochs.place.step
+        return self._engine.epochs.place.step
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. For the epoch of a state that was just loaded, that is the rest of it."""
-        self._epochs.set_epoch(arg.whole("epoch", epoch, 0))
+        self._engine.epochs.set_epoch(arg.whole("epoch", epoch, 0))
 
     def state_dict(self) -> State:
         """What was delivered so far, as JSON data. It is the same on every rank."""
-        if not self._resumable:
+        if not self._engine.resumable:
             warnings.warn(f"this state cannot be loaded: {_NOT_REPEATABLE}", stacklevel=2)
-        return to_state(self._epochs.place, self._identity)
+        return to_state(self._engine.epochs.place, self._engine.identity)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the saved epoch. Ranks may be more or fewer, at the same global batch size."""
-        if not self._resumable:
+        if not self._engine.resumable:
             raise ValueError(_NOT_REPEATABLE)
-        self._epochs.resume(place_in(state, self._identity))
+        self._engine.epochs.resume(place_in(state, self._engine.identity))
 
     @cached_property
     def spec(self) -> Nest:
         """A batch with the `shape` and NumPy `dtype` of each array in its place, as seen in a few trial batches."""
-        return arranged(specs_of(self._examples(None)), self._parts.output)
+        return arranged(specs_of(self._engine.examples(None)), self._engine.parts.output)
 
     def keras(self, model: Any = None, *, class_weight: Any = None) -> Any:
         """Data for `fit`, `evaluate` and `predict`. `output` must be (inputs, targets) or (inputs, targets, weights).
@@ -162,26 +135,26 @@ class Loader:
         """
         from gpudata.frameworks.keras import KerasData
 
-        return KerasData(self, model, class_weight)
+        return KerasData(self._engine, model, class_weight)
 
     def tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of batches. Each pass over it is the loader's next epoch."""
         from gpudata.frameworks.tfdata import tf_dataset
 
-        return tf_dataset(self)
+        return tf_dataset(self._engine)
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone since the first batch."""
-        return loader_stats(self)
+        return loader_stats(self._engine)
 
     @property
     def errors(self) -> list[DataError]:
         """Why each skipped or replaced sample was lost."""
-        return list(self._ledger.losses.values())
+        return list(self._engine.ledger.losses.values())
 
     def close(self) -> None:
         """Stop the threads and processes, and free the memory. Batches that were delivered stay valid."""
-        self._closer()
+        self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -189,67 +162,6 @@ class Loader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _pass(self, framework: str | None, output: Nest) -> Iterator[Any]:
-        self._check_usable()
-        return (arranged(self._deliver(made, framework), output) for made in self._epochs.begin())
 
-    def _deliver(self, made: "Made", framework: str | None) -> "Batch":
-        self._ledger.record(made.losses)
-        self._meter.count("samples", made.samples)
-        self._meter.count("skipped", len(made.losses))
-        return self._hand_over(made.batch, framework)
-
-    def _examples(self, framework: str | None) -> list["Batch"]:
-        self._check_usable()
-        return [self._hand_over(batch, framework) for batch in self._epochs.feed.examples()]
-
-    def _hand_over(self, batch: "Batch", framework: str | None) -> "Batch":
-        self._check_names(list(batch))
-        return self._pipeline.device.hand_over(batch, framework)
-
-    def _check_usable(self) -> None:
-        if not self._closer.alive:
-            raise RuntimeError("the loader is closed")
-        if os.getpid() != self._process:
-            raise RuntimeError("a loader's threads do not survive a fork. Make the loader in the process that uses it")
-
-    def _check_ops(self) -> None:
-        first = self._order.picks(0, 0).rows(np.arange(1))
-        with suppress(DataError):  # a bad sample is reported when its turn comes
-            if names := self._pipeline.check(first._replace(indices=first.indices % len(self._pipeline.dataset))):
-                self._check_names(names)
-
-    def _check_names(self, delivered: list[str]) -> None:
-        check_names("output", names_in(self._parts.output), delivered)
-        if not isinstance(self._parts.ragged, bool):
-            check_names("ragged", self._parts.ragged, dict.fromkeys([*delivered, *self.dataset.fields]))
-
-    @property
-    def _resumable(self) -> bool:
-        return isinstance(self.dataset, Dataset) or self.dataset.repeatable
-
-    @cached_property
-    def _identity(self) -> State:
-        """A source may give other values at each call, so only its length and its fields speak for it."""
-        size = f"{len(self.dataset)} samples" if isinstance(self.dataset, Dataset) else "a stream"
-        content = digest(self._parts.indexed, by_content=not self._parts.sources)
-        return {"data": f"{size}, {content}", **self._parts.ordering()}
-
-    def _variant(self, until: str | None = None, **changes: Any) -> "Loader":
-        """A new loader with some options changed. For measuring, it may stop after "read" or "decode"."""
-        if until is not None:
-            first_pass = tuple(takewhile(lambda op: not op.sees_pixels, self.ops))
-            changes = {"output": None} | changes
-            if first_pass != self.ops:
-                changes |= {"ops": first_pass, "ragged": True}
-                changes |= {} if self._parts.sources else {"processes": 0}
-        if "dataset" in changes:
-            changes["weights"] = None  # they were for other samples
-        variant = Loader(**{**self._options, "ops": self.ops, "shard": self.shard, "on_epoch_end": None, **changes})
-        variant._pipeline.host.until = variant._pipeline.device.until = until
-        return variant
-
-    def _in_record_order(self, **changes: Any) -> "Loader":
-        """A variant that gives every sample once, in its turn."""
-        unset = dict.fromkeys(["steps_per_epoch", "weights", "balance", "shuffle_block", "shuffle_buffer"])
-        return self._variant(None, shuffle=False, repeat=False, last_batch="short", shard=(0, 1), **unset, **changes)
+def engine_of(loader: Loader) -> Engine:
+    return loader._engine

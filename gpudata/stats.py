@@ -3,23 +3,21 @@
 import resource
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpudata.cores import usable_cores
+from gpudata.engine import Engine
 from gpudata.meter import Totals
 from gpudata.recipes.opened import opened_sources
-
-if TYPE_CHECKING:
-    from gpudata.loader import Loader
 
 Record = dict[str, Any]
 
 
-def loader_stats(loader: "Loader") -> Record:
+def loader_stats(loader: Engine) -> Record:
     """Since the first batch, whose wait is start-up. docs/bottlenecks.md explains the keys."""
-    meter = loader._meter
+    meter = loader.meter
     now = meter.totals()
     spent = now.since(meter.started or now)
     samples = spent.counts["samples"]
@@ -28,7 +26,7 @@ def loader_stats(loader: "Loader") -> Record:
         "samples_per_s": samples / spent.at if samples else None,
         "waiting_share": spent.seconds.get("wait", 0) / spent.at if samples else None,
         "wait_ms": wait_percentiles(meter.waits.copy()),
-        **costs(spent, samples, loader._pipeline.workers.count),
+        **costs(spent, samples, loader.pipeline.workers.count),
         **upkeep(loader),
     }
 
@@ -65,16 +63,16 @@ def stage(name: str, seconds: float, cpu_seconds: float | None, threads: int) ->
     }
 
 
-def upkeep(loader: "Loader") -> Record:
+def upkeep(loader: Engine) -> Record:
     """What a loader has lost, fallen back on and held since it was made."""
-    counts = loader._meter.totals().counts
+    counts = loader.meter.totals().counts
     if unused := sum(source.seek_points.tally.ordinary for source in opened_sources(loader.dataset)):
         counts["seek_points_unused"] = unused  # by any loader of this dataset
     return {
         "skipped": counts["skipped"],
         "fallbacks": {name: count for name, count in counts.items() if name not in ("nbytes", "samples", "skipped")},
         "peak_host_bytes": peak_host_bytes(),
-        "peak_device_bytes": loader._pipeline.device.memory()["device"],  # its pools never shrink
+        "peak_device_bytes": loader.pipeline.device.memory()["device"],  # its pools never shrink
     }
 
 

@@ -11,22 +11,22 @@ import numpy as np
 from gpudata.benchmarking.batches import bytes_in
 from gpudata.benchmarking.replay import Replay, steps_of
 from gpudata.benchmarking.timing import Feed, RanOut
-from gpudata.loader import Loader
+from gpudata.engine import Engine
 from gpudata.recipes.opened import opened_sources
 
 
-def of_loader(loader: Loader, cold: bool = False) -> Feed:
+def of_loader(loader: Engine, cold: bool = False) -> Feed:
     """With `cold`, the files leave the page cache and the disk cache before every epoch."""
     batches = _epochs(loader, lambda: drop_from_cache(loader.dataset) if cold else None)
-    burst = min(loader._pipeline.workers.count, loader.prefetch, steps_of(loader) or loader.prefetch)
-    counted = loader._meter.counts["samples"]
+    burst = min(loader.pipeline.workers.count, loader.prefetch, steps_of(loader) or loader.prefetch)
+    counted = loader.meter.counts["samples"]
 
     def size(_batch: Any) -> int:
         nonlocal counted
-        before, counted = counted, loader._meter.counts["samples"]
+        before, counted = counted, loader.meter.counts["samples"]
         return counted - before
 
-    return Feed(batches, burst, size, loader._pipeline.device.synchronize, loader._meter)
+    return Feed(batches, burst, size, loader.pipeline.device.synchronize, loader.meter)
 
 
 def of_iterable(loader: Iterable[Any]) -> Feed:
@@ -38,9 +38,9 @@ def of_replay(replay: Replay) -> Feed:
     return Feed(replay.forever(), size=lambda _batch: replay.samples)
 
 
-def with_copy(replay: Replay, loader: Loader) -> Feed:
+def with_copy(replay: Replay, loader: Engine) -> Feed:
     """Each batch after as many bytes have gone to the loader's device; on the CPU, after they were copied once."""
-    device, nbytes = loader._pipeline.device, bytes_in(replay.batches[0])
+    device, nbytes = loader.pipeline.device, bytes_in(replay.batches[0])
 
     def batches() -> Generator[Any, None, None]:
         source, target = np.ones((2, nbytes if loader.device == "cpu" else 0), np.uint8)

@@ -12,7 +12,7 @@ from gpudata.benchmarking.timing import Timing
 from gpudata.benchmarking.trace import events
 from gpudata.cores import usable_cores
 from gpudata.datasets.base import Dataset
-from gpudata.loader import Loader
+from gpudata.engine import Engine
 from gpudata.meter import Span
 from gpudata.recipes.opened import describe, opened_sources
 from gpudata.recipes.spelling import spell
@@ -34,10 +34,10 @@ class Findings:
     step_ms: float | None
     cold: bool
 
-    def report(self, loader: Loader | None, upkeep: Record, spans: Iterable[Span]) -> Report:
+    def report(self, loader: Engine | None, upkeep: Record, spans: Iterable[Span]) -> Report:
         """All of it but the sweep and the remedies."""
         has_data = loader is not None and "pipeline" in self.timings
-        stages, step = self._stages(loader._pipeline.workers.count) if loader and has_data else [], self._step()
+        stages, step = self._stages(loader.pipeline.workers.count) if loader and has_data else [], self._step()
         report = Report(
             schema=SCHEMA,
             verdict=verdict.judge(self._feeding.record(), step, self._limit(loader, stages), self.steps),
@@ -65,7 +65,7 @@ class Findings:
     def _training(self) -> Timing:
         return self.timings.get("real step", self._feeding)
 
-    def _limit(self, loader: Loader | None, stages: list[Record]) -> tuple[str, str]:
+    def _limit(self, loader: Engine | None, stages: list[Record]) -> tuple[str, str]:
         if loader is None:
             return "read", verdict.UNKNOWN
         if "pipeline" not in self.timings:
@@ -123,7 +123,7 @@ class Findings:
             "cores_needed": best and cpu_seconds * best.rate,
         }
 
-    def _storage(self, loader: Loader | None) -> Record:
+    def _storage(self, loader: Engine | None) -> Record:
         stored, read, warm = self._feeding.storage_bytes, self._feeding.spent.counts["nbytes"], self.timings.get("warm")
         sources = opened_sources(loader.dataset) if loader else []
         remote = [one.table.files for one in sources if one.table.files.remote]
@@ -137,9 +137,9 @@ class Findings:
         }
 
 
-def _settings(loader: Loader) -> Record:
+def _settings(loader: Engine) -> Record:
     chosen = {"threads": loader.threads, "prefetch": loader.prefetch, "device": loader.device}
-    given = {name: value for name, value in loader._options.items() if name not in ("dataset", "ops")}
+    given = {name: value for name, value in loader.options.items() if name not in ("dataset", "ops")}
     plain = {
         name: value if isinstance(value, str | int | None) else reprlib.repr(value) for name, value in given.items()
     }

@@ -20,7 +20,8 @@ from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, measure, sim
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.streams import Stream
 from gpudata.datasets.synthetic import Synthetic
-from gpudata.loader import Loader
+from gpudata.engine import Engine
+from gpudata.loader import Loader, engine_of
 from gpudata.ops import arguments as arg
 from gpudata.ops.values import Cast
 from gpudata.recipes.opened import opened_sources
@@ -77,7 +78,7 @@ def bench(
     if sweep and not isinstance(loader, Loader):
         raise ValueError("sweep needs a gd.Loader, whose options are known")
     run = _Run(step, step_ms, seconds, cold, progress or (lambda _name: None))
-    return run.of_loader(loader, sweep or {}) if isinstance(loader, Loader) else run.of_iterable(loader)
+    return run.of_loader(engine_of(loader), sweep or {}) if isinstance(loader, Loader) else run.of_iterable(loader)
 
 
 @dataclass
@@ -89,7 +90,7 @@ class _Run:
     progress: Callable[[str], None]
     timings: dict[str, Timing] = field(default_factory=dict)
 
-    def of_loader(self, loader: Loader, sweep: Mapping[str, Sequence[Any]]) -> Report:
+    def of_loader(self, loader: Engine, sweep: Mapping[str, Sequence[Any]]) -> Report:
         self.progress("first batch")
         started, compiled = time.perf_counter(), machine.compile_seconds()
         replay = replay_of(loader)
@@ -97,12 +98,12 @@ class _Run:
         alone = isinstance(loader.dataset, Synthetic) and all(isinstance(op, Cast) for op in loader.ops)
         started = time.perf_counter()
         with self._variant(loader) as real:
-            real._meter.spans = deque(maxlen=_KEPT_SPANS)
+            real.meter.spans = deque(maxlen=_KEPT_SPANS)
             copying = feeds.with_copy(replay, real)
             self._time_main(feeds.of_replay(replay), copying if alone else feeds.of_loader(real, self.cold), alone)
-            upkeep, spans = stats.upkeep(real), real._meter.spans.copy()
+            upkeep, spans = stats.upkeep(real), real.meter.spans.copy()
         if not alone:
-            with loader._variant() as idle:
+            with loader.variant() as idle:
                 self._time("synthetic_copy", feeds.with_copy(replay, idle), 0.25)
             self._time_stages(loader)
         report = self._findings(replay, startup).report(loader, upkeep, spans)
@@ -142,11 +143,11 @@ class _Run:
         self.timings[name] = measure(feed, length * self.seconds, step)
         return self.timings[name]
 
-    def _variant(self, loader: Loader, until: str | None = None, **changes: Any) -> Loader:
+    def _variant(self, loader: Engine, until: str | None = None, **changes: Any) -> Engine:
         """Each starts on an epoch of its own, so that it does not find the last one's samples in the page cache."""
-        variant = loader._variant(until, **changes)
+        variant = loader.variant(until, **changes)
         if isinstance(loader.dataset, Dataset):
-            variant.set_epoch(1000 * len(self.timings))
+            variant.epochs.set_epoch(1000 * len(self.timings))
         return variant
 
     def _time_main(self, synthetic: Feed, real: Feed, alone: bool) -> None:
@@ -160,7 +161,7 @@ class _Run:
             with closing((feed := feeds.made_ahead(real) if alone else real).batches):
                 self._time("real step", feed, 1, step)
 
-    def _time_stages(self, loader: Loader) -> None:
+    def _time_stages(self, loader: Engine) -> None:
         for stage in ("read", "decode"):
             with self._variant(loader, stage) as partial:
                 self._time(stage, feeds.of_loader(partial, self.cold), 0.5)
@@ -170,7 +171,7 @@ class _Run:
                 deque(warm, maxlen=0)
                 self._time("warm", feeds.of_loader(warm), 0.5)
 
-    def _point(self, loader: Loader, options: dict[str, Any]) -> Record:
+    def _point(self, loader: Engine, options: dict[str, Any]) -> Record:
         """The rate with some options changed. A simulated step grows with the batch."""
         shown = {name: value for name, value in options.items() if name in SWEEPABLE}
         step = self._step(options.get("batch_size", loader.batch_size) / loader.batch_size)
@@ -185,7 +186,7 @@ class _Run:
         return {"options": shown, **timing.record()}
 
     def _remedies(
-        self, report: Record, ideas: list[remedies.Idea], loader: Loader | None, until: float
+        self, report: Record, ideas: list[remedies.Idea], loader: Engine | None, until: float
     ) -> list[Record]:
         swept = sorted(filter(_RATE, report["sweep"]), key=_RATE)
         best = {name: point for point in swept for name in point["options"]}

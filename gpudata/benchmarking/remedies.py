@@ -13,7 +13,7 @@ from gpudata import text
 from gpudata.benchmarking.replay import steps_of
 from gpudata.benchmarking.verdict import NEGLIGIBLE
 from gpudata.datasets.base import Dataset, Reading
-from gpudata.loader import Loader
+from gpudata.engine import Engine
 from gpudata.ops.crops import CenterCrop, RandomCrop, RandomResizedCrop
 from gpudata.ops.functions import Map
 from gpudata.ops.resampling import Resize
@@ -45,7 +45,7 @@ def flags(options: dict[str, Any]) -> str:
     return " ".join(f"--{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in options.items())
 
 
-def ideas(report: Record, loader: Loader | None) -> list[Idea]:
+def ideas(report: Record, loader: Engine | None) -> list[Idea]:
     """The likeliest first. None promises more than the step can take."""
     if report["verdict"]["bottleneck"] == "step":
         return []
@@ -77,7 +77,7 @@ def _more_cores(report: Record) -> Iterator[Idea]:
         yield Idea(f"Run on {cores} cores", f"the {usage['cores']:g} here are busy", min(gain, cores / usage["cores"]))
 
 
-def _for_ours(report: Record, loader: Loader) -> Iterator[Idea]:
+def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
     if report["verdict"]["stage"] == "stream":
         why = "one thread draws a stream, but all share a source"
         yield Idea("Give the samples by index, with gd.source or gd.open", why, max(loader.threads, 2))
@@ -92,10 +92,10 @@ def _for_ours(report: Record, loader: Loader) -> Iterator[Idea]:
     if shares.get("decode", 0) > _WORTH_A_LOOK:
         yield from _for_decoding(report, loader, shares["decode"])
     usage = report["usage"]
-    runs_users_code = loader._parts.sources or any(isinstance(op, Map) for op in loader.ops)
+    runs_users_code = loader.parts.sources or any(isinstance(op, Map) for op in loader.ops)
     if (
         runs_users_code
-        and not loader._parts.processes
+        and not loader.parts.processes
         and _has_idle_cores(usage)
         and min(usage["cores"], loader.threads) >= 2
         and 0.7 < usage["cores_used"] < 1.4
@@ -109,7 +109,7 @@ def _for_ours(report: Record, loader: Loader) -> Iterator[Idea]:
         yield from _for_batches(report, loader, shares)
 
 
-def _for_threads(report: Record, loader: Loader, idle: float) -> Iterator[Idea]:
+def _for_threads(report: Record, loader: Engine, idle: float) -> Iterator[Idea]:
     usage, threads, cores = report["usage"], loader.threads, math.ceil(report["usage"]["cores"])
     if idle > _WORTH_A_LOOK and _has_idle_cores(usage) and threads < _MOST_THREADS:
         more = min(max(4 * threads, cores), _MOST_THREADS)
@@ -137,7 +137,7 @@ def _for_storage(report: Record, waiting: float) -> Iterator[Idea]:
         yield Idea(change or "Copy the data to a faster or local disk", why, _gain(waiting))
 
 
-def _for_decoding(report: Record, loader: Loader, share: float) -> Iterator[Idea]:
+def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea]:
     if not isinstance(dataset := loader.dataset, Dataset) or not report["dataset"]["files"]:
         return
     if any(isinstance(op, RandomResizedCrop | RandomCrop | CenterCrop) for op in loader.ops):
@@ -165,7 +165,7 @@ def _decoded_copy(report: Record, columns: Iterable[Any], share: float) -> Idea:
     return Idea(f"gpudata export {SOURCE} --to npy --stack --out decoded", why, gain)
 
 
-def _smaller_copy(loader: Loader, column: Any, share: float) -> Iterator[Idea]:
+def _smaller_copy(loader: Engine, column: Any, share: float) -> Iterator[Idea]:
     if resize := next((op for op in loader.ops if isinstance(op, Resize | RandomResizedCrop)), None):
         stored, enough = float(np.median(column.sizes.min(axis=1))), 32 * math.ceil(1.1 * np.max(resize.size) / 32)
         if stored > 1.4 * enough:
@@ -182,7 +182,7 @@ def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
         yield Idea(f"gpudata index {SOURCE} --seek-points", why, _gain(share * (1 - 1 / advice.gain)))
 
 
-def _for_batches(report: Record, loader: Loader, shares: dict[str, float]) -> Iterator[Idea]:
+def _for_batches(report: Record, loader: Engine, shares: dict[str, float]) -> Iterator[Idea]:
     if shares.get("other", 0) > _WORTH_A_LOOK and (steps_of(loader) or 4) >= 4:
         yield _setting("each batch has a fixed cost", _gain(0.75 * shares["other"]), batch_size=4 * loader.batch_size)
     gives_float32 = bool(loader.ops) and isinstance(loader.ops[-1], Normalize)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.synthetic import holds_bytes, truncated_normal
+from gpudata.engine import Engine
 from gpudata.fields import Field
-from gpudata.loader import Loader
 from gpudata.ops.functions import MapBatch
 from indexers.arena import Array
 
@@ -34,7 +34,7 @@ class Replay:
         yield from map(copy.copy, ready) if isinstance(self.batches[0], dict | list) else ready
 
 
-def replay_of(loader: Loader, seed: int = 0) -> Replay:
+def replay_of(loader: Engine, seed: int = 0) -> Replay:
     """One batch goes the whole way of the loader's, so that it has their device, framework and nesting."""
     fields = loader.dataset.fields
 
@@ -42,8 +42,8 @@ def replay_of(loader: Loader, seed: int = 0) -> Replay:
         rng = np.random.default_rng(seed)
         return {name: _made_up(column, fields.get(name), rng) for name, column in batch.items()}
 
-    with loader._variant(ops=[*loader.ops, MapBatch(made_up)], prefetch=1) as maker:
-        return Replay([next(iter(maker))], maker._meter.counts["samples"], steps_of(loader))
+    with loader.variant(ops=[*loader.ops, MapBatch(made_up)], prefetch=1) as maker:
+        return Replay([next(iter(maker))], maker.meter.counts["samples"], steps_of(loader))
 
 
 def steps_of(loader: Any) -> int | None:

@@ -11,7 +11,7 @@ from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.held import HeldPixels
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field, evident_axes, holds_pixels
-from gpudata.loader import Loader
+from gpudata.loader import Loader, engine_of
 from indexers.arena import Array
 
 if TYPE_CHECKING:
@@ -47,9 +47,9 @@ def synthetic(
     if isinstance(shape, Loader):
         from gpudata.benchmarking.replay import replay_of
 
-        if not shape._options["repeat"]:
+        if not engine_of(shape).options["repeat"]:
             len(shape)  # a stream that has no length yet says what to do
-        return replay_of(shape, seed)
+        return replay_of(engine_of(shape), seed)
     shape, dtype = tuple(shape), np.dtype(dtype)
     if len(shape) not in (2, 3) or min(shape) < 1:
         raise ValueError(f"shape must be (height, width), with channels before or after them, not {shape}")

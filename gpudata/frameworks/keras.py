@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 
+from gpudata.engine import Engine
 from gpudata.frameworks.arrays import to_numpy
 from gpudata.frameworks.keras_calls import Call, adapter_class, nearest_call, required_call, unsupported
 from gpudata.frameworks.mirroring import fitted, mirrored
@@ -21,7 +22,6 @@ from gpudata.ops.crops import RandomCrop
 from gpudata.ops.mixing import CutMix, MixUp
 
 if TYPE_CHECKING:
-    from gpudata.loader import Loader
     from gpudata.pipeline import Batch
 
 _WEIGHTS_OF = "weights of "
@@ -33,7 +33,7 @@ _IGNORED = {
 
 
 class _Serving(NamedTuple):
-    loader: "Loader"
+    loader: Engine
     nest: Nest
     weighers: Mapping[str, Weigher]
     is_probe: bool
@@ -42,7 +42,7 @@ class _Serving(NamedTuple):
 class KerasData(adapter_class()):  # type: ignore[misc]
     """From its base it takes only the conversions for each back end."""
 
-    def __init__(self, loader: "Loader", model: Any, class_weight: Any) -> None:
+    def __init__(self, loader: Engine, model: Any, class_weight: Any) -> None:
         inputs, targets, sample_weights = _parts_of(loader)
         if class_weight is not None and targets is None:
             raise ValueError("class_weight needs targets: give the loader output=(inputs, targets)")
@@ -63,7 +63,7 @@ class KerasData(adapter_class()):  # type: ignore[misc]
             for name, cure in _IGNORED.items():
                 if call.variables.get(name) is not None:
                     raise ValueError(f"{call.method} would ignore its {name} here. {cure}")
-        epochs = self._loader_for(call)._epochs
+        epochs = self._loader_for(call).epochs
         if epochs.most_steps is None and not epochs.schedule.repeat and epochs.upcoming().step:
             raise ValueError(
                 "Keras would take the rest of this epoch for the length of the stream. "
@@ -80,7 +80,7 @@ class KerasData(adapter_class()):  # type: ignore[misc]
                 self._start_at(int(call.variables["epoch"]), call.variables["steps_per_epoch"])
 
     def on_epoch_end(self) -> None:
-        epochs, call = self._loader._epochs, required_call()
+        epochs, call = self._loader.epochs, required_call()
         epochs.end_if_delivered()
         by_learnt_length = "epoch" in call.variables and not (epochs.most_steps or call.variables["steps_per_epoch"])
         if by_learnt_length and epochs.place.step:
@@ -92,15 +92,15 @@ class KerasData(adapter_class()):  # type: ignore[misc]
 
     def _start_at(self, epoch: int, steps_per_epoch: int | None) -> None:
         """With steps of its own, Keras counts other epochs than the loader. Then a loaded state knows better."""
-        epochs = self._loader._epochs
+        epochs = self._loader.epochs
         if steps_per_epoch in (None, epochs.most_steps) or not any(epochs.upcoming()):
-            self._loader.set_epoch(epoch)
+            epochs.set_epoch(epoch)
 
     def get_tf_dataset(self) -> Any:
         from gpudata.frameworks.tfdata import from_batches
 
         loader, nest, weighers, _ = self._serve(required_call())
-        specs = specs_of([self._weighted(batch, weighers) for batch in loader._examples(None)])
+        specs = specs_of([self._weighted(batch, weighers) for batch in loader.examples(None)])
         return from_batches(loader, self._get_iterator, specs, nest)
 
     def _serve(self, call: Call) -> _Serving:
@@ -118,35 +118,35 @@ class KerasData(adapter_class()):  # type: ignore[misc]
         """A generator, so that an iterator which Keras makes and never uses begins no epoch."""
         call = nearest_call()  # JAX probes outside any epoch
         loader, nest, weighers, is_probe = self._serve(call) if call else self._serving or self._serve(required_call())
-        for batch in loader._examples(self._framework) if is_probe else self._epoch_of(loader):
+        for batch in loader.examples(self._framework) if is_probe else self._epoch_of(loader):
             yield arranged(self._weighted(batch, weighers), nest)
 
-    def _epoch_of(self, loader: "Loader") -> Iterator["Batch"]:
+    def _epoch_of(self, loader: Engine) -> Iterator["Batch"]:
         """Keras reads ahead. It must not reach the end, or on_epoch_end would be called before the last steps."""
-        batches, most = loader._pass(self._framework, None), loader._epochs.most_steps
-        if loader._epochs.is_delivered:
-            batches = loader._pass(self._framework, None)  # Keras cannot take an empty rest of an epoch
-        batches = islice(batches, most and most - loader.step)
-        return _without_empty(batches, loader) if loader._parts.on_error == "skip" else batches
+        batches, most = loader.begin(self._framework, None), loader.epochs.most_steps
+        if loader.epochs.is_delivered:
+            batches = loader.begin(self._framework, None)  # Keras cannot take an empty rest of an epoch
+        batches = islice(batches, most and most - loader.epochs.place.step)
+        return _without_empty(batches, loader) if loader.parts.on_error == "skip" else batches
 
     def _weighted(self, batch: "Batch", weighers: Mapping[str, Weigher]) -> "Batch":
         arrays = batch if self._framework else {name: to_numpy(array) for name, array in batch.items()}
         return {**arrays, **{_WEIGHTS_OF + name: weigh(arrays) for name, weigh in weighers.items()}}
 
-    def _loader_for(self, call: Call | None) -> "Loader":
+    def _loader_for(self, call: Call | None) -> Engine:
         return self._for_predicting if call and call.method == "predict" else self._loader
 
     @cached_property
-    def _for_predicting(self) -> "Loader":
+    def _for_predicting(self) -> Engine:
         """Predictions are matched to records by their order alone, so each record comes once, in its turn."""
         ops = [op for op in self._loader.ops if not isinstance(op, MixUp | CutMix)]
         ops = [replace(op, patches=1) if isinstance(op, RandomCrop) else op for op in ops]
-        loader = self._loader._in_record_order(ops=ops, output=self._inputs, on_error="raise")
-        self._loader._to_close.callback(loader._closer)
+        loader = self._loader.in_record_order(ops=ops, output=self._inputs, on_error="raise")
+        self._loader.to_close.callback(loader.close)
         return loader
 
 
-def _without_empty(batches: Iterator["Batch"], loader: "Loader") -> Iterator["Batch"]:
+def _without_empty(batches: Iterator["Batch"], loader: Engine) -> Iterator["Batch"]:
     """Keras cannot train on a batch of no samples."""
     for batch in batches:
         if len(next(iter(batch.values()))):
@@ -155,15 +155,15 @@ def _without_empty(batches: Iterator["Batch"], loader: "Loader") -> Iterator["Ba
             raise ValueError('a batch lost all its samples, and a rank cannot miss a step. Use on_error="replace"')
 
 
-def _parts_of(loader: "Loader") -> tuple[Nest, Nest, Nest]:
-    output = loader._parts.output
+def _parts_of(loader: Engine) -> tuple[Nest, Nest, Nest]:
+    output = loader.parts.output
     if output is None or (isinstance(output, tuple | list) and len(output) > 3):
         raise ValueError(
             "Keras needs to know inputs from targets: give the loader output=(inputs, targets), as in "
             f'output=("image", "label"), or output=inputs for predict. The fields are {list(loader.dataset.fields)}'
         )
     inputs, targets, weights = (*output, None, None)[:3] if isinstance(output, tuple | list) else (output, None, None)
-    if loader._parts.last_batch == "pad" and targets is not None and "valid" not in leaves(output):
+    if loader.parts.last_batch == "pad" and targets is not None and "valid" not in leaves(output):
         raise ValueError(
             'Keras would count the padding of last_batch="pad" as samples. '
             'Use "short" or "drop", or weigh by it: output=(inputs, targets, "valid")'

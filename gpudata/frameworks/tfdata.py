@@ -1,21 +1,19 @@
 """`Loader.tf_dataset`."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from gpudata.engine import Engine
 from gpudata.frameworks.arrays import to_numpy
 from gpudata.nests import Nest, Spec, map_nest, specs_of
 
-if TYPE_CHECKING:
-    from gpudata.loader import Loader
 
-
-def tf_dataset(loader: "Loader") -> Any:
-    output = loader._parts.output
-    dataset = from_batches(loader, lambda: loader._pass(None, output), specs_of(loader._examples(None)), output)
+def tf_dataset(loader: Engine) -> Any:
+    output = loader.parts.output
+    dataset = from_batches(loader, lambda: loader.begin(None, output), specs_of(loader.examples(None)), output)
     return (
         dataset
         if (steps := _cardinality(loader)) is None
@@ -23,7 +21,7 @@ def tf_dataset(loader: "Loader") -> Any:
     )
 
 
-def from_batches(loader: "Loader", batches: Callable[[], Iterator[Nest]], specs: Mapping[str, Spec], nest: Nest) -> Any:
+def from_batches(loader: Engine, batches: Callable[[], Iterator[Nest]], specs: Mapping[str, Spec], nest: Nest) -> Any:
     """tf.data holds its elements on the host, and they need no prefetching of its own."""
     names = _without_lists({name: name for name in specs} if nest is None else nest)
     dataset = tf.data.Dataset.from_generator(
@@ -37,9 +35,9 @@ def from_batches(loader: "Loader", batches: Callable[[], Iterator[Nest]], specs:
     return dataset.with_options(options)
 
 
-def _cardinality(loader: "Loader") -> int | None:
+def _cardinality(loader: Engine) -> int | None:
     """The length that every pass is sure to have."""
-    epochs = loader._epochs
+    epochs = loader.epochs
     wanted, lap_steps = epochs.schedule.steps_per_epoch, epochs.feed.steps
     if epochs.schedule.repeat and wanted is None:
         return int(tf.data.INFINITE_CARDINALITY)
@@ -47,7 +45,7 @@ def _cardinality(loader: "Loader") -> int | None:
         return None
     if epochs.schedule.repeat:
         return wanted
-    if lap_steps is None or not loader._resumable or (wanted and lap_steps > wanted and lap_steps % wanted):
+    if lap_steps is None or not loader.resumable or (wanted and lap_steps > wanted and lap_steps % wanted):
         return None
     return epochs.steps
 

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.base import Dataset
+from gpudata.engine import Engine
 from gpudata.frameworks.arrays import to_numpy
 from gpudata.nests import Nest, leaves
 from gpudata.ops.functions import Map, MapBatch
@@ -16,9 +17,6 @@ from gpudata.ops.labels import LabelOffset, OneHot
 from gpudata.ops.mixing import CutMix, MixUp
 from indexers.arena import Array
 from indexers.errors import suggestion
-
-if TYPE_CHECKING:
-    from gpudata.loader import Loader
 
 _COUNTING_BATCH = 1024
 
@@ -60,7 +58,7 @@ class Weigher:
         return labels @ weights_of(np.arange(labels.shape[-1])) if is_one_hot else weights_of(labels)
 
 
-def weighers(loader: "Loader", targets: Nest, sample_weights: Nest, class_weight: Any) -> dict[str, Weigher]:
+def weighers(loader: Engine, targets: Nest, sample_weights: Nest, class_weight: Any) -> dict[str, Weigher]:
     """One for each target, since Keras wants weights for all or for none. `targets` has field names."""
     names = leaves(targets)
     keys = {name: name for name in names}
@@ -106,7 +104,7 @@ def _paired(targets: Nest, sample_weights: Nest, keys: Mapping[str, str]) -> Map
     return dict(zip(names, leaves(sample_weights), strict=True))
 
 
-def _balanced(loader: "Loader", name: str) -> dict[int, float]:
+def _balanced(loader: Engine, name: str) -> dict[int, float]:
     """scikit-learn's rule: labels / (classes * labels of the class). Every rank counts all the data."""
     counts: Counter[int] = Counter()
     pixel_axes = _pixel_axes(loader, name)
@@ -119,7 +117,7 @@ def _balanced(loader: "Loader", name: str) -> dict[int, float]:
     return {number: counts.total() / (len(counts) * count) for number, count in counts.items()}
 
 
-def _counting_loader(loader: "Loader", name: str) -> "Loader":
+def _counting_loader(loader: Engine, name: str) -> Engine:
     """Reads one field and decodes no other, unless the user's function may have made or changed it."""
     dataset = loader.dataset
     if not isinstance(dataset, Dataset):
@@ -127,20 +125,20 @@ def _counting_loader(loader: "Loader", name: str) -> "Loader":
     options = {"output": name, "framework": None, "device": "cpu", "decode": "cpu"}
     functions = [op for op in loader.ops if isinstance(op, Map | MapBatch) and name in (op.names or [name])]
     if functions or name not in dataset.fields:
-        return loader._in_record_order(ops=[op for op in loader.ops if not isinstance(op, MixUp | CutMix)], **options)
+        return loader.in_record_order(ops=[op for op in loader.ops if not isinstance(op, MixUp | CutMix)], **options)
     has_pixels = dataset.fields[name].has_pixels
     ops = [op for op in loader.ops if isinstance(op, LabelOffset | OneHot) and name in (op.names or ["label"])]
-    return loader._in_record_order(
+    return loader.in_record_order(
         dataset=dataset.select([name]),
         ops=[replace(op, fields=name) for op in ops],
         batch_size=loader.batch_size if has_pixels else _COUNTING_BATCH,
         ragged=has_pixels,
-        processes=loader._parts.processes if loader._parts.sources else 0,
+        processes=loader.parts.processes if loader.parts.sources else 0,
         **options,
     )
 
 
-def _pixel_axes(loader: "Loader", name: str) -> int:
+def _pixel_axes(loader: Engine, name: str) -> int:
     """Height and width, and frames if there are any; none for a value."""
     field = loader.dataset.fields.get(name)
     return 2 + (field.frames is not None) if field is not None and field.has_pixels else 0

@@ -12,6 +12,7 @@ import pytest
 
 import gpudata as gd
 import gpudata.backends.cuda
+from gpudata.loader import engine_of
 from tests.cuda.emulation import consumers, stand_in
 from tests.cuda.emulation.installing import PACKAGE, emulated
 from tests.cuda.helpers import decoded, files_of, load, picture, rice_files, shard_of
@@ -169,12 +170,16 @@ def test_memory_is_reported_grows_with_held_batches_and_is_released(machine):
     with gd.Loader(dataset_of(images), **ONE_AT_A_TIME) as loader:
         for _ in loader:
             pass
-        streaming, held = loader._pipeline.device.memory()["device"], list(loader)
+        streaming, held = engine_of(loader).pipeline.device.memory()["device"], list(loader)
         assert streaming < 8 * images[0].nbytes + 2 * 1.3 * 2**20
-        assert 20 * images[0].nbytes < loader._pipeline.device.memory()["device"] - streaming < 35 * images[0].nbytes
+        assert (
+            20 * images[0].nbytes
+            < engine_of(loader).pipeline.device.memory()["device"] - streaming
+            < 35 * images[0].nbytes
+        )
     del held[1:], _
     gc.collect()
-    assert loader._pipeline.device.memory()["device"] == machine.nbytes() < 1.2 * images[0].nbytes
+    assert engine_of(loader).pipeline.device.memory()["device"] == machine.nbytes() < 1.2 * images[0].nbytes
     assert machine.nbytes(pinned=True) == 0
     held.clear()
     assert machine.nbytes() == 0
@@ -248,10 +253,10 @@ def test_tensorflow_gets_int32_in_host_memory(machine, monkeypatch):
     ("until", "kernels"), [("read", set()), ("decode", {"expand_rice"}), (None, {"expand_rice", "copy<u16>"})]
 )
 def test_the_ladder_stops_where_it_is_told(machine, tmp_path, until, kernels):
-    with gd.Loader(rice_files(tmp_path)[0], **ONE_AT_A_TIME) as loader, loader._variant(until) as variant:
+    with gd.Loader(rice_files(tmp_path)[0], **ONE_AT_A_TIME) as loader, engine_of(loader).variant(until) as variant:
         assert len(list(variant)) == 4
-        variant._pipeline.device.synchronize()
-        seconds = variant._meter.seconds
+        variant.pipeline.device.synchronize()
+        seconds = variant.meter.seconds
     assert machine.calls.keys() & {"expand_rice", "copy<u16>"} == kernels
     assert bool(machine.calls["copied", stand_in.H2D]) == bool(kernels)
     assert seconds["copy"] >= 4 * 0.25e-3
@@ -261,7 +266,7 @@ def test_the_ladder_stops_where_it_is_told(machine, tmp_path, until, kernels):
 def test_copy_in_sends_pinned_bytes(machine):
     with gd.Loader(dataset_of(IMAGES), **ONE_AT_A_TIME) as loader:
         for _ in range(5):
-            loader._pipeline.device.copy_in(100_000)
-        loader._pipeline.device.synchronize()
-        assert loader._meter.seconds["copy"] == pytest.approx(5 * 0.25e-3)
+            engine_of(loader).pipeline.device.copy_in(100_000)
+        engine_of(loader).pipeline.device.synchronize()
+        assert engine_of(loader).meter.seconds["copy"] == pytest.approx(5 * 0.25e-3)
     assert machine.calls["copied", stand_in.H2D] == pytest.approx(500_000, rel=0.01)

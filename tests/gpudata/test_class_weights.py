@@ -3,6 +3,7 @@ import pytest
 
 import gpudata as gd
 from gpudata.frameworks.weights import weighers
+from gpudata.loader import engine_of
 from tests.gpudata.numbered import numbered_stream
 
 LABELS, MASKS = np.array([0, 2, 2, 2]), np.array([[[0, 0], [0, 1]]] * 4, "uint8")
@@ -15,7 +16,9 @@ DATA = gd.arrays(
 def weights_of(targets, class_weight, sample_weights=None, ops=(), data=DATA, **options):
     loader = gd.Loader(data, ops, batch_size=4, **options)
     batch = next(iter(loader))
-    return [weigh(batch).tolist() for weigh in weighers(loader, targets, sample_weights, class_weight).values()]
+    return [
+        weigh(batch).tolist() for weigh in weighers(engine_of(loader), targets, sample_weights, class_weight).values()
+    ]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import gpudata as gd
+from gpudata.loader import engine_of
 from gpudata.workers import Workers
 from tests.gpudata.numbered import ids_of, numbered, numbered_stream, steps_of
 from tests.test_guides import run_page
@@ -118,7 +119,7 @@ def test_users_code_is_not_run_ahead_into_the_next_epoch(kind, options):
 def test_delivered_samples_and_waits_are_counted():
     loader = gd.Loader(numbered(9), batch_size=4)
     list(loader)
-    assert (loader.stats()["samples"], loader.stats()["skipped"], len(loader._meter.waits)) == (9, 0, 2)
+    assert (loader.stats()["samples"], loader.stats()["skipped"], len(engine_of(loader).meter.waits)) == (9, 0, 2)
 
 
 def test_the_loaders_page_runs_and_names_every_option():

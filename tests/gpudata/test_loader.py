@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from astropy.io import fits
 from PIL import Image
 
 import gpudata as gd
+from gpudata.loader import engine_of
 from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise, one_batch
 from tests.makers.tfrecord import example, write_shard
 
@@ -147,6 +149,7 @@ def test_a_workers_exception_arrives_in_its_turn():
 
 
 STUCK = """
+import pickle
 import signal, sys, threading, time, numpy as np, gpudata as gd
 signal.signal(signal.SIGINT, signal.default_int_handler)
 began = threading.Event()
@@ -224,7 +227,7 @@ def test_patches_come_from_one_read_and_spread_over_batches(tmp_path):
     ops = [gd.RandomCrop(16, patches=5, min_valid=0.9), gd.MapBatch(dict)]
     with gd.Loader(gd.open(tmp_path), ops, batch_size=4, shuffle=True, threads=3) as loader:
         batches = [batch["data"] for batch in loader]
-        assert (len(loader), loader._meter.counts["nbytes"]) == (8, 6 * 64 * 64 * 8)
+        assert (len(loader), engine_of(loader).meter.counts["nbytes"]) == (8, 6 * 64 * 64 * 8)
     sources = [np.nanmin(batch, axis=(1, 2)).astype(int).tolist() for batch in batches]
     assert np.bincount(np.concatenate(sources)).tolist() == [5] * 6
     assert all(len(set(batch)) == 4 for batch in sources[:5])
@@ -315,6 +318,11 @@ def test_numpy_integers_serve_as_counts():
 def test_arrays_read_as_values_count_their_bytes(tmp_path):
     np.save(tmp_path / "a", np.zeros(100))
     with gd.Loader(gd.open(tmp_path), [gd.MapBatch(dict)], batch_size=1) as loader:
-        before = loader._meter.counts["nbytes"]
+        before = engine_of(loader).meter.counts["nbytes"]
         list(loader)
-        assert loader._meter.counts["nbytes"] - before == 800
+        assert engine_of(loader).meter.counts["nbytes"] - before == 800
+
+
+def test_pickling_a_loader_says_what_to_save_instead():
+    with gd.Loader(gd.arrays({"x": np.arange(4)}), batch_size=2) as loader, pytest.raises(TypeError, match="state_d"):
+        pickle.dumps(loader)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.loader import engine_of
 from tests.gpudata.numbered import ids_of, numbered
 
 
@@ -131,6 +132,6 @@ def test_each_worker_opens_for_itself_what_the_source_opens_on_first_use():
 def test_closing_frees_the_shared_memory():
     with gd.Loader(gd.source([np.zeros((100, 100))] * 4), batch_size=4, processes=1) as loader:
         list(loader)
-        (process,) = loader._pipeline.workers.processes._all
+        (process,) = engine_of(loader).pipeline.workers.processes._all
         assert os.fstat(process._channel.memory).st_size >= 4 * 80_000
     assert os.fstat(process._channel.memory).st_size == 0

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.loader import engine_of
 from tests.gpudata.datasets.making import open_examples, png, write_npy
 from tests.gpudata.helpers import noise, one_batch
 
@@ -21,7 +22,7 @@ def epochs(data, count=3):
         ) as loader:
             loader.set_epoch(epoch)
             batches = [{name: array.tolist() for name, array in batch.items()} for batch in loader]
-            results.append((batches, loader._meter.counts["nbytes"]))
+            results.append((batches, engine_of(loader).meter.counts["nbytes"]))
     return zip(*results, strict=True)
 
 
