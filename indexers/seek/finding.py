@@ -97,7 +97,7 @@ def _tasks(points: SeekPoints, subject: Subject) -> Iterator[_Task]:
 
 
 def _remove_useless(points: SeekPoints, recheck: bool) -> None:
-    """Remove the packs that are damaged, and those whose files are all gone or have changed."""
+    """Remove the packs that are damaged, and the entries of files that are gone or have changed."""
     folders, folder_of = points.folders()
     order = folder_of.argsort(kind="stable")
     stored = packs.load_all(points.cache, folders, recheck)
@@ -108,10 +108,12 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
         with contextlib.suppress(OSError):
             others = np.setdiff1d([hash_name(name) for name in names_in(folder)], opened["name"])
             for path, pack in found.items():
-                if not (
-                    pack and (np.isin(pack.rows["file"], opened["file"]) | np.isin(pack.rows["name"], others)).any()
-                ):
+                if pack is None:
                     packs.remove(path)
+                else:
+                    packs.keep_only(
+                        pack, np.isin(pack.rows["file"], opened["file"]) | np.isin(pack.rows["name"], others)
+                    )
 
 
 def _run_through(executor: Executor, tasks: list[_Task], skip_bad: bool, progress: Progress) -> None:

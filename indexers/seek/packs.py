@@ -134,6 +134,19 @@ def _encode(out: BinaryIO, rows: Array, entries: Iterable[Bytes]) -> str | None:
     return digest(f"{rows['key'][0]} {footer.hex()}")[:16] + _SUFFIX
 
 
+def keep_only(pack: Pack, wanted: Array) -> None:
+    """Replace a pack by one with some of its rows. One in a store stays whole while any is wanted."""
+    if wanted.all() or (wanted.any() and is_url(pack.path)):
+        return
+    if wanted.any() and load(pack.path, thorough=True):  # since a copy gets a new checksum
+        sizes = pack.rows["nbytes"].astype(np.int64)
+        spans = zip(sizes[wanted].tolist(), (sizes.cumsum() - sizes)[wanted].tolist(), strict=True)
+        with open(pack.path, "rb", buffering=0) as file:
+            entries = (np.frombuffer(os.pread(file.fileno(), *span), np.uint8) for span in spans)
+            write(Path(pack.path).parent, pack.rows[wanted], entries)
+    remove(pack.path)
+
+
 def remove(path: str) -> None:
     if not is_url(path):
         return os.unlink(path)

@@ -1,3 +1,4 @@
+import os
 import pickle
 import shutil
 
@@ -121,6 +122,16 @@ def test_changed_files_lose_their_points_and_their_packs(shard, cache):
     assert tally_of_crops(gd.open(shard), PICTURES[::-1]) == Tally(0, 0)
     assert tally_of_crops(gd.open(shard, seek_points=True), PICTURES[::-1]) == Tally(5, 1)
     assert not old & set(cache.rglob("*.points"))
+
+
+def test_the_points_of_some_changed_files_do_not_pile_up(folder, cache):
+    gd.open(folder, seek_points=True)
+    nbytes = sum(path.stat().st_size for path in cache.rglob("*.points"))
+    for path in folder.rglob("[0234].jpg"):
+        os.utime(path, (1, 1))
+    assert find_seek_points(points_of(gd.open(folder))) == 4
+    assert tally_of_crops(gd.open(folder)) == Tally(5, 1)
+    assert sum(path.stat().st_size for path in cache.rglob("*.points")) == nbytes + 2 * 24  # two more footers
 
 
 @pytest.mark.parametrize(("at", "tally"), [(100, Tally(4, 2)), (-30, Tally(0, 0)), (-14, Tally(0, 0))])
