@@ -102,6 +102,7 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
     order = folder_of.argsort(kind="stable")
     stored = packs.load_all(points.cache, folders, recheck)
     for folder, run, found in zip(folders, _runs(folder_of[order]), stored, strict=True):
+        packs.remove_abandoned_drafts(packs.home_of(points.cache, folder))
         if not found:
             continue
         opened = points.stamps(order[run])

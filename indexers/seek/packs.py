@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import struct
+import time
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ ROW = np.dtype([("key", "<u8"), ("name", "<u4"), ("file", "<u4"), ("nbytes", "<u
 _MAGIC, _SUFFIX = b"gpuseek\0", ".points"
 _FOOTER = struct.Struct("<8sIIII")  # magic, version, count of rows, CRC-32 of the rows, CRC-32 of the entries
 _MOST_PERCENT, _CHUNK_BYTES = 6, 2**22
+_ABANDONED_SECONDS = 600  # a draft that is younger may be another process's
 
 
 class Pack(NamedTuple):
@@ -153,3 +155,11 @@ def remove(path: str) -> None:
     from indexers.remote import objects
 
     return objects.remove(path)
+
+
+def remove_abandoned_drafts(home: Home) -> None:
+    """A process that is killed leaves one for each of its threads."""
+    for path in home.glob(".pack.*") if isinstance(home, Path) else ():
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()

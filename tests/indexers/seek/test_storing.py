@@ -10,10 +10,11 @@ from gpudata.datasets.base import Reading
 from gpudata.recipes.opened import opened_sources
 from indexers.errors import DataError
 from indexers.images.seeking import PictureSubject
-from indexers.seek import finding
+from indexers.seek import finding, packs
 from indexers.seek.advice import advise, coverage
 from indexers.seek.finding import find_seek_points
 from indexers.seek.subjects import Tally
+from indexers.store import draft
 from tests.indexers.images.decoding import by_pillow, encode, noise, regions_of
 from tests.makers.tfrecord import example, write_shard
 
@@ -103,6 +104,16 @@ def test_finding_resumes_after_an_interruption(shard, monkeypatch):
             find_seek_points(points)
     assert find_seek_points(points_of(gd.open(shard))) == 2
     assert tally_of_crops(gd.open(shard)) == Tally(5, 1)
+
+
+def test_the_drafts_of_a_killed_process_are_removed_once_they_are_old(shard, cache):
+    with (
+        draft(packs.home_of(cache, str(shard.parent)) / "a.points") as (_, old),
+        draft(old.with_name("b.points")) as (_, new),
+    ):
+        os.utime(old, (1, 1))
+        gd.open(shard, seek_points=True)
+        assert (old.exists(), new.exists()) == (False, True)
 
 
 def test_a_damaged_record_stops_finding_unless_it_is_skipped(shard):
