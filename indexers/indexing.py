@@ -1,8 +1,7 @@
 """From a source to a Table: find the files, scan those that the stored indexes do not know, and store the result."""
 
 import os
-import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -12,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from indexers import formats, limits
-from indexers.discovery import Source, discover, is_side_file, parts_of
-from indexers.errors import DataError, DataWarning, Unavailable, printable
+from indexers.discovery import Source, discover, parts_of
+from indexers.errors import DataError, Unavailable
 from indexers.expansion import Copies
+from indexers.judging import format_of, judge_damage, warn
 from indexers.paths import absolute, file_set
 from indexers.remote.urls import is_url
 from indexers.scanning import Findings, Progress, Scanner, stamp_of
@@ -117,12 +117,12 @@ def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
             finally:  # so that an error or Ctrl-C loses no finished file
                 failure = _save(unknown, findings, store)
     if failure:
-        _warn(
+        warn(
             f"cannot save the index in {home} ({failure}), so it is made again on every run. "
             "Set GPUDATA_INDEX_DIR to a folder that can be written."
         )
-    name = _format_of(paths, findings)
-    damage = _judge_damage(paths, findings, name, options)
+    name = format_of(paths, findings)
+    damage = judge_damage(paths, findings, name, options)
     paths = [path for path in paths if path in findings.entries]
     nbytes = sum(findings.entries[path].stamp.size for path in paths)
     scanned = sum(path in findings.entries for path in unknown)
@@ -197,61 +197,6 @@ def _save(paths: Iterable[str], findings: Findings, store: Store) -> str | None:
     except Unavailable as error:
         return error.cause
     return None
-
-
-def _format_of(paths: list[str], findings: Findings) -> str:
-    counts = Counter(entry.kind.format for entry in findings.entries.values())
-    if not counts:
-        first, *others = (findings.damage[path][0] for path in list(filter(formats.is_named_like_data, paths)) or paths)
-        first.others = tuple(others)
-        raise first
-    if len(counts) > 1:
-        examples = {findings.entries[path].kind.format: path for path in reversed(paths) if path in findings.entries}
-        found = ", ".join(f"{count:,} {name} (such as {examples[name]})" for name, count in counts.most_common())
-        advice = "Choose one with a glob, or open them apart and join them."
-        raise DataError(f"the source mixes formats: {found}", advice=advice)
-    return next(iter(counts))
-
-
-def _judge_damage(paths: list[str], findings: Findings, name: str, options: Options) -> list[DataError]:
-    """A file of no known format is damage if it is named like the data, and is passed over otherwise."""
-    if not findings.damage:
-        return []
-    suffixes = {_suffix(path) for path in findings.entries}
-    damage: list[DataError] = []
-    empty, strangers = [], []
-    for path in paths:
-        for error in findings.damage.get(path, ()):
-            if not isinstance(error, formats.UnknownContent):
-                damage.append(error)
-            elif is_side_file(_name(path)):
-                continue
-            elif not (formats.is_named_like_data(path) or _suffix(path) in suffixes):
-                strangers.append(path)
-            elif error.empty and name == "tfrecord":
-                empty.append(path)
-            else:
-                damage.append(error)
-    if damage and not options.skip_bad:
-        raise damage[0]
-    if empty:
-        _warn(f"{_some(empty)}: an empty shard, with no records. If it should have some, write or copy it again.")
-    if strangers:
-        _warn(f"{_some(strangers)}: passed over, being in no known format. A glob that leaves it out ends this.")
-    return damage
-
-
-def _suffix(path: str) -> str:
-    """The suffix without its digits, which differ from shard to shard in "train.0001"."""
-    return os.path.splitext(path)[1].lower().rstrip("0123456789")
-
-
-def _some(paths: list[str]) -> str:
-    return paths[0] + (f" (and {len(paths) - 1:,} more)" if paths[1:] else "")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(printable(message), DataWarning, stacklevel=3)
 
 
 def _catalog(paths: list[str], findings: Findings, disk_cache: int) -> Catalog:

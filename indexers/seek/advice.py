@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -50,7 +51,8 @@ def coverage(points: SeekPoints) -> list[Coverage]:
 def advise(sources: Iterable[SeekPoints]) -> Advice | None:
     """None if there is little to gain. It reads a few samples."""
     nbytes, seconds, best = 0.0, 0.0, None
-    for subject in (subject for points in sources for subject in points.subjects):
+    local = (points for points in sources if isinstance(points.cache, Path))  # a request costs more than they save
+    for subject in (subject for points in local for subject in points.subjects):
         if not len(items := pending(subject)):
             continue
         sizes = subject.items()[2]

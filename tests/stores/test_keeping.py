@@ -1,5 +1,6 @@
 """What is kept: indexes and seek points under a URL, and the disk cache."""
 
+import gc
 import gzip
 import os
 import shutil
@@ -133,6 +134,7 @@ def test_a_full_cache_keeps_what_it_has_until_that_is_idle(source, place, proxy,
 
     place.write("a", shard(ALL[::-1], RECORD_BYTES))
     del dataset
+    gc.collect()  # a live dataset keeps its blocks
     numbers(gd.open(source, disk_cache="1MB"))
     assert set(kept) <= set(blocks())
     for path in kept:
