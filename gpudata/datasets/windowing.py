@@ -20,7 +20,7 @@ _GAP_IN_CADENCES = 1.5  # halfway between jitter and one missing frame
 
 
 def windows(
-    dataset: Dataset, size: int, stride: int = 1, *, max_gap: Duration | None = None, time: str | None = None
+    dataset: Dataset, size: int, *, stride: int = 1, max_gap: Duration | None = None, time: str | None = None
 ) -> Dataset:
     """Stack `size` neighbouring samples on a new first axis, starting at every `stride`-th. One draw moves them all.
 

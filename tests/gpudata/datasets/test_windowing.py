@@ -16,7 +16,7 @@ def at_minutes(folder, minutes):
 def test_images_and_values_get_a_first_axis():
     images = np.arange(5 * 6 * 7 * 3, dtype=np.uint8).reshape(5, 6, 7, 3)
     stored = {"i": images, "m": images[..., 0], "v": images[:, 0, 0], "s": list("abcde")}
-    dataset = gd.windows(gd.arrays(stored, {"i": gd.Image(), "m": gd.Mask(), "v": "v", "s": "s"}), 3, 2)
+    dataset = gd.windows(gd.arrays(stored, {"i": gd.Image(), "m": gd.Mask(), "v": "v", "s": "s"}), 3, stride=2)
     assert [(field.shape, field.frames) for field in dataset.fields.values()] == [
         ((3, 6, 7, 3), 3),
         ((3, 6, 7), 3),

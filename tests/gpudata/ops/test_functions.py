@@ -111,7 +111,7 @@ def test_map_batch_may_add_a_channel_axis_or_drop_frames():
     ops = [gd.MapBatch(lambda batch: {"image": batch["image"][..., np.newaxis]}), gd.CenterCrop(4)]
     np.testing.assert_array_equal(one_batch(grey, ops)["image"], IMAGES[:, 2:6, 3:7, :1])
     ops = [gd.MapBatch(lambda batch: {"image": batch["image"][:, :2]}), gd.CenterCrop(4)]
-    np.testing.assert_array_equal(one_batch(gd.windows(grey, 3, 3), ops)["image"][1], IMAGES[3:5, 2:6, 3:7, 0])
+    np.testing.assert_array_equal(one_batch(gd.windows(grey, 3, stride=3), ops)["image"][1], IMAGES[3:5, 2:6, 3:7, 0])
 
 
 def test_declarations_of_map_are_read_as_those_of_a_dataset():
