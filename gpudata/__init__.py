@@ -1,6 +1,7 @@
 """Fast, exact loading and augmentation of TFRecord, npy and FITS data."""
 
 from gpudata.benchmarking.ladder import bench
+from gpudata.benchmarking.synthetic import synthetic
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.concatenation import concat
 from gpudata.datasets.files import open
@@ -8,7 +9,6 @@ from gpudata.datasets.joining import join
 from gpudata.datasets.memory import arrays
 from gpudata.datasets.sources import source
 from gpudata.datasets.streams import Stream, stream
-from gpudata.datasets.synthetic import synthetic
 from gpudata.datasets.windowing import windows
 from gpudata.exporting.api import export
 from gpudata.fields import Boxes, Field, Image, Mask, Value

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gpudata.datasets.base import Origin
 from gpudata.workers import Workers
-from indexers.errors import DataError
 
 if TYPE_CHECKING:
     from gpudata.processes import Processes
@@ -60,11 +58,3 @@ def call_in_turn(fn: Function, arguments: list[tuple[Any, ...]]) -> tuple[list[A
     except Exception as error:
         return results, error
     return results, None
-
-
-def say_where(error: Exception, origin: Origin, doing: str) -> None:
-    """Add the sample to an error from the user's code."""
-    if isinstance(error, DataError) and error.path is None and error.place is None:
-        error.path, error.place = origin
-    else:
-        error.add_note(f"{doing} {origin}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.held import view_as_array
+from gpudata.datasets.samples import content
 from gpudata.datasets.scalars import spread
 from gpudata.epochs import Place
 from indexers.errors import despite_damage
@@ -61,11 +62,3 @@ def _middle_row(column: Any, reading: Reading) -> Any:
     (stored,) = column.read(np.array([0]), np.array([[height // 2, 0, 1, width]]), reading.arena)
     views = stored.decode(reading.arena)
     return [height, view_as_array(views.table[0].tolist(), (1, width, column.channels), column.dtype).copy()]
-
-
-def content(value: Any) -> bytes:
-    if isinstance(value, np.ndarray | np.generic):
-        return content(value.tolist()) if value.dtype.kind == "O" else value.tobytes()
-    if isinstance(value, list):
-        return b",".join(map(content, value))
-    return repr(value if isinstance(value, bytes | str | int | float) else type(value).__name__).encode()

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpudata.benchmarking.batches import bytes_in
+from gpudata.benchmarking.synthetic import synthetic
 from gpudata.datasets.base import Dataset
-from gpudata.datasets.synthetic import synthetic
 from gpudata.loader import Loader
 from gpudata.ops.values import Cast
 from gpudata.recipes.recipe import Recipe

@@ -38,6 +38,13 @@ class Origin(NamedTuple):
     def error(self, cause: str, advice: str) -> DataError:
         return DataError(cause, path=self.path, place=self.place, advice=advice)
 
+    def add_to(self, error: Exception, doing: str) -> None:
+        """Name the sample in an error from the user's code."""
+        if isinstance(error, DataError) and error.path is None and error.place is None:
+            error.path, error.place = self
+        else:
+            error.add_note(f"{doing} {self}")
+
 
 @dataclasses.dataclass(frozen=True)
 class Places:

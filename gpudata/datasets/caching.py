@@ -14,11 +14,10 @@ import numpy as np
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.concatenation import MixedPixels, interleaved
 from gpudata.datasets.held import HeldPixels
-from gpudata.datasets.samples import Columns, decoded_images, to_column
+from gpudata.datasets.samples import Columns, content, decoded_images, to_column
 from gpudata.datasets.sources import sources_in
 from gpudata.datasets.subset import Subset
 from gpudata.fields import Field
-from gpudata.state import content
 from indexers.arena import Array
 from indexers.errors import DataError
 from indexers.pixels import Pixels

@@ -99,3 +99,12 @@ def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:
     if None in distinct or len({len(shape) for shape in known}) != 1:
         return None
     return tuple(lengths[0] if len(set(lengths)) == 1 else None for lengths in zip(*known, strict=True))
+
+
+def content(value: Any) -> bytes:
+    """Equal for equal values, in any process. Objects of other types count only by their type."""
+    if isinstance(value, np.ndarray | np.generic):
+        return content(value.tolist()) if value.dtype.kind == "O" else value.tobytes()
+    if isinstance(value, list):
+        return b",".join(map(content, value))
+    return repr(value if isinstance(value, bytes | str | int | float) else type(value).__name__).encode()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpudata.calling import call_each, say_where
+from gpudata.calling import call_each
 from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.selection import Selection
@@ -138,7 +138,7 @@ class Source(UsersSamples):
 
     def read(self, indices: Any, names: Sequence[str], reading: Reading) -> Columns:
         def blame(error: Exception, row: int) -> None:
-            say_where(error, self.origin(int(indices[row]), None, reading), "while reading")
+            self.origin(int(indices[row]), None, reading).add_to(error, "while reading")
 
         numbers = indices.tolist()
         samples = call_each(self.fetch, len(numbers), lambda row: (numbers[row],), blame)

@@ -8,13 +8,11 @@ from functools import cached_property
 from itertools import chain, count, islice, zip_longest
 from typing import Any, NamedTuple
 
-from gpudata.calling import say_where
 from gpudata.datasets.base import Dataset, Origin, Reading
-from gpudata.datasets.samples import Columns, Sample
+from gpudata.datasets.samples import Columns, Sample, content
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import Flattener, UsersSamples
 from gpudata.fields import Declarations, Field
-from gpudata.state import content
 from indexers.arena import Array
 from indexers.errors import DataError
 
@@ -125,7 +123,7 @@ class _Runs(Stream):
             except StopIteration:
                 return
             except Exception as error:
-                say_where(error, _origin(number), "while drawing")
+                _origin(number).add_to(error, "while drawing")
                 raise
             yield item
 

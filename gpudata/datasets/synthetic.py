@@ -1,8 +1,8 @@
-"""`gd.synthetic`: samples that cost nothing, to learn how fast everything else could go."""
+"""Random images and labels, of which a few are made and then repeated."""
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,11 +11,7 @@ from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.held import HeldPixels
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field, evident_axes, holds_pixels
-from gpudata.loader import Loader, engine_of
 from indexers.arena import Array
-
-if TYPE_CHECKING:
-    from gpudata.benchmarking.replay import Replay
 
 _MEAN, _DEVIATION, _MOST_DEVIATIONS = 127, 60, 2
 _POOL_VALUES = 2**23
@@ -23,33 +19,7 @@ _POOL_LABELS = 2**20
 _VALUES_AT_ONCE = 2**18
 
 
-@overload
-def synthetic(shape: Loader, *, seed: int = ...) -> "Replay": ...
-@overload
-def synthetic(
-    shape: Sequence[int] = ..., *, count: int = ..., dtype: DTypeLike = ..., classes: int = ..., seed: int = ...
-) -> Dataset: ...
-def synthetic(
-    shape: Sequence[int] | Loader = (224, 224, 3),
-    *,
-    count: int = 100_000,
-    dtype: DTypeLike = "uint8",
-    classes: int = 1000,
-    seed: int = 0,
-) -> "Dataset | Replay":
-    """Random samples with the fields `image` and `label`. A few are made once and then replayed.
-
-    Pixels are normal with mean 127 and deviation 60, truncated at two deviations. Labels are uniform below `classes`.
-
-    Given a loader, it stands in for it in a training loop: each pass has as many steps, and each step is the same
-    ready batch, with the shapes, dtypes, layout and device of the loader's.
-    """
-    if isinstance(shape, Loader):
-        from gpudata.benchmarking.replay import replay_of
-
-        if not engine_of(shape).options["repeat"]:
-            len(shape)  # a stream that has no length yet says what to do
-        return replay_of(engine_of(shape), seed)
+def random_samples(shape: Sequence[int], count: int, dtype: DTypeLike, classes: int, seed: int) -> Dataset:
     shape, dtype = tuple(shape), np.dtype(dtype)
     if len(shape) not in (2, 3) or min(shape) < 1:
         raise ValueError(f"shape must be (height, width), with channels before or after them, not {shape}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudata.calling import call_each, say_where
+from gpudata.calling import call_each
 from gpudata.collating import collate, rendered, sample_shape, surviving
 from gpudata.datasets.samples import Sample, field_of, to_column
 from gpudata.draft import Draft, ImageDraft
@@ -64,7 +64,7 @@ class Map(_Function):
             return {name: column[row] for name, column in columns.items()}, (int(draws.key), int(draws.positions[row]))
 
         def blame(error: Exception, row: int) -> None:
-            say_where(error, draft.origin(row, None), "while Map worked on")
+            draft.origin(row, None).add_to(error, "while Map worked on")
 
         results = call_each(self.call, draft.count, arguments, blame)
         for row, result in enumerate(results):

@@ -8,11 +8,10 @@ import operator
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
-import gpudata
 from gpudata.fields import Boxes, Declaration, Image, Value
 from gpudata.ops.base import Op
 from gpudata.ops.functions import Map, MapBatch
@@ -98,10 +97,18 @@ def _parse(text: str, kinds: tuple[type, ...], folder: Path | None) -> Any:
         raise ValueError(f"cannot work out {text!r:.200}: {error}") from None
 
 
+def _spellable(kinds: Iterable[type]) -> Iterator[type]:
+    """These classes and those below them, as far as they are public ops or declarations."""
+    for kind in kinds:
+        is_ours = kind.__module__.startswith(("gpudata.ops.", "gpudata.fields"))
+        if is_ours and not kind.__name__.startswith("_") and not inspect.isabstract(kind):
+            yield kind
+        yield from _spellable(kind.__subclasses__())
+
+
 def _call(node: ast.expr, kinds: tuple[type, ...], folder: Path | None) -> Any:
     call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-    public = {name: getattr(gpudata, name) for name in gpudata.__all__ if name != "Op"}
-    known = {name: kind for name, kind in public.items() if isinstance(kind, type) and issubclass(kind, kinds)}
+    known = {kind.__name__: kind for kind in _spellable(kinds)}
     name = ast.unparse(call.func).removeprefix("gd.")
     if isinstance(node, ast.Tuple | ast.List):
         raise ValueError(f"{name} is several things: give each by itself")
