@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +16,7 @@ from indexers.errors import DataError, Unavailable
 from indexers.expansion import Copies
 from indexers.judging import format_of, judge_damage, warn
 from indexers.paths import absolute, file_set
-from indexers.remote.urls import is_url
+from indexers.remote.urls import urls_among
 from indexers.scanning import Findings, Progress, Scanner, stamp_of
 from indexers.seek.finding import find_seek_points
 from indexers.seek.points import SeekPoints
@@ -153,18 +153,21 @@ def _name(path: str) -> str:
 
 def _stamps(paths: list[str], versions: dict[str, tuple[int, int]], findings: Findings) -> dict[str, Stamp]:
     """A file that has none is damage."""
-    asked: Mapping[str, tuple[int, int] | DataError] = {}
-    if unlisted := [path for path in paths if is_url(path) and path not in versions]:
+    missing: dict[str, DataError] = {}
+    if unlisted := [path for path in urls_among(paths) if path not in versions]:
         from indexers.remote.listing import versions_of
 
-        asked = versions_of(unlisted)
-        versions |= {path: version for path, version in asked.items() if isinstance(version, tuple)}
+        for path, version in versions_of(unlisted).items():
+            if isinstance(version, DataError):
+                missing[path] = version
+            else:
+                versions[path] = version
     stamps = {}
     for path in paths:
         try:
-            if isinstance(version := versions.get(path) or asked.get(path), DataError):
-                raise version
-            stamps[path] = Stamp(*version, 0) if version else stamp_of(path)
+            if path in missing:
+                raise missing[path]
+            stamps[path] = Stamp(*versions[path], 0) if path in versions else stamp_of(path)
         except DataError as error:
             findings.damage[path] = (error,)
     return stamps

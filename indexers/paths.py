@@ -8,7 +8,7 @@ from indexers.arena import Array
 from indexers.errors import DataError
 from indexers.files import FileSet, unreadable
 from indexers.limits import HEADER_BYTES
-from indexers.remote.urls import is_url, remember
+from indexers.remote.urls import is_url, remember, urls_among
 
 _PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)  # some servers answer anything with one
 
@@ -37,7 +37,7 @@ def file_set(
     paths: Sequence[str], sizes: Array, mtimes_ns: Array, locations: Sequence[str] | None = None, disk_cache: int = 0
 ) -> FileSet:
     """`disk_cache` is the limit, in bytes, of what is kept of objects."""
-    if not any(map(is_url, paths if locations is None else locations)):
+    if not urls_among(paths if locations is None else locations):
         return FileSet(paths, sizes, mtimes_ns, locations)
     from indexers.remote.cache import DiskCache
     from indexers.remote.files import RemoteFileSet
@@ -63,7 +63,7 @@ def names_in(folder: str) -> list[str]:
 def read_texts(paths: Sequence[str]) -> list[str | None]:
     """The text of each side file, or None where there is no such file."""
     fetched: dict[str, bytes | None] = {}
-    if urls := list(filter(is_url, paths)):
+    if urls := urls_among(paths):
         from indexers.remote import objects
 
         for url, data in zip(urls, objects.read_all(urls, HEADER_BYTES), strict=True):

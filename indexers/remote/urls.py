@@ -26,6 +26,10 @@ def is_url(text: object) -> bool:
     return isinstance(text, str) and "://" in text and _SCHEME.match(text) is not None
 
 
+def urls_among(paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if "://" in path and is_url(path)]  # no call for each of a million files
+
+
 def name_of(url: str) -> str:
     """The URL without user, password and query. Anything else, a name too, is returned as it is.
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -76,6 +77,18 @@ def test_an_export_opens_by_its_manifest(place, tmp_path, to):
     place.upload(tmp_path / "out")
     for url in (place.s3, place.http + "/"):
         assert_same(gd.open(url), gd.open(tmp_path / "out"), CROP)
+
+
+def test_an_export_of_many_files_is_listed_and_a_lost_one_is_named(place, proxy, tmp_path):
+    gd.export(gd.arrays({"x": np.arange(60).reshape(20, 3)}), tmp_path / "out", to="npy")
+    place.upload(tmp_path / "out")
+    lost = next(name for name in place.names() if name.endswith(".npy"))
+    place.remove(lost)
+    with pytest.raises(gd.DataError, match=f"{lost}: no such object"):
+        gd.open(place.s3)
+    assert all(lost in unquote(request.path) for request in proxy.requests if ".npy" in request.path)
+    with pytest.warns(gd.DataWarning, match=lost):
+        assert len(gd.open(place.s3, on_error="skip")) == 19
 
 
 def test_an_unfinished_export_is_refused(place):
