@@ -10,7 +10,7 @@ import numpy as np
 from gpudata.cores import usable_cores
 from gpudata.engine import Engine
 from gpudata.meter import Totals
-from gpudata.recipes.opened import opened_sources
+from gpudata.recipes.opened import seek_points_of
 
 Record = dict[str, Any]
 
@@ -66,7 +66,7 @@ def stage(name: str, seconds: float, cpu_seconds: float | None, threads: int) ->
 def upkeep(loader: Engine) -> Record:
     """What a loader has lost, fallen back on and held since it was made."""
     counts = loader.meter.totals().counts
-    if unused := sum(source.seek_points.tally.ordinary for source in opened_sources(loader.dataset)):
+    if unused := sum(points.tally.ordinary for points in seek_points_of(loader.dataset)):
         counts["seek_points_unused"] = unused  # by any loader of this dataset
     return {
         "skipped": counts["skipped"],

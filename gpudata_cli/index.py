@@ -10,7 +10,7 @@ import click
 
 from gpudata import DataError, Dataset, Recipe, text
 from gpudata.inspecting.health import health, health_of_nothing, open_despite_damage
-from gpudata.recipes.opened import describe, opened_sources, summary
+from gpudata.recipes.opened import describe, opened_sources, seek_points_of, summary
 from gpudata_cli import console, seek_points
 from gpudata_cli.cluster import scheduler_option
 from gpudata_cli.command import FAILED, command
@@ -38,13 +38,13 @@ def index(recipe: Recipe, verify: bool, idx: str | None, seek: bool, executor: E
     dataset, obstacle = _open_to_verify(recipe, executor) if verify else (open_dataset(recipe, executor), None)
     sources = opened_sources(dataset)
     if seek:
-        seek_points.find(sources, skip_bad=verify or recipe.on_error != "raise", executor=executor)
+        seek_points.find(seek_points_of(dataset), skip_bad=verify or recipe.on_error != "raise", executor=executor)
     record: dict[str, Any] = describe(dataset) | {
         "scanned_files": sum(source.scanned for source in sources),
         "index_dir": next((source.index_dir for source in sources if source.index_dir), None),
         "left_out": [str(error) for source in sources for error in source.damage],
         "idx_files": [] if idx is None else _write_idx(sources, idx),
-        "seek_points": seek_points.describe(sources),
+        "seek_points": seek_points.describe(seek_points_of(dataset)),
     }
     if verify:
         with console.progress_bar("verifying", " samples") as progress:

@@ -8,23 +8,23 @@ from typing import Any
 from gpudata import text
 from gpudata_cli import console
 from gpudata_cli.options import source_arguments
-from indexers.indexing import Indexed
 from indexers.seek.advice import advise, coverage
 from indexers.seek.finding import find_seek_points
+from indexers.seek.points import SeekPoints
 
 
-def find(sources: list[Indexed], skip_bad: bool, executor: Executor | None) -> None:
+def find(sources: list[SeekPoints], skip_bad: bool, executor: Executor | None) -> None:
     for source in sources:
         with console.progress_bar("seek points") as progress:
-            find_seek_points(source.seek_points, skip_bad=skip_bad, recheck=True, progress=progress, executor=executor)
-    if not any(source.seek_points.subjects for source in sources):
+            find_seek_points(source, skip_bad=skip_bad, recheck=True, progress=progress, executor=executor)
+    if not any(source.subjects for source in sources):
         console.warn("seek points are for JPEG pictures and Rice images with a tile a row, and this source has none.")
 
 
-def describe(sources: list[Indexed]) -> dict[str, Any]:
-    advice = advise([source.seek_points for source in sources])
+def describe(sources: list[SeekPoints]) -> dict[str, Any]:
+    advice = advise(sources)
     return {
-        "stored": [asdict(one) for source in sources for one in coverage(source.seek_points)],
+        "stored": [asdict(one) for source in sources for one in coverage(source)],
         "advice": advice and asdict(advice),
     }
 

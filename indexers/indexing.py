@@ -35,6 +35,7 @@ class Indexed:
     damage: all that `Options.skip_bad` left out.
     origins: the files, folders and globs that it was opened by, as absolute paths or names of URLs.
     declared: for an export, the arguments of each feature's `gd.Field`.
+    more_seek_points: for a FITS export, those of each field after the first, which has files of its own.
     """
 
     table: Table
@@ -46,6 +47,7 @@ class Indexed:
     seek_points: SeekPoints
     origins: tuple[str, ...] = ()
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)
+    more_seek_points: tuple[SeekPoints, ...] = ()
 
 
 @dataclass(frozen=True)

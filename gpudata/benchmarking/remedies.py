@@ -18,7 +18,7 @@ from gpudata.ops.crops import CenterCrop, RandomCrop, RandomResizedCrop
 from gpudata.ops.functions import Map
 from gpudata.ops.resampling import Resize
 from gpudata.ops.values import Cast, Normalize
-from gpudata.recipes.opened import opened_sources
+from gpudata.recipes.opened import seek_points_of
 from gpudata.stats import Record
 from indexers.errors import DataError
 
@@ -177,7 +177,7 @@ def _smaller_copy(loader: Engine, column: Any, share: float) -> Iterator[Idea]:
 def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
     from indexers.seek.advice import advise
 
-    if advice := advise(source.seek_points for source in opened_sources(dataset)):
+    if advice := advise(seek_points_of(dataset)):
         why = f"same pixels, for up to {text.size(advice.nbytes)} of index"
         yield Idea(f"gpudata index {SOURCE} --seek-points", why, _gain(share * (1 - 1 / advice.gain)))
 

@@ -9,11 +9,16 @@ from gpudata.datasets.files import Files
 from gpudata.datasets.walking import parts_of
 from gpudata.fields import Field
 from indexers.indexing import Indexed
+from indexers.seek.points import SeekPoints
 
 
 def opened_sources(dataset: object) -> list[Indexed]:
     """Each source that a dataset reads from, however it is wrapped, joined or concatenated."""
     return [files.indexed for files in parts_of(dataset, Files)]
+
+
+def seek_points_of(dataset: object) -> list[SeekPoints]:
+    return [points for source in opened_sources(dataset) for points in (source.seek_points, *source.more_seek_points)]
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def _opened(folder: str, manifest: Manifest, options: Options, index: Index, exe
         parts = [part for part in read_parts(os.path.join(folder, PARTS), manifest.parts["crc32c"]) if part.samples]
         opener = _Opener(folder, manifest, parts, options, index)
     table = opener.records() if manifest.layout == "shards" else opener.folders()
-    first, *_ = sources = list(opener.sources.values())
+    first, *others = sources = list(opener.sources.values())
     points = first.seek_points
     points = points if first.format == "fits" else SeekPoints(table, points.cache, points.disk_cache)
     if options.seek_points and first.index_dir and first.format != "fits":
@@ -79,6 +79,7 @@ def _opened(folder: str, manifest: Manifest, options: Options, index: Index, exe
         first,
         table=table,
         seek_points=points,
+        more_seek_points=tuple(source.seek_points for source in others if first.format == "fits"),
         nbytes=sum(source.nbytes for source in sources),
         scanned=sum(source.scanned for source in sources),
         damage=tuple(opener.damage),

@@ -20,5 +20,13 @@ def test_rice_images_get_them_too(run, tmp_path):
     assert "points for 1 Rice image, " in run("index", "a.fits", "--seek-points").stdout
 
 
+def test_every_field_of_a_fits_export_gets_them(run, tmp_path):
+    (tmp_path / "a.fits").write_bytes(IMAGES["i4"]())
+    run("export", "x=a.fits", "y=a.fits", "--to", "fits", "--compress", "rice", "--out", "out")
+    stored = run("index", "out", "--seek-points", "--json").record["seek_points"]["stored"]
+    assert [one["cut"] for one in stored] == [1, 1]
+    assert run("index", "out/y", "--json").record["seek_points"]["advice"] is None
+
+
 def test_other_data_gets_a_warning(run, pairs):
     assert "this source has none" in run("index", "low", "--seek-points").stderr
