@@ -8,7 +8,7 @@ from indexers.arena import Arena, Array, Bytes
 from indexers.errors import DataError
 from indexers.files import FileSet
 from indexers.fits.rice import read_tiles
-from indexers.seek.packs import room_for
+from indexers.seek.packs import MOST_PERCENT, room_for
 from indexers.seek.subjects import Entries, Forecast, Subject
 
 _SAVING = 0.5  # of the time that decoding takes, for a region an eighth as wide as its image
@@ -65,7 +65,8 @@ class RiceSubject(Subject):
     def forecast(self, items: Array) -> Forecast:
         numbers = self._numbers[items]
         sizes, cut = self._tilings["heap_nbytes"][numbers], [self._record_bytes(number) > 0 for number in numbers]
-        return Forecast(float(sizes @ cut / max(sizes.sum(), 1)), _SECONDS_A_BYTE, _SAVING, "narrow crops")
+        share = float(sizes @ cut / max(sizes.sum(), 1))
+        return Forecast(share, share * MOST_PERCENT / 100, _SECONDS_A_BYTE, _SAVING, "narrow crops")
 
     def _record_bytes(self, number: int) -> int:
         """0 for an image whose tiles are not its rows, or too small for a point."""

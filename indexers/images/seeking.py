@@ -8,7 +8,7 @@ from indexers.arena import Arena, Array, Bytes
 from indexers.columns import Blobs
 from indexers.images.errors import BadPicture
 from indexers.images.headers import read_header
-from indexers.seek.packs import room_for
+from indexers.seek.packs import MOST_PERCENT, room_for
 from indexers.seek.subjects import Forecast, Subject
 from indexers.table import Table
 
@@ -26,8 +26,11 @@ class PictureSubject(Subject):
         self._table, self.name = table, name
 
     def items(self) -> tuple[Array, Array, Array]:
+        return self._locate(np.arange(len(self._table)))
+
+    def _locate(self, items: Array) -> tuple[Array, Array, Array]:
         table = self._table
-        numbers, slots = table.locate(np.arange(len(table)))
+        numbers, slots = table.locate(items)
         return numbers, slots, table.files.sizes[numbers] // np.diff(table.first_samples)[numbers]
 
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
@@ -42,8 +45,10 @@ class PictureSubject(Subject):
 
     def forecast(self, items: Array) -> Forecast:
         pictures = [self._read(item, Arena())[0] for item in items[:, np.newaxis]]  # a file alone needs no kernel
-        cut = sum(len(picture) for picture in pictures if _may_be_cut(picture))
-        return Forecast(cut / max(sum(map(len, pictures)), 1), _SECONDS_A_BYTE, _SAVING, "random training crops")
+        cut = [len(picture) for picture in pictures if _may_be_cut(picture)]
+        share = sum(nbytes for nbytes in cut if nbytes >= _LEAST_BYTES) / max(sum(map(len, pictures)), 1)
+        room = sum(cut) * MOST_PERCENT / 100 / max(int(self._locate(items)[2].sum()), 1)  # records may hold much else
+        return Forecast(share, room, _SECONDS_A_BYTE, _SAVING, "random training crops")
 
     def _read(self, items: Array, arena: Arena) -> list[Bytes]:
         blobs = cast(Blobs, self._table.read(items, [self.name], arena)[0][self.name])
@@ -56,4 +61,4 @@ def _may_be_cut(picture: Bytes) -> bool:
         header = read_header(picture.data)
     except BadPicture:
         return False
-    return header.by_turbo and header.cut_at > 0 and len(picture) >= _LEAST_BYTES
+    return header.by_turbo and header.cut_at > 0

@@ -8,7 +8,6 @@ import numpy as np
 
 from indexers.errors import DataError
 from indexers.scanning import thread_count
-from indexers.seek import packs
 from indexers.seek.finding import pending
 from indexers.seek.points import SeekPoints
 
@@ -63,7 +62,7 @@ def advise(sources: Iterable[SeekPoints]) -> Advice | None:
         except DataError:  # whoever reads the data reports it
             continue
         cut = missing * forecast.share
-        nbytes, seconds = nbytes + packs.room_for(int(cut)), seconds + missing * forecast.seconds_a_byte
+        nbytes, seconds = nbytes + missing * forecast.room_a_byte, seconds + missing * forecast.seconds_a_byte
         gain = 1 / (1 - forecast.saving * cut / max(int(sizes.sum()), 1))
         best = max(best or (0.0, ""), (gain, forecast.crops))
     return Advice(int(nbytes), seconds / thread_count(), *best) if best and best[0] >= _LEAST_GAIN else None

@@ -26,7 +26,7 @@ ROW = np.dtype([("key", "<u8"), ("name", "<u4"), ("file", "<u4"), ("nbytes", "<u
 
 _MAGIC, _SUFFIX = b"gpuseek\0", ".points"
 _FOOTER = struct.Struct("<8sIIII")  # magic, version, count of rows, CRC-32 of the rows, CRC-32 of the entries
-_MOST_PERCENT, _CHUNK_BYTES = 6, 2**22
+MOST_PERCENT, _CHUNK_BYTES = 6, 2**22
 _ABANDONED_SECONDS = 600  # a draft that is younger may be another process's
 
 
@@ -41,7 +41,7 @@ class Pack(NamedTuple):
 
 def room_for(nbytes: int) -> int:
     """The largest entry for so much data. The rest is for its row, and for a footer if it has a pack to itself."""
-    return max(0, min(nbytes * _MOST_PERCENT // 100 - ROW.itemsize - _FOOTER.size, 2**32 - 1))
+    return max(0, min(nbytes * MOST_PERCENT // 100 - ROW.itemsize - _FOOTER.size, 2**32 - 1))
 
 
 def home_of(cache: Home, folder: str | None = None) -> Home:

@@ -66,11 +66,13 @@ class Forecast:
     """What seek points would bring to a subject, judged from a few of its items.
 
     share: of its bytes, those that can be cut.
+    room_a_byte: what they may take, for each byte that `items` gives.
     seconds_a_byte: what finding them typically takes one core.
     saving: the share of the time that they typically save in decoding `crops`.
     """
 
     share: float
+    room_a_byte: float
     seconds_a_byte: float
     saving: float
     crops: str

@@ -89,6 +89,18 @@ def test_advice_gives_cost_and_gain_until_there_is_nothing_to_gain(folder):
     assert advise([points_of(gd.open(folder / "b" / "5.jpg", index_dir=folder.parent / "other"))]) is None
 
 
+@pytest.mark.parametrize("others", ["small pictures", "other features"])
+def test_advice_gives_the_size_of_the_points_whatever_else_there_is(tmp_path, others):
+    records = [{"image": data} for data in [PICTURES[0], *[encode(noise(48, 120, 3), "JPEG", quality=95)] * 2]]
+    if others == "other features":
+        records = [{"left": data, "right": data, "depth": bytes(99_000)} for data in PICTURES[:5]]
+    points = points_of(gd.open(write_shard(tmp_path / "a.tfrecord", list(map(example, records)))))
+    advice = advise([points])
+    find_seek_points(points)
+    pictures = sum(len(data) for record in records for name, data in record.items() if name != "depth")
+    assert sum(one.nbytes for one in coverage(points)) <= advice.nbytes <= 0.06 * pictures
+
+
 def test_finding_resumes_after_an_interruption(shard, monkeypatch):
     monkeypatch.setattr(finding, "_STEP_BYTES", 1)
     points, find = points_of(gd.open(shard)), PictureSubject.find
