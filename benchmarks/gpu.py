@@ -29,9 +29,9 @@ from benchmarks import data, gil
 from benchmarks import workloads as w
 from benchmarks.workloads import Batches, Folders
 from gpudata.backends.cuda.availability import Unavailable, check_libraries, find_driver
-from gpudata.cores import usable_cores
-from gpudata.diagnosis import diagnose
+from gpudata.inspecting.diagnosis import diagnose
 from gpudata.loader import engine_of
+from gpudata.runtime.cores import usable_cores
 
 Record = dict[str, Any]
 Cases = dict[str, Callable[[], Record]]

@@ -17,7 +17,7 @@ from unittest import mock
 
 import gpudata as gd
 from gpudata.benchmarking.sample import sample_data
-from gpudata.meter import Clock, Meter
+from gpudata.runtime.meter import Clock, Meter
 
 _BATCH = 32
 _PAIRS_A_ROUND = 8

@@ -7,12 +7,12 @@ from typing import Any, NoReturn, Self
 
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.streams import Stream
-from gpudata.engine import Engine
-from gpudata.nests import Nest, arranged, specs_of
+from gpudata.loading.engine import Engine
+from gpudata.loading.nests import Nest, arranged, specs_of
+from gpudata.loading.state import State, place_in, to_state
+from gpudata.loading.stats import loader_stats
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
-from gpudata.state import State, place_in, to_state
-from gpudata.stats import loader_stats
 from indexers.arena import Array
 from indexers.errors import DataError
 

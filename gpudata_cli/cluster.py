@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gpudata import cluster
+from gpudata.runtime import cluster
 
 
 def scheduler_option(function: Callable[..., None]) -> Callable[..., None]:

@@ -16,7 +16,7 @@ def doctor() -> None:
 
     It exits with 1 if there is a GPU that cannot be used.
     """
-    from gpudata.diagnosis import diagnose
+    from gpudata.inspecting.diagnosis import diagnose
 
     record = diagnose()
     console.report(record, _lines(record))

@@ -9,15 +9,15 @@ from typing import Any
 import click
 
 from gpudata import DataError, Dataset, Recipe, text
+from gpudata.datasets.opened import describe, opened_sources, seek_points_of, summary
 from gpudata.inspecting.health import health, health_of_nothing, open_despite_damage
-from gpudata.recipes.opened import describe, opened_sources, seek_points_of, summary
 from gpudata_cli import console, seek_points
 from gpudata_cli.cluster import scheduler_option
 from gpudata_cli.command import FAILED, command
 from gpudata_cli.describing import field_table
 from gpudata_cli.health import health_lines
 from gpudata_cli.options import open_dataset, recipe_options, source_arguments
-from indexers.indexing import Indexed
+from indexers.indexing.opening import Indexed
 from indexers.remote.urls import is_url
 
 _MOST_DAMAGE = 5

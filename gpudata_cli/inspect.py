@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from gpudata import Dataset, Op, Recipe, text
+from gpudata.datasets.opened import describe, opened_sources, summary
 from gpudata.datasets.scalars import spread
 from gpudata.inspecting.showing import Shown, percent, show
 from gpudata.inspecting.statistics import statistics
-from gpudata.recipes.opened import describe, opened_sources, summary
 from gpudata_cli import console
 from gpudata_cli.command import command
 from gpudata_cli.describing import field_table

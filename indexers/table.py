@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from indexers.access.files import File, FileSet
 from indexers.arena import Arena, Array
 from indexers.columns import Column, Feature
 from indexers.errors import DataError
-from indexers.files import File, FileSet
 from indexers.seek.subjects import Subject
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.datasets.opened import opened_sources
 from gpudata.inspecting.health import health
-from gpudata.recipes.opened import opened_sources
 
 REFUSALS = {
     "fits/ascii.fits": "holds no image.*table",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.plan import Plan
+from gpudata.plans.plan import Plan
 from indexers.arena import Array
 from indexers.pixels import Pixels
 

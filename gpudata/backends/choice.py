@@ -6,8 +6,8 @@ import warnings
 from gpudata.backends.base import Backend
 from gpudata.backends.cuda.availability import NoGpu, Unavailable
 from gpudata.backends.cuda.opening import open_gpu
-from gpudata.meter import Meter
-from gpudata.workers import Workers
+from gpudata.runtime.meter import Meter
+from gpudata.runtime.workers import Workers
 
 _DEVICE = re.compile(r"cpu|auto|cuda(?::([0-9]+))?")
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from gpudata.backends.base import Rendering
-from gpudata.plan import working_dtype
-from gpudata.steps import (
+from gpudata.plans.plan import working_dtype
+from gpudata.plans.steps import (
     BORDER,
     FILTER,
     FILTER_RADII,
@@ -27,7 +27,7 @@ _CHUNK_BYTES = 1 << 24  # the most that stays in the last cache between decoding
 class Program:
     """Every array has a row for each row of the pixels.
 
-    table: the steps, as `gpudata.steps` lays them out.
+    table: the steps, as `gpudata.plans.steps` lays them out.
     sizes: (height, width) of each output.
     regions: (top, left, height, width) of the source pixels that can reach the output.
     weighed: the same for the input of the step at `resampler`, where there is one.

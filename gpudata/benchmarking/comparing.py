@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpudata.benchmarking.verdict import NEGLIGIBLE
-from gpudata.stats import Record
+from gpudata.loading.stats import Record
 
 SCHEMA = 1
 

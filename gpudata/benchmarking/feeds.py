@@ -11,8 +11,8 @@ import numpy as np
 from gpudata.benchmarking.batches import bytes_in
 from gpudata.benchmarking.replay import Replay, steps_of
 from gpudata.benchmarking.timing import Feed, RanOut
-from gpudata.engine import Engine
-from gpudata.recipes.opened import opened_sources
+from gpudata.datasets.opened import opened_sources
+from gpudata.loading.engine import Engine
 
 
 def of_loader(loader: Engine, cold: bool = False) -> Feed:

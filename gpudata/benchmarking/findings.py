@@ -4,19 +4,20 @@ import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from gpudata import stats, text
+from gpudata import text
 from gpudata.benchmarking import machine, verdict
 from gpudata.benchmarking.comparing import SCHEMA
 from gpudata.benchmarking.report import Report
 from gpudata.benchmarking.timing import Timing
 from gpudata.benchmarking.trace import events
-from gpudata.cores import usable_cores
 from gpudata.datasets.base import Dataset
-from gpudata.engine import Engine
-from gpudata.meter import Span
-from gpudata.recipes.opened import describe, opened_sources
+from gpudata.datasets.opened import describe, opened_sources
+from gpudata.loading import stats
+from gpudata.loading.engine import Engine
+from gpudata.loading.stats import Record
 from gpudata.recipes.spelling import spell
-from gpudata.stats import Record
+from gpudata.runtime.cores import usable_cores
+from gpudata.runtime.meter import Span
 
 _RUNGS = ("synthetic", "synthetic_copy", "read", "decode", "pipeline")
 _CROWDED = 0.15  # of the cores

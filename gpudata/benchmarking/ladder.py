@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
-from gpudata import stats
 from gpudata.benchmarking import feeds, machine, ranking, remedies
 from gpudata.benchmarking.batches import bytes_in, samples_in
 from gpudata.benchmarking.findings import Findings
@@ -18,14 +17,15 @@ from gpudata.benchmarking.replay import Replay, replay_of, steps_of
 from gpudata.benchmarking.report import Report
 from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, measure, simulated_step
 from gpudata.datasets.base import Dataset
+from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.streams import Stream
 from gpudata.datasets.synthetic import Synthetic
-from gpudata.engine import Engine
 from gpudata.loader import Loader, engine_of
+from gpudata.loading import stats
+from gpudata.loading.engine import Engine
+from gpudata.loading.stats import Record
 from gpudata.ops import arguments as arg
 from gpudata.ops.values import Cast
-from gpudata.recipes.opened import opened_sources
-from gpudata.stats import Record
 from indexers.errors import suggestion
 
 _COUNTS = {"threads": 1, "batch_size": 1, "prefetch": 1, "processes": 0}  # with the least of each

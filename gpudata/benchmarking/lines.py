@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpudata import text
 from gpudata.benchmarking.remedies import flags
-from gpudata.recipes.opened import summary
-from gpudata.stats import Record
+from gpudata.datasets.opened import summary
+from gpudata.loading.stats import Record
 from gpudata.text import number
 from indexers.errors import printable
 

@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from gpudata.cores import usable_cores
-from gpudata.stats import Record
+from gpudata.loading.stats import Record
+from gpudata.runtime.cores import usable_cores
 
 _PACKAGES = ("gpudata", "numpy", "numba", "simplejpeg", "pillow")
 _FRAMEWORKS = ("cupy", "torch", "jax", "tensorflow")

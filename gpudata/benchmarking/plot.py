@@ -9,7 +9,7 @@ from typing import Any
 
 from gpudata import text
 from gpudata.benchmarking.lines import set_up, stage_label
-from gpudata.stats import Record
+from gpudata.loading.stats import Record
 from indexers.errors import printable
 
 try:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpudata.benchmarking.remedies import Idea
 from gpudata.benchmarking.verdict import NEGLIGIBLE, noise_between
-from gpudata.stats import Record
+from gpudata.loading.stats import Record
 
 _MOST = 3
 _PRICE_OF_LOSS = 1.5  # how much more a remedy that changes the pixels must gain than one that does not

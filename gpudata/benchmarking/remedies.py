@@ -13,13 +13,13 @@ from gpudata import text
 from gpudata.benchmarking.replay import steps_of
 from gpudata.benchmarking.verdict import NEGLIGIBLE
 from gpudata.datasets.base import Dataset, Reading
-from gpudata.engine import Engine
+from gpudata.datasets.opened import seek_points_of
+from gpudata.loading.engine import Engine
+from gpudata.loading.stats import Record
 from gpudata.ops.crops import CenterCrop, RandomCrop, RandomResizedCrop
 from gpudata.ops.functions import Map
 from gpudata.ops.resampling import Resize
 from gpudata.ops.values import Cast, Normalize
-from gpudata.recipes.opened import seek_points_of
-from gpudata.stats import Record
 from indexers.errors import DataError
 
 SOURCE = "SOURCE"  # stands for the data in a command

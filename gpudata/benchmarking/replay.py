@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.synthetic import holds_bytes, truncated_normal
-from gpudata.engine import Engine
 from gpudata.fields import Field
+from gpudata.loading.engine import Engine
 from gpudata.ops.functions import MapBatch
 from indexers.arena import Array
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpudata.benchmarking import comparing
 from gpudata.benchmarking.lines import lines
-from gpudata.stats import Record
+from gpudata.loading.stats import Record
 
 PathLike = str | os.PathLike[str]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from indexers.arena import Array
-from indexers.store import cache_folder, draft
+from indexers.indexing.store import cache_folder, draft
 
 _FOLDER = "sample-1"  # raise the number whenever the pictures change
 _SHARDS, _PICTURES_A_SHARD, _CLASSES = 4, 128, 1000

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from gpudata.benchmarking import machine
 from gpudata.benchmarking.batches import finish, samples_in
-from gpudata.meter import Meter, Totals
-from gpudata.stats import Record
+from gpudata.loading.stats import Record
+from gpudata.runtime.meter import Meter, Totals
 
 Step = Callable[[Any], object]
 

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterable
 
 from gpudata.benchmarking.timing import Timing
-from gpudata.meter import Span
-from gpudata.stats import Record
+from gpudata.loading.stats import Record
+from gpudata.runtime.meter import Span
 
 
 def events(timing: Timing, spans: Iterable[Span], has_step: bool) -> list[Record]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gpudata import text
-from gpudata.stats import Record
+from gpudata.loading.stats import Record
 
 NEGLIGIBLE = 0.05  # a smaller share of the time is no reason to change anything
 UNKNOWN = "unknown"  # the stage within a loader that is not ours

@@ -16,7 +16,7 @@ from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Feature
 from indexers.errors import DataWarning, printable
-from indexers.indexing import Indexed, open_table
+from indexers.indexing.opening import Indexed, open_table
 from indexers.table import Options
 
 _HEADER_PROBES, _CARD = 8, 80

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpudata.calling import call_each
 from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.walking import parts_of
 from gpudata.fields import Declarations, Field, evident_axes
-from gpudata.frameworks.arrays import to_numpy
+from gpudata.runtime.calling import call_each
+from gpudata.runtime.tensors import to_numpy
 
 _ABSENT = object()
 

@@ -8,12 +8,12 @@ from contextlib import closing
 from dataclasses import dataclass, fields
 from typing import Any
 
-from gpudata.cores import usable_cores
 from gpudata.datasets import files
 from gpudata.datasets.base import Dataset
 from gpudata.exporting.settings import Settings
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
+from gpudata.runtime.cores import usable_cores
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gpudata import steps
-from gpudata.collating import rendered, surviving
 from gpudata.datasets.concatenation import MixedPixels
 from gpudata.datasets.encoded import KeptPictures, as_bytes
 from gpudata.datasets.samples import common_shape
-from gpudata.draft import Draft, ImageDraft
 from gpudata.fields import Field, Shape
 from gpudata.ops.base import Op
 from gpudata.ops.canvas import Canvas
+from gpudata.ops.collating import rendered, surviving
+from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.plans import steps
 from gpudata.randomness import Draws
 from indexers.arena import Array
 from indexers.arrays.column import SeriesPixels

@@ -11,6 +11,7 @@ from typing import Any
 
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.files import Files, PathLike
+from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.samples import common_shape
 from gpudata.datasets.selection import Selection
 from gpudata.exporting.api import Summary
@@ -26,10 +27,9 @@ from gpudata.exporting.staging import Claim
 from gpudata.exporting.target import Directory, Target
 from gpudata.exporting.tasks import Tasks, trial_of
 from gpudata.fields import Shape
-from gpudata.recipes.opened import opened_sources
 from indexers.errors import DataWarning, printable
 from indexers.exports.manifest import PARTS, Manifest, Part, read_parts
-from indexers.indexing import open_table
+from indexers.indexing.opening import open_table
 from indexers.remote import is_url
 from indexers.table import Options
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.cluster import unseen
 from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.scalars import spread
 from gpudata.exporting.collecting import COLLECTED, Collect, Collected
 from gpudata.exporting.settings import Settings
 from gpudata.exporting.tracing import Headers, Records
 from gpudata.loader import Loader, engine_of
+from gpudata.loading.order import Picks
 from gpudata.ops.base import Op
-from gpudata.order import Picks
-from gpudata.recipes.opened import opened_sources
+from gpudata.runtime.cluster import unseen
 from indexers.arena import Arena, Bytes
 from indexers.errors import DataError, Unavailable
 from indexers.fits import wcs

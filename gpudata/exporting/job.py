@@ -15,7 +15,7 @@ from gpudata.exporting.encoding import Encoder, Piece
 from gpudata.exporting.feed import Chunk
 from gpudata.exporting.output import Output
 from gpudata.exporting.staging import Claim, Staging
-from gpudata.order import Order, Picks
+from gpudata.loading.order import Order, Picks
 from indexers.arena import Arena
 from indexers.exports.manifest import Part
 from indexers.exports.packed import NO_AXIS

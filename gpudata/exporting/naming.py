@@ -10,7 +10,7 @@ import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.keys import SUFFIX
-from gpudata.order import Picks
+from gpudata.loading.order import Picks
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f]|^\.|^$|^(?=gpudata-)", re.IGNORECASE)
 _LONGEST = 200  # bytes, which leaves room for numbers and a suffix

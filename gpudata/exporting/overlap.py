@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gpudata.exporting.target import Target, lies_inside
-from indexers.indexing import Indexed
+from indexers.indexing.opening import Indexed
 from indexers.remote import is_url
 
 

@@ -15,6 +15,7 @@ from crc32c import crc32c
 
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.files import Files
+from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.selection import Selection
 from gpudata.exporting.encoding import Encoder
@@ -24,15 +25,14 @@ from gpudata.exporting.naming import Names, distinct_folders
 from gpudata.exporting.output import view_of
 from gpudata.exporting.schema import Schema, losses, schema_of
 from gpudata.exporting.staging import Claim
-from gpudata.order import Order
-from gpudata.recipes.opened import opened_sources
+from gpudata.loading.order import Order
 from gpudata.recipes.spelling import spell
+from indexers.access.files import FileSet
 from indexers.arena import Arena
 from indexers.exports.tables import FolderTable
-from indexers.files import FileSet
+from indexers.indexing.scanning import stamp_of
 from indexers.npy.writing import bytes_of
 from indexers.remote import is_url
-from indexers.scanning import stamp_of
 
 _PROBES, _PROBE_BYTES = 48, 2**24
 _CHUNK_BYTES = 2**22

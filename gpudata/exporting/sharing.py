@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import cloudpickle
 
-from gpudata.cluster import ClusterError, client_of
+from gpudata.runtime.cluster import ClusterError, client_of
 
 T = TypeVar("T")
 Shared = Callable[[], T]  # gives the value, wherever it is called

@@ -10,9 +10,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Self
 
-from gpudata.cluster import unseen
 from gpudata.exporting.output import Output
 from gpudata.exporting.target import WORK, Target
+from gpudata.runtime.cluster import unseen
 from indexers.exports.manifest import MANIFEST, MARKER, Part, Written
 
 

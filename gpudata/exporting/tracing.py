@@ -6,10 +6,10 @@ from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.concatenation import Concatenation, MixedPixels
 from gpudata.datasets.files import Files
 from gpudata.datasets.joining import Join
+from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.subset import Subset
 from gpudata.datasets.walking import parts_of
-from gpudata.recipes.opened import opened_sources
 from indexers.arena import Arena, Array, Bytes
 from indexers.columns import Blobs
 from indexers.exports.records import ExportedRecords

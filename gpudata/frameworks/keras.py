@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 
-from gpudata.engine import Engine
-from gpudata.frameworks.arrays import to_numpy
 from gpudata.frameworks.keras_calls import Call, adapter_class, nearest_call, required_call, unsupported
 from gpudata.frameworks.mirroring import fitted, mirrored
 from gpudata.frameworks.weights import Weigher, weighers
-from gpudata.nests import Nest, arranged, leaves, map_nest, specs_of
+from gpudata.loading.engine import Engine
+from gpudata.loading.nests import Nest, arranged, leaves, map_nest, specs_of
 from gpudata.ops.crops import RandomCrop
 from gpudata.ops.mixing import CutMix, MixUp
+from gpudata.runtime.tensors import to_numpy
 
 if TYPE_CHECKING:
-    from gpudata.pipeline import Batch
+    from gpudata.loading.pipeline import Batch
 
 _WEIGHTS_OF = "weights of "
 _IGNORED = {

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from gpudata.nests import Nest, leaves, map_nest
+from gpudata.loading.nests import Nest, leaves, map_nest
 from indexers.errors import suggestion
 
 

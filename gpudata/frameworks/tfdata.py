@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gpudata.engine import Engine
-from gpudata.frameworks.arrays import to_numpy
-from gpudata.nests import Nest, Spec, map_nest, specs_of
+from gpudata.loading.engine import Engine
+from gpudata.loading.nests import Nest, Spec, map_nest, specs_of
+from gpudata.runtime.tensors import to_numpy
 
 
 def tf_dataset(loader: Engine) -> Any:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset
-from gpudata.engine import Engine
-from gpudata.frameworks.arrays import to_numpy
-from gpudata.nests import Nest, leaves
+from gpudata.loading.engine import Engine
+from gpudata.loading.nests import Nest, leaves
 from gpudata.ops.functions import Map, MapBatch
 from gpudata.ops.labels import LabelOffset, OneHot
 from gpudata.ops.mixing import CutMix, MixUp
+from gpudata.runtime.tensors import to_numpy
 from indexers.arena import Array
 from indexers.errors import suggestion
 

@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpudata.cores import usable_cores
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.files import reads_objects
+from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.scalars import spread
-from gpudata.recipes.opened import opened_sources
+from gpudata.runtime.cores import usable_cores
 from indexers.arena import Array
 from indexers.errors import despite_damage
+from indexers.indexing.scanning import Progress
 from indexers.pixels import Pixels
-from indexers.scanning import Progress
 
 T = TypeVar("T")
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.opened import opened_sources
 from gpudata.fields import Field
 from gpudata.inspecting.census import EXAMPLES, Census, Tally
 from gpudata.inspecting.verifying import Fault, Verifier, fault_of
-from gpudata.recipes.opened import opened_sources
 from gpudata.recipes.recipe import Recipe
 from indexers.errors import DataError, Unavailable
-from indexers.scanning import Progress
+from indexers.indexing.scanning import Progress
 
 _ODD_AREA = 25  # times the median, or that many times less
 _MOST_SHAPES = 20

@@ -16,7 +16,7 @@ from gpudata.inspecting.tapping import Tapped, planes, tapped
 from gpudata.ops.base import Op
 from gpudata.ops.values import Normalize
 from indexers.arena import Array
-from indexers.scanning import Progress
+from indexers.indexing.scanning import Progress
 
 _FIGURES = 5  # of the deviation, and as many decimals of the mean
 

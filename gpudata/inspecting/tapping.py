@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from gpudata.datasets.base import Dataset
-from gpudata.draft import Draft
 from gpudata.fields import Field
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
+from gpudata.ops.draft import Draft
 from gpudata.ops.functions import Map
 from indexers.arena import Array
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.opened import opened_sources
 from gpudata.inspecting.census import MISSING, Census, Tally
 from gpudata.inspecting.chunks import each_chunk
-from gpudata.recipes.opened import opened_sources
 from indexers.arena import Array
 from indexers.arrays.table import ArrayTable
 from indexers.errors import DataError, Unavailable
-from indexers.scanning import Progress
+from indexers.indexing.scanning import Progress
 
 Fault = tuple[str | None, str | None, str, str | None]  # path, place, cause and advice
 

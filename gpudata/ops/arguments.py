@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpudata import steps
-from gpudata.draft import ImageDraft
+from gpudata.ops.draft import ImageDraft
+from gpudata.plans import steps
 from indexers.arena import Array
 from indexers.errors import suggestion
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudata.draft import Draft, ImageDraft
+from gpudata.ops.draft import Draft, ImageDraft
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpudata import steps
-from gpudata.draft import Draft, ImageDraft
 from gpudata.ops.arguments import Numbers, fill_for
 from gpudata.ops.base import Op
-from gpudata.plan import scaling
+from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.plans import steps
+from gpudata.plans.plan import scaling
 from indexers.arena import Array
 from indexers.errors import DataError
 

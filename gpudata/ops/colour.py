@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpudata import steps
-from gpudata.draft import Draft, ImageDraft
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
 from gpudata.ops.base import Op
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.crops import ATTEMPTS, check_scale_and_ratio, random_sizes
+from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.plans import steps
 from indexers.arena import Array
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpudata import steps
-from gpudata.draft import Draft
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.canvas import Canvas, Geometry
+from gpudata.ops.draft import Draft
 from gpudata.ops.validity import valid_shares
+from gpudata.plans import steps
 from indexers.arena import Array
 
 if TYPE_CHECKING:

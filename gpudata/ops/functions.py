@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudata.calling import call_each
-from gpudata.collating import collate, rendered, sample_shape, surviving
 from gpudata.datasets.samples import Sample, field_of, to_column
-from gpudata.draft import Draft, ImageDraft
 from gpudata.fields import Field, Image, Mask, evident_axes, holds_pixels, parse_axes
 from gpudata.ops.base import Op
+from gpudata.ops.collating import collate, rendered, sample_shape, surviving
+from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.runtime.calling import call_each
 from indexers.errors import suggestion
 
 if TYPE_CHECKING:

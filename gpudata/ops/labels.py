@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudata.collating import box_labels
-from gpudata.draft import Draft
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
+from gpudata.ops.collating import box_labels
+from gpudata.ops.draft import Draft
 from indexers.arena import Array
 from indexers.columns import Blame
 from indexers.errors import DataError

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpudata.collating import channels_first, check_sizes, dense_values
-from gpudata.draft import Draft
 from gpudata.ops import arguments as arg
 from gpudata.ops.canvas import Canvas, Geometry
+from gpudata.ops.collating import channels_first, check_sizes, dense_values
+from gpudata.ops.draft import Draft
 from gpudata.ops.labels import OneHot, label_fields
-from gpudata.plan import working_dtype
+from gpudata.plans.plan import working_dtype
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

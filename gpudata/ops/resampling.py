@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpudata import steps
-from gpudata.draft import Draft
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.canvas import Canvas, Geometry
-from gpudata.plan import mapped_rectangles, scaling, working_dtype
+from gpudata.ops.draft import Draft
+from gpudata.plans import steps
+from gpudata.plans.plan import mapped_rectangles, scaling, working_dtype
 from indexers.arena import Array
 
 if TYPE_CHECKING:

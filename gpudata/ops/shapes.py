@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpudata.draft import Draft, ImageDraft
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
+from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.ops.labels import change_values
 from indexers.arena import Array
 from indexers.columns import Blame

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from gpudata.draft import Draft
 from gpudata.ops import arguments as arg
 from gpudata.ops.canvas import Geometry
-from gpudata.plan import scaling
+from gpudata.ops.draft import Draft
+from gpudata.plans.plan import scaling
 from indexers.arena import Array
 
 if TYPE_CHECKING:

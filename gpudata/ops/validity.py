@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpudata.draft import ImageDraft
 from gpudata.ops.canvas import Canvas
-from gpudata.plan import mapped_rectangles
+from gpudata.ops.draft import ImageDraft
+from gpudata.plans.plan import mapped_rectangles
 from indexers.arena import Array
 
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gpudata import steps
-from gpudata.collating import dense_values
 from gpudata.datasets.values import converted
-from gpudata.draft import Draft, ImageDraft
 from gpudata.fields import holds_pixels
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
 from gpudata.ops.base import Op
+from gpudata.ops.collating import dense_values
+from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.ops.labels import change_values
+from gpudata.plans import steps
 from indexers.errors import suggestion
 
 if TYPE_CHECKING:

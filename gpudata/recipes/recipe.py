@@ -16,8 +16,8 @@ from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.ops.presets import preset
 from indexers.errors import suggestion
-from indexers.indexing import open_table
-from indexers.scanning import Progress
+from indexers.indexing.opening import open_table
+from indexers.indexing.scanning import Progress
 
 _OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")

@@ -3,11 +3,11 @@
 import numpy as np
 
 from indexers.arena import Arena, Array
+from indexers.arrays.raw import STRIP_BYTES, RawPixels, read_plain_into
 from indexers.arrays.series import Series, holds_pixels
 from indexers.columns import Arrays
 from indexers.errors import DataError
 from indexers.pixels import Pixels, Stored
-from indexers.raw import STRIP_BYTES, RawPixels, read_plain_into
 
 
 class SeriesArrays(Arrays):

@@ -11,10 +11,10 @@ from numpy.lib.format import descr_to_dtype
 
 from indexers.arena import Arena, Array
 from indexers.arrays.entries import ENTRY, ENTRY_WORDS, NO_CHECKSUM, Form, groups, unsound_index, words_at
+from indexers.arrays.raw import IMAGE, DecodedPixels
 from indexers.columns import MOST_CHANNELS, Feature
 from indexers.errors import DataError
 from indexers.pixels import Stored
-from indexers.raw import IMAGE, DecodedPixels
 from indexers.table import Catalog
 
 DEFLATE_GROWTH = 1032  # the most that deflate can achieve

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from indexers.access.files import FileSet
 from indexers.arena import Arena, Array
 from indexers.arrays.column import SeriesArrays
 from indexers.arrays.series import Series
 from indexers.columns import Column
 from indexers.errors import DataError
-from indexers.files import FileSet
 from indexers.table import Table
 
 

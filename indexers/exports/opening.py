@@ -27,7 +27,7 @@ from indexers.exports.manifest import (
 from indexers.exports.packed import PackedTable
 from indexers.exports.tables import FolderTable
 from indexers.formats import is_named_like_data
-from indexers.indexing import Indexed
+from indexers.indexing.opening import Indexed
 from indexers.npy.header import read_header
 from indexers.remote.urls import has_query, is_url
 from indexers.seek.finding import find_seek_points

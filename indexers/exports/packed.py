@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.files import FileSet
 from indexers.arena import Arena, Array
+from indexers.arrays.raw import IMAGE, RawPixels
 from indexers.columns import Arrays, Column
 from indexers.errors import DataError
 from indexers.exports.manifest import EXPORT_AGAIN
-from indexers.files import FileSet
 from indexers.pixels import Pixels, Stored
-from indexers.raw import IMAGE, RawPixels
 from indexers.table import Table
 
 NO_AXIS = -1  # pads the shapes of samples with fewer axes than others

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.files import File
 from indexers.arena import Array
 from indexers.arrays.entries import Form
 from indexers.errors import DataError
-from indexers.files import File
 from indexers.fits.rice import PADDING, RANDOM_COUNT, TILE, dither_table
 from indexers.fits.tiling import DATA_COLUMNS, NOT_QUANTISED, NUMBER_TYPES
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from indexers.access.files import File
 from indexers.errors import DataError
-from indexers.files import File
 from indexers.limits import HEADER_BYTES
 
 CARD, BLOCK = 80, 2880

@@ -1,4 +1,4 @@
-"""Rice-compressed tiles as stored. The tables are records of eight-byte fields, like those of `indexers.raw`."""
+"""Rice-compressed tiles as stored. The tables are records of eight-byte fields, like those of `indexers.arrays.raw`."""
 
 import functools
 from collections.abc import Callable
@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.files import FileSet
 from indexers.arena import Arena, Array, Bytes, address_of
+from indexers.arrays.raw import CONVERSION, aligned, record_type
 from indexers.errors import DataError
-from indexers.files import FileSet
 from indexers.pixels import Stored, Views
-from indexers.raw import CONVERSION, aligned, record_type
 from indexers.seek.subjects import Entries
 
 # A region, delivered as (channels, height, width). Its tiles decode to integers of `bytepix` bytes (unsigned if 1),

@@ -7,13 +7,13 @@ from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import leading_zeros
 
+from indexers.access.syscalls import address_in, int64
 from indexers.arena import Array, Bytes
+from indexers.arrays.conversion import convert, delivered_itemsize
+from indexers.arrays.raw import STREAM_BYTES
 from indexers.compiled import inline, intrinsic, routine
-from indexers.conversion import convert, delivered_itemsize
 from indexers.fits.rice import PADDING, RANDOM_COUNT
 from indexers.fits.tiling import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED
-from indexers.raw import STREAM_BYTES
-from indexers.syscalls import address_in, int64
 from indexers.words import array_at, element_pointer, load_be64
 
 U = np.uint64

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
+from indexers.arrays.raw_kernels import checked_region
 from indexers.compiled import brief, inline
 from indexers.fits.rice import RANDOM_COUNT
-from indexers.raw_kernels import checked_region
-from indexers.syscalls import int64
 from indexers.words import load_be64
 
 _MOST_BYTES_A_PIXEL = 8  # twice what a coder needs; without a bound, overlapping tiles could claim any memory

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
 from indexers.fits.rice_kernels import expand
 from indexers.seek.bytewise import checksums, prefetch, store_be64
-from indexers.syscalls import int64
 from indexers.words import load_be64
 
 U = np.uint64

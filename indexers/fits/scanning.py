@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from indexers.access.files import File
 from indexers.arrays.entries import NO_CHECKSUM, Entry, scan_of
 from indexers.errors import DataError
-from indexers.files import File
 from indexers.fits.header import COPY_AGAIN, Header, padded
 from indexers.fits.tiling import describe_tiling
 from indexers.limits import PIXELS

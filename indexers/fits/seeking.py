@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from indexers.access.files import FileSet
 from indexers.arena import Arena, Array, Bytes
 from indexers.errors import DataError
-from indexers.files import FileSet
 from indexers.fits.rice import read_tiles
 from indexers.seek.packs import MOST_PERCENT, room_for
 from indexers.seek.subjects import Entries, Forecast, Subject

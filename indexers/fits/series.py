@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.files import File
 from indexers.arena import Arena, Array
 from indexers.arrays.entries import ENTRY_WORDS, NO_CHECKSUM, Form, groups, unsound_index, words_at
+from indexers.arrays.raw import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, DecodedPixels, places_in, read_plain_into
 from indexers.arrays.series import Series
 from indexers.errors import DataError, DataWarning
-from indexers.files import File
 from indexers.fits.codecs import TileReader, paste
 from indexers.fits.header import COPY_AGAIN
 from indexers.fits.rice import TILING, RicePixels, read_tiles
@@ -20,7 +21,6 @@ from indexers.fits.seeking import RiceSubject
 from indexers.fits.tiling import DETAILS
 from indexers.limits import PIXELS
 from indexers.pixels import Stored
-from indexers.raw import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, DecodedPixels, places_in, read_plain_into
 from indexers.table import Catalog
 
 _DETAIL_WORDS = DETAILS.itemsize // 8
@@ -221,7 +221,7 @@ class FitsSeries(Series):
         )
 
     def _convert(self, values: Array, number: int) -> Array:
-        from indexers.conversion import convert
+        from indexers.arrays.conversion import convert
 
         image = self.images(True).records[number]
         if image["conversion"] == KEEP:

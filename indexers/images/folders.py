@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from indexers import limits
+from indexers.access.files import File
 from indexers.arena import Arena, Array
 from indexers.columns import Blobs, Column, Feature
 from indexers.errors import DataError
-from indexers.files import File
 from indexers.images.classes import label_files
 from indexers.images.errors import BadPicture
 from indexers.images.headers import Header, read_header

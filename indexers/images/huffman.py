@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline
-from indexers.syscalls import int64
 from indexers.words import load_be64
 
 U = np.uint64

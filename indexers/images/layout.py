@@ -5,10 +5,10 @@ It accepts less than libjpeg does: one Huffman scan of a grey or three-colour pi
 
 import numpy as np
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
 from indexers.images.huffman import AC, SLOT_WORDS, SLOTS, build_table
-from indexers.syscalls import int64
 
 DHT, DQT, DRI, SOS, EOI, RST0, APP0, APP14 = 0xC4, 0xDB, 0xDD, 0xDA, 0xD9, 0xD0, 0xE0, 0xEE
 _SOF0, _SOF1, _APP15, _COMMENT = 0xC0, 0xC1, 0xEF, 0xFE

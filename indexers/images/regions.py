@@ -13,10 +13,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from indexers.access.syscalls import address_in
 from indexers.arena import Arena, Array, Bytes, address_of
 from indexers.compiled import inline, intrinsic, routine
 from indexers.images.facts import BY_TURBO, CUT_AT, FACTOR, HEIGHT, ORIENTATION, WIDTH
-from indexers.syscalls import address_in
 from indexers.words import array_at
 
 _FUNCTIONS = (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
 from indexers.images.huffman import AC, CATEGORIES, DC_CODE, MISSING, SLOT_WORDS, SLOTS, ff_bytes
@@ -39,7 +40,6 @@ from indexers.images.layout import (
 )
 from indexers.images.walker import load_point, next_block, points_in_row, start_mcu, stride_of
 from indexers.seek.bytewise import append, store_be64
-from indexers.syscalls import int64
 from indexers.words import load_be64
 
 U = np.uint64

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
 from indexers.images.huffman import LOST, past_marker, read_block
@@ -20,7 +21,6 @@ from indexers.images.layout import (
     read_layout,
 )
 from indexers.seek.bytewise import checksums, store_be64
-from indexers.syscalls import int64
 from indexers.words import load_be64
 
 U = np.uint64

@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from indexers.access.files import File
 from indexers.errors import DataError
-from indexers.files import File
 from indexers.npy.header import SAVE_AGAIN
 
 CHUNK_BYTES = 2**20

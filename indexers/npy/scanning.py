@@ -4,10 +4,10 @@ import functools
 import struct
 import zipfile
 
+from indexers.access.files import File
 from indexers.arrays.entries import Entry, Form, scan_of
 from indexers.arrays.series import DEFLATE_GROWTH
 from indexers.errors import DataError
-from indexers.files import File
 from indexers.limits import EXPANDED_BYTES
 from indexers.npy.header import SAVE_AGAIN, Header, PickledError, read_header
 from indexers.npy.members import inflate

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from indexers.access.files import File
 from indexers.arena import Array
 from indexers.arrays.entries import NO_CHECKSUM, Form
 from indexers.arrays.series import Series
 from indexers.arrays.table import ArrayTable, leave_out, without_rows
 from indexers.errors import DataError, DataWarning, printable
-from indexers.files import File
 from indexers.npy.header import SAVE_AGAIN
 from indexers.npy.members import CHUNK_BYTES, Spill, inflate
 from indexers.table import Catalog, Options

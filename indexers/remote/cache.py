@@ -17,10 +17,10 @@ from typing import Any, Protocol
 from crc32c import crc32c
 
 from indexers.errors import DataWarning, printable
+from indexers.indexing.store import digest, user_cache
 from indexers.remote import ranges
 from indexers.remote.access import Version
 from indexers.remote.ranges import Range
-from indexers.store import digest, user_cache
 
 BLOCK_BYTES = 2**18
 IDLE_SECONDS = 600  # after which another dataset's block may make way

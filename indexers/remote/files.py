@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.files import File, FileSet, R, T
 from indexers.arena import Array, Bytes
 from indexers.errors import DataError
-from indexers.files import File, FileSet, R, T
 from indexers.remote import ranges, urls
 from indexers.remote.access import Version
 from indexers.remote.cache import DiskCache

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from indexers.errors import Unavailable
+from indexers.indexing.store import Entry, Store, decode, encode
 from indexers.remote import objects
 from indexers.remote.waiting import in_threads
-from indexers.store import Entry, Store, decode, encode
 
 _AT_ONCE = 64
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from urllib.parse import unquote, urljoin
 
 from indexers import limits
-from indexers.discovery import NO_DATA, NO_MATCH, WHAT_COUNTS, is_side_file, tail_expression
 from indexers.errors import DataError
 from indexers.exports.manifest import MARKER, refuse_unfinished
+from indexers.indexing.discovery import NO_DATA, NO_MATCH, WHAT_COUNTS, is_side_file, tail_expression
 from indexers.remote import urls
 from indexers.remote.access import Access, Version
 from indexers.remote.failures import Denied, NotFound, retrying_async

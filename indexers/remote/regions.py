@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from indexers.access.files import FileSet
 from indexers.arena import Array, Bytes
-from indexers.files import FileSet
 
 _WIDEST_GAP = 2**17  # of a line: beyond it, a request for each line costs less than the bytes beside the region
 

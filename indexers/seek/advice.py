@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from indexers.errors import DataError
-from indexers.scanning import thread_count
+from indexers.indexing.scanning import thread_count
 from indexers.seek.finding import pending
 from indexers.seek.points import SeekPoints
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from indexers.access.paths import names_in
 from indexers.arena import Arena, Array, Bytes
 from indexers.errors import DataError, Unavailable
-from indexers.paths import names_in
-from indexers.scanning import Progress, abandoned_on, as_they_end, thread_count
+from indexers.indexing.scanning import Progress, abandoned_on, as_they_end, thread_count
+from indexers.indexing.store import Home, store_at
 from indexers.seek import packs
 from indexers.seek.points import SeekPoints, hash_name
 from indexers.seek.subjects import NOT_LOOKED_AT, Subject
-from indexers.store import Home, store_at
 
 _LEAST_PACK_BYTES, _MOST_PACK_BYTES, _STEP_BYTES = 2**22, 2**28, 2**21  # of data
 _PROGRESS_SECONDS = 0.1

@@ -12,12 +12,12 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from indexers.access.files import File
+from indexers.access.paths import real
 from indexers.arena import Array, Bytes
 from indexers.errors import DataError
-from indexers.files import File
-from indexers.paths import real
+from indexers.indexing.store import Home, digest, draft
 from indexers.remote.urls import is_url
-from indexers.store import Home, digest, draft
 
 VERSION = 1  # raise it whenever this format, or that of an entry, changes
 

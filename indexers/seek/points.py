@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from indexers.access.paths import file_set
 from indexers.arena import Arena, Array
 from indexers.columns import Blobs, Column
 from indexers.images.seeking import PictureSubject
-from indexers.paths import file_set
+from indexers.indexing.store import Home
 from indexers.seek import packs
 from indexers.seek.subjects import NOT_LOOKED_AT, Directory, Subject, Tally
-from indexers.store import Home
 from indexers.table import Table
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from indexers.access.files import FileSet
 from indexers.arena import Arena, Array, Bytes
 from indexers.errors import DataError
-from indexers.files import FileSet
 
 NOT_LOOKED_AT = -1
 

@@ -1,6 +1,6 @@
 """TFRecord shards. Importing this package does not import numba; scanning and reading do."""
 
-from indexers.files import File
+from indexers.access.files import File
 from indexers.table import Catalog, Options, Scan, Table
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from indexers.paths import absolute
-from indexers.store import draft
+from indexers.access.paths import absolute
+from indexers.indexing.store import draft
 from indexers.table import Table
 from indexers.tfrecord.records import RecordTable
 

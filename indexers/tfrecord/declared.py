@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from indexers.access.paths import exists, read_texts
 from indexers.columns import Feature
 from indexers.errors import DataError
 from indexers.limits import RECORD_BYTES
-from indexers.paths import exists, read_texts
 from indexers.remote.urls import is_url
 from indexers.tfrecord import wire
 from indexers.tfrecord.schema import BYTE_STRINGS, Shape, Spec

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.syscalls import fill
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, routine
-from indexers.syscalls import fill
 from indexers.tfrecord.crc import length_crc, masked_crc
 from indexers.tfrecord.signature import FOOTER_SIZE, FRAME_SIZE, HEADER_SIZE
 from indexers.words import load_le32, load_le64

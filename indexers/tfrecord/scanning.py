@@ -7,9 +7,9 @@ out, the count of records before it and the offset at which it starts.
 
 import numpy as np
 
+from indexers.access.files import File
 from indexers.arena import Array
 from indexers.errors import DataError
-from indexers.files import File
 from indexers.limits import RECORD_BYTES
 from indexers.table import Scan
 from indexers.tfrecord import framing

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from indexers.access.paths import read_texts
 from indexers.errors import DataError, DataWarning, printable, suggestion
 from indexers.formats import is_named_like_other_data
-from indexers.paths import read_texts
 from indexers.remote.urls import is_url
 
 INFO = "dataset_info.json"

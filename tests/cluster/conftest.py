@@ -1,6 +1,6 @@
 import pytest
 
-from gpudata.cluster import connect
+from gpudata.runtime.cluster import connect
 from tests.cluster.nodes import Nodes
 
 

@@ -6,7 +6,7 @@ import time
 import traceback
 from concurrent.futures import Executor, Future
 
-from gpudata.cluster import client_of
+from gpudata.runtime.cluster import client_of
 
 SHARDS = {"to": "tfrecord", "shard_size": 2, "batch_size": 1}
 

@@ -13,8 +13,8 @@ import pytest
 from click.testing import CliRunner
 
 import gpudata as gd
-from gpudata.cluster import ClusterError, client_of
 from gpudata.exporting import delivery
+from gpudata.runtime.cluster import ClusterError, client_of
 from gpudata_cli.main import main
 from tests.cluster.mishaps import SHARDS, Twice, dying_once, in_a_part, meeting, wait_for
 from tests.gpudata.exporting.checks import contents, frames, pets
@@ -53,8 +53,8 @@ def test_the_command_reads_no_record_itself(tmp_path, nodes, monkeypatch):
     command = ["export", f"{tmp_path}/in-*", "--to", "tfrecord", "--shard-size", "4", "--shuffle", "--verify", "--json"]
     with monkeypatch.context() as patch:
         for reader in (
-            "indexers.files.File.read_into",
-            "indexers.files.FileSet.run",
+            "indexers.access.files.File.read_into",
+            "indexers.access.files.FileSet.run",
             "gpudata.exporting.target.checksum_of",
         ):
             patch.setattr(reader, lambda *_: pytest.fail("the driver read data"))

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import gpudata as gd
-from gpudata.recipes.opened import opened_sources
+from gpudata.datasets.opened import opened_sources
 from tests.cuda.helpers import assert_alike, assert_as_on_cpu, decoded, load, picture
 from tests.indexers.images.decoding import encode, noise
 from tests.indexers.seek.test_rice import IMAGES

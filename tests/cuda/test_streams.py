@@ -209,7 +209,7 @@ def test_abandoned_jobs_leave_nothing_behind(machine):
 
 
 def test_a_job_that_outlasts_close_frees_its_slot(machine, monkeypatch):
-    monkeypatch.setattr("gpudata.workers._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("gpudata.runtime.workers._PATIENCE_SECONDS", 0)
     began, may_end, threads = threading.Event(), threading.Event(), []
 
     def slow(batch):

@@ -15,11 +15,11 @@ import numpy as np
 
 from gpudata.datasets.files import Files
 from gpudata.datasets.selection import Selection
-from indexers import store
-from indexers.files import File
-from indexers.indexing import open_table
-from indexers.store import Store
-from indexers.streams import compression_of, expand
+from indexers.access.files import File
+from indexers.access.streams import compression_of, expand
+from indexers.indexing import store
+from indexers.indexing.opening import open_table
+from indexers.indexing.store import Store
 from indexers.table import Options
 from tests.fuzz.driver import Target
 from tests.indexers.images.decoding import encode, noise

@@ -64,9 +64,9 @@ def tiles():
 
 def run_rice(data, _folder):
     from indexers.arena import Arena
+    from indexers.arrays.raw import KEEP
     from indexers.fits.rice import PADDING, RICE_REGION, TILE, RicePixels
     from indexers.fits.rice_points import walk
-    from indexers.raw import KEEP
     from indexers.seek.subjects import Entries, Tally
 
     if len(data) < 2 or data[0] not in (1, 2, 4):

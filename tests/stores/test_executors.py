@@ -7,8 +7,8 @@ from concurrent.futures import Executor, Future
 import pytest
 
 import gpudata as gd
+from indexers.indexing.scanning import Scanner
 from indexers.remote import urls
-from indexers.scanning import Scanner
 from indexers.seek.finding import _Finder
 from tests.indexers.seek.test_storing import PICTURES
 from tests.makers import faults

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import gpudata as gd
-from gpudata.cluster import connect
+from gpudata.runtime.cluster import connect
 from tests.cluster.mishaps import SHARDS, Twice, dying_once, meeting
 from tests.cluster.nodes import Nodes
 from tests.makers.tfrecord import example, write_shard

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import gpudata as gd
-from gpudata.recipes.opened import opened_sources
+from gpudata.datasets.opened import opened_sources
 from indexers.errors import Unavailable
 from indexers.remote import systems
 from tests.gpudata_cli.conftest import run  # noqa: F401

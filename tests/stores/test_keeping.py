@@ -12,7 +12,7 @@ import pytest
 
 import gpudata as gd
 from gpudata.benchmarking.feeds import drop_from_cache
-from gpudata.recipes.opened import opened_sources
+from gpudata.datasets.opened import opened_sources
 from indexers.errors import Unavailable
 from indexers.limits import disk_cache_bytes
 from indexers.remote.cache import BLOCK_BYTES, IDLE_SECONDS

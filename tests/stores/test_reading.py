@@ -10,7 +10,7 @@ import pytest
 
 import gpudata as gd
 from gpudata.datasets.base import Reading
-from gpudata.recipes.opened import opened_sources
+from gpudata.datasets.opened import opened_sources
 from indexers.remote.access import Access
 from tests.indexers.fits.writing import compressed, plain
 from tests.indexers.images.decoding import encode, noise

@@ -13,9 +13,9 @@ from gpudata.backends.cpu.pool import Pool
 from gpudata.backends.cpu.rendering import Renderer
 from gpudata.backends.program import Program, chunks
 from gpudata.datasets.held import HeldPixels
-from gpudata.frameworks.arrays import from_numpy
-from gpudata.meter import Meter
-from gpudata.workers import Workers
+from gpudata.runtime.meter import Meter
+from gpudata.runtime.tensors import from_numpy
+from gpudata.runtime.workers import Workers
 from indexers.arena import Array, address_of
 from indexers.pixels import Pixels
 

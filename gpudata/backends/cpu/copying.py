@@ -4,7 +4,7 @@ import numpy as np
 
 from gpudata.backends.cpu.finishing import Pass
 from gpudata.backends.cpu.kernels import source_extent
-from gpudata.steps import MATRIX
+from gpudata.plans.steps import MATRIX
 from indexers.arena import Array
 from indexers.compiled import routine
 from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE

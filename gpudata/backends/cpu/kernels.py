@@ -20,7 +20,7 @@ from gpudata.backends.cpu.vectors import (
     zero_single,
 )
 from gpudata.backends.cpu.weights import tap_count, weigh
-from gpudata.steps import MATRIX
+from gpudata.plans.steps import MATRIX
 from indexers.arena import Array
 from indexers.compiled import inline, kernel, routine
 from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE

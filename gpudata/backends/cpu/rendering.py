@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gpudata import steps
 from gpudata.backends.base import Rendering
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.backends.cpu.copying import render_copy
@@ -13,9 +12,10 @@ from gpudata.backends.cpu.finishing import Pass, finisher
 from gpudata.backends.cpu.kernels import render_exact, render_turned, render_upright
 from gpudata.backends.program import Program
 from gpudata.datasets.held import HeldPixels
+from gpudata.plans import steps
 from indexers.arena import Arena, Array, address_of
+from indexers.arrays.raw import STREAM_BYTES
 from indexers.pixels import CHANNEL_STRIDE, COLUMN_STRIDE
-from indexers.raw import STREAM_BYTES
 
 _CODES = {np.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
 _OFF_DIAGONAL = slice(steps.MATRIX + 1, steps.MATRIX + 4, 2)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpudata.steps import (
+from gpudata.plans.steps import (
     BORDER,
     ERASE,
     FILL,

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from gpudata.backends.cpu.tracing import fills
-from gpudata.randomness import mix
-from gpudata.steps import (
+from gpudata.plans.steps import (
     ASINH,
     CHANNELS,
     CLIP,
@@ -23,6 +22,7 @@ from gpudata.steps import (
     SIGNED_LOG,
     VALID,
 )
+from gpudata.randomness import mix
 from indexers.arena import Array
 from indexers.compiled import inline, routine
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpudata.steps import BILINEAR, BOX, FILTER, FILTER_RADII, SUPPORT, ZERO_WEIGHT
+from gpudata.plans.steps import BILINEAR, BOX, FILTER, FILTER_RADII, SUPPORT, ZERO_WEIGHT
 from indexers.arena import Array
 from indexers.compiled import inline, routine
 

@@ -14,8 +14,8 @@ from gpudata.backends.cuda.job import CudaJob, mapped
 from gpudata.backends.cuda.pool import Pool
 from gpudata.backends.cuda.schedule import Schedule
 from gpudata.backends.cuda.staging import Slot
-from gpudata.meter import Meter
-from gpudata.workers import Workers
+from gpudata.runtime.meter import Meter
+from gpudata.runtime.workers import Workers
 
 
 class CudaBackend(Backend):

@@ -11,13 +11,13 @@ from gpudata.backends.cuda.packing import pack
 from gpudata.backends.cuda.schedule import Schedule
 from gpudata.backends.cuda.stored import expand_rice, unpack
 from gpudata.datasets.held import HeldPixels
-from gpudata.meter import Meter
-from gpudata.workers import Workers
+from gpudata.runtime.meter import Meter
+from gpudata.runtime.workers import Workers
 from indexers.arena import Arena, Array
+from indexers.arrays.raw import DecodedPixels, RawPixels, aligned
 from indexers.fits.rice import RicePixels
 from indexers.images.pictures import EncodedPixels
 from indexers.pixels import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored
-from indexers.raw import DecodedPixels, RawPixels, aligned
 
 if TYPE_CHECKING:
     from gpudata.backends.cuda.jpeg import JpegDecoder

@@ -17,7 +17,7 @@ from gpudata.backends.cuda.schedule import Schedule, array_in
 from gpudata.backends.cuda.sources import VALUES_A_THREAD
 from gpudata.backends.program import Program
 from gpudata.datasets.held import HeldPixels
-from gpudata.meter import Meter
+from gpudata.runtime.meter import Meter
 from indexers.arena import Array
 from indexers.pixels import Pixels
 

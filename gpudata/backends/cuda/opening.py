@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpudata.backends.base import Backend
 from gpudata.backends.cuda.availability import Unavailable, check_libraries, find_driver, one_line
-from gpudata.launchers import local_rank
-from gpudata.meter import Meter
-from gpudata.workers import Workers
+from gpudata.runtime.launchers import local_rank
+from gpudata.runtime.meter import Meter
+from gpudata.runtime.workers import Workers
 
 
 def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, prefetch: int) -> Backend:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from indexers.arena import Array, Bytes
+from indexers.arrays.conversion import copy
 from indexers.compiled import routine
-from indexers.conversion import copy
 from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 from indexers.words import array_at
 

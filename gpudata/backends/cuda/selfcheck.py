@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpudata import steps
 from gpudata.backends.base import Backend, Rendering
 from gpudata.backends.cpu.backend import CpuBackend
 from gpudata.backends.cuda.backend import CudaBackend
 from gpudata.backends.cuda.fetching import JPEG_ON_CPU
 from gpudata.datasets.held import HeldPixels
-from gpudata.meter import Meter
-from gpudata.plan import Plan, scaling
-from gpudata.workers import Workers
+from gpudata.plans import steps
+from gpudata.plans.plan import Plan, scaling
+from gpudata.runtime.meter import Meter
+from gpudata.runtime.workers import Workers
 from indexers.arena import Array
 from indexers.columns import Blobs
 from indexers.errors import DataError

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterator
 from importlib import resources
 
-from gpudata import steps
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
-from indexers import raw
+from gpudata.plans import steps
+from indexers.arrays import raw
 from indexers.fits import rice, tiling
 
 # Without fused multiply-adds, positions and FITS scaling have the CPU's bits. Filters ask for theirs by name.

@@ -11,9 +11,9 @@ import cupy
 import numpy as np
 
 from gpudata.backends.cuda.device import Allocation, Device, runtime
-from gpudata.meter import Meter
+from gpudata.runtime.meter import Meter
 from indexers.arena import SLACK, Arena, Array, Bytes, address_of
-from indexers.raw import aligned
+from indexers.arrays.raw import aligned
 
 _SMALLEST_BYTES = 1 << 20
 _HEADROOM = 1.25  # batches of random crops differ by a few per cent

@@ -7,10 +7,10 @@ import numpy as np
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.backends.cuda.sources import VALUES_A_THREAD
 from indexers.arena import Array
+from indexers.arrays.raw import KEEP, RawPixels, aligned
 from indexers.errors import DataError
 from indexers.fits.rice import RicePixels, dither_table
 from indexers.fits.tiling import DITHER_1
-from indexers.raw import KEEP, RawPixels, aligned
 
 _WARP = 32  # a block of tiles: even a large batch has so few that larger blocks would leave multiprocessors idle
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import gpudata as gd
-from gpudata.frameworks.arrays import from_numpy
+from gpudata.runtime.tensors import from_numpy
 from indexers.arena import aligned_bytes
 from tests.gpudata.helpers import dataset_of, noise, one_batch
 

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from gpudata.frameworks.arrays import from_numpy
+from gpudata.runtime.tensors import from_numpy
 from tests.frameworks.checks.tensors import check_tensors
 from tests.test_guides import run_page
 

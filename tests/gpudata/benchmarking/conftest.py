@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from gpudata import meter
 from gpudata.benchmarking import ladder, machine, timing
+from gpudata.runtime import meter
 
 
 class Time:

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata import stats
 from gpudata.benchmarking import feeds, ranking, verdict
 from gpudata.benchmarking.findings import Findings
 from gpudata.benchmarking.remedies import Idea
 from gpudata.benchmarking.timing import Timing, Window
 from gpudata.loader import engine_of
-from gpudata.meter import Totals
+from gpudata.loading import stats
+from gpudata.runtime.meter import Totals
 from tests.indexers.seek.test_storing import PICTURES
 from tests.makers.tfrecord import example, write_shard
 

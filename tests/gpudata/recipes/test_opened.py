@@ -2,7 +2,7 @@ import numpy as np
 from PIL import Image
 
 import gpudata as gd
-from gpudata.recipes.opened import describe, opened_sources, summary
+from gpudata.datasets.opened import describe, opened_sources, summary
 
 
 def test_each_source_is_found_once_however_it_is_wrapped(tmp_path):

@@ -7,8 +7,8 @@ import os
 import numpy as np
 from hypothesis import strategies as st
 
+from indexers.access.files import File, FileSet
 from indexers.arena import Arena
-from indexers.files import File, FileSet
 from indexers.table import Catalog, Options
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from indexers.arena import Arena
 from indexers.errors import DataError, DataWarning
-from indexers.indexing import open_table
+from indexers.indexing.opening import open_table
 from indexers.table import Options
 from tests.indexers.images.decoding import encode, noise
 

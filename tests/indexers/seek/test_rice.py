@@ -5,7 +5,7 @@ import pytest
 
 from indexers.arena import Arena
 from indexers.errors import DataError
-from indexers.indexing import open_table
+from indexers.indexing.opening import open_table
 from indexers.seek import packs
 from indexers.seek.advice import Coverage, advise, coverage
 from indexers.seek.subjects import Tally

@@ -7,14 +7,14 @@ import pytest
 
 import gpudata as gd
 from gpudata.datasets.base import Reading
-from gpudata.recipes.opened import opened_sources
+from gpudata.datasets.opened import opened_sources
 from indexers.errors import DataError
 from indexers.images.seeking import PictureSubject
+from indexers.indexing.store import draft
 from indexers.seek import finding, packs
 from indexers.seek.advice import advise, coverage
 from indexers.seek.finding import find_seek_points
 from indexers.seek.subjects import Tally
-from indexers.store import draft
 from tests.indexers.images.decoding import by_pillow, encode, noise, regions_of
 from tests.makers.tfrecord import example, write_shard
 

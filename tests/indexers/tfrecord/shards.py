@@ -5,9 +5,9 @@ import os
 import numpy as np
 
 from indexers import tfrecord
+from indexers.access.files import FileSet
 from indexers.arena import Arena
 from indexers.columns import Blobs
-from indexers.files import FileSet
 from indexers.table import Catalog, Options
 
 

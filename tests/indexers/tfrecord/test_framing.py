@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from indexers import tfrecord
+from indexers.access.files import File, FileSet
 from indexers.arena import Arena
 from indexers.errors import DataError, DataWarning
-from indexers.files import File, FileSet
-from indexers.indexing import open_table
+from indexers.indexing.opening import open_table
 from indexers.table import Options
 from indexers.tfrecord import scanning
 from indexers.tfrecord.signature import is_tfrecord

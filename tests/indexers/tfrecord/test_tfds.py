@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from indexers.errors import DataError, DataWarning
-from indexers.indexing import open_table
+from indexers.indexing.opening import open_table
 from indexers.table import Options
 from indexers.tfrecord.tfds import files_of_split
 from tests.indexers.tfrecord.shards import column, dict_node, sequence_node, table_of, tensor_node, values

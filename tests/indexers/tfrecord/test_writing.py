@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from indexers.indexing import open_table
+from indexers.indexing.opening import open_table
 from indexers.table import Options
 from indexers.tfrecord.dali import write_idx
 from indexers.tfrecord.writing import encode_example, frame

@@ -1,0 +1,69 @@
+"""What `gpudata doctor` reports: versions, cores, GPUs and their self-checks, as JSON data."""
+
+import importlib
+import os
+import platform
+from importlib import metadata
+from typing import Any
+
+from gpudata.backends.cuda.availability import NoGpu, Unavailable, check_libraries, find_driver
+from gpudata.backends.cuda.opening import open_gpu
+from gpudata.runtime.cores import usable_cores
+from gpudata.runtime.meter import Meter
+from gpudata.runtime.workers import Workers
+
+Record = dict[str, Any]
+
+_PACKAGES = ("gpudata", "numpy", "numba", "pillow", "simplejpeg", "astropy", "torch", "jax", "tensorflow", "keras")
+_REMOTE_PACKAGES = ("fsspec", "s3fs", "gcsfs", "aiohttp", "distributed")
+_CUDA_PACKAGES = ("cupy", "nvidia-cuda-nvrtc", "nvidia-nvimgcodec", "nvidia-nvjpeg")  # each with any suffix
+
+
+def diagnose() -> Record:
+    """A machine without a GPU is healthy. One whose GPU cannot be used is not."""
+    cuda, healthy = _cuda()
+    return {
+        "healthy": healthy,
+        "platform": platform.platform(),
+        "versions": {"python": platform.python_version(), **_versions()},
+        "cpu": {"cores": os.cpu_count(), "usable_cores": usable_cores()},
+        "cuda": cuda,
+    }
+
+
+def _versions() -> dict[str, str]:
+    installed = {(one.name or "").lower().replace("_", "-"): one.version for one in metadata.distributions()}
+    names = [*_PACKAGES, *_REMOTE_PACKAGES, *sorted(name for name in installed if name.startswith(_CUDA_PACKAGES))]
+    return {name: installed[name] for name in names if name in installed}
+
+
+def _cuda() -> tuple[Record, bool]:
+    cuda: Record = {"driver": None, "problem": None, "devices": []}
+    try:
+        driver = find_driver()
+        cuda["driver"] = "{}.{}".format(*driver.cuda)
+        check_libraries(driver, "cpu")
+    except Unavailable as error:
+        return cuda | {"problem": str(error)}, isinstance(error, NoGpu)
+    cuda["devices"] = [_device(index) for index in range(driver.device_count)]
+    return cuda, not any(device["self_check"]["cpu"] for device in cuda["devices"])
+
+
+def _device(index: int) -> Record:
+    """`self_check` has, for each value of `decode`, what went wrong or None."""
+    properties = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(index)
+    return {
+        "device": f"cuda:{index}",
+        "name": properties["name"].decode(),
+        "compute_capability": "{major}.{minor}".format(**properties),
+        "memory_bytes": properties["totalGlobalMem"],
+        "self_check": {decode: _problem(index, decode) for decode in ("cpu", "gpu")},
+    }
+
+
+def _problem(index: int, decode: str) -> str | None:
+    try:
+        open_gpu(index, decode, Workers(1), Meter(), 1).close()
+    except Unavailable as error:
+        return str(error)
+    return None

@@ -1,0 +1,198 @@
+"""From a loader's options to its parts. Every option is checked here, before anything is started."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpudata.backends.choice import open_backend
+from gpudata.backends.cpu.backend import CpuBackend
+from gpudata.datasets.base import Dataset
+from gpudata.datasets.files import reads_objects
+from gpudata.datasets.sources import sources_in
+from gpudata.datasets.streams import Stream
+from gpudata.loading.bundling import LARGEST_BUNDLE
+from gpudata.loading.epochs import Feed, Schedule
+from gpudata.loading.feeds import DatasetFeed, StreamFeed
+from gpudata.loading.nests import Nest, names_in
+from gpudata.loading.order import Order
+from gpudata.loading.patches import DecodedSamples
+from gpudata.loading.pipeline import Pipeline
+from gpudata.loading.recovery import ON_ERRORS
+from gpudata.loading.sampling import Blocks, Sampler, balanced, weighted
+from gpudata.ops import arguments as arg
+from gpudata.ops.base import Op
+from gpudata.ops.crops import RandomCrop
+from gpudata.ops.functions import Map, MapBatch
+from gpudata.runtime.calling import Callers, Function
+from gpudata.runtime.cores import usable_cores
+from gpudata.runtime.launchers import rank_and_world_size
+from gpudata.runtime.meter import Meter
+from gpudata.runtime.tensors import FRAMEWORKS
+
+_SAMPLES_A_THREAD = 8  # under way at once, so that none runs dry
+_SAMPLES_ON_THE_WAY = 256  # from a store, beyond those that the cores are at work on
+_SHUFFLE_BUFFER = 1000
+_COUNTS = ("threads", "prefetch", "steps_per_epoch", "shuffle_block", "shuffle_buffer")
+_SAMPLERS = ("weights", "balance", "shuffle_block")
+
+
+@dataclass
+class Assembly:
+    """The arguments of `Loader`, with defaults worked out."""
+
+    dataset: Dataset | Stream
+    ops: Sequence[Op]
+    batch_size: int
+    shuffle: bool
+    seed: int
+    last_batch: str
+    device: str
+    decode: str
+    threads: int
+    prefetch: int
+    processes: int
+    layout: str | None
+    ragged: Any
+    output: Nest
+    framework: str | None
+    shard: tuple[int, int]
+    steps_per_epoch: int | None
+    repeat: bool
+    on_epoch_end: Callable[[int], object] | None
+    weights: Any
+    balance: str | None
+    shuffle_block: int | None
+    shuffle_buffer: int | None
+    on_error: str
+    max_errors: int
+
+    def __post_init__(self) -> None:
+        self.ops = _checked_ops(self.ops)
+        self._check()
+        self.shard = rank_and_world_size(self.shard, self.shuffle or bool(self._samplers()))
+        self.ragged = self.ragged if isinstance(self.ragged, bool) else arg.as_tuple(self.ragged)
+        waiting = min(max(_SAMPLES_ON_THE_WAY // self.batch_size, 2), 8) * reads_objects(self.dataset)
+        self.threads = self.threads or math.ceil(usable_cores()) + waiting
+        busy = max(self.threads, self.processes)
+        enough = max(busy * _SAMPLES_A_THREAD // self.batch_size, min(busy, 4 + waiting)) + 1
+        self._bundled_prefetch = self.prefetch or LARGEST_BUNDLE * enough
+        self.prefetch = self.prefetch or min(enough, 2 * busy) + min(self.processes, 2)
+        self.schedule = Schedule(self.steps_per_epoch, bool(self.repeat))
+        patches = math.prod(op.patches for op in self.ops if isinstance(op, RandomCrop))
+        shuffle: bool | Sampler
+        if isinstance(self.dataset, Stream):
+            self._check_for_stream(self.dataset, patches)
+            self.indexed, count = self.dataset.view(self.dataset.first_items), self.batch_size * self.shard[1]
+            self.buffer, shuffle = (self.shuffle_buffer or _SHUFFLE_BUFFER * bool(self.shuffle)), False
+        else:
+            self.indexed, count = self.dataset, len(self.dataset)
+            self.buffer, shuffle = 0, self._sampler(self.dataset) or bool(self.shuffle)
+        self.order = Order(count, self.batch_size, shuffle, self.seed, self.last_batch, *self.shard, patches)
+        self.sources = sources_in(self.indexed)
+
+    def pipeline(self, meter: Meter) -> Pipeline:
+        workers, dataset, patches = self._workers(), self.indexed, self.order.patches
+        host = CpuBackend(workers, meter, spare_batches=(self.prefetch + 2) * len(dataset.fields))
+        try:
+            backend = open_backend(self.device, self.decode, host, workers, meter, self.prefetch)
+        except BaseException:
+            workers.close()
+            raise
+        capacity = self.batch_size * (1 + math.ceil(self.prefetch / patches))
+        decoded = DecodedSamples(dataset, capacity, workers, meter) if patches > 1 else None
+        return Pipeline(dataset, self.ops, self.seed, self.layout, self.ragged, host, backend, workers, meter, decoded)
+
+    def feed(self, pipeline: Pipeline) -> Feed:
+        shared = pipeline, self.order, self.schedule, self.on_error, self.prefetch
+        if isinstance(self.dataset, Stream):
+            return StreamFeed(self.dataset, *shared, self.buffer)
+        # The user's code may change its ways between epochs, so it is not run ahead into the next one.
+        users_code = self.sources or any(isinstance(op, Map | MapBatch) for op in self.ops)
+        alone = self.sources or any(op.sees_pixels for op in self.ops) or pipeline.decoded is not None
+        most_ahead = 0 if alone or pipeline.device is not pipeline.host else self._bundled_prefetch
+        return DatasetFeed(*shared, most_ahead, crosses_epochs=not users_code)
+
+    def ordering(self) -> dict[str, Any]:
+        """All that decides which samples make a step, of all ranks together."""
+        shuffle = self.order.shuffle if isinstance(self.order.shuffle, bool) else str(self.order.shuffle)
+        return {
+            "seed": self.seed,
+            "shuffle": f"buffer of {self.buffer}" if self.buffer else shuffle,
+            "global_batch_size": self.order.step_size,
+            "drop_last": self.last_batch == "drop",
+            "patches": self.order.patches,
+            "steps_per_epoch": self.steps_per_epoch,
+            "repeat": self.schedule.repeat,
+        }
+
+    def _workers(self) -> Callers:
+        if not self.processes:
+            return Callers(self.threads, None)
+        from gpudata.runtime.processes import Processes
+
+        functions: list[Function] = [op.call for op in self.ops if isinstance(op, Map)]
+        functions += [source.fetch for source in self.sources]
+        if not functions:
+            raise ValueError("processes= runs gd.source and gd.Map, and here is neither. All else needs only threads=")
+        return Callers(self.threads, Processes(self.processes, functions))
+
+    def _samplers(self) -> list[str]:
+        return [name for name in _SAMPLERS if getattr(self, name) is not None]
+
+    def _sampler(self, dataset: Dataset) -> Sampler | None:
+        if self.shuffle_buffer is not None:
+            raise ValueError("shuffle_buffer is for streams. A dataset is shuffled in full by shuffle=True")
+        if len(given := self._samplers()) > 1:
+            raise ValueError(f"{given[0]} and {given[1]} each decide the order: choose one")
+        if self.weights is not None:
+            return weighted(dataset, self.weights)
+        if self.balance is not None:
+            return balanced(dataset, self.balance)
+        return None if self.shuffle_block is None else Blocks(self.shuffle_block)
+
+    def _check(self) -> None:
+        if not isinstance(self.dataset, Dataset | Stream):
+            found = type(self.dataset).__name__
+            raise TypeError(
+                f"Loader takes a dataset, as from gd.open, gd.arrays, gd.source or gd.stream, not a {found}"
+            )
+        for name, least in {"batch_size": 1, "seed": -math.inf, "processes": 0, "max_errors": 0}.items():
+            setattr(self, name, arg.whole(name, getattr(self, name), least))
+        for name in _COUNTS:
+            if getattr(self, name) is not None:
+                setattr(self, name, arg.whole(name, getattr(self, name)))
+        if self.repeat not in (True, False):
+            raise ValueError(
+                f"repeat must be True or False, not {self.repeat!r}. Each pass is an epoch: loop over them"
+            )
+        arg.choice("on_error", self.on_error, dict.fromkeys(ON_ERRORS))
+        for name, choices in {"framework": FRAMEWORKS, "layout": ("NHWC", "NCHW")}.items():
+            if getattr(self, name) is not None:
+                arg.choice(name, getattr(self, name), dict.fromkeys(choices))
+        names_in(self.output)
+        if not (self.on_epoch_end is None or callable(self.on_epoch_end)):
+            raise TypeError(f"on_epoch_end must be a function of the epoch's number, not {self.on_epoch_end!r}")
+        if self.last_batch == "pad" and "valid" in self.dataset.fields:
+            raise ValueError('last_batch="pad" adds a field named "valid": rename the dataset\'s with fields=')
+
+    def _check_for_stream(self, stream: Stream, patches: int) -> None:
+        for name in [*self._samplers(), *["RandomCrop(patches=)"] * (patches > 1)]:
+            raise ValueError(f"{name} needs samples by index, which a stream cannot give. Use gd.source or gd.open")
+        if self.shard[1] > 1 and not stream.repeatable:
+            raise ValueError(
+                "ranks can split a stream only if all see the same samples: declare that with repeatable=True. "
+                "If the factory gives each rank its own, pass shard=(0, 1)"
+            )
+        if self.shard[1] > 1 and self.last_batch == "short":
+            raise ValueError('the last step of a stream may leave a rank with nothing. Use last_batch="pad" or "drop"')
+
+
+def _checked_ops(ops: Sequence[Op]) -> tuple[Op, ...]:
+    ops = (ops,) if isinstance(ops, Op) else tuple(ops)
+    for op in ops:
+        if not isinstance(op, Op):
+            is_class = isinstance(op, type) and issubclass(op, Op)
+            cure = f"call it, as in gd.{op.__name__}(...)" if is_class else "wrap a function in gd.Map or gd.MapBatch"
+            raise TypeError(f"{op!r} is no op: {cure}")
+    return ops

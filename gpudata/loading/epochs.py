@@ -1,0 +1,176 @@
+"""Epochs: which batches each pass over a loader delivers, and where it stands between them.
+
+A *lap* goes once through the data. It is an epoch, unless `steps_per_epoch` or `repeat` parts the two.
+"""
+
+import threading
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpudata.runtime.meter import Meter
+
+if TYPE_CHECKING:
+    from gpudata.loading.recovery import Made
+
+_LAPS_OF_AN_ENDLESS_EPOCH = 2**32  # so that the next one repeats none of its laps
+
+
+class Place(NamedTuple):
+    """A step, counted within its epoch and within its lap."""
+
+    epoch: int
+    step: int
+    lap: int
+    lap_step: int
+
+    def next(self) -> "Place":
+        return Place(self.epoch, self.step + 1, self.lap, self.lap_step + 1)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How epochs divide laps. The places that it gives may lie past their lap's end until they are settled."""
+
+    steps_per_epoch: int | None
+    repeat: bool
+
+    def start_of(self, epoch: int) -> Place:
+        if self.steps_per_epoch is not None:
+            return Place(epoch, 0, 0, epoch * self.steps_per_epoch)
+        return Place(epoch, 0, epoch * (_LAPS_OF_AN_ENDLESS_EPOCH if self.repeat else 1), 0)
+
+    def epoch_after(self, place: Place) -> Place:
+        if self.steps_per_epoch is None:
+            return self.start_of(place.epoch + 1)
+        return Place(place.epoch + 1, 0, place.lap, place.lap_step - place.step + self.steps_per_epoch)
+
+    def settled(self, place: Place, lap_steps: int | None) -> Place:
+        """The same step in the lap that holds it. Without `repeat`, no epoch goes on into another lap."""
+        if lap_steps is None or not (self.repeat or self.steps_per_epoch):
+            return place
+        unused = 0 if self.repeat else -lap_steps % (self.steps_per_epoch or 1)
+        laps, lap_step = divmod(place.lap_step, lap_steps + unused)
+        return place._replace(lap=place.lap + laps, lap_step=lap_step)
+
+    def steps(self, place: Place, lap_steps: int | None) -> int | None:
+        """The length of the epoch that holds `place`; None if it is endless or unknown."""
+        if self.repeat or lap_steps is None:
+            return self.steps_per_epoch
+        if self.steps_per_epoch is None:
+            return lap_steps
+        return min(self.steps_per_epoch, lap_steps - self.settled(place, lap_steps).lap_step + place.step)
+
+
+class Feed(ABC):
+    """Makes the batches of laps, ahead of need."""
+
+    steps: int | None  # of a lap, as far as that is known
+    exact: bool  # whether every lap is sure to have that many
+
+    @abstractmethod
+    def get(self, place: Place) -> "Made | int":
+        """The batch at a place or, past the end of its lap, how many steps that lap had."""
+
+    @abstractmethod
+    def examples(self) -> list[dict[str, Any]]:
+        """A few batches, for their shapes. They use up no sample."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Epochs:
+    """Counts what was delivered, whatever the feed has made ahead. One pass is under way at a time."""
+
+    def __init__(self, feed: Feed, schedule: Schedule, meter: Meter, on_end: Callable[[int], object] | None) -> None:
+        self.feed, self.schedule, self._meter, self._on_end = feed, schedule, meter, on_end
+        self._reached = schedule.start_of(0)
+        self._start: Place | None = self._reached  # of the next pass, once that is settled
+        self._pass: object = None
+        self._ended, self._running = True, False
+        self._lock = threading.RLock()  # tf.data may still be in a pass that its user has left
+
+    @property
+    def place(self) -> Place:
+        """Where a checkpoint would resume: a pass that was left early is still there."""
+        return self._start or self._reached
+
+    @property
+    def steps(self) -> int | None:
+        """The length of the epoch under way, or else of the next."""
+        return self.schedule.steps(self._reached if self._running else self.upcoming(), self.feed.steps)
+
+    @property
+    def most_steps(self) -> int | None:
+        """A length that no epoch exceeds."""
+        return self.schedule.steps(self.schedule.start_of(0), self.feed.steps if self.feed.exact else None)
+
+    @property
+    def is_delivered(self) -> bool:
+        """Whether the latest pass is sure to have no step left."""
+        return bool(self.most_steps) and self._reached.step == self.schedule.steps(self._reached, self.feed.steps)
+
+    def upcoming(self) -> Place:
+        return self._start or self.schedule.epoch_after(self._reached)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._start = self.upcoming()
+        if self._start.epoch != epoch:
+            self._start = self.schedule.settled(self.schedule.start_of(epoch), self.feed.steps)
+
+    def resume(self, place: Place) -> None:
+        with self._lock:
+            self._start, self._pass, self._ended, self._running = place, None, True, False
+
+    def begin(self) -> Iterator["Made"]:
+        self.end_if_delivered()
+        with self._lock:
+            self._reached, self._start, self._pass, self._ended = self.upcoming(), None, object(), False
+            return self._batches(self._pass)
+
+    def end_if_delivered(self) -> None:
+        """For those who count steps, and so never ask for the one after the last."""
+        if self.is_delivered:
+            self._end()
+
+    def _batches(self, this_pass: object) -> Iterator["Made"]:
+        self._running = self._running or self._pass is this_pass
+        try:
+            yield from iter(lambda: self._fetch(this_pass), None)
+            self._end()
+        finally:
+            self._running = self._running and self._pass is not this_pass
+
+    def _fetch(self, this_pass: object) -> "Made | None":
+        with self._lock:
+            if self._pass is not this_pass:
+                raise RuntimeError("a later pass over this loader has begun. For two at once, make two loaders")
+            began, place = time.perf_counter(), self._reached
+            if place.step == self.schedule.steps_per_epoch:
+                return None
+            while isinstance(made := self.feed.get(place), int):
+                if (settled := self.schedule.settled(place, made)) == place:
+                    self._warn_if_cut_short(place)
+                    return None
+                place = settled
+            self._reached = place.next()
+            self._meter.add("wait", time.perf_counter() - began)
+            return made
+
+    def _warn_if_cut_short(self, place: Place) -> None:
+        if wanted := self.schedule.steps_per_epoch:
+            warnings.warn(
+                f"the data ran out after {place.step:,} of steps_per_epoch={wanted:,} steps, so epoch {place.epoch} "
+                "ends here and the next starts afresh. Pass repeat=True for full epochs, or leave out steps_per_epoch",
+                stacklevel=6,
+            )
+
+    def _end(self) -> None:
+        if not self._ended:
+            self._start, self._ended, self._running = self.upcoming(), True, False
+            if self._on_end is not None:
+                self._on_end(self._reached.epoch)

@@ -1,0 +1,109 @@
+"""Which samples make each batch: a pure function of seed, epoch and step.
+
+An *index* names a stored sample, a *position* its place in an epoch, and a *step* a batch.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpudata.loading.sampling import Sampler, Weighted
+from gpudata.randomness import key_of, permuted
+from indexers.arena import Array
+
+LAST_BATCHES = ("short", "drop", "pad")
+
+
+class Picks(NamedTuple):
+    """The samples of one batch. Positions key the random draws. In a padded batch, `valid` marks the real ones."""
+
+    epoch: int
+    indices: Array
+    positions: Array
+    valid: Array | None
+
+    def rows(self, rows: Array) -> "Picks":
+        return Picks(
+            self.epoch, self.indices[rows], self.positions[rows], None if self.valid is None else self.valid[rows]
+        )
+
+
+@dataclass(frozen=True)
+class Order:
+    """One rank's share of the epochs over `count` samples, each of which comes `patches` times."""
+
+    count: int
+    batch_size: int
+    shuffle: bool | Sampler = False
+    seed: int = 0
+    last_batch: str = "short"
+    rank: int = 0
+    world_size: int = 1
+    patches: int = 1
+
+    def __post_init__(self) -> None:
+        if self.last_batch not in LAST_BATCHES:
+            raise ValueError(f'last_batch must be "short", "drop" or "pad", not {self.last_batch!r}')
+        if not 0 <= self.rank < self.world_size:
+            raise ValueError(
+                f"shard must be (rank, world_size) with 0 <= rank < world_size, not {self.rank, self.world_size}"
+            )
+        if self.count == 0:
+            raise ValueError("the dataset has no samples")
+        if self.steps == 0:
+            raise ValueError(
+                f'last_batch="drop" leaves nothing of {self.length:,} samples in steps of {self.step_size:,}. '
+                'Use a smaller batch_size, or last_batch="short"'
+            )
+        if self.last_batch == "short" and 0 < self.length % self.step_size < self.world_size:
+            raise ValueError(
+                f"the last step has {self.length % self.step_size} samples for {self.world_size} ranks, "
+                'so some would get none. Use last_batch="pad" or "drop"'
+            )
+
+    @property
+    def length(self) -> int:
+        """The positions in an epoch, of all ranks."""
+        return self.count * self.patches
+
+    @property
+    def step_size(self) -> int:
+        return self.batch_size * self.world_size
+
+    @property
+    def steps(self) -> int:
+        return self.length // self.step_size if self.last_batch == "drop" else -(-self.length // self.step_size)
+
+    def picks(self, epoch: int, step: int, count: int = 1) -> Picks:
+        """The samples of `count` steps, one step after another."""
+        first, stop = self._share(step + count - 1)
+        if count == 1:
+            positions = np.arange(first, stop)
+        else:  # only the last step can be short
+            steps, within = np.divmod(np.arange((count - 1) * self.batch_size + stop - first), self.batch_size)
+            positions = within + np.where(steps < count - 1, self._share(step)[0] + steps * self.step_size, first)
+        valid = positions < self.length if self.last_batch == "pad" else None
+        return Picks(epoch, self._indices(epoch, positions % self.length), positions, valid)
+
+    def any_samples(self, uniform: Array, count: int) -> Array:
+        """One of `count` samples for each number from 0 to 1. A sample without weight is never among them."""
+        return self.shuffle.at(uniform) if isinstance(self.shuffle, Weighted) else (uniform * count).astype(np.int64)
+
+    def _share(self, step: int) -> tuple[int, int]:
+        """This rank's first position in a step, and the one after its last."""
+        first = step * self.step_size
+        size = min(self.step_size, self.length - first) if self.last_batch == "short" else self.step_size
+        return first + size * self.rank // self.world_size, first + size * (self.rank + 1) // self.world_size
+
+    def _indices(self, epoch: int, positions: Array) -> Array:
+        if self.patches > 1:
+            # A step's worth of samples gives one patch each to `patches` steps in a row. So every batch has as many
+            # different images as it can, and a rank holds only a batch of them at a time.
+            groups, within = np.divmod(positions, self.step_size * self.patches)
+            firsts = groups * self.step_size
+            positions = firsts + within % np.minimum(self.step_size, self.count - firsts)
+        key = key_of("order", self.seed, epoch)
+        if isinstance(self.shuffle, Sampler):
+            return self.shuffle.indices(positions, self.count, key)
+        return permuted(positions, self.count, key) if self.shuffle else positions

@@ -1,0 +1,154 @@
+"""From a draft to the arrays of a batch."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.samples import stacked_if_alike
+from gpudata.ops.draft import Draft, ImageDraft
+from indexers.arena import Array
+from indexers.errors import DataError
+
+
+class UnequalShapes(DataError):
+    """`by_row` has an error for each row of the batch whose shape is not the commonest."""
+
+    by_row: dict[int, DataError]
+
+
+def collate(draft: Draft) -> dict[str, Any]:
+    """Render every image. The batch is not delivered yet."""
+    arrays: dict[str, Any] = {
+        name: padded for boxes in draft.boxes for name, padded in _padded_boxes(draft, boxes).items()
+    }
+    arrays |= {name: _values(draft, name) for name in draft.values if name not in arrays}
+    for image in draft.images.values():
+        if not _may_be_ragged(draft, image.name):
+            check_sizes(draft, image)
+    for name, image in draft.images.items():
+        images = rendered(draft, image, draft.layout)
+        arrays[name] = list(images) if _may_be_ragged(draft, name) else images
+    return {name: arrays[name] for name in draft.fields} | arrays
+
+
+def channels_first(image: ImageDraft, layout: str | None) -> bool:
+    return image.field.channels_first if layout is None or image.reshape else layout == "NCHW"
+
+
+def rendered(draft: Draft, image: ImageDraft, layout: str | None) -> Any:
+    """An array with a sample on its first axis, or a list of samples."""
+    if layout is not None and image.reshape is None:
+        image.need_axes(f"layout={layout!r}")
+    images = image.render(draft.job, channels_first(image, layout))
+    if not isinstance(images, list):
+        return images.reshape(draft.count, *sample_shape(image, layout, *image.plan.sizes[0].tolist()))
+    if frames := image.field.frames:
+        images = [draft.job.stack(images[first : first + frames]) for first in range(0, len(images), frames)]
+    return [
+        one.reshape(sample_shape(image, layout, *size))
+        for one, size in zip(images, image.plan.sizes.tolist(), strict=True)
+    ]
+
+
+def sample_shape(image: ImageDraft, layout: str | None, height: int, width: int) -> tuple[int, ...]:
+    if image.reshape is not None:
+        return image.reshape(image.field.shape_at(height, width))
+    if layout is None:
+        return image.field.shape_at(height, width)
+    frames, channels = () if image.field.frames is None else (image.field.frames,), image.plan.channels
+    return (*frames, channels, height, width) if layout == "NCHW" else (*frames, height, width, channels)
+
+
+def check_sizes(draft: Draft, image: ImageDraft) -> None:
+    if np.count_nonzero(image.plan.sizes != image.plan.sizes[0]):
+        shapes = [image.field.shape_at(*size) for size in image.plan.sizes.tolist()]
+        raise _unequal(draft, image.name, shapes, "Crop or resize it to one size")
+
+
+def surviving(draft: Draft, name: str) -> tuple[dict[str, Array], Array]:
+    """The boxes in view and their labels, each of one sample after another; and how many each sample has."""
+    boxes = draft.boxes[name]
+    for image in draft.images.values():
+        if boxes in draft.boxes_of(image):
+            boxes.clip(image.plan.sizes)
+    columns = {name: boxes.remaining()}
+    kept = boxes.alive[np.arange(boxes.alive.shape[1]) < boxes.counts[:, np.newaxis]]
+    for label in draft.fields[name].labels:
+        if label in draft.values:
+            columns[label] = _all_labels(draft, label, name)[kept]
+    return columns, boxes.alive.sum(axis=1)
+
+
+def box_labels(draft: Draft, label: str) -> list[Array]:
+    """Each sample's entries. As stored, one box may have a bare number, and none a missing feature."""
+    dtype = draft.fields[label].dtype
+    return [np.array(() if value is None else value, dtype, ndmin=1) for value in draft.values[label]]
+
+
+def _all_labels(draft: Draft, label: str, name: str) -> Array:
+    rows = box_labels(draft, label)
+    for row, (entries, count) in enumerate(zip(rows, draft.boxes[name].counts.tolist(), strict=True)):
+        if len(entries) != count:
+            cause = f"{label!r} has {len(entries)} entries for the {count} boxes of {name!r}"
+            raise draft.error(label, row, cause, "Each box needs one: check labels= of gd.Boxes.")
+    return np.concatenate([entries for entries in rows if len(entries)] or rows)
+
+
+def _padded_boxes(draft: Draft, name: str) -> dict[str, Array]:
+    columns, counts = surviving(draft, name)
+    most = draft.fields[name].max_count or 0
+    if counts.max() > most:
+        cause = f"{name!r} has {counts.max()} boxes, and a batch has room for {most}"
+        raise draft.error(name, counts.argmax(), cause, "Raise max_count of gd.Boxes.")
+    batch, used = {}, np.arange(most) < counts[:, np.newaxis]
+    for key, entries in columns.items():
+        padding = {"i": -1, "O": b""}.get(entries.dtype.kind, 0)
+        batch[key] = np.full((*used.shape, *entries.shape[1:]), padding, entries.dtype)
+        batch[key][used] = entries
+    return batch | {f"{name}_count": counts}
+
+
+def _values(draft: Draft, name: str) -> Any:
+    if _may_be_ragged(draft, name):
+        return list(draft.values[name])
+    return dense_values(draft, name)
+
+
+def dense_values(draft: Draft, name: str) -> Array:
+    """A value field as one array; bytes and text as an array of objects."""
+    column = draft.values[name]
+    if isinstance(column, np.ndarray):
+        return column
+    kinds = set(map(type, column))
+    if type(None) in kinds:
+        row = next(row for row, value in enumerate(column) if value is None)
+        advice = "Give it a default with gd.Value(..., default=...), or leave it out with fields=."
+        raise draft.error(name, row, f"the field {name!r} is missing", advice)
+    if not kinds <= {bytes, str}:
+        if isinstance(stacked := stacked_if_alike(column), np.ndarray):
+            return stacked
+        shapes = [(len(value),) if isinstance(value, list) else getattr(value, "shape", ()) for value in column]
+        if len(set(shapes)) > 1:
+            raise _unequal(draft, name, shapes, "Leave it out with fields=")
+        if kinds == {list}:
+            return np.array(column, object)
+    return np.fromiter(column, object, len(column))
+
+
+def _may_be_ragged(draft: Draft, name: str) -> bool:
+    return draft.ragged if isinstance(draft.ragged, bool) else name in draft.ragged
+
+
+def _unequal(draft: Draft, name: str, shapes: list[tuple[int, ...]], cure: str) -> UnequalShapes:
+    usual = Counter(shapes).most_common(1)[0][0]
+    rest = f"but {usual} in {draft.origin(shapes.index(usual), name)}"
+    advice = (
+        f"{cure}." if _may_be_ragged(draft, name) else f"{cure}, or ask for a list per batch with ragged=[{name!r}]."
+    )
+    odd = {row: shape for row, shape in enumerate(shapes) if shape != usual}
+    by_row = {row: draft.error(name, row, f"the field {name!r} has shape {odd[row]}, {rest}", advice) for row in odd}
+    first = by_row[min(odd)]
+    error = UnequalShapes(first.cause, path=first.path, place=first.place, advice=advice)
+    error.by_row = by_row
+    return error

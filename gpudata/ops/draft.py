@@ -1,0 +1,195 @@
+"""A batch while ops work on it: plans for its images, coordinates for its boxes, and columns for the rest."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, SupportsInt
+
+import numpy as np
+
+from gpudata.backends.base import Job, Rendered, Rendering
+from gpudata.datasets.base import Origin
+from gpudata.datasets.held import HeldPixels, decode_whole
+from gpudata.datasets.samples import Columns
+from gpudata.fields import Field
+from gpudata.plans import steps
+from gpudata.plans.boxes import BoxSet
+from gpudata.plans.plan import Plan, working_dtype
+from gpudata.plans.reduction import reduce
+from gpudata.runtime.workers import Workers
+from indexers.arena import Array
+from indexers.columns import Blame
+from indexers.errors import DataError, suggestion
+from indexers.pixels import Pixels
+
+_FULL_SCALES = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
+
+
+class ImageDraft:
+    """An image or mask field.
+
+    field: says how the output is laid out when the loader has no layout; its dtype and size are the plan's.
+    full_scale: the value of white, until an op gives the values another meaning.
+    follows: the field whose geometry this one takes part in, named or not.
+    reshape: the last word on a sample's shape.
+    """
+
+    plan: Plan
+    pixels: Pixels
+    _channels_first: bool
+
+    def __init__(self, name: str, field: Field, pixels: Pixels) -> None:
+        self.name, self.field = name, field
+        self.full_scale = 1.0 if pixels.dtype.kind == "f" else _FULL_SCALES.get(pixels.dtype)
+        self.may_have_nan = pixels.dtype.kind not in "biu"
+        self.follows: str | None = None
+        self.reshape: Callable[[tuple[int, ...]], tuple[int, ...]] | None = None
+        self._start_pass(pixels, field.channels_first, None)
+
+    @property
+    def is_mask(self) -> bool:
+        return self.field.kind == "mask"
+
+    def twin(self, name: str) -> "ImageDraft":
+        """Another field with the same pixels so far."""
+        twin = copy.copy(self)
+        twin.name, twin.plan = name, copy.deepcopy(self.plan)
+        return twin
+
+    def inherit(self, earlier: "ImageDraft") -> None:
+        """Keep what was known of the field before a user's function, as far as its dtype bears that out."""
+        self.follows = earlier.follows
+        if self.pixels.dtype.kind == "f":  # the function may have scaled them
+            self.full_scale = 1.0 if earlier.full_scale == 1 else None
+        elif self.pixels.dtype == earlier.plan.dtype:
+            self.full_scale = earlier.full_scale
+
+    def round_to(self, dtype: np.dtype[Any]) -> None:
+        self.plan.change_values(steps.ROUND)
+        self.plan.change_values(steps.CLIP, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+        if self.full_scale in (None, 1) or dtype == np.uint8:
+            self.full_scale = _FULL_SCALES.get(dtype)
+
+    def need_axes(self, user: str) -> None:
+        if self.field.axes is None:
+            raise ValueError(
+                f"{user} must know which axes of {self.name!r} ({self.field}) are height and width. "
+                f'Say so with fields={{{self.name!r}: gd.Image(axes="CHW")}}, or "HWC"'
+            )
+        if self.reshape is not None:
+            raise ValueError(f"{user} must know the axes of {self.name!r}, so it cannot be applied after a reshape")
+
+    def hold(self) -> HeldPixels:
+        """The pass's source images, whole and in a list. The pass then starts from them, so nothing is read twice."""
+        if not isinstance(self.pixels, HeldPixels) or not isinstance(self.pixels.images, list):
+            self.pixels = HeldPixels(decode_whole(self.pixels, self._channels_first), self._channels_first)
+        return self.pixels
+
+    def render(self, job: Job, channels_first: bool) -> Rendered:
+        pixels, plan = reduce(self.pixels, self.plan) if self.field.reduce else (self.pixels, self.plan)
+        rendering = Rendering(pixels, plan, self._channels_first, channels_first)
+        in_place = self._rendered is not None and channels_first == self._channels_first and not self.plan.moved
+        return self._rendered if in_place and rendering.only_copies else job.render(rendering)
+
+    def continue_from(self, rendered: Rendered, job: Job, channels_first: bool) -> None:
+        """Begin a new pass, on the result of the last."""
+        self._start_pass(job.as_pixels(rendered, channels_first), channels_first, rendered)
+
+    def end_pass(self, job: Job) -> None:
+        """Run the plan so far, without rounding, for an op that must see its result. Channels come first."""
+        dtype, self.plan.dtype = self.plan.dtype, working_dtype(self.pixels.dtype)
+        self.continue_from(self.render(job, True), job, True)
+        self.plan.dtype, self._rendered = dtype, None
+
+    def scale_frames(self, factors: Array, job: Job) -> None:
+        """Multiply each frame by its own factor. A plan is the same for all frames, so this takes its own pass."""
+        self.end_pass(job)
+        self.plan = Plan(self.pixels.sizes, self.plan.channels, self.plan.dtype)
+        self.plan.change_values(steps.SHIFT_SCALE, 0, factors)
+        self.end_pass(job)
+
+    def _start_pass(self, pixels: Pixels, channels_first: bool, rendered: Rendered | None) -> None:
+        self.pixels, self._channels_first, self._rendered = pixels, channels_first, rendered
+        self.plan = Plan(pixels.sizes[:: self.field.frames], pixels.channels, pixels.dtype)
+        self.resized = False
+
+
+class Draft:
+    """job: where pixels are rendered now. layout, ragged: the loader's."""
+
+    def __init__(
+        self,
+        count: int,
+        origin: Callable[[int, str | None], Origin],
+        job: Job,
+        workers: Workers,
+        layout: str | None,
+        ragged: bool | tuple[str, ...],
+    ) -> None:
+        self.count, self.origin, self.job, self.workers = count, origin, job, workers
+        self.layout, self.ragged = layout, ragged
+        self.fields: dict[str, Field] = {}
+        self.images: dict[str, ImageDraft] = {}
+        self.boxes: dict[str, BoxSet] = {}
+        self.values: dict[str, Any] = {}
+        self.finished: dict[str, Any] | None = None  # set by a last op that makes the batch itself
+
+    def add(self, columns: Columns, fields: Mapping[str, Field]) -> None:
+        for name, column in columns.items():
+            field = self.fields[name] = fields[name]
+            if field.has_pixels:
+                self.images[name] = ImageDraft(name, field, column)
+            elif field.kind == "boxes":
+                self.boxes[name] = BoxSet(column)
+            else:
+                self.values[name] = column
+
+    def add_image(self, image: ImageDraft) -> None:
+        if image.name in self.fields:
+            raise ValueError(f"there is a field named {image.name!r} already: rename it with fields=")
+        self.images[image.name], self.fields[image.name] = image, image.field
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            for part in (self.fields, self.images, self.boxes, self.values):
+                part.pop(name, None)
+
+    def reorder(self, first: Iterable[str]) -> None:
+        """Put these fields first, so that "the first image" stays the same one."""
+        self.fields = {name: self.fields[name] for name in first if name in self.fields} | self.fields
+        self.images = {name: self.images[name] for name in self.fields if name in self.images}
+
+    def boxes_of(self, image: ImageDraft) -> list[BoxSet]:
+        return [boxes for name, boxes in self.boxes.items() if self.owner_of(name) == image.name]
+
+    def owner_of(self, boxes: str) -> str | None:
+        """The field that these boxes follow: by default the first image, or else the first mask."""
+        return self.fields[boxes].of or min(self.images, key=lambda name: self.images[name].is_mask, default=None)
+
+    def with_followers(self, images: list[ImageDraft]) -> list[ImageDraft]:
+        names = {image.name for image in images}
+        return images + [image for image in self.images.values() if image.follows in names and image.name not in names]
+
+    def set_channels(self, image: ImageDraft, channels: int) -> None:
+        """Make an image grey or coloured. One without a channel axis gains it last."""
+        image.plan.channels, image.plan.working_channels = channels, max(channels, image.plan.working_channels)
+        if image.field.axes != "HW" or channels > 1:
+            frames = (image.field.shape or ())[: image.field.frames is not None]
+            axes, shape = (
+                ("CHW", (channels, None, None)) if image.field.axes == "CHW" else ("HWC", (None, None, channels))
+            )
+            self.fields[image.name] = image.field = replace(image.field, axes=axes, shape=frames + shape)
+
+    def check_names(self, user: str, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.fields:
+                raise ValueError(
+                    f"{user} names the field {name!r}, which is not there. {suggestion(name, self.fields)}"
+                )
+
+    def error(self, name: str | None, row: SupportsInt, cause: str, advice: str) -> DataError:
+        return self.origin(int(row), name).error(cause, advice)
+
+    def blame(self, name: str | None) -> Blame:
+        return partial(self.error, name)

@@ -1,0 +1,1 @@
+"""What ops fold into, and back ends run: arithmetic on whole batches, with no pixels."""

@@ -1,0 +1,199 @@
+"""A plan: the ops on one image field, folded into steps that one pass over the pixels can run.
+
+Everything here is arithmetic on whole batches. A matrix is (n, 3, 3) and maps an op's output (y, x, 1) to its input.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpudata.plans import steps
+from indexers.arena import Array
+
+_IDENTITY = np.eye(3)
+# Nearest neighbour must break a tie the same way whatever flips are folded around it.
+_TIE_BREAK = np.array([[1, 0, 1e-7], [0, 1, 1e-7], [0, 0, 1]])
+
+
+@dataclass
+class Step:
+    """See `gpudata.plans.steps`. Each member is for all samples, or has a sample on its first axis."""
+
+    operation: Any
+    a: ArrayLike = 0.0  # (), (channels,), (n, 1) or (n, channels)
+    b: ArrayLike = 0.0
+    matrix: Array = field(default_factory=lambda: _IDENTITY)
+    rectangle: Array | None = None
+    border: int = steps.EDGE
+    filter: int = steps.CONTINUOUS
+    support: ArrayLike = 1.0
+    plain: bool = False  # a WARP of crops, flips and quarter turns alone
+
+    @property
+    def is_warp(self) -> bool:
+        return self.is_one_of(steps.WARP)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.is_one_of(steps.SHIFT_SCALE, steps.CLIP)
+
+    @property
+    def fills(self) -> bool:
+        return self.border == steps.FILL or self.is_one_of(steps.ERASE, steps.NOISE)
+
+    def is_one_of(self, *operations: int) -> bool:
+        """Whether it is so for every sample, as far as one can tell without looking at each."""
+        return isinstance(self.operation, int) and self.operation in operations
+
+
+class Plan:
+    """How to make each sample's output from its source image.
+
+    sizes, channels, dtype: of the output so far. Values are rounded to `dtype` only when they are written.
+    working_channels: how many the steps work on: the source's, or three copies of its one.
+    """
+
+    def __init__(self, sizes: Array, channels: int, dtype: np.dtype[Any]) -> None:
+        self.sizes, self.channels, self.working_channels, self.dtype = sizes, channels, channels, dtype
+        self.steps = [Step(steps.WARP, rectangle=_frames(sizes), plain=True)]
+        self.moved = False
+
+    @property
+    def only_copies(self) -> bool:
+        """Whether each output pixel is a source pixel, found by one plain WARP."""
+        return len(self.steps) == 1 and self.steps[0].plain
+
+    @property
+    def needs_mean_grey(self) -> bool:
+        return any(step.is_one_of(steps.CONTRAST) for step in self.steps)
+
+    @property
+    def resampler(self) -> int | None:
+        """The place of the one step that weighs pixels."""
+        return next((place for place, step in enumerate(self.steps) if step.filter > steps.NEAREST), None)
+
+    def change_values(self, operation: Any, a: ArrayLike = 0.0, b: ArrayLike = 0.0) -> None:
+        self.steps.append(Step(operation, a, b))
+
+    def erase(self, operation: int, rectangles: Array, fill: ArrayLike) -> None:
+        self.steps.append(Step(operation, fill, rectangle=rectangles))
+
+    def move(self, matrix: Array, sizes: Array) -> None:
+        """A crop, flip or quarter turn: it maps whole pixels to whole pixels inside the image."""
+        self._compose(matrix)
+        self.sizes = sizes
+
+    def pad(self, matrix: Array, sizes: Array, border: int, fill: ArrayLike) -> None:
+        self._append(Step(steps.WARP, fill, matrix=matrix, border=border), sizes)
+
+    def resample(
+        self, matrix: Array, sizes: Array, filter: int, antialias: bool, fill: ArrayLike | None = None
+    ) -> None:
+        """With a `fill`, the matrix may be any; without, it scales the axes and stays inside the image."""
+        step = Step(steps.WARP, matrix=matrix, filter=filter)
+        if fill is not None:
+            step.a, step.border = fill, steps.FILL
+        if filter == steps.NEAREST:
+            step.matrix = _TIE_BREAK @ matrix
+            self._append(step, sizes)
+            return
+        if self.resampler is None:
+            self._append(step, sizes)
+        elif fill is None:
+            self._compose(matrix, plain=False)
+            self.sizes = sizes
+        else:
+            step.filter = steps.CONTINUOUS
+            self._append(step, sizes)
+        self._widen_filter(filter, antialias)
+        if filter == steps.BICUBIC and self.dtype.kind in "iu":
+            self.change_values(steps.CLIP, float(np.iinfo(self.dtype).min), float(np.iinfo(self.dtype).max))
+
+    def to_source(self) -> Array:
+        """The matrix from the output so far to the source image, borders aside."""
+        return self._matrix_from(0)
+
+    def table(self) -> Array:
+        """The steps as `gpudata.plans.steps` lays them out."""
+        widths = [max(np.shape(step.a)[-1:] + np.shape(step.b)[-1:], default=1) for step in self.steps]
+        table = np.zeros((len(self.sizes), len(self.steps), steps.PAIRS + 2 * max(widths)))
+        for place, (step, width) in enumerate(zip(self.steps, widths, strict=True)):
+            rows = table[:, place]
+            rows[:, steps.OPERATION] = step.operation
+            if step.rectangle is not None:
+                rows[:, steps.RECTANGLE : steps.BORDER] = step.rectangle
+            if step.is_warp:
+                rows[:, steps.MATRIX : steps.RECTANGLE] = step.matrix[..., :2, :].reshape(-1, 6)
+            if not step.plain:
+                rows[:, steps.BORDER : steps.PAIRS] = step.border, step.filter, 0, 0, width
+                rows[:, steps.SUPPORT : steps.CHANNELS] = step.support
+                rows[:, steps.PAIRS : steps.PAIRS + 2 * width : 2] = step.a
+                rows[:, steps.PAIRS + 1 : steps.PAIRS + 2 * width : 2] = step.b
+        return table
+
+    def _compose(self, matrix: Array, plain: bool = True) -> None:
+        """Fold a map that keeps rectangles upright into the last WARP, carrying erased rectangles along."""
+        self.moved = True
+        for step in reversed(self.steps):
+            if step.is_warp:
+                step.matrix, step.plain = step.matrix @ matrix, step.plain and plain
+                return
+            if step.rectangle is not None:
+                step.rectangle = mapped_rectangles(np.linalg.inv(matrix), step.rectangle)
+
+    def _append(self, warp: Step, sizes: Array) -> None:
+        """Add a WARP. It takes in a plain one before it, whose view becomes its window."""
+        self.moved = True
+        warp.rectangle = _frames(self.sizes)
+        last = next(step for step in reversed(self.steps) if step.rectangle is not None)
+        if last.plain:
+            warp.matrix, warp.rectangle = last.matrix @ warp.matrix, mapped_rectangles(last.matrix, warp.rectangle)
+            del self.steps[0]
+        self.steps.append(warp)
+        self.sizes = sizes
+
+    def _widen_filter(self, filter: int, antialias: bool) -> None:
+        """Several resamplings become one, with the widest of their filters."""
+        place = self.resampler
+        assert place is not None
+        resampler = self.steps[place]
+        resampler.filter = max(resampler.filter, filter)
+        if antialias:
+            linear = self._matrix_from(place)[..., :2, :2]
+            resampler.support = np.maximum(resampler.support, np.hypot(linear[..., 0], linear[..., 1]))
+
+    def _matrix_from(self, first: int) -> Array:
+        matrices = [step.matrix for step in self.steps[first:] if step.is_warp]
+        product = matrices[0]
+        for matrix in matrices[1:]:
+            product = product @ matrix
+        return product
+
+
+def working_dtype(source: np.dtype[np.generic]) -> np.dtype[np.floating]:
+    """The float type that steps compute in: float32 where it holds every source value."""
+    return np.dtype(np.float32 if source.itemsize <= 2 or source == np.float32 else np.float64)
+
+
+def scaling(scales: ArrayLike, offsets: ArrayLike, count: int) -> Array:
+    """Matrices that scale and then shift (y, x)."""
+    matrices = np.zeros((count, 9))
+    matrices[:, 0:5:4], matrices[:, 2:6:3], matrices[:, 8] = scales, offsets, 1
+    return matrices.reshape(count, 3, 3)
+
+
+def mapped_rectangles(matrix: Array, rectangles: Array) -> Array:
+    """The upright rectangles around mapped ones. Both are (..., 4): top, left, bottom, right."""
+    centres, reaches = (rectangles[..., :2] + rectangles[..., 2:]) / 2, (rectangles[..., 2:] - rectangles[..., :2]) / 2
+    linear = matrix[..., :2, :2]
+    centres = (linear @ centres[..., np.newaxis])[..., 0] + matrix[..., :2, 2]
+    reaches = (np.abs(linear) @ reaches[..., np.newaxis])[..., 0]
+    return np.concatenate((centres - reaches, centres + reaches), axis=-1)
+
+
+def _frames(sizes: Array) -> Array:
+    frames = np.zeros((len(sizes), 4))
+    frames[:, 2:] = sizes
+    return frames

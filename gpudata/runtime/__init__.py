@@ -1,0 +1,1 @@
+"""Threads, processes, clusters and clocks. Knows nothing of datasets or ops."""

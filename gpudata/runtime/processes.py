@@ -1,0 +1,176 @@
+"""Worker processes, for users' code that holds the GIL.
+
+They are new interpreters: a fork would copy the locks of running threads, and `multiprocessing` would run the user's
+script again. Each has a socket for messages and a file in memory for arrays, neither of which outlives it.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from gpudata.runtime.calling import Function, call_in_turn
+
+_SMALLEST_SHARED = 1 << 12
+_POLL_SECONDS = 0.5
+_ONE_THREAD_EACH = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+Outcome = tuple[list[Any], Exception | None]
+
+
+class Processes:
+    """Each holds a copy of every function. A call takes the next idle process."""
+
+    def __init__(self, count: int, functions: Sequence[Function]) -> None:
+        try:
+            copies = pickle.PickleBuffer(cloudpickle.dumps(list(functions)))
+        except Exception as error:
+            raise TypeError(
+                f"processes= must copy the source and the functions of Map, and cannot: {error}. "
+                "Open files, locks and connections on first use, or leave them out in __getstate__"
+            ) from error
+        self.count, self._numbers = count, {fn: number for number, fn in enumerate(functions)}
+        self._all = [_Process(copies) for _ in range(count)]
+        self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
+        for process in self._all:
+            self._idle.put(process)
+
+    def know(self, fn: Function) -> bool:
+        return fn in self._numbers
+
+    def call(self, fn: Function, arguments: list[tuple[Any, ...]]) -> Outcome:
+        process = self._idle.get()
+        try:
+            return process.call(self._numbers[fn], arguments)
+        finally:
+            self._idle.put(process)
+
+    def close(self) -> None:
+        for process in self._all:
+            process.kill()
+
+
+class _Process:
+    def __init__(self, functions: pickle.PickleBuffer) -> None:
+        ours, theirs = socket.socketpair()
+        memory = _file_in_memory()
+        with theirs:
+            theirs.setblocking(True)  # whatever default timeout the user has set
+            ours.setblocking(True)
+            self._child = subprocess.Popen(
+                [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()}, {memory})"],
+                stdin=subprocess.DEVNULL,
+                pass_fds=(theirs.fileno(), memory),
+                env={**_ONE_THREAD_EACH, **os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+                process_group=0,  # Ctrl-C is for the user's process, which then ends this one
+            )
+        self._channel = _Channel(ours.detach(), memory)
+        self._unsent: pickle.PickleBuffer | None = functions
+
+    def call(self, number: int, arguments: list[tuple[Any, ...]]) -> Outcome:
+        try:
+            self._channel.send((self._unsent, number, arguments))
+            self._unsent = None
+            while not self._channel.connection.poll(_POLL_SECONDS):
+                if self._child.poll() is not None:  # a child of its own may keep the socket open
+                    raise EOFError
+            outcome: Outcome = self._channel.receive()
+        except (EOFError, ConnectionError):
+            code = self._child.wait()
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+            return [], RuntimeError(
+                f"worker process {self._child.pid} {how}. It may have run out of memory or crashed: "
+                "try fewer processes, or processes=0 to see the crash itself"
+            )
+        return outcome
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        os.ftruncate(self._channel.memory, 0)  # it cannot be closed yet, as a thread may still be in `call`
+
+
+class _Channel:
+    """One end of a conversation in which the two sides take turns, and so can share one stretch of memory."""
+
+    def __init__(self, connection: int, memory: int) -> None:
+        self.connection, self.memory = Connection(connection), memory
+
+    def __del__(self) -> None:
+        os.close(self.memory)
+
+    def send(self, message: Any) -> None:
+        shared: list[memoryview] = []
+
+        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+            if large := buffer.raw().nbytes >= _SMALLEST_SHARED:
+                shared.append(buffer.raw())
+            return not large
+
+        rest, offset = cloudpickle.dumps(message, 5, stays_inside), 0
+        for buffer in shared:
+            offset = self._transfer(os.pwritev, buffer, offset)
+        self.connection.send((rest, [buffer.nbytes for buffer in shared]))
+
+    def receive(self) -> Any:
+        (rest, sizes), offset = self.connection.recv(), 0
+        buffers = [np.empty(size, np.uint8).data for size in sizes]
+        for buffer in buffers:
+            offset = self._transfer(os.preadv, buffer, offset)
+        return pickle.loads(rest, buffers=buffers)
+
+    def _transfer(self, move: Function, buffer: memoryview, offset: int) -> int:
+        """Unlike a copy through a mapping, this frees the GIL, and reports a lack of memory without SIGBUS."""
+        while buffer.nbytes:
+            if not (moved := move(self.memory, [buffer], offset)):
+                raise EOFError
+            buffer, offset = buffer[moved:], offset + moved
+        return offset
+
+
+def _file_in_memory() -> int:
+    if hasattr(os, "memfd_create"):  # not limited by the small /dev/shm of a container
+        return os.memfd_create("gpudata")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def serve(connection: int, memory: int) -> None:
+    """A worker process's whole life. It ends when the loader's process does, however that ends."""
+    channel, functions, copies = _Channel(connection, memory), None, None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            sent, number, arguments = channel.receive()
+            if sent is not None:
+                copies = sent
+                os.ftruncate(memory, 0)
+            try:
+                functions, copies = functions or pickle.loads(copies or b""), None
+                results, error = call_in_turn(functions[number], arguments)
+                sys.stdout.flush()  # it will be killed, not asked to exit
+                channel.send((results, error and _portable(error)))
+            except Exception as own_error:  # the functions, or their results, could not be copied
+                channel.send(([], _portable(own_error)))
+
+
+def _portable(error: Exception) -> Exception:
+    """An error that survives pickling, with its traceback as a note."""
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    try:
+        error = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    error.add_note(f"In worker process {os.getpid()}:\n{trace}")
+    return error

@@ -1,0 +1,248 @@
+"""Byte access to data files.
+
+All reading is `pread`, since a mapped file that shrinks kills the process. Descriptors run out, so the process keeps
+only a bounded number open: the first files to be read get them, and the rest are opened for each read. In a shuffled
+order no other choice would hit more often.
+"""
+
+import io
+import os
+import resource
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+
+import numpy as np
+
+from indexers.arena import Array, Bytes
+from indexers.errors import DataError
+
+if TYPE_CHECKING:
+    from indexers.remote.cache import DiskCache
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_REOPEN = "Open the dataset again to index it as it is now, and leave its files alone while they are read."
+
+# Columns of the int64 table of handles that compiled readers are given. DESCRIPTOR is -1 for a file to be opened by
+# the path that starts at NAME. The reader sets OUTCOME.
+DESCRIPTOR, NAME, SIZE, MTIME_NS, OUTCOME = range(5)
+SOUND, DOUBTED, FAILED = range(3)
+
+_NO_NAMES = np.zeros(1, np.uint8)
+_kept_descriptors: set[int] = set()
+_keeping = threading.Lock()
+
+
+@dataclass(frozen=True)
+class File:
+    """An open file. `path` is the user's name for it; a compressed file is read from its expanded copy."""
+
+    path: str
+    size: int
+    descriptor: int
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        """Up to `nbytes`: fewer only at the end of the file."""
+        out = np.empty(max(0, min(nbytes, self.size - offset)), np.uint8)
+        self.read_into(offset, out)
+        return out.tobytes()
+
+    def read_into(self, offset: int, out: Bytes) -> None:
+        """Fill `out`, which the file held when it was indexed."""
+        done = 0
+        while done < len(out):
+            try:
+                count = os.preadv(self.descriptor, [out.data[done:]], offset + done)
+            except OSError as error:
+                raise unreadable(self.path, error) from error
+            if count == 0:
+                raise _shrank(self.path, offset + len(out), os.fstat(self.descriptor).st_size)
+            done += count
+
+    def will_read_through(self) -> None:
+        """A hint for a file that lies in a store: fetch it in large pieces."""
+
+    def stream(self) -> BinaryIO:
+        """The file for a library that wants a file object."""
+        return io.BufferedReader(_Stream(self))
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
+            raise OSError("a seek goes before the start of the file")
+        self._at = at
+        return at
+
+    def readinto(self, buffer: Any) -> int:
+        out = np.frombuffer(buffer, np.uint8)[: max(self._file.size - self._at, 0)]
+        self._file.read_into(self._at, out)
+        self._at += len(out)
+        return len(out)
+
+
+def unreadable(path: str, error: OSError) -> DataError:
+    advice = "Check that the file is there and that you may read it."
+    return DataError(f"cannot be read: {error.strerror or error}", path=path, advice=advice)
+
+
+class FileSet:
+    """The files of a source, each with the size and modification time at which it was indexed.
+
+    `locations` says where the bytes lie, if not at `paths`; sizes and times are then those of the locations.
+    """
+
+    remote = False  # if set, some files are objects in a store, and `run` is not for them
+    cache: "DiskCache | None" = None  # of those objects
+
+    def __init__(self, paths: Sequence[str], sizes: Array, mtimes_ns: Array, locations: Sequence[str] | None = None):
+        self.paths, self.sizes, self.mtimes_ns = paths, sizes, mtimes_ns
+        self.locations = paths if locations is None else locations
+        self._descriptors = np.full(len(paths), -1, np.int32)
+        weakref.finalize(self, _close_kept, self._descriptors).atexit = False  # threads may still be reading
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileSet, (self.paths, self.sizes, self.mtimes_ns, self.locations)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @contextmanager
+    def open(self, number: int) -> Iterator[File]:
+        """The file, or a DataError if it has changed or vanished."""
+        path, size = self.paths[number], int(self.sizes[number])
+        kept = self._descriptors[number] >= 0 or self._keep(number)
+        descriptor = int(self._descriptors[number]) if kept else self._open(number)
+        try:
+            yield File(path, size, descriptor)
+            # Checked after reading, so that a change in the middle of a read is seen too.
+            now = os.fstat(descriptor)
+        finally:
+            if not kept:
+                os.close(descriptor)
+        if now.st_size < size:
+            raise _shrank(path, size, now.st_size)
+        if (now.st_size, now.st_mtime_ns) != (size, self.mtimes_ns[number]) or now.st_nlink == 0:
+            raise DataError("the file changed or vanished after it was indexed", path=path, advice=_REOPEN)
+
+    def read_ranges(self, numbers: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array) -> None:
+        """Copy `sizes[k]` bytes at `offsets[k]` of file `numbers[k]` to `out[starts[k]:]`. All are int64 arrays."""
+        if len(numbers) == 1:  # not worth loading the compiler for
+            with self.open(int(numbers[0])) as file:
+                file.read_into(int(offsets[0]), out[starts[0] : starts[0] + sizes[0]])
+        elif len(numbers):
+            from indexers.access.syscalls import read_ranges
+
+            order = numbers.argsort(kind="stable")  # so that each file is opened and checked once
+            numbers = numbers[order]
+            self.run(read_ranges, numbers, numbers, offsets[order], sizes[order], out, starts[order])
+
+    def run(self, reader: Callable[..., int], numbers: Array, *arguments: object) -> int:
+        """Call a compiled `reader(handles, names, *arguments)`, with a handle for each of `numbers`.
+
+        The reader uses `indexers.access.syscalls`. What went wrong in it is raised here as a DataError.
+        """
+        handles = np.zeros((len(numbers), OUTCOME + 1), np.int64)
+        handles[:, DESCRIPTOR] = descriptors = self._descriptors[numbers]
+        handles[:, SIZE], handles[:, MTIME_NS] = self.sizes[numbers], self.mtimes_ns[numbers]
+        names = self._name_the_closed(numbers, handles) if np.count_nonzero(descriptors < 0) else _NO_NAMES
+        result = reader(handles, names, *arguments)
+        if np.count_nonzero(handles[:, OUTCOME]):
+            self._explain(numbers, handles[:, OUTCOME])
+        return result
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """The results of work that opens files one at a time. For objects, many items are under way at once."""
+        return [work(item) for item in items]
+
+    def forget_cached(self) -> None:
+        """Have the next reads go to storage."""
+        for number in range(len(self)):
+            self._forget_cached(number)
+
+    def _forget_cached(self, number: int) -> None:
+        if not hasattr(os, "posix_fadvise"):
+            raise ValueError("this system cannot drop files from its cache: leave out --cold")
+        with self.open(number) as file:
+            os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def _name_the_closed(self, numbers: Array, handles: Array) -> Bytes:
+        """Keep open what may be kept, and give the other files' paths as C strings."""
+        names, starts, room = bytearray(1), {}, True
+        wanted = numbers.tolist()
+        for number in set(numbers[handles[:, DESCRIPTOR] < 0].tolist()):
+            if not (room := room and self._keep(number)):
+                starts[number] = len(names)
+                names += os.fsencode(self.locations[number]) + b"\0"
+        handles[:, DESCRIPTOR] = self._descriptors[numbers]
+        handles[:, NAME] = [starts.get(number, 0) for number in wanted]
+        return np.frombuffer(names, np.uint8)
+
+    def _explain(self, numbers: Array, outcomes: Array) -> None:
+        for number in np.unique(numbers[outcomes != SOUND]).tolist():
+            with self.open(number):
+                pass
+        for number in numbers[outcomes == FAILED].tolist():
+            advice = "Check the disk or the network behind it, and open the dataset again."
+            raise DataError("a read failed or fell short", path=self.paths[number], advice=advice)
+
+    def _open(self, number: int) -> int:
+        try:
+            return os.open(self.locations[number], os.O_RDONLY)
+        except FileNotFoundError:
+            raise DataError("the file vanished after it was indexed", path=self.paths[number], advice=_REOPEN) from None
+        except OSError as error:
+            raise unreadable(self.paths[number], error) from error
+
+    def _keep(self, number: int) -> bool:
+        """Open a file for as long as this set lives, if the process has room."""
+        soft_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if len(_kept_descriptors) >= (1024 if soft_limit == resource.RLIM_INFINITY else min(1024, soft_limit // 4)):
+            return False
+        descriptor = self._open(number)
+        with _keeping:
+            if self._descriptors[number] < 0:
+                self._descriptors[number] = descriptor
+                _kept_descriptors.add(descriptor)
+                return True
+        os.close(descriptor)  # another thread was first
+        return True
+
+
+def run_on(data: Bytes, reader: Callable[..., int], count: int, *arguments: object) -> int:
+    """As `FileSet.run`, with `count` handles that all stand for a file that holds `data`."""
+    with open(os.memfd_create("gpudata"), "wb") if hasattr(os, "memfd_create") else tempfile.TemporaryFile() as file:
+        file.write(data.data)
+        file.flush()
+        handles = np.zeros((count, OUTCOME + 1), np.int64)
+        handles[:, DESCRIPTOR] = file.fileno()
+        result = reader(handles, _NO_NAMES, *arguments)
+    if (handles[:, OUTCOME] == FAILED).any():
+        raise OSError("bytes that were fetched could not be read back from memory")
+    return result
+
+
+def _shrank(path: str, expected: int, found: int) -> DataError:
+    cause = f"the file shrank after it was indexed: expected {expected:,} bytes, found {found:,}"
+    return DataError(cause, path=path, advice=_REOPEN)
+
+
+def _close_kept(descriptors: Array) -> None:
+    for descriptor in descriptors[descriptors >= 0].tolist():
+        _kept_descriptors.discard(descriptor)
+        os.close(descriptor)

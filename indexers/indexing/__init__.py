@@ -1,0 +1,1 @@
+"""From a source to a table, by way of stored indexes."""

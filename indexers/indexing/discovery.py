@@ -1,0 +1,148 @@
+"""From a source to the files that it names."""
+
+import glob
+import os
+import re
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from indexers.access.files import unreadable
+from indexers.errors import DataError
+from indexers.exports.manifest import refuse_unfinished
+from indexers.remote.urls import is_url, scrub
+
+Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+NO_DATA, NO_MATCH = "the folder holds no data files", "no data file matches this pattern"
+WHAT_COUNTS = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
+
+_SIDE_SUFFIXES = (
+    *(".idx", ".tfindex", ".index", ".expanded", ".lock", ".crc", ".md5", ".sha1", ".sha256", ".log", "~"),
+    *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".pbtxt", ".csv", ".tsv"),
+    *(".txt", ".md", ".rst", ".pdf", ".html", ".py", ".pyc", ".ipynb", ".sh"),
+)
+_SIDE_NAMES = {
+    *("readme", "license", "licence", "copying", "notice", "citation", "makefile", "md5sums", "sha256sums"),
+    *("_success", "thumbs.db", "__macosx", "__pycache__", "lost+found", "@eadir"),
+}
+
+
+def discover(source: Source, versions: dict[str, tuple[int, int]] | None = None) -> list[str]:
+    """Absolute paths and names of URLs. A list keeps its order, and what a folder or a glob gives is sorted.
+
+    The size and tag of each object are put into `versions`.
+    """
+    parts = parts_of(source)
+    urls = dict.fromkeys(part for part in parts if is_url(part) and not os.path.lexists(part))
+    found = {part: _files_of(part) for part in parts if part not in urls}
+    refuse_unfinished({path.rpartition(os.sep)[0] or os.sep for paths in found.values() for path in paths})
+    if urls:
+        from indexers.remote.listing import objects_of
+
+        for url, objects in zip(urls, objects_of(list(urls)), strict=True):
+            found[url] = list(objects)
+            if versions is not None:
+                versions |= objects
+    return [path for part in parts for path in found[part]]
+
+
+def parts_of(source: Source) -> list[str]:
+    """The files, folders and globs of a source, as they were given."""
+    parts = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+    if not all(isinstance(part, str | os.PathLike) for part in parts):
+        found = f"{type(source).__name__} {scrub(repr(source)):.80}"
+        raise TypeError(f"a source is a path, a glob or a list of them, not {found}")
+    if not parts:
+        raise ValueError("the list of sources is empty: give at least one file, folder or glob")
+    if "" in parts:
+        raise ValueError("a source is an empty string: give a file, folder or glob")
+    return [os.fspath(part) for part in parts]
+
+
+def is_side_file(name: str) -> bool:
+    """Whether the name says that this lies beside data and is none itself."""
+    name = name.lower()
+    return name.startswith(".") or name.endswith(_SIDE_SUFFIXES) or name in _SIDE_NAMES
+
+
+def _files_of(text: str) -> list[str]:
+    if not os.path.lexists(text):
+        text = os.path.expanduser(text)
+    path = str(Path(text).absolute())
+    if os.path.isdir(path):
+        found, nothing = _walk([path]), NO_DATA
+    elif os.path.lexists(path):
+        return [path]
+    elif glob.escape(text) != text:
+        found, nothing = _matches(Path(path)), NO_MATCH
+    else:
+        raise DataError("no such file or folder", path=path, advice="Check the spelling and the working folder.")
+    if not found:
+        refuse_unfinished([path])
+        raise DataError(nothing, path=path, advice=WHAT_COUNTS)
+    return sorted(found)
+
+
+def _matches(pattern: Path) -> list[str]:
+    # The part that exists is taken as it is spelt: "run [2]/train-*" has one wildcard.
+    base = next(parent for parent in pattern.parents if os.path.isdir(parent))
+    rest = pattern.relative_to(base).parts
+    if "**" not in rest:
+        names = glob.glob(os.path.join(*rest), root_dir=base)
+        paths = [os.path.join(base, name) for name in names if not is_side_file(os.path.basename(name))]
+        folders = set(filter(os.path.isdir, paths))
+        return [path for path in paths if path not in folders] + _walk(sorted(folders))
+    # Our own walk stands in for "**", since glob's follows loops of links.
+    at = rest.index("**")
+    tops = [os.path.join(base, name) for name in glob.glob(os.path.join(*rest[:at], ""), root_dir=base)] if at else []
+    wanted = re.compile(tail_expression(rest[at:]), re.DOTALL)
+    return [
+        path
+        for top in (tops if at else [os.path.join(base, "")])
+        for path in _walk([top])
+        if wanted.fullmatch(f"{path[len(top) :]}/")
+    ]
+
+
+def tail_expression(parts: tuple[str, ...]) -> str:
+    """A regular expression for relative paths, with a final slash, that match `parts` or lie in a folder that does."""
+
+    def translate(wildcard: re.Match[str]) -> str:
+        text = wildcard[0]
+        if len(text) > 1:
+            negated = text[1] == "!"
+            return "[" + "^/" * negated + re.escape(text[1 + negated : -1]).replace(r"\-", "-") + "]"
+        return {"*": "[^/]*", "?": "[^/]"}.get(text, re.escape(text))
+
+    steps = ("(?:[^/]+/)*" if part == "**" else re.sub(r"\[!?[^\]]+\]|.", translate, part) + "/" for part in parts)
+    return "".join(steps) + ".*"
+
+
+def _walk(tops: list[str]) -> list[str]:
+    """The files under some folders. Each real folder is entered once, by its own name rather than by a link."""
+    found: list[str] = []
+    seen: set[str] = set()
+    pending = deque((top, os.path.realpath(top)) for top in tops)
+    above = {str(parent) for _, real in pending for parent in Path(real).parents} - {real for _, real in pending}
+    while pending:
+        folder, real = pending.popleft()
+        if real in seen or real in above:
+            continue
+        seen.add(real)
+        refuse_unfinished([real], above=False)  # it may have no data file yet
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted((entry for entry in listing if not is_side_file(entry.name)), key=lambda e: e.name)
+        except OSError as error:
+            raise unreadable(folder, error) from error
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                found.append(entry.path)
+            elif entry.is_dir(follow_symlinks=False):
+                pending.appendleft((entry.path, os.path.join(real, entry.name)))
+            elif os.path.isdir(entry.path):
+                pending.append((entry.path, os.path.realpath(entry.path)))
+            elif entry.is_symlink():  # a broken one too: it is named when it cannot be read
+                found.append(entry.path)
+    return found

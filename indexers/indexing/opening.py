@@ -1,0 +1,223 @@
+"""From a source to a Table: find the files, scan those that the stored indexes do not know, and store the result."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from indexers import formats, limits
+from indexers.access.paths import absolute, file_set
+from indexers.errors import DataError, Unavailable
+from indexers.indexing.discovery import Source, discover, parts_of
+from indexers.indexing.expansion import Copies
+from indexers.indexing.judging import format_of, judge_damage, warn
+from indexers.indexing.scanning import Findings, Progress, Scanner, stamp_of
+from indexers.indexing.store import Home, Stamp, Store, cache_folder, distinct, index_home, store_at
+from indexers.remote.urls import urls_among
+from indexers.seek.finding import find_seek_points
+from indexers.seek.points import SeekPoints
+from indexers.table import Catalog, Options, Table
+from indexers.tfrecord.tfds import files_of_split
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """An opened source.
+
+    nbytes: of its files, as they lie on disk.
+    index_dir: the cache folder or URL, or None if the index could not be saved.
+    scanned: how many files had to be scanned for it.
+    damage: all that `Options.skip_bad` left out.
+    origins: the files, folders and globs that it was opened by, as absolute paths or names of URLs.
+    declared: for an export, the arguments of each feature's `gd.Field`.
+    more_seek_points: for a FITS export, those of each field after the first, which has files of its own.
+    """
+
+    table: Table
+    format: str
+    nbytes: int
+    index_dir: Home | None
+    scanned: int
+    damage: tuple[DataError, ...]
+    seek_points: SeekPoints
+    origins: tuple[str, ...] = ()
+    declared: dict[str, dict[str, Any]] = field(default_factory=dict)
+    more_seek_points: tuple[SeekPoints, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Means:
+    """How a source is indexed and read. `versions` has what finding the objects has shown of them."""
+
+    home: Home
+    progress: Progress
+    executor: Executor | None
+    disk_cache: int
+    versions: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+
+def open_table(
+    source: Source,
+    options: Options,
+    *,
+    index_dir: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    disk_cache: int | str | None = None,
+    executor: Executor | None = None,
+) -> Indexed:
+    """Index what needs it. The calling thread gets `progress(done_bytes, total_bytes)` if there is anything to scan."""
+    from indexers.exports.opening import open_export
+
+    parts = parts_of(source)
+    if not (executor is None or hasattr(executor, "submit")):
+        raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
+    origins, progress = tuple(map(absolute, parts)), progress or (lambda _done, _total: None)
+    means = _Means(index_home(index_dir), progress, executor, limits.disk_cache_bytes(disk_cache))
+    opened = open_export(origins, options, partial(_index, means=means), executor) or _index(
+        list(files_of_split(discover(parts, means.versions), options.split)), options, means
+    )
+    return replace(opened, origins=origins)
+
+
+def _index(paths: list[str], options: Options, means: _Means) -> Indexed:
+    try:
+        return _open(paths, options, means)
+    except _Misfit:
+        store_at(means.home).forget(_by_folder(paths))
+        return _open(paths, options, means)
+
+
+class _Misfit(DataError):
+    """A stored index passed its checksum, yet its format can make no sense of it."""
+
+
+def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
+    home, cache = means.home, cache_folder(means.home)
+    store, copies, findings = store_at(home), Copies(cache), Findings()
+    unknown = _recall(_stamps(paths, means.versions, findings), store, copies, findings)
+    if findings.damage and not options.skip_bad:  # a file that is not there is told before any long scan
+        raise next(iter(findings.damage.values()))[0]
+    failure = None
+    if unknown:
+        with store.turn(os.path.dirname(paths[0])):
+            # Another rank may have done the work meanwhile.
+            unknown = _recall(_stamps(list(unknown), means.versions, findings), store, copies, findings)
+            try:
+                scanner, left = Scanner(findings, copies, options.skip_bad), unknown
+                if left and means.executor:
+                    scanner.scan_through(means.executor, left, cache, means.progress)
+                    left = {
+                        p: stamp for p, stamp in left.items() if not (p in findings.entries or p in findings.damage)
+                    }
+                if left:
+                    scanner.scan_all(left, means.progress)
+            finally:  # so that an error or Ctrl-C loses no finished file
+                failure = _save(unknown, findings, store)
+    if failure:
+        warn(
+            f"cannot save the index in {home} ({failure}), so it is made again on every run. "
+            "Set GPUDATA_INDEX_DIR to a folder that can be written."
+        )
+    name = format_of(paths, findings)
+    damage = judge_damage(paths, findings, name, options)
+    paths = [path for path in paths if path in findings.entries]
+    nbytes = sum(findings.entries[path].stamp.size for path in paths)
+    scanned = sum(path in findings.entries for path in unknown)
+    recalled, catalog = scanned < len(findings.entries), _catalog(paths, findings, means.disk_cache)
+    del findings  # it holds a second copy of the numbers
+    try:
+        table = formats.load(name).table(catalog, options)
+    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        if not recalled:
+            raise
+        raise _Misfit("the stored index is damaged", path=str(home), advice="Delete this folder.") from error
+    points = SeekPoints(table, home, means.disk_cache)
+    if options.seek_points and not failure:
+        find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
+    return Indexed(table, name, nbytes, None if failure else home, scanned, (*damage, *table.damage), points)
+
+
+def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
+    folders = defaultdict(list)
+    for path in paths:
+        folders[path.rpartition(os.sep)[0] or os.sep].append(path)
+    return folders
+
+
+def _name(path: str) -> str:
+    return path.rpartition(os.sep)[2]  # several times as fast as os.path, for a million files
+
+
+def _stamps(paths: list[str], versions: dict[str, tuple[int, int]], findings: Findings) -> dict[str, Stamp]:
+    """A file that has none is damage."""
+    missing: dict[str, DataError] = {}
+    if unlisted := [path for path in urls_among(paths) if path not in versions]:
+        from indexers.remote.listing import versions_of
+
+        for path, version in versions_of(unlisted).items():
+            if isinstance(version, DataError):
+                missing[path] = version
+            else:
+                versions[path] = version
+    stamps = {}
+    for path in paths:
+        try:
+            if path in missing:
+                raise missing[path]
+            stamps[path] = Stamp(*versions[path], 0) if path in versions else stamp_of(path)
+        except DataError as error:
+            findings.damage[path] = (error,)
+    return stamps
+
+
+def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Findings) -> dict[str, Stamp]:
+    """Add what the store knows of these files to the findings, and give the stamps of the rest."""
+    unknown, folders = {}, _by_folder(stamps)
+    for inside, stored in zip(folders.values(), store.load_all(list(folders)), strict=True):
+        for path in inside:
+            stamp, entry = stamps[path], stored.get(_name(path))
+            if entry is None or entry.stamp != stamp:
+                unknown[path] = stamp
+            elif not entry.kind.compressed:
+                findings.entries[path] = entry
+            elif copy := copies.find(path, stamp):
+                findings.entries[path], findings.copies[path] = entry, copy
+            else:
+                unknown[path] = stamp
+    return unknown
+
+
+def _save(paths: Iterable[str], findings: Findings, store: Store) -> str | None:
+    """Gives the reason if it fails. Damaged files are not stored, so that every run sees their damage."""
+    sound = _by_folder(path for path in paths if path in findings.entries and path not in findings.damage)
+    try:
+        store.add_all({folder: {_name(p): findings.entries[p] for p in inside} for folder, inside in sound.items()})
+    except OSError as error:
+        return error.strerror or str(error)
+    except Unavailable as error:
+        return error.cause
+    return None
+
+
+def _catalog(paths: list[str], findings: Findings, disk_cache: int) -> Catalog:
+    entries = [findings.entries[path] for path in paths]
+    sizes = np.array([entry.stamp.size for entry in entries], np.int64)
+    mtimes_ns = np.array([entry.stamp.mtime_ns for entry in entries], np.int64)
+    locations = list(paths) if findings.copies else paths
+    for number, path in enumerate(paths if findings.copies else ()):
+        if copy := findings.copies.get(path):
+            locations[number], sizes[number], mtimes_ns[number] = copy.location, copy.size, copy.mtime_ns
+    kinds, kind_ids = distinct([entry.kind for entry in entries])
+    numbers = [entry.numbers for entry in entries]
+    return Catalog(
+        files=file_set(paths, sizes, mtimes_ns, locations, disk_cache),
+        layouts=[kind.layout for kind in kinds],
+        layout_ids=kind_ids,
+        numbers=np.concatenate(numbers, dtype=np.int64),
+        number_starts=np.cumsum([0, *map(len, numbers)], dtype=np.int64),
+    )
