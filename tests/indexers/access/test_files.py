@@ -96,9 +96,9 @@ def test_more_files_than_descriptors(tmp_path):
     code = f"""
 import resource
 from pathlib import Path
-from tests.indexers.test_files import SIZE, read, write_files
+from tests.indexers.access.test_files import SIZE, read, write_files
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 files = write_files(Path({str(tmp_path)!r}), 500)
 assert read(files, [(number, 0, SIZE) for number in range(500)]) == b"".join(Path(p).read_bytes() for p in files.paths)
 """
-    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3], check=True)

@@ -12,7 +12,7 @@ from indexers.errors import DataError, DataWarning
 from indexers.indexing import expansion
 from indexers.indexing.opening import open_table
 from indexers.table import Options
-from tests.indexers.test_indexing import SKIP, records_of
+from tests.indexers.indexing.test_indexing import SKIP, records_of
 from tests.makers.tfrecord import record
 
 PAYLOADS = [b"\0" + np.random.default_rng(number).bytes(2000) + bytes(20000) for number in range(100)]
