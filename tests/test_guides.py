@@ -2,6 +2,9 @@
 
 import io
 import re
+import struct
+import sys
+import types
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -9,13 +12,17 @@ import numpy as np
 from astropy.io import fits
 from PIL import Image
 
-from tests.gpudata.helpers import coordinates, magnetogram, noise
+import gpudata as gd
+from gpudata.datasets.opened import opened_sources
+from indexers import formats
+from indexers.indexing import layouts
+from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise, one_batch
 from tests.makers.tfrecord import example, write_shard
 
 
 def run_page(name):
     text = (Path(__file__).parents[1] / "docs" / name).read_text()
-    names = {}
+    names = {"__name__": __name__}
     exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)), names)
     return names
 
@@ -64,3 +71,18 @@ def test_solar_guide(tmp_path, monkeypatch):
     np.testing.assert_array_equal(batch["high"], batch["low"].repeat(4, axis=2).repeat(4, axis=3))
     np.testing.assert_allclose(names["squash"].inverse(batch["hmi"]), names["gauss"], atol=0.11)
     assert batch["high_valid"].mean() >= 0.9
+
+
+def test_the_op_and_the_format_of_the_contributing_page(tmp_path, monkeypatch):
+    names = run_page("../CONTRIBUTING.md")
+    batch = one_batch(dataset_of([np.ones((2, 2), np.float32)] * 40), [names["RandomNegate"]()])
+    assert set(batch["image"].sum(axis=(1, 2))) == {-4, 4}
+
+    monkeypatch.setitem(sys.modules, "indexers.mnist", types.SimpleNamespace(**names))
+    monkeypatch.setitem(formats.FORMATS, "mnist", lambda head: head.startswith(b"\0\0\x08\x03"))
+    monkeypatch.setitem(layouts._LAYOUTS, "mnist", {})
+    digits = noise((5, 28, 28))
+    for name, part in {"a": digits[:2], "b": digits[2:]}.items():
+        (tmp_path / name).write_bytes(struct.pack(">4I", 0x803, len(part), 28, 28) + part.tobytes())
+    np.testing.assert_array_equal(one_batch(gd.open(tmp_path))["digit"], digits)
+    assert opened_sources(gd.open(tmp_path))[0].scanned == 0
