@@ -3,8 +3,7 @@
 import dataclasses
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -54,7 +53,7 @@ def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
     options |= {"device": "auto", "index_dir": recipe.index_dir, "notes": _choices(recipe)}
     options |= {"on_error": "raise" if recipe.on_error == "raise" else "skip"}
     options |= {name: recipe.options[name] for name in ("seed", *_OF_THE_LOADER) if name in recipe.options}
-    with _progress_bars() as progress:
+    with console.progress_bars(" samples") as progress:
         summary = gd.export(dataset, out, ops, progress=progress, **options)
     seconds = time.perf_counter() - start
     record = dataclasses.asdict(summary) | {"dry_run": options["dry_run"], "seconds": seconds}
@@ -66,21 +65,6 @@ def _choices(recipe: gd.Recipe) -> dict[str, Any]:
     choices = {name: getattr(recipe, name) for name in _OF_THE_DATASET}
     parts = {"parts": list(recipe.source)} if isinstance(recipe.source, Mapping) else {}
     return parts | {name: value for name, value in choices.items() if value != getattr(gd.Recipe, name)}
-
-
-@contextmanager
-def _progress_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """One stage's bar after another's."""
-    bars: dict[str, Callable[[int, int], None]] = {}
-    with ExitStack() as stack:
-
-        def advance(stage: str, done: int, total: int) -> None:
-            if stage not in bars:
-                stack.close()
-                bars[stage] = stack.enter_context(console.progress_bar(stage, " samples"))
-            bars[stage](done, total)
-
-        yield advance
 
 
 def _lines(summary: Summary, out: str, seconds: float) -> Iterator[str]:

@@ -66,7 +66,7 @@ def export(
     threads: int | None = None,
     executor: Executor | None = None,
     index_dir: files.PathLike | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Callable[[str, int, int], object] | None = None,
 ) -> Summary:
     """Write a dataset, after some ops, to a folder that `gd.open` reads back with the same fields.
 

@@ -137,7 +137,7 @@ class Bucket(Target):
                 return await retrying_async(url, lambda: request(system, key, name))
             except NotFound:
                 if doing == "written":
-                    advice = "Check its name, or make it."
+                    advice = f"Check its name, or make it. {GO_ON}."
                     raise Unavailable("cannot be written: there is no such bucket", path=url, advice=advice) from None
             except DataError as error:
                 error.cause = error.cause.replace("cannot be read", f"cannot be {doing}", 1)

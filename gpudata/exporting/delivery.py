@@ -1,7 +1,6 @@
 """Bytes for every Dask worker, also for those that join or restart later. The scheduler hands its plugins to them."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 from distributed import WorkerPlugin, get_worker
 
 from gpudata.exporting.sharing import forget
+from gpudata.runtime.cluster import ClusterError
 
-_PIECE_BYTES = 2**28  # a plugin travels as one string of a message, which holds under 2 GiB
+_PIECE_BYTES = 2**23  # the scheduler holds a copy of a piece for each worker that it is sending it to
 _PREFIX = "gpudata "
 
 
@@ -38,8 +38,8 @@ def delivered(client: Any, token: str, payload: bytes) -> Iterator[Callable[[], 
 
 def _collected(names: list[str]) -> bytes:
     plugins = get_worker().plugins
-    if not plugins.keys() >= set(names):  # the export has ended
-        raise CancelledError
+    if not plugins.keys() >= set(names):
+        raise ClusterError("a worker lacks the dataset, as if the export had ended. Run the same command again")
     return b"".join(plugins[name].data for name in names)
 
 

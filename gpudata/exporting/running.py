@@ -44,7 +44,7 @@ class Runner(ExitStack):
     """What it has shared is withdrawn when its `with` block ends."""
 
     def __init__(
-        self, executor: Executor | None, threads: int, progress: Callable[[str, int, int], None] | None
+        self, executor: Executor | None, threads: int, progress: Callable[[str, int, int], object] | None
     ) -> None:
         super().__init__()
         self.executor, self._threads = executor, threads

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from gpudata.ops import arguments as arg
 from indexers.exports.manifest import LAYOUTS
+from indexers.limits import size_in_bytes
 
-_UNITS = {"": 1} | {unit: 1000**power for power, unit in enumerate("kmgt", 1)}
-_UNITS |= {f"{unit}i": 1024**power for power, unit in enumerate("kmgt", 1)}
 _COMPRESSIONS = {"gzip": "tfrecord", "rice": "fits"}
 _DEFAULT_SHARD_BYTES = 128_000_000
 
@@ -72,8 +71,8 @@ class Settings:
     def shard_samples(self, total: int, sample_bytes: float) -> int:
         """How many samples a shard gets. Shards of a size in bytes are evened out."""
         size, nbytes = self.shard_size, float(_DEFAULT_SHARD_BYTES)
-        if isinstance(size, str) and (found := re.fullmatch(r"(\d+\.?\d*) *([kmgt]i?|)b", size.strip().lower())):
-            nbytes = arg.positive("shard_size", float(found[1]) * _UNITS[found[2]])
+        if isinstance(size, str) and size.strip().lower().endswith("b"):
+            nbytes = arg.positive("shard_size", size_in_bytes("shard_size", size))
         elif isinstance(size, str) and not size.strip().isdecimal():
             raise ValueError(f"shard_size is a count of samples, or bytes such as 256MB or 1GiB, not {size!r}")
         elif size is not None:

@@ -1,6 +1,7 @@
 """A Dask cluster as a `concurrent.futures` executor, with errors that say what to do."""
 
 import importlib.metadata
+import logging
 import os
 import threading
 import time
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 PATIENCE = Limit("seconds without a scheduler or workers", "GPUDATA_CLUSTER_TIMEOUT", 30)
 
-_AGAIN = "Then run the same command again: what is finished is kept"
+_AGAIN = "Then run the same command again: what is finished is kept."
 
 
 class ClusterError(ConnectionError):
@@ -49,8 +50,18 @@ def connect(address: str) -> Iterator[Executor]:
         with _Cluster(client, name_of(address)) as cluster:
             yield cluster
     finally:
+        _close(client)
+
+
+def _close(client: Any) -> None:
+    """A client whose scheduler has gone would log a traceback, beside our error that says so."""
+    log = logging.getLogger("distributed.client")
+    was_disabled, log.disabled = log.disabled, True
+    try:
         with suppress(OSError):
             client.close()
+    finally:
+        log.disabled = was_disabled
 
 
 def client_of(executor: Executor | None) -> Any:
@@ -71,8 +82,9 @@ def _some(workers: list[str]) -> str:
 
 
 def _check_versions(found: Mapping[str, object], role: str) -> None:
+    """An OSError in place of a version is from a worker that has just died, which Dask will deal with."""
     ours = importlib.metadata.version("gpudata")
-    if others := [place for place, version in found.items() if version != ours]:
+    if others := [place for place, version in found.items() if version != ours and not isinstance(version, OSError)]:
         version = found[min(others)]
         has = f"gpudata {version}" if isinstance(version, str) else "no gpudata"
         raise ClusterError(f"the {role} {_some(others)} has {has}, and this machine has {ours}. Install the same there")
@@ -154,7 +166,7 @@ class _Cluster(Executor):
                     future.set_exception(error)
 
     def _lost(self) -> ClusterError:
-        return ClusterError(f"the scheduler at {self._name} has gone, or has cancelled the tasks. Start it. {_AGAIN}")
+        return ClusterError(f"the scheduler at {self._name} has gone, or cancelled the tasks. Restart it. {_AGAIN}")
 
     def _deserted(self) -> ClusterError:
         return ClusterError(

@@ -6,7 +6,8 @@ from concurrent.futures import wait
 import psutil
 import pytest
 
-from gpudata.cluster import ClusterError, connect
+from gpudata.runtime.cluster import ClusterError, client_of, connect
+from tests.cluster.mishaps import wait_for
 from tests.cluster.nodes import LOOPBACK, Nodes
 from tests.stores.servers import free_ports
 
@@ -58,9 +59,13 @@ def test_a_cluster_that_falls_apart(impatient, tmp_path):
         nodes.add_worker(PYTHONPATH=str(tmp_path))
         with pytest.raises(ClusterError, match=r"the worker tcp://\S+ has gpudata 0\.0\.1"), connect(nodes.address):
             pass
+        client_of(executor).run(lambda: sys.path.clear())
+        with pytest.raises(ClusterError, match=r"\(and 1 more\) has no gpudata"), connect(nodes.address):
+            pass
         task = executor.submit(time.sleep, 60)
         for worker in nodes.workers:
             worker.kill()
+        wait_for(lambda: not client_of(executor).nthreads())
         with pytest.raises(ClusterError, match="no workers for 1 s"), connect(nodes.address):
             pass
         assert "no workers" in str(task.exception(30))

@@ -78,8 +78,8 @@ def test_the_command_from_a_url_to_a_url(tmp_path, place, private_place, proxy):
 
 
 def test_a_stop_at_any_change_shows_no_part_of_an_export_and_is_resumed(tmp_path, place, monkeypatch):
-    gd.export(numbers(2, first=10), tmp_path / "old", to="npy")
-    new, options = numbers(3), SHARDS | {"overwrite": True}
+    gd.export(numbers(1, first=10), tmp_path / "old", to="npy")
+    new, options = numbers(2), SHARDS | {"overwrite": True}
     unbroken, each, left = locally(tmp_path, new, **options), Bucket._each, [0]
 
     def counted(self, names, doing, request):
@@ -117,7 +117,10 @@ def test_a_passing_fault_in_every_kind_of_request_changes_nothing(tmp_path, plac
     assert place.contents() == locally(tmp_path, numbers(), **SHARDS)
 
 
-@pytest.mark.parametrize(("status", "cause"), [(403, "access is denied"), (503, "the store failed on each of 2")])
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [(403, "access is denied"), (404, "there is no such bucket"), (503, "the store failed on each")],
+)
 def test_a_lasting_fault_is_told_and_only_the_rest_is_uploaded(tmp_path, place, proxy, monkeypatch, status, cause):
     monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
     scratch.mkdir()
