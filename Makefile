@@ -15,6 +15,7 @@ installed = $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.$(1))
 bench: $(call installed,product)
 	$(PYTHON) -m gpudata_cli bench $(ARGS)
 
+# The tests of object stores skip without SeaweedFS: put `weed` on PATH, or name it in GPUDATA_WEED.
 test: lint
 	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/frameworks $(ARGS)
 
