@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from indexers.errors import DataError
 
-_UNITS = {"": 1} | {unit: 1000**power for power, unit in enumerate("kmgt", 1)}
-_UNITS |= {f"{unit}i": 1024**power for power, unit in enumerate("kmgt", 1)}
+_UNITS = {"": 1, "b": 1} | {f"{unit}b": 1000**power for power, unit in enumerate("kmgt", 1)}
+_UNITS |= {f"{unit}ib": 1024**power for power, unit in enumerate("kmgt", 1)}
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Limit:
         text = os.environ.get(self.variable)
         if text is None:
             return self.default
+        if self.variable.endswith("_BYTES"):
+            return size_in_bytes(self.variable, text)
         try:
             return int(float(text))
         except (ValueError, OverflowError):
@@ -36,20 +38,18 @@ class Limit:
             )
 
 
-def bytes_in(text: str) -> float | None:
-    """What a size such as "256MB" or "1.5 GiB" comes to. None if it is no such size."""
-    found = re.fullmatch(r"(\d+\.?\d*) *([kmgt]i?|)b", text.strip().lower())
-    return found and float(found[1]) * _UNITS[found[2]]
+def size_in_bytes(option: str, size: float | str) -> int:
+    """What a size such as "256MB", "1.5 GiB" or 4e9 comes to. Every option and variable spells one so."""
+    found = re.fullmatch(r"(\d{1,30}(?:\.\d*)?(?:e\+?\d\d?)?) *([a-z]*)", str(size).strip().lower())
+    if not found or found[2] not in _UNITS:
+        raise ValueError(f"{option} is a size such as 256MB or 1.5GiB, or a plain number, not {size!r:.80}")
+    return int(float(found[1]) * _UNITS[found[2]])
 
 
 def disk_cache_bytes(size: int | str | None) -> int:
     """The limit of the disk cache: `size`, else GPUDATA_DISK_CACHE. 0 for no cache."""
     name, text = ("disk_cache", size) if size is not None else ("GPUDATA_DISK_CACHE", os.getenv("GPUDATA_DISK_CACHE"))
-    if text is None or text == "":
-        return 0
-    if (nbytes := bytes_in(f"{text}B" if str(text).strip().isdecimal() else str(text))) is None:
-        raise ValueError(f"{name} is a size such as 20GB or 512MiB, or 0 for no cache, not {text!r:.80}")
-    return int(nbytes)
+    return size_in_bytes(name, text) if text else 0
 
 
 RECORD_BYTES = Limit("bytes in one record", "GPUDATA_MAX_RECORD_BYTES", 2**31)

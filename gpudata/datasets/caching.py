@@ -1,7 +1,6 @@
 """`Dataset.cache`: samples stay in memory once they were read."""
 
 import copy
-import re
 import sys
 import threading
 from collections import defaultdict
@@ -20,6 +19,7 @@ from gpudata.datasets.subset import Subset
 from gpudata.fields import Field
 from indexers.arena import Array
 from indexers.errors import DataError
+from indexers.limits import size_in_bytes
 from indexers.pixels import Pixels
 
 _OVERHEAD = 200  # of an entry: its key, its place in a dict and its own header
@@ -31,7 +31,7 @@ class Cache(Subset):
 
     def __init__(self, base: Dataset, budget: int | str, decoded: bool) -> None:
         super().__init__(base, np.arange(len(base)))
-        self.budget, self.nbytes = _byte_count(budget), 0
+        self.budget, self.nbytes = size_in_bytes("budget", budget), 0
         _refuse_randomness(base)
         self.fields = {
             name: replace(field, encoded=False) if decoded or field.frames else field
@@ -123,12 +123,6 @@ def _nbytes(value: Any) -> int:
     if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         return value.nbytes
     return sum(map(_nbytes, value)) if isinstance(value, list | np.ndarray) else sys.getsizeof(value)
-
-
-def _byte_count(budget: int | str) -> int:
-    if not (match := re.fullmatch(r"(\d+\.?\d*) ?(?:([KMGT])(I?))?B?", str(budget).upper())):
-        raise ValueError(f'the budget must be a number of bytes or a size such as "4GB" or "512MiB", not {budget!r}')
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
 
 
 def _refuse_randomness(dataset: Dataset) -> None:

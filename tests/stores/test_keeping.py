@@ -187,7 +187,7 @@ def test_the_cache_has_one_name(source, run, tmp_path, monkeypatch, blocks, how)
 def test_sizes():
     assert [disk_cache_bytes(size) for size in (None, 0, "0", 5, "1.5kB", "2 MiB")] == [0, 0, 0, 5, 1500, 2**21]
     for wrong in (True, -1, "lots", "20G"):
-        with pytest.raises(ValueError, match="disk_cache is a size such as 20GB"):
+        with pytest.raises(ValueError, match="disk_cache is a size such as 256MB"):
             disk_cache_bytes(wrong)
 
 

@@ -74,5 +74,5 @@ def test_a_source_is_called_once_but_must_not_be_random():
 
 
 def test_a_wrong_budget_is_refused(pictures):
-    with pytest.raises(ValueError, match='such as "4GB"'):
+    with pytest.raises(ValueError, match="budget is a size such as 256MB"):
         pictures.cache("plenty")
