@@ -1,4 +1,4 @@
-"""Fast, exact loading and augmentation of TFRecord, npy and FITS data."""
+"""Fast, exact loading and augmentation of TFRecord, npy and FITS data. docs/api.md lists all that is public."""
 
 from gpudata.benchmarking.ladder import bench
 from gpudata.benchmarking.synthetic import synthetic

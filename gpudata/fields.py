@@ -92,7 +92,7 @@ Declarations = Mapping[str, str | Declaration] | Sequence[str] | str
 
 @dataclass(frozen=True)
 class Field:
-    """One field of a dataset.
+    """One field of a dataset. Its constructor, its methods and `reduce` are gpudata's own.
 
     dtype: `object` for bytes and text.
     shape: of one sample, with None for a length that varies; None if even the axes vary.

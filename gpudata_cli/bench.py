@@ -30,12 +30,14 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 
 @command
 @recipe_options(*LOADER)
-@click.option("--seconds", type=_POSITIVE, default=2.0, metavar="S", help="The length of each measurement; 2.")
+@click.option(
+    "--seconds", type=_POSITIVE, default=2.0, metavar="S", help="The length of each measurement; 2 by default."
+)
 @click.option("--step-ms", type=_POSITIVE, metavar="MS", help="Simulate a training step of this length.")
 @click.option("--step", metavar="MODULE:FUNCTION", help="Your training step, which is given each batch.")
 @click.option("--loader", metavar="MODULE:FUNCTION", help="Measure the iterable that this returns.")
 @click.option("--synthetic", metavar="HxWxC", help="Use no data. --classes then takes a count.")
-@click.option("--dtype", metavar="DTYPE", help="Of synthetic images; uint8.")
+@click.option("--dtype", metavar="DTYPE", help="Of synthetic images; uint8 by default.")
 @click.option("--details", is_flag=True, help="Also show each stage's capacity, the waits and the memory.")
 @click.option("--cold", is_flag=True, help="Read from storage, not from the page cache.")
 @click.option("--sweep", multiple=True, metavar="NAME=A,B", help="Try values of an option: threads=1,2,4.")
@@ -61,7 +63,8 @@ def bench(
 ) -> None:
     """Measure whether input slows training, why, and what to change.
 
-    With no SOURCE, it makes a small dataset of photo-like JPEGs. Add --step-ms or --step for a verdict on training.
+    A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. With none, it makes a small dataset of
+    photo-like JPEGs. Add --step-ms or --step for a verdict on training.
     """
     if sum(map(bool, (recipe.source, loader, synthetic))) > 1:
         raise click.UsageError("give only one of SOURCE, --loader and --synthetic.")

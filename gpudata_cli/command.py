@@ -32,7 +32,22 @@ def _note(ctx: click.Context, flag: click.Parameter, value: bool) -> None:
     ctx.meta[str(flag.name)] = value
 
 
+class DataOption(click.Option):
+    """One that --help lists under "Data"."""
+
+
+class PipelineOption(click.Option):
+    """One that --help lists under "Pipeline"."""
+
+
 class _Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, kind in [("Options", click.Option), ("Data", DataOption), ("Pipeline", PipelineOption)]:
+            rows = [option.get_help_record(ctx) for option in self.get_params(ctx) if type(option) is kind]
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(list(filter(None, rows)))
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with explained(ctx):
             return super().parse_args(ctx, args)

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -60,12 +60,27 @@ def progress_bar(what: str, unit: str = "B") -> Iterator[Callable[[int, int], No
 
 
 @contextmanager
-def status(what: str) -> Iterator[Callable[[str], None]]:
+def progress_bars(unit: str = "B") -> Iterator[Callable[[str, int, int], None]]:
+    """A function of (stage, done, total), which draws one stage's bar after another's."""
+    bars: dict[str, Callable[[int, int], None]] = {}
+    with ExitStack() as stack:
+
+        def advance(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                stack.close()
+                bars[stage] = stack.enter_context(progress_bar(stage, unit))
+            bars[stage](done, total)
+
+        yield advance
+
+
+@contextmanager
+def status(what: str) -> Iterator[Callable[..., None]]:
     """A function that says which part of a job has begun, if stderr is a terminal."""
     from tqdm import tqdm
 
     with tqdm(bar_format="{desc}", leave=False, disable=None) as line:
-        yield lambda part: line.set_description_str(printable(f"{what}: {part}"))
+        yield lambda part, *_: line.set_description_str(printable(f"{what}: {part}"))
 
 
 def _encodable(line: str) -> str:

@@ -26,8 +26,8 @@ def doctor() -> None:
 
 def _lines(record: dict[str, Any]) -> Iterator[str]:
     cpu, cuda = record["cpu"], record["cuda"]
-    yield f"System  {record['platform']}"
-    yield f"CPU     this process may use {cpu['usable_cores']:g} of {text.count(cpu['cores'], 'core')}"
+    yield f"System  {record['system']}"
+    yield f"CPU     this process may use {cpu['cores']:g} of {text.count(cpu['machine_cores'], 'core')}"
     if cuda["driver"]:
         yield f"Driver  for CUDA {cuda['driver']}"
     if cuda["problem"]:

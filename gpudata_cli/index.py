@@ -11,7 +11,7 @@ import click
 from gpudata import DataError, Dataset, Recipe, text
 from gpudata.datasets.opened import describe, opened_sources, seek_points_of, summary
 from gpudata.inspecting.health import health, health_of_nothing, open_despite_damage
-from gpudata_cli import console, seek_points
+from gpudata_cli import console, seeking
 from gpudata_cli.cluster import scheduler_option
 from gpudata_cli.command import FAILED, command
 from gpudata_cli.describing import field_table
@@ -27,24 +27,23 @@ _MOST_DAMAGE = 5
 @recipe_options("threads")
 @click.option("--verify", is_flag=True, help="Read and decode everything, list all damage, and exit with 1 if any.")
 @click.option("--idx", metavar="DIR", help="Also write <shard name>.idx for DALI and the tfrecord package.")
-@click.option("--seek-points", "seek", is_flag=True, help="Note where decoding can start in JPEGs and Rice tiles.")
+@click.option("--seek-points", is_flag=True, help="Note where decoding can start in JPEGs and Rice tiles.")
 @scheduler_option
-def index(recipe: Recipe, verify: bool, idx: str | None, seek: bool, executor: Executor | None) -> None:
+def index(recipe: Recipe, verify: bool, idx: str | None, seek_points: bool, executor: Executor | None) -> None:
     """Index TFRecord shards, npy or FITS files, or pictures, and say what is in them.
 
-    A SOURCE is a file, folder or glob, local or a URL; NAME=SOURCE arguments are joined. Only files that have changed
-    are read again.
+    A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. Only changed files are read again.
     """
     dataset, obstacle = _open_to_verify(recipe, executor) if verify else (open_dataset(recipe, executor), None)
     sources = opened_sources(dataset)
-    if seek:
-        seek_points.find(seek_points_of(dataset), skip_bad=verify or recipe.on_error != "raise", executor=executor)
+    if seek_points:
+        seeking.find(seek_points_of(dataset), skip_bad=verify or recipe.on_error != "raise", executor=executor)
     record: dict[str, Any] = describe(dataset) | {
         "scanned_files": sum(source.scanned for source in sources),
         "index_dir": next((source.index_dir for source in sources if source.index_dir), None),
         "left_out": [str(error) for source in sources for error in source.damage],
         "idx_files": [] if idx is None else _write_idx(sources, idx),
-        "seek_points": seek_points.describe(seek_points_of(dataset)),
+        "seek_points": seeking.describe(seek_points_of(dataset)),
     }
     if verify:
         with console.progress_bar("verifying", " samples") as progress:
@@ -89,7 +88,7 @@ def _lines(record: Mapping[str, Any]) -> Iterator[str]:
     yield f"Index: {record['index_dir'] or 'not saved'} ({state})"
     if written := record["idx_files"]:
         yield f"Wrote: {text.count(len(written), '.idx file')} in {os.path.dirname(written[0]) or '.'}"
-    yield from seek_points.lines(record["seek_points"])
+    yield from seeking.lines(record["seek_points"])
     if "health" in record and record["health"]["damage"]:
         yield "Next:  replace or remove what is listed, or go on without it with --on-error skip"
     else:

@@ -33,7 +33,7 @@ def inspect(
 ) -> None:
     """Show a dataset's fields and a few samples, and on request its statistics and a preview.
 
-    A SOURCE is a file, folder or glob; NAME=SOURCE arguments are joined.
+    A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined.
     """
     if limit and not stats:
         raise ValueError("--limit is for --stats. To show fewer samples, use --count")

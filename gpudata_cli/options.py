@@ -16,6 +16,7 @@ from gpudata import Dataset, Recipe
 from gpudata.recipes.config import read_config
 from gpudata.recipes.spelling import parse_fields, parse_op
 from gpudata_cli import console
+from gpudata_cli.command import DataOption, PipelineOption
 from indexers.errors import suggestion
 from indexers.remote.urls import scrub
 
@@ -47,48 +48,51 @@ def _read_config(ctx: click.Context, _: click.Parameter, path: str | None) -> Re
     return recipe
 
 
+_data = functools.partial(click.option, cls=DataOption)
+_pipeline = functools.partial(click.option, cls=PipelineOption)
+
 _SOURCE = {
-    "config": click.option(
+    "config": _data(
         "--config", metavar="FILE.toml", is_eager=True, callback=_read_config, help="Settings, which flags replace."
     ),
     "source": click.argument("source", nargs=-1, metavar="[SOURCE]..."),
-    "fields": click.option(
+    "fields": _data(
         "--field",
         "fields",
         multiple=True,
         metavar="NAME[=FEATURE]",
         help="Keep or rename a field, or declare it, as in seg='Mask(\"labels\")'.",
     ),
-    "where": click.option("--where", multiple=True, metavar="CONDITION", help="Keep samples, as in 'QUALITY == 0'."),
-    "hdu": click.option("--hdu", multiple=True, metavar="HDU", help="The FITS HDU, by number or name."),
-    "split": click.option("--split", metavar="NAME", help="The split of a TFDS folder."),
-    "rows": click.option("--rows", is_flag=True, help="Each slice along an array's first axis is a sample."),
-    "classes": click.option("--classes", metavar="A,B,...", help="Class folders in the order of their labels."),
-    "on": click.option("--on", metavar="RULE", help="Join by name, position, time, random or a (regex)."),
-    "within": click.option("--within", metavar="TIME", help="How far apart partners may be, such as 90s."),
-    "time": click.option("--time", metavar="KEYWORD", help="Where a join finds the time; 'name' for file names."),
-    "missing": click.option("--missing", type=_choice("raise", "drop"), help="For a sample without a partner."),
-    "on_error": click.option("--on-error", type=_choice("raise", "skip", "replace"), help="For damaged data."),
-    "index_dir": click.option("--index-dir", metavar="DIR", help="Where indexes are kept: a folder or a URL."),
-    "disk_cache": click.option("--disk-cache", metavar="SIZE", help="Keep so much of what URLs give, such as 20GB."),
+    "where": _data("--where", multiple=True, metavar="CONDITION", help="Keep samples, as in 'QUALITY == 0'."),
+    "hdu": _data("--hdu", multiple=True, metavar="HDU", help="The FITS HDU, by number or name."),
+    "split": _data("--split", metavar="NAME", help="The split of a TFDS folder."),
+    "rows": _data("--rows", is_flag=True, help="Each slice along an array's first axis is a sample."),
+    "classes": _data("--classes", metavar="A,B,...", help="Class folders in the order of their labels."),
+    "on": _data("--on", metavar="RULE", help="Join by name, position, time, random or a (regex)."),
+    "within": _data("--within", metavar="TIME", help="How far apart partners may be, such as 90s."),
+    "time": _data("--time", metavar="KEYWORD", help="Where a join finds the time; 'name' for file names."),
+    "missing": _data("--missing", type=_choice("raise", "drop"), help="For a sample without a partner."),
+    "on_error": _data("--on-error", type=_choice("raise", "skip", "replace"), help="For damaged data."),
+    "index_dir": _data("--index-dir", metavar="DIR", help="Where indexes are kept: a folder or a URL."),
+    "disk_cache": _data("--disk-cache", metavar="SIZE", help="Keep so much of what URLs give, such as 20GB."),
 }
 _PIPELINE = {
-    "preset": click.option("--preset", metavar="NAME", help="imagenet-train or imagenet-eval."),
-    "ops": click.option("--op", "ops", multiple=True, metavar="OP", help="An op as in Python: 'Resize(256)'."),
-    "no_ops": click.option("--no-ops", is_flag=True, help="Leave out the preset and the ops of --config."),
-    "seed": click.option("--seed", type=int, metavar="N", help="For the order and the random ops."),
-    "batch_size": click.option("--batch-size", type=_COUNT, metavar="N", help="Samples in a batch."),
-    "shuffle": click.option("--shuffle/--no-shuffle", help="Read in a random order."),
-    "layout": click.option("--layout", type=_choice("NHWC", "NCHW"), metavar="[NHWC|NCHW]", help="Of images."),
-    "device": click.option("--device", metavar="DEVICE", help="auto (the default), cpu, cuda or cuda:N."),
-    "decode": click.option("--decode", type=_choice("cpu", "gpu"), help="Where JPEG is decoded."),
-    "threads": click.option("--threads", type=_COUNT, metavar="N", help="By default, one for each usable core."),
-    "prefetch": click.option("--prefetch", type=_COUNT, metavar="N", help="Batches that are made ahead."),
-    "processes": click.option(
+    "preset": _pipeline("--preset", metavar="NAME", help="imagenet-train or imagenet-eval."),
+    "ops": _pipeline("--op", "ops", multiple=True, metavar="OP", help="An op as in Python: 'Resize(256)'."),
+    "no_ops": _pipeline("--no-ops", is_flag=True, help="Leave out the preset and the ops of --config."),
+    "seed": _pipeline("--seed", type=int, metavar="N", help="For the order and the random ops."),
+    "batch_size": _pipeline("--batch-size", type=_COUNT, metavar="N", help="Samples in a batch."),
+    "shuffle": _pipeline("--shuffle/--no-shuffle", help="Read in a random order."),
+    "layout": _pipeline("--layout", type=_choice("NHWC", "NCHW"), metavar="[NHWC|NCHW]", help="Of images."),
+    "device": _pipeline("--device", metavar="DEVICE", help="auto (the default), cpu, cuda or cuda:N."),
+    "decode": _pipeline("--decode", type=_choice("cpu", "gpu"), help="Where JPEG is decoded."),
+    "threads": _pipeline("--threads", type=_COUNT, metavar="N", help="By default, one for each usable core."),
+    "prefetch": _pipeline("--prefetch", type=_COUNT, metavar="N", help="Batches that are made ahead."),
+    "processes": _pipeline(
         "--processes", type=click.IntRange(min=0), metavar="N", help="For a Map that holds the GIL."
     ),
-    "last_batch": click.option("--last-batch", type=_choice("short", "drop", "pad"), help="If it is not full."),
-    "ragged": click.option("--ragged", is_flag=True, help="Let shapes differ within a batch."),
+    "last_batch": _pipeline("--last-batch", type=_choice("short", "drop", "pad"), help="If it is not full."),
+    "ragged": _pipeline("--ragged", is_flag=True, help="Let shapes differ within a batch."),
 }
 LOADER = tuple(_PIPELINE)
 
@@ -122,8 +126,8 @@ def recipe_options(*pipeline: str) -> Callable[[Function], Function]:
 def open_dataset(recipe: Recipe, executor: Executor | None = None) -> Dataset:
     """`recipe.dataset()`, with a progress bar."""
     if not recipe.source:
-        raise click.UsageError("give a SOURCE: a file, folder or glob, or NAME=SOURCE for each part of a join.")
-    with console.progress_bar("indexing") as progress:
+        raise click.UsageError("give a SOURCE: a file, folder, glob or URL, or NAME=SOURCE for each part of a join.")
+    with console.progress_bars() as progress:
         return recipe.dataset(progress=progress, executor=executor)
 
 

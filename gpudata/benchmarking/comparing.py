@@ -18,13 +18,16 @@ def read_report(path: str | os.PathLike[str]) -> Record:
     """What `gpudata bench --json` wrote."""
     try:
         old: Record = json.loads(Path(path).read_bytes())
-        if old["schema"] != SCHEMA:
-            raise ValueError(f"it has schema {old['schema']!r}, and this gpudata reads {SCHEMA}")
-        compare(old, old)
+        if (schema := old["schema"]) == SCHEMA:
+            compare(old, old)
     except OSError as error:
         raise ValueError(f"{path}: cannot be read: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"{path} is no report of `gpudata bench --json` ({type(error).__name__}: {error})") from None
+    if schema != SCHEMA:
+        raise ValueError(
+            f"{path}: the report has schema {schema!r:.20}, and this gpudata reads {SCHEMA}. Upgrade gpudata"
+        )
     return old
 
 

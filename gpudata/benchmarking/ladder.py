@@ -45,7 +45,7 @@ def bench(
     seconds: float = 2.0,
     cold: bool = False,
     sweep: Mapping[str, Sequence[Any]] | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Callable[[str, int, None], object] | None = None,
 ) -> Report:
     """Measure a `gd.Loader`, or any iterable of batches, and say whether it slows training. Print the result.
 
@@ -56,7 +56,7 @@ def bench(
     seconds: the length of each measurement.
     cold: read from storage, not from the page cache.
     sweep: options to try one at a time, such as `{"threads": [1, 2, 4]}`.
-    progress: called with the name of each measurement as it begins.
+    progress: called as each measurement begins, with its name, how many are done, and None for their unknown total.
     """
     if isinstance(loader, Dataset | Stream | str | Mapping) or not isinstance(loader, Iterable):
         raise TypeError(
@@ -77,7 +77,7 @@ def bench(
         raise ValueError("cold needs a gd.Loader that reads files")
     if sweep and not isinstance(loader, Loader):
         raise ValueError("sweep needs a gd.Loader, whose options are known")
-    run = _Run(step, step_ms, seconds, cold, progress or (lambda _name: None))
+    run = _Run(step, step_ms, seconds, cold, progress)
     return run.of_loader(engine_of(loader), sweep or {}) if isinstance(loader, Loader) else run.of_iterable(loader)
 
 
@@ -87,11 +87,11 @@ class _Run:
     step_ms: float | None
     seconds: float
     cold: bool
-    progress: Callable[[str], None]
+    progress: Callable[[str, int, None], object] | None
     timings: dict[str, Timing] = field(default_factory=dict)
 
     def of_loader(self, loader: Engine, sweep: Mapping[str, Sequence[Any]]) -> Report:
-        self.progress("first batch")
+        self._begin("first batch")
         started, compiled = time.perf_counter(), machine.compile_seconds()
         replay = replay_of(loader)
         startup = time.perf_counter() - started - (machine.compile_seconds() - compiled)
@@ -113,7 +113,7 @@ class _Run:
         return report
 
     def of_iterable(self, loader: Iterable[Any]) -> Report:
-        self.progress("first batch")
+        self._begin("first batch")
         feed, started, first = feeds.of_iterable(loader), time.perf_counter(), []
         with suppress(RanOut):
             first.append(next(feed.batches))
@@ -132,6 +132,10 @@ class _Run:
         report["remedies"] = self._remedies(report, remedies.ideas(report, None), None, 0)
         return report
 
+    def _begin(self, name: str) -> None:
+        if self.progress:
+            self.progress(name, len(self.timings), None)
+
     def _findings(self, replay: Replay, startup: float) -> Findings:
         return Findings(self.timings, bytes_in(replay.batches[0]), replay.steps, startup, self.step_ms, self.cold)
 
@@ -139,7 +143,7 @@ class _Run:
         return self.step if self.step_ms is None else simulated_step(self.step_ms * scale)
 
     def _time(self, name: str, feed: Feed, length: float = 1, step: Step | None = None) -> Timing:
-        self.progress(name)
+        self._begin(name)
         self.timings[name] = measure(feed, length * self.seconds, step)
         return self.timings[name]
 

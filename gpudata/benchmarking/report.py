@@ -32,9 +32,9 @@ class Report(dict[str, Any]):
         )
         return comparison
 
-    def falls_below(self, threshold: str) -> str | None:
-        """Why the rate misses "1500" samples/s, or "90%" of the compared run or else of the baseline, if it does."""
-        least, is_share = parse_threshold(threshold)
+    def falls_below(self, threshold: float | str) -> str | None:
+        """Why the rate misses 1500 samples/s, or "90%" of the compared run or else of the baseline, if it does."""
+        least, is_share = parse_threshold(str(threshold))
         found, what = self._share() if is_share else (self["verdict"]["samples_per_s"], "")
         if found >= least:
             return None

@@ -24,9 +24,9 @@ def diagnose() -> Record:
     cuda, healthy = _cuda()
     return {
         "healthy": healthy,
-        "platform": platform.platform(),
+        "system": platform.platform(),
         "versions": {"python": platform.python_version(), **_versions()},
-        "cpu": {"cores": os.cpu_count(), "usable_cores": usable_cores()},
+        "cpu": {"cores": usable_cores(), "machine_cores": os.cpu_count()},
         "cuda": cuda,
     }
 

@@ -29,7 +29,9 @@ def place_in(state: Any, identity: State) -> Place:
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError(f"this is not what a loader's state_dict() gives: {state!r:.80}")
     if state["version"] != VERSION:
-        raise ValueError(f"the state has version {state['version']!r}, and this gpudata reads {VERSION}. Upgrade it")
+        raise ValueError(
+            f"the state has version {state['version']!r}, and this gpudata reads {VERSION}. Upgrade gpudata"
+        )
     for name in Place._fields:
         if type(state.get(name)) is not int or state[name] < 0:
             raise ValueError(f"the state is damaged: its {name} is {state.get(name)!r:.40}. Use another checkpoint")

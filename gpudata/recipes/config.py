@@ -4,11 +4,11 @@ import codecs
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpudata.recipes.recipe import Recipe
+from gpudata.recipes.recipe import SETTINGS, Recipe
 from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
 from indexers.errors import suggestion
 from indexers.remote.urls import scrub
@@ -16,6 +16,7 @@ from indexers.remote.urls import scrub
 VERSION = 1
 
 _COMMANDS = ("index", "bench", "inspect", "export")
+_KEYS = tuple(name for name in SETTINGS if name != "on_epoch_end")  # which takes a function
 _OF_PARTS = ("source", "fields", "hdu", "split", "rows", "classes", "on_error", "where")
 _SYNONYMS = {"sources": "source", "field": "fields", "op": "ops"}  # the flags' names
 _WORDS = ("preset", "on_error", "missing", "last_batch", "device", "decode", "framework")
@@ -42,7 +43,7 @@ def read_config(path: str | os.PathLike[str]) -> Config:
         if (version := table.pop("version", VERSION)) not in (VERSION, str(VERSION)):
             raise ValueError(f"this gpudata reads version = {VERSION}, not {version!r}. Upgrade gpudata")
         commands = {name: _folded(_expect(name, table.pop(name), dict)) for name in _COMMANDS if name in table}
-        return Config(_recipe(table, path.absolute().parent, Recipe.settings()), commands)
+        return Config(_recipe(table, path.absolute().parent, _KEYS), commands)
     except OSError as error:
         raise ValueError(f"{path}: cannot be read: {error.strerror}") from None
     except ValueError as error:
@@ -82,7 +83,7 @@ def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
     return folded
 
 
-def _recipe(table: Mapping[str, Any], folder: Path, keys: list[str]) -> Recipe:
+def _recipe(table: Mapping[str, Any], folder: Path, keys: Sequence[str]) -> Recipe:
     for wrong in (key for key in table if key not in keys):
         raise ValueError(f"there is no key {wrong!r}. {suggestion(wrong, keys)}")
     return Recipe().updated(**{key: _setting(key, value, folder) for key, value in table.items()})
@@ -116,10 +117,10 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
 
 
 def _part(name: str, part: Any, folder: Path) -> Any:
-    if name.lower() in set(Recipe.settings()) - {"source", "output", "weights"}:  # which may well name a part
+    if name.lower() in set(_KEYS) - {"source", "output", "weights"}:  # which may well name a part
         raise _misplaced("source", name)
     if isinstance(part, dict):
-        return _recipe(_folded(part), folder, list(_OF_PARTS))
+        return _recipe(_folded(part), folder, _OF_PARTS)
     return _setting("source", part, folder)
 
 
@@ -132,7 +133,7 @@ def _texts(key: str, value: Any) -> tuple[str, ...]:
 
 
 def _feature(name: str, value: Any) -> str:
-    if name.lower() in Recipe.settings() and not isinstance(value, str):
+    if name.lower() in _KEYS and not isinstance(value, str):
         raise _misplaced("fields", name)
     return str(_expect(f"fields.{name}", value, str))
 

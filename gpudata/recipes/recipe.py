@@ -2,9 +2,10 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
 from gpudata.datasets.base import Dataset
@@ -17,7 +18,6 @@ from gpudata.ops.base import Op
 from gpudata.ops.presets import preset
 from indexers.errors import suggestion
 from indexers.indexing.opening import open_table
-from indexers.indexing.scanning import Progress
 
 _OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")
@@ -26,6 +26,8 @@ _OF_JOINS = ("on", "within", "missing", "time")
 @dataclass(frozen=True)
 class Recipe:
     """The arguments of `gd.open`, `gd.join`, `where`, `gd.preset` and `gd.Loader`, under their own names.
+
+    Users get one from `load`, and change it with `updated`. The constructor and the attributes are gpudata's own.
 
     source: what `gd.open` takes, or a mapping of names to parts, which are joined. A part is a source, or a recipe
         whose options for its files come before this one's.
@@ -60,21 +62,17 @@ class Recipe:
 
         return read_config(path).recipe
 
-    @classmethod
-    def settings(cls) -> list[str]:
-        """All that `updated` takes."""
-        own = [member.name for member in dataclasses.fields(cls) if member.name != "options"]
-        return own + [name for name in inspect.signature(Loader).parameters if name not in (*own, "dataset")]
-
     def updated(self, **settings: Any) -> Self:
         """With some settings replaced, be they the recipe's own or the loader's."""
-        for wrong in settings.keys() - self.settings():
-            raise ValueError(f"there is no setting {wrong!r}. {suggestion(wrong, self.settings())}")
+        for wrong in settings.keys() - SETTINGS:
+            raise ValueError(f"there is no setting {wrong!r}. {suggestion(wrong, SETTINGS)}")
         own = {name: settings.pop(name) for name in vars(self) if name in settings}
         return dataclasses.replace(self, **own, options={**self.options, **settings})
 
-    def dataset(self, *, progress: Progress | None = None, executor: Executor | None = None) -> Dataset:
-        """The samples, before any preset. `progress(done_bytes, total_bytes)` is called while files are indexed."""
+    def dataset(
+        self, *, progress: Callable[[str, int, int], object] | None = None, executor: Executor | None = None
+    ) -> Dataset:
+        """The samples, before any preset. `progress` is called with "indexing", the bytes done and their total."""
         means: dict[str, Any] = {"progress": progress, "executor": executor}
         if isinstance(self.source, Mapping):
             parts = {name: self._part(part).dataset(**means) for name, part in self.source.items()}
@@ -92,6 +90,7 @@ class Recipe:
                 on_error=on_error,
                 seek_points=self.seek_points,
             )
+            means["progress"] = None if progress is None else partial(progress, "indexing")
             indexed = open_table(self.source, options, index_dir=self.index_dir, disk_cache=self.disk_cache, **means)
             dataset = Selection(Files(indexed), self.fields)
         for condition in [self.where] if isinstance(self.where, str) else self.where:
@@ -114,3 +113,7 @@ class Recipe:
 
     def _changed(self, names: Sequence[str]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) != getattr(Recipe, name)}
+
+
+_OWN = [member.name for member in dataclasses.fields(Recipe) if member.name != "options"]
+SETTINGS = (*_OWN, *(name for name in inspect.signature(Loader).parameters if name not in (*_OWN, "dataset")))

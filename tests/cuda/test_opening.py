@@ -142,7 +142,7 @@ def test_doctor_lists_devices_and_their_self_checks(libraries, checked):
     assert [(one["device"], one["self_check"]) for one in report["cuda"]["devices"]] == [
         (f"cuda:{index}", {"cpu": None, "gpu": None}) for index in range(2)
     ]
-    assert 0 < report["cpu"]["usable_cores"] <= report["cpu"]["cores"]
+    assert 0 < report["cpu"]["cores"] <= report["cpu"]["machine_cores"]
     assert "cuda:1  Emulated GPU" in doctor()[1]
 
 
