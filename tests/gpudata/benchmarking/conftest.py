@@ -39,6 +39,6 @@ def clock(monkeypatch):
     monkeypatch.setattr(machine, "family_cpu_seconds", lambda: time.cpu)
     monkeypatch.setattr(machine, "queued_seconds", lambda: 0)
     monkeypatch.setattr(machine, "storage_bytes", lambda: 0)
-    for module in ("stats", "benchmarking.findings"):
+    for module in ("loading.stats", "benchmarking.findings"):
         monkeypatch.setattr(f"gpudata.{module}.usable_cores", lambda: 8)
     return time
