@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudata.datasets.times import comparable, is_time
 from indexers.errors import suggestion
 
 Evaluate = Callable[[Mapping[str, Any]], Any]
@@ -29,7 +30,23 @@ def _equal(left: Any, right: Any) -> bool:
         text, number = (left, right) if isinstance(left, str) else (right, left)
         if _SPELLED_NUMBER.fullmatch(text):  # they look comparable, and would differ in silence
             raise TypeError(f"the text {text!r} is compared with the number {number}")
+    elif isinstance(left, str):
+        left, right = comparable(left, right) or (left, right)
     return bool(left == right)
+
+
+def _in_order(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """As text, HMI's 2011.02.13 would come after 2011-02-15."""
+
+    def compare(left: Any, right: Any) -> Any:
+        if isinstance(left, str) and isinstance(right, str):
+            if times := comparable(left, right):
+                return test(*times)
+            if is_time(left) or is_time(right):
+                raise TypeError(f"only one of {left!r:.40} and {right!r:.40} is a time such as '2014-01-01T12:00'")
+        return test(left, right)
+
+    return compare
 
 
 def _within(value: Any, choices: Any) -> bool:
@@ -58,10 +75,10 @@ def _shift_left(number: int, bits: int) -> int:
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: _equal,
     ast.NotEq: lambda left, right: not _equal(left, right),
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+    ast.Lt: _in_order(operator.lt),
+    ast.LtE: _in_order(operator.le),
+    ast.Gt: _in_order(operator.gt),
+    ast.GtE: _in_order(operator.ge),
     ast.In: _within,
     ast.NotIn: lambda value, choices: not _within(value, choices),
 }
@@ -96,10 +113,12 @@ class Condition:
         if len(text) > _LONGEST:
             raise ValueError(f"the condition is over {_LONGEST:,} characters long. Choose samples with ds[indices]")
         try:
-            tree = ast.parse(_STRING_OR_QUOTED_NAME.sub(self._stand_in, text).replace("\n", " ").strip(), mode="eval")
+            tree = ast.parse(_spaced(_STRING_OR_QUOTED_NAME.sub(self._stand_in, text)).strip(), mode="eval")
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             slashed = re.search(r"(?<![`\w/])[A-Za-z_]\w*(/\w+)+", text)
             cure = f" (is `{slashed[0]}`, with the backticks, the name?)" if slashed else ""
+            if re.search(r"(?<![=!<>])=(?!=)", _STRING_OR_QUOTED_NAME.sub("", text)):
+                cure = " (write == for equality)"
             raise self._refusal(f"it is no expression{cure}") from None
         self.evaluate = self._compile(tree.body, 0)
         if not self.names:
@@ -145,6 +164,8 @@ class Condition:
             case ast.Compare(ops=[ast.Is() | ast.IsNot() as test], left=left, comparators=[ast.Constant(value=None)]):
                 (evaluate,), absent = inner(left), isinstance(test, ast.Is)
                 return lambda values: (evaluate(values) is None) == absent
+            case ast.Compare(comparators=[*middle, _]) if any(map(_joins_bits, middle)):
+                raise self._refusal("& and | work on bits, before any comparison. Join conditions with and, or")
             case ast.Compare(ops=ops, left=left, comparators=others) if all(type(op) in _COMPARISONS for op in ops):
                 links = [
                     _of_known(_COMPARISONS[type(op)], inner(self._as_label(a, b), self._as_label(b, a)))
@@ -180,6 +201,15 @@ class Condition:
             case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items) if classes:
                 return ast.Tuple([self._as_label(item, other) for item in items])
         return node
+
+
+def _spaced(text: str) -> str:
+    """With plain spaces for line ends, and outside strings for those of web pages too."""
+    return re.sub(rf"{_STRING_OR_QUOTED_NAME.pattern}|\s", lambda found: found[1] or " ", text.replace("\n", " "))
+
+
+def _joins_bits(node: ast.expr) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
 
 
 def _of_known(function: Callable[..., Any], operands: Sequence[Evaluate]) -> Evaluate:

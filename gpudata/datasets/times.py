@@ -24,6 +24,7 @@ _MJD_OF_1970, _ORDINAL_OF_1970 = 40587, 719163
 _UNIT_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|min|m|h|d)\s*")
 _SECONDS_TO_TAI = {"TAI": 0, "TT": -32.184, "GPS": 19}
+_MONTH = re.compile(r"((?:19|20)\d\d)(?:[-./](0[1-9]|1[0-2]))?")
 _DATE_AND_TIME = re.compile(
     r"""(?<!\d) (?P<year>(?:19|20)\d\d) (?P<dash>[-._/]?) (?P<month>0[1-9]|1[0-2]) (?P=dash) (?P<day>[0-3]\d)
     (?: [-T_.\ ]? (?P<hour>[01]\d|2[0-3]) (?P<colon>[-:_.]?) (?P<minute>[0-5]\d)
@@ -54,6 +55,28 @@ def as_moment(value: Moment, option: str) -> np.datetime64:
     if np.isnat(moment) or isinstance(value, int | float):
         raise ValueError(f'{option} takes times such as "2014-01-01" or "2014-01-01T12:00:00", not {value!r}')
     return moment
+
+
+def comparable(left: str, right: str) -> tuple[Any, Any] | None:
+    """Two spelled times as numbers, or None unless both are times. One that names no scale is on the other's.
+
+    Beside a whole date, a year or a month stands for its first day.
+    """
+    if not (is_time(left) or is_time(right)):
+        return None
+    texts = [f"{part[1]}-{part[2] or '01'}-01" if (part := _MONTH.fullmatch(text)) else text for text in (left, right)]
+    if not all(map(is_time, texts)):
+        return None
+    (first, first_scale), (second, second_scale) = map(_microseconds, texts)
+    if first_scale and second_scale and first_scale != second_scale:
+        first, second = _as_times(texts).tolist()
+    return first, second
+
+
+def is_time(text: str) -> bool:
+    """Bare digits might be any identifier."""
+    found = _DATE_AND_TIME.fullmatch(text.strip())
+    return found is not None and not text.strip().isdigit() and _spelled(found)[0] is not None
 
 
 def times_of(dataset: Dataset, source: str | None) -> Array:

@@ -37,7 +37,7 @@ def sun(tmp_path_factory):
         ("'AIA' in CAMERA", [1, 2]),
         ("`DATE-OBS` >= '2012'", [1, 2]),
         ("`header/OPEN` and OPEN == True", [0, 2]),
-        ("EXPTIME > 99", []),
+        ("EXPTIME\xa0>\xa02.7 or CAMERA == 'AIA\xa03'", [1]),
     ],
 )
 def test_conditions(sun, condition, kept):
@@ -49,7 +49,8 @@ def test_conditions(sun, condition, kept):
     [
         ("QUALTY == 0", "Did you mean 'QUALITY'"),
         ("DATE-OBS > '2012'", "`DATE-OBS`"),
-        ("QUALITY = 0", "no expression"),
+        ("QUALITY = 0", "write =="),
+        ("QUALITY == 0 & EXPTIME > 1", "Join conditions with and"),
         ("QUALITY == 0) or (1", "no expression"),
         ("QUALITY == 0  # good\n and OPEN", "has a comment"),
         ("QUALITY == None", "is None"),
@@ -119,3 +120,27 @@ def test_on_a_join_a_bare_keyword_must_belong_to_one_part(tmp_path, sun):
 def test_a_name_with_slashes_is_offered_in_backticks():
     with pytest.raises(ValueError, match="is `image/class/label`, with the backticks"):
         gd.arrays({"image/class/label": [1]}).where("image/class/label < 3")
+
+
+def test_a_condition_that_keeps_nothing_warns(sun):
+    with pytest.warns(gd.DataWarning, match="no sample meets 'EXPTIME > 99'. In the last, header/EXPTIME is 0.0"):
+        assert len(sun.where("EXPTIME > 99")) == 0
+
+
+@pytest.mark.parametrize(
+    ("condition", "kept"),
+    [
+        ("T_REC < '2011-02-15'", [0, 1]),
+        ("T_REC >= '2011-02-15'", [2, 3]),
+        ("'2011-02' < T_REC < '2011-03'", [1, 2]),
+        ("T_REC == '2011-02-15T00:00'", [2]),
+        ("T_REC in ('2011/01/31', '2011.03.01')", [0, 3]),
+        ("T_REC < '2011-02-15T00:00:00Z'", [0, 1, 2]),  # TAI was 34 s ahead
+    ],
+)
+def test_times_compare_as_times_however_they_are_spelled(tmp_path, condition, kept):
+    days = [{"T_REC": f"2011.{day}_00:00:00_TAI"} for day in ("01.31", "02.13", "02.15", "03.01")]
+    hmi = gd.open(write_fits(tmp_path, days))
+    assert marks(hmi.where(condition)) == kept
+    with pytest.raises(gd.DataError, match=r"only one of .* is a time"):
+        hmi.where("T_REC < '15/02/2011'")
