@@ -99,7 +99,7 @@ class Dataset(ABC):
         return Places(np.full(len(indices), "", object), np.zeros_like(indices), indices)
 
     @overload
-    def __getitem__(self, index: int) -> Sample: ...
+    def __getitem__(self, index: int | np.integer[Any]) -> Sample: ...
     @overload
     def __getitem__(self, index: slice | Sequence[int] | Array) -> "Dataset": ...
     def __getitem__(self, index: Any) -> "Sample | Dataset":
@@ -126,7 +126,7 @@ class Dataset(ABC):
 
         return Selection(self, fields)
 
-    def cache(self, budget: int | str = "2GB", *, decoded: bool = False) -> "Dataset":
+    def cache(self, budget: float | str = "2GB", *, decoded: bool = False) -> "Dataset":
         """Keep samples in memory as they are read, until `budget` bytes are used. Ops come after, and stay random.
 
         decoded: keep pictures as pixels instead of their stored bytes. Arrays and FITS images are always kept so.

@@ -29,7 +29,7 @@ _TRIALS = 8
 class Cache(Subset):
     """Nothing is ever put out: when every sample comes once an epoch, no other choice gives more hits."""
 
-    def __init__(self, base: Dataset, budget: int | str, decoded: bool) -> None:
+    def __init__(self, base: Dataset, budget: float | str, decoded: bool) -> None:
         super().__init__(base, np.arange(len(base)))
         self.budget, self.nbytes = size_in_bytes("budget", budget), 0
         _refuse_randomness(base)

@@ -1,6 +1,7 @@
 """MixUp and CutMix: each sample of a batch is mixed with the one before it, with one draw for the batch."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,7 @@ class _Mix(Geometry):
     alpha: float = 1.0
     _: KW_ONLY
     num_classes: int | None = None
-    labels: str | tuple[str, ...] = "label"
+    labels: str | Sequence[str] = "label"
 
     def check(self) -> None:
         arg.positive("alpha", self.alpha)

@@ -1,5 +1,6 @@
 """Flips and quarter turns, which copy bits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -47,7 +48,7 @@ class RandomVerticalFlip(_RandomFlip):
 class RandomRot90(Geometry):
     """Turn anticlockwise by one of `turns` quarter turns, each as likely."""
 
-    turns: int | tuple[int, ...] = (0, 1, 2, 3)
+    turns: int | Sequence[int] = (0, 1, 2, 3)
 
     def check(self) -> None:
         for count in arg.as_tuple(self.turns) or (None,):
