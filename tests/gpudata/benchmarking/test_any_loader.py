@@ -42,6 +42,13 @@ def test_the_verdict_on_a_step_that_waits(clock):
     assert str(report).startswith("Input slows your training: 75% of each step is waiting.")
     assert report.falls_below("20%") is None
     assert report.falls_below("30%") == "25.0% of the step's rate on synthetic input is below 30%"
+    assert (report.falls_below(240), report.falls_below(260)[-22:]) == (None, "samples/s is below 260")
+
+
+def test_progress_names_each_measurement(clock):
+    calls = []
+    gd.bench(Theirs(clock, 30), progress=lambda *call: calls.append(call))
+    assert calls == [("first batch", 0, None), ("synthetic", 0, None), ("pipeline", 1, None)]
 
 
 def test_contention_counts_though_nothing_waits(clock):

@@ -48,6 +48,14 @@ def test_however_it_was_typed(tmp_path):
     assert load(tmp_path, typed) == load(tmp_path, CONFIG)
 
 
+def test_settings_are_replaced_and_progress_is_told(tmp_path):
+    np.save(tmp_path / "other.npy", np.zeros((3, 8, 8), np.float32))
+    recipe, calls = load(tmp_path, CONFIG).updated(source=str(tmp_path / "other.npy"), rows=True, batch_size=2), []
+    with recipe.loader(recipe.dataset(progress=lambda *call: calls.append(call))) as loader:
+        assert [batch["data"].shape for batch in loader] == [(2, 1, 4, 4), (1, 1, 4, 4)]
+    assert calls[-1] == ("indexing", *[(tmp_path / "other.npy").stat().st_size] * 2)
+
+
 def test_a_preset_comes_before_the_ops(tmp_path):
     recipe = load(tmp_path, 'preset = "ImageNet-Eval"\nop = \'Cast("float16")\'')
     dataset = gd.synthetic((4, 4, 3))
