@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
+from urllib.parse import quote
 
 WEB = ("http://", "https://")
 
@@ -11,11 +12,10 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # A password may hold a slash, if it was pasted as it is. What follows a host's colon is a port.
 _USER = re.compile(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@")
 # The parameters with which S3, Cloud Storage, CloudFront and Azure sign a URL. They differ each time it is signed.
-_SIGNING = re.compile(
-    r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|signature|expires|policy|key-pair-id"
-    r"|s(ig|[ertpv]|pr|rt|k\w+)|(access_)?token)=",
-    re.IGNORECASE,
-)
+_SIGNING = re.compile(r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|sig(nature)?|access_token)=", re.I)
+# Only beside one of those: alone, they may be what chooses the file.
+_TERMS = re.compile(r"(expires|policy|key-pair-id|s([ertpvs]|pr|rt|k(oid|tid|[tesv])))=", re.I)
+_SPECIAL = re.compile("[%#?]")
 _URL_IN_TEXT = re.compile(_SCHEME.pattern + r"(?:[^\s/]*@)?[^\s'\"<>]+")
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -33,7 +33,7 @@ def urls_among(paths: Iterable[str]) -> list[str]:
 def name_of(url: str) -> str:
     """The URL without user, password and query. Anything else, a name too, is returned as it is.
 
-    A query that is more than a signature may be what tells two files apart, so a short hash of it follows a "#".
+    A query that is more than a signature may be what tells two files apart, so a hash of it follows a "#".
     """
     scheme = _SCHEME.match(url)
     if not scheme:
@@ -43,10 +43,16 @@ def name_of(url: str) -> str:
         rest = rest[user.end() :]
     path, _, query = rest.partition("?")
     parameters = query.partition("#")[0].split("&")
-    telling = [parameter for parameter in parameters if parameter and not _SIGNING.match(parameter)]
+    signed = any(map(_SIGNING.match, parameters))
     if start not in WEB:  # "?" is a wildcard there
-        return start + (path if any(map(_SIGNING.match, parameters)) else rest)
-    return start + path + (f"#{hashlib.sha256(os.fsencode('&'.join(telling))).hexdigest()[:8]}" if telling else "")
+        return start + (path if signed else rest)
+    telling = [one for one in parameters if one and not (signed and (_SIGNING.match(one) or _TERMS.match(one)))]
+    return start + path + (f"#{hashlib.sha256(os.fsencode('&'.join(telling))).hexdigest()[:16]}" if telling else "")
+
+
+def below(folder: str, path: str) -> str:
+    """The name of the file at a relative path, in a local folder too. In a web URL, some of its signs need escapes."""
+    return f"{folder}/{_SPECIAL.sub(lambda sign: quote(sign[0]), path) if folder.startswith(WEB) else path}"
 
 
 def remember(url: str) -> str:
