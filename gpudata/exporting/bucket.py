@@ -15,7 +15,7 @@ from indexers.errors import DataError, Unavailable
 from indexers.remote import NotFound, filesystem, name_of
 from indexers.remote.access import Access
 from indexers.remote.failures import retrying_async
-from indexers.remote.objects import exist
+from indexers.remote.objects import whole
 from indexers.remote.urls import WEB
 from indexers.remote.waiting import each
 
@@ -23,7 +23,6 @@ T = TypeVar("T")
 
 _PIECE_BYTES, _PIECES_AT_ONCE, _MOST_PIECES = 2**24, 4, 9000  # of a large file; S3 takes 10,000
 _REMOVED_AT_ONCE = 1000
-_ANY_SIZE = 2**40
 
 
 class Bucket(Target):
@@ -40,13 +39,7 @@ class Bucket(Target):
         return cls(name)
 
     def read_all(self, names: Sequence[str]) -> list[bytes | None]:
-        async def whole(_system: Any, _key: str, name: str) -> bytes:
-            reply = await Access.to(self.path(name)).get(0, _ANY_SIZE)
-            if len(reply.data) != reply.version.size:
-                raise EOFError("the reply is short")
-            return reply.data
-
-        return self._each(names, "read", whole)
+        return self._each(names, "read", lambda _system, _key, name: whole(Access.to(self.path(name))))
 
     def checksum(self, name: str) -> int:
         access, crc, done = Access.to(self.path(name)), 0, 0
@@ -75,8 +68,10 @@ class Bucket(Target):
         return bool(info and info["type"] == "file" and info["size"])
 
     def taken(self, names: Iterable[str]) -> list[str]:
+        """A refusal is an error: it is also how an object answers that is archived, or under another's key."""
         names = list(names)
-        return list(itertools.compress(names, exist(list(map(self.path, names)))))
+        replies = self._each(names, "read", lambda _system, _key, name: Access.to(self.path(name)).get(0, 1))
+        return list(itertools.compress(names, replies))
 
     def sizes(self) -> tuple[Callable[[str], int | None], Collection[str]]:
         listing = self._listing("")
@@ -120,10 +115,10 @@ class Bucket(Target):
         self.remove(self._listing(WORK))
 
     def _listing(self, folder: str) -> dict[str, int]:
-        (found,) = self._each([folder.strip("/")], "listed", lambda system, key, _name: system._find(key, detail=True))
-        start = filesystem(self.root)[1] + "/"
-        files = ((key, info["size"]) for key, info in (found or {}).items() if info["type"] == "file")
-        return {key[len(start) :]: size for key, size in files if key.startswith(start) and not key.endswith("/")}
+        (found,) = self._each(
+            [folder.strip("/")], "listed", lambda _system, _key, name: Access.to(self.path(name)).objects()
+        )
+        return {url[len(self.root) + 1 :]: version.size for url, version in (found or {}).items()}
 
     def _each(
         self, names: Sequence[str], doing: str, request: Callable[[Any, str, str], Awaitable[T]]
@@ -134,13 +129,12 @@ class Bucket(Target):
         async def one(name: str) -> T | None:
             url, key = self.path(name).rstrip("/"), f"{top}/{name}".rstrip("/")
             try:
-                return await retrying_async(url, lambda: request(system, key, name))
+                return await retrying_async(url, lambda: request(system, key, name), doing)
             except NotFound:
                 if doing == "written":
                     advice = f"Check its name, or make it. {GO_ON}."
                     raise Unavailable("cannot be written: there is no such bucket", path=url, advice=advice) from None
             except DataError as error:
-                error.cause = error.cause.replace("cannot be read", f"cannot be {doing}", 1)
                 error.advice = f"{error.advice} {GO_ON}."
                 raise
             return None

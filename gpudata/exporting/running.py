@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from gpudata.exporting.job import Watch
 from gpudata.exporting.sharing import Shared, shared
-from indexers.remote.waiting import abandoned_on
+from indexers.remote.stopping import abandoned_on
 
 T = TypeVar("T")
 

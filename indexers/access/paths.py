@@ -30,7 +30,7 @@ def exists(path: str) -> bool:
         return os.path.exists(path)
     from indexers.remote import objects
 
-    return objects.exist([path])[0]
+    return objects.first_bytes([path])[0] is not None
 
 
 def file_set(

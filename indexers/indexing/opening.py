@@ -18,6 +18,7 @@ from indexers.indexing.expansion import Copies
 from indexers.indexing.judging import format_of, judge_damage, warn
 from indexers.indexing.scanning import Findings, Progress, Scanner, stamp_of
 from indexers.indexing.store import Home, Stamp, Store, cache_folder, distinct, index_home, store_at
+from indexers.remote.stopping import brief_after_interrupt
 from indexers.remote.urls import urls_among
 from indexers.seek.finding import find_seek_points
 from indexers.seek.points import SeekPoints
@@ -117,7 +118,8 @@ def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
                 if left:
                     scanner.scan_all(left, means.progress)
             finally:  # so that an error or Ctrl-C loses no finished file
-                failure = _save(unknown, findings, store)
+                with brief_after_interrupt():
+                    failure = _save(unknown, findings, store)
     if failure:
         warn(
             f"cannot save the index in {home} ({failure}), so it is made again on every run. "

@@ -5,7 +5,7 @@ import stat
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +19,7 @@ from indexers.errors import DataError, Unavailable
 from indexers.indexing.expansion import Copies, Copy
 from indexers.indexing.store import Entry, Kind, Stamp
 from indexers.remote import urls
+from indexers.remote.stopping import abandoned_on
 from indexers.table import Scan
 
 _TASK_FILES, _TASK_BYTES = 256, 2**24  # a task for each small file would cost more than its scan
@@ -106,7 +107,7 @@ class Scanner:
 
     def _scan_some(self, task: list[tuple[str, Stamp]]) -> int:
         kind = None
-        with abandoned_on(self._stop, any(urls.is_url(path) for path, _ in task)):
+        with abandoned_on(self._stop):
             for path, stamp in task:
                 if self._stop.is_set():
                     break
@@ -189,14 +190,6 @@ def as_they_end(futures: list[Future[T]]) -> Iterator[T]:
             for earlier in futures:
                 earlier.result()
         yield future.result()
-
-
-def abandoned_on(stop: threading.Event, remote: bool) -> AbstractContextManager[None]:
-    if not remote:
-        return nullcontext()
-    from indexers.remote import waiting
-
-    return waiting.abandoned_on(stop)
 
 
 def _opened(path: str, location: str, size: int, mtime_ns: int) -> AbstractContextManager[File]:

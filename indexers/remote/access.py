@@ -6,9 +6,12 @@ version from the next, and the request is made one level below it, with the file
 
 import hashlib
 import re
+import string
 import time
 from collections.abc import AsyncIterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from indexers import limits
 from indexers.errors import Unavailable
@@ -65,6 +68,19 @@ class Access:
         info = await retrying_async(self.name, lambda: self.system._info(self.path))
         return Version.listed(info) if info["type"] == "file" else None
 
+    async def objects(self, start: str = "") -> dict[str, Version]:
+        """By name, at any depth: the objects in this folder of a store whose paths in it begin with `start`."""
+        scheme, path = self.name.partition("://")[0], self.path.rstrip("/")
+        return {
+            f"{scheme}://{key}": version
+            for key, version in (await self._listed(path, start)).items()
+            if key.startswith(f"{path}/") and not key.endswith("/")
+        }
+
+    async def _listed(self, path: str, start: str) -> dict[str, Version]:
+        found = await retrying_async(self.name, lambda: self.system._find(path, detail=True, prefix=start), "listed")
+        return {key: Version.listed(info) for key, info in found.items() if info["type"] == "file"}
+
     async def _get(self, start: int, end: int) -> Reply:
         data = await self.system._cat_file(self.path, start=start, end=end)
         version = Version.listed(await self.system._info(self.path))  # afterwards, so that a change is never missed
@@ -81,7 +97,9 @@ class _OnWeb(Access):
     async def _get(self, start: int, end: int) -> Reply:
         from yarl import URL
 
-        return await _web_get(self.name, self.system, URL(self.path, encoded="?" in self.path), start, end)
+        # A signature holds only for the URL as it is spelt, so no more is escaped than must be.
+        url = URL(quote(self.path, string.punctuation), encoded=True) if "?" in self.path else URL(self.path)
+        return await _web_get(self.name, self.system, url, start, end)
 
 
 class _OnS3(Access):
@@ -89,6 +107,22 @@ class _OnS3(Access):
 
     So it signs each object's URL once, and is left the buckets for which a signed URL turns out not to work.
     """
+
+    async def _listed(self, path: str, start: str) -> dict[str, Version]:
+        """Each page has its own retries. The `find` of s3fs also takes time by the square of the count of folders."""
+        bucket, _, prefix = f"{path}/{start}".partition("/")
+        request = partial(self.system._call_s3, "list_objects_v2", Bucket=bucket, Prefix=prefix, **self.system.req_kw)
+        found: dict[str, Version] = {}
+        while True:
+            page = await retrying_async(self.name, request, "listed")
+            for one in page.get("Contents", ()):
+                found[f"{bucket}/{one['Key']}"] = Version.of(one["Size"], one.get("ETag"))
+            if not page.get("IsTruncated"):
+                return found
+            if (token := page.get("NextContinuationToken")) in (None, request.keywords.get("ContinuationToken")):
+                advice = "Give a list of the objects' URLs."
+                raise Unavailable("the store does not go on with its listing", path=self.name, advice=advice)
+            request = partial(request, ContinuationToken=token)
 
     async def _get(self, start: int, end: int) -> Reply:
         system, bucket = self.system, self.path.partition("/")[0]
@@ -159,9 +193,8 @@ async def _received(
     """The bytes from `start` up to at most `end`, whichever bytes the server chose to send."""
     at, stop, size = 0, None, None
     if status == 206:
-        if not (span := _RANGE.fullmatch(headers.get("content-range", ""))) or not int(span[1]) <= start <= int(
-            span[2]
-        ):
+        span = _RANGE.fullmatch(headers.get("content-range", ""))
+        if not (span and int(span[1]) <= start <= int(span[2])):
             raise EOFError(f"the reply has the range {headers.get('content-range')!r:.60}, not the one asked for")
         at, stop, size = int(span[1]), int(span[2]) + 1, int(span[3])
     elif "content-length" in headers:
@@ -174,6 +207,8 @@ async def _received(
         if at + len(piece) > start and at < end:
             pieces.append(piece[max(start - at, 0) : end - at])
         at += len(piece)
+        if stop is not None and at > stop:  # as when something on the way has compressed a range
+            raise EOFError("the reply is longer than the range that it claims to hold")
         if stop is not None and end <= at < stop:
             break
     if stop is not None and at < min(end, stop):

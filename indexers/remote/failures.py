@@ -1,7 +1,6 @@
 """What a failed request means, and when it is made again."""
 
 import random
-import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -33,25 +32,12 @@ class Refused(Exception):
         self.status = status
 
 
-def retrying(url: str, request: Callable[[], T], *, doing: str = "read") -> T:
-    """The result of `request()`, which is called again after a failure that may pass.
+async def retrying_async(url: str, request: Callable[[], Awaitable[T]], doing: str = "read") -> T:
+    """The result of `request()`, which is made again after a failure that may pass.
 
     Raises NotFound or Unavailable, which say that `url` "cannot be {doing}". Neither is chained to the library's own
     exception, which may quote a credential.
     """
-    attempt = 0
-    while True:
-        try:
-            return request()
-        except Exception as error:
-            outcome = _judge(error, url, doing, attempt)
-        if isinstance(outcome, DataError):
-            raise outcome
-        time.sleep(outcome)
-        attempt += 1
-
-
-async def retrying_async(url: str, request: Callable[[], Awaitable[T]]) -> T:
     import asyncio
 
     attempt = 0
@@ -59,7 +45,7 @@ async def retrying_async(url: str, request: Callable[[], Awaitable[T]]) -> T:
         try:
             return await request()
         except Exception as error:
-            outcome = _judge(error, url, "read", attempt)
+            outcome = _judge(error, url, doing, attempt)
         if isinstance(outcome, DataError):
             raise outcome
         await asyncio.sleep(outcome)

@@ -6,13 +6,29 @@ from contextlib import suppress
 from indexers import limits
 from indexers.errors import Unavailable
 from indexers.remote.access import Access
-from indexers.remote.failures import Denied, NotFound, retrying
+from indexers.remote.failures import Denied, NotFound, retrying_async
 from indexers.remote.ranges import LARGEST_REQUEST
+from indexers.remote.stopping import GRACE_SECONDS
 from indexers.remote.systems import filesystem
 from indexers.remote.urls import WEB, name_of
 from indexers.remote.waiting import each
 
 _TRIES = 3  # at an object that is replaced between two of its pieces
+_FIRST_BYTES = 64
+
+
+async def whole(access: Access, limit: limits.Limit | None = None) -> bytes:
+    for _ in range(_TRIES):
+        first = reply = await access.get(0, LARGEST_REQUEST)
+        if limit:
+            limit.check(first.version.size, path=access.name)
+        data = bytearray(first.data)
+        while reply.data and reply.version == first.version and len(data) < first.version.size:
+            reply = await access.get(len(data), first.version.size)
+            data += reply.data
+        if reply.version == first.version and len(data) == first.version.size:
+            return bytes(data)
+    raise Unavailable("the object keeps changing", path=access.name, advice="Wait until it is written.")
 
 
 def read_all(names: Sequence[str], limit: limits.Limit | None = None) -> list[bytes | None]:
@@ -20,29 +36,22 @@ def read_all(names: Sequence[str], limit: limits.Limit | None = None) -> list[by
 
     async def read(access: Access) -> bytes | None:
         with suppress(NotFound, Denied):
-            for _ in range(_TRIES):
-                first = reply = await access.get(0, LARGEST_REQUEST)
-                if limit:
-                    limit.check(first.version.size, path=access.name)
-                data = bytearray(first.data)
-                while reply.data and reply.version == first.version and len(data) < first.version.size:
-                    reply = await access.get(len(data), first.version.size)
-                    data += reply.data
-                if reply.version == first.version and len(data) == first.version.size:
-                    return bytes(data)
-            raise Unavailable("the object keeps changing", path=access.name, advice="Wait until it is written.")
+            return await whole(access, limit)
         return None
 
     return each(read, list(map(Access.to, names)))
 
 
-def exist(names: Sequence[str]) -> list[bool]:
-    async def exists(access: Access) -> bool:
-        with suppress(NotFound, Denied):
-            return not (await access.get(0, 1)).is_folder
-        return False
+def first_bytes(names: Sequence[str]) -> list[bytes | None]:
+    """None for one that is absent, as above, or a folder."""
 
-    return each(exists, list(map(Access.to, names)))
+    async def first(access: Access) -> bytes | None:
+        with suppress(NotFound, Denied):
+            reply = await access.get(0, _FIRST_BYTES)
+            return None if reply.is_folder else reply.data
+        return None
+
+    return each(first, list(map(Access.to, names)))
 
 
 def write(name: str, data: bytes) -> None:
@@ -52,11 +61,11 @@ def write(name: str, data: bytes) -> None:
             "cannot be written: a web server is only read", path=name_of(name), advice="Use s3:// or gs://."
         )
     system, path = filesystem(name)
-    retrying(name, lambda: system.pipe_file(path, data), doing="written")
+    each(lambda url: retrying_async(url, lambda: system._pipe_file(path, data), "written"), [name], GRACE_SECONDS)
 
 
 def remove(name: str) -> None:
     if not name.startswith(WEB):
         system, path = filesystem(name)
         with suppress(NotFound):
-            retrying(name, lambda: system.rm_file(path), doing="removed")
+            each(lambda url: retrying_async(url, lambda: system._rm_file(path), "removed"), [name])

@@ -2,17 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import CancelledError, Future, wait
 from typing import Any, TypeVar
+
+from indexers.remote.stopping import abandoned_on, is_abandoned
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_AT_ONCE, _MOST_THREADS = 128, 32
 _WAKE_SECONDS = 0.1
-_thread = threading.local()
 
 
 async def gather(request: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:
@@ -35,15 +35,15 @@ async def gather(request: Callable[[T], Awaitable[R]], items: Sequence[T]) -> li
     return results
 
 
-def each(request: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:
-    """Wait for `gather`. Ctrl-C ends the requests too."""
+def each(request: Callable[[T], Awaitable[R]], items: Sequence[T], grace_seconds: float = 0) -> list[R]:
+    """Wait for `gather`. Ctrl-C ends the requests too, as does `abandoned_on` after `grace_seconds`."""
     if not items:
         return []
     from fsspec.asyn import get_loop
 
     future = asyncio.run_coroutine_threadsafe(gather(request, items), get_loop())
     try:
-        return _result(future)
+        return _result(future, grace_seconds)
     finally:
         future.cancel()
 
@@ -52,32 +52,30 @@ def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`map`, for work that makes its requests one after another. The earliest item's error is raised."""
     if len(items) < 2:
         return list(map(work, items))
-    stop, pool = threading.Event(), ThreadPoolExecutor(_MOST_THREADS, "gpudata-request")
+    stop, places, futures = threading.Event(), iter(range(len(items))), [Future[R]() for _ in items]
 
-    def run(item: T) -> R:
+    def serve() -> None:
         with abandoned_on(stop):
-            return work(item)
+            while not stop.is_set() and (place := next(places, None)) is not None:
+                try:
+                    futures[place].set_result(work(items[place]))
+                except BaseException as error:
+                    futures[place].set_exception(error)
 
+    # Python would wait at its exit for a pool's threads, and so for the store.
+    threads = [threading.Thread(target=serve, name="gpudata-request", daemon=True) for _ in futures[:_MOST_THREADS]]
     try:
-        return [_result(future) for future in [pool.submit(run, item) for item in items]]
+        for thread in threads:
+            thread.start()
+        return [_result(future) for future in futures]
     finally:
         stop.set()
-        pool.shutdown(cancel_futures=True)
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join()
 
 
-def _result(future: Future[R]) -> R:
-    stop = getattr(_thread, "stop", None)
+def _result(future: Future[R], grace_seconds: float = 0) -> R:
     while wait([future], _WAKE_SECONDS).not_done:
-        if stop is not None and stop.is_set():
+        if is_abandoned() and wait([future], grace_seconds).not_done:
             raise CancelledError
     return future.result()
-
-
-@contextmanager
-def abandoned_on(stop: threading.Event) -> Iterator[None]:
-    """Once `stop` is set, this thread's requests end with a CancelledError, however silent the store is."""
-    _thread.stop = stop
-    try:
-        yield
-    finally:
-        _thread.stop = None

@@ -13,8 +13,9 @@ import numpy as np
 from indexers.access.paths import names_in
 from indexers.arena import Arena, Array, Bytes
 from indexers.errors import DataError, Unavailable
-from indexers.indexing.scanning import Progress, abandoned_on, as_they_end, thread_count
+from indexers.indexing.scanning import Progress, as_they_end, thread_count
 from indexers.indexing.store import Home, store_at
+from indexers.remote.stopping import abandoned_on, brief_after_interrupt
 from indexers.seek import packs
 from indexers.seek.points import SeekPoints, hash_name
 from indexers.seek.subjects import NOT_LOOKED_AT, Subject
@@ -71,7 +72,8 @@ def find_seek_points(
                 f"cannot save seek points: {error.strerror}", path=str(points.cache), advice=advice
             ) from error
         finally:
-            points.look_up()
+            with brief_after_interrupt():
+                points.look_up()
     return sum(len(task.items) for task in tasks)
 
 
@@ -178,7 +180,7 @@ class _Finder:
                     return
                 self.done += int(task.sizes[run].sum())
 
-        with abandoned_on(self._stop, self._remote):
+        with abandoned_on(self._stop):
             packs.write(task.home, task.rows, entries())
         if failures:
             raise failures[0]
