@@ -173,5 +173,9 @@ def refuse_unfinished(folders: Iterable[str], above: bool = True) -> None:
             seen[folder] = None
             folder = parent_of(folder) if above else folder
     for folder in holding(list(seen), MARKER):
-        advice = "Run the same export again to finish it, or wait for it if it is still running."
-        raise DataError("this export is unfinished, so samples are missing", path=folder, advice=advice)
+        raise unfinished(folder)
+
+
+def unfinished(folder: str) -> DataError:
+    advice = "Run the same export again to finish it, or wait for it if it is still running."
+    return DataError("this export is unfinished, so samples are missing", path=folder, advice=advice)

@@ -29,7 +29,7 @@ from indexers.exports.tables import FolderTable
 from indexers.formats import is_named_like_data
 from indexers.indexing.opening import Indexed
 from indexers.npy.header import read_header
-from indexers.remote.urls import has_query, is_url
+from indexers.remote.urls import below, has_query, is_url
 from indexers.seek.finding import find_seek_points
 from indexers.seek.points import SeekPoints
 from indexers.table import Options, Table
@@ -56,10 +56,13 @@ def open_export(origins: Sequence[str], options: Options, index: Index, executor
 
 def _is_export(origin: str, alone: bool) -> bool:
     # Each URL in a long list of files would cost a request.
-    if is_url(origin) and ("*" in origin or has_query(origin) or (not alone and is_named_like_data(origin))):
+    remote, is_glob = is_url(origin), "*" in origin
+    if remote and (has_query(origin) or (not (alone or is_glob) and is_named_like_data(origin))):
         return False
     try:
-        return holds(origin, MANIFEST)
+        if remote:  # before it is listed too, since an export that ends meanwhile would be taken in part
+            refuse_unfinished([origin.partition("*")[0].rpartition("/")[0] if is_glob else origin])
+        return not (remote and is_glob) and holds(origin, MANIFEST)
     except Unavailable as error:  # this is the first request, and the user never named the manifest
         error.path = error.path and origin
         raise
@@ -162,7 +165,7 @@ class _Opener:
         return np.asarray(found == counts)
 
     def _paths(self, role: str, name: str | None) -> list[str]:
-        paths = [f"{self._folder}/{path}" for part in self._parts for path in part.paths(role, name)]
+        paths = [below(self._folder, path) for part in self._parts for path in part.paths(role, name)]
         if role == "data" and (len(paths) != len(self._counts) or not paths):
             cause = f"it lists {len(paths):,} files for {name or 'the records'}, where {len(self._counts):,} are due"
             raise DataError(cause, path=os.path.join(self._folder, PARTS), advice=EXPORT_AGAIN)
@@ -171,7 +174,7 @@ class _Opener:
     def _shapes(self, name: str, unit: int) -> Array:
         part = self._parts[unit]
         if paths := part.paths("shapes", name):
-            with understood(path := f"{self._folder}/{paths[0]}"):
+            with understood(path := below(self._folder, paths[0])):
                 with opened(path) as file:
                     data = file.read()
                 header = read_header(lambda nbytes: data[:nbytes], path, None)

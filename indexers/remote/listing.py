@@ -1,26 +1,23 @@
 """From URLs to the objects that they name. A listing gives sizes and ETags too, so no object is asked for its own."""
 
-import html
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from urllib.parse import unquote, urljoin
 
-from indexers import limits
 from indexers.errors import DataError
-from indexers.exports.manifest import MARKER, refuse_unfinished
+from indexers.exports.manifest import MARKER, refuse_unfinished, unfinished
 from indexers.indexing.discovery import NO_DATA, NO_MATCH, WHAT_COUNTS, is_side_file, tail_expression
 from indexers.remote import urls
 from indexers.remote.access import Access, Version
-from indexers.remote.failures import Denied, NotFound, retrying_async
-from indexers.remote.waiting import each, gather
+from indexers.remote.failures import Denied, NotFound
+from indexers.remote.pages import crawl
+from indexers.remote.waiting import each
 
 Versions = dict[str, Version]
 
 _WORTH_A_LISTING = 16  # objects of one folder
-_DEEPEST_PAGE, _MOST_PAGES = 16, 100_000  # a web server may follow a loop of links
-_LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*["']([^"'?#]+)["']""", re.IGNORECASE)
 
 
 def objects_of(given: Sequence[str]) -> list[Versions]:
@@ -71,7 +68,7 @@ def under(folders: Sequence[str]) -> list[Versions]:
 
 
 async def _resolve(access: Access) -> tuple[set[str], Versions]:
-    """The folders that may be unfinished exports, and the objects."""
+    """The folders that may lie in unfinished exports, and the objects."""
     name, refusal = access.name, None
     if not name.endswith("/") and "*" not in name and name.count("/") > 2:
         try:
@@ -89,15 +86,26 @@ async def _resolve(access: Access) -> tuple[set[str], Versions]:
             refusal = refusal or error
             continue
         refusal = None if listed or (pattern and not isinstance(refusal, Denied)) else refusal
-        wanted = re.compile(tail_expression(pattern), re.DOTALL)
-        inner = {path: path[len(base) + 1 :] for path in sorted(listed)}
-        inner = {path: rest for path, rest in inner.items() if wanted.fullmatch(rest + "/")}
-        folders |= {base, *(path.removesuffix(f"/{MARKER}") for path in inner if path.endswith(f"/{MARKER}"))}
-        if data := [path for path, rest in inner.items() if _is_data(rest)]:
+        folders.add(base)
+        if data := _matching(name.rstrip("/"), base, pattern, listed):
             return folders, {path: listed[path] for path in data}
     if refusal:
         raise refusal
     return folders, {}
+
+
+def _matching(name: str, base: str, pattern: tuple[str, ...], listed: Versions) -> list[str]:
+    """The data that a name reaches in a listing of `base`, sorted. An unfinished export among it is refused."""
+    if pattern and name in listed:  # as on a disk, what exists is taken as it is spelt
+        return [name]
+    if pattern and any(path.startswith(f"{name}/") for path in listed):
+        base, pattern = name, ()
+    wanted, skipped = re.compile(tail_expression(pattern), re.DOTALL), len(base) + 1
+    reached = sorted(path for path in listed if path.startswith(f"{base}/") and wanted.fullmatch(f"{path[skipped:]}/"))
+    for folder in (path.removesuffix(MARKER) for path in listed if path.endswith(f"/{MARKER}")):
+        if (at := bisect_left(reached, folder)) < len(reached) and reached[at].startswith(folder):
+            raise unfinished(folder.rstrip("/"))
+    return [path for path in reached if _is_data(path[skipped:])]
 
 
 async def _has_content(folder: Access) -> bool:
@@ -124,47 +132,12 @@ def _is_data(relative: str) -> bool:
     return not any(map(is_side_file, relative.split("/")))
 
 
+def _is_data_or_marker(relative: str) -> bool:
+    return _is_data(relative) or relative.endswith(MARKER)
+
+
 async def _list(folder: Access, start: str = "", *, data_only: bool = False) -> Versions:
     """The objects under a folder whose paths in it begin with `start`. With `data_only`, side files may be left out."""
     if folder.name.startswith(urls.WEB):
-        return await _crawl(folder.name.rstrip("/") + "/", start, data_only)
-    scheme, path = folder.name.partition("://")[0], folder.path.rstrip("/")
-    found = await retrying_async(folder.name, lambda: folder.system._find(path, detail=True, prefix=start))
-    return {
-        f"{scheme}://{key}": Version.listed(info)
-        for key, info in found.items()
-        if info["type"] == "file" and key.startswith(f"{path}/") and not key.endswith("/")
-    }
-
-
-async def _crawl(top: str, start: str, data_only: bool) -> Versions:
-    """A web server's folders are pages of links."""
-    files: list[str] = []
-    level, count = [top], 0
-    for _ in range(_DEEPEST_PAGE):
-        links = [link for page in await gather(_links, level) for link in page if link.startswith(top + start)]
-        if data_only:
-            links = [link for link in links if _is_data(link[len(top) :]) or link.endswith(MARKER)]
-        files += [link for link in links if not link.endswith("/")]
-        level = [link for link in links if link.endswith("/")]
-        if not level:
-            versions = await gather(lambda name: Access.to(name).version(), files)
-            return {name: version for name, version in zip(files, versions, strict=True) if version}
-        if (count := count + len(level)) > _MOST_PAGES:
-            break
-    cause = f"the server's folders go deeper than {_DEEPEST_PAGE} or number over {_MOST_PAGES:,}"
-    raise DataError(cause, path=top, advice="Give a narrower folder, or a list of the files' URLs.")
-
-
-async def _links(folder: str) -> list[str]:
-    """What a folder's page links to, directly inside it."""
-    page = (await Access.to(folder).get(0, limits.UNRANGED_BYTES.value)).data.decode(errors="replace")
-    names, plain = {}, unquote(folder)
-    for link in _LINK.findall(page):
-        with suppress(ValueError):
-            target = urljoin(folder, html.unescape(link))
-            last = target.rstrip("/").rpartition("/")[2]
-            if unquote(target.rstrip("/").removesuffix(last)) == plain and unquote(last) not in (".", ".."):
-                spelt = last if re.search("[%#?/\ufffd]", unquote(last)) else unquote(last)
-                names[folder + spelt + "/" * target.endswith("/")] = True
-    return list(names)
+        return await crawl(folder.name.rstrip("/") + "/", start, _is_data_or_marker if data_only else bool)
+    return await folder.objects(start)

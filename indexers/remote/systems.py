@@ -19,7 +19,8 @@ _VARIABLES = (
     *("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_DEFAULT_REGION", "AWS_SHARED_CREDENTIALS_FILE"),
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS"),
 )
-_making = threading.Lock()
+_KEYS_FILE = "~/.aws/credentials"
+_making: dict[int, threading.Lock] = {}  # by process, since a fork may come while another thread holds one
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -32,6 +33,9 @@ def filesystem(url: str) -> tuple[Any, str]:
     if not name.startswith(WEB) and name_of(url) != scheme + url[len(scheme) :]:
         advice = "Leave them out, and set the store's usual variables, such as AWS_ACCESS_KEY_ID."
         raise Unavailable(f"{scheme}:// URLs cannot carry credentials", path=name, advice=advice)
+    if scheme == "s3" and "?versionId=" in path:  # s3fs would leave it out, and read the latest
+        advice = "Give a presigned https:// URL of that version."
+        raise Unavailable("s3:// URLs cannot name a version", path=name, advice=advice)
     return _current(scheme), address_of(name) if name.startswith(WEB) else path
 
 
@@ -40,8 +44,17 @@ def web_system() -> Any:
 
 
 def _current(scheme: str) -> Any:
-    with _making:
-        return _system(scheme, limits.STORE_TIMEOUT.value, (os.getpid(), *map(os.environ.get, _VARIABLES)))
+    circumstances = os.getpid(), *map(os.environ.get, _VARIABLES), _keys_written() if scheme == "s3" else 0
+    with _making.setdefault(os.getpid(), threading.Lock()):
+        return _system(scheme, limits.STORE_TIMEOUT.value, circumstances)
+
+
+def _keys_written() -> int:
+    """botocore reads its file of keys once, while tools that fetch short-lived keys rewrite it as a run goes on."""
+    try:
+        return os.stat(os.path.expanduser(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", _KEYS_FILE))).st_mtime_ns
+    except OSError:
+        return 0
 
 
 @functools.lru_cache(16)

@@ -48,4 +48,6 @@ def assert_same(remote, local, ops=(), **options):
 
 def reads(proxy, ending=""):
     """The successful requests for bytes of objects whose names end so."""
-    return [r for r in proxy.requests if r.range and r.status < 300 and r.path.partition("?")[0].endswith(ending)]
+    return [
+        r for r in proxy.requests if r.range and r.status in (200, 206) and r.path.partition("?")[0].endswith(ending)
+    ]

@@ -193,6 +193,14 @@ def test_overwrite_removes_only_what_an_export_wrote(tmp_path, place):
     assert place.read("000000.npy") == b"mine too"
 
 
+def test_overwrite_does_not_take_an_object_that_may_not_be_read_for_absent(place, proxy):
+    place.write("000000.npy", b"mine, and archived")
+    proxy.answer(403, method="GET", path=r"000000\.npy")
+    with pytest.raises(gd.DataError, match=r"000000\.npy: cannot be read: access is denied"):
+        gd.export(numbers(1), place.s3, to="npy", overwrite=True)
+    assert place.read("000000.npy") == b"mine, and archived"
+
+
 def test_places_that_are_refused(tmp_path, place):
     frames(tmp_path / "in")
     (place / "in").upload(tmp_path / "in")

@@ -1,6 +1,8 @@
 """Whatever a store does, the result is the right data or a clear error."""
 
+import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -10,12 +12,13 @@ import pytest
 import gpudata as gd
 from gpudata.datasets.opened import opened_sources
 from indexers.errors import Unavailable
-from indexers.remote import systems
+from indexers.remote import stopping, systems
 from tests.gpudata_cli.conftest import run  # noqa: F401
 from tests.indexers.fits.writing import plain
 from tests.indexers.images.decoding import encode, noise
 from tests.makers import faults
-from tests.stores.reading import numbers, own_caches, put, shard  # noqa: F401
+from tests.stores.reading import numbers, own_caches, put, reads, shard  # noqa: F401
+from tests.stores.servers import KEY_ID, SECRET
 
 ALL = list(range(12))
 DATA = {"method": "GET", "path": r"\.tfrecord"}
@@ -128,6 +131,7 @@ def test_what_is_not_there_or_not_allowed_is_named(place, private_place):
         (f"{place.s3}/notes", "holds no data files"),
         (f"{place.s3}/notes/*.npy", "no data file matches"),
         (f"{private_place.http}/a", "access is denied"),
+        (f"{private_place.s3}/a?versionId=1", "cannot name a version"),
         ("http://127.0.0.1:99999/a", "the request failed"),
         ("ftp://127.0.0.1/a", "ftp:// URLs are not supported"),
     ]:
@@ -182,22 +186,86 @@ def test_a_missing_extra_says_what_to_install(monkeypatch, scheme, module, extra
         gd.open(f"{scheme}://127.0.0.1/a")
 
 
-def test_ctrl_c_ends_a_scan_that_waits_for_a_silent_store(place, proxy, monkeypatch):
+def test_each_page_of_a_listing_has_its_own_attempts(place, proxy, monkeypatch):
+    put(place, {str(number): shard([number]) for number in range(5)})
+    system, _ = systems.filesystem(place.s3)
+    call = system._call_s3
+
+    def in_small_pages(method, **options):
+        return call(method, **options | ({"MaxKeys": 1} if method == "list_objects_v2" else {}))
+
+    monkeypatch.setitem(vars(system), "_call_s3", in_small_pages)
+    planted = [proxy.answer(500, path="continuation-token", skip=skip, times=1) for skip in (1, 2, 3)]
+    assert numbers(gd.open(place.s3 + "/")) == list(range(5))
+    assert all(fault.hits for fault in planted)
+    assert sum("list-type" in request.path for request in proxy.requests) <= 6 + len(planted)
+
+
+def test_a_file_of_keys_that_is_rewritten_is_read_again(private_place, tmp_path, monkeypatch):
+    private_place.write("a", shard(ALL))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(keys := tmp_path / "keys"))
+    keys.write_text(f"[default]\naws_access_key_id={KEY_ID}\naws_secret_access_key=expired")
+    os.utime(keys, (1e9, 1e9))
+    with pytest.raises(Unavailable, match="access is denied"):
+        gd.open(private_place.s3)
+    keys.write_text(keys.read_text().replace("expired", SECRET))
+    assert numbers(gd.open(private_place.s3)) == ALL
+
+
+@pytest.mark.parametrize("silent", ["scan", "scan and index", "index"])
+def test_ctrl_c_ends_an_opening_that_waits_for_a_silent_store(place, proxy, monkeypatch, silent):
     monkeypatch.setenv("GPUDATA_STORE_TIMEOUT", "600")
-    put(place, {"a.tfrecord": shard(ALL), "b.tfrecord": shard(ALL)})
-    fault = proxy.hang(**DATA)
+    monkeypatch.setattr(stopping, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("indexers.remote.objects.GRACE_SECONDS", 0.1)
+    put(place, {"data/a/a.tfrecord": shard(ALL), "data/b/b.tfrecord": shard(ALL)})
+    fault = proxy.hang(method="PUT") if silent == "index" else proxy.hang(path=r"b\.tfrecord")
+    if silent == "scan and index":
+        proxy.hang(method="PUT")
 
     def interrupt():
         deadline = time.monotonic() + 30
-        while not fault.hits and time.monotonic() < deadline:
+        while not (fault.hits and any(r.nbytes for r in reads(proxy, "a.tfrecord"))) and time.monotonic() < deadline:
             time.sleep(0.01)
+        time.sleep(0.1)  # for the other shard's scan to end, so that there is something to save
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     try:
         with pytest.raises(KeyboardInterrupt):
-            gd.open(place.s3)
+            gd.open(f"{place.s3}/data", index_dir=f"{place.s3}/index")
     finally:
         signal.signal(signal.SIGINT, before)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("gpudata-index")]
+    assert not [one for one in threading.enumerate() if one.name.startswith(("gpudata-index", "gpudata-request"))]
+
+
+def test_python_ends_while_a_loaders_thread_waits_for_a_store():
+    code = """
+import threading
+from indexers.remote.waiting import in_threads
+waiting = threading.Event()
+def request(_):
+    waiting.set(), threading.Event().wait()
+threading.Thread(target=in_threads, args=(request, [1, 2]), daemon=True).start()
+waiting.wait()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+def test_a_fork_does_not_inherit_a_held_lock():
+    code = """
+import os, signal
+from indexers.remote import systems
+def forking(*_):
+    systems._system = lambda *_: None
+    if not os.fork():
+        signal.alarm(20)
+        systems.web_system()
+        os._exit(0)
+systems._system = forking
+systems.web_system()
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

@@ -93,9 +93,38 @@ def test_an_export_of_many_files_is_listed_and_a_lost_one_is_named(place, proxy,
 
 def test_an_unfinished_export_is_refused(place):
     put(place, {"out/data/0.npy": npy(values(0)), "out/gpudata-unfinished.json": b"{}"})
-    for source in ("", "/out", "/out/data/*.npy", "/out/data/0.npy"):
+    for source in ("", "/out", "/out/data/*.npy", "/out/data/0.npy", "/*/data/*.npy", "/**/*.npy"):
         with pytest.raises(gd.DataError, match="export is unfinished"):
             gd.open(place.s3 + source)
+    place.write("other/0.npy", npy(values(0)))
+    assert len(gd.open(f"{place.s3}/o*/*.npy")) == 1
+
+
+@pytest.mark.parametrize("source", ["/out", "/out/data*", "/o*/data*", ""])
+def test_an_export_that_ends_while_it_is_listed_is_not_taken_in_part(place, monkeypatch, source):
+    put(place, {"out/data-0": shard([0]), "out/gpudata-unfinished.json": b"{}"})
+    objects = Access.objects
+
+    async def overtaken(self, start=""):
+        found = await objects(self, start)
+        await place.files._pipe_file(f"{place.key}/out/data-1", shard([1]))
+        await place.files._rm_file(f"{place.key}/out/gpudata-unfinished.json")
+        return found
+
+    monkeypatch.setattr(Access, "objects", overtaken)
+    with pytest.raises(gd.DataError, match="export is unfinished"):
+        gd.open(place.s3 + source)
+
+
+def test_odd_names_read_like_those_on_a_disk(place, tmp_path):
+    names = ["a b", "a%20b", "a+b", "a#b", "a?b", "é", "a%41", "aB", "it's", "x?se=1", "a@b:c", "a*", "a\nb", "a%2Fb"]
+    faults.write(tmp_path / "data", {f"{name}.npy": npy(values(number)) for number, name in enumerate(names)})
+    local = gd.open(tmp_path / "data")
+    (place / "data").upload(tmp_path / "data")
+    gd.export(local, (place / "out").s3, to="npy")
+    for url in (f"{place.s3}/data", f"{place.s3}/out", f"{place.http}/out"):
+        np.testing.assert_equal(batches(gd.open(url)), batches(local))
+    assert len(gd.open(f"{place.s3}/data/a*.npy")) == len(gd.open(tmp_path / "data" / "a*.npy")) == 1
 
 
 def test_a_tfds_folder_has_its_splits_and_classes(place):
@@ -121,14 +150,16 @@ def test_a_tfds_folder_has_its_splits_and_classes(place):
         ("a/train-*", [0, 1]),
         ("a/train-?", [0, 1]),
         ("a/train-[1-9]", [1]),
-        ("*/t*-0", [2, 0, 4, 5]),
+        ("*/t*-0", [2, 0, 6, 4, 5]),
         ("a/**/train-0", [3, 0]),
         ("run [2]", [5]),
         ("run [2]/train-*", [5]),
+        ("a?", [6]),
+        ("a*/train-*", [0, 1, 6, 4]),
     ],
 )
 def test_files_prefixes_and_globs(place, source, expected):
-    names = ["a/train-0", "a/train-1", "a/test-0", "a/deep/train-0", "ab/train-0", "run [2]/train-0"]
+    names = ["a/train-0", "a/train-1", "a/test-0", "a/deep/train-0", "ab/train-0", "run [2]/train-0", "a?/train-0"]
     put(place, {name: shard([number]) for number, name in enumerate(names)} | {"a/train-0.idx": b"0 1\n"})
     assert numbers(gd.open(f"{place.s3}/{source}")) == expected
 

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import gzip
 import http.server
 import json
 import logging
@@ -13,6 +14,7 @@ import sys
 import threading
 import traceback
 
+import numpy as np
 import pytest
 
 import gpudata as gd
@@ -101,6 +103,73 @@ def test_a_server_that_sends_small_ranges_and_answers_all_else_with_a_page():
         assert numbers(gd.open([f"http://{host}{path}" for path in shards])) == list(range(8))
 
 
+def answering(reply):
+    """A server whose `reply(path, first, end)` gives a status, headers and a body."""
+
+    class Answering(Handler):
+        def do_GET(self):
+            first, last = map(int, self.headers["Range"][6:].split("-"))
+            status, headers, body = reply(self.path, first, last + 1)
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+    return serving(Answering)
+
+
+def ranged(whole, first, end):
+    return 206, {"Content-Range": f"bytes {first}-{min(end, len(whole)) - 1}/{len(whole)}"}, whole[first:end]
+
+
+def test_every_link_of_a_page_counts():
+    links = """<![odd]><a href="it's">, <a href="Ol&#39;"> <a class=x href=bare> <A HREF='get?download=1'>
+        <a href="?C=N;O=D"> <a href="#top"> <a href="../"> <a href="deep"> <!-- <a href="gone"> -->"""
+    site = {"/d/": links.encode(), "/d/deep/": b"<a href=/d/deep/a%20b>"}
+    site |= {f"/d/{name}": shard([n]) for n, name in enumerate(["Ol'", "bare", "deep/a%20b", "get", "it's"])}
+
+    def reply(path, first, end):
+        path = path.removesuffix("?sig=1")
+        if path + "/" in site:
+            return 301, {"Location": path + "/"}, b""
+        return ranged(site[path], first, min(end, first + 50)) if path in site else (404, {}, b"")
+
+    with answering(reply) as host:
+        for source in ("d/", "d/?sig=1"):
+            assert numbers(gd.open(f"http://{host}/{source}")) == list(range(5))
+
+
+@pytest.mark.parametrize("key", ["token", "sku", "st", "policy"])
+def test_a_query_that_chooses_the_file_is_no_signature(key):
+    with answering(
+        lambda path, *span: ranged(shard([int(path[-1])]), *span) if "?" in path else (404, {}, b"")
+    ) as host:
+        assert numbers(gd.open([f"http://{host}/get?{key}={number}" for number in (1, 2)])) == [1, 2]
+
+
+def test_queries_keep_their_own_names():
+    assert name_of("https://host/get?id=50546") != name_of("https://host/get?id=108180")  # alike in 32 bits
+
+
+def test_a_server_that_sends_a_file_under_any_name():
+    with answering(lambda path, *span: ranged(faults.npy(faults.pixels(1)), *span)) as host:
+        assert len(gd.open(f"http://{host}/files/7/a.npy")) == 1
+
+
+def test_a_range_that_was_compressed_on_its_way_is_not_taken_for_data():
+    whole = faults.npy(np.random.default_rng(0).integers(0, 256, (200, 200), np.uint8))
+
+    def reply(path, first, end):
+        status, headers, body = ranged(whole, first, end) if path == "/a.npy" else (404, {}, b"")
+        if len(body) > 20_000:
+            headers["Content-Encoding"], body = "gzip", gzip.compress(body)
+        return status, headers, body
+
+    with answering(reply) as host, pytest.raises(gd.DataError, match="longer than the range"):
+        gd.open(f"http://{host}/a.npy")[0]
+
+
 def test_a_loop_of_links_ends(site, tmp_path):
     (tmp_path / "site" / "pets" / "loop").symlink_to(".")
     with pytest.raises(gd.DataError, match="go deeper than 16"):
@@ -123,6 +192,7 @@ def test_https_checks_the_certificate(place, tls_proxy, certificate):
         ("https://me:p@ss@host:8/a.npy", "https://host:8/a.npy"),
         ("https://host:8/a@b.npy", "https://host:8/a@b.npy"),
         ("HTTPS://host/a.npy?X-Amz-Credential=K&X-Amz-Signature=S", "https://host/a.npy"),
+        ("https://host/a.npy?sp=r&se=2030&sv=1&sr=b&skoid=7&sig=S", "https://host/a.npy"),
         ("s3://KEY:se/cret@bucket/a", "s3://bucket/a"),
         ("s3://bucket/train-?/year=2020", "s3://bucket/train-?/year=2020"),
         ("https://me:p#ss@host/a", "https://host/a"),
