@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from indexers.arena import Arena
 from indexers.exports.manifest import Part
 from indexers.exports.packed import NO_AXIS
 from indexers.npy.writing import encode_npy, header_of
+from indexers.remote.stopping import abandoned_likewise
 
 T = TypeVar("T")
 Watch = Callable[[int], None]  # told of samples as they are done; it may raise to stop the task
@@ -88,7 +90,7 @@ class Job:
         with ThreadPoolExecutor(self.helpers, "gpudata-export") as helpers:
             ahead: deque[Future[list[tuple[Chunk, T | None]]]] = deque()
             for call in calls:
-                ahead.append(helpers.submit(make, *call))
+                ahead.append(helpers.submit(abandoned_likewise(partial(make, *call))))
                 if len(ahead) > self.helpers:
                     yield from ahead.popleft().result()
             while ahead:

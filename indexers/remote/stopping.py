@@ -2,9 +2,12 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+T = TypeVar("T")
 
 GRACE_SECONDS = 2.0  # for saving what is finished
 
@@ -19,6 +22,17 @@ def abandoned_on(stop: threading.Event) -> Iterator[None]:
         yield
     finally:
         _thread.stop = before
+
+
+def abandoned_likewise(work: Callable[[], T]) -> Callable[[], T]:
+    """Work for another thread, whose requests end when this one's do."""
+    stop = getattr(_thread, "stop", None) or threading.Event()
+
+    def run() -> T:
+        with abandoned_on(stop):
+            return work()
+
+    return run
 
 
 def is_abandoned() -> bool:

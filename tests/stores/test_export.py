@@ -12,9 +12,11 @@ from click.testing import CliRunner
 import gpudata as gd
 from gpudata.exporting import bucket
 from gpudata.exporting.bucket import Bucket
+from gpudata.exporting.job import Job
 from gpudata_cli.main import main
 from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
 from tests.gpudata.helpers import noise
+from tests.stores.reading import shard
 from tests.stores.servers import KEY_ID, SECRET
 
 SHARDS = {"to": "tfrecord", "shard_size": 2}
@@ -156,6 +158,20 @@ def test_an_interrupt_does_not_wait_for_a_silent_store(place, proxy, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         gd.export(numbers(), place.s3, progress=progress, **SHARDS)
     assert MARKER in place.names()
+
+
+def test_nor_for_a_silent_source_that_helper_threads_read(tmp_path, place, proxy, monkeypatch):
+    monkeypatch.setenv("GPUDATA_STORE_TIMEOUT", "3600")
+    place.write("a", shard(range(4)))
+    source, silences = gd.open(place.s3), []
+
+    def going_silent(_stage, _done, _total):
+        if silences and silences[0].hits:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Job, "write", lambda *all, write=Job.write: (silences.append(proxy.hang()), write(*all))[1])
+    with pytest.raises(KeyboardInterrupt):
+        gd.export(source, tmp_path / "out", to="tfrecord", threads=4, progress=going_silent)
 
 
 def test_a_large_shard_goes_up_in_pieces(tmp_path, place, proxy, monkeypatch):
