@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from indexers import limits
 from indexers.errors import DataError, Unavailable
@@ -13,6 +13,8 @@ T = TypeVar("T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MISTAKES = (AttributeError, LookupError, MemoryError, NameError, NotImplementedError, TypeError)
 _NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "DefaultCredentialsError")
+# What S3 says, with a 400 or a 409, of an upload that stalled, was spoilt on its way or met another.
+_PASSING = ("RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "OperationAborted")
 _jitter = random.Random()
 
 
@@ -56,12 +58,16 @@ def status_of(error: BaseException) -> int | None:
     """The HTTP status behind an exception of aiohttp, botocore or gcsfs."""
     if type(error.__cause__).__module__ == "aiohttp.http_exceptions":  # a broken reply, which aiohttp calls a 400
         return None
-    reply = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
+    status = _s3_reply(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
     status = status or getattr(error, "status", None) or getattr(error, "code", None)
     if isinstance(status, int) and 300 <= status < 600:
         return status
     return 404 if isinstance(error, FileNotFoundError) else 403 if isinstance(error, PermissionError) else None
+
+
+def _s3_reply(error: BaseException) -> dict[str, Any]:
+    reply = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    return reply if isinstance(reply, dict) else {}
 
 
 def _judge(error: Exception, url: str, doing: str, attempt: int) -> DataError | float:
@@ -74,10 +80,11 @@ def _judge(error: Exception, url: str, doing: str, attempt: int) -> DataError | 
     if status in (404, 410):
         return NotFound("no such object (HTTP 404)", path=name, advice="Check the spelling, and the bucket or server.")
     said = f"HTTP {status}" if status else scrub(f"{kind}: {error}").rstrip(":. ")[:300]
-    if status in (401, 403):
+    code = _s3_reply(error).get("Error", {}).get("Code")
+    if status in (401, 403) or code == "ExpiredToken":
         advice = "Check the credentials, their rights and whether they have expired."
         return Denied(f"cannot be {doing}: access is denied ({said})", path=name, advice=advice)
-    if status and status < 500 and status not in (408, 429):
+    if status and status < 500 and status not in (408, 429) and code not in _PASSING:
         advice = "Check the URL, the endpoint and the region."
         return Denied(f"cannot be {doing}: the request is refused ({said})", path=name, advice=advice)
     if kind in _NO_CREDENTIALS:

@@ -35,7 +35,8 @@ class _Request:
         self.end = end
         return True
 
-    async def send(self) -> bytes:
+    async def send(self) -> list[bytes | memoryview]:
+        """The bytes of each range."""
         pieces, at = [], self.start
         while at < self.end:  # a server may send less than it is asked for, and say so
             reply = await self.access.get(at, self.end)
@@ -43,7 +44,10 @@ class _Request:
                 raise Unavailable("the object changed after it was indexed", path=self.access.name, advice=_REOPEN)
             pieces.append(reply.data)
             at += len(reply.data)
-        return b"".join(pieces)
+        data = b"".join(pieces)
+        # A view would hold the gaps too until the last request ends, and those may be many times the ranges.
+        source = memoryview(data) if len(data) <= 2 * sum(len(one.out) for one in self.ranges) else data
+        return [source[start - self.start : start - self.start + len(out)] for _, _, start, out in self.ranges]
 
 
 def fill(ranges: Iterable[Range]) -> None:
@@ -58,6 +62,6 @@ def fill(ranges: Iterable[Range]) -> None:
     for part in sorted(parts, key=lambda part: (part.name, part.start)):
         if not (requests and requests[-1].takes(part)):
             requests.append(_Request(accesses[part.name], part))
-    for request, data in zip(requests, each(_Request.send, requests), strict=True):
-        for _, _, start, out in request.ranges:
-            out[:] = memoryview(data)[start - request.start :][: len(out)]
+    for request, found in zip(requests, each(_Request.send, requests), strict=True):
+        for part, data in zip(request.ranges, found, strict=True):
+            part.out[:] = data

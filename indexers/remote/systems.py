@@ -52,9 +52,10 @@ def _current(scheme: str) -> Any:
 def _keys_written() -> int:
     """botocore reads its file of keys once, while tools that fetch short-lived keys rewrite it as a run goes on."""
     try:
-        return os.stat(os.path.expanduser(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", _KEYS_FILE))).st_mtime_ns
+        status = os.stat(os.path.expanduser(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", _KEYS_FILE)))
     except OSError:
         return 0
+    return status.st_mtime_ns if status.st_size else 0  # as /dev/null's time may change
 
 
 @functools.lru_cache(16)

@@ -23,7 +23,7 @@ from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 CHUNK = 1 << 20
-S3_CODES = {403: "AccessDenied", 404: "NoSuchKey", 500: "InternalError", 503: "SlowDown"}
+S3_CODES = {400: "RequestTimeout", 403: "AccessDenied", 404: "NoSuchKey", 500: "InternalError", 503: "SlowDown"}
 
 
 @dataclass

@@ -119,6 +119,12 @@ def test_a_passing_fault_in_every_kind_of_request_changes_nothing(tmp_path, plac
     assert place.contents() == locally(tmp_path, numbers(), **SHARDS)
 
 
+def test_an_upload_that_the_store_got_tired_of_is_made_again(tmp_path, place, proxy):
+    fault = proxy.answer(400, method="PUT", path="00001-of", times=1)
+    gd.export(numbers(), place.s3, **SHARDS)
+    assert (place.contents(), fault.hits) == (locally(tmp_path, numbers(), **SHARDS), 1)
+
+
 @pytest.mark.parametrize(
     ("status", "cause"),
     [(403, "access is denied"), (404, "there is no such bucket"), (503, "the store failed on each")],

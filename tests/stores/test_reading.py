@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+import tracemalloc
 from urllib.parse import unquote
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import gpudata as gd
 from gpudata.datasets.base import Reading
 from gpudata.datasets.opened import opened_sources
+from indexers.remote import ranges
 from indexers.remote.access import Access
 from tests.indexers.fits.writing import compressed, plain
 from tests.indexers.images.decoding import encode, noise
@@ -225,6 +227,22 @@ def test_near_ranges_share_a_request_and_far_ones_do_not(place, proxy):
     proxy.reset()
     columns = dataset.read(np.arange(5), ["n"], Reading())
     assert (columns["n"].tolist(), len(proxy.requests)) == ([39, 2, 0, 20, 2], 3)
+
+
+def test_the_gaps_between_ranges_are_not_held(place, monkeypatch):
+    monkeypatch.setattr(ranges, "LARGEST_REQUEST", 2**17)
+    monkeypatch.setattr("indexers.remote.waiting._MOST_AT_ONCE", 1)
+    place.write("a.tfrecord", content := shard(range(8), 2**20))
+    files, offsets = opened_sources(gd.open(place.s3))[0].table.files, np.arange(0, len(content), 60_000)
+    out, ones = np.empty(len(offsets), np.uint8), np.ones_like(offsets)
+    tracemalloc.start()
+    try:
+        files.read_ranges(ones - 1, offsets, ones, out, np.arange(len(offsets)))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert out.tobytes() == content[::60_000]
+    assert peak < len(content) / 3
 
 
 def test_a_store_that_tells_no_version_with_its_bytes_is_asked_for_it(place, monkeypatch):
