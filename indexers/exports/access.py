@@ -21,10 +21,6 @@ def opened(path: str) -> BinaryIO:
     return io.BytesIO(data)
 
 
-def holds(folder: str, name: str) -> bool:
-    return bool(holding([folder], name))
-
-
 def holding(folders: Sequence[str], name: str) -> list[str]:
     """Those of the folders that have an export's marker or manifest."""
     urls, found = list(filter(is_url, folders)), set[str]()

@@ -12,7 +12,7 @@ import numpy as np
 
 from indexers.arena import Array
 from indexers.errors import DataError, Unavailable
-from indexers.exports.access import holds, opened
+from indexers.exports.access import holding, opened
 from indexers.exports.headers import SideHeaders
 from indexers.exports.manifest import (
     EXPORT_AGAIN,
@@ -29,7 +29,7 @@ from indexers.exports.tables import FolderTable
 from indexers.formats import is_named_like_data
 from indexers.indexing.opening import Indexed
 from indexers.npy.header import read_header
-from indexers.remote.urls import below, has_query, is_url
+from indexers.remote.urls import below, has_query, is_url, urls_among
 from indexers.seek.finding import find_seek_points
 from indexers.seek.points import SeekPoints
 from indexers.table import Options, Table
@@ -39,32 +39,31 @@ Index = Callable[[list[str], Options], Indexed]
 
 def open_export(origins: Sequence[str], options: Options, index: Index, executor: Executor | None) -> Indexed | None:
     """The export that a source names. None if its files are to be opened like any others."""
-    for folder in origins:
-        if _is_export(folder, alone=len(origins) == 1):
-            refuse_unfinished([folder])
-            manifest = Manifest.read(folder)
-            as_it_is = (options.hdu, options.split, options.classes) == (None, None, None)
-            if len(origins) == 1 and as_it_is and (manifest.layout == "stacks" or not options.rows):
-                return _opened(folder, manifest, options, index, executor)
-            if manifest.layout == "stacks" or any(stored.folder for stored in manifest.fields.values()):
-                raise ValueError(
-                    f"{folder} is an export whose files are not its samples. Open it alone and without hdu, split, "
-                    "rows or classes; gd.concat puts datasets together"
-                )
+    for folder in _exports_among(origins):
+        refuse_unfinished([folder])
+        manifest = Manifest.read(folder)
+        as_it_is = (options.hdu, options.split, options.classes) == (None, None, None)
+        if len(origins) == 1 and as_it_is and (manifest.layout == "stacks" or not options.rows):
+            return _opened(folder, manifest, options, index, executor)
+        if manifest.layout == "stacks" or any(stored.folder for stored in manifest.fields.values()):
+            raise ValueError(
+                f"{folder} is an export whose files are not its samples. Open it alone and without hdu, split, "
+                "rows or classes; gd.concat puts datasets together"
+            )
     return None
 
 
-def _is_export(origin: str, alone: bool) -> bool:
+def _exports_among(origins: Sequence[str]) -> list[str]:
+    urls = [url for url in urls_among(origins) if not has_query(url)]
+    globbed = [url.partition("*")[0].rpartition("/")[0] for url in urls if "*" in url]
     # Each URL in a long list of files would cost a request.
-    remote, is_glob = is_url(origin), "*" in origin
-    if remote and (has_query(origin) or (not (alone or is_glob) and is_named_like_data(origin))):
-        return False
+    asked = dict.fromkeys(url for url in urls if "*" not in url and not (len(origins) > 1 and is_named_like_data(url)))
     try:
-        if remote:  # before it is listed too, since an export that ends meanwhile would be taken in part
-            refuse_unfinished([origin.partition("*")[0].rpartition("/")[0] if is_glob else origin])
-        return not (remote and is_glob) and holds(origin, MANIFEST)
-    except Unavailable as error:  # this is the first request, and the user never named the manifest
-        error.path = error.path and origin
+        refuse_unfinished([*globbed, *asked])  # before a listing too: an export that ends during it would be cut short
+        return holding([origin for origin in origins if origin in asked or not is_url(origin)], MANIFEST)
+    except Unavailable as error:  # these are the first requests, and the user never named the manifest
+        server = "/".join((error.path or "").split("/")[:3])
+        error.path = error.path and next((url for url in urls if url.startswith(server)), error.path)
         raise
 
 
