@@ -52,7 +52,8 @@ def test_a_scheduler_that_cannot_be_had(impatient, monkeypatch):
         pass
 
 
-def test_a_cluster_that_falls_apart(impatient, tmp_path):
+def test_a_cluster_that_falls_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUDATA_CLUSTER_TIMEOUT", "8")  # a busy machine may take over a second to connect
     (tmp_path / "gpudata-0.0.1.dist-info").mkdir()
     (tmp_path / "gpudata-0.0.1.dist-info/METADATA").write_text("Name: gpudata\nVersion: 0.0.1\n")
     with Nodes(workers=1) as nodes, connect(nodes.address) as executor:
@@ -66,6 +67,7 @@ def test_a_cluster_that_falls_apart(impatient, tmp_path):
         for worker in nodes.workers:
             worker.kill()
         wait_for(lambda: not client_of(executor).nthreads())
+        monkeypatch.setenv("GPUDATA_CLUSTER_TIMEOUT", "1")
         with pytest.raises(ClusterError, match="no workers for 1 s"), connect(nodes.address):
             pass
         assert "no workers" in str(task.exception(30))
