@@ -109,7 +109,7 @@ class _Compilations(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if not self._announced and started.data["dispatcher"].py_func.__module__ in _digests:
             self._announced = True
-            logging.getLogger("gpudata").warning("gpudata: compiling kernels for this CPU; later runs reuse them.")
+            logging.getLogger("gpudata").warning("gpudata: compiling the kernels that no earlier run has needed.")
         self._start = self._start if self._depth else time.perf_counter()
         self._depth += 1
 

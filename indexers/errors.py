@@ -48,7 +48,8 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists the names where none is near."""
     names = list(known)
     by_folded = {name.casefold(): name for name in names}
-    if near := difflib.get_close_matches(wrong.casefold(), by_folded, n=1):
+    begun = [name for name in by_folded if wrong and name.startswith(wrong.casefold())]
+    if near := begun if len(begun) == 1 else difflib.get_close_matches(wrong.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[near[0]]!r}?"
     more = f" and {len(names) - 40} more" if len(names) > 40 else ""
     return f"Choose from: {', '.join(names[:40]) or '(none)'}{more}."

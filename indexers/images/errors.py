@@ -4,4 +4,4 @@
 class BadPicture(Exception):
     """The cause alone. Whoever knows where the bytes came from makes a DataError of it."""
 
-    advice = 'Replace or remove the picture, or go on without it: on_error="skip" on gd.open and the loader.'
+    advice = 'Replace or remove the picture, or go on without it: open and load with on_error="skip".'
