@@ -1,5 +1,8 @@
 """Fast, exact loading and augmentation of TFRecord, npy and FITS data. docs/api.md lists all that is public."""
 
+import typing as _typing
+
+from gpudata import habits
 from gpudata.benchmarking.ladder import bench
 from gpudata.benchmarking.synthetic import synthetic
 from gpudata.datasets.base import Dataset
@@ -81,3 +84,9 @@ __all__ = [
     "synthetic",
     "windows",
 ]
+
+if not _typing.TYPE_CHECKING:  # or type checkers would accept any name
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        cure = f". {habits.INSTEAD[name]}" if name in habits.INSTEAD else ""
+        raise AttributeError(f"module 'gpudata' has no attribute {name!r}{cure}")

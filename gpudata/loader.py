@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.streams import Stream
+from gpudata.habits import explain_keywords
 from gpudata.loading.engine import Engine
 from gpudata.loading.nests import Nest, arranged, specs_of
 from gpudata.loading.state import State, place_in, to_state
@@ -49,6 +50,7 @@ class Loader:
     max_errors: how many samples may be skipped or replaced before that is an error after all.
     """
 
+    @explain_keywords
     def __init__(
         self,
         dataset: Dataset | Stream,
@@ -92,6 +94,10 @@ class Loader:
 
     def __bool__(self) -> bool:
         return True
+
+    def __repr__(self) -> str:
+        """Keras prints this when it refuses the loader itself."""
+        return f"<gpudata loader of batches of {self.batch_size:,}; Keras takes its .keras()>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a loader cannot be pickled or copied. Save its state_dict(), or make one in each process")

@@ -27,5 +27,5 @@ def open_backend(device: str, decode: str, host: Backend, workers: Workers, mete
         if device != "auto":
             raise
         if not isinstance(error, NoGpu):
-            warnings.warn(f"using the CPU, because {error}", RuntimeWarning, stacklevel=5)
+            warnings.warn(f"using the CPU, because {error}", RuntimeWarning, stacklevel=6)
         return host

@@ -51,6 +51,8 @@ def tapped(
 
 
 class _Tap(Map):
+    passes = ("batch",)
+
     def apply(self, draft: Draft, draws: "Draws") -> None:
         images = draft.images.items()
         unsplit = frozenset(name for name, image in images if image.reshape or image.field.axes is None)

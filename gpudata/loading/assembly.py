@@ -11,6 +11,7 @@ from gpudata.datasets.base import Dataset
 from gpudata.datasets.files import reads_objects
 from gpudata.datasets.sources import sources_in
 from gpudata.datasets.streams import Stream
+from gpudata.habits import INSTEAD
 from gpudata.loading.bundling import LARGEST_BUNDLE
 from gpudata.loading.epochs import Feed, Schedule
 from gpudata.loading.feeds import DatasetFeed, StreamFeed
@@ -188,11 +189,12 @@ class Assembly:
             raise ValueError('the last step of a stream may leave a rank with nothing. Use last_batch="pad" or "drop"')
 
 
-def _checked_ops(ops: Sequence[Op]) -> tuple[Op, ...]:
-    ops = (ops,) if isinstance(ops, Op) else tuple(ops)
-    for op in ops:
+def _checked_ops(ops: Any) -> tuple[Op, ...]:
+    listed = (ops,) if isinstance(ops, Op) or callable(ops) else tuple(ops)
+    for op in listed:
+        if isinstance(op, type) and issubclass(op, Op):
+            raise TypeError(f"{op!r} is no op. Call it, as in gd.{op.__name__}(...)")
         if not isinstance(op, Op):
-            is_class = isinstance(op, type) and issubclass(op, Op)
-            cure = f"call it, as in gd.{op.__name__}(...)" if is_class else "wrap a function in gd.Map or gd.MapBatch"
-            raise TypeError(f"{op!r} is no op: {cure}")
-    return ops
+            cure = "Use gpudata's, as gd.RandomCrop for torchvision's, or wrap a function in gd.Map or gd.MapBatch"
+            raise TypeError(f"{op!r} is no op. {INSTEAD.get(type(op).__name__, cure)}")
+    return listed

@@ -63,7 +63,8 @@ def sample_shape(image: ImageDraft, layout: str | None, height: int, width: int)
 def check_sizes(draft: Draft, image: ImageDraft) -> None:
     if np.count_nonzero(image.plan.sizes != image.plan.sizes[0]):
         shapes = [image.field.shape_at(*size) for size in image.plan.sizes.tolist()]
-        raise _unequal(draft, image.name, shapes, "Crop or resize it to one size")
+        cure = "Crop or resize it to one size (Resize(224) sets only the shorter side, and Resize((224, 224)) both)"
+        raise _unequal(draft, image.name, shapes, cure)
 
 
 def surviving(draft: Draft, name: str) -> tuple[dict[str, Array], Array]:

@@ -102,7 +102,9 @@ class RandomCrop(Geometry):
             cause = "{!r} is {}x{}, which is smaller than the {}x{} of RandomCrop".format(
                 name, *canvas.sizes[row], *sizes[row]
             )
-            raise draft.error(name, row, cause, "Resize it first, or give pad_if_needed=True.")
+            larger = [image.name for image in canvas.images if (image.plan.sizes >= sizes).all()]
+            meant = f"If the size is in the pixels of {larger[0]!r}, give of={larger[0]!r}." if larger else None
+            raise draft.error(name, row, cause, meant or "Resize it first, or give pad_if_needed=True.")
         corners = (
             self._valid_corners(canvas, sizes, draws)
             if self.min_valid

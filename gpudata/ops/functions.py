@@ -1,9 +1,10 @@
 """The user's own functions as ops."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -22,10 +23,16 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, repr=False)
 class _Function(Op):
     fn: Callable[..., Mapping[str, Any]]
+    passes: ClassVar[tuple[str, ...]] = ("batch",)
 
     def check(self) -> None:
         if not callable(self.fn):
             raise ValueError(f"fn must be a function, not {self.fn!r}")
+        try:
+            with suppress(ValueError):  # some built-ins have no signature
+                inspect.signature(self.fn, follow_wrapped=False).bind(*self.passes)
+        except TypeError as error:
+            raise ValueError(f"its function is called as fn({', '.join(self.passes)}): {error}") from None
 
     @property
     def sees_pixels(self) -> bool:
@@ -50,6 +57,7 @@ class Map(_Function):
 
     _: KW_ONLY
     declare: Mapping[str, Image] | None = None
+    passes: ClassVar[tuple[str, ...]] = ("sample", "rng")
 
     def check(self) -> None:
         super().check()

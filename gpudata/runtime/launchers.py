@@ -62,7 +62,7 @@ def _warn_if_launched() -> None:
             warnings.warn(
                 f"this is one of {launch.world_size} ranks, from {launch.by}, but the loader is not sharded: every "
                 'rank will read all samples. Pass shard="auto", or shard=(0, 1) if that is what you want',
-                stacklevel=7,
+                stacklevel=8,
             )
 
 

@@ -296,12 +296,23 @@ def test_skipping_stops_past_its_budget(damaged):
         ({"layout": "nchw"}, ValueError, "Did you mean 'NCHW'"),
         ({"ops": [gd.RandomHorizontalFlip]}, TypeError, r"gd.RandomHorizontalFlip\(...\)"),
         ({"ops": [abs]}, TypeError, "gd.Map"),
+        ({"ops": type("Compose", (), {"__call__": abs})()}, TypeError, "as a plain list"),
+        ({"num_workers": 4}, TypeError, "Use threads="),
+        ({"drop_last": True}, TypeError, 'last_batch="drop"'),
+        ({"shufle": True}, TypeError, "Did you mean 'shuffle'"),
         ({"dataset": "train-*"}, TypeError, "gd.open"),
     ],
 )
 def test_a_wrong_call_names_its_cure(arguments, error, message):
     with pytest.raises(error, match=message):
         gd.Loader(**{"dataset": dataset_of([noise((4, 4))]), "batch_size": 1} | arguments)
+
+
+def test_habits_from_other_libraries_get_their_cure():
+    with pytest.raises(AttributeError, match='framework="torch"'):
+        gd.ToTensor()
+    with gd.Loader(dataset_of([noise((4, 4))]), batch_size=1) as loader:
+        assert ".keras()" in str(loader)
 
 
 def test_importing_gpudata_brings_in_nothing_heavy():

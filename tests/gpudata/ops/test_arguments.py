@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.helpers import dataset_of, noise
+from tests.gpudata.helpers import dataset_of, noise, one_batch
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,8 @@ from tests.gpudata.helpers import dataset_of, noise
         (lambda: gd.RandomAffine(0, translate=(10, 10)), "translate must be a number from 0 to 1"),
         (lambda: gd.Clip(), "give min, max or both"),
         (lambda: gd.Map("f"), "must be a function"),
+        (lambda: gd.Map(lambda sample: sample), r"called as fn\(sample, rng\)"),
+        (lambda: gd.MapBatch(lambda batch, rng: batch), r"called as fn\(batch\)"),
     ],
 )
 def test_wrong_arguments_are_refused_at_once(make, message):
@@ -41,6 +43,21 @@ def test_wrong_arguments_are_refused_at_once(make, message):
 def test_ops_that_do_not_fit_the_dataset_are_refused_by_the_loader(op, message):
     with pytest.raises(ValueError, match=message):
         gd.Loader(dataset_of([noise((8, 8, 3))]), [op], batch_size=1)
+
+
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [
+        (gd.RandomCrop(8), "give of='high'"),
+        (gd.RandomCrop(32), "pad_if_needed"),
+        (gd.RandomCrop(8, of="hi"), "Did you mean 'high'"),
+    ],
+)
+def test_a_crop_in_the_wrong_pixels(op, message):
+    sides = {"low": 4, "high": 16, "hmi": 16}
+    arrays = {name: noise((1, side, side)) for name, side in sides.items()}
+    with pytest.raises((ValueError, gd.DataError), match=message):
+        one_batch(gd.arrays(arrays, dict.fromkeys(sides, gd.Image())), [op])
 
 
 def test_an_op_that_finds_no_image_says_how_to_declare_one():

@@ -62,7 +62,7 @@ def test_what_cannot_be_mixed_is_refused():
 
 def test_refusals_to_mix_name_a_cure_that_works():
     images = [np.ones((4, 4), np.float32), np.ones((4, 5), np.float32)]
-    with pytest.raises(gd.DataError, match=r"to one size\.$"):
+    with pytest.raises(gd.DataError, match=r"to one size \(.*\)\.$"):
         one_batch(dataset_of(images), [gd.MixUp(labels=())], ragged=True)
     with pytest.raises(ValueError, match=r"labels=\(\)"):
         one_batch(dataset_of(images[:1]), [gd.CutMix()])

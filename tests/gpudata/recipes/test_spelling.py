@@ -15,7 +15,7 @@ from gpudata.recipes.spelling import parse_fields, parse_op, spell
         ("Normalize(0.5, 2**-2, scale=1/255)", gd.Normalize(0.5, 0.25, scale=1 / 255)),
         ("Clip(-inf, np.inf, fields='a')", gd.Clip(-math.inf, math.inf, fields="a")),
         ("Cast(np.float16)", gd.Cast("float16")),
-        ("Map('math:sqrt', declare={'edges': gd.Mask()})", gd.Map(math.sqrt, declare={"edges": gd.Mask()})),
+        ("Map('math:pow', declare={'edges': gd.Mask()})", gd.Map(math.pow, declare={"edges": gd.Mask()})),
     ],
 )
 def test_a_text_gives_the_op_that_python_would_and_prints_back(text, op):
@@ -51,7 +51,7 @@ def test_anything_else_is_refused(text, message):
 def test_a_function_in_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.path", [*sys.path])
     (tmp_path / "code").mkdir()
-    (tmp_path / "code" / "spelled.py").write_text("def f(): return 7")
+    (tmp_path / "code" / "spelled.py").write_text("def f(*_): return 7")
     assert parse_op("Map('code/spelled.py:f')", tmp_path).fn() == 7
 
 
