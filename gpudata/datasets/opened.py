@@ -26,7 +26,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     sources = opened_sources(dataset)
     return {
         "samples": len(dataset),
-        "files": sum(len(source.table.files) for source in sources),
+        "files": sum(source.files for source in sources),
         "bytes": sum(source.nbytes for source in sources),
         "formats": list(dict.fromkeys(source.format for source in sources)),
         "fields": {name: _describe_field(field) for name, field in dataset.fields.items()},

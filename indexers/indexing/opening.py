@@ -30,6 +30,7 @@ from indexers.tfrecord.tfds import files_of_split
 class Indexed:
     """An opened source.
 
+    files: how many there are. An export has more than its table reads.
     nbytes: of its files, as they lie on disk.
     index_dir: the cache folder or URL, or None if the index could not be saved.
     scanned: how many files had to be scanned for it.
@@ -41,6 +42,7 @@ class Indexed:
 
     table: Table
     format: str
+    files: int
     nbytes: int
     index_dir: Home | None
     scanned: int
@@ -141,7 +143,8 @@ def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
     points = SeekPoints(table, home, means.disk_cache)
     if options.seek_points and not failure:
         find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
-    return Indexed(table, name, nbytes, None if failure else home, scanned, (*damage, *table.damage), points)
+    saved_in = None if failure else home
+    return Indexed(table, name, len(table.files), nbytes, saved_in, scanned, (*damage, *table.damage), points)
 
 
 def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
