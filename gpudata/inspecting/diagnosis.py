@@ -14,7 +14,8 @@ from gpudata.runtime.workers import Workers
 
 Record = dict[str, Any]
 
-_PACKAGES = ("gpudata", "numpy", "numba", "pillow", "simplejpeg", "astropy", "torch", "jax", "tensorflow", "keras")
+_PACKAGES = ("gpudata", "numpy", "numba", "pillow", "simplejpeg", "astropy")
+_FRAMEWORKS = ("torch", "jax", "tensorflow", "tensorflow-cpu", "tensorflow-macos", "tf-nightly", "keras")
 _REMOTE_PACKAGES = ("fsspec", "s3fs", "gcsfs", "aiohttp", "distributed")
 _CUDA_PACKAGES = ("cupy", "nvidia-cuda-nvrtc", "nvidia-nvimgcodec", "nvidia-nvjpeg")  # each with any suffix
 
@@ -33,7 +34,8 @@ def diagnose() -> Record:
 
 def _versions() -> dict[str, str]:
     installed = {(one.name or "").lower().replace("_", "-"): one.version for one in metadata.distributions()}
-    names = [*_PACKAGES, *_REMOTE_PACKAGES, *sorted(name for name in installed if name.startswith(_CUDA_PACKAGES))]
+    for_cuda = sorted(name for name in installed if name.startswith(_CUDA_PACKAGES))
+    names = [*_PACKAGES, *_FRAMEWORKS, *_REMOTE_PACKAGES, *for_cuda]
     return {name: installed[name] for name in names if name in installed}
 
 
