@@ -34,7 +34,7 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
     "--seconds", type=_POSITIVE, default=2.0, metavar="S", help="The length of each measurement; 2 by default."
 )
 @click.option("--step-ms", type=_POSITIVE, metavar="MS", help="Simulate a training step of this length.")
-@click.option("--step", metavar="MODULE:FUNCTION", help="Your training step, which is given each batch.")
+@click.option("--step", metavar="MODULE:FUNCTION", help="Your training step. It is given each batch as a dict.")
 @click.option("--loader", metavar="MODULE:FUNCTION", help="Measure the iterable that this returns.")
 @click.option("--synthetic", metavar="HxWxC", help="Use no data. --classes then takes a count.")
 @click.option("--dtype", metavar="DTYPE", help="Of synthetic images; uint8 by default.")
@@ -66,7 +66,7 @@ def bench(
     A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. With none, it makes a small dataset of
     photo-like JPEGs. Add --step-ms or --step for a verdict on training.
     """
-    if sum(map(bool, (recipe.source, loader, synthetic))) > 1:
+    if sum(map(bool, (click.get_current_context().params["source"], loader, synthetic))) > 1:
         raise click.UsageError("give only one of SOURCE, --loader and --synthetic.")
     if dtype and not synthetic:
         raise click.UsageError(f"--dtype is for --synthetic. For real data, add --op 'Cast(\"{dtype}\")'.")

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 import traceback
 import warnings
@@ -75,8 +76,16 @@ def explained(ctx: click.Context) -> Iterator[None]:
         if _was_interrupted(error):
             click.echo("\nInterrupted.", err=True)
             ctx.exit(INTERRUPTED)
+        if isinstance(error, DataError) and error.advice:
+            error.advice = _with_flags(error.advice, ctx.command)
         console.fail(scrub(_message(error)), error)
         ctx.exit(WRONG_CALL if isinstance(error, _WRONG_CALLS) and _raiser(error) is None else FAILED)
+
+
+def _with_flags(advice: str, command: click.Command) -> str:
+    """`on_error="skip"` is `--on-error skip` here."""
+    flags = {option.name: option.opts[0] for option in command.params if isinstance(option, click.Option)}
+    return re.sub(r'\b(\w+)="(\w+)"', lambda it: f"{flags[it[1]]} {it[2]}" if it[1] in flags else it[0], advice)
 
 
 def _was_interrupted(error: BaseException | None) -> bool:
@@ -95,7 +104,12 @@ def _message(error: BaseException) -> str:
 
 
 def _raiser(error: BaseException) -> str | None:
-    """Where an error came from, if that was not our code but the user's or a library's."""
-    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-    ours = frame.f_globals.get("__name__", "").partition(".")[0] in ("gpudata", "gpudata_cli", "indexers")
-    return None if ours else f"{frame.f_code.co_filename}, line {line}"
+    """Where an error came from, if that was not our code: the line of the function that ours called."""
+    place = None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package in ("gpudata", "gpudata_cli", "indexers"):
+            place = None
+        elif place is None and package != "importlib":
+            place = f"{frame.f_code.co_filename}, line {line}"
+    return place

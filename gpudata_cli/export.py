@@ -83,4 +83,5 @@ def _lines(summary: Summary, out: str, seconds: float) -> Iterator[str]:
     if summary.verified:
         yield "Verified: every checksum and every sample"
     if summary.files is not None:
+        yield f"Use:      gd.open({out!r}), or as a SOURCE with the same ops and step"
         yield f"Next:     gpudata bench {shlex.quote(out)}"

@@ -15,6 +15,7 @@ from click.core import ParameterSource
 from gpudata import Dataset, Recipe
 from gpudata.recipes.config import read_config
 from gpudata.recipes.spelling import parse_fields, parse_op
+from gpudata.runtime.tensors import FRAMEWORKS
 from gpudata_cli import console
 from gpudata_cli.command import DataOption, PipelineOption
 from indexers.errors import suggestion
@@ -84,6 +85,7 @@ _PIPELINE = {
     "batch_size": _pipeline("--batch-size", type=_COUNT, metavar="N", help="Samples in a batch."),
     "shuffle": _pipeline("--shuffle/--no-shuffle", help="Read in a random order."),
     "layout": _pipeline("--layout", type=_choice("NHWC", "NCHW"), metavar="[NHWC|NCHW]", help="Of images."),
+    "framework": _pipeline("--framework", type=_choice(*FRAMEWORKS), help="Whose arrays --step gets; else NumPy's."),
     "device": _pipeline("--device", metavar="DEVICE", help="auto (the default), cpu, cuda or cuda:N."),
     "decode": _pipeline("--decode", type=_choice("cpu", "gpu"), help="Where JPEG is decoded."),
     "threads": _pipeline("--threads", type=_COUNT, metavar="N", help="By default, one for each usable core."),

@@ -37,6 +37,18 @@ def _nbytes(column: Any) -> int:
     return int(column.nbytes) if hasattr(column, "nbytes") else np.asarray(column).nbytes * hasattr(column, "shape")
 
 
+def described(batch: Any) -> str:
+    """Its nest, with the library, dtype and shape of each array."""
+    if isinstance(batch, Mapping):
+        return "{" + ", ".join(f"{name!r}: {described(part)}" for name, part in batch.items()) + "}"
+    if isinstance(batch, tuple):
+        return f"({', '.join(map(described, batch))})"
+    if not (hasattr(batch, "shape") and hasattr(batch, "dtype")):
+        return type(batch).__name__
+    library, dtype = type(batch).__module__.partition(".")[0], getattr(batch.dtype, "name", batch.dtype)
+    return f"{library} {str(dtype).removeprefix('torch.')} {'x'.join(map(str, batch.shape))}"
+
+
 def finish(result: Any) -> None:
     """Wait for what a step has left running on a device."""
     if "jax" in sys.modules:

@@ -17,7 +17,7 @@ def lines(report: Record, details: bool = False) -> Iterator[str]:
     yield from text.wrap(report["verdict"]["summary"])
     yield from text.wrap(set_up(report))
     why = ["", *_stages(report), *_usage(report)] if details else _costs(report)
-    sections = [[*_rates(report), *why], _sweep(report), _comparison(report), _remedies(report)]
+    sections = [[*_rates(report, details), *why], _sweep(report), _comparison(report), _remedies(report)]
     for section in map(list, sections):
         yield from ["", *section] if section else []
     yield from text.wrap(" ".join(report["notes"]), "Note: ")
@@ -34,9 +34,11 @@ def stage_label(stage: Record, most: int) -> str:
     return text.shorten(stage["name"], most) + (" (device)" if stage["on"] == "device" else "")
 
 
-def _rates(report: Record) -> list[str]:
+def _rates(report: Record, details: bool) -> list[str]:
+    """The rate of a replay only shows that it costs nothing, so it is a detail."""
+    rungs = [rung for rung in report["rungs"] if details or rung["name"] != "synthetic"]
     rows = [("", "samples/s", "spread", "MB/s", "of baseline")]
-    rows += [(rung["name"], *_rate(rung), number(rung["mb_per_s"]), _share(rung["share"])) for rung in report["rungs"]]
+    rows += [(rung["name"], *_rate(rung), number(rung["mb_per_s"]), _share(rung["share"])) for rung in rungs]
     rows += [
         (f"step, {kind}", *_rate(report["step"][kind]), "", "") for kind in ("synthetic", "real") if report["step"]
     ]

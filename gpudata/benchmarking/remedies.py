@@ -1,6 +1,8 @@
 """What might help, given a report. Nothing here measures."""
 
+import itertools
 import math
+import os
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -28,6 +30,7 @@ _WORTH_A_LOOK = 0.2  # of the threads' time
 _BUSY = 0.7  # of the cores
 _MOST_THREADS = 64
 _PROBES = 32
+_FASTER_THAN_ANY_STEP = 10_000  # batches a second
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ def _setting(why: str, gain: float, **options: Any) -> Idea:
 
 def _for_any_loader(report: Record) -> Iterator[Idea]:
     usage = report["usage"]
+    if report["step"] is None and report["rungs"][-1]["batches_per_s"] > _FASTER_THAN_ANY_STEP:
+        return
     if usage["cores_used"] and _has_idle_cores(usage):
         why = f"it uses {text.number(usage['cores_used'])} of {usage['cores']:g} cores"
         yield Idea("Give the loader more workers or parallel calls", why, min(usage["cores"] / usage["cores_used"], 4))
@@ -158,11 +163,18 @@ def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea
 def _decoded_copy(report: Record, columns: Iterable[Any], share: float) -> Idea:
     sample_bytes = sum(one.sizes.prod(axis=1).mean() * one.channels * one.dtype.itemsize for one in columns)
     nbytes, gain = sample_bytes * report["dataset"]["samples"], _gain(0.9 * share)
-    why = f"same pixels, decoded once into {text.size(nbytes)}"
+    why = f"same pixels, decoded once into about {text.size(nbytes)}"
     if nbytes > report["hardware"]["memory_bytes"] / 2:
         needed = sample_bytes * report["verdict"]["samples_per_s"] * min(gain, report["verdict"]["best_gain"] or gain)
         why += f", if the disk gives {text.size(needed)}/s"
-    return Idea(f"gpudata export {SOURCE} --to npy --stack --out decoded", why, gain)
+    return _export("--to npy --stack", "decoded", why, gain)
+
+
+def _export(options: str, name: str, why: str, gain: float, lossy: bool = False) -> Idea:
+    names = itertools.chain([name], (f"{name}{number}" for number in itertools.count(2)))
+    out = next(itertools.filterfalse(os.path.lexists, names))
+    command = f"gpudata export {SOURCE} {options} --out {out}"
+    return Idea(command, f"{why}; then use {out} as the source", gain, lossy=lossy)
 
 
 def _smaller_copy(loader: Engine, column: Any, share: float) -> Iterator[Idea]:
@@ -170,8 +182,8 @@ def _smaller_copy(loader: Engine, column: Any, share: float) -> Iterator[Idea]:
         stored, enough = float(np.median(column.sizes.min(axis=1))), 32 * math.ceil(1.1 * np.max(resize.size) / 32)
         if stored > 1.4 * enough:
             why = f"short sides are {stored:.0f} pixels now; the copy is lossy"
-            command = f"gpudata export {SOURCE} --op 'Resize({enough})' --quality 90 --to tfrecord --out small"
-            yield Idea(command, why, _gain(share * (1 - (enough / stored) ** 2)), lossy=True)
+            options = f"--op 'Resize({enough})' --quality 90 --to tfrecord"
+            yield _export(options, "small", why, _gain(share * (1 - (enough / stored) ** 2)), lossy=True)
 
 
 def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:

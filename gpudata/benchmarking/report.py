@@ -38,11 +38,10 @@ class Report(dict[str, Any]):
         found, what = self._share() if is_share else (self["verdict"]["samples_per_s"], "")
         if found >= least:
             return None
-        return (
-            f"{found:.1%} of {what} is below {threshold}"
-            if is_share
-            else f"{found:,.1f} samples/s is below {threshold}"
-        )
+        if not is_share:
+            return f"{found:,.1f} samples/s is below {threshold}"
+        unclear = "comparison" in self and self["comparison"]["rates"][-1]["change"] == "unclear"
+        return f"{found:.1%} of {what} is below {threshold}" + ", which may be noise: raise --seconds" * unclear
 
     def plot(self, path: PathLike) -> None:
         """Draw the ladder, the stages and the sweep to a .png or .svg file. It needs matplotlib."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpudata.benchmarking import machine
-from gpudata.benchmarking.batches import finish, samples_in
+from gpudata.benchmarking.batches import described, finish, samples_in
 from gpudata.loading.stats import Record
 from gpudata.runtime.meter import Meter, Totals
 
@@ -131,7 +131,11 @@ def _window(feed: Feed, seconds: float, step: Step | None, timing: Timing) -> Wi
         timing.turns.append(Turn(asked, came))
         timing.waited += came - asked
         batches, samples = batches + 1, samples + feed.size(batch)
-        result = step(batch) if step else None
+        try:
+            result = step(batch) if step else None
+        except Exception as error:
+            error.add_note(f"in a step that was given {described(batch)}; see --framework and --layout")
+            raise
         asked = time.perf_counter()
     feed.synchronize()
     if step:

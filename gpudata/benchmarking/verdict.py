@@ -8,6 +8,7 @@ from gpudata import text
 from gpudata.loading.stats import Record
 
 NEGLIGIBLE = 0.05  # a smaller share of the time is no reason to change anything
+_TOO_LARGE_TO_DISMISS = 0.1  # a loss, however noisy
 UNKNOWN = "unknown"  # the stage within a loader that is not ours
 _BUSY = 0.8  # a device that is this busy with input is what holds it up
 _DOINGS = {
@@ -56,6 +57,9 @@ def judge(feeding: Record, step: Record | None, limit: tuple[str, str], steps: i
     waiting = min(step["waiting_share"], 1 - kept)  # a device works on while the host waits
     verdict |= {"waiting_share": waiting, "best_gain": 1 / kept, "best_epoch_seconds": epoch and epoch * kept}
     if waiting < NEGLIGIBLE and 1 - kept < NEGLIGIBLE + noise_between(now, step["synthetic"]):
+        if 1 - kept > _TOO_LARGE_TO_DISMISS:
+            doubt = f"the step is {1 - kept:.0%} slower on real input, but that is within the noise"
+            return verdict | {"summary": f"Too unsteady to tell: {doubt}. Raise --seconds."}
         verdict |= {"bottleneck": "step", "stage": "step"}
         return verdict | {"summary": _step_bound(verdict, feeding["batches_per_s"] / now["batches_per_s"])}
     return verdict | {"summary": _input_bound(verdict, culprit, 1 - kept - waiting)}
@@ -73,7 +77,8 @@ def _step_bound(verdict: Record, headroom: float) -> str:
 
 
 def _input_bound(verdict: Record, culprit: str, contention: float) -> str:
-    sharing = f", and {contention:.0%} is lost to sharing the machine" if contention >= NEGLIGIBLE else ""
+    sharing = f", and {contention:.0%} is lost because the loader takes cores or GPU time from the step"
+    sharing = sharing if contention >= NEGLIGIBLE else ""
     now, best = verdict["epoch_seconds"], verdict["best_epoch_seconds"]
     epoch = f": an epoch in {text.duration(best)} instead of {text.duration(now)}" if now else ""
     cause = "" if verdict["stage"] == UNKNOWN else f", mainly for {culprit}"

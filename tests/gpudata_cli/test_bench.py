@@ -8,6 +8,7 @@ from PIL import Image
 
 import gpudata as gd
 from gpudata.benchmarking import remedies, sample
+from gpudata.runtime import tensors
 
 QUICK = ("--seconds", "0.03", "--device", "cpu")
 LADDER = ["synthetic", "synthetic_copy", "read", "decode", "pipeline"]
@@ -54,7 +55,9 @@ def test_flags_and_a_config_file_measure_the_same_pipeline(run, pairs, tmp_path)
 
 def test_details_add_the_stages_the_waits_and_the_memory(run, pairs):
     brief, full = (run("bench", "low", *QUICK, *flags).stdout for flags in ([], ["--details"]))
-    assert all(word in full and word not in brief for word in ("capacity/s", "99th percentile", "Peak memory"))
+    assert all(
+        word in full and word not in brief for word in ("capacity/s", "99th percentile", "Peak memory", "synthetic ")
+    )
 
 
 @pytest.mark.parametrize("data", ["data", "--config c.toml"])
@@ -100,6 +103,23 @@ def test_synthetic_alone_feeds_the_users_step(run, tmp_path):
     assert [rung["name"] for rung in record["rungs"]] == LADDER[:2]
     assert record["verdict"]["bottleneck"] in ("step", "copy")
     assert __import__("checking").seen == {((64, 3, 6, 8), "float16", 1)}
+
+
+def test_a_step_that_fails_is_shown_with_its_batch_and_its_own_line(run, tmp_path):
+    (tmp_path / "failing.py").write_text("import json\ndef step(batch):\n    json.dumps(batch)\n")
+    (tmp_path / "c.toml").write_text('source = "absent"\nbatch_size = 2')
+    message = run(
+        "bench", "--config", "c.toml", "--synthetic", "6x8x3", *QUICK, "--step", "failing:step", code=1
+    ).stderr
+    assert "given {'image': numpy uint8 2x6x8x3, 'label': numpy int64 2}" in message
+    assert "failing.py, line 3" in message
+
+
+def test_the_step_gets_the_arrays_of_its_framework(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(tensors._CONVERSIONS, "jax", np.ma.array)
+    (tmp_path / "typed.py").write_text("seen = set()\ndef step(batch):\n    seen.add(type(batch['image']))\n")
+    run("bench", "--synthetic", "4x4", "--framework", "JAX", *QUICK, "--step", "typed:step")
+    assert __import__("typed").seen == {np.ma.MaskedArray}
 
 
 def test_any_loader_compared_with_itself_and_held_to_a_threshold(run, tmp_path):

@@ -21,7 +21,8 @@ def test_it_says_what_it_wrote_and_what_was_lost(run, shards):
     lines = run(*call, "--verify").stdout.splitlines()
     assert lines[0].startswith("Exported 24 samples as images to out: 24 files, ")
     assert lines[2].startswith("Lossy:    image/encoded: JPEG of quality 80; images are shrunk")
-    assert lines[-2].startswith("Verified")
+    assert lines[-3].startswith("Verified")
+    assert "gd.open('out')" in lines[-2]
     assert "Resumed:  an earlier run had written 24 samples" in run(*call).stdout
     assert run("index", "out", "--verify", "--json").record["scanned_files"] == 0
 

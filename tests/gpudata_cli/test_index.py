@@ -95,3 +95,15 @@ def test_flags_replace_what_a_config_file_says(run, shards, tmp_path):
 )
 def test_wrong_calls_exit_2(run, pairs, arguments, message):
     assert message in run("index", *arguments, code=2).stderr
+
+
+def test_advice_is_spelled_as_flags(run, shards):
+    (shards / "train-0").write_bytes((shards / "train-0").read_bytes()[:-9])
+    assert "pass --on-error skip to" in run("index", "data", code=1).stderr
+
+
+@pytest.mark.parametrize("layout", ["--to fits", "--to npy --stack"])
+def test_an_export_has_as_many_files_as_were_written(run, pairs, layout):
+    written = run("export", "low=low", "high=high", *layout.split(), "--out", "out", "--json").record
+    found = run("index", "out", "--json").record
+    assert (found["files"], found["bytes"]) == (written["files"], written["bytes"])

@@ -61,7 +61,7 @@ def test_contention_counts_though_nothing_waits(clock):
 
     verdict = gd.bench(Theirs(clock, 0.01), step=step)["verdict"]
     assert (verdict["bottleneck"], verdict["best_gain"]) == ("read", near(2))
-    assert "50% is lost to sharing the machine" in verdict["summary"]
+    assert "50% is lost because the loader takes cores" in verdict["summary"]
 
 
 def test_a_short_last_batch_is_no_loss(clock):
@@ -118,6 +118,12 @@ def test_a_change_within_the_noise_is_unclear(clock, milliseconds):
     comparison = new.compare(old)
     assert (comparison["rates"][0]["change"], list(comparison["differences"])) == ("unclear", ["cores"])
     assert "Changed: cores 1000 ->" in str(new)
+    assert "may be noise" in new.falls_below("110%")
+
+
+@pytest.mark.parametrize(("milliseconds", "advised"), [(30, True), (0.05, False)])
+def test_a_loader_that_outruns_any_step_needs_no_remedy(clock, milliseconds, advised):
+    assert bool(gd.bench(Theirs(clock, milliseconds), seconds=milliseconds / 10)["remedies"]) == advised
 
 
 def test_the_trace_has_the_waits_and_the_steps(clock, tmp_path):

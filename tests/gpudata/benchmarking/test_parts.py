@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.benchmarking import feeds, ranking, verdict
+from gpudata.benchmarking import feeds, ranking, remedies, verdict
 from gpudata.benchmarking.findings import Findings
 from gpudata.benchmarking.remedies import Idea
 from gpudata.benchmarking.timing import Timing, Window
@@ -71,6 +71,23 @@ def test_lossless_remedies_come_before_lossy_ones_of_similar_gain_and_noise_is_n
     lucky = Idea("lucky", "", 2), {"samples_per_s": 120, "error": 0.1}
     best = ranking.best_remedies([*((idea, None) for idea in ideas), lucky], {"samples_per_s": 100, "error": 0.1})
     assert [remedy["change"] for remedy in best] == ["far better", "exact", "similar"]
+
+
+@pytest.mark.parametrize(
+    ("rate", "error", "start"),
+    [(93, 0.1, "Input is not"), (67, 0.15, "Too unsteady to tell: the step is 33% slower"), (67, 0.01, "Input slows")],
+)
+def test_noise_does_not_explain_a_large_loss_away(rate, error, start):
+    real, synthetic = ({"samples_per_s": one, "batches_per_s": one, "error": error} for one in (rate, 100))
+    step = {"real": real, "synthetic": synthetic, "waiting_share": 0.03}
+    assert verdict.judge(real, step, ("decode", "decode"), 10)["summary"].startswith(start)
+
+
+def test_an_export_is_advised_under_a_free_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("decoded")
+    idea = remedies._export("--to npy", "decoded", "faster", 2)
+    assert (idea.change.split()[-1], idea.why) == ("decoded2", "faster; then use decoded2 as the source")
 
 
 def test_time_off_the_cpu_stays_with_the_decoding_that_was_timed_as_reading():

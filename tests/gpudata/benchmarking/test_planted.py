@@ -79,7 +79,7 @@ def test_large_jpegs(dataset, plant):
         "gpudata export SOURCE --to npy --stack --out decoded",
         "gpudata export SOURCE --op 'Resize(32)' --quality 90 --to tfrecord --out small",
     ]
-    assert report["remedies"][0]["why"].endswith("into 14.7 MB")  # 400 x 128 x 96 x 3
+    assert "into about 14.7 MB;" in report["remedies"][0]["why"]  # 400 x 128 x 96 x 3
     # Threads gain nothing on one shared clock, so that remedy is tried and dropped.
     assert [remedy["basis"] for remedy in report["remedies"]] == ["estimated"] * 2
 
