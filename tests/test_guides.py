@@ -20,10 +20,12 @@ from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise, o
 from tests.makers.tfrecord import example, write_shard
 
 
-def run_page(name):
+def run_page(name, without=None):
+    """Leave out the blocks that import the module `without`."""
     text = (Path(__file__).parents[1] / "docs" / name).read_text()
     names = {"__name__": __name__}
-    exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)), names)
+    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    exec("\n".join(block for block in blocks if f"import {without}\n" not in block), names)
     return names
 
 
@@ -51,8 +53,7 @@ def test_vision_guide(tmp_path, monkeypatch):
     assert set(run_page("vision.md")["batch"]["mask"].ravel()) == {0, 5, 10, 255}
 
 
-def test_solar_guide(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def write_solar_data():
     for folder in ("low", "high", "hmi", "aia"):
         Path(folder).mkdir()
     for frame in range(20):
@@ -65,12 +66,19 @@ def test_solar_guide(tmp_path, monkeypatch):
         hmi.writeto(f"hmi/hmi.m_720s.{time:%Y%m%d_%H%M%S}_TAI.1.magnetogram.fits")
         fits.writeto(f"aia/AIA{time:%Y%m%d_%H%M%S}_0193.fits", noise((8, 8), np.int16), fits.Header({"EXPTIME": 2.9}))
 
-    names = run_page("solar.md")
+
+def test_solar_guide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_solar_data()
+    names = run_page("solar.md", without="torch")
     batch = names["batch"]
     assert len(names["train"]) + len(names["test"]) < len(names["sun"]) == 19
     np.testing.assert_array_equal(batch["high"], batch["low"].repeat(4, axis=2).repeat(4, axis=3))
     np.testing.assert_allclose(names["squash"].inverse(batch["hmi"]), names["gauss"], atol=0.11)
     assert batch["high_valid"].mean() >= 0.9
+    plain, turned = (one_batch(names["test"], ops) for ops in ([], [names["upright"]]))
+    np.testing.assert_array_equal(turned["hmi"], plain["hmi"][:, ::-1, ::-1])
+    np.testing.assert_array_equal(turned["high"], plain["high"])
 
 
 def test_the_op_and_the_format_of_the_contributing_page(tmp_path, monkeypatch):

@@ -120,6 +120,10 @@ class Dataset(ABC):
         fields = ", ".join(f"{name!r}: {field}" for name, field in self.fields.items())
         return f"<gpudata dataset of {len(self):,} samples: {fields}>"
 
+    def paths(self) -> list[str | None]:
+        """The file of each sample, in order, or None for one in no file. In a join, that of the first part."""
+        return [path or None for path in self.places(np.arange(len(self))).paths.tolist()]
+
     def select(self, fields: Declarations) -> "Dataset":
         """Keep, rename or declare fields, as `fields=` of `gd.open` does."""
         from gpudata.datasets.selection import Selection

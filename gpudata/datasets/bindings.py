@@ -39,9 +39,11 @@ def bind(name: str, wanted: str | Declaration, sources: Mapping[str, Field | Non
     if absent:
         problem = f"there is no feature {absent[0]!r} for the field {name!r}"
         optional = isinstance(wanted, Boxes) or (isinstance(wanted, Value) and wanted.default is not None)
+        swapped = f"{name!r} is stored: if the two are swapped, write { {absent[0]: name} }"
+        advice = swapped if isinstance(wanted, str) and name in known else suggestion(absent[0], known)
         if not optional or len(absent) < len(features):
-            raise ValueError(f"{problem}. {suggestion(absent[0], known)}")
-        message = f"{problem}, so every sample goes without. {suggestion(absent[0], known)}"
+            raise ValueError(f"{problem}. {advice}")
+        message = f"{problem}, so every sample goes without. {advice}"
         warnings.warn(printable(message), DataWarning, stacklevel=6)
     if isinstance(wanted, Boxes):
         for feature, found in sources.items():

@@ -1,6 +1,7 @@
 """`gd.open`: a dataset over files, where they lie."""
 
 import os
+import re
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -20,6 +21,7 @@ from indexers.indexing.opening import Indexed, open_table
 from indexers.table import Options
 
 _HEADER_PROBES, _CARD = 8, 80
+_SPLIT = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test)(?![a-z])")
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | Sequence[PathLike]
@@ -94,6 +96,7 @@ class Files(Dataset):
         self.fields = {name: _natural_field(feature) for name, feature in self.table.features.items()}
         self.fields |= {name: Field(**declared) for name, declared in indexed.declared.items()}
         self._looked_up: dict[str, Field | None] = dict(self.fields)
+        _warn_of_mixed_splits(indexed)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -132,6 +135,19 @@ class Files(Dataset):
 def reads_objects(dataset: object) -> bool:
     """Whether any of a dataset's samples come from a store."""
     return any(files.table.files.remote for files in parts_of(dataset, Files))
+
+
+def _warn_of_mixed_splits(indexed: Indexed) -> None:
+    """Shards of all splits often share a folder, and a model must not train on those that it is judged by."""
+    if indexed.format != "tfrecord" or len(indexed.origins) != 1:
+        return
+    names = (_SPLIT.search(path.rpartition("/")[2].lower()) for path in indexed.table.files.paths)
+    if len(splits := sorted({found[0] for found in names if found})) > 1:
+        message = (
+            f"{indexed.origins[0]} has {' and '.join(splits)} shards, which make one dataset here. "
+            "Choose one with a glob such as 'train-*', or list a glob for each to mix them."
+        )
+        warnings.warn(printable(message), DataWarning, stacklevel=4)
 
 
 def _natural_field(feature: Feature) -> Field:

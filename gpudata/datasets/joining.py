@@ -44,6 +44,7 @@ def join(
         raise TypeError('gd.join takes a mapping of names to sources or datasets, such as {"low": "low/", ...}')
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+    on = on.lower() if isinstance(on, str) and on.lower() in _RULES else on
     if on != "time" and (within is not None or time is not None):
         raise ValueError('within= and time= are for on="time"')
     if on == "time" and within is None:

@@ -10,7 +10,7 @@ from gpudata.datasets.keys import NO_KEY
 from indexers.arena import Array
 from indexers.errors import DataError, DataWarning, printable
 
-_MOST_LISTED = 10
+_MOST_LISTED, _EXAMPLES = 5, 2  # of files to put right; and where none pair up, of their names
 
 
 def pair_up(parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, drop: bool) -> dict[str, Array]:
@@ -21,9 +21,9 @@ def pair_up(parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, 
     first = next(iter(keys.values()))
     paired = first[complete[first]]
     if left_over := sum(len(part) - len(paired) for part in keys.values()):
-        account = "; ".join(_account(parts, keys, counts))
+        account = "; ".join(_account(parts, keys, counts, _MOST_LISTED if paired.size else _EXAMPLES))
         if not paired.size:
-            advice = "Check that the sources belong together, or choose another rule with on=."
+            advice = 'Check that the sources belong together, or change the rule, as to on="time" and within="90s".'
             raise DataError(f"no samples pair up by {rule}: {account}", advice=advice)
         if not drop:
             advice = 'Put the files right, or leave these samples out with missing="drop".'
@@ -39,7 +39,9 @@ def _indices_by_key(keys: Array, size: int) -> Array:
     return indices
 
 
-def _account(parts: Mapping[str, Dataset], keys: Mapping[str, Array], counts: Mapping[str, Array]) -> Iterator[str]:
+def _account(
+    parts: Mapping[str, Dataset], keys: Mapping[str, Array], counts: Mapping[str, Array], most: int
+) -> Iterator[str]:
     for name, own in keys.items():
         keyed = own != NO_KEY
         faults = {"without a key": ~keyed, "with a duplicate key": counts[name][own] > 1}
@@ -47,7 +49,7 @@ def _account(parts: Mapping[str, Dataset], keys: Mapping[str, Array], counts: Ma
             faults[f"without a partner in {other!r}"] = keyed & (count[own] == 0)
         for fault, faulty in faults.items():
             if (indices := np.flatnonzero(faulty)).size:
-                listed = indices[own[indices].argsort(kind="stable")][:_MOST_LISTED].tolist()
+                listed = indices[own[indices].argsort(kind="stable")][:most].tolist()
                 files = " | ".join(str(parts[name].origin(index, None, Reading())) for index in listed)
                 more = f" and {len(indices) - len(listed):,} more" if len(indices) > len(listed) else ""
                 yield f"{name!r} has {len(indices):,} {fault} ({files}{more})"

@@ -30,7 +30,10 @@ def warn_of_roll(parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> No
                 f"({parts[name].origin(int(picks[name][probes[turned[0]]]), None, Reading())})"
                 for name in pair
             )
-            message = f"the roll angle is {found}, so their pixels do not line up. Turn one with an op's fields=."
+            part = max(pair, key=lambda name: abs((rolls[name][turned[0]] + 180) % 360 - 180))
+            field = part if len(parts[part].fields) == 1 else f"{part}/{next(iter(parts[part].fields))}"
+            cure = f"Turn one, as gd.RandomRot90(2, fields={field!r}) does by 180 degrees."
+            message = f"the roll angle is {found}, so their pixels do not line up. {cure}"
             warnings.warn(printable(message), DataWarning, stacklevel=3)
             return
 

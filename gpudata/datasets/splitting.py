@@ -40,9 +40,14 @@ def split(
         if not indices.size:
             raise ValueError(
                 f"part {number} of {len(parts)} would have none of the {len(dataset):,} samples. "
-                + ("Give it a larger fraction" if by == "random" else "Move the cuts, or shorten the gap")
+                + ("Give it a larger fraction" if by == "random" else _advice_on_times(times_of(dataset, time)))
             )
     return tuple(Subset(dataset, indices) for indices in parts)
+
+
+def _advice_on_times(times: Array) -> str:
+    known = np.sort(times).astype("datetime64[s]")
+    return (f"They run from {known[0]} to {known[-1]}. " if known.size else "") + "Move the cuts, or shorten the gap"
 
 
 def _cuts(fractions: list[Any], count: int) -> Array:

@@ -61,7 +61,8 @@ class Normalize(Op):
             np.array(self.mean, np.float32, ndmin=1), np.array(self.std, np.float32, ndmin=1)
         )
         if len(mean) == 1:
-            return (library.asarray(values) * float(std[0]) + float(mean[0])) / self.scale
+            values = np.asarray(values) if library is np else values  # a tensor keeps its gradient
+            return (values * float(std[0]) + float(mean[0])) / self.scale
         shape = tuple(np.shape(values))
         axes = [
             axis

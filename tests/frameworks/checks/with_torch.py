@@ -1,11 +1,12 @@
 import numpy as np
 import PIL.Image
+import pytest
 import torch
 
 import gpudata as gd
 from tests.frameworks.checks.tensors import check_tensors
 from tests.gpudata.helpers import coordinates, one_batch
-from tests.test_guides import run_page
+from tests.test_guides import run_page, write_solar_data
 
 
 def test_tensors():
@@ -16,6 +17,21 @@ def test_the_page():
     names = run_page("pytorch.md")
     assert (names["images"].shape, names["checkpoint"]["loader"]["epoch"]) == ((4, 3, 32, 32), 2)
     assert names["loss"].isfinite()
+
+
+def test_the_solar_guide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_solar_data()
+    names = run_page("solar.md")
+    assert len(names["by_file"]) == len(names["test"])
+    assert all(image.shape == (1, 128, 128) and image.isfinite().all() for image in names["by_file"].values())
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_inverse_keeps_the_gradient():
+    values = torch.ones(2, requires_grad=True)
+    gd.Normalize(1, 3).inverse(values).sum().backward()
+    assert values.grad.tolist() == [3, 3]
 
 
 def test_torch_datasets_are_sources_and_streams():

@@ -47,6 +47,19 @@ def test_distinct_names_need_no_equal_folders(tmp_path):
     assert pairs(gd.join(parts)) == [(2, 20), (1, 10)]
 
 
+def test_a_rule_may_be_in_any_letter_case(tmp_path):
+    assert pairs(gd.join(folders(tmp_path, a={"1.npy": 1}, b={"2.npy": 2}), on="Position")) == [(1, 2)]
+
+
+def test_paths_follow_the_samples(tmp_path):
+    names = {f"{k}.npy": k for k in range(4)}
+    joined = gd.join(folders(tmp_path, a=names, b=names))
+    assert joined[[3, 1]].paths() == [str(tmp_path / "a" / name) for name in ("3.npy", "1.npy")]
+    assert gd.windows(joined, 3).paths() == joined.paths()[:2]
+    rows, held = gd.open(tmp_path / "b/2.npy", rows=True), gd.arrays({"data": np.zeros((1, 6), np.float32)})
+    assert gd.concat([held, rows]).paths() == [None, *[str(tmp_path / "b/2.npy")] * 4]
+
+
 def test_a_missing_partner_is_listed_or_counted(tmp_path):
     parts = folders(
         tmp_path, a={"1.npy": 1, "2.npy": 2, "3.npy": 3}, b={"1.npy": 1, "3.npy": 3, "4.npy": 4, "5.npy": 5}
@@ -69,7 +82,7 @@ def test_a_duplicate_key_is_listed_or_dropped_whole(tmp_path):
 
 def test_nothing_in_common_is_an_error_also_when_dropping(tmp_path):
     parts = folders(tmp_path, a={f"a{k}.npy": k for k in range(13)}, b={"b.npy": 1})
-    with pytest.raises(gd.DataError, match=r"no samples pair up.*and 3 more"):
+    with pytest.raises(gd.DataError, match=r"no samples pair up.*and 11 more.*on=.time"):
         gd.join(parts, missing="drop")
 
 
@@ -258,7 +271,7 @@ def matrix(kind, degrees, scale=1):
 def test_unequal_roll_angles_are_warned_of(tmp_path, turned):
     upright = {"CROTA2": 0.02}
     parts = {"a": write_fits(tmp_path / "a", [upright] * 3), "b": write_fits(tmp_path / "b", [upright] * 2 + [turned])}
-    with pytest.warns(gd.DataWarning, match=r"roll angle is 0.0 degrees in 'a'.*b/002.fits"):
+    with pytest.warns(gd.DataWarning, match=r"roll angle is 0.0 degrees in 'a'.*b/002.fits.*fields='b'"):
         gd.join(parts)
 
 

@@ -7,7 +7,7 @@ import PIL.Image
 import pytest
 
 import gpudata as gd
-from tests.gpudata.datasets.making import marks, open_examples, png, read, write_fits, write_npy
+from tests.gpudata.datasets.making import marks, open_examples, png, read, write_examples, write_fits, write_npy
 
 RGB = np.arange(6 * 8 * 3, dtype=np.uint8).reshape(6, 8, 3)
 CORNERS = ["x0", "y0", "x1", "y1"]
@@ -50,6 +50,7 @@ def test_choosing_and_renaming(tmp_path, fields, expected):
     ("fields", "error", "message"),
     [
         ({"y": "lable"}, ValueError, "Did you mean 'label'"),
+        ({"picture": "x"}, ValueError, "swapped, write {'x': 'picture'}"),
         ([], ValueError, "Choose from: "),
         ({"y": 3}, TypeError, "must be a feature's name"),
         ({"y": gd.Image}, TypeError, "must be a feature's name"),
@@ -67,6 +68,14 @@ def test_choosing_and_renaming(tmp_path, fields, expected):
 def test_wrong_declarations(tmp_path, fields, error, message):
     with pytest.raises(error, match=message):
         open_examples(tmp_path, [{"picture": png(RGB), "label": 1, "box": [0.0, 0, 1, 1]}], fields)
+
+
+def test_shards_of_several_splits_mix_in_silence_only_when_listed(tmp_path):
+    for name in ("coco_train.record-0", "coco_val.record-0", "latest-0"):
+        write_examples(tmp_path / name, [{"label": 1}])
+    with pytest.warns(gd.DataWarning, match="has train and val shards"):
+        assert len(gd.open(tmp_path)) == 3
+    assert len(gd.open([tmp_path / "*train*", tmp_path / "*val*"])) == 2
 
 
 def test_wrong_options(tmp_path):

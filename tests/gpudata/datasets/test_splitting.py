@@ -69,6 +69,7 @@ def test_samples_without_times():
         ((0.5,), {"gap": "1h"}, 'for by="time"'),
         ((0.5,), {"by": "date"}, '"random" or "time"'),
         ((0.5,), {"by": "time", "gap": "1d"}, "shorten the gap"),
+        ((), {"by": "time", "at": "1999-01-01"}, r"run from 20\d\d-.* to 20\d\d-"),
         ((), {"by": "time", "at": ["2021-01-01", "2020-01-01"]}, "rising order"),
         ((), {"by": "time", "at": "soon"}, "takes times"),
         ((), {"by": "time", "at": 2020}, "takes times"),
