@@ -1,6 +1,7 @@
 """Going through a whole dataset in threads, a bounded amount of it at a time."""
 
 import math
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +18,7 @@ from indexers.arena import Array
 from indexers.errors import despite_damage
 from indexers.indexing.scanning import Progress
 from indexers.pixels import Pixels
+from indexers.remote.stopping import abandoned_on
 
 T = TypeVar("T")
 
@@ -46,13 +48,19 @@ def each_chunk(dataset: Dataset, work: Callable[[Array], T], threads: int | None
     waiting = _WAITING_THREADS * reads_objects(dataset)
     count, length, threads = len(dataset), chunk_length(dataset), threads or math.ceil(usable_cores()) + waiting
     firsts, pending = iter(range(0, count, length)), deque[Future[T]]()
-    pool = ThreadPoolExecutor(threads, "gpudata-inspect")
+    pool, stop = ThreadPoolExecutor(threads, "gpudata-inspect"), threading.Event()
+
+    def run(first: int) -> T:
+        with abandoned_on(stop):
+            return work(np.arange(first, min(first + length, count)))
+
     try:
         for done in range(0, count, length):
             progress(done, count)
             while len(pending) < 2 * threads and (first := next(firsts, None)) is not None:
-                pending.append(pool.submit(work, np.arange(first, min(first + length, count))))
+                pending.append(pool.submit(run, first))
             yield pending.popleft().result()
         progress(count, count)
     finally:
+        stop.set()
         pool.shutdown(cancel_futures=True)

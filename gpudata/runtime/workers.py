@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
 from indexers.arena import Arena, mapped_bytes
+from indexers.remote.stopping import abandoned_on
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ class Workers:
         self._changed = threading.Condition()
         self._local = _Local()
         self._threads: list[threading.Thread] = []
-        self._closed = False
+        self._closed = threading.Event()
 
     @classmethod
     def of_this_thread(cls) -> Self | None:
@@ -65,7 +66,7 @@ class Workers:
     def submit(self, work: Callable[[], T]) -> Task[T]:
         task = Task(work)
         with self._changed:
-            if self._closed:  # no thread would ever run it
+            if self._closed.is_set():  # no thread would ever run it
                 raise RuntimeError("the loader is closed")
             while len(self._threads) < self.count:
                 self._threads.append(threading.Thread(target=self._serve, name="gpudata", daemon=True))
@@ -99,7 +100,7 @@ class Workers:
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self._closed.set()
             self._changed.notify_all()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for thread in self._threads:
@@ -109,13 +110,14 @@ class Workers:
 
     def _serve(self) -> None:
         _thread.workers = self
-        while self._serve_one():
-            pass
+        with abandoned_on(self._closed):
+            while self._serve_one():
+                pass
 
     def _serve_one(self) -> bool:
         """A function of its own, so that a waiting thread refers to no batch."""
         with self._changed:
-            self._changed.wait_for(lambda: self._tasks or self._shares or self._closed)
+            self._changed.wait_for(lambda: self._tasks or self._shares or self._closed.is_set())
             if not self._tasks and not self._shares:
                 return False
             job = self._tasks.popleft() if self._tasks else self._shares[0]

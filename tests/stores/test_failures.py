@@ -11,6 +11,7 @@ import pytest
 
 import gpudata as gd
 from gpudata.datasets.opened import opened_sources
+from gpudata.loader import engine_of
 from indexers.errors import Unavailable
 from indexers.remote import stopping, systems
 from tests.gpudata_cli.conftest import run  # noqa: F401
@@ -75,6 +76,17 @@ def test_an_outage_is_an_error_and_reading_goes_on_after_it(url, proxy):
             with pytest.raises(Unavailable, match="each of 3 attempts"):
                 action()
     assert numbers(dataset) == ALL
+
+
+def test_closing_a_loader_ends_its_threads_while_the_store_is_silent(url, proxy):
+    before = set(threading.enumerate())
+    with gd.Loader(gd.open(url, ["n"]), batch_size=1) as loader:
+        fault, deadline = proxy.hang(**DATA), time.monotonic() + 10
+        engine_of(loader).pipeline.workers.submit(lambda: loader.dataset[0])
+        while not fault.hits and time.monotonic() < deadline:
+            time.sleep(0.01)
+    assert fault.hits
+    assert not [thread for thread in set(threading.enumerate()) - before if thread.name == "gpudata"]
 
 
 def test_silence_times_out(place, proxy, monkeypatch):
