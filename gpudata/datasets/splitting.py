@@ -74,7 +74,7 @@ def _by_time(dataset: Dataset, cuts: Array | None, at: Any, gap: np.timedelta64,
         if not starts.size or (starts[1:] <= starts[:-1]).any():
             raise ValueError(f"at must be one date, or several in rising order, not {at!r}")
     else:
-        starts = np.append(np.sort(times), np.datetime64("NaT"))[cuts]
+        starts = np.append(np.sort(times), np.datetime64("NaT", "us"))[cuts]
     numbers = starts.searchsorted(times, "right")
     parts = []
     for number in range(len(starts) + 1):

@@ -69,7 +69,7 @@ def _chain_by_time(
 ) -> tuple[Array, Array]:
     order = np.lexsort((times, series))
     steps, together = np.diff(times[order]), np.diff(series[order]) == 0
-    for place in np.flatnonzero(together & (steps == np.timedelta64(0)))[:1]:
+    for place in np.flatnonzero(together & (steps == np.timedelta64(0, "us")))[:1]:
         first, second = (dataset.origin(int(index), None, Reading()) for index in order[place : place + 2])
         raise first.error(
             f"it has the same time as {second}, {times[order[place]]}",

@@ -80,7 +80,7 @@ class ExpandDims(_Reshaping):
         arg.whole("axis", self.axis, -math.inf)
 
     def _reshaped(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return np.expand_dims(np.broadcast_to(0, shape), self.axis).shape
+        return tuple(np.expand_dims(np.broadcast_to(0, shape), self.axis).shape)
 
     def _reshape_image(self, draft: Draft, image: ImageDraft) -> None:
         field = image.field
