@@ -21,7 +21,7 @@ from indexers.arena import Array
 from indexers.indexing.layouts import is_sound
 from indexers.remote.urls import is_url
 
-VERSION = 1  # raise it whenever this format, or what any format's `scan` returns, changes
+VERSION = 1  # raise it whenever this format, or what a `scan` returns, changes. Keep a reader for the old one
 
 _MAGIC = b"gpudata\0"
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the body, bytes of JSON, files, numbers

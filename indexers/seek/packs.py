@@ -19,7 +19,7 @@ from indexers.errors import DataError
 from indexers.indexing.store import Home, digest, draft
 from indexers.remote.urls import is_url
 
-VERSION = 1  # raise it whenever this format, or that of an entry, changes
+VERSION = 1  # raise it whenever this format, or that of an entry, changes. Keep a reader for the old one
 
 # Hashes of the item, of its file's name, and of that name with the file's size and time. Then the entry's size.
 ROW = np.dtype([("key", "<u8"), ("name", "<u4"), ("file", "<u4"), ("nbytes", "<u4")])
