@@ -125,7 +125,8 @@ def test_headers_survive_and_scaling_is_made_true(tmp_path, through):
     fits.HDUList([fits.PrimaryHDU(header=fits.Header({"TELESCOP": "SDO"})), image]).writeto(tmp_path / "a.fits")
     gd.export(tmp_path / "a.fits", tmp_path / "between", **through)
     between = gd.open(tmp_path / "between", {"renamed": "data"})
-    assert (len(between.where("QUALITY == 4")), len(between.where("QUALITY == 5"))) == (1, 0)
+    with pytest.warns(gd.DataWarning, match="no sample meets 'QUALITY == 5'"):
+        assert (len(between.where("QUALITY == 4")), len(between.where("QUALITY == 5"))) == (1, 0)
     gd.export(between, tmp_path / "out", to="fits")
     (path,) = (tmp_path / "out").glob("*.fits")
     data, header = fits.getdata(path, header=True)
