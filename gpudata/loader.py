@@ -1,6 +1,5 @@
 """`gd.Loader`: epochs of batches."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, Self
@@ -15,7 +14,7 @@ from gpudata.loading.stats import loader_stats
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
 from indexers.arena import Array
-from indexers.errors import DataError
+from indexers.errors import DataError, warn
 
 _NOT_REPEATABLE = (
     "a stream resumes by replay, so it must give the same samples in the same order at every run. "
@@ -119,7 +118,7 @@ class Loader:
     def state_dict(self) -> State:
         """What was delivered so far, as JSON data. It is the same on every rank."""
         if not self._engine.resumable:
-            warnings.warn(f"this state cannot be loaded: {_NOT_REPEATABLE}", stacklevel=2)
+            warn(f"this state cannot be loaded: {_NOT_REPEATABLE}", UserWarning)
         return to_state(self._engine.epochs.place, self._engine.identity)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -1,8 +1,11 @@
 """What is raised, or warned of, when data is wrong."""
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 
 class DataError(Exception):
@@ -26,6 +29,15 @@ class Unavailable(DataError):
 
 class DataWarning(UserWarning):
     """Something about the data deserves a look, but reading can go on."""
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """A warning that points at the user's line, however deep the call is."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("gpudata", "indexers"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), category, stacklevel=level)
 
 
 @contextmanager

@@ -1,13 +1,13 @@
 """From `device=` to a back end."""
 
 import re
-import warnings
 
 from gpudata.backends.base import Backend
 from gpudata.backends.cuda.availability import NoGpu, Unavailable
 from gpudata.backends.cuda.opening import open_gpu
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
+from indexers.errors import warn
 
 _DEVICE = re.compile(r"cpu|auto|cuda(?::([0-9]+))?")
 
@@ -27,5 +27,5 @@ def open_backend(device: str, decode: str, host: Backend, workers: Workers, mete
         if device != "auto":
             raise
         if not isinstance(error, NoGpu):
-            warnings.warn(f"using the CPU, because {error}", RuntimeWarning, stacklevel=6)
+            warn(f"using the CPU, because {error}", RuntimeWarning)
         return host

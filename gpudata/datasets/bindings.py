@@ -1,6 +1,5 @@
 """How a declaration turns stored columns into a field's column."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from gpudata.datasets.values import Reinterpretation, plain_values
 from gpudata.fields import Boxes, Declaration, Field, Image, Mask, Value, evident_axes, holds_pixels, parse_axes
 from indexers.arena import Array
 from indexers.columns import Arrays, Blame, Blobs
-from indexers.errors import DataWarning, printable, suggestion
+from indexers.errors import suggestion, warn
 from indexers.pixels import Pixels
 
 _NORMALIZED_MARGIN = 1.0  # boxes may stick out of their image, but not by more than its size
@@ -44,7 +43,7 @@ def bind(name: str, wanted: str | Declaration, sources: Mapping[str, Field | Non
         if not optional or len(absent) < len(features):
             raise ValueError(f"{problem}. {advice}")
         message = f"{problem}, so every sample goes without. {advice}"
-        warnings.warn(printable(message), DataWarning, stacklevel=6)
+        warn(message)
     if isinstance(wanted, Boxes):
         for feature, found in sources.items():
             if found is not None and found.encoded:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
@@ -16,7 +15,7 @@ from gpudata.datasets.walking import parts_of
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Feature
-from indexers.errors import DataWarning, printable
+from indexers.errors import warn
 from indexers.indexing.opening import Indexed, open_table
 from indexers.table import Options
 
@@ -63,7 +62,7 @@ def open(
         first, *others = indexed.damage
         more = f" (and {len(others):,} more)" if others else ""
         message = f"left out what is damaged in {Origin(first.path, first.place)}: {first.cause}{more}."
-        warnings.warn(printable(message), DataWarning, stacklevel=2)
+        warn(message)
     return Selection(Files(indexed), fields)
 
 
@@ -147,7 +146,7 @@ def _warn_of_mixed_splits(indexed: Indexed) -> None:
             f"{indexed.origins[0]} has {' and '.join(splits)} shards, which make one dataset here. "
             "Choose one with a glob such as 'train-*', or list a glob for each to mix them."
         )
-        warnings.warn(printable(message), DataWarning, stacklevel=4)
+        warn(message)
 
 
 def _natural_field(feature: Feature) -> Field:

@@ -1,6 +1,5 @@
 """`Dataset.where`: the samples whose single values meet a condition."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,7 +9,7 @@ from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.conditions import Condition
 from gpudata.datasets.scalars import HEADER, scalar_chunks, value_name
 from gpudata.datasets.subset import Subset
-from indexers.errors import DataWarning, printable
+from indexers.errors import warn
 
 
 def where(dataset: Dataset, text: str) -> Subset:
@@ -33,7 +32,7 @@ def where(dataset: Dataset, text: str) -> Subset:
                 raise origin.error(cause, "Change the condition, or rule such samples out at its start.") from None
     if kept and not any(kept):
         last = ", ".join(f"{name} is {value!r:.80}" for name, value in values.items())
-        warnings.warn(printable(f"no sample meets {text!r:.200}. In the last, {last}."), DataWarning, stacklevel=3)
+        warn(f"no sample meets {text!r:.200}. In the last, {last}.")
     return Subset(dataset, np.flatnonzero(kept))
 
 

@@ -1,6 +1,5 @@
 """From keys to pairs, and an account of every sample that is left over."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.keys import NO_KEY
 from indexers.arena import Array
-from indexers.errors import DataError, DataWarning, printable
+from indexers.errors import DataError, warn
 
 _MOST_LISTED, _EXAMPLES = 5, 2  # of files to put right; and where none pair up, of their names
 
@@ -29,7 +28,7 @@ def pair_up(parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, 
             advice = 'Put the files right, or leave these samples out with missing="drop".'
             raise DataError(f"not every sample pairs up by {rule}: {account}", advice=advice)
         message = f"joining by {rule} made {len(paired):,} samples and dropped {left_over:,}: {account}."
-        warnings.warn(printable(message), DataWarning, stacklevel=4)
+        warn(message)
     return {name: _indices_by_key(part, size)[paired] for name, part in keys.items()}
 
 

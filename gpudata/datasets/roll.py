@@ -1,7 +1,6 @@
 """A warning for joined FITS images that are not the same way up, as HMI's and AIA's are not."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from itertools import combinations
 
@@ -10,7 +9,7 @@ import numpy as np
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.scalars import HEADER, scalars, spread
 from indexers.arena import Array
-from indexers.errors import DataWarning, printable
+from indexers.errors import warn
 
 _KEYWORDS = ("PC1_2", "PC2_2", "CD1_2", "CD2_2", "CROTA2", "CROTA", "CDELT1", "CDELT2")
 _MOST_DEGREES = 1.0
@@ -34,7 +33,7 @@ def warn_of_roll(parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> No
             field = part if len(parts[part].fields) == 1 else f"{part}/{next(iter(parts[part].fields))}"
             cure = f"Turn one, as gd.RandomRot90(2, fields={field!r}) does by 180 degrees."
             message = f"the roll angle is {found}, so their pixels do not line up. {cure}"
-            warnings.warn(printable(message), DataWarning, stacklevel=3)
+            warn(message)
             return
 
 

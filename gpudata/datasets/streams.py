@@ -1,7 +1,6 @@
 """`gd.stream`: samples that can only be had one after another."""
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +13,7 @@ from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import Flattener, UsersSamples
 from gpudata.fields import Declarations, Field
 from indexers.arena import Array
-from indexers.errors import DataError
+from indexers.errors import DataError, warn
 
 _PROBES = 3
 
@@ -102,10 +101,10 @@ class _Runs(Stream):
         self._is_unproven = False
         for first, item in zip(self.first_items, items, strict=False):
             if differs := content([*first.content.values()]) != content([*item.content.values()]):
-                warnings.warn(
+                warn(
                     f"{_origin(item.number)} differs from run to run, although it is declared repeatable. Ranks would "
                     "get some samples twice and others never, and resuming would differ. Seed or remove its randomness",
-                    stacklevel=1,
+                    UserWarning,
                 )
             yield item
             if differs:

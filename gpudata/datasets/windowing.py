@@ -1,7 +1,6 @@
 """`gd.windows`: runs of neighbouring frames as samples."""
 
 import operator
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from gpudata.datasets.samples import Columns, stacked_if_alike
 from gpudata.datasets.times import Duration, as_duration, require_times, times_of
 from gpudata.fields import Field
 from indexers.arena import Array
-from indexers.errors import DataWarning, printable
+from indexers.errors import warn
 from indexers.pixels import Pixels
 
 _GAP_IN_CADENCES = 1.5  # halfway between jitter and one missing frame
@@ -84,7 +83,7 @@ def _links_by_position(places: Places) -> Array:
     """The shortest step is the usual one, so that every other frame of a series still makes a series."""
     for damage in places.damage[:1]:
         message = f"{damage.path}: something was left out here, and without times a window may span the hole."
-        warnings.warn(printable(message), DataWarning, stacklevel=4)
+        warn(message)
     steps = np.diff(places.positions)
     linked: Array = (np.diff(places.series) == 0) & (steps > 0)
     if places.whole_files:

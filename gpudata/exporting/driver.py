@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -27,7 +26,7 @@ from gpudata.exporting.staging import Claim
 from gpudata.exporting.target import Directory, Target
 from gpudata.exporting.tasks import Tasks, trial_of
 from gpudata.fields import Shape
-from indexers.errors import DataWarning, printable
+from indexers.errors import warn
 from indexers.exports.manifest import PARTS, Manifest, Part, read_parts
 from indexers.indexing.opening import open_table
 from indexers.remote import is_url
@@ -128,4 +127,4 @@ class Driver:
             for text in part.warnings:
                 if text not in told and len(told) < _MOST_WARNINGS:
                     told.add(text)
-                    warnings.warn(printable(text), DataWarning, stacklevel=4)
+                    warn(text)

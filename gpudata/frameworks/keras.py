@@ -3,7 +3,6 @@
 A `PyDataset` would not do: Keras probes it, permutes its batch numbers, and cannot learn of its end.
 """
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +19,7 @@ from gpudata.loading.nests import Nest, arranged, leaves, map_nest, specs_of
 from gpudata.ops.crops import RandomCrop
 from gpudata.ops.mixing import CutMix, MixUp
 from gpudata.runtime.tensors import to_numpy
+from indexers.errors import warn
 
 if TYPE_CHECKING:
     from gpudata.loading.pipeline import Batch
@@ -84,10 +84,10 @@ class KerasData(adapter_class()):  # type: ignore[misc]
         epochs.end_if_delivered()
         by_learnt_length = "epoch" in call.variables and not (epochs.most_steps or call.variables["steps_per_epoch"])
         if by_learnt_length and epochs.place.step:
-            warnings.warn(
+            warn(
                 f"Keras ended epoch {epochs.place.epoch} after {epochs.place.step:,} steps, since the stream was "
                 "shorter in its first, and any rest is left out. Give the loader steps_per_epoch and repeat=True",
-                stacklevel=1,
+                UserWarning,
             )
 
     def _start_at(self, epoch: int, steps_per_epoch: int | None) -> None:

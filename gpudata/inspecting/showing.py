@@ -1,6 +1,5 @@
 """A few samples before and after the ops, and their values in a few words."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +13,7 @@ from gpudata.fields import Field
 from gpudata.inspecting.moments import Moments, is_numeric
 from gpudata.inspecting.tapping import Tapped, tapped
 from gpudata.ops.base import Op
-from indexers.errors import DataError, DataWarning, Unavailable
+from indexers.errors import DataError, Unavailable, warn
 
 _MOST_ITEMS, _MOST_LETTERS = 6, 48
 
@@ -52,7 +51,7 @@ def show(dataset: Dataset, ops: Sequence[Op], indices: Iterable[int], options: M
         except DataError as error:
             if isinstance(error, Unavailable) or options.get("on_error", "raise") == "raise":
                 raise
-            warnings.warn(f"left out {error}", DataWarning, stacklevel=2)
+            warn(f"left out {error}")
     images = [name for name, field in dataset.fields.items() if field.has_pixels]
     whole = [one.index for one in shown if all(one.before.values[name] is not None for name in images)]
     if not (ops and whole):

@@ -5,13 +5,13 @@ A *lap* goes once through the data. It is an epoch, unless `steps_per_epoch` or 
 
 import threading
 import time
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudata.runtime.meter import Meter
+from indexers.errors import warn
 
 if TYPE_CHECKING:
     from gpudata.loading.recovery import Made
@@ -163,10 +163,10 @@ class Epochs:
 
     def _warn_if_cut_short(self, place: Place) -> None:
         if wanted := self.schedule.steps_per_epoch:
-            warnings.warn(
+            warn(
                 f"the data ran out after {place.step:,} of steps_per_epoch={wanted:,} steps, so epoch {place.epoch} "
                 "ends here and the next starts afresh. Pass repeat=True for full epochs, or leave out steps_per_epoch",
-                stacklevel=6,
+                UserWarning,
             )
 
     def _end(self) -> None:

@@ -1,6 +1,5 @@
 """`on_error="skip"` and `"replace"`: batches without their bad samples."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from gpudata.loading.order import Order, Picks
 from gpudata.loading.pipeline import Batch, Pipeline
 from gpudata.ops.collating import UnequalShapes
 from gpudata.randomness import Draws, key_of
-from indexers.errors import DataError, DataWarning, Unavailable
+from indexers.errors import DataError, Unavailable, warn
 
 ON_ERRORS = ("raise", "skip", "replace")
 _REPLACEMENT_ATTEMPTS = 64
@@ -92,4 +91,4 @@ class Ledger:
                         f"{error.cause}; that makes {len(self.losses)} bad samples, over max_errors={self._max_errors}"
                     )
                     raise DataError(cause, path=error.path, place=error.place, advice=advice)
-                warnings.warn(f"left out {error}", DataWarning, stacklevel=4)
+                warn(f"left out {error}")

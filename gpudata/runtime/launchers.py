@@ -2,10 +2,11 @@
 
 import os
 import sys
-import warnings
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
+
+from indexers.errors import warn
 
 
 class _Launcher(NamedTuple):
@@ -59,10 +60,10 @@ def rank_and_world_size(shard: Any, shuffled: bool) -> tuple[int, int]:
 def _warn_if_launched() -> None:
     with suppress(ValueError):  # variables that make no sense matter only to those who ask for them
         if (launch := _launch()).world_size > 1:
-            warnings.warn(
+            warn(
                 f"this is one of {launch.world_size} ranks, from {launch.by}, but the loader is not sharded: every "
                 'rank will read all samples. Pass shard="auto", or shard=(0, 1) if that is what you want',
-                stacklevel=8,
+                UserWarning,
             )
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from indexers.arena import Arena, Array
 from indexers.arrays.entries import ENTRY_WORDS, NO_CHECKSUM, Form, groups, unsound_index, words_at
 from indexers.arrays.raw import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, DecodedPixels, places_in, read_plain_into
 from indexers.arrays.series import Series
-from indexers.errors import DataError, DataWarning
+from indexers.errors import DataError, warn
 from indexers.fits.codecs import TileReader, paste
 from indexers.fits.header import COPY_AGAIN
 from indexers.fits.rice import TILING, RicePixels, read_tiles
@@ -238,7 +237,7 @@ class FitsSeries(Series):
 
     def on_first_whole_read(self, number: int) -> None:
         if error := self._wrong_sum(number):
-            warnings.warn(str(error), DataWarning, stacklevel=2)
+            warn(str(error))
 
     def check_sum(self, number: int) -> None:
         self.unchecked[number] = False

@@ -1,7 +1,6 @@
 """Class folders: labels from where the files lie."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
@@ -9,7 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from indexers.arena import Array
-from indexers.errors import DataError, DataWarning, printable, suggestion
+from indexers.errors import DataError, suggestion, warn
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
@@ -47,12 +46,12 @@ def _level_of_classes(folders: Folders, level: int) -> int | None:
     if len(_names_at(folders, level)) < 2:
         return None
     if above := [folder for folder, parts in folders.items() if len(parts) <= level]:
-        _warn(f"{above[0]} holds pictures beside its class folders, so none has a label. A glob can leave them out.")
+        warn(f"{above[0]} holds pictures beside its class folders, so none has a label. A glob can leave them out.")
         return None
     pairs = {(parts[level], parts[level + 1]) for parts in folders.values() if len(parts) > level + 1}
     repeated = sorted(name for name, count in Counter(inner for _, inner in pairs).items() if count > 1)
     if len(repeated) > 1:
-        _warn(
+        warn(
             f"the classes are taken to be folders such as {min(_names_at(folders, level))!r}, but they might be those "
             f"inside, such as {repeated[0]!r}. Pass classes= to say which."
         )
@@ -68,7 +67,3 @@ def _level_of_given(folders: Folders, shared: int, classes: tuple[str, ...]) -> 
 
 def _names_at(folders: Folders, level: int) -> set[str]:
     return {parts[level] for parts in folders.values() if len(parts) > level}
-
-
-def _warn(message: str) -> None:
-    warnings.warn(printable(message), DataWarning, stacklevel=2)

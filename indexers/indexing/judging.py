@@ -1,11 +1,10 @@
 """What the scans of a source's files come to: its format, and which of the files that failed are damage."""
 
 import os
-import warnings
 from collections import Counter
 
 from indexers import formats
-from indexers.errors import DataError, DataWarning, printable
+from indexers.errors import DataError, warn
 from indexers.indexing.discovery import is_side_file
 from indexers.indexing.scanning import Findings
 from indexers.table import Options
@@ -60,7 +59,3 @@ def _suffix(path: str) -> str:
 
 def _some(paths: list[str]) -> str:
     return paths[0] + (f" (and {len(paths) - 1:,} more)" if paths[1:] else "")
-
-
-def warn(message: str) -> None:
-    warnings.warn(printable(message), DataWarning, stacklevel=3)

@@ -12,10 +12,10 @@ import numpy as np
 
 from indexers import formats, limits
 from indexers.access.paths import absolute, file_set
-from indexers.errors import DataError, Unavailable
+from indexers.errors import DataError, Unavailable, warn
 from indexers.indexing.discovery import Source, discover, parts_of
 from indexers.indexing.expansion import Copies
-from indexers.indexing.judging import format_of, judge_damage, warn
+from indexers.indexing.judging import format_of, judge_damage
 from indexers.indexing.scanning import Findings, Progress, Scanner, stamp_of
 from indexers.indexing.store import Home, Stamp, Store, cache_folder, distinct, index_home, store_at
 from indexers.remote.stopping import brief_after_interrupt

@@ -1,6 +1,5 @@
 """Reading the arrays of npy and npz files."""
 
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,7 +10,7 @@ from indexers.arena import Array
 from indexers.arrays.entries import NO_CHECKSUM, Form
 from indexers.arrays.series import Series
 from indexers.arrays.table import ArrayTable, leave_out, without_rows
-from indexers.errors import DataError, DataWarning, printable
+from indexers.errors import DataError, warn
 from indexers.npy.header import SAVE_AGAIN
 from indexers.npy.members import CHUNK_BYTES, Spill, inflate
 from indexers.table import Catalog, Options
@@ -59,7 +58,7 @@ def _count_rows(series: Sequence[Series], skip_bad: bool) -> tuple[Array, list[D
 
 def _warn_left_out(catalog: Catalog, names: Iterable[str], reason: str) -> None:
     text = f"{catalog.files.paths[0]}: members left out because {reason}: {', '.join(sorted(names))}"
-    warnings.warn(printable(text), DataWarning, stacklevel=2)
+    warn(text)
 
 
 class NpySeries(Series):

@@ -7,7 +7,6 @@ blocks to be read stay. Once the cache is full, the rest is read as if there wer
 import fcntl
 import os
 import time
-import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +15,7 @@ from typing import Any, Protocol
 
 from crc32c import crc32c
 
-from indexers.errors import DataWarning, printable
+from indexers.errors import warn
 from indexers.indexing.store import digest, user_cache
 from indexers.remote import ranges
 from indexers.remote.access import Version
@@ -69,7 +68,7 @@ class DiskCache:
             self._full_until = time.monotonic() + IDLE_SECONDS
             advice = "Set GPUDATA_DISK_CACHE_DIR to a folder with room."
             message = f"cannot add to the disk cache in {self.home} ({error.strerror}). {advice}"
-            warnings.warn(printable(message), DataWarning, stacklevel=2)
+            warn(message)
 
     def forget(self, files: Objects) -> None:
         keys = {_key(*one) for one in files.objects()}

@@ -1,14 +1,13 @@
 """Random access to the records of indexed shards."""
 
 import bisect
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
 from indexers.arena import Arena, Array, Bytes
 from indexers.columns import Blame, Blobs, Column, Feature
-from indexers.errors import DataError, DataWarning
+from indexers.errors import DataError, warn
 from indexers.limits import RECORD_BYTES, Limit
 from indexers.table import Catalog, Options, Table
 from indexers.tfrecord import framing
@@ -63,7 +62,7 @@ class RecordTable(Table):
             if counts[number] != stated and number not in self._gaps:
                 cause = f"holds {counts[number]:,} records, but dataset_info.json says {stated:,}"
                 finding = DataError(cause, path=paths[number], advice="Fetch or prepare the dataset again.")
-                warnings.warn(str(finding), DataWarning, stacklevel=2)
+                warn(str(finding))
 
     def place(self, index: int) -> str:
         number, record = (int(found[0]) for found in self.locate(np.array([index])))

@@ -3,12 +3,11 @@
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from indexers.access.paths import read_texts
-from indexers.errors import DataError, DataWarning, printable, suggestion
+from indexers.errors import DataError, suggestion, warn
 from indexers.formats import is_named_like_other_data
 from indexers.remote.urls import is_url
 
@@ -39,7 +38,7 @@ def files_of_split(paths: list[str], split: str | None) -> list[str]:
     if isinstance(lengths, list) and len(lengths) != len(chosen):
         cause = f"split {split!r} should have {len(lengths):,} shards, but the source has {len(chosen):,}"
         advice = "Check that the download finished, and that the source is one version's folder."
-        warnings.warn(printable(f"{os.path.dirname(chosen[0])}: {cause}. {advice}"), DataWarning, stacklevel=2)
+        warn(f"{os.path.dirname(chosen[0])}: {cause}. {advice}")
     return chosen
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 import zlib
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from indexers.arena import Array, Bytes
 from indexers.columns import Blame, Blobs, Column
-from indexers.errors import DataError, DataWarning
+from indexers.errors import DataError, warn
 from indexers.limits import RECORD_BYTES
 from indexers.tfrecord import wire
 from indexers.tfrecord.examples import Lists, read_lists
@@ -128,7 +127,7 @@ class ColumnReader:
             self.surprises.add(self.spec.key.name)
             cause = f"{finding}, but had shape {shape} in the records that the index sampled"
             advice = "Such values are delivered whole, so expect this feature's shape to vary."
-            warnings.warn(str(self._error(row, cause, advice)), DataWarning, stacklevel=2)
+            warn(str(self._error(row, cause, advice)))
 
     def _steps(self, spans: Array) -> Array | list[Any]:
         steps = read_lists(self.data, spans, wire.BYTES, expected=spans.shape[1], steps=True)
