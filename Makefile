@@ -6,6 +6,8 @@ FRAMEWORKS_VENV ?= .venv-frameworks
 # The CUDA proofs need no GPU, but their packages exist only for Linux.
 TEST_EXTRAS ?= dev$(if $(filter Linux,$(shell uname)),$(comma)cuda-test)
 PYTHON ?= $(VENV)/bin/python
+SERVER_TESTS := tests/stores tests/cluster
+SLOW_TESTS := $(SERVER_TESTS) tests/frameworks
 
 # What a target must install first: nothing, if PYTHON was given.
 installed = $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.$(1))
@@ -17,10 +19,11 @@ bench: $(call installed,product)
 
 # The tests of object stores skip without SeaweedFS: put `weed` on PATH, or name it in GPUDATA_WEED.
 test: lint
-	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --ignore tests/frameworks $(ARGS)
+	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(addprefix --ignore ,$(SLOW_TESTS)) $(ARGS)
 
-# Real training steps with Keras, TensorFlow, PyTorch and JAX, which take several gigabytes to install.
+# Also a real S3 server and Dask cluster, and training steps with frameworks that take several gigabytes to install.
 test-all: test $(FRAMEWORKS_VENV)/.frameworks
+	$(PYTHON) -m pytest $(SERVER_TESTS)
 	$(FRAMEWORKS_VENV)/bin/python -m pytest tests/frameworks
 
 lint: $(call installed,tests)
