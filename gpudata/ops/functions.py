@@ -31,8 +31,10 @@ class _Function(Op):
         try:
             with suppress(ValueError):  # some built-ins have no signature
                 inspect.signature(self.fn, follow_wrapped=False).bind(*self.passes)
-        except TypeError as error:
-            raise ValueError(f"its function is called as fn({', '.join(self.passes)}): {error}") from None
+        except TypeError:
+            raise ValueError(
+                f"its function is called as fn({', '.join(self.passes)}), so it must take just that"
+            ) from None
 
     @property
     def sees_pixels(self) -> bool:
