@@ -161,7 +161,7 @@ def test_a_tfds_folder_has_its_splits_and_classes(place):
     ],
 )
 def test_files_prefixes_and_globs(place, source, expected):
-    names = ["a/train-0", "a/train-1", "a/test-0", "a/deep/train-0", "ab/train-0", "run [2]/train-0", "a?/train-0"]
+    names = ["a/train-0", "a/train-1", "a/tail-0", "a/deep/train-0", "ab/train-0", "run [2]/train-0", "a?/train-0"]
     put(place, {name: shard([number]) for number, name in enumerate(names)} | {"a/train-0.idx": b"0 1\n"})
     assert numbers(gd.open(f"{place.s3}/{source}")) == expected
 
