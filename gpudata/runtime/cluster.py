@@ -32,7 +32,7 @@ def connect(address: str) -> Iterator[Executor]:
     try:
         import distributed
     except ImportError:
-        raise ImportError("a scheduler needs Dask. Install gpudata's `dask` extra: pip install '.[dask]'") from None
+        raise ImportError("a scheduler needs Dask: pip install 'gpudata[dask]'") from None
 
     if address.endswith(".json") and not os.path.isfile(address):  # Dask would wait for it for ever
         raise ClusterError(f"there is no scheduler file {address}. Check the path, and that the scheduler has started")

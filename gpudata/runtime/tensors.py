@@ -19,7 +19,11 @@ def from_numpy(value: Any, framework: str) -> Any:
         return [from_numpy(one, framework) for one in value]
     if not isinstance(value, np.ndarray | np.generic) or not (value.dtype.kind in "biufc" or _is_bfloat16(value)):
         return value
-    return _CONVERSIONS[framework](np.require(value, value.dtype.newbyteorder("="), ["C_CONTIGUOUS", "WRITEABLE"]))
+    try:
+        return _CONVERSIONS[framework](np.require(value, value.dtype.newbyteorder("="), ["C_CONTIGUOUS", "WRITEABLE"]))
+    except ModuleNotFoundError as error:
+        error.add_note(f"which the framework {framework!r} needs. Install it beside gpudata, which brings none")
+        raise
 
 
 def to_numpy(value: Any) -> Any:

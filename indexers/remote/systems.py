@@ -64,7 +64,7 @@ def _system(scheme: str, seconds: int, _circumstances: tuple[object, ...]) -> An
     try:
         fsspec, library = importlib.import_module("fsspec"), importlib.import_module(module)
     except ImportError as error:
-        advice = f"Install gpudata's `{extra}` extra: pip install '.[{extra}]'"
+        advice = f"Install it: pip install 'gpudata[{extra}]'"
         raise Unavailable(f"{scheme}:// URLs need {error.name or module}, which is missing", advice=advice) from None
     common = {"skip_instance_cache": True, "use_listings_cache": False}
     if scheme == "gs":

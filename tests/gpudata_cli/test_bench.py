@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -120,6 +121,12 @@ def test_the_step_gets_the_arrays_of_its_framework(run, tmp_path, monkeypatch):
     (tmp_path / "typed.py").write_text("seen = set()\ndef step(batch):\n    seen.add(type(batch['image']))\n")
     run("bench", "--synthetic", "4x4", "--framework", "JAX", *QUICK, "--step", "typed:step")
     assert __import__("typed").seen == {np.ma.MaskedArray}
+
+
+def test_a_missing_framework_says_what_to_do(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    message = run("bench", "--synthetic", "4x4", "--framework", "torch", *QUICK, code=2).stderr
+    assert "Install it beside gpudata" in " ".join(message.split())
 
 
 def test_any_loader_compared_with_itself_and_held_to_a_threshold(run, tmp_path):
