@@ -38,6 +38,12 @@ class Request:
     def range(self):
         return self.headers.get("range")
 
+    @property
+    def asked(self):
+        """The length of the range. `nbytes` falls short of it for a read-ahead that is under way or was abandoned."""
+        first, last = map(int, self.range.removeprefix("bytes=").split("-"))
+        return last - first + 1
+
 
 @dataclass
 class Fault:

@@ -203,14 +203,14 @@ def test_big_arrays_give_only_headers_and_the_rows_of_a_crop(place, proxy):
         proxy.reset()
         crop = batches(dataset, [gd.CenterCrop(10)])[0]["data"][0]
         np.testing.assert_array_equal(crop, image[495:505, 495:505])
-        assert {request.nbytes for request in reads(proxy, kind)} == {10 * 1000 * 2}
+        assert {request.asked for request in reads(proxy, kind)} == {10 * 1000 * 2}
 
 
 def test_a_very_wide_image_is_cropped_line_by_line(place, proxy):
     place.write("0.npy", npy(image := values(0, (8, 100_000))))
     crop = batches(gd.open(place.s3), [gd.CenterCrop(4)])[0]["data"][0]
     np.testing.assert_array_equal(crop, image[2:6, 49_998:50_002])
-    assert reads(proxy)[-1].nbytes == 4 * 2
+    assert reads(proxy)[-1].asked == 4 * 2
 
 
 def test_a_known_source_costs_a_listing_and_no_request_for_each_object(place, proxy):
