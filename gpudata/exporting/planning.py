@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import importlib.metadata
 import json
 import math
 import zlib
@@ -27,6 +26,7 @@ from gpudata.exporting.schema import Schema, losses, schema_of
 from gpudata.exporting.staging import Claim
 from gpudata.loading.order import Order
 from gpudata.recipes.spelling import spell
+from gpudata.version import VERSION
 from indexers.access.files import FileSet
 from indexers.arena import Arena
 from indexers.exports.tables import FolderTable
@@ -104,7 +104,7 @@ def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
     order = Order(len(dataset), batch_size, bool(settings.shuffle), settings.seed, patches=feed.length // len(dataset))
 
     options = dataclasses.asdict(settings) | {"device": feed.device}
-    recipe = {"gpudata": importlib.metadata.version("gpudata"), "ops": list(map(spell, feed.ops)), "options": options}
+    recipe = {"gpudata": VERSION, "ops": list(map(spell, feed.ops)), "options": options}
     stored = {name: one.to_json() for name, one in schema.items()}
     facts = [recipe, stored, repr(order), part_size, trial.checksums]
     digest = hashlib.sha256(json.dumps(facts, default=_as_json).encode())

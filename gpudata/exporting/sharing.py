@@ -1,6 +1,5 @@
 """Large values that many tasks need, such as a dataset with its index. Each is sent to each process once."""
 
-import importlib.metadata
 import pickle
 import secrets
 import socket
@@ -17,6 +16,7 @@ from typing import Any, Generic, TypeVar, cast
 import cloudpickle
 
 from gpudata.runtime.cluster import ClusterError, client_of
+from gpudata.version import VERSION
 
 T = TypeVar("T")
 Shared = Callable[[], T]  # gives the value, wherever it is called
@@ -37,7 +37,7 @@ def shared(value: T, executor: Executor | None) -> Iterator[Shared[T]]:
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(f"to go to other processes, the dataset and the ops must be picklable: {error}") from error
     token = secrets.token_hex(8)
-    parcel = partial(_Parcel[T], token, importlib.metadata.version("gpudata"))
+    parcel = partial(_Parcel[T], token, VERSION)
     if (client := client_of(executor)) is not None:
         from gpudata.exporting.delivery import delivered
 
@@ -67,9 +67,9 @@ class _Parcel(Generic[T]):
     def __call__(self) -> T:
         with _unpacking:
             if (value := _unpacked.get(self.token)) is None:
-                if (found := importlib.metadata.version("gpudata")) != self.version:
+                if self.version != VERSION:
                     raise ClusterError(
-                        f"a worker on {socket.gethostname()} has gpudata {found}, and the export was started with "
+                        f"a worker on {socket.gethostname()} has gpudata {VERSION}, and the export was started with "
                         f"{self.version}. Install the same there"
                     )
                 value = _unpacked[self.token] = pickle.loads(self.fetch())
