@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import pickle
 import re
 import sys
 import time
@@ -13,9 +12,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic as numba_intrinsic
+
+from indexers.kernel_cache import keep_on_disk
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,38 +52,22 @@ def _jit(function: F, nogil: bool = True, **options: bool) -> F:
         return function
     dispatcher = numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     # numba compiles a function anew for each constant that compiled code passes it, unless it never sees them.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(numba.types.unliteral, args)), keywords)
+    with suppress(AttributeError):
+        plain = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda args, keywords: plain(tuple(map(numba.types.unliteral, args)), keywords)
     return cast(F, dispatcher)
 
 
 def _cached(function: F, allocates: bool, nogil: bool = True) -> F:
+    if numba.config.DISABLE_JIT:
+        return function
     # numba names a cache file after the function, and notices neither a changed helper in another file nor
     # NUMBA_BOUNDSCHECK. Stale machine code would be silently wrong, so both go into the name.
-    function.__qualname__ += f"_{_digest(function.__module__)}"
-    dispatcher: Any = _jit(function, nogil, _nrt=allocates)
-    with suppress(RuntimeError):  # no folder can be written: compile in every process
-        dispatcher._cache = _QuickCache(function, allocates)
-    return cast(F, dispatcher)
-
-
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without first importing the whole compiler, which takes half a second."""
-
-    def __init__(self, function: Callable[..., Any], allocates: bool) -> None:
-        super().__init__(function)
-        self._allocates = allocates
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        if self._allocates:
-            rtsys.initialize(context)
-        with suppress(OSError, EOFError, pickle.UnpicklingError):  # a damaged cache only costs a compilation
-            return self._load_overload(signature, context)
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            super().save_overload(signature, compiled)
+    checked = "_checked" if numba.config.BOUNDSCHECK else ""
+    function.__qualname__ += f"{checked}_{_digest(function.__module__)}"
+    dispatcher = _jit(function, nogil, _nrt=allocates)
+    keep_on_disk(dispatcher, allocates)
+    return dispatcher
 
 
 def _digest(module_name: str) -> str:
@@ -95,8 +78,7 @@ def _digest(module_name: str) -> str:
         _digests[module_name] = ""  # ends a cycle of imports
         imported = [name.decode() for name in _OWN_IMPORT.findall(source)]
         helpers = [_digest(name) for name in imported if name in sys.modules]
-        state = repr((helpers, numba.config.BOUNDSCHECK)).encode()
-        _digests[module_name] = hashlib.sha1(source + state).hexdigest()[:8]
+        _digests[module_name] = hashlib.sha1(source + repr(helpers).encode()).hexdigest()[:8]
     return _digests[module_name]
 
 
