@@ -4,7 +4,7 @@ import dataclasses
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Reading:
     seed: int = 0
     epoch: int = 0
     allow_missing: bool = False  # a missing image comes as [None] instead of an error; for one sample at a time
+    checks_sums: bool = False  # compare the checksum of each array that is touched, even if only a part is read
     nbytes: int = 0
 
 
@@ -66,7 +67,27 @@ class Places:
     windows: bool = False
 
 
-class Dataset(ABC):
+Kind = TypeVar("Kind", bound="Node")
+
+
+class Node(ABC):
+    """A dataset or a stream, which may be made of others. These methods are for gpudata's own use."""
+
+    def children(self) -> Sequence["Node"]:
+        """The datasets or streams that it is made of."""
+        return ()
+
+    @abstractmethod
+    def identity(self) -> str:
+        """A digest of what decides its samples, as things are now. It is equal in another process."""
+
+    def walk(self, kind: type[Kind]) -> list[Kind]:
+        """Each node of a class once, among this one and all that it is made of."""
+        below = (node for child in self.children() for node in child.walk(kind))
+        return list({id(node): node for node in (self, *below) if isinstance(node, kind)}.values())
+
+
+class Dataset(Node):
     """Samples by index. `ds[i]` is a dict of decoded values; `ds[a:b]` and `ds[[i, j]]` are datasets.
 
     A dataset never changes, and its methods return new ones. `read`, `origin`, `field`, `unlisted` and `places` are

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.concatenation import MixedPixels, interleaved
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.held import HeldPixels
 from gpudata.datasets.samples import Columns, content, decoded_images, to_column
 from gpudata.datasets.sources import sources_in
@@ -43,6 +44,10 @@ class Cache(Subset):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}; {self.nbytes:,} of {self.budget:,} bytes cached>"
+
+    def identity(self) -> str:
+        decoded = [name for name, field in self.fields.items() if field != self.base.fields[name]]
+        return fingerprint("decoded", self.base, decoded) if decoded else self.base.identity()
 
     def field(self, name: str) -> Field | None:
         return self.fields.get(name) or self.base.field(name)

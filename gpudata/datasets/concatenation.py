@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns, common_shape
 from gpudata.fields import Field, Shape
 from indexers.arena import Arena, Array
@@ -84,6 +85,12 @@ class Concatenation(Dataset):
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
+
+    def children(self) -> Sequence[Dataset]:
+        return self.parts
+
+    def identity(self) -> str:
+        return fingerprint("concat", *self.parts)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         numbers, within = self._locate(indices)

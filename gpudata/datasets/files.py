@@ -7,11 +7,10 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.base import Dataset, Node, Origin, Places, Reading
 from gpudata.datasets.samples import Columns
 from gpudata.datasets.scalars import HEADER, spread
 from gpudata.datasets.selection import Selection
-from gpudata.datasets.walking import parts_of
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Feature
@@ -131,9 +130,9 @@ class Files(Dataset):
         return Places(paths, numbers, rows, whole_files, self.indexed.damage)
 
 
-def reads_objects(dataset: object) -> bool:
+def reads_objects(dataset: Node) -> bool:
     """Whether any of a dataset's samples come from a store."""
-    return any(files.table.files.remote for files in parts_of(dataset, Files))
+    return any(files.table.files.remote for files in dataset.walk(Files))
 
 
 def _warn_of_mixed_splits(indexed: Indexed) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpudata.datasets import files
 from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.keys import keys_by_name, keys_by_pattern, keys_by_time
 from gpudata.datasets.pairing import pair_up
 from gpudata.datasets.roll import warn_of_roll
@@ -150,6 +151,12 @@ class Join(Dataset):
 
     def __len__(self) -> int:
         return len(next(iter(self._picks.values())))
+
+    def children(self) -> Sequence[Dataset]:
+        return list(self.parts.values())
+
+    def identity(self) -> str:
+        return fingerprint("join", dict(self.parts), dict(self._picks))
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         routes = [self.routes.get(name) or self._routes_to(name)[0] for name in names]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.held import HeldPixels
 from gpudata.datasets.samples import Columns, common_shape, stacked_if_alike
 from gpudata.datasets.selection import Selection
@@ -41,6 +42,9 @@ class Memory(Dataset):
 
     def __len__(self) -> int:
         return len(next(iter(self._stores.values())))
+
+    def identity(self) -> str:
+        return fingerprint("arrays", self._stores)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         return {name: self._column(self._stores[name], self.fields[name].dtype, indices) for name in names}

@@ -4,20 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpudata import text
-from gpudata.datasets.base import Dataset
+from gpudata.datasets.base import Dataset, Node
 from gpudata.datasets.files import Files
-from gpudata.datasets.walking import parts_of
 from gpudata.fields import Field
 from indexers.indexing.opening import Indexed
 from indexers.seek.points import SeekPoints
 
 
-def opened_sources(dataset: object) -> list[Indexed]:
+def opened_sources(dataset: Node) -> list[Indexed]:
     """Each source that a dataset reads from, however it is wrapped, joined or concatenated."""
-    return [files.indexed for files in parts_of(dataset, Files)]
+    return [files.indexed for files in dataset.walk(Files)]
 
 
-def seek_points_of(dataset: object) -> list[SeekPoints]:
+def seek_points_of(dataset: Node) -> list[SeekPoints]:
     return [points for source in opened_sources(dataset) for points in (source.seek_points, *source.more_seek_points)]
 
 

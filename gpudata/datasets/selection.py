@@ -8,6 +8,7 @@ import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Places, Reading
 from gpudata.datasets.bindings import Binding, bind
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Boxes, Declaration, Declarations, Field, Value
 from indexers.arena import Array
@@ -19,8 +20,8 @@ _PROBES = 8
 
 class Selection(Dataset):
     def __init__(self, base: Dataset, fields: Declarations | None) -> None:
-        self.base = base
-        wanted = _with_optional_box_labels(_as_mapping(fields, base), base)
+        self.base, self.chosen = base, fields is not None
+        self.declarations = wanted = _with_optional_box_labels(_as_mapping(fields, base), base)
         self._bindings = {name: self._probed(self._bind(name, declaration)) for name, declaration in wanted.items()}
         self.fields = {name: binding.field for name, binding in self._bindings.items()}
         for name, field in self.fields.items():
@@ -29,6 +30,12 @@ class Selection(Dataset):
 
     def __len__(self) -> int:
         return len(self.base)
+
+    def children(self) -> Sequence[Dataset]:
+        return [self.base]
+
+    def identity(self) -> str:
+        return fingerprint("select", self.base, self.declarations)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         bindings = {name: self.binding(name) for name in names}

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.selection import Selection
-from gpudata.datasets.walking import parts_of
 from gpudata.fields import Declarations, Field, evident_axes
 from gpudata.runtime.calling import call_each
 from gpudata.runtime.tensors import to_numpy
@@ -136,6 +136,9 @@ class Source(UsersSamples):
     def __len__(self) -> int:
         return self._count
 
+    def identity(self) -> str:
+        return fingerprint("source", self.fetch.obj, self.fetch.flattener.names, self._count)
+
     def read(self, indices: Any, names: Sequence[str], reading: Reading) -> Columns:
         def blame(error: Exception, row: int) -> None:
             self.origin(int(indices[row]), None, reading).add_to(error, "while reading")
@@ -181,5 +184,5 @@ def _attributes(obj: object) -> dict[str, Any]:
     return dict(getattr(obj, "__dict__", {}))
 
 
-def sources_in(dataset: object) -> list[Source]:
-    return parts_of(dataset, Source)
+def sources_in(dataset: Dataset) -> list[Source]:
+    return dataset.walk(Source)

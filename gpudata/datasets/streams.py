@@ -1,13 +1,14 @@
 """`gd.stream`: samples that can only be had one after another."""
 
 import copy
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, count, islice, zip_longest
 from typing import Any, NamedTuple
 
-from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.base import Dataset, Node, Origin, Reading
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns, Sample, content
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import Flattener, UsersSamples
@@ -42,7 +43,7 @@ class Item(NamedTuple):
     content: Any
 
 
-class Stream(ABC):
+class Stream(Node):
     """Samples in turn, for a `Loader`. `items`, `first_items` and `view` are for gpudata's own use."""
 
     repeatable: bool
@@ -88,6 +89,9 @@ class _Runs(Stream):
         # Samples that would not come again are kept for the first run.
         self._begun = [] if repeatable else [chain(self.first_items, items)]
         self._is_unproven = repeatable
+
+    def identity(self) -> str:
+        return fingerprint("stream", self._factory, self._flattener.names)
 
     def items(self) -> Iterator[Item]:
         items = self._begun.pop() if self._begun else self._numbered(self._givens())
@@ -138,6 +142,9 @@ class _Drawn(UsersSamples):
     def __len__(self) -> int:
         return len(self._items)
 
+    def identity(self) -> str:
+        return fingerprint("drawn", [item.content for item in self._items])
+
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         return self.columns([self._items[index].content for index in indices.tolist()], indices, names, reading)
 
@@ -159,6 +166,12 @@ class _Selected(Stream):
         self._base, self.repeatable, self.first_items = base, base.repeatable, base.first_items
         self._selection = _Unshared(base.view(base.first_items), fields)
 
+    def children(self) -> Sequence[Stream]:
+        return [self._base]
+
+    def identity(self) -> str:
+        return fingerprint("select", self._base, self._selection.declarations)
+
     def items(self) -> Iterator[Item]:
         return self._base.items()
 
@@ -178,6 +191,12 @@ class _Zipped(Stream):
         self._parts, self._strict, self.repeatable = parts, strict, all(part.repeatable for part in parts)
         firsts = zip(*(part.first_items for part in parts), strict=False)
         self.first_items = [Item(number, row) for number, row in enumerate(firsts)]
+
+    def children(self) -> Sequence[Stream]:
+        return self._parts
+
+    def identity(self) -> str:
+        return fingerprint("zip", *self._parts)
 
     def items(self) -> Iterator[Item]:
         for number, row in enumerate(zip_longest(*(part.items() for part in self._parts))):
@@ -200,6 +219,12 @@ class _Beside(Dataset):
 
     def __len__(self) -> int:
         return len(self._parts[0])
+
+    def children(self) -> Sequence[Dataset]:
+        return self._parts
+
+    def identity(self) -> str:
+        return fingerprint("zip", *self._parts)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         columns: Columns = {}

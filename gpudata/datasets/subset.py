@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field
 from indexers.arena import Array
@@ -16,6 +17,12 @@ class Subset(Dataset):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def children(self) -> Sequence[Dataset]:
+        return [self.base]
+
+    def identity(self) -> str:
+        return fingerprint("subset", self.base, self.indices)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         return self.base.read(self.indices[indices], names, reading)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.held import HeldPixels
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field, evident_axes, holds_pixels
@@ -60,6 +61,9 @@ class Synthetic(Dataset):
 
     def __len__(self) -> int:
         return self._count
+
+    def identity(self) -> str:
+        return fingerprint("synthetic", self._images, self._labels, self._count)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         columns = {

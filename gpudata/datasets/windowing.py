@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns, stacked_if_alike
 from gpudata.datasets.times import Duration, as_duration, require_times, times_of
 from gpudata.fields import Field
@@ -101,6 +102,12 @@ class Windows(Dataset):
 
     def __len__(self) -> int:
         return len(self._starts)
+
+    def children(self) -> Sequence[Dataset]:
+        return [self.base]
+
+    def identity(self) -> str:
+        return fingerprint("windows", self.base, self._order, self._starts, self._size)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         frames = self._order[self._starts[indices, np.newaxis] + np.arange(self._size)]

@@ -1,0 +1,302 @@
+"""Digests of values and of the user's code, which are equal in any process."""
+
+import copyreg
+import functools
+import hashlib
+import importlib
+import importlib.util
+import marshal
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from pathlib import Path
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from crc32c import crc32c
+
+from gpudata.datasets.base import Node
+from gpudata.datasets.code import Route, is_installed, read_code
+from gpudata.runtime.tensors import to_numpy
+from indexers.npy.writing import bytes_of
+
+_CHUNK_BYTES = 2**24
+_DEEPEST = 100
+_PLAIN = frozenset({type(None), bool, int, float, complex, str})
+_ENTRIES = frozenset({"__call__", "__getitem__", "__iter__", "__next__", "__len__", "forward"})
+# Objects from these modules, such as locks, open files and random generators, change merely by being used.
+_MACHINERY = (
+    *("_io", "_thread", "concurrent", "itertools", "logging", "multiprocessing", "numpy.random", "os", "queue"),
+    *("random", "tempfile", "threading", "tqdm", "weakref"),
+)
+_open_nodes: ContextVar[tuple[int, ...]] = ContextVar("open_nodes", default=())
+
+
+def fingerprint(*values: object) -> str:
+    """A digest that changes when any of the values does.
+
+    A function counts with its code, defaults and closure, and with the globals, helpers and modules of the user's
+    that it names. An object counts with its class and its attributes. What the code itself writes to as it runs, such
+    as a counter, a memo or a file opened on first use, does not count. Nor do the contents of files that it opens.
+    """
+    walk = _Walk()
+    digest = walk.digest(values)
+    if walk.written:  # some of it may have been met before the code that writes to it
+        walk.forget()
+        digest = walk.digest(values)
+    return digest.hex()
+
+
+class _Walk:
+    """One pass over everything that some values lead to.
+
+    written: the id of an object with the key or attribute that is written to, or with None for all of it.
+    """
+
+    def __init__(self) -> None:
+        self.written: set[tuple[int, str | None]] = set()
+        self._digests: dict[int, tuple[object, bytes]] = {}  # holds the objects, so that no id is used again
+        self._depth = 0
+
+    def forget(self) -> None:
+        """Begin again, but for what is costly and cannot have changed."""
+        self._digests = {key: entry for key, entry in self._digests.items() if _is_data(entry[0])}
+
+    def digest(self, value: Any) -> bytes:
+        if _is_plain(value):
+            return marshal.dumps(value, 2)  # the last version that does not depend on which objects are shared
+        if (id(value), None) in self.written or self._depth > _DEEPEST:
+            return b"left out"
+        if id(value) not in self._digests:
+            self._digests[id(value)] = value, b"cycle"
+            self._depth += 1
+            hashed = hashlib.sha256()
+            for fact in self._facts(value):
+                hashed.update(self.digest(fact))
+            self._depth -= 1
+            self._digests[id(value)] = value, hashed.digest()
+        return self._digests[id(value)][1]
+
+    def _facts(self, value: Any) -> Iterable[object]:
+        kind = type(value)
+        if kind in (list, tuple):
+            return (kind.__name__, *value)
+        if kind in (set, frozenset):
+            return ("set", *sorted(self.digest(member).hex() for member in value))
+        if kind in (dict, MappingProxyType):
+            return ("dict", *self._entries(value, value.items()))
+        if kind in (bytes, bytearray):
+            return ("bytes", len(value), crc32c(value))
+        if isinstance(value, Node):
+            return ("dataset", _identity(value))
+        if _is_array(value):
+            return _array_facts(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, MethodType):
+            self._note_writes(value.__func__, value.__self__)
+            return ("method", value.__func__, value.__self__)
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, ModuleType):
+            return ("module", value.__name__)
+        return self._object(value)
+
+    def _entries(self, owner: object, entries: Iterable[tuple[Any, Any]]) -> list[object]:
+        kept = (entry for entry in entries if not (isinstance(entry[0], str) and (id(owner), entry[0]) in self.written))
+        return [part for entry in kept for part in entry]
+
+    def _function(self, function: FunctionType) -> Iterator[object]:
+        code, path = read_code(function.__code__), function.__code__.co_filename
+        if is_installed(path):
+            home = function.__globals__.get("__name__")  # a wrapper takes on the `__module__` of what it wraps
+            yield from (home, function.__qualname__, _package_file(home))
+        else:
+            self._note_writes(function)
+            scope = function.__globals__
+            used = [(name, scope[name]) for name in code.globals if name in scope]
+            yield from (code.steps, *self._entries(scope, used), *self._entries(function, vars(function).items()))
+            reached = [*(value for _, value in used), *_closure(function).values(), *_imported(function)]
+            for module in reached:
+                yield from self._members(module, code.names, set())
+        yield from (function.__defaults__, function.__kwdefaults__)
+        for name, cell in _cells(function).items():
+            if (id(cell), None) not in self.written:
+                yield _closure(function).get(name)
+
+    def _members(self, module: object, names: frozenset[str], seen: set[str]) -> Iterator[object]:
+        """What some code may take from a module of the user's, as in `helpers.clean(x)`."""
+        if isinstance(module, ModuleType) and _is_users(module) and module.__name__ not in seen:
+            members = [(name, vars(module)[name]) for name in sorted(names) if name in vars(module)]
+            yield from self._entries(vars(module), members)
+            for _, member in members:
+                yield from self._members(member, names, seen | {module.__name__})
+
+    def _class(self, kind: type) -> Iterator[object]:
+        yield kind.__qualname__
+        if _is_installed_class(kind):
+            yield from (kind.__module__.partition(".")[0], _package_file(kind.__module__))
+            return
+        yield kind.__bases__
+        for name, member in sorted(vars(kind).items()):
+            if functions := _functions_in(member):
+                yield from (name, *functions)
+            elif not name.startswith(("__", "_abc_")):
+                yield from self._entries(kind, [(name, member)])
+
+    def _object(self, value: Any) -> Iterator[object]:
+        kind = type(value)
+        attributes = getattr(value, "__dict__", {})
+        if _is_installed_class(kind) and "__wrapped__" in attributes:  # as after lru_cache or numba.njit
+            yield attributes["__wrapped__"]
+            return
+        yield kind
+        if f"{kind.__module__}.".startswith(tuple(f"{module}." for module in _MACHINERY)):
+            return
+        self._note_own_writes(value)
+        try:
+            reduced = copyreg.dispatch_table[kind](value) if kind in copyreg.dispatch_table else value.__reduce_ex__(4)
+        except Exception:  # it cannot be pickled, and libraries raise all kinds of errors to say so
+            reduced = None, (), attributes
+        if isinstance(reduced, str):
+            yield reduced
+            return
+        make, arguments, state, items, entries = (*reduced, None, None, None)[:5]
+        yield from (make, arguments, *(items or ()), *self._entries(value, entries or ()))
+        for part in state if type(state) is tuple else [state]:  # an object with slots has two
+            if type(part) is dict and all(isinstance(name, str) for name in part):
+                yield from self._entries(value, sorted(part.items()))
+            else:
+                yield part
+
+    def _note_own_writes(self, value: object) -> None:
+        """Of the methods that calling or reading an object leads to. A setter that only the user calls is not one."""
+        members = [entry for kind in type(value).__mro__[:-1] for entry in vars(kind).items()]
+        self.written |= {(id(value), name) for name, one in members if isinstance(one, functools.cached_property)}
+        methods = [(name, function) for name, member in members for function in _functions_in(member)]
+        names = set(_ENTRIES)
+        while due := [(name, function) for name, function in methods if name in names]:
+            methods = [method for method in methods if method not in due]
+            for _, function in due:
+                names |= read_code(function.__code__).names
+                self._note_writes(function, value)
+
+    def _note_writes(self, function: object, instance: object = None) -> None:
+        if not isinstance(function, FunctionType):
+            return
+        code, cells = function.__code__, _cells(function)
+        own = {code.co_varnames[0]: instance} if instance is not None and code.co_argcount else {}
+        for route in read_code(code).writes:
+            if len(route) == 1 and route[0] in cells:
+                self.written.add((id(cells[route[0]]), None))
+            if route[0] in own or route[0] in cells:
+                self._note_route(own | _closure(function), route)
+            elif route[0] not in (*code.co_varnames, *code.co_cellvars):
+                self._note_route(function.__globals__, route)
+
+    def _note_route(self, scope: Mapping[str, Any], route: Route) -> None:
+        owner: Any = scope
+        for name in route[:-1]:
+            owner = _member(owner, name)
+        if owner is not None:
+            self.written.add((id(vars(owner) if isinstance(owner, ModuleType) else owner), route[-1]))
+        if isinstance(changed := _member(owner, route[-1]), list | dict | set | np.ndarray):
+            self.written.add((id(changed), None))
+
+
+def _member(owner: object, name: str) -> Any:
+    return (owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})).get(name)
+
+
+def _is_plain(value: object) -> bool:
+    return type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value)))
+
+
+def _is_data(value: object) -> bool:
+    return isinstance(value, Node) or (_is_array(value) and getattr(value, "dtype", None) != np.dtype(object))
+
+
+def _is_array(value: object) -> bool:
+    """Whether it is an array of NumPy's, a tensor, or an array on disk such as h5py's."""
+    if isinstance(value, np.ndarray | np.generic):
+        return True
+    return all(hasattr(type(value), name) for name in ("__array__", "shape", "dtype")) and not hasattr(value, "index")
+
+
+def _array_facts(array: Any) -> Iterator[object]:
+    shape = tuple(array.shape)
+    yield from ("array", str(array.dtype), shape)
+    step = max(1, _CHUNK_BYTES // max(1, math.prod(shape[1:]) * getattr(array.dtype, "itemsize", 8)))
+    for rows in (array[first : first + step] for first in range(0, shape[0], step)) if shape else [array]:
+        values = np.asarray(to_numpy(rows.float() if str(rows.dtype) == "torch.bfloat16" else rows))
+        yield values.tolist() if values.dtype.hasobject else crc32c(bytes_of(values).data)
+    if isinstance(array, np.ma.MaskedArray):
+        yield np.ma.getmaskarray(array)
+
+
+def _identity(node: Node) -> str:
+    """A source's code may name the very dataset that it feeds."""
+    if id(node) in _open_nodes.get():
+        return "cycle"
+    token = _open_nodes.set((*_open_nodes.get(), id(node)))
+    try:
+        return node.identity()
+    finally:
+        _open_nodes.reset(token)
+
+
+def _functions_in(member: object) -> list[FunctionType]:
+    """The code behind a method or a property, under whatever decorators."""
+    if isinstance(member, property):
+        return _functions_in(member.fget)
+    if isinstance(member, functools.cached_property | functools.partialmethod):
+        return _functions_in(member.func)
+    if isinstance(member, staticmethod | classmethod):
+        return _functions_in(member.__func__)
+    wrapped = _member(member, "__wrapped__") if callable(member) and not isinstance(member, type) else None
+    return ([member] if isinstance(member, FunctionType) else []) + (_functions_in(wrapped) if wrapped else [])
+
+
+def _cells(function: FunctionType) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _closure(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in _cells(function).items():
+        with suppress(ValueError):  # the variable has no value yet
+            values[name] = cell.cell_contents
+    return values
+
+
+def _imported(function: FunctionType) -> Iterator[ModuleType]:
+    """The user's modules that a function imports as it runs. They count the same before its first call and after."""
+    for written in read_code(function.__code__).imports:
+        with suppress(ImportError, ValueError):  # it names a member, or lies in a branch that is never taken
+            name = importlib.util.resolve_name(written, function.__globals__.get("__package__"))
+            top = importlib.util.find_spec(name.partition(".")[0])
+            places = [top.origin or "", *(top.submodule_search_locations or ())] if top else []
+            if any(place.startswith("/") and not is_installed(place) for place in places):
+                yield importlib.import_module(name)
+
+
+def _is_users(module: ModuleType) -> bool:
+    places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
+    return module.__name__ == "__main__" or any(place and not is_installed(place) for place in places)
+
+
+def _is_installed_class(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return module is not None and not _is_users(module)
+
+
+def _package_file(module: str | None) -> int | None:
+    """The checksum of an installed module's source, since a user may install their own code too."""
+    package = (module or "").partition(".")[0]
+    path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+    if package in (*sys.stdlib_module_names, "gpudata", "indexers") or not path.endswith(".py"):
+        return None
+    return crc32c(Path(path).read_bytes()) if Path(path).is_file() else None
