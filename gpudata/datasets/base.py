@@ -70,16 +70,16 @@ class Places:
 Kind = TypeVar("Kind", bound="Node")
 
 
-class Node(ABC):
+class Node(ABC):  # noqa: B024
     """A dataset or a stream, which may be made of others. These methods are for gpudata's own use."""
 
     def children(self) -> Sequence["Node"]:
         """The datasets or streams that it is made of."""
         return ()
 
-    @abstractmethod
     def identity(self) -> str:
         """A digest of what decides its samples, as things are now. It is equal in another process."""
+        raise NotImplementedError
 
     def walk(self, kind: type[Kind]) -> list[Kind]:
         """Each node of a class once, among this one and all that it is made of."""
