@@ -4,6 +4,7 @@ A region is a row of an int64 table: (top, left, height, width), inside its imag
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,17 @@ class Pixels(ABC):
     @abstractmethod
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         """Fetch the bytes under `regions[k]` of image `rows[k]`: one Stored for each encoding among them."""
+
+    def bands(self, row: int, step: int) -> Iterator[Views]:
+        """One image from top to bottom, `step` rows at a time. A band lasts until the next is asked for.
+
+        An encoding that can be decoded only from the top overrides this, so that it need not start again for each.
+        """
+        (height, width), arena = self.sizes[row].tolist(), Arena()
+        for top in range(0, height, step):
+            (stored,) = self.read(np.array([row]), np.array([[top, 0, min(step, height - top), width]]), arena)
+            yield stored.decode(arena)
+            arena.reset()
 
     def reduced(self, most: Array) -> tuple["Pixels", Array]:
         """The same images, each up to `most` times smaller if that is quicker to decode, and by what whole factors."""

@@ -11,6 +11,7 @@ import numpy as np
 from gpudata.datasets.encoded import as_bytes
 from gpudata.datasets.held import view_as_array
 from gpudata.fields import Field
+from gpudata.inspecting import overview
 from gpudata.inspecting.chunks import CHUNK_BYTES
 from gpudata.inspecting.moments import arrays_in
 from gpudata.inspecting.oddities import picture_traits
@@ -21,6 +22,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 EXAMPLES = 5
 MISSING = "missing"
+_COUNTED_AT_ONCE = 2**22  # values, since NumPy widens them to count them
 _MOST_LABELS = 2**17  # more different values than this are no classes
 _LABEL_NAME = re.compile(r"label|(^|[/_])(class|classes|category|target|y)(_?ids?|_train|_test)?$", re.IGNORECASE)
 
@@ -65,8 +67,8 @@ class Census:
         self.floats, self.nans = self.floats + other.floats, self.nans + other.nans
         if self.labels is not None:
             self.labels.update(other.labels)
-            if len(self.labels) > _MOST_LABELS:
-                self.labels = None
+        self.labels = None if other.labels is None else self.labels
+        self._give_up_many_labels()
 
     def count_values(self, column: Array | list[Any], dtype: np.dtype[Any], indices: Array) -> None:
         if isinstance(column, np.ndarray):
@@ -85,20 +87,21 @@ class Census:
                 self._count_numbers(np.concatenate(arrays, axis=None)[np.newaxis], np.array([index]))
 
     def count_pixels(self, pixels: Pixels, described: Field, indices: Array) -> None:
-        """Decode every image whole."""
+        """Decode every pixel."""
         for index, size in zip(indices.tolist(), pixels.sizes[:: described.frames].tolist(), strict=True):
             self.shapes.add(described.shape_at(*size), [index])
-        owners, arena = indices.repeat(described.frames or 1), Arena()
-        for rows in _bounded_runs(pixels):
-            regions = np.column_stack((np.zeros((len(rows), 2), np.int64), pixels.sizes[rows]))
-            for stored in pixels.read(rows, regions, arena):
-                views = stored.decode(arena)
-                if pixels.dtype.kind == "f" or self.labels is not None:
-                    for row, view in zip(rows[stored.picks].tolist(), views.table.tolist(), strict=True):
-                        height, width = pixels.sizes[row].tolist()
-                        image = view_as_array(view, (height, width, pixels.channels), pixels.dtype)
-                        self._count_numbers(image[np.newaxis], owners[row : row + 1])
-            arena.reset()
+        floats, nans, infinities = np.zeros((3, len(indices)), np.int64)
+        for row, part in _decoded_parts(pixels, wanted=pixels.dtype.kind == "f" or self.labels is not None):
+            if self.labels is not None and part.dtype.kind in "biu":
+                self.labels.update(_occurrences(part))
+                self._give_up_many_labels()
+            elif part.dtype.kind == "f":
+                sample = row // (described.frames or 1)
+                floats[sample] += part.size
+                if not np.isfinite(part).all():
+                    nans[sample] += np.count_nonzero(np.isnan(part))
+                    infinities[sample] += np.count_nonzero(np.isinf(part))
+        self._count_gaps(indices, floats, nans, infinities)
 
     def count_pictures(
         self, pixels: Pixels, name: str, described: Field, indices: Array, own_path: Callable[[int], str | None]
@@ -110,31 +113,54 @@ class Census:
             for trait in traits:
                 self.traits.add(trait, [index])
 
+    def _give_up_many_labels(self) -> None:
+        if self.labels is not None and len(self.labels) > _MOST_LABELS:
+            self.labels = None
+
     def _count_numbers(self, rows: Array, indices: Array) -> None:
         if self.labels is not None and rows.dtype.kind in "biu":
             self.labels.update(_occurrences(rows))
         if rows.dtype.kind in "fc":
-            self.floats += rows.size
-            if not np.isfinite(rows).all():
-                within = tuple(range(1, rows.ndim))
-                nans = np.isnan(rows).sum(within)
-                self.nans += int(nans.sum())
-                self.traits.add("some NaN", indices[(nans > 0) & (nans < rows[0].size)])
-                self.traits.add("only NaN", indices[nans == rows[0].size])
-                self.traits.add("infinite values", indices[np.isinf(rows).any(within)])
+            within, floats = tuple(range(1, rows.ndim)), np.full(len(rows), rows[0].size)
+            self._count_gaps(indices, floats, np.isnan(rows).sum(within), np.isinf(rows).sum(within))
+
+    def _count_gaps(self, indices: Array, floats: Array, nans: Array, infinities: Array) -> None:
+        """Each array has a count for each sample."""
+        self.floats += int(floats.sum())
+        self.nans += int(nans.sum())
+        self.traits.add("some NaN", indices[(nans > 0) & (nans < floats)])
+        self.traits.add("only NaN", indices[(nans > 0) & (nans == floats)])
+        self.traits.add("infinite values", indices[infinities > 0])
 
 
-def _occurrences(values: Array) -> dict[int, int]:
-    if values.dtype == np.uint8:  # as most masks are, which would take long to sort
-        counts = np.bincount(values.ravel())
-        found = np.flatnonzero(counts)
-        counts = counts[found]
-    else:
-        found, counts = np.unique(values, return_counts=True)
-    return dict(zip(map(int, found.tolist()), counts.tolist(), strict=True))
+def _occurrences(values: Array) -> Counter[int]:
+    found = Counter[int]()
+    flat = values.ravel()
+    for first in range(0, flat.size, _COUNTED_AT_ONCE):
+        block = flat[first : first + _COUNTED_AT_ONCE]
+        if block.dtype == np.uint8:  # as most masks are, which would take long to sort
+            counts = np.bincount(block)
+            keys = np.flatnonzero(counts)
+            counts = counts[keys]
+        else:
+            keys, counts = np.unique(block, return_counts=True)
+        found.update(dict(zip(map(int, keys.tolist()), counts.tolist(), strict=True)))
+    return found
 
 
-def _bounded_runs(pixels: Pixels) -> Iterator[Array]:
-    """Rows to decode at once, so that a chunk with many huge pictures needs little more memory than one of them."""
-    nbytes = pixels.sizes.prod(1) * pixels.channels * pixels.dtype.itemsize
-    yield from np.split(np.arange(len(nbytes)), np.flatnonzero(np.diff(nbytes.cumsum() // CHUNK_BYTES)) + 1)
+def _decoded_parts(pixels: Pixels, wanted: bool) -> Iterator[tuple[int, Array]]:
+    """Each image with its row, and a large one in several bands. All are decoded, even if they are not `wanted`."""
+    nbytes, arena = pixels.sizes.prod(1) * pixels.channels * pixels.dtype.itemsize, Arena()
+    small = np.flatnonzero(nbytes <= overview.BAND_BYTES)
+    for rows in np.split(small, np.flatnonzero(np.diff(nbytes[small].cumsum() // CHUNK_BYTES)) + 1):
+        regions = np.column_stack((np.zeros((len(rows), 2), np.int64), pixels.sizes[rows]))
+        for stored in pixels.read(rows, regions, arena) if len(rows) else ():
+            views = stored.decode(arena)
+            if wanted:
+                for row, view in zip(rows[stored.picks].tolist(), views.table.tolist(), strict=True):
+                    height, width = pixels.sizes[row].tolist()
+                    yield row, view_as_array(view, (height, width, pixels.channels), pixels.dtype)
+        arena.reset()
+    for row in np.flatnonzero(nbytes > overview.BAND_BYTES).tolist():
+        for band in overview.stored_bands(pixels, row):
+            yield row, band

@@ -1,7 +1,7 @@
 """Mean, deviation and range by channel, in one pass."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import reduce
 from operator import add
 from typing import Any
@@ -74,6 +74,11 @@ class Moments:
             squares = self.squares + other.squares + step * self.count * (step * share)
         low, high = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
         return Moments(count, mean, squares, low, high, self.nans + other.nans, self.infinities + other.infinities)
+
+    def pooled(self, channels: slice = slice(None)) -> "Moments":
+        """The moments of these channels together, as one channel."""
+        parts, places = astuple(self), range(len(self.count))[channels]
+        return reduce(add, (Moments(*(part[place : place + 1] for part in parts)) for place in places))
 
     def figures(self) -> dict[str, list[float]]:
         """NaN where a channel has no finite value. The deviation is the population's."""

@@ -8,12 +8,15 @@ import numpy as np
 
 from gpudata import text
 from gpudata.datasets.base import Dataset, Origin, Reading
-from gpudata.datasets.samples import Sample
+from gpudata.datasets.samples import Sample, to_samples
 from gpudata.fields import Field
 from gpudata.inspecting.moments import Moments, is_numeric
+from gpudata.inspecting.overview import Overview, is_large, stored_overview
 from gpudata.inspecting.tapping import Tapped, tapped
 from gpudata.ops.base import Op
+from indexers.arena import Array
 from indexers.errors import DataError, Unavailable, warn
+from indexers.pixels import Pixels
 
 _MOST_ITEMS, _MOST_LETTERS = 6, 48
 
@@ -47,7 +50,7 @@ def show(dataset: Dataset, ops: Sequence[Op], indices: Iterable[int], options: M
             raise ValueError(f"there is no sample {index}: the dataset has {text.count(len(dataset), 'sample')}")
         index %= len(dataset)
         try:
-            shown.append(Shown(index, dataset.origin(index, None, Reading()), Stage(dataset[index], dataset.fields)))
+            shown.append(Shown(index, dataset.origin(index, None, Reading()), _as_stored(dataset, index)))
         except DataError as error:
             if isinstance(error, Unavailable) or options.get("on_error", "raise") == "raise":
                 raise
@@ -59,6 +62,17 @@ def show(dataset: Dataset, ops: Sequence[Op], indices: Iterable[int], options: M
     stages = next(tapped(dataset[whole], ops, _stages, len(whole), {**options, "on_error": "raise"}))
     after = dict(zip(whole, stages, strict=True))
     return [replace(one, after=after.get(one.index)) for one in shown]
+
+
+def _as_stored(dataset: Dataset, index: int) -> Stage:
+    columns = dataset.read(np.array([index]), list(dataset.fields), Reading(allow_missing=True))
+    large = {
+        name: stored_overview(column, dataset.fields[name])
+        for name, column in columns.items()
+        if isinstance(column, Pixels) and is_large(column)
+    }
+    (values,) = to_samples({name: columns[name] for name in columns if name not in large}, dataset.fields, 1)
+    return Stage({name: (values | large)[name] for name in columns}, dataset.fields)
 
 
 def _stages(batch: Tapped) -> list[Stage]:
@@ -74,6 +88,8 @@ def in_words(value: Any, field: Field) -> str:
         return _quoted(value)
     if isinstance(value, list):
         return _listed([in_words(item, field) for item in value[:_MOST_ITEMS]], len(value))
+    if isinstance(value, Overview):
+        return f"{kind_of(value)}, {value_range(value.by_channel().pooled())}"
     array = np.asarray(value)
     if field.kind == "boxes":
         first = f", the first {_listed([figure(edge) for edge in array[0]], 4)}" if len(array) else ""
@@ -82,12 +98,18 @@ def in_words(value: Any, field: Field) -> str:
         return _single(array.item(), field.classes)
     if array.ndim == 1 and (array.size <= _MOST_ITEMS or not is_numeric(array.dtype)):
         return _listed([_single(item, field.classes) for item in array[:_MOST_ITEMS].tolist()], len(array))
-    kind = f"{array.dtype} {'x'.join(map(str, array.shape))}"
-    return f"{kind}, {value_range(array)}" if is_numeric(array.dtype) and array.size else kind
+    if is_numeric(array.dtype) and array.size:
+        return f"{kind_of(array)}, {value_range(Moments.of(array.reshape(1, -1)))}"
+    return kind_of(array)
 
 
-def value_range(array: Any) -> str:
-    found = {name: figures[0] for name, figures in Moments.of(array.reshape(1, -1)).figures().items()}
+def kind_of(value: Array | Overview) -> str:
+    return f"{value.dtype} {'x'.join(map(str, value.shape))}"
+
+
+def value_range(moments: Moments) -> str:
+    """The range and the gaps of one channel, in words."""
+    found = {name: figures[0] for name, figures in moments.figures().items()}
     parts = [] if np.isnan(found["min"]) else [f"{figure(found['min'])} to {figure(found['max'])}"]
     gaps = {"NaN": found["nan_share"], "infinite": found["infinite_share"]}
     return ", ".join(parts + [f"{percent(share)} {what}" for what, share in gaps.items() if share])

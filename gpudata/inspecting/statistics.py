@@ -12,6 +12,7 @@ import numpy as np
 from gpudata.datasets.base import Dataset
 from gpudata.inspecting.chunks import chunk_length
 from gpudata.inspecting.moments import Moments, arrays_in, is_numeric
+from gpudata.inspecting.overview import Overview
 from gpudata.inspecting.tapping import Tapped, planes, tapped
 from gpudata.ops.base import Op
 from gpudata.ops.values import Normalize
@@ -55,8 +56,17 @@ def statistics(
 
 def _digest(batch: Tapped) -> Tapped:
     """The batch with moments in place of its columns."""
-    parts = {name: [Moments.of(rows) for rows in _by_channel(batch, name) if rows.size] for name in batch.columns}
+    parts = {name: list(_moments(batch, name)) for name in batch.columns}
     return replace(batch, columns={name: reduce(add, moments) for name, moments in parts.items() if moments})
+
+
+def _moments(batch: Tapped, name: str) -> Iterator[Moments]:
+    if isinstance(batch.columns[name][0], Overview):
+        for image in batch.columns[name]:
+            is_split = batch.fields[name].kind == "image" and name not in batch.unsplit
+            yield image.by_channel() if is_split else image.by_channel().pooled()
+    else:
+        yield from (Moments.of(rows) for rows in _by_channel(batch, name) if rows.size)
 
 
 def _by_channel(batch: Tapped, name: str) -> Iterator[Array]:

@@ -1,16 +1,17 @@
 """Seeing what ops make of samples, together with what each field has become."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from gpudata.datasets.base import Dataset
 from gpudata.fields import Field
+from gpudata.inspecting import overview
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
-from gpudata.ops.draft import Draft
+from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.ops.functions import Map
 from indexers.arena import Array
 
@@ -26,6 +27,7 @@ _OF_LOADER = ("seed", "threads", "ragged", "on_error", "max_errors")
 class Tapped:
     """A batch before it is collated, so that shapes may differ and values may be missing.
 
+    A column of large images has an `Overview` for each.
     unsplit: the images whose channels no later op could tell apart. bytewise: those that run from 0 to 255.
     """
 
@@ -59,7 +61,20 @@ class _Tap(Map):
         bytewise = frozenset(name for name, image in images if image.full_scale == 255)
         for image in draft.images.values():
             image.reshape = None
-        draft.finished = dict(self.fn(Tapped(draft.count, self._columns(draft), dict(draft.fields), unsplit, bytewise)))
+        large = {name: overview.planned_overviews(draft, image) for name, image in images if _is_large(image)}
+        others = [name for name in draft.fields if name not in large]
+        columns = large | (replace(self, fields=others)._columns(draft) if others else {})
+        columns = {name: columns[name] for name in draft.fields if name in columns}
+        draft.finished = dict(self.fn(Tapped(draft.count, columns, dict(draft.fields), unsplit, bytewise)))
+
+
+def _is_large(image: ImageDraft) -> bool:
+    """Whether its output, or the part of its source that the output comes from, takes more than one band."""
+    plan, pixels = image.plan, image.pixels
+    made = plan.sizes.prod(axis=1)
+    read = np.minimum(made * np.abs(np.linalg.det(plan.to_source())), pixels.sizes[:: image.field.frames].prod(axis=1))
+    nbytes = max(made.max() * plan.channels * plan.dtype.itemsize, read.max() * pixels.channels * pixels.dtype.itemsize)
+    return bool(nbytes > overview.BAND_BYTES)
 
 
 def planes(images: Array, field: Field, stacked: bool = False) -> Array:

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from gpudata import text
 from gpudata.inspecting.colouring import Colour, Scale, class_colour, painted, painted_mask
-from gpudata.inspecting.showing import Shown, Stage, figure, in_words, value_range
+from gpudata.inspecting.moments import Moments
+from gpudata.inspecting.overview import Overview
+from gpudata.inspecting.showing import Shown, Stage, figure, in_words, kind_of, value_range
 from gpudata.inspecting.tapping import planes
 from gpudata.ops.base import Op
 from gpudata.ops.functions import Map, MapBatch
@@ -66,7 +69,7 @@ def _tiles(stage: Stage, stored: Stage, ops: Sequence[Op], earlier: Sequence[Til
 
 def _as_bytes(name: str, stage: Stage, stored: Stage, ops: Sequence[Op]) -> Array | None:
     """An 8-bit picture's planes from 0 to 255, with any Normalize undone. None for all else."""
-    values = planes(stage.values[name], stage.fields[name])
+    values = _planes(stage, name)
     if values.dtype == np.uint8:
         return values
     own = [op for op in ops if name in (op.names or [name])]
@@ -82,7 +85,7 @@ def _as_bytes(name: str, stage: Stage, stored: Stage, ops: Sequence[Op]) -> Arra
 
 def _image_tiles(name: str, stage: Stage, as_bytes: Array | None, signed: bool | None) -> Iterator[Tile]:
     field, value = stage.fields[name], stage.values[name]
-    values = planes(value, field)
+    values = _planes(stage, name)
     coloured = values.shape[1] in (3, 4) and (field.encoded or (as_bytes is not None and field.axes is not None))
     coloured |= values.shape[1] == 3 and field.axes == "HWC"
     for words, part in _parts(values.shape, coloured):
@@ -91,15 +94,18 @@ def _image_tiles(name: str, stage: Stage, as_bytes: Array | None, signed: bool |
         else:
             scale = Scale.fitted(values[part], False if coloured else signed)
             picture = painted(values[part], scale)
-        caption = [name + words, f"{_kind(value)}, {value_range(values[part])}"]
-        yield Tile(name, picture, caption, scale, boxes=list(_boxes(name, stage, picture.size, values.shape[2:])))
+        caption = [name + words, f"{kind_of(value)}, {_range(stage, name, part)}"]
+        size = value.size if isinstance(value, Overview) else values.shape[2:]
+        yield Tile(name, picture, caption, scale, boxes=list(_boxes(name, stage, picture.size, size)))
 
 
 def _mask_tiles(name: str, stage: Stage, under: Image.Image | None) -> Iterator[Tile]:
-    values = planes(stage.values[name], stage.fields[name])
+    values = _planes(stage, name)
     for words, part in _parts(values.shape, coloured=False):
         found = np.unique(values[part]).tolist()
-        caption = [name + words, f"{_kind(stage.values[name])}, {len(found):,} value{'s' * (len(found) > 1)}"]
+        is_thinned = isinstance(stage.values[name], Overview)  # and so may lack some of its values
+        held = _range(stage, name, part) if is_thinned else text.count(len(found), "value")
+        caption = [name + words, f"{kind_of(stage.values[name])}, {held}"]
         classes = [(figure(value), class_colour(value)) for value in found if value][:_MOST_CLASSES]
         yield Tile(name, painted_mask(values[part][0], under), caption, classes=classes)
 
@@ -113,8 +119,15 @@ def _parts(shape: tuple[int, ...], coloured: bool) -> Iterator[tuple[str, tuple[
         yield words, (frame, slice(3) if coloured else slice(channel, channel + 1))
 
 
-def _kind(value: Array) -> str:
-    return f"{value.dtype} {'x'.join(map(str, value.shape))}"
+def _planes(stage: Stage, name: str) -> Array:
+    value = stage.values[name]
+    return value.small if isinstance(value, Overview) else planes(value, stage.fields[name])
+
+
+def _range(stage: Stage, name: str, part: tuple[int, slice]) -> str:
+    if isinstance(value := stage.values[name], Overview):
+        return value_range(value.moments[part[0]].pooled(part[1]))
+    return value_range(Moments.of(_planes(stage, name)[part].reshape(1, -1)))
 
 
 def _boxes(image: str, stage: Stage, size: tuple[int, int], shape: tuple[int, ...]) -> Iterator[Box]:
