@@ -112,6 +112,8 @@ class Canvas:
 
     def pad(self, before: Array, after: Array, border: int, fill: Numbers, mask_fill: Numbers) -> None:
         sizes = self.sizes + before + after
+        if border != steps.FILL:
+            self._refuse_boxes()
         for image, (own_before, own_sizes) in self._in_pixels_of_each(before, sizes):
             matrix = scaling(1, -own_before, len(sizes))
             image.plan.pad(matrix, own_sizes, border, self._fill(image, fill, mask_fill))
@@ -144,6 +146,16 @@ class Canvas:
         for image in self.images:
             self._move(image, *(mover(image.plan.sizes) if image in self._other_resolutions else shared))
         self.sizes = shared[1]
+
+    def _refuse_boxes(self) -> None:
+        """Padding that copies pixels also copies objects, which would then be taught as background."""
+        moved = {image.name for image in self.images}
+        for name in self.draft.boxes:
+            if self.draft.owner_of(name) in moved:
+                raise ValueError(
+                    f"{self.user} would copy objects into the margin, where the boxes {name!r} do not cover them. "
+                    'Use padding_mode="constant" with boxes'
+                )
 
     def _common_grid(self) -> tuple[Array, Array]:
         """And which samples have none. Theirs is the reference's pixels."""

@@ -1,3 +1,5 @@
+import enum
+
 import numpy as np
 import pytest
 
@@ -83,3 +85,8 @@ def test_an_op_prints_as_it_is_spelled(op, text):
 def test_a_rotation_must_be_finite(arguments):
     with pytest.raises(ValueError, match="finite"):
         gd.RandomRotation(**arguments)
+
+
+def test_an_enum_is_spelled_as_its_value():
+    mode = enum.Enum("InterpolationMode", {"BICUBIC": "bicubic"})
+    assert repr(gd.Resize(256, mode.BICUBIC)) == "Resize(256, interpolation='bicubic')"

@@ -131,3 +131,12 @@ def test_one_hot_labels_of_records_with_one_box_or_none(tmp_path):
     dataset = open_examples(tmp_path, records, {"image": "image", "boxes": boxes, "labels": "labels"})
     with gd.Loader(dataset, [gd.OneHot(3, fields="labels")], batch_size=1) as loader:
         assert [batch["labels"].tolist() for batch in loader] == [[[[0, 0, 1]]], [[[0, 0, 0]]]]
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric"])
+def test_padding_that_copies_objects_refuses_their_boxes(mode):
+    for op in (gd.Pad(15, padding_mode=mode), gd.RandomCrop(30, 8, padding_mode=mode)):
+        with pytest.raises(ValueError, match="boxes 'boxes' do not cover them"):
+            one_batch(scenes([BOXES]), [op])
+    unboxed = one_batch(scenes([BOXES]), [gd.Pad(2, padding_mode=mode, fields="mask")])
+    assert (unboxed["mask"].shape, unboxed["boxes"][0, 0].tolist()) == ((1, 34, 44), BOXES[0])
