@@ -9,8 +9,9 @@ from pathlib import Path
 
 from gpudata.loading.stats import Record
 from gpudata.runtime.cores import usable_cores
+from gpudata.version import VERSION
 
-_PACKAGES = ("gpudata", "numpy", "numba", "simplejpeg", "pillow")
+_PACKAGES = ("numpy", "numba", "simplejpeg", "pillow")
 _FRAMEWORKS = ("cupy", "torch", "jax", "tensorflow")
 
 
@@ -27,7 +28,7 @@ def hardware(device: str | None) -> Record:
 def versions() -> dict[str, str]:
     import importlib.metadata
 
-    found = {"python": platform.python_version()}
+    found = {"python": platform.python_version(), "gpudata": VERSION}
     for name in _PACKAGES:
         with suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)

@@ -11,10 +11,11 @@ from gpudata.backends.cuda.opening import open_gpu
 from gpudata.runtime.cores import usable_cores
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
+from gpudata.version import VERSION
 
 Record = dict[str, Any]
 
-_PACKAGES = ("gpudata", "numpy", "numba", "pillow", "simplejpeg", "astropy")
+_PACKAGES = ("numpy", "numba", "pillow", "tifffile", "imagecodecs", "simplejpeg", "astropy")
 _FRAMEWORKS = ("torch", "jax", "tensorflow", "tensorflow-cpu", "tensorflow-macos", "tf-nightly", "keras")
 _REMOTE_PACKAGES = ("fsspec", "s3fs", "gcsfs", "aiohttp", "distributed")
 _CUDA_PACKAGES = ("cupy", "nvidia-cuda-nvrtc", "nvidia-nvimgcodec", "nvidia-nvjpeg")  # each with any suffix
@@ -26,7 +27,7 @@ def diagnose() -> Record:
     return {
         "healthy": healthy,
         "system": platform.platform(),
-        "versions": {"python": platform.python_version(), **_versions()},
+        "versions": {"python": platform.python_version(), "gpudata": VERSION, **_versions()},
         "cpu": {"cores": usable_cores(), "machine_cores": os.cpu_count()},
         "cuda": cuda,
     }
