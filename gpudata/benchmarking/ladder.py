@@ -195,7 +195,7 @@ class _Run:
         swept = sorted(filter(_RATE, report["sweep"]), key=_RATE)
         best = {name: point for point in swept for name in point["options"]}
         trials: list[tuple[remedies.Idea, Record | None]] = [
-            (remedies.Idea(remedies.flags(point["options"]), "the best of the sweep", 1), point)
+            (remedies.setting("the best of the sweep", 1, **point["options"]), point)
             for point in best.values()
             if not point["options"].items() <= report["loader"].items()
         ]

@@ -138,7 +138,8 @@ def _remedies(report: Record) -> Iterator[str]:
     """A change stays on one line however long it is, so that it can be pasted."""
     for remedy in report["remedies"]:
         change = printable(f"Try:  {remedy['change']}")
-        effect = f"{remedy['gain']:.2f}x {remedy['basis']}: {remedy['why']}"
+        price = ", changes training" if remedy["lossy"] else ""
+        effect = f"{remedy['gain']:.2f}x {remedy['basis']}{price}: {remedy['why']}"
         if len(together := f"{change}  ({effect})") <= text.WIDTH:
             yield together
         else:

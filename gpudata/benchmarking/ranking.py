@@ -7,7 +7,7 @@ from gpudata.benchmarking.verdict import NEGLIGIBLE, noise_between
 from gpudata.loading.stats import Record
 
 _MOST = 3
-_PRICE_OF_LOSS = 1.5  # how much more a remedy that changes the pixels must gain than one that does not
+_PRICE_OF_LOSS = 1.5  # how much more a remedy that changes training must gain than one that does not
 
 
 def best_remedies(trials: Iterable[tuple[Idea, Record | None]], now: Record) -> list[Record]:

@@ -31,11 +31,19 @@ _BUSY = 0.7  # of the cores
 _MOST_THREADS = 64
 _PROBES = 32
 _FASTER_THAN_ANY_STEP = 10_000  # batches a second
+_PRICES = {
+    "batch_size": "another batch size may need another learning rate",
+    "decode": "the pixels of the two decoders differ slightly",
+}
 
 
 @dataclass(frozen=True)
 class Idea:
-    """change: flags or a command to paste, or else what to do. options: the loader's, if it can be tried."""
+    """A change that might help.
+
+    change: flags or a command to paste, or else what to do. options: the loader's, if it can be tried.
+    lossy: whether the model would be trained on other values, or in other batches.
+    """
 
     change: str
     why: str
@@ -60,8 +68,10 @@ def ideas(report: Record, loader: Engine | None) -> list[Idea]:
     )
 
 
-def _setting(why: str, gain: float, **options: Any) -> Idea:
-    return Idea(flags(options), why, gain, options)
+def setting(why: str, gain: float, **options: Any) -> Idea:
+    """The idea of giving the loader these options, with their price if they have one."""
+    prices = [_PRICES[name] for name in options if name in _PRICES]
+    return Idea(flags(options), "; ".join([why, *prices]), gain, options, lossy=bool(prices))
 
 
 def _for_any_loader(report: Record) -> Iterator[Idea]:
@@ -106,10 +116,11 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
         and 0.7 < usage["cores_used"] < 1.4
     ):
         cores = int(usage["cores"])
-        yield _setting("your function seems to hold the GIL", cores / usage["cores_used"], processes=cores)
+        yield setting("your function seems to hold the GIL", cores / usage["cores_used"], processes=cores)
     for name in (name for name in shares if name.startswith("Map") and shares[name] > _WORTH_A_LOOK):
+        # No export is advised, since nothing tells whether a function is random, and a copy would freeze its draws.
         why = f"it takes {shares[name]:.0%} of the threads' time"
-        yield Idea(f"Replace {name} by built-in ops, or apply it once by gpudata export", why, _gain(shares[name]))
+        yield Idea(f"Replace {name} by built-in ops", why, _gain(shares[name]))
     if report["step"] is None or report["step"]["simulated"]:  # a real step may not take other batches
         yield from _for_batches(report, loader, shares)
 
@@ -119,15 +130,15 @@ def _for_threads(report: Record, loader: Engine, idle: float) -> Iterator[Idea]:
     if idle > _WORTH_A_LOOK and _has_idle_cores(usage) and threads < _MOST_THREADS:
         more = min(max(4 * threads, cores), _MOST_THREADS)
         gain = min(more / threads, cores / max(usage["cores_used"], 0.01))
-        yield _setting(
+        yield setting(
             "the threads mostly wait, so more can overlap", gain, threads=more, prefetch=max(more, loader.prefetch)
         )
     elif threads < cores:
-        yield _setting(f"{cores} cores are there to be used", cores / threads, threads=cores)
+        yield setting(f"{cores} cores are there to be used", cores / threads, threads=cores)
     feeding, step = next(rung for rung in report["rungs"] if rung["name"] == "pipeline"), report["step"]
     if step and feeding["samples_per_s"] > step["synthetic"]["samples_per_s"]:
         gain = 1 / (1 - report["verdict"]["waiting_share"])
-        yield _setting("input is fast enough on average, but uneven", gain, prefetch=4 * loader.prefetch)
+        yield setting("input is fast enough on average, but uneven", gain, prefetch=4 * loader.prefetch)
 
 
 def _for_storage(report: Record, waiting: float) -> Iterator[Idea]:
@@ -150,24 +161,34 @@ def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea
     images = [name for name, field in dataset.fields.items() if field.has_pixels]
     pictures = [name for name in images if dataset.fields[name].encoded and dataset.fields[name].kind == "image"]
     if pictures and loader.device != "cpu" and report["loader"]["decode"] == "cpu":
-        yield _setting("the GPU can decode JPEG", _gain(share), decode="gpu")
-    if pictures or "fits" in report["dataset"]["formats"]:
+        yield setting("the GPU can decode JPEG", _gain(share), decode="gpu")
+    if (pictures or "fits" in report["dataset"]["formats"]) and _is_same_in_each_epoch(dataset):
         probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))
         with suppress(DataError):  # among the probes may be a sample that the loader skips
             columns = dataset.read(probes, images, Reading())
-            yield _decoded_copy(report, columns.values(), share)
+            reduced = any(dataset.fields[name].reduce for name in images)
+            yield _decoded_copy(report, columns.values(), share, reduced)
             if pictures:
                 yield from _smaller_copy(loader, columns[pictures[0]], share)
 
 
-def _decoded_copy(report: Record, columns: Iterable[Any], share: float) -> Idea:
+def _is_same_in_each_epoch(dataset: Dataset) -> bool:
+    """Whether a copy can stand for it. A copy of a random join would keep one epoch's pairs for ever."""
+    try:
+        dataset.places(np.arange(1))
+    except ValueError:
+        return False
+    return True
+
+
+def _decoded_copy(report: Record, columns: Iterable[Any], share: float, reduced: bool) -> Idea:
     sample_bytes = sum(one.sizes.prod(axis=1).mean() * one.channels * one.dtype.itemsize for one in columns)
     nbytes, gain = sample_bytes * report["dataset"]["samples"], _gain(0.9 * share)
-    why = f"same pixels, decoded once into about {text.size(nbytes)}"
+    why = f"{'the pixels without reduce=' if reduced else 'same pixels'}, decoded once into about {text.size(nbytes)}"
     if nbytes > report["hardware"]["memory_bytes"] / 2:
         needed = sample_bytes * report["verdict"]["samples_per_s"] * min(gain, report["verdict"]["best_gain"] or gain)
         why += f", if the disk gives {text.size(needed)}/s"
-    return _export("--to npy --stack", "decoded", why, gain)
+    return _export("--to npy --stack", "decoded", why, gain, lossy=reduced)
 
 
 def _export(options: str, name: str, why: str, gain: float, lossy: bool = False) -> Idea:
@@ -196,13 +217,13 @@ def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
 
 def _for_batches(report: Record, loader: Engine, shares: dict[str, float]) -> Iterator[Idea]:
     if shares.get("other", 0) > _WORTH_A_LOOK and (steps_of(loader) or 4) >= 4:
-        yield _setting("each batch has a fixed cost", _gain(0.75 * shares["other"]), batch_size=4 * loader.batch_size)
+        yield setting("each batch has a fixed cost", _gain(0.75 * shares["other"]), batch_size=4 * loader.batch_size)
     gives_float32 = bool(loader.ops) and isinstance(loader.ops[-1], Normalize)
     if gives_float32 and report["verdict"]["stage"] in ("augment", "copy"):
         gain = 2 if report["verdict"]["stage"] == "copy" else _gain(0.3 * shares.get("augment", 0))
         yield Idea(
             "--op 'Cast(\"float16\")'",
-            "half the bytes to write",
+            "half the bytes to write, and values keep three digits",
             gain,
             {"ops": [*loader.ops, Cast("float16")]},
             lossy=True,

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import gpudata as gd
+from gpudata.benchmarking import remedies
 from indexers.images.pictures import EncodedPixels
 from indexers.tfrecord.records import RecordTable
 from tests.makers.tfrecord import example, write_shard
@@ -136,3 +137,23 @@ def test_a_remedy_that_helps_is_measured_and_the_loader_is_left_alone():
         report = gd.bench(loader, seconds=0.05, sweep={"threads": [1, 16]})
         assert (loader.epoch, loader.stats()["samples"]) == (0, 0)
     assert (report["remedies"][0]["change"], report["remedies"][0]["basis"]) == ("--threads 16", "measured")
+
+
+def test_no_copy_is_advised_that_would_freeze_random_draws(dataset, plant, clock):
+    def shake(sample, rng):
+        clock.work(0.02)
+        return sample | {"image": np.roll(sample["image"], rng.integers(9), 0)}
+
+    with gd.Loader(dataset, [gd.Map(shake)], batch_size=BATCH, threads=1) as loader:
+        assert changes(gd.bench(loader, seconds=1)) == ["Replace Map(shake) by built-in ops"]
+    plant(read_ms=1, decode_ms=18)
+    assert not any("export" in change for change in changes(bench(gd.join({"a": dataset, "b": dataset}, on="random"))))
+
+
+def test_remedies_that_change_training_say_so(dataset, plant):
+    plant(read_ms=2, decode_ms=18)
+    report = bench(dataset)
+    assert [remedy["lossy"] for remedy in report["remedies"]] == [False, True]
+    assert str(report).count("changes training") == 1
+    options = [{"threads": 4}, {"batch_size": 64}, {"decode": "gpu"}]
+    assert [remedies.setting("faster", 2, **one).lossy for one in options] == [False, True, True]
