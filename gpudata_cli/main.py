@@ -67,8 +67,18 @@ def _end_soon_after_interrupt() -> None:
     threading.Thread(target=watch, name="gpudata-interrupt", daemon=True).start()
 
 
+def _show_version(ctx: click.Context, _flag: click.Parameter, asked: bool) -> None:
+    if asked:
+        from gpudata.version import VERSION  # not above, since the package imports NumPy
+
+        click.echo(f"gpudata {VERSION}")
+        ctx.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="gpudata", message="gpudata %(version)s")
+@click.option(
+    "--version", is_flag=True, is_eager=True, expose_value=False, callback=_show_version, help="Show the version."
+)
 def main() -> None:
     """Fast, exact loading and augmentation of TFRecord, npy and FITS data.
 
