@@ -1,6 +1,7 @@
 """`gpudata index`."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 
 import click
 
-from gpudata import DataError, Dataset, Recipe, text
+from gpudata import DataError, Dataset, DataWarning, Recipe, text
 from gpudata.datasets.opened import describe, opened_sources, seek_points_of, summary
 from gpudata.inspecting.health import health, health_of_nothing, open_despite_damage
 from gpudata_cli import console, seeking
@@ -34,6 +35,7 @@ def index(recipe: Recipe, verify: bool, idx: str | None, seek_points: bool, exec
 
     A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. Only changed files are read again.
     """
+    warnings.filterwarnings("ignore", "left out ", DataWarning)  # the report lists it
     dataset, obstacle = _open_to_verify(recipe, executor) if verify else (open_dataset(recipe, executor), None)
     sources = opened_sources(dataset)
     if seek_points:

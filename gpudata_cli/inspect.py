@@ -40,8 +40,6 @@ def inspect(
     if preview is not None and not preview.lower().endswith(".png"):
         raise ValueError(f"--preview takes the name of a .png file to write, not {preview!r}")
     dataset, ops = recipe.pipeline(open_dataset(recipe))
-    for error in (error for source in opened_sources(dataset) for error in source.damage):
-        console.warn(f"left out {error}")
     options = {"on_error": recipe.on_error, **recipe.options}
     count = (_DRAWN if preview else _LISTED) if count is None else count
     shown = show(dataset, ops, samples or spread(len(dataset), count).tolist(), options)

@@ -1,9 +1,11 @@
 """`gd.open`: a dataset over files, where they lie."""
 
+import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
+from itertools import chain
 
 import numpy as np
 
@@ -14,11 +16,13 @@ from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
 from indexers.arena import Array
 from indexers.columns import Feature
-from indexers.errors import warn
+from indexers.errors import DataError, warn
 from indexers.indexing.opening import Indexed, open_table
+from indexers.indexing.scanning import Progress
 from indexers.table import Options
 
 _HEADER_PROBES, _CARD = 8, 80
+_MOST_WARNINGS = 5
 _SPLIT = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test)(?![a-z])")
 
 PathLike = str | os.PathLike[str]
@@ -53,30 +57,40 @@ def open(
     disk_cache: how much of what is read from URLs to keep on disk, such as "20GB"; by default GPUDATA_DISK_CACHE.
     executor: it runs the scans, and finds the seek points, in place of local threads.
     """
-    options = table_options(
-        hdu=hdu, split=split, rows=rows, classes=classes, on_error=on_error, seek_points=seek_points
+    return open_files(
+        source,
+        fields,
+        hdu=hdu,
+        split=split,
+        rows=rows,
+        classes=classes,
+        on_error=on_error,
+        index_dir=index_dir,
+        seek_points=seek_points,
+        disk_cache=disk_cache,
+        executor=executor,
     )
-    indexed = open_table(source, options, index_dir=index_dir, disk_cache=disk_cache, executor=executor)
-    if indexed.damage:
-        first, *others = indexed.damage
-        more = f" (and {len(others):,} more)" if others else ""
-        message = f"left out what is damaged in {Origin(first.path, first.place)}: {first.cause}{more}."
-        warn(message)
-    return Selection(Files(indexed), fields)
 
 
-def table_options(
+def open_files(
+    source: Source,
+    fields: Declarations | None,
     *,
     hdu: int | str | Sequence[int | str] | None,
     split: str | None,
     rows: bool,
     classes: Sequence[str] | None,
     on_error: str,
+    index_dir: PathLike | None,
     seek_points: bool,
-) -> Options:
+    disk_cache: int | str | None,
+    executor: Executor | None,
+    progress: Progress | None = None,
+) -> Dataset:
+    """The dataset of `gd.open`, with a report of progress. Recipes and the commands open files through it too."""
     if on_error not in ("raise", "skip"):
         raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
-    return Options(
+    options = Options(
         hdu=hdu if isinstance(hdu, int | str | None) else tuple(hdu),
         split=split,
         rows=rows,
@@ -84,6 +98,14 @@ def table_options(
         skip_bad=on_error == "skip",
         seek_points=seek_points,
     )
+    indexed = open_table(
+        source, options, index_dir=index_dir, disk_cache=disk_cache, executor=executor, progress=progress
+    )
+    for error in indexed.damage[:_MOST_WARNINGS]:
+        warn(f"left out what is damaged in {Origin(error.path, error.place)}: {error.cause}.")
+    if others := indexed.damage[_MOST_WARNINGS:]:
+        warn(f"left out {len(others):,} more that are damaged. `gpudata index --verify` lists them all.")
+    return Selection(Files(indexed), fields)
 
 
 class Files(Dataset):
@@ -128,6 +150,25 @@ class Files(Dataset):
         if whole_files := bool((np.diff(self.table.first_samples) <= 1).all()):
             numbers, rows = rows, numbers  # the files make one series
         return Places(paths, numbers, rows, whole_files, self.indexed.damage)
+
+    def left_out(self) -> list[DataError]:
+        """What `on_error="skip"` left out on opening."""
+        return list(self.indexed.damage)
+
+    def identity(self) -> str:
+        """A digest of the samples and of the files as they are now. A replacement changes it, whatever its mtime."""
+        return _digest(chain(self.indexed.outline(), self.indexed.versions()))
+
+    def outline(self) -> str:
+        """A digest of which samples stand in which order. It is the same for a copy of the files on any machine."""
+        return _digest(self.indexed.outline())
+
+
+def _digest(texts: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for text in texts:
+        digest.update(text.encode(errors="backslashreplace") + b"\0")
+    return digest.hexdigest()
 
 
 def reads_objects(dataset: Node) -> bool:

@@ -9,15 +9,13 @@ from functools import partial
 from typing import Any, Self
 
 from gpudata.datasets.base import Dataset
-from gpudata.datasets.files import Files, PathLike, Source, table_options
+from gpudata.datasets.files import PathLike, Source, open_files
 from gpudata.datasets.joining import join
-from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.ops.presets import preset
 from indexers.errors import suggestion
-from indexers.indexing.opening import open_table
 
 _OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")
@@ -81,18 +79,10 @@ class Recipe:
         else:
             for name in self._changed(_OF_JOINS):
                 raise ValueError(f"{name!r} is for joins: give the sources as NAME=SOURCE")
-            on_error = "skip" if self.on_error == "replace" else self.on_error
-            options = table_options(
-                hdu=self.hdu,
-                split=self.split,
-                rows=self.rows,
-                classes=self.classes,
-                on_error=on_error,
-                seek_points=self.seek_points,
-            )
+            settings = {name: getattr(self, name) for name in _OF_FILES}
+            settings["on_error"] = "skip" if self.on_error == "replace" else self.on_error
             means["progress"] = None if progress is None else partial(progress, "indexing")
-            indexed = open_table(self.source, options, index_dir=self.index_dir, disk_cache=self.disk_cache, **means)
-            dataset = Selection(Files(indexed), self.fields)
+            dataset = open_files(self.source, self.fields, **settings, **means)
         for condition in [self.where] if isinstance(self.where, str) else self.where:
             dataset = dataset.where(condition)
         return dataset

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -51,6 +51,28 @@ class Indexed:
     origins: tuple[str, ...] = ()
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)
     more_seek_points: tuple[SeekPoints, ...] = ()
+
+    def outline(self) -> Iterator[str]:
+        """Texts that say which samples stand in which order. They are the same for a copy of the files anywhere."""
+        table = self.table
+        yield f"{self.format} {table.place(0) if len(table) else None}"
+        yield from (f"{name} {feature.classes}" for name, feature in table.features.items())
+        yield from (error.place for error in self.damage if error.place)  # the holes within files
+        counts = np.diff(table.first_samples).tolist()
+        yield from (f"{name} {count}" for name, count in zip(_relative(table.files.paths), counts, strict=True))
+
+    def versions(self) -> Iterator[str]:
+        """A text for each file as it is now, which changes with any write to it. A lost file is a DataError."""
+        from indexers.exports.tables import FolderTable
+
+        for table in self.table.tables.values() if isinstance(self.table, FolderTable) else [self.table]:
+            files = table.files
+            now = _stamps(list(files.paths), {}, findings := Findings())
+            if findings.damage:
+                raise next(iter(findings.damage.values()))[0]
+            for path, location in zip(files.paths, files.locations, strict=True):
+                # An expanded copy keeps what the file held at opening, whatever has become of the file.
+                yield f"{path} {tuple(now[path])} {'' if location == path else _name(location)}"
 
 
 @dataclass(frozen=True)
@@ -152,6 +174,12 @@ def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
     for path in paths:
         folders[path.rpartition(os.sep)[0] or os.sep].append(path)
     return folders
+
+
+def _relative(paths: Sequence[str]) -> list[str]:
+    """The paths below the folder that holds them all."""
+    shared = os.path.commonprefix(list(paths)).rfind(os.sep) + 1  # noqa: RUF071, as commonpath mangles URLs
+    return [path[shared:] for path in paths]
 
 
 def _name(path: str) -> str:

@@ -1,4 +1,8 @@
+import os
+import shutil
+
 import numpy as np
+import pytest
 from PIL import Image
 
 import gpudata as gd
@@ -15,3 +19,34 @@ def test_each_source_is_found_once_however_it_is_wrapped(tmp_path):
 def test_pictures_in_one_line(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
     assert summary(describe(gd.open(tmp_path))).startswith("1 sample in 1 image file, ")
+
+
+@pytest.fixture
+def arrays(tmp_path):
+    (tmp_path / "data").mkdir()
+    for number in range(4):
+        np.save(tmp_path / "data" / f"{number}.npy", np.full(8, number))
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize("opener", [gd.open, lambda source, **options: gd.Recipe(source, **options).dataset()])
+def test_what_is_left_out_is_told(arrays, opener):
+    os.truncate(arrays / "2.npy", 140)
+    with pytest.warns(gd.DataWarning, match="left out what is damaged in .*2.npy"):
+        dataset = opener(arrays, on_error="skip")
+    assert [error.path for error in dataset.base.left_out()] == [str(arrays / "2.npy")]
+
+
+def test_the_identity_notices_a_rewrite_and_the_outline_survives_a_copy(arrays, tmp_path):
+    def identities(folder):
+        return [gd.open(folder).base.identity(), gd.open(folder).base.outline()]
+
+    stamped, bare = identities(arrays)
+    assert identities(arrays) == [stamped, bare]
+    assert identities(shutil.copytree(arrays, tmp_path / "copy"))[1] == bare
+    before = (arrays / "1.npy").stat()
+    np.save(arrays / "1.npy", np.full(8, 9))
+    os.utime(arrays / "1.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert identities(arrays)[0] != stamped
+    (arrays / "1.npy").rename(arrays / "5.npy")
+    assert identities(arrays)[1] != bare
