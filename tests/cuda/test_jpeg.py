@@ -1,6 +1,8 @@
 """decode="gpu". On the emulation, nvImageCodec itself decodes, on its CPU back end."""
 
 import io
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from PIL import Image
 
 import gpudata as gd
 from tests import reference
+from tests.cuda.emulation.machine import Machine
 from tests.cuda.helpers import assert_as_on_cpu, decoded, load, picture, shard_of
 
 pytestmark = pytest.mark.usefixtures("libraries")
@@ -38,6 +41,30 @@ def test_regions_whose_sides_could_be_taken_for_channels(cuda, tmp_path, size):
         np.abs(batch["image"] - np.array([reference.run(decoded(files[k]), ops, position=k) for k in (0, 1)])).max()
         < 16
     )
+
+
+@pytest.mark.parametrize("subsampling", ["4:2:0", "4:2:2"])
+def test_the_edges_of_subsampled_regions_wherever_they_lie(cuda: str, tmp_path: Path, subsampling: str) -> None:
+    """Crops nearly as large as the picture start at each parity, and on and beside each border."""
+    files, ops = [picture(1, subsampling=subsampling)] * 48, [gd.RandomCrop((39, 63))]
+    (batch,) = load(shard_of(tmp_path, files), ops, device=cuda, decode="gpu")
+    assert_decoded(batch, files, ops)
+
+
+def test_the_decoder_has_room_for_batches_like_the_first(machine: Machine, tmp_path: Path) -> None:
+    dataset = shard_of(tmp_path, [picture(number) for number in range(12)])
+    with gd.Loader(dataset, CROP, batch_size=3, threads=1, prefetch=1, device="cuda", decode="gpu") as loader:
+        assert sum(1 for _ in loader) == 4
+        assert not machine.calls["free"]
+
+
+def test_two_batches_are_decoded_at_once(machine: Machine, tmp_path: Path) -> None:
+    """So one that waits for the GIL does not leave the GPU idle."""
+    files, both = [picture(0), picture(1)], threading.Barrier(2, timeout=30)
+    machine.codec.during_decode = both.wait
+    options = {"batch_size": 1, "threads": 2, "prefetch": 2, "device": "cuda", "decode": "gpu"}
+    batches = load(shard_of(tmp_path, files), [*CROP, gd.MapBatch(dict)], **options)  # which makes no batch ahead
+    assert_decoded({"image": [batch["image"][0] for batch in batches]}, files)
 
 
 def test_exif_turns_a_picture_only_if_asked_and_then_on_the_cpu(cuda, tmp_path):

@@ -15,6 +15,7 @@ import gpudata.backends.cuda
 from gpudata_cli.main import main
 from tests.cuda.emulation import stand_in
 from tests.cuda.emulation.installing import PACKAGE, emulated, install_driver
+from tests.cuda.emulation.machine import Machine
 from tests.gpudata.helpers import dataset_of, noise
 
 DATASET = dataset_of(noise((2, 4, 4, 3)))
@@ -72,7 +73,7 @@ def test_cuda_says_in_one_line_what_is_missing_and_auto_goes_on(checked, message
 def test_the_self_check_passes_and_runs_once(libraries, checked, decode):
     for _ in range(2):
         assert device_for("auto", decode=decode) == "cuda:0"
-    assert checked.calls["render<Filtered<u8, float, float>>"] == 1
+    assert checked.calls["render<Filtered<u8, float, float>>"] == {"cpu": 1, "gpu": 2}[decode]  # and engines alone
 
 
 def test_the_self_check_notices_wrong_pixels(compiler):
@@ -89,6 +90,34 @@ def test_the_self_check_notices_a_decoder_that_refuses_everything(libraries, che
     checked.codec.refuses = lambda shape: True
     with pytest.raises(ValueError, match="Is nvJPEG installed"):
         device_for("cuda", decode="gpu")
+
+
+@pytest.mark.parametrize(
+    ("cure", "without", "message"),
+    [
+        (" :enable_roi_fancy_upsampling=1", "", "refused 1 of 3 JPEGs"),
+        ("_with_margins(regions, sizes)\n", "regions\n", "its batch is not the CPU's"),
+    ],
+)
+def test_the_self_check_notices_trouble_with_subsampling(
+    libraries: None, compiler: None, cure: str, without: str, message: str
+) -> None:
+    text = (Path(gpudata.backends.cuda.__file__).parent / "jpeg.py").read_text()
+    with (
+        emulated(self_checks=True, rewritten=(f"{PACKAGE}.jpeg", ast.parse(text.replace(cure, without)))),
+        pytest.raises(ValueError, match=message),
+    ):
+        device_for("cuda", decode="gpu")
+
+
+@pytest.mark.parametrize(("capability", "works", "warns"), [((9, 0), True, 0), ((9, 0), False, 1), ((8, 6), False, 0)])
+def test_jpeg_engines_that_lie_idle_are_a_warning(
+    libraries: None, checked: Machine, capability: tuple[int, int], works: bool, warns: int
+) -> None:
+    checked.capability, checked.codec.has_engines = capability, works
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert device_for("cuda", decode="gpu") == "cuda:0"
+    assert ["NVIDIA_DRIVER_CAPABILITIES" in str(one.message) for one in caught] == [True] * warns
 
 
 @pytest.mark.parametrize(("device", "rank", "expected"), [("cuda:1", "0", 1), ("auto", "1", 1), ("cuda", "2", 0)])

@@ -94,6 +94,8 @@ def test_cupy_builds_arrays_on_our_memory(libraries):
     array = cupy.ndarray((4, 2, 3), np.dtype(ml_dtypes.bfloat16), cupy.cuda.MemoryPointer(memory, 256))
     stacked = cupy.ndarray((2, *array[0].shape), array.dtype, array[1].data)
     assert (stacked.data.ptr, stacked.flags.c_contiguous, stacked.nbytes) == (0x1000 + 256 + 12, True, 24)
+    renumbered = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(memory.ptr, memory.size, None, 5), 0)
+    assert cupy.ndarray((1,), np.uint8, renumbered).data.device_id == 5  # which is what DLPack reports
     views = [array.reshape(4, 6)[:0], stacked]
     del owner, memory, array, stacked
     gc.collect()

@@ -55,6 +55,11 @@ def from_jpeg(machine, patch, folder):
     np.testing.assert_array_equal(found, [decoded(picture(0))] * 4)
 
 
+def too_wide_for_jax(machine, patch, _folder):
+    with np.testing.assert_raises_regex(ValueError, "JAX would turn"):
+        train(machine, patch, "jax", dataset=dataset_of(IMAGES.astype(np.int64) << 32), ops=[gd.RandomVerticalFlip(1)])
+
+
 def fetched_on_a_side_stream(machine, patch, _folder):
     """The usual prefetcher for torch: fetch on one stream, and compute on the default one."""
     side, reads = stand_in.Stream(non_blocking=True), []
@@ -69,7 +74,10 @@ def fetched_on_a_side_stream(machine, patch, _folder):
 
 SCENARIOS = {
     **{name or "cupy": by_framework(name) for name in (None, "torch", "jax", "tensorflow")},
-    **{one.__name__: one for one in (after_a_function, from_rice, from_jpeg, fetched_on_a_side_stream)},
+    **{
+        one.__name__: one
+        for one in (after_a_function, from_rice, from_jpeg, too_wide_for_jax, fetched_on_a_side_stream)
+    },
 }
 
 
@@ -143,15 +151,17 @@ def test_calls_do_not_grow_with_the_batch_and_nothing_is_allocated(machine):
     assert found[0]["RawKernel.__call__"] == 1
 
 
-def test_a_slot_that_is_outgrown_becomes_one_block(machine):
-    dataset = gd.arrays({"image": noise((12, 1500, 1500))}, {"image": gd.Image()})
+def test_a_slot_that_is_outgrown_frees_nothing_and_stops_growing(machine):
+    """Freeing would wait for all the training that is queued."""
+    images = [np.zeros((side, 1500), np.uint8) for side in (900, 1000, 1100, 4000, 1000, 1500) * 2]
     machine.runs_kernels = False
-    with gd.Loader(dataset, **ONE_AT_A_TIME | {"batch_size": 3}) as loader:
-        for _ in range(4):
+    with gd.Loader(dataset_of(images), **ONE_AT_A_TIME | {"batch_size": 2, "ragged": True}) as loader:
+        for _ in range(3):
             before = machine.calls.copy()
-            assert sum(1 for _ in loader) == 4
-        assert not (machine.calls - before).keys() & {"PinnedMemory", "free"}
-        assert machine.nbytes(pinned=True) < 2 * 1.3 * 3 * 1500**2
+            assert sum(1 for _ in loader) == 6
+        assert "PinnedMemory" not in machine.calls - before
+        assert machine.nbytes(pinned=True) < 2 * 2.5 * 5100 * 1500
+        assert not machine.calls["free"]
 
 
 def test_stored_bytes_cross_the_bus_and_only_those_under_the_crop(machine, tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 from gpudata.backends.base import Backend, Job
 from gpudata.backends.cuda.device import Device
 from gpudata.backends.cuda.fetching import Fetcher
-from gpudata.backends.cuda.handover import Handover
+from gpudata.backends.cuda.handover import Consumers, Handover
 from gpudata.backends.cuda.job import CudaJob, mapped
 from gpudata.backends.cuda.pool import Pool
 from gpudata.backends.cuda.schedule import Schedule
@@ -19,22 +19,22 @@ from gpudata.runtime.workers import Workers
 
 
 class CudaBackend(Backend):
-    """Make it in a thread whose current device is `index`."""
+    """Make it in a thread whose current device is `index`. `decode` may also be "engines", to try those alone."""
 
     def __init__(self, index: int, decode: str, workers: Workers, meter: Meter, prefetch: int) -> None:
         self.name, self._device, self._workers, self._meter = f"cuda:{index}", Device(index), workers, meter
         self._pool, self._closed = Pool(self._device), False
-        self._ones: dict[str, Any] = {}
+        self._consumers = Consumers(self._device)
         # One more than can be filled at once, so that a thread need not wait for its last copy.
         self._slots = [Slot(self._device, meter) for _ in range(min(prefetch, workers.count) + 1)]
         self._ring: queue.SimpleQueue[Slot] = queue.SimpleQueue()
         for slot in self._slots:
             self._ring.put(slot)
         self._jpeg = None
-        if decode == "gpu":
+        if decode != "cpu":
             from gpudata.backends.cuda.jpeg import JpegDecoder
 
-            self._jpeg = JpegDecoder(self._device, workers.count)
+            self._jpeg = JpegDecoder(self._device, workers.count, engines_only=decode == "engines")
 
     @contextmanager
     def job(self) -> Iterator[Job]:
@@ -49,7 +49,7 @@ class CudaBackend(Backend):
     def hand_over(self, batch: dict[str, Any], framework: str | None) -> dict[str, Any]:
         with self._device.current():
             self._pool.recycle()
-            handover = Handover(self._pool, framework, self._ones)
+            handover = Handover(self._pool, framework, self._consumers)
             return {name: mapped(handover, value) for name, value in batch.items()}
 
     def synchronize(self) -> None:
@@ -71,6 +71,7 @@ class CudaBackend(Backend):
         with self._device.current():
             self._free_idle_slots()
             self._pool.close()
+            self._consumers.close()
             self._jpeg = None
 
     @contextmanager

@@ -1,59 +1,62 @@
 """Giving a batch to its consumer with no copy: it must not read too early, and we must not write again too soon."""
 
 import importlib
-from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import cupy
 import numpy as np
 
 from gpudata.backends.cuda.device import Device, runtime
-from gpudata.backends.cuda.pool import Block, Fence, Pool
+from gpudata.backends.cuda.narrowing import RangeCheck, is_wide
+from gpudata.backends.cuda.pool import Block, Pool, Reader
+from gpudata.backends.cuda.readers import JaxReader, StreamReader, TensorFlowReader
+from gpudata.backends.cuda.schedule import array_in
+from gpudata.runtime.tensors import from_numpy
+from indexers.errors import warn
 
 _DEFAULT_STREAM = 1  # cudaStreamLegacy, which DLPack calls by the same number
 _NO_WAIT = -1
 
 
-@dataclass(frozen=True)
-class _Stream:
-    ptr: int
-    owner: object = field(default=None, compare=False)  # keeps a CuPy stream from being destroyed
+class Consumers:
+    """What a loader's hand-overs have learnt about the frameworks. Each part is made when it is first needed."""
 
-    def fence(self, device: Device) -> Fence:
-        event = cupy.cuda.Event(disable_timing=True)
-        runtime.eventRecord(event.ptr, self.ptr)
-        return partial(device.compute.wait_event, event)
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.readers: dict[str, Reader] = {}
 
+    @cached_property
+    def range_check(self) -> RangeCheck:
+        return RangeCheck(self.device)
 
-# JAX and TensorFlow let go of an input once its work is queued, on a stream that they do not tell. That stream runs
-# in order, so a tiny sum queued later marks the end of that work. A worker waits for it, and never the user's thread.
+    @cached_property
+    def tensorflow_number(self) -> int | None:
+        """The n of TensorFlow's GPU:n for our GPU, or None if it has none.
 
+        It counts only the GPUs that it was told to use, and one that is split into logical devices several times.
+        """
+        config, number, index = importlib.import_module("tensorflow").config, 0, self.device.index
+        visible = config.get_visible_devices("GPU")
+        for ordinal, gpu in enumerate(config.list_physical_devices("GPU")):
+            if gpu in visible:
+                if ordinal == index:
+                    return number
+                number += len(config.get_logical_device_configuration(gpu) or [gpu])
+        cause = f"TensorFlow does not use cuda:{index}, so each batch is copied back to the host"
+        cure = 'Show both the same GPU with CUDA_VISIBLE_DEVICES, name its GPU as device="cuda:N", or use device="cpu"'
+        warn(f"{cause}. {cure}", RuntimeWarning)
+        return None
 
-@dataclass(frozen=True)
-class _Jax:
-    one: Any = field(compare=False)
-
-    def fence(self, device: Device) -> Fence:
-        fence: Fence = (self.one + self.one).block_until_ready
-        return fence
-
-
-@dataclass(frozen=True)
-class _TensorFlow:
-    one: Any = field(compare=False)
-
-    def fence(self, device: Device) -> Fence:
-        with importlib.import_module("tensorflow").device(self.one.device):
-            fence: Fence = (self.one + self.one).numpy
-        return fence
+    def close(self) -> None:
+        vars(self).pop("range_check", None)
 
 
 class Handover:
     """One batch's. Use it in the user's thread, on the loader's device."""
 
-    def __init__(self, pool: Pool, framework: str | None, ones: dict[str, Any]) -> None:
-        self._pool, self._framework, self._ones = pool, framework, ones
+    def __init__(self, pool: Pool, framework: str | None, consumers: Consumers) -> None:
+        self._pool, self._framework, self._consumers = pool, framework, consumers
         self._waits: set[tuple[int, int]] = set()
 
     def __call__(self, array: Any) -> Any:
@@ -73,7 +76,7 @@ class Handover:
     def read_on(self, block: Block, stream: int, owner: object = None) -> None:
         """The default stream counts as a reader too, since a batch is often fetched on a side stream for its use."""
         self._wait(block, stream)
-        block.readers |= {_Stream(stream or _DEFAULT_STREAM, owner), _Stream(_DEFAULT_STREAM)}
+        block.readers |= {StreamReader(stream or _DEFAULT_STREAM, owner), StreamReader(_DEFAULT_STREAM)}
 
     def _wait(self, block: Block, stream: int) -> None:
         if (pair := (stream, block.ready.ptr)) not in self._waits:
@@ -81,22 +84,40 @@ class Handover:
             runtime.streamWaitEvent(*pair)
 
     def _to_jax(self, array: Any, block: Block, jax: Any) -> Any:
-        result = jax.numpy.from_dlpack(_Export(array, partial(self._wait, block)))
-        if "jax" not in self._ones:
-            self._ones["jax"] = jax.device_put(np.float32(1), result.device)
-        block.readers.add(_Jax(self._ones["jax"]))
+        if self._would_wrap(array, block, jax):
+            return from_numpy(array.get(), "jax")  # which raises the error that names the value
+        result, readers = jax.numpy.from_dlpack(_Export(array, partial(self._wait, block))), self._consumers.readers
+        if "jax" not in readers:
+            readers["jax"] = JaxReader(jax.device_put(np.float32(1), result.device))
+        block.readers.add(readers["jax"])
         return result
+
+    def _would_wrap(self, array: Any, block: Block, jax: Any) -> bool:
+        if not is_wide(array.dtype) or array.data.ptr in block.narrow:
+            return False
+        narrows = jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype
+        return narrows and not self._consumers.range_check.fits(array, block)
 
     def _to_tensorflow(self, array: Any, block: Block, tf: Any) -> Any:
         block.ready.synchronize()  # TensorFlow takes a bare capsule, and names no stream
-        if array.dtype == np.int32:  # which it keeps in host memory
+        number, readers = self._consumers.tensorflow_number, self._consumers.readers
+        if number is None or array.dtype == np.int32:  # it keeps int32 in host memory
             return tf.convert_to_tensor(array.get())
-        result = tf.experimental.dlpack.from_dlpack(array.__dlpack__(stream=_NO_WAIT))
-        if "tensorflow" not in self._ones:
+        result = tf.experimental.dlpack.from_dlpack(_renumbered(array, number).__dlpack__(stream=_NO_WAIT))
+        if "tensorflow" not in readers:
             with tf.device(result.device):
-                self._ones["tensorflow"] = tf.identity(np.float32(1))
-        block.readers.add(_TensorFlow(self._ones["tensorflow"]))
+                readers["tensorflow"] = TensorFlowReader(tf.identity(np.float32(1)))
+        block.readers.add(readers["tensorflow"])
         return result
+
+
+def _renumbered(array: Any, number: int) -> Any:
+    """The same memory under another device number, since TensorFlow reads DLPack's as its own GPU:n."""
+    memory = array.data.mem
+    if memory.device_id == number:
+        return array
+    renumbered = cupy.cuda.UnownedMemory(memory.ptr, memory.size, memory, number)
+    return array_in(renumbered, array.data.ptr - memory.ptr, array.shape, array.dtype)
 
 
 class _Export:

@@ -11,6 +11,7 @@ import numpy as np
 from gpudata.backends.base import Job, Rendered, Rendering
 from gpudata.backends.cuda.device import runtime
 from gpudata.backends.cuda.fetching import READ_BACK, DevicePixels, Fetcher, cropped
+from gpudata.backends.cuda.narrowing import fits_32_bits, is_wide
 from gpudata.backends.cuda.pool import ALIGNMENT
 from gpudata.backends.cuda.rendering import C_NAMES, Renderer, frames_of
 from gpudata.backends.cuda.schedule import Schedule, array_in
@@ -60,6 +61,7 @@ class CudaJob(Job):
         return self._mix("paste", images, images.dtype.itemsize, shift, self._schedule.slot.send(np.array(axes)))
 
     def deliver(self, batch: dict[str, Any]) -> dict[str, Any]:
+        self._schedule.forget_narrow()  # a MapBatch may have written to what was delivered to it
         delivered = dict(zip(batch, self._own(list(batch.values()), ALIGNMENT), strict=True))
         self._schedule.run()
         return delivered
@@ -106,6 +108,8 @@ class CudaJob(Job):
             dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
             np.ndarray(array.shape, dtype, staged, start)[...] = array
             uploaded.append(array_in(memory, start, array.shape, dtype))
+            if is_wide(dtype) and fits_32_bits(array):
+                schedule.note_narrow(uploaded[-1])
         copy = (memory.ptr, schedule.slot.send(staged), len(staged), runtime.memcpyDeviceToDevice)
         schedule.call(partial(runtime.memcpyAsync, *copy, schedule.device.compute.ptr))
         return uploaded

@@ -1,8 +1,11 @@
 """Decoding regions of JPEGs on the GPU, with nvImageCodec."""
 
+import math
 import os
-import threading
-from collections.abc import Sequence
+import queue
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
@@ -11,50 +14,87 @@ import numpy as np
 from nvidia import nvimgcodec
 
 from gpudata.backends.cuda.device import Device
-from gpudata.backends.cuda.fetching import dense_views
+from gpudata.backends.cuda.fetching import cropped, dense_views
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.backends.cuda.stored import scratch_for
 from indexers.arena import Array, Bytes
+from indexers.images.facts import HEIGHT, WIDTH
 from indexers.images.pictures import EncodedPixels
+from indexers.pixels import ADDRESS
 
 _HARDWARE_SHARE = 0.65  # of a batch, where there is a hardware decoder; CUDA kernels decode the rest meanwhile
+_LANES = 2  # a call takes the GIL again for each picture, and the other lane keeps the GPU busy meanwhile
+_HEADROOM = 1.5  # over the first batch's pixels, for the hardware decoder's buffers
 _END_MARKER = (0xFF, 0xD9)
+# Without the second, nvJPEG before 13.2 refuses regions of subsampled pictures. `_with_margins` makes it safe.
+_UPSAMPLING = ":fancy_upsampling=1 :enable_roi_fancy_upsampling=1"
+
+
+@dataclass
+class _Lane:
+    """A decoder and its stream, for one thread at a time. The decoder is made when the first batch shows its sizes."""
+
+    stream: Any
+    decoder: Any = None
 
 
 class JpegDecoder:
-    """It has no CPU back end: what the GPU refuses comes back, to be counted and decoded as with decode="cpu"."""
+    """nvImageCodec with no CPU back end: what the GPU refuses comes back, to be counted and decoded on the host.
 
-    def __init__(self, device: Device, threads: int) -> None:
-        kinds = nvimgcodec.BackendKind
-        threads = max(min(threads, (os.cpu_count() or 1) - 1), 1)  # it warns unless a core is left over
-        backends = [
-            nvimgcodec.Backend(kinds.HW_GPU_ONLY, load_hint=_HARDWARE_SHARE),
-            nvimgcodec.Backend(kinds.HYBRID_CPU_GPU),
-            nvimgcodec.Backend(kinds.GPU_ONLY),
-        ]
-        self._decoder = nvimgcodec.Decoder(
-            device_id=device.index, max_num_cpu_threads=threads, backends=backends, options=":fancy_upsampling=1"
-        )
+    engines_only: leave out the CUDA kernels too, which shows whether the GPU's JPEG engines work.
+    """
+
+    def __init__(self, device: Device, threads: int, engines_only: bool = False) -> None:
+        kinds, backend = nvimgcodec.BackendKind, nvimgcodec.Backend
+        self._index = device.index
+        self._threads = max(min(threads, (os.cpu_count() or 1) - 1), 1)  # it warns unless a core is left over
+        self._backends = [backend(kinds.HW_GPU_ONLY, load_hint=1.0 if engines_only else _HARDWARE_SHARE)]
+        if not engines_only:
+            self._backends += backend(kinds.HYBRID_CPU_GPU), backend(kinds.GPU_ONLY)
         self._params = nvimgcodec.DecodeParams(apply_exif_orientation=False, color_spec=nvimgcodec.ColorSpec.SRGB)
-        self._stream, self._lock = cupy.cuda.Stream(non_blocking=True), threading.Lock()
+        self._idle: queue.LifoQueue[_Lane] = queue.LifoQueue()
+        for _ in range(_LANES):
+            self._idle.put(_Lane(cupy.cuda.Stream(non_blocking=True)))
 
     def decode(self, schedule: Schedule, parts: Sequence[EncodedPixels]) -> Array:
         """Views of all the parts' regions, on the device, with an address of 0 for each that was not decoded."""
-        regions, stream = np.concatenate([part.regions for part in parts]), self._stream.ptr
+        regions = np.concatenate([part.regions for part in parts])
+        sizes = np.concatenate([part.facts[:, HEIGHT : WIDTH + 1] for part in parts])
+        boxes = _with_margins(regions, sizes)
         pictures = [picture for part in parts for picture in _plain_jpegs(part)]
-        offered = list(map(_code_stream, pictures, regions.tolist()))
+        offered = list(map(_code_stream, pictures, boxes.tolist(), sizes.tolist()))
         tried, addresses = np.flatnonzero([one is not None for one in offered]), np.zeros(len(regions), np.int64)
         if len(tried):
-            heights, widths = regions[tried, 2:].T
-            places = scratch_for(schedule, 3 * heights * widths)
-            targets = list(map(_Target, places.tolist(), heights.tolist(), widths.tolist(), repeat(stream)))
-            sources, images = [offered[k] for k in tried], nvimgcodec.as_images(targets, cuda_stream=stream)
-            schedule.slot.in_use += sources, images
-            with self._lock, schedule.slot.timed(DECODE, self._stream) as decoded:  # a decoder is for one thread
-                results = self._decoder.decode(sources, images=images, params=self._params, cuda_stream=stream)
-            schedule.wait_for(decoded)
-            addresses[tried] = places * [result is not None for result in results]
-        return dense_views(addresses, regions[:, 2:], 3, channels_first=False)
+            with self._lane(sizes[tried]) as lane:
+                addresses[tried] = self._decode_on(lane, schedule, [offered[k] for k in tried], boxes[tried, 2:])
+        views = cropped(dense_views(addresses, boxes[:, 2:], 3, channels_first=False), regions - boxes, 1)
+        views[addresses == 0, ADDRESS] = 0
+        return views
+
+    def _decode_on(self, lane: _Lane, schedule: Schedule, sources: list[Any], sizes: Array) -> Array:
+        """The address of each source's pixels, or 0."""
+        places, stream = scratch_for(schedule, 3 * sizes.prod(axis=1)), lane.stream.ptr
+        targets = list(map(_Target, places.tolist(), *sizes.T.tolist(), repeat(stream)))
+        images = nvimgcodec.as_images(targets, cuda_stream=stream)
+        schedule.slot.in_use += sources, images
+        with schedule.slot.timed(DECODE, lane.stream) as decoded:
+            results = lane.decoder.decode(sources, images=images, params=self._params, cuda_stream=stream)
+        schedule.wait_for(decoded)
+        return np.where([result is None for result in results], 0, places)
+
+    @contextmanager
+    def _lane(self, sizes: Array) -> Iterator[_Lane]:
+        """A lane that no other thread is using. A new decoder gets room for pictures of these sizes."""
+        lane = self._idle.get()
+        try:
+            if lane.decoder is None:
+                options = f"{_UPSAMPLING} {_size_hints(sizes)}"
+                lane.decoder = nvimgcodec.Decoder(
+                    device_id=self._index, max_num_cpu_threads=self._threads, backends=self._backends, options=options
+                )
+            yield lane
+        finally:
+            self._idle.put(lane)
 
 
 class _Target:
@@ -82,10 +122,33 @@ def _plain_jpegs(part: EncodedPixels) -> list[Bytes | None]:
     return [data[start:end] if plain else None for start, end, plain in pictures]
 
 
-def _code_stream(data: Bytes | None, region: list[int]) -> Any:
-    top, left, height, width = region
+def _with_margins(regions: Array, sizes: Array) -> Array:
+    """The boxes to ask for, since nvJPEG before 13.2 may get a region's outermost pixels wrong.
+
+    They reach at least a pixel further on each side, to a whole chroma sample, but stay inside the picture.
+    """
+    starts = np.maximum(regions[:, :2] - 1, 0) & ~1
+    ends = np.minimum((regions[:, :2] + regions[:, 2:] + 2) & ~1, sizes)
+    return np.hstack((starts, ends - starts))
+
+
+def _size_hints(sizes: Array) -> str:
+    """Options that size the hardware decoder's buffers ahead, since regrowing them waits for the whole device.
+
+    They describe a mean picture: a batch of the largest one could take gigabytes.
+    """
+    side = math.ceil(math.sqrt(_HEADROOM * sizes.prod(axis=1).mean()))
+    return f":preallocate_batch_size={len(sizes)} :preallocate_width_hint={side} :preallocate_height_hint={side}"
+
+
+def _code_stream(data: Bytes | None, box: list[int], size: list[int]) -> Any:
+    if data is None:
+        return None
+    top, left, height, width = box
     try:
-        area = nvimgcodec.Region(top, left, top + height, left + width)
-        return None if data is None else nvimgcodec.CodeStream(data).get_sub_code_stream(region=area)
+        whole = nvimgcodec.CodeStream(data)
+        if [height, width] == size:
+            return whole
+        return whole.get_sub_code_stream(region=nvimgcodec.Region(top, left, top + height, left + width))
     except RuntimeError:  # its parser does not take the header
         return None

@@ -1,13 +1,20 @@
 """Starting on a GPU: find it, check it once, and make its back end."""
 
 import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from gpudata.backends.base import Backend
 from gpudata.backends.cuda.availability import Unavailable, check_libraries, find_driver, one_line
 from gpudata.runtime.launchers import local_rank
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
+from indexers.errors import warn
+
+T = TypeVar("T")
+
+_WITH_ENGINES = {(8, 0), (9, 0), (10, 0)}  # compute capabilities of the A100 and A30, the H100 and H200, and the B200
 
 
 def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, prefetch: int) -> Backend:
@@ -32,10 +39,45 @@ def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, pre
             raise Unavailable(f"cuda:{index} failed its self-check: {one_line(error)}") from error
         return CudaBackend(index, decode, workers, meter, prefetch)
 
-    with ThreadPoolExecutor(
-        1, "gpudata"
-    ) as thread:  # the user's thread keeps its device, and device 0 gets no stray context
-        return thread.submit(start).result()
+    backend = _in_a_thread(start)
+    if decode == "gpu" and _has_engines(index) and (problem := engine_problem(index)):
+        warn(f'decode="gpu" is slower than it could be on cuda:{index}: {problem}', RuntimeWarning)
+    return backend
+
+
+def engine_problem(index: int) -> str | None:
+    """Why a GPU's JPEG engines do not decode, or None if they do. nvImageCodec goes on without them in silence."""
+    return _in_a_thread(functools.partial(_try_engines, index))
+
+
+def _in_a_thread(work: Callable[[], T]) -> T:
+    """The user's thread keeps its device that way, and device 0 gets no stray context."""
+    with ThreadPoolExecutor(1, "gpudata") as thread:
+        return thread.submit(work).result()
+
+
+def _has_engines(index: int) -> bool:
+    from gpudata.backends.cuda.device import runtime
+
+    properties = runtime.getDeviceProperties(index)
+    return (properties["major"], properties["minor"]) in _WITH_ENGINES
+
+
+@functools.cache
+def _try_engines(index: int) -> str | None:
+    from gpudata.backends.cuda.device import runtime
+
+    try:
+        runtime.setDevice(index)
+        _check_once(index, "engines")
+    except RuntimeError:
+        if not _has_engines(index):
+            return "nvJPEG finds no JPEG engines on this GPU, so it decodes with CUDA kernels and the CPU"
+        return (
+            "its JPEG engines do not decode, so nvJPEG uses CUDA kernels and the CPU. They need the driver's "
+            "libnvcuvid.so.1: in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video"
+        )
+    return None
 
 
 @functools.cache

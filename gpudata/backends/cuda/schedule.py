@@ -43,6 +43,15 @@ class Schedule:
         """Whether an array lies in memory that `reserve` gave."""
         return self._pool.block_of(array) in self._blocks
 
+    def note_narrow(self, array: Any) -> None:
+        """Record that an array in the pool holds no integer beyond 32 bits, which spares JAX's hand-over a look."""
+        if (block := self._pool.block_of(array)) is not None:
+            block.narrow.add(array.data.ptr)
+
+    def forget_narrow(self) -> None:
+        for block in self._blocks:
+            block.narrow.clear()
+
     def launch(
         self, name: str, threads: int, rows: int, *args: float, stage: str = AUGMENT, block: int = THREADS
     ) -> None:
@@ -64,9 +73,12 @@ class Schedule:
         return self.slot.send(flags)
 
     def run(self) -> None:
-        """Queue all that was noted down. It waits only if there are flags to read."""
+        """Queue all that was noted down. It waits only to read flags, and for JAX or TensorFlow to leave a block."""
         compute, awaited, checks = self.device.compute, self._awaited, self._checks
         self._awaited, self._checks = [], []
+        fences = {fence for block in self._blocks for fence in block.fences}
+        for fence in fences:
+            fence.hold_thread()
         with self.device.launching:
             compute.wait_event(self.slot.upload())
             for event in awaited:
@@ -76,12 +88,12 @@ class Schedule:
                     _call_all(self._work[DECODE])
                     for flags, _ in checks:
                         self.slot.download(flags)
-            for block in self._blocks:
-                _call_all(block.fences)
+            for fence in fences:
+                fence.hold_stream(compute)
             with self.slot.timed(AUGMENT, compute) as ready:
                 _call_all(self._work[AUGMENT])
         for block in self._blocks:
-            block.ready = ready
+            block.ready, block.fences = ready, []
         for flags, error in checks:
             decoded.synchronize()
             if flags.any():

@@ -21,19 +21,23 @@ from indexers.errors import DataError
 from indexers.images.pictures import Pictures
 from indexers.pixels import Pixels
 
-_SIZES = ((61, 83), (48, 40))
-_TOLERANCES = {"cpu": 0.01, "gpu": 6.0}  # in levels of 255; JPEG decoders round differently
+_SIZES = ((61, 83), (48, 40), (50, 56))
+_KINDS = (("RGB", "4:2:0"), ("RGB", "4:4:4"), ("L", "4:4:4"))  # nvJPEG takes another path for each
+_TOLERANCES = {"cpu": 0.01, "gpu": 6.0, "engines": 6.0}  # in levels of 255; JPEG decoders round differently
 
 
 def self_check(index: int, decode: str) -> None:
     """Raises whatever goes wrong. Call it in a thread whose current device is `index`."""
-    workers, meter, labels = Workers(1), Meter(), np.array([7, -1])
-    pixels = _encoded() if decode == "gpu" else HeldPixels(_images(), channels_first=False)
+    workers, meter, labels = Workers(1), Meter(), np.array([7, -1, 0])
+    pixels = HeldPixels(_images(), channels_first=False) if decode == "cpu" else _encoded()
     with closing(CpuBackend(workers, Meter(), 0)) as cpu, closing(CudaBackend(index, decode, workers, meter, 1)) as gpu:
         expected, batch = _batch(cpu, pixels, labels), _batch(gpu, pixels, labels)
         found = {name: array.get() for name, array in batch.items()}
-    if meter.counts[JPEG_ON_CPU]:
-        raise RuntimeError('nvImageCodec decoded no JPEG on the GPU. Is nvJPEG installed? decode="cpu" needs neither')
+    if refused := meter.counts[JPEG_ON_CPU]:
+        advice = "Is nvJPEG installed?" if refused == len(_SIZES) else "Update it and nvJPEG."
+        raise RuntimeError(
+            f'nvImageCodec refused {refused} of {len(_SIZES)} JPEGs. {advice} decode="cpu" needs neither'
+        )
     difference = np.abs(found["image"] - expected["image"]).max()
     if not (difference <= _TOLERANCES[decode] and np.array_equal(found["label"], labels)):
         raise RuntimeError(f"its batch is not the CPU's: labels {found['label']}, pixels up to {difference:.3g} apart")
@@ -62,8 +66,8 @@ def _encoded() -> Pixels:
     from PIL import Image
 
     files = [io.BytesIO() for _ in _SIZES]
-    for image, file in zip(_images(), files, strict=True):
-        Image.fromarray(image).save(file, "JPEG", quality=95, subsampling=0)
+    for image, (mode, subsampling), file in zip(_images(), _KINDS, files, strict=True):
+        Image.fromarray(image).convert(mode).save(file, "JPEG", quality=95, subsampling=subsampling)
     sizes = np.array([file.tell() for file in files])
     data = np.frombuffer(bytearray().join(file.getvalue() for file in files), np.uint8)
     return Pictures(Blobs(data, sizes.cumsum() - sizes, sizes, lambda _row, cause, _advice: DataError(cause)))

@@ -27,7 +27,7 @@ class _Block:
 
 
 class _Stack:
-    """Hands out pieces. A batch that outgrows it gets more blocks, and the next one a single block for them all."""
+    """Hands out pieces. A batch that outgrows it adds a block. All are kept, as freeing waits for the whole device."""
 
     def __init__(self, device: Device, pinned: bool) -> None:
         self.blocks: list[_Block] = []
@@ -36,22 +36,20 @@ class _Stack:
     def take(self, nbytes: int) -> tuple[Allocation, int]:
         span = aligned(nbytes + SLACK)
         with self._lock:
-            if not self.blocks or self.blocks[-1].used + span > self.blocks[-1].memory.nbytes:
-                self._add(max(span, _SMALLEST_BYTES, sum(block.used for block in self.blocks)))
-            block = self.blocks[-1]
+            # Later blocks are larger, so a batch lies in few of them, and each costs a copy.
+            fitting = (block for block in reversed(self.blocks) if block.used + span <= block.memory.nbytes)
+            block = next(fitting, None) or self._add(span)
             block.used += span
             return block.memory, block.used - span
 
     def reset(self) -> None:
-        if len(self.blocks) > 1:
-            needed = sum(block.used for block in self.blocks)
-            self.blocks.clear()
-            self._add(needed)
         for block in self.blocks:
             block.used = block.sent = 0
 
-    def _add(self, nbytes: int) -> None:
+    def _add(self, span: int) -> _Block:
+        nbytes = max(span, _SMALLEST_BYTES, sum(block.used for block in self.blocks) // 2)
         self.blocks.append(_Block(self._device.allocate(int(nbytes * _HEADROOM), self._pinned)))
+        return self.blocks[-1]
 
 
 class Slot(Arena):
@@ -75,7 +73,7 @@ class Slot(Arena):
 
     def to_device(self, address: int) -> int:
         """What a host address will be on the device, or 0 if it is not in this slot."""
-        for block in self._staged.blocks:
+        for block in reversed(self._staged.blocks):
             if 0 <= (offset := address - block.memory.host_address) < block.used:
                 return block.memory.address + offset
         return 0

@@ -75,6 +75,7 @@ def _forget_modules():
         if name.rpartition(".")[2] not in _BEFORE_CUPY:
             del sys.modules[name]
     getattr(opening._check_once, "cache_clear", lambda: None)()
+    opening._try_engines.cache_clear()
 
 
 def _import_as(name, tree):

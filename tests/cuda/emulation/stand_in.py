@@ -53,7 +53,8 @@ class runtime:
 
     @api
     def getDeviceProperties(device):
-        return {"name": b"Emulated GPU", "major": 9, "minor": 0, "totalGlobalMem": machine.capacity}
+        major, minor = machine.capability
+        return {"name": b"Emulated GPU", "major": major, "minor": minor, "totalGlobalMem": machine.capacity}
 
     @api
     def eventRecord(event, stream):
@@ -92,6 +93,11 @@ class Event:
         self.ptr, self._blocks, self._timed = next(machine.handles), block, not disable_timing
         machine.events[self.ptr] = (machine.device, None)
         weakref.finalize(self, machine.events.pop, self.ptr)
+
+    @property
+    @api
+    def done(self):
+        return machine.has_reached(machine.events[self.ptr][1] or Counter())
 
     @api
     def synchronize(self):
@@ -154,7 +160,9 @@ class Memory:
 class UnownedMemory:
     @api
     def __init__(self, ptr, size, owner, device_id=-1):
-        machine.buffer_of(ptr, ptr + size, device_id)
+        """As in CuPy, nothing checks that the memory is on that device."""
+        inside = any(one.start <= ptr and ptr + size <= one.end and one.device is not None for one in machine.buffers)
+        machine.require(inside, f"{ptr:#x} is not device memory")
         self.ptr, self.size, self.device_id, self._owner = ptr, size, device_id, owner
 
 
@@ -273,9 +281,9 @@ class ndarray:
         machine.reach(machine.queue(ptr).clock)
         return result
 
-    def read_on(self, stream):
+    def read_on(self, stream, dtype=None):
         """Not CuPy's: an array that gets the values when the stream comes to it. It keeps no memory alive."""
-        result, view, span = np.zeros_like(self._view), self._view, self._span(False)
+        result, view, span = np.zeros_like(self._view, dtype), self._view, self._span(False)
 
         def run():
             result[...] = view

@@ -55,3 +55,10 @@ __global__ void paste(i64 images, i64 out, i64 count, i64 size, i64 shift, const
         store_word(out, own + i, size, load_word(images, (inside ? other : own) + i, size));
     }
 }
+
+// Sets the flag if a value is out of range. Unsigned values from 2^63 on read as negative, and so are out of it too.
+__global__ void find_outside(const i64* values, i64 count, i64 least, i64 most, u8* flag) {
+    ACROSS(i, count) {
+        if (values[i] < least || values[i] > most) *flag = 1;
+    }
+}
