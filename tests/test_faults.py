@@ -105,13 +105,12 @@ def test_an_empty_shard_is_a_warning(tmp_path, run):
 
 
 @pytest.mark.parametrize("rows", [[], ["--rows"]])
-def test_a_wrong_datasum_is_a_warning_once_and_fails_verify(tmp_path, run, rows):
+def test_a_wrong_datasum_is_damage(tmp_path, run, rows):
     content = compressed(faults.pixels(BAD, np.int16), checksum=True)
     write(tmp_path / "data", SOUND["rice"]() | {"06.fits": with_cards(content, ("DATASUM", "1"))})
     dataset = gd.open(tmp_path / "data")
-    with pytest.warns(gd.DataWarning, match=r"06\.fits, HDU 1: .*DATASUM says 1\b"):
-        assert epoch(dataset) == EVERY
-    assert epoch(dataset) == EVERY
+    with pytest.raises(gd.DataError, match=r"06\.fits, HDU 1: .*DATASUM says 1\b"):
+        epoch(dataset)
     result = run("index", "data", *rows, "--verify", code=1)
     assert re.search(r"06\.fits, HDU 1: .*DATASUM says 1\b", result.stdout)
     assert not result.stderr

@@ -29,7 +29,7 @@ class SeriesArrays(Arrays):
             return []
         for row in np.flatnonzero(~series.of_feature_dtype[numbers]):
             raise series.other_dtype(numbers[row], slots[row])
-        if series.has_checksums and not series.rows:
+        if series.checks_whole_reads:
             series.notice_whole_reads(numbers)
         lengths, ndims = series.lengths[numbers], series.ndims[numbers]
         alike = (lengths == lengths[0]).all() and (ndims == ndims[0]).all()
@@ -118,6 +118,6 @@ class SeriesPixels(Pixels):
         numbers, regions = self.numbers[rows], np.array(regions, np.int64, order="C")
         if regions.shape != (len(numbers), 4):
             raise ValueError(f"expected {len(numbers)} regions of four numbers, not an array of shape {regions.shape}")
-        if self.series.has_checksums and not self.series.rows:
+        if self.series.checks_whole_reads:
             self.series.notice_whole_reads(numbers[(regions[:, 2:] == self.sizes[rows]).all(1)])
         return numbers, self._images.take(rows), regions

@@ -68,6 +68,7 @@ class Series(ABC):
         self.stored_dtypes = [stored_dtype(form["stored"] if form else "u1") for form in forms]
         self.present = self.per_file([form is not None for form in forms])
         self.plain = self.per_file([form is not None and form["encoding"] is None for form in forms])
+        self.inflated = self.per_file([form is not None and form["encoding"] == "deflate" for form in forms])
         self.fortran = self.per_file([form is not None and form["fortran"] for form in forms])
         self.itemsizes = self.per_file([dtype.itemsize for dtype in self.stored_dtypes])
 
@@ -86,7 +87,7 @@ class Series(ABC):
         self.lengths: Array = lengths[:, 1:] if rows else lengths
         self.sample_nbytes = self.lengths.prod(1) * self.itemsizes
         self.unchecked = self.present & (self.entries["checksum"] != NO_CHECKSUM)
-        self.has_checksums = bool(self.unchecked.any())
+        self.checks_whole_reads = bool(self.unchecked.any()) and not rows
         self._images: dict[bool, Images] = {}
 
     def _impossible(self, lengths: Array) -> Array:
@@ -215,20 +216,18 @@ class Series(ABC):
         return images
 
     def notice_whole_reads(self, numbers: Array) -> None:
-        """Compare checksums, the first time that a file's array is read whole."""
+        """Compare checksums, the first time that a file's array is read whole. Inflating compares its own."""
+        self.files.map(self.check_sum_once, set(numbers[self.unchecked[numbers] & ~self.inflated[numbers]].tolist()))
 
-        def notice(number: int) -> None:
-            self.on_first_whole_read(number)
+    def check_sum_once(self, number: int) -> None:
+        """An array that fails stays unchecked, so it fails every time."""
+        if self.unchecked[number]:
+            self.check_sum(number)
             self.unchecked[number] = False
-
-        self.files.map(notice, set(numbers[self.unchecked[numbers]].tolist()))
-
-    def on_first_whole_read(self, number: int) -> None:
-        self.check_sum(number)
 
     @abstractmethod
     def check_sum(self, number: int) -> None:
-        """Raise a DataError if the array has a checksum, and it is wrong."""
+        """Raise a DataError if the array's checksum is wrong."""
 
     @abstractmethod
     def fetch(self, number: int, slot: int) -> tuple[Array, int]:

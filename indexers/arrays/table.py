@@ -31,10 +31,8 @@ class ArrayTable(Table):
         return {name: self._column(name, numbers, slots) for name in names}, 0
 
     def check_sums(self, file_number: int) -> None:
-        """Raise a DataError if one of a file's arrays has a checksum, and it is wrong."""
         for series in list(self._series.values()):
-            if series.present[file_number]:
-                series.check_sum(file_number)
+            series.check_sum_once(file_number)
 
     def _column(self, name: str, numbers: Array, slots: Array) -> Column:
         series = self._series[name]

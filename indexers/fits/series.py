@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,10 @@ import numpy as np
 
 from indexers.access.files import File
 from indexers.arena import Arena, Array
-from indexers.arrays.entries import ENTRY_WORDS, NO_CHECKSUM, Form, groups, unsound_index, words_at
+from indexers.arrays.entries import ENTRY_WORDS, Form, groups, unsound_index, words_at
 from indexers.arrays.raw import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, DecodedPixels, places_in, read_plain_into
 from indexers.arrays.series import Series
-from indexers.errors import DataError, warn
+from indexers.errors import DataError
 from indexers.fits.codecs import TileReader, paste
 from indexers.fits.header import COPY_AGAIN
 from indexers.fits.rice import TILING, RicePixels, read_tiles
@@ -21,6 +22,8 @@ from indexers.fits.tiling import DETAILS
 from indexers.limits import PIXELS
 from indexers.pixels import Stored
 from indexers.table import Catalog
+
+TRUST_VARIABLE = "GPUDATA_IGNORE_DATASUM"
 
 _DETAIL_WORDS = DETAILS.itemsize // 8
 _SUM_CHUNK_BYTES = 2**20
@@ -31,6 +34,7 @@ class FitsSeries(Series):
 
     def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
         super().__init__(catalog, forms, rows)
+        self.checks_whole_reads &= os.environ.get(TRUST_VARIABLE, "0") in ("", "0")
         count = len(self.files) if (self.present & ~self.plain).any() else 0
         self._details, self._tilings = np.zeros(count, DETAILS), np.zeros(count, TILING)
         self._tile_shapes = np.ones((count, self.lengths.shape[1] + 1), np.int64)
@@ -235,25 +239,17 @@ class FitsSeries(Series):
     def _whole_tile_error(self, number: int, tile: int, cause: str) -> DataError:
         return self._tile_error(number, None, tile, cause)
 
-    def on_first_whole_read(self, number: int) -> None:
-        if error := self._wrong_sum(number):
-            warn(str(error))
-
     def check_sum(self, number: int) -> None:
-        self.unchecked[number] = False
-        if error := self._wrong_sum(number):
-            raise error
-
-    def _wrong_sum(self, number: int) -> DataError | None:
         entry = self.entries[number]
-        if (expected := int(entry["checksum"])) == NO_CHECKSUM:
-            return None
         with self.files.open(number) as file:
             found = datasum(file, int(entry["offset"]), int(entry["nbytes"]))
-        if found == expected:
-            return None
-        cause = f"the data sums to {found}, but DATASUM says {expected}"
-        return self.error(number, None, cause, "Copy the file again, unless it was edited and its DATASUM left stale.")
+        if found != entry["checksum"]:
+            cause = f"the image is damaged: its data sums to {found}, but DATASUM says {entry['checksum']}"
+            advice = (
+                "Copy the file again. If it was edited and its DATASUM left stale, renew that with astropy's "
+                f"`fitscheck --force --write`, or set {TRUST_VARIABLE}=1 to train on it as it is."
+            )
+            raise self.error(number, None, cause, advice)
 
 
 def datasum(file: File, offset: int, nbytes: int) -> int:

@@ -1,5 +1,6 @@
 """The samples of FITS files: the chosen HDUs, and header values on demand."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class FitsTable(ArrayTable):
     """It also knows "hdu/NAME", "header/KEYWORD" and "header". Headers are the first chosen HDU's."""
 
     def __init__(self, catalog: Catalog, options: Options) -> None:
-        self._catalog, self._rows = catalog, options.rows
+        self._catalog, self._rows, self.narrowed = catalog, options.rows, options.hdu is not None
         self._extra_features = {"header": Feature("value", np.dtype(object), ())}
         self._header_columns: dict[str, Array] = {}
         if options.hdu == ():
@@ -44,6 +45,19 @@ class FitsTable(ArrayTable):
 
     def seek_subjects(self) -> list[Subject]:
         return [series.seeking for series in self._chosen if series.seeking]
+
+    def further_features(self) -> dict[str, bool]:
+        """The HDUs with data that were not chosen: by name where that is unambiguous, else by number."""
+        counts, layouts = np.diff(self.first_samples), self._catalog.layouts
+        keys: dict[str, None] = {}
+        for layout_id in np.unique(self._catalog.layout_ids[counts > 0]).tolist():
+            hdus = layouts[layout_id]["hdus"]
+            chosen = {form["hdu"] for series in self._chosen if (form := series.forms[layout_id])}
+            times = Counter(hdu["name"] for hdu in hdus)
+            for number, hdu in enumerate(hdus):
+                if number not in chosen and hdu["kind"] != "empty":
+                    keys[hdu["name"] if times[hdu["name"]] == 1 and _is_name(hdu["name"]) else str(number)] = None
+        return {f"hdu/{key}": not self._problems(self._series_of(key), key, counts, counts > 0) for key in keys}
 
     def feature(self, name: str) -> Feature | None:
         known = self.features.get(name) or self._extra_features.get(name)
@@ -94,6 +108,11 @@ class FitsTable(ArrayTable):
                     cause, path=path, advice="Choose an image with hdu=, or leave the file out."
                 )
         return problems
+
+
+def _is_name(name: str) -> bool:
+    """Whether `_find` takes an EXTNAME for a name."""
+    return name not in ("", "COMPRESSED_IMAGE") and not name.removeprefix("-").isdecimal()
 
 
 def _find(layout: dict[str, Any], choice: Choice) -> Form | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from indexers.access.files import File
-from indexers.errors import DataError
+from indexers.errors import DataError, Unavailable
 from indexers.npy.header import SAVE_AGAIN
 
 CHUNK_BYTES = 2**20
@@ -57,7 +57,7 @@ class Spill:
             except OSError as error:
                 cause = f"a compressed npz member cannot be expanded in the temporary folder: {error.strerror}"
                 advice = "Point TMPDIR at a folder with room, or save the arrays with numpy.savez."
-                raise DataError(cause, advice=advice) from error
+                raise Unavailable(cause, advice=advice) from error
         return file, self._offsets[key]
 
     def _create(self) -> File:

@@ -7,7 +7,7 @@ import numpy as np
 
 from indexers.access.files import File
 from indexers.arena import Array
-from indexers.arrays.entries import NO_CHECKSUM, Form
+from indexers.arrays.entries import Form
 from indexers.arrays.series import Series
 from indexers.arrays.table import ArrayTable, leave_out, without_rows
 from indexers.errors import DataError, warn
@@ -64,7 +64,6 @@ def _warn_left_out(catalog: Catalog, names: Iterable[str], reason: str) -> None:
 class NpySeries(Series):
     def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
         super().__init__(catalog, forms, rows)
-        self.unchecked &= self.plain  # inflating checks the others
         self._spill = Spill()
 
     def fetch(self, number: int, slot: int) -> tuple[Array, int]:
@@ -115,8 +114,6 @@ class NpySeries(Series):
 
     def check_sum(self, number: int) -> None:
         entry = self.entries[number]
-        if entry["checksum"] == NO_CHECKSUM:
-            return
         with self.files.open(number) as file:
             if not self.plain[number]:
                 for _ in self._inflate(file, number):

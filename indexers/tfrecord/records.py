@@ -1,13 +1,13 @@
 """Random access to the records of indexed shards."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from indexers.arena import Arena, Array, Bytes
 from indexers.columns import Blame, Blobs, Column, Feature
-from indexers.errors import DataError, warn
+from indexers.errors import DataError, suggestion, warn
 from indexers.limits import RECORD_BYTES, Limit
 from indexers.table import Catalog, Options, Table
 from indexers.tfrecord import framing
@@ -20,10 +20,11 @@ from indexers.tfrecord.tfds import stated_counts
 from indexers.tfrecord.values import CHECK_WRITER, ColumnReader
 
 RECORD = "record"
-SEARCH_BYTES = Limit("bytes searched for a feature", "GPUDATA_MAX_SEARCH_BYTES", 2**28)
+SEARCH_BYTES = Limit("bytes sampled for a feature", "GPUDATA_MAX_SEARCH_BYTES", 2**28)
 
 _PAYLOAD = Feature("value", BYTE_STRINGS, ())
 _SEARCH_STEP = 2**23
+_LONG_SEARCH_BYTES = 2**32  # a search of more is announced, since the name may only be misspelt
 _FETCH_AGAIN = 'Fetch or write the file again, or give the loader on_error="skip".'
 _STALE = ("the record is not where the index has it", "Delete the index, and open the dataset again.")
 _FAULTS = {
@@ -41,7 +42,9 @@ class RecordTable(Table):
             specs_of(from_json(layout["features"] for layout in catalog.layouts)), self.files.paths
         )
         self.features = {name: spec.feature for name, spec in self._specs.items()} or {RECORD: _PAYLOAD}
-        self._may_hold_more = any(layout["sampled"] and layout["features"] for layout in catalog.layouts)
+        sampled = np.array([bool(layout["sampled"]) for layout in catalog.layouts], np.bool_)[catalog.layout_ids]
+        self._unsurveyed: list[int] = np.flatnonzero(sampled).tolist() if self._specs else []  # file numbers
+        self._sampled = False
         self._surprises: set[str] = set()
 
         # For each file with gaps, the count of records before each; and the end of each record that a gap follows.
@@ -73,19 +76,51 @@ class RecordTable(Table):
         spec = self.spec(name)
         return spec.feature if spec else _PAYLOAD if name == RECORD else None
 
+    def further_features(self) -> dict[str, bool]:
+        """The features that the index's sample missed. Every record is read for this, once."""
+        self._survey_all()
+        return {name: True for name in self._specs if name not in self.features}
+
     def spec(self, name: str) -> Spec | None:
-        if name not in self._specs and name != RECORD and self._may_hold_more:
-            self._specs = self._search() | self._specs
-            self._may_hold_more = False
+        """How to read a feature. One that the index missed is sought in a larger sample, and then in every record."""
+        if name in self._specs or name == RECORD or not self._unsurveyed:
+            return self._specs.get(name)
+        nbytes = int(self.files.sizes.sum())
+        if nbytes <= SEARCH_BYTES.value:
+            self._survey_all()
+        elif not self._sampled:
+            indices = spread(len(self), nbytes, SEARCH_BYTES.value)
+            self._survey(np.array_split(indices, min(len(indices), SEARCH_BYTES.value // _SEARCH_STEP + 1)))
+            self._sampled = True
+        # Any dataset is asked for FITS headers in passing, which is not worth reading it through.
+        if name not in self._specs and "header" not in name.split("/"):
+            if nbytes > _LONG_SEARCH_BYTES:
+                warn(
+                    f"a sample of the records has no feature {name!r}, so all {nbytes / 1e9:,.0f} GB are searched "
+                    f"for it. {suggestion(name, self._specs)}"
+                )
+            self._survey_all()
         return self._specs.get(name)
 
-    def _search(self) -> dict[str, Spec]:
-        survey, arena, nbytes = Survey(), Arena(), int(self.files.sizes.sum())
-        indices = spread(len(self), nbytes, SEARCH_BYTES.value)
-        for part in np.array_split(indices, min(len(indices), min(nbytes, SEARCH_BYTES.value) // _SEARCH_STEP + 1)):
-            survey.add(*self._fetch(part, arena))
-            arena.reset()
-        return with_declarations(specs_of(survey.schema()), self.files.paths)
+    def _survey_all(self) -> None:
+        if self._unsurveyed:
+            self._survey(run for number in self._unsurveyed for run in self._runs(number))
+            self._unsurveyed = []
+
+    def _survey(self, parts: Iterable[Array]) -> None:
+        """Learn the features of some records. Damaged ones are passed over, since reading names them."""
+        survey, arena = Survey(), Arena()
+        for part in parts:
+            if len(readable := part[self.extents(part)[2] - FRAME_SIZE <= RECORD_BYTES.value]):
+                survey.add(*self._fetch(readable, arena))
+                arena.reset()
+        self._specs = with_declarations(specs_of(survey.schema()), self.files.paths) | self._specs
+
+    def _runs(self, number: int) -> list[Array]:
+        """A file's records, as runs of neighbours that start within one step."""
+        first, end = self.first_samples[number : number + 2].tolist()
+        steps = self._offsets[first + number : end + number] // _SEARCH_STEP
+        return np.split(np.arange(first, end), np.flatnonzero(np.diff(steps)) + 1)
 
     def extents(self, indices: Array) -> tuple[Array, Array, Array]:
         """Each record's file number, offset and size, frame included."""

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from indexers.errors import DataError, DataWarning
+from indexers.errors import DataError
 from tests.indexers.arrays.reading import assert_crop, assert_same, column, crops
 from tests.indexers.fits.writing import assert_like_astropy, by_astropy, compressed, hdu_bytes, noise, opened, plain
 
@@ -132,7 +132,7 @@ def test_salvage_keeps_the_images_before_a_cut(tmp_path):
     assert_same(column(table).load()[0], IMAGE)
 
 
-def test_a_wrong_datasum_warns_on_the_first_whole_read_and_fails_a_check(tmp_path):
+def test_a_wrong_datasum_is_damage(tmp_path, monkeypatch):
     fits.PrimaryHDU(any_bits((1025, 1025), "u1")).writeto(stream := io.BytesIO(), checksum=True)
     damaged = bytearray(stream.getvalue())
     damaged[9000] ^= 1
@@ -140,11 +140,30 @@ def test_a_wrong_datasum_warns_on_the_first_whole_read_and_fails_a_check(tmp_pat
     column(table, indices=[0, 1]).load()
     pixels = column(table).pixels(True)
     crops(pixels, [2], [(0, 0, 9, 9)])
-    with pytest.warns(DataWarning, match=r"2\.fits, HDU 0: .*DATASUM"):
-        crops(pixels, [2], [(0, 0, 1025, 1025)])
-    column(table).load()  # another warning would be an error
+    for read in (lambda: crops(pixels, [2], [(0, 0, 1025, 1025)]), column(table).load, lambda: table.check_sums(2)):
+        with pytest.raises(DataError, match=r"2\.fits, HDU 0: .*DATASUM.*GPUDATA_IGNORE_DATASUM=1"):
+            read()
+    monkeypatch.setenv("GPUDATA_IGNORE_DATASUM", "1")
+    table = opened(tmp_path, damaged)
+    assert column(table).load().tobytes() == damaged[2880 : 2880 + 1025**2]
     with pytest.raises(DataError, match="DATASUM"):
-        table.check_sums(2)
+        table.check_sums(0)
+
+
+def test_further_images_are_listed(tmp_path):
+    twins = plain(IMAGE, name="DQ") + plain(IMAGE + 1, name="DQ")
+    first = plain(IMAGE) + plain(IMAGE + 2, name="ERR") + twins + TABLE
+    table = opened(tmp_path, first, first + plain(IMAGE, name="RARE"))
+    assert table.further_features() == {
+        "hdu/ERR": True,
+        "hdu/2": True,
+        "hdu/3": True,
+        "hdu/4": False,
+        "hdu/RARE": False,
+    }
+    assert_same(column(table, "hdu/3").load()[0], IMAGE + 1)
+    assert not table.narrowed
+    assert opened(tmp_path, first, hdu="ERR").narrowed
 
 
 def test_header_values(tmp_path):

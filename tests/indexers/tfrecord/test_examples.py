@@ -8,7 +8,7 @@ from PIL import Image
 
 from indexers.columns import Blobs, Feature
 from indexers.errors import DataError, DataWarning
-from indexers.tfrecord import scanning
+from indexers.tfrecord import records, scanning
 from tests.indexers.tfrecord.shards import column, table_of, values
 from tests.makers.tfrecord import entry, example, feature, field, sequence_example, tensor, write_shard
 
@@ -170,6 +170,21 @@ def test_features_that_the_sample_missed_are_found_by_name(shard):
     assert table.feature("rare") == Feature("value", np.dtype(np.float32), (2,))
     assert values(table, "rare") == [None, [0.5, 1.5], None]
     assert table.feature("absent") is None
+
+
+@pytest.mark.usefixtures("ends_only")
+def test_every_record_is_searched_for_a_feature_and_counted_in_a_census(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUDATA_MAX_SEARCH_BYTES", "100")
+    monkeypatch.setattr(records, "_SEARCH_STEP", 200)
+    payloads = [example({"x": 1} | ({"rare": 5} if number == 37 else {})) for number in range(90)]
+    path = write_shard(tmp_path / "a", payloads)
+    content = bytearray(path.read_bytes())
+    content[len(content) * 2 // 3] ^= 1
+    path.write_bytes(content)
+    assert table_of(path, salvage=True).further_features() == {"rare": True}
+    table = table_of(path, salvage=True)
+    assert values(table, "rare", [36, 37]) == [None, 5]
+    assert list(table.features) == ["x"]
 
 
 def test_a_long_shard_of_small_records_is_sampled(shard, monkeypatch):
