@@ -16,6 +16,7 @@ import numba
 
 _LONGEST_WAIT = 120.0  # seconds. A stopped process must not hold up the others for ever
 _dispatchers: list[Any] = []
+_takes_turns = True
 
 
 def keep_on_disk(dispatcher: Any, allocates: bool) -> None:
@@ -106,7 +107,7 @@ def _turn(path: Path) -> Iterator[None]:
         with suppress(OSError):  # no locks on this file system: each process compiles for itself
             file = stack.enter_context(path.open("ab"))
             deadline = time.monotonic() + _LONGEST_WAIT
-            while time.monotonic() < deadline:
+            while _takes_turns and time.monotonic() < deadline:
                 try:
                     fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
@@ -132,10 +133,12 @@ def _guard_forks(lock: Any) -> None:
             lock.release()
 
     def in_child() -> None:
+        global _takes_turns
         if is_ours():
             lock.release()
             return
         renew()  # its owner does not exist here
+        _takes_turns = False  # the parent's turn may last until this child ends
         for dispatcher in _dispatchers:
             dispatcher._compiling_counter.counter = 0
 

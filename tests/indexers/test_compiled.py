@@ -126,10 +126,10 @@ def test_a_child_forked_while_a_thread_compiles_can_use_the_kernel(load, compile
         thread = threading.Thread(target=kernel, args=(1,))
         thread.start()
         started.wait()
-        child = in_child(lambda: kernel(1))
+        result = exit_code(in_child(lambda: kernel(1)))
         forked.set()
         thread.join()
-    assert exit_code(child) == 2
+    assert result == 2
 
 
 def test_kernel_files_import_our_modules_only_in_the_form_that_the_digest_follows():
