@@ -16,6 +16,7 @@ from gpudata_cli.cluster import scheduler_option
 from gpudata_cli.command import command
 from gpudata_cli.options import OPS, open_dataset, recipe_options
 from indexers.exports.manifest import LAYOUTS
+from indexers.remote import name_of
 
 _OF_THE_LOADER = ("shuffle", "batch_size", "device", "decode", "threads")
 _OF_THE_DATASET = ("fields", "hdu", "split", "rows", "classes", "on", "within", "missing", "time", "where", "preset")
@@ -37,7 +38,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--max-side", type=_COUNT, metavar="PIXELS", help="Shrink larger images: to PNG, unless with --quality.")
 @click.option("--epochs", type=_COUNT, default=1, metavar="N", help="Write N passes, each with its own draws.")
 @click.option("--idx", metavar="DIR", help="Also write .idx files for DALI and the tfrecord package.")
-@click.option("--overwrite", is_flag=True, help="Remove an earlier export from DIR, and nothing else.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export in DIR, once this one is whole.")
 @click.option("--verify", is_flag=True, help="Read the result back and compare it.")
 @click.option("--dry-run", is_flag=True, help="Only estimate the size.")
 @recipe_options(*OPS, *_OF_THE_LOADER)
@@ -57,7 +58,7 @@ def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
         summary = gd.export(dataset, out, ops, progress=progress, **options)
     seconds = time.perf_counter() - start
     record = dataclasses.asdict(summary) | {"dry_run": options["dry_run"], "seconds": seconds}
-    console.report(record, _lines(summary, out, seconds))
+    console.report(record, _lines(summary, name_of(out), seconds))
 
 
 def _choices(recipe: gd.Recipe) -> dict[str, Any]:

@@ -70,7 +70,8 @@ def export(
 ) -> Summary:
     """Write a dataset, after some ops, to a folder that `gd.open` reads back with the same fields.
 
-    Nothing is lost unless an option asks for it. The same call again finishes an export that was stopped.
+    Nothing is lost unless an option asks for it. The same call again finishes an export that was stopped, and
+    writes again what it has lost.
 
     out: a local folder, or an s3:// or gs:// URL.
     to: "tfrecord", "npy", "fits" or "images".
@@ -87,7 +88,8 @@ def export(
     on_error: "skip" leaves out samples that cannot be read, with a warning.
     idx: a folder or URL for the `.idx` files of DALI and the tfrecord package.
     notes: kept in the manifest beside the ops and options, such as how the samples were chosen.
-    overwrite: remove an earlier export from `out`, and allow other files there. Those are never touched.
+    overwrite: replace an earlier export in `out` once this one is whole, and allow other files there. Those, and
+        files that were edited since that export, are never touched.
     verify: read the result back, and compare it with the source.
     dry_run: write nothing, and estimate the size.
     executor: where the tasks run, in place of `threads` local threads. Its workers must see the same paths.

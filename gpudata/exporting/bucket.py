@@ -12,6 +12,7 @@ from crc32c import crc32c
 from gpudata.exporting.output import GO_ON, Output
 from gpudata.exporting.target import WORK, Target
 from indexers.errors import DataError, Unavailable
+from indexers.exports.manifest import NEXT
 from indexers.remote import NotFound, filesystem, name_of
 from indexers.remote.access import Access
 from indexers.remote.failures import retrying_async
@@ -59,7 +60,7 @@ class Bucket(Target):
         kinds = {info["name"][len(start) :].strip("/"): info["type"] for info in found or ()}
         kinds.pop("", None)
         # Some stores go on listing a folder after its last object has gone.
-        inner = (self._listing(f"{folder}/{name}") for name in kinds if name != WORK)
+        inner = (self._listing(f"{folder}/{name}") for name in kinds if name not in (WORK, NEXT))
         return set(kinds) if "file" in kinds.values() or any(inner) else set()
 
     def is_file(self) -> bool:
@@ -76,6 +77,13 @@ class Bucket(Target):
     def sizes(self) -> tuple[Callable[[str], int | None], Collection[str]]:
         listing = self._listing("")
         return listing.get, listing
+
+    def newer_than(self, other: str, names: Iterable[str]) -> list[str]:
+        """None: a listing's times are too coarse to tell."""
+        return []
+
+    def check_folders(self, folders: Iterable[str]) -> None:
+        """A store has no folders."""
 
     def locked(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -95,6 +103,11 @@ class Bucket(Target):
 
         self._each(list(outputs), "written", upload)
 
+    def copy_from(self, other: Target, names: Sequence[str]) -> None:
+        """The store copies them itself."""
+        top = filesystem(other.root)[1]
+        self._each(names, "copied", lambda system, key, name: system._cp_file(f"{top}/{name}", key))
+
     def remove(self, names: Iterable[str]) -> None:
         waiting = iter(names)
         while some := list(itertools.islice(waiting, _REMOVED_AT_ONCE)):
@@ -111,8 +124,8 @@ class Bucket(Target):
     def sweep(self) -> None:
         """Temporary files lie on the machines that make them."""
 
-    def remove_work(self) -> None:
-        self.remove(self._listing(WORK))
+    def remove_folder(self, folder: str) -> None:
+        self.remove(self._listing(folder))
 
     def _listing(self, folder: str) -> dict[str, int]:
         (found,) = self._each(

@@ -22,6 +22,7 @@ from indexers.exports.manifest import Part
 from indexers.exports.packed import NO_AXIS
 from indexers.npy.writing import encode_npy, header_of
 from indexers.remote.stopping import abandoned_likewise
+from indexers.remote.urls import scrub
 
 T = TypeVar("T")
 Watch = Callable[[int], None]  # told of samples as they are done; it may raise to stop the task
@@ -54,27 +55,51 @@ class Job:
     def span(self, number: int) -> range:
         return range(self.total)[number * self.part_size :][: self.part_size]
 
+    def shard(self, number: int, role: str, field: str | None) -> str:
+        """The path of a file that holds something of all samples of a part."""
+        digits = max(len(str(self.parts)), 5)
+        stem = f"{self.encoder.feed.settings.name}-{number:0{digits}}-of-{self.parts:0{digits}}"
+        if role == "headers":
+            return f"gpudata-headers/{stem}.jsonl"
+        if field is None:
+            return f"{stem}.tfrecord.gz" if self.encoder.feed.settings.compress == "gzip" else f"{stem}.tfrecord"
+        suffix = ".shapes.npy" if role == "shapes" else ".npy"
+        return f"{self.encoder.schema[field].folder}/{stem}{suffix}".lstrip("/")
+
+    def shards(self) -> list[str]:
+        """The data files whose names are known before any sample is read."""
+        fields = {"shards": [None], "stacks": list(self.encoder.schema), "files": []}[self.encoder.feed.settings.layout]
+        return [self.shard(number, "data", field) for number in range(self.parts) for field in fields]
+
     def write(self, number: int, watch: Watch) -> bytes | None:
         """The part's receipt, or None if the export has been finished without this task."""
         if not self.claim.is_open():
             return None
-        part, done = Part(), 0
         with Staging(self.claim, number) as staging:
-            shards = _Shards(self, number, staging)
-            for chunk, pieces in self.map_chunks(number, self.encoder.encode):
-                if chunk.error is None:
-                    self._note(part, chunk)
-                else:
-                    part.skipped.append(done)
-                    chunk.warnings.append(f"left out {chunk.error}")
-                part.warnings = list(dict.fromkeys(part.warnings + chunk.warnings))[:_MOST_WARNINGS]
-                for piece in pieces or ():
-                    shards.add(piece)
-                done += len(chunk)
-                watch(len(chunk))
-            shards.close()
-            staging.publish(part)
+            staging.publish(part := self._make(number, staging, watch))
         return part.to_line()
+
+    def restore(self, number: int, listed: Part, watch: Watch) -> None:
+        """Write again what a part of the finished export has lost."""
+        with Staging(self.claim, number) as staging:
+            self._make(number, staging, watch)
+            staging.restore(listed)
+
+    def _make(self, number: int, staging: Staging, watch: Watch) -> Part:
+        part, done, shards = Part(), 0, _Shards(self, number, staging)
+        for chunk, pieces in self.map_chunks(number, self.encoder.encode):
+            if chunk.error is None:
+                self._note(part, chunk)
+            else:
+                part.skipped.append(done)
+                chunk.warnings.append(scrub(f"left out {chunk.error}"))
+            part.warnings = list(dict.fromkeys(part.warnings + chunk.warnings))[:_MOST_WARNINGS]
+            for piece in pieces or ():
+                shards.add(piece)
+            done += len(chunk)
+            watch(len(chunk))
+        shards.close()
+        return part
 
     def map_chunks(self, number: int, work: Callable[[Chunk], T]) -> Iterator[tuple[Chunk, T | None]]:
         """A part's chunks in order, with what `work` makes of those that are sound. Each lasts until the next."""
@@ -119,8 +144,7 @@ class _Shards:
 
     def __init__(self, job: Job, number: int, staging: Staging) -> None:
         self._settings, self._schema, self._staging = job.encoder.feed.settings, job.encoder.schema, staging
-        digits = max(len(str(job.parts)), 5)
-        self._stem = f"{self._settings.name}-{number:0{digits}}-of-{job.parts:0{digits}}"
+        self._path = partial(job.shard, number)
         self._open: dict[tuple[str, str | None], Output] = {}
         self._shapes: dict[str, list[tuple[tuple[int, ...], int]]] = {}  # with how often each comes in a row
         if self._settings.layout == "shards":  # also if all its samples are skipped
@@ -165,13 +189,7 @@ class _Shards:
     def _output(self, role: str, field: str | None) -> Output:
         if (role, field) not in self._open:
             gzip = role == "data" and self._settings.compress == "gzip"
-            if role == "headers":
-                path = f"gpudata-headers/{self._stem}.jsonl"
-            elif field is None:
-                path = f"{self._stem}.tfrecord{'.gz' * gzip}"
-            else:
-                path = f"{self._schema[field].folder}/{self._stem}{'.shapes' * (role == 'shapes')}.npy".lstrip("/")
-            self._open[role, field] = self._staging.create(path, role, field, gzip)
+            self._open[role, field] = self._staging.create(self._path(role, field), role, field, gzip)
         return self._open[role, field]
 
 

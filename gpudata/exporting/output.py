@@ -32,11 +32,16 @@ def writing(path: Path | str) -> Iterator[None]:
         raise OSError(error.errno, f"cannot be written: {error.strerror}. {GO_ON}", str(path)) from error
 
 
-def checksum_of(path: Path | str) -> int:
-    crc = 0
+def blocks_of(path: Path | str) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as file:
         while block := file.read(_BLOCK):
-            crc = crc32c(block, crc)
+            yield block
+
+
+def checksum_of(path: Path | str) -> int:
+    crc = 0
+    for block in blocks_of(path):
+        crc = crc32c(block, crc)
     return crc
 
 
@@ -51,13 +56,13 @@ def flush(path: Path | str) -> None:
 class Output:
     """It lies in `scratch`, and is to become `path`: by a new name if it `stays`, and else by an upload."""
 
-    def __init__(self, scratch: str, path: str, stays: bool, gzip: bool = False) -> None:
+    def __init__(self, scratch: str, path: str, stays: bool, mode: int, gzip: bool = False) -> None:
         self.path, self.nbytes, self.crc, self._flushing, self._stays = path, 0, 0, 0, stays
         self.temporary = f"{scratch}/{secrets.token_hex(8)}.partial"
         self._blamed = path if stays else os.path.dirname(scratch)
         self._gzip = zlib.compressobj(_GZIP_EFFORT, wbits=16 + zlib.MAX_WBITS) if gzip else None
         with writing(self._blamed):
-            self._descriptor: int | None = os.open(self.temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            self._descriptor: int | None = os.open(self.temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
 
     def write(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:

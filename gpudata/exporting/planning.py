@@ -1,22 +1,19 @@
 """From a dataset and settings to a job, by trying a few samples. The plan depends on neither threads nor time."""
 
 import dataclasses
-import hashlib
 import json
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from crc32c import crc32c
 
-from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.files import Files
+from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.scalars import spread
-from gpudata.datasets.selection import Selection
 from gpudata.exporting.encoding import Encoder
 from gpudata.exporting.feed import Chunk, Feed
 from gpudata.exporting.job import Job
@@ -27,12 +24,8 @@ from gpudata.exporting.staging import Claim
 from gpudata.loading.order import Order
 from gpudata.recipes.spelling import spell
 from gpudata.version import VERSION
-from indexers.access.files import FileSet
 from indexers.arena import Arena
-from indexers.exports.tables import FolderTable
-from indexers.indexing.scanning import stamp_of
-from indexers.npy.writing import bytes_of
-from indexers.remote import is_url
+from indexers.remote.urls import scrub
 
 _PROBES, _PROBE_BYTES = 48, 2**24
 _CHUNK_BYTES = 2**22
@@ -106,20 +99,34 @@ def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
     options = dataclasses.asdict(settings) | {"device": feed.device}
     recipe = {"gpudata": VERSION, "ops": list(map(spell, feed.ops)), "options": options}
     stored = {name: one.to_json() for name, one in schema.items()}
-    facts = [recipe, stored, repr(order), part_size, trial.checksums]
-    digest = hashlib.sha256(json.dumps(facts, default=_as_json).encode())
-    for fact in _identity(dataset):
-        digest.update(fact.encode(errors="replace"))
+    facts = json.dumps([recipe, stored, repr(order), part_size, trial.checksums], default=_as_json)
     origins = [origin for source in opened_sources(dataset) for origin in source.origins]
     recipe = json.loads(json.dumps({"sources": origins[:_MOST_SOURCES], **recipe, "notes": notes}, default=_as_json))
     nbytes = round(total * trial.sample_bytes)
-    return Plan(trial, order, part_size, nbytes, losses(feed, schema), recipe, digest.hexdigest())
+    return Plan(
+        trial,
+        order,
+        part_size,
+        nbytes,
+        losses(feed, schema),
+        _without_secrets(recipe),
+        fingerprint(facts, dataset, *feed.ops),
+    )
 
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else repr(value)
+
+
+def _without_secrets(value: Any) -> Any:
+    """JSON in which no URL has its password or signature."""
+    if isinstance(value, dict):
+        return {scrub(key): _without_secrets(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    return scrub(value) if isinstance(value, str) else value
 
 
 def _probes(feed: Feed) -> list[Chunk]:
@@ -138,38 +145,3 @@ def _probes(feed: Feed) -> list[Chunk]:
 def _held_bytes(chunk: Chunk) -> int:
     values = [chunk.frames, *(column[0] for column in chunk.samples.columns.values())]
     return sum(len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0) for value in values)
-
-
-def _stamps(files: FileSet) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """An object's size and ETag are in the index, unless it is read from an expanded copy."""
-    expanded = [path for path, at in zip(files.paths, files.locations, strict=True) if path != at and is_url(path)]
-    versions = dict(zip(expanded, _versions_of(expanded), strict=True)) if expanded else {}
-    for path, *indexed in zip(files.paths, files.sizes.tolist(), files.mtimes_ns.tolist(), strict=True):
-        yield path, tuple(versions.get(path) or indexed) if is_url(path) else stamp_of(path)[:2]
-
-
-def _versions_of(urls: list[str]) -> list[tuple[int, int] | None]:
-    from indexers.remote.access import Access
-    from indexers.remote.waiting import each
-
-    return list(each(Access.version, list(map(Access.to, urls))))
-
-
-def _identity(part: object) -> Iterator[str]:
-    """What tells one dataset's samples from another's: its files as they are now, and the values that it holds."""
-    if isinstance(part, Files):
-        tables = part.table.tables.values() if isinstance(part.table, FolderTable) else [part.table]
-        yield from (repr(stamp) for table in tables for stamp in _stamps(table.files))
-        yield from (*_identity(part.table.first_samples), str(part.origin(0, None, Reading())))
-    elif isinstance(part, Dataset):
-        yield type(part).__name__
-        yield from (repr(part.binding(name)) for name in part.fields) if isinstance(part, Selection) else ()
-        yield from _identity(vars(part))
-    elif isinstance(part, np.ndarray) and not part.dtype.hasobject:
-        rows = np.array_split(np.atleast_1d(part), part.nbytes // _PROBE_BYTES + 1)
-        yield from (str(crc32c(bytes_of(some).data)) for some in rows)
-    elif isinstance(part, Mapping | list | tuple | np.ndarray):
-        for member in part.values() if isinstance(part, Mapping) else part:
-            yield from _identity(member)
-    elif isinstance(part, bytes | str | int | float | np.generic):
-        yield str(crc32c(part)) if isinstance(part, bytes) else repr(part)

@@ -69,8 +69,11 @@ class Runner(ExitStack):
         finally:
             future.cancel()
 
-    def run(self, stage: str, tasks: Iterable[tuple[Callable[[Watch], T], int]], total: int) -> list[T]:
-        """The results of tasks, which come with their counts of samples. The first error ends it."""
+    def run(self, stage: str | None, tasks: Iterable[tuple[Callable[[Watch], T], int]], total: int) -> list[T]:
+        """The results of tasks, which come with their counts of samples. The first error ends it.
+
+        Progress is told if the `stage` has a name.
+        """
         tally, waiting, results = _Tally(), enumerate(tasks), dict[int, T]()
         running: dict[Future[T], tuple[int, int]] = {}
         ended: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()  # `wait` would look at every future each time
@@ -83,7 +86,8 @@ class Runner(ExitStack):
                         future = pool.submit(partial(tally.run, task) if here else partial(task, _unwatched))
                         running[future] = place, samples
                         future.add_done_callback(ended.put)
-                    self._progress(stage, tally.samples, total)
+                    if stage is not None:
+                        self._progress(stage, tally.samples, total)
                     if not running:
                         return [results[place] for place in range(len(results))]
                     try:

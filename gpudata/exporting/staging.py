@@ -72,25 +72,44 @@ class Staging:
         path = self._target.path(name)
         if name in self._outputs:
             raise ValueError(f"two samples would be written to {path}: rename the file of one")
-        self._outputs[name], self._roles[name] = Output(self._scratch, path, self._target.is_local, gzip), (role, field)
+        self._outputs[name] = Output(self._scratch, path, self._target.is_local, self._target.mode, gzip)
+        self._roles[name] = role, field
         return self._outputs[name]
 
     def publish(self, part: Part) -> None:
         """Add the closed files to `part`, and put them in their places. It does no harm if a twin task has done so."""
         target, outputs = self._target, self._outputs
-        part.files += [Written(name, one.nbytes, one.crc, *self._roles[name]) for name, one in outputs.items()]
+        part.files += self._written()
         in_the_way = target.taken(outputs) if self._claim.crowded else []
         in_the_way = [] if in_the_way and target.taken([self._receipt]) else in_the_way
         target.settle(outputs)
         if not self._claim.is_open():
             return
-        for name in in_the_way:
-            raise ValueError(f"{target.path(name)} is in the way, and is not this export's to replace: move it away")
+        if in_the_way:
+            path = target.path(in_the_way[0])
+            raise ValueError(f"{path} is in the way, and is not this export's to replace: move it away")
         target.publish(self._receipt, [part.to_line()])
         target.put(outputs)
         if not target.is_local:  # where whoever ends the claim removes the temporary files, so that no rename follows
             self._undo_if_late()
         outputs.clear()
+
+    def restore(self, listed: Part) -> None:
+        """Put back those files of a finished part that are missing. The others stay as they are."""
+        target = self._target
+        taken = set(target.taken(self._outputs))
+        if self._written() != listed.files:
+            raise ValueError(
+                f"{target.root} lacks files, and its source no longer gives the bytes that they had. "
+                "Copy the folder again, or write it all again with --overwrite (overwrite=True)"
+            )
+        missing = {name: output for name, output in self._outputs.items() if name not in taken}
+        target.settle(missing)
+        if not self._claim.is_open():  # which raises if another export has taken over
+            target.put(missing)
+
+    def _written(self) -> list[Written]:
+        return [Written(name, one.nbytes, one.crc, *self._roles[name]) for name, one in self._outputs.items()]
 
     def _undo_if_late(self) -> None:
         """Nothing can stop an upload. Another export had better miss a file than take one of ours for its own."""

@@ -1,30 +1,40 @@
 """Where an export goes: what it needs of such a place, and how a local folder gives it."""
 
+import errno
 import fcntl
 import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from gpudata.exporting.output import Buffer, Output, checksum_of, flush, writing
+from gpudata.exporting.output import GO_ON, Buffer, Output, blocks_of, checksum_of, flush, writing
 from indexers.exports.access import parent_of
 
 WORK = ".gpudata-work"
 
+_NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EXDEV)
+
 
 @dataclass(frozen=True)
 class Target(ABC):
-    """Names are paths under `root`. A file appears whole or not at all, and stays once it has appeared."""
+    """Names are paths under `root`. A file appears whole or not at all, and stays once it has appeared.
+
+    mode: the most permissions that a new local file gets.
+    """
 
     root: str
+    mode: int = 0o666
     is_local: ClassVar[bool]
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
+
+    def within(self, folder: str) -> Self:
+        return replace(self, root=self.path(folder))
 
     def parents(self) -> Iterator[str]:
         folder = os.path.realpath(self.root) if self.is_local else self.root
@@ -34,7 +44,7 @@ class Target(ABC):
     def publish(self, name: str, buffers: Iterable[Buffer]) -> int:
         """Write one file, and give its checksum."""
         with self.scratch() as scratch:
-            output = Output(scratch, self.path(name), self.is_local)
+            output = Output(scratch, self.path(name), self.is_local, self.mode)
             try:
                 output.write(buffers)
                 output.close()
@@ -69,6 +79,14 @@ class Target(ABC):
         """What tells a file's size; and all names, if they had to be listed for it."""
 
     @abstractmethod
+    def newer_than(self, other: str, names: Iterable[str]) -> list[str]:
+        """Those of the files that are known to have been written no earlier than another."""
+
+    @abstractmethod
+    def check_folders(self, folders: Iterable[str]) -> None:
+        """Raise a ValueError if files cannot go into one of these."""
+
+    @abstractmethod
     def locked(self) -> AbstractContextManager[None]:
         """Keep other exports out, if that can be done."""
 
@@ -84,6 +102,10 @@ class Target(ABC):
     def put(self, outputs: Mapping[str, Output]) -> None: ...
 
     @abstractmethod
+    def copy_from(self, other: "Target", names: Sequence[str]) -> None:
+        """Give this folder some files of one that lies in it, under the same names."""
+
+    @abstractmethod
     def remove(self, names: Iterable[str]) -> None: ...
 
     @abstractmethod
@@ -91,7 +113,7 @@ class Target(ABC):
         """Make room for receipts, and remove the temporary files of all tasks."""
 
     @abstractmethod
-    def remove_work(self) -> None: ...
+    def remove_folder(self, folder: str) -> None: ...
 
 
 class Directory(Target):
@@ -127,10 +149,22 @@ class Directory(Target):
 
         return size_of, None
 
+    def newer_than(self, other: str, names: Iterable[str]) -> list[str]:
+        then = os.stat(self.path(other)).st_mtime_ns
+        return [name for name in names if os.stat(self.path(name)).st_mtime_ns >= then]
+
+    def check_folders(self, folders: Iterable[str]) -> None:
+        for folder in (Path(self.root, name) for name in folders):
+            if not lies_inside(folder, Path(self.root)):
+                raise ValueError(f"{folder} leads out of {self.root} through a link: remove the link")
+            nearest = next(one for one in (folder, *folder.parents) if os.path.lexists(one))
+            if not nearest.is_dir():
+                raise ValueError(f"{nearest} is in the way of a folder: move it away. {GO_ON}")
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         with writing(self.root):
-            os.makedirs(self.root, exist_ok=True)
+            os.makedirs(self.root, self._folder_mode, exist_ok=True)
             descriptor = os.open(self.root, os.O_RDONLY)
         try:
             try:
@@ -152,17 +186,31 @@ class Directory(Target):
         for output in outputs.values():
             with writing(output.path):
                 flush(output.temporary)
-        for folder in self._folders_of(outputs):
-            if not lies_inside(folder, Path(self.root)):
-                raise ValueError(f"{folder} leads out of {self.root} through a link: remove the link")
+        self.check_folders(set(map(os.path.dirname, outputs)))
 
     def put(self, outputs: Mapping[str, Output]) -> None:
         folders = self._folders_of(outputs)
         with writing(self.root):
             for folder in folders:
-                folder.mkdir(parents=True, exist_ok=True)
+                self._make(folder)
             for output in outputs.values():
                 os.replace(output.temporary, output.path)
+            for folder in folders:
+                flush(folder)
+
+    def copy_from(self, other: Target, names: Sequence[str]) -> None:
+        """As hard links, which take no room, where the file system has them."""
+        folders = self._folders_of(names)
+        with writing(self.root):
+            for folder in folders:
+                self._make(folder)
+            for name in names:
+                try:
+                    os.link(other.path(name), self.path(name))
+                except OSError as error:
+                    if error.errno not in _NO_LINKS:
+                        raise
+                    self.publish(name, blocks_of(other.path(name)))
             for folder in folders:
                 flush(folder)
 
@@ -184,13 +232,23 @@ class Directory(Target):
 
     def sweep(self) -> None:
         with writing(self.root):
-            Path(self.root, WORK).mkdir(exist_ok=True)
+            self._make(Path(self.root, WORK))
             for leftover in Path(self.root, WORK).glob("*.partial"):
                 leftover.unlink(missing_ok=True)
 
-    def remove_work(self) -> None:
+    def remove_folder(self, folder: str) -> None:
         for _ in range(3):  # a task that runs twice may add a file meanwhile
-            shutil.rmtree(self.path(WORK), ignore_errors=True)
+            shutil.rmtree(self.path(folder), ignore_errors=True)
+
+    @property
+    def _folder_mode(self) -> int:
+        """Whoever may read the files may enter their folders."""
+        return self.mode | (self.mode & 0o444) >> 2
+
+    def _make(self, folder: Path) -> None:
+        if not folder.is_dir():
+            self._make(folder.parent)
+            folder.mkdir(self._folder_mode, exist_ok=True)
 
     def _folders_of(self, names: Iterable[str]) -> set[Path]:
         return {Path(self.root, folder) for folder in set(map(os.path.dirname, names))}

@@ -9,7 +9,6 @@ from gpudata.datasets.joining import Join
 from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.subset import Subset
-from gpudata.datasets.walking import parts_of
 from indexers.arena import Arena, Array, Bytes
 from indexers.columns import Blobs
 from indexers.exports.records import ExportedRecords
@@ -59,7 +58,7 @@ def _changes_nothing(selection: Selection) -> bool:
 
 def has_headers(dataset: Dataset) -> bool:
     """Whether any of its files do, in or beside them."""
-    sources = (files for files in parts_of(dataset, Files) if files.indexed.format == "fits" or files.indexed.declared)
+    sources = (files for files in dataset.walk(Files) if files.indexed.format == "fits" or files.indexed.declared)
     return any("header" not in files.fields and files.field("header") for files in sources)
 
 

@@ -2,23 +2,26 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from numpy.lib.format import dtype_to_descr
 
+from indexers.access.files import unreadable
 from indexers.arrays.series import stored_dtype
 from indexers.columns import Feature
-from indexers.errors import DataError
+from indexers.errors import DataError, Unavailable
 from indexers.exports.access import holding, opened, parent_of
 from indexers.remote import is_url, name_of
 
 VERSION = 1
 MANIFEST, PARTS, MARKER = "gpudata-export.json", "gpudata-parts.jsonl", "gpudata-unfinished.json"
+NEXT = ".gpudata-next"  # where an export is written that is to replace another
 LAYOUTS = {"tfrecord": ("shards",), "npy": ("files", "stacks"), "fits": ("files",), "images": ("files",)}
-EXPORT_AGAIN = "Copy the folder again, or export it again with --overwrite."
+EXPORT_AGAIN = "Copy the folder again, or delete what is damaged and export it again with --overwrite."
 
 _MEMBERS = ("kind", "dtype", "shape", "axes", "frames", "encoded", "classes", "of", "labels", "max_count")
 
@@ -155,7 +158,10 @@ def understood(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise DataError(f"cannot be read: {error.strerror}", path=path, advice=EXPORT_AGAIN) from error
+        failure = unreadable(path, error)
+        if not isinstance(failure, Unavailable):  # which a shortage of descriptors or memory is
+            failure.advice = EXPORT_AGAIN
+        raise failure from error
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise DataError(f"the export's description is damaged: {reason}", path=path, advice=EXPORT_AGAIN) from error
@@ -169,13 +175,30 @@ def refuse_unfinished(folders: Iterable[str], above: bool = True) -> None:
     seen: dict[str, None] = {}
     for folder in folders:
         folder = name_of(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder) if above else folder
-        while folder not in seen:
+        while folder not in seen and not folder.endswith(f"/{NEXT}"):  # what lies there has a marker of its own
             seen[folder] = None
             folder = parent_of(folder) if above else folder
     for folder in holding(list(seen), MARKER):
         raise unfinished(folder)
 
 
+def replacement_in(marker: bytes | None) -> str | None:
+    """The fingerprint of the whole export that is being moved into a folder, if the folder's marker tells of one."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        stored = json.loads(marker or b"")
+        if stored["replacement"] and re.fullmatch("[0-9a-f]+", stored["fingerprint"]):
+            return str(stored["fingerprint"])
+    return None
+
+
+def replacement_folder(fingerprint: str) -> str:
+    return f"{NEXT}/{fingerprint[:16]}"
+
+
+class Unfinished(DataError):
+    """An export has not ended."""
+
+
 def unfinished(folder: str) -> DataError:
     advice = "Run the same export again to finish it, or wait for it if it is still running."
-    return DataError("this export is unfinished, so samples are missing", path=folder, advice=advice)
+    return Unfinished("this export is unfinished, so samples are missing", path=folder, advice=advice)

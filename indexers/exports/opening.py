@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -17,11 +18,15 @@ from indexers.exports.headers import SideHeaders
 from indexers.exports.manifest import (
     EXPORT_AGAIN,
     MANIFEST,
+    MARKER,
     PARTS,
     Manifest,
     Part,
+    Unfinished,
     read_parts,
     refuse_unfinished,
+    replacement_folder,
+    replacement_in,
     understood,
 )
 from indexers.exports.packed import PackedTable
@@ -39,8 +44,13 @@ Index = Callable[[list[str], Options], Indexed]
 
 def open_export(origins: Sequence[str], options: Options, index: Index, executor: Executor | None) -> Indexed | None:
     """The export that a source names. None if its files are to be opened like any others."""
-    for folder in _exports_among(origins):
-        refuse_unfinished([folder])
+    try:
+        folders = _exports_among(origins)
+        refuse_unfinished(folders)
+    except Unfinished:
+        if len(origins) > 1 or not (folders := _replacements_in(origins[0])):
+            raise
+    for folder in folders:
         manifest = Manifest.read(folder)
         as_it_is = (options.hdu, options.split, options.classes) == (None, None, None)
         if len(origins) == 1 and as_it_is and (manifest.layout == "stacks" or not options.rows):
@@ -51,6 +61,14 @@ def open_export(origins: Sequence[str], options: Options, index: Index, executor
                 "rows or classes; gd.concat puts datasets together"
             )
     return None
+
+
+def _replacements_in(folder: str) -> list[str]:
+    """Where the new export lies whole, while its files are moved into an old one's place."""
+    with suppress(OSError), opened(f"{folder.rstrip('/')}/{MARKER}") as marker:
+        if fingerprint := replacement_in(marker.read()):
+            return holding([f"{folder.rstrip('/')}/{replacement_folder(fingerprint)}"], MANIFEST)
+    return []
 
 
 def _exports_among(origins: Sequence[str]) -> list[str]:

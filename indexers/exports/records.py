@@ -22,7 +22,7 @@ class ExportedRecords(RecordTable):
 
     def __init__(self, table: RecordTable, fields: Mapping[str, StoredField], headers: SideHeaders | None) -> None:
         vars(self).update(vars(table))
-        self.stored, self._headers, self._may_hold_more = fields, headers, self._may_hold_more and bool(fields)
+        self.stored, self._headers, self._unsurveyed = fields, headers, self._unsurveyed if fields else []
         self.features = {name: stored.as_feature() for name, stored in fields.items()}
         self._specs = {name: _spec(stored, stored.feature) for name, stored in fields.items() if stored.feature}
 

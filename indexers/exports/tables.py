@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from indexers.access.files import FileSet
 from indexers.arena import Arena, Array
 from indexers.columns import Column, Feature
 from indexers.exports.headers import SideHeaders, header_feature
@@ -48,3 +49,8 @@ class FolderTable(Table):
         if not (found := header_feature(name, self._fields)):
             raise KeyError(name)
         return self.tables[found[0]].read(indices, [found[1]], arena)[0][found[1]], 0
+
+
+def file_sets_of(table: Table) -> list[FileSet]:
+    """All files that a table's features are read from."""
+    return [one.files for one in table.tables.values()] if isinstance(table, FolderTable) else [table.files]

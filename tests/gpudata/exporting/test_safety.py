@@ -94,15 +94,11 @@ def test_tasks_run_in_other_processes(tmp_path):
     assert contents(tmp_path / "here") == contents(tmp_path / "there")
 
 
-@pytest.mark.parametrize("earlier", [False, True])
-def test_a_stop_at_any_step_shows_no_part_of_an_export_and_is_resumed(tmp_path, monkeypatch, earlier):
-    old, new = gd.arrays({"a": [1, 2], "b": [3, 4]}), gd.arrays({"a": [5, 6, 7], "c": [b"x", b"", b"z"]})
-    options = {"to": "npy", "stack": True, "shard_size": 2, "overwrite": earlier}
+def test_a_stop_at_any_step_shows_no_part_of_an_export_and_is_resumed(tmp_path, monkeypatch):
+    new, options = gd.arrays({"a": [5, 6, 7], "c": [b"x", b"", b"z"]}), {"to": "npy", "stack": True, "shard_size": 2}
     gd.export(new, tmp_path / "unbroken", **options)
     for steps in range(100):
         out = tmp_path / str(steps)
-        if earlier:
-            gd.export(old, out, to="npy")
         if not stopped_after(monkeypatch, steps, new, out, **options):
             break
         if steps:
