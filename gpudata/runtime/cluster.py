@@ -1,8 +1,8 @@
 """A Dask cluster as a `concurrent.futures` executor, with errors that say what to do."""
 
-import importlib.metadata
 import logging
 import os
+import pkgutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from gpudata.version import VERSION
 from indexers.limits import Limit
 from indexers.remote import name_of
 from indexers.remote.urls import scrub
@@ -83,11 +84,12 @@ def _some(workers: list[str]) -> str:
 
 def _check_versions(found: Mapping[str, object], role: str) -> None:
     """An OSError in place of a version is from a worker that has just died, which Dask will deal with."""
-    ours = importlib.metadata.version("gpudata")
-    if others := [place for place, version in found.items() if version != ours and not isinstance(version, OSError)]:
+    others = [place for place, version in found.items() if version != VERSION and not isinstance(version, OSError)]
+    if others:
         version = found[min(others)]
-        has = f"gpudata {version}" if isinstance(version, str) else "no gpudata"
-        raise ClusterError(f"the {role} {_some(others)} has {has}, and this machine has {ours}. Install the same there")
+        has = f"gpudata {version}" if isinstance(version, str) else "no gpudata, or an older one"
+        cure = "Install the same there"
+        raise ClusterError(f"the {role} {_some(others)} has {has}, and this machine has {VERSION}. {cure}")
 
 
 class _Cluster(Executor):
@@ -124,7 +126,7 @@ class _Cluster(Executor):
             self._client.wait_for_workers(1, timeout=PATIENCE.value)
         except TimeoutError:
             raise self._deserted() from None
-        version = partial(importlib.metadata.version, "gpudata")  # which runs where gpudata is missing
+        version = partial(pkgutil.resolve_name, "gpudata.version:VERSION")  # which runs where gpudata is missing
         _check_versions(self._client.run(version, on_error="return"), "worker")
         try:  # It unpickles the tasks too.
             found = self._client.run_on_scheduler(version)
@@ -156,14 +158,27 @@ class _Cluster(Executor):
         last_seen = time.monotonic()
         while not self._closed.wait(PATIENCE.value / 4):
             try:
-                if not self._pending or self._client.nthreads(callback_timeout=PATIENCE.value):
+                if not self._pending or self._can_work():
                     last_seen = time.monotonic()
-                error = self._deserted()
+                error = self._paused() if self._ask("ncores") else self._deserted()
             except Exception:
                 error = self._lost()
             for future in list(self._pending) if time.monotonic() - last_seen >= PATIENCE.value else ():
                 with suppress(InvalidStateError):
                     future.set_exception(error)
+
+    def _can_work(self) -> bool:
+        """Whether any worker takes tasks, or is still at one. A paused worker finishes those that it has begun."""
+        return bool(self._ask("ncores_running") or self._ask("call_stack"))
+
+    def _ask(self, question: str) -> Any:
+        return self._client.sync(getattr(self._client.scheduler, question), callback_timeout=PATIENCE.value)
+
+    def _paused(self) -> ClusterError:
+        return ClusterError(
+            f"every worker of the scheduler at {self._name} has been paused for {PATIENCE.value} s, as Dask does when "
+            f"one has used most of its memory. Restart them with a higher --memory-limit, or fewer threads. {_AGAIN}"
+        )
 
     def _lost(self) -> ClusterError:
         return ClusterError(f"the scheduler at {self._name} has gone, or cancelled the tasks. Restart it. {_AGAIN}")

@@ -2,6 +2,8 @@ import os
 import sys
 import time
 from concurrent.futures import wait
+from pathlib import Path
+from typing import Any
 
 import psutil
 import pytest
@@ -54,13 +56,14 @@ def test_a_scheduler_that_cannot_be_had(impatient, monkeypatch):
 
 def test_a_cluster_that_falls_apart(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUDATA_CLUSTER_TIMEOUT", "8")  # a busy machine may take over a second to connect
-    (tmp_path / "gpudata-0.0.1.dist-info").mkdir()
-    (tmp_path / "gpudata-0.0.1.dist-info/METADATA").write_text("Name: gpudata\nVersion: 0.0.1\n")
+    (tmp_path / "gpudata").mkdir()
+    (tmp_path / "gpudata/__init__.py").touch()
+    (tmp_path / "gpudata/version.py").write_text('VERSION = "0.0.1"')
     with Nodes(workers=1) as nodes, connect(nodes.address) as executor:
         nodes.add_worker(PYTHONPATH=str(tmp_path))
         with pytest.raises(ClusterError, match=r"the worker tcp://\S+ has gpudata 0\.0\.1"), connect(nodes.address):
             pass
-        client_of(executor).run(lambda: sys.path.clear())
+        client_of(executor).run(lambda: sys.modules.update({"gpudata.version": None}))
         with pytest.raises(ClusterError, match=r"\(and 1 more\) has no gpudata"), connect(nodes.address):
             pass
         task = executor.submit(time.sleep, 60)
@@ -74,3 +77,22 @@ def test_a_cluster_that_falls_apart(tmp_path, monkeypatch):
         task = executor.submit(time.sleep, 60)
         nodes.scheduler.kill()
         assert "has gone" in str(task.exception(30))
+
+
+def test_workers_that_are_all_paused(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    def pause(dask_worker: Any) -> None:
+        dask_worker.status = type(dask_worker.status).paused
+
+    def slow(began: Path) -> str:
+        began.touch()
+        time.sleep(2.5)
+        return "done"
+
+    monkeypatch.setenv("GPUDATA_CLUSTER_TIMEOUT", "8")
+    with Nodes(workers=1) as nodes, connect(nodes.address) as executor:
+        monkeypatch.setenv("GPUDATA_CLUSTER_TIMEOUT", "1")
+        begun = executor.submit(slow, tmp_path / "began")
+        wait_for((tmp_path / "began").exists)
+        client_of(executor).run(pause)
+        assert begun.result(30) == "done"
+        assert "has been paused for 1 s" in str(executor.submit(int).exception(30))
