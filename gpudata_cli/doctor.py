@@ -37,6 +37,7 @@ def _lines(record: dict[str, Any]) -> Iterator[str]:
         yield f"{one['device']:7} {one['name']}, {memory}, compute capability {one['compute_capability']}"
         for decode, problem in one["self_check"].items():
             yield f'        decode="{decode}": {problem or "passed its self-check"}'
+        yield f"        JPEG engines: {one['jpeg_engines'] or 'they decode'}"
     yield ""
     width = max(map(len, record["versions"]))
     yield from (f"{name:{width}}  {version}" for name, version in record["versions"].items())

@@ -3,11 +3,12 @@
 import importlib
 import os
 import platform
+import warnings
 from importlib import metadata
 from typing import Any
 
 from gpudata.backends.cuda.availability import NoGpu, Unavailable, check_libraries, find_driver
-from gpudata.backends.cuda.opening import open_gpu
+from gpudata.backends.cuda.opening import engine_problem, open_gpu
 from gpudata.runtime.cores import usable_cores
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
@@ -53,20 +54,23 @@ def _cuda() -> tuple[Record, bool]:
 
 
 def _device(index: int) -> Record:
-    """`self_check` has, for each value of `decode`, what went wrong or None."""
+    """`self_check` has, for each value of `decode`, what went wrong or None. So has `jpeg_engines`."""
     properties = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(index)
+    checks = {decode: _problem(index, decode) for decode in ("cpu", "gpu")}
     return {
         "device": f"cuda:{index}",
         "name": properties["name"].decode(),
         "compute_capability": "{major}.{minor}".format(**properties),
         "memory_bytes": properties["totalGlobalMem"],
-        "self_check": {decode: _problem(index, decode) for decode in ("cpu", "gpu")},
+        "self_check": checks,
+        "jpeg_engines": 'not tried, since decode="gpu" does not work' if checks["gpu"] else engine_problem(index),
     }
 
 
 def _problem(index: int, decode: str) -> str | None:
     try:
-        open_gpu(index, decode, Workers(1), Meter(), 1).close()
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the engines get a line of their own
+            open_gpu(index, decode, Workers(1), Meter(), 1).close()
     except Unavailable as error:
         return str(error)
     return None

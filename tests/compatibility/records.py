@@ -35,6 +35,7 @@ def _doctor_with_a_gpu():
     cupy = SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceProperties=lambda _: gpu)))
     driver = SimpleNamespace(cuda=(13, 0), device_count=1)
     stubs = {"importlib": SimpleNamespace(import_module=lambda _: cupy), "find_driver": lambda: driver}
+    stubs["engine_problem"] = lambda _: None
     with mock.patch.multiple(diagnosis, **stubs, check_libraries=mock.DEFAULT, open_gpu=mock.DEFAULT):
         return run("doctor")
 

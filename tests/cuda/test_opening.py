@@ -171,6 +171,7 @@ def test_doctor_lists_devices_and_their_self_checks(libraries, checked):
     assert [(one["device"], one["self_check"]) for one in report["cuda"]["devices"]] == [
         (f"cuda:{index}", {"cpu": None, "gpu": None}) for index in range(2)
     ]
+    assert [one["jpeg_engines"] for one in report["cuda"]["devices"]] == [None, None]
     assert 0 < report["cpu"]["cores"] <= report["cpu"]["machine_cores"]
     assert "cuda:1  Emulated GPU" in doctor()[1]
 
@@ -184,3 +185,12 @@ def test_doctor_is_content_without_a_gpu_but_not_with_a_broken_one(checked):
     code, text = doctor()
     assert code == 0
     assert "there is no NVIDIA driver" in text
+
+
+def test_doctor_tries_the_jpeg_engines_alone(libraries: None, checked: Machine) -> None:
+    checked.codec.has_engines = False
+    code, text = doctor()
+    assert code == 0
+    assert 'decode="gpu": passed its self-check' in text
+    assert "JPEG engines: they do not decode" in text
+    assert "libnvcuvid.so.1" in text

@@ -41,7 +41,7 @@ def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, pre
 
     backend = _in_a_thread(start)
     if decode == "gpu" and _has_engines(index) and (problem := engine_problem(index)):
-        warn(f'decode="gpu" is slower than it could be on cuda:{index}: {problem}', RuntimeWarning)
+        warn(f'decode="gpu" cannot use the JPEG engines of cuda:{index}: {problem}', RuntimeWarning)
     return backend
 
 
@@ -72,9 +72,9 @@ def _try_engines(index: int) -> str | None:
         _check_once(index, "engines")
     except RuntimeError:
         if not _has_engines(index):
-            return "nvJPEG finds no JPEG engines on this GPU, so it decodes with CUDA kernels and the CPU"
+            return "nvJPEG finds none on this GPU, so it decodes with CUDA kernels and the CPU"
         return (
-            "its JPEG engines do not decode, so nvJPEG uses CUDA kernels and the CPU. They need the driver's "
+            "they do not decode, so nvJPEG uses CUDA kernels and the CPU. They need the driver's "
             "libnvcuvid.so.1: in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video"
         )
     return None
