@@ -1,11 +1,14 @@
 """What is raised, or warned of, when data is wrong."""
 
 import difflib
+import errno
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+_SHORTAGES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN}
 
 
 class DataError(Exception):
@@ -29,6 +32,11 @@ class Unavailable(DataError):
 
 class DataWarning(UserWarning):
     """Something about the data deserves a look, but reading can go on."""
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether the process ran out of memory or descriptors. That says nothing of the data, so it is never damage."""
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _SHORTAGES)
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:

@@ -53,6 +53,7 @@ class Options:
     classes: tuple[str, ...] | None = None
     skip_bad: bool = False
     seek_points: bool = False  # find those that are missing
+    origins: tuple[str, ...] = ()  # the files, folders and globs of the source, as absolute paths or names of URLs
 
 
 class Table(ABC):
@@ -62,6 +63,7 @@ class Table(ABC):
     files: FileSet
     first_samples: Array  # int64 (files + 1,): the index of each file's first sample, then the count of samples
     damage: Sequence[DataError] = ()  # what `Options.skip_bad` left out here, beyond the scans' damage
+    narrowed = False  # whether an option chose among the arrays of each file
 
     def __len__(self) -> int:
         return int(self.first_samples[-1])
@@ -82,6 +84,13 @@ class Table(ABC):
     def feature(self, name: str) -> Feature | None:
         """A feature by name. A format may know more than `features` lists, such as a FITS file's "header/EXPTIME"."""
         return self.features.get(name)
+
+    def further_features(self) -> dict[str, bool]:
+        """What the files hold beyond `features`, and whether `read` can give it for every sample."""
+        return {}
+
+    def check_sums(self, file_number: int) -> None:  # noqa: B027
+        """Raise a DataError if a file fails a checksum that reading a part of it does not compare."""
 
     def seek_subjects(self) -> Sequence[Subject]:
         """What can have seek points, other than features of the kind "picture"."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from itertools import chain
@@ -19,11 +18,11 @@ from indexers.columns import Feature
 from indexers.errors import DataError, warn
 from indexers.indexing.opening import Indexed, open_table
 from indexers.indexing.scanning import Progress
+from indexers.indexing.splits import mixed_folders, mixed_shards
 from indexers.table import Options
 
 _HEADER_PROBES, _CARD = 8, 80
 _MOST_WARNINGS = 5
-_SPLIT = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test)(?![a-z])")
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | Sequence[PathLike]
@@ -122,6 +121,8 @@ class Files(Dataset):
         return len(self.table)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        if reading.checks_sums:
+            self.table.files.map(self.table.check_sums, np.unique(self.table.locate(indices)[0]).tolist())
         columns, nbytes = self.table.read(indices, names, reading.arena)
         reading.nbytes += nbytes + self.indexed.seek_points.attach(columns, indices, reading.arena)
         return columns
@@ -177,16 +178,22 @@ def reads_objects(dataset: Node) -> bool:
 
 
 def _warn_of_mixed_splits(indexed: Indexed) -> None:
-    """Shards of all splits often share a folder, and a model must not train on those that it is judged by."""
-    if indexed.format != "tfrecord" or len(indexed.origins) != 1:
+    """All splits often share a folder, and a model must not train on those that it is judged by."""
+    if len(indexed.origins) != 1:
         return
-    names = (_SPLIT.search(path.rpartition("/")[2].lower()) for path in indexed.table.files.paths)
-    if len(splits := sorted({found[0] for found in names if found})) > 1:
-        message = (
-            f"{indexed.origins[0]} has {' and '.join(splits)} shards, which make one dataset here. "
-            "Choose one with a glob such as 'train-*', or list a glob for each to mix them."
+    source, paths = indexed.origins[0], indexed.table.files.paths
+    if globs := mixed_shards(paths, all_are_shards=indexed.format == "tfrecord"):
+        example = globs.get("train") or next(iter(globs.values()))
+        warn(
+            f"{source} has {' and '.join(globs)} shards, which make one dataset here. "
+            f"Choose one with a glob such as {example!r}, or list a glob for each to mix them."
         )
-        warn(message)
+    elif not indexed.declared and (folders := mixed_folders(paths)):  # an export's folders mirror a chosen source
+        example = next((folder for folder in folders if "train" in os.path.basename(folder).lower()), folders[0])
+        warn(
+            f"{source} has the splits {' and '.join(map(os.path.basename, folders))}, which make one dataset here. "
+            f"Open one, such as {example!r}, or list the folders to mix them."
+        )
 
 
 def _natural_field(feature: Feature) -> Field:

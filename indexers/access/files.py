@@ -5,6 +5,7 @@ only a bounded number open: the first files to be read get them, and the rest ar
 order no other choice would hit more often.
 """
 
+import errno
 import io
 import os
 import resource
@@ -19,7 +20,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 import numpy as np
 
 from indexers.arena import Array, Bytes
-from indexers.errors import DataError
+from indexers.errors import DataError, Unavailable, is_shortage
 
 if TYPE_CHECKING:
     from indexers.remote.cache import DiskCache
@@ -28,11 +29,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _REOPEN = "Open the dataset again to index it as it is now, and leave its files alone while they are read."
+_FREE_SOME = "The file may well be sound. Close other files or raise `ulimit -n`, or give the job more memory."
+_OUTAGES = {errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN}
 
 # Columns of the int64 table of handles that compiled readers are given. DESCRIPTOR is -1 for a file to be opened by
-# the path that starts at NAME. The reader sets OUTCOME.
-DESCRIPTOR, NAME, SIZE, MTIME_NS, OUTCOME = range(5)
-SOUND, DOUBTED, FAILED = range(3)
+# the path that starts at NAME. CTIME_NS is 0 where it is not watched. The reader sets OUTCOME.
+DESCRIPTOR, NAME, SIZE, MTIME_NS, CTIME_NS, OUTCOME = range(6)
+SOUND, DOUBTED, FAILED, UNOPENED = range(4)
 
 _NO_NAMES = np.zeros(1, np.uint8)
 _kept_descriptors: set[int] = set()
@@ -97,8 +100,13 @@ class _Stream(io.RawIOBase):
 
 
 def unreadable(path: str, error: OSError) -> DataError:
-    advice = "Check that the file is there and that you may read it."
-    return DataError(f"cannot be read: {error.strerror or error}", path=path, advice=advice)
+    """The error for a file that the system refuses. It is damage only if the fault is the file's own."""
+    cause = f"cannot be read: {error.strerror or error}"
+    if is_shortage(error):
+        return Unavailable(cause, path=path, advice=_FREE_SOME)
+    if error.errno in _OUTAGES:
+        return Unavailable(cause, path=path, advice="Check the mount and the network behind it, and try again.")
+    return DataError(cause, path=path, advice="Check that the file is there and that you may read it.")
 
 
 class FileSet:
@@ -114,10 +122,26 @@ class FileSet:
         self.paths, self.sizes, self.mtimes_ns = paths, sizes, mtimes_ns
         self.locations = paths if locations is None else locations
         self._descriptors = np.full(len(paths), -1, np.int32)
+        self._ctimes_ns = np.zeros(len(paths), np.int64)
+        self._is_same: Callable[[int, File], bool] | None = None
+        self._rewritten: set[int] = set()
         weakref.finalize(self, _close_kept, self._descriptors).atexit = False  # threads may still be reading
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FileSet, (self.paths, self.sizes, self.mtimes_ns, self.locations)
+        return FileSet, (self.paths, self.sizes, self.mtimes_ns, self.locations), self.__getstate__()
+
+    def __getstate__(self) -> tuple[Array, Callable[[int, File], bool] | None]:
+        return self._ctimes_ns, self._is_same
+
+    def __setstate__(self, state: tuple[Array, Callable[[int, File], bool] | None]) -> None:
+        self._ctimes_ns, self._is_same = state[0].copy(), state[1]  # a pickle's buffers may be read-only
+
+    def watch(self, ctimes_ns: Array, is_same: Callable[[int, File], bool]) -> None:
+        """Also notice a rewrite that keeps the size and the mtime, in the files whose ctime is not given as 0.
+
+        `chmod` and a new link change the ctime too, so `is_same(number, file)` then decides.
+        """
+        self._ctimes_ns, self._is_same = ctimes_ns, is_same
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -129,16 +153,24 @@ class FileSet:
         kept = self._descriptors[number] >= 0 or self._keep(number)
         descriptor = int(self._descriptors[number]) if kept else self._open(number)
         try:
-            yield File(path, size, descriptor)
-            # Checked after reading, so that a change in the middle of a read is seen too.
-            now = os.fstat(descriptor)
+            yield (file := File(path, size, descriptor))
+            self._check(number, file)  # after reading, so that a change in the middle of a read is seen too
         finally:
             if not kept:
                 os.close(descriptor)
-        if now.st_size < size:
-            raise _shrank(path, size, now.st_size)
-        if (now.st_size, now.st_mtime_ns) != (size, self.mtimes_ns[number]) or now.st_nlink == 0:
-            raise DataError("the file changed or vanished after it was indexed", path=path, advice=_REOPEN)
+
+    def _check(self, number: int, file: File) -> None:
+        now = os.fstat(file.descriptor)
+        if now.st_size < file.size:
+            raise _shrank(file.path, file.size, now.st_size)
+        if (now.st_size, now.st_mtime_ns) != (file.size, self.mtimes_ns[number]) or now.st_nlink == 0:
+            raise DataError("the file changed or vanished after it was indexed", path=file.path, advice=_REOPEN)
+        if self._is_same and self._ctimes_ns[number] not in (0, now.st_ctime_ns):
+            if number in self._rewritten or not self._is_same(number, file):
+                self._rewritten.add(number)  # or each of its samples would cost a scan
+                cause = "the file changed after it was indexed, though its size and modification time did not"
+                raise DataError(cause, path=file.path, advice=_REOPEN)
+            self._ctimes_ns[number] = now.st_ctime_ns
 
     def read_ranges(self, numbers: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array) -> None:
         """Copy `sizes[k]` bytes at `offsets[k]` of file `numbers[k]` to `out[starts[k]:]`. All are int64 arrays."""
@@ -160,6 +192,7 @@ class FileSet:
         handles = np.zeros((len(numbers), OUTCOME + 1), np.int64)
         handles[:, DESCRIPTOR] = descriptors = self._descriptors[numbers]
         handles[:, SIZE], handles[:, MTIME_NS] = self.sizes[numbers], self.mtimes_ns[numbers]
+        handles[:, CTIME_NS] = self._ctimes_ns[numbers]
         names = self._name_the_closed(numbers, handles) if np.count_nonzero(descriptors < 0) else _NO_NAMES
         result = reader(handles, names, *arguments)
         if np.count_nonzero(handles[:, OUTCOME]):
@@ -197,9 +230,11 @@ class FileSet:
         for number in np.unique(numbers[outcomes != SOUND]).tolist():
             with self.open(number):
                 pass
-        for number in numbers[outcomes == FAILED].tolist():
+        if len(unopened := numbers[outcomes == UNOPENED]):  # it has opened just now, so the fault was not its own
+            raise Unavailable("could not be opened for a moment", path=self.paths[unopened[0]], advice=_FREE_SOME)
+        if len(failed := numbers[outcomes == FAILED]):
             advice = "Check the disk or the network behind it, and open the dataset again."
-            raise DataError("a read failed or fell short", path=self.paths[number], advice=advice)
+            raise DataError("a read failed or fell short", path=self.paths[failed[0]], advice=advice)
 
     def _open(self, number: int) -> int:
         try:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from indexers.access.files import FileSet, unreadable
 from indexers.arena import Array
@@ -58,6 +58,24 @@ def names_in(folder: str) -> list[str]:
     if not found:  # as on a web server without pages for its folders
         raise OSError(f"{folder} cannot be listed")
     return [name[len(folder) + 1 :] for name in found]
+
+
+def entries_in(folder: str) -> Iterator[tuple[str, bool]]:
+    """Each name directly in a folder, and whether it is a folder's. There are none if it is absent or forbidden."""
+    if is_url(folder):
+        from indexers.access.listing import entries_of
+
+        yield from entries_of(folder)
+        return
+    try:
+        with os.scandir(folder or os.sep) as listing:
+            yield from (
+                (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in listing
+            )
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return
+    except OSError as error:
+        raise unreadable(folder, error) from error
 
 
 def read_texts(paths: Sequence[str]) -> list[str | None]:

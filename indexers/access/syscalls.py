@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from indexers.access.files import DESCRIPTOR, DOUBTED, FAILED, MTIME_NS, NAME, OUTCOME, SIZE
+from indexers.access.files import CTIME_NS, DESCRIPTOR, DOUBTED, FAILED, MTIME_NS, NAME, OUTCOME, SIZE, UNOPENED
 from indexers.arena import Array, Bytes
 from indexers.compiled import inline, intrinsic, routine
 from indexers.words import load_le32, load_le64
@@ -28,8 +28,8 @@ _MOST_AT_ONCE = 2**30  # some systems refuse more
 _TRIES = 3  # a signal may interrupt a read, and errno is out of reach
 
 # From statx(2). Unlike `struct stat`, its layout is the same on every processor.
-_AT_EMPTY_PATH, _WANT_NLINK_MTIME_SIZE = 0x1000, 0x244
-_STATX_BYTES, _NLINK_AT, _SIZE_AT, _MTIME_AT = 256, 16, 40, 112
+_AT_EMPTY_PATH, _WANT_NLINK_TIMES_SIZE = 0x1000, 0x2C4
+_STATX_BYTES, _NLINK_AT, _SIZE_AT, _CTIME_AT, _MTIME_AT = 256, 16, 40, 96, 112
 
 
 @intrinsic
@@ -62,18 +62,20 @@ def address_in(_typing: Any, array: Any) -> Any:
 if hasattr(ctypes.CDLL(None), "statx"):
 
     @inline
-    def _unchanged(descriptor: int, size: int, mtime_ns: int, empty_name: int) -> bool:
+    def _unchanged(descriptor: int, size: int, mtime_ns: int, ctime_ns: int, empty_name: int) -> bool:
         facts = _statx_buffer()
-        if _statx(descriptor, empty_name, _AT_EMPTY_PATH, _WANT_NLINK_MTIME_SIZE, address_in(facts)) != 0:
+        if _statx(descriptor, empty_name, _AT_EMPTY_PATH, _WANT_NLINK_TIMES_SIZE, address_in(facts)) != 0:
             return False
         now_ns = int64(load_le64(facts, _MTIME_AT)) * 10**9 + int64(load_le32(facts, _MTIME_AT + 8))
+        touched_ns = int64(load_le64(facts, _CTIME_AT)) * 10**9 + int64(load_le32(facts, _CTIME_AT + 8))
+        untouched = (ctime_ns == 0) | (touched_ns == ctime_ns)
         linked = load_le32(facts, _NLINK_AT) != 0
-        return bool(linked & (int64(load_le64(facts, _SIZE_AT)) == size) & (now_ns == mtime_ns))
+        return bool(linked & untouched & (int64(load_le64(facts, _SIZE_AT)) == size) & (now_ns == mtime_ns))
 
 else:
 
     @inline
-    def _unchanged(descriptor: int, size: int, mtime_ns: int, empty_name: int) -> bool:
+    def _unchanged(descriptor: int, size: int, mtime_ns: int, ctime_ns: int, empty_name: int) -> bool:
         return False  # so Python looks
 
 
@@ -88,9 +90,11 @@ def acquire(handles: Array, k: int, names: Bytes) -> Any:
 @inline
 def release(handles: Array, k: int, names: Bytes, descriptor: int, succeeded: bool) -> None:
     """Record how reading went, and whether the file is still the one that was indexed."""
-    if not succeeded:
+    if descriptor < 0:
+        handles[k, OUTCOME] = UNOPENED
+    elif not succeeded:
         handles[k, OUTCOME] = FAILED
-    elif not _unchanged(descriptor, handles[k, SIZE], handles[k, MTIME_NS], address_in(names)):
+    elif not _unchanged(descriptor, handles[k, SIZE], handles[k, MTIME_NS], handles[k, CTIME_NS], address_in(names)):
         handles[k, OUTCOME] = DOUBTED
     if descriptor != handles[k, DESCRIPTOR]:
         _close(descriptor)

@@ -42,15 +42,15 @@ def _read_header(file: File) -> Header:
 
 
 def table(catalog: Catalog, options: Options) -> Table:
-    return PictureFiles(catalog, options.classes)
+    return PictureFiles(catalog, options)
 
 
 class PictureFiles(Table):
-    def __init__(self, catalog: Catalog, classes: tuple[str, ...] | None) -> None:
+    def __init__(self, catalog: Catalog, options: Options) -> None:
         self.files = catalog.files
         self.first_samples = np.arange(len(self.files) + 1, dtype=np.int64)
         features = {"image": _image_feature(catalog)}
-        classes, self._labels = label_files(self.files.paths, classes)
+        classes, self._labels = label_files(self.files.paths, options.classes, options.origins)
         if classes:
             features["label"] = Feature("value", np.dtype(np.int64), (), classes=classes)
         self.features = features

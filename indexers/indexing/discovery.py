@@ -1,5 +1,6 @@
 """From a source to the files that it names."""
 
+import fnmatch
 import glob
 import os
 import re
@@ -10,22 +11,13 @@ from pathlib import Path
 from indexers.access.files import unreadable
 from indexers.errors import DataError
 from indexers.exports.manifest import refuse_unfinished
+from indexers.names import is_side_file, is_side_folder
 from indexers.remote.urls import is_url, scrub
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 NO_DATA, NO_MATCH = "the folder holds no data files", "no data file matches this pattern"
 WHAT_COUNTS = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
-
-_SIDE_SUFFIXES = (
-    *(".idx", ".tfindex", ".index", ".expanded", ".lock", ".crc", ".md5", ".sha1", ".sha256", ".log", "~"),
-    *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".pbtxt", ".csv", ".tsv"),
-    *(".txt", ".md", ".rst", ".pdf", ".html", ".py", ".pyc", ".ipynb", ".sh"),
-)
-_SIDE_NAMES = {
-    *("readme", "license", "licence", "copying", "notice", "citation", "makefile", "md5sums", "sha256sums"),
-    *("_success", "thumbs.db", "__macosx", "__pycache__", "lost+found", "@eadir"),
-}
 
 
 def discover(source: Source, versions: dict[str, tuple[int, int]] | None = None) -> list[str]:
@@ -60,12 +52,6 @@ def parts_of(source: Source) -> list[str]:
     return [os.fspath(part) for part in parts]
 
 
-def is_side_file(name: str) -> bool:
-    """Whether the name says that this lies beside data and is none itself."""
-    name = name.lower()
-    return name.startswith(".") or name.endswith(_SIDE_SUFFIXES) or name in _SIDE_NAMES
-
-
 def _files_of(text: str) -> list[str]:
     if not os.path.lexists(text):
         text = os.path.expanduser(text)
@@ -89,20 +75,37 @@ def _matches(pattern: Path) -> list[str]:
     base = next(parent for parent in pattern.parents if os.path.isdir(parent))
     rest = pattern.relative_to(base).parts
     if "**" not in rest:
-        names = glob.glob(os.path.join(*rest), root_dir=base)
-        paths = [os.path.join(base, name) for name in names if not is_side_file(os.path.basename(name))]
+        paths = _glob(str(base), rest)
         folders = set(filter(os.path.isdir, paths))
-        return [path for path in paths if path not in folders] + _walk(sorted(folders))
+        files = [path for path in paths if path not in folders and not is_side_file(os.path.basename(path))]
+        return files + _walk(sorted(folders))
     # Our own walk stands in for "**", since glob's follows loops of links.
     at = rest.index("**")
-    tops = [os.path.join(base, name) for name in glob.glob(os.path.join(*rest[:at], ""), root_dir=base)] if at else []
+    tops = [os.path.join(top, "") for top in _glob(str(base), rest[:at]) if os.path.isdir(top)]
     wanted = re.compile(tail_expression(rest[at:]), re.DOTALL)
-    return [
-        path
-        for top in (tops if at else [os.path.join(base, "")])
-        for path in _walk([top])
-        if wanted.fullmatch(f"{path[len(top) :]}/")
-    ]
+    return [path for top in tops for path in _walk([top]) if wanted.fullmatch(f"{path[len(top) :]}/")]
+
+
+def _glob(base: str, parts: tuple[str, ...]) -> list[str]:
+    """What matches under `base`. `glob.glob` would pass over a folder that cannot be listed, and lose its samples."""
+    paths = [base]
+    for part in parts:
+        folders = filter(os.path.isdir, paths)
+        paths = [os.path.join(folder, name) for folder in folders for name in _names_like(part, folder)]
+    return paths
+
+
+def _names_like(pattern: str, folder: str) -> list[str]:
+    try:
+        if glob.escape(pattern) == pattern:
+            os.lstat(os.path.join(folder, pattern))
+            return [pattern]
+        names = fnmatch.filter(os.listdir(folder), pattern)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise unreadable(folder, error) from error
+    return names if pattern.startswith(".") else [name for name in names if not is_side_folder(name)]
 
 
 def tail_expression(parts: tuple[str, ...]) -> str:
@@ -119,6 +122,12 @@ def tail_expression(parts: tuple[str, ...]) -> str:
     return "".join(steps) + ".*"
 
 
+def _is_side(entry: os.DirEntry[str]) -> bool:
+    if is_side_file(entry.name):
+        return is_side_folder(entry.name) or not os.path.isdir(entry.path)
+    return not entry.is_file(follow_symlinks=False) and is_side_folder(entry.name)
+
+
 def _walk(tops: list[str]) -> list[str]:
     """The files under some folders. Each real folder is entered once, by its own name rather than by a link."""
     found: list[str] = []
@@ -133,7 +142,7 @@ def _walk(tops: list[str]) -> list[str]:
         refuse_unfinished([real], above=False)  # it may have no data file yet
         try:
             with os.scandir(folder) as listing:
-                entries = sorted((entry for entry in listing if not is_side_file(entry.name)), key=lambda e: e.name)
+                entries = sorted((entry for entry in listing if not _is_side(entry)), key=lambda entry: entry.name)
         except OSError as error:
             raise unreadable(folder, error) from error
         for entry in entries:

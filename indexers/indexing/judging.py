@@ -5,8 +5,8 @@ from collections import Counter
 
 from indexers import formats
 from indexers.errors import DataError, warn
-from indexers.indexing.discovery import is_side_file
 from indexers.indexing.scanning import Findings
+from indexers.names import is_side_file
 from indexers.table import Options
 
 

@@ -10,6 +10,19 @@ from typing import Any
 import numpy as np
 
 
+def is_outdated(format_name: str, layout: dict[str, Any], file_name: str) -> bool:
+    """Whether a file's entry in an index of version 1 may differ from its scan.
+
+    That version had the dtype of PLIO images wrong, and gave a picture such as a TIFF that of Pillow's display.
+    """
+    if format_name == "fits":
+        return any(form["encoding"] == "PLIO_1" for form in layout["arrays"])
+    if format_name == "tfrecord":
+        contents = (feature[-1] for feature in layout["features"])
+        return any(content and content[0] == "picture" and content[1] != "uint8" for content in contents)
+    return format_name == "images" and not file_name.lower().endswith((".jpg", ".jpeg", ".png"))
+
+
 def is_sound(format: str, layout: Any) -> bool:
     try:
         return _fits(layout, _LAYOUTS[format])

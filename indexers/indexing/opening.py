@@ -1,8 +1,9 @@
 """From a source to a Table: find the files, scan those that the stored indexes do not know, and store the result."""
 
 import os
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,18 +13,26 @@ import numpy as np
 
 from indexers import formats, limits
 from indexers.access.paths import absolute, file_set
+from indexers.arena import Array
 from indexers.errors import DataError, Unavailable, warn
 from indexers.indexing.discovery import Source, discover, parts_of
 from indexers.indexing.expansion import Copies
 from indexers.indexing.judging import format_of, judge_damage
+from indexers.indexing.marks import Marks
 from indexers.indexing.scanning import Findings, Progress, Scanner, stamp_of
-from indexers.indexing.store import Home, Stamp, Store, cache_folder, distinct, index_home, store_at
+from indexers.indexing.shards import missing_shards
+from indexers.indexing.store import Home, Stamp, Store, cache_folder, distinct, index_home, release_indexes, store_at
+from indexers.indexing.termination import tidy_on_sigterm
 from indexers.remote.stopping import brief_after_interrupt
 from indexers.remote.urls import urls_among
+from indexers.seek import packs
 from indexers.seek.finding import find_seek_points
 from indexers.seek.points import SeekPoints
 from indexers.table import Catalog, Options, Table
 from indexers.tfrecord.tfds import files_of_split
+
+_SAVE_SECONDS = 30  # what a kill can cost
+_TICK_NS = 10**7
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Indexed:
     origins: the files, folders and globs that it was opened by, as absolute paths or names of URLs.
     declared: for an export, the arguments of each feature's `gd.Field`.
     more_seek_points: for a FITS export, those of each field after the first, which has files of its own.
+    timeline: for an export, the series, positions and times that samples had in its source.
     """
 
     table: Table
@@ -51,6 +61,7 @@ class Indexed:
     origins: tuple[str, ...] = ()
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)
     more_seek_points: tuple[SeekPoints, ...] = ()
+    timeline: Callable[[Array], tuple[Array, Array, Array]] | None = None
 
     def outline(self) -> Iterator[str]:
         """Texts that say which samples stand in which order. They are the same for a copy of the files anywhere."""
@@ -103,9 +114,13 @@ def open_table(
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
     origins, progress = tuple(map(absolute, parts)), progress or (lambda _done, _total: None)
     means = _Means(index_home(index_dir), progress, executor, limits.disk_cache_bytes(disk_cache))
-    opened = open_export(origins, options, partial(_index, means=means), executor) or _index(
-        list(files_of_split(discover(parts, means.versions), options.split)), options, means
-    )
+    opened = open_export(origins, options, partial(_index, means=means), executor)
+    if opened is None:
+        paths = list(files_of_split(discover(parts, means.versions), options.split))
+        alone = len(paths) == 1 and absolute(paths[0]) == origins[0]  # a shard that is named is wanted by itself
+        missing = [] if alone else missing_shards(paths, options.skip_bad)
+        opened = _index(paths, replace(options, origins=origins), means)
+        opened = replace(opened, damage=(*missing, *opened.damage))
     return replace(opened, origins=origins)
 
 
@@ -115,6 +130,8 @@ def _index(paths: list[str], options: Options, means: _Means) -> Indexed:
     except _Misfit:
         store_at(means.home).forget(_by_folder(paths))
         return _open(paths, options, means)
+    finally:
+        release_indexes(len(paths))
 
 
 class _Misfit(DataError):
@@ -122,8 +139,8 @@ class _Misfit(DataError):
 
 
 def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
-    home, cache = means.home, cache_folder(means.home)
-    store, copies, findings = store_at(home), Copies(cache), Findings()
+    home = means.home
+    store, copies, findings = store_at(home), Copies(cache_folder(home)), Findings()
     unknown = _recall(_stamps(paths, means.versions, findings), store, copies, findings)
     if findings.damage and not options.skip_bad:  # a file that is not there is told before any long scan
         raise next(iter(findings.damage.values()))[0]
@@ -132,18 +149,7 @@ def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
         with store.turn(os.path.dirname(paths[0])):
             # Another rank may have done the work meanwhile.
             unknown = _recall(_stamps(list(unknown), means.versions, findings), store, copies, findings)
-            try:
-                scanner, left = Scanner(findings, copies, options.skip_bad), unknown
-                if left and means.executor:
-                    scanner.scan_through(means.executor, left, cache, means.progress)
-                    left = {
-                        p: stamp for p, stamp in left.items() if not (p in findings.entries or p in findings.damage)
-                    }
-                if left:
-                    scanner.scan_all(left, means.progress)
-            finally:  # so that an error or Ctrl-C loses no finished file
-                with brief_after_interrupt():
-                    failure = _save(unknown, findings, store)
+            failure = _scan(unknown, findings, copies, options.skip_bad, means)
     if failure:
         warn(
             f"cannot save the index in {home} ({failure}), so it is made again on every run. "
@@ -154,7 +160,7 @@ def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
     paths = [path for path in paths if path in findings.entries]
     nbytes = sum(findings.entries[path].stamp.size for path in paths)
     scanned = sum(path in findings.entries for path in unknown)
-    recalled, catalog = scanned < len(findings.entries), _catalog(paths, findings, means.disk_cache)
+    recalled, catalog = scanned < len(findings.entries), _catalog(paths, name, findings, means.disk_cache)
     del findings  # it holds a second copy of the numbers
     try:
         table = formats.load(name).table(catalog, options)
@@ -167,6 +173,46 @@ def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
         find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
     saved_in = None if failure else home
     return Indexed(table, name, len(table.files), nbytes, saved_in, scanned, (*damage, *table.damage), points)
+
+
+def _scan(stamps: dict[str, Stamp], findings: Findings, copies: Copies, salvage: bool, means: _Means) -> str | None:
+    """Scan files and store their entries, so that no error or signal loses a finished one. Gives why storing failed."""
+    unsaved, saved_at, failure = list(stamps), time.monotonic(), None
+
+    def save() -> None:
+        nonlocal unsaved, saved_at, failure
+        finished = {path: None for path in unsaved if path in findings.entries}
+        failure = _save(finished, findings, means.home) or failure
+        unsaved, saved_at = [path for path in unsaved if path not in finished], time.monotonic()
+
+    def progress(done: int, total: int) -> None:
+        means.progress(done, total)
+        if time.monotonic() - saved_at > _SAVE_SECONDS:
+            save()
+
+    _outwait_clock(stamps.values())
+    with tidy_on_sigterm():
+        try:
+            scanner, left = Scanner(findings, copies, salvage), stamps
+            if left and means.executor:
+                scanner.scan_through(means.executor, left, cache_folder(means.home), progress)
+                left = {p: stamp for p, stamp in left.items() if not (p in findings.entries or p in findings.damage)}
+            if left:
+                scanner.scan_all(left, progress)
+            save()
+        except BaseException:
+            with brief_after_interrupt():
+                save()
+            raise
+    return failure
+
+
+def _outwait_clock(stamps: Iterable[Stamp]) -> None:
+    """Wait until a write would give each file a new ctime. The clock of a file system moves in ticks."""
+    newest_ns = max((stamp.ctime_ns for stamp in stamps), default=0)
+    tick_ns = _TICK_NS if newest_ns % 10**9 else 10**9  # some keep only whole seconds
+    if 0 <= (age_ns := time.time_ns() - newest_ns) < tick_ns:
+        time.sleep((tick_ns - age_ns) / 1e9)
 
 
 def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
@@ -225,11 +271,14 @@ def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Fi
     return unknown
 
 
-def _save(paths: Iterable[str], findings: Findings, store: Store) -> str | None:
+def _save(paths: Iterable[str], findings: Findings, home: Home) -> str | None:
     """Gives the reason if it fails. Damaged files are not stored, so that every run sees their damage."""
     sound = _by_folder(path for path in paths if path in findings.entries and path not in findings.damage)
+    for folder, inside in sound.items():
+        packs.keep_as_private_as(inside, home, folder)
     try:
-        store.add_all({folder: {_name(p): findings.entries[p] for p in inside} for folder, inside in sound.items()})
+        entries = {folder: {_name(path): findings.entries[path] for path in inside} for folder, inside in sound.items()}
+        store_at(home).add_all(entries)
     except OSError as error:
         return error.strerror or str(error)
     except Unavailable as error:
@@ -237,7 +286,7 @@ def _save(paths: Iterable[str], findings: Findings, store: Store) -> str | None:
     return None
 
 
-def _catalog(paths: list[str], findings: Findings, disk_cache: int) -> Catalog:
+def _catalog(paths: list[str], name: str, findings: Findings, disk_cache: int) -> Catalog:
     entries = [findings.entries[path] for path in paths]
     sizes = np.array([entry.stamp.size for entry in entries], np.int64)
     mtimes_ns = np.array([entry.stamp.mtime_ns for entry in entries], np.int64)
@@ -247,8 +296,11 @@ def _catalog(paths: list[str], findings: Findings, disk_cache: int) -> Catalog:
             locations[number], sizes[number], mtimes_ns[number] = copy.location, copy.size, copy.mtime_ns
     kinds, kind_ids = distinct([entry.kind for entry in entries])
     numbers = [entry.numbers for entry in entries]
+    files = file_set(paths, sizes, mtimes_ns, locations, disk_cache)
+    ctimes_ns = np.array([0 if entry.kind.compressed else entry.stamp.ctime_ns for entry in entries], np.int64)
+    files.watch(ctimes_ns, Marks(name, np.array([entry.mark for entry in entries], np.int64)).is_same)
     return Catalog(
-        files=file_set(paths, sizes, mtimes_ns, locations, disk_cache),
+        files=files,
         layouts=[kind.layout for kind in kinds],
         layout_ids=kind_ids,
         numbers=np.concatenate(numbers, dtype=np.int64),

@@ -1,5 +1,6 @@
 """Scanning files of any format, in threads or through an executor."""
 
+import errno
 import os
 import stat
 import threading
@@ -17,6 +18,7 @@ from indexers.access.files import File, unreadable
 from indexers.access.streams import compression_of, expanded_head
 from indexers.errors import DataError, Unavailable
 from indexers.indexing.expansion import Copies, Copy
+from indexers.indexing.marks import mark_of
 from indexers.indexing.store import Entry, Kind, Stamp
 from indexers.remote import urls
 from indexers.remote.stopping import abandoned_on
@@ -47,7 +49,7 @@ def stamp_of(path: str) -> Stamp:
     try:
         status = os.stat(path)
     except OSError as error:
-        if os.path.islink(path):
+        if error.errno in (errno.ENOENT, errno.ELOOP) and os.path.islink(path):
             cause = f"this link to {os.readlink(path)} leads nowhere"
             raise DataError(cause, path=path, advice="Restore its target, or remove the link.") from error
         raise unreadable(path, error) from error
@@ -124,11 +126,18 @@ class Scanner:
         with _opened(path, path, stamp.size, stamp.mtime_ns) as file:
             name, compression = self._identify(file)
             scan = self._scan_expanded(file, stamp, name, compression) if compression else self._scan_as(name, file)
+            kind, numbers = Kind(name, compression is not None, scan.layout), np.asarray(scan.numbers, np.int64)
+            if previous and (previous.format, previous.compressed, previous.layout) == (
+                name,
+                kind.compressed,
+                kind.layout,
+            ):
+                kind = previous
+            # An object has its ETag instead, and a compressed file is not read again.
+            mark = 0 if compression or urls.is_url(path) else mark_of(file, kind, numbers)
         if scan.damage:
             self._findings.damage[path] = scan.damage
-        kind = Kind(name, compression is not None, scan.layout)
-        kind = previous if previous and vars(previous) == vars(kind) else kind
-        self._findings.entries[path] = Entry(stamp, kind, np.asarray(scan.numbers, np.int64))
+        self._findings.entries[path] = Entry(stamp, kind, numbers, mark)
         return kind
 
     def _scan_as(self, name: str, file: File) -> Scan:

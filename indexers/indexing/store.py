@@ -2,14 +2,17 @@
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import json
 import os
 import secrets
+import stat
 import struct
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,14 +21,19 @@ import platformdirs
 
 from indexers.access.paths import absolute, real
 from indexers.arena import Array
-from indexers.indexing.layouts import is_sound
+from indexers.indexing.layouts import is_outdated, is_sound
+from indexers.indexing.privacy import PUBLIC, mode_for
 from indexers.remote.urls import is_url
 
-VERSION = 1  # raise it whenever this format, or what a `scan` returns, changes. Keep a reader for the old one
+VERSION = 2  # raise it whenever this format, or what a `scan` returns, changes. Keep a reader for the old one
 
 _MAGIC = b"gpudata\0"
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the body, bytes of JSON, files, numbers
-_ROW_LENGTH = 5  # size, mtime_ns, ctime_ns, kind, count of numbers
+_ROW_LENGTHS = {1: 5, 2: 6}  # by version: size, mtime_ns, ctime_ns, kind, count of numbers, mark
+_LEAST_APPENDED_TO = 32  # entries; a smaller index is written anew
+_MOST_RECENT = 8
+_ABANDONED_SECONDS = 600  # without a write, for a draft whose lock tells nothing
+_ENTRIES_A_USE = 64
 
 Home = Path | str  # a folder, or the name of a URL
 
@@ -52,13 +60,22 @@ class Kind:
     def to_json(self) -> str:
         return json.dumps([self.format, self.compressed, self.layout])
 
+    @functools.cached_property
+    def checksum(self) -> int:
+        return zlib.crc32(self.to_json().encode())
+
 
 class Entry(NamedTuple):
-    """The index of one file."""
+    """The index of one file. `indexers.indexing.marks` explains the mark."""
 
     stamp: Stamp
     kind: Kind
     numbers: Array
+    mark: int = 0
+
+
+def scan_checksum(kind: Kind, numbers: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(numbers).data, kind.checksum)
 
 
 def index_home(index_dir: str | os.PathLike[str] | None = None) -> Home:
@@ -89,15 +106,94 @@ def digest(text: str) -> str:
 
 
 @contextlib.contextmanager
-def draft(target: Path) -> Iterator[tuple[BinaryIO, Path]]:
-    """A hidden file beside `target`, to be moved there when it is whole. It is removed if it is not."""
+def draft(target: Path, mode: int = PUBLIC) -> Iterator[tuple[BinaryIO, Path]]:
+    """A hidden file beside `target`, to be moved there when it is whole. It is removed if it is not.
+
+    It is locked while it is written, so that `remove_abandoned_drafts` can tell if its writer was killed.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
-    path = target.with_name(f".{target.name}.{secrets.token_hex(8)}")
+    while True:
+        path = target.with_name(f".{target.name}.{_machine()}{secrets.token_hex(8)}")
+        try:
+            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
+                with contextlib.suppress(OSError):
+                    fcntl.flock(out, fcntl.LOCK_EX)
+                if path.exists():  # else it was taken for abandoned before it was locked
+                    yield out, path
+                    return
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def remove_abandoned_drafts(folder: Path) -> int:
+    """Remove the drafts of killed processes from one of the cache's folders, and give the count of its entries."""
     try:
-        with open(path, "xb") as out:
-            yield out, path
-    finally:
-        path.unlink(missing_ok=True)
+        names = os.listdir(folder)
+    except OSError:
+        return 0
+    for path in (folder / name for name in names if name.startswith(".")):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
+            elif path.suffix.startswith(f".{_machine()}"):  # some file systems keep locks for each machine apart
+                with open(path, "rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    path.unlink()
+    return len(names)
+
+
+def _machine() -> str:
+    return digest(os.uname().nodename)[:8]
+
+
+class Upkeep:
+    """Spaces out the tidying of folders. It lists them, which on every use would make many small uses quadratic."""
+
+    def __init__(self) -> None:
+        self._uses_left: dict[Path, float] = {}
+
+    def is_due(self, folder: Path, uses: float = 1) -> bool:
+        left = self._uses_left[folder] = self._uses_left.get(folder, 0) - uses
+        return left < 0
+
+    def done(self, folder: Path, entries: int) -> None:
+        self._uses_left[folder] = entries // _ENTRIES_A_USE
+
+
+@dataclass
+class _Index:
+    """An index file as far as it has been read: a first block, and the blocks that were appended to it."""
+
+    inode: int = 0
+    header: bytes = b""  # the first block's
+    first_bytes: int = 0
+    nbytes: int = 0
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+    def read_on(self, file: BinaryIO) -> None:
+        """Take in the further blocks, up to the first that is damaged."""
+        file.seek(self.nbytes)
+        data = np.fromfile(file, np.uint8)
+        with contextlib.suppress(ValueError):
+            while len(data):
+                nbytes = _block_bytes(data)
+                self.entries |= decode(data[:nbytes])
+                self.first_bytes, self.nbytes, data = self.first_bytes or nbytes, self.nbytes + nbytes, data[nbytes:]
+
+
+_upkeep = Upkeep()
+_recent: dict[Path, _Index] = {}  # the oldest first. An outdated one does no harm, since entries have stamps
+_opened_in_part: set[Path] = set()
+
+
+def release_indexes(files: int) -> None:
+    """Free the indexes that opening so many files has read, but not of folders that are opened piece by piece."""
+    for path, index in list(_recent.items()):
+        in_part = len(index.entries) > _MOST_RECENT * files
+        if not (in_part and path in _opened_in_part):
+            _recent.pop(path, None)
+        if in_part:
+            _opened_in_part.add(path)
 
 
 class Store:
@@ -108,22 +204,55 @@ class Store:
         return self._home / f"{digest(real(folder))}.index"
 
     def load(self, folder: str) -> dict[str, Entry]:
-        """What is known of the files in a folder, by name: nothing if the index is missing, old or damaged."""
+        """What is known of the files in a folder, by name: nothing if the index is missing, too new or damaged."""
+        return self._read(self.path_of(folder)).entries
+
+    @staticmethod
+    def _read(path: Path) -> _Index:
+        index = _recent.pop(path, _Index())
         try:
-            return decode(np.fromfile(self.path_of(folder), np.uint8))
-        except (OSError, ValueError):
-            return {}
+            with open(path, "rb") as file:
+                status, header = os.fstat(file.fileno()), file.read(_HEADER.size)
+                if (index.inode, index.header) != (status.st_ino, header) or status.st_size < index.nbytes:
+                    index = _Index(status.st_ino, header)
+                index.read_on(file)
+        except OSError:
+            return _Index()
+        _recent[path] = index
+        for old in list(_recent)[:-_MOST_RECENT]:
+            _recent.pop(old, None)
+        return index
 
     def load_all(self, folders: Sequence[str]) -> Iterator[dict[str, Entry]]:
         return map(self.load, folders)
 
     def add(self, folder: str, entries: dict[str, Entry]) -> None:
         """Store `entries` beside what is known of the folder's other files, or raise an OSError."""
-        kept, target = self._kept(folder, self.load(folder), entries), self.path_of(folder)
-        with draft(target) as (out, path):
-            out.writelines(encode(kept | entries))
-            out.flush()
-            os.replace(path, target)
+        target = self.path_of(folder)
+        index = self._read(target)
+        if not self._append(target, index, folder, entries):
+            entries = self._kept(folder, dict(index.entries), entries) | entries
+            with draft(target, self._mode_for(folder, entries)) as (out, path):
+                out.writelines(encode(entries))
+                out.flush()
+                os.replace(path, target)
+        if _upkeep.is_due(self._home):
+            _upkeep.done(self._home, remove_abandoned_drafts(self._home))
+
+    def _append(self, target: Path, index: _Index, folder: str, entries: dict[str, Entry]) -> bool:
+        """Add a block, unless the file would double. So all the writing of an index stays in proportion to its size."""
+        if len(index.entries) < max(_LEAST_APPENDED_TO, len(entries)) or not os.access(target, os.W_OK):
+            return False
+        block, status = b"".join(encode(entries)), target.stat()
+        too_readable = stat.S_IMODE(status.st_mode) & ~self._mode_for(folder, entries)
+        if too_readable or status.st_size != index.nbytes or index.nbytes + len(block) > 2 * index.first_bytes:
+            return False
+        with open(target, "ab", opener=lambda name, flags: os.open(name, flags & ~os.O_CREAT)) as out:
+            out.write(block)
+        return True
+
+    def _mode_for(self, folder: str, names: Iterable[str]) -> int:
+        return mode_for((f"{folder}/{name}" for name in names), self._home)
 
     def add_all(self, folders: dict[str, dict[str, Entry]]) -> None:
         for folder, entries in folders.items():
@@ -137,8 +266,9 @@ class Store:
 
     def forget(self, folders: Iterable[str]) -> None:
         for folder in folders:
+            _recent.pop(path := self.path_of(folder), None)
             with contextlib.suppress(OSError):
-                self.path_of(folder).unlink()
+                path.unlink()
 
     @contextlib.contextmanager
     def turn(self, folder: str) -> Iterator[None]:
@@ -160,10 +290,11 @@ def distinct(kinds: list[Kind]) -> tuple[list[Kind], Array]:
 
 
 def encode(entries: dict[str, Entry]) -> list[bytes | memoryview]:
+    """The parts of one block."""
     kinds, kind_ids = distinct([entry.kind for entry in entries.values()])
     text = json.dumps([list(entries), [[kind.format, kind.compressed, kind.layout] for kind in kinds]]).encode()
     text += b" " * (-len(text) % 8)
-    rows = np.array([(*entry.stamp, 0, len(entry.numbers)) for entry in entries.values()], "<i8")
+    rows = np.array([(*entry.stamp, 0, len(entry.numbers), entry.mark) for entry in entries.values()], "<i8")
     rows[:, 3] = kind_ids
     numbers = np.concatenate([entry.numbers for entry in entries.values()], dtype="<i8")
     body: list[bytes | memoryview] = [text, rows.data, numbers.data]
@@ -173,16 +304,22 @@ def encode(entries: dict[str, Entry]) -> list[bytes | memoryview]:
     return [_HEADER.pack(_MAGIC, VERSION, checksum, len(text), len(rows), len(numbers)), *body]
 
 
-def decode(data: Array) -> dict[str, Entry]:
-    """The entries in an index file's bytes, or a ValueError. Their numbers are views of `data`."""
+def _block_bytes(data: Array) -> int:
+    """The size of the block that `data` begins with, or a ValueError."""
     _require(len(data) >= _HEADER.size)
-    magic, version, checksum, text_bytes, file_count, number_count = _HEADER.unpack_from(data.data)
-    body = data[_HEADER.size :]
-    _require((magic, version) == (_MAGIC, VERSION) and text_bytes % 8 == 0)
-    _require(len(body) == text_bytes + 8 * (_ROW_LENGTH * file_count + number_count))
+    magic, version, _, text_bytes, file_count, number_count = _HEADER.unpack_from(data.data)
+    _require(magic == _MAGIC and version in _ROW_LENGTHS and text_bytes % 8 == 0)
+    return int(_HEADER.size + text_bytes + 8 * (_ROW_LENGTHS[version] * file_count + number_count))
+
+
+def decode(data: Array) -> dict[str, Entry]:
+    """The entries in a block's bytes, or a ValueError. Their numbers are views of `data`."""
+    _require(len(data) == _block_bytes(data))
+    _, version, checksum, text_bytes, file_count, number_count = _HEADER.unpack_from(data.data)
+    body, row_length = data[_HEADER.size :], _ROW_LENGTHS[version]
     _require(zlib.crc32(body.data) == checksum)
     words = body[text_bytes:].view("<i8")
-    rows, numbers = words[: _ROW_LENGTH * file_count].reshape(-1, _ROW_LENGTH), words[_ROW_LENGTH * file_count :]
+    rows, numbers = words[: row_length * file_count].reshape(-1, row_length), words[row_length * file_count :]
     try:
         names, described = json.loads(body[:text_bytes].tobytes())
         kinds = [Kind(*fields) for fields in described]
@@ -193,10 +330,21 @@ def decode(data: Array) -> dict[str, Entry]:
     kind_ids, counts = rows[:, 3], rows[:, 4]
     _require(bool(((kind_ids >= 0) & (kind_ids < len(kinds)) & (counts >= 0) & (counts <= number_count)).all()))
     _require(counts.sum() == number_count)
-    columns = zip(names, *rows.T.tolist(), counts.cumsum().tolist(), strict=True)
+    marks = rows[:, 5].tolist() if version > 1 else [0] * file_count
+    columns = zip(names, *rows.T[:5].tolist(), marks, counts.cumsum().tolist(), strict=True)
+    entries = {
+        name: Entry(Stamp(size, mtime_ns, ctime_ns), kinds[kind_id], numbers[end - count : end], mark)
+        for name, size, mtime_ns, ctime_ns, kind_id, count, mark, end in columns
+    }
+    return entries if version > 1 else _from_version_1(entries)
+
+
+def _from_version_1(entries: dict[str, Entry]) -> dict[str, Entry]:
+    """Those that a scan would still give, each with the half of its mark that needs no reading."""
     return {
-        name: Entry(Stamp(size, mtime_ns, ctime_ns), kinds[kind_id], numbers[end - count : end])
-        for name, size, mtime_ns, ctime_ns, kind_id, count, end in columns
+        name: Entry(stamp, kind, numbers, scan_checksum(kind, numbers))
+        for name, (stamp, kind, numbers, _) in entries.items()
+        if not is_outdated(kind.format, kind.layout, name)
     }
 
 

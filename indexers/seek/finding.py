@@ -7,14 +7,17 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from indexers.access.paths import names_in
 from indexers.arena import Arena, Array, Bytes
-from indexers.errors import DataError, Unavailable
+from indexers.errors import DataError, Unavailable, is_shortage
+from indexers.indexing.privacy import PRIVATE, mode_for
 from indexers.indexing.scanning import Progress, as_they_end, thread_count
-from indexers.indexing.store import Home, store_at
+from indexers.indexing.store import Home, remove_abandoned_drafts, store_at
+from indexers.indexing.termination import tidy_on_sigterm
 from indexers.remote.stopping import abandoned_on, brief_after_interrupt
 from indexers.seek import packs
 from indexers.seek.points import SeekPoints, hash_name
@@ -36,6 +39,7 @@ class _Task:
     items: Array
     sizes: Array
     rows: Array
+    mode: int
 
 
 def find_seek_points(
@@ -46,7 +50,7 @@ def find_seek_points(
     progress: Progress | None = None,
     executor: Executor | None = None,
 ) -> int:
-    """Look at every item that has not been looked at, and give their count. What is done outlasts an error or Ctrl-C.
+    """Look at every item that has not been looked at, and give their count. What is done outlasts an error or a signal.
 
     skip_bad: leave data that cannot be read without seek points, and go on.
     recheck: read the stored ones too, and replace those that are damaged.
@@ -54,7 +58,7 @@ def find_seek_points(
     """
     if not (any(len(pending(subject)) for subject in points.subjects) or (recheck and points.subjects)):
         return 0
-    with store_at(points.cache).turn(os.path.dirname(points.files.paths[0])):
+    with tidy_on_sigterm(), store_at(points.cache).turn(os.path.dirname(points.files.paths[0])):
         _remove_useless(points, recheck)
         points.look_up()  # another rank may have done the work meanwhile
         tasks = left = [task for subject in points.subjects for task in _tasks(points, subject)]
@@ -67,6 +71,8 @@ def find_seek_points(
             if left:
                 _Finder(skip_bad, points.files.remote).run(left, progress)
         except OSError as error:
+            if is_shortage(error):
+                raise
             advice = "Make room there, or set GPUDATA_INDEX_DIR to a folder that can be written."
             raise DataError(
                 f"cannot save seek points: {error.strerror}", path=str(points.cache), advice=advice
@@ -95,7 +101,9 @@ def _tasks(points: SeekPoints, subject: Subject) -> Iterator[_Task]:
     for inside in (items[run] for run in _runs(folder_of[numbers[items]])):
         home = packs.home_of(points.cache, folders[folder_of[numbers[inside[0]]]])
         for part in (inside[run] for run in _runs(sizes[inside].cumsum() // most)):
-            yield _Task(subject, home, part, sizes[part], rows[part])
+            paths = (points.files.paths[number] for number in np.unique(numbers[part]).tolist())
+            mode = mode_for(paths, home) if isinstance(home, Path) else PRIVATE
+            yield _Task(subject, home, part, sizes[part], rows[part], mode)
 
 
 def _remove_useless(points: SeekPoints, recheck: bool) -> None:
@@ -104,7 +112,8 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
     order = folder_of.argsort(kind="stable")
     stored = packs.load_all(points.cache, folders, recheck)
     for folder, run, found in zip(folders, _runs(folder_of[order]), stored, strict=True):
-        packs.remove_abandoned_drafts(packs.home_of(points.cache, folder))
+        if isinstance(home := packs.home_of(points.cache, folder), Path):
+            remove_abandoned_drafts(home)
         if not found:
             continue
         opened = points.stamps(order[run])
@@ -124,7 +133,7 @@ def _run_through(executor: Executor, tasks: list[_Task], skip_bad: bool, progres
     subjects = list(dict.fromkeys(task.subject for task in tasks))
     pickled, done, total = pickle.dumps(subjects), 0, sum(int(task.sizes.sum()) for task in tasks)
     count = max(min(len(tasks), _MOST_BUNDLES, total // (_DATA_A_TABLE * len(pickled))), 1)
-    plain = [(subjects.index(task.subject), task.home, task.items, task.sizes, task.rows) for task in tasks]
+    plain = [(subjects.index(task.subject), task.home, task.items, task.sizes, task.rows, task.mode) for task in tasks]
     futures = [executor.submit(_Bundle(pickled, plain[first::count], skip_bad)) for first in range(count)]
     try:
         for nbytes in as_they_end(futures):
@@ -138,13 +147,13 @@ def _run_through(executor: Executor, tasks: list[_Task], skip_bad: bool, progres
 @dataclass(frozen=True, repr=False, eq=False)  # executors log the repr, and the subjects may hold credentials
 class _Bundle:
     subjects: bytes
-    tasks: list[tuple[int, Home, Array, Array, Array]]
+    tasks: list[tuple[int, Home, Array, Array, Array, int]]
     skip_bad: bool
 
     def __call__(self) -> int:
         subjects, finder = pickle.loads(self.subjects), _Finder(self.skip_bad, remote=False)
-        for number, home, items, sizes, rows in self.tasks:
-            finder.pack(_Task(subjects[number], home, items, sizes, rows))
+        for number, home, items, sizes, rows, mode in self.tasks:
+            finder.pack(_Task(subjects[number], home, items, sizes, rows, mode))
         return finder.done
 
 
@@ -181,7 +190,7 @@ class _Finder:
                 self.done += int(task.sizes[run].sum())
 
         with abandoned_on(self._stop):
-            packs.write(task.home, task.rows, entries())
+            packs.write(task.home, task.rows, entries(), task.mode)
         if failures:
             raise failures[0]
 

@@ -3,8 +3,8 @@
 import contextlib
 import io
 import os
+import stat
 import struct
-import time
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,7 +15,8 @@ import numpy as np
 from indexers.access.files import File
 from indexers.access.paths import real
 from indexers.arena import Array, Bytes
-from indexers.errors import DataError
+from indexers.errors import Unavailable, despite_damage
+from indexers.indexing.privacy import mode_for, narrow
 from indexers.indexing.store import Home, digest, draft
 from indexers.remote.urls import is_url
 
@@ -27,7 +28,6 @@ ROW = np.dtype([("key", "<u8"), ("name", "<u4"), ("file", "<u4"), ("nbytes", "<u
 _MAGIC, _SUFFIX = b"gpuseek\0", ".points"
 _FOOTER = struct.Struct("<8sIIII")  # magic, version, count of rows, CRC-32 of the rows, CRC-32 of the entries
 MOST_PERCENT, _CHUNK_BYTES = 6, 2**22
-_ABANDONED_SECONDS = 600  # a draft that is younger may be another process's
 
 
 class Pack(NamedTuple):
@@ -61,7 +61,7 @@ def load_all(cache: Home, folders: Sequence[str], thorough: bool = False) -> lis
     """What `load` gives for each pack of each folder of data, by its path."""
     homes = [home_of(cache, folder) for folder in folders]
     if isinstance(cache, Path):
-        return [{path: load(path, thorough) for path in paths_in(home)} for home in homes]
+        return [_load_readable(home, thorough) for home in homes]
     from indexers.remote.failures import Denied, NotFound
     from indexers.remote.files import opened
     from indexers.remote.listing import under
@@ -81,9 +81,18 @@ def load_all(cache: Home, folders: Sequence[str], thorough: bool = False) -> lis
     return [found[home] for home in homes]
 
 
+def _load_readable(home: Home, thorough: bool) -> dict[str, Pack | None]:
+    """A pack that cannot be opened is left out: it may be sound, and so must not be removed as damaged."""
+    found = {}
+    for path in paths_in(home):
+        with contextlib.suppress(OSError, Unavailable):
+            found[path] = load(path, thorough)
+    return found
+
+
 def load(path: str, thorough: bool = False) -> Pack | None:
-    """None for a pack that is gone, damaged or of another version. Entries are read only if `thorough`."""
-    with contextlib.suppress(OSError, DataError), open(path, "rb", buffering=0) as file:
+    """None for a pack that is damaged or of another version. Entries are read only if `thorough`."""
+    with despite_damage(), open(path, "rb", buffering=0) as file:
         status = os.fstat(file.fileno())
         return _parse(File(path, status.st_size, file.fileno()), status.st_mtime_ns, thorough)
     return None
@@ -106,13 +115,13 @@ def _parse(file: File, mtime_ns: int, thorough: bool) -> Pack | None:
     return Pack(file.path, file.size, mtime_ns, rows) if not thorough or checksum == entries_checksum else None
 
 
-def write(home: Home, rows: Array, entries: Iterable[Bytes]) -> None:
+def write(home: Home, rows: Array, entries: Iterable[Bytes], mode: int) -> None:
     """Store an entry for each of `rows`, or for the first few if `entries` ends early. An OSError may be raised.
 
     A pack is named by its content, so a task that runs twice leaves one.
     """
     if isinstance(home, Path):
-        with draft(home / "pack") as (out, path):
+        with draft(home / "pack", mode) as (out, path):
             if name := _encode(out, rows, entries):
                 out.flush()
                 os.replace(path, home / name)
@@ -145,7 +154,7 @@ def keep_only(pack: Pack, wanted: Array) -> None:
         spans = zip(sizes[wanted].tolist(), (sizes.cumsum() - sizes)[wanted].tolist(), strict=True)
         with open(pack.path, "rb", buffering=0) as file:
             entries = (np.frombuffer(os.pread(file.fileno(), *span), np.uint8) for span in spans)
-            write(Path(pack.path).parent, pack.rows[wanted], entries)
+            write(Path(pack.path).parent, pack.rows[wanted], entries, stat.S_IMODE(os.stat(pack.path).st_mode))
     remove(pack.path)
 
 
@@ -157,9 +166,9 @@ def remove(path: str) -> None:
     return objects.remove(path)
 
 
-def remove_abandoned_drafts(home: Home) -> None:
-    """A process that is killed leaves one for each of its threads."""
-    for path in home.glob(".pack.*") if isinstance(home, Path) else ():
-        with contextlib.suppress(OSError):
-            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                path.unlink()
+def keep_as_private_as(sources: Sequence[str], cache: Home, folder: str) -> None:
+    """Narrow the modes of a folder's packs to those of some of its files, which may have changed."""
+    if isinstance(home := home_of(cache, folder), Path) and (paths := paths_in(home)):
+        mode = mode_for(sources, home)
+        for path in paths:
+            narrow(path, mode)

@@ -1,6 +1,9 @@
+import warnings
+
 import numpy as np
 import pytest
 
+import gpudata as gd
 from indexers.arena import Arena
 from indexers.errors import DataError, DataWarning
 from indexers.indexing.opening import open_table
@@ -98,3 +101,78 @@ def test_a_bad_picture_is_an_error_or_skipped(tmp_path, content, cause):
         open_table(tmp_path, Options())
     indexed = open_table(tmp_path, Options(skip_bad=True))
     assert (len(indexed.table), len(indexed.damage)) == (1, 1)
+
+
+def plant(top, *names):
+    """A name that ends in a slash is an empty folder, one with a suffix is that file, and another has a picture."""
+    for name in names:
+        path = top / name if "." in name or name.endswith("/") else top / name / "x.png"
+        (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+        if not name.endswith("/"):
+            path.write_bytes(PNG)
+
+
+def numbered(source, **options):
+    """The label of each class that a source has pictures of."""
+    dataset = gd.open(source, **options)
+    if "label" not in dataset.fields:
+        return None
+    return {dataset.fields["label"].classes[sample["label"]]: int(sample["label"]) for sample in dataset}
+
+
+@pytest.mark.parametrize(
+    ("names", "source", "expected"),
+    [
+        (["a", "license", "notice", "x.log/y.png"], "", {"a": 0, "license": 1, "notice": 2, "x.log": 3}),
+        (["a", "license"], "*", {"a": 0, "license": 1}),
+        (["a", "b/", "c"], "", {"a": 0, "c": 2}),
+        (["a", "b/.gitkeep", "b/Thumbs.db", "b/images/", "c"], "*/*.png", {"a": 0, "c": 2}),
+        (["a", "b/x.jpg", "c"], "**/*.png", {"a": 0, "c": 2}),
+        (["a", "annotations/a.json", "__MACOSX/a", ".cache/", "c"], "", {"a": 0, "c": 1}),
+        (["a", "b", "c"], "[ac]", {"a": 0, "c": 1}),
+        (["images", "outputs/"], "", None),
+        (["train_station", "test_tube"], "", {"test_tube": 0, "train_station": 1}),
+        (["train/a", "train/b", "train/c", "val/a", "val/c"], "val", {"a": 0, "c": 2}),
+        (["train/a", "train/b", "train/c", "val/a", "val/c"], "train/../val/*/*.png", {"a": 0, "c": 2}),
+        (["train/a", "train/b", "val/b"], "val", {"b": 1}),
+        (["train/a", "train/b", "val/b"], "val/b", None),
+        (["seg_train/images/a", "seg_train/images/b", "seg_test/images/b"], "seg_test", {"b": 1}),
+        (["train2017/b", "train2017/c", "val2017/a", "val2017/c"], "val2017", {"a": 2, "c": 1}),
+        (["train2017/b", "train2017/c", "val2017/a", "val2017/c"], "train2017", {"b": 0, "c": 1}),
+        (["val/a", "val/c", "test/b", "test/c"], "val", {"a": 0, "c": 2}),
+        (["train/b", "train/d", "test/a", "test/c"], "test", {"a": 0, "c": 1}),
+        (["train/a", "train/b", "test/unknown"], "test", None),
+    ],
+)
+def test_a_class_has_one_number(tmp_path, names, source, expected):
+    plant(tmp_path, *names)
+    assert numbered(tmp_path / source) == expected
+
+
+def test_a_list_of_a_splits_files_has_the_numbers_of_all_splits(tmp_path):
+    plant(tmp_path, "train/a", "train/b", "train/c", "val/a", "val/c")
+    assert numbered(sorted(tmp_path.glob("val/*/*"))) == {"a": 0, "c": 2}
+    assert numbered([tmp_path / "train/a", tmp_path / "train/c"]) == {"a": 0, "c": 1}
+
+
+def test_a_class_whose_pictures_are_all_left_out_keeps_its_number(tmp_path):
+    plant(tmp_path, "a", "b", "c")
+    (tmp_path / "b/x.png").write_bytes(PNG[:20])
+    with pytest.warns(DataWarning, match="left out"):
+        assert numbered(tmp_path, on_error="skip") == {"a": 0, "c": 2}
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["train2017", "val2017", "unlabeled2017"], None),
+        (["train", "test", "extra"], None),
+        (["train/b", "train/c", "val/a", "val/c"], {"a": 2, "b": 0, "c": 1}),
+    ],
+)
+def test_splits_are_no_classes_and_mix_only_with_a_warning_or_a_list(tmp_path, names, expected):
+    plant(tmp_path, *names)
+    with pytest.warns(DataWarning, match="has the splits .*train.* which make one dataset"):
+        assert numbered(tmp_path) == expected
+    with warnings.catch_warnings(action="error"):
+        assert numbered(list(tmp_path.iterdir())) == expected

@@ -46,9 +46,10 @@ def test_any_flipped_bit_or_cut_is_noticed():
                 store.decode(damaged)
 
 
-def test_an_index_of_another_version_is_not_used(tmp_path, monkeypatch):
+def test_an_index_of_a_later_version_is_not_used(tmp_path, monkeypatch):
     indexes = Store(tmp_path)
     indexes.add("/data", {"a": entry()})
     assert list(indexes.load("/data")) == ["a"]
     monkeypatch.setattr(store, "VERSION", store.VERSION + 1)
+    indexes.add("/data", {"a": entry()})
     assert indexes.load("/data") == {}

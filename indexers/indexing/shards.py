@@ -1,0 +1,79 @@
+"""Sets of files named like `train-00002-of-00008`, which say how many they should be."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from indexers.access.paths import exists
+from indexers.errors import DataError, warn
+from indexers.names import is_named_like_picture
+from indexers.remote.urls import has_query, is_url
+
+_NAME = re.compile(r"(.*?)([0-9]{1,9})([-_]of[-_]([0-9]{1,9})(?![0-9])[^?]*)")
+_SUBSET_SHARE = 1 / 4  # a part that is no larger was taken on purpose
+_MOST_PROBES, _MOST_REQUESTS = 1000, 4
+_ADVICE = 'Finish the download or copy, or open it with on_error="skip" to go on without the missing shards.'
+
+
+class _Set(NamedTuple):
+    """What the names of a set share: the text before each one's number, the text after it, and the count."""
+
+    before: str
+    after: str
+    total: int
+
+
+def missing_shards(paths: Sequence[str], skip_bad: bool) -> list[DataError]:
+    """An error for each shard that a set lacks on disk. Without `skip_bad` the first is raised.
+
+    A source that leaves out shards that are there has chosen a subset, and nothing is missing from that.
+    """
+    damage = []
+    for names, shards in _sets(paths):
+        if len(shards) >= names.total or _has_others_on_disk(names, shards):
+            continue
+        count = f"{len(shards):,} of {names.total:,} shards"
+        if len(shards) <= names.total * _SUBSET_SHARE:
+            warn(f"{shards[min(shards)]}: its set has only {count} here, which are taken for a subset made on purpose.")
+            continue
+        cause = f"this shard is missing: the source has {count}"
+        lacking = islice(_absent(names, shards), names.total - len(shards))
+        damage += [DataError(cause, path=path, advice=_ADVICE) for path in lacking]
+    if damage and not skip_bad:
+        raise damage[0]
+    return damage
+
+
+def _sets(paths: Sequence[str]) -> Iterator[tuple[_Set, dict[int, str]]]:
+    """Each set, with the paths of its shards by number. Folders that share no number hold parts of one set."""
+    found: dict[_Set, dict[str, dict[int, str]]] = defaultdict(lambda: defaultdict(dict))
+    for path in paths:
+        if "-of-" in path or "_of_" in path:  # far cheaper than the pattern, for a million files
+            folder, _, name = path.rpartition(os.sep)
+            if (match := _NAME.fullmatch(name)) and not is_named_like_picture(name):  # as in page-1-of-3.png
+                found[_Set(match[1], match[3], int(match[4]))][folder][int(match[2])] = path
+    for names, folders in found.items():
+        merged = {number: path for shards in folders.values() for number, path in shards.items()}
+        spread = len(merged) == sum(map(len, folders.values()))
+        yield from ((names, shards) for shards in ([merged] if spread else folders.values()))
+
+
+def _absent(names: _Set, shards: dict[int, str]) -> Iterator[str]:
+    """The paths of the other shards. Numbers start at 0 or at 1, so where neither end is there, both are given."""
+    folder, _, name = shards[min(shards)].rpartition(os.sep)
+    width = len(name) - len(names.before) - len(names.after)
+    first, last = int(names.total in shards), names.total - int(0 in shards)
+    for number in range(first, last + 1):
+        if number not in shards:
+            yield f"{folder}{os.sep}{names.before}{number:0{width}}{names.after}"
+
+
+def _has_others_on_disk(names: _Set, shards: dict[int, str]) -> bool:
+    path = shards[min(shards)]
+    if is_url(path) and has_query(path):  # the others would need signatures of their own
+        return True
+    most = _MOST_REQUESTS if is_url(path) else _MOST_PROBES
+    return any(map(exists, islice(_absent(names, shards), most)))
