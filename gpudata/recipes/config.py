@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gpudata.recipes.recipe import SETTINGS, Recipe
 from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
 from indexers.errors import suggestion
-from indexers.remote.urls import scrub
+from indexers.remote.urls import is_url, name_of, path_text, scrub
 
 VERSION = 1
 
@@ -37,7 +37,9 @@ class Config(NamedTuple):
 
 def read_config(path: str | os.PathLike[str]) -> Config:
     """Relative paths in the file start from its folder."""
-    path = Path(path).expanduser()
+    if is_url(text := path_text(path)):
+        raise ValueError(f"{name_of(text)}: a config file must be local. Download it first")
+    path = Path(text).expanduser()
     try:
         table = _folded(_parse(_decode(path.read_bytes())))
         if (version := table.pop("version", VERSION)) not in (VERSION, str(VERSION)):

@@ -8,6 +8,7 @@ import hashlib
 import re
 import string
 import time
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -48,8 +49,8 @@ class Reply(NamedTuple):
     is_folder: bool = False
 
 
-class Access:
-    """An object in any store that fsspec has a file system for."""
+class Access(ABC):
+    """An object, or a folder, in a store or on a web server."""
 
     def __init__(self, name: str, system: Any, path: str) -> None:
         self.name, self.system, self.path = name, system, path
@@ -57,7 +58,7 @@ class Access:
     @staticmethod
     def to(url: str) -> "Access":
         name = name_of(url)
-        kind = _OnWeb if name.startswith(WEB) else _OnS3 if name.startswith("s3://") else Access
+        kind: type[Access] = _OnWeb if name.startswith(WEB) else _OnS3 if name.startswith("s3://") else _OnGoogle
         return kind(name, *filesystem(url))
 
     async def get(self, start: int, end: int) -> Reply:
@@ -78,12 +79,46 @@ class Access:
         }
 
     async def _listed(self, path: str, start: str) -> dict[str, Version]:
-        found = await retrying_async(self.name, lambda: self.system._find(path, detail=True, prefix=start), "listed")
-        return {key: Version.listed(info) for key, info in found.items() if info["type"] == "file"}
+        """By bucket and key. A web server has no listing, and is crawled instead."""
+        raise NotImplementedError
+
+    @abstractmethod
+    async def _get(self, start: int, end: int) -> Reply: ...
+
+
+class _OnGoogle(Access):
+    """The `info` of gcsfs also lists the bucket, which needs a further right and costs more than a read."""
+
+    async def version(self) -> Version:
+        return await retrying_async(self.name, self._version)
+
+    async def _version(self) -> Version:
+        facts = await self.system._call("GET", "b/{}/o/{}", *self.path.split("/", 1), json_out=True)
+        return Version.of(int(facts["size"]), facts["generation"])
+
+    async def _listed(self, path: str, start: str) -> dict[str, Version]:
+        """Each page has its own retries."""
+        bucket, _, prefix = f"{path}/{start}".partition("/")
+        request = partial(self.system._call, "GET", "b/{}/o", bucket, prefix=prefix, json_out=True)
+        found: dict[str, Version] = {}
+        while True:
+            page = await retrying_async(self.name, request, "listed")
+            for one in page.get("items", ()):
+                found[f"{bucket}/{one['name']}"] = Version.of(int(one["size"]), one["generation"])
+            if not (token := page.get("nextPageToken")):
+                return found
+            if token == request.keywords.get("pageToken"):
+                raise _stuck_listing(self.name)
+            request = partial(request, pageToken=token)
 
     async def _get(self, start: int, end: int) -> Reply:
-        data = await self.system._cat_file(self.path, start=start, end=end)
-        version = Version.listed(await self.system._info(self.path))  # afterwards, so that a change is never missed
+        try:
+            data = await self.system._cat_file(self.path, start=start, end=end)
+        except Exception as error:
+            if status_of(error) != 416:  # the object ends before `start`
+                raise
+            data = b""
+        version = await self._version()  # afterwards, so that a change is never missed
         if len(data) != min(end, version.size) - start and start < version.size:
             raise EOFError(f"{len(data):,} bytes came, where {min(end, version.size) - start:,} were asked for")
         return Reply(data, version)
@@ -120,8 +155,7 @@ class _OnS3(Access):
             if not page.get("IsTruncated"):
                 return found
             if (token := page.get("NextContinuationToken")) in (None, request.keywords.get("ContinuationToken")):
-                advice = "Give a list of the objects' URLs."
-                raise Unavailable("the store does not go on with its listing", path=self.name, advice=advice)
+                raise _stuck_listing(self.name)
             request = partial(request, ContinuationToken=token)
 
     async def _get(self, start: int, end: int) -> Reply:
@@ -173,6 +207,11 @@ class _OnS3(Access):
             return await _received(self.name, facts["HTTPStatusCode"], facts["HTTPHeaders"], pieces, start, end)
         finally:
             reply["Body"].close()
+
+
+def _stuck_listing(name: str) -> Unavailable:
+    advice = "Give a list of the objects' URLs."
+    return Unavailable("the store does not go on with its listing", path=name, advice=advice)
 
 
 async def _web_get(name: str, system: Any, url: Any, start: int, end: int) -> Reply:

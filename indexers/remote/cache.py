@@ -1,7 +1,8 @@
 """The local disk cache: blocks of objects, under a size limit that all processes keep to together.
 
 In a shuffled epoch every block is as likely to come next, so replacing one by another would gain nothing. The first
-blocks to be read stay. Once the cache is full, the rest is read as if there were none.
+blocks to be read stay. Once the cache is full, the rest is read as if there were none. Only its
+owner may read it, since an object may have needed credentials.
 """
 
 import fcntl
@@ -25,6 +26,7 @@ BLOCK_BYTES = 2**18
 IDLE_SECONDS = 600  # after which another dataset's block may make way
 
 _SUFFIX, _CHECKSUM_BYTES, _PAGE_BYTES = ".block", 4, 4096
+_BLOCKS, _DRAFT = f"[0-9a-f][0-9a-f]/*{_SUFFIX}", "draft"
 _Block = tuple[str, Version, int]  # of an object, by the offset at which it starts
 
 
@@ -39,6 +41,7 @@ class DiskCache:
     def __init__(self, home: Path, limit: int) -> None:
         self.home, self.limit = home, limit
         self._full_until = 0.0
+        self._unswept: weakref.WeakSet[Objects] = weakref.WeakSet()  # whose outdated blocks may still be here
 
     @classmethod
     def of_size(cls, limit: int) -> "DiskCache":
@@ -51,6 +54,7 @@ class DiskCache:
     def protect(self, files: Objects) -> None:
         """While `files` lives, this process drops none of its blocks to make room."""
         _in_use.add(files)
+        self._unswept.add(files)
 
     def fill(self, wanted: Sequence[Range]) -> None:
         """As `ranges.fill`, but for the blocks that are here."""
@@ -104,6 +108,8 @@ class DiskCache:
         if not blocks:
             return
         with self._ledger() as used:
+            if self._unswept:  # an object that has changed is sure to be missed, so only a miss needs to look
+                used[0] -= self._drop_outdated()
             for block, data in blocks.items():
                 path = Path(self._path_of(block))
                 growth = 0 if path.exists() else _on_disk(len(data) + _CHECKSUM_BYTES)
@@ -114,10 +120,30 @@ class DiskCache:
                 if used[0] + growth > self.limit:
                     return
                 used[0] += growth
-                path.parent.mkdir(exist_ok=True)
-                with open(self.home / "draft", "wb") as out:
-                    out.writelines((crc32c(data).to_bytes(_CHECKSUM_BYTES), data))
-                os.replace(self.home / "draft", path)
+                self._write(path, data)
+
+    def _write(self, path: Path, data: memoryview) -> None:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        draft = self.home / _DRAFT
+        try:
+            with open(draft, "xb", opener=_private) as out:
+                out.writelines((crc32c(data).to_bytes(_CHECKSUM_BYTES), data))
+            draft.replace(path)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+
+    def _drop_outdated(self) -> int:
+        """Drop blocks of other versions of the objects in use, and those that name no version. Gives their bytes."""
+        current = {_key(*one) for files in self._unswept for one in files.objects()}
+        objects, dropped = {key.partition(".")[0] for key in current}, 0
+        for path in self.home.glob(_BLOCKS):
+            name, _, version = (key := _key_in(path.name)).partition(".")
+            if not version or (name in objects and key not in current):
+                dropped += _on_disk(path.stat().st_size)
+                path.unlink()
+        self._unswept.clear()
+        return dropped
 
     def _make_room(self) -> int:
         """Drop idle blocks of other data, the oldest first, until a tenth is free. Gives the bytes that are left."""
@@ -133,7 +159,7 @@ class DiskCache:
         return total
 
     def _blocks(self) -> Iterator[tuple[float, str, int]]:
-        for path in self.home.glob(f"[0-9a-f][0-9a-f]/*{_SUFFIX}"):
+        for path in self.home.glob(_BLOCKS):
             status = path.stat()
             yield status.st_mtime, str(path), _on_disk(status.st_size)
 
@@ -141,9 +167,10 @@ class DiskCache:
     def _ledger(self) -> Iterator[list[int]]:
         """The sole right to add and drop blocks, and the count of their bytes. A killed holder leaves it blank."""
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(os.open(self.home / "bytes", os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
+        with open(os.open(self.home / "bytes", os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             try:
+                (self.home / _DRAFT).unlink(missing_ok=True)  # of a holder that was killed
                 text = file.read(20).strip()
                 os.pwrite(file.fileno(), b" " * 20, 0)
                 used = [int(text) if text.isdigit() else sum(block[-1] for block in self._blocks())]
@@ -172,11 +199,15 @@ def _length(block: _Block) -> int:
 
 
 def _key(name: str, version: Version) -> str:
-    return digest(f"{name} {tuple(version)}")
+    return f"{digest(name)}.{version.size:x}.{version.tag:x}"
 
 
 def _key_in(path: str) -> str:
     return os.path.basename(path).partition("-")[0]
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _on_disk(nbytes: int) -> int:

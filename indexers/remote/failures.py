@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 from indexers import limits
 from indexers.errors import DataError, Unavailable
-from indexers.remote.urls import name_of, scrub
+from indexers.remote.urls import WEB, address_of, name_of, scrub
 
 T = TypeVar("T")
+
+GIVE_WHOLE_URL = "Pickles and printed commands leave out a URL's password and query: open it again by its whole URL."
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MISTAKES = (AttributeError, LookupError, MemoryError, NameError, NotImplementedError, TypeError)
@@ -62,7 +64,9 @@ def status_of(error: BaseException) -> int | None:
     status = status or getattr(error, "status", None) or getattr(error, "code", None)
     if isinstance(status, int) and 300 <= status < 600:
         return status
-    return 404 if isinstance(error, FileNotFoundError) else 403 if isinstance(error, PermissionError) else None
+    if isinstance(error, PermissionError) or (type(error) is OSError and str(error).startswith("Forbidden")):  # gcsfs's
+        return 403
+    return 404 if isinstance(error, FileNotFoundError) else None
 
 
 def _s3_reply(error: BaseException) -> dict[str, Any]:
@@ -83,6 +87,8 @@ def _judge(error: Exception, url: str, doing: str, attempt: int) -> DataError | 
     code = _s3_reply(error).get("Error", {}).get("Code")
     if status in (401, 403) or code == "ExpiredToken":
         advice = "Check the credentials, their rights and whether they have expired."
+        if name.startswith(WEB) and address_of(name) == name:
+            advice = f"The URL came without credentials. {GIVE_WHOLE_URL}"
         return Denied(f"cannot be {doing}: access is denied ({said})", path=name, advice=advice)
     if status and status < 500 and status not in (408, 429) and code not in _PASSING:
         advice = "Check the URL, the endpoint and the region."

@@ -13,6 +13,7 @@ from indexers.errors import DataError
 from indexers.remote import ranges, urls
 from indexers.remote.access import Version
 from indexers.remote.cache import DiskCache
+from indexers.remote.credentials import Addresses
 from indexers.remote.ranges import LARGEST_REQUEST, Range
 from indexers.remote.waiting import in_threads
 
@@ -103,7 +104,7 @@ class RemoteFileSet(FileSet):
         urls.adopt(addresses or {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self.paths, self.sizes, self.mtimes_ns, self.locations, self.cache, urls.addresses(self.paths)
+        arguments = self.paths, self.sizes, self.mtimes_ns, self.locations, self.cache, Addresses(self.paths)
         return RemoteFileSet, arguments
 
     def objects(self) -> Iterator[tuple[str, Version]]:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import logging
 import os
 import threading
@@ -9,7 +10,8 @@ from typing import Any
 
 from indexers import limits
 from indexers.errors import Unavailable
-from indexers.remote.urls import WEB, address_of, name_of, remember, scrub
+from indexers.remote.failures import GIVE_WHOLE_URL
+from indexers.remote.urls import WEB, address_of, lacks_query, name_of, remember, scrub
 
 MOST_CONNECTIONS = 256  # which leaves room under the usual limit of 1,024 descriptors
 
@@ -36,6 +38,8 @@ def filesystem(url: str) -> tuple[Any, str]:
     if scheme == "s3" and "?versionId=" in path:  # s3fs would leave it out, and read the latest
         advice = "Give a presigned https:// URL of that version."
         raise Unavailable("s3:// URLs cannot name a version", path=name, advice=advice)
+    if lacks_query(name):
+        raise Unavailable("the URL's query is not known to this process", path=name, advice=GIVE_WHOLE_URL)
     return _current(scheme), address_of(name) if name.startswith(WEB) else path
 
 
@@ -68,7 +72,13 @@ def _system(scheme: str, seconds: int, _circumstances: tuple[object, ...]) -> An
         raise Unavailable(f"{scheme}:// URLs need {error.name or module}, which is missing", advice=advice) from None
     common = {"skip_instance_cache": True, "use_listings_cache": False}
     if scheme == "gs":
-        return fsspec.filesystem("gs", requests_timeout=seconds, **common)
+        from aiohttp import ClientTimeout
+
+        timeout = ClientTimeout(sock_connect=seconds, sock_read=seconds)  # a number would bound the whole reply
+        system = fsspec.filesystem("gs", requests_timeout=timeout, **common)
+        # gcsfs has no setting for its six attempts, which take half a minute.
+        system._request = functools.partial(inspect.unwrap(type(system)._request), system)
+        return system
     if scheme == "s3":
         config: dict[str, Any] = {"retries": {"total_max_attempts": 1}, "signature_version": "s3v4"}
         config |= {"connect_timeout": seconds, "read_timeout": seconds, "max_pool_connections": MOST_CONNECTIONS}

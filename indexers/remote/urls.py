@@ -15,8 +15,13 @@ _USER = re.compile(r"[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@")
 _SIGNING = re.compile(r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|sig(nature)?|access_token)=", re.I)
 # Only beside one of those: alone, they may be what chooses the file.
 _TERMS = re.compile(r"(expires|policy|key-pair-id|s([ertpvs]|pr|rt|k(oid|tid|[tesv])))=", re.I)
+# Any other parameter may be a key under a name of the server's own.
+_HARMLESS = re.compile(r"(download|dl|raw|inline|alt|export|format|generation|versionid|version|ref)(=|$)", re.I)
+_QUERY_HASH = re.compile(r"#[0-9a-f]{16}$")
+_SPOILT = re.compile(r"(?<![\w.+-])(https?:|s3:|gs:)/+", re.I)  # as pathlib leaves the start of a URL
 _SPECIAL = re.compile("[%#?]")
 _URL_IN_TEXT = re.compile(_SCHEME.pattern + r"(?:[^\s/]*@)?[^\s'\"<>]+")
+_SPOILT_SECRET = re.compile(r"\b(https?:|s3:|gs:)/(?=[^/\s]\S*[@?])", re.I)
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 _addresses: dict[str, str] = {}  # by name: the URLs that this process was given, where they hold more than their names
@@ -24,6 +29,22 @@ _addresses: dict[str, str] = {}  # by name: the URLs that this process was given
 
 def is_url(text: object) -> bool:
     return isinstance(text, str) and "://" in text and _SCHEME.match(text) is not None
+
+
+def path_text(path: str | os.PathLike[str]) -> str:
+    """`os.fspath`, which refuses a spoilt URL. Taken for a local path, its password would show in messages."""
+    text = os.fspath(path)
+    if (
+        ":/" in text
+        and not is_url(text)
+        and (start := _SPOILT.search(text))
+        and not os.path.lexists(text[: start.end()])
+    ):
+        raise ValueError(
+            f"{name_of(f'{start[1]}//{text[start.end() :]}')} was given as a local path. Give a URL as a string that "
+            f"starts with {start[1]}//, and not as a pathlib.Path, which drops one of the slashes"
+        )
+    return text
 
 
 def urls_among(paths: Iterable[str]) -> list[str]:
@@ -48,6 +69,19 @@ def name_of(url: str) -> str:
         return start + (path if signed else rest)
     telling = [one for one in parameters if one and not (signed and (_SIGNING.match(one) or _TERMS.match(one)))]
     return start + path + (f"#{hashlib.sha256(os.fsencode('&'.join(telling))).hexdigest()[:16]}" if telling else "")
+
+
+def is_public(url: str) -> bool:
+    """Whether a URL, or any other text, surely holds no credential."""
+    if name_of(url) == url:
+        return True
+    base, _, query = url.partition("?")
+    return name_of(base).lower() == base.lower() and all(map(_HARMLESS.match, filter(None, query.split("&"))))
+
+
+def lacks_query(name: str) -> bool:
+    """Whether a name stands for a URL with a query that this process was never given."""
+    return "#" in name and name.startswith(WEB) and _QUERY_HASH.search(name) is not None and name not in _addresses
 
 
 def below(folder: str, path: str) -> str:
@@ -102,6 +136,7 @@ def adopt(given: dict[str, str]) -> None:
 
 def scrub(text: str) -> str:
     """Text from a library or a server, without the credentials that it may quote."""
+    text = _SPOILT_SECRET.sub(r"\1//", text)
     text = _URL_IN_TEXT.sub(lambda url: name_of(url[0]), text)
     for variable in _SECRET_VARIABLES:
         if len(secret := os.environ.get(variable, "")) >= 6:

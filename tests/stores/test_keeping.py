@@ -116,11 +116,26 @@ def test_the_second_epoch_comes_from_the_disk(source, place, proxy, blocks):
     whole[1].write_bytes(b"")
     assert [fetched_by_an_epoch(dataset, proxy) for _ in range(2)] == [2 * BLOCK_BYTES, 0]
 
-    place.write("a", shard(ALL[::-1], RECORD_BYTES))
-    assert numbers(gd.open(source, disk_cache="10MB")) == ALL[::-1]
+    place.write("b", shard(ALL, RECORD_BYTES))
+    numbers(gd.open(f"{place.s3}/b", disk_cache="10MB"))
     count = len(blocks())
     drop_from_cache(dataset)
     assert len(blocks()) == count // 2
+
+
+def test_the_cache_is_private_and_keeps_no_outdated_block_or_draft(source, place, blocks, tmp_path):
+    home = tmp_path / "cache" / "gpudata" / "objects"
+    (home / "00").mkdir(parents=True, mode=0o700)
+    for left in ("draft", f"00/{'0' * 32}-0.block"):
+        (home / left).write_bytes(b"left over")
+    place.write("b", shard([1]))
+    numbers(gd.open([source, f"{place.s3}/b"], disk_cache="10MB"))
+    place.write("a", shard([7]))
+    assert numbers(gd.open(source, disk_cache="10MB")) == [7]
+    assert [path.stat().st_size for path in blocks()] == [len(shard([1])) + 4] * 2
+    assert int((home / "bytes").read_text()) == 2 * 4096
+    assert [path.name for path in home.iterdir() if path.is_file()] == ["bytes"]
+    assert not any(path.stat().st_mode & 0o077 for path in home.rglob("*"))
 
 
 def test_a_full_cache_keeps_what_it_has_until_that_is_idle(source, place, proxy, blocks):
@@ -132,7 +147,8 @@ def test_a_full_cache_keeps_what_it_has_until_that_is_idle(source, place, proxy,
     assert [dataset[number]["n"] for number in ALL] == ALL
     assert sum(request.nbytes for request in reads(proxy)) < 1_500_000
 
-    place.write("a", shard(ALL[::-1], RECORD_BYTES))
+    place.write("b", shard(ALL[::-1], RECORD_BYTES))
+    source = f"{place.s3}/b"
     del dataset
     gc.collect()  # a live dataset keeps its blocks
     numbers(gd.open(source, disk_cache="1MB"))

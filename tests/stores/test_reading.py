@@ -245,17 +245,6 @@ def test_the_gaps_between_ranges_are_not_held(place, monkeypatch):
     assert peak < len(content) / 3
 
 
-def test_a_store_that_tells_no_version_with_its_bytes_is_asked_for_it(place, monkeypatch):
-    """As gs:// is, which no test contacts."""
-    monkeypatch.setattr("indexers.remote.access._OnS3", Access)
-    place.write("a", shard(range(4)))
-    dataset = gd.open(place.s3)
-    assert numbers(dataset) == [0, 1, 2, 3]
-    place.write("a", shard(range(4, 8)))
-    with pytest.raises(gd.DataError, match="changed after it was indexed"):
-        dataset[0]
-
-
 def test_a_loader_has_threads_to_wait_with_and_works_with_processes(place, tmp_path):
     put(place, {"a": shard(range(8))})
     (tmp_path / "a").write_bytes(shard(range(8)))

@@ -19,6 +19,7 @@ import pytest
 
 import gpudata as gd
 from indexers.remote import name_of, urls
+from indexers.remote.credentials import for_workers
 from tests.gpudata_cli.conftest import run  # noqa: F401
 from tests.makers import faults
 from tests.stores.reading import assert_same, numbers, own_caches, shard  # noqa: F401
@@ -227,7 +228,9 @@ def test_credentials_are_kept_out_of_everything(site, private_place, proxy, tmp_
     shown.append(run("index", sources[0], f"b={sources[1]}", "--debug", code=2).output)
     (tmp_path / "c.toml").unlink()
 
-    pickled = pickle.dumps(dataset)
+    shown.append(str(pickle.dumps(dataset)))
+    with for_workers():
+        pickled = pickle.dumps(dataset)
     urls._addresses.clear()
     assert numbers(pickle.loads(pickled)) == [0, 1, 1]
 

@@ -1,0 +1,62 @@
+"""Who gets a URL's password and signature, and who does not."""
+
+import multiprocessing
+import operator
+import pickle
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import gpudata as gd
+from indexers.errors import Unavailable
+from indexers.remote import urls
+from tests.stores.reading import own_caches, shard  # noqa: F401
+from tests.stores.test_web import PASSWORD, fresh_process, site  # noqa: F401
+
+
+@pytest.fixture
+def url(site, tmp_path):  # noqa: F811
+    (tmp_path / "site" / "a").write_bytes(shard([5]))
+    return f"{site}/a"
+
+
+@pytest.mark.parametrize("query", ["", "?sig=SIGNED", "?token=SIGNED"])
+def test_a_plain_pickle_works_once_its_url_is_given_again(url, query):
+    pickled = pickle.dumps(gd.open(url + query).select(["n"]))
+    assert PASSWORD.encode() not in pickled
+    assert b"SIGNED" not in pickled
+    assert pickle.loads(pickled)[0]["n"] == 5
+    urls._addresses.clear()
+    dataset = pickle.loads(pickled)
+    with pytest.raises(Unavailable, match="open it again by its whole URL"):
+        dataset[0]
+    gd.open(url + query)
+    assert dataset[0]["n"] == 5
+
+
+def test_a_process_that_multiprocessing_starts_gets_them(url):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(operator.getitem, gd.open(url, ["n"]), 0).result() == {"n": 5}
+
+
+@pytest.mark.parametrize(
+    ("text", "public"),
+    [
+        ("https://host/a?download=1&raw", True),
+        ("folder/a?key=1", True),
+        ("https://host/a?key=1", False),
+        ("https://me:pw@host/a?download=1", False),
+        ("s3://key:secret@bucket/a", False),
+    ],
+)
+def test_only_well_known_parameters_are_public(text, public):
+    assert urls.is_public(text) == public
+
+
+@pytest.mark.parametrize("spoil", [Path, lambda url: Path(url).absolute(), " {}".format])
+def test_a_url_that_is_given_as_a_path_is_refused_by_its_name(spoil):
+    spoilt = spoil(f"https://me:{PASSWORD}@host/a?sig={PASSWORD}")
+    with pytest.raises(ValueError, match=r"^https://host/a was given as a local path"):
+        gd.Recipe.load(spoilt)
+    assert PASSWORD not in urls.scrub(f"cannot open {spoilt}")
