@@ -1,5 +1,7 @@
 """Real frameworks on a real GPU. On the emulation, test_streams.py has stand-ins for them."""
 
+from typing import Any
+
 import numpy as np
 import pytest
 
@@ -45,3 +47,19 @@ def test_a_consumer_whose_stream_lags_far_behind(cuda, framework, start):
                 zeros = zeros + zeros
             results.append(batch["image"] + zeros[:1])
     np.testing.assert_array_equal(np.concatenate([to_numpy(result) for result in results]), images)
+
+
+@pytest.mark.parametrize("cuda", [REAL], indirect=True)
+@pytest.mark.parametrize("kind", [gd.Value(), gd.Image()], ids=["uploaded", "rendered"])
+def test_jax_gets_integers_unchanged_or_not_at_all(cuda: str, kind: Any) -> None:
+    if not with_jax():
+        pytest.skip("this jax has no GPU support")
+
+    def through_jax(values: np.ndarray) -> np.ndarray:
+        with gd.Loader(gd.arrays({"x": values}, {"x": kind}), batch_size=2, device=cuda, framework="jax") as loader:
+            return np.asarray(next(iter(loader))["x"])
+
+    values = np.arange(2**31 - 32, 2**31).reshape(2, 4, 4)
+    np.testing.assert_array_equal(through_jax(values), values)
+    with pytest.raises(ValueError, match=f"JAX would turn {2**31} into another number"):
+        through_jax(values + 1)

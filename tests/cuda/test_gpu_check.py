@@ -3,39 +3,91 @@
 import json
 import os
 import resource
+import sys
 import threading
+import time
+from functools import partial
+from pathlib import Path
 
 import pytest
 
-from benchmarks import gpu
+from benchmarks import gpu, gpu_rates, gpu_tests
+from benchmarks import workloads as w
+from gpudata.backends.cuda.availability import Driver, check_libraries
 from tests.cuda.emulation.installing import install_driver
+from tests.cuda.emulation.machine import Machine
 from tests.cuda.helpers import files_of, picture
-from tests.indexers.fits.writing import noise, plain
+from tests.indexers.fits.writing import compressed, noise, plain
 
 
-def test_the_cases_run_and_a_failure_ends_none_of_the_others(libraries, machine, monkeypatch, tmp_path):
+def test_the_cases_run_and_a_failure_ends_none_of_the_others(
+    libraries: None, machine: Machine, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> None:
     machine.runs_kernels = False
-    (photos := tmp_path / "photos").mkdir()
+    for name in ("photos", "fits_i16", "fits_rice", "npy"):  # the last is left empty
+        (tmp_path / name).mkdir()
     for number in range(64):
-        (photos / f"{number}.jpg").write_bytes(picture(number % 5))
-    (tmp_path / "fits_i16").mkdir()
-    (tmp_path / "npy").mkdir()  # and left empty
+        (tmp_path / f"photos/{number}.jpg").write_bytes(picture(number % 5))
     files_of(tmp_path / "fits_i16", [plain(noise((20, 20), "i2"))] * 4)
-    monkeypatch.setattr(gpu, "BATCH", 8)
-    monkeypatch.setattr(gpu, "ARRAY_SETS", ("npy", "fits_i16"))
-    monkeypatch.setattr(gpu, "diagnose", lambda: {"cuda": {"devices": []}})
-    for name in ("run_tests", "gil_held", "peer"):
-        monkeypatch.setattr(gpu, name, lambda *_: {"skipped": "here"})
-    monkeypatch.setenv("GPUDATA_INDEX_DIR", str(tmp_path))
-    arguments = f"--out {tmp_path}/out.json --data {tmp_path} --photos {photos} --seconds 0.02"
-    monkeypatch.setattr("sys.argv", ["gpu", *arguments.split()])
+    files_of(tmp_path / "fits_rice", [compressed(noise((8, 400), "i2"))] * 8)
+    monkeypatch.setitem(w.FITS_SETS, "fits_rice", w.FitsSet(400, 4, 1, "int16", hdu=1))
+    monkeypatch.setattr(gpu_rates, "Inputs", partial(gpu_rates.Inputs, batch_size=8))
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    names = [
+        "*gpu, 4 threads",
+        "*cpu, 4 threads, seek*",
+        "fused*",
+        "npy",
+        "fits_i16",
+        "fits_rice, *",
+        "ladder*",
+        "resnet*cpu",
+    ]
+    arguments = f"--out {tmp_path}/out/it.json --data {tmp_path} --photos {tmp_path}/photos --seconds 0.02"
+    monkeypatch.setattr("sys.argv", ["gpu", *names, *arguments.split()])
     assert gpu.main() == 1
-    cases = json.loads((tmp_path / "out.json").read_text())["cases"]
+    cases = json.loads((tmp_path / "out/it.json").read_text())["cases"]
     assert [name for name, case in cases.items() if "error" in case] == ["npy"]
     assert "in arrays" in cases["npy"]["trace"]
+    assert "torch" in cases["resnet-50, decode=cpu"]["skipped"]
     assert cases["fused kernel"]["ms"] == pytest.approx(0.25)
     assert cases["fits_i16"]["share_of_limit"] > 0
-    assert cases["imagenet, decode=gpu"]["fallbacks"] == {}
+    assert cases["fits_rice, seek points"]["samples_per_s"]["with"] > 0
+    assert cases["ladder of pictures"]["samples_per_s"]["pipeline"] > 0
+    assert cases["imagenet, decode=gpu, 4 threads"]["fallbacks"] == {}
+    assert "seek_points_unused" in cases["imagenet, decode=cpu, 4 threads, seek points"]["fallbacks"]  # too small
+
+
+def test_correctness_comes_first_and_results_are_written_as_they_come(tmp_path: Path) -> None:
+    inputs = gpu_rates.Inputs(w.Folders(tmp_path, tmp_path), None, 1)
+    assert list(gpu.gpu_cases(inputs))[:4] == ["doctor", "tests", "slow consumer, torch", "slow consumer, jax"]
+    out = tmp_path / "out.json"
+    cases = {"first": lambda: {"value": 1}, "second": lambda: json.loads(out.read_text())["cases"]["first"]}
+    assert gpu.run(cases, time.monotonic(), out, on_a_gpu=False)["second"]["value"] == 1
+    assert "no time left" in gpu.run(cases, time.monotonic() - 480, out, on_a_gpu=False)["first"]["skipped"]
+
+
+def test_only_a_missing_package_of_another_project_skips_a_case(
+    machine: Machine, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", None)
+    assert "nvimgcodec" in gpu.isolated(partial(check_libraries, Driver((13, 0), 1), "gpu"), 60)["skipped"]
+    assert "gpudata.absent" in gpu.isolated(partial(__import__, "gpudata.absent"), 60)["error"]
+
+
+def test_tests_that_lack_a_package_are_not_failures(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    monkeypatch.chdir(tmp_path)
+    head = "import pytest\npytestmark = pytest.mark.gpu\n"
+    (tmp_path / "test_lacking.py").write_text("import absent_package")
+    (tmp_path / "test_broken.py").write_text("import gpudata.absent")
+    (tmp_path / "test_sound.py").write_text(f"{head}def test_it(): pass\ndef test_skip(): pytest.skip('why')")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setitem(sys.modules, "xdist", None)
+    monkeypatch.setattr(gpu_tests, "GPU_TESTS", [tmp_path])
+    result = gpu_tests.run(gpu_rates.Inputs(w.Folders(tmp_path, tmp_path), None, 1))
+    assert (result["passed"], list(result["failed"])) == (1, ["test_broken"])
+    assert result["not_run"] == {"test_lacking": "No module named 'absent_package'", "test_skip": "why"}
 
 
 def crash():
@@ -55,7 +107,7 @@ def test_a_crash_or_a_hang_says_where_it_was(case, seconds, cause):
 
 
 def test_missed_targets_are_problems():
-    rates = {"decode=cpu": 5, "decode=gpu": 8, "torchvision": 7, "dali": 9}
+    rates = {"decode=cpu": 5, "decode=gpu": 8, "decode=cpu, seek points": 10, "torchvision": 7, "dali": 9}
     results = {f"imagenet, {name}": {"samples_per_s": rate} for name, rate in rates.items()}
     results |= {"npy": {"met": True}, "fused kernel": {"met": False}, "GIL": {"skipped": "no py-spy"}}
     assert gpu.problems(results) == ["MISSED fused kernel: its target", "MISSED imagenet: dali is ahead"]

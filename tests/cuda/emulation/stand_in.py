@@ -71,6 +71,8 @@ class runtime:
         machine.buffer_of(src, src + size, None if kind == H2D else queue.device)
         machine.buffer_of(dst, dst + size, None if kind == D2H else queue.device)
         machine.calls.update({("copies", kind): 1, ("copied", kind): size})
+        if kind == D2H and not machine.runs_kernels:
+            bytes_at(dst, size)[:] = 0  # as if no kernel had raised a flag
         before = bytes_at(src, size).tobytes() if kind == H2D and machine.runs_kernels else None
 
         def run():
