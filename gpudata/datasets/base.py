@@ -57,6 +57,7 @@ class Places:
     whole_files: whether every sample is a file of its own.
     damage: what was left out when the files were opened. Positions do not show those holes.
     windows: whether the samples are windows, which lie where their first frames do.
+    times: what an export has recorded of its source, with NaT for none. Its series and positions are the source's too.
     """
 
     paths: Array
@@ -65,21 +66,38 @@ class Places:
     whole_files: bool = False
     damage: tuple[DataError, ...] = ()
     windows: bool = False
+    times: Array | None = None
+
+
+class Trace(NamedTuple):
+    """Where some samples come from: those at `rows`, among the ones asked about, from `indices` of `dataset`.
+
+    name: what the field that was asked about is called there.
+    partner: whether the way leads through a part of a join other than the first.
+    windows: for frames, the dataset of the windows that they are in, and the index there of each one's window.
+    """
+
+    dataset: "Dataset"
+    rows: Array
+    indices: Array
+    name: str | None
+    partner: bool = False
+    windows: "tuple[Dataset, Array] | None" = None
 
 
 Kind = TypeVar("Kind", bound="Node")
 
 
-class Node(ABC):  # noqa: B024
+class Node(ABC):
     """A dataset or a stream, which may be made of others. These methods are for gpudata's own use."""
 
     def children(self) -> Sequence["Node"]:
         """The datasets or streams that it is made of."""
         return ()
 
+    @abstractmethod
     def identity(self) -> str:
         """A digest of what decides its samples, as things are now. It is equal in another process."""
-        raise NotImplementedError
 
     def walk(self, kind: type[Kind]) -> list[Kind]:
         """Each node of a class once, among this one and all that it is made of."""
@@ -90,8 +108,8 @@ class Node(ABC):  # noqa: B024
 class Dataset(Node):
     """Samples by index. `ds[i]` is a dict of decoded values; `ds[a:b]` and `ds[[i, j]]` are datasets.
 
-    A dataset never changes, and its methods return new ones. `read`, `origin`, `field`, `unlisted` and `places` are
-    for gpudata's own use, and a dataset that wraps another passes them on.
+    A dataset never changes, and its methods return new ones. `read`, `origin`, `field`, `unlisted`, `places` and
+    `trace` are for gpudata's own use, and a dataset that wraps another passes them on.
     """
 
     fields: Mapping[str, Field]
@@ -118,6 +136,13 @@ class Dataset(Node):
     def places(self, indices: Array) -> Places:
         """Where the samples at `indices` lie. A ValueError if they are other samples in each epoch."""
         return Places(np.full(len(indices), "", object), np.zeros_like(indices), indices)
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        """The stored samples behind those at `indices`, in datasets that wrap no other.
+
+        With a name, only those that hold this field, and of a window only the first frame.
+        """
+        yield Trace(self, np.arange(len(indices)), indices, name)
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Sample: ...
@@ -180,6 +205,8 @@ class Dataset(Node):
         time: str | None = None,
     ) -> tuple["Dataset", ...]:
         """Parts that share no sample, each in this dataset's order: `train, test = ds.split(0.8, 0.2)`.
+
+        Nor do they share a frame: overlapping windows stay together, and those across a cut are left out.
 
         fractions: they add up to 1. A single one leaves the rest to a second part.
         by: "random", or "time" for parts that follow one another.

@@ -73,7 +73,7 @@ class Cache(Subset):
         with self._lock:
             for row, index in enumerate(indices.tolist()):
                 new = {name: column[row] for name, column in values.items() if index not in self._held[name]}
-                nbytes = sum(_OVERHEAD + _nbytes(value) for value in new.values())
+                nbytes = sum(_OVERHEAD + held_bytes(value) for value in new.values())
                 if self.nbytes + nbytes > self.budget:
                     self._full = True
                     return False
@@ -124,10 +124,13 @@ def _own(value: Any) -> Any:
     return value if isinstance(value, np.generic | bytes | str) else copy.deepcopy(value)
 
 
-def _nbytes(value: Any) -> int:
+def held_bytes(value: Any) -> int:
+    """The memory that a value takes, with all that it holds."""
     if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         return value.nbytes
-    return sum(map(_nbytes, value)) if isinstance(value, list | np.ndarray) else sys.getsizeof(value)
+    if isinstance(value, dict | tuple):
+        return sys.getsizeof(value) + sum(map(held_bytes, value.values() if isinstance(value, dict) else value))
+    return sum(map(held_bytes, value)) if isinstance(value, list | np.ndarray) else sys.getsizeof(value)
 
 
 def _refuse_randomness(dataset: Dataset) -> None:

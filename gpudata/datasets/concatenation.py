@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.base import Dataset, Origin, Places, Reading, Trace
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns, common_shape
+from gpudata.datasets.times import usual_times
 from gpudata.fields import Field, Shape
 from indexers.arena import Arena, Array
 from indexers.pixels import Pixels, Stored
@@ -119,6 +120,10 @@ class Concatenation(Dataset):
         numbers, within = self._locate(indices)
         found = [part.places(within[numbers == number]) for number, part in enumerate(self.parts)]
         order = numbers.argsort(kind="stable").argsort()
+        times = None
+        if any(one.times is not None for one in found):
+            own = [usual_times(part, within[numbers == number]) for number, part in enumerate(self.parts)]
+            times = np.concatenate(own)[order]
         return Places(
             np.concatenate([one.paths for one in found])[order],
             np.concatenate([one.series for one in found])[order] * len(found) + numbers,
@@ -126,7 +131,15 @@ class Concatenation(Dataset):
             all(one.whole_files for one in found),
             tuple(damage for one in found for damage in one.damage),
             any(one.windows for one in found),
+            times,
         )
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        numbers, within = self._locate(indices)
+        for number, rows in _groups(numbers):
+            if name is None or self.parts[number].field(name) is not None:
+                for trace in self.parts[number].trace(within[rows], name):
+                    yield trace._replace(rows=rows[trace.rows])
 
     def _locate(self, indices: Array) -> tuple[Array, Array]:
         numbers = self._firsts.searchsorted(indices, "right") - 1

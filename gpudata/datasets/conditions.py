@@ -4,28 +4,58 @@ None stands for an absent value, and for whatever cannot be known because of one
 """
 
 import ast
+import datetime
 import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.times import comparable, is_time
+from gpudata.datasets.times import as_comparable, as_seconds, comparable, is_time
 from indexers.errors import suggestion
 
+
+class Operand(NamedTuple):
+    """A field in a condition. `day_of_1970` is for one that counts days, such as an MJD."""
+
+    name: str
+    classes: Sequence[str] | None
+    day_of_1970: float | None
+
+
 Evaluate = Callable[[Mapping[str, Any]], Any]
-Resolve = Callable[[str], tuple[str, Sequence[str] | None]]  # from a name to the field's own, and its classes
+Resolve = Callable[[str], Operand]
 
 _LONGEST = 100_000
 _DEEPEST = 200
 _STRING_OR_QUOTED_NAME = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _SPELLED_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|0x[0-9a-f]+)\s*", re.IGNORECASE)
 _QUOTED = "_quoted_"
+_MOMENTS, _SPANS = (np.datetime64, datetime.date), (np.timedelta64, datetime.timedelta)
+
+
+def _as_times(left: Any, right: Any) -> tuple[Any, Any]:
+    """Beside a datetime, text is a time, and beside a timedelta it is a span. Other values stay as they are."""
+    if isinstance(left, _MOMENTS) or isinstance(right, _MOMENTS):
+        moments = as_comparable(left), as_comparable(right)
+        if moments[0] is None or moments[1] is None:
+            raise TypeError(f"only one of {left!r:.40} and {right!r:.40} is a time such as '2014-01-01T12:00'")
+        return moments
+    if (isinstance(left, _SPANS) and isinstance(right, str)) or (isinstance(right, _SPANS) and isinstance(left, str)):
+        return _seconds(left), _seconds(right)
+    return left, right
+
+
+def _seconds(span: Any) -> float:
+    if isinstance(span, str):
+        return as_seconds(span, "the text beside a timedelta")
+    return float(np.timedelta64(span) / np.timedelta64(1, "s"))
 
 
 def _equal(left: Any, right: Any) -> bool:
+    left, right = _as_times(left, right)
     if isinstance(left, str) != isinstance(right, str):
         text, number = (left, right) if isinstance(left, str) else (right, left)
         if _SPELLED_NUMBER.fullmatch(text):  # they look comparable, and would differ in silence
@@ -44,7 +74,7 @@ def _in_order(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
                 return test(*times)
             if is_time(left) or is_time(right):
                 raise TypeError(f"only one of {left!r:.40} and {right!r:.40} is a time such as '2014-01-01T12:00'")
-        return test(left, right)
+        return test(*_as_times(left, right))
 
     return compare
 
@@ -147,7 +177,7 @@ class Condition:
             case ast.Constant(value=int() | float() | str() as value):
                 return lambda _: value
             case ast.Name() | ast.Attribute():
-                name = self._field(node)[0]
+                name = self._field(node).name
                 return lambda values: value if (value := values[name]) == value else None  # NaN is absent too
             case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items):
                 return _of_known(lambda *values: values, inner(*items))
@@ -168,7 +198,7 @@ class Condition:
                 raise self._refusal("& and | work on bits, before any comparison. Join conditions with and, or")
             case ast.Compare(ops=ops, left=left, comparators=others) if all(type(op) in _COMPARISONS for op in ops):
                 links = [
-                    _of_known(_COMPARISONS[type(op)], inner(self._as_label(a, b), self._as_label(b, a)))
+                    _of_known(_COMPARISONS[type(op)], inner(self._as_number(a, b), self._as_number(b, a)))
                     for op, a, b in zip(ops, [left, *others], others, strict=False)
                 ]
                 return links[0] if len(links) == 1 else _until(False, links)
@@ -176,7 +206,7 @@ class Condition:
                 raise self._refusal('an absent value is tested with "is None" or "is not None"')
         raise self._refusal(f"{ast.unparse(node)} is not allowed")
 
-    def _field(self, node: ast.expr) -> tuple[str, Sequence[str] | None]:
+    def _field(self, node: ast.expr) -> Operand:
         """Dots stand for slashes: hmi.QUALITY is "hmi/QUALITY"."""
         words = []
         while isinstance(node, ast.Attribute):
@@ -185,21 +215,26 @@ class Condition:
         if not isinstance(node, ast.Name):
             raise self._refusal(f"{ast.unparse(node)} has no fields")
         quoted = {f"{_QUOTED}{number}": name for number, name in enumerate(self._quoted)}
-        name, classes = self._resolve("/".join(quoted.get(word, word) for word in (node.id, *reversed(words))))
-        if name not in self.names:
-            self.names.append(name)
-        return name, classes
+        operand = self._resolve("/".join(quoted.get(word, word) for word in (node.id, *reversed(words))))
+        if operand.name not in self.names:
+            self.names.append(operand.name)
+        return operand
 
-    def _as_label(self, node: ast.expr, other: ast.expr) -> ast.expr:
-        """Beside a label, the name of a class stands for its number."""
-        classes = self._field(other)[1] if isinstance(other, ast.Name | ast.Attribute) else None
+    def _as_number(self, node: ast.expr, other: ast.expr) -> ast.expr:
+        """Beside a label, the name of a class stands for its number. Beside a count of days, so does a time."""
+        if not isinstance(other, ast.Name | ast.Attribute):
+            return node
+        _, classes, day_of_1970 = self._field(other)
         match node:
             case ast.Constant(value=str() as name) if classes:
                 if name not in classes:
                     raise ValueError(f"there is no class {name!r}. {suggestion(name, classes)}")
                 return ast.Constant(classes.index(name))
-            case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items) if classes:
-                return ast.Tuple([self._as_label(item, other) for item in items])
+            case ast.Constant(value=str() as text) if day_of_1970 and (moment := as_comparable(text)) is not None:
+                since_1970 = moment.astype("datetime64[us]") - np.datetime64("1970-01-01")
+                return ast.Constant(day_of_1970 + float(since_1970 / np.timedelta64(1, "D")))
+            case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Set(elts=items):
+                return ast.Tuple([self._as_number(item, other) for item in items])
         return node
 
 

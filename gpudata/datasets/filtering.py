@@ -1,14 +1,14 @@
 """`Dataset.where`: the samples whose single values meet a condition."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.conditions import Condition
+from gpudata.datasets.conditions import Condition, Operand
 from gpudata.datasets.scalars import HEADER, scalar_chunks, value_name
 from gpudata.datasets.subset import Subset
+from gpudata.datasets.times import day_of_1970
 from indexers.errors import warn
 
 
@@ -36,10 +36,11 @@ def where(dataset: Dataset, text: str) -> Subset:
     return Subset(dataset, np.flatnonzero(kept))
 
 
-def _resolve(dataset: Dataset, written: str) -> tuple[str, Sequence[str] | None]:
+def _resolve(dataset: Dataset, written: str) -> Operand:
     name, field = value_name(dataset, written)
     if field.kind != "value" or any(length not in (1, None) for length in field.shape or ()):
-        raise ValueError(f"a condition takes single values, but {written!r} is {field}")
+        cure = ". Filter the frames, then make windows of them" if dataset.places(np.arange(0)).windows else ""
+        raise ValueError(f"a condition takes single values, but {written!r} is {field}{cure}")
     if name.startswith(HEADER):
         parts = dict.fromkeys(other.partition(f"/{HEADER}")[0] for other in dataset.unlisted() if f"/{HEADER}" in other)
         rivals = [part for part in parts if dataset.field(f"{part}/{name}") is not None]
@@ -48,4 +49,6 @@ def _resolve(dataset: Dataset, written: str) -> tuple[str, Sequence[str] | None]
             spelled = keyword if keyword.isidentifier() else f"`{keyword}`"
             choices = " or ".join(f"{part}.{spelled}" for part in rivals)
             raise ValueError(f"several parts of the join have the keyword {keyword}. Write {choices}")
-    return name, field.classes
+    stored = next(dataset.trace(np.arange(min(len(dataset), 1)), name), None)
+    day = day_of_1970(stored.name or "") if stored and field.dtype.kind in "iuf" else None
+    return Operand(name, field.classes, day)

@@ -1,21 +1,23 @@
 """`gd.join`: one sample from several sources."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from gpudata.datasets import files
-from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.alignment import warn_of_misalignment
+from gpudata.datasets.base import Dataset, Node, Origin, Places, Reading, Trace
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.keys import keys_by_name, keys_by_pattern, keys_by_time
+from gpudata.datasets.keys import keys_by_name, keys_by_pattern, keys_by_time, keys_by_values, least_tolerance
+from gpudata.datasets.numbering import combined
 from gpudata.datasets.pairing import pair_up
-from gpudata.datasets.roll import warn_of_roll
 from gpudata.datasets.samples import Columns
 from gpudata.datasets.scalars import HEADER
-from gpudata.datasets.times import Duration, as_duration, no_time, times_of
+from gpudata.datasets.times import Duration, as_seconds, in_one_unit, no_time, span_among, times_of
 from gpudata.fields import Field
 from indexers.arena import Array
 from indexers.errors import DataError, suggestion
@@ -26,7 +28,7 @@ _RULES = ("name", "position", "time", "random")
 def join(
     parts: Mapping[str, files.Source | Dataset],
     *,
-    on: str | re.Pattern[str] = "name",
+    on: str | re.Pattern[str] | Sequence[str] | Mapping[str, str | Sequence[str]] = "name",
     within: Duration | None = None,
     missing: str = "raise",
     time: str | Mapping[str, str] | None = None,
@@ -37,6 +39,7 @@ def join(
 
     on: "name" (the file's, without its suffix), a regular expression whose groups capture a key from that name,
         "position", "time", or "random" for unpaired sets, which are shuffled separately in each epoch.
+        Or fields and header keywords that partners agree in: one, a list, or a mapping from each part to its own.
     within: how far apart in time partners may be, such as "90s".
     missing: "drop" leaves out samples without exactly one partner, with a warning. `dropped` counts them by part.
     time: the header keyword or field with the time, or "name" for the file name; or one of these by part.
@@ -50,8 +53,9 @@ def join(
         raise ValueError('within= and time= are for on="time"')
     if on == "time" and within is None:
         raise ValueError('on="time" needs to know how far apart partners may be: add, for example, within="90s"')
-    tolerance = None if within is None else as_duration(within, "within")
-    pattern = None if on in _RULES else _key_pattern(on)
+    tolerance = None if within is None else as_seconds(within, "within")
+    if any(isinstance(part, Node) and not isinstance(part, Dataset) for part in parts.values()):
+        raise TypeError("gd.join takes datasets, whose samples have an index. Put streams side by side with a.zip(b)")
     datasets = {name: part if isinstance(part, Dataset) else files.open(part) for name, part in parts.items()}
     for name, dataset in datasets.items():
         if not len(dataset):
@@ -62,10 +66,28 @@ def join(
         picks = _by_position(datasets)
     elif tolerance is not None:
         picks = _by_time(datasets, time, tolerance, missing == "drop")
+    elif on == "name":
+        picks = _by_name(datasets, None, missing == "drop")
+    elif isinstance(on, re.Pattern) or (isinstance(on, str) and not _is_known_to_all(datasets, on)):
+        picks = _by_name(datasets, _key_pattern(on), missing == "drop")
     else:
-        picks = _by_name(datasets, pattern, missing == "drop")
-    warn_of_roll(datasets, picks)
+        picks = _by_values(datasets, on, missing == "drop")
+    warn_of_misalignment(datasets, picks)
     return Join(datasets, picks)
+
+
+def _is_known_to_all(parts: Mapping[str, Dataset], name: str) -> bool:
+    return "(" not in name and all(part.field(name) or part.field(HEADER + name) for part in parts.values())
+
+
+def _by_values(
+    parts: Mapping[str, Dataset], on: str | Sequence[str] | Mapping[str, str | Sequence[str]], drop: bool
+) -> dict[str, Array]:
+    if isinstance(on, Mapping) and on.keys() != parts.keys():
+        raise ValueError(f"on= must give the key of each of the parts {list(parts)}, but names {list(on)}")
+    keys = keys_by_values(list(parts.values()), [on[name] if isinstance(on, Mapping) else on for name in parts], "on")
+    advice = "Check that the sources belong together, and that on= names the same keys in each."
+    return pair_up(parts, dict(zip(parts, keys, strict=True)), repr(on), drop, advice)
 
 
 def _key_pattern(on: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -75,8 +97,8 @@ def _key_pattern(on: str | re.Pattern[str]) -> re.Pattern[str]:
         raise ValueError(f"on={on!r} is no regular expression: {error}") from None
     if not pattern.groups:
         raise ValueError(
-            f"on={on!r} is no rule, and as a regular expression it lacks a (group) that captures the key. "
-            + suggestion(pattern.pattern, _RULES)
+            f"on={on!r} is neither a rule nor a field of every part, and as a regular expression it lacks a (group) "
+            f"that captures the key. {suggestion(pattern.pattern, _RULES)}"
         )
     return pattern
 
@@ -92,7 +114,8 @@ def _by_name(parts: Mapping[str, Dataset], pattern: re.Pattern[str] | None, drop
     listed = list(places.values())
     keys = keys_by_name(listed) if pattern is None else keys_by_pattern(listed, pattern)
     rule = "file name" if pattern is None else f"the pattern {pattern.pattern}"
-    return pair_up(parts, dict(zip(parts, keys, strict=True)), rule, drop)
+    advice = 'Check that the sources belong together, or change the rule, as to on="time" and within="90s".'
+    return pair_up(parts, dict(zip(parts, keys, strict=True)), rule, drop, advice)
 
 
 def _by_position(parts: Mapping[str, Dataset]) -> dict[str, Array]:
@@ -113,18 +136,20 @@ def _refuse_holes(name: str, holes: Sequence[DataError]) -> None:
 
 
 def _by_time(
-    parts: Mapping[str, Dataset], time: str | Mapping[str, str] | None, within: np.timedelta64, drop: bool
+    parts: Mapping[str, Dataset], time: str | Mapping[str, str] | None, within: float, drop: bool
 ) -> dict[str, Array]:
     sources = time if isinstance(time, Mapping) else dict.fromkeys(parts, time)
-    for name in sources.keys() - parts.keys():
-        raise ValueError(f"time= names {name!r}, which is no part of the join. {suggestion(name, parts)}")
-    times = [times_of(part, sources.get(name)) for name, part in parts.items()]
+    if wrong := [name for name in sources if name not in parts]:
+        raise ValueError(f"time= names {wrong[0]!r}, which is no part of the join. {suggestion(wrong[0], parts)}")
+    times = in_one_unit([times_of(part, sources.get(name)) for name, part in parts.items()])
     for part, found in zip(parts.values(), times, strict=True):
         unknown = np.flatnonzero(np.isnat(found))
         if unknown.size == len(part) or (unknown.size and not drop):
             raise no_time(part, unknown)
-    keys = dict(zip(parts, keys_by_time(times, within), strict=True))
-    return pair_up(parts, keys, f"time within {within / np.timedelta64(1, 's'):g} s", drop)
+    keys = dict(zip(parts, keys_by_time(times, span_among(times[0], within)), strict=True))
+    least = math.ceil(least_tolerance(times) * 1000) / 1000
+    advice = f'The closest are {least:.15g} s apart. If those belong together, allow it with within="{least:.15g}s".'
+    return pair_up(parts, keys, f"time within {within:g} s", drop, advice)
 
 
 class Join(Dataset):
@@ -185,11 +210,18 @@ class Join(Dataset):
         """The first part's, with a new series wherever any part begins one."""
         first, *others = (part.places(self._picks[name][indices]) for name, part in self.parts.items())
         for other in others:
-            series = np.unique(first.series * (other.series.max(initial=0) + 1) + other.series, return_inverse=True)[1]
+            series = combined(first.series, other.series)
             first = replace(
                 first, series=series, damage=first.damage + other.damage, windows=first.windows or other.windows
             )
         return first
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        parts = [(part, None) for part in self.parts] if name is None else self._routes_to(name)[:1]
+        for part, inner in parts:
+            partner = part != next(iter(self.parts))
+            for trace in self.parts[part].trace(self._indices_in(part, indices, Reading()), inner):
+                yield trace._replace(partner=trace.partner or partner)
 
     def _indices_in(self, part: str, indices: Array, reading: Reading) -> Array:
         picked: Array = self._picks[part][indices]

@@ -1,12 +1,16 @@
 """What makes samples of different parts partners: each gets an int64 key, or NO_KEY, and equal keys pair up."""
 
+import datetime
 import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Places
+from gpudata.datasets.base import Dataset, Places
+from gpudata.datasets.scalars import single_values
+from gpudata.datasets.times import as_comparable, is_time, seconds_in
 from indexers.arena import Array
 
 NO_KEY = -1
@@ -38,6 +42,46 @@ def keys_by_pattern(parts: Sequence[Places], pattern: re.Pattern[str]) -> list[A
     return _keys_by_path(parts, captured)
 
 
+def keys_by_values(parts: Sequence[Dataset], names: Sequence[str | Sequence[str]], option: str) -> list[Array]:
+    """The values of some fields or header keywords of each part. "name" is the file's name."""
+    listed = [[one] if isinstance(one, str) else one for one in names]
+    for one in listed:
+        if not isinstance(one, Sequence) or not one or not all(isinstance(name, str) for name in one):
+            raise TypeError(f"{option}= takes the names of fields or header keywords, not {one!r:.80}")
+    if len({len(one) for one in listed}) > 1:
+        raise ValueError(f"{option}= must name as many keys for each part, which {list(names)} does not")
+    columns = [_alike(parts, across, option) for across in zip(*listed, strict=True)]
+    numbers: dict[Hashable, int] = {}
+    return [
+        np.array([NO_KEY if None in key else numbers.setdefault(key, len(numbers)) for key in zip(*own, strict=True)])
+        for own in zip(*columns, strict=True)
+    ]
+
+
+def _alike(parts: Sequence[Dataset], names: Sequence[str], option: str) -> list[list[Hashable]]:
+    """One key's values in each part, such that those are equal that mean the same."""
+    is_file = [name == "name" and name not in part.fields for part, name in zip(parts, names, strict=True)]
+    columns = [
+        [path and path.rpartition("/")[2] for path in part.paths()] if of_file else single_values(part, name, option)
+        for part, name, of_file in zip(parts, names, is_file, strict=True)
+    ]
+    has_numbers = any(isinstance(value, int | float) for column in columns for value in column)
+
+    def meaning(value: Any) -> Hashable:
+        if isinstance(value, str):
+            value = _stem(value, folders=0) if any(is_file) else value
+            if has_numbers and value.isdecimal():
+                return int(value)
+        if isinstance(value, datetime.date | np.datetime64) or (isinstance(value, str) and is_time(value)):
+            moment = np.array(as_comparable(value))
+            in_microseconds = moment.astype("datetime64[us]")
+            value = (in_microseconds if in_microseconds == moment else moment)[()]
+        known: Hashable = value if value == value else None  # NaN and NaT are absent
+        return known
+
+    return [list(map(meaning, column)) for column in columns]
+
+
 def keys_by_time(parts: Sequence[Array], within: np.timedelta64) -> list[Array]:
     """Each time of the part that has the fewest takes the nearest of every other part."""
     distinct = [np.unique(times[~np.isnat(times)]) for times in parts]
@@ -52,11 +96,24 @@ def keys_by_time(parts: Sequence[Array], within: np.timedelta64) -> list[Array]:
     return keys
 
 
-def _nearest(anchors: Array, candidates: Array, within: np.timedelta64) -> tuple[Array, Array]:
-    """Pairs of places in two sorted arrays. A candidate goes to the closest anchor that it is nearest to."""
+def least_tolerance(parts: Sequence[Array]) -> float:
+    """The seconds that partners must be allowed to lie apart, for one time to have a partner in every part."""
+    distinct = [np.unique(times[~np.isnat(times)]) for times in parts]
+    anchors = min(distinct, key=len)
+    distances = [_neighbours(anchors, candidates)[1].min(axis=1) for candidates in distinct]
+    return float(seconds_in(np.max(distances, axis=0)).min())
+
+
+def _neighbours(anchors: Array, candidates: Array) -> tuple[Array, Array]:
+    """The places of the candidates on both sides of each anchor, and how far away they are."""
     after = candidates.searchsorted(anchors)
     sides = np.column_stack((after - 1, after)).clip(0, len(candidates) - 1)
-    distances = np.abs(candidates[sides] - anchors[:, np.newaxis])
+    return sides, np.abs(candidates[sides] - anchors[:, np.newaxis])
+
+
+def _nearest(anchors: Array, candidates: Array, within: np.timedelta64) -> tuple[Array, Array]:
+    """Pairs of places in two sorted arrays. A candidate goes to the closest anchor that it is nearest to."""
+    sides, distances = _neighbours(anchors, candidates)
     wanted = distances <= np.minimum(distances.min(axis=1, keepdims=True), within)
     wanted[:, 1] &= sides[:, 0] != sides[:, 1]
     takers, taken = np.nonzero(wanted)[0], sides[wanted]

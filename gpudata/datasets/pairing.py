@@ -12,8 +12,13 @@ from indexers.errors import DataError, warn
 _MOST_LISTED, _EXAMPLES = 5, 2  # of files to put right; and where none pair up, of their names
 
 
-def pair_up(parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, drop: bool) -> dict[str, Array]:
-    """Each part's indices of the samples whose key every part has exactly once, in the first part's order."""
+def pair_up(
+    parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, drop: bool, advice: str
+) -> dict[str, Array]:
+    """Each part's indices of the samples whose key every part has exactly once, in the first part's order.
+
+    advice: what to try if the parts have no key in common.
+    """
     size = max(int(part.max()) for part in keys.values()) + 2  # NO_KEY indexes the last place, which stays empty
     counts = {name: np.bincount(part[part != NO_KEY], minlength=size) for name, part in keys.items()}
     complete = np.logical_and.reduce([count == 1 for count in counts.values()])
@@ -22,7 +27,8 @@ def pair_up(parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, 
     if left_over := sum(len(part) - len(paired) for part in keys.values()):
         account = "; ".join(_account(parts, keys, counts, _MOST_LISTED if paired.size else _EXAMPLES))
         if not paired.size:
-            advice = 'Check that the sources belong together, or change the rule, as to on="time" and within="90s".'
+            if np.logical_and.reduce([count > 0 for count in counts.values()]).any():
+                advice = "Join on keys that tell these samples apart, or keep one of each with where."
             raise DataError(f"no samples pair up by {rule}: {account}", advice=advice)
         if not drop:
             advice = 'Put the files right, or leave these samples out with missing="drop".'

@@ -57,6 +57,30 @@ def scalars(dataset: Dataset, names: Sequence[str], indices: Array) -> dict[str,
     return columns
 
 
+def single_values(dataset: Dataset, written: str, option: str) -> list[Any]:
+    """The value that each sample has in a field or header keyword, or None. The frames of a window must agree."""
+    windows = dataset.places(np.arange(0)).windows
+    name, field = value_name(dataset, written)
+    if field.kind != "value":
+        raise ValueError(f"{option} takes a field of single values, but {written!r} is {field}")
+    values = [value for chunk in scalar_chunks(dataset, [name], np.arange(len(dataset))) for value in chunk[name]]
+    for index, value in enumerate(values):
+        if not isinstance(value, list | np.ndarray):
+            continue
+        entries = list(map(_python_value, value))
+        if not windows or any(isinstance(entry, list | np.ndarray) for entry in entries):
+            raise ValueError(
+                f"{option} needs a single {written!r} in every sample, but sample {index} has {value!r:.60}"
+            )
+        if len(set(entries)) > 1:
+            raise ValueError(
+                f"{option} needs a single {written!r}, but a window has one for each frame, and those of window "
+                f"{index} differ: {entries!r:.60}. Make windows of one value with gd.windows(..., by={written!r})"
+            )
+        values[index] = entries[0]
+    return values
+
+
 def _python_values(column: Array | list[Any]) -> list[Any]:
     if isinstance(column, np.ndarray) and column.size == len(column) and _python_holds(column.dtype):
         return list(column.ravel().tolist())

@@ -1,12 +1,12 @@
 """`fields=`: a dataset's fields chosen, renamed and declared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.base import Dataset, Origin, Places, Reading, Trace
 from gpudata.datasets.bindings import Binding, bind
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns
@@ -73,6 +73,12 @@ class Selection(Dataset):
 
     def places(self, indices: Array) -> Places:
         return self.base.places(indices)
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        if name is None:
+            return self.base.trace(indices)
+        features = self.binding(name).features
+        return self.base.trace(indices, features[0]) if features else iter(())
 
     def binding(self, name: str) -> Binding:
         """Fields that were not chosen stay within reach, so that `where` can filter on them."""

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset
+from gpudata.datasets.overlaps import Runs, runs_of, without_shared
 from gpudata.datasets.subset import Subset
-from gpudata.datasets.times import Duration, Moment, as_duration, as_moment, require_times, times_of
+from gpudata.datasets.times import Duration, Moment, as_moment, as_seconds, require_times, span_among, times_of
 from indexers.arena import Array
+
+_LEEWAY = 0.25  # how far a cut may move to spare a run, as a share of the smallest part
 
 
 def split(
@@ -32,10 +35,18 @@ def split(
     if gap is not None and places.windows:
         raise ValueError("windows would reach across the gap. Split the frames by time, then make windows of each part")
     cuts = _cuts(np.ravel(fractions).tolist(), len(dataset)) if fractions else None
+    runs = runs_of(dataset)
     if cuts is not None and by == "random":
-        parts = _at_random(len(dataset), cuts, seed)
+        parts = _at_random(len(dataset), cuts, seed) if runs is None else _runs_at_random(runs, cuts, seed)
     else:
-        parts = _by_time(dataset, cuts, at, as_duration(gap or 0, "gap"), time)
+        parts = _by_time(dataset, cuts, at, as_seconds(gap or 0, "gap"), time)
+    if runs is not None and all(indices.size for indices in parts):
+        parts = without_shared(dataset, parts)
+        if not all(indices.size for indices in parts):
+            raise ValueError(
+                f"these {len(dataset):,} samples overlap too much for {len(parts)} parts that share no frame. "
+                "Use smaller windows, or more frames"
+            )
     for number, indices in enumerate(parts, 1):
         if not indices.size:
             raise ValueError(
@@ -46,7 +57,7 @@ def split(
 
 
 def _advice_on_times(times: Array) -> str:
-    known = np.sort(times).astype("datetime64[s]")
+    known = np.sort(times).astype("datetime64[us]").astype("datetime64[s]")
     return (f"They run from {known[0]} to {known[-1]}. " if known.size else "") + "Move the cuts, or shorten the gap"
 
 
@@ -66,18 +77,33 @@ def _at_random(count: int, cuts: Array, seed: int) -> list[Array]:
     return [np.sort(part) for part in np.split(permuted(np.arange(count), count, key_of("split", seed)), cuts)]
 
 
-def _by_time(dataset: Dataset, cuts: Array | None, at: Any, gap: np.timedelta64, time: str | None) -> list[Array]:
+def _runs_at_random(runs: Runs, cuts: Array, seed: int) -> list[Array]:
+    """Whole runs of overlapping samples where those come close to the fractions, and else one stretch for each part."""
+    from gpudata.randomness import key_of, permuted
+
+    count, key = len(runs.order), key_of("split", seed)
+    turns = permuted(np.arange(len(runs.lengths)), len(runs.lengths), key)
+    order = runs.order[turns.repeat(runs.lengths).argsort(kind="stable")]
+    ends = np.append(0, runs.lengths[turns.argsort()].cumsum())
+    nearest = np.array([ends[np.abs(ends - cut).argmin()] for cut in cuts])
+    if np.abs(nearest - cuts).max() <= _LEEWAY * np.diff([0, *cuts, count]).min():
+        return [np.sort(part) for part in np.split(order, nearest)]
+    return [np.sort(part) for part in np.split(np.roll(order, int(key) % count), cuts)]
+
+
+def _by_time(dataset: Dataset, cuts: Array | None, at: Any, gap: float, time: str | None) -> list[Array]:
     times = times_of(dataset, time)
     require_times(dataset, times)
     if cuts is None:
-        starts = np.array([as_moment(one, "at") for one in (at if np.ndim(at) else [at])], times.dtype)
+        starts = np.array([as_moment(one, "at") for one in (at if np.ndim(at) else [at])], "datetime64[us]")
         if not starts.size or (starts[1:] <= starts[:-1]).any():
             raise ValueError(f"at must be one date, or several in rising order, not {at!r}")
+        times = times.astype(starts.dtype)
     else:
-        starts = np.append(np.sort(times), np.datetime64("NaT", "us"))[cuts]
+        starts = np.append(np.sort(times), np.array("NaT", times.dtype))[cuts]
     numbers = starts.searchsorted(times, "right")
     parts = []
     for number in range(len(starts) + 1):
         own, later = numbers == number, times[numbers > number]
-        parts.append(np.flatnonzero(own & (times <= later.min() - gap) if later.size else own))
+        parts.append(np.flatnonzero(own & (later.min() - times >= span_among(times, gap)) if later.size else own))
     return parts

@@ -8,6 +8,7 @@ from itertools import chain, count, islice, zip_longest
 from typing import Any, NamedTuple
 
 from gpudata.datasets.base import Dataset, Node, Origin, Reading
+from gpudata.datasets.caching import held_bytes
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns, Sample, content
 from gpudata.datasets.selection import Selection
@@ -15,6 +16,7 @@ from gpudata.datasets.sources import Flattener, UsersSamples
 from gpudata.fields import Declarations, Field
 from indexers.arena import Array
 from indexers.errors import DataError, warn
+from indexers.limits import size_in_bytes
 
 _PROBES = 3
 
@@ -70,6 +72,13 @@ class Stream(Node):
     def select(self, fields: Declarations) -> "Stream":
         """Keep, rename or declare fields, as `fields=` of `gd.open` does."""
         return _Selected(self, fields)
+
+    def cache(self, budget: float | str = "2GB") -> "Stream":
+        """Keep the samples of the first whole run in memory, and give those in every later run.
+
+        Ops and shuffling come after, and stay random. A run that takes more than `budget` bytes is not kept.
+        """
+        return _Cached(self, size_in_bytes("budget", budget))
 
     def zip(self, *others: "Stream", strict: bool = True) -> "Stream":
         """The fields of several streams side by side. Unless `strict` is off, all must end together."""
@@ -153,12 +162,12 @@ class _Drawn(UsersSamples):
 
 
 class _Unshared(Selection):
-    """An item may be read again: as padding, in a trial or after an error. So a Map must not write to its values."""
+    """An item may be read again, as from a cache or after an error. So a Map must not write to its values."""
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         columns = super().read(indices, names, reading)
         lists = {name: column for name, column in columns.items() if isinstance(column, list)}
-        return columns | {name: [copy.copy(value) for value in column] for name, column in lists.items()}
+        return columns | {name: list(map(copy.deepcopy, column)) for name, column in lists.items()}
 
 
 class _Selected(Stream):
@@ -179,6 +188,46 @@ class _Selected(Stream):
         selection = copy.copy(self._selection)
         selection.base = self._base.view(items)
         return selection
+
+
+class _Cached(Stream):
+    def __init__(self, base: Stream, budget: int) -> None:
+        self._base, self._budget, self.repeatable, self.first_items = base, budget, base.repeatable, base.first_items
+        self._held: list[Item] | None = None
+        self._is_too_large = False
+
+    def children(self) -> Sequence[Stream]:
+        return [self._base]
+
+    def identity(self) -> str:
+        return self._base.identity()
+
+    def items(self) -> Iterator[Item]:
+        if self._held is not None:
+            return iter(self._held)
+        return self._base.items() if self._is_too_large else self._kept(self._base.items())
+
+    def view(self, items: Sequence[Item]) -> Dataset:
+        return self._base.view(items)
+
+    def _kept(self, items: Iterator[Item]) -> Iterator[Item]:
+        """A run that is left early, or that fails, keeps nothing: later epochs would be short."""
+        held, nbytes = [], 0
+        for item in items:
+            held.append(item)
+            nbytes += held_bytes(item)
+            yield item
+            if nbytes > self._budget:
+                warn(
+                    f"the stream is not cached, since its first {len(held):,} samples take more than the budget of "
+                    f"{self._budget:,} bytes. Give cache() a larger one, or leave it out",
+                    UserWarning,
+                )
+                self._is_too_large, held = True, []
+                yield from items
+                return
+        if self._held is None:
+            self._held = held
 
 
 class _Zipped(Stream):

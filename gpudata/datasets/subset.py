@@ -1,10 +1,10 @@
 """Some of a dataset's samples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.base import Dataset, Origin, Places, Reading, Trace
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns
 from gpudata.fields import Field
@@ -38,6 +38,9 @@ class Subset(Dataset):
 
     def places(self, indices: Array) -> Places:
         return self.base.places(self.indices[indices])
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        return self.base.trace(self.indices[indices], name)
 
 
 def subset(base: Dataset, index: slice | Sequence[int] | Array) -> Subset:

@@ -1,14 +1,20 @@
-"""When samples were taken, from a header keyword, a field or the file name. Times are datetime64[us] in UTC."""
+"""When samples were taken, from a header keyword, a field or the file name.
+
+Times are datetime64 in UTC. Their unit is the microsecond, unless a field's times lie too close together for that.
+"""
 
 import datetime
+import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.base import Dataset, Reading, Trace
 from gpudata.datasets.scalars import HEADER, scalars, value_name
+from gpudata.datasets.selection import Selection
 from indexers.arena import Array
 from indexers.errors import DataError
 
@@ -21,8 +27,13 @@ NAME_THE_TIME = 'Say where the time is with time=: a header keyword, a field, or
 _TIME = np.dtype("datetime64[us]")
 _SECOND = 10**6
 _MJD_OF_1970, _ORDINAL_OF_1970 = 40587, 719163
-_UNIT_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_SPAN = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ms|s|min|m|h|d)\s*")
+_DAY_COUNT = re.compile(r"(?<![a-z])(?P<modified>[bh]?m)?[bh]?jd(?:ate|obs|ref|start|end)?(?![a-z])", re.IGNORECASE)
+_JD_OF_MJD_0 = 2400000.5
+_TICKS_A_SECOND = {"us": 10**6, "ns": 10**9, "ps": 10**12, "fs": 10**15, "as": 10**18}
+_MOST_TICKS, _LEAST_TICKS_A_STEP = 2**62 - 2**10, 1000  # so that the difference of two times fits in int64
+_SECONDS_OF_1980, _SECONDS_OF_2100 = 315_532_800, 4_102_444_800
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SPAN = re.compile(r"(\d+\.?\d*|\.\d+)\s*(ns|us|ms|s|min|m|h|d)\s*")
 _SECONDS_TO_TAI = {"TAI": 0, "TT": -32.184, "GPS": 19}
 _MONTH = re.compile(r"((?:19|20)\d\d)(?:[-./](0[1-9]|1[0-2]))?")
 _DATE_AND_TIME = re.compile(
@@ -35,8 +46,8 @@ _DATE_AND_TIME = re.compile(
 )
 
 
-def as_duration(value: Duration, option: str) -> np.timedelta64:
-    """From "90s", "12h" or "1h30m", a timedelta, or a number of seconds."""
+def as_seconds(value: Duration, option: str) -> float:
+    """The length of a span such as "90s", "12h" or "1h30m", of a timedelta, or of a number of seconds."""
     seconds = float("nan")
     if isinstance(value, str):
         if value and not _SPAN.sub("", value):
@@ -47,7 +58,28 @@ def as_duration(value: Duration, option: str) -> np.timedelta64:
         seconds = float(value)
     if not seconds >= 0:
         raise ValueError(f'{option} must be a span such as "90s", "12h" or "2d", a timedelta or seconds, not {value!r}')
-    return np.timedelta64(round(min(seconds * _SECOND, 2**61)), "us")
+    return seconds
+
+
+def span_among(times: Array, seconds: float) -> np.timedelta64:
+    """A span in the unit of some times."""
+    unit: Any = np.datetime_data(times.dtype)[0]
+    span: np.timedelta64 = np.timedelta64(round(min(seconds * _TICKS_A_SECOND[unit], _MOST_TICKS)), unit)
+    return span
+
+
+def seconds_in(spans: Array) -> Array:
+    seconds: Array = spans.astype(np.int64) / _TICKS_A_SECOND[np.datetime_data(spans.dtype)[0]]
+    return seconds
+
+
+def in_one_unit(parts: Sequence[Array]) -> list[Array]:
+    """Several arrays of times in the finest of their units that holds them all."""
+    known = [times[~np.isnat(times)] for times in parts]
+    largest = max(float(np.abs(seconds_in(times)).max(initial=0)) for times in known)
+    units = {np.datetime_data(times.dtype)[0] for times in parts}
+    fitting = [unit for unit, ticks in _TICKS_A_SECOND.items() if unit in units and largest * ticks < _MOST_TICKS]
+    return [times.astype(f"datetime64[{fitting[-1] if fitting else 'us'}]") for times in parts]
 
 
 def as_moment(value: Moment, option: str) -> np.datetime64:
@@ -79,19 +111,51 @@ def is_time(text: str) -> bool:
     return found is not None and not text.strip().isdigit() and _spelled(found)[0] is not None
 
 
+def as_comparable(value: Any) -> np.datetime64 | None:
+    """A datetime or the text of one as a datetime64, or None. A year or a month stands for its first day."""
+    if isinstance(value, np.datetime64):
+        return value
+    if isinstance(value, datetime.date) or (isinstance(value, str) and _DATE_AND_TIME.fullmatch(value.strip())):
+        moment: np.datetime64 = _as_times([value])[0]
+        return None if np.isnat(moment) else moment
+    if isinstance(value, str) and re.fullmatch(r"\d{4}([-./]\d\d)?|\d{4}-\d\d-\d\d([T ][\d:.]+)?", value):
+        with suppress(ValueError):
+            return np.datetime64(re.sub(r"^(\d{4})[./]", r"\1-", value))
+    return None
+
+
+def day_of_1970(stored_name: str) -> float | None:
+    """The value on 1 January 1970 of a count of days with a name such as MJD-OBS or jd. None for any other name."""
+    found = _DAY_COUNT.search(stored_name.rpartition("/")[2])
+    return None if found is None else _MJD_OF_1970 + (0 if found["modified"] else _JD_OF_MJD_0)
+
+
 def times_of(dataset: Dataset, source: str | None) -> Array:
-    """Each sample's time, or NaT. By default from the first of KEYWORDS that its header has, else from its name."""
+    """Each sample's time, or NaT, from the field or keyword `source`, from its file's "name", or as usual."""
     indices = np.arange(len(dataset))
-    if source not in (None, "name"):
-        return _stored_times(dataset, [_time_field(dataset, source)], indices)
-    times = np.full(len(indices), "NaT", _TIME)
-    places = dataset.places(indices)
-    if source is None and not places.whole_files:  # a file's one time is not that of its many samples
-        return times
     if source is None:
-        times = _stored_times(dataset, [HEADER + keyword for keyword in KEYWORDS], indices)
-    unknown = np.isnat(times)
-    times[unknown] = _as_times([path.rpartition("/")[2] for path in places.paths[unknown]])
+        return usual_times(dataset, indices)
+    if source != "name":
+        return _times_in(dataset, _time_field(dataset, source), indices)
+    places = dataset.places(indices)
+    if places.times is not None and not places.whole_files:
+        return places.times.copy()
+    return _times_in_names(places.paths)
+
+
+def usual_times(dataset: Dataset, indices: Array) -> Array:
+    """The times that an export has recorded, or else from the first of KEYWORDS, the file's name and MJD-OBS."""
+    places, times = dataset.places(indices), np.full(len(indices), "NaT", _TIME)
+    if places.times is not None:
+        return places.times.astype(_TIME)
+    if not places.whole_files:  # a file's one time is not that of its many samples
+        return times
+    for keyword in (*KEYWORDS, None, "MJD-OBS"):
+        unknown = np.flatnonzero(np.isnat(times))
+        if keyword is None:
+            times[unknown] = _times_in_names(places.paths[unknown])
+        elif unknown.size and dataset.field(HEADER + keyword) is not None:
+            times[unknown] = _times_in(dataset, HEADER + keyword, indices[unknown])
     return times
 
 
@@ -107,43 +171,108 @@ def no_time(dataset: Dataset, indices: Array) -> DataError:
 
 
 def _time_field(dataset: Dataset, source: str) -> str:
+    if not isinstance(source, str):
+        raise TypeError(f'time= takes the name of one keyword or field, such as "DATE-OBS", not {source!r:.60}')
     name, field = value_name(dataset, source)
     if field.kind != "value":
         raise ValueError(f"time={source!r} names {field}, which holds no time")
     return name
 
 
-def _stored_times(dataset: Dataset, names: Sequence[str], indices: Array) -> Array:
-    """From the first of `names` that holds a time, sample by sample."""
-    times = np.full(len(indices), "NaT", _TIME)
-    for name in names:
-        unknown = np.flatnonzero(np.isnat(times))
-        if not unknown.size or dataset.field(name) is None:
-            continue
-        times[unknown] = _times_in(dataset, name, indices[unknown])
-    return times
+def _times_in_names(paths: Array) -> Array:
+    return _as_times([path.rpartition("/")[2] for path in paths])
 
 
 def _times_in(dataset: Dataset, name: str, indices: Array) -> Array:
-    prefix, in_header, keyword = name.rpartition(HEADER)
+    """What the values of a field mean depends on what it is stored as, whatever it is called now."""
+    values = scalars(dataset, [name], indices)[name]
+    traces = list(dataset.trace(indices, name))
+    found = [_stored_times([values[row] for row in trace.rows.tolist()], trace) for trace in traces]
+    times, *found = in_one_unit([np.full(len(indices), "NaT", _TIME), *found])
+    for trace, some in zip(traces, found, strict=True):
+        times[trace.rows] = some
+    return times
 
-    def column(name: str) -> list[Any]:
-        return scalars(dataset, [name], indices)[name]
 
-    values = column(name)
-    if not in_header:
-        return _as_times(values)
-    if keyword.startswith("MJD"):
-        values = [(value - _MJD_OF_1970) * 86400 if isinstance(value, int | float) else None for value in values]
+def _stored_times(values: list[Any], trace: Trace) -> Array:
+    prefix, in_header, keyword = (trace.name or "").rpartition(HEADER)
+
+    def beside(other: str) -> list[Any]:
+        name = prefix + HEADER + other
+        if not in_header or trace.dataset.field(name) is None:
+            return [None] * len(values)
+        return scalars(Selection(trace.dataset, [name]), [name], trace.indices)[name]
+
+    if (day := day_of_1970(keyword)) is not None:
+        values = [_days_as_seconds(value, day) for value in values]
+    elif (counted := _counted_times(values, trace)) is not None:
+        if _SECONDS_TO_TAI.keys().isdisjoint(beside("TIMESYS")):
+            return counted
     elif keyword.startswith("DATE") and any(map(_is_date_alone, values)):  # old files keep the time of day apart
-        clocks = column(prefix + HEADER + keyword.replace("DATE", "TIME"))
         values = [
             f"{value}T{clock.strip()}" if _is_date_alone(value) and isinstance(clock, str) else value
-            for value, clock in zip(values, clocks, strict=True)
+            for value, clock in zip(values, beside(keyword.replace("DATE", "TIME")), strict=True)
         ]
     if all(value is None or str(value).endswith(("TAI", "UTC", "Z")) for value in values):
         return _as_times(values)
-    return _as_times(values, column(f"{prefix}{HEADER}TIMESYS"))
+    return _as_times(values, beside("TIMESYS"))
+
+
+def _days_as_seconds(value: Any, day_of_1970: float) -> Any:
+    with suppress(TypeError, ValueError):  # it is absent, or a date after all
+        return (float(value) - day_of_1970) * 86400
+    return value
+
+
+def _counted_times(values: list[Any], trace: Trace) -> Array | None:
+    """Numbers, datetime64 or timedelta64 as times in a unit that is fine enough. None for values of other kinds."""
+    rows = [row for row, value in enumerate(values) if value is not None and value == value]  # nor NaN, nor NaT
+    if not rows or not all(isinstance(values[row], int | float | np.number | np.datetime64) for row in rows):
+        return None
+    counts = np.array([values[row] for row in rows])
+    if counts.dtype.kind in "mM":
+        own = np.datetime_data(counts.dtype)[0]
+        own = own if own in _TICKS_A_SECOND else "us"
+        counts, ticks = counts.astype(f"{counts.dtype.kind}8[{own}]").astype(np.int64), _TICKS_A_SECOND[own]
+    elif counts.dtype.kind in "iu" and all(_is_date_in_digits(str(count)) for count in counts):
+        return _as_times([str(value) for value in values])
+    else:
+        ticks = _ticks_a_second(counts)
+    seconds = counts.astype(np.float64) / ticks
+    plausible = np.abs(seconds) * _SECOND < _MOST_TICKS  # the rest are fill values
+    if not plausible.any():
+        raise trace.dataset.origin(int(trace.indices[rows[0]]), trace.name, Reading()).error(
+            f"its time is {values[rows[0]]}, which is too large for seconds since 1970",
+            'Declare its unit, as in gd.Value(dtype="datetime64[ns]").',
+        )
+    counts, largest = counts[plausible], np.abs(seconds[plausible]).max()
+    steps = np.diff(np.unique(counts)) / ticks
+    step = np.median(steps) if steps.size else math.inf
+    fitting = [unit for unit, finer in _TICKS_A_SECOND.items() if largest * finer < _MOST_TICKS]
+    unit = next((unit for unit in fitting if step * _TICKS_A_SECOND[unit] >= _LEAST_TICKS_A_STEP), fitting[-1])
+    times = np.full(len(values), "NaT", f"datetime64[{unit}]")
+    times[np.array(rows)[plausible]] = _rescaled(counts, ticks, _TICKS_A_SECOND[unit])
+    return times
+
+
+def _is_date_in_digits(text: str) -> bool:
+    found = _DATE_AND_TIME.fullmatch(text)
+    return found is not None and _spelled(found)[0] is not None
+
+
+def _ticks_a_second(counts: Array) -> int:
+    """A count since 1970 is in seconds, unless only a smaller unit puts it between 1980 and 2100."""
+    least, most = float(counts.min()), float(counts.max())
+    units = (10**3, 10**6, 10**9)
+    return next((ticks for ticks in units if _SECONDS_OF_1980 <= least / ticks <= most / ticks < _SECONDS_OF_2100), 1)
+
+
+def _rescaled(counts: Array, ticks: int, wanted: int) -> Array:
+    if counts.dtype.kind == "f":
+        return np.rint(counts.astype(np.float64) * (wanted / ticks)).astype(np.int64)
+    return (
+        counts.astype(np.int64) * (wanted // ticks) if wanted >= ticks else counts.astype(np.int64) // (ticks // wanted)
+    )
 
 
 def _is_date_alone(value: Any) -> bool:

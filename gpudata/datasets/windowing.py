@@ -1,33 +1,42 @@
 """`gd.windows`: runs of neighbouring frames as samples."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Places, Reading
+from gpudata.datasets.alignment import warn_of_mixed_series
+from gpudata.datasets.base import Dataset, Origin, Places, Reading, Trace
 from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.keys import keys_by_values
+from gpudata.datasets.numbering import GAP_IN_CADENCES, combined, numbered
 from gpudata.datasets.samples import Columns, stacked_if_alike
-from gpudata.datasets.times import Duration, as_duration, require_times, times_of
+from gpudata.datasets.times import Duration, as_seconds, require_times, span_among, times_of
 from gpudata.fields import Field
 from indexers.arena import Array
 from indexers.errors import warn
 from indexers.pixels import Pixels
 
-_GAP_IN_CADENCES = 1.5  # halfway between jitter and one missing frame
-
 
 def windows(
-    dataset: Dataset, size: int, *, stride: int = 1, max_gap: Duration | None = None, time: str | None = None
+    dataset: Dataset,
+    size: int,
+    *,
+    stride: int = 1,
+    max_gap: Duration | None = None,
+    time: str | None = None,
+    by: str | Sequence[str] | None = None,
 ) -> Dataset:
     """Stack `size` neighbouring samples on a new first axis, starting at every `stride`-th. One draw moves them all.
 
-    No window crosses a gap in time, the end of a file that holds many samples, or a sample that was filtered out.
+    Frames follow their times, or else the numbers in their file names. No window crosses a gap in those, the end of a
+    file that holds many samples, or a sample that was filtered out.
 
     max_gap: the longest step between frames, such as "15min"; by default 1.5 times the median step.
     time: the header keyword or field with the time, "name" for the file name, or "position" to go by order alone.
+    by: a field or header keyword, or several, that all frames of a window must agree in, such as "WAVELNTH".
     """
     if not isinstance(dataset, Dataset):
         raise TypeError(f"gd.windows takes a dataset, such as gd.open(source), not {dataset!r:.60}")
@@ -36,7 +45,7 @@ def windows(
     for name, field in dataset.fields.items():
         if field.kind == "boxes" or field.frames is not None:
             raise ValueError(f"windows cannot stack {name!r}, which has boxes or frames. Leave it out with select")
-    order, linked = _chain(dataset, None if max_gap is None else as_duration(max_gap, "max_gap"), time)
+    order, linked = _chain(dataset, None if max_gap is None else as_seconds(max_gap, "max_gap"), time, by)
     firsts = np.flatnonzero(np.append(True, ~linked))
     lengths = np.diff(firsts, append=len(order))
     offsets = np.arange(len(order)) - firsts.repeat(lengths)
@@ -44,53 +53,83 @@ def windows(
     if not starts.size:
         raise ValueError(
             f"no window of {size:,} fits, since the longest run without a gap has {lengths.max():,} samples. "
-            "Use a smaller size, or a longer max_gap"
+            'Use a smaller size, or a longer max_gap. To go by order alone, say time="position"'
         )
+    if by is None:
+        edges = np.bincount(starts, minlength=len(order)) - np.bincount(starts + size - 1, minlength=len(order))
+        within = np.flatnonzero(edges.cumsum())  # the frames that the next one follows in some window
+        warn_of_mixed_series(dataset, order[within], order[within + 1])
     return Windows(dataset, order, starts, size)
 
 
-def _chain(dataset: Dataset, max_gap: np.timedelta64 | None, time: str | None) -> tuple[Array, Array]:
+def timeline(dataset: Dataset) -> Places:
+    """The places of all samples, with the series, positions and times that windows go by. An export records them."""
+    places, times = dataset.places(np.arange(len(dataset))), times_of(dataset, None)
+    return replace(places if _mostly_known(times) else numbered(dataset, places), times=times)
+
+
+def _chain(
+    dataset: Dataset, max_gap: float | None, time: str | None, by: str | Sequence[str] | None
+) -> tuple[Array, Array]:
     """The samples in order, and whether each leads on to the next."""
-    indices = np.arange(len(dataset))
-    places = dataset.places(indices)
+    places = dataset.places(np.arange(len(dataset)))
+    groups = np.zeros_like(places.series) if by is None else _groups(dataset, by)
     if time != "position":
         times = times_of(dataset, time)
-        # Digits in a few file names may look like dates by chance.
-        if time is not None or max_gap is not None or 2 * np.count_nonzero(~np.isnat(times)) > len(times):
+        if time is not None or max_gap is not None or _mostly_known(times):
             require_times(dataset, times)
-            return _chain_by_time(dataset, places.series, times, max_gap)
+            return _chain_by_time(dataset, combined(places.series, groups), times, max_gap)
     if max_gap is not None:
         raise ValueError('max_gap is a span of time, so it cannot go with time="position"')
-    return indices, _links_by_position(places)
+    for damage in places.damage[:1]:
+        warn(f"{damage.path}: something was left out here, and without times a window may span the hole.")
+    ordered = numbered(dataset, places, heed_gaps=time is None)
+    reorder = by is not None or places.times is not None or (ordered.positions != places.positions).any()
+    return _chain_by_position(combined(ordered.series, groups), ordered.positions, bool(reorder))
 
 
-def _chain_by_time(
-    dataset: Dataset, series: Array, times: Array, max_gap: np.timedelta64 | None
-) -> tuple[Array, Array]:
+def _mostly_known(times: Array) -> bool:
+    """Digits in a few file names may look like dates by chance."""
+    return bool(2 * np.count_nonzero(~np.isnat(times)) > len(times))
+
+
+def _groups(dataset: Dataset, by: str | Sequence[str]) -> Array:
+    (keys,) = keys_by_values([dataset], [by], "by")
+    if (absent := np.flatnonzero(keys < 0)).size:
+        raise dataset.origin(int(absent[0]), None, Reading()).error(
+            f"it has no value for by={by!r}", "Leave such samples out with where, as in where('NAME is not None')."
+        )
+    return keys
+
+
+def _chain_by_time(dataset: Dataset, series: Array, times: Array, max_gap: float | None) -> tuple[Array, Array]:
     order = np.lexsort((times, series))
     steps, together = np.diff(times[order]), np.diff(series[order]) == 0
-    for place in np.flatnonzero(together & (steps == np.timedelta64(0, "us")))[:1]:
-        first, second = (dataset.origin(int(index), None, Reading()) for index in order[place : place + 2])
+    if (equal := np.flatnonzero(together & (steps.astype(np.int64) == 0))).size:
+        first, second = (dataset.origin(int(index), None, Reading()) for index in order[equal[0] : equal[0] + 2])
         raise first.error(
-            f"it has the same time as {second}, {times[order[place]]}",
-            'Make windows of one series at a time and concat them, or ignore times with time="position".',
+            f"it has the same time as {second}, {times[order[equal[0]]]}, to the microsecond or better",
+            'Name what tells the series apart, as in by="WAVELNTH", or ignore times with time="position".',
         )
-    if max_gap is None and together.any():
-        max_gap = np.sort(steps[together])[(np.count_nonzero(together) - 1) // 2] * _GAP_IN_CADENCES
-    return order, together if max_gap is None else together & (steps <= max_gap)
+    if max_gap is not None:
+        return order, together & (steps <= span_among(times, max_gap))
+    if not together.any():
+        return order, together
+    usual = np.sort(steps[together])[(np.count_nonzero(together) - 1) // 2]
+    return order, together & (steps <= usual * GAP_IN_CADENCES)
 
 
-def _links_by_position(places: Places) -> Array:
+def _chain_by_position(series: Array, positions: Array, reorder: bool) -> tuple[Array, Array]:
     """The shortest step is the usual one, so that every other frame of a series still makes a series."""
-    for damage in places.damage[:1]:
-        message = f"{damage.path}: something was left out here, and without times a window may span the hole."
-        warn(message)
-    steps = np.diff(places.positions)
-    linked: Array = (np.diff(places.series) == 0) & (steps > 0)
-    if places.whole_files:
-        folders = np.array([path.rpartition("/")[0] for path in places.paths], object)
-        linked &= folders[1:] == folders[:-1]
-    return linked & (steps == steps[linked].min()) if linked.any() else linked
+    order = np.arange(len(series))
+    if reorder:
+        order = np.lexsort((positions, series))
+        new = np.append(True, (np.diff(series[order]) != 0) | (np.diff(positions[order]) != 0))
+        repeats = np.arange(len(order)) - np.flatnonzero(new)[new.cumsum() - 1]
+        order = order[repeats.argsort(kind="stable")]  # frames that come twice make their series twice
+    steps = np.diff(positions[order])
+    linked: Array = (np.diff(series[order]) == 0) & (steps > 0)
+    return order, linked & (steps == steps[linked].min()) if linked.any() else linked
 
 
 class Windows(Dataset):
@@ -128,6 +167,11 @@ class Windows(Dataset):
 
     def places(self, indices: Array) -> Places:
         return replace(self.base.places(self._order[self._starts[indices]]), windows=True)
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        for frame in range(self._size if name is None else 1):
+            for trace in self.base.trace(self._order[self._starts[indices] + frame], name):
+                yield trace._replace(windows=(self, indices[trace.rows]))
 
     def _stacked(self, field: Field) -> Field:
         shape = None if field.shape is None else (self._size, *field.shape)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Dataset
-from gpudata.datasets.scalars import scalar_chunks, value_name
+from gpudata.datasets.scalars import single_values
 from gpudata.randomness import Draws, key_of, permuted
 from indexers.arena import Array
 
@@ -88,15 +88,10 @@ def balanced(dataset: Dataset, name: str) -> Weighted:
 
 
 def _column(dataset: Dataset, option: str, written: str) -> list[Any]:
-    dataset.places(np.arange(0))  # refuses samples that change with the epoch
-    name, field = value_name(dataset, written)
-    if field.kind != "value":
-        raise ValueError(f"{option} takes a field of single values, but {written!r} is {field}")
-    values = [value for chunk in scalar_chunks(dataset, [name], np.arange(len(dataset))) for value in chunk[name]]
-    for index, value in enumerate(values):
-        if value is None or isinstance(value, list | np.ndarray):
-            raise ValueError(
-                f"{option} needs a single {written!r} in every sample, but sample {index} has {value!r:.60}. "
-                "Give the field a default, or leave such samples out with where"
-            )
+    values = single_values(dataset, written, option)
+    if absent := [index for index, value in enumerate(values) if value is None]:
+        raise ValueError(
+            f"{option} needs a single {written!r} in every sample, but sample {absent[0]} has None. "
+            "Give the field a default, or leave such samples out with where"
+        )
     return values

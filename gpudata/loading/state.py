@@ -1,6 +1,8 @@
 """A loader's state: its place, and enough about its data and its order to refuse another's."""
 
 import hashlib
+import os
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,14 +10,20 @@ import numpy as np
 
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.held import view_as_array
+from gpudata.datasets.keys import SUFFIX
 from gpudata.datasets.samples import content
 from gpudata.datasets.scalars import spread
+from gpudata.datasets.selection import Selection
+from gpudata.datasets.sources import sources_in
 from gpudata.loading.epochs import Place
+from indexers.arena import Array
 from indexers.errors import despite_damage
 from indexers.pixels import Pixels
+from indexers.remote import is_url
 
 VERSION = 1
-_PROBES = 32
+_PROBES, _MOST_READ = 32, 4096
+_MOST_NAMED = 2**21  # of a larger dataset, this many samples are named, spread over it
 
 State = dict[str, Any]
 
@@ -36,7 +44,14 @@ def place_in(state: Any, identity: State) -> Place:
         if type(state.get(name)) is not int or state[name] < 0:
             raise ValueError(f"the state is damaged: its {name} is {state.get(name)!r:.40}. Use another checkpoint")
     for name, own in identity.items():
-        if state.get(name) != own:
+        if name == "samples":
+            if state.get(name, own) != own:  # a state need not have it
+                raise ValueError(
+                    "the state is from other data: samples have moved to other indices, as when files are added, "
+                    "removed or renamed, so some would come twice and others never. "
+                    f"Put the data back as it was, or start that epoch afresh with set_epoch({state['epoch']})"
+                )
+        elif state.get(name) != own:
             cause = "is from other data" if name == "data" else f"was saved with another {name}"
             raise ValueError(
                 f"the state {cause}: {state.get(name)!r:.80}, where this loader has {own!r}. "
@@ -56,8 +71,48 @@ def digest(dataset: Dataset, by_content: bool) -> str:
     return hashed.hexdigest()
 
 
+def roster(dataset: Dataset) -> str:
+    """A digest of which stored sample stands at each index: its file's name, and its row there. No file is read."""
+    indices = spread(len(dataset), _MOST_NAMED)
+    used: dict[Dataset, Array] = {}
+    for trace in dataset.trace(indices):
+        used[trace.dataset] = np.union1d(used.get(trace.dataset, trace.indices[:0]), trace.indices)
+    marks = {store: _marks(store, some) for store, some in used.items()}
+    hashed = hashlib.blake2b(digest_size=8)
+    for store, some in used.items():
+        hashed.update(_labels(store, some[spread(len(some), _MOST_READ)]))
+    for trace in dataset.trace(indices):
+        hashed.update(trace.rows.astype("<i8").tobytes())
+        hashed.update(marks[trace.dataset][used[trace.dataset].searchsorted(trace.indices)].astype("<u8").tobytes())
+    return hashed.hexdigest()
+
+
+def _labels(store: Dataset, indices: Array) -> bytes:
+    """The single numbers of samples in memory, which stand in for the names that those lack."""
+    names = sorted(name for name, field in store.fields.items() if field.shape == () and field.dtype.kind in "biuf")
+    if not names or not indices.size or sources_in(store) or store.places(indices[:1]).paths[0]:
+        return b""
+    return content(list(Selection(store, names).read(indices, names, Reading()).values()))
+
+
+def _marks(store: Dataset, indices: Array) -> Array:
+    """A number for each of some samples. What all their paths share is left out, so that the files may move."""
+    if not indices.size:
+        return indices
+    places = store.places(indices)
+    firsts = np.flatnonzero(np.append(True, places.paths[1:] != places.paths[:-1]))
+    paths = [path.partition("?")[0] if is_url(path) else path for path in places.paths[firsts]]
+    shared = len(os.path.commonprefix(paths))  # noqa: RUF071  # a lone file may be renamed too
+    found = SUFFIX.search(paths[0])
+    suffix = found[0] if found else ""
+    names = np.array([zlib.crc32(os.fsencode(path[shared:].removesuffix(suffix))) for path in paths], np.uint64)
+    rows = np.zeros_like(indices) if places.whole_files else places.positions
+    marks: Array = names.repeat(np.diff(firsts, append=len(indices))) << np.uint64(32) ^ rows.astype(np.uint64)
+    return marks
+
+
 def _middle_row(column: Any, reading: Reading) -> Any:
-    """That stands for an image, at a small share of the cost."""
+    """A value itself, or of an image its height and its middle row, which cost far less to read than all of it."""
     if not isinstance(column, Pixels):
         return column[0]
     height, width = column.sizes[0].tolist()

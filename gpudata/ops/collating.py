@@ -132,6 +132,9 @@ def dense_values(draft: Draft, name: str) -> Array:
         shapes = [(len(value),) if isinstance(value, list) else getattr(value, "shape", ()) for value in column]
         if len(set(shapes)) > 1:
             raise _unequal(draft, name, shapes, "Leave it out with fields=")
+        if kinds == {list} and any(isinstance(entry, np.ndarray) for value in column for entry in value):
+            entries = [entry for value in column for entry in value]  # NumPy would try to stack them
+            return np.fromiter(entries, object, len(entries)).reshape(len(column), -1)
         if kinds == {list}:
             return np.array(column, object)
     return np.fromiter(column, object, len(column))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpudata.datasets.samples import stacked_if_alike
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
 from gpudata.ops.collating import box_labels
@@ -78,17 +79,20 @@ def change_values(draft: Draft, name: str, dtype: np.dtype[Any], change: Callabl
     if any(name in draft.fields[boxes].labels for boxes in draft.boxes):
         column = box_labels(draft, name)
 
-    def changed(row: int) -> Array:
+    def changed(value: Any, row: int) -> Any:
         def blame_row(_row: int, cause: str, advice: str) -> DataError:
             return blame(row, cause, advice)
 
-        result: Array = change(np.asarray(column[row])[np.newaxis], blame_row)[0]
-        return result
+        if value is None:
+            return None
+        if isinstance(value, list) and any(isinstance(frame, np.ndarray | None) for frame in value):
+            return stacked_if_alike([changed(frame, row) for frame in value])  # a window's frames may differ in shape
+        return change(np.asarray(value)[np.newaxis], blame_row)[0]
 
     if isinstance(column, np.ndarray):
         draft.values[name] = change(column, blame)
     else:
-        draft.values[name] = [None if value is None else changed(row) for row, value in enumerate(column)]
+        draft.values[name] = [changed(value, row) for row, value in enumerate(column)]
     draft.fields[name] = replace(draft.fields[name], dtype=dtype)
 
 

@@ -144,3 +144,30 @@ def test_times_compare_as_times_however_they_are_spelled(tmp_path, condition, ke
     assert marks(hmi.where(condition)) == kept
     with pytest.raises(gd.DataError, match=r"only one of .* is a time"):
         hmi.where("T_REC < '15/02/2011'")
+
+
+@pytest.mark.parametrize("kind", ["datetime64[D]", "datetime64[ns]", "date", "datetime", "mjd"])
+def test_times_of_any_type_compare_with_text(kind):
+    days = np.array(["1850-01-01", "2014-01-01", "2015-01-01", "NaT"], "datetime64[D]")
+    others = {"date": days.tolist(), "datetime": days.astype("datetime64[s]").tolist()}
+    others["mjd"] = (days - np.datetime64("1858-11-17")) / np.timedelta64(1, "D")
+    stored = {"mjd" if kind == "mjd" else "x": others[kind] if kind in others else days.astype(kind)}
+    dataset = gd.arrays({"k": range(4), **stored}, {"k": "k", "t": next(iter(stored))})
+    for condition, expected in {
+        "t < '2014-06-01'": [0, 1],
+        "'1900' < t <= '2014.01.01_00:00:35_TAI'": [1],
+        "t == '2015-01'": [2],
+        "t != '2014-01-01T00:00Z'": [0, 2],
+        "t in ('1850-01-01', '2015-01-01')": [0, 2],
+        "t is None": [3],
+    }.items():
+        assert [int(sample["k"]) for sample in dataset.where(condition)] == expected, condition
+
+
+def test_spans_compare_with_text_and_times_with_nothing_else():
+    start = np.array(["2014-01-01", "2014-01-02"], "datetime64[s]")
+    dataset = gd.arrays({"start": start, "end": start + np.array([60, 7200])})
+    assert [sample["start"] for sample in dataset.where("end - start > '1h'")] == [start[1]]
+    for condition in ("start == 2014", "start != 'soon'"):
+        with pytest.raises(gd.DataError, match=r"only one of .* is a time"):
+            dataset.where(condition)

@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -299,3 +300,60 @@ def test_equal_or_unknown_roll_angles_are_not(tmp_path, other, recwarn):
 def test_wrong_calls_name_the_cure(options, message):
     with pytest.raises(ValueError, match=message):
         gd.join({"a": timed([1]), "b": timed([1])}, **options)
+
+
+def sky(scale=0.6, unit="arcsec", **others):
+    header = {"CTYPE1": "HPLN-TAN", "CTYPE2": "HPLT-TAN", "CUNIT1": unit, "CUNIT2": unit, "CRPIX1": 3.5, "CRPIX2": 2.5}
+    return header | {"CDELT1": scale, "CDELT2": scale} | others
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (sky(0.504), r"field of view is 3.6 x 2.4 arcsec in 'a'.* and 3.024 x 2.016 arcsec in 'b'"),
+        (sky(1, CD1_1=0.5, CD2_2=0.5), "field of view"),
+        (sky(CRVAL1=1.0), r"centre is at \(0.0, 0.0\) arcsec in 'a'.* and \(1.0, 0.0\)"),
+        (sky(CRPIX2=1.0), "centre"),
+        (sky(CDELT1=-0.6), r"first axis rises in 'a'.* and falls in 'b'.*RandomHorizontalFlip\(1, fields='b'\)"),
+    ],
+)
+def test_other_parts_of_the_sky_are_warned_of(tmp_path, other, message):
+    with pytest.warns(gd.DataWarning, match=message):
+        gd.join({"a": write_fits(tmp_path / "a", [sky()]), "b": write_fits(tmp_path / "b", [other])})
+
+
+def test_one_view_in_other_units_and_resolutions_is_not(tmp_path, recwarn):
+    (tmp_path / "b").mkdir()
+    header = fits.Header(sky(0.3 / 3600, "deg", CRPIX1=6.5, CRPIX2=4.5, CRVAL1=360.0))
+    fits.CompImageHDU(np.zeros((8, 12), "i2"), header).writeto(tmp_path / "b" / "000.fits")
+    gd.join({"a": write_fits(tmp_path / "a", [sky()]), "b": tmp_path / "b"})
+    assert not recwarn.list
+
+
+def test_fields_and_keywords_as_keys(tmp_path):
+    headers = [{"HARPNUM": harp, "T_REC": f"2011.02.1{day}_00:00:00"} for harp in (377, 401) for day in (3, 4)]
+    images = gd.open(write_fits(tmp_path, headers))
+    days = np.array(["2011-02-14", "2011-02-13"] * 2, "datetime64[ns]")
+    names = ["003.fits", "002", "001", "000.jpg"]
+    table = gd.arrays({"k": [3, 2, 1, 0], "harp": [401, 401, 377, 377], "day": days, "file": names})
+    for on in (
+        {"image": ("HARPNUM", "T_REC"), "table": ["harp", "day"]},
+        {"image": "name", "table": "file"},
+        {"image": "name", "table": "k"},
+    ):
+        assert marks(gd.join({"image": images, "table": table}, on=on), "table/k") == [0, 1, 2, 3]
+    for on in ("k", ["harp", "day"]):
+        assert marks(gd.join({"a": table, "b": table[::-1]}, on=on), "b/k") == [3, 2, 1, 0]
+    with pytest.raises(gd.DataError, match=r"duplicate key.*keys that tell these samples apart"):
+        gd.join({"a": table, "b": table}, on="harp")
+    for on in (5, [], {"a": "k"}, {"a": "k", "b": ["k", "day"]}):
+        with pytest.raises((TypeError, ValueError), match="on="):
+            gd.join({"a": table, "b": table}, on=on)
+
+
+def test_the_tolerance_that_an_error_advises_makes_pairs():
+    parts = {"a": timed([0, 5000]), "b": timed([360.2504, 9000]), "c": timed([-100, 5000])}
+    with pytest.raises(gd.DataError, match=r'within="360.251s"'):
+        gd.join(parts, on="time", within="90s", time="t")
+    with pytest.warns(gd.DataWarning):
+        assert len(gd.join(parts, on="time", within="360.251s", time="t", missing="drop")) == 1

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudata as gd
-from tests.gpudata.datasets.making import marks, write_npy
+from tests.gpudata.datasets.making import marks, read, write_npy
 
 
 def members(parts, name="k"):
@@ -85,3 +85,51 @@ def test_no_gap_is_promised_between_windows(tmp_path):
     for dataset in (films, gd.concat([films[:3], films[3:]]), gd.join({"a": films, "b": films})):
         with pytest.raises(ValueError, match="Split the frames by time"):
             dataset.split(0.5, by="time", gap="1d")
+
+
+def frames_in(part):
+    return {int(frame) for sample in read(part) for value in sample.values() for frame in np.ravel(value)}
+
+
+@given(st.integers(2, 6), st.integers(1, 3), st.integers(0, 50))
+def test_overlapping_windows_share_no_frame_and_few_are_lost(size, stride, seed):
+    windows = gd.windows(gd.arrays({"k": range(150)}), size, stride=stride)
+    parts = windows.split(0.6, 0.2, 0.2, seed=seed)
+    assert sum(len(frames_in(part)) for part in parts) == len(set().union(*map(frames_in, parts)))
+    assert sum(map(len, parts)) >= len(windows) - 3 * (size - 1)
+    assert abs(len(parts[2]) - 0.2 * len(windows)) <= 1
+
+
+def test_no_frame_is_shared_however_the_windows_are_wrapped():
+    counted = gd.arrays({"k": range(100)})
+    windows = gd.windows(counted, 4, time="k")
+    for dataset, options in [
+        (windows[np.random.default_rng(0).permutation(97)], {}),
+        (gd.concat([windows[50:], windows[:50]]).cache(), {}),
+        (gd.join({"past": windows[:-4], "next": windows[4:]}, on="position"), {}),
+        (gd.join({"first": counted[:97], "all": windows}, on="position"), {}),
+        (windows, {"by": "time", "time": "k"}),
+    ]:
+        train, test = dataset.split(0.7, **options)
+        assert not frames_in(train) & frames_in(test)
+        assert len(train) + len(test) >= len(dataset) - 14
+    assert len({frozenset(frames_in(windows.split(0.7, seed=seed)[1])) for seed in range(4)}) == 4
+
+
+def test_clips_and_repeated_samples_stay_whole():
+    numbers = np.arange(200)
+    clips = gd.windows(gd.arrays({"k": numbers, "clip": numbers // 10}), 4, by="clip").select("k")
+    train, test = clips.split(0.8)
+    assert (len(train), len(test), len({k // 10 for k in frames_in(test)})) == (112, 28, 4)
+    plain = gd.arrays({"k": numbers})
+    train, test = gd.concat([plain, plain[:50], plain[:50]]).split(0.8)
+    assert (len(train) + len(test), frames_in(train) & frames_in(test)) == (300, set())
+
+
+def test_samples_that_do_not_overlap_split_as_any_others():
+    plain = gd.arrays({"k": range(40)})
+    one_flat_field = gd.join({"k": plain, "flat": plain[[0] * 40]}, on="position")
+    assert members(one_flat_field.split(0.8)) == members(plain.split(0.8))
+    assert members(gd.windows(plain, 2, stride=2).split(0.8)) == members(plain[::2].split(0.8))
+    with pytest.raises(ValueError, match="overlap too much"):
+        gd.windows(plain, 38).split(0.5)

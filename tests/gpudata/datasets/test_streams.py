@@ -148,3 +148,41 @@ def test_a_stream_that_is_not_as_repeatable_as_declared_warns():
     with pytest.warns(UserWarning, match="sample 1 of the stream differs") as caught:
         assert ids_of(gd.Loader(stream, batch_size=2)) == [0, 10, 11, 12, 13]
     assert len(caught) == 1
+
+
+def counted_runs(runs):
+    def samples():
+        runs.append(0)
+        for k in range(6):
+            runs[-1] += 1
+            yield {"k": k, "image": np.full((2, 2), k), "parts": [np.zeros(1), np.zeros(2)]}
+
+    return gd.stream(samples, {"k": "k", "image": gd.Image(), "parts": "parts"})
+
+
+def test_a_cached_stream_runs_once_and_is_shuffled_anew():
+    def spoil(sample, rng):
+        sample["image"] += 1
+        sample["parts"][0] += 1
+        return {"k": sample["k"], "sum": sample["image"][0, 0] + sample["parts"][0][0]}
+
+    runs = []
+    with gd.Loader(counted_runs(runs).cache(), [gd.Map(spoil)], batch_size=6, shuffle=True) as loader:
+        epochs = [batch for _ in range(3) for batch in loader]
+    assert runs == [6]
+    assert len({tuple(batch["k"]) for batch in epochs}) == 3
+    for batch in epochs:
+        assert sorted(batch["k"]) == list(range(6))
+        assert batch["sum"].tolist() == (batch["k"] + 2).tolist()
+
+
+def test_a_run_that_was_left_early_or_is_too_large_is_not_kept():
+    runs = []
+    cached = counted_runs(runs).cache()
+    next(iter(cached))
+    assert [len(list(cached)) for _ in range(2)] == [6, 6]
+    assert runs[1:] == [6]
+    small = counted_runs(runs := []).cache(1000)
+    with pytest.warns(UserWarning, match="not cached.*1,000 bytes"):
+        assert len(list(small)) == 6
+    assert (len(list(small)), runs) == (6, [6, 6])

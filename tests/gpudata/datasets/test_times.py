@@ -65,3 +65,45 @@ def test_public_headers(samples):
     names = ["aia_171_level1.fits", "mdi.fd_M_96m_lev182.20101015_191200_TAI.data.fits", "HinodeSOT.fits"]
     found = [str(times_of(gd.open(samples / "fits" / name), None)[0])[:22] for name in names]
     assert found == ["2011-02-15T00:00:01.34", "2010-10-15T19:14:56.00", "2014-03-01T00:00:00.57"]
+
+
+def test_a_field_keeps_the_meaning_of_its_keyword_under_any_name(tmp_path):
+    headers = {
+        "MJD-OBS": {"MJD-OBS": 58849.5},
+        "JD": {"JD": 2458850.0},
+        "DATE-OBS": {"DATE-OBS": "2020-01-01", "TIME-OBS": "12:00:37", "TIMESYS": "TAI"},
+    }
+    parts = [gd.open(write_fits(tmp_path / key, [one]), {"t": f"header/{key}"}) for key, one in headers.items()]
+    joined = gd.join({"a": gd.concat(parts[:2]), "b": gd.arrays({"k": [0, 1]})}, on="position").select({"t": "a"})
+    for dataset in (*parts, joined, parts[0].cache()):
+        assert set(times_of(dataset, "t")) == {np.datetime64("2020-01-01T12")}
+    assert times_of(parts[0], None)[0] == np.datetime64("2020-01-01T12")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("t", 1577880000),
+        ("t", 1577880000 * 10**3),
+        ("t", 1577880000.0 * 10**6),
+        ("t", 1577880000 * 10**9),
+        ("t", 20200101120000),
+        ("t", np.datetime64("2020-01-01T12", "ns")),
+        ("t", np.datetime64("2020-01-01T12", "h")),
+        ("t", np.timedelta64(1577880000, "s")),
+        ("obs_mjd", np.float32(58849.5)),
+        ("jd", 2458850),
+    ],
+)
+def test_numbers_as_times(name, value):
+    times = times_of(gd.arrays({name: [value, None]}), name)
+    assert times[0] == np.datetime64("2020-01-01T12")
+    assert np.isnat(times[1])
+
+
+def test_a_number_of_unknown_unit_is_read_as_advised():
+    stored = {"t": [10**17, 2 * 10**17]}
+    with pytest.raises(gd.DataError, match=r'too large.*gd.Value\(dtype="datetime64\[ns\]"\)'):
+        times_of(gd.arrays(stored), "t")
+    declared = gd.arrays(stored, {"t": gd.Value(dtype="datetime64[ns]")})
+    assert times_of(declared, "t")[0] == np.datetime64(10**17, "ns")

@@ -104,3 +104,76 @@ def test_wrong_calls():
         gd.windows(dataset, 2, max_gap="1h")
     with pytest.raises(TypeError, match="takes a dataset"):
         gd.windows("folder/", 2)
+
+
+def runs(*ranges, size=2):
+    return [list(one[at : at + size]) for one in ranges for at in range(len(one) - size + 1)]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ({f"{k}.npy": k for k in range(1, 13)}, [range(1, 13)]),
+        ({f"run7_step{k * 50}_v2.npy": k for k in range(12)}, [range(12)]),
+        ({f"t{k / 8}.npy": k for k in range(100)}, [range(100)]),
+        ({f"a.1.{k}.npy": k for k in range(1, 13)}, [range(1, 13)]),
+        ({f"{k}_{'xy'[k % 2]}.npy": k for k in range(8, 12)}, [range(8, 12)]),
+        ({f"{k:03}.npy": k for k in (1, 2, 3, 9, 10, 11)}, [range(1, 4), range(9, 12)]),
+        ({f"{'ab'[k // 4]}_{k % 4 + 8}.npy": k for k in range(8)}, [range(4), range(4, 8)]),
+        ({f"clip{k // 3 + 9}_{k % 3}.npy": k for k in range(6)}, [range(3), range(3, 6)]),
+        ({f"{'ab'[k // 3]}/{k + 8}.npy": k for k in range(6)}, [range(3), range(3, 6)]),
+        ({f"{name}.npy": k for k, name in enumerate("abdz")}, [range(4)]),
+    ],
+)
+def test_frames_follow_the_numbers_in_their_names(tmp_path, names, expected):
+    assert frames(gd.windows(gd.open(write_npy(tmp_path, names)), 2)) == runs(*expected)
+
+
+def test_numbers_hold_through_filters_joins_and_concatenations(tmp_path):
+    dataset = gd.open(write_npy(tmp_path, {f"{k}.npy": k for k in (8, 9, 10, 11, 12, 20)}))  # 8 and 9 come last
+    assert frames(gd.windows(dataset[[0, 2, 4, 5]], 2)) == runs(range(8, 11))
+    assert frames(gd.windows(gd.join({"a": dataset, "b": dataset}), 2), "b") == runs(range(8, 13))
+    twice = runs(range(8, 13), range(8, 13))
+    assert frames(gd.windows(gd.concat([dataset, dataset]), 2)) == twice
+    assert frames(gd.windows(dataset[[*range(6), *range(6)]], 2)) == twice
+    assert frames(gd.windows(dataset, 6, time="position")) == [[8, 9, 10, 11, 12, 20]]
+    assert frames(gd.windows(gd.open([tmp_path / f"{k}.npy" for k in (9, 20, 8)]), 3)) == [[9, 20, 8]]
+
+
+@pytest.mark.parametrize("step", [1e-15, 1e-12, 1.4e-6, 0.1])
+def test_times_may_lie_close_together(step):
+    counts = np.array([0, 1, 2, 3, 7, 8])
+    dataset = gd.arrays({"data": counts, "t": counts * step})
+    assert frames(gd.windows(dataset, 2, time="t")) == runs(range(4), range(7, 9))
+    assert len(gd.windows(dataset, 2, time="t", max_gap=4.5 * step)) == 5
+    assert [len(part) for part in dataset.split(0.5, by="time", time="t", gap=1.5 * step)] == [2, 3]
+    later = gd.arrays({"t": (counts + 0.2) * step})
+    assert len(gd.join({"a": dataset, "b": later}, on="time", time="t", within=0.3 * step)) == 6
+
+
+def test_two_wavelengths_are_warned_of_and_kept_apart_as_advised(tmp_path, recwarn):
+    headers = [{"WAVELNTH": (171, 193)[k % 2], "DATE-OBS": f"2014-01-01T00:{k * 6:02}:00"} for k in range(6)]
+    dataset = gd.open(write_fits(tmp_path, headers))
+    with pytest.warns(gd.DataWarning, match=r"WAVELNTH is 171 .*000.fits.* and 193 .*001.fits.*by='WAVELNTH'"):
+        gd.windows(dataset, 3)
+    for time in (None, "position"):
+        assert frames(gd.windows(dataset, 3, by="WAVELNTH", time=time)) == [[0, 2, 4], [1, 3, 5]]
+    assert len(gd.windows(gd.concat([dataset[::2], dataset[1::2]]), 3)) == 2
+    assert not recwarn.list
+
+
+def test_windows_are_balanced_by_the_label_that_their_frames_share():
+    dataset = gd.arrays({"label": [0] * 8 + [1] * 2})
+    with pytest.raises(ValueError, match=r"one for each frame.*window 7 differ.*by='label'"):
+        gd.Loader(gd.windows(dataset, 2), batch_size=8, balance="label")
+    with gd.Loader(gd.windows(dataset, 2, by="label"), batch_size=8, balance="label") as loader:
+        assert sorted(next(iter(loader))["label"].tolist()) == [[0, 0]] * 4 + [[1, 1]] * 4
+
+
+@pytest.mark.parametrize("shapes", [[(2, 3), (3, 3), (4, 3)], [(2, 3), (2, 4), (2, 5)]])
+def test_frames_of_unequal_shapes_come_as_lists(shapes):
+    windows = gd.windows(gd.arrays({"pos": [np.ones(shape) for shape in shapes]}), 2)
+    for ragged in (True, False):
+        with gd.Loader(windows, [gd.Cast("float16", fields="pos")], batch_size=2, ragged=ragged) as loader:
+            found = [[(one.shape, one.dtype) for one in window] for window in next(iter(loader))["pos"]]
+        assert found == [[(shape, np.float16) for shape in shapes[first : first + 2]] for first in (0, 1)]
