@@ -91,6 +91,8 @@ Kind = TypeVar("Kind", bound="Node")
 class Node(ABC):
     """A dataset or a stream, which may be made of others. These methods are for gpudata's own use."""
 
+    is_synthetic = False  # its samples are made up in advance, and cost nothing to read
+
     def children(self) -> Sequence["Node"]:
         """The datasets or streams that it is made of."""
         return ()
@@ -108,8 +110,8 @@ class Node(ABC):
 class Dataset(Node):
     """Samples by index. `ds[i]` is a dict of decoded values; `ds[a:b]` and `ds[[i, j]]` are datasets.
 
-    A dataset never changes, and its methods return new ones. `read`, `origin`, `field`, `unlisted`, `places` and
-    `trace` are for gpudata's own use, and a dataset that wraps another passes them on.
+    A dataset never changes, and its methods return new ones. Those from `read` to `trace` are for gpudata's own use,
+    and a dataset that wraps another passes them on.
     """
 
     fields: Mapping[str, Field]
@@ -136,6 +138,14 @@ class Dataset(Node):
     def places(self, indices: Array) -> Places:
         """Where the samples at `indices` lie. A ValueError if they are other samples in each epoch."""
         return Places(np.full(len(indices), "", object), np.zeros_like(indices), indices)
+
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        """The FITS header that goes with a field in each sample, or "" for none. None if no sample can have one."""
+        return None
+
+    def is_as_stored(self) -> bool:
+        """Whether its samples are those of one dataset that wraps no other, with all their fields unchanged."""
+        return not self.children()
 
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         """The stored samples behind those at `indices`, in datasets that wrap no other.

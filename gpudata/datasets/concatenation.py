@@ -134,6 +134,15 @@ class Concatenation(Dataset):
             times,
         )
 
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        numbers, within = self._locate(indices)
+        texts, any_has = np.full(len(indices), "", object), False
+        for number, part in enumerate(self.parts):
+            rows = np.flatnonzero(numbers == number)
+            if part.field(name) is not None and (found := part.headers(name, within[rows], reading)) is not None:
+                texts[rows], any_has = found, True
+        return list(texts) if any_has else None
+
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         numbers, within = self._locate(indices)
         for number, rows in _groups(numbers):

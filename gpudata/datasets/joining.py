@@ -216,6 +216,10 @@ class Join(Dataset):
             )
         return first
 
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        part, inner = self._routes_to(name)[0]
+        return self.parts[part].headers(inner, self._indices_in(part, indices, reading), reading)
+
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         parts = [(part, None) for part in self.parts] if name is None else self._routes_to(name)[:1]
         for part, inner in parts:

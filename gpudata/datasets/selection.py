@@ -74,6 +74,15 @@ class Selection(Dataset):
     def places(self, indices: Array) -> Places:
         return self.base.places(indices)
 
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        features = self.binding(name).features
+        return self.base.headers(features[0], indices, reading) if features else None
+
+    def is_as_stored(self) -> bool:
+        whole = Selection(self.base, None)
+        same = (repr(self.binding(name)) == repr(whole.binding(name)) for name in whole.fields)
+        return self.base.is_as_stored() and self.fields == whole.fields and all(same)
+
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         if name is None:
             return self.base.trace(indices)

@@ -39,6 +39,12 @@ class Subset(Dataset):
     def places(self, indices: Array) -> Places:
         return self.base.places(self.indices[indices])
 
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        return self.base.headers(name, self.indices[indices], reading)
+
+    def is_as_stored(self) -> bool:
+        return self.base.is_as_stored()
+
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         return self.base.trace(self.indices[indices], name)
 

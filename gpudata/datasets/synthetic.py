@@ -51,6 +51,8 @@ def truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.rando
 
 
 class Synthetic(Dataset):
+    is_synthetic = True
+
     def __init__(self, images: Array, labels: Array, count: int) -> None:
         self._images, self._labels, self._count = images, labels, count
         shape = images.shape[1:]
