@@ -72,6 +72,8 @@ class TileReader:
             values = self._rice(cell, count)
         else:
             values = _through_astropy(self.form, cell, shape)
+            if codec == "PLIO_1" and stored == np.int16 and self.entry["zero"] == 2**15:
+                values = values.astype(np.int64) - 2**15  # PLIO has no negative numbers, so cfitsio adds BZERO first
             if stored.kind != "f":  # lossy HCOMPRESS may overshoot
                 values = values.astype(np.int64).clip(np.iinfo(stored).min, np.iinfo(stored).max)
 

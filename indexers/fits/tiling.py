@@ -76,7 +76,7 @@ def describe_tiling(header: Header, entry: Entry, bitpix: int) -> Value:
 
     null = header.get("ZBLANK", header.get("BLANK"))
     null = null if type(null) is int and abs(null) < NO_NULL else NO_NULL
-    seed = header.integer("ZDITHER0", 0, least=-(2**31)) if quantisation >= DITHER_1 else 0
+    seed = header.integer("ZDITHER0", 1, least=-(2**31)) if quantisation >= DITHER_1 else 0  # 1, as in cfitsio
     details = np.array([(heap_start, seed, header.real("ZSCALE", 1.0), header.real("ZZERO", 0.0), null)], DETAILS)
     entry.details = [*details.view("<i8").tolist(), *tile]
     return header.get("BLANK", header.get("ZBLANK", -(2 ** (abs(bitpix) - 1)) if "ZBLANK" in columns else None))

@@ -201,3 +201,24 @@ def test_bytes_left_over_are_damage(tmp_path):
 def test_refusals(tmp_path, card, cause):
     with pytest.raises(DataError, match=rf"0\.fits, HDU 1: .*{cause}"):
         opened(tmp_path, with_cards(compressed(IMAGE), card))
+
+
+@pytest.mark.parametrize("codec", ["RICE", "GZIP", "GZIP_2", "PLIO", "HCOMPRESS"])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u2", "i4"])
+def test_integers_that_cfitsio_compressed_come_back(tmp_path, codec, dtype):
+    fitsio = pytest.importorskip("fitsio")
+    least = 0 if codec == "PLIO" and dtype in ("i2", "i4") else max(np.iinfo(dtype).min, -(2**20))
+    steps = np.linspace(least, min(np.iinfo(dtype).max, 2**20), 64).astype(dtype)
+    values = steps.reshape(16, 4).repeat(8, axis=1)
+    fitsio.write(str(tmp_path / "a"), values, compress=codec)
+    table = opened(tmp_path, (tmp_path / "a").read_bytes())
+    assert_same(column(table).load()[0], values)
+    assert_crop(table, 0, values, (3, 5, 9, 20))
+
+
+@pytest.mark.parametrize("codec", ["RICE_1", "GZIP_2"])
+@pytest.mark.parametrize("method", [1, 2])
+def test_dithering_without_zdither0_starts_at_1(tmp_path, codec, method):
+    stated = compressed(noise((9, 40), "f4"), codec=codec, quantize_method=method, dither_seed=1)
+    table = opened(tmp_path, stated, stated.replace(b"ZDITHER0=", b"COMMENT  "))
+    assert_same(*column(table).load())
