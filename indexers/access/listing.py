@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from indexers.remote.access import Access
 from indexers.remote.failures import Denied, NotFound, retrying_async
-from indexers.remote.pages import _links
+from indexers.remote.pages import links_on
 from indexers.remote.urls import WEB
 from indexers.remote.waiting import each
 
@@ -19,7 +19,7 @@ def entries_of(folder: str) -> list[tuple[str, bool]]:
 
 async def _on_page(folder: Access) -> list[tuple[str, bool]]:
     top = folder.name.rstrip("/") + "/"
-    return [(link[len(top) :].rstrip("/"), link.endswith("/")) for link in await _links(top)]
+    return [(link[len(top) :].rstrip("/"), link.endswith("/")) for link in await links_on(top)]
 
 
 async def _in_bucket(folder: Access) -> list[tuple[str, bool]]:

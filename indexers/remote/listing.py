@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from indexers.errors import DataError
 from indexers.exports.manifest import MARKER, refuse_unfinished, unfinished
-from indexers.indexing.discovery import NO_DATA, NO_MATCH, WHAT_COUNTS, is_side_file, tail_expression
+from indexers.indexing.discovery import NO_DATA, NO_MATCH, WHAT_COUNTS, tail_expression
+from indexers.names import is_side_file, is_side_folder
 from indexers.remote import urls
 from indexers.remote.access import Access, Version
 from indexers.remote.failures import Denied, NotFound
@@ -129,7 +130,8 @@ def _readings(name: str) -> list[tuple[str, tuple[str, ...]]]:
 
 
 def _is_data(relative: str) -> bool:
-    return not any(map(is_side_file, relative.split("/")))
+    *folders, name = relative.split("/")
+    return not (any(map(is_side_folder, folders)) or is_side_file(name))
 
 
 def _is_data_or_marker(relative: str) -> bool:

@@ -20,7 +20,7 @@ async def crawl(top: str, start: str, is_wanted: Callable[[str], bool]) -> dict[
     found: dict[str, Version] = {}
     level, count = [top], 0
     for _ in range(_DEEPEST_PAGE):
-        links = [link for page in await gather(_links, level) for link in page]
+        links = [link for page in await gather(links_on, level) for link in page]
         links = [link for link in links if link.startswith(top + start) and is_wanted(link[len(top) :])]
         folders = {link for link in links if link.endswith("/")}
         files = [link for link in links if link not in folders]
@@ -52,7 +52,7 @@ class _Page(HTMLParser):
         return self.parse_bogus_comment(i)
 
 
-async def _links(folder: str) -> list[str]:
+async def links_on(folder: str) -> list[str]:
     """What a folder's page links to, directly inside it."""
     page = _Page((await whole(Access.to(folder), HEADER_BYTES)).decode(errors="replace"))
     names, plain = {}, unquote(folder)
