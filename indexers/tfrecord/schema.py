@@ -89,6 +89,7 @@ class Spec:
 
     shape: of one stored list (of one step's, in a feature list), with at most one None.
     encoding: of a byte string. "raw" and "zlib" hold an array's bytes, and the list is that array's first axes.
+        "bands" is a picture that TFDS declares with alpha, or as floats.
     declared: whether the shape is a promise by the dataset, and not only what the index saw.
     """
 
@@ -96,7 +97,7 @@ class Spec:
     kind: int
     shape: Shape
     feature: Feature
-    encoding: Literal["bytes", "picture", "tensor", "raw", "zlib"] = "bytes"
+    encoding: Literal["bytes", "picture", "tensor", "raw", "zlib", "bands"] = "bytes"
     declared: bool = False
 
 

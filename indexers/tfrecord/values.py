@@ -11,8 +11,10 @@ import numpy as np
 from indexers.arena import Array, Bytes
 from indexers.columns import Blame, Blobs, Column
 from indexers.errors import DataError, warn
+from indexers.images.errors import BadPicture
 from indexers.limits import RECORD_BYTES
 from indexers.tfrecord import wire
+from indexers.tfrecord.bands import decode_bands
 from indexers.tfrecord.examples import Lists, read_lists
 from indexers.tfrecord.schema import DTYPES, Shape, Spec
 from indexers.tfrecord.tensor import parse_tensor
@@ -46,6 +48,8 @@ class ColumnReader:
         blobs = self._blobs(lists)
         if self.spec.encoding == "tensor":
             return _stacked([self._tensor(row, string) for row, string in enumerate(blobs.tolist())])
+        if self.spec.encoding == "bands":
+            return _stacked([self._bands(row, string) for row, string in enumerate(blobs.tolist())])
         return blobs
 
     def _error(self, row: int, cause: str, advice: str = CHECK_WRITER) -> DataError:
@@ -158,6 +162,20 @@ class ColumnReader:
         if array.dtype != dtype:
             raise self._error(row, f"holds a tensor of {array.dtype.name}, not {dtype.name} as elsewhere")
         if shape != array.shape and not _matches(shape, array.shape):
+            self._surprise(row, f"has shape {array.shape}", shape)
+        return array
+
+    def _bands(self, row: int, string: bytes | None) -> Array | None:
+        if string is None:
+            return None
+        dtype, shape = self.spec.feature.dtype, self.spec.feature.shape or ()
+        try:
+            array = decode_bands(string, dtype, shape[-1] or 0)
+        except BadPicture as error:
+            raise self._error(row, f"cannot be read: {error}") from None
+        except DataError as error:
+            raise self._error(row, f"cannot be read: {error.cause}", error.advice or CHECK_WRITER) from None
+        if not _matches(shape, array.shape):
             self._surprise(row, f"has shape {array.shape}", shape)
         return array
 

@@ -1,9 +1,12 @@
+import io
 import json
 import zlib
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import gpudata as gd
 from indexers.errors import DataError, DataWarning
 from indexers.indexing.opening import open_table
 from indexers.table import Options
@@ -88,10 +91,90 @@ def test_shapes_dtypes_and_classes_are_as_declared(tmp_path):
     assert table.features["meta/label"].classes == ("cat", "café au lait")
 
 
+def png(array):
+    Image.fromarray(array).save(stream := io.BytesIO(), "PNG")
+    return stream.getvalue()
+
+
+def image_node(dtype, *dimensions):
+    return {"image": tensor_node(dtype, *dimensions)["tensor"]}
+
+
+def test_images_of_floats_and_with_alpha_keep_their_values(tmp_path):
+    depths = [np.random.default_rng(width).normal(size=(8, width, 1)).astype("<f4") for width in (9, 12)]
+    stored = [{"depth": png(depth.view(np.uint8)), "rgba": png(depth.view(np.uint8))} for depth in depths]
+    prepare(tmp_path, {"train": stored}, depth=image_node("float32", -1, -1, 1), rgba=image_node("uint8", 8, -1, 4))
+    dataset = gd.open(tmp_path)
+    np.testing.assert_array_equal(dataset[1]["rgba"], depths[1].view(np.uint8), strict=True)
+    with gd.Loader(dataset.select("depth"), [gd.CenterCrop((8, 9))], batch_size=1) as loader:
+        np.testing.assert_array_equal(next(iter(loader))["depth"].squeeze(), depths[0].squeeze(), strict=True)
+
+
+def test_boxes_audio_videos_and_translations_have_their_axes(tmp_path):
+    nodes = {
+        "objects": sequence_node(dict_node(bbox={"boundingBox": {"bboxFormat": "REL_YXYX"}})),
+        "stereo": {"audio": tensor_node("int16", -1, 2, encoding="NONE")["tensor"]},
+        "lazy": {"audio": tensor_node("int16", -1, encoding="BYTES")["tensor"] | {"lazyDecode": True}},
+        "clip": {"video": {}},
+        "said": {"translation": {"variableLanguagesPerExample": True}},
+    }
+    stored = {"objects/bbox": [0.0, 0.0, 0.5, 1.0], "stereo": [1, -2, 3, 4], "lazy": b"RIFF", "said/language": "en"}
+    table = table_of(*prepare(tmp_path, {"train": [stored | {"clip": png(np.zeros((2, 2), "u1"))}]}, **nodes))
+    assert {name: (found.dtype.name, found.shape) for name, found in table.features.items()} == {
+        "objects/bbox": ("float32", (None, 4)),
+        "stereo": ("int16", (None, 2)),
+        "lazy": ("object", ()),
+        "clip": ("object", (None,)),
+        "said/language": ("object", (None,)),
+    }
+    assert values(table, "stereo") == [[[1, -2], [3, 4]]]
+
+
+PLAIN_TENSOR = {"shape": [None, 2], "dtype": "uint16", "encoding": "bytes"}
+OLD_TENSOR = {"type": "tfds.Tensor", "content": PLAIN_TENSOR}
+MESSAGE = {"features": {"features": tensor_node("uint16", -1, 2, encoding="bytes")}}
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        {"type": "tfds.FeaturesDict", "content": {"features": OLD_TENSOR}},
+        {"type": "my.Features", "proto_cls": "tensorflow_datasets.FeaturesDict", "content": json.dumps(MESSAGE)},
+        dict_node(features={"pythonClassName": "tfds.Tensor", "jsonFeature": {"json": json.dumps(PLAIN_TENSOR)}}),
+        dict_node(
+            features={
+                "pythonClassName": "tfds.Sequence",
+                "jsonFeature": {
+                    "json": json.dumps(
+                        {"feature": OLD_TENSOR | {"content": PLAIN_TENSOR | {"shape": [2]}}, "length": None}
+                    )
+                },
+            },
+            unknown={"pythonClassName": "my.Feature", "jsonFeature": {"json": "[]"}},
+        ),
+    ],
+)
+def test_older_descriptions(tmp_path, description):
+    paths = prepare(tmp_path, {"train": [{"features": np.uint16([1, 60000]).tobytes()}]})
+    (tmp_path / "features.json").write_text(json.dumps(description))
+    assert values(table_of(*paths), "features") == [[[1, 60000]]]
+
+
+@pytest.mark.parametrize(("described", "stem"), [(True, "a-b.c"), (False, "a.b.c"), (False, "a-b-c")])
+def test_a_slash_in_a_key_is_a_dot_in_the_name_of_its_labels(tmp_path, described, stem):
+    nodes = {"a": dict_node(**{"b/c": {"classLabel": {}}})} if described else {}
+    paths = prepare(tmp_path, {"train": [{"a/b/c": 1}]}, **nodes)
+    (tmp_path / f"{stem}.labels.txt").write_text("cat\ndog\n")
+    assert table_of(*paths).features["a/b/c"].classes == ("cat", "dog")
+
+
 @pytest.mark.parametrize(
     ("node", "value", "cause"),
     [
         (tensor_node("int64", 2), [1, 2, 3], r"holds 3 values, but features.json gives it shape \(2,\)"),
+        (image_node("float32", 2, 2, 1), png(np.zeros((2, 2, 3), "u1")), "cannot be read: .*declared float32"),
+        (image_node("float32", 2, 2, 1), png(np.zeros((2, 3, 4), "u1")), r"has shape \(2, 3, 1\), but"),
+        (image_node("uint8", 2, 2, 4), png(np.ones((2, 2, 4), "u1"))[:45], "cannot be read"),
         (tensor_node("uint8"), 256, "holds 256, which is no uint8"),
         (tensor_node("int16", 2, encoding="bytes"), b"12345", "holds 5 bytes"),
         (tensor_node("uint8", 2, encoding="zlib"), b"junk", "cannot be decompressed"),
