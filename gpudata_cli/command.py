@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import sys
 import traceback
 import warnings
@@ -13,6 +12,7 @@ from typing import Any
 import click
 
 from gpudata_cli import console
+from gpudata_cli.advice import with_flags
 from indexers.errors import DataError
 from indexers.remote.urls import scrub
 
@@ -57,7 +57,7 @@ class _Command(click.Command):
         with explained(ctx), warnings.catch_warnings():
             if not ctx.meta["debug"]:
                 warn_once = functools.cache(console.warn)  # each loader and thread may meet the same bad sample
-                warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
+                warnings.showwarning = lambda message, *_, **__: warn_once(with_flags(str(message), self))
             return super().invoke(ctx)
 
 
@@ -77,15 +77,10 @@ def explained(ctx: click.Context) -> Iterator[None]:
             click.echo("\nInterrupted.", err=True)
             ctx.exit(INTERRUPTED)
         if isinstance(error, DataError) and error.advice:
-            error.advice = _with_flags(error.advice, ctx.command)
-        console.fail(scrub(_message(error)), error)
-        ctx.exit(WRONG_CALL if isinstance(error, _WRONG_CALLS) and _raiser(error) is None else FAILED)
-
-
-def _with_flags(advice: str, command: click.Command) -> str:
-    """`on_error="skip"` is `--on-error skip` here."""
-    flags = {option.name: option.opts[0] for option in command.params if isinstance(option, click.Option)}
-    return re.sub(r'\b(\w+)="(\w+)"', lambda it: f"{flags[it[1]]} {it[2]}" if it[1] in flags else it[0], advice)
+            error.advice = with_flags(error.advice, ctx.command)
+        wrong_call = isinstance(error, _WRONG_CALLS) and _raiser(error) is None
+        console.fail(scrub(with_flags(_message(error), ctx.command) if wrong_call else _message(error)), error)
+        ctx.exit(WRONG_CALL if wrong_call else FAILED)
 
 
 def _was_interrupted(error: BaseException | None) -> bool:

@@ -94,6 +94,9 @@ _PIPELINE = {
         "--processes", type=click.IntRange(min=0), metavar="N", help="For a Map that holds the GIL."
     ),
     "last_batch": _pipeline("--last-batch", type=_choice("short", "drop", "pad"), help="If it is not full."),
+    "max_errors": _pipeline(
+        "--max-errors", type=click.IntRange(min=0), metavar="N", help="Bad samples that --on-error may go on past."
+    ),
     "ragged": _pipeline("--ragged", is_flag=True, help="Let shapes differ within a batch."),
 }
 LOADER = tuple(_PIPELINE)

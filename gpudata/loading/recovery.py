@@ -86,7 +86,8 @@ class Ledger:
             if index not in self.losses:
                 self.losses[index] = error.with_traceback(None)
                 if len(self.losses) > self._max_errors:
-                    advice = "Find all damage with `gpudata index --verify`, or raise max_errors."
+                    more = 10 * len(self.losses)
+                    advice = f"Find all damage with `gpudata index SOURCE --verify`, or allow max_errors={more}."
                     cause = (
                         f"{error.cause}; that makes {len(self.losses)} bad samples, over max_errors={self._max_errors}"
                     )

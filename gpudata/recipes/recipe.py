@@ -16,6 +16,7 @@ from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.ops.presets import preset
 from indexers.errors import suggestion
+from indexers.remote.credentials import guarded
 
 _OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")
@@ -52,6 +53,10 @@ class Recipe:
     preset: str | None = None
     ops: Sequence[Op] = ()
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("source", "index_dir"):  # so that no repr or pickle shows a URL's password
+            object.__setattr__(self, name, guarded(getattr(self, name)))
 
     @classmethod
     def load(cls, path: PathLike) -> "Recipe":

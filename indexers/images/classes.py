@@ -89,9 +89,10 @@ def _classes_at(folders: Folders, level: int, origins: Sequence[str]) -> tuple[s
     """
     present = _names_at(folders, level)
     homes = {os.sep.join(parts[:level]) for parts in folders.values()}
-    splits = _splits_beside(min(homes))
-    listed = bool(splits) and any(map(is_named_like_picture, origins[:1]))  # files, which choose no classes
-    if not (listed or _takes_every_class(origins, min(homes))) or (len(present) < 2 and not splits):
+    whole = _takes_every_class(origins, min(homes))
+    lists_files = len(present) > 1 and any(map(is_named_like_picture, origins[:1]))  # which is no choice of classes
+    splits = _splits_beside(min(homes)) if whole or lists_files else {}
+    if not (splits or (whole and len(present) > 1)):
         return tuple(sorted(present))
     found = {home: _class_folders(home, present) for home in homes | splits.keys()}
     own = present.union(*(found[home] for home in homes))

@@ -12,7 +12,7 @@ from indexers.access.files import unreadable
 from indexers.errors import DataError
 from indexers.exports.manifest import refuse_unfinished
 from indexers.names import is_side_file, is_side_folder
-from indexers.remote.urls import is_url, scrub
+from indexers.remote.urls import is_url, path_text, scrub
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -49,7 +49,7 @@ def parts_of(source: Source) -> list[str]:
         raise ValueError("the list of sources is empty: give at least one file, folder or glob")
     if "" in parts:
         raise ValueError("a source is an empty string: give a file, folder or glob")
-    return [os.fspath(part) for part in parts]
+    return [path_text(part) for part in parts]
 
 
 def _files_of(text: str) -> list[str]:

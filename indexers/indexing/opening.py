@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -149,14 +150,16 @@ def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
         with store.turn(os.path.dirname(paths[0])):
             # Another rank may have done the work meanwhile.
             unknown = _recall(_stamps(list(unknown), means.versions, findings), store, copies, findings)
-            failure = _scan(unknown, findings, copies, options.skip_bad, means)
+            with _offering_to_skip(paths, options):
+                failure = _scan(unknown, findings, copies, options.skip_bad, means)
     if failure:
         warn(
             f"cannot save the index in {home} ({failure}), so it is made again on every run. "
             "Set GPUDATA_INDEX_DIR to a folder that can be written."
         )
     name = format_of(paths, findings)
-    damage = judge_damage(paths, findings, name, options)
+    with _offering_to_skip(paths, options):
+        damage = judge_damage(paths, findings, name, options)
     paths = [path for path in paths if path in findings.entries]
     nbytes = sum(findings.entries[path].stamp.size for path in paths)
     scanned = sum(path in findings.entries for path in unknown)
@@ -173,6 +176,17 @@ def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
         find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
     saved_in = None if failure else home
     return Indexed(table, name, len(table.files), nbytes, saved_in, scanned, (*damage, *table.damage), points)
+
+
+@contextmanager
+def _offering_to_skip(paths: list[str], options: Options) -> Iterator[None]:
+    """Add to the advice for a damaged file that the others can be opened without it."""
+    try:
+        yield
+    except DataError as error:
+        if paths[1:] and not (options.skip_bad or isinstance(error, Unavailable) or "on_error" in str(error)):
+            error.advice = f'{error.advice or ""} To go on without it, open with on_error="skip".'.lstrip()
+        raise
 
 
 def _scan(stamps: dict[str, Stamp], findings: Findings, copies: Copies, salvage: bool, means: _Means) -> str | None:

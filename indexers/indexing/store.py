@@ -23,7 +23,7 @@ from indexers.access.paths import absolute, real
 from indexers.arena import Array
 from indexers.indexing.layouts import is_outdated, is_sound
 from indexers.indexing.privacy import PUBLIC, mode_for
-from indexers.remote.urls import is_url
+from indexers.remote.urls import is_url, path_text
 
 VERSION = 2  # raise it whenever this format, or what a `scan` returns, changes. Keep a reader for the old one
 
@@ -80,7 +80,7 @@ def scan_checksum(kind: Kind, numbers: Array) -> int:
 
 def index_home(index_dir: str | os.PathLike[str] | None = None) -> Home:
     """Where indexes live: `index_dir`, else GPUDATA_INDEX_DIR, else the user's cache folder. It may not exist yet."""
-    chosen = os.fspath(index_dir or os.environ.get("GPUDATA_INDEX_DIR") or user_cache())
+    chosen = path_text(index_dir or os.environ.get("GPUDATA_INDEX_DIR") or user_cache())
     return absolute(chosen) if is_url(chosen) else Path(chosen).expanduser().absolute()
 
 

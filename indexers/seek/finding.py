@@ -18,6 +18,7 @@ from indexers.indexing.privacy import PRIVATE, mode_for
 from indexers.indexing.scanning import Progress, as_they_end, thread_count
 from indexers.indexing.store import Home, remove_abandoned_drafts, store_at
 from indexers.indexing.termination import tidy_on_sigterm
+from indexers.remote.credentials import for_workers
 from indexers.remote.stopping import abandoned_on, brief_after_interrupt
 from indexers.seek import packs
 from indexers.seek.points import SeekPoints, hash_name
@@ -131,7 +132,9 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
 def _run_through(executor: Executor, tasks: list[_Task], skip_bad: bool, progress: Progress) -> None:
     """A worker needs the whole table, so tasks go in bundles that read far more than that."""
     subjects = list(dict.fromkeys(task.subject for task in tasks))
-    pickled, done, total = pickle.dumps(subjects), 0, sum(int(task.sizes.sum()) for task in tasks)
+    with for_workers():
+        pickled = pickle.dumps(subjects)
+    done, total = 0, sum(int(task.sizes.sum()) for task in tasks)
     count = max(min(len(tasks), _MOST_BUNDLES, total // (_DATA_A_TABLE * len(pickled))), 1)
     plain = [(subjects.index(task.subject), task.home, task.items, task.sizes, task.rows, task.mode) for task in tasks]
     futures = [executor.submit(_Bundle(pickled, plain[first::count], skip_bad)) for first in range(count)]

@@ -136,6 +136,7 @@ def numbered(source, **options):
         (["train/a", "train/b", "train/c", "val/a", "val/c"], "train/../val/*/*.png", {"a": 0, "c": 2}),
         (["train/a", "train/b", "val/b"], "val", {"b": 1}),
         (["train/a", "train/b", "val/b"], "val/b", None),
+        (["train/a", "train/b", "val/b"], "val/b/x.png", None),
         (["seg_train/images/a", "seg_train/images/b", "seg_test/images/b"], "seg_test", {"b": 1}),
         (["train2017/b", "train2017/c", "val2017/a", "val2017/c"], "val2017", {"a": 2, "c": 1}),
         (["train2017/b", "train2017/c", "val2017/a", "val2017/c"], "train2017", {"b": 0, "c": 1}),

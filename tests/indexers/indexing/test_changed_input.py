@@ -6,7 +6,7 @@ import pickle
 import resource
 import shutil
 import warnings
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -138,17 +138,12 @@ def test_a_whole_set_in_one_folder_does_not_hide_a_hole_in_another(data):
 
 @contextmanager
 def no_descriptors():
-    limits, held = resource.getrlimit(resource.RLIMIT_NOFILE), []
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(2048, limits[0]), limits[1]))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
     try:
-        with suppress(OSError):
-            while True:
-                held.append(os.open(os.devnull, os.O_RDONLY))
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-        for descriptor in held:
-            os.close(descriptor)
 
 
 def test_a_loader_skips_nothing_for_want_of_descriptors(data, descriptors):
