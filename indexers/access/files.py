@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import numpy as np
 
+from indexers.access.anchors import Anchor, anchor_of
 from indexers.arena import Array, Bytes
 from indexers.errors import DataError, Unavailable, is_shortage
 
@@ -125,6 +126,7 @@ class FileSet:
         self._ctimes_ns = np.zeros(len(paths), np.int64)
         self._is_same: Callable[[int, File], bool] | None = None
         self._rewritten: set[int] = set()
+        self._anchor: Anchor | None = None
         weakref.finalize(self, _close_kept, self._descriptors).atexit = False  # threads may still be reading
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -134,14 +136,17 @@ class FileSet:
         return self._ctimes_ns, self._is_same
 
     def __setstate__(self, state: tuple[Array, Callable[[int, File], bool] | None]) -> None:
-        self._ctimes_ns, self._is_same = state[0].copy(), state[1]  # a pickle's buffers may be read-only
+        if state[1]:
+            self.watch(state[0].copy(), state[1])  # a pickle's buffers may be read-only
 
     def watch(self, ctimes_ns: Array, is_same: Callable[[int, File], bool]) -> None:
         """Also notice a rewrite that keeps the size and the mtime, in the files whose ctime is not given as 0.
 
-        `chmod` and a new link change the ctime too, so `is_same(number, file)` then decides.
+        `chmod` and a new link change the ctime too, so `is_same(number, file)` then decides. The files are also
+        followed from now on if their folder moves.
         """
         self._ctimes_ns, self._is_same = ctimes_ns, is_same
+        self._anchor = None if self.remote else anchor_of(self.paths)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -193,9 +198,14 @@ class FileSet:
         handles[:, DESCRIPTOR] = descriptors = self._descriptors[numbers]
         handles[:, SIZE], handles[:, MTIME_NS] = self.sizes[numbers], self.mtimes_ns[numbers]
         handles[:, CTIME_NS] = self._ctimes_ns[numbers]
+        folder = self._anchor and self._anchor.now
         names = self._name_the_closed(numbers, handles) if np.count_nonzero(descriptors < 0) else _NO_NAMES
         result = reader(handles, names, *arguments)
         if np.count_nonzero(handles[:, OUTCOME]):
+            if self._anchor and UNOPENED in handles[:, OUTCOME]:
+                self._anchor.follow()
+                if self._anchor.now != folder:
+                    return self.run(reader, numbers, *arguments)
             self._explain(numbers, handles[:, OUTCOME])
         return result
 
@@ -221,7 +231,7 @@ class FileSet:
         for number in set(numbers[handles[:, DESCRIPTOR] < 0].tolist()):
             if not (room := room and self._keep(number)):
                 starts[number] = len(names)
-                names += os.fsencode(self.locations[number]) + b"\0"
+                names += os.fsencode(self._location(number)) + b"\0"
         handles[:, DESCRIPTOR] = self._descriptors[numbers]
         handles[:, NAME] = [starts.get(number, 0) for number in wanted]
         return np.frombuffer(names, np.uint8)
@@ -236,10 +246,18 @@ class FileSet:
             advice = "Check the disk or the network behind it, and open the dataset again."
             raise DataError("a read failed or fell short", path=self.paths[failed[0]], advice=advice)
 
+    def _location(self, number: int) -> str:
+        return self._anchor.locate(self.locations[number]) if self._anchor else self.locations[number]
+
     def _open(self, number: int) -> int:
+        location = self._location(number)
         try:
-            return os.open(self.locations[number], os.O_RDONLY)
+            return os.open(location, os.O_RDONLY)
         except FileNotFoundError:
+            if self._anchor:
+                self._anchor.follow()
+                if self._location(number) != location:
+                    return self._open(number)
             raise DataError("the file vanished after it was indexed", path=self.paths[number], advice=_REOPEN) from None
         except OSError as error:
             raise unreadable(self.paths[number], error) from error

@@ -34,7 +34,8 @@ def label_files(
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False))))
     if classes is None:
         level = _level_of_classes(folders, shared)
-        if level is None or len(classes := _classes_at(folders, level, origins)) < 2:
+        classes = () if level is None else _classes_at(folders, level, origins)
+        if level is None or len(classes) < 2:
             return (), np.empty(0, np.int64)
     elif len(set(classes)) < len(classes) or not classes:
         raise ValueError("classes= must name each class folder once")

@@ -86,13 +86,17 @@ def test_records_that_moved_are_noticed_wherever_they_lie(data):
         dataset[0]
 
 
-def test_open_files_are_read_on_when_their_folder_moves(data):
+@pytest.mark.parametrize("read", [epoch, lambda dataset: dataset[1]["data"].tolist()])
+def test_a_run_follows_a_folder_that_moves_but_no_file_that_vanishes(data, descriptors, read):
     for name in "ab":
         np.save(data / name, picture(1))
-    before = epoch(dataset := gd.open(data))
+    expected, dataset = read(gd.open(data)), gd.open(data)
     data.rename(moved := data.with_name("moved"))
-    (moved / "a.npy").chmod(0o600)
-    assert epoch(dataset) == before
+    (moved / "b.npy").chmod(0o600)
+    assert read(dataset) == expected
+    (moved / "b.npy").unlink()
+    with pytest.raises(gd.DataError, match=r"data/b.npy: .*vanished"):
+        read(dataset)
 
 
 def shards(folder, numbers, total, name="train-{:05}-of-{:05}.npy"):
