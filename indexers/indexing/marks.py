@@ -11,16 +11,19 @@ from indexers.arena import Array
 from indexers.errors import DataError, Unavailable
 from indexers.indexing.store import Kind, scan_checksum
 
-_PIECE_BYTES = 2**14
+PIECE_BYTES = 2**14
 _LARGE_BYTES = 2**18  # below this, further reads would slow the scan of a folder on a network disk
 
 
-def mark_of(file: File, kind: Kind, numbers: Array) -> int:
-    """A checksum of the file's scan in the low 32 bits, and above them one of some of its bytes, which is never 0."""
-    offsets = [0] if file.size < _LARGE_BYTES else [0, file.size // 2, file.size - _PIECE_BYTES]
-    checksum = 0
-    for offset in offsets:
-        checksum = zlib.crc32(file.read(offset, _PIECE_BYTES), checksum)
+def mark_of(file: File, head: bytes, kind: Kind, numbers: Array) -> int:
+    """A checksum of the file's scan in the low 32 bits, and above them one of some of its bytes, which is never 0.
+
+    head: the file's first PIECE_BYTES.
+    """
+    checksum = zlib.crc32(head)
+    if file.size >= _LARGE_BYTES:
+        for offset in (file.size // 2, file.size - PIECE_BYTES):
+            checksum = zlib.crc32(file.read(offset, PIECE_BYTES), checksum)
     return (checksum >> 1 | 1) << 32 | scan_checksum(kind, numbers)
 
 
@@ -39,6 +42,7 @@ class Marks:
             raise
         except DataError:
             return False
-        now = mark_of(file, Kind(self.format, False, scan.layout), np.asarray(scan.numbers, np.int64))
+        kind, numbers = Kind(self.format, False, scan.layout), np.asarray(scan.numbers, np.int64)
+        now = mark_of(file, file.read(0, PIECE_BYTES), kind, numbers)
         mark = int(self.marks[number])
         return mark == (now if mark >> 32 else now & 0xFFFFFFFF)  # an index of version 1 knows only the scan

@@ -37,7 +37,7 @@ def mode_for(sources: Iterable[str], folder: Path) -> int:
             if stat.S_ISLNK(status.st_mode):
                 mode &= of_folder(os.path.dirname(path))
                 status = os.stat(path := os.path.realpath(path))
-            mode &= of_folder(os.path.dirname(path)) & _granted(path, status, _READ, group)
+            mode &= of_folder(path.rpartition(os.sep)[0] or os.sep) & _granted(path, status, _READ, group)
     except OSError:
         return PRIVATE
     return mode

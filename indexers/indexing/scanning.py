@@ -18,7 +18,7 @@ from indexers.access.files import File, unreadable
 from indexers.access.streams import compression_of, expanded_head
 from indexers.errors import DataError, Unavailable
 from indexers.indexing.expansion import Copies, Copy
-from indexers.indexing.marks import mark_of
+from indexers.indexing.marks import PIECE_BYTES, mark_of
 from indexers.indexing.store import Entry, Kind, Stamp
 from indexers.remote import urls
 from indexers.remote.stopping import abandoned_on
@@ -124,17 +124,13 @@ class Scanner:
 
     def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
         with _opened(path, path, stamp.size, stamp.mtime_ns) as file:
-            name, compression = self._identify(file)
+            head = file.read(0, formats.HEAD_BYTES if urls.is_url(path) else PIECE_BYTES)
+            name, compression = self._identify(file, head[: formats.HEAD_BYTES])
             scan = self._scan_expanded(file, stamp, name, compression) if compression else self._scan_as(name, file)
             kind, numbers = Kind(name, compression is not None, scan.layout), np.asarray(scan.numbers, np.int64)
-            if previous and (previous.format, previous.compressed, previous.layout) == (
-                name,
-                kind.compressed,
-                kind.layout,
-            ):
-                kind = previous
+            kind = previous if previous and previous.equals(kind) else kind
             # An object has its ETag instead, and a compressed file is not read again.
-            mark = 0 if compression or urls.is_url(path) else mark_of(file, kind, numbers)
+            mark = 0 if compression or urls.is_url(path) else mark_of(file, head, kind, numbers)
         if scan.damage:
             self._findings.damage[path] = scan.damage
         self._findings.entries[path] = Entry(stamp, kind, numbers, mark)
@@ -143,9 +139,8 @@ class Scanner:
     def _scan_as(self, name: str, file: File) -> Scan:
         return formats.load(name).scan(file, self._salvage)
 
-    def _identify(self, file: File) -> tuple[str, str | None]:
+    def _identify(self, file: File, head: bytes) -> tuple[str, str | None]:
         """The file's format, and its compression if it has one."""
-        head = file.read(0, formats.HEAD_BYTES)
         if name := formats.sniff(head):
             return name, None
         if compression := compression_of(head):

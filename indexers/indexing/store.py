@@ -60,6 +60,9 @@ class Kind:
     def to_json(self) -> str:
         return json.dumps([self.format, self.compressed, self.layout])
 
+    def equals(self, other: "Kind") -> bool:
+        return (self.format, self.compressed, self.layout) == (other.format, other.compressed, other.layout)
+
     @functools.cached_property
     def checksum(self) -> int:
         return zlib.crc32(self.to_json().encode())

@@ -75,6 +75,14 @@ def test_a_rewrite_stops_a_run_but_a_new_mode_or_link_does_not(data, suffix, des
     assert epoch(gd.open(data)) != before
 
 
+def test_a_rewrite_of_a_large_files_end_is_noticed(data):
+    np.save(data / "a.npy", values := np.zeros(2**16))
+    dataset, values[-1] = gd.open(data), 1
+    rewrite(data / "a.npy", lambda path: np.save(path, values))
+    with pytest.raises(gd.DataError, match="the file changed"):
+        dataset[0]
+
+
 def test_records_that_moved_are_noticed_wherever_they_lie(data):
     def write(path, sizes):
         write_shard(path, [bytes(size) for size in (2**15, *sizes, 2**15)])
