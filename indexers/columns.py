@@ -1,8 +1,9 @@
 """What a table gives for one feature of several samples. Row r of a column belongs to the r-th index asked for."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from indexers.arena import Array, Bytes
 from indexers.errors import DataError
 from indexers.pixels import Pixels
 from indexers.seek.subjects import Entries
+
+if TYPE_CHECKING:
+    from indexers.images.large import LargeFile
 
 MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
 
@@ -21,13 +25,17 @@ class Blame(Protocol):
 
 @dataclass(frozen=True)
 class Blobs:
-    """One byte string a row: `data[starts[r] : starts[r] + sizes[r]]`. A size of -1 marks a missing one."""
+    """One byte string a row: `data[starts[r] : starts[r] + sizes[r]]`. A size of -1 marks a missing one.
+
+    unread: by row, the picture files that are large enough to be read in part. Their size here is 0.
+    """
 
     data: Bytes
     starts: Array
     sizes: Array
     blame: Blame
     seek_points: Entries | None = None  # a row's entry, if these are pictures
+    unread: Mapping[int, "LargeFile"] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -38,7 +46,10 @@ class Blobs:
             return everywhere[self.starts].tolist()  # type: ignore[no-any-return]
         view = self.data.data
         spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
-        return [view[start : start + size].tobytes() if size >= 0 else None for start, size in spans]
+        strings = [view[start : start + size].tobytes() if size >= 0 else None for start, size in spans]
+        for row, file in self.unread.items():
+            strings[row] = file.whole()
+        return strings
 
 
 class Arrays(ABC):
@@ -60,6 +71,10 @@ class Arrays(ABC):
 
         A DataError names the file whose dtype or channel count is not the feature's.
         """
+
+    def frames(self, channels_first: bool) -> Pixels | None:
+        """See each as images along its first axis, a row for each, if they can be read apart. All have one count."""
+        return None
 
 
 # An array is dense, a row on its first axis, in memory of its own. A list holds values of unequal shape (arrays,

@@ -5,7 +5,7 @@ import numpy as np
 from indexers.arena import Array
 from indexers.columns import Blobs
 from indexers.images.errors import BadPicture
-from indexers.images.headers import Header, read_header
+from indexers.images.headers import Header, header_of, read_header
 from indexers.images.orientation import read_orientation
 from indexers.images.signature import FORMATS
 
@@ -29,9 +29,13 @@ def read_facts(blobs: Blobs, mask: bool, exif: bool) -> Array:
         try:
             if size < 0:
                 raise BadPicture("the picture is missing")
-            data = blobs.data.data[start : start + size]
-            name, height, width, dtype, *rest = read_header(data, mask)
-            orientation = read_orientation(data, name) if exif else 1
+            if file := blobs.unread.get(row):
+                name, height, width, dtype, *rest = header_of(file.open(), mask)
+                orientation = file.open().orientation() if exif else 1
+            else:
+                data = blobs.data.data[start : start + size]
+                name, height, width, dtype, *rest = read_header(data, mask)
+                orientation = read_orientation(data, name) if exif else 1
         except BadPicture as error:
             raise blobs.blame(row, str(error), error.advice) from error
         facts[row] = FORMATS.index(name), height, width, ord(np.dtype(dtype).char), *rest, orientation, 1

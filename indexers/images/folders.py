@@ -1,6 +1,7 @@
 """Picture files as a table: a sample for each file, labelled by its folder."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from indexers.columns import Blobs, Column, Feature
 from indexers.errors import DataError
 from indexers.images.classes import label_files
 from indexers.images.errors import BadPicture
-from indexers.images.headers import Header, read_header
+from indexers.images.headers import Header, header_of, read_header
+from indexers.images.large import LargeFiles, is_large
+from indexers.images.readers import InFile
 from indexers.images.signature import picture_format
 from indexers.table import Catalog, Options, Scan, Table
 
@@ -20,25 +23,29 @@ _HEAD_BYTES = 2**12
 
 def scan(file: File, salvage: bool) -> Scan:
     """The layout gives the decoded dtype and channels, and the numbers are the height and the width."""
-    limits.RECORD_BYTES.check(file.size, path=file.path)
-    header = _read_header(file)
+    try:
+        header = _read_header(file)
+    except BadPicture as error:
+        raise DataError(str(error), path=file.path, advice=error.advice) from error
     layout = {"dtype": header.dtype, "channels": header.channels}
     return Scan(layout, np.array([header.height, header.width], np.int64))
 
 
 def _read_header(file: File) -> Header:
     nbytes = _HEAD_BYTES
-    while True:
-        head = file.read(0, nbytes)
-        try:
-            if picture_format(head) in ("JPEG", "PNG"):
-                return read_header(head)
-            with file.stream() as whole:
-                return read_header(head, whole=whole)
-        except BadPicture as error:
-            if nbytes >= file.size:
-                raise DataError(str(error), path=file.path, advice=error.advice) from error
+    head = file.read(0, nbytes)
+    if picture_format(head) != "JPEG":
+        reader = InFile(file).open()
+        if not (reader.block_rows and is_large(file.path, file.size)):
+            limits.RECORD_BYTES.check(file.size, path=file.path)
+        return header_of(reader)
+    limits.RECORD_BYTES.check(file.size, path=file.path)
+    while nbytes < file.size:
+        with suppress(BadPicture):
+            return read_header(head)
         nbytes *= 32  # EXIF and colour profiles come before a JPEG's frame
+        head = file.read(0, nbytes)
+    return read_header(head)
 
 
 def table(catalog: Catalog, options: Options) -> Table:
@@ -47,7 +54,7 @@ def table(catalog: Catalog, options: Options) -> Table:
 
 class PictureFiles(Table):
     def __init__(self, catalog: Catalog, options: Options) -> None:
-        self.files = catalog.files
+        self.files, self._large = catalog.files, LargeFiles(catalog.files)
         self.first_samples = np.arange(len(self.files) + 1, dtype=np.int64)
         features = {"image": _image_feature(catalog)}
         classes, self._labels = label_files(self.files.paths, options.classes, options.origins)
@@ -64,11 +71,15 @@ class PictureFiles(Table):
         if "label" in names:
             columns["label"] = self._labels[indices]
         if "image" in names:
-            sizes = self.files.sizes[indices]
+            sizes, unread = self.files.sizes[indices], self._large.among(indices)
+            if unread:
+                sizes[list(unread)] = 0
             starts, nbytes = sizes.cumsum() - sizes, int(sizes.sum())
             data = arena.take(nbytes)
             self.files.read_ranges(indices, np.zeros_like(sizes), sizes, data, starts)
-            columns["image"] = Blobs(data, starts, sizes, lambda row, *why: self.blame(int(indices[row]), *why))
+            columns["image"] = Blobs(
+                data, starts, sizes, lambda row, *why: self.blame(int(indices[row]), *why), unread=unread
+            )
         return columns, nbytes
 
 

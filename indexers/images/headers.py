@@ -1,10 +1,11 @@
 """A picture's size and kind of pixels, without decoding it."""
 
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-from indexers.images import jpeg, png
+from indexers.images import jpeg
 from indexers.images.errors import BadPicture
 from indexers.images.jpeg import Data
+from indexers.images.readers import InMemory, Reader
 from indexers.images.signature import picture_format
 
 
@@ -24,29 +25,19 @@ class Header(NamedTuple):
     by_turbo: bool
 
 
-def read_header(data: Data, mask: bool = False, whole: IO[bytes] | None = None) -> Header:
-    """8-bit pictures have three channels, unless they are grey or have a palette and are read as a `mask`.
+def read_header(data: Data, mask: bool = False) -> Header:
+    """Ordinary pictures have three channels, unless they are grey or have a palette and are read as a `mask`."""
+    if picture_format(data) != "JPEG":
+        return header_of(InMemory(data).open(), mask)
+    at, marker, precision, height, width, channels = jpeg.read_frame(data)
+    if precision != 8:
+        raise BadPicture(f"this is a {precision}-bit JPEG, and only 8-bit ones are supported")
+    if not height or not width:
+        raise BadPicture(f"the JPEG header gives a size of {width}x{height}")
+    cut_at = at + jpeg.HEIGHT_AT if marker in jpeg.SEQUENTIAL else 0
+    return Header("JPEG", height, width, "uint8", 1 if mask and channels < 3 else 3, cut_at, channels in (1, 3))
 
-    If `data` is only the start of a file, `whole` serves the formats whose headers may lie anywhere.
-    """
-    name, dtype, cut_at, by_turbo = picture_format(data), "uint8", 0, False
-    if name == "JPEG":
-        at, marker, precision, height, width, channels = jpeg.read_frame(data)
-        if precision != 8:
-            raise BadPicture(f"this is a {precision}-bit JPEG, and only 8-bit ones are supported")
-        cut_at = at + jpeg.HEIGHT_AT if marker in jpeg.SEQUENTIAL else 0
-        by_turbo = channels in (1, 3)
-    elif name == "PNG":
-        height, width, depth, channels = png.read_header(data)
-        dtype = "uint16" if depth == 16 else dtype
-    elif name:
-        from indexers.images import pillow
 
-        height, width, dtype, channels = pillow.read_header(whole or data, name)
-    else:
-        raise BadPicture(f"this is no picture: it starts with {bytes(data[:16])!r}" if data else "the picture is empty")
-    if not (0 < height < 2**31 and 0 < width < 2**31):
-        raise BadPicture(f"the {name} header gives a size of {width}x{height}")
-    if dtype == "uint8":
-        channels = 1 if mask and channels < 3 else 3
-    return Header(name, height, width, dtype, channels, cut_at, by_turbo)
+def header_of(reader: Reader, mask: bool = False) -> Header:
+    channels = 3 if reader.is_ordinary and not mask else reader.channels
+    return Header(reader.file.format, reader.height, reader.width, reader.dtype.name, channels, 0, False)

@@ -2,18 +2,18 @@
 
 from indexers.arena import Array
 from indexers.images import jpeg
+from indexers.images.readers import InMemory
 
 FIRST_SWAPPED = 5
 _FLIPS_ROWS, _FLIPS_COLUMNS = (3, 4, 6, 7), (2, 3, 7, 8)
 
 
 def read_orientation(data: memoryview, name: str) -> int:
-    if name == "JPEG":
-        orientation = jpeg.read_orientation(data)
-    else:
-        from indexers.images import pillow
+    return read_jpeg_orientation(data) if name == "JPEG" else InMemory(data).open().orientation()
 
-        orientation = pillow.read_orientation(data, name)
+
+def read_jpeg_orientation(data: bytes | memoryview) -> int:
+    orientation = jpeg.read_orientation(data)
     return orientation if orientation in range(1, 9) else 1
 
 

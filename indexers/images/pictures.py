@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,11 +12,12 @@ from indexers import limits
 from indexers.arena import Arena, Array, address_of
 from indexers.columns import Blobs
 from indexers.errors import DataError
-from indexers.images import turbo
+from indexers.images import regional, turbo
 from indexers.images.errors import BadPicture
 from indexers.images.facts import (
     BY_TURBO,
     CHANNELS,
+    CUT_AT,
     DTYPE,
     FACTOR,
     FORMAT,
@@ -27,13 +29,15 @@ from indexers.images.facts import (
     read_facts,
 )
 from indexers.images.orientation import FIRST_SWAPPED, turn
-from indexers.pixels import ADDRESS, Pixels, Stored, Views
+from indexers.images.readers import InMemory, PictureFile
+from indexers.pixels import ADDRESS, ROW_STRIDE, Pixels, Stored, Views
 
 _FACTORS = np.array([1, 2, 4, 8])
+_JPEG_BAND_BYTES = 2**28
 
 
 class Pictures(Pixels):
-    """8-bit pictures give RGB, and deeper ones keep their dtype and channels.
+    """Ordinary 8-bit pictures give RGB, and all others their stored dtype and channels.
 
     mask: keep a palette's indices and grey values as they are stored, in one channel.
     exif: apply the EXIF orientation, to `sizes` too.
@@ -52,6 +56,33 @@ class Pictures(Pixels):
         self._check_pixel_limit()
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        if not self._blobs.unread:
+            return self._read_held(rows, regions)
+        is_unread = np.isin(rows, list(self._blobs.unread))
+        held, unread = np.flatnonzero(~is_unread), np.flatnonzero(is_unread)
+        found = self._read_held(rows[held], regions[held])
+        for stored in found:
+            stored.picks = held[stored.picks]
+        if len(unread):
+            rows, regions = rows[unread], regions[unread]
+            found.append(regional.fetch(unread, self._blobs, rows, regions, self._facts[rows], self._mask))
+        return found
+
+    def bands(self, row: int, step: int) -> Iterator[Views]:
+        facts, (height, width) = self._facts[row], self.sizes[row].tolist()
+        if facts[FORMAT] != JPEG:
+            return regional.bands(self.file(row), self._blobs, row, facts, self._mask, step)
+        # Each read starts at the top again, so it takes as much as memory allows, or all if it decodes all anyway.
+        is_sequential = facts[CUT_AT] and _is_upright_jpeg(self._facts)[row]
+        count = max(_JPEG_BAND_BYTES // (step * width * self.channels), 1) if is_sequential else -(-height // step)
+        return _divided(super().bands(row, count * step), height, step, count)
+
+    def file(self, row: int) -> PictureFile:
+        """A picture's bytes, which are not copied."""
+        start, size = int(self._blobs.starts[row]), int(self._blobs.sizes[row])
+        return self._blobs.unread.get(row) or InMemory(self._blobs.data.data[start : start + size])
+
+    def _read_held(self, rows: Array, regions: Array) -> list[Stored]:
         if not len(rows):
             return []
         picks, regions, blobs = np.arange(len(rows)), np.array(regions, np.int64, order="C"), self._blobs
@@ -127,7 +158,10 @@ class EncodedPixels(Stored):
         for k in (views[:, ADDRESS] == 0).nonzero()[0].tolist():
             data = self.blobs.data.data[starts[k] : starts[k] + sizes[k]]
             try:
-                views[k] = self._decode_one(k, data, arena)
+                if self.facts[k, FORMAT] == JPEG:
+                    views[k] = self._decode_one(k, data, arena)
+                else:
+                    views[k] = regional.decode(InMemory(data).open(), self.facts[k], self.regions[k], self.mask, arena)
             except BadPicture as error:
                 raise self.blobs.blame(int(self.rows[k]), str(error), error.advice) from error
         return Views(views)
@@ -168,6 +202,15 @@ class EncodedPixels(Stored):
 
 class ReducedPixels(EncodedPixels):
     """A picture is decoded FACTOR times smaller than its header says, and its region refers to that size."""
+
+
+def _divided(spans: Iterator[Views], height: int, step: int, count: int) -> Iterator[Views]:
+    """Views of 8-bit pixels that are `count` bands high, as single bands."""
+    for top, span in zip(range(0, height, count * step), spans, strict=True):
+        for first in range(0, min(count * step, height - top), step):
+            table = span.table.copy()
+            table[:, ADDRESS] += first * table[:, ROW_STRIDE]
+            yield Views(table, span.memory)
 
 
 def _is_upright_jpeg(facts: Array) -> Array:

@@ -2,117 +2,126 @@
 
 import contextlib
 import io
-import sys
 import threading
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
 from PIL.ImageFile import ImageFile
 
-from indexers.arena import Array
-from indexers.images import jpeg, png
-from indexers.images.errors import BadPicture
+from indexers.arena import Array, Bytes
+from indexers.images import jpeg
+from indexers.images.errors import BadPicture, decoding
 from indexers.images.jpeg import Data
+from indexers.images.readers import Extras, InMemory, PictureFile, Reader, Region, cropped, usable_profile
+from indexers.images.samples import as_rgb
 
-_DEEP_MODES = {"I;16": "uint16", "I;16L": "uint16", "I;16B": "uint16", "I": "int32", "F": "float32"}
-_GREY_MODES = {"1", "L", "LA", "P", "PA"}
-_GREY_STEPS = {"L;2": 85, "L;4": 17}  # Pillow stretches such values to 0-255
-
-# Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
-_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-_LOW_BYTES = {f"{mode};16{one}": f"{mode};16{other}" for mode in ("RGB", "RGBA") for one, other in _OTHER_ORDER.items()}
+GREY_MODES = frozenset({"1", "L", "LA", "La", "P", "PA"})
+_LOST_WITH_MODE = {"CMYK": ("CMYK colours",), "LAB": ("Lab colours",)}
 
 _GUARD_LOCK = threading.Lock()
 
 
-def read_header(data: Data | IO[bytes], name: str) -> tuple[int, int, str, int]:
-    """Height, width, dtype and stored channels."""
-    with _opened(data, name) as image:
-        if image.mode in _DEEP_MODES:
-            dtype = "uint16" if (name, image.mode) == ("PPM", "I") else _DEEP_MODES[image.mode]
-            return image.height, image.width, dtype, 1
-        if _raw_mode(image) in _LOW_BYTES:
-            return image.height, image.width, "uint16", len(image.mode)
-        return image.height, image.width, "uint8", 1 if image.mode in _GREY_MODES else 3
+class ByPillow(Reader):
+    """An ordinary picture, which is decoded whole."""
+
+    def __init__(self, file: PictureFile) -> None:
+        super().__init__(file)
+        with file.stream() as stream, opened(stream, file.format) as image:
+            self.height, self.width, self.channels = image.height, image.width, 1 if image.mode in GREY_MODES else 3
+
+    def decode(self, region: Region, data: Bytes, mask: bool) -> Array:
+        return cropped(np.atleast_3d(decode(data.data, self.file.format, mask)), region)
+
+    def extras(self, mask: bool) -> Extras:
+        with self.file.stream() as stream, opened(stream, self.file.format) as image:
+            other = ("palette",) if mask and image.mode in ("P", "PA") else _LOST_WITH_MODE.get(image.mode, ())
+            profile, frames = usable_profile(image.info.get("icc_profile")), getattr(image, "is_animated", False)
+            return Extras(image.has_transparency_data, orientation_in(image.info), frames, profile, other)
+
+    def alpha(self) -> Array:
+        with self.file.stream() as stream, opened(stream, self.file.format) as image:
+            return np.asarray(loaded(image).convert("RGBA").getchannel("A"))
 
 
 def read_orientation(data: Data, name: str) -> int:
-    if name == "TIFF":  # Pillow applies it by itself
-        return 1
     try:
-        with _opened(data, name) as image:
-            return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))  # PNG's own would decode
+        return InMemory(data).open().orientation()
     except BadPicture:
         return 1
 
 
+def orientation_in(info: Mapping[Any, Any]) -> int:
+    """The orientation in the EXIF or XMP of a picture's `info`, or 1 where none can be read."""
+    holder = Image.Image()
+    holder.info = dict(info)
+    try:
+        with decoding("EXIF"):
+            orientation = holder.getexif().get(ExifTags.Base.Orientation)
+    except BadPicture:
+        return 1
+    return int(orientation or 1) if orientation in range(1, 9) else 1
+
+
 def decode(data: Data, name: str, mask: bool, factor: int = 1) -> Array:
-    """(H, W) or (H, W, channels). A JPEG may be decoded `factor` times smaller."""
+    """An ordinary picture as (H, W) or (H, W, 3). A JPEG may be decoded `factor` times smaller."""
     if name == "JPEG":
         jpeg.check_complete(data)
-    elif name == "PNG":
-        png.check_pixel_chunks(data)
-    with _opened(data, name) as image:
+    with opened(data, name) as image:
         if factor > 1:
             image.draft(None, (image.width // factor, image.height // factor))
-        raw_mode = _raw_mode(image)
-        if raw_mode == "LA;16B":
-            return _load_as(image, "RGBA").view(">u2")
-        if raw_mode in _LOW_BYTES:
-            with _opened(data, name) as again:
-                low = _load_as(again, _LOW_BYTES[raw_mode])
-            return np.asarray(_load_as(image, raw_mode).astype(np.uint16) << 8 | low)
-        _load(image)
-        if mask and image.mode in _GREY_MODES:
-            values = np.atleast_3d(np.asarray(image))[..., 0].astype(np.uint8)
-            return values // _GREY_STEPS[raw_mode] if raw_mode in _GREY_STEPS else values
-        image.info.pop("transparency", None)  # alpha is dropped, and Pillow would warn of it
-        return np.asarray(image if image.mode == "RGB" or image.mode in _DEEP_MODES else image.convert("RGB"))
+        packing = raw_mode(image)
+        loaded(image)
+        if image.mode not in GREY_MODES:
+            return rgb_of(image)
+        if mask:
+            values = np.atleast_3d(np.asarray(image))[..., 0].astype(np.uint8, copy=False)
+            if packing == "1;I":
+                return 1 - values
+            return values // 17 if packing == "L;4" else values  # Pillow stretches these to 0-255
+        return as_rgb(np.asarray(image)[..., np.newaxis]) if image.mode == "L" else rgb_of(image)
+
+
+def rgb_of(image: Image.Image) -> Array:
+    image.info.pop("transparency", None)  # alpha is dropped, and Pillow would warn of it
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 @contextlib.contextmanager
-def _opened(data: Data | IO[bytes], name: str) -> Iterator[ImageFile]:
+def opened(data: Data | IO[bytes], name: str) -> Iterator[ImageFile]:
     """Unlike `Image.open`, this tries one format and applies no limit on pixels: ours is `limits.PIXELS`."""
-    try:
+    with decoding(name):
         if name not in Image.OPEN:
-            Image.preinit() if name in ("JPEG", "PNG") else Image.init()
+            Image.preinit() if name == "JPEG" else Image.init()
         if name not in Image.OPEN:
             raise ValueError("this version of Pillow lacks the format")
         yield Image.OPEN[name][0](io.BytesIO(data) if isinstance(data, Data) else data, "")
-    except (BadPicture, MemoryError):
-        raise
-    except Exception as error:  # Pillow's plugins raise all sorts
-        raise BadPicture(f"the {name} picture cannot be decoded ({error})") from error
 
 
-def _raw_mode(image: ImageFile) -> str:
-    """How a PNG or TIFF packs its pixels, if that is one way throughout."""
-    if image.format not in ("PNG", "TIFF") or not image.tile:
-        return ""
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration, 1) != 1:
-        return ""
-    arguments = image.tile[0].args
+def raw_mode(image: ImageFile) -> str:
+    """How a picture that is not loaded yet packs its pixels."""
+    arguments = image.tile[0].args if image.tile else ""
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
 
-def _load_as(image: ImageFile, raw_mode: str) -> Array:
-    image.tile = [
-        tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
-        for tile in image.tile
-    ]
-    _load(image)
-    return np.asarray(image)
-
-
-def _load(image: ImageFile) -> None:
-    """TIFF checks Pillow's limit when it allocates, and only a global can lift that for a moment."""
-    if image.format == "TIFF":
+def loaded(image: ImageFile) -> ImageFile:
+    """The picture with its pixels. Pillow's globals neither refuse it for its size nor let it end early."""
+    if image.format == "TIFF":  # it checks Pillow's limit when it allocates, and only a global can lift that
         with _GUARD_LOCK:
             guard, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
             try:
                 image.load_prepare()
             finally:
                 Image.MAX_IMAGE_PIXELS = guard
+    stream, name = image.fp, image.format
+
+    def read_or_refuse(nbytes: int) -> bytes:
+        if stream is None or not (data := stream.read(nbytes)):
+            raise BadPicture(f"the {name} picture is truncated: it ends before its last row")
+        return data
+
+    if name not in ("JPEG", "WEBP", "AVIF"):  # these read by themselves
+        vars(image)["load_read"] = read_or_refuse
     image.load()
+    return image

@@ -12,7 +12,7 @@ _SIGNATURES = {
     "WEBP": rb"RIFF....WEBP",
     "AVIF": rb"....ftypavi[fs]",
     "JPEG2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  \r\n\x87\n",
-    "PPM": rb"P[1-6f]\s+(?:#|\d+\s)",
+    "PPM": rb"P[1-6fF]\s+(?:#|\d+\s)",
     "QOI": rb"qoif",
     "DDS": rb"DDS \x7c\0\0\0",
     "PSD": rb"8BPS\0\x01",

@@ -52,7 +52,7 @@ def _maybe(pattern: Any) -> Callable[[Any], bool]:
 
 
 _COUNT, _SIZE = range(2**62), range(2**31)
-_PICTURE_DTYPES, _CHANNELS = {"uint8", "uint16", "int32", "float32"}, range(1, 5)
+_PICTURE_DTYPES, _CHANNELS = {np.dtype(code).name for code in "bBhHiIqQefd"}, _SIZE[1:]
 _TENSOR_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFDO"}
 _ARRAY = {"at": _SIZE, "ndim": range(64), "fortran": bool, "place": _maybe(str)}
 
