@@ -15,7 +15,7 @@ from indexers.arrays.raw import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, Dec
 from indexers.arrays.series import Series
 from indexers.errors import DataError
 from indexers.fits.codecs import TileReader, paste
-from indexers.fits.header import COPY_AGAIN
+from indexers.fits.header import COPY_AGAIN, padded
 from indexers.fits.rice import TILING, RicePixels, read_tiles
 from indexers.fits.seeking import RiceSubject
 from indexers.fits.tiling import DETAILS
@@ -242,7 +242,10 @@ class FitsSeries(Series):
     def check_sum(self, number: int) -> None:
         entry = self.entries[number]
         with self.files.open(number) as file:
-            found = datasum(file, int(entry["offset"]), int(entry["nbytes"]))
+            offset, nbytes = int(entry["offset"]), int(entry["nbytes"])
+            found = datasum(file, offset, nbytes)
+            if found != entry["checksum"]:  # the sum covers the padding, which some writers fill with blanks
+                found = datasum(file, offset, min(padded(nbytes), file.size - offset))
         if found != entry["checksum"]:
             cause = f"the image is damaged: its data sums to {found}, but DATASUM says {entry['checksum']}"
             advice = (
@@ -253,7 +256,7 @@ class FitsSeries(Series):
 
 
 def datasum(file: File, offset: int, nbytes: int) -> int:
-    """The ones'-complement sum of big-endian 32-bit words. Padding is zeros, and so adds nothing."""
+    """The ones'-complement sum of big-endian 32-bit words. A last word that is cut short ends in zeros."""
     total, chunk = 0, np.empty(min(_SUM_CHUNK_BYTES, nbytes + -nbytes % 4), np.uint8)
     for done in range(0, nbytes, _SUM_CHUNK_BYTES):
         count = min(nbytes - done, _SUM_CHUNK_BYTES)

@@ -150,6 +150,12 @@ def test_a_wrong_datasum_is_damage(tmp_path, monkeypatch):
         table.check_sums(0)
 
 
+def test_a_datasum_covers_padding_of_blanks(tmp_path):
+    data = IMAGE.astype(">i2").tobytes().ljust(2880)
+    total = int(np.frombuffer(data, ">u4").sum(dtype=np.uint64)) % (2**32 - 1)
+    assert_same(column(opened(tmp_path, plain(IMAGE, ("DATASUM", str(total)))[:2880] + data)).load()[0], IMAGE)
+
+
 def test_further_images_are_listed(tmp_path):
     twins = plain(IMAGE, name="DQ") + plain(IMAGE + 1, name="DQ")
     first = plain(IMAGE) + plain(IMAGE + 2, name="ERR") + twins + TABLE
