@@ -17,18 +17,18 @@ BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
 class Image:
     """An encoded picture or an array, which geometry and value ops apply to.
 
-    feature: the stored feature; by default the field's own name, or the only feature there is.
-    axes: such as "HW", "HWC", "CHW" or "THWC", where the array has more than two.
+    feature: the stored feature; by default the field's own name, or the only one there is. Several are channels.
+    axes: such as "HW", "HWC", "CHW" or "THWC", where a stored array has more than two. A first T is an axis of frames.
     dtype, shape: how to read raw bytes or a flat list of numbers.
     exif: turn a picture as its EXIF orientation says.
     reduce: decode a JPEG at 1/2, 1/4 or 1/8 of its size where the ops shrink it that much. This changes its pixels.
     """
 
-    feature: str | None = None
+    feature: str | Sequence[str] | None = None
     _: KW_ONLY
     axes: str | None = None
     dtype: DTypeLike | None = None
-    shape: Sequence[int] | None = None
+    shape: Sequence[int | None] | None = None
     exif: bool = False
     reduce: bool = False
 
@@ -74,20 +74,32 @@ class Boxes:
 class Value:
     """Anything that ops leave alone unless they name it. An encoded picture declared a Value stays bytes.
 
+    feature: as in `Image`. Several are stacked along a new first axis.
     dtype: the type to convert numbers to, or to read raw bytes as.
-    shape: of one sample; one length may be -1.
+    shape: of one sample; one length may be -1, and None is a length that varies.
     default: what stands in for a missing feature.
     """
 
-    feature: str | None = None
+    feature: str | Sequence[str] | None = None
     _: KW_ONLY
     dtype: DTypeLike | None = None
-    shape: Sequence[int] | None = None
+    shape: Sequence[int | None] | None = None
     default: Any = None
 
 
 Declaration = Image | Boxes | Value
 Declarations = Mapping[str, str | Declaration] | Sequence[str] | str
+
+
+def named_features(fields: Declarations | None) -> tuple[str, ...]:
+    """The stored features that `fields=` asks for, taking a declaration without one to mean its own name."""
+    if not isinstance(fields, Mapping):
+        return (fields,) if isinstance(fields, str) else tuple(fields or ())
+    names: list[str] = []
+    for name, wanted in fields.items():
+        feature = (wanted.feature or name) if isinstance(wanted, Declaration) else wanted
+        names += feature if isinstance(feature, list | tuple) else [str(feature)]
+    return tuple(names)
 
 
 @dataclass(frozen=True)
@@ -154,16 +166,19 @@ def evident_axes(shape: Shape) -> str | None:
 def parse_axes(name: str, axes: str, shape: Shape) -> tuple[str | None, int | None]:
     """What a user wrote, as the `axes` and `frames` of a Field."""
     before, found, after = axes.upper().partition("HW")
-    if len(axes) != len(shape) or not found or (after and len(before) > 1):
+    if len(axes) != len(shape) or not found or (after and (len(before) > 1 or before == "C")):
         raise ValueError(
             f"{name!r} has {len(shape)} axes, which axes={axes!r} does not describe. "
-            'Give a letter for each, with H right before W: "HW", "HWC", "CHW", "TCHW" or "THWC"'
+            'Give a letter for each, with H right before W and frames first: "HW", "HWC", "CHW", "TCHW" or "THWC"'
         )
-    if before and after:
-        if shape[0] is None:
-            raise ValueError(f"the first axis of {name!r} varies in length, so its samples cannot be stacked")
-        return "HWC", shape[0]
-    return "CHW" if before else "HWC" if after else "HW", None
+    frames = None
+    if before.startswith("T") or (before and after):
+        if (frames := shape[0]) is None:
+            raise ValueError(
+                f"{name!r} has the shape {shape}, whose first axis varies in length, so its samples cannot be stacked"
+            )
+        before = before[1:]
+    return "CHW" if before else "HWC" if after else "HW", frames
 
 
 def holds_pixels(dtype: np.dtype[Any]) -> bool:

@@ -10,12 +10,14 @@ import numpy as np
 from gpudata.datasets.base import Reading
 from gpudata.datasets.held import decode_whole
 from gpudata.datasets.samples import Columns, decoded_images, field_of, to_column, to_pixels
+from gpudata.datasets.stacking import StackedPixels, stacked_field, stacked_values
 from gpudata.datasets.values import Reinterpretation, plain_values
 from gpudata.fields import Boxes, Declaration, Field, Image, Mask, Value, evident_axes, holds_pixels, parse_axes
 from indexers.arena import Array
 from indexers.columns import Arrays, Blame, Blobs
 from indexers.errors import suggestion, warn
 from indexers.pixels import Pixels
+from indexers.remote.urls import scrub
 
 _NORMALIZED_MARGIN = 1.0  # boxes may stick out of their image, but not by more than its size
 
@@ -34,6 +36,9 @@ class Binding(ABC):
 
 
 def bind(name: str, wanted: str | Declaration, sources: Mapping[str, Field | None], known: Iterable[str]) -> Binding:
+    if isinstance(wanted, Image | Value) and not isinstance(wanted.feature, str | None):
+        parts = [bind(name, replace(wanted, feature=one), {one: sources[one]}, known) for one in wanted.feature]
+        return _Stack.declared(name, parts)
     features, absent = tuple(sources), [feature for feature, found in sources.items() if found is None]
     if absent:
         problem = f"there is no feature {absent[0]!r} for the field {name!r}"
@@ -41,7 +46,7 @@ def bind(name: str, wanted: str | Declaration, sources: Mapping[str, Field | Non
         swapped = f"{name!r} is stored: if the two are swapped, write { {absent[0]: name} }"
         advice = swapped if isinstance(wanted, str) and name in known else suggestion(absent[0], known)
         if not optional or len(absent) < len(features):
-            raise ValueError(f"{problem}. {advice}")
+            raise ValueError(scrub(f"{problem}. {advice}"))  # as in gd.open(url, other_url)
         message = f"{problem}, so every sample goes without. {advice}"
         warn(message)
     if isinstance(wanted, Boxes):
@@ -51,6 +56,7 @@ def bind(name: str, wanted: str | Declaration, sources: Mapping[str, Field | Non
         field = Field(
             "boxes", np.dtype("float32"), (None, 4), of=wanted.of, labels=wanted.label_names, max_count=wanted.max_count
         )
+        features = features if isinstance(wanted.feature, str | None) else tuple(wanted.feature)  # one may come twice
         if absent:
             return _Constant(name, (), field, np.empty((0, 4), np.float32))
         return (_NormalizedBoxes if wanted.normalized else _Boxes)(name, features, field, wanted.format)
@@ -156,7 +162,7 @@ class _Images(Binding):
             axes, frames = evident_axes(shape), None
         field = Field(kind, change.dtype, shape, axes=axes, frames=frames)
         if not all(field.channel_shape):
-            raise ValueError(f"{name!r} cannot be an image: it is {source}, and only height and width may vary")
+            raise ValueError(f"{name!r} cannot be an image: its shape is {shape}, and only height and width may vary")
         return cls(name, features, field, source, change, wanted.exif)
 
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
@@ -172,9 +178,31 @@ class _Images(Binding):
             if same and self.reinterpretation.changes_nothing:
                 return column
             column = decoded_images(column, self.source)
-        if isinstance(column, Arrays) and field.frames is None and self.reinterpretation.changes_nothing:
-            return column.pixels(field.channels_first)
+        if isinstance(column, Arrays) and self.reinterpretation.changes_nothing:
+            unread = (column.pixels if field.frames is None else column.frames)(field.channels_first)
+            if unread is not None:
+                return unread
         return to_pixels(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
+
+
+@dataclass(frozen=True)
+class _Stack(Binding):
+    """Several features as the channels of one image, or along the first axis of one value."""
+
+    parts: tuple[Binding, ...]
+
+    @classmethod
+    def declared(cls, name: str, parts: list[Binding]) -> "_Stack":
+        features = tuple(dict.fromkeys(feature for part in parts for feature in part.features))
+        return cls(name, features, stacked_field(name, features, [part.field for part in parts]), tuple(parts))
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        columns = [part.convert(stored, count, blame, reading) for part in self.parts]
+        if not self.field.has_pixels:
+            return stacked_values(columns, self.name, self.field, blame)
+        if not all(isinstance(column, Pixels) for column in columns):
+            return [None]
+        return StackedPixels(columns, self.name, self.field, blame)
 
 
 def _is_missing(column: Any) -> bool:

@@ -29,19 +29,19 @@ class Reinterpretation:
     dtype: np.dtype[Any]
     shape: Shape | None
     raw_dtype: np.dtype[Any] | None  # what bytes are read as, in the declared byte order
-    new_shape: tuple[int, ...] | None
+    new_shape: Shape | None
     converts: bool
     default: Any
 
     @classmethod
     def declared(
-        cls, name: str, source: Field, dtype: DTypeLike | None, shape: Sequence[int] | None, default: Any
+        cls, name: str, source: Field, dtype: DTypeLike | None, shape: Sequence[int | None] | None, default: Any
     ) -> "Reinterpretation":
         wanted = source.dtype if dtype is None else np.dtype(dtype)
         if wanted != source.dtype and wanted.kind in "OSUT":
             raise ValueError(f"the dtype of {name!r} must be one of numbers, not {wanted}. Leave it out for bytes")
         raw = source.dtype.kind == "O" and wanted.kind != "O"
-        new_shape = None if shape is None else tuple(shape)
+        new_shape = None if shape is None else _checked_shape(name, shape)
         if new_shape is not None and wanted.kind == "O":
             raise ValueError(f"{name!r} holds bytes, so a shape needs a dtype too")
         result: Shape | None = (None,) if raw else source.shape
@@ -79,13 +79,28 @@ class Reinterpretation:
                 cause = f"field {self.name!r} has {len(data):,} bytes, which are no whole number of {self.dtype}"
                 raise blame(row, cause, "Check the declared dtype.")
             value = np.frombuffer(data, self.raw_dtype)
-        fitted = self._fitted(np.asarray(value), row, blame)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            cause = f"field {self.name!r} has frames of unequal shapes"
+            raise blame(row, cause, "Declare it before making windows.") from None
+        fitted = self._fitted(array, row, blame)
         (result,) = converted(fitted[np.newaxis], self.dtype, self.name, lambda _, *words: blame(row, *words))
         return result
 
     def _fitted(self, value: Array, row: int, blame: Blame) -> Array:
+        if self.new_shape is None:
+            return value
+        lengths = [-1 if length is None else length for length in self.new_shape]
+        if lengths.count(-1) > 1:  # nothing can be worked out, so the value must have the shape already
+            if value.ndim == len(lengths) and all(
+                n in (-1, found) for n, found in zip(lengths, value.shape, strict=True)
+            ):
+                return value
+            cause = f"field {self.name!r} has the shape {value.shape}, and not {self.new_shape}"
+            raise blame(row, cause, "Check the declared shape. Only one length can be worked out from the size.")
         try:
-            return value if self.new_shape is None else value.reshape(self.new_shape)
+            return value.reshape(lengths)
         except ValueError:
             cause = f"field {self.name!r} has {value.size:,} values, which do not fill the shape {self.new_shape}"
             raise blame(row, cause, "Check the declared dtype and shape.") from None
@@ -107,11 +122,18 @@ def converted(rows: Array, dtype: np.dtype[Any], name: str, blame: Blame) -> Arr
     return result
 
 
-def _resolved(shape: tuple[int, ...], stored: Shape | None) -> Shape:
-    """A declared shape with its -1 worked out, where the stored size is fixed."""
+def _checked_shape(name: str, shape: Any) -> Shape:
+    lengths = tuple(shape) if np.iterable(shape) else (shape,)
+    if not all(length is None or (isinstance(length, int | np.integer) and length >= -1) for length in lengths):
+        raise ValueError(f"the shape of {name!r} must be whole numbers, with -1 or None for a free one, not {shape!r}")
+    return tuple(None if length is None else int(length) for length in lengths)
+
+
+def _resolved(shape: Shape, stored: Shape | None) -> Shape:
+    """A declared shape with its -1 worked out, where the stored size is fixed and no other length is free."""
     size = math.prod(length or 0 for length in stored) if stored is not None else 0
-    rest = -math.prod(shape)
-    return tuple(length if length >= 0 else (size // rest if size and rest else None) for length in shape)
+    rest = math.prod(length or 0 for length in shape if length != -1) if shape.count(-1) == 1 else 0
+    return tuple(length if length != -1 else (size // rest if size and rest else None) for length in shape)
 
 
 def _default_array(name: str, default: Any, dtype: np.dtype[Any], shape: Shape | None) -> Array:

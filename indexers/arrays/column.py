@@ -56,6 +56,16 @@ class SeriesArrays(Arrays):
     def pixels(self, channels_first: bool) -> Pixels:
         return SeriesPixels(self._series, self._numbers, self._slots, channels_first)
 
+    def frames(self, channels_first: bool) -> Pixels | None:
+        """Only channels-first frames that lie one after another in their files."""
+        series, numbers = self._series, self._numbers
+        if not (channels_first and series.plain[numbers].all()) or series.fortran[numbers].any():
+            return None
+        leading = {shape[:-2] for shape in self.shapes()}
+        if len(leading) != 1 or leading == {()}:
+            return None
+        return SeriesFrames(series, numbers, self._slots, leading.pop()[0])
+
 
 class SeriesPixels(Pixels):
     def __init__(self, series: Series, numbers: Array, slots: Array, channels_first: bool) -> None:
@@ -121,3 +131,14 @@ class SeriesPixels(Pixels):
         if self.series.checks_whole_reads:
             self.series.notice_whole_reads(numbers[(regions[:, 2:] == self.sizes[rows]).all(1)])
         return numbers, self._images.take(rows), regions
+
+
+class SeriesFrames(SeriesPixels):
+    """Each sample's channels, cut into `count` images."""
+
+    def __init__(self, series: Series, numbers: Array, slots: Array, count: int) -> None:
+        super().__init__(series, numbers.repeat(count), slots.repeat(count), True)
+        self.channels //= count
+        self._images["channels"] = self.channels
+        frame_nbytes = series.sample_nbytes[self.numbers] // count
+        self._images["offset"] += np.tile(np.arange(count), len(numbers)) * frame_nbytes
