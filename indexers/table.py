@@ -53,6 +53,7 @@ class Options:
     classes: tuple[str, ...] | None = None
     skip_bad: bool = False
     seek_points: bool = False  # find those that are missing
+    wanted: tuple[str, ...] = ()  # the features that fields= names
     origins: tuple[str, ...] = ()  # the files, folders and globs of the source, as absolute paths or names of URLs
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from indexers.access.files import File
 from indexers.arena import Array
 from indexers.arrays.entries import Form
-from indexers.arrays.series import Series
+from indexers.arrays.series import MOST_BYTES, Series
 from indexers.arrays.table import ArrayTable, leave_out, without_rows
 from indexers.errors import DataError, warn
 from indexers.npy.header import SAVE_AGAIN
@@ -33,23 +33,34 @@ def table(catalog: Catalog, options: Options) -> ArrayTable:
 
     counts, damage = np.ones(len(catalog.files), np.int64), list[DataError]()
     if options.rows:
-        counts, damage = _count_rows(list(series.values()), options.skip_bad)
-        odd = [name for name, one in series.items() if ((one.counts != counts) & one.present & (counts > 0)).any()]
-        if len(odd) == len(series):
-            cause = "the members do not have equal numbers of rows"
-            raise DataError(cause, path=catalog.files.paths[0], advice="Leave out rows=True.")
-        if odd:
-            _warn_left_out(catalog, odd, "they do not have as many rows as the largest member")
-            series = {name: one for name, one in series.items() if name not in odd}
+        wanted = [name for name in series if name in options.wanted]
+        counts, damage = _count_rows(series, wanted, options.skip_bad)
+        unlike = {name: (one.counts != counts) & one.present & (counts > 0) for name, one in series.items()}
+        odd = [name for name in series if unlike[name].any()]
+        if len(odd) == len(series) or set(wanted) & set(odd):
+            number = int(np.argmax(np.any([unlike[name] for name in wanted or series], axis=0)))
+            found = ", ".join(f"{name}: {max(series[name].counts[number], 0):,}" for name in wanted or series)
+            cause = f"the members do not have equal numbers of rows ({found:.200})"
+            advice = "Choose members of one length with fields=, or leave out rows=True."
+            raise DataError(cause, path=catalog.files.paths[number], advice=advice)
+        if odd and not wanted:
+            _warn_left_out(
+                catalog, odd, "they do not have as many rows as the largest member (fields= can choose them)"
+            )
+        series = {name: one for name, one in series.items() if name not in odd}
     archives = any(layout.get("archive") for layout in catalog.layouts)
     result = ArrayTable(catalog.files, series, counts, may_be_image=not archives)
     result.damage = damage
     return result
 
 
-def _count_rows(series: Sequence[Series], skip_bad: bool) -> tuple[Array, list[DataError]]:
-    """Each file has as many samples as its largest array has rows."""
-    sizes = [np.where(one.counts >= 0, one.counts * one.sample_nbytes, -1) - ~one.present for one in series]
+def _count_rows(named: dict[str, Series], wanted: Sequence[str], skip_bad: bool) -> tuple[Array, list[DataError]]:
+    """Each file has as many samples as its largest array has rows, or the largest of those wanted if it has any."""
+    series = list(named.values())
+    sizes = [
+        np.where(one.counts >= 0, one.counts * one.sample_nbytes + 2 * MOST_BYTES * (name in wanted), -1) - ~one.present
+        for name, one in named.items()
+    ]
     largest = np.argmax(sizes, axis=0)
     counts = np.array([one.counts for one in series])[largest, np.arange(len(largest))]
     problems = {number: without_rows(series[largest[number]], number) for number in np.flatnonzero(counts < 0).tolist()}
