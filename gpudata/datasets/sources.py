@@ -5,6 +5,7 @@ import operator
 import pickle
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -15,10 +16,11 @@ from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations, Field, evident_axes
-from gpudata.runtime.calling import call_each
+from gpudata.runtime.calling import TURNS, call_each
 from gpudata.runtime.tensors import to_numpy
 
 _ABSENT = object()
+_THREAD_SAFE = (list, tuple, range, np.ndarray, np.memmap)  # not their subclasses, which may do anything
 
 
 class Indexable(Protocol):
@@ -26,13 +28,17 @@ class Indexable(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-def source(obj: Indexable, fields: Declarations | None = None) -> Dataset:
-    """Samples from anything with `__len__` and `__getitem__`, such as a torch Dataset. Threads call it at once.
+def source(obj: Indexable, fields: Declarations | None = None, *, thread_safe: bool = False) -> Dataset:
+    """Samples from anything with `__len__` and `__getitem__`, such as a torch Dataset.
 
     A dict gives its keys as fields, a tuple "0", "1" and so on, and anything else "data". `fields` that name no
     feature, one for each entry of a tuple or list, name those in turn. Pillow pictures are images, and the rest
     are values until they are declared.
+
+    thread_safe: let threads call it at once. Otherwise a process makes one call at a time, to all such sources.
     """
+    if thread_safe not in (True, False):
+        raise ValueError(f"thread_safe must be True or False, not {thread_safe!r}")
     if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")) or isinstance(obj, str | bytes):
         raise TypeError(
             f"gd.source takes an object with __len__ and __getitem__, not a {type(obj).__name__}. "
@@ -42,7 +48,7 @@ def source(obj: Indexable, fields: Declarations | None = None) -> Dataset:
         raise ValueError("the source has no samples")
     if isinstance(obj, Mapping) and 0 not in obj:
         raise TypeError("gd.source takes samples by number. For a dict of arrays by field, use gd.arrays")
-    return Selection(Source(obj, fields), fields)
+    return Selection(Source(obj, fields, thread_safe or type(obj) in _THREAD_SAFE), fields)
 
 
 @dataclass(frozen=True)
@@ -127,11 +133,24 @@ class UsersSamples(Dataset):
 
 
 class Source(UsersSamples):
-    def __init__(self, obj: Indexable, fields: Declarations | None) -> None:
+    def __init__(self, obj: Indexable, fields: Declarations | None, thread_safe: bool) -> None:
+        self.thread_safe = thread_safe
+        with self._turn():
+            self._study(obj, fields)
+
+    def _study(self, obj: Indexable, fields: Declarations | None) -> None:
         before, first, after = _attributes(obj), obj[0], _attributes(obj)
         unused = {name: before.get(name, _ABSENT) for name in after if before.get(name, _ABSENT) is not after[name]}
         flattener = Flattener.fitting(first, fields)
-        self.fetch, self._count, self.fields = _Fetch(obj, flattener, unused), len(obj), flattener.fields([first])
+        self.fetch = _Fetch(obj, flattener, unused, is_lazy=bool(unused))
+        self._count, self.fields = len(obj), flattener.fields([first])
+
+    def _turn(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.thread_safe else TURNS.taken()
+
+    def sample(self, index: int) -> Sample:
+        with self._turn():
+            return self.fetch(index)
 
     def __len__(self) -> int:
         return self._count
@@ -144,7 +163,7 @@ class Source(UsersSamples):
             self.origin(int(indices[row]), None, reading).add_to(error, "while reading")
 
         numbers = indices.tolist()
-        samples = call_each(self.fetch, len(numbers), lambda row: (numbers[row],), blame)
+        samples = call_each(self.fetch, len(numbers), lambda row: (numbers[row],), blame, self.thread_safe)
         return self.columns(samples, indices, names, reading)
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
@@ -153,17 +172,27 @@ class Source(UsersSamples):
 
 @dataclass(frozen=True, eq=False)
 class _Fetch:
-    """unused: the attributes that reading the first sample has set, as they were before."""
+    """unused: the attributes that reading the first sample has set, as they were before.
+
+    is_lazy: whether there were any. A copy has none left, and sets them again.
+    """
 
     obj: Indexable
     flattener: Flattener
     unused: Mapping[str, Any]
+    is_lazy: bool
 
     def __call__(self, index: int) -> Sample:
         return self.flattener(self.obj[index])
 
+    def warm_up(self) -> None:
+        """A worker process calls this before it seeds its generators anew, since first use may make or need one."""
+        if self.is_lazy:
+            self.obj[0]
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Fetch, (_AsUnused(self.obj, self.unused) if self.unused else self.obj, self.flattener, {})
+        obj = _AsUnused(self.obj, self.unused) if self.unused else self.obj
+        return _Fetch, (obj, self.flattener, {}, self.is_lazy)
 
 
 class _AsUnused(NamedTuple):

@@ -1,6 +1,9 @@
 """Calling the user's code for each sample of a batch: in a loader's threads, or in its worker processes."""
 
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from gpudata.runtime.workers import Workers
@@ -11,6 +14,36 @@ if TYPE_CHECKING:
 _CHUNKS_A_THREAD = 4
 
 Function = Callable[..., Any]
+
+
+class _Turns:
+    """Lets one thread at a time into users' code that is not thread-safe.
+
+    A process has one for all such code, since two objects may share a file, as two subsets of a dataset do.
+    """
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock, self._holder = threading.RLock(), 0
+
+    @property
+    def is_held_here(self) -> bool:
+        return self._holder == threading.get_ident()
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        with self._lock:
+            outer, self._holder = self._holder, threading.get_ident()
+            try:
+                yield
+            finally:
+                self._holder = outer
+
+
+TURNS = _Turns()
 
 
 class Callers(Workers):
@@ -27,7 +60,11 @@ class Callers(Workers):
 
 
 def call_each(
-    fn: Function, count: int, arguments: Callable[[int], tuple[Any, ...]], blame: Callable[[Exception, int], None]
+    fn: Function,
+    count: int,
+    arguments: Callable[[int], tuple[Any, ...]],
+    blame: Callable[[Exception, int], None],
+    thread_safe: bool = True,
 ) -> list[Any]:
     """`fn(*arguments(row))` for each of `count` rows. `blame` sees an error and its row before it is raised."""
     callers = Callers.of_this_thread()
@@ -42,10 +79,17 @@ def call_each(
         results[rows.start : rows.stop] = done
 
     if callers is None:
-        call(range(count))
+        with nullcontext() if thread_safe else TURNS.taken():
+            call(range(count))
+        return results
+    size = max(count // (processes.count if processes else _CHUNKS_A_THREAD * callers.count), 1)
+    chunks = [range(count)[first : first + size] for first in range(0, count, size)]
+    if processes or (thread_safe and not TURNS.is_held_here):  # helpers could wait for this thread's turn to end
+        callers.share(call, chunks)
     else:
-        size = max(count // (processes.count if processes else _CHUNKS_A_THREAD * callers.count), 1)
-        callers.share(call, [range(count)[first : first + size] for first in range(0, count, size)])
+        with TURNS.taken():  # for the whole batch, so that the first that is due is not slowed by later ones
+            for chunk in chunks:
+                callers.share(call, [chunk])  # which stops if the batch is no longer wanted
     return results
 
 

@@ -22,6 +22,8 @@ import cloudpickle
 import numpy as np
 
 from gpudata.runtime.calling import Function, call_in_turn
+from gpudata.runtime.reseeding import reseed_generators
+from indexers.remote.credentials import for_workers
 
 _SMALLEST_SHARED = 1 << 12
 _POLL_SECONDS = 0.5
@@ -35,7 +37,8 @@ class Processes:
 
     def __init__(self, count: int, functions: Sequence[Function]) -> None:
         try:
-            copies = pickle.PickleBuffer(cloudpickle.dumps(list(functions)))
+            with for_workers():
+                copies = pickle.PickleBuffer(cloudpickle.dumps(list(functions)))
         except Exception as error:
             raise TypeError(
                 f"processes= must copy the source and the functions of Map, and cannot: {error}. "
@@ -157,12 +160,22 @@ def serve(connection: int, memory: int) -> None:
                 copies = sent
                 os.ftruncate(memory, 0)
             try:
-                functions, copies = functions or pickle.loads(copies or b""), None
+                functions, copies = functions or _loaded(copies or b""), None
                 results, error = call_in_turn(functions[number], arguments)
                 sys.stdout.flush()  # it will be killed, not asked to exit
                 channel.send((results, error and _portable(error)))
             except Exception as own_error:  # the functions, or their results, could not be copied
                 channel.send(([], _portable(own_error)))
+
+
+def _loaded(copies: bytes) -> list[Function]:
+    """The functions, with random generators of their own. One with `warm_up` first makes what it makes on first use."""
+    functions: list[Function] = pickle.loads(copies)
+    for function in functions:
+        if hasattr(function, "warm_up"):
+            function.warm_up()
+    reseed_generators()
+    return functions
 
 
 def _portable(error: Exception) -> Exception:

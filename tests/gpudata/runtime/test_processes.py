@@ -1,4 +1,6 @@
+import importlib
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -135,3 +137,30 @@ def test_closing_frees_the_shared_memory():
         (process,) = engine_of(loader).pipeline.workers.processes._all
         assert os.fstat(process._channel.memory).st_size >= 4 * 80_000
     assert os.fstat(process._channel.memory).st_size == 0
+
+
+def test_processes_repeat_no_random_draw(tmp_path, monkeypatch):
+    (tmp_path / "seeded.py").write_text(
+        "import random, numpy\nrandom.seed(0)\nnumpy.random.seed(0)\nrng = numpy.random.default_rng(0)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    seeded, enclosed = importlib.import_module("seeded"), random.Random(0)
+
+    class Noise:
+        def __init__(self):
+            self.rng, self.legacy, self.lazy = np.random.default_rng(0), np.random.RandomState(0), None
+
+        def __len__(self):
+            return 16
+
+        def __getitem__(self, index):
+            self.lazy = self.lazy or np.random.default_rng(0)
+            held = [self.rng.random(), self.legacy.normal(), self.lazy.random(), seeded.rng.random()]
+            return {"source": np.array([*held, random.random(), np.random.random()]), "pid": os.getpid()}
+
+    draw = gd.Map(lambda sample, rng: sample | {"map": enclosed.random()})
+    with gd.Loader(gd.source(Noise()), [draw], batch_size=16, processes=2) as loader:
+        batches = [batch for _ in range(2) for batch in loader]
+    draws = np.concatenate([np.column_stack([batch["source"], batch["map"]]) for batch in batches])
+    assert len({pid for batch in batches for pid in batch["pid"].tolist()}) == 2
+    assert [len(set(column)) for column in draws.T] == [32] * 7
