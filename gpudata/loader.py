@@ -6,10 +6,12 @@ from typing import Any, NoReturn, Self
 
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.streams import Stream
+from gpudata.frameworks.pacing import Pacer
+from gpudata.frameworks.samplers import Steps, sampler_for
 from gpudata.habits import explain_keywords
 from gpudata.loading.engine import Engine
 from gpudata.loading.nests import Nest, arranged, specs_of
-from gpudata.loading.state import State, place_in, to_state
+from gpudata.loading.state import State
 from gpudata.loading.stats import loader_stats
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
@@ -37,7 +39,7 @@ class Loader:
     ragged: the fields, or True for all, that come as a list per batch so that their shapes may differ.
     output: field names in any nest of dicts and tuples, which batches then mirror. By default, a dict of all fields.
     framework: "torch", "jax" or "tensorflow" for its own arrays, in place of NumPy's or CuPy's.
-    shard: (rank, world_size), or "auto" for the launcher's. `batch_size` is per rank.
+    shard: (rank, world_size), or "auto" for torch.distributed's or the launcher's. `batch_size` is per rank.
     steps_per_epoch: end each epoch after this many steps, and go on from there in the next.
     repeat: begin the data again when it runs out. Without `steps_per_epoch`, an epoch never ends.
     on_epoch_end: called with an epoch's number once all of it was delivered.
@@ -48,6 +50,8 @@ class Loader:
     on_error: for a sample that cannot be read: "raise", "skip" (a shorter batch) or "replace" (another sample).
     max_errors: how many samples may be skipped or replaced before that is an error after all.
     """
+
+    prefetch_factor = None  # accelerate copies it, and its own default is one that torch refuses
 
     @explain_keywords
     def __init__(
@@ -79,17 +83,19 @@ class Loader:
         on_error: str = "raise",
         max_errors: int = 100,
     ) -> None:
-        self._engine = engine = Engine({name: value for name, value in locals().items() if name != "self"})
-        self.dataset, self.ops, self.batch_size, self.shard = dataset, engine.ops, engine.batch_size, engine.shard
-        self.threads, self.prefetch, self.device = engine.threads, engine.prefetch, engine.device
+        engine = Engine({name: value for name, value in locals().items() if name != "self"})
+        self.dataset, self.ops, self.batch_size = dataset, engine.ops, engine.batch_size
+        self.threads, self.prefetch = engine.threads, engine.prefetch
+        self._pacer = Pacer(engine)
+        self._steps = Steps(self._pacer)
 
     def __iter__(self) -> Iterator[Any]:
-        """Begin the next epoch, and give up the rest of any other."""
-        return iter(self._engine)
+        """The next epoch, which begins with its first batch. It gives up the rest of any other."""
+        return self._pacer.begin()
 
     def __len__(self) -> int:
         """The steps of the whole epoch that is under way, or else of the next."""
-        return len(self._engine)
+        return len(self._pacer.current())
 
     def __bool__(self) -> bool:
         return True
@@ -99,33 +105,68 @@ class Loader:
         return f"<gpudata loader of batches of {self.batch_size:,}; Keras takes its .keras()>"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a loader cannot be pickled or copied. Save its state_dict(), or make one in each process")
+        raise TypeError(
+            "a loader cannot be pickled or copied. Save its state_dict(), or make one in each process, "
+            "as in Lightning's train_dataloader()"
+        )
+
+    def __getitems__(self, indices: object) -> NoReturn:
+        """torch's DataLoader calls this on what it takes for a dataset."""
+        raise TypeError(
+            "a gpudata loader gives batches, so it takes the place of a DataLoader and cannot be the dataset of one. "
+            "For Hugging Face's Trainer, pass it to gpudata.huggingface.Trainer"
+        )
+
+    @property
+    def shard(self) -> tuple[int, int]:
+        """This rank, and the number of ranks."""
+        return self._pacer.current().shard
+
+    @property
+    def device(self) -> str:
+        """Where batches are delivered: "cpu" or "cuda:N"."""
+        return self._pacer.current().device
+
+    @property
+    def sampler(self) -> Any:
+        """What trainers call `set_epoch` on. It gives no indices."""
+        return sampler_for(self._pacer)
+
+    @property
+    def batch_sampler(self) -> Any:
+        """With `collate_fn`, what accelerate's `skip_first_batches` makes the rest of an epoch from."""
+        return self._steps
+
+    @property
+    def collate_fn(self) -> Callable[[object], Any]:
+        """See `batch_sampler`."""
+        return self._steps.batch
 
     @property
     def epoch(self) -> int:
         """The epoch that is under way or was left early, or else the next."""
-        return self._engine.epochs.place.epoch
+        return self._pacer.place.epoch
 
     @property
     def step(self) -> int:
         """How many batches of that epoch were delivered."""
-        return self._engine.epochs.place.step
+        return self._pacer.place.step
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. For the epoch of a state that was just loaded, that is the rest of it."""
-        self._engine.epochs.set_epoch(arg.whole("epoch", epoch, 0))
+        self._pacer.set_epoch(arg.whole("epoch", epoch, 0))
 
     def state_dict(self) -> State:
         """What was delivered so far, as JSON data. It is the same on every rank."""
         if not self._engine.resumable:
             warn(f"this state cannot be loaded: {_NOT_REPEATABLE}", UserWarning)
-        return to_state(self._engine.epochs.place, self._engine.identity)
+        return self._pacer.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass the rest of the saved epoch. Ranks may be more or fewer, at the same global batch size."""
         if not self._engine.resumable:
             raise ValueError(_NOT_REPEATABLE)
-        self._engine.epochs.resume(place_in(state, self._engine.identity))
+        self._pacer.resume(state)
 
     @cached_property
     def spec(self) -> Nest:
@@ -140,13 +181,13 @@ class Loader:
         """
         from gpudata.frameworks.keras import KerasData
 
-        return KerasData(self._engine, model, class_weight)
+        return KerasData(self._pacer.current(), model, class_weight)
 
     def tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of batches. Each pass over it is the loader's next epoch."""
         from gpudata.frameworks.tfdata import tf_dataset
 
-        return tf_dataset(self._engine)
+        return tf_dataset(self._pacer.current())
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone since the first batch."""
@@ -159,14 +200,23 @@ class Loader:
 
     def close(self) -> None:
         """Stop the threads and processes, and free the memory. Batches that were delivered stay valid."""
-        self._engine.close()
+        try:
+            self._pacer.end_if_delivered()
+        finally:
+            self._engine.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is not None:  # the epoch's last step may be what failed, so on_epoch_end is not called
+            self._engine.close()
         self.close()
+
+    @property
+    def _engine(self) -> Engine:
+        return self._pacer.engine
 
 
 def engine_of(loader: Loader) -> Engine:
-    return loader._engine
+    return loader._pacer.current()

@@ -19,13 +19,14 @@ _BATCH_BYTES, _MOST_SAMPLES = 40_000_000, 256
 
 def loader_for(recipe: Recipe, dataset: Dataset) -> tuple[Loader, list[str]]:
     """It shuffles and takes a GPU if there is one, as training would. The notes say what else was chosen."""
-    recipe, notes = recipe.updated(**{"shuffle": True, "device": "auto", **recipe.options}), []
+    defaults = {"shuffle": True, "device": "auto", "shard": (0, 1)}  # under a launcher too, it measures all the data
+    recipe, notes = recipe.updated(**defaults | dict(recipe.options)), []
     bare = not recipe.ops and recipe.preset is None
     if bare and recipe.fields is None and _has_one_photograph(dataset):
         recipe, bare = recipe.updated(preset=PRESET), False
         notes.append(f"No ops were given, so this is --preset {PRESET}.")
     if "batch_size" not in recipe.options:
-        with recipe.loader(dataset, batch_size=1, ragged=True, last_batch="short", shard=None) as probe:
+        with recipe.loader(dataset, batch_size=1, ragged=True, last_batch="short", shard=(0, 1)) as probe:
             fitting = max(_BATCH_BYTES // max(bytes_in(next(iter(probe))), 1), 1)
         recipe = recipe.updated(batch_size=min(1 << fitting.bit_length() - 1, _MOST_SAMPLES, len(dataset)))
     if bare and not recipe.options.get("ragged") and _shapes_vary(dataset):

@@ -29,6 +29,7 @@ SOURCE = "SOURCE"  # stands for the data in a command
 _WORTH_A_LOOK = 0.2  # of the threads' time
 _BUSY = 0.7  # of the cores
 _MOST_THREADS = 64
+_MOST_OVERLAP = 2  # calls of a source for each core, where they mostly wait
 _PROBES = 32
 _FASTER_THAN_ANY_STEP = 10_000  # batches a second
 _PRICES = {
@@ -101,6 +102,9 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
     total = sum(stage["ms_per_sample"] for stage in host.values())
     shares = {name: stage["ms_per_sample"] / total for name, stage in host.items()}
     idle = {name: (stage["ms_per_sample"] - stage["cpu_ms_per_sample"]) / total for name, stage in host.items()}
+    if _is_held_up_by_turns(report, loader, host):
+        yield from _for_turns(report)
+        return
     yield from _for_threads(report, loader, sum(idle.values()))
     yield from _more_cores(report)
     yield from _for_storage(report, idle.get("read", 0) - report["usage"]["cores_taken"] / loader.threads)
@@ -123,6 +127,22 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
         yield Idea(f"Replace {name} by built-in ops", why, _gain(shares[name]))
     if report["step"] is None or report["step"]["simulated"]:  # a real step may not take other batches
         yield from _for_batches(report, loader, shares)
+
+
+def _is_held_up_by_turns(report: Record, loader: Engine, host: dict[str, Record]) -> bool:
+    """Whether some thread is in the source nearly all the time, while cores are left over or merely wait."""
+    if not loader.takes_turns or "read" not in host or report["verdict"]["stage"] != "read":
+        return False
+    rate = next(rung["samples_per_s"] for rung in report["rungs"] if rung["name"] == "pipeline")
+    return bool(host["read"]["ms_per_sample"] * rate / 1000 > _BUSY and _has_idle_cores(report["usage"]))
+
+
+def _for_turns(report: Record) -> Iterator[Idea]:
+    usage, why = report["usage"], "the source is called one sample at a time"
+    gain = min(usage["cores"] / max(usage["cores_used"], 0.01), _MOST_OVERLAP * usage["cores"])
+    processes = max(math.floor(gain), 2)
+    yield setting(f"{why} in each process", gain, processes=processes)
+    yield Idea("If threads may call it at once, use gd.source(..., thread_safe=True)", why, gain)
 
 
 def _for_threads(report: Record, loader: Engine, idle: float) -> Iterator[Idea]:

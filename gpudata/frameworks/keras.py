@@ -123,9 +123,8 @@ class KerasData(adapter_class()):  # type: ignore[misc]
 
     def _epoch_of(self, loader: Engine) -> Iterator["Batch"]:
         """Keras reads ahead. It must not reach the end, or on_epoch_end would be called before the last steps."""
+        loader.epochs.skip_empty_rest()  # Keras cannot take an epoch without steps
         batches, most = loader.begin(self._framework, None), loader.epochs.most_steps
-        if loader.epochs.is_delivered:
-            batches = loader.begin(self._framework, None)  # Keras cannot take an empty rest of an epoch
         batches = islice(batches, most and most - loader.epochs.place.step)
         return _without_empty(batches, loader) if loader.parts.on_error == "skip" else batches
 

@@ -71,7 +71,8 @@ class Assembly:
     def __post_init__(self) -> None:
         self.ops = _checked_ops(self.ops)
         self._check()
-        self.shard = rank_and_world_size(self.shard, self.shuffle or bool(self._samplers()))
+        self.is_shuffled = bool(self.shuffle or self.shuffle_buffer or self._samplers())
+        self.shard = rank_and_world_size(self.shard, self.is_shuffled)
         self.ragged = self.ragged if isinstance(self.ragged, bool) else arg.as_tuple(self.ragged)
         waiting = min(max(_SAMPLES_ON_THE_WAY // self.batch_size, 2), 8) * reads_objects(self.dataset)
         self.threads = self.threads or math.ceil(usable_cores()) + waiting

@@ -13,7 +13,9 @@ import numpy as np
 from gpudata.datasets.base import Dataset
 from gpudata.loading.epochs import Epochs
 from gpudata.loading.nests import Nest, arranged, check_names, names_in
-from gpudata.loading.state import State, digest
+from gpudata.loading.state import State, digest, place_in, roster, to_state
+from gpudata.runtime.calling import TURNS
+from gpudata.runtime.launchers import check_known, is_outdated
 from gpudata.runtime.meter import Meter
 from indexers.errors import DataError
 
@@ -66,6 +68,7 @@ class Engine:
     def begin(self, framework: str | None, output: Nest) -> Iterator[Any]:
         """The next epoch."""
         self._check_usable()
+        check_known(self.options["shard"])
         return (arranged(self._deliver(made, framework), output) for made in self.epochs.begin())
 
     def examples(self, framework: str | None) -> list["Batch"]:
@@ -77,12 +80,30 @@ class Engine:
     def resumable(self) -> bool:
         return isinstance(self.dataset, Dataset) or self.dataset.repeatable
 
+    @property
+    def takes_turns(self) -> bool:
+        """Whether its threads call a source one at a time."""
+        return not self.parts.processes and not all(source.thread_safe for source in self.parts.sources)
+
     @cached_property
     def identity(self) -> State:
         """A source may give other values at each call, so only its length and its fields speak for it."""
         size = f"{len(self.dataset)} samples" if isinstance(self.dataset, Dataset) else "a stream"
         content = digest(self.parts.indexed, by_content=not self.parts.sources)
-        return {"data": f"{size}, {content}", **self.parts.ordering()}
+        return {"data": f"{size}, {content}", "samples": roster(self.parts.indexed), **self.parts.ordering()}
+
+    def for_present_ranks(self) -> "Engine":
+        """Itself or, if the ranks have formed a group since it was made, a successor that takes over from it."""
+        if not self.close.alive or not is_outdated(self.options["shard"], self.shard, self.parts.is_shuffled):
+            return self
+        self._check_usable()
+        successor, place = Engine({**self.options, "ops": self.ops}), self.epochs.upcoming()
+        if place.step:  # a loaded state, which holds only at its own global batch size
+            successor.epochs.resume(place_in(to_state(place, self.identity), successor.identity))
+        else:
+            successor.epochs.set_epoch(place.epoch)
+        self.close()
+        return successor
 
     def variant(self, until: str | None = None, **changes: Any) -> "Engine":
         """Another, with some options changed. For measuring, it may stop after "read" or "decode"."""
@@ -101,7 +122,8 @@ class Engine:
     def in_record_order(self, **changes: Any) -> "Engine":
         """A variant that gives every sample once, in its turn."""
         unset = dict.fromkeys(["steps_per_epoch", "weights", "balance", "shuffle_block", "shuffle_buffer"])
-        return self.variant(None, shuffle=False, repeat=False, last_batch="short", shard=(0, 1), **unset, **changes)
+        plain: dict[str, Any] = {"shuffle": False, "repeat": False, "last_batch": "short", "shard": (0, 1)}
+        return self.variant(None, **plain | unset | changes)
 
     def _deliver(self, made: "Made", framework: str | None) -> "Batch":
         self.ledger.record(made.losses)
@@ -113,11 +135,23 @@ class Engine:
         self._check_names(list(batch))
         return self.pipeline.device.hand_over(batch, framework)
 
+    @property
+    def is_usable(self) -> bool:
+        return self.close.alive and os.getpid() == self._process
+
     def _check_usable(self) -> None:
         if not self.close.alive:
             raise RuntimeError("the loader is closed")
         if os.getpid() != self._process:
-            raise RuntimeError("a loader's threads do not survive a fork. Make the loader in the process that uses it")
+            raise RuntimeError(
+                "a loader's threads do not survive a fork. Make the loader in the process that uses it, "
+                "as in Lightning's train_dataloader() or an IterableDataset's __iter__()"
+            )
+        if TURNS.is_held_here and self.takes_turns:
+            raise RuntimeError(
+                "this loader is used within a source's __getitem__, and its own source would wait for that call to "
+                "end. Declare either of them with gd.source(..., thread_safe=True)"
+            )
 
     def _check_ops(self) -> None:
         first = self.parts.order.picks(0, 0).rows(np.arange(1))

@@ -112,33 +112,60 @@ class Epochs:
     @property
     def is_delivered(self) -> bool:
         """Whether the latest pass is sure to have no step left."""
-        return bool(self.most_steps) and self._reached.step == self.schedule.steps(self._reached, self.feed.steps)
+        return self._is_at_end(self._reached)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a pass was asked for a batch, and has neither ended nor been dropped."""
+        return self._running
 
     def upcoming(self) -> Place:
         return self._start or self.schedule.epoch_after(self._reached)
 
     def set_epoch(self, epoch: int) -> None:
+        self.end_if_delivered()
         self._start = self.upcoming()
         if self._start.epoch != epoch:
             self._start = self.schedule.settled(self.schedule.start_of(epoch), self.feed.steps)
 
     def resume(self, place: Place) -> None:
+        """Make the next pass start at `place`, and give up any that is under way."""
         with self._lock:
-            self._start, self._pass, self._ended, self._running = place, None, True, False
+            if self._running:
+                self._pass = None
+            self._start, self._ended, self._running = place, True, False
+
+    def skip_empty_rest(self) -> None:
+        """If a saved epoch has no step left, count it as delivered."""
+        if self._is_at_end(place := self.upcoming()):
+            self._reached, self._start, self._ended = place, None, False
+            self._end()
 
     def begin(self) -> Iterator["Made"]:
+        """A pass. It takes its epoch when it is asked for a batch, since trainers make passes that they never use."""
         self.end_if_delivered()
         with self._lock:
-            self._reached, self._start, self._pass, self._ended = self.upcoming(), None, object(), False
+            self._start, self._pass, self._running = self.upcoming(), object(), False
             return self._batches(self._pass)
 
     def end_if_delivered(self) -> None:
         """For those who count steps, and so never ask for the one after the last."""
-        if self.is_delivered:
+        if not self._ended and (self.is_delivered or (self._on_end is not None and self._stream_ends_here())):
             self._end()
 
+    def _is_at_end(self, place: Place) -> bool:
+        return bool(self.most_steps) and place.step == self.schedule.steps(place, self.feed.steps)
+
+    def _stream_ends_here(self) -> bool:
+        """A stream may be longer than in its last lap, so only its next step tells."""
+        with self._lock:
+            is_due = self._reached.step == self.schedule.steps(self._reached, self.feed.steps)
+            return is_due and isinstance(self.feed.get(self._reached), int)
+
     def _batches(self, this_pass: object) -> Iterator["Made"]:
-        self._running = self._running or self._pass is this_pass
+        with self._lock:
+            if self._pass is this_pass:
+                self._reached, self._start, self._ended, self._running = self.upcoming(), None, False, True
         try:
             yield from iter(lambda: self._fetch(this_pass), None)
             self._end()
@@ -150,7 +177,7 @@ class Epochs:
             if self._pass is not this_pass:
                 raise RuntimeError("a later pass over this loader has begun. For two at once, make two loaders")
             began, place = time.perf_counter(), self._reached
-            if place.step == self.schedule.steps_per_epoch:
+            if self._ended or place.step == self.schedule.steps_per_epoch:
                 return None
             while isinstance(made := self.feed.get(place), int):
                 if (settled := self.schedule.settled(place, made)) == place:

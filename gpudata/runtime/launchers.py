@@ -1,12 +1,10 @@
-"""Which rank this process is, as the launcher that started it says."""
+"""Which share of the data is this process's: by its rank, and by its number among a DataLoader's workers."""
 
 import os
 import sys
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
-
-from indexers.errors import warn
 
 
 class _Launcher(NamedTuple):
@@ -35,39 +33,96 @@ class _Launch(NamedTuple):
     by: str
 
 
+_ALONE = _Launch(0, 1, "no launcher")
+
+
 def local_rank() -> int:
     """This process's number among the ranks of its machine; 0 without a launcher."""
-    return next((_number(one.local_rank) for one in _LAUNCHERS if os.environ.get(one.local_rank)), 0)
+    group = _group()
+    for launcher in _LAUNCHERS:
+        launched = os.environ.get(launcher.world_size, "").strip()
+        is_inherited = group is not None and launched not in ("", str(group.world_size))  # by ranks that it spawned
+        if os.environ.get(launcher.local_rank) and not is_inherited:
+            return _number(launcher.local_rank)
+    return 0
 
 
 def rank_and_world_size(shard: Any, shuffled: bool) -> tuple[int, int]:
-    """What a loader's `shard=` stands for."""
+    """What a loader's `shard=` stands for. Each worker of a DataLoader counts as a rank."""
+    worker, workers = _worker_and_count()
     match shard:
         case None:
-            if shuffled:
-                _warn_if_launched()
+            _check_alone(shuffled, workers)
             return 0, 1
         case str("auto"):
-            rank, world_size, by = _launch()
-            if rank == 0 and world_size > 1:  # a lone process with a launcher's variables would read a share unnoticed
+            rank, world_size, by = _ALONE if _awaits_group() and not _worker_info() else _launch()
+            # A lone process with a launcher's variables would read a share unnoticed.
+            if rank == worker == 0 and world_size > 1:
                 print(f"gpudata: splitting the data among {world_size} ranks, from {by}", file=sys.stderr)
-            return rank, world_size
+            return rank * workers + worker, world_size * workers
         case (Integral(), Integral()):
-            return int(shard[0]), int(shard[1])
+            rank, world_size = int(shard[0]), int(shard[1])
+            _check_own_share(rank, world_size, worker, workers)
+            return rank, world_size
     raise ValueError(f'shard must be "auto" or (rank, world_size), not {shard!r}')
 
 
-def _warn_if_launched() -> None:
+def is_outdated(shard: Any, resolved: tuple[int, int], shuffled: bool) -> bool:
+    """Whether `shard=` has come to mean something else than `resolved`, since the ranks have formed a group.
+
+    Lightning forms it within `fit`, after the user has made the loaders.
+    """
+    follows_ranks = isinstance(shard, str) or (shard is None and shuffled)
+    if not follows_ranks or _worker_info() or (group := _group()) is None:
+        return False
+    return (group.rank, group.world_size) != resolved
+
+
+def check_known(shard: Any) -> None:
+    """Raise if "auto" still waits for a group, and there is no Lightning to form it."""
+    if isinstance(shard, str) and _awaits_group() and not {"lightning", "lightning_fabric"} & sys.modules.keys():
+        _launch()
+
+
+def seed_of_workers(shard: Any, resolved: tuple[int, int]) -> int | None:
+    """A number that a DataLoader draws anew for each pass, if its workers alone share the data."""
+    info = _worker_info()
+    if info is None or not isinstance(shard, str) or resolved[1] != info.num_workers:
+        return None
+    return int(info.seed - info.id)
+
+
+def _check_alone(shuffled: bool, workers: int) -> None:
+    if workers > 1:
+        raise ValueError(
+            f"this is one of {workers} workers of a DataLoader, and each would read all samples. Pass "
+            'shard="auto" to split them, or shard=(0, 1) if each worker has data of its own'
+        )
+    launch = _ALONE
     with suppress(ValueError):  # variables that make no sense matter only to those who ask for them
-        if (launch := _launch()).world_size > 1:
-            warn(
-                f"this is one of {launch.world_size} ranks, from {launch.by}, but the loader is not sharded: every "
-                'rank will read all samples. Pass shard="auto", or shard=(0, 1) if that is what you want',
-                UserWarning,
-            )
+        launch = _launch()
+    if shuffled and launch.world_size > 1:
+        raise ValueError(
+            f"this is one of {launch.world_size} ranks, from {launch.by}, and each would train on the same batches. "
+            'Pass shard="auto" to split the samples, or shard=(0, 1) if this loader is meant to read them all'
+        )
+
+
+def _check_own_share(rank: int, world_size: int, worker: int, workers: int) -> None:
+    """A share that differs from worker to worker counts them within each rank, or the ranks within each worker."""
+    if workers == 1 or world_size <= 1:
+        return
+    if world_size % workers or worker not in (rank % workers, rank * workers // world_size):
+        raise ValueError(
+            f"shard={rank, world_size} leaves out that this is worker {worker} of {workers} in a DataLoader, so the "
+            f'workers would repeat each other. Pass shard="auto", or (rank * {workers} + worker_info.id, '
+            f"world_size * {workers})"
+        )
 
 
 def _launch() -> _Launch:
+    if (group := _group()) is not None:
+        return group
     for name, rank, world_size, _ in _LAUNCHERS:
         found = [variable for variable in (rank, world_size) if os.environ.get(variable)]
         if len(found) == 2:
@@ -75,12 +130,33 @@ def _launch() -> _Launch:
         if found not in ([], [_SET_WITHOUT_LAUNCH]):
             raise ValueError(
                 f'shard="auto" needs both {rank} and {world_size}, but only {found[0]} is set. '
-                "Set both or neither, or pass shard=(rank, world_size)"
+                "Set both or neither, initialise torch.distributed first, or pass shard=(rank, world_size)"
             )
-    group = sys.modules.get("torch.distributed")  # torch.multiprocessing.spawn sets no variables
-    if group is not None and group.is_available() and group.is_initialized():
-        return _Launch(group.get_rank(), group.get_world_size(), "torch.distributed")
-    return _Launch(0, 1, "no launcher")
+    return _ALONE
+
+
+def _group() -> _Launch | None:
+    group = sys.modules.get("torch.distributed")
+    if group is None or not group.is_available() or not group.is_initialized():
+        return None
+    return _Launch(group.get_rank(), group.get_world_size(), "torch.distributed")
+
+
+def _awaits_group() -> bool:
+    """Lightning's launcher sets no RANK, so a process learns its rank only from the group."""
+    return "NODE_RANK" in os.environ and "WORLD_SIZE" in os.environ and "RANK" not in os.environ and not _group()
+
+
+def _worker_and_count() -> tuple[int, int]:
+    info = _worker_info()
+    return (0, 1) if info is None else (info.id, info.num_workers)
+
+
+def _worker_info() -> Any:
+    """Only for an IterableDataset: with any other, the DataLoader itself gives each worker its samples."""
+    data = sys.modules.get("torch.utils.data")
+    info = None if data is None else data.get_worker_info()
+    return info if data is not None and info is not None and isinstance(info.dataset, data.IterableDataset) else None
 
 
 def _number(variable: str) -> int:

@@ -3,25 +3,26 @@
 import importlib.util
 import json
 import os
-import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 CHECKS = Path(__file__).with_name("checks")
+TRAINERS = ["lightning", "transformers", "accelerate"]
 
 
 def run(arguments, needs, **variables):
     for module in needs:
         if importlib.util.find_spec(module) is None:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{module} is not installed")
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "2"} | variables
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "2", "HF_HUB_OFFLINE": "1"}
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=CHECKS.parents[2],
-        env=environment,
+        env=environment | variables,
         capture_output=True,
         text=True,
         timeout=300,
@@ -35,12 +36,13 @@ def test_keras_and_its_back_end(backend):
     run(["-m", "pytest", "-q", "--tb=short", *files], ["keras", backend], KERAS_BACKEND=backend)
 
 
-def test_two_ranks_under_torchrun_train_one_model_on_disjoint_samples(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    run([*launch, "-m", "tests.frameworks.checks.ranks", tmp_path], ["torch"], GLOO_SOCKET_IFNAME=loopback)
+def test_two_ranks_train_one_model_on_disjoint_samples(tmp_path):
+    def run_rank(rank):
+        variables = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2"}  # as torchrun sets them
+        run(["-m", "tests.frameworks.checks.ranks", tmp_path], ["torch"], **variables)
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(run_rank, range(2)))
 
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert first["weights"] == second["weights"]
@@ -48,3 +50,13 @@ def test_two_ranks_under_torchrun_train_one_model_on_disjoint_samples(tmp_path):
     assert (first["state"]["epoch"], first["state"]["global_batch_size"]) == (2, 32)
     assert sorted(first["ids"] + second["ids"]) == list(range(21))
     assert first["score"] == second["score"] == 10
+
+
+def test_lightning_and_the_hugging_face_trainer():
+    files = [CHECKS / "with_lightning.py", CHECKS / "with_transformers.py"]
+    run(["-m", "pytest", "-q", "--tb=short", *files], TRAINERS)
+
+
+def test_two_ranks_of_both_trainers(tmp_path):
+    run(["-m", "tests.frameworks.checks.trainer_ranks", tmp_path], TRAINERS)
+    assert sorted(path.name for path in tmp_path.glob("*.passed")) == ["0.passed", "1.passed"]

@@ -1,4 +1,4 @@
-"""One rank of a torchrun job: the example of the PyTorch page, and then a score over padded batches."""
+"""One rank of two: the example of the PyTorch page, and then a score over padded batches."""
 
 import json
 import sys
@@ -7,9 +7,11 @@ from pathlib import Path
 import torch
 
 import gpudata as gd
+from tests.frameworks.checks.loopback import keep_groups_local
 from tests.gpudata.numbered import numbered
 from tests.test_guides import run_page
 
+keep_groups_local(sys.argv[1])
 checkpoint = run_page("pytorch.md")["checkpoint"]
 ids, sums = [], torch.zeros(2)
 for batch in gd.Loader(numbered(21), batch_size=5, shuffle=True, last_batch="pad", shard="auto", framework="torch"):

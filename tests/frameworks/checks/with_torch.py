@@ -6,6 +6,7 @@ import torch
 import gpudata as gd
 from tests.frameworks.checks.tensors import check_tensors
 from tests.gpudata.helpers import coordinates, one_batch
+from tests.gpudata.numbered import ids_of, numbered
 from tests.test_guides import run_page, write_solar_data
 
 
@@ -49,3 +50,21 @@ def test_torch_datasets_are_sources_and_streams():
     batch = one_batch(gd.source(Pictures(), ["image", "label"]), [gd.CenterCrop(6)])
     np.testing.assert_array_equal(batch["image"][:, 0, 0, 0], batch["label"])
     assert [batch.tolist() for batch in gd.Loader(gd.stream(Counting()), batch_size=2, output="data")] == [[0, 1], [2]]
+
+
+def test_the_workers_of_a_data_loader_give_each_sample_once_in_a_new_order():
+    class Batches(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(gd.Loader(numbered(24), batch_size=4, shuffle=True, shard="auto"))
+
+    workers = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=2, multiprocessing_context="fork")
+    first, second = ids_of(workers), ids_of(workers)
+    assert sorted(first) == sorted(second) == list(range(24))
+    assert first != second
+
+
+def test_worker_processes_do_not_repeat_the_draws_of_torch():
+    own = torch.Generator().manual_seed(0)
+    draw = gd.Map(lambda sample, rng: {"id": torch.randint(2**62, (), generator=own).item()})
+    with gd.Loader(numbered(16), [draw], batch_size=2, processes=2) as loader:
+        assert len(set(ids_of(loader))) == 16

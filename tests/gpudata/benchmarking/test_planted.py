@@ -157,3 +157,19 @@ def test_remedies_that_change_training_say_so(dataset, plant):
     assert str(report).count("changes training") == 1
     options = [{"threads": 4}, {"batch_size": 64}, {"decode": "gpu"}]
     assert [remedies.setting("faster", 2, **one).lossy for one in options] == [False, True, True]
+
+
+@pytest.mark.parametrize("thread_safe", [False, True])
+def test_a_source_that_takes_turns(clock, monkeypatch, thread_safe):
+    class Remote:
+        def __len__(self):
+            return 400
+
+        def __getitem__(self, index):
+            clock.sleep(0.01)
+            return np.zeros((32, 32), np.float32)
+
+    monkeypatch.setattr("gpudata.runtime.processes.Processes", None)  # they would not share the clock
+    report = bench(gd.source(Remote(), {"data": gd.Image()}, thread_safe=thread_safe), seconds=1)
+    assert report["verdict"]["bottleneck"] == "read"
+    assert ("thread_safe=True" in str(report)) != thread_safe

@@ -85,12 +85,40 @@ def test_the_callback_follows_whole_epochs_only(data):
     assert events == ["step", "step", (0, 1), (2, 3)]
 
 
-def test_the_callback_is_not_lost_on_those_who_count_steps():
+@both_kinds
+@pytest.mark.parametrize("numbers_epochs", [False, True])
+def test_the_callback_is_not_lost_on_those_who_count_steps(data, numbers_epochs):
     ended = []
-    loader = gd.Loader(numbered(4), batch_size=2, on_epoch_end=ended.append)
-    for _ in range(3):
-        list(itertools.islice(loader, len(loader)))
-    assert ended == [0, 1]
+    with gd.Loader(data(4), batch_size=2, on_epoch_end=ended.append) as loader:
+        list(loader)
+        for epoch in range(1, 4):
+            if numbers_epochs:
+                loader.set_epoch(epoch)
+            list(itertools.islice(loader, len(loader)))
+    assert ended == [0, 1, 2, 3]
+
+
+def test_the_callback_does_not_follow_a_last_step_that_failed():
+    def train():
+        with gd.Loader(numbered(2), batch_size=2, on_epoch_end=ended.append) as loader:
+            for _ in loader:
+                raise MemoryError
+
+    ended = []
+    with pytest.raises(MemoryError):
+        train()
+    assert ended == []
+
+
+@both_kinds
+def test_a_pass_that_is_never_used_takes_no_epoch(data):
+    whole, probed = (gd.Loader(data(8), batch_size=2, shuffle=True) for _ in range(2))
+    for _ in range(2):
+        unused = iter(probed)
+        assert steps_of(probed) == steps_of(whole)
+        with pytest.raises(RuntimeError, match="a later pass"):
+            next(unused)
+    assert probed.epoch == 2
 
 
 @pytest.mark.parametrize("options", [{}, {"steps_per_epoch": 2}])
