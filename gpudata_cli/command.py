@@ -65,7 +65,10 @@ class _Command(click.Command):
 def explained(ctx: click.Context) -> Iterator[None]:
     try:
         yield
-    except (click.ClickException, click.exceptions.Exit):
+    except click.ClickException as error:
+        error.message = scrub(error.message)
+        raise
+    except click.exceptions.Exit:
         raise
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush would complain

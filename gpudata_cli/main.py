@@ -12,6 +12,7 @@ import click
 
 from gpudata_cli.command import INTERRUPTED, explained
 from indexers.errors import suggestion
+from indexers.remote.urls import scrub
 
 _SUMMARIES = {
     "index": "Index data, and say what is in it.",
@@ -31,7 +32,7 @@ class _Commands(click.Group):
         if cmd_name not in _SUMMARIES:
             if ctx.resilient_parsing:
                 return None
-            ctx.fail(f"there is no command {cmd_name!r}. {suggestion(cmd_name, _SUMMARIES)}")
+            ctx.fail(f"there is no command {scrub(cmd_name)!r}. {suggestion(cmd_name, _SUMMARIES)}")
         with explained(ctx):
             command: click.Command = getattr(importlib.import_module(f"gpudata_cli.{cmd_name}"), cmd_name)
         return command

@@ -97,3 +97,10 @@ def test_ctrl_c_ends_it_even_where_the_interrupt_is_swallowed(tmp_path, stubborn
         process.send_signal(signal.SIGINT)
         _, stderr = process.communicate(timeout=30)
     assert (process.returncode, stderr.strip()) == (130, b"Interrupted.")
+
+
+@pytest.mark.parametrize("before", [[], ["doctor"]])
+def test_a_misplaced_url_is_shown_without_its_password(run, before):
+    message = run(*before, "https://me:hunter2@127.0.0.1/data", code=2).stderr
+    assert "127.0.0.1/data" in message
+    assert "hunter2" not in message
