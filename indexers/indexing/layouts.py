@@ -13,10 +13,10 @@ import numpy as np
 def is_outdated(format_name: str, layout: dict[str, Any], file_name: str) -> bool:
     """Whether a file's entry in an index of version 1 may differ from its scan.
 
-    That version had the dtype of PLIO images wrong, and gave a picture such as a TIFF that of Pillow's display.
+    That version took a missing ZDITHER0 for 0, and gave a picture such as a TIFF the dtype of Pillow's display.
     """
     if format_name == "fits":
-        return any(form["encoding"] == "PLIO_1" for form in layout["arrays"])
+        return any(form.get("tiling", {}).get("quantisation", 0) >= 2 for form in layout["arrays"])  # dithered
     if format_name == "tfrecord":
         contents = (feature[-1] for feature in layout["features"])
         return any(content and content[0] == "picture" and content[1] != "uint8" for content in contents)

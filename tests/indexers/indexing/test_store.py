@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 
@@ -53,3 +56,10 @@ def test_an_index_of_a_later_version_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "VERSION", store.VERSION + 1)
     indexes.add("/data", {"a": entry()})
     assert indexes.load("/data") == {}
+
+
+def test_version_1_is_read_but_for_the_entries_that_a_scan_no_longer_gives():
+    header, text, rows, numbers = store.encode({"a.JPG": entry(1, 2), "b.tif": entry(3, 4)})
+    body = b"".join([text, np.asarray(rows)[:, :5].tobytes(), numbers])
+    block = header[:8] + struct.pack("<II", 1, zlib.crc32(body)) + header[16:] + body
+    assert plain(store.decode(np.frombuffer(block, np.uint8))) == plain({"a.JPG": entry(1, 2)})
