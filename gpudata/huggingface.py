@@ -96,9 +96,10 @@ class _Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
         return len(self._engine)
 
     def __iter__(self) -> Iterator[Any]:
+        batches: Iterator[Any] = chain(self._engine, [None])
         self.begin()
         try:
-            for batch, following in pairwise(chain(self._engine, [None])):
+            for batch, following in pairwise(batches):
                 if following is None:
                     self.end_of_dataloader, self.remainder = True, self._samples_in_step(batch)
                 if self._is_padded and self._output is None:

@@ -110,6 +110,7 @@ class Pacer:
 
     def _choose_start(self) -> None:
         epochs = self.engine.epochs
+        self._reads_ahead &= self._announced is not None  # the trainer may be done, and this a plain loop
         if self._announced is not None:
             self._go_to(self._announced)
             self._take_up(self._announced)

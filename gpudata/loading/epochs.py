@@ -158,9 +158,10 @@ class Epochs:
 
     def _stream_ends_here(self) -> bool:
         """A stream may be longer than in its last lap, so only its next step tells."""
+        if self._reached.step != self.schedule.steps(self._reached, self.feed.steps):
+            return False
         with self._lock:
-            is_due = self._reached.step == self.schedule.steps(self._reached, self.feed.steps)
-            return is_due and isinstance(self.feed.get(self._reached), int)
+            return isinstance(self.feed.get(self._reached), int)
 
     def _batches(self, this_pass: object) -> Iterator["Made"]:
         with self._lock:

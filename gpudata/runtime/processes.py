@@ -22,7 +22,7 @@ import cloudpickle
 import numpy as np
 
 from gpudata.runtime.calling import Function, call_in_turn
-from gpudata.runtime.reseeding import reseed_generators
+from gpudata.runtime.reseeding import reseed
 from indexers.remote.credentials import for_workers
 
 _SMALLEST_SHARED = 1 << 12
@@ -169,12 +169,8 @@ def serve(connection: int, memory: int) -> None:
 
 
 def _loaded(copies: bytes) -> list[Function]:
-    """The functions, with random generators of their own. One with `warm_up` first makes what it makes on first use."""
     functions: list[Function] = pickle.loads(copies)
-    for function in functions:
-        if hasattr(function, "warm_up"):
-            function.warm_up()
-    reseed_generators()
+    reseed(functions)
     return functions
 
 

@@ -3,13 +3,21 @@
 import gc
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 
-def reseed_generators() -> None:
+def reseed(functions: Iterable[Any]) -> None:
+    """Give copies of a user's functions draws of their own. Those with `warm_up` first do what they do on first use."""
+    for function in functions:
+        if hasattr(function, "warm_up"):
+            function.warm_up()
+    _reseed_generators()
+
+
+def _reseed_generators() -> None:
     """Seed every generator of Python's, NumPy's and torch's in this process from the system's entropy.
 
     A user's code may hold one anywhere: in an attribute, a closure, a default argument or a module that seeds it on

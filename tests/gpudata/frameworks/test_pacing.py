@@ -71,6 +71,8 @@ def test_a_batch_that_was_drawn_ahead_is_not_counted():
     loader.sampler.set_epoch(0)
     in_reserve = steps_of(islice(batches, 2))[-1]
     assert (loader.step, next(iter(restored(loader, repeat=True)))["id"].tolist()) == (2, in_reserve)
+    next(iter(loader))
+    assert loader.step == 1
 
 
 def test_a_batch_that_was_drawn_from_another_epoch_is_refused():
