@@ -56,16 +56,23 @@ class RecordTable(Table):
             self._gaps[number] = [before for before, _ in gaps]
             ends |= {int(self.first_samples[number]) + before - 1: start for before, start in gaps[::-1] if before}
         self._before_gaps, self._gap_starts = np.array(sorted(ends.items()), np.int64).reshape(-1, 2).T
-        self._warn_of_counts()
+        self.damage = self._miscounted()
+        if self.damage and not options.skip_bad:
+            raise self.damage[0]
 
-    def _warn_of_counts(self) -> None:
-        """Nothing in a shard shows that it was cut between two records."""
+    def _miscounted(self) -> list[DataError]:
+        """Nothing in a shard itself shows that it was cut between two records."""
         paths, counts = self.files.paths, np.diff(self.first_samples)
-        for number, stated in stated_counts(paths).items():
-            if counts[number] != stated and number not in self._gaps:
-                cause = f"holds {counts[number]:,} records, but dataset_info.json says {stated:,}"
-                finding = DataError(cause, path=paths[number], advice="Fetch or prepare the dataset again.")
-                warn(str(finding))
+        advice = 'Fetch or prepare the dataset again, or open it with on_error="skip" to take the shard as it is.'
+        return [
+            DataError(
+                f"holds {counts[number]:,} records, but dataset_info.json says {stated:,}",
+                path=paths[number],
+                advice=advice,
+            )
+            for number, stated in stated_counts(paths).items()
+            if counts[number] != stated and number not in self._gaps
+        ]
 
     def place(self, index: int) -> str:
         number, record = (int(found[0]) for found in self.locate(np.array([index])))

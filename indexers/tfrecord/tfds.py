@@ -35,7 +35,8 @@ def files_of_split(paths: list[str], split: str | None) -> list[str]:
     if split not in by_split:
         raise ValueError(f"there are no shards of split {split!r}. {suggestion(split, sorted(by_split))}")
     chosen = by_split[split]
-    if isinstance(lengths, list) and len(lengths) != len(chosen):
+    # Names that state the count of shards are checked against it wherever they occur.
+    if isinstance(lengths, list) and len(lengths) != len(chosen) and "-of-" not in os.path.basename(chosen[0]):
         cause = f"split {split!r} should have {len(lengths):,} shards, but the source has {len(chosen):,}"
         advice = "Check that the download finished, and that the source is one version's folder."
         warn(f"{os.path.dirname(chosen[0])}: {cause}. {advice}")

@@ -196,13 +196,17 @@ def test_a_broken_description_is_named(tmp_path, text):
         table_of(*paths)
 
 
-def test_a_shard_cut_between_records_is_a_warning(tmp_path):
+def test_a_shard_cut_between_records_is_damage(tmp_path):
     [path] = prepare(tmp_path, {"train": [{"x": 1}] * 3})
-    with pytest.warns(DataWarning, match=r"holds 2 records, but dataset_info\.json says 3"):
-        table_of(write_shard(path, [example({"x": 1})] * 2))
+    write_shard(path, [example({"x": 1})] * 2)
+    with pytest.raises(DataError, match=r'holds 2 records, but dataset_info\.json says 3.*on_error="skip"'):
+        gd.open(tmp_path)
+    with pytest.warns(DataWarning, match="holds 2 records"):
+        assert len(gd.open(tmp_path, on_error="skip")) == 2
 
 
-def test_a_missing_shard_is_a_warning(tmp_path):
-    (tmp_path / "dataset_info.json").write_text('{"splits": [{"name": "train", "shardLengths": ["1", "1"]}]}')
+def test_a_missing_shard_is_a_warning_where_names_do_not_show_it(tmp_path):
+    split = {"name": "train", "shardLengths": ["1", "1"], "filepathTemplate": "{SPLIT}.{SHARD_INDEX}"}
+    (tmp_path / "dataset_info.json").write_text(json.dumps({"splits": [split]}))
     with pytest.warns(DataWarning, match="should have 2 shards, but the source has 1"):
-        files_of_split([str(tmp_path / "x-train.tfrecord-00001-of-00002")], "train")
+        files_of_split([str(tmp_path / "train.00001")], "train")
