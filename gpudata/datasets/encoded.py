@@ -1,24 +1,97 @@
 """Picture columns that keep their bytes, so that a later `select` can declare them anew, say as masks."""
 
 import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpudata.datasets.concatenation import MixedPixels
+from gpudata.datasets.given import GivenPicture
+from gpudata.datasets.held import HeldPixels
 from gpudata.fields import Field
 from indexers.columns import Blame, Blobs
 from indexers.images.pictures import Pictures
+from indexers.images.readers import InMemory, PictureFile
 from indexers.pixels import Pixels
 from indexers.seek.subjects import Entries, Tally
 
+T = TypeVar("T")
 
-class KeptPictures(Pictures):
+
+class KeptPictures(Pixels):
+    """source: the pictures' files. turned: whether their EXIF orientations are applied."""
+
+    turned: bool
+
+    @property
+    @abstractmethod
+    def source(self) -> Blobs: ...
+
+    @abstractmethod
+    def file(self, row: int) -> PictureFile: ...
+
+    @abstractmethod
+    def held(self) -> list["Held"]:
+        """What a cache keeps of each."""
+
+    @abstractmethod
+    def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> "KeptPictures": ...
+
+
+class _Encoded(Pictures, KeptPictures):
     def __init__(self, blobs: Blobs, field: Field, exif: bool, alone: bool) -> None:
         expected = None if alone else (field.dtype, math.prod(field.channel_shape))
         super().__init__(blobs, mask=field.kind == "mask", exif=exif, expected=expected)
-        self.source, self.turned = blobs, exif
+        self._source, self.turned = blobs, exif
+
+    @property
+    def source(self) -> Blobs:
+        return self._source
+
+    def held(self) -> list["Held"]:
+        if (points := self.source.seek_points) is None:
+            return [Held(data, b"", None) for data in self.source.tolist()]
+        spans = zip(self.source.tolist(), points.starts.tolist(), points.sizes.tolist(), strict=True)
+        return [Held(data, points.data[start : start + size].tobytes(), points.tally) for data, start, size in spans]
+
+    def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> KeptPictures:
+        return _Encoded(self.source, field, exif, alone)
+
+
+class _Given(HeldPixels, KeptPictures):
+    """Pillow pictures. They are encoded only if their files are asked for."""
+
+    def __init__(self, pictures: Sequence[GivenPicture], field: Field, blame: Blame, exif: bool, alone: bool) -> None:
+        images = [picture.pixels(field.kind == "mask", exif) for picture in pictures]
+        dtype, channels = (
+            (images[0].dtype, images[0].shape[2]) if alone else (field.dtype, math.prod(field.channel_shape))
+        )
+        for row, image in enumerate(images):
+            if not image.size:
+                raise blame(row, "the picture has no pixels", "Give every sample a picture.")
+            if (image.dtype, image.shape[2]) != (dtype, channels):
+                found = f"{image.dtype} with {image.shape[2]} channel(s)"
+                cause = f"the picture is {found}, but others are {dtype} with {channels}"
+                raise blame(row, cause, "Convert all pictures of a field to one mode.")
+        super().__init__(images, channels_first=False)
+        self._pictures, self._blame, self.turned = pictures, blame, exif
+
+    @cached_property
+    def source(self) -> Blobs:
+        return _as_blobs(self._pictures, self._blame)
+
+    def file(self, row: int) -> PictureFile:
+        return InMemory(self._pictures[row].encoded())
+
+    def held(self) -> list["Held"]:
+        return [Held(picture, b"", None) for picture in self._pictures]
+
+    def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> KeptPictures:
+        return _Given(self._pictures, field, blame, exif, alone)
 
 
 def as_pictures(column: Any, name: str, field: Field, blame: Blame, *, exif: bool, alone: bool) -> Pixels:
@@ -28,22 +101,30 @@ def as_pictures(column: Any, name: str, field: Field, blame: Blame, *, exif: boo
         return MixedPixels(columns, column.places)
     if isinstance(column, Pixels):
         kept = _kept(column, name)
-        return KeptPictures(kept.source, field, exif or kept.turned, alone)
-    return KeptPictures(column if isinstance(column, Blobs) else _as_blobs(column, blame), field, exif, alone)
+        return kept.redeclared(field, blame, exif or kept.turned, alone)
+    if isinstance(column, Blobs):
+        return _Encoded(column, field, exif, alone)
+    if _are_given(column):
+        return _Given(column, field, blame, exif, alone)
+    return _Encoded(_as_blobs(column, blame), field, exif, alone)
 
 
-def as_bytes(column: Pixels, name: str) -> list[bytes | None]:
-    if isinstance(column, MixedPixels):
-        values = [value for one in column.columns for value in as_bytes(one, name)]
-        return [values[place] for place in column.places.tolist()]
-    return _kept(column, name).source.tolist()
+def as_bytes(column: Pixels | list[Any], name: str) -> list[bytes | None]:
+    if isinstance(column, list):
+        return _encoded(column)
+    return _of_each(column, name, lambda kept: kept.source.tolist())
+
+
+def as_files(column: Pixels, name: str) -> list[PictureFile]:
+    """For a look at headers: no stored picture is copied, and no large one is read."""
+    return _of_each(column, name, lambda kept: [kept.file(row) for row in range(len(kept.sizes))])
 
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """A picture's bytes and its entry of seek points, which may be empty."""
+    """A picture and its entry of seek points, which may be empty."""
 
-    data: bytes | None
+    data: bytes | GivenPicture | None
     entry: bytes
     tally: Tally | None
 
@@ -52,22 +133,26 @@ class Held:
 
 
 def as_held(column: Pixels, name: str) -> list[Held]:
-    if isinstance(column, MixedPixels):
-        values = [value for one in column.columns for value in as_held(one, name)]
-        return [values[place] for place in column.places.tolist()]
-    blobs = _kept(column, name).source
-    if (points := blobs.seek_points) is None:
-        return [Held(data, b"", None) for data in blobs.tolist()]
-    spans = zip(blobs.tolist(), points.starts.tolist(), points.sizes.tolist(), strict=True)
-    return [Held(data, points.data[start : start + size].tobytes(), points.tally) for data, start, size in spans]
+    return _of_each(column, name, lambda kept: kept.held())
 
 
-def from_held(values: list[Held], blame: Blame) -> Blobs:
-    blobs = _as_blobs([value.data for value in values], blame)
+def from_held(values: list[Held], blame: Blame) -> Blobs | list[Any]:
+    """A column for `as_pictures`."""
+    pictures = [value.data for value in values]
+    if _are_given(pictures):
+        return pictures
+    blobs = _as_blobs(pictures, blame)
     if (tally := next((value.tally for value in values if value.tally), None)) is None:
         return blobs
     entries = _as_blobs([value.entry for value in values], blame)
     return replace(blobs, seek_points=Entries(entries.data, entries.starts, entries.sizes, tally))
+
+
+def _of_each(column: Pixels, name: str, values_of: Callable[[KeptPictures], list[T]]) -> list[T]:
+    if isinstance(column, MixedPixels):
+        values = [value for one in column.columns for value in _of_each(one, name, values_of)]
+        return [values[place] for place in column.places.tolist()]
+    return values_of(_kept(column, name))
 
 
 def _kept(column: Pixels, name: str) -> KeptPictures:
@@ -76,10 +161,21 @@ def _kept(column: Pixels, name: str) -> KeptPictures:
     return column
 
 
+def _are_given(column: Any) -> bool:
+    return len(column) > 0 and all(isinstance(value, GivenPicture) for value in column)
+
+
+def _encoded(column: Any) -> list[Any]:
+    return [value.encoded() if isinstance(value, GivenPicture) else value for value in column]
+
+
 def _as_blobs(column: Any, blame: Blame) -> Blobs:
+    column = _encoded(column)
     for row, value in enumerate(column):
         if not isinstance(value, bytes | None):
-            raise blame(row, f"a {type(value).__name__} stands where an encoded picture should", "Give its bytes.")
+            raise blame(
+                row, f"a {type(value).__name__} stands where a picture should", "Give its bytes, or a Pillow picture."
+            )
     sizes = np.array([-1 if value is None else len(value) for value in column])
     data = np.frombuffer(bytearray(b"".join(value or b"" for value in column)), np.uint8)
     return Blobs(data, np.cumsum(sizes.clip(0)) - sizes.clip(0), sizes, blame)

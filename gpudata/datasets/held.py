@@ -38,13 +38,13 @@ class HeldPixels(Pixels):
         heights, widths, channels = shapes.T
         ones = np.ones_like(widths)
         strides = (widths, ones, heights * widths) if channels_first else (widths * channels, channels, ones)
-        self._table = np.column_stack((addresses, *strides))
+        self.table = np.column_stack((addresses, *strides))
 
     def _height_width_channels(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[-2:], math.prod(shape[:-2])) if self.channels_first else (*shape[:2], math.prod(shape[2:]))
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        table = self._table[rows]
+        table = self.table[rows]
         elements = regions[:, 0] * table[:, ROW_STRIDE] + regions[:, 1] * table[:, COLUMN_STRIDE]
         table[:, ADDRESS] += elements * self.dtype.itemsize
         return [HeldRegions(np.arange(len(rows)), Views(table, self.images))]
@@ -54,10 +54,11 @@ class HeldPixels(Pixels):
 class HeldRegions(Stored):
     picks: Array
     views: Views
+    bytes_read: int = 0
 
     @property
     def nbytes(self) -> int:
-        return 0
+        return self.bytes_read
 
     def decode(self, arena: Arena) -> Views:
         return self.views

@@ -1,67 +1,157 @@
-"""`gd.arrays`: a dataset over arrays and lists in memory."""
+"""`gd.arrays`: a dataset over the user's arrays and lists."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.given import GivenPicture, check_fillable, declarations_of, has_mask, is_pillow_picture, taken
 from gpudata.datasets.held import HeldPixels
-from gpudata.datasets.samples import Columns, common_shape, stacked_if_alike
+from gpudata.datasets.samples import Columns, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.selection import Selection
-from gpudata.fields import Declarations, Field
+from gpudata.datasets.sliced import SlicedArrays, dtype_of, is_sliced, picklable, rows_of, sliced
+from gpudata.fields import Declaration, Declarations, Field, Mask
 from indexers.arena import Array
 from indexers.columns import Arrays
 from indexers.pixels import Pixels
+from indexers.remote.urls import scrub
 
 _TEXT_OR_OBJECTS = "OSUT"
 
 
 def arrays(mapping: Mapping[str, Any], fields: Declarations | None = None) -> Dataset:
-    """Samples along the first axis of arrays, or along lists of numbers, bytes, text or arrays of any size.
+    """Samples along the first axis of arrays, or along lists of numbers, bytes, text, pictures or arrays of any size.
 
-    Arrays are not copied, so a `np.memmap` stays on disk. Every field is a value until `fields` declares it.
+    Arrays are not copied, so a `np.memmap` or an array of h5py's or Zarr's stays on disk, and its file must stay open.
+    Pillow pictures are images, and every other field is a value until `fields` declares it.
     """
     if not isinstance(mapping, Mapping) or not mapping:
         raise TypeError('gd.arrays takes a mapping of names to arrays, such as {"x": x, "y": y}')
-    return Selection(Memory(mapping), fields)
+    return Selection(Memory(mapping, fields), fields)
 
 
 class Memory(Dataset):
     """Like a table, it gives columns that only a Selection reads."""
 
-    def __init__(self, mapping: Mapping[str, Any]) -> None:
-        self._stores = {name: _as_store(name, values) for name, values in mapping.items()}
+    def __init__(self, mapping: Mapping[str, Any], fields: Declarations | None = None) -> None:
+        declared = declarations_of(list(mapping), fields)
+        self._stores = {name: _as_store(name, values, declared.get(name)) for name, values in mapping.items()}
         if len({len(store) for store in self._stores.values()}) > 1:
             lengths = ", ".join(f"{name!r} has {len(store):,}" for name, store in self._stores.items())
             raise ValueError(f"every array needs one entry a sample on its first axis, but {lengths}")
-        self.fields = {name: _field_of_store(store) for name, store in self._stores.items()}
+        self.fields = {name: store.field for name, store in self._stores.items()}
 
     def __len__(self) -> int:
         return len(next(iter(self._stores.values())))
 
     def identity(self) -> str:
-        return fingerprint("arrays", self._stores)
+        return fingerprint("arrays", {name: store.values for name, store in self._stores.items()})
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        return {name: self._column(self._stores[name], self.fields[name].dtype, indices) for name in names}
+        return {name: self._stores[name].column(indices) for name in names}
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
         return Origin(None, f"sample {index} of the arrays")
 
-    @staticmethod
-    def _column(store: Array | list[Any], dtype: np.dtype[Any], indices: Array) -> Any:
-        if isinstance(store, np.ndarray):
-            return _Rows(store, indices)
-        values = [store[index] for index in indices.tolist()]
-        if dtype.kind == "O":
-            return [copy.deepcopy(value) for value in values]
+
+class _Store(ABC):
+    """The values of one field, as the user gave them."""
+
+    def __init__(self, values: Any, field: Field) -> None:
+        self.values, self.field = values, field
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @abstractmethod
+    def column(self, indices: Array) -> Any: ...
+
+
+class _Dense(_Store):
+    """A NumPy array of numbers."""
+
+    def __init__(self, values: Array) -> None:
+        super().__init__(values, Field("value", values.dtype.newbyteorder("="), values.shape[1:]))
+
+    def column(self, indices: Array) -> Any:
+        return _Rows(self.values, indices)
+
+
+class _Sliced(_Store):
+    """An array on disk, a masked one, or one of text."""
+
+    def __init__(self, values: Any) -> None:
+        self._shape, dtype = tuple(values.shape), dtype_of(values)
+        self._has_objects = dtype.kind in _TEXT_OR_OBJECTS
+        field = Field("value", np.dtype(object), ()) if self._has_objects else Field("value", dtype, self._shape[1:])
+        if dtype.kind == "O" and len(self) and isinstance(first := sliced(values, (slice(1),))[0], np.ndarray):
+            field = field if first.dtype.kind in _TEXT_OR_OBJECTS else Field("value", first.dtype, (None,) * first.ndim)
+        super().__init__(values, field)
+
+    def __len__(self) -> int:
+        return int(self._shape[0])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"values": picklable(self.values)}
+
+    def column(self, indices: Array) -> Any:
+        if self._has_objects:
+            return rows_of(self.values, indices).tolist()
+        keys, count = [(index,) for index in indices.tolist()], len(indices)
+        return SlicedArrays([self.values] * count, keys, [self._shape[1:]] * count, self.field.dtype)
+
+
+class _ListOfArrays(_Store):
+    """Arrays of numbers, in memory or not, and None for those that are missing."""
+
+    def __init__(self, values: list[Any]) -> None:
+        present = [value for value in values if value is not None]
+        self._shapes = [None if value is None else tuple(value.shape) for value in values]
+        self._are_plain = not any(map(is_sliced, present))
+        filled = [value for value in present if 0 not in value.shape] or present[:1]  # NumPy takes [] for floats
+        dtype = np.result_type(*{dtype_of(value) if is_sliced(value) else value.dtype for value in filled})
+        super().__init__(values, Field("value", dtype.newbyteorder("="), common_shape(one.shape for one in present)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"values": list(map(picklable, self.values))}
+
+    def column(self, indices: Array) -> Any:
+        values, dtype = [self.values[index] for index in indices.tolist()], self.field.dtype
+        if not self._are_plain:
+            shapes = [shape for index in indices.tolist() if (shape := self._shapes[index]) and 0 not in shape]
+            if len(shapes) == len(values):
+                return SlicedArrays(values, [()] * len(values), shapes, dtype)
+            values = [sliced(value, (slice(None),)) if is_sliced(value) else value for value in values]
         entries = _Entries(values, dtype)
         whole = all(value is not None and value.size and value.dtype == dtype for value in values)
         return entries if whole else entries.load()
+
+
+class _ListOfPictures(_Store):
+    """Pillow pictures, which are decoded when they are read."""
+
+    def __init__(self, values: list[Any], first: Any, declared: Declaration | None) -> None:
+        field, self._declared = field_of(taken(first, declared)), declared
+        if not field.has_pixels:  # they are declared as arrays
+            sizes = ((value.height, value.width, *(field.shape or ())[2:]) for value in values if value is not None)
+            field = replace(field, shape=common_shape(sizes))
+        super().__init__(values, field)
+
+    def column(self, indices: Array) -> Any:
+        return [taken(self.values[index], self._declared) for index in indices.tolist()]
+
+
+class _ListOfObjects(_Store):
+    def __init__(self, values: Sequence[Any]) -> None:
+        super().__init__(list(values), Field("value", np.dtype(object), ()))
+
+    def column(self, indices: Array) -> Any:
+        return [copy.deepcopy(self.values[index]) for index in indices.tolist()]
 
 
 @dataclass(frozen=True)
@@ -104,32 +194,38 @@ class _Entries(Arrays):
         return HeldPixels(self.values, channels_first)
 
 
-def _as_store(name: str, values: Any) -> Array | list[Any]:
-    """A dense array of numbers, a list of arrays (and None), or a list of anything else."""
-    if isinstance(values, np.ma.MaskedArray):
-        raise TypeError(f"{name!r} is a masked array, whose mask would be lost. Pass its .filled(value)")
+def _as_store(name: str, values: Any, declared: Declaration | None) -> _Store:
+    if is_sliced(values):
+        if has_mask(values):
+            check_fillable(values)
+        return _Sliced(values)
     if hasattr(values, "__array__") and np.ndim(values := np.asarray(values)) > 0:
-        if values.dtype.kind not in _TEXT_OR_OBJECTS:
-            return np.asarray(values)
+        if values.dtype.kind != "O":
+            return _Sliced(values) if values.dtype.kind in _TEXT_OR_OBJECTS else _Dense(values)
         values = values.tolist()
     if not isinstance(values, Sequence) or isinstance(values, bytes | str):
-        raise TypeError(f"{name!r} must be an array or a list with an entry for each sample, not {values!r:.60}")
+        found = scrub(repr(values))
+        raise TypeError(f"{name!r} must be an array or a list with an entry for each sample, not {found:.60}")
+    return _list_store(values, declared)
+
+
+def _list_store(values: Sequence[Any], declared: Declaration | None) -> _Store:
     if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        return np.array(values)
-    if any(isinstance(value, bytes | str) for value in values):
-        return list(values)
+        return _Dense(np.array(values))
+    present = [value for value in values if value is not None]
+    if not present or any(isinstance(value, bytes | str) for value in present):
+        return _ListOfObjects(values)
+    if all(map(is_pillow_picture, present)):
+        return _ListOfPictures(list(values), present[0], declared)
     try:
-        found = [None if value is None else np.asarray(value) for value in values]
+        found = [value if value is None or is_sliced(value) else _as_array(value, declared) for value in values]
     except ValueError:  # a sample is itself ragged
-        return list(values)
-    return list(values) if any(one is not None and one.dtype.kind in _TEXT_OR_OBJECTS for one in found) else found
+        return _ListOfObjects(values)
+    if any(one is not None and np.dtype(one.dtype).kind in _TEXT_OR_OBJECTS for one in found):
+        return _ListOfObjects(values)
+    return _ListOfArrays(found)
 
 
-def _field_of_store(store: Array | list[Any]) -> Field:
-    if isinstance(store, np.ndarray):
-        return Field("value", store.dtype.newbyteorder("="), store.shape[1:])
-    present = [value for value in store if value is not None]
-    if not present or not all(isinstance(value, np.ndarray) for value in present):
-        return Field("value", np.dtype(object), ())
-    dtypes = {value.dtype for value in present if value.size} or {present[0].dtype}  # NumPy takes [] for floats
-    return Field("value", np.result_type(*dtypes).newbyteorder("="), common_shape(value.shape for value in present))
+def _as_array(value: Any, declared: Declaration | None) -> Array:
+    plain = taken(value, declared)
+    return plain.array(isinstance(declared, Mask)) if isinstance(plain, GivenPicture) else np.asarray(plain)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudata.datasets.given import GivenPicture, picture_field
 from gpudata.datasets.held import Counted, HeldPixels, decode_whole
 from gpudata.fields import Field, Shape, holds_pixels
 from indexers.arena import Array
@@ -87,6 +88,8 @@ def _misfit(value: Any, field: Field) -> str | None:
 
 def field_of(value: Any) -> Field:
     """What one value shows of a field that nobody has declared."""
+    if isinstance(value, GivenPicture):
+        return picture_field(value)
     if _is_numeric(value):
         return Field("value", np.asarray(value).dtype.newbyteorder("="), np.shape(value))
     return Field("value", np.dtype(object), ())
@@ -105,6 +108,8 @@ def content(value: Any) -> bytes:
     """Equal for equal values, in any process. Objects of other types count only by their type."""
     if isinstance(value, np.ndarray | np.generic):
         return content(value.tolist()) if value.dtype.kind == "O" else value.tobytes()
+    if isinstance(value, GivenPicture):
+        return content([value.values, value.palette])
     if isinstance(value, list):
         return b",".join(map(content, value))
     return repr(value if isinstance(value, bytes | str | int | float) else type(value).__name__).encode()

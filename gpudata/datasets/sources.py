@@ -3,7 +3,6 @@
 import copy
 import operator
 import pickle
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -13,9 +12,10 @@ import numpy as np
 
 from gpudata.datasets.base import Dataset, Origin, Reading
 from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.given import GivenPicture, declarations_of, is_pillow_picture, taken
 from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.selection import Selection
-from gpudata.fields import Declarations, Field, evident_axes
+from gpudata.fields import Declaration, Declarations, Field
 from gpudata.runtime.calling import TURNS, call_each
 from gpudata.runtime.tensors import to_numpy
 
@@ -53,22 +53,28 @@ def source(obj: Indexable, fields: Declarations | None = None, *, thread_safe: b
 
 @dataclass(frozen=True)
 class Flattener:
-    """Turns what a user's code gives into a flat dict of NumPy values. `names` are for the entries of a tuple."""
+    """Turns what a user's code gives into a flat dict of NumPy values.
+
+    names: for the entries of a tuple. declared: how entries are going to be read, which matters for Pillow pictures.
+    """
 
     names: tuple[str, ...]
+    declared: Mapping[str, Declaration]
 
     @classmethod
     def fitting(cls, given: Any, fields: Declarations | None) -> "Flattener":
         names = () if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
         declared = fields.values() if isinstance(fields, Mapping) else ()
         names_features = any(isinstance(one, str) or getattr(one, "feature", None) for one in declared)
-        own = dict(cls(()).entries(given))
+        own = dict(cls((), {}).entries(given))
         is_row = len(given) == len(own) if isinstance(given, tuple) else isinstance(given, list) and len(given) > 1
         in_turn = is_row and len(names) == len(given) and own.keys().isdisjoint(names)
-        return cls(names if in_turn and not names_features else ())
+        if in_turn and not names_features:
+            return cls(names, declarations_of(list(names), fields))
+        return cls((), declarations_of(list(own), fields))
 
     def __call__(self, given: Any) -> Sample:
-        return {name: _plain(value) for name, value in self.entries(given)}
+        return {name: _plain(value, self.declared.get(name)) for name, value in self.entries(given)}
 
     def entries(self, given: Any) -> Iterator[tuple[str, Any]]:
         if self.names and isinstance(given, tuple | list) and len(given) == len(self.names):
@@ -78,12 +84,12 @@ class Flattener:
     def fields(self, givens: Sequence[Any]) -> dict[str, Field]:
         """What some samples show of their fields."""
         samples, fields = [self(given) for given in givens], {}
-        for name, value in self.entries(givens[0]):
+        for name in samples[0]:
             seen = [field_of(sample[name]) for sample in samples if sample.get(name) is not None] or [field_of(None)]
-            field = fields[name] = replace(seen[0], shape=common_shape(one.shape for one in seen))
-            if _is_picture(value):
-                shape = (None, None, *(seen[0].shape or ())[2:])
-                fields[name] = Field("image", field.dtype, shape, axes=evident_axes(shape))
+            fields[name] = replace(seen[0], shape=common_shape(one.shape for one in seen))
+        for name, value in self.entries(givens[0]):
+            if is_pillow_picture(value) and not fields[name].encoded:  # it is an array, and others may differ in size
+                fields[name] = replace(fields[name], shape=(None, None, *(fields[name].shape or ())[2:]))
         return fields
 
 
@@ -96,16 +102,14 @@ def _entries(nest: Mapping[Any, Any] | tuple[Any, ...], prefix: str) -> Iterator
             yield f"{prefix}{key}", value
 
 
-def _is_picture(value: Any) -> bool:
-    return (pillow := sys.modules.get("PIL.Image")) is not None and isinstance(value, pillow.Image)
-
-
-def _plain(value: Any) -> Any:
+def _plain(value: Any, declared: Declaration | None) -> Any:
     """Arrays and lists are copied, since their maker may fill them again."""
     if isinstance(value, bytes | str | int | float | np.generic | None):
         return value
     if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative:
         return value.copy()
+    if isinstance(value := taken(value, declared), GivenPicture):
+        return value
     try:
         array = np.array(to_numpy(value))
     except ValueError:  # a ragged list

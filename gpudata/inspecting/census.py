@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from gpudata.datasets.encoded import as_bytes
+from gpudata.datasets.encoded import as_files
 from gpudata.datasets.held import view_as_array
 from gpudata.fields import Field
 from gpudata.inspecting import overview
@@ -106,9 +106,9 @@ class Census:
     def count_pictures(
         self, pixels: Pixels, name: str, described: Field, indices: Array, own_path: Callable[[int], str | None]
     ) -> None:
-        pictures = as_bytes(pixels, name)[:: described.frames]
-        for index, data in zip(indices.tolist(), pictures, strict=True):
-            kind, traits = picture_traits(data or b"", own_path(index), described.kind == "mask")
+        pictures = as_files(pixels, name)[:: described.frames]
+        for index, file in zip(indices.tolist(), pictures, strict=True):
+            kind, traits = picture_traits(file, own_path(index), described.kind == "mask")
             self.formats.add(kind, [index])
             for trait in traits:
                 self.traits.add(trait, [index])

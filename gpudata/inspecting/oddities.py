@@ -3,7 +3,9 @@
 import os
 
 from indexers.images import jpeg
-from indexers.images.headers import read_header
+from indexers.images.extras import extras_in
+from indexers.images.orientation import read_jpeg_orientation
+from indexers.images.readers import PictureFile
 
 _JPEG_COLOURS = {1: "grey", 4: "CMYK"}  # by count of components
 _PROGRESSIVE_FRAMES = (0xC2, 0xCA)
@@ -13,30 +15,26 @@ _FORMATS = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "gif": "GIF", "bmp": "B
 _FORMATS |= {"tif": "TIFF", "tiff": "TIFF"}
 
 
-def picture_traits(data: bytes, path: str | None, is_mask: bool) -> tuple[str, list[str]]:
+def picture_traits(file: PictureFile, path: str | None, is_mask: bool) -> tuple[str, list[str]]:
     """A sound picture's format and its oddities. `path` is that of its own file, if it has one."""
-    header = read_header(data, mask=True)
     odd: list[str | None] = []
-    if header.format == "JPEG":
+    if file.format == "JPEG":
+        data = file.read(0, file.size)
         _, frame, *_, components = jpeg.read_frame(data)
-        colour = _JPEG_COLOURS.get(components)
+        colour, orientation = _JPEG_COLOURS.get(components), read_jpeg_orientation(data)
         odd += ["progressive" if frame in _PROGRESSIVE_FRAMES else None, "lossy mask" if is_mask else None]
-    elif header.format == "PNG":
-        colour = _PNG_COLOURS.get(data[_PNG_COLOUR_AT])
     else:
-        colour = "grey or palette" if header.channels == 1 else None
-    odd += [None if is_mask else colour, "EXIF-rotated" if _is_turned(data, header.format) else None]
+        extras = extras_in(file, is_mask)
+        colour, orientation = _colour_of(file, extras.alpha), extras.orientation
+        odd.append("further frames" if extras.frames else None)
+    odd += [None if is_mask else colour, "EXIF-rotated" if orientation != 1 else None]
     suffix = os.path.splitext(path or "")[1]
-    if _FORMATS.get(suffix[1:].lower(), header.format) != header.format:
-        odd.append(f"{header.format} named {suffix}")
-    return header.format, [trait for trait in odd if trait]
+    if _FORMATS.get(suffix[1:].lower(), file.format) != file.format:
+        odd.append(f"{file.format} named {suffix}")
+    return file.format, [trait for trait in odd if trait]
 
 
-def _is_turned(data: bytes, name: str) -> bool:
-    if name == "JPEG":
-        return 1 < jpeg.read_orientation(data) <= 8
-    if name == "PNG" and b"eXIf" not in data:  # far quicker than opening it
-        return False
-    from indexers.images import pillow
-
-    return 1 < pillow.read_orientation(data, name) <= 8
+def _colour_of(file: PictureFile, has_alpha: bool) -> str | None:
+    if file.format == "PNG":
+        return _PNG_COLOURS.get(file.read(_PNG_COLOUR_AT, 1)[0])
+    return "grey or palette" if file.open().channels == 1 else "alpha" if has_alpha else None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from gpudata.datasets.given import GivenPicture, is_pillow_picture, unmasked
 from gpudata.datasets.samples import Sample, field_of, to_column
 from gpudata.fields import Field, Image, Mask, evident_axes, holds_pixels, parse_axes
 from gpudata.ops.base import Op
@@ -81,16 +82,21 @@ class Map(_Function):
             if result.keys() != results[0].keys():
                 cause = f"the function of Map gave the fields {list(result)}, but {list(results[0])} for another sample"
                 raise draft.error(None, row, cause, "Return the same fields for every sample.")
-        _replace_fields(
-            draft,
-            list(columns),
-            {name: [_lists_as_arrays(result[name]) for result in results] for name in results[0]},
-            self.declare or {},
-        )
+        given = {name: [self._as_array(draft, name, result[name]) for result in results] for name in results[0]}
+        _replace_fields(draft, list(columns), given, self.declare or {})
 
     def call(self, sample: Sample, seed: tuple[int, int]) -> Sample:
         """A seed reaches a worker process far faster than a generator."""
-        return self._as_dict(self.fn(sample, np.random.default_rng(seed)))
+        result = self._as_dict(self.fn(sample, np.random.default_rng(seed)))
+        return {name: unmasked(value) for name, value in result.items()}
+
+    def _as_array(self, draft: Draft, name: str, value: Any) -> Any:
+        """A Pillow picture for an image or a mask gives what its file would."""
+        declared = (self.declare or {}).get(name)
+        if not is_pillow_picture(value) or (declared is None and name not in draft.images):
+            return _lists_as_arrays(value)
+        is_mask = draft.fields[name].kind == "mask" if declared is None else isinstance(declared, Mask)
+        return GivenPicture.of(value).array(is_mask)
 
     def _columns(self, draft: Draft) -> dict[str, Any]:
         names = list(self.names or draft.fields)
@@ -193,7 +199,7 @@ def _on_host(draft: Draft, column: Any) -> Any:
 
 def reopen(draft: Draft) -> None:
     """Take a finished batch apart again, for the ops after a MapBatch."""
-    batch, draft.finished = draft.finished or {}, None
+    batch, draft.finished = {name: unmasked(column) for name, column in (draft.finished or {}).items()}, None
     fields, images = dict(draft.fields), dict(draft.images)
     draft.remove(fields)
     for name, column in batch.items():

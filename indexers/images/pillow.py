@@ -14,7 +14,7 @@ from indexers.arena import Array, Bytes
 from indexers.images import jpeg
 from indexers.images.errors import BadPicture, decoding
 from indexers.images.jpeg import Data
-from indexers.images.readers import Extras, InMemory, PictureFile, Reader, Region, cropped, usable_profile
+from indexers.images.readers import Extras, PictureFile, Reader, Region, cropped, usable_profile
 from indexers.images.samples import as_rgb
 
 GREY_MODES = frozenset({"1", "L", "LA", "La", "P", "PA"})
@@ -43,13 +43,6 @@ class ByPillow(Reader):
     def alpha(self) -> Array:
         with self.file.stream() as stream, opened(stream, self.file.format) as image:
             return np.asarray(loaded(image).convert("RGBA").getchannel("A"))
-
-
-def read_orientation(data: Data, name: str) -> int:
-    try:
-        return InMemory(data).open().orientation()
-    except BadPicture:
-        return 1
 
 
 def orientation_in(info: Mapping[Any, Any]) -> int:

@@ -1,8 +1,12 @@
+import pickle
+
 import numpy as np
 import pytest
 
 import gpudata as gd
 from gpudata.datasets.base import Reading
+from gpudata.datasets.held import view_as_array
+from indexers.arena import Arena
 from tests.gpudata.datasets.making import read
 
 PIXELS = np.arange(4 * 5 * 6 * 3, dtype=np.uint16).reshape(4, 5, 6, 3)
@@ -64,3 +68,54 @@ def test_wrong_calls():
     for wrong in (PIXELS, {}, {"x": 3}, {"x": "abc"}, {"x": np.float32(1)}, {"x": np.ma.masked_less([1, 2], 2)}):
         with pytest.raises(TypeError):
             gd.arrays(wrong)
+
+
+class OnDisk:
+    """Like an array of h5py's or netCDF4's. It counts the values that are read."""
+
+    def __init__(self, values):
+        self._values, self.shape, self.dtype, self.count = values, values.shape, values.dtype, 0
+
+    def __getitem__(self, key):
+        self.count += self._values[key].size
+        return self._values[key].copy()
+
+    def __array__(self, dtype=None, copy=None):
+        raise AssertionError("it is read whole")
+
+
+@pytest.mark.parametrize("axes", ["HWC", "CHW"])
+@pytest.mark.parametrize("as_list", [False, True])
+def test_of_an_array_on_disk_only_the_crop_is_read(as_list, axes):
+    values = (PIXELS if axes == "HWC" else PIXELS.transpose(0, 3, 1, 2)).astype(">u2")
+    stored = list(map(OnDisk, values)) if as_list else [OnDisk(values)]
+    dataset = gd.arrays({"x": stored if as_list else stored[0]}, {"x": gd.Image(axes=axes)})
+    assert sum(one.count for one in stored) == 0
+    column = dataset.read(np.array([3, 1]), ["x"], Reading())["x"]
+    (part,) = column.read(np.array([1]), np.array([[1, 2, 3, 4]]), Arena())
+    views = part.decode(Arena())
+    assert np.array_equal(view_as_array(views.table[0].tolist(), (3, 4, 3), column.dtype), PIXELS[1, 1:4, 2:6])
+    assert sum(one.count for one in stored) == 3 * 4 * 3
+    np.testing.assert_equal(read(dataset.select({"x": gd.Value()}), [3, 1, 1]), [{"x": values[k]} for k in (3, 1, 1)])
+
+
+def test_masked_floats_become_nan():
+    masked = np.ma.masked_equal([[1.0, 9], [9, 2]], 9)
+    for stored in (masked, OnDisk(masked), [masked[0], masked[1]]):
+        np.testing.assert_equal([sample["x"] for sample in gd.arrays({"x": stored})], [[1, np.nan], [np.nan, 2]])
+
+
+def test_hdf5(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    expected = {"x": PIXELS, "y": [3, 1, 2, 0], "s": [b"a", b"bc", b"", b"d"], "r": [[1], [2, 3], [], [4]]}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(x=PIXELS, y=expected["y"], s=np.array(expected["s"], h5py.string_dtype()))
+        file.create_dataset("r", (4,), h5py.vlen_dtype("i2"))[:] = [np.int16(one) for one in expected["r"]]
+    with h5py.File(tmp_path / "a.h5") as file:
+        dataset = gd.arrays(dict(file))
+        assert str(dataset.fields["r"]) == "value int16 ?"
+        pickled = pickle.dumps(dataset)
+    with pytest.raises(Exception, match="must stay open"):
+        dataset[0]
+    samples = read(pickle.loads(pickled), [3, 0, 1])
+    np.testing.assert_equal(samples, [{name: values[k] for name, values in expected.items()} for k in (3, 0, 1)])
