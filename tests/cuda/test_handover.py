@@ -54,6 +54,14 @@ def test_jax_gets_integers_unchanged_or_not_at_all(
     assert for_jax(machine, bad, made).tolist() == bad.tolist()
 
 
+def test_an_empty_field_does_not_vouch_for_the_next_one(machine: Machine, monkeypatch: pytest.MonkeyPatch) -> None:
+    """They have the same address."""
+    monkeypatch.setitem(sys.modules, "jax", consumers.jax())
+    dataset = gd.arrays({"empty": np.zeros((1, 0), np.int64), "id": np.array([2**40])})
+    with gd.Loader(dataset, framework="jax", **ONE_AT_A_TIME) as loader, pytest.raises(ValueError, match="JAX would"):
+        list(loader)
+
+
 @pytest.mark.parametrize(("visible", "name"), [({0: 1, 1: 1}, "GPU:1"), ({1: 1}, "GPU:0"), ({0: 3, 1: 1}, "GPU:3")])
 def test_tensorflow_gets_batches_under_its_own_number(
     machine: Machine, monkeypatch: pytest.MonkeyPatch, visible: dict[int, int], name: str

@@ -93,7 +93,7 @@ class Handover:
         return result
 
     def _would_wrap(self, array: Any, block: Block, jax: Any) -> bool:
-        if not is_wide(array.dtype) or array.data.ptr in block.narrow:
+        if not is_wide(array.dtype) or not array.nbytes or array.data.ptr in block.narrow:
             return False
         narrows = jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype
         return narrows and not self._consumers.range_check.fits(array, block)

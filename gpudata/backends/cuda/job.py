@@ -108,7 +108,7 @@ class CudaJob(Job):
             dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
             np.ndarray(array.shape, dtype, staged, start)[...] = array
             uploaded.append(array_in(memory, start, array.shape, dtype))
-            if is_wide(dtype) and fits_32_bits(array):
+            if array.size and is_wide(dtype) and fits_32_bits(array):  # an empty one has its neighbour's address
                 schedule.note_narrow(uploaded[-1])
         copy = (memory.ptr, schedule.slot.send(staged), len(staged), runtime.memcpyDeviceToDevice)
         schedule.call(partial(runtime.memcpyAsync, *copy, schedule.device.compute.ptr))

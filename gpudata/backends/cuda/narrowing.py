@@ -20,7 +20,7 @@ def is_wide(dtype: np.dtype[Any]) -> bool:
 
 def fits_32_bits(array: Array) -> bool:
     least, most = _RANGES[array.dtype.kind]
-    return least <= int(array.min(initial=0)) and int(array.max(initial=0)) <= most
+    return least <= int(array.min()) and int(array.max()) <= most
 
 
 class RangeCheck:

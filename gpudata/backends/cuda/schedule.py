@@ -49,6 +49,7 @@ class Schedule:
             block.narrow.add(array.data.ptr)
 
     def forget_narrow(self) -> None:
+        """Drop those records, for arrays that may have changed since."""
         for block in self._blocks:
             block.narrow.clear()
 

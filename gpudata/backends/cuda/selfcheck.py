@@ -27,7 +27,7 @@ _TOLERANCES = {"cpu": 0.01, "gpu": 6.0, "engines": 6.0}  # in levels of 255; JPE
 
 
 def self_check(index: int, decode: str) -> None:
-    """Raises whatever goes wrong. Call it in a thread whose current device is `index`."""
+    """Raise whatever goes wrong with a `decode` of CudaBackend's. Call it in a thread whose device is `index`."""
     workers, meter, labels = Workers(1), Meter(), np.array([7, -1, 0])
     pixels = HeldPixels(_images(), channels_first=False) if decode == "cpu" else _encoded()
     with closing(CpuBackend(workers, Meter(), 0)) as cpu, closing(CudaBackend(index, decode, workers, meter, 1)) as gpu:
