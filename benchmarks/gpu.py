@@ -35,6 +35,7 @@ SCHEMA = 1
 _CASE_SECONDS, _ALL_SECONDS = 90.0, 460.0
 _LIMITS = {"tests": gpu_tests.MOST_SECONDS}
 _SHORTEST_SECONDS = 20  # with less left, a case is not begun
+_TOO_SLOW = "it ran out of time"
 _PEERS = ("torchvision", "dali")
 _DETAILS = ("report", "trace", "not_run")  # for the file alone
 _SHARING_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
@@ -105,16 +106,20 @@ def run(cases: Cases, started: float, out: Path, on_a_gpu: bool) -> dict[str, Re
     results: dict[str, Record] = {}
     out.parent.mkdir(parents=True, exist_ok=True)
     for name, case in cases.items():
-        left = started + _ALL_SECONDS - time.monotonic()
-        if left < _SHORTEST_SECONDS:
-            result: Record = {"skipped": "there was no time left. Name it to run it alone"}
-        else:
-            result = isolated(case, min(_LIMITS.get(name, _CASE_SECONDS), left))
-        results[name] = result
+        result = results[name] = _in_time(case, _LIMITS.get(name, _CASE_SECONDS), started + _ALL_SECONDS)
         print(f"{name}:", json.dumps({key: result[key] for key in result if key not in _DETAILS}), flush=True)
         record = {"schema": SCHEMA, "on_a_gpu": on_a_gpu, "seconds": time.monotonic() - started}
         out.write_text(json.dumps(record | {"problems": problems(results), "cases": results}, indent=2))
     return results
+
+
+def _in_time(case: Callable[[], Record], limit: float, deadline: float) -> Record:
+    """A case's result. Passing its own limit is a failure, and meeting the run's deadline is not."""
+    left, skipped = deadline - time.monotonic(), {"skipped": "there was no time left. Name it to run it alone"}
+    if left < _SHORTEST_SECONDS:
+        return skipped
+    result = isolated(case, min(limit, left))
+    return skipped | {"trace": result["trace"]} if left < limit and result.get("error") == _TOO_SLOW else result
 
 
 def isolated(case: Callable[[], Record], seconds: float) -> Record:
@@ -132,6 +137,7 @@ def isolated(case: Callable[[], Record], seconds: float) -> Record:
 
         process, started = multiprocessing.get_context("fork").Process(target=in_the_fork), time.monotonic()
         process.start()
+        assert process.pid is not None
         try:
             process.join()
         finally:
@@ -143,7 +149,7 @@ def isolated(case: Callable[[], Record], seconds: float) -> Record:
         result: Record = json.loads(answer.read() or "{}") | {"seconds": round(taken, 1)}
         if not process.exitcode:
             return result
-        cause = "it ran out of time" if taken >= seconds else f"its process died with status {process.exitcode}"
+        cause = _TOO_SLOW if taken >= seconds else f"its process died with status {process.exitcode}"
         return result | {"error": cause, "trace": trace.read()}
 
 

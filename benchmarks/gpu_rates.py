@@ -153,20 +153,25 @@ def gil_held(inputs: Inputs, decode: str, threads: int | None = None) -> Record:
 
 
 def _rate_of(loader: gd.Loader, field: str, seconds: float) -> float:
-    return rate(_column(loader, field), seconds, engine_of(loader).pipeline.device.synchronize)
+    engine = engine_of(loader)
+    burst = min(engine.threads, engine.prefetch)
+    return rate(_column(loader, field), 1.5 * seconds, engine.pipeline.device.synchronize, burst)
 
 
 def _column(batches: Iterable[dict[str, Any]], field: str) -> Batches:
     return ((batch[field],) for batch in batches)
 
 
-def rate(batches: Batches, seconds: float, synchronize: Callable[[], object]) -> float:
-    """Samples a second, after as long again to warm up. The device is idle whenever the clock is read."""
+def rate(batches: Batches, seconds: float, synchronize: Callable[[], object], burst: int = 1) -> float:
+    """Samples a second, after half as long to warm up. The device is idle whenever the clock is read.
+
+    burst: how many batches are made side by side and so arrive together. Only whole bursts are counted.
+    """
     next(batches)
-    for _ in range(2):
+    for length in (seconds / 2, seconds):
         synchronize()
         start, samples = time.perf_counter(), 0
-        while not samples or time.perf_counter() - start < seconds:
-            samples += len(next(batches)[0])
+        while not samples or time.perf_counter() - start < length:
+            samples += sum(len(next(batches)[0]) for _ in range(burst))
     synchronize()
     return samples / (time.perf_counter() - start)

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found"
 """The GPU check's cases in which a real framework works beside the loader."""
 
 import time
@@ -45,9 +46,9 @@ def resnet(inputs: Inputs, decode: str) -> Record:
     with inputs.picture_loader(decode=decode, framework="torch") as loader:
         synthetic, real = trained_on(gd.synthetic(loader)), trained_on(loader)
         # The ceiling is measured on both sides, since a GPU's clock falls as it warms.
-        before = rate(synthetic, inputs.seconds / 2, synchronize)
-        found, stats = rate(real, 1.5 * inputs.seconds, synchronize), loader.stats()
-        ceiling = (before + rate(synthetic, inputs.seconds / 2, synchronize)) / 2
+        before = rate(synthetic, inputs.seconds, synchronize)
+        found, stats = rate(real, 2 * inputs.seconds, synchronize), loader.stats()
+        ceiling = (before + rate(synthetic, inputs.seconds, synchronize)) / 2
     share = found / ceiling
     return {"samples_per_s": found, "synthetic": ceiling, "share": share, "met": share >= TARGET_SHARE, "report": stats}
 
@@ -98,14 +99,15 @@ def _jax(device: str) -> tuple[Step, Callable[[Any], Any]] | None:
     zeros = jax.numpy.zeros((MATRIX_SIDE, MATRIX_SIDE))
     product = jax.jit(lambda matrix: jax.numpy.matmul(matrix, matrix, precision="highest"))
 
-    @jax.jit
     def sample(images: Any, labels: Any, slow: Any) -> Any:
         return images[..., ::_EVERY, ::_EVERY] + (labels.reshape(-1, 1, 1, 1) + slow[0, 0])
+
+    sampled = jax.jit(sample)
 
     def step(batch: dict[str, Any], products: int) -> Any:
         slow = zeros
         for _ in range(products):
             slow = product(slow)
-        return sample(batch["image"], batch["label"], slow)
+        return sampled(batch["image"], batch["label"], slow)
 
     return step, np.asarray

@@ -106,6 +106,16 @@ def test_a_crash_or_a_hang_says_where_it_was(case, seconds, cause):
     assert f"in {case.__name__}" in result["trace"]
 
 
+def test_a_case_that_the_end_of_the_run_cuts_short_is_no_failure(
+    monkeypatch: pytest.MonkeyPatch, tmp_path: Path
+) -> None:
+    monkeypatch.setattr(gpu, "_ALL_SECONDS", 0.2)
+    monkeypatch.setattr(gpu, "_SHORTEST_SECONDS", 0)
+    results = gpu.run({"it": hang}, time.monotonic(), tmp_path / "out.json", on_a_gpu=False)
+    assert "no time left" in results["it"]["skipped"]
+    assert not gpu.problems(results)
+
+
 def test_missed_targets_are_problems():
     rates = {"decode=cpu": 5, "decode=gpu": 8, "decode=cpu, seek points": 10, "torchvision": 7, "dali": 9}
     results = {f"imagenet, {name}": {"samples_per_s": rate} for name, rate in rates.items()}
