@@ -15,11 +15,13 @@ from gpudata_cli import console
 from gpudata_cli.cluster import scheduler_option
 from gpudata_cli.command import command
 from gpudata_cli.options import OPS, open_dataset, recipe_options
+from indexers.errors import printable
 from indexers.exports.manifest import LAYOUTS
 from indexers.remote import name_of
 
 _OF_THE_LOADER = ("shuffle", "batch_size", "device", "decode", "threads")
 _OF_THE_DATASET = ("fields", "hdu", "split", "rows", "classes", "on", "within", "missing", "time", "where", "preset")
+_MOST_NAMED = 10
 _COUNT = click.IntRange(min=1)
 
 
@@ -76,9 +78,14 @@ def _lines(summary: Summary, out: str, seconds: float) -> Iterator[str]:
         files = text.count(summary.files, "file")
         yield f"Exported {samples} as {summary.format} to {out}: {files}, {size}, in {text.duration(seconds)}"
     yield from text.wrap(", ".join(summary.fields), "Fields:   ")
+    if summary.further:
+        yield from text.wrap(", ".join(summary.further), "Also:     ")
     yield from text.wrap("; ".join(summary.lossy) or "nothing", "Lossy:    ")
     if summary.skipped:
-        yield f"Left out: {text.count(summary.skipped, 'damaged sample')}"
+        yield f"Left out: {summary.skipped:,}, for damage"
+        yield from (f"          {printable(line)}" for line in summary.left_out[:_MOST_NAMED])
+        if summary.left_out[_MOST_NAMED:]:
+            yield "          --json lists them all"
     if summary.resumed:
         yield f"Resumed:  an earlier run had written {text.count(summary.resumed, 'sample')}"
     if summary.verified:

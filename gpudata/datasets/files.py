@@ -12,7 +12,7 @@ from gpudata.datasets.base import Dataset, Node, Origin, Places, Reading
 from gpudata.datasets.samples import Columns
 from gpudata.datasets.scalars import HEADER, spread
 from gpudata.datasets.selection import Selection
-from gpudata.fields import Declarations, Field, evident_axes, holds_pixels
+from gpudata.fields import Declarations, Field, evident_axes, holds_pixels, named_features
 from indexers.arena import Array
 from indexers.columns import Feature
 from indexers.errors import DataError, warn
@@ -96,6 +96,7 @@ def open_files(
         classes=None if classes is None else tuple(classes),
         skip_bad=on_error == "skip",
         seek_points=seek_points,
+        wanted=named_features(fields),
     )
     indexed = open_table(
         source, options, index_dir=index_dir, disk_cache=disk_cache, executor=executor, progress=progress
@@ -150,7 +151,16 @@ class Files(Dataset):
         paths = np.array(self.table.files.paths, object)[numbers]
         if whole_files := bool((np.diff(self.table.first_samples) <= 1).all()):
             numbers, rows = rows, numbers  # the files make one series
-        return Places(paths, numbers, rows, whole_files, self.indexed.damage)
+        numbers, rows, times = self.indexed.timeline(indices) if self.indexed.timeline else (numbers, rows, None)
+        return Places(paths, numbers, rows, whole_files, self.indexed.damage, times=times)
+
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        """An export may have a header for each field, and FITS files have that of their first."""
+        is_first_hdu = self.indexed.format == "fits" and name == next(iter(self.fields))
+        feature = f"{name}/header" if self.indexed.declared else "header" if is_first_hdu else None
+        if feature is None or feature in self.fields or self.field(feature) is None:
+            return None
+        return [text or "" for text in self.read(indices, [feature], reading)[feature]] if len(indices) else []
 
     def left_out(self) -> list[DataError]:
         """What `on_error="skip"` left out on opening."""

@@ -20,8 +20,11 @@ from gpudata.runtime.cores import usable_cores
 class Summary:
     """What an export holds. After a dry run, `bytes` is an estimate and `files` is None.
 
+    lossy: what was given up, in words.
+    skipped: how many damaged files and samples were left out.
     resumed: the samples that an earlier run had written.
-    lossy: what was given up by request.
+    left_out: each of those that were skipped, with its cause.
+    further: what is kept beyond the fields, such as rare features. `fields=` of `gd.open` takes these names.
     """
 
     out: str
@@ -35,6 +38,8 @@ class Summary:
     skipped: int = 0
     resumed: int = 0
     verified: bool = False
+    left_out: tuple[str, ...] = ()
+    further: tuple[str, ...] = ()
 
 
 def export(
@@ -85,7 +90,7 @@ def export(
     max_side: after the ops, shrink images whose longer side exceeds this.
     epochs: how many passes to write, each with its own order and random draws, as a loader's epochs have.
     batch_size: how many samples the ops see at once, which matters to those that mix them.
-    on_error: "skip" leaves out samples that cannot be read, with a warning.
+    on_error: "skip" leaves out files and samples that cannot be read, and names them in the summary.
     idx: a folder or URL for the `.idx` files of DALI and the tfrecord package.
     notes: kept in the manifest beside the ops and options, such as how the samples were chosen.
     overwrite: replace an earlier export in `out` once this one is whole, and allow other files there. Those, and

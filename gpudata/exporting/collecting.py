@@ -1,7 +1,7 @@
 """The last op of an export. It takes a draft apart into samples, and leaves untouched pictures undecoded."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,20 @@ from indexers.pixels import Pixels
 
 COLLECTED = "collected"
 
+_RESCALING = (steps.SHIFT_SCALE, steps.VALID, steps.SIGNED_LOG, steps.ASINH)
+
+
+class Picture(NamedTuple):
+    """The file that an image was decoded from.
+
+    turned: whether its EXIF orientation was applied.
+    is_traced: whether the image is known to be a view of this file, and not what some function made of it.
+    """
+
+    data: bytes
+    turned: bool
+    is_traced: bool
+
 
 @dataclass
 class Collected:
@@ -30,12 +44,16 @@ class Collected:
     columns: an array or a list, with an entry for each sample. A picture that is kept as it was stored is bytes.
     shapes: what the entries of a column have in common; absent if all are missing.
     changed: the images that ops have touched, each with its matrices to the source if those are known.
+    rescaled: the images whose values are no longer in the source's unit.
+    pictures: for the images that were decoded from picture files, those files.
     """
 
     fields: dict[str, Field] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
     shapes: dict[str, Shape | None] = field(default_factory=dict)
     changed: dict[str, Array | None] = field(default_factory=dict)
+    rescaled: set[str] = field(default_factory=set)
+    pictures: dict[str, list[Picture | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +108,10 @@ class Collect(Op):
                 stored = as_bytes(image.pixels, name)
                 rows = zip(untouched[name], stored, result.columns.get(name, stored), strict=True)
                 result.columns[name] = [picture if kept else pixels for kept, picture, pixels in rows]
+            if name in pending and image.reshape is None and (found := pictures_in(image.pixels, image.field.frames)):
+                result.pictures[name] = found
+            if any(step.is_one_of(*_RESCALING) for step in image.plan.steps):
+                result.rescaled.add(name)
             if not untouched[name].all():
                 known = self._is_first_pass(image) and image.field.axes != "HWC" and image.reshape is None
                 result.changed[name] = np.broadcast_to(image.plan.to_source(), (draft.count, 3, 3)) if known else None
@@ -112,6 +134,18 @@ class Collect(Op):
             untouched[name] &= longer[:, 0] == side
             if (longer > side).any():
                 canvas.resize(np.maximum((sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
+
+
+def pictures_in(pixels: Pixels, frames: int | None = None, is_traced: bool = True) -> list[Picture | None]:
+    """The file behind each image of a column, or None. Empty if there is no file behind any."""
+    is_traced = is_traced and frames is None
+    if isinstance(pixels, MixedPixels):
+        columns = [pictures_in(one, frames, is_traced) or [None] * len(one.sizes) for one in pixels.columns]
+        found = [picture for column in columns for picture in column]
+        return [found[place] for place in pixels.places.tolist()] if any(found) else []
+    if not isinstance(pixels, KeptPictures):
+        return []
+    return [Picture(data, pixels.turned, is_traced) if data else None for data in pixels.source.tolist()]
 
 
 def _is_stored(image: ImageDraft) -> bool:

@@ -1,6 +1,5 @@
 """The steps of an export, in order. Samples never pass through here."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from gpudata.exporting.bucket import Bucket
 from gpudata.exporting.feed import Feed
 from gpudata.exporting.folder import Folder
 from gpudata.exporting.idx import add_idx
-from gpudata.exporting.job import Watch
+from gpudata.exporting.job import MOST_LOSSES, Watch, described
 from gpudata.exporting.overlap import refuse_own_input
 from gpudata.exporting.permissions import mode_for
 from gpudata.exporting.planning import plan
@@ -33,6 +32,7 @@ from indexers.errors import DataError, warn
 from indexers.exports.manifest import MARKER, Manifest, Part
 from indexers.indexing.opening import Indexed, open_table
 from indexers.remote import is_url
+from indexers.remote.urls import path_text
 from indexers.table import Options
 
 T = TypeVar("T")
@@ -42,9 +42,9 @@ _MOST_CHECKING_TASKS = 1024
 
 
 def target_at(place: PathLike) -> Target:
-    if is_url(text := os.fspath(place)):
+    if is_url(text := path_text(place)):
         return Bucket.at(text)
-    if not text or text.startswith(("s3:/", "gs:/")):  # which is what a Path makes of a URL
+    if not text or text.startswith(("s3:/", "gs:/")):  # which is what the text of a Path makes of a URL
         raise ValueError(f"give the path of a folder, or a URL as a string, not {text.partition('/')[0]!r}")
     return Directory(str(Path(text).expanduser().absolute()))
 
@@ -57,6 +57,7 @@ class Driver:
         target = replace(target, mode=mode_for(target, opened_sources(feed.dataset)))
         self._folder = Folder(Claim(target, self._plan.fingerprint), self._checksums)
         self._job = self._plan.job(feed, self._folder.claim)
+        self._left_out = [described(error) for source in opened_sources(feed.dataset) for error in source.damage]
         # Nothing but its samples can show that the data behind a user's own source is still the same.
         self._is_opaque = bool(sources_in(feed.dataset))
 
@@ -85,12 +86,14 @@ class Driver:
                 if idx is not None:
                     add_idx(indexed.table, idx, overwrite)
         counts = {name: getattr(manifest, name) for name in ("samples", "files", "bytes", "skipped")}
-        return replace(self._planned(), **counts, resumed=self._job.total - written, verified=verify)
+        names = {name: tuple(getattr(manifest, name)) for name in ("lossy", "left_out", "further")}
+        return replace(self._planned(), **counts, **names, resumed=self._job.total - written, verified=verify)
 
     def _planned(self) -> Summary:
         settings, fields, lossy = self._feed.settings, tuple(self._plan.trial.schema), tuple(self._plan.lossy)
-        out = self._folder.target.root
-        return Summary(out, settings.to, settings.layout, fields, self._job.total, None, self._plan.nbytes, lossy)
+        out, total, left_out = self._folder.target.root, self._job.total, tuple(self._left_out)
+        summary = Summary(out, settings.to, settings.layout, fields, total, None, self._plan.nbytes, lossy)
+        return replace(summary, skipped=len(left_out), left_out=left_out)
 
     def _must_replace(self, overwrite: bool) -> bool:
         """Whether the export has to be written beside what the folder holds. A stopped swap is ended first."""
@@ -166,7 +169,11 @@ class Driver:
         job, settings = self._job, self._feed.settings
         samples = files = nbytes = 0
         shapes: dict[str, Shape | None] = {}
+        lossy, left_out, further = dict.fromkeys(self._plan.lossy), list(self._left_out), set[str]()
         for part in parts:
+            lossy |= dict.fromkeys(part.lossy)
+            left_out += part.left_out
+            further.update(part.further)
             samples, files = samples + part.samples, files + len(part.files)
             nbytes += sum(file.nbytes for file in part.files)
             shapes |= {name: common_shape([shape, shapes.get(name, shape)]) for name, shape in part.shapes.items()}
@@ -174,14 +181,16 @@ class Driver:
             format=settings.to,
             layout=settings.layout,
             samples=samples,
-            skipped=job.total - samples,
+            skipped=len(left_out),
             files=files,
             bytes=nbytes,
             fields=settled(job.encoder.schema, shapes, as_planned=not (self._feed.ops or settings.max_side)),
             parts={"count": job.parts, "crc32c": crc},
-            lossy=self._plan.lossy,
+            lossy=list(lossy)[:MOST_LOSSES],
             recipe=self._plan.recipe,
             fingerprint=self._plan.fingerprint,
+            left_out=left_out,
+            further=sorted(further),
         )
 
     def _warn(self) -> None:

@@ -11,15 +11,16 @@ from gpudata.datasets.base import Reading
 from gpudata.exporting.feed import Chunk, Feed
 from gpudata.exporting.naming import Names
 from gpudata.exporting.output import Buffer
+from gpudata.exporting.pictures import keep_extras
 from gpudata.exporting.schema import Schema, quality_of
 from indexers.arena import Array
 from indexers.errors import DataError
 from indexers.exports.manifest import StoredField
 from indexers.fits.cards import Cards
 from indexers.fits.writing import can_be_tiled, described, encode_fits
-from indexers.images.writing import encode_picture, fits_png, suffix_of
+from indexers.images.writing import Tags, encode_picture, fits_png, suffix_of
 from indexers.npy.writing import bytes_of, encode_npy
-from indexers.tfrecord.writing import encode_example, encode_tensor, frame
+from indexers.tfrecord.writing import encode_feature, encode_tensor, example_of, frame
 
 _ALIKE = "Make all samples alike with an op, or leave the field out."
 
@@ -58,9 +59,12 @@ class Encoder:
             cause = f"the ops gave the fields {list(chunk.samples.fields)}, but {list(self.schema)} for another sample"
             raise self._error(chunk, None, 0, cause, "Return the same fields for every sample.")
         else:
+            self._keep_extras(chunk)
             pieces = list(
                 {"shards": self._records, "stacks": self._stacks, "files": self._files}[settings.layout](chunk)
             )
+            if settings.layout != "shards" and (further := chunk.kept.further):
+                pieces.append(Piece("further", None, [frame(example_of(further[row])) for row in sorted(further)]))
         if settings.to != "fits" and any(stored.headers for stored in self.schema.values()):
             pieces.append(
                 Piece("headers", None, [b"".join(self._header_line(chunk, row) for row in range(len(chunk)))])
@@ -85,6 +89,15 @@ class Encoder:
                 raise self._error(chunk, name, row, f"the field {name!r} {problem[0]}", problem[1])
         return column if dense else [_plain(value, stored) for value in column]
 
+    def _keep_extras(self, chunk: Chunk) -> None:
+        for name, pictures in chunk.samples.pictures.items():
+            stored, column, has_ops = self.schema[name], chunk.samples.columns[name], bool(self.feed.ops)
+            is_jpeg, frames = quality_of(stored, self.feed.settings) is not None, max(len(pictures) // len(chunk), 1)
+            for place, picture in enumerate(pictures):
+                if picture and not isinstance(pixels := column[row := place // frames], bytes):
+                    tags = keep_extras(chunk.kept, row, name, picture, pixels, stored, is_jpeg, has_ops)
+                    chunk.kept.tags[name, row] = tags
+
     def _misfit(self, value: Any, stored: StoredField) -> tuple[str, str] | None:
         to, dtype, shape = self.feed.settings.to, stored.declared["dtype"], stored.declared["shape"]
         if value is None:
@@ -96,6 +109,8 @@ class Encoder:
         if dtype.hasobject:
             fits = isinstance(value, list | np.ndarray) and all(isinstance(one, bytes) for one in value)
             return None if fits else ("is no list of byte strings, as it is in other samples", _ALIKE)
+        if isinstance(value, list) and len({None if frame is None else np.shape(frame) for frame in value}) > 1:
+            return "has frames of unequal shapes in one window", "Export the frames, and make windows of the export."
         array = np.asarray(value)
         if array.dtype != dtype:
             return f"is {array.dtype}, but {dtype} in other samples", _ALIKE
@@ -113,7 +128,7 @@ class Encoder:
         if pixels.dtype != stored.declared["dtype"] or pixels.ndim != 3 or not fits_png(pixels.dtype, pixels.shape[2]):
             cause = f"the field {name!r} is {value.dtype} of shape {value.shape}, which cannot be saved as a picture"
             raise self._error(chunk, name, row, cause, "Export to npy, or to tfrecord with decoded pixels.")
-        return encode_picture(pixels, quality_of(stored, self.feed.settings))
+        return encode_picture(pixels, quality_of(stored, self.feed.settings), chunk.kept.tags.get((name, row), Tags()))
 
     def _records(self, chunk: Chunk) -> Iterator[Piece]:
         columns: dict[str, Any] = {}
@@ -121,8 +136,11 @@ class Encoder:
             values = columns[name] = self.values(chunk, name)
             if stored.encoding == "tensor":
                 columns[name] = [None if value is None else encode_tensor(np.asarray(value)) for value in values]
-        rows = (zip(columns, row, strict=True) for row in zip(*columns.values(), strict=True))
-        records = [frame(encode_example({name: value for name, value in row if value is not None})) for row in rows]
+        records = []
+        for row, values in enumerate(zip(*columns.values(), strict=True)):
+            present = ((name, value) for name, value in zip(columns, values, strict=True) if value is not None)
+            entries = {(name, False): encode_feature(name, value) for name, value in present}
+            records.append(frame(example_of({**chunk.kept.further.get(row, {}), **entries})))
         yield Piece("data", None, [b"".join(records)])
 
     def _stacks(self, chunk: Chunk) -> Iterator[Piece]:
@@ -151,10 +169,8 @@ class Encoder:
                 else:
                     rice = settings.compress is not None and can_be_tiled(value)
                     quantize = settings.quantize if stored.declared["kind"] == "image" else None
-                    suffix, buffers = (
-                        ".fits",
-                        encode_fits(np.atleast_1d(value), _header(chunk, name, row), rice, quantize),
-                    )
+                    header, others = _header(chunk, name, row), chunk.kept.hdus[name][row] if chunk.kept.hdus else b""
+                    suffix, buffers = ".fits", encode_fits(np.atleast_1d(value), header, rice, quantize, others)
                 yield Piece("data", name, buffers, f"{stored.folder}/{names[row]}{suffix}".lstrip("/"))
 
     def _header_line(self, chunk: Chunk, row: int) -> bytes:

@@ -10,7 +10,8 @@ import numpy as np
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.scalars import spread
-from gpudata.exporting.collecting import COLLECTED, Collect, Collected
+from gpudata.exporting.collecting import COLLECTED, Collect, Collected, pictures_in
+from gpudata.exporting.keeping import Keeper, Kept
 from gpudata.exporting.settings import Settings
 from gpudata.exporting.tracing import Headers, Records
 from gpudata.loader import Loader, engine_of
@@ -33,6 +34,7 @@ class Chunk:
     samples: Collected = field(default_factory=Collected)
     frames: Bytes | None = None
     headers: dict[str, list[Cards]] = field(default_factory=dict)
+    kept: Kept = field(default_factory=Kept)
     warnings: list[str] = field(default_factory=list)
     error: DataError | None = None
 
@@ -50,6 +52,8 @@ class Feed:
         computes = bool(ops) or settings.max_side is not None
         copies = not computes and settings.keeps_pictures and settings.quality is None
         self.records = Records.behind(dataset) if copies and settings.to == "tfrecord" else None
+        self.keeper = Keeper(dataset, settings, computes) if self.records is None else None
+        self._has_sums = any(source.format == "fits" for source in opened_sources(dataset))
         self.length, self.device, self._loader = len(dataset), "cpu", None
         if self.records is None:
             last = Collect(not ops, settings.keeps_pictures and settings.quality is None, settings.max_side)
@@ -81,15 +85,30 @@ class Feed:
         return [chunk for rows in halves for chunk in self.read(picks.rows(rows), arena)]
 
     def _chunk(self, picks: Picks, arena: Arena) -> Chunk:
-        chunk = Chunk(picks, headers=self._headers.read(picks.indices, Reading(arena, self.settings.seed, picks.epoch)))
+        reading = Reading(arena, self.settings.seed, picks.epoch, checks_sums=True)
+        if self._has_sums:  # or a crop of a damaged image would be written under a new, valid sum
+            self.dataset.read(picks.indices, list(self.dataset.fields), reading)
+        chunk = Chunk(picks, headers=self._headers.read(picks.indices, reading))
         if self.records is not None:
             chunk.frames = self.records.frames(picks.indices, arena)
             return chunk
         (chunk.samples,) = self._pipeline.make(picks)[COLLECTED]
+        assert self.keeper is not None
+        chunk.kept = self.keeper.read(picks.indices, reading, chunk.samples.fields.keys() >= self.dataset.fields.keys())
+        if self.ops:
+            self._find_pictures(chunk, reading)
         chunk.headers = {name: headers for name, headers in chunk.headers.items() if name in chunk.samples.columns}
         for name in chunk.headers:
             self._update_headers(chunk, name)
         return chunk
+
+    def _find_pictures(self, chunk: Chunk, reading: Reading) -> None:
+        """Read again the picture files that the ops have lost sight of, to tell what else was in them."""
+        samples = chunk.samples
+        for name, declared in self.dataset.fields.items():
+            if declared.encoded and name in samples.changed and name not in samples.pictures:
+                pixels = self.dataset.read(chunk.picks.indices, [name], reading)[name]
+                samples.pictures[name] = pictures_in(pixels, is_traced=False)
 
     def _update_headers(self, chunk: Chunk, name: str) -> None:
         samples = chunk.samples
@@ -97,14 +116,15 @@ class Feed:
         matrices = samples.changed.get(name)
         for row, (header, value) in enumerate(zip(chunk.headers[name], samples.columns[name], strict=True)):
             if changed:
-                header.remove("DATAMIN|DATAMAX")
+                header.remove("DATAMIN|DATAMAX|BUNIT" if name in samples.rescaled else "DATAMIN|DATAMAX")
             # A declaration can give the stored values another shape.
             moved = changed or (isinstance(value, np.ndarray) and not wcs.fits_shape(header, value.shape))
             if moved and not wcs.follow(header, None if matrices is None else matrices[row]):
                 chunk.warnings.append(
                     f"the WCS of {name!r} cannot follow its pixels, so it is dropped from its headers"
                 )
-            elif wcs.needs_other_hdus(header):
+                chunk.kept.lose(f"{name}: the WCS, which cannot follow its pixels")
+            elif wcs.needs_other_hdus(header) and name not in chunk.kept.hdus:
                 chunk.warnings.append(f"the WCS of {name!r} needs look-up tables in other HDUs, which are not exported")
 
 

@@ -11,14 +11,17 @@ from typing import TypeVar
 
 import numpy as np
 
+from gpudata.datasets.base import Origin
 from gpudata.datasets.samples import common_shape
 from gpudata.exporting.encoding import Encoder, Piece
 from gpudata.exporting.feed import Chunk
 from gpudata.exporting.output import Output
 from gpudata.exporting.staging import Claim, Staging
+from gpudata.exporting.timeline import Origins
 from gpudata.loading.order import Order, Picks
 from indexers.arena import Arena
-from indexers.exports.manifest import Part
+from indexers.errors import DataError
+from indexers.exports.manifest import FURTHER, Part
 from indexers.exports.packed import NO_AXIS
 from indexers.npy.writing import encode_npy, header_of
 from indexers.remote.stopping import abandoned_likewise
@@ -27,6 +30,7 @@ from indexers.remote.urls import scrub
 T = TypeVar("T")
 Watch = Callable[[int], None]  # told of samples as they are done; it may raise to stop the task
 
+MOST_LOSSES = 100  # that an export lists
 _MOST_WARNINGS = 5  # for one part
 _MOST_AXES = 64
 
@@ -42,6 +46,7 @@ class Job:
     order: Order
     part_size: int
     claim: Claim
+    origins: Origins
     helpers: int = 0
 
     @property
@@ -61,6 +66,8 @@ class Job:
         stem = f"{self.encoder.feed.settings.name}-{number:0{digits}}-of-{self.parts:0{digits}}"
         if role == "headers":
             return f"gpudata-headers/{stem}.jsonl"
+        if role == "further":  # a part may have none, so these are not numbered as a set is
+            return f"{FURTHER}/{number:0{digits}}.tfrecord"
         if field is None:
             return f"{stem}.tfrecord.gz" if self.encoder.feed.settings.compress == "gzip" else f"{stem}.tfrecord"
         suffix = ".shapes.npy" if role == "shapes" else ".npy"
@@ -92,6 +99,7 @@ class Job:
                 self._note(part, chunk)
             else:
                 part.skipped.append(done)
+                part.left_out.append(described(chunk.error))
                 chunk.warnings.append(scrub(f"left out {chunk.error}"))
             part.warnings = list(dict.fromkeys(part.warnings + chunk.warnings))[:_MOST_WARNINGS]
             for piece in pieces or ():
@@ -133,10 +141,21 @@ class Job:
             span = span[len(picks.indices) :]
 
     def _note(self, part: Part, chunk: Chunk) -> None:
+        kept = chunk.kept
+        part.lossy = list(dict.fromkeys([*part.lossy, *map(scrub, kept.lossy)]))[:MOST_LOSSES]
+        part.further += sorted({key.name for keys in kept.further.values() for key in keys}.difference(part.further))
+        if self.encoder.feed.settings.layout != "shards":
+            part.owners += [part.samples + row for row in sorted(kept.further)]
+        self.origins.add_to(part, chunk.picks, self.encoder.feed.settings.epochs)
         part.samples += len(chunk)
         part.labels += self.encoder.labels(chunk)
         for name, shape in chunk.samples.shapes.items():
             part.shapes[name] = common_shape([shape, part.shapes.get(name, shape)])
+
+
+def described(error: DataError) -> str:
+    """Where something lies that is left out, and why."""
+    return scrub(f"{Origin(error.path, error.place)}: {error.cause}")
 
 
 class _Shards:

@@ -21,6 +21,7 @@ from gpudata.exporting.naming import Names, distinct_folders
 from gpudata.exporting.output import view_of
 from gpudata.exporting.schema import Schema, losses, schema_of
 from gpudata.exporting.staging import Claim
+from gpudata.exporting.timeline import Origins
 from gpudata.loading.order import Order
 from gpudata.recipes.spelling import spell
 from gpudata.version import VERSION
@@ -45,6 +46,8 @@ class Trial:
     sample_bytes: float
     held_bytes: float
     checksums: list[int]
+    origins: Origins
+    lossy: list[str]
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Plan:
 
     def job(self, feed: Feed, claim: Claim, helpers: int = 0) -> Job:
         encoder = Encoder(feed, self.trial.schema, self.trial.names, self.trial.classes)
-        return Job(encoder, self.order, self.part_size, claim, helpers)
+        return Job(encoder, self.order, self.part_size, claim, self.trial.origins, helpers)
 
 
 def try_out(feed: Feed) -> Trial:
@@ -81,7 +84,10 @@ def try_out(feed: Feed) -> Trial:
     if settings.compress == "gzip":
         tried = b"".join(buffer[: 2**20 // len(buffers)] for buffer in buffers)
         sample_bytes *= len(zlib.compress(tried)) / len(tried)
-    return Trial(schema, names, folders, sample_bytes, held_bytes, [crc32c(buffer) for buffer in buffers])
+    checksums, lossy = list(map(crc32c, buffers)), [loss for chunk in probes for loss in chunk.kept.lossy]
+    return Trial(
+        schema, names, folders, sample_bytes, held_bytes, checksums, Origins.of(dataset, settings.shuffle), lossy
+    )
 
 
 def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
@@ -103,12 +109,13 @@ def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
     origins = [origin for source in opened_sources(dataset) for origin in source.origins]
     recipe = json.loads(json.dumps({"sources": origins[:_MOST_SOURCES], **recipe, "notes": notes}, default=_as_json))
     nbytes = round(total * trial.sample_bytes)
+    lossy = list(dict.fromkeys([*losses(feed, schema), *trial.lossy]))
     return Plan(
         trial,
         order,
         part_size,
         nbytes,
-        losses(feed, schema),
+        lossy,
         _without_secrets(recipe),
         fingerprint(facts, dataset, *feed.ops),
     )

@@ -70,8 +70,10 @@ def settled(schema: Schema, shapes: Mapping[str, Shape | None], as_planned: bool
 
 
 def losses(feed: Feed, schema: Schema) -> list[str]:
-    """What the user asked for that cannot be undone, beyond what ops are for."""
-    settings, found = feed.settings, []
+    """What the options and the choice of fields give up, beyond what ops are for."""
+    settings, found = feed.settings, list(feed.keeper.lossy if feed.keeper else ())
+    if removed := [name for name in feed.dataset.fields if name not in schema]:
+        found.append(f"what the ops removed or renamed: {', '.join(removed)}")
     for name, stored in schema.items():
         dtype, before = stored.declared["dtype"], feed.dataset.fields.get(name)
         if quality_of(stored, settings):
@@ -84,7 +86,9 @@ def losses(feed: Feed, schema: Schema) -> list[str]:
         found.append("the FITS headers, which go with none of these fields")
     if settings.quality and not any(quality_of(stored, settings) for stored in schema.values()):
         raise ValueError("quality is for uint8 images of one or three channels, and here is none: leave it out")
-    return found + [f"images are shrunk to at most {settings.max_side} pixels a side"] * bool(settings.max_side)
+    if settings.max_side:
+        found.append(f"images are shrunk to at most {settings.max_side} pixels a side")
+    return found
 
 
 def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:

@@ -17,6 +17,7 @@ import cloudpickle
 
 from gpudata.runtime.cluster import ClusterError, client_of
 from gpudata.version import VERSION
+from indexers.remote.credentials import for_workers
 
 T = TypeVar("T")
 Shared = Callable[[], T]  # gives the value, wherever it is called
@@ -33,7 +34,8 @@ def shared(value: T, executor: Executor | None) -> Iterator[Shared[T]]:
         yield lambda: value
         return
     try:
-        payload = cloudpickle.dumps(value)
+        with for_workers():
+            payload = cloudpickle.dumps(value)
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(f"to go to other processes, the dataset and the ops must be picklable: {error}") from error
     token = secrets.token_hex(8)

@@ -20,10 +20,12 @@ from indexers.remote import is_url, name_of
 VERSION = 1
 MANIFEST, PARTS, MARKER = "gpudata-export.json", "gpudata-parts.jsonl", "gpudata-unfinished.json"
 NEXT = ".gpudata-next"  # where an export is written that is to replace another
+FURTHER = "gpudata-further"
 LAYOUTS = {"tfrecord": ("shards",), "npy": ("files", "stacks"), "fits": ("files",), "images": ("files",)}
 EXPORT_AGAIN = "Copy the folder again, or delete what is damaged and export it again with --overwrite."
 
 _MEMBERS = ("kind", "dtype", "shape", "axes", "frames", "encoded", "classes", "of", "labels", "max_count")
+_OPTIONAL = ("left_out", "lossy", "further", "owners", "runs", "times")  # keys of a part
 
 Shape = tuple[int | None, ...] | None
 
@@ -63,7 +65,7 @@ class StoredField:
 
 
 class Written(NamedTuple):
-    """A file. Its `role` is "data", "shapes" or "headers"; `field` is None if it holds all fields."""
+    """A file. Its `role` is "data", "shapes", "headers" or "further"; `field` is None if it holds all fields."""
 
     path: str
     nbytes: int
@@ -79,6 +81,12 @@ class Part:
     shapes: by field, what the samples' shapes have in common.
     labels: each sample's class, where folders hold them.
     skipped: the places, within the part as it was planned, of samples that could not be read.
+    left_out: for each of those, where it lies and why.
+    lossy: what these samples have lost, in words.
+    further: the names of what is kept beyond the fields.
+    owners: the places of the samples that have a record in the file of the role "further".
+    runs: the series, first position and length of each run of neighbours in the source, end to end.
+    times: each sample's microseconds since 1970, or None; empty if none has a time.
     """
 
     samples: int = 0
@@ -87,6 +95,12 @@ class Part:
     labels: list[int] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    lossy: list[str] = field(default_factory=list)
+    further: list[str] = field(default_factory=list)
+    owners: list[int] = field(default_factory=list)
+    runs: list[int] = field(default_factory=list)
+    times: list[int | None] = field(default_factory=list)
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:
@@ -96,10 +110,17 @@ class Part:
             if "\0" in file.path or not {"", ".", ".."}.isdisjoint(file.path.split("/")):
                 raise ValueError(f"the path {file.path!r} does not lie inside the folder")
         shapes = {name: None if shape is None else tuple(shape) for name, shape in stored["shapes"].items()}
-        return cls(stored["samples"], files, shapes, stored["labels"], stored["skipped"], stored["warnings"])
+        optional = {name: stored[name] for name in _OPTIONAL if name in stored}
+        part = cls(
+            stored["samples"], files, shapes, stored["labels"], stored["skipped"], stored["warnings"], **optional
+        )
+        if (part.runs and sum(part.runs[2::3]) != part.samples) or len(part.times) not in (0, part.samples):
+            raise ValueError("the places or times of a part are not those of its samples")
+        return part
 
     def to_line(self) -> bytes:
-        return json.dumps(vars(self), separators=(",", ":")).encode() + b"\n"
+        stored = {name: value for name, value in vars(self).items() if value or name not in _OPTIONAL}
+        return json.dumps(stored, separators=(",", ":")).encode() + b"\n"
 
     def paths(self, role: str, name: str | None) -> list[str]:
         return [file.path for file in self.files if (file.role, file.field) == (role, name)]
@@ -120,6 +141,8 @@ class Manifest:
     lossy: list[str]
     recipe: dict[str, Any]
     fingerprint: str
+    left_out: list[str] = field(default_factory=list)
+    further: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, folder: str) -> Self:
@@ -132,6 +155,7 @@ class Manifest:
             if stored["layout"] not in LAYOUTS[stored["format"]] or not stored["fields"]:
                 raise ValueError("it has an unknown layout or no fields")
             stored["fields"] = {name: StoredField.from_json(one) for name, one in stored["fields"].items()}
+            stored = {"left_out": [], "further": []} | stored
             return cls(**{name: stored[name] for name in cls.__annotations__})
 
     def to_text(self) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from indexers.arena import Array
 from indexers.errors import DataError, Unavailable
 from indexers.exports.access import holding, opened
+from indexers.exports.further import SideRecords
 from indexers.exports.headers import SideHeaders
 from indexers.exports.manifest import (
     EXPORT_AGAIN,
@@ -31,6 +32,7 @@ from indexers.exports.manifest import (
 )
 from indexers.exports.packed import PackedTable
 from indexers.exports.tables import FolderTable
+from indexers.exports.timeline import Timeline
 from indexers.formats import is_named_like_data
 from indexers.indexing.opening import Indexed
 from indexers.npy.header import read_header
@@ -104,6 +106,7 @@ def _opened(folder: str, manifest: Manifest, options: Options, index: Index, exe
         nbytes=manifest.bytes,
         scanned=sum(source.scanned for source in sources),
         damage=tuple(opener.damage),
+        timeline=opener.timeline(),
         declared={name: stored.declared for name, stored in manifest.fields.items()},
     )
 
@@ -119,6 +122,7 @@ class _Opener:
         single = manifest.layout == "files"
         self._counts = np.ones(self._first_samples[-1], np.int64) if single else np.diff(self._first_samples)
         self._positions: Array | None = None  # of the samples that are left, if some are not
+        self._is_placed = True  # whether it is known which of the written samples are left
         self.sources: dict[str | None, Indexed] = {}
         self.damage: list[DataError] = []
 
@@ -129,7 +133,7 @@ class _Opener:
         paths = self._paths("data", None)
         table = self._open(None, paths, rows=False)
         assert isinstance(table, RecordTable)
-        whole = self._whole_units(table, paths, self._counts).all()
+        whole = self._is_placed = bool(self._whole_units(table, paths, self._counts).all())
         return ExportedRecords(table, self._manifest.fields, self._side_headers() if whole else None)
 
     def folders(self) -> Table:
@@ -143,7 +147,13 @@ class _Opener:
             self._positions = np.flatnonzero(whole.repeat(self._counts))
         labels = np.array([label for part in self._parts for label in part.labels], np.int64)
         labels = labels[self._positions] if len(labels) and self._positions is not None else labels
-        return FolderTable(fields, tables, labels, self._side_headers())
+        return FolderTable(fields, tables, labels, self._side_headers(), self._side_records())
+
+    def timeline(self) -> Timeline | None:
+        if not (self._is_placed and all(part.runs for part in self._parts)):
+            return None
+        with understood(os.path.join(self._folder, PARTS)):
+            return Timeline(self._parts, self._positions)
 
     def _tables(self, paths: Mapping[str, list[str]], units: Array) -> tuple[dict[str, Table], Array]:
         """A table of these units for each field, and which of the units are whole in all."""
@@ -201,6 +211,24 @@ class _Opener:
                 order: Literal["C", "F"] = "F" if header.fortran else "C"
                 return np.ndarray(header.shape, np.int64, data, header.nbytes, order=order).copy()
         return np.tile(np.array(part.shapes[name], np.int64), (part.samples, 1))
+
+    def _side_records(self) -> SideRecords | None:
+        if not (paths := self._paths("further", None)):
+            return None
+        owners = [
+            first + np.array(part.owners, np.int64)
+            for first, part in zip(self._first_samples, self._parts, strict=False)
+        ]
+        try:
+            source = self._index(paths, replace(self._options, rows=False, seek_points=False, skip_bad=False))
+            if len(source.table) != sum(map(len, owners)):
+                raise DataError("records are missing here", path=os.path.dirname(paths[0]), advice=EXPORT_AGAIN)
+        except DataError as error:
+            if isinstance(error, Unavailable) or not self._options.skip_bad:
+                raise
+            self.damage.append(error)
+            return None
+        return SideRecords(source.table, np.concatenate(owners), self._positions)
 
     def _side_headers(self) -> SideHeaders | None:
         paths = self._paths("headers", None)

@@ -10,7 +10,7 @@ from indexers.exports.manifest import StoredField
 from indexers.exports.values import restored
 from indexers.tfrecord import wire
 from indexers.tfrecord.examples import Key
-from indexers.tfrecord.records import RecordTable
+from indexers.tfrecord.records import RECORD, RecordTable
 from indexers.tfrecord.schema import Spec
 
 _LISTS = {"bytes": wire.BYTES, "float": wire.FLOATS, "int64": wire.INTEGERS, "unknown": wire.NO_KIND}
@@ -24,7 +24,9 @@ class ExportedRecords(RecordTable):
         vars(self).update(vars(table))
         self.stored, self._headers, self._unsurveyed = fields, headers, self._unsurveyed if fields else []
         self.features = {name: stored.as_feature() for name, stored in fields.items()}
-        self._specs = {name: _spec(stored, stored.feature) for name, stored in fields.items() if stored.feature}
+        declared = {name: _spec(stored, stored.feature) for name, stored in fields.items() if stored.feature}
+        keys = {spec.key for spec in declared.values()}
+        self._specs = {name: spec for name, spec in self._specs.items() if keys and spec.key not in keys} | declared
 
     def feature(self, name: str) -> Feature | None:
         header = self._headers.feature(name) if self._headers and name not in self.stored else None
@@ -48,6 +50,13 @@ def _spec(stored: StoredField, feature: Mapping[str, Any]) -> Spec:
     encoding: Any = stored.encoding if stored.encoding in _IN_BYTE_STRINGS else "bytes"
     key = Key(feature["key"], feature["stepped"])
     return Spec(key, _LISTS[feature["list"]], tuple(feature["shape"]), stored.as_feature(), encoding)
+
+
+def keys_of_fields(table: RecordTable) -> frozenset[str] | None:
+    """The stored names of the features that a table lists. None if its records are known to have no others."""
+    known = frozenset(spec.key.name for name in table.features if (spec := table.spec(name)))
+    may_hold_more = table._unsurveyed or table._specs.keys() - table.features.keys()
+    return known if may_hold_more and RECORD not in table.features else None
 
 
 def storage_in(table: RecordTable, name: str) -> tuple[str, dict[str, Any] | None]:

@@ -4,11 +4,13 @@ import io
 import math
 import re
 import threading
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from indexers.access.files import File
 from indexers.arena import Array, Bytes
 from indexers.arrays.column import SeriesPixels
 from indexers.fits.cards import Cards
@@ -53,6 +55,44 @@ def source_headers(pixels: Pixels) -> list[Cards] | None:
     return headers
 
 
+def other_hdus(pixels: Pixels) -> list[bytes] | None:
+    """For each image that is a whole HDU of a FITS file, the file's other extensions as they are stored."""
+    if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels.series, FitsSeries)) or series.rows:
+        return None
+    found = []
+    for number in pixels.numbers.tolist():
+        with series.files.open(number) as file:
+            others = (span for place, span in enumerate(_spans(file)) if place not in (0, series.form(number)["hdu"]))
+            found.append(b"".join(_checked(file, *span) for span in others))
+    return found
+
+
+def _spans(file: File) -> Iterator[tuple[Header, int, int, int]]:
+    """Each HDU's header and offset, and the offset and size of its data."""
+    offset, place = 0, 0
+    while not place or file.read(offset, 8) == b"XTENSION":
+        header = Header.read(file, offset, f"HDU {place}")
+        start, shape = offset + padded(len(header.cards) + 1), header.shape("NAXIS")
+        count = math.prod(shape[:-1] if header.get("GROUPS") is True else shape) if shape else 0
+        if shape and (header.text("XTENSION") not in ("", "IMAGE") or header.get("GROUPS") is True):
+            count = header.integer("GCOUNT", 1) * (header.integer("PCOUNT", 0) + count)
+        nbytes = count * abs(header.bitpix("BITPIX")) // 8
+        yield header, offset, start, nbytes
+        offset, place = start + padded(nbytes), place + 1
+
+
+def _checked(file: File, header: Header, offset: int, start: int, nbytes: int) -> bytes:
+    """An HDU's bytes, unless it is cut short or fails its DATASUM."""
+    if nbytes and start + nbytes > file.size:
+        raise header.error(f"cut short: expected {start + nbytes:,} bytes, found {file.size:,}")
+    hdu = file.read(offset, start - offset + padded(nbytes)).ljust(start - offset + padded(nbytes), b"\0")
+    if (stated := header.text("DATASUM")).isdecimal():
+        found = _folded(_sum_of_words(np.frombuffer(hdu, np.uint8, offset=start - offset)))
+        if found != int(stated):
+            raise header.error(f"it is damaged: its data sums to {found}, but DATASUM says {stated}")
+    return hdu
+
+
 def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Cards:
     """A primary header for such an array, followed by the cards that do not say how it was stored."""
     header, bits = Cards(), 8 * dtype.itemsize
@@ -66,14 +106,19 @@ def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Car
     return header
 
 
-def encode_fits(array: Array, cards: Cards, rice: bool, quantize: float | None) -> list[bytes | Bytes]:
-    """The pieces of a file. With `rice`, floats get GZIP_2 unless they are quantised."""
+def encode_fits(
+    array: Array, cards: Cards, rice: bool, quantize: float | None, others: bytes = b""
+) -> list[bytes | Bytes]:
+    """The pieces of a file, which ends with the `others` HDUs. With `rice`, floats get GZIP_2 unless quantised."""
     dtype, stored = array.dtype, array
     if _zero(dtype):
         stored = (array ^ dtype.type(_zero(dtype))).view("u1" if dtype.itemsize == 1 else f"i{dtype.itemsize}")
     if not rice:
         data = np.ascontiguousarray(stored, stored.dtype.newbyteorder(">")).reshape(-1).view(np.uint8)
-        return _hdu(described(cards, dtype, array.shape), data)
+        header = described(cards, dtype, array.shape)
+        if others:
+            header.entries.insert(3 + array.ndim, "EXTEND  =                    T".ljust(CARD))
+        return [*_hdu(header, data), others]
     if dtype.kind in "iu":
         header, data = _rice_tiles(stored)
     else:
@@ -84,7 +129,7 @@ def encode_fits(array: Array, cards: Cards, rice: bool, quantize: float | None) 
     header.entries += [entry for entry in _own(cards) if not OF_THE_TABLE.fullmatch(entry[:8].rstrip())]
     primary = described(Cards(), np.dtype(np.uint8), ())
     primary.set("EXTEND", True)
-    return [*_hdu(primary, np.empty(0, np.uint8)), *_hdu(header, data)]
+    return [*_hdu(primary, np.empty(0, np.uint8)), *_hdu(header, data), others]
 
 
 def _own(cards: Cards) -> list[str]:

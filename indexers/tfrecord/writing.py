@@ -1,6 +1,7 @@
 """Encode Examples and tensors, and frame records."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from crc32c import crc32c
@@ -35,11 +36,18 @@ def encode_tensor(array: Array) -> bytes:
 
 def encode_example(features: Mapping[str, bytes | list[bytes] | Array]) -> bytes:
     """An Example with sorted keys. Arrays are flattened; their values must fit int64 or float32 exactly."""
-    entries = (_field(1, name.encode()) + _field(2, _feature(name, features[name])) for name in sorted(features))
-    return _field(1, b"".join(_field(1, entry) for entry in entries))
+    return example_of({(name, False): encode_feature(name, value) for name, value in features.items()})
 
 
-def _feature(name: str, value: bytes | list[bytes] | Array) -> bytes:
+def example_of(entries: Mapping[Any, bytes]) -> bytes:
+    """An Example of encoded Features, by (name, False). FeatureLists, by (name, True), make it a SequenceExample."""
+    maps: dict[bool, list[bytes]] = {False: [], True: []}
+    for (name, stepped), body in sorted(entries.items()):
+        maps[stepped].append(_field(1, _field(1, name.encode()) + _field(2, body)))
+    return _field(1, b"".join(maps[False])) + (_field(2, b"".join(maps[True])) if maps[True] else b"")
+
+
+def encode_feature(name: str, value: bytes | list[bytes] | Array) -> bytes:
     if isinstance(value, bytes | list):
         strings = [value] if isinstance(value, bytes) else value
         return _field(wire.BYTES, b"".join(_field(1, string) for string in strings))

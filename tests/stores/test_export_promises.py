@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from click.testing import CliRunner
 
 import gpudata as gd
@@ -365,6 +366,32 @@ def test_an_export_of_the_released_version_stays_until_it_is_overwritten(tmp_pat
     assert_same(gd.open(place.s3), gd.open(released))
     export(source, to="npy", overwrite=True)
     assert sorted(place.contents()) == ["0.npy", "1.npy", "2.npy", MANIFEST, "gpudata-parts.jsonl"]
+
+
+# A conversion keeps everything, or says what it left. The exporting tests have this for each kind of loss.
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_files_and_samples_that_are_left_out_are_counted_and_named(tmp_path, way):
+    (place, export), source = way, tmp_path / "in"
+    frames(source, 4)
+    os.truncate(source / "sun-1.fits", 3000)
+    (source / "sun-2.fits").write_bytes((source / "sun-2.fits").read_bytes()[:2880] + bytes(2880))
+    with refused(r"sun-1\.fits"):
+        export(source, to="npy")
+    for _ in range(2):
+        summary = export(source, to="npy", on_error="skip")
+        assert (summary["samples"], summary["skipped"]) == (2, 2)
+        assert [Path(line.partition(".fits")[0]).name for line in summary["left_out"]] == ["sun-1", "sun-2"]
+    assert json.loads(place.read(MANIFEST))["left_out"] == list(summary["left_out"])
+
+
+def test_what_no_field_holds_goes_along(tmp_path, way):
+    (place, export), source = way, tmp_path / "20140101T1200.fits"
+    fits.HDUList([fits.PrimaryHDU(np.ones((2, 2))), fits.ImageHDU(np.eye(2), name="ERR")]).writeto(source)
+    assert not export(source, to="npy", stack=True)["lossy"]
+    assert gd.open(place.s3, "hdu/ERR")[0]["hdu/ERR"].tolist() == [[1, 0], [0, 1]]
+    assert len(gd.join({"a": gd.open(place.s3), "b": gd.open(source)}, on="time", within="1s")) == 1
 
 
 # Nothing leaks.

@@ -179,7 +179,10 @@ def test_headers_that_go_with_no_field_are_told(tmp_path):
     source, rename = frames(tmp_path / "in"), gd.Map(lambda sample, rng: {"other": sample["data"]})
     for dataset, ops, count in [(source, [], 0), (gd.windows(source, 2), [], 1), (source, [rename], 1)]:
         lossy = gd.export(dataset, tmp_path / "out", ops, to="fits", dry_run=True).lossy
-        assert ["FITS headers" in loss for loss in lossy] == [True] * count
+        assert sum("FITS headers" in loss for loss in lossy) == count
+    cube = frames(tmp_path / "cubes", shape=(2, 4, 4)).select({"data": gd.Image(axes="THW")})
+    assert gd.export(cube, tmp_path / "clips", [gd.CenterCrop(2)], to="fits").lossy == ()
+    assert len(gd.open(tmp_path / "clips").where("EXPTIME > 0")) == 2
 
 
 @pytest.mark.parametrize(("shape", "code"), [((3, 4), "i8"), ((2, 2, 3, 4), "i2")])
