@@ -104,7 +104,7 @@ class _Values(Binding):
 
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
         column = stored[self.features[0]]
-        if isinstance(column, Pixels) and self.source.encoded:
+        if isinstance(column, Pixels | list) and self.source.encoded:
             from gpudata.datasets.encoded import as_bytes
 
             column = as_bytes(column, self.name)
