@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+import gpudata as gd
 from indexers import npy
 from indexers.arena import Arena
 from indexers.errors import DataError, DataWarning
@@ -215,3 +216,12 @@ def test_an_archive_past_the_limit_or_without_arrays_is_refused(tmp_path, monkey
 def test_indexing_needs_neither_numba_nor_astropy():
     code = "import sys, indexers.npy, indexers.fits; assert not {'numba', 'astropy'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_members_that_are_wanted_set_the_rows(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=ramp((60, 6)), y_train=np.arange(60), x_test=ramp((10, 6)), y_test=range(10))
+    dataset = gd.open(tmp_path, {"x": gd.Value("x_test"), "y": "y_test"}, rows=True)
+    assert (len(dataset), dataset[7]["y"]) == (10, 7)
+    assert_same(dataset[7]["x"], ramp((10, 6))[7])
+    with pytest.raises(DataError, match=r"a\.npz: .*equal numbers of rows \(y_train: 60, x_test: 10\)"):
+        gd.open(tmp_path, ["x_test", "y_train"], rows=True)
