@@ -15,9 +15,11 @@ _GREYS = np.arange(256, dtype=np.uint8)[:, np.newaxis]
 
 
 class Bmp(Reader):
+    _palette: Array | None = None
+
     def __init__(self, file: PictureFile) -> None:
         super().__init__(file)
-        self._head, self._palette = bytearray(file.read(0, _HEAD_BYTES)), None
+        self._head = bytearray(file.read(0, _HEAD_BYTES))
         header_bytes = self._number(14, 4)
         is_old = header_bytes == _OLD_HEADER_BYTES
         bits = self._number(24 if is_old else 28, 2)

@@ -14,6 +14,7 @@ from indexers.images.samples import through_palette
 _CODESTREAM, _END = b"\xff\x4f\xff\x51", b"\xff\xd9"
 _SIZES = struct.Struct(">8x4I16xH")
 _CMYK = b"\1\0\0\0\0\0\x0c"
+_MOST_PADDING = 2**12
 _OPACITIES = (1, 2)  # plain and premultiplied
 
 
@@ -29,6 +30,11 @@ class Jpeg2000(Reader):
             precisions = file.read(self._start + _SIZES.size, 3 * self._count)[::3]
             self.height, self.width, self._bits = bottom - top, right - left, max(one % 128 + 1 for one in precisions)
             self._has_alpha = self._count in (2, 4) and (not self._start or self._names_opacity())
+        if self._start and struct.unpack(">II", self._boxes.get(b"ihdr", b"")[:8].ljust(8)) != (
+            self.height,
+            self.width,
+        ):
+            raise BadPicture("the JPEG 2000 is damaged: its two headers give different sizes")
         self._is_signed, is_cmyk = max(precisions) >= 128, self._boxes.get(b"colr") == _CMYK
         self.colours = {1: 1, 3: 3}.get(self._count - self._has_alpha, 0)
         self.is_ordinary = self._bits <= 8 and not self._is_signed and (bool(self.colours) or is_cmyk)
@@ -45,7 +51,7 @@ class Jpeg2000(Reader):
 
     def decode(self, region: Region, data: Bytes, mask: bool) -> Array:
         codestream = data[self._start : self._end]
-        if not codestream.tobytes().rstrip(b"\0\n\r").endswith(_END):
+        if _END not in codestream[-_MOST_PADDING:].tobytes():
             raise BadPicture(f"the JPEG 2000 is truncated: its {self.file.size:,} bytes do not end with the end marker")
         if self._codecs:
             with decoding("JPEG2000"):
@@ -58,7 +64,7 @@ class Jpeg2000(Reader):
 
     def extras(self, mask: bool) -> Extras:
         colours = self._boxes.get(b"colr", b"")
-        other = ("CMYK colours",) if colours == _CMYK and self.is_ordinary else ()
+        other: tuple[str, ...] = ("CMYK colours",) if colours == _CMYK and self.is_ordinary else ()
         other += ("palette",) if mask and self._palette is not None else ()
         return Extras(self._has_alpha and self.is_ordinary, profile=usable_profile(colours[3:]), other=other)
 

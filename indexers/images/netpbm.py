@@ -1,6 +1,7 @@
 """PBM, PGM, PPM and PFM. Only the rows under a crop are read, unless they are written as text."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ _COMMENT = re.compile(rb"#[^\r\n]*")
 
 
 class Netpbm(Reader):
+    _stored: np.dtype[Any]
+
     def __init__(self, file: PictureFile) -> None:
         super().__init__(file)
         self._is_bitmap = file.read(1, 1) in b"14"

@@ -23,7 +23,7 @@ def unpacked(rows: Bytes, count: int, bits: int, dtype: np.dtype[Any]) -> Array:
         words <<= 8
         words |= rows.take(starts // 8 + place, axis=1, mode="clip")
     words >>= (8 * span - bits - starts % 8).astype(words.dtype)
-    return (words & (2**bits - 1)).astype(dtype.newbyteorder("="))
+    return np.asarray(words & (2**bits - 1), dtype.newbyteorder("="))
 
 
 def stretched(values: Array, white: int) -> Array:

@@ -18,7 +18,7 @@ from indexers.images.errors import CONVERT, BadPicture, check_limit, decoding
 from indexers.images.orientation import FIRST_SWAPPED, as_stored, turn
 from indexers.images.readers import Extras, PictureFile, Ranges, Reader, Region, cropped, usable_profile
 from indexers.images.samples import as_rgb, dense, stretched, through_palette
-from indexers.images.tiff_codecs import CMYK, GREY, OLD_JPEG, RGB, YCBCR
+from indexers.images.tiff_codecs import CMYK, GREY, OLD_JPEG, RAW, RGB, YCBCR
 from indexers.images.tiff_pages import page_of
 
 _WHITE_IS_ZERO, _PALETTE, _LAB = 0, 3, 8
@@ -80,10 +80,11 @@ class Tiff(Reader):
 
     def _needs_pillow(self, page: Any) -> bool:
         """Whether it is of an old kind of ordinary picture that only libtiff puts together, and only whole."""
-        converts = page.compression in tifffile.TIFF.IMAGE_COMPRESSIONS and page.planarconfig == 1
+        converts = page.compression in tifffile.TIFF.IMAGE_COMPRESSIONS and page.axes == "YXS" and page.shape[2] == 3
         is_old = page.compression in (OLD_JPEG, _THUNDERSCAN) or (self._photometric == YCBCR and not converts)
-        if is_old and not self.is_ordinary and (page.is_subsampled or page.compression == OLD_JPEG):
-            raise BadPicture("a subsampled TIFF of more than 8 bits, or with further bands, is not supported", CONVERT)
+        is_subsampled = page.is_subsampled or page.compression == OLD_JPEG
+        if is_old and is_subsampled and (page.compression == RAW or not self.is_ordinary):
+            raise BadPicture("a TIFF with subsampled chroma is read only if it is compressed 8-bit colour", CONVERT)
         return bool(is_old and self.is_ordinary)
 
     def ranges(self, region: Region) -> Ranges:
@@ -112,6 +113,8 @@ class Tiff(Reader):
         return Extras(self._has_alpha and self.is_ordinary, 1, self._has_frames, self._profile, other)
 
     def alpha(self) -> Array:
+        if not self._pages:
+            return pillow.ByPillow(self.file).alpha()
         whole = (0, 0, self.height, self.width)
         values = self._values(whole, self.file.gather(self.ranges(whole)))
         return turn(stretched(values[..., -1], 2**self._bits - 1), self._orientation)
@@ -185,7 +188,7 @@ def _pages_at(series: Any, places: range) -> list[Any]:
     pages = [series[place] if place < len(series) else None for place in places]
     if any(page is None for page in pages):
         raise BadPicture(f"the TIFF lacks some of the {len(places):,} pages of its picture", CONVERT)
-    return [page.aspage() for page in pages]
+    return [page.aspage() for page in pages if page is not None]
 
 
 def _has_further_pages(tiff: Any, used: int) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from indexers.arena import Array, Bytes
-from indexers.images import pillow
+from indexers.images import jpeg, pillow
 from indexers.images.errors import CONVERT, BadPicture, decoding, rare_codecs
 from indexers.images.samples import unpacked
 
@@ -96,7 +96,7 @@ class Jpegs(Codec):
         # Only YCbCr is converted. Any other samples get a name under which Pillow leaves them alone.
         photometric = YCBCR if page.photometric == YCBCR and samples == 3 else (GREY, GREY, RGB, CMYK)[samples - 1]
         self._tags: dict[int, int | Sequence[int] | bytes] = {_WIDTH: width, _SAMPLES: samples}
-        self._tags[_PHOTOMETRIC] = photometric
+        self._tags[_PHOTOMETRIC], self._is_tiled = photometric, page.is_tiled
         if samples == 2:
             self._tags[_EXTRA_SAMPLES] = 2
         if page.jpegtables:
@@ -105,6 +105,11 @@ class Jpegs(Codec):
             self._tags[_SUBSAMPLING] = page.subsampling
 
     def decode(self, segments: Sequence[Bytes], numbers: Sequence[int], rows: int, width: int) -> Array:
+        # libtiff would make up what is missing. A tile at an edge may lack its padding.
+        for segment in segments:
+            jpeg.check_complete(segment.data)
+        if not self._is_tiled and sum(jpeg.read_frame(segment.data)[3] for segment in segments) < rows:
+            raise BadPicture("the TIFF is damaged: its pixels end before its last row")
         return np.atleast_3d(np.asarray(self._by_libtiff(segments, rows, self._tags)))
 
 
@@ -155,12 +160,6 @@ def _tiff_of(strips: Sequence[Bytes], tags: Tags) -> bytes:
             content, long_values = struct.pack("<I", end + len(long_values)), long_values + content
         entries.append(struct.pack("<HHI4s", code, kind, count, content))
     header = b"II*\0" + struct.pack("<I", end + len(long_values))
-    parts = (
-        header,
-        *(strip.data for strip in strips),
-        long_values,
-        struct.pack("<H", len(entries)),
-        *entries,
-        bytes(4),
-    )
+    directory = struct.pack("<H", len(entries)) + b"".join(entries) + bytes(4)
+    parts: list[bytes | memoryview] = [header, *(strip.data for strip in strips), long_values, directory]
     return b"".join(parts)

@@ -174,7 +174,7 @@ def test_tall_and_wide_strips(planar, monkeypatch):
         decoded(data[:-1] + bytes([data[-1] ^ 1]), (20, 0, 1, 1))
 
 
-PLAIN, DEFLATED = (with_bands(noise(8, 8, 1), compression=name) for name in (None, "zlib"))
+PLAIN, DEFLATED, JPEG = (with_bands(noise(8, 8, 1), compression=name) for name in (None, "zlib", "jpeg"))
 
 
 def with_unreadable_sample_format():
@@ -193,6 +193,9 @@ def with_unreadable_sample_format():
         (with_tag(PLAIN, 257, 9), "lists 1 of its 2 strips"),
         (with_tag(with_tag(PLAIN, 257, 9), 278, 9), "end before its last row"),
         (with_tag(with_tag(DEFLATED, 257, 9), 278, 9), "cannot be decoded"),
+        (with_tag(with_tag(JPEG, 257, 9), 278, 9), "end before its last row"),
+        (with_tag(JPEG, 279, 360), "truncated"),
+        (with_tag(encode(COLOUR.convert("YCbCr"), "TIFF"), 530, (2, 2)), "subsampled"),
         (with_tag(DEFLATED, 279, 0), "never written"),
         (with_tag(DEFLATED, 259, 54321), "unknown compression"),
         (with_unreadable_sample_format(), "tag 339"),
