@@ -1,0 +1,1 @@
+"""Decoders: from bytes, a region and seek points to pixels."""

@@ -1,0 +1,79 @@
+"""A JPEG's entry of seek points, in compiled code. docs/seek-points.md gives its format.
+
+Each row of MCUs has a point at every `stride`-th MCU, and one more point marks the end of the scan. A position counts
+bits from the start of the file, stuffed zeros included, and lies before any restart marker.
+"""
+
+import numpy as np
+
+from indexers.arena import Array, Bytes
+from indexers.codecs.jpeg.header import Record
+from indexers.compiled import inline
+from indexers.seek.bytewise import checksums, store_be64
+from indexers.words import load_be64
+
+_SHAPE_AT, _POINTS_AT = 8, 16
+_DC_BITS, _DC_BIAS = 11, 1024
+_MOST_BYTES = 2**28  # of a picture, since a position has 31 bits
+
+
+@inline
+def point_number(header: Record, stride: int, row: int, column: int) -> int:
+    """The number of the last point at or before an MCU."""
+    return int(row * -(-header.columns // stride) + column // stride)
+
+
+@inline
+def entry_size(header: Record, stride: int) -> int:
+    return _POINTS_AT + 8 * (point_number(header, stride, header.rows, 0) + 1)
+
+
+@inline
+def stride_of(data: Bytes, entry: Bytes, header: Record) -> int:
+    """An entry's stride, or 0 if the entry is not this picture's."""
+    if len(entry) < _POINTS_AT:
+        return 0
+    shape = np.int64(load_be64(entry, _SHAPE_AT))
+    stride = int(shape & 0xFFFFFFFF)
+    if (shape >> 32 != len(data)) | (stride == 0) or len(entry) != entry_size(header, stride):
+        return 0
+    return stride if load_be64(entry, 0) == checksums(data, entry) else 0
+
+
+@inline
+def stride_for(nbytes: int, room: int, header: Record) -> int:
+    """The smallest stride whose entry fits into `room` bytes, or 0 if there is none."""
+    in_row = ((room - _POINTS_AT) // 8 - 1) // header.rows
+    return int(-(-header.columns // in_row)) if (in_row > 0) & (nbytes < _MOST_BYTES) else 0
+
+
+@inline
+def load_point(entry: Bytes, number: int, predictors: Array) -> int:
+    """Give a point's position, and set the three DC predictors."""
+    point = load_be64(entry, _POINTS_AT + 8 * number)
+    for c in range(3):
+        predictors[c] = (np.int64(point) >> _DC_BITS * c & 2 * _DC_BIAS - 1) - _DC_BIAS
+    return int(np.int64(point >> np.uint64(3 * _DC_BITS)))
+
+
+@inline
+def load_position(entry: Bytes, number: int) -> int:
+    return int(np.int64(load_be64(entry, _POINTS_AT + 8 * number) >> np.uint64(3 * _DC_BITS)))
+
+
+@inline
+def store_point(entry: Bytes, number: int, position: int, predictors: Array) -> bool:
+    """False if a predictor is too large for a point, as no sound picture's is."""
+    point, fits = position << 3 * _DC_BITS, True
+    for c in range(3):
+        point |= predictors[c] + _DC_BIAS << _DC_BITS * c
+        fits &= predictors[c] + _DC_BIAS >> _DC_BITS == 0
+    store_be64(entry, _POINTS_AT + 8 * number, np.uint64(point))
+    return fits
+
+
+@inline
+def seal(data: Bytes, entry: Bytes, stride: int) -> None:
+    """Tie an entry whose points are all stored to its picture."""
+    store_be64(entry, _SHAPE_AT, np.uint64(len(data) << 32 | stride))
+    store_be64(entry, 0, checksums(data, entry))
