@@ -63,7 +63,7 @@ STATE = np.dtype(
 def prepare(state: Array) -> None:
     """Fill in the constant parts of a STATE."""
     counts = np.arange(LANE_VALUES - 1)
-    state["places"][0, 1:] = counts // 64 * 64 + ZIGZAG[counts % 64]
+    state["places"][0] = np.r_[0, counts // 64 * 64 + ZIGZAG[counts % 64]]
     state["quick"].reshape(-1, 1 << _QUICK_BITS)[_FINISHED:] = [[1 << 8], [0]]
     schedule = state["schedule"].reshape(LANES, -1)
     schedule[:, 0], schedule[:, END:] = _IDLE << _QUICK_BITS, _FINISHED << _QUICK_BITS

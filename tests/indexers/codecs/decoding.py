@@ -1,0 +1,47 @@
+"""Our JPEG decoder alone, with nothing to fall back on, and Pillow's pixels to hold it to."""
+
+import ctypes
+import io
+
+import numpy as np
+from PIL import Image
+
+from indexers.arena import Arena
+from indexers.codecs.jpeg.decoder import decode, find_points
+from tests.indexers.images.decoding import blobs_of
+
+
+def by_draft(data, factor=1):
+    image = Image.open(io.BytesIO(data))
+    if factor > 1:
+        image.draft(None, (image.width // factor, image.height // factor))
+    return np.asarray(image.convert("RGB"))
+
+
+def crop(pixels, region):
+    top, left, height, width = region
+    return pixels[top : top + height, left : left + width]
+
+
+def random_regions(rng, height, width, count):
+    tops, lefts = rng.integers(height, size=count), rng.integers(width, size=count)
+    return np.column_stack((tops, lefts, rng.integers(height - tops) + 1, rng.integers(width - lefts) + 1)).tolist()
+
+
+def entries_in(notes):
+    return [notes.data[start : start + size].tobytes() for start, size in zip(notes.starts, notes.sizes, strict=True)]
+
+
+def entry_of(data, room=2**20):
+    return entries_in(find_points(blobs_of(data), np.array([0]), np.array([room])))[0]
+
+
+def by_lanes(pictures, regions, entries=None, channels=3, **options):
+    """The pixels of a region of each picture, or None where it was left; and all that `decode` gave."""
+    arena, rows, entries = Arena(), np.arange(len(pictures)), entries and blobs_of(*entries)
+    decoded = decode(blobs_of(*pictures), rows, np.array(regions), arena, channels=channels, entries=entries, **options)
+    found = []
+    for (address, *strides), (_, _, height, width) in zip(decoded.views.tolist(), regions, strict=True):
+        memory = (ctypes.c_uint8 * (height * strides[0])).from_address(address)
+        found.append(np.ndarray((height, width, channels), np.uint8, memory, 0, strides).copy() if address else None)
+    return found, decoded
