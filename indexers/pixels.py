@@ -4,8 +4,8 @@ A region is a row of an int64 table: (top, left, height, width), inside its imag
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Views:
 
     table: Array
     memory: object = None
+    fallbacks: Mapping[str, int] = field(default_factory=dict)  # how many regions took each slower path
 
 
 class Stored(ABC):

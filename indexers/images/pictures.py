@@ -28,12 +28,13 @@ from indexers.images.facts import (
     header_in,
     read_facts,
 )
-from indexers.images.orientation import FIRST_SWAPPED, turn
+from indexers.images.orientation import FIRST_SWAPPED, as_stored, turn
 from indexers.images.readers import InMemory, PictureFile
 from indexers.pixels import ADDRESS, ROW_STRIDE, Pixels, Stored, Views
 
 _FACTORS = np.array([1, 2, 4, 8])
-_JPEG_BAND_BYTES = 2**28
+_JPEG_BAND_BYTES = 2**27  # decoding takes up to twice this
+JPEG_BY_LIBJPEG = "jpeg_by_libjpeg"
 
 
 class Pictures(Pixels):
@@ -85,17 +86,9 @@ class Pictures(Pixels):
     def _read_held(self, rows: Array, regions: Array) -> list[Stored]:
         if not len(rows):
             return []
-        picks, regions, blobs = np.arange(len(rows)), np.array(regions, np.int64, order="C"), self._blobs
-        facts = self._facts.take(rows, 0)
-        if entries := blobs.seek_points:
-            if np.count_nonzero(entries.sizes[rows]):
-                from indexers.images.cutting import cut
-
-                blobs, rows = cut(blobs, entries, rows, regions, facts), picks
-            else:
-                entries.tally.add(0, len(rows))
+        regions, facts = np.array(regions, np.int64, order="C"), self._facts.take(rows, 0)
         kind = ReducedPixels if np.count_nonzero(facts[:, FACTOR] != 1) else EncodedPixels
-        return [kind(picks, blobs, rows, regions, facts, self.channels, self._mask)]
+        return [kind(np.arange(len(rows)), self._blobs, rows, regions, facts, self.channels, self._mask)]
 
     def reduced(self, most: Array) -> tuple[Self, Array]:
         """Only upright JPEGs can be."""
@@ -151,11 +144,10 @@ class EncodedPixels(Stored):
         return _is_upright_jpeg(self.facts)
 
     def decode(self, arena: Arena) -> Views:
-        from indexers.images.regions import decode_regions
-
+        views = self._decode_sequential(arena)
+        left = np.flatnonzero(views[:, ADDRESS] == 0)
         starts, sizes = self.blobs.starts[self.rows], self.blobs.sizes[self.rows]
-        views = decode_regions(self.blobs.data, starts, sizes, self.facts, self.regions, self.channels, arena)
-        for k in (views[:, ADDRESS] == 0).nonzero()[0].tolist():
+        for k in left.tolist():
             data = self.blobs.data.data[starts[k] : starts[k] + sizes[k]]
             try:
                 if self.facts[k, FORMAT] == JPEG:
@@ -164,11 +156,37 @@ class EncodedPixels(Stored):
                     views[k] = regional.decode(InMemory(data).open(), self.facts[k], self.regions[k], self.mask, arena)
             except BadPicture as error:
                 raise self.blobs.blame(int(self.rows[k]), str(error), error.advice) from error
-        return Views(views)
+        by_libjpeg = int(np.count_nonzero(self.is_jpeg[left]))
+        return Views(views, fallbacks={JPEG_BY_LIBJPEG: by_libjpeg} if by_libjpeg else {})
+
+    def _decode_sequential(self, arena: Arena) -> Array:
+        """Views of what our own decoder takes, with an address of 0 for the rest."""
+        views, entries = np.zeros((len(self.rows), 4), np.int64), self.blobs.seek_points
+        offered, used = np.flatnonzero(self.facts[:, CUT_AT] * self.facts[:, BY_TURBO]), 0
+        if len(offered):
+            from indexers.codecs.jpeg.decoder import decode, least_room
+
+            facts, regions, rows = self.facts[offered], self.regions[offered], self.rows[offered]
+            turned, rooms = np.flatnonzero(facts[:, ORIENTATION] != 1).tolist(), np.zeros(len(rows), np.int64)
+            for k in turned:
+                height, width = facts[k, HEIGHT : WIDTH + 1].tolist()
+                regions[k] = as_stored(regions[k].tolist(), facts[k, ORIENTATION], height, width)
+                rooms[k] = least_room(height)  # noting points shows it to be sound to its end, as a turned one must be
+            factors, channels = facts[:, FACTOR], self.channels
+            decoded = decode(
+                self.blobs, rows, regions, arena, channels=channels, factors=factors, entries=entries, rooms=rooms
+            )
+            views[offered], used = decoded.views, int(np.count_nonzero(decoded.used_entry))
+            for k in turned:
+                is_sound = decoded.used_entry[k] or decoded.notes.sizes[k]
+                views[offered[k]] = _dense(turn(decoded.pixels(k), facts[k, ORIENTATION]), arena) if is_sound else 0
+        if entries:
+            entries.tally.add(used, len(views) - used)
+        return views
 
     def _decode_one(self, k: int, data: memoryview, arena: Arena) -> tuple[int, int, int, int]:
         header, (orientation, factor) = header_in(self.facts[k]), self.facts[k, ORIENTATION:].tolist()
-        name, height, width, dtype, channels, cut_at, by_turbo = header
+        name, height, width, _, channels, cut_at, by_turbo = header
         top, left, region_height, region_width = self.regions[k].tolist()
         pixels = None
         if factor > 1:
@@ -194,14 +212,18 @@ class EncodedPixels(Stored):
             pixels = np.atleast_3d(pillow.decode(data, name, self.mask, factor))
             if pixels.shape != (-(-header.height // factor), -(-header.width // factor), channels):
                 raise BadPicture(f"the {name} picture is damaged: its pixels are not of the size in its header")
-        wanted = turn(pixels, orientation)[top : top + region_height, left : left + region_width]
-        out = arena.take(wanted.size * np.dtype(dtype).itemsize)
-        out.view(dtype).reshape(wanted.shape)[...] = wanted
-        return address_of(out), region_width * channels, channels, 1
+        return _dense(turn(pixels, orientation)[top : top + region_height, left : left + region_width], arena)
 
 
 class ReducedPixels(EncodedPixels):
     """A picture is decoded FACTOR times smaller than its header says, and its region refers to that size."""
+
+
+def _dense(pixels: Array, arena: Arena) -> tuple[int, int, int, int]:
+    """The view of a copy of 8-bit pixels."""
+    out, (_, width, channels) = arena.take(pixels.size), pixels.shape
+    out.reshape(pixels.shape)[...] = pixels
+    return address_of(out), width * channels, channels, 1
 
 
 def _divided(spans: Iterator[Views], height: int, step: int, count: int) -> Iterator[Views]:

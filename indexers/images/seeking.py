@@ -13,7 +13,7 @@ from indexers.seek.subjects import Forecast, Subject
 from indexers.table import Table
 
 _SAVING = 0.3  # of the time that decoding takes, for RandomResizedCrop's usual regions of photographs
-_SECONDS_A_BYTE = 8e-9
+_SECONDS_A_BYTE = 4e-9
 _LEAST_BYTES = 2**13  # a smaller picture has room for too few points to gain much
 
 
@@ -34,31 +34,28 @@ class PictureSubject(Subject):
         return numbers, slots, table.files.sizes[numbers] // np.diff(table.first_samples)[numbers]
 
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
-        from indexers.images.layout import scratch
-        from indexers.images.walker import walk
+        from indexers.codecs.jpeg.decoder import find_points
 
-        work, entries = scratch(), []
-        for picture in self._read(items, arena):
-            entry = arena.take(room_for(len(picture)))
-            entries.append(entry[: walk(picture, entry, *work)])
-        return entries
+        blobs = self._read(items, arena)
+        rooms = np.array([room_for(size) for size in blobs.sizes.tolist()], np.int64)
+        notes = find_points(blobs, np.arange(len(blobs)), rooms)
+        return [notes.data[start : start + size] for start, size in zip(notes.starts, notes.sizes, strict=True)]
 
     def forecast(self, items: Array) -> Forecast:
-        pictures = [self._read(item, Arena())[0] for item in items[:, np.newaxis]]  # a file alone needs no kernel
+        # One at a time, since a file alone needs no kernel.
+        pictures = [self._read(item, Arena()).tolist()[0] or b"" for item in items[:, np.newaxis]]
         cut = [len(picture) for picture in pictures if _may_be_cut(picture)]
         share = sum(nbytes for nbytes in cut if nbytes >= _LEAST_BYTES) / max(sum(map(len, pictures)), 1)
         room = sum(cut) * MOST_PERCENT / 100 / max(int(self._locate(items)[2].sum()), 1)  # records may hold much else
         return Forecast(share, room, _SECONDS_A_BYTE, _SAVING, "random training crops")
 
-    def _read(self, items: Array, arena: Arena) -> list[Bytes]:
-        blobs = cast(Blobs, self._table.read(items, [self.name], arena)[0][self.name])
-        spans = zip(blobs.starts.tolist(), blobs.sizes.clip(0).tolist(), strict=True)
-        return [blobs.data[start : start + size] for start, size in spans]
+    def _read(self, items: Array, arena: Arena) -> Blobs:
+        return cast(Blobs, self._table.read(items, [self.name], arena)[0][self.name])
 
 
-def _may_be_cut(picture: Bytes) -> bool:
+def _may_be_cut(picture: bytes) -> bool:
     try:
-        header = read_header(picture.data)
+        header = read_header(picture)
     except BadPicture:
         return False
     return header.by_turbo and header.cut_at > 0

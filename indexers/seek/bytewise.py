@@ -44,11 +44,3 @@ def prefetch(data: Bytes, start: int, end: int) -> None:
 def checksums(data: Bytes, entry: Bytes) -> Any:
     """An entry's first word, which ties the rest of it to the data."""
     return np.uint64(masked_crc(data, 0, len(data)) << 32 | masked_crc(entry, 8, len(entry)))
-
-
-@inline
-def append(out: Bytes, at: int, data: Bytes, start: int, nbytes: int) -> int:
-    """Copy to `out[at:]`, and give the new end."""
-    for k in range(nbytes):
-        out[np.uint64(at + k)] = data[np.uint64(start + k)]
-    return at + nbytes

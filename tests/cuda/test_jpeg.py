@@ -83,7 +83,7 @@ def test_what_the_gpu_is_not_given_or_refuses_is_decoded_on_the_cpu_and_counted(
     options = {"batch_size": 6, "ragged": True, "device": "cuda", "decode": "gpu"}
     with gd.Loader(shard_of(tmp_path, files), [gd.MapBatch(dict)], **options) as loader:  # which makes no batch ahead
         (batch,) = loader
-        assert loader.stats()["fallbacks"] == {"jpeg_on_cpu": 3}
+        assert loader.stats()["fallbacks"] == {"jpeg_on_cpu": 3, "jpeg_by_libjpeg": 1}
     for found, file in zip(batch["image"], files, strict=True):
         np.testing.assert_array_equal(found.get(), decoded(file))
 

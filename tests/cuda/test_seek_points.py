@@ -30,7 +30,7 @@ def test_pieces_of_jpegs(libraries, cuda, tmp_path, decode):
     ops, dataset = [gd.RandomCrop((9, 13))], gd.open(tmp_path, seek_points=True)
     (found,), (expected,) = load(dataset, ops, device=cuda, decode=decode), load(gd.open(tmp_path), ops, device="cpu")
     assert np.abs(found["image"] - expected["image"].astype(int)).max() <= (15 if decode == "gpu" else 0)
-    assert opened_sources(dataset)[0].seek_points.tally.cut >= 3
+    assert (opened_sources(dataset)[0].seek_points.tally.cut >= 3) == (decode == "cpu")
 
 
 @pytest.mark.parametrize(("decode", "fallbacks"), [("cpu", []), ("gpu", ["jpeg_on_cpu"])])

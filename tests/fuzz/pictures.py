@@ -1,4 +1,4 @@
-"""Our reading of JPEG and PNG headers, and our calls into libjpeg-turbo."""
+"""Our reading of JPEG and PNG headers, and the choice of a decoder."""
 
 import os
 import warnings

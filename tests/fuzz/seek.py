@@ -1,7 +1,6 @@
-"""The walkers, the splicer and the packs. Entries are also forged, with right checksums, which must stay in bounds."""
+"""Rice's seek points, and the packs. Entries are also forged, with right checksums, which must stay in bounds."""
 
 import contextlib
-import os
 import random
 import struct
 import zlib
@@ -10,12 +9,6 @@ import numpy as np
 
 from indexers.errors import DataError
 from tests.fuzz.driver import Target
-from tests.indexers.images.decoding import blobs_of, encode, noise, regions_of
-
-
-def pictures():
-    options = [{}, {"subsampling": 0, "optimize": True}, {"restart_marker_blocks": 3}, {"restart_marker_rows": 1}]
-    return [*(encode(noise(40, 90, 3), "JPEG", **chosen) for chosen in options), encode(noise(20, 70) // 9, "JPEG")]
 
 
 def sealed(data, entry):
@@ -30,26 +23,6 @@ def forged(entry, rng):
     for _ in range(rng.choice([1, 1, 3, 30])):
         entry[rng.randrange(len(entry))] ^= rng.choice([1 << rng.randrange(8), rng.randrange(256)])
     return bytes(entry)
-
-
-def run_jpeg(data, _folder):
-    from indexers.images.pictures import Pictures
-    from tests.indexers.seek.cutting import entry_of, random_regions, with_points
-
-    os.environ["GPUDATA_MAX_PIXELS"] = "1e6"
-    rng = random.Random(data)
-    entry, plain = entry_of(data, rng.choice([64, 200, 2000])), Pictures(blobs_of(data))
-    regions = random_regions(np.random.default_rng(zlib.crc32(data)), *plain.sizes[0], 2)
-    if entry:
-        expected, (cut, tally) = regions_of(plain, [0, 0], regions), with_points([data], [entry])
-        assert all(map(np.array_equal, regions_of(cut, [0, 0], regions), expected))
-        assert tally.cut == 2
-        entry = forged(entry, rng)
-    else:  # points of a sound picture, claimed for this one
-        entry = entry_of(rng.choice(SOUND), 200)
-        entry = entry[:8] + struct.pack(">I", len(data)) + entry[12:]
-    with contextlib.suppress(DataError):
-        regions_of(with_points([data], [sealed(data, entry)])[0], [0, 0], regions)
 
 
 def tiles():
@@ -115,9 +88,7 @@ def run_pack(data, folder):
             assert pack.rows["nbytes"].sum() + pack.rows.nbytes < len(data)
 
 
-SOUND = pictures()
 TARGETS = {
-    "jpeg": Target(lambda: SOUND, run_jpeg),
     "rice": Target(lambda: list(tiles()), run_rice),
     "pack": Target(
         lambda: [pack_of(struct.pack("<QIII", 1, 2, 3, 8) * 2, bytes(16))],

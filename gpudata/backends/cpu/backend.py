@@ -68,6 +68,8 @@ class CpuBackend(Backend, Job):
                 if self.until != "read":
                     views = stored.decode(arena)
                     clock.lap("decode")
+                    for name, count in views.fallbacks.items():
+                        self._meter.count(name, count)
                     if self.until is None:
                         renderer.render(views.table, rows[stored.picks], arena)
                         clock.lap("augment")

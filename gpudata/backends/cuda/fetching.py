@@ -17,7 +17,7 @@ from indexers.arena import Arena, Array
 from indexers.arrays.raw import DecodedPixels, RawPixels, aligned
 from indexers.fits.rice import RicePixels
 from indexers.images.pictures import EncodedPixels
-from indexers.pixels import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored
+from indexers.pixels import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored, Views
 
 if TYPE_CHECKING:
     from gpudata.backends.cuda.jpeg import JpegDecoder
@@ -113,7 +113,7 @@ class Fetcher:
                 decoded = stored.decode(slot)
                 views[picked] = self._staged(decoded.table, regions[picked], pixels)
                 clock.lap("decode")
-                self._count_fallbacks(stored)
+                self._count_fallbacks(stored, decoded)
         return left
 
     def _staged(self, views: Array, regions: Array, pixels: Pixels) -> Array:
@@ -129,7 +129,9 @@ class Fetcher:
         views[:, ADDRESS] = slot.send(out) + starts
         return views
 
-    def _count_fallbacks(self, stored: Stored) -> None:
+    def _count_fallbacks(self, stored: Stored, decoded: Views) -> None:
+        for name, count in decoded.fallbacks.items():
+            self._meter.count(name, count)
         if isinstance(stored, DecodedPixels):
             self._meter.count(ARRAYS_ON_CPU, len(stored.picks))
         elif isinstance(stored, EncodedPixels) and EncodedPixels in self._decoders and stored.is_jpeg.any():

@@ -46,6 +46,14 @@ class Decoded:
     views: Array
     used_entry: Array
     notes: Notes
+    _sizes: Array
+    _memory: Bytes
+
+    def pixels(self, k: int) -> Array:
+        """A region that was decoded, as an array of shape (height, width, channels)."""
+        address, *strides = self.views[k].tolist()
+        shape = (*self._sizes[k].tolist(), strides[1])
+        return np.ndarray(shape, np.uint8, self._memory, address - address_of(self._memory), strides)
 
 
 class _Scratch(threading.local):
@@ -94,15 +102,17 @@ def decode(
     tasks["factor"], tasks["room"], tasks["pixels_at"] = factors, rooms, -1
 
     note_ends = tasks["room"].cumsum()
-    notes, note_starts = np.empty(note_ends[-1], np.uint8), note_ends - tasks["room"]
+    notes, note_starts = np.empty(int(tasks["room"].sum()), np.uint8), note_ends - tasks["room"]
     tasks["note_address"] = address_of(notes) + note_starts
     row_strides = (widths + 1) * channels
     out_bytes = heights * row_strides + 3 * RUN
     out_ends = out_bytes.cumsum()
-    out, tasks["out_at"] = arena.take(int(out_ends[-1])), out_ends - out_bytes
+    out, tasks["out_at"] = arena.take(int(out_bytes.sum())), out_ends - out_bytes
 
-    stream_bytes = int(tasks["nbytes"].max()) + OVERRUN_BYTES
-    plane_bytes = 3 * int(((heights + _AROUND_REGION) * (widths + (_AROUND_REGION + MARGIN))).max()) + MARGIN + 2 * RUN
+    stream_bytes = int(tasks["nbytes"].max(initial=0)) + OVERRUN_BYTES
+    plane_bytes = (
+        3 * int(((heights + _AROUND_REGION) * (widths + (_AROUND_REGION + MARGIN))).max(initial=0)) + MARGIN + 2 * RUN
+    )
     scratch = _scratch.take(LANES * stream_bytes + min(len(rows), LANES) * plane_bytes)
     streams, planes = scratch[: LANES * stream_bytes], scratch[LANES * stream_bytes :]
 
@@ -114,12 +124,17 @@ def decode(
     views = np.ones((len(rows), 4), np.int64)
     views[:, 0] = np.where(tasks["pixels_at"] < 0, 0, address_of(out) + tasks["pixels_at"])
     views[:, 1], views[:, 2] = row_strides, channels
-    return Decoded(views, tasks["used_entry"], Notes(notes, note_starts, tasks["noted_bytes"]))
+    return Decoded(views, tasks["used_entry"], Notes(notes, note_starts, tasks["noted_bytes"]), regions[:, 2:], out)
 
 
 def find_points(pictures: Strings, rows: Array, rooms: Array) -> Notes:
     """An entry for each of these pictures that is sound to its end, of at most `rooms[k]` bytes."""
     return decode(pictures, rows, np.zeros((len(rows), 4), np.int64), Arena(), rooms=rooms).notes
+
+
+def least_room(height: int) -> int:
+    """Enough room for an entry of any picture of this height."""
+    return 24 + 8 * -(-height // 8)
 
 
 def _spans(strings: Strings, rows: Array) -> tuple[Array, Array]:

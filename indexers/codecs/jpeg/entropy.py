@@ -44,7 +44,7 @@ _END_OF_BLOCK = 64
 ZIGZAG = np.array(sorted(range(64), key=lambda n: (n // 8 + n % 8, n // 8 if (n // 8 + n % 8) % 2 else n % 8)))
 
 # All that the inner loop touches is one record, which takes one register. A lane's `word` holds its next bits from
-# the top, then a 1, then as many zeros as it has taken bits since the byte `at`. Arrays of all lanes or tables are flat.
+# the top, then a 1, then as many zeros as it has taken bits since the byte `at`. Its arrays are flat.
 STATE = np.dtype(
     [
         ("values", np.int16, (LANES * LANE_VALUES,)),

@@ -167,7 +167,10 @@ def _start_span(
     marker_due = 0
     if header.interval:
         intervals, done = divmod(lane.row * header.columns + lane.column, header.interval)
-        mcus, marker_due = min(mcus, header.interval - done), RST0 + (intervals - 1 & 7) if intervals and not done else 0
+        mcus, marker_due = (
+            min(mcus, header.interval - done),
+            RST0 + (intervals - 1 & 7) if intervals and not done else 0,
+        )
     past_point = 1
     if picture.note_stride:
         past_point = lane.column % picture.note_stride

@@ -1,6 +1,5 @@
 """Our JPEG decoder alone, with nothing to fall back on, and Pillow's pixels to hold it to."""
 
-import ctypes
 import io
 
 import numpy as np
@@ -40,8 +39,4 @@ def by_lanes(pictures, regions, entries=None, channels=3, **options):
     """The pixels of a region of each picture, or None where it was left; and all that `decode` gave."""
     arena, rows, entries = Arena(), np.arange(len(pictures)), entries and blobs_of(*entries)
     decoded = decode(blobs_of(*pictures), rows, np.array(regions), arena, channels=channels, entries=entries, **options)
-    found = []
-    for (address, *strides), (_, _, height, width) in zip(decoded.views.tolist(), regions, strict=True):
-        memory = (ctypes.c_uint8 * (height * strides[0])).from_address(address)
-        found.append(np.ndarray((height, width, channels), np.uint8, memory, 0, strides).copy() if address else None)
-    return found, decoded
+    return [decoded.pixels(k).copy() if address else None for k, address in enumerate(decoded.views[:, 0])], decoded

@@ -98,7 +98,9 @@ def test_pictures_of_all_kinds_share_the_lanes_and_a_bad_one_harms_no_other():
         data[: data.index(b"\xff\xda") + 15] + b"\xff\xd9" if bad else data
         for (data, _), bad in zip(cases, spoilt, strict=True)
     ]
-    for data, region, bad, found in zip(pictures, regions, spoilt, by_lanes(pictures, regions, entries)[0], strict=True):
+    for data, region, bad, found in zip(
+        pictures, regions, spoilt, by_lanes(pictures, regions, entries)[0], strict=True
+    ):
         assert found is None if bad else np.array_equal(found, crop(by_draft(data), region))
 
 

@@ -47,7 +47,7 @@ def stuffed(bits):
 
 
 def written(height, width, sampling, seed=0, interval=0, largest=40, step=2):
-    """Random coefficients of up to `largest`. Each component has its own tables, and its (across, down) in `sampling`."""
+    """Random coefficients of up to `largest`. `sampling` has an (across, down) for each component."""
     rng, head, codes = np.random.default_rng(seed), b"\xff\xd8", []
     for c in range(len(sampling)):
         (dc_table, dc_codes), (ac_table, ac_codes) = random_code(DC_SYMBOLS, rng), random_code(AC_SYMBOLS, rng)

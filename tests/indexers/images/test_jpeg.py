@@ -6,11 +6,11 @@ import pytest
 import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageFile, features
+from PIL import Image, ImageFile
 
+import gpudata as gd
 from indexers.errors import DataError
-from indexers.images import pillow, regions, turbo
-from indexers.images.pictures import Pictures
+from indexers.images.pictures import EncodedPixels, Pictures
 from tests.indexers.images.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
 
 THUMBNAIL = b"Exif\0\0II*\0\x08\0\0\0" + bytes(6) + encode(noise(8, 8, 3), "JPEG")
@@ -42,10 +42,12 @@ def jpeg_of(kind, height=64, width=48):
     return simplejpeg.encode_jpeg(pixels, colorsubsampling=kind)
 
 
-@pytest.fixture(params=["short cut", "portable"])
+@pytest.fixture(params=["our decoder", "libjpeg"])
 def either_path(request, monkeypatch):
-    if request.param == "portable":
-        monkeypatch.setattr(regions, "_library", lambda: None)
+    if request.param == "libjpeg":
+        monkeypatch.setattr(
+            EncodedPixels, "_decode_sequential", lambda self, _: np.zeros((len(self.rows), 4), np.int64)
+        )
 
 
 @st.composite
@@ -72,17 +74,25 @@ def test_every_edge_of_a_region_is_pillows(either_path, kind):
         assert np.array_equal(pixels, whole[start:, start:][:size, :size]), (start, size)
 
 
-@pytest.mark.parametrize("kind", ["4:2:0", "444", "Gray", "restarts", "thumbnail"])
-def test_ordinary_jpegs_take_the_fast_paths(kind, monkeypatch):
-    expected = by_pillow(jpeg_of(kind))[:4, :4]
-    monkeypatch.delattr(pillow, "decode")
-    with monkeypatch.context() as patch:
-        patch.setattr(regions, "_library", lambda: None)
-        assert np.array_equal(decoded(jpeg_of(kind), TOP_CORNER), expected)
-    if not (features.version("libjpeg_turbo") or "").startswith("3."):
-        pytest.skip("this Pillow has no libjpeg-turbo 3")
-    monkeypatch.delattr(turbo, "decode_top")
-    assert np.array_equal(decoded(jpeg_of(kind), TOP_CORNER), expected)
+def test_a_loader_counts_the_jpegs_that_our_decoder_leaves(tmp_path):
+    for number, kind in enumerate(KINDS):
+        (tmp_path / f"{number}.jpg").write_bytes(jpeg_of(kind))
+    (tmp_path / "other.png").write_bytes(encode(noise(64, 48, 3), "PNG"))
+    ops = [gd.CenterCrop(9), gd.Map(lambda sample, _rng: sample)]  # code of the user's ends prefetching with the epoch
+    with gd.Loader(gd.open(tmp_path), ops, batch_size=len(KINDS) + 1, device="cpu") as loader:
+        assert len(list(loader)) == 1
+        assert loader.stats()["fallbacks"] == {
+            "jpeg_by_libjpeg": len(["progressive", "rgb", "411", "CMYK", "stray bytes"])
+        }
+
+
+def test_a_turned_picture_must_be_sound_to_its_end(either_path):
+    exif = Image.Exif()
+    exif[0x0112] = 2
+    data = encode(noise(64, 48, 3), "JPEG", exif=exif)
+    assert np.array_equal(decoded(data, TOP_CORNER, exif=True), by_pillow(data)[:4, :-5:-1])
+    with pytest.raises(DataError, match="premature end of data"):
+        decoded(data[:-300] + b"\xff\xd9", TOP_CORNER, exif=True)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("MPO", "trailer")])

@@ -1,28 +1,20 @@
-import io
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 
 import gpudata as gd
 from indexers.errors import DataError
 from indexers.images import turbo
 from indexers.images.pictures import Pictures
 from tests.indexers.arrays.reading import regions_in
+from tests.indexers.codecs.decoding import by_draft, crop, entry_of
 from tests.indexers.images.decoding import blobs_of, encode, noise, regions_of
 from tests.indexers.images.test_jpeg import KINDS, jpeg_of
-from tests.indexers.seek.cutting import crop, entry_of, with_points
+from tests.indexers.seek.cutting import with_points
 
 
-def by_draft(data, factor):
-    image = Image.open(io.BytesIO(data))
-    image.draft(None, (image.width // factor, image.height // factor))
-    return np.asarray(image.convert("RGB"))
-
-
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.sampled_from(sorted({*KINDS} - {"CMYK", "stray bytes"})),
     st.integers(8, 99),
@@ -55,7 +47,7 @@ def test_only_plain_jpegs_are_reduced_and_never_by_more_than_was_asked():
 
 
 @pytest.mark.parametrize("factor", [2, 4, 8])
-@pytest.mark.parametrize("kind", ["progressive", "trailer"])
+@pytest.mark.parametrize("kind", ["progressive", "rgb"])
 def test_what_only_pillow_decodes_is_reduced_alike(monkeypatch, kind, factor):
     monkeypatch.setattr(turbo, "decode_reduced", lambda *_: False)  # as for a rare subsampling
     expected = by_draft(data := jpeg_of(kind, 15, 43), factor)

@@ -11,8 +11,8 @@ from indexers.seek.advice import Coverage, advise, coverage
 from indexers.seek.subjects import Tally
 from indexers.table import Options
 from tests.indexers.arrays.reading import assert_crop, column, crops
+from tests.indexers.codecs.decoding import random_regions
 from tests.indexers.fits.writing import by_astropy, compressed, noise, tile_spans
-from tests.indexers.seek.cutting import random_regions
 
 REGION = (1, 1500, 3, 200)
 
