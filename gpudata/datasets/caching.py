@@ -45,6 +45,13 @@ class Cache(Subset):
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}; {self.nbytes:,} of {self.budget:,} bytes cached>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process begins empty."""
+        return vars(self) | {"_held": defaultdict(dict), "_lock": None, "_full": False, "nbytes": 0}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def identity(self) -> str:
         decoded = [name for name, field in self.fields.items() if field != self.base.fields[name]]
         return fingerprint("decoded", self.base, decoded) if decoded else self.base.identity()
@@ -137,7 +144,7 @@ def _refuse_randomness(dataset: Dataset) -> None:
     dataset.places(np.arange(0))  # refuses samples that change with the epoch
     for source in sources_in(dataset):
         for index in range(min(len(source), _TRIALS)):
-            if len({content(list(source.fetch(index).values())) for _ in range(2)}) > 1:
+            if len({content(list(source.sample(index).values())) for _ in range(2)}) > 1:
                 raise ValueError(
                     f"{source.origin(index, None, Reading())} differs from call to call, and a cache would freeze it. "
                     "Move the random transforms from the source to the loader's ops"

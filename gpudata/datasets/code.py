@@ -6,10 +6,11 @@ import site
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType
 
-_VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
+_VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popitem", "setdefault", "update"}
@@ -25,6 +26,7 @@ class Code:
     steps: its instructions, without file names, line numbers, comments and docstrings.
     globals: the global variables that it reads.
     names: the attributes and methods that it uses, of whatever object.
+    reads: each variable with an attribute or method that is taken straight from it, as in `self.load`.
     imports: the modules that it imports as it runs, with dots before the relative ones.
     writes: the variables, attributes and containers that it sets or changes.
     """
@@ -32,6 +34,7 @@ class Code:
     steps: str
     globals: tuple[str, ...]
     names: frozenset[str]
+    reads: frozenset[tuple[str, str]]
     imports: tuple[str, ...]
     writes: frozenset[Route]
 
@@ -46,6 +49,7 @@ def read_code(code: CodeType) -> Code:
         repr([signature, *((one.opname, _constant(one.argval)) for one in instructions)]),
         tuple(dict.fromkeys([*read, *(name for inner in nested for name in inner.globals)])),
         frozenset(code.co_names).union(*(inner.names for inner in nested)),
+        frozenset(_reads(instructions)).union(*(inner.reads for inner in nested)),
         (*_imports(instructions), *(name for inner in nested for name in inner.imports)),
         frozenset(_writes(instructions)).union(*(inner.writes for inner in nested)),
     )
@@ -57,6 +61,19 @@ def _constant(value: object) -> str:
     if isinstance(value, frozenset):  # whose order differs from process to process
         return repr(sorted(map(_constant, value)))
     return repr(value)
+
+
+def _variable(instruction: dis.Instruction) -> str | None:
+    """The variable that an instruction loads. Since Python 3.13 one may handle two, of which this is the last."""
+    if not instruction.opname.startswith(_VARIABLES):
+        return None
+    return str(instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval)
+
+
+def _reads(instructions: list[dis.Instruction]) -> Iterator[tuple[str, str]]:
+    for before, one in pairwise(instructions):
+        if one.opname in _ATTRIBUTES and (variable := _variable(before)):
+            yield variable, one.argval
 
 
 def _imports(instructions: list[dis.Instruction]) -> Iterator[str]:
@@ -74,10 +91,12 @@ def _writes(instructions: list[dis.Instruction]) -> Iterator[Route]:
     for at, one in enumerate(instructions):
         start = (one.positions.lineno, one.positions.col_offset) if one.positions else (None, None)
         route, before = routes.get(start, ()), instructions[at - 1]
+        if one.opname in (*_ATTRIBUTES, "STORE_ATTR") and (owner := _variable(before)):
+            route = (owner,)
         if one.opname in ("STORE_GLOBAL", "STORE_DEREF"):
             yield (one.argval,)
-        elif one.opname.startswith((*_VARIABLES, "STORE_FAST_LOAD_FAST")):
-            routes[start] = (one.argval if isinstance(one.argval, str) else one.argval[-1],)
+        elif variable := _variable(one):
+            routes[start] = (one.argval[0] if isinstance(one.argval, tuple) else variable,)
         elif not route:
             continue
         elif one.opname in _ATTRIBUTES and one.argval in _CHANGING_METHODS:

@@ -13,7 +13,7 @@ from gpudata.datasets.samples import Columns, common_shape
 from gpudata.datasets.times import usual_times
 from gpudata.fields import Field, Shape
 from indexers.arena import Arena, Array
-from indexers.pixels import Pixels, Stored
+from indexers.pixels import Pixels, Stored, Views
 
 _FEWEST_BYTES_A_CALL = 2**18  # below this, a call into a part costs more than the copy that it saves
 
@@ -189,6 +189,9 @@ class MixedPixels(Pixels):
                 stored.picks = picks[stored.picks]
                 found.append(stored)
         return found
+
+    def bands(self, row: int, step: int) -> Iterator[Views]:
+        return self.columns[self._numbers[row]].bands(int(self._rows[row]), step)
 
     def reduced(self, most: Array) -> tuple[Pixels, Array]:
         lengths = [len(column.sizes) for column in self.columns]

@@ -5,13 +5,14 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import io
 import marshal
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -29,8 +30,8 @@ _PLAIN = frozenset({type(None), bool, int, float, complex, str})
 _ENTRIES = frozenset({"__call__", "__getitem__", "__iter__", "__next__", "__len__", "forward"})
 # Objects from these modules, such as locks, open files and random generators, change merely by being used.
 _MACHINERY = (
-    *("_io", "_thread", "concurrent", "itertools", "logging", "multiprocessing", "numpy.random", "os", "queue"),
-    *("random", "tempfile", "threading", "tqdm", "weakref"),
+    *("_io.", "_thread.", "concurrent.", "itertools.", "logging.", "multiprocessing.", "numpy.random.", "os."),
+    *("queue.", "random.", "tempfile.", "threading.", "tqdm.", "weakref."),
 )
 _open_nodes: ContextVar[tuple[int, ...]] = ContextVar("open_nodes", default=())
 
@@ -59,6 +60,7 @@ class _Walk:
     def __init__(self) -> None:
         self.written: set[tuple[int, str | None]] = set()
         self._digests: dict[int, tuple[object, bytes]] = {}  # holds the objects, so that no id is used again
+        self._methods: dict[tuple[type, frozenset[str]], list[tuple[str, object]]] = {}
         self._depth = 0
 
     def forget(self) -> None:
@@ -90,6 +92,8 @@ class _Walk:
             return ("dict", *self._entries(value, value.items()))
         if kind in (bytes, bytearray):
             return ("bytes", len(value), crc32c(value))
+        if isinstance(value, PurePath):
+            return ("path", str(value))
         if isinstance(value, Node):
             return ("dataset", _identity(value))
         if _is_array(value):
@@ -97,7 +101,7 @@ class _Walk:
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, MethodType):
-            self._note_writes(value.__func__, value.__self__)
+            self._note_own_writes(value.__self__, frozenset({getattr(value, "__name__", "")}))
             return ("method", value.__func__, value.__self__)
         if isinstance(value, type):
             return self._class(value)
@@ -154,13 +158,14 @@ class _Walk:
             yield attributes["__wrapped__"]
             return
         yield kind
-        if f"{kind.__module__}.".startswith(tuple(f"{module}." for module in _MACHINERY)):
+        if f"{kind.__module__}.".startswith(_MACHINERY):
+            yield _file_name(value) if isinstance(value, io.IOBase) else None
             return
-        self._note_own_writes(value)
+        self._note_own_writes(value, _ENTRIES)
         try:
             reduced = copyreg.dispatch_table[kind](value) if kind in copyreg.dispatch_table else value.__reduce_ex__(4)
         except Exception:  # it cannot be pickled, and libraries raise all kinds of errors to say so
-            reduced = None, (), attributes
+            reduced = None, (), _file_name(value) if _is_installed_class(kind) else attributes
         if isinstance(reduced, str):
             yield reduced
             return
@@ -172,20 +177,18 @@ class _Walk:
             else:
                 yield part
 
-    def _note_own_writes(self, value: object) -> None:
-        """Of the methods that calling or reading an object leads to. A setter that only the user calls is not one."""
-        members = [entry for kind in type(value).__mro__[:-1] for entry in vars(kind).items()]
-        self.written |= {(id(value), name) for name, one in members if isinstance(one, functools.cached_property)}
-        methods = [(name, function) for name, member in members for function in _functions_in(member)]
-        names = set(_ENTRIES)
-        while due := [(name, function) for name, function in methods if name in names]:
-            methods = [method for method in methods if method not in due]
-            for _, function in due:
-                names |= read_code(function.__code__).names
+    def _note_own_writes(self, value: object, entries: frozenset[str]) -> None:
+        """Note what the methods in `entries`, and those that they call, write to. A user's setter is not one."""
+        if (type(value), entries) not in self._methods:
+            self._methods[type(value), entries] = _methods_reached(type(value), entries)
+        for name, member in self._methods[type(value), entries]:
+            if isinstance(member, functools.cached_property):
+                self.written.add((id(value), name))
+            for function in _functions_in(member):
                 self._note_writes(function, value)
 
-    def _note_writes(self, function: object, instance: object = None) -> None:
-        if not isinstance(function, FunctionType):
+    def _note_writes(self, function: FunctionType, instance: object = None) -> None:
+        if is_installed(function.__code__.co_filename):  # a library has many setters, which its readers may call too
             return
         code, cells = function.__code__, _cells(function)
         own = {code.co_varnames[0]: instance} if instance is not None and code.co_argcount else {}
@@ -207,8 +210,29 @@ class _Walk:
             self.written.add((id(changed), None))
 
 
+def _methods_reached(kind: type, entries: frozenset[str]) -> list[tuple[str, object]]:
+    """The methods and properties of a class that have one of some names, or that those use on `self`."""
+    members = [entry for base in kind.__mro__[:-1] for entry in vars(base).items()]
+    names = set(entries) | {name for name, member in members if isinstance(member, functools.cached_property)}
+    while True:
+        reached = [(name, member) for name, member in members if name in names]
+        codes = [function.__code__ for _, member in reached for function in _functions_in(member)]
+        used = {name for code in codes for owner, name in read_code(code).reads if owner in code.co_varnames[:1]}
+        if used <= names:
+            return reached
+        names |= used
+
+
 def _member(owner: object, name: str) -> Any:
     return (owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})).get(name)
+
+
+def _file_name(value: object) -> str | None:
+    """The name of an open file, such as Python's own or h5py's."""
+    with suppress(ValueError):  # it is closed
+        name = getattr(value, "filename", None) or getattr(value, "name", None)
+        return name if isinstance(name, str) else None
+    return None
 
 
 def _is_plain(value: object) -> bool:
@@ -220,15 +244,15 @@ def _is_data(value: object) -> bool:
 
 
 def _is_array(value: object) -> bool:
-    """Whether it is an array of NumPy's, a tensor, or an array on disk such as h5py's."""
+    """Whether it is an array of NumPy's, a tensor, or an array on disk such as h5py's. A pandas Series is more."""
     if isinstance(value, np.ndarray | np.generic):
         return True
-    return all(hasattr(type(value), name) for name in ("__array__", "shape", "dtype")) and not hasattr(value, "index")
+    return all(hasattr(type(value), name) for name in ("__array__", "shape", "dtype")) and not hasattr(value, "iloc")
 
 
 def _array_facts(array: Any) -> Iterator[object]:
     shape = tuple(array.shape)
-    yield from ("array", str(array.dtype), shape)
+    yield from ("array", str(array.dtype), shape, str(getattr(array, "unit", "")))
     step = max(1, _CHUNK_BYTES // max(1, math.prod(shape[1:]) * getattr(array.dtype, "itemsize", 8)))
     for rows in (array[first : first + step] for first in range(0, shape[0], step)) if shape else [array]:
         values = np.asarray(to_numpy(rows.float() if str(rows.dtype) == "torch.bfloat16" else rows))

@@ -18,6 +18,7 @@ from gpudata.fields import Field
 from indexers.arena import Array
 from indexers.errors import warn
 from indexers.pixels import Pixels
+from indexers.remote.urls import scrub
 
 
 def windows(
@@ -39,7 +40,7 @@ def windows(
     by: a field or header keyword, or several, that all frames of a window must agree in, such as "WAVELNTH".
     """
     if not isinstance(dataset, Dataset):
-        raise TypeError(f"gd.windows takes a dataset, such as gd.open(source), not {dataset!r:.60}")
+        raise TypeError(f"gd.windows takes a dataset, such as gd.open(source), not {scrub(repr(dataset)):.60}")
     if min(operator.index(size), operator.index(stride)) < 1:
         raise ValueError(f"size and stride must be at least 1, not {size} and {stride}")
     for name, field in dataset.fields.items():

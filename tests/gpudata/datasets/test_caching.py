@@ -1,9 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 
 import gpudata as gd
 from gpudata.loader import engine_of
-from tests.gpudata.datasets.making import open_examples, png, write_npy
+from tests.gpudata.datasets.making import open_examples, png, read, write_npy
 from tests.gpudata.helpers import noise, one_batch
 
 
@@ -76,3 +78,11 @@ def test_a_source_is_called_once_but_must_not_be_random():
 def test_a_wrong_budget_is_refused(pictures):
     with pytest.raises(ValueError, match="budget is a size such as 256MB"):
         pictures.cache("plenty")
+
+
+def test_a_copy_for_another_process_begins_empty():
+    cached = gd.arrays({"k": range(4)}).cache()
+    read(cached)
+    copied = pickle.loads(pickle.dumps(cached))
+    assert (copied.nbytes, [sample["k"] for sample in read(copied)]) == (0, [0, 1, 2, 3])
+    assert copied.nbytes == cached.nbytes > 0

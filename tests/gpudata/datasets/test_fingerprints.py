@@ -33,6 +33,12 @@ PROGRAMS = {
     "method": "class F:\n def run(self, x):\n  self.last = x\n  return self.by\nf = F(); f.by = X; fn = f.run",
     "dataclass": "import dataclasses\n@dataclasses.dataclass\nclass C:\n by: int\nc = C(X)\ndef fn(x): return c.by",
     "dataset": "import gpudata as gd\nds = gd.arrays({'a': [0, X]}).cache()\ndef fn(x): return ds[1]",
+    "library": "import numpy as np\nfn = np.vectorize(lambda x: x + X)",
+    "path": "import pathlib\nP = pathlib.Path('tables/X')\ndef fn(x): return str(P)",
+    "namesake": (
+        "import json\nclass F:\n def loads(self, by): self.by = by\n"
+        " def __call__(self, x): return json.loads(self.by)\nfn = F(); fn.loads('X')"
+    ),
     "counter": "n = 0\ndef fn(x):\n global n\n n += 1\n return X",
     "nonlocal": "def make():\n n = 0\n def fn(x):\n  nonlocal n\n  n += 1\n  return X\n return fn\nfn = make()",
     "log": "seen = []\ndef fn(x):\n seen.append(x)\n return X",

@@ -134,3 +134,51 @@ def test_a_stream_must_be_declared_repeatable():
         state = loader.state_dict()
     with pytest.raises(ValueError, match="repeatable=True"):
         loader.load_state_dict(state)
+
+
+def state_of(dataset):
+    with gd.Loader(dataset, batch_size=2, threads=1) as loader:
+        return saved(loader)
+
+
+def resume(dataset, state):
+    with gd.Loader(dataset, batch_size=2, threads=1) as loader:
+        loader.load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        lambda files: files,
+        lambda files: gd.windows(files[:190], 2, time="position"),
+        lambda files: gd.concat([files[100:], files[:100]]).cache(),
+        lambda files: gd.join({"first": numbered(200), "second": files}, on="position"),
+        lambda files: gd.join({"first": numbered(9), "second": files}, on="random"),
+    ],
+)
+def test_a_state_is_refused_when_a_few_files_have_shifted(tmp_path, wrapped):
+    for number in range(200):
+        np.save(tmp_path / f"{2 * number:03}.npy", np.array([0]))
+    state = state_of(wrapped(gd.open(tmp_path)))
+    (tmp_path / "004.npy").rename(tmp_path / "007.npy")
+    with pytest.raises(ValueError, match="samples have moved to other indices"):
+        resume(wrapped(gd.open(tmp_path)), state)
+    del state["samples"]
+    resume(wrapped(gd.open(tmp_path)), state)
+
+
+def test_a_state_is_refused_when_rows_or_labels_have_shifted():
+    order = [0, 2, 1, *range(3, 200)]
+    for shifted in (gd.arrays({"id": np.arange(200)})[order], gd.arrays({"id": np.array(order)})):
+        with pytest.raises(ValueError, match="samples have moved"):
+            resume(shifted, state_of(gd.arrays({"id": np.arange(200)})))
+
+
+def test_a_state_outlasts_new_files_that_are_not_among_its_samples(tmp_path):
+    for number in range(4):
+        np.save(tmp_path / f"{number + 1}.npy", np.array([number]))
+    state = state_of(gd.open(tmp_path))
+    np.save(tmp_path / "0.npy", np.array([9]))
+    with gd.Loader(gd.open(tmp_path)[1:], batch_size=2) as loader:
+        loader.load_state_dict(state | {"step": 1, "lap_step": 1})
+        assert [batch["data"].ravel().tolist() for batch in loader] == [[2, 3]]
