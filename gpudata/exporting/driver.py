@@ -86,8 +86,8 @@ class Driver:
                 if idx is not None:
                     add_idx(indexed.table, idx, overwrite)
         counts = {name: getattr(manifest, name) for name in ("samples", "files", "bytes", "skipped")}
-        names = {name: tuple(getattr(manifest, name)) for name in ("lossy", "left_out", "further")}
-        return replace(self._planned(), **counts, **names, resumed=self._job.total - written, verified=verify)
+        counts |= {name: tuple(getattr(manifest, name)) for name in ("lossy", "left_out", "further")}
+        return replace(self._planned(), **counts, resumed=self._job.total - written, verified=verify)
 
     def _planned(self) -> Summary:
         settings, fields, lossy = self._feed.settings, tuple(self._plan.trial.schema), tuple(self._plan.lossy)

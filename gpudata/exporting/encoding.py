@@ -137,8 +137,8 @@ class Encoder:
             if stored.encoding == "tensor":
                 columns[name] = [None if value is None else encode_tensor(np.asarray(value)) for value in values]
         records = []
-        for row, values in enumerate(zip(*columns.values(), strict=True)):
-            present = ((name, value) for name, value in zip(columns, values, strict=True) if value is not None)
+        for row, sample in enumerate(zip(*columns.values(), strict=True)):
+            present = ((name, value) for name, value in zip(columns, sample, strict=True) if value is not None)
             entries = {(name, False): encode_feature(name, value) for name, value in present}
             records.append(frame(example_of({**chunk.kept.further.get(row, {}), **entries})))
         yield Piece("data", None, [b"".join(records)])

@@ -1,5 +1,6 @@
 """The samples of an export, a chunk at a time. A chunk depends on its picks alone."""
 
+import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import numpy as np
 from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.scalars import spread
+from gpudata.datasets.sources import sources_in
 from gpudata.exporting.collecting import COLLECTED, Collect, Collected, pictures_in
 from gpudata.exporting.keeping import Keeper, Kept
 from gpudata.exporting.settings import Settings
@@ -17,7 +19,9 @@ from gpudata.exporting.tracing import Headers, Records
 from gpudata.loader import Loader, engine_of
 from gpudata.loading.order import Picks
 from gpudata.ops.base import Op
+from gpudata.ops.functions import Map, MapBatch
 from gpudata.runtime.cluster import unseen
+from gpudata.runtime.reseeding import reseed
 from indexers.arena import Arena, Bytes
 from indexers.errors import DataError, Unavailable
 from indexers.fits import wcs
@@ -53,6 +57,7 @@ class Feed:
         copies = not computes and settings.keeps_pictures and settings.quality is None
         self.records = Records.behind(dataset) if copies and settings.to == "tfrecord" else None
         self.keeper = Keeper(dataset, settings, computes) if self.records is None else None
+        self._from_pictures = [name for name in dataset.fields if _is_from_pictures(dataset, name)]
         self._has_sums = any(source.format == "fits" for source in opened_sources(dataset))
         self.length, self.device, self._loader = len(dataset), "cpu", None
         if self.records is None:
@@ -66,7 +71,7 @@ class Feed:
         self._arguments = dataset, ops, settings, self.device if device == "auto" else device, decode, threads
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _elsewhere, self._arguments
+        return _elsewhere, (_this_process(), *self._arguments)
 
     def close(self) -> None:
         if self._loader is not None:
@@ -95,20 +100,22 @@ class Feed:
         (chunk.samples,) = self._pipeline.make(picks)[COLLECTED]
         assert self.keeper is not None
         chunk.kept = self.keeper.read(picks.indices, reading, chunk.samples.fields.keys() >= self.dataset.fields.keys())
-        if self.ops:
-            self._find_pictures(chunk, reading)
+        self._find_pictures(chunk, reading)
         chunk.headers = {name: headers for name, headers in chunk.headers.items() if name in chunk.samples.columns}
         for name in chunk.headers:
             self._update_headers(chunk, name)
         return chunk
 
     def _find_pictures(self, chunk: Chunk, reading: Reading) -> None:
-        """Read again the picture files that the ops have lost sight of, to tell what else was in them."""
-        samples = chunk.samples
-        for name, declared in self.dataset.fields.items():
-            if declared.encoded and name in samples.changed and name not in samples.pictures:
-                pixels = self.dataset.read(chunk.picks.indices, [name], reading)[name]
-                samples.pictures[name] = pictures_in(pixels, is_traced=False)
+        """Read again the picture files that the ops or a cache have lost sight of, for what else is in them."""
+        samples, indices, past_caches = chunk.samples, chunk.picks.indices, replace(reading, allow_missing=True)
+        for name in self._from_pictures:
+            is_decoded = name in samples.changed or (name in samples.fields and not self.dataset.fields[name].encoded)
+            if is_decoded and name not in samples.pictures:
+                columns = (self.dataset.read(one, [name], past_caches)[name] for one in indices[:, np.newaxis])
+                frames = self.dataset.fields[name].frames
+                found = (pictures_in(pixels, frames, not self.ops) or [None] * (frames or 1) for pixels in columns)
+                samples.pictures[name] = [picture for some in found for picture in some]
 
     def _update_headers(self, chunk: Chunk, name: str) -> None:
         samples = chunk.samples
@@ -128,7 +135,19 @@ class Feed:
                 chunk.warnings.append(f"the WCS of {name!r} needs look-up tables in other HDUs, which are not exported")
 
 
-def _elsewhere(dataset: Dataset, *arguments: Any) -> Feed:
+def _is_from_pictures(dataset: Dataset, name: str) -> bool:
+    """Whether a field's pixels are those of picture files, even if a cache holds them decoded."""
+    if (declared := dataset.fields[name]).encoded or not declared.has_pixels:
+        return declared.encoded
+    traces = dataset.trace(spread(len(dataset), _FILES_TRIED), name)
+    return any((stored := trace.dataset.field(trace.name or "")) and stored.encoded for trace in traces)
+
+
+def _this_process() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
+def _elsewhere(origin: tuple[str, int], dataset: Dataset, ops: Sequence[Op], *arguments: Any) -> Feed:
     """A feed in another process. If that lacks the files, their samples must not be skipped as damaged."""
     for files in (source.table.files for source in opened_sources(dataset)):
         for number in spread(len(files), _FILES_TRIED).tolist():
@@ -139,4 +158,10 @@ def _elsewhere(dataset: Dataset, *arguments: Any) -> Feed:
                 raise
             except DataError:
                 raise unseen(f"a task on {socket.gethostname()}", files.locations[number]) from None
-    return Feed(dataset, *arguments)
+    functions = [
+        *(source.fetch for source in sources_in(dataset)),
+        *(op for op in ops if isinstance(op, Map | MapBatch)),
+    ]
+    if functions and origin != _this_process():  # or every worker would repeat the draws of the user's generators
+        reseed(functions)
+    return Feed(dataset, ops, *arguments)

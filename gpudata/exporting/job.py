@@ -75,7 +75,10 @@ class Job:
 
     def shards(self) -> list[str]:
         """The data files whose names are known before any sample is read."""
-        fields = {"shards": [None], "stacks": list(self.encoder.schema), "files": []}[self.encoder.feed.settings.layout]
+        layout = self.encoder.feed.settings.layout
+        fields: list[str | None] = (
+            [None] if layout == "shards" else [*self.encoder.schema] if layout == "stacks" else []
+        )
         return [self.shard(number, "data", field) for number in range(self.parts) for field in fields]
 
     def write(self, number: int, watch: Watch) -> bytes | None:

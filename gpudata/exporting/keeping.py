@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from indexers.limits import RECORD_BYTES
 from indexers.tfrecord import wire
 from indexers.tfrecord.examples import Examples, Key, read_lists
 from indexers.tfrecord.records import RECORD
-from indexers.tfrecord.writing import TENSOR_CODES, encode_feature, encode_tensor, frame
+from indexers.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
+from indexers.tfrecord.writing import TENSOR_CODES, encode_feature, encode_tensor
 
 BY_CHOICE = "which is not among the chosen fields"
 BY_OPS = "which cannot follow the ops or max_side"
@@ -61,6 +63,8 @@ class Keeper:
         self._in_files: list[str] = []  # the fields whose files take their sources' other HDUs
         self._images: list[str] = []
         self.lossy = [f"what was not chosen: {_listed(found.unchosen)}"] if found.unchosen else []
+        if found.unread:
+            self.lossy.append(f"{_listed(found.unread)}, which the source was opened without")
         if found.hdus and changes_pixels:
             self.lossy.append(f"{_listed(list(found.hdus))}, {BY_OPS}")
         elif found.hdus and settings.to == "fits" and not found.unchosen and self._has_whole_fits_files():
@@ -103,12 +107,15 @@ class Keeper:
                 kept.add(row, name, np.asarray(image))
 
     def _add_rare(self, kept: Kept, indices: Array, reading: Reading, start: str, rare: Rare) -> None:
+        declared = self._dataset.field(start + RECORD)
+        assert declared is not None
         column = self._dataset.read(indices, [start + RECORD], reading)[start + RECORD]
-        is_windows = any(not isinstance(payload, bytes | None) for payload in column)
-        payloads = [payload for window in column for payload in window] if is_windows else column
-        records = [frame(payload or b"") for payload in payloads]
-        data = np.frombuffer(bytearray().join(records), np.uint8)
-        examples = Examples(data, np.cumsum([0, *map(len, records)]), len(rare.known) + 1)
+        is_windows = declared.shape != ()
+        payloads = [payload or b"" for payload in (chain.from_iterable(column) if is_windows else column)]
+        # Examples are parsed in their frames, but these need not be true ones.
+        data = np.frombuffer(bytearray(FRAME_SIZE).join([b"", *payloads, b""]), np.uint8)[FRAME_SIZE - HEADER_SIZE :]
+        bounds = np.cumsum([0, *map(len, payloads)]) + FRAME_SIZE * np.arange(len(payloads) + 1)
+        examples = Examples(data, bounds, len(rare.known) + 1)
         numbers = [number for number, key in enumerate(examples.keys) if key.name not in rare.known]
         for entry in np.flatnonzero(np.isin(examples.key_numbers, numbers)).tolist():
             key, span = examples.keys[examples.key_numbers[entry]], examples.spans[:, entry : entry + 1]

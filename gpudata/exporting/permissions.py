@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, filterfalse
 
 from gpudata.exporting.target import Target
 from indexers.errors import DataError
@@ -19,8 +20,9 @@ def mode_for(target: Target, sources: list[Indexed]) -> int:
         return target.mode
     mode, group = target.mode, _group_in(target.root)
     read = (path for source in sources for files in file_sets_of(source.table) for path in files.paths)
-    for path in (*(path for path in read if not is_url(path)), *_earlier_files(target)):
-        with suppress(OSError):  # a source's file that has gone is told when it is read
+    folders = (origin for source in sources for origin in source.origins)
+    for path in filterfalse(is_url, chain(folders, read, _earlier_files(target))):
+        with suppress(OSError):  # a glob, or a file whose loss is told when it is read
             found = os.stat(path)
             if not found.st_mode & stat.S_IROTH:
                 is_for_group = found.st_mode & stat.S_IRGRP and found.st_gid == group

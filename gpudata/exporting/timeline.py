@@ -8,6 +8,7 @@ import numpy as np
 from gpudata.datasets.base import Dataset, Origin, Places, Reading
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.numbering import numbered
+from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.samples import Columns
 from gpudata.datasets.scalars import HEADER, scalars
 from gpudata.datasets.times import times_of
@@ -44,7 +45,8 @@ class Origins:
         known = 0 if times is None else np.count_nonzero(~np.isnat(times))
         if shuffle and not known and len(dataset) > _MOST_SHUFFLED:
             return cls(Runs(np.array([[NO_SERIES, 0, len(dataset)]])), None)
-        if 2 * known <= len(dataset):  # so windows go by position
+        has_single_frames = any(len(source.table) <= len(source.table.files) for source in opened_sources(dataset))
+        if has_single_frames and 2 * known <= len(dataset):  # so windows go by the numbers in their names
             places = numbered(dataset, places)
         return cls(Runs(runs_of(places.series, places.positions)), times if known else None)
 
@@ -55,11 +57,11 @@ class Origins:
             positions = picks.positions
         else:
             series = series * epochs + picks.epoch
-        for one, position, length in runs_of(series, positions).tolist():
-            if part.runs and (part.runs[-3], part.runs[-2] + part.runs[-1]) == (one, position):
-                part.runs[-1] += length
-            else:
-                part.runs += [one, position, length]
+        runs = runs_of(series, positions).ravel().tolist()
+        if part.runs and runs[:2] == [part.runs[-3], part.runs[-2] + part.runs[-1]]:
+            part.runs[-1] += runs[2]
+            del runs[:3]
+        part.runs += runs
         if self.times is not None:
             times = self.times[picks.indices].astype(TIME)
             part.times += np.where(np.isnat(times), None, times.view(np.int64)).tolist()  # type: ignore[call-overload]

@@ -80,6 +80,6 @@ def _headers_of(pixels: Pixels) -> list[Cards] | None:
 def other_hdus_of(pixels: Pixels) -> list[bytes | None]:
     """The other HDUs of each image's file, or None for an image that is no whole HDU."""
     if not isinstance(pixels, MixedPixels):
-        return list(other_hdus(pixels) or [None] * len(pixels.sizes))
+        return [None] * len(pixels.sizes) if (own := other_hdus(pixels)) is None else list(own)
     found = [hdus for column in pixels.columns for hdus in other_hdus_of(column)]
     return [found[place] for place in pixels.places.tolist()]

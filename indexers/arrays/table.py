@@ -14,6 +14,8 @@ from indexers.table import Table
 
 
 class ArrayTable(Table):
+    passed_over: Sequence[str] = ()  # arrays of the files that cannot be features
+
     def __init__(self, files: FileSet, series: dict[str, Series], counts: Array, may_be_image: bool) -> None:
         self.files, self._series = files, series
         self.features = {name: one.feature(may_be_image) for name, one in series.items()}
@@ -29,6 +31,9 @@ class ArrayTable(Table):
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
         numbers, slots = self.locate(indices)
         return {name: self._column(name, numbers, slots) for name in names}, 0
+
+    def further_features(self) -> dict[str, bool]:
+        return dict.fromkeys(self.passed_over, False)
 
     def check_sums(self, file_number: int) -> None:
         for series in list(self._series.values()):

@@ -51,6 +51,7 @@ def table(catalog: Catalog, options: Options) -> ArrayTable:
     archives = any(layout.get("archive") for layout in catalog.layouts)
     result = ArrayTable(catalog.files, series, counts, may_be_image=not archives)
     result.damage = damage
+    result.passed_over = [*sorted(pickled), *(name for name in names if name not in series)]
     return result
 
 

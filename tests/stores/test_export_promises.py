@@ -412,14 +412,14 @@ def test_no_secret_of_a_url_is_stored(tmp_path):
     assert "c0ffee42" not in told
 
 
-@pytest.mark.parametrize("private", ["in/1.npy", f"out/{MANIFEST}", "out/a/0.npy"])
+@pytest.mark.parametrize("private", ["in", "in/1.npy", f"out/{MANIFEST}", "out/a/0.npy"])
 @pytest.mark.parametrize(("mode", "modes"), [(0o644, {0o644, 0o755}), (0o640, {0o640, 0o750}), (0o400, {0o600, 0o700})])
 def test_files_are_no_more_readable_than_the_source_or_what_they_replace(tmp_path, private, mode, modes):
     umask = os.umask(0o022)
     try:
         source, out = arrays(tmp_path / "in"), tmp_path / "out"
         gd.export(gd.join({"a": gd.open(source), "b": gd.open(source)}), out, to="npy")
-        (tmp_path / private).chmod(mode)
+        (tmp_path / private).chmod(mode | 0o300 if private == "in" else mode)
         gd.export(gd.join({"c": gd.open(source), "d": gd.open(source)}), out, to="npy", overwrite=True)
     finally:
         os.umask(umask)

@@ -62,6 +62,20 @@ def test_what_a_choice_or_an_op_gives_up_is_listed(tmp_path, rare):
     assert gd.export(rare.select({"a": "blob", "b": "n"})[:2], tmp_path / "renamed", to="npy").lossy == ()
 
 
+def test_rare_features_of_windows_are_listed(tmp_path, rare):
+    assert (
+        "weight, which is not among the chosen fields"
+        in gd.export(gd.windows(rare, 2).select(["n"]), tmp_path, to="npy").lossy
+    )
+
+
+def test_members_that_were_left_out_are_listed(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.zeros((5, 2)), mean=np.zeros(2), info=np.array({}))
+    with pytest.warns(gd.DataWarning, match="members left out"):
+        dataset = gd.open(tmp_path / "a.npz", rows=True)
+    assert gd.export(dataset, tmp_path / "out", to="npy").lossy == ("info, mean, which the source was opened without",)
+
+
 def with_errors(folder, table=False):
     folder.mkdir()
     for number in range(4):
@@ -169,6 +183,12 @@ def test_alpha_is_kept_apart_where_the_pixels_have_no_room_for_it(tmp_path, opti
     first, *others = column(tmp_path / "out", "image/alpha")
     assert (first.tolist(), others) == (alpha.tolist(), [None, None])
     assert gd.export(dataset[1:], tmp_path / "opaque", **options).further == ()
+
+
+def test_a_cache_of_decoded_pictures_hides_no_alpha(tmp_path):
+    dataset, alpha = translucent(tmp_path / "in")
+    gd.export(dataset.cache(decoded=True), tmp_path / "out", to="npy")
+    assert column(tmp_path / "out", "image/alpha")[0].tolist() == alpha.tolist()
 
 
 def test_alpha_shrinks_with_its_picture_and_is_listed_after_ops(tmp_path):

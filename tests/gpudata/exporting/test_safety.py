@@ -43,6 +43,19 @@ class Stop(BaseException):
     pass
 
 
+class Draws:
+    """A copy of it in a worker would repeat its draws."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.rng.random()
+
+
 def numbers(count=6, first=0):
     return gd.arrays({"n": np.arange(count) + first})
 
@@ -91,7 +104,9 @@ def test_tasks_run_in_other_processes(tmp_path):
     gd.export(source, tmp_path / "here", ops, **LAYOUTS[1])
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         gd.export(source, tmp_path / "there", ops, executor=executor, verify=True, **LAYOUTS[1])
+        gd.export(gd.source(Draws()), tmp_path / "drawn", executor=executor, **LAYOUTS[1])
     assert contents(tmp_path / "here") == contents(tmp_path / "there")
+    assert not {sample["data"] for sample in gd.open(tmp_path / "drawn")} & set(np.random.default_rng(0).random(20))
 
 
 def test_a_stop_at_any_step_shows_no_part_of_an_export_and_is_resumed(tmp_path, monkeypatch):
