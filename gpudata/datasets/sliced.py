@@ -26,7 +26,8 @@ def is_sliced(value: Any) -> bool:
         return has_mask(value) and value.ndim > 0
     in_memory = any(hasattr(type(value), name) for name in ("__array_interface__", "__dlpack__", "iloc"))
     is_array = hasattr(type(value), "__array__") and hasattr(type(value), "__getitem__")
-    return is_array and not in_memory and bool(getattr(value, "shape", ()))
+    has_axes = is_array and bool(getattr(value, "shape", ()))
+    return has_axes and not in_memory and isinstance(getattr(value, "dtype", None), np.dtype)
 
 
 def sliced(array: Any, key: tuple[Any, ...]) -> Array:

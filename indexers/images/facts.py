@@ -6,8 +6,9 @@ from indexers.arena import Array
 from indexers.columns import Blobs
 from indexers.images.errors import BadPicture
 from indexers.images.headers import Header, header_of, read_header
-from indexers.images.orientation import read_orientation
-from indexers.images.signature import FORMATS
+from indexers.images.orientation import read_jpeg_orientation
+from indexers.images.readers import InMemory, Reader
+from indexers.images.signature import FORMATS, picture_format
 
 # Columns. The first seven are a Header's, with FORMAT as a place in FORMATS and DTYPE as NumPy's character.
 # A picture is turned by its EXIF ORIENTATION, and decoded FACTOR times smaller.
@@ -17,7 +18,8 @@ JPEG, UINT8 = FORMATS.index("JPEG"), ord("B")
 _FEWEST_COMPILED = 8  # fewer are not worth loading the compiler for
 
 
-def read_facts(blobs: Blobs, mask: bool, exif: bool) -> Array:
+def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, Reader] | None = None) -> Array:
+    """`readers` gets one for each row that is no JPEG, so that no header is parsed twice."""
     facts = np.zeros((len(blobs), FACTOR + 1), np.int64)
     if len(blobs) >= _FEWEST_COMPILED and not exif:
         from indexers.images.frames import read_frames
@@ -29,13 +31,16 @@ def read_facts(blobs: Blobs, mask: bool, exif: bool) -> Array:
         try:
             if size < 0:
                 raise BadPicture("the picture is missing")
-            if file := blobs.unread.get(row):
-                name, height, width, dtype, *rest = header_of(file.open(), mask)
-                orientation = file.open().orientation() if exif else 1
-            else:
-                data = blobs.data.data[start : start + size]
+            data = blobs.data.data[start : start + size]
+            if picture_format(data) == "JPEG":
                 name, height, width, dtype, *rest = read_header(data, mask)
-                orientation = read_orientation(data, name) if exif else 1
+                orientation = read_jpeg_orientation(data) if exif else 1
+            else:
+                reader = (blobs.unread.get(row) or InMemory(data)).open()
+                name, height, width, dtype, *rest = header_of(reader, mask)
+                orientation = reader.orientation() if exif else 1
+                if readers is not None:
+                    readers[row] = reader
         except BadPicture as error:
             raise blobs.blame(row, str(error), error.advice) from error
         facts[row] = FORMATS.index(name), height, width, ord(np.dtype(dtype).char), *rest, orientation, 1

@@ -2,14 +2,9 @@
 
 from indexers.arena import Array
 from indexers.images import jpeg
-from indexers.images.readers import InMemory
 
 FIRST_SWAPPED = 5
 _FLIPS_ROWS, _FLIPS_COLUMNS = (3, 4, 6, 7), (2, 3, 7, 8)
-
-
-def read_orientation(data: memoryview, name: str) -> int:
-    return read_jpeg_orientation(data) if name == "JPEG" else InMemory(data).open().orientation()
 
 
 def read_jpeg_orientation(data: bytes | memoryview) -> int:
@@ -25,10 +20,6 @@ def turn(pixels: Array, orientation: int) -> Array:
 def as_stored(region: list[int], orientation: int, height: int, width: int) -> list[int]:
     """Where a region of the turned picture lies in the stored one, which has this size."""
     return _flip(_swap(region, orientation), orientation, height, width)
-
-
-def as_turned(region: list[int], orientation: int, height: int, width: int) -> list[int]:
-    return _swap(_flip(region, orientation, height, width), orientation)
 
 
 def _swap(region: list[int], orientation: int) -> list[int]:

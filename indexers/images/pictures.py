@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -29,7 +29,7 @@ from indexers.images.facts import (
     read_facts,
 )
 from indexers.images.orientation import FIRST_SWAPPED, as_stored, turn
-from indexers.images.readers import InMemory, PictureFile
+from indexers.images.readers import InMemory, PictureFile, Reader
 from indexers.pixels import ADDRESS, ROW_STRIDE, Pixels, Stored, Views
 
 _FACTORS = np.array([1, 2, 4, 8])
@@ -48,7 +48,8 @@ class Pictures(Pixels):
     def __init__(
         self, blobs: Blobs, *, mask: bool = False, exif: bool = False, expected: tuple[np.dtype[Any], int] | None = None
     ) -> None:
-        self._blobs, self._mask, self._facts = blobs, mask, read_facts(blobs, mask, exif)
+        self._readers: dict[int, Reader] = {}
+        self._blobs, self._mask, self._facts = blobs, mask, read_facts(blobs, mask, exif, self._readers)
         self.dtype, self.channels = self._common_kind(expected)
         self.sizes = self._facts[:, HEIGHT : WIDTH + 1].copy()
         if exif:
@@ -72,7 +73,7 @@ class Pictures(Pixels):
     def bands(self, row: int, step: int) -> Iterator[Views]:
         facts, (height, width) = self._facts[row], self.sizes[row].tolist()
         if facts[FORMAT] != JPEG:
-            return regional.bands(self.file(row), self._blobs, row, facts, self._mask, step)
+            return regional.bands(self._readers[row], self._blobs, row, facts, self._mask, step)
         # Each read starts at the top again, so it takes as much as memory allows, or all if it decodes all anyway.
         is_sequential = facts[CUT_AT] and _is_upright_jpeg(self._facts)[row]
         count = max(_JPEG_BAND_BYTES // (step * width * self.channels), 1) if is_sequential else -(-height // step)
@@ -81,14 +82,15 @@ class Pictures(Pixels):
     def file(self, row: int) -> PictureFile:
         """A picture's bytes, which are not copied."""
         start, size = int(self._blobs.starts[row]), int(self._blobs.sizes[row])
-        return self._blobs.unread.get(row) or InMemory(self._blobs.data.data[start : start + size])
+        reader = self._readers.get(row)
+        return reader.file if reader else InMemory(self._blobs.data.data[start : start + size])
 
     def _read_held(self, rows: Array, regions: Array) -> list[Stored]:
         if not len(rows):
             return []
         regions, facts = np.array(regions, np.int64, order="C"), self._facts.take(rows, 0)
         kind = ReducedPixels if np.count_nonzero(facts[:, FACTOR] != 1) else EncodedPixels
-        return [kind(np.arange(len(rows)), self._blobs, rows, regions, facts, self.channels, self._mask)]
+        return [kind(np.arange(len(rows)), self._blobs, rows, regions, facts, self.channels, self._mask, self._readers)]
 
     def reduced(self, most: Array) -> tuple[Self, Array]:
         """Only upright JPEGs can be."""
@@ -130,6 +132,7 @@ class EncodedPixels(Stored):
     facts: Array  # every FACTOR is 1, except in ReducedPixels
     channels: int
     mask: bool
+    readers: Mapping[int, Reader]  # of the rows of `blobs` that are no JPEG
 
     @property
     def nbytes(self) -> int:
@@ -153,7 +156,9 @@ class EncodedPixels(Stored):
                 if self.facts[k, FORMAT] == JPEG:
                     views[k] = self._decode_one(k, data, arena)
                 else:
-                    views[k] = regional.decode(InMemory(data).open(), self.facts[k], self.regions[k], self.mask, arena)
+                    views[k] = regional.decode(
+                        self.readers[self.rows[k]], self.facts[k], self.regions[k], self.mask, arena
+                    )
             except BadPicture as error:
                 raise self.blobs.blame(int(self.rows[k]), str(error), error.advice) from error
         by_libjpeg = int(np.count_nonzero(self.is_jpeg[left]))

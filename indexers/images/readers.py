@@ -134,6 +134,7 @@ class PictureFile(ABC):
         raise BadPicture(f"this is no picture: it starts with {head[:16]!r}" if head else "the picture is empty")
 
     def open(self) -> Reader:
+        """A JPEG's reader serves only for its extras."""
         module, name = _READERS.get(self.format, ("pillow", "ByPillow"))
         reader: Reader = getattr(importlib.import_module(f"indexers.images.{module}"), name)(self)
         if not (0 < reader.height < 2**31 and 0 < reader.width < 2**31):

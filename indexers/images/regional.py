@@ -11,7 +11,7 @@ from indexers.columns import Blobs
 from indexers.images.errors import BadPicture
 from indexers.images.facts import CHANNELS, ORIENTATION
 from indexers.images.orientation import FIRST_SWAPPED, as_stored, turn
-from indexers.images.readers import PictureFile, Reader, Region
+from indexers.images.readers import Reader, Region
 from indexers.images.samples import copy_pixels
 from indexers.pixels import Stored, Views
 
@@ -68,10 +68,10 @@ def decode(reader: Reader, facts: Array, region: Array, mask: bool, arena: Arena
     return _view_of(out)
 
 
-def bands(file: PictureFile, blobs: Blobs, row: int, facts: Array, mask: bool, step: int) -> Iterator[Views]:
+def bands(reader: Reader, blobs: Blobs, row: int, facts: Array, mask: bool, step: int) -> Iterator[Views]:
     """As `Pixels.bands`."""
     with _blaming(blobs, row):
-        reader, orientation = file.open(), int(facts[ORIENTATION])
+        orientation = int(facts[ORIENTATION])
         height, width = (reader.width, reader.height) if orientation >= FIRST_SWAPPED else (reader.height, reader.width)
         band, filled = np.empty((min(step, height), width, facts[CHANNELS]), reader.dtype), 0
         for block in reader.blocks(step, mask) if orientation == 1 else _turned_blocks(reader, facts, mask, band):
