@@ -142,7 +142,8 @@ def _matrix(header: Mapping[str, float]) -> Array:
     if any(key.startswith("PC") for key in header):
         return steps @ [[header.get(f"PC{row}_{column}", float(row == column)) for column in "12"] for row in "12"]
     angle = math.radians(header.get("CROTA2", header.get("CROTA", 0)))
-    return np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) @ steps
+    turned: Array = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) @ steps
+    return turned
 
 
 def _roll(header: Mapping[str, float]) -> float:

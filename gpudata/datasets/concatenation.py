@@ -191,7 +191,7 @@ class MixedPixels(Pixels):
         return found
 
     def bands(self, row: int, step: int) -> Iterator[Views]:
-        return self.columns[self._numbers[row]].bands(int(self._rows[row]), step)
+        return self.columns[int(self._numbers[row])].bands(int(self._rows[row]), step)
 
     def reduced(self, most: Array) -> tuple[Pixels, Array]:
         lengths = [len(column.sizes) for column in self.columns]

@@ -170,10 +170,6 @@ class Files(Dataset):
         """A digest of the samples and of the files as they are now. A replacement changes it, whatever its mtime."""
         return _digest(chain(self.indexed.outline(), self.indexed.versions()))
 
-    def outline(self) -> str:
-        """A digest of which samples stand in which order. It is the same for a copy of the files on any machine."""
-        return _digest(self.indexed.outline())
-
 
 def _digest(texts: Iterable[str]) -> str:
     digest = hashlib.sha256()

@@ -76,7 +76,8 @@ def roster(dataset: Dataset) -> str:
     indices = spread(len(dataset), _MOST_NAMED)
     used: dict[Dataset, Array] = {}
     for trace in dataset.trace(indices):
-        used[trace.dataset] = np.union1d(used.get(trace.dataset, trace.indices[:0]), trace.indices)
+        both = np.sort(np.append(used.get(trace.dataset, indices[:0]), trace.indices), kind="stable")
+        used[trace.dataset] = both[np.diff(both, prepend=-1) != 0]  # np.union1d hashes, and takes far longer
     marks = {store: _marks(store, some) for store, some in used.items()}
     hashed = hashlib.blake2b(digest_size=8)
     for store, some in used.items():

@@ -1,5 +1,4 @@
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -37,16 +36,10 @@ def test_what_is_left_out_is_told(arrays, opener):
     assert [error.path for error in dataset.base.left_out()] == [str(arrays / "2.npy")]
 
 
-def test_the_identity_notices_a_rewrite_and_the_outline_survives_a_copy(arrays, tmp_path):
-    def identities(folder):
-        return [gd.open(folder).base.identity(), gd.open(folder).base.outline()]
-
-    stamped, bare = identities(arrays)
-    assert identities(arrays) == [stamped, bare]
-    assert identities(shutil.copytree(arrays, tmp_path / "copy"))[1] == bare
+def test_the_identity_notices_a_rewrite(arrays):
+    stamped = gd.open(arrays).identity()
+    assert gd.open(arrays).identity() == stamped
     before = (arrays / "1.npy").stat()
     np.save(arrays / "1.npy", np.full(8, 9))
     os.utime(arrays / "1.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert identities(arrays)[0] != stamped
-    (arrays / "1.npy").rename(arrays / "5.npy")
-    assert identities(arrays)[1] != bare
+    assert gd.open(arrays).identity() != stamped
