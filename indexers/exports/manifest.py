@@ -143,6 +143,7 @@ class Manifest:
     fingerprint: str
     left_out: list[str] = field(default_factory=list)
     further: list[str] = field(default_factory=list)
+    shows_stored_types: bool = True  # not in version 0.1, where pictures have those of Pillow's display
 
     @classmethod
     def read(cls, folder: str) -> Self:
@@ -155,7 +156,7 @@ class Manifest:
             if stored["layout"] not in LAYOUTS[stored["format"]] or not stored["fields"]:
                 raise ValueError("it has an unknown layout or no fields")
             stored["fields"] = {name: StoredField.from_json(one) for name, one in stored["fields"].items()}
-            stored = {"left_out": [], "further": []} | stored
+            stored = {"left_out": [], "further": [], "shows_stored_types": False} | stored
             return cls(**{name: stored[name] for name in cls.__annotations__})
 
     def to_text(self) -> str:

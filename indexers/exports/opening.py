@@ -34,6 +34,7 @@ from indexers.exports.packed import PackedTable
 from indexers.exports.tables import FolderTable
 from indexers.exports.timeline import Timeline
 from indexers.formats import is_named_like_data
+from indexers.images.describe import as_decoded_now
 from indexers.indexing.opening import Indexed
 from indexers.npy.header import read_header
 from indexers.remote.urls import below, has_query, is_url, urls_among
@@ -97,6 +98,9 @@ def _opened(folder: str, manifest: Manifest, options: Options, index: Index, exe
     points = points if first.format == "fits" else SeekPoints(table, points.cache, points.disk_cache)
     if options.seek_points and first.index_dir and first.format != "fits":
         find_seek_points(points, skip_bad=options.skip_bad, executor=executor)
+    declared = {name: stored.declared for name, stored in manifest.fields.items()}
+    if not manifest.shows_stored_types:
+        declared = {name: as_decoded_now(table, name, field) for name, field in declared.items()}
     return replace(
         first,
         table=table,
@@ -107,7 +111,7 @@ def _opened(folder: str, manifest: Manifest, options: Options, index: Index, exe
         scanned=sum(source.scanned for source in sources),
         damage=tuple(opener.damage),
         timeline=opener.timeline(),
-        declared={name: stored.declared for name, stored in manifest.fields.items()},
+        declared=declared,
     )
 
 

@@ -97,7 +97,8 @@ def test_tasks_that_run_twice_at_the_same_time(tmp_path, executor):
     assert contents(tmp_path / "here") == contents(tmp_path / "there")
 
 
-def test_a_task_that_outlives_its_export_spoils_no_other(tmp_path, executor):
+@pytest.mark.parametrize("ends_before_the_swap", [True, False])
+def test_a_task_that_outlives_its_export_spoils_no_other(tmp_path, executor, ends_before_the_swap):
     began, go_on, out = tmp_path / "began", tmp_path / "go-on", tmp_path / "out"
 
     def stalling(sample, rng):
@@ -113,17 +114,18 @@ def test_a_task_that_outlives_its_export_spoils_no_other(tmp_path, executor):
     with pytest.raises(KeyboardInterrupt):
         gd.export(numbers(2), out, [gd.Map(stalling)], executor=executor, progress=progress, **SHARDS)
 
-    def let_it_end(sample, rng):
-        if in_a_part():
-            go_on.touch()
-            wait_for(
-                lambda: not any(client_of(executor).run(lambda dask_worker: len(dask_worker.active_keys)).values())
-            )
-            assert not list(out.glob("*.tfrecord"))
-        return sample
+    def let_it_end():
+        go_on.touch()
+        wait_for(lambda: not any(client_of(executor).run(lambda dask_worker: len(dask_worker.active_keys)).values()))
 
-    gd.export(numbers(2, first=10), out, [gd.Map(let_it_end)], overwrite=True, verify=True, threads=1, **SHARDS)
-    assert go_on.exists()
+    def meanwhile(_stage, _done, _total):
+        if ends_before_the_swap:
+            let_it_end()
+
+    gd.export(numbers(2, first=10), out, overwrite=True, progress=meanwhile, **SHARDS)
+    let_it_end()
+    gd.export(numbers(2, first=10), tmp_path / "alone", **SHARDS)
+    assert contents(out) == contents(tmp_path / "alone")
 
 
 def test_errors_of_workers_arrive_as_they_are(tmp_path, executor):
