@@ -392,6 +392,7 @@ def test_what_no_field_holds_goes_along(tmp_path, way):
     assert not export(source, to="npy", stack=True)["lossy"]
     assert gd.open(place.s3, "hdu/ERR")[0]["hdu/ERR"].tolist() == [[1, 0], [0, 1]]
     assert len(gd.join({"a": gd.open(place.s3), "b": gd.open(source)}, on="time", within="1s")) == 1
+    assert len(gd.open(f"{place.s3}/**/*")) == 1  # what is kept apart is no data
 
 
 # Nothing leaks.
