@@ -107,7 +107,7 @@ class _Sliced(_Store):
 
 
 class _ListOfArrays(_Store):
-    """Arrays of numbers, in memory or not, and None for those that are missing."""
+    """Arrays of numbers or of text, in memory or not, and None for those that are missing."""
 
     def __init__(self, values: list[Any]) -> None:
         present = [value for value in values if value is not None]
@@ -221,7 +221,8 @@ def _list_store(values: Sequence[Any], declared: Declaration | None) -> _Store:
         found = [value if value is None or is_sliced(value) else _as_array(value, declared) for value in values]
     except ValueError:  # a sample is itself ragged
         return _ListOfObjects(values)
-    if any(one is not None and np.dtype(one.dtype).kind in _TEXT_OR_OBJECTS for one in found):
+    are_text_arrays = all(isinstance(value, np.ndarray) and value.dtype.kind in "SU" for value in present)
+    if not are_text_arrays and any(one is not None and one.dtype.kind in _TEXT_OR_OBJECTS for one in found):
         return _ListOfObjects(values)
     return _ListOfArrays(found)
 

@@ -119,3 +119,8 @@ def test_hdf5(tmp_path):
         dataset[0]
     samples = read(pickle.loads(pickled), [3, 0, 1])
     np.testing.assert_equal(samples, [{name: values[k] for name, values in expected.items()} for k in (3, 0, 1)])
+
+
+def test_a_list_of_text_arrays_keeps_their_dtype_and_shape():
+    field = gd.arrays({"x": [np.array(["a", "bcd"]), np.array(["e", "f"])]}).fields["x"]
+    assert (field.dtype, field.shape) == ("U3", (2,))
