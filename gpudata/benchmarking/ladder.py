@@ -19,7 +19,6 @@ from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, measure, sim
 from gpudata.datasets.base import Dataset
 from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.streams import Stream
-from gpudata.datasets.synthetic import Synthetic
 from gpudata.loader import Loader, engine_of
 from gpudata.loading import stats
 from gpudata.loading.engine import Engine
@@ -95,7 +94,7 @@ class _Run:
         started, compiled = time.perf_counter(), machine.compile_seconds()
         replay = replay_of(loader)
         startup = time.perf_counter() - started - (machine.compile_seconds() - compiled)
-        alone = isinstance(loader.dataset, Synthetic) and all(isinstance(op, Cast) for op in loader.ops)
+        alone = loader.dataset.is_synthetic and all(isinstance(op, Cast) for op in loader.ops)
         started = time.perf_counter()
         with self._variant(loader) as real:
             real.meter.spans = deque(maxlen=_KEPT_SPANS)
