@@ -1,6 +1,6 @@
 """Recipes in TOML files, as people type and save them. docs/cli.md gives the format."""
 
-import codecs
+import json
 import os
 import re
 import tomllib
@@ -20,12 +20,8 @@ _KEYS = tuple(name for name in SETTINGS if name != "on_epoch_end")  # which take
 _OF_PARTS = ("source", "fields", "hdu", "split", "rows", "classes", "on_error", "where")
 _SYNONYMS = {"sources": "source", "field": "fields", "op": "ops"}  # the flags' names
 _WORDS = ("preset", "on_error", "missing", "last_batch", "device", "decode", "framework")
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# A no-break space outside quotes, as text pasted from a web page has them, is a space.
+_QUOTED_OR_NO_BREAK = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")
 
 
 class Config(NamedTuple):
@@ -41,33 +37,26 @@ def read_config(path: str | os.PathLike[str]) -> Config:
         raise ValueError(f"{name_of(text)}: a config file must be local. Download it first")
     path = Path(text).expanduser()
     try:
-        table = _folded(_parse(_decode(path.read_bytes())))
+        data = path.read_bytes()
+        table = _folded(_parse(data.decode(json.detect_encoding(data))))
         if (version := table.pop("version", VERSION)) not in (VERSION, str(VERSION)):
             raise ValueError(f"this gpudata reads version = {VERSION}, not {version!r}. Upgrade gpudata")
         commands = {name: _folded(_expect(name, table.pop(name), dict)) for name in _COMMANDS if name in table}
         return Config(_recipe(table, path.absolute().parent, _KEYS), commands)
     except OSError as error:
         raise ValueError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8") from None
     except ValueError as error:
         raise ValueError(f"{path}: {scrub(str(error))}") from None
 
 
-def _decode(data: bytes) -> str:
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8-sig"
-    try:
-        text = data.decode(next((name for mark, name in _ENCODINGS.items() if data.startswith(mark)), unmarked))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8 text. Save the file as UTF-8") from None
-    return re.sub(r"\r+\n?", "\n", text)
-
-
 def _parse(text: str) -> dict[str, Any]:
+    text = _QUOTED_OR_NO_BREAK.sub(lambda found: found[1] or " ", re.sub(r"\r+\n?", "\n", text))
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        if "\xa0" in text:  # pasted from a web page
-            return _parse(text.replace("\xa0", " "))
         place = re.search(r"at line (\d+)", str(error))
         line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
         rules = "Text needs straight quotes, single ones if it holds a backslash; true and false are lower case"
@@ -86,8 +75,8 @@ def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _recipe(table: Mapping[str, Any], folder: Path, keys: Sequence[str]) -> Recipe:
-    for wrong in (key for key in table if key not in keys):
-        raise ValueError(f"there is no key {wrong!r}. {suggestion(wrong, keys)}")
+    if wrong := [key for key in table if key not in keys]:
+        raise ValueError(f"there is no key {wrong[0]!r}. {suggestion(wrong[0], keys)}")
     return Recipe().updated(**{key: _setting(key, value, folder) for key, value in table.items()})
 
 

@@ -85,3 +85,7 @@ def test_slips_name_the_file_and_the_cure(tmp_path, text, message):
 def test_an_unknown_encoding_is_not_guessed(tmp_path):
     with pytest.raises(ValueError, match="line 9 is not UTF-8"):
         load(tmp_path, CONFIG, "cp1252")
+
+
+def test_a_no_break_space_is_a_space_only_outside_quotes(tmp_path):
+    assert load(tmp_path, 'source\xa0=\xa0"my\xa0data"').source == (str(tmp_path / "my\xa0data"),)
