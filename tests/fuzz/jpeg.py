@@ -19,7 +19,13 @@ def seeds():
     options = [{}, {"subsampling": 0, "optimize": True}, {"restart_marker_blocks": 3}, {"restart_marker_rows": 1}]
     saved = [encode(noise(40, 90, 3), "JPEG", **chosen) for chosen in options]
     odd = [written(20, 30, [luma, chroma, chroma]) for luma, chroma in (((1, 2), (1, 1)), ((2, 2), (1, 2)))]
-    return [*saved, *odd, encode(noise(20, 70) // 9, "JPEG"), saved[2] + b"a trailer"]
+    return [
+        *saved,
+        *odd,
+        encode(noise(150, 200) // 9, "JPEG", optimize=True),
+        encode(noise(20, 70) // 9, "JPEG"),
+        saved[2] + b"a trailer",
+    ]
 
 
 def run(data, _folder):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from indexers.access.syscalls import int64
 from indexers.arena import Bytes
 from indexers.codecs.jpeg.header import Record, integers
 from indexers.codecs.jpeg.simd import Memory, Vector, repeated
@@ -39,7 +40,7 @@ def lay_out(planes: Record, header: Record, task: Record, at: int) -> None:
     planes.wide, planes.tall, planes.smooth = wide, tall, smooth
 
     # Interpolation takes from the next pixel on each side.
-    down, across = np.int64(tall & smooth), np.int64(wide & smooth)
+    down, across = int64(tall & smooth), int64(wide & smooth)
     planes.top, planes.left = max(task.top - down, 0) // mcu_height, max(task.left - across, 0) // mcu_width
     planes.bottom = -(-min(task.top + task.height + down, height) // mcu_height) if task.height else 0
     planes.right = -(-min(task.left + task.width + across, width) // mcu_width)

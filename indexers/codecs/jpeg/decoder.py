@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from indexers.arena import Arena, Array, Bytes, address_of, aligned_bytes
+from indexers.background import Compilation
 from indexers.codecs.jpeg.colour import MARGIN, RUN
 from indexers.codecs.jpeg.entropy import LANES, OVERRUN_BYTES, STATE, prepare
 from indexers.codecs.jpeg.lanes import LANE, PICTURE, TASK, decode_tasks
@@ -41,11 +42,13 @@ class Decoded:
 
     views: a table for `Views`, with an address of 0 where the picture is unusual or unsound, and left to others.
     used_entry: whether decoding started from the picture's seek points.
+    was_tried: False if all were left because the decoder is being compiled.
     """
 
     views: Array
     used_entry: Array
     notes: Notes
+    was_tried: bool
     _sizes: Array
     _memory: Bytes
 
@@ -74,6 +77,7 @@ class _Scratch(threading.local):
 
 
 _scratch = _Scratch()
+_compilation = Compilation(decode_tasks, f"import {__name__} as decoder; decoder.compile_now()")
 
 
 def decode(
@@ -86,6 +90,7 @@ def decode(
     factors: Array | int = 1,
     entries: Strings | None = None,
     rooms: Array | int = 0,
+    wait: bool = False,
 ) -> Decoded:
     """Decode `regions[k]` of picture `rows[k]` into the arena. The pictures may be any bytes.
 
@@ -93,6 +98,7 @@ def decode(
     entries: the seek points of each of `pictures`. An entry that is empty, stale or damaged is not used.
     rooms: for each region, the most bytes that a new entry may take. A picture that has no entry to use is then read to
         its end, and gets as many points as fit, if that is one for each row of MCUs or more. Its region may be empty.
+    wait: for the compiler, on first use. Otherwise every picture is left while another process compiles.
     """
     tasks = np.zeros(len(rows), TASK)
     tasks["address"], tasks["nbytes"] = _spans(pictures, rows)
@@ -119,17 +125,24 @@ def decode(
     # A picture without points occupies one lane to its end. The longest go first, so that the lanes finish together.
     order = np.where(tasks["entry_bytes"], 0, -tasks["nbytes"]).argsort(kind="stable")
     own = _scratch.state, _scratch.lanes, _scratch.pictures
-    decode_tasks(*own, tasks, order, channels, streams, stream_bytes, planes, plane_bytes, out)
+    if was_tried := wait or not _compilation.is_under_way():
+        decode_tasks(*own, tasks, order, channels, streams, stream_bytes, planes, plane_bytes, out)
 
     views = np.ones((len(rows), 4), np.int64)
     views[:, 0] = np.where(tasks["pixels_at"] < 0, 0, address_of(out) + tasks["pixels_at"])
     views[:, 1], views[:, 2] = row_strides, channels
-    return Decoded(views, tasks["used_entry"], Notes(notes, note_starts, tasks["noted_bytes"]), regions[:, 2:], out)
+    noted = Notes(notes, note_starts, tasks["noted_bytes"])
+    return Decoded(views, tasks["used_entry"], noted, was_tried, regions[:, 2:], out)
 
 
 def find_points(pictures: Strings, rows: Array, rooms: Array) -> Notes:
     """An entry for each of these pictures that is sound to its end, of at most `rooms[k]` bytes."""
-    return decode(pictures, rows, np.zeros((len(rows), 4), np.int64), Arena(), rooms=rooms).notes
+    return decode(pictures, rows, np.zeros((len(rows), 4), np.int64), Arena(), rooms=rooms, wait=True).notes
+
+
+def compile_now() -> None:
+    nothing = np.zeros(0, np.int64)
+    find_points(Notes(np.zeros(0, np.uint8), nothing, nothing), nothing, nothing)
 
 
 def least_room(height: int) -> int:

@@ -4,6 +4,8 @@ One stream keeps a core waiting: each code's place depends on the code before it
 with no branch on the data but for rare long codes. A lane decodes a *span* of MCUs, which stays in the first cache.
 It counts the span's coefficients up to END, and the count alone says which table comes next and where a value goes.
 
+A span whose pixels nobody needs is *skipped*: its AC tables take several codes at a step, and give no values.
+
 For any bits that are codes of the tables, the coefficients are libjpeg's.
 """
 
@@ -14,16 +16,19 @@ from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
 from indexers.codecs.jpeg.header import Record, integers
 from indexers.codecs.jpeg.simd import Memory
-from indexers.compiled import inline, intrinsic
+from indexers.compiled import inline, intrinsic, routine
 from indexers.words import load_be64
 
 U = np.uint64
 LANES = 4
 END, SPAN_BLOCKS = 4096, 48  # END is a power of two, so one test serves all lanes
-LANE_VALUES = END + 64  # a lane that has finished steps on into a spare block
+SKIPPING = 2 * END  # is added to the count in a span that is skipped
+LANE_VALUES = END + 64
+_COUNTS = SKIPPING + END + 64  # a lane that has finished steps on into a spare block
 _STRETCH = 64  # bytes that are searched for 0xFF at once
 OVERRUN_BYTES = SPAN_BLOCKS * 64 * 4 + 2 * _STRETCH  # how far a lane may get past its stream's end within a span
 
@@ -34,6 +39,8 @@ _STEPS, _MOST_QUICK_BITS = 3, 18  # a word has at least 56 bits when it is fille
 # its span, and one for a lane without work, which stays at its count.
 TABLES = 6
 _FINISHED, _IDLE = LANES * TABLES, LANES * TABLES + 1
+_FOR_SKIPPING = 32  # is added to the number of an AC table
+_MOST_SKIPPED = 10  # coefficients at a step. A block may end without a code, so its last ones are taken singly
 
 # An entry of `quick` is bias << 16 | coefficients passed << 8 | bits taken, and the value is those bits plus the bias.
 # Or else it is the least length of the code << 8 | _SLOW.
@@ -48,9 +55,11 @@ ZIGZAG = np.array(sorted(range(64), key=lambda n: (n // 8 + n % 8, n // 8 if (n 
 STATE = np.dtype(
     [
         ("values", np.int16, (LANES * LANE_VALUES,)),
-        ("schedule", np.uint16, (LANES * LANE_VALUES,)),  # by count: where the next code's table starts in `quick`
-        ("places", np.uint16, (LANE_VALUES,)),  # by count: where the last value belongs
-        ("quick", np.uint32, (_IDLE + 1 << _QUICK_BITS,)),
+        ("schedule", np.uint16, (LANES * _COUNTS,)),  # by count: where the next code's table starts in `quick`
+        ("places", np.uint16, (_COUNTS,)),  # by count: where the last value belongs
+        ("quick", np.uint32, (_FOR_SKIPPING + _FINISHED << _QUICK_BITS,)),
+        ("lengths", np.uint8, (1 << _QUICK_BITS,)),  # of the codes in the table that was built last
+        ("joined", np.uint16, (2 << _QUICK_BITS,)),  # by a 1 and some bits: the codes that start within those
         ("limits", np.int32, (_FINISHED * 18,)),  # by length: the first 16 bits that start a longer code
         ("offsets", np.int32, (_FINISHED * 18,)),  # by length: from a code to its symbol
         ("symbols", np.uint8, (_FINISHED * 256,)),
@@ -62,11 +71,13 @@ STATE = np.dtype(
 
 def prepare(state: Array) -> None:
     """Fill in the constant parts of a STATE."""
-    counts = np.arange(LANE_VALUES - 1)
-    state["places"][0] = np.r_[0, counts // 64 * 64 + ZIGZAG[counts % 64]]
-    state["quick"].reshape(-1, 1 << _QUICK_BITS)[_FINISHED:] = [[1 << 8], [0]]
+    counts, places = np.arange(END), state["places"][0]
+    places[:] = 0  # where no span's values lie
+    places[1 : END + 1] = counts // 64 * 64 + ZIGZAG[counts % 64]
+    places[SKIPPING + 1 : SKIPPING + END : 64] = counts[::64]
+    state["quick"].reshape(-1, 1 << _QUICK_BITS)[[_FINISHED, _IDLE]] = [[1 << 8], [0]]
     schedule = state["schedule"].reshape(LANES, -1)
-    schedule[:, 0], schedule[:, END:] = _IDLE << _QUICK_BITS, _FINISHED << _QUICK_BITS
+    schedule[:], schedule[:, 0] = _FINISHED << _QUICK_BITS, _IDLE << _QUICK_BITS
 
 
 @inline
@@ -84,7 +95,7 @@ def build_table(state: Record, table: int, data: Bytes, at: int) -> bool:
         code <<= 1
         state.offsets[U(table * 18 + length)] = table * 256 + codes - code
         for _ in range(data[U(at + length - 1)]):
-            symbol = np.int64(data[U(at + 16 + codes)])
+            symbol = int64(data[U(at + 16 + codes)])
             if (code + 1 >= 1 << length) | ((table & 1 == 0) & (symbol > 15)):
                 return False
             state.symbols[U(table * 256 + codes)] = symbol
@@ -98,6 +109,7 @@ def build_table(state: Record, table: int, data: Bytes, at: int) -> bool:
             end = first + (code << _QUICK_BITS >> length) + ((1 << _QUICK_BITS) - 1 >> length) + 1
             for place in range(filled, end):
                 state.quick[U(place)] = negative if place < middle else positive
+                state.lengths[U(place - first)] = length
             filled, code, codes = end, code + 1, codes + 1
         state.limits[U(table * 18 + length)] = code << 16 - length
     state.limits[U(table * 18 + 17)] = 1 << 16
@@ -107,12 +119,31 @@ def build_table(state: Record, table: int, data: Bytes, at: int) -> bool:
 
 
 @inline
+def build_skipping_table(state: Record, table: int) -> None:
+    """For the AC table that was built last. Ever more bits are looked at, so what follows a code is known already."""
+    state.joined[1] = 0
+    for bits in range(1, _QUICK_BITS + 1):
+        for start in range(1 << bits):
+            place = start << _QUICK_BITS - bits
+            entry = int64(state.quick[U((table << _QUICK_BITS) + place)]) & 0xFFFF
+            spare = 1 << max(bits - (entry & 0xFF), 0)
+            both = entry + state.joined[U(spare | start & spare - 1)]
+            fits = (entry >> 8 < _END_OF_BLOCK) & (both >> 8 & 63 <= _MOST_SKIPPED) & (both & 0xFF <= _MOST_QUICK_BITS)
+            is_known = (entry & _SLOW == 0) & (state.lengths[U(place)] <= bits)
+            joined = state.joined[U(1 << bits | start)] = (both if fits else entry) if is_known else 0
+            if bits == _QUICK_BITS:
+                state.quick[U((_FOR_SKIPPING + table << _QUICK_BITS) + place)] = joined if is_known else entry
+
+
+@inline
 def schedule_block(state: Record, lane: int, count: int, dc_table: int, ac_table: int) -> None:
-    """Give its tables to the block that starts at `count`."""
-    at = lane * LANE_VALUES + count
+    """Give its tables to the block that starts at `count`, in both kinds of span."""
+    at, single = lane * _COUNTS + count, ac_table << _QUICK_BITS
     for k in range(64):
-        state.schedule[U(at + k)] = ac_table << _QUICK_BITS
-    state.schedule[U(at)] = dc_table << _QUICK_BITS
+        state.schedule[U(at + k)] = single
+    for k in range(64):
+        state.schedule[U(SKIPPING + at + k)] = single + (_FOR_SKIPPING << _QUICK_BITS if k + _MOST_SKIPPED < 64 else 0)
+    state.schedule[U(at)] = state.schedule[U(SKIPPING + at)] = dc_table << _QUICK_BITS
 
 
 @intrinsic
@@ -171,12 +202,12 @@ def stuffed_size(streams: Bytes, start: int, end: int) -> int:
 @inline
 def position_of(state: Record, lane: int) -> int:
     """A lane's place in the streams, in bits."""
-    return int(8 * state.at[U(lane)] + np.int64(trailing_zeros(state.word[U(lane)])))
+    return int(8 * state.at[U(lane)] + int64(trailing_zeros(state.word[U(lane)])))
 
 
 @inline
 def _filled(state: Record, streams: Bytes, lane: int, word: Any) -> Any:
-    taken = np.int64(trailing_zeros(word))
+    taken = int64(trailing_zeros(word))
     at = state.at[U(lane)] = state.at[U(lane)] + (taken >> 3)
     return (load_be64(streams, at) | U(1)) << U(taken & 7)
 
@@ -184,24 +215,25 @@ def _filled(state: Record, streams: Bytes, lane: int, word: Any) -> Any:
 @inline
 def _step(state: Record, streams: Bytes, lane: int, word: Any, count: int) -> tuple[Any, int]:
     """Take one code and its value."""
-    start = U(state.schedule[U(lane * LANE_VALUES + count)])
-    entry = np.int64(state.quick[start + (word >> U(64 - _QUICK_BITS))])
+    start = U(state.schedule[U(lane * _COUNTS + count)])
+    entry = int64(state.quick[start + (word >> U(64 - _QUICK_BITS))])
     if _is_rare(entry & _SLOW != 0):
-        word, table, length = _filled(state, streams, lane, word), np.int64(start) >> _QUICK_BITS, entry >> 8
-        bits = np.int64(word >> U(48))
+        word, length = _filled(state, streams, lane, word), entry >> 8
+        table = int64(start) >> _QUICK_BITS & _FOR_SKIPPING - 1
+        bits = int64(word >> U(48))
         while bits >= state.limits[U(table * 18 + length)]:
             length += 1
         symbol = 0
         if length > 16:
             state.lost[U(lane)] = 1
         else:
-            symbol = np.int64(state.symbols[U(state.offsets[U(table * 18 + length)] + (bits >> 16 - length))])
+            symbol = int64(state.symbols[U(state.offsets[U(table * 18 + length)] + (bits >> 16 - length))])
         size, passed = symbol & 15, _passed(symbol, table)
-        value = np.int64(word >> U(64 - length - size)) & (1 << size) - 1
+        value = int64(word >> U(64 - length - size)) & (1 << size) - 1
         value -= 0 if 2 * value >> size else (1 << size) - 1
         word = _filled(state, streams, lane, word << U(length + size))
     else:
-        value, passed = np.int64(word >> U(-entry & 63)) + (entry >> 16), entry >> 8 & 0xFF
+        value, passed = int64(word >> U(-entry & 63)) + (entry >> 16), entry >> 8 & 0xFF
         word <<= U(entry & 63)
     count, block_end = count + passed, (count | 63) + 1
     count = count if count < block_end else block_end
@@ -221,9 +253,9 @@ def _is_rare(_typing: Any, _condition: Any) -> Any:
     return types.boolean(types.boolean), build
 
 
-@inline
+@routine
 def run_lanes(state: Record, streams: Bytes) -> None:
-    """Step all lanes until one has finished its span."""
+    """Step all lanes until one has finished its span. It is not inlined, since it needs every register."""
     a, b, c, d = state.word[0], state.word[1], state.word[2], state.word[3]
     i, j, k, m = state.count[0], state.count[1], state.count[2], state.count[3]
     while not (i | j | k | m) & END:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from indexers.access.syscalls import int64
 from indexers.arena import Bytes
 from indexers.compiled import inline
 from indexers.words import load_be64
@@ -62,7 +63,7 @@ def find_frame(data: Bytes) -> int:
 def _define_tables(data: Bytes, marker: int, at: int, end: int, header: Record) -> bool:
     """Note where the tables of a DHT or DQT segment lie, and tell whether they fill it exactly."""
     while at + 17 <= end:
-        name = np.int64(data[at])
+        name = int64(data[at])
         if name & 0xEC:
             return False
         if marker == _DQT:
@@ -110,7 +111,7 @@ def read_header(data: Bytes, header: Record) -> bool:
             return False
         at = end
 
-    height, width, components = be16(data, frame + 5), be16(data, frame + 7), np.int64(data[frame + 9])
+    height, width, components = be16(data, frame + 5), be16(data, frame + 7), int64(data[frame + 9])
     sound = (data[frame + 4] == 8) & ((components == 1) | (components == 3))
     sound &= (height > 0) & (width > 0) & (height <= _LONGEST_SIDE) & (width <= _LONGEST_SIDE)
     sound &= (be16(data, frame + 2) == 8 + 3 * components) & (end == at + 8 + 2 * components)

@@ -6,15 +6,18 @@ is a single run from its start, which ends with the region's last row, or with i
 
 import numpy as np
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
 from indexers.codecs.jpeg.colour import PLANES, lay_out, paint
 from indexers.codecs.jpeg.entropy import (
     END,
     LANE_VALUES,
     LANES,
+    SKIPPING,
     SPAN_BLOCKS,
     TABLES,
     ZIGZAG,
+    build_skipping_table,
     build_table,
     position_of,
     run_lanes,
@@ -40,6 +43,7 @@ from indexers.words import array_at
 U = np.uint64
 _NONE = -1
 _LARGEST_PREDICTOR = 2**15
+_FEWEST_SKIPPED = 400  # blocks that repay the tables for skipping
 
 # One region of one picture, which is decoded `factor` times smaller. The picture, its entry of seek points and the room
 # for a new entry are given by address and size. The results are the last three fields, which start as -1, 0 and 0.
@@ -49,14 +53,15 @@ TASK = np.dtype(
 )
 
 # A picture under way. It has `runs` in lanes, and `next_row` is the first that no lane has taken yet. `stride` is that
-# of the entry that it reads, and `note_stride` that of the one that it writes; each may be 0.
+# of the entry that it reads, and `note_stride` that of the one that it writes; each may be 0. It `skips` if it has
+# tables for that.
 PICTURE = np.dtype(
     [
         ("header", HEADER),
         ("planes", PLANES),
         ("steps", np.int16, (3 * 64,)),  # each component's quantiser
         *integers("tables", TABLES),
-        *integers("task runs next_row stride note_stride failed"),
+        *integers("task runs next_row stride note_stride skips failed"),
     ]
 )
 
@@ -74,7 +79,7 @@ def _marker_after(data: Bytes, at: int) -> tuple[int, int]:
     first = at
     while at < len(data) and data[U(at)] == 0xFF:
         at += 1
-    return (int(np.int64(data[U(at)])) if first < at < len(data) else 0), at + 1
+    return (int64(data[U(at)]) if first < at < len(data) else 0), at + 1
 
 
 @inline
@@ -98,6 +103,15 @@ def _open_picture(state: Record, picture: Record, slot: int, task: Record, chann
     inside = (task.top >= 0) & (task.height >= 0) & (task.height <= planes.height - task.top)
     if not (inside & (task.left >= 0) & (task.width >= 0) & (task.width <= planes.width - task.left)):
         return False
+    picture.stride = stride_of(data, array_at(task.entry_address, task.entry_bytes, np.uint8), header)
+    picture.note_stride = 0 if picture.stride else stride_for(len(data), task.room, header)
+    rows = planes.bottom - planes.top
+    if picture.stride:
+        skipped = rows * (planes.left % picture.stride)
+    else:
+        skipped = (header.rows if picture.note_stride else planes.bottom) * header.columns
+        skipped -= rows * (planes.right - planes.left)
+    picture.skips = skipped * header.blocks >= _FEWEST_SKIPPED
     for k in range(2 * header.components):
         if k >= 2 and header.huffman_at[k] == header.huffman_at[k - 2]:
             picture.tables[k] = picture.tables[k - 2]
@@ -105,13 +119,13 @@ def _open_picture(state: Record, picture: Record, slot: int, task: Record, chann
             picture.tables[k] = slot * TABLES + k
             if not build_table(state, slot * TABLES + k, data, header.huffman_at[k]):
                 return False
+            if picture.skips & k:
+                build_skipping_table(state, slot * TABLES + k)
     for c in range(header.components):
         at = header.quantiser_at[c]
         for k in range(64):
             step = be16(data, at + 1 + 2 * k) if data[U(at)] >> 4 else data[U(at + 1 + k)]
             picture.steps[U(64 * c + ZIGZAG[k])] = step
-    picture.stride = stride_of(data, array_at(task.entry_address, task.entry_bytes, np.uint8), header)
-    picture.note_stride = 0 if picture.stride else stride_for(len(data), task.room, header)
     picture.next_row, picture.failed = planes.top, 0
     return bool((task.height > 0) | (picture.note_stride > 0))
 
@@ -190,10 +204,15 @@ def _start_span(
         lane.predictors[0] = lane.predictors[1] = lane.predictors[2] = 0
         position, past_point, marker_due = 8 * after, 1, 0
 
-    lane.mcus, state.count[number] = mcus, END - mcus * header.blocks * 64
-    if picture.planes.top <= lane.row < picture.planes.bottom:  # elsewhere only the DC values are read
-        for at in range(number * LANE_VALUES + state.count[number], number * LANE_VALUES + END):
-            state.values[U(at)] = 0
+    planes = picture.planes
+    drawn = (planes.top <= lane.row) & (lane.row < planes.bottom) & (lane.column < planes.right)
+    if drawn & picture.skips:
+        drawn = lane.column >= planes.left
+        mcus = min(mcus, (planes.right if drawn else planes.left) - lane.column)
+    count = END - mcus * header.blocks * 64
+    lane.mcus, state.count[number] = mcus, count + (0 if drawn else SKIPPING * picture.skips)
+    for at in range(number * LANE_VALUES + count, number * LANE_VALUES + END if drawn else 0):
+        state.values[U(at)] = 0
     return True
 
 
@@ -206,7 +225,7 @@ def _finish_span(state: Record, number: int, lane: Record, picture: Record, memo
     mcu_values, mcus = header.blocks * 64, lane.mcus
     start = number * LANE_VALUES + END - mcus * mcu_values
     first, last = max(planes.left, lane.column), min(planes.right, lane.column + mcus)
-    drawn, sound = (planes.top <= lane.row) & (lane.row < planes.bottom), True
+    drawn, sound = (planes.top <= lane.row) & (lane.row < planes.bottom) & (first < last), True
     for c in range(header.components):
         across, down, size = header.across[c], header.down[c], planes.block_size[c]
         predictor, at, block = lane.predictors[c], start, 0
@@ -265,7 +284,7 @@ def decode_tasks(
         busy = False
         for number in range(LANES):
             lane = lanes[number]
-            while state.count[number] >= END:
+            while state.count[number] & END:
                 position, sound = _NONE, True
                 if lane.picture != _NONE:
                     sound = _finish_span(state, number, lane, pictures[lane.picture], memory)

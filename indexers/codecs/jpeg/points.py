@@ -6,6 +6,7 @@ bits from the start of the file, stuffed zeros included, and lies before any res
 
 import numpy as np
 
+from indexers.access.syscalls import int64
 from indexers.arena import Array, Bytes
 from indexers.codecs.jpeg.header import Record
 from indexers.compiled import inline
@@ -33,7 +34,7 @@ def stride_of(data: Bytes, entry: Bytes, header: Record) -> int:
     """An entry's stride, or 0 if the entry is not this picture's."""
     if len(entry) < _POINTS_AT:
         return 0
-    shape = np.int64(load_be64(entry, _SHAPE_AT))
+    shape = int64(load_be64(entry, _SHAPE_AT))
     stride = int(shape & 0xFFFFFFFF)
     if (shape >> 32 != len(data)) | (stride == 0) or len(entry) != entry_size(header, stride):
         return 0
@@ -52,13 +53,13 @@ def load_point(entry: Bytes, number: int, predictors: Array) -> int:
     """Give a point's position, and set the three DC predictors."""
     point = load_be64(entry, _POINTS_AT + 8 * number)
     for c in range(3):
-        predictors[c] = (np.int64(point) >> _DC_BITS * c & 2 * _DC_BIAS - 1) - _DC_BIAS
-    return int(np.int64(point >> np.uint64(3 * _DC_BITS)))
+        predictors[c] = (int64(point) >> _DC_BITS * c & 2 * _DC_BIAS - 1) - _DC_BIAS
+    return int64(point >> np.uint64(3 * _DC_BITS))
 
 
 @inline
 def load_position(entry: Bytes, number: int) -> int:
-    return int(np.int64(load_be64(entry, _POINTS_AT + 8 * number) >> np.uint64(3 * _DC_BITS)))
+    return int64(load_be64(entry, _POINTS_AT + 8 * number) >> np.uint64(3 * _DC_BITS))
 
 
 @inline

@@ -38,5 +38,7 @@ def entry_of(data, room=2**20):
 def by_lanes(pictures, regions, entries=None, channels=3, **options):
     """The pixels of a region of each picture, or None where it was left; and all that `decode` gave."""
     arena, rows, entries = Arena(), np.arange(len(pictures)), entries and blobs_of(*entries)
-    decoded = decode(blobs_of(*pictures), rows, np.array(regions), arena, channels=channels, entries=entries, **options)
+    decoded = decode(
+        blobs_of(*pictures), rows, np.array(regions), arena, channels=channels, entries=entries, wait=True, **options
+    )
     return [decoded.pixels(k).copy() if address else None for k, address in enumerate(decoded.views[:, 0])], decoded

@@ -80,6 +80,12 @@ def test_any_tables_and_samplings_are_pillows(sampling, height, width, interval,
     assert_drawn_regions_like_pillow(written(height, width, sampling, height * width, interval), height, width, draws)
 
 
+@pytest.mark.parametrize("seed", range(len(SAMPLINGS)))
+def test_skipping_with_any_tables_leads_to_pillows_pixels(seed):
+    data = written(120, 260, SAMPLINGS[seed], seed, interval=seed % 2 * 7, largest=(1, 1, 3)[seed % 3], by_rank=True)
+    assert_like_pillow(data, [(99, 230, 21, 30), (0, 250, 120, 10), (100, 99, 9, 9)], room=150)
+
+
 @pytest.mark.parametrize("kind", ["4:2:0", "4:2:2", "440", "restart inside rows"])
 @pytest.mark.parametrize("side", [3, 4, 5, 48, 49, 50])
 def test_every_edge_of_a_region_is_pillows(kind, side):

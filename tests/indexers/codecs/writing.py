@@ -12,11 +12,14 @@ def segment(marker, content):
     return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
 
 
-def random_code(symbols, rng):
-    """A table's counts and symbols, and each symbol's bits. Lengths of 1 to 16 come in no relation to frequency."""
+def random_code(symbols, rng, by_rank=False):
+    """A table's counts and symbols, and each symbol's bits. `by_rank` gives short codes to small runs and sizes."""
+    if by_rank:
+        symbols = sorted(symbols, key=lambda symbol: (symbol >> 4) + 2 * (symbol & 15))
     lengths, room = [], 2**16 - 1
     for others in reversed(range(len(symbols))):
-        length = int(rng.integers(1, 17))
+        length = int(rng.integers(2, 4) + len(lengths) // 2 if by_rank else rng.integers(1, 17))
+        length = min(length, 16)
         while 2 ** (16 - length) > room - others:
             length += 1
         lengths.append(length)
@@ -46,11 +49,11 @@ def stuffed(bits):
     return int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\0")
 
 
-def written(height, width, sampling, seed=0, interval=0, largest=40, step=2):
+def written(height, width, sampling, seed=0, interval=0, largest=40, step=2, by_rank=False):
     """Random coefficients of up to `largest`. `sampling` has an (across, down) for each component."""
     rng, head, codes = np.random.default_rng(seed), b"\xff\xd8", []
     for c in range(len(sampling)):
-        (dc_table, dc_codes), (ac_table, ac_codes) = random_code(DC_SYMBOLS, rng), random_code(AC_SYMBOLS, rng)
+        (dc_table, dc_codes), (ac_table, ac_codes) = random_code(DC_SYMBOLS, rng), random_code(AC_SYMBOLS, rng, by_rank)
         head += segment(0xC4, bytes([c + 1]) + dc_table + bytes([0x13 - c]) + ac_table)
         steps = rng.integers(1, step + 1, 64)
         head += segment(0xDB, bytes([0x10 * (c % 2) + c]) + steps.astype(">u2" if c % 2 else "u1").tobytes())
