@@ -24,7 +24,7 @@ from gpudata.loading import stats
 from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
 from gpudata.ops import arguments as arg
-from gpudata.ops.values import Cast
+from gpudata.ops.base import Trait
 from indexers.errors import suggestion
 
 _COUNTS = {"threads": 1, "batch_size": 1, "prefetch": 1, "processes": 0}  # with the least of each
@@ -94,7 +94,7 @@ class _Run:
         started, compiled = time.perf_counter(), machine.compile_seconds()
         replay = replay_of(loader)
         startup = time.perf_counter() - started - (machine.compile_seconds() - compiled)
-        alone = loader.dataset.is_synthetic and all(isinstance(op, Cast) for op in loader.ops)
+        alone = loader.dataset.is_synthetic and all(op.traits == Trait.CASTS for op in loader.ops)
         started = time.perf_counter()
         with self._variant(loader) as real:
             real.meter.spans = deque(maxlen=_KEPT_SPANS)

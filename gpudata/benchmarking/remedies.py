@@ -18,10 +18,8 @@ from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.opened import seek_points_of
 from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
-from gpudata.ops.crops import CenterCrop, RandomCrop, RandomResizedCrop
-from gpudata.ops.functions import Map
-from gpudata.ops.resampling import Resize
-from gpudata.ops.values import Cast, Normalize
+from gpudata.ops.base import Trait, all_ops, traits_of
+from gpudata.ops.values import Cast
 from indexers.errors import DataError
 
 SOURCE = "SOURCE"  # stands for the data in a command
@@ -111,7 +109,7 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
     if shares.get("decode", 0) > _WORTH_A_LOOK:
         yield from _for_decoding(report, loader, shares["decode"])
     usage = report["usage"]
-    runs_users_code = loader.parts.sources or any(isinstance(op, Map) for op in loader.ops)
+    runs_users_code = loader.parts.sources or any(op.task for op in all_ops(loader.ops))
     if (
         runs_users_code
         and not loader.parts.processes
@@ -176,7 +174,7 @@ def _for_storage(report: Record, waiting: float) -> Iterator[Idea]:
 def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea]:
     if not isinstance(dataset := loader.dataset, Dataset) or not report["dataset"]["files"]:
         return
-    if any(isinstance(op, RandomResizedCrop | RandomCrop | CenterCrop) for op in loader.ops):
+    if Trait.CROPS in traits_of(loader.ops):
         yield from _for_crops(dataset, share)
     images = [name for name, field in dataset.fields.items() if field.has_pixels]
     pictures = [name for name in images if dataset.fields[name].encoded and dataset.fields[name].kind == "image"]
@@ -219,8 +217,8 @@ def _export(options: str, name: str, why: str, gain: float, lossy: bool = False)
 
 
 def _smaller_copy(loader: Engine, column: Any, share: float) -> Iterator[Idea]:
-    if resize := next((op for op in loader.ops if isinstance(op, Resize | RandomResizedCrop)), None):
-        stored, enough = float(np.median(column.sizes.min(axis=1))), 32 * math.ceil(1.1 * np.max(resize.size) / 32)
+    if side := next((op.short_side for op in all_ops(loader.ops) if op.short_side), None):
+        stored, enough = float(np.median(column.sizes.min(axis=1))), 32 * math.ceil(1.1 * side / 32)
         if stored > 1.4 * enough:
             why = f"short sides are {stored:.0f} pixels now; the copy is lossy"
             options = f"--op 'Resize({enough})' --quality 90 --to tfrecord"
@@ -238,7 +236,7 @@ def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
 def _for_batches(report: Record, loader: Engine, shares: dict[str, float]) -> Iterator[Idea]:
     if shares.get("other", 0) > _WORTH_A_LOOK and (steps_of(loader) or 4) >= 4:
         yield setting("each batch has a fixed cost", _gain(0.75 * shares["other"]), batch_size=4 * loader.batch_size)
-    gives_float32 = bool(loader.ops) and isinstance(loader.ops[-1], Normalize)
+    gives_float32 = Trait.NORMALISES in traits_of(loader.ops[-1:])
     if gives_float32 and report["verdict"]["stage"] in ("augment", "copy"):
         gain = 2 if report["verdict"]["stage"] == "copy" else _gain(0.3 * shares.get("augment", 0))
         yield Idea(

@@ -12,7 +12,7 @@ from gpudata.datasets import files
 from gpudata.datasets.base import Dataset
 from gpudata.exporting.settings import Settings
 from gpudata.ops import arguments as arg
-from gpudata.ops.base import Op
+from gpudata.ops.base import Op, checked_ops
 from gpudata.runtime.cores import usable_cores
 
 
@@ -120,7 +120,7 @@ def export(
         raise TypeError(f"export takes a source or a dataset with a length, not a {type(dataset).__name__}")
     if not len(dataset):
         raise ValueError("the dataset has no samples to export")
-    ops = (ops,) if isinstance(ops, Op) else tuple(ops)
+    ops = checked_ops(ops)
     with (
         closing(Feed(dataset, ops, settings, device, decode, threads)) as feed,
         Runner(executor, threads, progress) as runner,

@@ -1,4 +1,4 @@
-"""The last op of an export. It takes a draft apart into samples, and leaves untouched pictures undecoded."""
+"""Taking a draft apart into the samples of an export. Untouched pictures stay undecoded."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -9,18 +9,12 @@ from gpudata.datasets.concatenation import MixedPixels
 from gpudata.datasets.encoded import KeptPictures, as_bytes
 from gpudata.datasets.samples import common_shape
 from gpudata.fields import Field, Shape
-from gpudata.ops.base import Op
 from gpudata.ops.canvas import Canvas
-from gpudata.ops.collating import rendered, surviving
+from gpudata.ops.collating import rendered, sample_columns
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans import steps
-from gpudata.randomness import Draws
 from indexers.arena import Array
-from indexers.arrays.column import SeriesPixels
-from indexers.exports.packed import PackedPixels
 from indexers.pixels import Pixels
-
-COLLECTED = "collected"
 
 _RESCALING = (steps.SHIFT_SCALE, steps.VALID, steps.SIGNED_LOG, steps.ASINH)
 
@@ -56,26 +50,18 @@ class Collected:
     pictures: dict[str, list[Picture | None]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, repr=False)
-class Collect(Op):
-    """alone: no op comes before it. copies_pictures: whether the target can take a picture's bytes."""
+@dataclass(frozen=True)
+class Collector:
+    """Makes samples of drafts. `copies_pictures` says whether the target can take a picture's bytes."""
 
-    alone: bool
     copies_pictures: bool
     max_side: int | None
 
-    @property
-    def sees_pixels(self) -> bool:
-        return True
-
-    def apply(self, draft: Draft, draws: Draws) -> None:
+    def collect(self, draft: Draft) -> Collected:
         untouched = {name: np.full(draft.count, self._is_untouched(image)) for name, image in draft.images.items()}
         if self.max_side is not None:
             self._shrink(draft, self.max_side, untouched)
-        result = Collected(dict(draft.fields), dict(draft.values))
-        for name in draft.boxes:
-            flat, counts = surviving(draft, name)
-            result.columns |= {key: np.split(entries, counts.cumsum()[:-1]) for key, entries in flat.items()}
+        result = Collected(dict(draft.fields), sample_columns(draft, [*draft.values, *draft.boxes]))
         for name, column in result.columns.items():
             if shapes := _shapes_in(column):
                 result.shapes[name] = common_shape(shapes)
@@ -84,7 +70,7 @@ class Collect(Op):
                     dtype = column.dtype if isinstance(column, np.ndarray) else first.dtype
                     result.fields[name] = replace(draft.fields[name], dtype=dtype)
         self._add_images(draft, untouched, result)
-        draft.finished = {COLLECTED: [result]}
+        return result
 
     def _add_images(self, draft: Draft, untouched: dict[str, Array], result: Collected) -> None:
         copied = {name for name, image in draft.images.items() if self.copies_pictures and _is_stored(image)}
@@ -113,17 +99,13 @@ class Collect(Op):
             if any(step.is_one_of(*_RESCALING) for step in image.plan.steps):
                 result.rescaled.add(name)
             if not untouched[name].all():
-                known = self._is_first_pass(image) and image.field.axes != "HWC" and image.reshape is None
+                known = image.is_first_pass and image.field.axes != "HWC" and image.reshape is None
                 result.changed[name] = np.broadcast_to(image.plan.to_source(), (draft.count, 3, 3)) if known else None
-
-    def _is_first_pass(self, image: ImageDraft) -> bool:
-        """Whether its plan starts at the source. Any later pass starts from pixels in memory."""
-        return self.alone or isinstance(image.pixels, SeriesPixels | PackedPixels | KeptPictures | MixedPixels)
 
     def _is_untouched(self, image: ImageDraft) -> bool:
         plan, pixels = image.plan, image.pixels
         same = plan.only_copies and not plan.moved and (plan.dtype, plan.channels) == (pixels.dtype, pixels.channels)
-        return same and image.reshape is None and self._is_first_pass(image)
+        return same and image.reshape is None and image.is_first_pass
 
     def _shrink(self, draft: Draft, side: int, untouched: dict[str, Array]) -> None:
         if not draft.images:

@@ -12,14 +12,14 @@ from gpudata.datasets.base import Dataset, Reading
 from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.sources import sources_in
-from gpudata.exporting.collecting import COLLECTED, Collect, Collected, pictures_in
+from gpudata.exporting.collecting import Collected, Collector, pictures_in
 from gpudata.exporting.keeping import Keeper, Kept
 from gpudata.exporting.settings import Settings
 from gpudata.exporting.tracing import Headers, Records
 from gpudata.loader import Loader, engine_of
 from gpudata.loading.order import Picks
-from gpudata.ops.base import Op
-from gpudata.ops.functions import Map, MapBatch
+from gpudata.loading.recovery import sound_runs
+from gpudata.ops.base import Op, all_ops
 from gpudata.runtime.cluster import unseen
 from gpudata.runtime.reseeding import reseed
 from indexers.arena import Arena, Bytes
@@ -61,9 +61,9 @@ class Feed:
         self._has_sums = any(source.format == "fits" for source in opened_sources(dataset))
         self.length, self.device, self._loader = len(dataset), "cpu", None
         if self.records is None:
-            last = Collect(not ops, settings.keeps_pictures and settings.quality is None, settings.max_side)
+            self._collector = Collector(settings.keeps_pictures and settings.quality is None, settings.max_side)
             place: dict[str, Any] = {"device": device, "decode": decode} if computes else {}
-            self._loader = Loader(dataset, [*ops, last], batch_size=1, seed=settings.seed, threads=threads, **place)
+            self._loader = Loader(dataset, ops, batch_size=1, seed=settings.seed, threads=threads, **place)
             self.length, self.device = len(self._loader), self._loader.device.partition(":")[0]
             # Patches are read where they lie, so that each knows its place in the source.
             self._pipeline = replace(engine_of(self._loader).pipeline, decoded=None)
@@ -79,15 +79,8 @@ class Feed:
 
     def read(self, picks: Picks, arena: Arena) -> list[Chunk]:
         """One chunk; or, where bad samples are skipped, a chunk for each of them and for the runs between."""
-        try:
-            return [self._chunk(picks, arena)]
-        except DataError as error:
-            if self.settings.on_error == "raise" or isinstance(error, Unavailable):
-                raise
-            if len(picks.indices) == 1:
-                return [Chunk(picks, error=error.with_traceback(None))]
-        halves = np.array_split(np.arange(len(picks.indices)), 2)
-        return [chunk for rows in halves for chunk in self.read(picks.rows(rows), arena)]
+        runs = sound_runs(picks, lambda some: self._chunk(some, arena), skip=self.settings.on_error != "raise")
+        return [Chunk(some, error=made) if isinstance(made, DataError) else made for some, made in runs]
 
     def _chunk(self, picks: Picks, arena: Arena) -> Chunk:
         reading = Reading(arena, self.settings.seed, picks.epoch, checks_sums=True)
@@ -97,7 +90,8 @@ class Feed:
         if self.records is not None:
             chunk.frames = self.records.frames(picks.indices, arena)
             return chunk
-        (chunk.samples,) = self._pipeline.make(picks)[COLLECTED]
+        with self._pipeline.samples(picks) as draft:
+            chunk.samples = self._collector.collect(draft)
         assert self.keeper is not None
         chunk.kept = self.keeper.read(picks.indices, reading, chunk.samples.fields.keys() >= self.dataset.fields.keys())
         self._find_pictures(chunk, reading)
@@ -160,7 +154,7 @@ def _elsewhere(origin: tuple[str, int], dataset: Dataset, ops: Sequence[Op], *ar
                 raise unseen(f"a task on {socket.gethostname()}", files.locations[number]) from None
     functions = [
         *(source.fetch for source in sources_in(dataset)),
-        *(op for op in ops if isinstance(op, Map | MapBatch)),
+        *(op.function for op in all_ops(ops) if op.function),
     ]
     if functions and origin != _this_process():  # or every worker would repeat the draws of the user's generators
         reseed(functions)

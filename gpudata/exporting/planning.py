@@ -23,6 +23,7 @@ from gpudata.exporting.schema import Schema, losses, schema_of
 from gpudata.exporting.staging import Claim
 from gpudata.exporting.timeline import Origins
 from gpudata.loading.order import Order
+from gpudata.ops.base import Trait, traits_of
 from gpudata.recipes.spelling import spell
 from gpudata.version import VERSION
 from indexers.arena import Arena
@@ -93,7 +94,7 @@ def try_out(feed: Feed) -> Trial:
 def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
     dataset, settings, schema, names = feed.dataset, feed.settings, trial.schema, trial.names
     most = _MOST_COPIED if feed.records else _MOST_MADE if names is None else _MOST_FILES
-    least = _LEAST_MIXED if any(op.sees_pixels for op in feed.ops) else 1
+    least = _LEAST_MIXED if Trait.ENDS_PASS in traits_of(feed.ops) else 1
     batch_size = settings.batch_size or max(min(int(_CHUNK_BYTES / trial.held_bytes), most), least)
     total = feed.length * settings.epochs
     if names is None:

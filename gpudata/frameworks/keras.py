@@ -4,7 +4,6 @@ A `PyDataset` would not do: Keras probes it, permutes its batch numbers, and can
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,8 +15,7 @@ from gpudata.frameworks.mirroring import fitted, mirrored
 from gpudata.frameworks.weights import Weigher, weighers
 from gpudata.loading.engine import Engine
 from gpudata.loading.nests import Nest, arranged, leaves, map_nest, specs_of
-from gpudata.ops.crops import RandomCrop
-from gpudata.ops.mixing import CutMix, MixUp
+from gpudata.ops.base import Trait
 from gpudata.runtime.tensors import to_numpy
 from indexers.errors import warn
 
@@ -138,8 +136,7 @@ class KerasData(adapter_class()):  # type: ignore[misc]
     @cached_property
     def _for_predicting(self) -> Engine:
         """Predictions are matched to records by their order alone, so each record comes once, in its turn."""
-        ops = [op for op in self._loader.ops if not isinstance(op, MixUp | CutMix)]
-        ops = [replace(op, patches=1) if isinstance(op, RandomCrop) else op for op in ops]
+        ops = [op.once_per_sample() for op in self._loader.ops if Trait.MIXES_SAMPLES not in op.traits]
         loader = self._loader.in_record_order(ops=ops, output=self._inputs, on_error="raise")
         self._loader.to_close.callback(loader.close)
         return loader

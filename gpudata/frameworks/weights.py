@@ -11,9 +11,7 @@ import numpy as np
 from gpudata.datasets.base import Dataset
 from gpudata.loading.engine import Engine
 from gpudata.loading.nests import Nest, leaves
-from gpudata.ops.functions import Map, MapBatch
-from gpudata.ops.labels import LabelOffset, OneHot
-from gpudata.ops.mixing import CutMix, MixUp
+from gpudata.ops.base import Trait
 from gpudata.runtime.tensors import to_numpy
 from indexers.arena import Array
 from indexers.errors import suggestion
@@ -123,11 +121,12 @@ def _counting_loader(loader: Engine, name: str) -> Engine:
     if not isinstance(dataset, Dataset):
         raise ValueError('"balanced" counts the classes beforehand, which a stream does not allow. Give the weights')
     options = {"output": name, "framework": None, "device": "cpu", "decode": "cpu"}
-    functions = [op for op in loader.ops if isinstance(op, Map | MapBatch) and name in (op.names or [name])]
+    functions = [op for op in loader.ops if Trait.USERS_CODE in op.traits and name in (op.names or [name])]
     if functions or name not in dataset.fields:
-        return loader.in_record_order(ops=[op for op in loader.ops if not isinstance(op, MixUp | CutMix)], **options)
+        unmixed = [op for op in loader.ops if Trait.MIXES_SAMPLES not in op.traits]
+        return loader.in_record_order(ops=unmixed, **options)
     has_pixels = dataset.fields[name].has_pixels
-    ops = [op for op in loader.ops if isinstance(op, LabelOffset | OneHot) and name in (op.names or ["label"])]
+    ops = [op for op in loader.ops if Trait.RECODES_LABELS in op.traits and name in (op.names or ["label"])]
     return loader.in_record_order(
         dataset=dataset.select([name]),
         ops=[replace(op, fields=name) for op in ops],

@@ -45,22 +45,30 @@ def _decoded_bytes(column: Any) -> int:
 
 def each_chunk(dataset: Dataset, work: Callable[[Array], T], threads: int | None, progress: Progress) -> Iterator[T]:
     """`work(indices)` for runs of samples that cover the dataset, in their order."""
-    waiting = _WAITING_THREADS * reads_objects(dataset)
-    count, length, threads = len(dataset), chunk_length(dataset), threads or math.ceil(usable_cores()) + waiting
-    firsts, pending = iter(range(0, count, length)), deque[Future[T]]()
+    count, length = len(dataset), chunk_length(dataset)
+    threads = threads or math.ceil(usable_cores()) + (_WAITING_THREADS if reads_objects(dataset) else 0)
+    firsts = range(0, count, length)
+    progress(0, count)
+    results = in_threads(lambda first: work(np.arange(first, min(first + length, count))), firsts, threads)
+    for result, first in zip(results, firsts, strict=True):
+        yield result
+        progress(min(first + length, count), count)
+
+
+def in_threads(work: Callable[[int], T], numbers: range, threads: int) -> Iterator[T]:
+    """`work(number)` for each number in its order, with a few under way at a time."""
+    waiting, pending = iter(numbers), deque[Future[T]]()
     pool, stop = ThreadPoolExecutor(threads, "gpudata-inspect"), threading.Event()
 
-    def run(first: int) -> T:
+    def run(number: int) -> T:
         with abandoned_on(stop):
-            return work(np.arange(first, min(first + length, count)))
+            return work(number)
 
     try:
-        for done in range(0, count, length):
-            progress(done, count)
-            while len(pending) < 2 * threads and (first := next(firsts, None)) is not None:
-                pending.append(pool.submit(run, first))
+        for _ in numbers:
+            while len(pending) < 2 * threads and (number := next(waiting, None)) is not None:
+                pending.append(pool.submit(run, number))
             yield pending.popleft().result()
-        progress(count, count)
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)

@@ -12,7 +12,7 @@ from gpudata.datasets.samples import Sample, to_samples
 from gpudata.fields import Field
 from gpudata.inspecting.moments import Moments, is_numeric
 from gpudata.inspecting.overview import Overview, is_large, stored_overview
-from gpudata.inspecting.tapping import Tapped, tapped
+from gpudata.inspecting.tapping import Outcome, outcomes
 from gpudata.ops.base import Op
 from indexers.arena import Array
 from indexers.errors import DataError, Unavailable, warn
@@ -59,7 +59,7 @@ def show(dataset: Dataset, ops: Sequence[Op], indices: Iterable[int], options: M
     whole = [one.index for one in shown if all(one.before.values[name] is not None for name in images)]
     if not (ops and whole):
         return shown
-    stages = next(tapped(dataset[whole], ops, _stages, len(whole), {**options, "on_error": "raise"}))
+    stages = next(outcomes(dataset[whole], ops, _stages, len(whole), {**options, "on_error": "raise"}))
     after = dict(zip(whole, stages, strict=True))
     return [replace(one, after=after.get(one.index)) for one in shown]
 
@@ -75,7 +75,7 @@ def _as_stored(dataset: Dataset, index: int) -> Stage:
     return Stage({name: (values | large)[name] for name in columns}, dataset.fields)
 
 
-def _stages(batch: Tapped) -> list[Stage]:
+def _stages(batch: Outcome) -> list[Stage]:
     rows = ({name: column[row] for name, column in batch.columns.items()} for row in range(batch.count))
     return [Stage(values, batch.fields) for values in rows]
 

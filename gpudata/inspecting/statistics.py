@@ -13,7 +13,7 @@ from gpudata.datasets.base import Dataset
 from gpudata.inspecting.chunks import chunk_length
 from gpudata.inspecting.moments import Moments, arrays_in, is_numeric
 from gpudata.inspecting.overview import Overview
-from gpudata.inspecting.tapping import Tapped, planes, tapped
+from gpudata.inspecting.tapping import Outcome, outcomes, planes
 from gpudata.ops.base import Op
 from gpudata.ops.values import Normalize
 from indexers.arena import Array
@@ -39,7 +39,7 @@ def statistics(
         dataset = dataset[np.sort(generator.choice(len(dataset), limit, replace=False))]
     totals: dict[str, Moments] = {}
     count, last = 0, None
-    for last in tapped(dataset, ops, _digest, chunk_length(dataset), options) if len(dataset) else ():
+    for last in outcomes(dataset, ops, _digest, chunk_length(dataset), options) if len(dataset) else ():
         totals |= {name: totals[name] + new if name in totals else new for name, new in last.columns.items()}
         count += last.count
         progress(count, max(count, len(dataset)))
@@ -54,13 +54,13 @@ def statistics(
     return {"samples": count, "fields": fields}
 
 
-def _digest(batch: Tapped) -> Tapped:
+def _digest(batch: Outcome) -> Outcome:
     """The batch with moments in place of its columns."""
     parts = {name: list(_moments(batch, name)) for name in batch.columns}
     return replace(batch, columns={name: reduce(add, moments) for name, moments in parts.items() if moments})
 
 
-def _moments(batch: Tapped, name: str) -> Iterator[Moments]:
+def _moments(batch: Outcome, name: str) -> Iterator[Moments]:
     if isinstance(batch.columns[name][0], Overview):
         for image in batch.columns[name]:
             is_split = batch.fields[name].kind == "image" and name not in batch.unsplit
@@ -69,7 +69,7 @@ def _moments(batch: Tapped, name: str) -> Iterator[Moments]:
         yield from (Moments.of(rows) for rows in _by_channel(batch, name) if rows.size)
 
 
-def _by_channel(batch: Tapped, name: str) -> Iterator[Array]:
+def _by_channel(batch: Outcome, name: str) -> Iterator[Array]:
     column, field = batch.columns[name], batch.fields[name]
     dense = isinstance(column, np.ndarray)
     if field.kind == "image" and name not in batch.unsplit:

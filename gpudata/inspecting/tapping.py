@@ -1,7 +1,7 @@
 """Seeing what ops make of samples, together with what each field has become."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -9,14 +9,16 @@ import numpy as np
 from gpudata.datasets.base import Dataset
 from gpudata.fields import Field
 from gpudata.inspecting import overview
-from gpudata.loader import Loader
+from gpudata.inspecting.chunks import in_threads
+from gpudata.loader import Loader, engine_of
 from gpudata.ops.base import Op
+from gpudata.ops.collating import sample_columns
 from gpudata.ops.draft import Draft, ImageDraft
-from gpudata.ops.functions import Map
 from indexers.arena import Array
+from indexers.errors import DataError
 
 if TYPE_CHECKING:
-    from gpudata.randomness import Draws
+    from gpudata.loading.order import Picks
 
 T = TypeVar("T")
 
@@ -24,7 +26,7 @@ _OF_LOADER = ("seed", "threads", "ragged", "on_error", "max_errors")
 
 
 @dataclass(frozen=True)
-class Tapped:
+class Outcome:
     """A batch before it is collated, so that shapes may differ and values may be missing.
 
     A column of large images has an `Overview` for each.
@@ -38,34 +40,40 @@ class Tapped:
     bytewise: frozenset[str]
 
 
-def tapped(
-    dataset: Dataset, ops: Sequence[Op], digest: Callable[[Tapped], T], batch_size: int, options: Mapping[str, Any]
+def outcomes(
+    dataset: Dataset, ops: Sequence[Op], digest: Callable[[Outcome], T], batch_size: int, options: Mapping[str, Any]
 ) -> Iterator[T]:
-    """One epoch in stored order, on the CPU. `digest` runs in the loader's threads. `options` are a loader's."""
-
-    def boxed(batch: Tapped) -> dict[str, Array]:
-        return {"digest": np.fromiter([digest(batch)], object)}
+    """`digest` of each batch of one epoch, in stored order. It runs in threads. `options` are a loader's."""
+    from gpudata.loading.recovery import sound_runs  # it brings in numba
 
     chosen = {name: value for name, value in options.items() if name in _OF_LOADER}
-    with Loader(dataset, [*ops, _Tap(boxed)], batch_size=batch_size, **chosen) as loader:
-        for batch in loader:
-            yield from batch["digest"]
+    with Loader(dataset, ops, batch_size=batch_size, **chosen) as loader:
+        engine = engine_of(loader)
+
+        def work(picks: "Picks") -> T:
+            with engine.pipeline.samples(picks) as draft:
+                return digest(_outcome(draft))
+
+        def runs_of(step: int) -> list[tuple["Picks", T | DataError]]:
+            return list(sound_runs(engine.parts.order.picks(0, step), work, skip=engine.parts.on_error != "raise"))
+
+        for runs in in_threads(runs_of, range(len(loader)), loader.threads):
+            for picks, result in runs:
+                if isinstance(result, DataError):
+                    engine.ledger.record({int(picks.indices[0]): result})
+                else:
+                    yield result
 
 
-class _Tap(Map):
-    passes = ("batch",)
-
-    def apply(self, draft: Draft, draws: "Draws") -> None:
-        images = draft.images.items()
-        unsplit = frozenset(name for name, image in images if image.reshape or image.field.axes is None)
-        bytewise = frozenset(name for name, image in images if image.full_scale == 255)
-        for image in draft.images.values():
-            image.reshape = None
-        large = {name: overview.planned_overviews(draft, image) for name, image in images if _is_large(image)}
-        others = [name for name in draft.fields if name not in large]
-        columns = large | (replace(self, fields=others)._columns(draft) if others else {})
-        columns = {name: columns[name] for name in draft.fields if name in columns}
-        draft.finished = dict(self.fn(Tapped(draft.count, columns, dict(draft.fields), unsplit, bytewise)))
+def _outcome(draft: Draft) -> Outcome:
+    images = draft.images.items()
+    unsplit = frozenset(name for name, image in images if image.reshape or image.field.axes is None)
+    bytewise = frozenset(name for name, image in images if image.full_scale == 255)
+    for image in draft.images.values():
+        image.reshape = None
+    large = {name: overview.planned_overviews(draft, image) for name, image in images if _is_large(image)}
+    columns = large | sample_columns(draft, [name for name in draft.fields if name not in large])
+    return Outcome(draft.count, {name: columns[name] for name in draft.fields}, dict(draft.fields), unsplit, bytewise)
 
 
 def _is_large(image: ImageDraft) -> bool:

@@ -14,14 +14,11 @@ from gpudata.inspecting.moments import Moments
 from gpudata.inspecting.overview import Overview
 from gpudata.inspecting.showing import Shown, Stage, figure, in_words, kind_of, value_range
 from gpudata.inspecting.tapping import planes
-from gpudata.ops.base import Op
-from gpudata.ops.functions import Map, MapBatch
-from gpudata.ops.values import Asinh, DivideBy, Normalize, SignedLog
+from gpudata.ops.base import Op, Trait, traits_of
 from indexers.arena import Array
 
 _MOST_PLANES, _MOST_CLASSES = 4, 8
 _BYTES = Scale(0, 255)
-_CHANGE_UNITS = (Asinh, DivideBy, SignedLog, Map, MapBatch)
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ def _tiles(stage: Stage, stored: Stage, ops: Sequence[Op], earlier: Sequence[Til
         elif field.kind == "image":
             # A crop of one polarity is still signed, and brightness is not made so by subtracting its mean.
             signs = [tile.scale.signed for tile in earlier if tile.name == name and tile.scale]
-            signed = any(signs) if signs and not any(isinstance(op, Map | MapBatch) for op in ops) else None
+            signed = any(signs) if signs and Trait.USERS_CODE not in traits_of(ops) else None
             tiles += _image_tiles(name, stage, _as_bytes(name, stage, stored, ops), signed)
         elif field.kind == "mask":
             images = [tile for tile in tiles if stage.fields[tile.name].kind == "image"]
@@ -72,14 +69,12 @@ def _as_bytes(name: str, stage: Stage, stored: Stage, ops: Sequence[Op]) -> Arra
     values = _planes(stage, name)
     if values.dtype == np.uint8:
         return values
-    own = [op for op in ops if name in (op.names or [name])]
-    if getattr(stored.values.get(name), "dtype", None) != np.uint8 or any(isinstance(op, _CHANGE_UNITS) for op in own):
+    if getattr(stored.values.get(name), "dtype", None) != np.uint8:
         return None
-    for op in reversed(own):
-        if isinstance(op, Normalize):
-            if np.broadcast(op.mean, op.std).size not in (1, values.shape[1]):
-                return None
-            values = op.inverse(values.astype(np.float32), channel_axis=1)
+    for op in reversed([op for op in ops if name in (op.names or [name])]):
+        if (before := op.in_stored_units(values)) is None:
+            return None
+        values = before
     return values
 
 

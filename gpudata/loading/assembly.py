@@ -11,7 +11,6 @@ from gpudata.datasets.base import Dataset
 from gpudata.datasets.files import reads_objects
 from gpudata.datasets.sources import sources_in
 from gpudata.datasets.streams import Stream
-from gpudata.habits import INSTEAD
 from gpudata.loading.bundling import LARGEST_BUNDLE
 from gpudata.loading.epochs import Feed, Schedule
 from gpudata.loading.feeds import DatasetFeed, StreamFeed
@@ -22,9 +21,7 @@ from gpudata.loading.pipeline import Pipeline
 from gpudata.loading.recovery import ON_ERRORS
 from gpudata.loading.sampling import Blocks, Sampler, balanced, weighted
 from gpudata.ops import arguments as arg
-from gpudata.ops.base import Op
-from gpudata.ops.crops import RandomCrop
-from gpudata.ops.functions import Map, MapBatch
+from gpudata.ops.base import Op, Trait, all_ops, checked_ops, traits_of
 from gpudata.runtime.calling import Callers, Function
 from gpudata.runtime.cores import usable_cores
 from gpudata.runtime.launchers import rank_and_world_size
@@ -69,7 +66,7 @@ class Assembly:
     max_errors: int
 
     def __post_init__(self) -> None:
-        self.ops = _checked_ops(self.ops)
+        self.ops = checked_ops(self.ops)
         self._check()
         self.is_shuffled = bool(self.shuffle or self.shuffle_buffer or self._samplers())
         self.shard = rank_and_world_size(self.shard, self.is_shuffled)
@@ -81,7 +78,7 @@ class Assembly:
         self._bundled_prefetch = self.prefetch or LARGEST_BUNDLE * enough
         self.prefetch = self.prefetch or min(enough, 2 * busy) + min(self.processes, 2)
         self.schedule = Schedule(self.steps_per_epoch, bool(self.repeat))
-        patches = math.prod(op.patches for op in self.ops if isinstance(op, RandomCrop))
+        patches = math.prod(op.outputs_per_sample for op in all_ops(self.ops))
         shuffle: bool | Sampler
         if isinstance(self.dataset, Stream):
             self._check_for_stream(self.dataset, patches)
@@ -110,8 +107,8 @@ class Assembly:
         if isinstance(self.dataset, Stream):
             return StreamFeed(self.dataset, *shared, self.buffer)
         # The user's code may change its ways between epochs, so it is not run ahead into the next one.
-        users_code = self.sources or any(isinstance(op, Map | MapBatch) for op in self.ops)
-        alone = self.sources or any(op.sees_pixels for op in self.ops) or pipeline.decoded is not None
+        users_code = self.sources or Trait.USERS_CODE in traits_of(self.ops)
+        alone = self.sources or Trait.ENDS_PASS in traits_of(self.ops) or pipeline.decoded is not None
         most_ahead = 0 if alone or pipeline.device is not pipeline.host else self._bundled_prefetch
         return DatasetFeed(*shared, most_ahead, crosses_epochs=not users_code)
 
@@ -133,7 +130,7 @@ class Assembly:
             return Callers(self.threads, None)
         from gpudata.runtime.processes import Processes
 
-        functions: list[Function] = [op.call for op in self.ops if isinstance(op, Map)]
+        functions: list[Function] = [op.task for op in all_ops(self.ops) if op.task]
         functions += [source.fetch for source in self.sources]
         if not functions:
             raise ValueError("processes= runs gd.source and gd.Map, and here is neither. All else needs only threads=")
@@ -188,14 +185,3 @@ class Assembly:
             )
         if self.shard[1] > 1 and self.last_batch == "short":
             raise ValueError('the last step of a stream may leave a rank with nothing. Use last_batch="pad" or "drop"')
-
-
-def _checked_ops(ops: Any) -> tuple[Op, ...]:
-    listed = (ops,) if isinstance(ops, Op) or callable(ops) else tuple(ops)
-    for op in listed:
-        if isinstance(op, type) and issubclass(op, Op):
-            raise TypeError(f"{op!r} is no op. Call it, as in gd.{op.__name__}(...)")
-        if not isinstance(op, Op):
-            cure = "Use gpudata's, as gd.RandomCrop for torchvision's, or wrap a function in gd.Map or gd.MapBatch"
-            raise TypeError(f"{op!r} is no op. {INSTEAD.get(type(op).__name__, cure)}")
-    return listed

@@ -14,6 +14,7 @@ from gpudata.datasets.base import Dataset
 from gpudata.loading.epochs import Epochs
 from gpudata.loading.nests import Nest, arranged, check_names, names_in
 from gpudata.loading.state import State, digest, place_in, roster, to_state
+from gpudata.ops.base import Trait
 from gpudata.runtime.calling import TURNS
 from gpudata.runtime.launchers import check_known, is_outdated
 from gpudata.runtime.meter import Meter
@@ -108,7 +109,7 @@ class Engine:
     def variant(self, until: str | None = None, **changes: Any) -> "Engine":
         """Another, with some options changed. For measuring, it may stop after "read" or "decode"."""
         if until is not None:
-            first_pass = tuple(takewhile(lambda op: not op.sees_pixels, self.ops))
+            first_pass = tuple(takewhile(lambda op: Trait.ENDS_PASS not in op.traits, self.ops))
             changes = {"output": None} | changes
             if first_pass != self.ops:
                 changes |= {"ops": first_pass, "ragged": True}

@@ -1,6 +1,7 @@
 """`on_error="skip"` and `"replace"`: batches without their bad samples."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from gpudata.loading.pipeline import Batch, Pipeline
 from gpudata.ops.collating import UnequalShapes
 from gpudata.randomness import Draws, key_of
 from indexers.errors import DataError, Unavailable, warn
+
+T = TypeVar("T")
 
 ON_ERRORS = ("raise", "skip", "replace")
 _REPLACEMENT_ATTEMPTS = 64
@@ -72,6 +75,21 @@ def _bad_rows(pipeline: Pipeline, picks: Picks, error: DataError) -> dict[int, D
         except DataError as own_error:
             bad |= {int(rows[row]): found for row, found in _bad_rows(pipeline, picks.rows(rows), own_error).items()}
     return bad
+
+
+def sound_runs(picks: Picks, work: Callable[[Picks], T], skip: bool) -> Iterator[tuple[Picks, T | DataError]]:
+    """`work` on the picks. With `skip`, they are halved until each bad sample stands alone, with its error."""
+    try:
+        yield picks, work(picks)
+        return
+    except DataError as error:
+        if not skip or isinstance(error, Unavailable):
+            raise
+        if len(picks.indices) == 1:
+            yield picks, error.with_traceback(None)
+            return
+    for rows in np.array_split(np.arange(len(picks.indices)), 2):
+        yield from sound_runs(picks.rows(rows), work, skip)
 
 
 class Ledger:

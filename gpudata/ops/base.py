@@ -2,23 +2,39 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from enum import Enum
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum, Flag, auto
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from gpudata.habits import INSTEAD
 from gpudata.ops.draft import Draft, ImageDraft
+from indexers.arena import Array
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws
 
 
+class Trait(Flag):
+    """What code outside this package may ask about an op, in place of testing its class."""
+
+    ENDS_PASS = auto()  # it needs the pixels that the ops before it make
+    MIXES_SAMPLES = auto()  # a sample's result depends on the others in its batch
+    USERS_CODE = auto()
+    ON_HOST = auto()  # it and all ops before it run on the CPU
+    CROPS = auto()
+    NORMALISES = auto()  # it gives float32
+    CASTS = auto()
+    RECODES_LABELS = auto()
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Op(ABC):
-    """fields: the fields that it applies to, in place of its usual ones."""
+    """One step of a pipeline. `fields` names the fields that it applies to, in place of its usual ones."""
 
     fields: str | Sequence[str] | None = dataclasses.field(default=None, kw_only=True)
+    own_traits: ClassVar[Trait] = Trait(0)
 
     def __post_init__(self) -> None:
         for member in dataclasses.fields(self):  # so that lists from TOML and tuples from Python give equal ops
@@ -50,9 +66,42 @@ class Op(ABC):
         return (self.fields,) if isinstance(self.fields, str) else tuple(self.fields or ())
 
     @property
-    def sees_pixels(self) -> bool:
-        """Whether it always ends a pass."""
-        return False
+    def children(self) -> tuple["Op", ...]:
+        """The ops that it holds."""
+        return ()
+
+    @property
+    def traits(self) -> Trait:
+        """Its own traits and those of its children."""
+        return self.own_traits | traits_of(self.children)
+
+    @property
+    def outputs_per_sample(self) -> int:
+        """How often an epoch delivers each sample because of this op."""
+        return 1
+
+    @property
+    def short_side(self) -> int | None:
+        """The length of a source's shorter side that is enough for this op, if it resizes."""
+        return None
+
+    @property
+    def function(self) -> Callable[..., Any] | None:
+        """The user's function that it calls."""
+        return None
+
+    @property
+    def task(self) -> Callable[..., Any] | None:
+        """What a worker process may run for each sample in its place."""
+        return None
+
+    def once_per_sample(self) -> "Op":
+        """The same op with one output for each sample."""
+        return self
+
+    def in_stored_units(self, planes: Array) -> Array | None:
+        """Its output, as (frames, channels, y, x), in the units of its input. None if there is no way back."""
+        return planes
 
     def check(self) -> None:  # noqa: B027
         """Raise a ValueError for wrong arguments."""
@@ -90,6 +139,33 @@ class Op(ABC):
             f"{self.name} finds no image in {found}. Declare one with fields={{{likeliest!r}: gd.Image()}}, "
             "and give it shape= and dtype= if it is stored flat"
         )
+
+
+def checked_ops(ops: Any) -> tuple[Op, ...]:
+    """What a user gave as `ops`, which is one op or several."""
+    listed = (ops,) if isinstance(ops, Op) or callable(ops) else tuple(ops)
+    for op in listed:
+        if isinstance(op, type) and issubclass(op, Op):
+            raise TypeError(f"{op!r} is no op. Call it, as in gd.{op.__name__}(...)")
+        if not isinstance(op, Op):
+            cure = "Use gpudata's, as gd.RandomCrop for torchvision's, or wrap a function in gd.Map or gd.MapBatch"
+            raise TypeError(f"{op!r} is no op. {INSTEAD.get(type(op).__name__, cure)}")
+    return listed
+
+
+def traits_of(ops: Iterable[Op]) -> Trait:
+    """The traits that any of these ops has."""
+    traits = Trait(0)
+    for op in ops:
+        traits |= op.traits
+    return traits
+
+
+def all_ops(ops: Iterable[Op]) -> Iterator[Op]:
+    """These ops, each followed by those that it holds."""
+    for op in ops:
+        yield op
+        yield from all_ops(op.children)
 
 
 def _frozen(value: Any) -> Any:

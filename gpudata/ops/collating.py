@@ -1,6 +1,7 @@
 """From a draft to the arrays of a batch."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ class UnequalShapes(DataError):
 
 
 def collate(draft: Draft) -> dict[str, Any]:
-    """Render every image. The batch is not delivered yet."""
+    """The arrays of a batch, with every image rendered. It is not delivered yet."""
+    if draft.finished is not None:
+        return draft.finished
     arrays: dict[str, Any] = {
         name: padded for boxes in draft.boxes for name, padded in _padded_boxes(draft, boxes).items()
     }
@@ -30,6 +33,16 @@ def collate(draft: Draft) -> dict[str, Any]:
         images = rendered(draft, image, draft.layout)
         arrays[name] = list(images) if _may_be_ragged(draft, name) else images
     return {name: arrays[name] for name in draft.fields} | arrays
+
+
+def sample_columns(draft: Draft, names: Sequence[str]) -> dict[str, Any]:
+    """Some fields with an entry for each sample: images in their stored order of axes, and boxes without padding."""
+    columns = {name: draft.values[name] for name in names if name in draft.values}
+    for name in [name for name in names if name in draft.boxes]:
+        flat, counts = surviving(draft, name)
+        columns |= {key: np.split(entries, counts.cumsum()[:-1]) for key, entries in flat.items()}
+    columns |= {name: rendered(draft, draft.images[name], None) for name in names if name in draft.images}
+    return {name: columns[name] for name in draft.fields if name in columns}
 
 
 def channels_first(image: ImageDraft, layout: str | None) -> bool:

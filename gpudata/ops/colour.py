@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
-from gpudata.ops.base import Op
+from gpudata.ops.base import Op, Trait
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.crops import ATTEMPTS, check_scale_and_ratio, random_sizes
 from gpudata.ops.draft import Draft, ImageDraft
@@ -39,8 +39,8 @@ class ColorJitter(Op):
         self._intervals()
 
     @property
-    def sees_pixels(self) -> bool:
-        return _CONTRAST in self._intervals()
+    def traits(self) -> Trait:
+        return Trait.ENDS_PASS if _CONTRAST in self._intervals() else Trait(0)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         intervals, uniform = self._intervals(), draws.uniform(8)

@@ -1,13 +1,14 @@
 """Crops and padding."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
+from gpudata.ops.base import Trait
 from gpudata.ops.canvas import Canvas, Geometry
 from gpudata.ops.draft import Draft
 from gpudata.ops.validity import valid_shares
@@ -52,6 +53,8 @@ class CenterCrop(Geometry):
 
     size: Size
 
+    own_traits: ClassVar[Trait] = Trait.CROPS
+
     def check(self) -> None:
         arg.height_width("size", self.size)
 
@@ -82,12 +85,21 @@ class RandomCrop(Geometry):
     patches: int = 1
     min_valid: float = 0
 
+    own_traits: ClassVar[Trait] = Trait.CROPS
+
     def check(self) -> None:
         arg.height_width("size", self.size)
         arg.margins(self.padding or 0)
         arg.whole("patches", self.patches)
         arg.number("min_valid", self.min_valid, 0, 1)
         _check_filling(self)
+
+    @property
+    def outputs_per_sample(self) -> int:
+        return self.patches
+
+    def once_per_sample(self) -> "RandomCrop":
+        return replace(self, patches=1)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas = self.canvas(draft)
@@ -135,10 +147,16 @@ class RandomResizedCrop(Geometry):
     interpolation: str = "bilinear"
     antialias: bool = True
 
+    own_traits: ClassVar[Trait] = Trait.CROPS
+
     def check(self) -> None:
         arg.height_width("size", self.size)
         check_scale_and_ratio(self.scale, self.ratio)
         arg.choice("interpolation", self.interpolation, arg.FILTERS)
+
+    @property
+    def short_side(self) -> int:
+        return int(np.max(self.size))
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, uniform = self.canvas(draft), draws.uniform(2 * ATTEMPTS + 2)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, SupportsInt
+from typing import Any, SupportsInt, TypeVar
 
 import numpy as np
 
@@ -17,11 +17,14 @@ from gpudata.plans import steps
 from gpudata.plans.boxes import BoxSet
 from gpudata.plans.plan import Plan, working_dtype
 from gpudata.plans.reduction import reduce
+from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.arena import Array
 from indexers.columns import Blame
 from indexers.errors import DataError, suggestion
 from indexers.pixels import Pixels
+
+T = TypeVar("T")
 
 _FULL_SCALES = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
 
@@ -33,6 +36,7 @@ class ImageDraft:
     full_scale: the value of white, until an op gives the values another meaning.
     follows: the field whose geometry this one takes part in, named or not.
     reshape: the last word on a sample's shape.
+    is_first_pass: whether its plan starts at the dataset's pixels, and not at what an op has made of them.
     """
 
     plan: Plan
@@ -112,11 +116,15 @@ class ImageDraft:
     def _start_pass(self, pixels: Pixels, channels_first: bool, rendered: Rendered | None) -> None:
         self.pixels, self._channels_first, self._rendered = pixels, channels_first, rendered
         self.plan = Plan(pixels.sizes[:: self.field.frames], pixels.channels, pixels.dtype)
-        self.resized = False
+        self.resized = self.is_first_pass = False
 
 
 class Draft:
-    """job: where pixels are rendered now. layout, ragged: the loader's."""
+    """A batch while ops work on it.
+
+    job: where pixels are rendered now. layout, ragged: the loader's.
+    stage: the name under which the meter counts the user's function of the present op.
+    """
 
     def __init__(
         self,
@@ -124,16 +132,18 @@ class Draft:
         origin: Callable[[int, str | None], Origin],
         job: Job,
         workers: Workers,
+        meter: Meter,
         layout: str | None,
         ragged: bool | tuple[str, ...],
     ) -> None:
         self.count, self.origin, self.job, self.workers = count, origin, job, workers
+        self.meter, self.stage = meter, ""
         self.layout, self.ragged = layout, ragged
         self.fields: dict[str, Field] = {}
         self.images: dict[str, ImageDraft] = {}
         self.boxes: dict[str, BoxSet] = {}
         self.values: dict[str, Any] = {}
-        self.finished: dict[str, Any] | None = None  # set by a last op that makes the batch itself
+        self.finished: dict[str, Any] | None = None  # set by MapBatch, which makes the batch itself
 
     def add(self, columns: Columns, fields: Mapping[str, Field]) -> None:
         for name, column in columns.items():
@@ -180,6 +190,18 @@ class Draft:
                 ("CHW", (channels, None, None)) if image.field.axes == "CHW" else ("HWC", (None, None, channels))
             )
             self.fields[image.name] = image.field = replace(image.field, axes=axes, shape=frames + shape)
+
+    def timed(self, function: Callable[..., T]) -> Callable[..., T]:
+        """The same function, with its time put down to the present stage."""
+        stage = self.stage
+
+        def call(*arguments: Any) -> T:
+            clock = self.meter.clock()
+            result = function(*arguments)
+            clock.lap(stage)
+            return result
+
+        return call
 
     def check_names(self, user: str, names: Iterable[str]) -> None:
         for name in names:

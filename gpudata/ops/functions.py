@@ -11,10 +11,11 @@ import numpy as np
 from gpudata.datasets.given import GivenPicture, is_pillow_picture, unmasked
 from gpudata.datasets.samples import Sample, field_of, to_column
 from gpudata.fields import Field, Image, Mask, evident_axes, holds_pixels, parse_axes
-from gpudata.ops.base import Op
-from gpudata.ops.collating import collate, rendered, sample_shape, surviving
+from gpudata.ops.base import Op, Trait
+from gpudata.ops.collating import collate, sample_columns, sample_shape
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.runtime.calling import call_each
+from indexers.arena import Array
 from indexers.errors import suggestion
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 class _Function(Op):
     fn: Callable[..., Mapping[str, Any]]
     passes: ClassVar[tuple[str, ...]] = ("batch",)
+    own_traits: ClassVar[Trait] = Trait.ENDS_PASS | Trait.USERS_CODE
 
     def check(self) -> None:
         if not callable(self.fn):
@@ -38,8 +40,11 @@ class _Function(Op):
             ) from None
 
     @property
-    def sees_pixels(self) -> bool:
-        return True
+    def function(self) -> Callable[..., Any]:
+        return self.fn
+
+    def in_stored_units(self, planes: Array) -> None:
+        return None
 
     def _as_dict(self, result: Any) -> dict[str, Any]:
         if not isinstance(result, Mapping):
@@ -61,6 +66,11 @@ class Map(_Function):
     _: KW_ONLY
     declare: Mapping[str, Image] | None = None
     passes: ClassVar[tuple[str, ...]] = ("sample", "rng")
+    own_traits: ClassVar[Trait] = _Function.own_traits | Trait.ON_HOST
+
+    @property
+    def task(self) -> Callable[..., Any]:
+        return self.call
 
     def check(self) -> None:
         super().check()
@@ -69,7 +79,7 @@ class Map(_Function):
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         draft.check_names(self.name, self.names)
-        columns = self._columns(draft)
+        columns = sample_columns(draft, self.names or list(draft.fields))
 
         def arguments(row: int) -> tuple[Sample, tuple[int, int]]:
             return {name: column[row] for name, column in columns.items()}, (int(draws.key), int(draws.positions[row]))
@@ -77,7 +87,11 @@ class Map(_Function):
         def blame(error: Exception, row: int) -> None:
             draft.origin(row, None).add_to(error, "while Map worked on")
 
-        results = call_each(self.call, draft.count, arguments, blame)
+        if getattr(draft.workers, "processes", None):  # they know only the task itself
+            results = call_each(self.call, draft.count, arguments, blame)
+            draft.meter.resumed_clock().lap(draft.stage)
+        else:
+            results = call_each(draft.timed(self.call), draft.count, arguments, blame)
         for row, result in enumerate(results):
             if result.keys() != results[0].keys():
                 cause = f"the function of Map gave the fields {list(result)}, but {list(results[0])} for another sample"
@@ -97,15 +111,6 @@ class Map(_Function):
             return _lists_as_arrays(value)
         is_mask = draft.fields[name].kind == "mask" if declared is None else isinstance(declared, Mask)
         return GivenPicture.of(value).array(is_mask)
-
-    def _columns(self, draft: Draft) -> dict[str, Any]:
-        names = list(self.names or draft.fields)
-        columns = {name: draft.values[name] for name in names if name in draft.values}
-        for name in [name for name in names if name in draft.boxes]:
-            flat, counts = surviving(draft, name)
-            columns |= {key: np.split(entries, counts.cumsum()[:-1]) for key, entries in flat.items()}
-        columns |= {name: rendered(draft, draft.images[name], None) for name in names if name in draft.images}
-        return {name: columns[name] for name in draft.fields if name in columns}
 
 
 def _lists_as_arrays(value: Any) -> Any:
@@ -187,7 +192,7 @@ class MapBatch(_Function):
         draft.check_names(self.name, self.names)
         batch = draft.job.deliver(collate(draft))
         given = {name: batch[name] for name in self.names or batch}
-        result = self._as_dict(self.fn(dict(given)))
+        result = self._as_dict(draft.timed(self.fn)(dict(given)))
         draft.finished = {name: array for name, array in batch.items() if name in result or name not in given} | result
 
 
@@ -199,7 +204,9 @@ def _on_host(draft: Draft, column: Any) -> Any:
 
 def reopen(draft: Draft) -> None:
     """Take a finished batch apart again, for the ops after a MapBatch."""
-    batch, draft.finished = {name: unmasked(column) for name, column in (draft.finished or {}).items()}, None
+    if draft.finished is None:
+        return
+    batch, draft.finished = {name: unmasked(column) for name, column in draft.finished.items()}, None
     fields, images = dict(draft.fields), dict(draft.images)
     draft.remove(fields)
     for name, column in batch.items():

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from gpudata.datasets.samples import stacked_if_alike
 from gpudata.ops import arguments as arg
-from gpudata.ops.base import Op
+from gpudata.ops.base import Op, Trait
 from gpudata.ops.collating import box_labels
 from gpudata.ops.draft import Draft
 from indexers.arena import Array
@@ -26,6 +26,8 @@ class LabelOffset(Op):
 
     offset: int
     num_classes: int | None = None
+
+    own_traits: ClassVar[Trait] = Trait.RECODES_LABELS
 
     def check(self) -> None:
         arg.whole("offset", self.offset, -math.inf)
@@ -47,6 +49,8 @@ class OneHot(Op):
     num_classes: int
     _: KW_ONLY
     smoothing: float = 0
+
+    own_traits: ClassVar[Trait] = Trait.RECODES_LABELS
 
     def check(self) -> None:
         arg.whole("num_classes", self.num_classes)

@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from gpudata.ops import arguments as arg
+from gpudata.ops.base import Trait
 from gpudata.ops.canvas import Canvas, Geometry
 from gpudata.ops.collating import channels_first, check_sizes, dense_values
 from gpudata.ops.draft import Draft
@@ -25,14 +26,12 @@ class _Mix(Geometry):
     num_classes: int | None = None
     labels: str | Sequence[str] = "label"
 
+    own_traits: ClassVar[Trait] = Trait.ENDS_PASS | Trait.MIXES_SAMPLES
+
     def check(self) -> None:
         arg.positive("alpha", self.alpha)
         if self.num_classes is not None:
             arg.whole("num_classes", self.num_classes)
-
-    @property
-    def sees_pixels(self) -> bool:
-        return True
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas = self.canvas(draft)

@@ -34,6 +34,10 @@ class Resize(Geometry):
         if self.max_size is not None:
             arg.whole("max_size", self.max_size, shorter)
 
+    @property
+    def short_side(self) -> int:
+        return int(np.max(self.size))
+
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, filter = self.canvas(draft), arg.choice("interpolation", self.interpolation, arg.FILTERS)
         sizes = canvas.each(arg.height_width("size", self.size))

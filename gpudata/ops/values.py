@@ -3,7 +3,7 @@
 import math
 import sys
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -12,11 +12,12 @@ from gpudata.datasets.values import converted
 from gpudata.fields import holds_pixels
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
-from gpudata.ops.base import Op
+from gpudata.ops.base import Op, Trait
 from gpudata.ops.collating import dense_values
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.ops.labels import change_values
 from gpudata.plans import steps
+from indexers.arena import Array
 from indexers.errors import suggestion
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ class Normalize(Op):
     mean: Numbers
     std: Numbers
     scale: float = 1
+
+    own_traits: ClassVar[Trait] = Trait.NORMALISES
 
     def check(self) -> None:
         means = [arg.number("mean", one) for one in arg.numbers("mean", self.mean)]
@@ -53,6 +56,12 @@ class Normalize(Op):
                     "Add scale=1/255"
                 )
             _normalise(image, steps.SHIFT_SCALE, mean / self.scale, self.scale / std)
+
+    def in_stored_units(self, planes: Array) -> Array | None:
+        if np.broadcast(self.mean, self.std).size not in (1, planes.shape[1]):
+            return None
+        stored: Array = self.inverse(planes.astype(np.float32), channel_axis=1)
+        return stored
 
     def inverse(self, values: Any, *, channel_axis: int | None = None) -> Any:
         """Back to the original units. `channel_axis` is needed only where the shape leaves it in doubt."""
@@ -89,6 +98,9 @@ class SignedLog(Op):
     def check(self) -> None:
         arg.positive("scale", self.scale)
 
+    def in_stored_units(self, planes: Array) -> None:
+        return None
+
     def apply(self, draft: Draft, draws: "Draws") -> None:
         for image in self.images(draft):
             _normalise(image, steps.SIGNED_LOG, 1 / self.scale)
@@ -107,6 +119,9 @@ class Asinh(Op):
     def check(self) -> None:
         arg.positive("scale", self.scale)
 
+    def in_stored_units(self, planes: Array) -> None:
+        return None
+
     def apply(self, draft: Draft, draws: "Draws") -> None:
         for image in self.images(draft):
             _normalise(image, steps.ASINH, 1 / self.scale)
@@ -120,6 +135,9 @@ class DivideBy(Op):
     """Divide by the number in another field, such as an exposure time, giving float32."""
 
     divisor: str
+
+    def in_stored_units(self, planes: Array) -> None:
+        return None
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         if self.divisor not in draft.values:
@@ -197,6 +215,8 @@ class Cast(Op):
     """
 
     dtype: DTypeLike
+
+    own_traits: ClassVar[Trait] = Trait.CASTS
 
     def check(self) -> None:
         name = str(self.dtype).removeprefix("torch.")

@@ -14,7 +14,6 @@ from typing import Any, cast
 
 from gpudata.fields import Boxes, Declaration, Image, Value
 from gpudata.ops.base import Op
-from gpudata.ops.functions import Map, MapBatch
 from indexers.errors import suggestion
 
 _DECLARATIONS = (Image, Boxes, Value)
@@ -57,10 +56,10 @@ def parse_fields(texts: Iterable[str]) -> dict[str, str | Declaration]:
 
 def spell(op: Op) -> str:
     """The text that `parse_op` turns into this op, if its function can be imported."""
-    if not isinstance(op, Map | MapBatch):
+    if (function := op.function) is None:
         return repr(op)
-    named = op.fn if hasattr(op.fn, "__qualname__") else type(op.fn)
-    return repr(op).replace(repr(op.fn), repr(f"{named.__module__}:{named.__qualname__}"), 1)
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return repr(op).replace(repr(function), repr(f"{named.__module__}:{named.__qualname__}"), 1)
 
 
 def import_function(name: str, folder: Path | None = None) -> Any:
