@@ -66,7 +66,7 @@ def explained(ctx: click.Context) -> Iterator[None]:
     try:
         yield
     except click.ClickException as error:
-        error.message = scrub(error.message)
+        error.message = scrub(error.message)  # type: ignore[misc]
         raise
     except click.exceptions.Exit:
         raise

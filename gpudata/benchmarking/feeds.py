@@ -11,6 +11,7 @@ import numpy as np
 from gpudata.benchmarking.batches import bytes_in
 from gpudata.benchmarking.replay import Replay, steps_of
 from gpudata.benchmarking.timing import Feed, RanOut
+from gpudata.datasets.base import Node
 from gpudata.datasets.opened import opened_sources
 from gpudata.loading.engine import Engine
 
@@ -65,7 +66,7 @@ def made_ahead(feed: Feed) -> Feed:
     return replace(feed, batches=batches())
 
 
-def drop_from_cache(dataset: object) -> None:
+def drop_from_cache(dataset: Node) -> None:
     for source in opened_sources(dataset):
         source.table.files.forget_cached()
 

@@ -25,6 +25,7 @@ from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Trait
+from indexers.background import compile_in_foreground
 from indexers.errors import suggestion
 
 _COUNTS = {"threads": 1, "batch_size": 1, "prefetch": 1, "processes": 0}  # with the least of each
@@ -76,6 +77,7 @@ def bench(
         raise ValueError("cold needs a gd.Loader that reads files")
     if sweep and not isinstance(loader, Loader):
         raise ValueError("sweep needs a gd.Loader, whose options are known")
+    compile_in_foreground()  # or a first run would measure what stands in for a kernel
     run = _Run(step, step_ms, seconds, cold, progress)
     return run.of_loader(engine_of(loader), sweep or {}) if isinstance(loader, Loader) else run.of_iterable(loader)
 
