@@ -11,7 +11,7 @@ import numpy as np
 from astropy.io import fits
 
 from benchmarks import workloads as w
-from indexers.tfrecord.writing import encode_example, frame
+from indexers.formats.tfrecord.writing import encode_example, frame
 
 _PICTURE_SHARDS, _SCALE_SHARDS = 8, 10
 _TRIPLES, _PLAIN_FITS, _RICE_FITS = 300, 200, 8

@@ -25,7 +25,7 @@ from benchmarks import gpu_tests, gpu_training
 from benchmarks import workloads as w
 from benchmarks.gpu_rates import Record
 from benchmarks.workloads import Folders
-from gpudata.backends.cuda.availability import Unavailable, check_libraries, find_driver
+from gpudata.backends.cuda.opening import Unavailable, check_libraries, find_driver
 from gpudata.inspecting.diagnosis import diagnose
 
 Cases = dict[str, Callable[[], Record]]

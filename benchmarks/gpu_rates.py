@@ -15,9 +15,9 @@ import gpudata as gd
 from benchmarks import data, gil
 from benchmarks import workloads as w
 from benchmarks.workloads import Batches, Folders
-from gpudata.benchmarking.sample import sample_jpegs
+from gpudata.benchmarking.defaults import sample_jpegs
 from gpudata.loader import engine_of
-from gpudata.runtime.cores import usable_cores
+from indexers.base.tasks import usable_cores
 
 Record = dict[str, Any]
 

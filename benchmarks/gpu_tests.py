@@ -12,7 +12,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from benchmarks.gpu_rates import Inputs, Record
-from gpudata.runtime.cores import usable_cores
+from indexers.base.tasks import usable_cores
 
 TESTS = Path(__file__).parents[1] / "tests"
 GPU_TESTS = ("cuda", "gpudata/benchmarking/test_device.py")

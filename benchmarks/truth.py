@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import gpudata as gd
-from gpudata.benchmarking.sample import sample_data
+from gpudata.benchmarking.defaults import sample_data
 from gpudata.runtime.meter import Clock, Meter
 
 _BATCH = 32

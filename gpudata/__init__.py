@@ -2,33 +2,39 @@
 
 import typing as _typing
 
-from gpudata import habits
+from gpudata import hints
 from gpudata.benchmarking.ladder import bench
 from gpudata.benchmarking.synthetic import synthetic
-from gpudata.datasets.base import Dataset
 from gpudata.datasets.concatenation import concat
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import open
-from gpudata.datasets.joining import join
+from gpudata.datasets.join import join
 from gpudata.datasets.memory import arrays
 from gpudata.datasets.sources import source
 from gpudata.datasets.streams import Stream, stream
-from gpudata.datasets.windowing import windows
+from gpudata.datasets.windows import windows
 from gpudata.exporting.api import export
 from gpudata.fields import Boxes, Field, Image, Mask, Value
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.ops.colour import ColorJitter, Grayscale, RandomErasing
-from gpudata.ops.crops import CenterCrop, Pad, RandomCrop, RandomResizedCrop
+from gpudata.ops.crops import (
+    CenterCrop,
+    Pad,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomRot90,
+    RandomVerticalFlip,
+)
 from gpudata.ops.functions import Map, MapBatch
-from gpudata.ops.labels import LabelOffset, OneHot
-from gpudata.ops.mixing import CutMix, MixUp
+from gpudata.ops.labels import CutMix, LabelOffset, MixUp, OneHot
 from gpudata.ops.presets import preset
 from gpudata.ops.resampling import BlockMean, RandomAffine, RandomRotation, Resize
 from gpudata.ops.shapes import ExpandDims, Reshape
-from gpudata.ops.turns import RandomHorizontalFlip, RandomRot90, RandomVerticalFlip
 from gpudata.ops.values import Asinh, Cast, Clip, DivideBy, FillNaN, Normalize, SignedLog
 from gpudata.recipes.recipe import Recipe
-from indexers.errors import DataError, DataWarning
+from indexers.base.errors import DataError, DataWarning
 
 __all__ = [
     "Asinh",
@@ -88,5 +94,5 @@ __all__ = [
 if not _typing.TYPE_CHECKING:  # or type checkers would accept any name
 
     def __getattr__(name: str) -> _typing.NoReturn:
-        cure = f". {habits.INSTEAD[name]}" if name in habits.INSTEAD else ""
+        cure = f". {hints.INSTEAD[name]}" if name in hints.INSTEAD else ""
         raise AttributeError(f"module 'gpudata' has no attribute {name!r}{cure}")

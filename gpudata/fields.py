@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from indexers.columns import MOST_CHANNELS
+from indexers.contract import MOST_CHANNELS
 
 Shape = tuple[int | None, ...]
 BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")

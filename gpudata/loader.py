@@ -4,19 +4,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
-from gpudata.datasets.base import Dataset
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.streams import Stream
-from gpudata.frameworks.pacing import Pacer
-from gpudata.frameworks.samplers import Steps, sampler_for
-from gpudata.habits import explain_keywords
+from gpudata.frameworks.trainers import Pacer, Steps, sampler_for
+from gpudata.hints import explain_keywords
 from gpudata.loading.engine import Engine
 from gpudata.loading.nests import Nest, arranged, specs_of
 from gpudata.loading.state import State
 from gpudata.loading.stats import loader_stats
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
-from indexers.arena import Array
-from indexers.errors import DataError, warn
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, warn
 
 _NOT_REPEATABLE = (
     "a stream resumes by replay, so it must give the same samples in the same order at every run. "

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from indexers.arena import Array
-from indexers.compiled import brief, inline
+from indexers.base.arena import Array
+from indexers.base.jit import brief, inline
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FEISTEL_ROUNDS = 8

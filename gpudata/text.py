@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from indexers.errors import printable
+from indexers.base.errors import printable
 
 WIDTH = 80
 

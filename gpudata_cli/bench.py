@@ -14,12 +14,9 @@ import click
 import gpudata
 from gpudata import Recipe
 from gpudata.benchmarking import machine
-from gpudata.benchmarking.comparing import read_report
-from gpudata.benchmarking.defaults import PRESET, loader_for, synthetic_recipe
-from gpudata.benchmarking.lines import lines
+from gpudata.benchmarking.defaults import PRESET, loader_for, sample_data, synthetic_recipe
 from gpudata.benchmarking.remedies import SOURCE
-from gpudata.benchmarking.report import parse_threshold
-from gpudata.benchmarking.sample import sample_data
+from gpudata.benchmarking.report import lines, parse_threshold, read_report
 from gpudata.recipes.spelling import import_function, spell
 from gpudata_cli import console
 from gpudata_cli.command import FAILED, command

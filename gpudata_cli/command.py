@@ -1,23 +1,54 @@
-"""What every subcommand shares: --json, --debug, warnings, errors and exit codes."""
+"""What all commands share: their common flags, and errors as messages with advice that can be typed."""
 
 import functools
 import os
+import re
+import shlex
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
 
+from gpudata.runtime import cluster
 from gpudata_cli import console
-from gpudata_cli.advice import with_flags
-from indexers.errors import DataError
-from indexers.remote.urls import scrub
+from indexers.base.errors import DataError
+from indexers.storage.urls import scrub
+
+# Ops have arguments named like other flags, and `--op` takes those as in Python.
+_OPTIONS = "on_error|max_errors|split|rows|classes|hdu|on|within|time|missing|last_batch|ragged|threads|processes"
+_VALUE = r"""(?:"(?P<text>[^"]*)"|'(?P<quoted>[^']*)'|(?P<number>\d+)\b|True|\[[^\]]*\]|(?=[ ,.:;]|$))"""
+_SETTING = re.compile(rf"(?<![\w/(=-])(?P<name>{_OPTIONS})={_VALUE}")
+_DECLARATION = re.compile(r"""fields=\{(?:\.\.\., )?["']([^"']+)["']: (?:gd\.(\w+\([^{}]*\))|"([^"]+)")\}""")
 
 FAILED, WRONG_CALL, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 _WRONG_CALLS = (ValueError, TypeError, ImportError)
+
+# The library's advice, spelled as the flags that follow it.
+
+
+def with_flags(text: str, command: click.Command) -> str:
+    """The text with `on_error="skip"` as `--on-error skip`, and so on for the options that the command has."""
+    options = {option.name: option for option in command.params if isinstance(option, click.Option)}
+
+    def setting(match: re.Match[str]) -> str:
+        option = options.get(match["name"])
+        if option is None or option.opts[0] in text:  # some messages give both spellings
+            return match[0]
+        value = match["text"] or match["quoted"] or match["number"]
+        return shlex.join([option.opts[0], value]) if value else option.opts[0]
+
+    def declaration(match: re.Match[str]) -> str:
+        return shlex.join(["--field", f"{match[1]}={match[2] or match[3]}"])
+
+    spelled = _SETTING.sub(setting, text)
+    return _DECLARATION.sub(declaration, spelled) if "fields" in options else spelled
+
+
+# What every subcommand shares: --json, --debug, warnings, errors and exit codes.
 
 
 def command(function: Callable[..., None]) -> click.Command:
@@ -111,3 +142,20 @@ def _raiser(error: BaseException) -> str | None:
         elif place is None and package != "importlib":
             place = f"{frame.f_code.co_filename}, line {line}"
     return place
+
+
+# The flag --scheduler.
+
+
+def scheduler_option(function: Callable[..., None]) -> Callable[..., None]:
+    """Add --scheduler ADDRESS. The function gets `executor`, which is None without it."""
+
+    @click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster: tcp://HOST:PORT or a scheduler file.")
+    @functools.wraps(function)
+    def with_executor(scheduler: str | None, **arguments: Any) -> None:
+        if scheduler == "":  # as an unset variable gives; Dask would start a cluster of its own
+            raise click.BadParameter("it is empty: give an address such as tcp://HOST:8786.", param_hint="--scheduler")
+        with nullcontext() if scheduler is None else cluster.connect(scheduler) as executor:
+            function(executor=executor, **arguments)
+
+    return with_executor

@@ -1,4 +1,4 @@
-"""Results on stdout; warnings, errors and progress on stderr. No line can drive the terminal."""
+"""What the commands print: reports, tables of fields, warnings and progress bars."""
 
 import json
 import sys
@@ -8,9 +8,14 @@ from typing import Any
 
 import click
 
-from indexers.errors import DataError, printable
+from gpudata import text
+from indexers.base.errors import DataError, printable
 
 SCHEMA = 1
+
+_MOST_FIELDS = 40
+
+# Results on stdout; warnings, errors and progress on stderr. No line can drive the terminal.
 
 
 def report(record: Mapping[str, Any], lines: Iterable[str]) -> None:
@@ -98,3 +103,21 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if abs(value) < float("inf") else None
     return value if isinstance(value, str | int | None) else str(value)
+
+
+# A dataset's description, as lines.
+
+
+def field_table(described: Mapping[str, Any]) -> list[str]:
+    fields = list(described["fields"].items())
+    rows = [(name, field["kind"], field["dtype"], shape(field["shape"]), _remark(field)) for name, field in fields]
+    lines = text.table([("field", "kind", "dtype", "shape", ""), *rows[:_MOST_FIELDS]], "<<<<<")
+    return lines + [f"  and {len(rows) - _MOST_FIELDS:,} more, which --json lists"] * (len(rows) > _MOST_FIELDS)
+
+
+def shape(lengths: Any) -> str:
+    return "any" if lengths is None else "x".join("?" if n is None else str(n) for n in lengths) or "scalar"
+
+
+def _remark(field: Mapping[str, Any]) -> str:
+    return text.count(len(field["classes"]), "class") if field["classes"] else "encoded" * field["encoded"]

@@ -12,12 +12,11 @@ import gpudata as gd
 from gpudata import text
 from gpudata.exporting.api import Summary
 from gpudata_cli import console
-from gpudata_cli.cluster import scheduler_option
-from gpudata_cli.command import command
+from gpudata_cli.command import command, scheduler_option
 from gpudata_cli.options import OPS, open_dataset, recipe_options
-from indexers.errors import printable
-from indexers.exports.manifest import LAYOUTS
-from indexers.remote import name_of
+from indexers.base.errors import printable
+from indexers.index.exports.manifest import LAYOUTS
+from indexers.storage.urls import name_of
 
 _OF_THE_LOADER = ("shuffle", "batch_size", "device", "decode", "threads")
 _OF_THE_DATASET = ("fields", "hdu", "split", "rows", "classes", "on", "within", "missing", "time", "where", "preset")

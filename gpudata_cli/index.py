@@ -1,27 +1,151 @@
-"""`gpudata index`."""
+"""`gpudata index`, with its health report and its seek points."""
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import click
 
 from gpudata import DataError, Dataset, DataWarning, Recipe, text
-from gpudata.datasets.opened import describe, opened_sources, seek_points_of, summary
+from gpudata.datasets.files import describe, opened_sources, seek_points_of, summary
+from gpudata.inspecting.census import MISSING
 from gpudata.inspecting.health import health, health_of_nothing, open_despite_damage
-from gpudata_cli import console, seeking
-from gpudata_cli.cluster import scheduler_option
-from gpudata_cli.command import FAILED, command
-from gpudata_cli.describing import field_table
-from gpudata_cli.health import health_lines
+from gpudata.inspecting.samples import percent
+from gpudata_cli import console
+from gpudata_cli.command import FAILED, command, scheduler_option
+from gpudata_cli.console import field_table, shape
 from gpudata_cli.options import open_dataset, recipe_options, source_arguments
-from indexers.indexing.opening import Indexed
-from indexers.remote.urls import is_url
+from indexers.index.opening import Indexed
+from indexers.index.seek_points import Advice, Coverage, SeekPoints, advise, coverage, find_seek_points
+from indexers.storage.urls import is_url
+
+_MOST_SHAPES, _MOST_LABELS = 4, 5
+_USUAL = 0.8  # the share of samples with one shape that makes the others worth naming
 
 _MOST_DAMAGE = 5
+
+# A health report, as lines.
+
+
+def health_lines(record: Mapping[str, Any]) -> Iterator[str]:
+    """`record` is a dataset's description, with the report under "health"."""
+    report = record["health"]
+    for name, found in report["fields"].items():
+        if lines := list(_field_lines(found, record["fields"][name], report["readable"])):
+            yield from (f"{name}:", *lines, "")
+    if any(MISSING in found["odd"] for found in report["fields"].values()):
+        yield from ("A loader stops at a missing value: give it a Value(default=...), or leave its field out.", "")
+    if not report["as_asked"]:
+        yield from text.wrap("The samples could not be joined or filtered as asked, so all were read as they are.")
+        yield from ("Parts shorter than the longest were repeated, in the counts too.", "")
+    if damage := report["damage"]:
+        yield f"Damage ({len(damage):,}):"
+        for fault in damage:
+            yield f"  - {fault['message']}" + f" ({fault['samples']:,} samples)" * (fault["samples"] > 1)
+        yield ""
+    yield f"Health: {_verdict(report)}"
+
+
+def _verdict(report: Mapping[str, Any]) -> str:
+    if not report["damage"]:
+        return f"no damage in {text.count(report['readable'], 'sample')}"
+    left_out = sum(fault["found_on"] == "indexing" for fault in report["damage"])
+    parts = [text.count(len(report["damage"]), "fault"), f"{text.count(report['readable'], 'sample')} can be read"]
+    parts += [f"{report['unreadable']:,} cannot"] * bool(report["unreadable"])
+    return ", ".join(parts + [f"{text.count(left_out, 'part')} could not be indexed"] * bool(left_out))
+
+
+def _field_lines(found: Mapping[str, Any], field: Mapping[str, Any], samples: int) -> Iterator[str]:
+    if found["labels"]:
+        yield from _label_lines(found["labels"], field["classes"], "pixel" if field["kind"] == "mask" else "time")
+    shapes = found["shapes"]
+    rows = [(trait, odd["count"], odd["examples"]) for trait, odd in found["odd"].items()]
+    if shapes["count"] > 1 and field["kind"] == "boxes":
+        yield f"  {shapes['smallest'][0]:,} to {shapes['largest'][0]:,} boxes a sample"
+    elif shapes["count"] > 1:
+        noun = "lengths" if len(shapes["largest"]) == 1 else "shapes"
+        yield f"  {shapes['count']:,} {noun}, from {shape(shapes['smallest'])} to {shape(shapes['largest'])}"
+        commonest = shapes["commonest"][:_MOST_SHAPES]
+        if commonest[0]["count"] >= _USUAL * samples or (noun == "shapes" and shapes["count"] <= _MOST_SHAPES):
+            rows = [(shape(one["shape"]), one["count"], one["examples"]) for one in commonest] + rows
+    if found["nan_share"]:
+        yield f"  {percent(found['nan_share'])} of all values are NaN"
+    if rows:
+        cells = [(what, f"{count:,}", percent(count / samples), _example(count, some)) for what, count, some in rows]
+        yield from text.table(cells, "<>><")
+
+
+def _example(count: int, examples: Sequence[Mapping[str, Any]]) -> str:
+    first = examples[0]
+    origin = ", ".join(filter(None, (first["path"], first["place"])))
+    return f"{'such as ' * (count > 1)}#{first['sample']} {origin}"
+
+
+def _label_lines(labels: Mapping[str, Any], classes: Sequence[str] | None, unit: str) -> Iterator[str]:
+    def named(value: int) -> str:
+        return f"{value} ({text.shorten(classes[value], 30)})" if classes and 0 <= value < len(classes) else str(value)
+
+    counts = labels["counts"]
+    yield f"  {text.count(len(counts), 'label')}, from {labels['min']} to {labels['max']}"
+    rarest, commonest = min(counts, key=counts.get), max(counts, key=counts.get)
+    if counts[rarest] == counts[commonest]:
+        yield f"  each {text.count(counts[rarest], unit)}"
+    else:
+        listed, total = counts if len(counts) <= _MOST_LABELS else (commonest, rarest), sum(counts.values())
+        yield f"  the commonest is {text.number(counts[commonest] / counts[rarest])} times as common as the rarest"
+        rows = [(named(value), text.count(counts[value], unit), percent(counts[value] / total)) for value in listed]
+        yield from (f"  {line}" for line in text.table(rows, "<>>"))
+    if labels["unused"]:
+        more = labels["unused"] - len(labels["first_unused"])
+        yield f"  never used: {', '.join(map(named, labels['first_unused']))}" + f" and {more:,} more" * bool(more)
+    if labels["without_class"]:
+        yield f"  outside the {text.count(len(classes or ()), 'class')}: {text.count(labels['without_class'], unit)}"
+    if labels["min"] == 1 < labels["max"] and not classes and unit != "pixel":
+        yield "  labels start at 1: if the model counts from 0, add LabelOffset(-1)"
+
+
+# Finding seek points, and saying what a dataset has of them or would gain.
+
+
+def find(sources: list[SeekPoints], skip_bad: bool, executor: Executor | None) -> None:
+    for source in sources:
+        with console.progress_bar("seek points") as progress:
+            find_seek_points(source, skip_bad=skip_bad, recheck=True, progress=progress, executor=executor)
+    if not any(source.subjects for source in sources):
+        console.warn("seek points are for JPEG pictures and Rice images with a tile a row, and this source has none.")
+
+
+def _seek_points_record(sources: list[SeekPoints]) -> dict[str, Any]:
+    advice = advise(sources)
+    return {
+        "stored": [_keyed(one) for source in sources for one in coverage(source)],
+        "advice": advice and _keyed(advice),
+    }
+
+
+def _keyed(found: Advice | Coverage) -> dict[str, Any]:
+    """With the words of the other JSON keys."""
+    return {{"nbytes": "bytes", "noun": "kind"}.get(name, name): value for name, value in asdict(found).items()}
+
+
+def _seek_points_lines(described: Mapping[str, Any]) -> Iterator[str]:
+    for one in described["stored"]:
+        rest = f"; {one['ordinary']:,} cannot be cut and will take the ordinary path" if one["ordinary"] else ""
+        yield from text.wrap(
+            f"points for {text.count(one['cut'], one['kind'])}, {text.size(one['bytes'])}{rest}", "Seek:  "
+        )
+    if advice := described["advice"]:
+        cost = f"up to {text.size(advice['bytes'])} and about {text.duration(max(advice['seconds'], 1))}"
+        gain = f"{advice['crops']} decode about {advice['gain']:.1f} times as fast, with the same pixels"
+        yield from text.wrap(f"For {cost}, seek points make {gain}:", "Tip:   ")
+        yield f"       gpudata index {source_arguments()} --seek-points"
+
+
+# `gpudata index`.
 
 
 @command
@@ -39,13 +163,13 @@ def index(recipe: Recipe, verify: bool, idx: str | None, seek_points: bool, exec
     dataset, obstacle = _open_to_verify(recipe, executor) if verify else (open_dataset(recipe, executor), None)
     sources = opened_sources(dataset)
     if seek_points:
-        seeking.find(seek_points_of(dataset), skip_bad=verify or recipe.on_error != "raise", executor=executor)
+        find(seek_points_of(dataset), skip_bad=verify or recipe.on_error != "raise", executor=executor)
     record: dict[str, Any] = describe(dataset) | {
         "scanned_files": sum(source.scanned for source in sources),
         "index_dir": next((source.index_dir for source in sources if source.index_dir), None),
         "left_out": [str(error) for source in sources for error in source.damage],
         "idx_files": [] if idx is None else _write_idx(sources, idx),
-        "seek_points": seeking.describe(seek_points_of(dataset)),
+        "seek_points": _seek_points_record(seek_points_of(dataset)),
     }
     if verify:
         with console.progress_bar("verifying", " samples") as progress:
@@ -68,7 +192,7 @@ def _open_to_verify(recipe: Recipe, executor: Executor | None) -> tuple[Dataset,
 
 
 def _write_idx(sources: list[Indexed], folder: str) -> list[str]:
-    from indexers.tfrecord.dali import upload_idx, write_idx
+    from indexers.formats.tfrecord.idx import upload_idx, write_idx
 
     if len(sources) > 1:
         raise ValueError("--idx takes one source at a time: index the parts of a join one by one")
@@ -90,7 +214,7 @@ def _lines(record: Mapping[str, Any]) -> Iterator[str]:
     yield f"Index: {record['index_dir'] or 'not saved'} ({state})"
     if written := record["idx_files"]:
         yield f"Wrote: {text.count(len(written), '.idx file')} in {os.path.dirname(written[0]) or '.'}"
-    yield from seeking.lines(record["seek_points"])
+    yield from _seek_points_lines(record["seek_points"])
     if "health" in record and record["health"]["damage"]:
         yield "Next:  replace or remove what is listed, or go on without it with --on-error skip"
     else:

@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from gpudata import Dataset, Op, Recipe, text
-from gpudata.datasets.opened import describe, opened_sources, summary
+from gpudata.datasets.files import describe, opened_sources, summary
 from gpudata.datasets.scalars import spread
-from gpudata.inspecting.showing import Shown, percent, show
+from gpudata.inspecting.samples import Shown, percent, show
 from gpudata.inspecting.statistics import statistics
 from gpudata_cli import console
 from gpudata_cli.command import command
-from gpudata_cli.describing import field_table
+from gpudata_cli.console import field_table
 from gpudata_cli.options import OPS, open_dataset, recipe_options
 
 _LISTED, _DRAWN = 3, 6  # samples, by default
@@ -63,7 +63,7 @@ def _described(shown: Shown) -> dict[str, Any]:
 
 
 def _draw(dataset: Dataset, ops: Sequence[Op], shown: Sequence[Shown], title: str, path: str) -> None:
-    from gpudata.inspecting.sheet import sheet
+    from gpudata.inspecting.preview import sheet
 
     inputs = (file for source in opened_sources(dataset) for file in source.table.files.paths)
     if os.path.exists(path) and any(os.path.exists(file) and os.path.samefile(path, file) for file in inputs):

@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 from gpudata_cli.command import INTERRUPTED, explained
-from indexers.errors import suggestion
-from indexers.remote.urls import scrub
+from indexers.base.errors import suggestion
+from indexers.storage.urls import scrub
 
 _SUMMARIES = {
     "index": "Index data, and say what is in it.",

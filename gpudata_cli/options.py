@@ -18,8 +18,8 @@ from gpudata.recipes.spelling import parse_fields, parse_op
 from gpudata.runtime.tensors import FRAMEWORKS
 from gpudata_cli import console
 from gpudata_cli.command import DataOption, PipelineOption
-from indexers.errors import suggestion
-from indexers.remote.urls import scrub
+from indexers.base.errors import suggestion
+from indexers.storage.urls import scrub
 
 Function = Callable[..., None]
 

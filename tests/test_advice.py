@@ -14,8 +14,8 @@ import pytest
 
 import gpudata as gd
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.fits.writing import plain
-from tests.indexers.images.decoding import encode, noise
+from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.indexers.formats.fits.writing import plain
 from tests.makers.faults import FAULTS, npy, write
 from tests.makers.tfrecord import example, record
 

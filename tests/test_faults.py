@@ -13,7 +13,7 @@ import pytest
 
 import gpudata as gd
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.fits.writing import compressed, hdu_bytes, plain, with_cards
+from tests.indexers.formats.fits.writing import compressed, hdu_bytes, plain, with_cards
 from tests.makers import faults
 from tests.makers.faults import BAD, COUNT, FAULTS, MISFITS, SOUND, numbers_in, write
 from tests.makers.tfrecord import masked_crc
@@ -81,7 +81,7 @@ def test_the_command_line_gives_a_fault_in_one_line_and_can_go_on(tmp_path, run)
     assert "record 2" in result.stderr
 
 
-@pytest.mark.filterwarnings("ignore::indexers.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::indexers.base.errors.DataWarning")
 def test_a_loader_lists_its_losses_and_stops_past_its_budget(tmp_path):
     write(tmp_path, SOUND["jpeg"]() | {f"{number:02}.jpg": faults.jpeg(number)[:-9] for number in (1, 5, 9)})
     with gd.Loader(gd.open(tmp_path), batch_size=4, on_error="skip", max_errors=3) as loader:

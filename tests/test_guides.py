@@ -13,9 +13,9 @@ from astropy.io import fits
 from PIL import Image
 
 import gpudata as gd
-from gpudata.datasets.opened import opened_sources
-from indexers import formats
-from indexers.indexing import layouts
+from gpudata.datasets.files import opened_sources
+from indexers.formats import registry
+from indexers.index import layouts
 from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise, one_batch
 from tests.makers.tfrecord import example, write_shard
 
@@ -87,7 +87,7 @@ def test_the_op_and_the_format_of_the_contributing_page(tmp_path, monkeypatch):
     assert set(batch["image"].sum(axis=(1, 2))) == {-4, 4}
 
     monkeypatch.setitem(sys.modules, "indexers.mnist", types.SimpleNamespace(**names))
-    monkeypatch.setitem(formats.FORMATS, "mnist", lambda head: head.startswith(b"\0\0\x08\x03"))
+    monkeypatch.setitem(registry.FORMATS, "mnist", lambda head: head.startswith(b"\0\0\x08\x03"))
     monkeypatch.setitem(layouts._LAYOUTS, "mnist", {})
     digits = noise((5, 28, 28))
     for name, part in {"a": digits[:2], "b": digits[2:]}.items():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.opened import opened_sources
+from gpudata.datasets.files import opened_sources
 from gpudata.inspecting.health import health
 
 REFUSALS = {

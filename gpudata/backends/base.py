@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpudata.plans.plan import Plan
-from indexers.arena import Array
-from indexers.pixels import Pixels
+from indexers.base.arena import Array
+from indexers.contract import Pixels
 
 # On the job's device: one array of (rows, C, H, W) or (rows, H, W, C), or a list of images where sizes differ.
 Rendered = Any

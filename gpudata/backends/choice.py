@@ -3,11 +3,10 @@
 import re
 
 from gpudata.backends.base import Backend
-from gpudata.backends.cuda.availability import NoGpu, Unavailable
-from gpudata.backends.cuda.opening import open_gpu
+from gpudata.backends.cuda.opening import NoGpu, Unavailable, open_gpu
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
-from indexers.errors import warn
+from indexers.base.errors import warn
 
 _DEVICE = re.compile(r"cpu|auto|cuda(?::([0-9]+))?")
 

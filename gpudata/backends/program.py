@@ -18,8 +18,8 @@ from gpudata.plans.steps import (
     SUPPORT,
     WARP,
 )
-from indexers.arena import Array
-from indexers.compiled import brief, inline
+from indexers.base.arena import Array
+from indexers.base.jit import brief, inline
 
 _CHUNK_BYTES = 1 << 24  # the most that stays in the last cache between decoding and the kernel
 

@@ -6,18 +6,16 @@ from dataclasses import dataclass
 
 from gpudata import text
 from gpudata.benchmarking import machine, verdict
-from gpudata.benchmarking.comparing import SCHEMA
-from gpudata.benchmarking.report import Report
-from gpudata.benchmarking.timing import Timing
-from gpudata.benchmarking.trace import events
-from gpudata.datasets.base import Dataset
-from gpudata.datasets.opened import describe, opened_sources
+from gpudata.benchmarking.report import SCHEMA, Report
+from gpudata.benchmarking.timing import Timing, events
+from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.files import describe, opened_sources
 from gpudata.loading import stats
 from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
 from gpudata.recipes.spelling import spell
-from gpudata.runtime.cores import usable_cores
 from gpudata.runtime.meter import Span
+from indexers.base.tasks import usable_cores
 
 _RUNGS = ("synthetic", "synthetic_copy", "read", "decode", "pipeline")
 _CROWDED = 0.15  # of the cores

@@ -4,20 +4,23 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any
 
-from gpudata.benchmarking import feeds, machine, ranking, remedies
-from gpudata.benchmarking.batches import bytes_in, samples_in
+import numpy as np
+
+from gpudata.benchmarking import machine, remedies
+from gpudata.benchmarking import remedies as ranking
 from gpudata.benchmarking.findings import Findings
-from gpudata.benchmarking.replay import Replay, replay_of, steps_of
 from gpudata.benchmarking.report import Report
-from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, measure, simulated_step
-from gpudata.datasets.base import Dataset
-from gpudata.datasets.opened import opened_sources
+from gpudata.benchmarking.synthetic import Replay, replay_of, steps_of
+from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, bytes_in, measure, samples_in, simulated_step
+from gpudata.datasets.dataset import Dataset, Node
+from gpudata.datasets.files import opened_sources
 from gpudata.datasets.streams import Stream
 from gpudata.loader import Loader, engine_of
 from gpudata.loading import stats
@@ -25,8 +28,8 @@ from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Trait
-from indexers.background import compile_in_foreground
-from indexers.errors import suggestion
+from indexers.base.background import compile_in_foreground
+from indexers.base.errors import suggestion
 
 _COUNTS = {"threads": 1, "batch_size": 1, "prefetch": 1, "processes": 0}  # with the least of each
 SWEEPABLE = (*_COUNTS, "decode", "device")
@@ -35,6 +38,76 @@ _RATE = itemgetter("samples_per_s")
 _TRIALS_UNTIL = 10  # in lengths of one measurement: after that, remedies are only estimated
 _KEPT_SPANS = 100_000
 _ONE_PLAIN_PASS: Record = {"shard": (0, 1), "weights": None, "steps_per_epoch": None, "repeat": False}
+
+# The batches of each rung, without end.
+
+
+def of_loader(loader: Engine, cold: bool = False) -> Feed:
+    """With `cold`, the files leave the page cache and the disk cache before every epoch."""
+    batches = _epochs(loader, lambda: drop_from_cache(loader.dataset) if cold else None)
+    burst = min(loader.pipeline.workers.count, loader.prefetch, steps_of(loader) or loader.prefetch)
+    counted = loader.meter.counts["samples"]
+
+    def size(_batch: Any) -> int:
+        nonlocal counted
+        before, counted = counted, loader.meter.counts["samples"]
+        return counted - before
+
+    return Feed(batches, burst, size, loader.pipeline.device.synchronize, loader.meter)
+
+
+def of_iterable(loader: Iterable[Any]) -> Feed:
+    workers = getattr(loader, "num_workers", None)
+    return Feed(_epochs(loader, lambda: None), max(workers, 1) if isinstance(workers, int) else 1)
+
+
+def of_replay(replay: Replay) -> Feed:
+    return Feed(replay.forever(), size=lambda _batch: replay.samples)
+
+
+def with_copy(replay: Replay, loader: Engine) -> Feed:
+    """Each batch after as many bytes have gone to the loader's device; on the CPU, after they were copied once."""
+    device, nbytes = loader.pipeline.device, bytes_in(replay.batches[0])
+
+    def batches() -> Generator[Any, None, None]:
+        source, target = np.ones((2, nbytes if loader.device == "cpu" else 0), np.uint8)
+        for batch in replay.forever():
+            np.copyto(target, source)
+            device.copy_in(nbytes)
+            yield batch
+
+    return Feed(batches(), size=lambda _batch: replay.samples, synchronize=device.synchronize)
+
+
+def made_ahead(feed: Feed) -> Feed:
+    """The same batches, each made by a thread while the one before is in use, as a loader would."""
+
+    def batches() -> Generator[Any, None, None]:
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(next, feed.batches)
+            while True:
+                batch, coming = coming.result(), thread.submit(next, feed.batches)
+                yield batch
+
+    return replace(feed, batches=batches())
+
+
+def drop_from_cache(dataset: Node) -> None:
+    for source in opened_sources(dataset):
+        source.table.files.forget_cached()
+
+
+def _epochs(loader: Iterable[Any], before_each: Callable[[], None]) -> Generator[Any, None, None]:
+    while True:
+        before_each()
+        epoch = iter(loader)
+        if not (first := list(itertools.islice(epoch, 1))):
+            raise RanOut
+        yield first.pop()
+        yield from epoch
+
+
+# `gd.bench`: the measurements, in an order in which none spoils the next.
 
 
 def bench(
@@ -100,12 +173,12 @@ class _Run:
         started = time.perf_counter()
         with self._variant(loader) as real:
             real.meter.spans = deque(maxlen=_KEPT_SPANS)
-            copying = feeds.with_copy(replay, real)
-            self._time_main(feeds.of_replay(replay), copying if alone else feeds.of_loader(real, self.cold), alone)
+            copying = with_copy(replay, real)
+            self._time_main(of_replay(replay), copying if alone else of_loader(real, self.cold), alone)
             upkeep, spans = stats.upkeep(real), real.meter.spans.copy()
         if not alone:
             with loader.variant() as idle:
-                self._time("synthetic_copy", feeds.with_copy(replay, idle), 0.25)
+                self._time("synthetic_copy", with_copy(replay, idle), 0.25)
             self._time_stages(loader)
         report = self._findings(replay, startup).report(loader, upkeep, spans)
         report["sweep"] = [self._point(loader, {name: value}) for name, values in sweep.items() for value in values]
@@ -115,7 +188,7 @@ class _Run:
 
     def of_iterable(self, loader: Iterable[Any]) -> Report:
         self._begin("first batch")
-        feed, started, first = feeds.of_iterable(loader), time.perf_counter(), []
+        feed, started, first = of_iterable(loader), time.perf_counter(), []
         with suppress(RanOut):
             first.append(next(feed.batches))
             startup = time.perf_counter() - started
@@ -127,7 +200,7 @@ class _Run:
         if isinstance(stated, int) and steps != 1 and samples_in(first[0]) != stated:
             feed.size = lambda _batch: stated
         replay = Replay(first, feed.size(first[0]), steps)
-        self._time_main(feeds.of_replay(replay), feed, alone=False)
+        self._time_main(of_replay(replay), feed, alone=False)
         report = self._findings(replay, startup).report(None, {"peak_host_bytes": stats.peak_host_bytes()}, ())
         report["loader"] = {"type": type(loader).__name__, "batch_size": replay.samples}
         report["remedies"] = self._remedies(report, remedies.ideas(report, None), None, 0)
@@ -163,18 +236,18 @@ class _Run:
             self._time("synthetic step", synthetic, 1 if self.step else 0.5, step)
         self._time("synthetic_copy" if alone else "pipeline", real)
         if step:
-            with closing((feed := feeds.made_ahead(real) if alone else real).batches):
+            with closing((feed := made_ahead(real) if alone else real).batches):
                 self._time("real step", feed, 1, step)
 
     def _time_stages(self, loader: Engine) -> None:
         for stage in ("read", "decode"):
             with self._variant(loader, stage) as partial:
-                self._time(stage, feeds.of_loader(partial, self.cold), 0.5)
+                self._time(stage, of_loader(partial, self.cold), 0.5)
         if self.cold and isinstance(loader.dataset, Dataset):  # as many samples as were just read fit in the cache
             few = loader.dataset[: max(self.timings["pipeline"].total.samples, loader.batch_size)]
             with self._variant(loader, dataset=few, **_ONE_PLAIN_PASS) as warm:
                 deque(warm, maxlen=0)
-                self._time("warm", feeds.of_loader(warm), 0.5)
+                self._time("warm", of_loader(warm), 0.5)
 
     def _point(self, loader: Engine, options: dict[str, Any]) -> Record:
         """The rate with some options changed. A simulated step grows with the batch."""
@@ -187,7 +260,7 @@ class _Run:
         except (ValueError, TypeError, ImportError, RuntimeError) as error:  # no such device, or no way to pickle
             return {"options": shown, "samples_per_s": None, "problem": str(error)}
         with variant:
-            timing = self._time(remedies.flags(shown) or "a remedy", feeds.of_loader(variant, self.cold), 1, step)
+            timing = self._time(remedies.flags(shown) or "a remedy", of_loader(variant, self.cold), 1, step)
         return {"options": shown, **timing.record()}
 
     def _remedies(

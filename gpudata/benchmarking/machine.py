@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpudata.loading.stats import Record
-from gpudata.runtime.cores import usable_cores
 from gpudata.version import VERSION
+from indexers.base.tasks import usable_cores
 
 _PACKAGES = ("numpy", "numba", "simplejpeg", "pillow")
 _FRAMEWORKS = ("cupy", "torch", "jax", "tensorflow")
@@ -73,7 +73,7 @@ def queued_seconds() -> float:
 
 def compile_seconds() -> float:
     """How long this process has spent compiling."""
-    compiled = sys.modules.get("indexers.compiled")
+    compiled = sys.modules.get("indexers.base.jit")
     return float(compiled.COMPILATIONS.seconds) if compiled else 0.0
 
 

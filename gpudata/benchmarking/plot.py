@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gpudata import text
-from gpudata.benchmarking.lines import set_up, stage_label
+from gpudata.benchmarking.report import set_up, stage_label
 from gpudata.loading.stats import Record
-from indexers.errors import printable
+from indexers.base.errors import printable
 
 try:
     import matplotlib

@@ -1,4 +1,4 @@
-"""What might help, given a report. Nothing here measures."""
+"""What might help, given a report, and in what order to show it. Nothing here measures."""
 
 import itertools
 import math
@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from gpudata import text
-from gpudata.benchmarking.replay import steps_of
-from gpudata.benchmarking.verdict import NEGLIGIBLE
-from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.opened import seek_points_of
+from gpudata.benchmarking.synthetic import steps_of
+from gpudata.benchmarking.verdict import NEGLIGIBLE, noise_between
+from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.files import seek_points_of
 from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
 from gpudata.ops.base import Trait, all_ops, traits_of
 from gpudata.ops.values import Cast
-from indexers.errors import DataError
+from indexers.base.errors import DataError
 
 SOURCE = "SOURCE"  # stands for the data in a command
 
@@ -34,6 +34,11 @@ _PRICES = {
     "batch_size": "another batch size may need another learning rate",
     "decode": "the pixels of the two decoders differ slightly",
 }
+
+_MOST = 3
+_PRICE_OF_LOSS = 1.5  # how much more a remedy that changes training must gain than one that does not
+
+# What might help, given a report. Nothing here measures.
 
 
 @dataclass(frozen=True)
@@ -226,7 +231,7 @@ def _smaller_copy(loader: Engine, column: Any, share: float) -> Iterator[Idea]:
 
 
 def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
-    from indexers.seek.advice import advise
+    from indexers.index.seek_points import advise
 
     if advice := advise(seek_points_of(dataset)):
         why = f"same pixels, for up to {text.size(advice.nbytes)} of index"
@@ -254,3 +259,30 @@ def _has_idle_cores(usage: Record) -> bool:
 
 def _gain(saved_share: float) -> float:
     return 1 / max(1 - saved_share, 0.01)
+
+
+# Which remedies are worth showing, and in what order.
+
+
+def best_remedies(trials: Iterable[tuple[Idea, Record | None]], now: Record) -> list[Record]:
+    """Each idea comes with its measured rate, if it was tried. A gain within the noise is none."""
+    helpful = []
+    for idea, tried in trials:
+        gain = idea.estimated_gain if tried is None else (tried["samples_per_s"] or 0) / now["samples_per_s"]
+        if gain > 1 + NEGLIGIBLE and (tried is None or gain > 1 + noise_between(tried, now)):
+            helpful.append(
+                {
+                    "change": idea.change,
+                    "why": idea.why,
+                    "samples_per_s": gain * now["samples_per_s"],
+                    "gain": gain,
+                    "basis": "estimated" if tried is None else "measured",
+                    "lossy": idea.lossy,
+                }
+            )
+    return sorted(helpful, key=_rank)[:_MOST]
+
+
+def _rank(remedy: Record) -> tuple[bool, float]:
+    """Measured ones first, unless they lose something."""
+    return remedy["basis"] != "measured" or remedy["lossy"], -remedy["gain"] / _PRICE_OF_LOSS ** remedy["lossy"]

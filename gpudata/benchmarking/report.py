@@ -1,16 +1,228 @@
-"""What `gd.bench` returns."""
+"""What `gd.bench` returns: a report, its text, and its comparison with another."""
 
 import json
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpudata.benchmarking import comparing
-from gpudata.benchmarking.lines import lines
+from gpudata import text
+from gpudata.benchmarking.remedies import flags
+from gpudata.benchmarking.verdict import NEGLIGIBLE
+from gpudata.datasets.files import summary
 from gpudata.loading.stats import Record
+from gpudata.text import number
+from indexers.base.errors import printable
+
+SCHEMA = 1
+
+_STUDENT_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36)  # two-sided, by degrees of freedom from 1
+
+_MOST_DIFFERENCES = 4
 
 PathLike = str | os.PathLike[str]
+
+# Two reports side by side, with the uncertainty of each ratio.
+
+
+def read_report(path: str | os.PathLike[str]) -> Record:
+    """What `gpudata bench --json` wrote."""
+    try:
+        old: Record = json.loads(Path(path).read_bytes())
+        if (schema := old["schema"]) == SCHEMA:
+            compare(old, old)
+    except OSError as error:
+        raise ValueError(f"{path}: cannot be read: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"{path} is no report of `gpudata bench --json` ({type(error).__name__}: {error})") from None
+    if schema != SCHEMA:
+        raise ValueError(
+            f"{path}: the report has schema {schema!r:.20}, and this gpudata reads {SCHEMA}. Upgrade gpudata"
+        )
+    return old
+
+
+def compare(new: Record, old: Record) -> Record:
+    """`margin` is half the 95% interval of a ratio. `differences` are those of the set-up."""
+    now, then = _rates_by_name(new), _rates_by_name(old)
+    settings, settings_then = _set_up(new), _set_up(old)
+    return {
+        "rates": [_ratio(name, now[name], then[name]) for name in now if name in then],
+        "differences": {
+            key: [settings_then.get(key), value] for key, value in settings.items() if settings_then.get(key) != value
+        },
+    }
+
+
+def _rates_by_name(report: Record) -> dict[str, Record]:
+    rates = {rung["name"]: rung for rung in report["rungs"] if rung["name"] != "synthetic"}
+    return rates | ({"step": report["step"]["real"]} if report["step"] else {})
+
+
+def _set_up(report: Record) -> dict[str, Any]:
+    data = {key: (report["dataset"] or {}).get(key) for key in ("samples", "bytes")}
+    set_up = {**report["loader"], **data, **report["hardware"], **report["versions"]}
+    set_up["cold"] = bool(report["storage"] and report["storage"]["cold"])
+    set_up["step_ms"] = (report["step"] or {}).get("ms")
+    as_saved: dict[str, Any] = json.loads(json.dumps(set_up, default=str))
+    return as_saved
+
+
+def _ratio(name: str, now: Record, then: Record) -> Record:
+    ratio = now["samples_per_s"] / then["samples_per_s"]
+    freedom = min(len(now["windows"]), len(then["windows"]), len(_STUDENT_95) + 1) - 1
+    margin = ratio * _STUDENT_95[freedom - 1] * math.hypot(now["error"], then["error"]) if freedom > 0 else None
+    change = "unclear" if margin is None or abs(ratio - 1) < margin else "faster" if ratio > 1 else "slower"
+    same = margin is not None and abs(ratio - 1) < NEGLIGIBLE and margin < 2 * NEGLIGIBLE
+    return {
+        "name": name,
+        "old_samples_per_s": then["samples_per_s"],
+        "samples_per_s": now["samples_per_s"],
+        "ratio": ratio,
+        "margin": margin,
+        "change": "same" if same else change,
+    }
+
+
+# A report as text that fits 80 columns and one screen.
+
+
+def lines(report: Record, details: bool = False) -> Iterator[str]:
+    """The details, a sweep and a comparison come on top of the one screen."""
+    yield from text.wrap(report["verdict"]["summary"])
+    yield from text.wrap(set_up(report))
+    why = ["", *_stages(report), *_usage(report)] if details else _costs(report)
+    sections = [[*_rates(report, details), *why], _sweep(report), _comparison(report), _remedies(report)]
+    for section in map(list, sections):
+        yield from ["", *section] if section else []
+    yield from text.wrap(" ".join(report["notes"]), "Note: ")
+
+
+def set_up(report: Record) -> str:
+    loader, batches = report["loader"], f"batches of {report['loader']['batch_size']:,}"
+    if report["dataset"] is None:
+        return f"{loader['type']}; {batches}"
+    return f"{summary(report['dataset'])}; {batches}, {text.count(loader['threads'], 'thread')}, {loader['device']}"
+
+
+def stage_label(stage: Record, most: int) -> str:
+    return text.shorten(stage["name"], most) + (" (device)" if stage["on"] == "device" else "")
+
+
+def _rates(report: Record, details: bool) -> list[str]:
+    """The rate of a replay only shows that it costs nothing, so it is a detail."""
+    rungs = [rung for rung in report["rungs"] if details or rung["name"] != "synthetic"]
+    rows = [("", "samples/s", "spread", "MB/s", "of baseline")]
+    rows += [(rung["name"], *_rate(rung), number(rung["mb_per_s"]), _share(rung["share"])) for rung in rungs]
+    rows += [
+        (f"step, {kind}", *_rate(report["step"][kind]), "", "") for kind in ("synthetic", "real") if report["step"]
+    ]
+    return text.table(rows if report["rungs"][0]["share"] else [(*row[:-1], "") for row in rows], "<>>>>")
+
+
+def _rate(rate: Record) -> tuple[str, str]:
+    return number(rate["samples_per_s"]), "-" if rate.get("spread") is None else f"{rate['spread']:.0%}"
+
+
+def _share(share: float | None) -> str:
+    return "" if share is None else f"{number(share)}x" if share >= 2 else f"{number(100 * share)}%"
+
+
+def _stages(report: Record) -> Iterator[str]:
+    rows = [
+        (
+            stage_label(stage, 32),
+            *(number(stage[key]) for key in ("ms_per_sample", "cpu_ms_per_sample", "capacity")),
+        )
+        for stage in report["stages"]
+    ]
+    if rows:
+        yield from text.table([("stage", "ms/sample", "on CPU", "capacity/s"), *rows], "<>>>")
+
+
+def _costs(report: Record) -> Iterator[str]:
+    """The stages in brief, which leaves out those that round to nothing."""
+    total = sum(stage["ms_per_sample"] for stage in report["stages"])
+    shares = ", ".join(
+        f"{stage_label(stage, 20)} {share:.0%}"
+        for stage in report["stages"]
+        if (share := stage["ms_per_sample"] / total) >= 0.005
+    )
+    yield from text.wrap(f"Time: {shares}. " * bool(shares) + _start_up(report["startup"]), "  ")
+    yield _cpu(report["usage"])
+
+
+def _usage(report: Record) -> Iterator[str]:
+    usage, waits = report["usage"], report["usage"]["wait_ms"]
+    device = f", {text.size(usage['peak_device_bytes'])} on the GPU" if usage.get("peak_device_bytes") else ""
+    yield _cpu(usage)
+    yield f"  Wait for a batch: median {number(waits['median'])} ms, 99th percentile {number(waits['p99'])} ms"
+    yield from text.wrap(
+        f"Peak memory: {text.size(usage['peak_host_bytes'])}{device}. {_start_up(report['startup'])}", "  "
+    )
+
+
+def _cpu(usage: Record) -> str:
+    cores = f"{number(usage['cores_used'])} of {usage['cores']:g} cores"
+    needed = f"; the step needs {number(usage['cores_needed'])} per GPU" if usage["cores_needed"] else ""
+    return f"  CPU: {number(usage['cpu_ms_per_sample'])} ms a sample on {cores}{needed}"
+
+
+def _start_up(startup: Record) -> str:
+    compiling = f" and {text.duration(startup['compile_seconds'])} compiling, once"
+    return f"Start-up: {text.duration(startup['seconds'])}" + (compiling if startup["compile_seconds"] > 0.05 else "")
+
+
+def _sweep(report: Record) -> Iterator[str]:
+    rate = report["verdict"]["samples_per_s"]
+    rows = [
+        (flags(point["options"]), *_rate(point), f"{point['samples_per_s'] / rate:.2f}x")
+        for point in report["sweep"]
+        if point["samples_per_s"]
+    ]
+    if rows:
+        yield from text.table([("sweep", "samples/s", "spread", "gain"), *rows], "<>>>")
+    for point in (point for point in report["sweep"] if "problem" in point):
+        yield from text.wrap(f"{flags(point['options'])} cannot run: {point['problem']}", "  ")
+
+
+def _comparison(report: Record) -> Iterator[str]:
+    if "comparison" not in report:
+        return
+    rows = [
+        (
+            rate["name"],
+            number(rate["old_samples_per_s"]),
+            number(rate["samples_per_s"]),
+            f"{rate['ratio']:.2f} +- {'?' if rate['margin'] is None else format(rate['margin'], '.2f')}",
+            rate["change"],
+        )
+        for rate in report["comparison"]["rates"]
+    ]
+    yield from text.table([("compared", "before", "now", "ratio (95%)", ""), *rows], "<>>><")
+    changed = [
+        f"{key} {text.shorten(str(old), 24)} -> {text.shorten(str(new), 24)}"
+        for key, (old, new) in report["comparison"]["differences"].items()
+    ]
+    if changed:
+        more = f" and {len(changed) - _MOST_DIFFERENCES} more" if changed[_MOST_DIFFERENCES:] else ""
+        yield from text.wrap(", ".join(changed[:_MOST_DIFFERENCES]) + more, "  Changed: ")
+
+
+def _remedies(report: Record) -> Iterator[str]:
+    """A change stays on one line however long it is, so that it can be pasted."""
+    for remedy in report["remedies"]:
+        change = printable(f"Try:  {remedy['change']}")
+        price = ", changes training" if remedy["lossy"] else ""
+        effect = f"{remedy['gain']:.2f}x {remedy['basis']}{price}: {remedy['why']}"
+        if len(together := f"{change}  ({effect})") <= text.WIDTH:
+            yield together
+        else:
+            yield from (change, *text.wrap(effect, " " * 6))
+
+
+# What `gd.bench` returns.
 
 
 class Report(dict[str, Any]):
@@ -27,9 +239,7 @@ class Report(dict[str, Any]):
 
     def compare(self, old: Record | PathLike) -> Record:
         """Add the comparison with an earlier report, or its JSON file, and return it."""
-        self["comparison"] = comparison = comparing.compare(
-            self, old if isinstance(old, dict) else comparing.read_report(old)
-        )
+        self["comparison"] = comparison = compare(self, old if isinstance(old, dict) else read_report(old))
         return comparison
 
     def falls_below(self, threshold: float | str) -> str | None:

@@ -1,14 +1,80 @@
 """`gd.synthetic`: input that costs nothing, to learn how fast everything else could go."""
 
-from collections.abc import Sequence
-from typing import overload
+import copy
+import itertools
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, overload
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from gpudata.benchmarking.replay import Replay, replay_of
-from gpudata.datasets.base import Dataset
-from gpudata.datasets.synthetic import random_samples
+from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.synthetic import holds_bytes, random_samples, truncated_normal
+from gpudata.fields import Field
 from gpudata.loader import Loader, engine_of
+from gpudata.loading.engine import Engine
+from gpudata.ops.functions import MapBatch
+from indexers.base.arena import Array
+
+# Synthetic batches in the likeness of a loader's own.
+
+
+class Replay:
+    """Ready batches of `samples` each, over and over, for as many steps a pass as the loader that it stands in for."""
+
+    def __init__(self, batches: Sequence[Any], samples: int, steps: int | None) -> None:
+        self.batches, self.samples, self.steps = batches, samples, steps
+
+    def __len__(self) -> int:
+        if self.steps is None:
+            raise TypeError("the loader that this stands in for has no length, so a pass never ends")
+        return self.steps
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.islice(self.forever(), self.steps)
+
+    def forever(self) -> Generator[Any, None, None]:
+        """Containers are copied, since a step may take things out of them."""
+        ready = itertools.cycle(self.batches)
+        yield from map(copy.copy, ready) if isinstance(self.batches[0], dict | list) else ready
+
+
+def replay_of(loader: Engine, seed: int = 0) -> Replay:
+    """One batch goes the whole way of the loader's, so that it has their device, framework and nesting."""
+    fields = loader.dataset.fields
+
+    def made_up(batch: dict[str, Any]) -> dict[str, Any]:
+        rng = np.random.default_rng(seed)
+        return {name: _made_up(column, fields.get(name), rng) for name, column in batch.items()}
+
+    with loader.variant(ops=[*loader.ops, MapBatch(made_up)], prefetch=1) as maker:
+        return Replay([next(iter(maker))], maker.meter.counts["samples"], steps_of(loader))
+
+
+def steps_of(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except TypeError:
+        return None
+
+
+def _made_up(column: Any, field: Field | None, rng: np.random.Generator) -> Any:
+    """Labels and masks are drawn from the real ones' range, so that they suit the user's loss."""
+    if field is None or field.kind == "boxes":
+        return column
+    if isinstance(column, list):
+        return [_made_up(sample, field, rng) if field.has_pixels else sample for sample in column]
+    if field.kind == "image":
+        return truncated_normal(column.shape, column.dtype, rng) if holds_bytes(column.dtype) else column
+    if column.dtype.kind not in "iu" or not (field.kind == "mask" or column.ndim == 1):
+        return column
+    real: Array = column if isinstance(column, np.ndarray) else column.get()
+    if field.kind == "mask":
+        return rng.choice(np.unique(real), real.shape)
+    return rng.integers(real.min(), real.max(), real.shape, real.dtype, endpoint=True)
+
+
+# `gd.synthetic`: input that costs nothing, to learn how fast everything else could go.
 
 
 @overload

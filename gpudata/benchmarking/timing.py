@@ -1,17 +1,21 @@
-"""The steady rate of a loop that takes batches, and perhaps runs a step on each."""
+"""The steady rate of a loop that takes batches of any framework, and its trace."""
 
+import itertools
 import math
 import statistics
+import sys
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpudata.benchmarking import machine
-from gpudata.benchmarking.batches import described, finish, samples_in
 from gpudata.loading.stats import Record
-from gpudata.runtime.meter import Meter, Totals
+from gpudata.runtime.meter import Meter, Span, Totals
 
 Step = Callable[[Any], object]
 
@@ -19,6 +23,63 @@ _WINDOWS = 8
 _WARM_UP_SHARE = 0.15
 _OVERTIME = 2  # how many times its length a measurement may take to get a second window
 _KEPT_TURNS = 10_000
+
+# Batches of any framework, in any nest of dicts and tuples.
+
+
+def columns(batch: Any, outermost: bool = True) -> Iterator[Any]:
+    """The arrays of a batch. A list within it has an entry for each sample, and counts as one array."""
+    if isinstance(batch, Mapping | tuple) or (outermost and isinstance(batch, list)):
+        for part in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from columns(part, outermost=False)
+    else:
+        yield batch
+
+
+def samples_in(batch: Any) -> int:
+    for column in columns(batch):
+        if isinstance(column, list):
+            return len(column)
+        if len(getattr(column, "shape", ())):
+            return int(column.shape[0])
+    return 1
+
+
+def bytes_in(batch: Any) -> int:
+    return sum(map(_nbytes, columns(batch)))
+
+
+def _nbytes(column: Any) -> int:
+    if isinstance(column, list) or (isinstance(column, np.ndarray) and column.dtype.kind == "O"):
+        return sum(map(_nbytes, column))
+    if isinstance(column, bytes | str):
+        return len(column)
+    return int(column.nbytes) if hasattr(column, "nbytes") else np.asarray(column).nbytes * hasattr(column, "shape")
+
+
+def described(batch: Any) -> str:
+    """Its nest, with the library, dtype and shape of each array."""
+    if isinstance(batch, Mapping):
+        return "{" + ", ".join(f"{name!r}: {described(part)}" for name, part in batch.items()) + "}"
+    if isinstance(batch, tuple):
+        return f"({', '.join(map(described, batch))})"
+    if not (hasattr(batch, "shape") and hasattr(batch, "dtype")):
+        return type(batch).__name__
+    library, dtype = type(batch).__module__.partition(".")[0], getattr(batch.dtype, "name", batch.dtype)
+    return f"{library} {str(dtype).removeprefix('torch.')} {'x'.join(map(str, batch.shape))}"
+
+
+def finish(result: Any) -> None:
+    """Wait for what a step has left running on a device."""
+    if "jax" in sys.modules:
+        sys.modules["jax"].block_until_ready(result)
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        sys.modules["torch"].cuda.synchronize()
+    if "tensorflow" in sys.modules:
+        sys.modules["tensorflow"].test.experimental.sync_devices()
+
+
+# The steady rate of a loop that takes batches, and perhaps runs a step on each.
 
 
 class RanOut(Exception):
@@ -146,3 +207,34 @@ def _window(feed: Feed, seconds: float, step: Step | None, timing: Timing) -> Wi
 def simulated_step(milliseconds: float) -> Step:
     """It leaves the host idle, as a step on a device does."""
     return lambda _batch: time.sleep(milliseconds / 1000)
+
+
+# A measurement as events of the Trace Event Format, which Perfetto opens.
+
+
+def events(timing: Timing, spans: Iterable[Span], has_step: bool) -> list[Record]:
+    """The calling thread's waits and steps, and the loader's stages in that same time."""
+    turns, caller, stages = list(timing.turns), threading.get_native_id(), list(spans)
+    shown = [Span("wait", caller, turn.came, turn.came - turn.asked) for turn in turns]
+    shown += [Span("step", caller, b.asked, b.asked - a.came) for a, b in itertools.pairwise(turns) if has_step]
+    start = max(turns[0].asked, stages[0].end if stages else 0)  # both keep only their latest
+    shown = [span for span in shown + stages if start <= span.end - span.seconds <= turns[-1].came]
+    workers = sorted({span.thread for span in shown} - {caller})
+    names = {caller: "training loop"} | {thread: f"loader {number + 1}" for number, thread in enumerate(workers)}
+    return [
+        *(
+            {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": name}}
+            for tid, name in names.items()
+        ),
+        *(
+            {
+                "ph": "X",
+                "name": stage,
+                "pid": 1,
+                "tid": thread,
+                "ts": 1e6 * (end - seconds - start),
+                "dur": 1e6 * seconds,
+            }
+            for stage, thread, end, seconds in shown
+        ),
+    ]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.dataset import Dataset, Reading
 from gpudata.datasets.scalars import HEADER, scalars, spread
-from indexers.arena import Array
-from indexers.errors import warn
+from indexers.base.arena import Array
+from indexers.base.errors import warn
 
 _SERIES_KEYWORDS = ("WAVELNTH", "FILTER", "STOKES", "CONTENT", "BUNIT", "INSTRUME", "DETECTOR", "TELESCOP", "HARPNUM")
 _AXIS_KEYWORDS = ("NAXIS", "ZNAXIS", "CDELT", "CRPIX", "CRVAL", "CUNIT", "CTYPE", "PC1_", "PC2_", "CD1_", "CD2_")
@@ -74,7 +74,7 @@ def _keywords(dataset: Dataset, indices: Array, names: tuple[str, ...]) -> list[
     whole = next((name.partition(HEADER)[0] + "header" for name in dataset.unlisted() if HEADER in name), None)
     if whole is None:
         return []
-    from indexers.fits.header import Header
+    from indexers.formats.fits.header import Header
 
     headers = (Header((text or "").encode(), "", None) for text in scalars(dataset, [whole], indices)[whole])
     return [{name: value for name in names if (value := header.get(name)) is not None} for header in headers]

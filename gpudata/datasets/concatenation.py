@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Places, Reading, Trace
+from gpudata.datasets.columns import Columns, common_shape
+from gpudata.datasets.dataset import Dataset, Origin, Places, Reading, Trace
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.samples import Columns, common_shape
 from gpudata.datasets.times import usual_times
 from gpudata.fields import Field, Shape
-from indexers.arena import Arena, Array
-from indexers.pixels import Pixels, Stored, Views
+from indexers.base.arena import Arena, Array
+from indexers.contract import Pixels, Stored, Views
 
 _FEWEST_BYTES_A_CALL = 2**18  # below this, a call into a part costs more than the copy that it saves
 

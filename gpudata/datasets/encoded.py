@@ -9,15 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpudata.datasets.columns import HeldPixels
 from gpudata.datasets.concatenation import MixedPixels
 from gpudata.datasets.given import GivenPicture
-from gpudata.datasets.held import HeldPixels
 from gpudata.fields import Field
-from indexers.columns import Blame, Blobs
-from indexers.images.pictures import Pictures
-from indexers.images.readers import InMemory, PictureFile
-from indexers.pixels import Pixels
-from indexers.seek.subjects import Entries, Tally
+from indexers.codecs.pictures.column import Pictures
+from indexers.codecs.pictures.readers import InMemory, PictureFile
+from indexers.contract import Blame, Blobs, Entries, Pixels, Tally
 
 T = TypeVar("T")
 

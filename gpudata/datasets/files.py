@@ -1,31 +1,35 @@
-"""`gd.open`: a dataset over files, where they lie."""
+"""`gd.open`: a dataset over files, where they lie, and a description of them."""
 
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Node, Origin, Places, Reading
-from gpudata.datasets.samples import Columns
+from gpudata import text
+from gpudata.datasets.columns import Columns
+from gpudata.datasets.dataset import Dataset, Node, Origin, Places, Reading
 from gpudata.datasets.scalars import HEADER, spread
 from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels, named_features
-from indexers.arena import Array
-from indexers.columns import Feature
-from indexers.errors import DataError, warn
-from indexers.indexing.opening import Indexed, open_table
-from indexers.indexing.scanning import Progress
-from indexers.indexing.splits import mixed_folders, mixed_shards
-from indexers.table import Options
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, warn
+from indexers.base.names import mixed_folders, mixed_shards
+from indexers.contract import Feature, Options
+from indexers.index.opening import Indexed, open_table
+from indexers.index.scanning import Progress
+from indexers.index.seek_points import SeekPoints
 
 _HEADER_PROBES, _CARD = 8, 80
 _MOST_WARNINGS = 5
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | Sequence[PathLike]
+
+# `gd.open`: a dataset over files, where they lie.
 
 
 def open(
@@ -173,8 +177,8 @@ class Files(Dataset):
 
 def _digest(texts: Iterable[str]) -> str:
     digest = hashlib.sha256()
-    for text in texts:
-        digest.update(text.encode(errors="backslashreplace") + b"\0")
+    for words in texts:
+        digest.update(words.encode(errors="backslashreplace") + b"\0")
     return digest.hexdigest()
 
 
@@ -212,3 +216,46 @@ def _natural_field(feature: Feature) -> Field:
         if all(image.channel_shape):  # channels that vary from file to file cannot share a column
             return image
     return Field("value", dtype, shape, classes=feature.classes)
+
+
+# The files behind a dataset, and a description of them.
+
+
+def opened_sources(dataset: Node) -> list[Indexed]:
+    """Each source that a dataset reads from, however it is wrapped, joined or concatenated."""
+    return [files.indexed for files in dataset.walk(Files)]
+
+
+def seek_points_of(dataset: Node) -> list[SeekPoints]:
+    return [points for source in opened_sources(dataset) for points in (source.seek_points, *source.more_seek_points)]
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    """What a dataset holds, as JSON."""
+    sources = opened_sources(dataset)
+    return {
+        "samples": len(dataset),
+        "files": sum(source.files for source in sources),
+        "bytes": sum(source.nbytes for source in sources),
+        "formats": list(dict.fromkeys(source.format for source in sources)),
+        "fields": {name: _describe_field(field) for name, field in dataset.fields.items()},
+    }
+
+
+def summary(described: Mapping[str, Any]) -> str:
+    """A description in one line."""
+    formats = " and ".join("image" if name == "images" else name for name in described["formats"])
+    files = text.count(described["files"], f"{formats} file")
+    samples = text.count(described["samples"], "sample")
+    return f"{samples} in {files}, {text.size(described['bytes'])}" if described["files"] else samples
+
+
+def _describe_field(field: Field) -> dict[str, Any]:
+    dtype = "bytes" if field.dtype.kind == "O" else str(field.dtype)
+    return {
+        "kind": field.kind,
+        "dtype": dtype,
+        "shape": field.shape,
+        "encoded": field.encoded,
+        "classes": field.classes,
+    }

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpudata.fields import Declaration, Declarations, Field, Image, Mask
-from indexers.arena import Array
+from indexers.base.arena import Array
 
 _DEEP_DTYPES = {"I;16": "u2", "I;16L": "u2", "I;16B": "u2", "I;16N": "u2", "I": "i4", "F": "f4"}
 _KEPT_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", *_DEEP_DTYPES)
@@ -49,8 +49,8 @@ class GivenPicture:
 
     def pixels(self, mask: bool, exif: bool = False) -> Array:
         """(H, W, channels), as its file would give them."""
-        from indexers.images.orientation import turn
-        from indexers.images.samples import as_rgb, dense, through_palette
+        from indexers.codecs.pictures.headers import turn
+        from indexers.codecs.pictures.samples import as_rgb, dense, through_palette
 
         values = turn(self.values, self.orientation()) if exif else self.values
         if mask or values.dtype != np.uint8:
@@ -63,7 +63,7 @@ class GivenPicture:
         return pixels[..., 0] if mask and pixels.shape[2] == 1 else pixels
 
     def orientation(self) -> int:
-        from indexers.images.pillow import orientation_in
+        from indexers.codecs.pictures.pillow import orientation_in
 
         return orientation_in(self.info) if self.info.keys() & _ORIENTING_KEYS else 1
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.dataset import Dataset, Reading
 from gpudata.fields import Field
-from indexers.arena import Array
-from indexers.errors import printable, suggestion
+from indexers.base.arena import Array
+from indexers.base.errors import printable, suggestion
 
 HEADER = "header/"
 _CHUNK_BYTES = 2**25

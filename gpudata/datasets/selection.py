@@ -1,21 +1,279 @@
 """`fields=`: a dataset's fields chosen, renamed and declared."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Places, Reading, Trace
-from gpudata.datasets.bindings import Binding, bind
+from gpudata.datasets.columns import Columns, decode_whole, decoded_images, field_of, to_column, to_pixels
+from gpudata.datasets.dataset import Dataset, Origin, Places, Reading, Trace
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.samples import Columns
-from gpudata.fields import Boxes, Declaration, Declarations, Field, Value
-from indexers.arena import Array
-from indexers.errors import DataError, despite_damage, suggestion
-from indexers.pixels import Pixels
+from gpudata.datasets.values import Reinterpretation, StackedPixels, plain_values, stacked_field, stacked_values
+from gpudata.fields import (
+    Boxes,
+    Declaration,
+    Declarations,
+    Field,
+    Image,
+    Mask,
+    Value,
+    evident_axes,
+    holds_pixels,
+    parse_axes,
+)
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, despite_damage, suggestion, warn
+from indexers.contract import Arrays, Blame, Blobs, Pixels
+from indexers.storage.urls import scrub
+
+_NORMALIZED_MARGIN = 1.0  # boxes may stick out of their image, but not by more than its size
 
 _PROBES = 8
+
+# How a declaration turns stored columns into a field's column.
+
+
+@dataclass(frozen=True)
+class Binding(ABC):
+    name: str
+    features: tuple[str, ...]
+    field: Field
+
+    normalized = False  # boxes that still have to be scaled by their image's size
+    inherited = False  # boxes that an earlier selection declared
+
+    @abstractmethod
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any: ...
+
+
+def bind(name: str, wanted: str | Declaration, sources: Mapping[str, Field | None], known: Iterable[str]) -> Binding:
+    if isinstance(wanted, Image | Value) and not isinstance(wanted.feature, str | None):
+        parts = [bind(name, replace(wanted, feature=one), {one: sources[one]}, known) for one in wanted.feature]
+        return _Stack.declared(name, parts)
+    features, absent = tuple(sources), [feature for feature, found in sources.items() if found is None]
+    if absent:
+        problem = f"there is no feature {absent[0]!r} for the field {name!r}"
+        optional = isinstance(wanted, Boxes) or (isinstance(wanted, Value) and wanted.default is not None)
+        swapped = f"{name!r} is stored: if the two are swapped, write { {absent[0]: name} }"
+        advice = swapped if isinstance(wanted, str) and name in known else suggestion(absent[0], known)
+        if not optional or len(absent) < len(features):
+            raise ValueError(scrub(f"{problem}. {advice}"))  # as in gd.open(url, other_url)
+        message = f"{problem}, so every sample goes without. {advice}"
+        warn(message)
+    if isinstance(wanted, Boxes):
+        for feature, found in sources.items():
+            if found is not None and found.encoded:
+                raise ValueError(f"boxes {name!r} take numbers, but {feature!r} is {found}")
+        field = Field(
+            "boxes", np.dtype("float32"), (None, 4), of=wanted.of, labels=wanted.label_names, max_count=wanted.max_count
+        )
+        features = features if isinstance(wanted.feature, str | None) else tuple(wanted.feature)  # one may come twice
+        if absent:
+            return _Constant(name, (), field, np.empty((0, 4), np.float32))
+        return (_NormalizedBoxes if wanted.normalized else _Boxes)(name, features, field, wanted.format)
+    source = sources[features[0]]
+    if source is None:
+        assert isinstance(wanted, Value)
+        return _Constant.declared(name, wanted)
+    if isinstance(wanted, str) and source.kind == "boxes":
+        return _InheritedBoxes(name, features, source, "xyxy")
+    if isinstance(wanted, str):
+        wanted = Mask() if source.kind == "mask" else Image() if source.kind == "image" else Value()
+    if isinstance(wanted, Value):
+        return _Values.declared(name, features, wanted, source)
+    return _Images.declared(name, features, wanted, source)
+
+
+@dataclass(frozen=True)
+class _Constant(Binding):
+    """Stands in for a feature that no sample has."""
+
+    value: Any
+
+    @classmethod
+    def declared(cls, name: str, wanted: Value) -> "_Constant":
+        seen = field_of(wanted.default if isinstance(wanted.default, bytes | str) else np.asarray(wanted.default))
+        change = Reinterpretation.declared(name, seen, wanted.dtype, wanted.shape, wanted.default)
+        return cls(name, (), Field("value", change.dtype, change.shape), change.default)
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        return to_column([self.value] * count, self.name, self.field, blame)
+
+
+@dataclass(frozen=True)
+class _Values(Binding):
+    source: Field
+    reinterpretation: Reinterpretation
+
+    @classmethod
+    def declared(cls, name: str, features: tuple[str, ...], wanted: Value, source: Field) -> "_Values":
+        if source.encoded and source.frames is not None:
+            raise ValueError(f"to keep {name!r} as bytes, declare it a Value before making windows")
+        stored = Field("value", np.dtype(object), ()) if source.encoded else source
+        change = Reinterpretation.declared(name, stored, wanted.dtype, wanted.shape, wanted.default)
+        return cls(name, features, Field("value", change.dtype, change.shape, classes=source.classes), source, change)
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        column = stored[self.features[0]]
+        if isinstance(column, Pixels | list) and self.source.encoded:
+            from gpudata.datasets.encoded import as_bytes
+
+            column = as_bytes(column, self.name)
+        elif isinstance(column, Pixels):
+            column = decoded_images(column, self.source)
+        elif isinstance(column, Arrays):
+            column = column.load()
+            reading.nbytes += column.nbytes if isinstance(column, np.ndarray) else sum(one.nbytes for one in column)
+        return self.reinterpretation.apply(plain_values(column), blame)
+
+
+@dataclass(frozen=True)
+class _Images(Binding):
+    source: Field
+    reinterpretation: Reinterpretation
+    exif: bool
+
+    @classmethod
+    def declared(cls, name: str, features: tuple[str, ...], wanted: Image, source: Field) -> "_Images":
+        kind: Any = "mask" if isinstance(wanted, Mask) else "image"
+        change = Reinterpretation.declared(name, source, wanted.dtype, wanted.shape, None)
+        if source.encoded or (source.dtype.kind == "O" and wanted.dtype is None):
+            if (wanted.axes or "HWC") not in ("HW", "HWC") or wanted.dtype is not None or wanted.shape is not None:
+                raise ValueError(
+                    f"{name!r} is an encoded picture: leave out axes, dtype and shape, and use layout= or ops"
+                )
+            field = (
+                source
+                if source.encoded
+                else Field("image", np.dtype("uint8"), (None, None, 3), axes="HWC", encoded=True)
+            )
+            if wanted.exif and source.encoded:  # a turn may swap height and width
+                lead = field.frames is not None
+                shape = field.shape or ()
+                field = replace(field, shape=(*shape[:lead], None, None, *shape[lead + 2 :]))
+            return cls(
+                name,
+                features,
+                replace(field, kind=kind, reduce=field.reduce or wanted.reduce),
+                source,
+                change,
+                wanted.exif,
+            )
+        shape = change.shape or ()
+        if len(shape) < 2 or 0 in shape or not holds_pixels(change.dtype):
+            raise ValueError(
+                f"{name!r} cannot be an image, since it is {source}. "
+                f"Say how to read it: gd.{type(wanted).__name__}({features[0]!r}, dtype=..., shape=(height, width))"
+            )
+        if wanted.axes is not None:
+            axes, frames = parse_axes(name, wanted.axes, shape)
+        elif source.has_pixels and wanted.shape is None:
+            axes, frames = source.axes, source.frames
+        else:
+            axes, frames = evident_axes(shape), None
+        field = Field(kind, change.dtype, shape, axes=axes, frames=frames)
+        if not all(field.channel_shape):
+            raise ValueError(f"{name!r} cannot be an image: its shape is {shape}, and only height and width may vary")
+        return cls(name, features, field, source, change, wanted.exif)
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        column, field = stored[self.features[0]], self.field
+        if reading.allow_missing and _is_missing(column):
+            return [None]
+        if field.encoded and not (isinstance(column, Pixels) and field.kind == self.source.kind and not self.exif):
+            from gpudata.datasets.encoded import as_pictures
+
+            return as_pictures(column, self.name, field, blame, exif=self.exif, alone=reading.allow_missing)
+        if isinstance(column, Pixels):
+            same = (field.channels_first, field.frames) == (self.source.channels_first, self.source.frames)
+            if same and self.reinterpretation.changes_nothing:
+                return column
+            column = decoded_images(column, self.source)
+        if isinstance(column, Arrays) and self.reinterpretation.changes_nothing:
+            unread = (column.pixels if field.frames is None else column.frames)(field.channels_first)
+            if unread is not None:
+                return unread
+        return to_pixels(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
+
+
+@dataclass(frozen=True)
+class _Stack(Binding):
+    """Several features as the channels of one image, or along the first axis of one value."""
+
+    parts: tuple[Binding, ...]
+
+    @classmethod
+    def declared(cls, name: str, parts: list[Binding]) -> "_Stack":
+        features = tuple(dict.fromkeys(feature for part in parts for feature in part.features))
+        return cls(name, features, stacked_field(name, features, [part.field for part in parts]), tuple(parts))
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        columns = [part.convert(stored, count, blame, reading) for part in self.parts]
+        if not self.field.has_pixels:
+            return stacked_values(columns, self.name, self.field, blame)
+        if not all(isinstance(column, Pixels) for column in columns):
+            return [None]
+        return StackedPixels(columns, self.name, self.field, blame)
+
+
+def _is_missing(column: Any) -> bool:
+    if isinstance(column, Blobs):
+        return bool(column.sizes[0] < 0)
+    return isinstance(column, list) and column[0] is None
+
+
+@dataclass(frozen=True)
+class _Boxes(Binding):
+    format: str
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> list[Array]:
+        columns = [_numbers(stored[feature]) for feature in self.features]
+        return [self._boxes(row, parts, blame) for row, parts in enumerate(zip(*columns, strict=True))]
+
+    def _boxes(self, row: int, parts: tuple[Any, ...], blame: Blame) -> Array:
+        if len(parts) == 1 and np.ndim(parts[0]) > 1 and np.size(parts[0]) and np.shape(parts[0])[-1] != 4:
+            cause = f"boxes {self.name!r} have the shape {np.shape(parts[0])}"
+            raise blame(row, cause, "Each box needs a row of four coordinates, and nothing else in it.")
+        try:
+            lists = [np.asarray(() if part is None else part, np.float32).ravel() for part in parts]
+        except (TypeError, ValueError):
+            raise blame(row, f"boxes {self.name!r} are no numbers", "Check the features that gd.Boxes names.") from None
+        lengths = [len(numbers) for numbers in lists]
+        if len(set(lengths)) > 1 or sum(lengths) % 4:
+            cause = f"boxes {self.name!r} have {' + '.join(map(str, lengths))} coordinates"
+            raise blame(row, cause, "Each box needs four: check the features that gd.Boxes names.")
+        boxes = np.column_stack(lists).reshape(-1, 4)
+        if self.format == "yxyx":
+            boxes = boxes[:, [1, 0, 3, 2]]
+        elif self.format != "xyxy":
+            boxes[:, :2] -= boxes[:, 2:] / 2 if self.format == "cxcywh" else 0
+            boxes[:, 2:] += boxes[:, :2]
+        if not (boxes[:, 2:] >= boxes[:, :2]).all():
+            cause = f"one of the boxes {self.name!r} ends before it starts, read as {self.format}"
+            raise blame(row, cause, "Check the format and the order of the features in gd.Boxes.")
+        if self.normalized and np.abs(boxes - 0.5).max(initial=0) > 0.5 + _NORMALIZED_MARGIN:
+            cause = f"boxes {self.name!r} reach {np.abs(boxes).max():g}, so they are not shares of the image's size"
+            raise blame(row, cause, "Declare them with normalized=False.")
+        return boxes
+
+
+def _numbers(column: Any) -> Array | list[Any]:
+    """An npy file of boxes has two axes, so it passes for an image until it is declared."""
+    return [image[0] for image in decode_whole(column, True)] if isinstance(column, Pixels) else plain_values(column)
+
+
+class _NormalizedBoxes(_Boxes):
+    normalized = True
+
+
+class _InheritedBoxes(_Boxes):
+    inherited = True
+
+
+# `fields=`: a dataset's fields chosen, renamed and declared.
 
 
 class Selection(Dataset):

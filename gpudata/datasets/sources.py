@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.columns import Columns, Sample, common_shape, field_of, stacked_if_alike
+from gpudata.datasets.dataset import Dataset, Origin, Reading
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.given import GivenPicture, declarations_of, is_pillow_picture, taken
-from gpudata.datasets.samples import Columns, Sample, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.selection import Selection
 from gpudata.fields import Declaration, Declarations, Field
-from gpudata.runtime.calling import TURNS, call_each
+from gpudata.runtime.processes import TURNS, call_each
 from gpudata.runtime.tensors import to_numpy
 
 _ABSENT = object()

@@ -7,16 +7,16 @@ from functools import cached_property
 from itertools import chain, count, islice, zip_longest
 from typing import Any, NamedTuple
 
-from gpudata.datasets.base import Dataset, Node, Origin, Reading
-from gpudata.datasets.caching import held_bytes
+from gpudata.datasets.cache import held_bytes
+from gpudata.datasets.columns import Columns, Sample, content
+from gpudata.datasets.dataset import Dataset, Node, Origin, Reading
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.samples import Columns, Sample, content
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import Flattener, UsersSamples
 from gpudata.fields import Declarations, Field
-from indexers.arena import Array
-from indexers.errors import DataError, warn
-from indexers.limits import size_in_bytes
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, warn
+from indexers.base.limits import size_in_bytes
 
 _PROBES = 3
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Origin, Places, Reading, Trace
+from gpudata.datasets.columns import Columns
+from gpudata.datasets.dataset import Dataset, Origin, Places, Reading, Trace
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.samples import Columns
 from gpudata.fields import Field
-from indexers.arena import Array
+from indexers.base.arena import Array
 
 
 class Subset(Dataset):

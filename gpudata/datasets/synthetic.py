@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpudata.datasets.base import Dataset, Origin, Reading
+from gpudata.datasets.columns import Columns, HeldPixels
+from gpudata.datasets.dataset import Dataset, Origin, Reading
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.held import HeldPixels
-from gpudata.datasets.samples import Columns
 from gpudata.fields import Field, evident_axes, holds_pixels
-from indexers.arena import Array
+from indexers.base.arena import Array
 
 _MEAN, _DEVIATION, _MOST_DEVIATIONS = 127, 60, 2
 _POOL_VALUES = 2**23

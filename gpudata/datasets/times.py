@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Reading, Trace
+from gpudata.datasets.dataset import Dataset, Reading, Trace
 from gpudata.datasets.scalars import HEADER, scalars, value_name
 from gpudata.datasets.selection import Selection
-from indexers.arena import Array
-from indexers.errors import DataError
+from indexers.base.arena import Array
+from indexers.base.errors import DataError
 
 Duration = str | float | datetime.timedelta | np.timedelta64
 Moment = str | datetime.date | np.datetime64

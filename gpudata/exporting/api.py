@@ -9,11 +9,11 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from gpudata.datasets import files
-from gpudata.datasets.base import Dataset
+from gpudata.datasets.dataset import Dataset
 from gpudata.exporting.settings import Settings
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, checked_ops
-from gpudata.runtime.cores import usable_cores
+from indexers.base.tasks import usable_cores
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def export(
     # These bring in numba, which `import gpudata` should not wait for.
     from gpudata.exporting.driver import Driver, target_at
     from gpudata.exporting.feed import Feed
-    from gpudata.exporting.running import Runner
+    from gpudata.exporting.workers import Runner
 
     target, idx_target = target_at(out), None if idx is None else target_at(idx)
     if isinstance(dataset, str | os.PathLike | list | tuple):

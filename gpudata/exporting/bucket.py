@@ -9,16 +9,12 @@ from typing import Any, TypeVar
 
 from crc32c import crc32c
 
-from gpudata.exporting.output import GO_ON, Output
-from gpudata.exporting.target import WORK, Target
-from indexers.errors import DataError, Unavailable
-from indexers.exports.manifest import NEXT
-from indexers.remote import NotFound, filesystem, name_of
-from indexers.remote.access import Access
-from indexers.remote.failures import retrying_async
-from indexers.remote.objects import whole
-from indexers.remote.urls import WEB
-from indexers.remote.waiting import each
+from gpudata.exporting.target import GO_ON, WORK, Output, Target
+from indexers.base.errors import DataError, Unavailable
+from indexers.index.exports.manifest import NEXT
+from indexers.storage.remote.objects import whole
+from indexers.storage.remote.requests import Access, NotFound, each, filesystem, retrying_async
+from indexers.storage.urls import WEB, name_of
 
 T = TypeVar("T")
 

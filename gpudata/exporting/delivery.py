@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed import WorkerPlugin, get_worker
 
-from gpudata.exporting.sharing import forget
+from gpudata.exporting.workers import forget
 from gpudata.runtime.cluster import ClusterError
 
 _PIECE_BYTES = 2**23  # the scheduler holds a copy of a piece for each worker that it is sending it to

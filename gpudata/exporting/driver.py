@@ -1,44 +1,141 @@
 """The steps of an export, in order. Samples never pass through here."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import glob
+import itertools
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
+from itertools import chain, filterfalse
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from gpudata.datasets.base import Dataset
-from gpudata.datasets.files import Files, PathLike
-from gpudata.datasets.opened import opened_sources
-from gpudata.datasets.samples import common_shape
+from gpudata.datasets.columns import common_shape
+from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.files import Files, PathLike, opened_sources
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import sources_in
 from gpudata.exporting.api import Summary
 from gpudata.exporting.bucket import Bucket
 from gpudata.exporting.feed import Feed
-from gpudata.exporting.folder import Folder
-from gpudata.exporting.idx import add_idx
+from gpudata.exporting.folder import Claim, Folder, Replacement
 from gpudata.exporting.job import MOST_LOSSES, Watch, described
-from gpudata.exporting.overlap import refuse_own_input
-from gpudata.exporting.permissions import mode_for
 from gpudata.exporting.planning import plan
-from gpudata.exporting.replacement import Replacement
-from gpudata.exporting.running import Runner
 from gpudata.exporting.schema import settled
-from gpudata.exporting.staging import Claim
-from gpudata.exporting.target import WORK, Directory, Target
-from gpudata.exporting.tasks import Tasks, checksums_of, trial_of
+from gpudata.exporting.target import WORK, Directory, Target, checksum_of, lies_inside, writing
+from gpudata.exporting.workers import Runner, Tasks, checksums_of, trial_of
 from gpudata.fields import Shape
-from indexers.errors import DataError, warn
-from indexers.exports.manifest import MARKER, Manifest, Part
-from indexers.indexing.opening import Indexed, open_table
-from indexers.remote import is_url
-from indexers.remote.urls import path_text
-from indexers.table import Options
+from indexers.base.errors import DataError, warn
+from indexers.contract import Options, Table
+from indexers.formats.tfrecord.idx import upload_idx, write_idx
+from indexers.index.exports.manifest import MANIFEST, MARKER, PARTS, Manifest, Part, read_parts
+from indexers.index.exports.tables import file_sets_of
+from indexers.index.opening import Indexed, open_table
+from indexers.storage.urls import is_url, path_text
 
 T = TypeVar("T")
 
 _MOST_WARNINGS = 10
 _MOST_CHECKING_TASKS = 1024
+
+# An export must neither lie around the files that it reads, nor where their source would find it.
+
+
+def refuse_own_input(target: Target, sources: list[Indexed], to: str) -> None:
+    if target.is_local:
+        _refuse_folder(Path(target.root), sources, to)
+    else:
+        _refuse_url(target.root, sources, to)
+
+
+def _refuse_folder(out: Path, sources: list[Indexed], to: str) -> None:
+    real = Path(os.path.realpath(out))
+    around = {str(folder) for folder in (real, out) for folder in (folder, *folder.parents)}
+    for source in sources:
+        paths = list(itertools.filterfalse(is_url, source.table.files.paths)) if real.exists() else []
+        for folder in set(map(os.path.dirname, paths)):
+            if lies_inside(Path(folder), real):
+                raise ValueError(f"{out} holds the input, in {folder}: export to another folder")
+        for path in paths:
+            if os.path.islink(path) and lies_inside(Path(path), real):
+                raise ValueError(f"{out} holds the input that {path} links to: export to another folder")
+        for text in (text for text in source.origins if not (is_url(text) or os.path.isfile(text))):
+            found = os.path.realpath(text.partition("**")[0]) in around
+            if source.format == to and glob.has_magic(os.path.dirname(text)):  # as in data/*/*.fits
+                found |= out.match(os.path.dirname(text))
+            if found or any(Path(folder).match(text) for folder in around):
+                raise ValueError(f"{out} lies in the input, {text}: export to a folder outside it")
+
+
+def _refuse_url(out: str, sources: list[Indexed], to: str) -> None:
+    steps = out.split("/")
+    for source in sources:
+        for path in source.table.files.paths:
+            if path.startswith(f"{out}/"):
+                raise ValueError(f"{out} holds the input, such as {path}: export to another folder")
+        for text in source.origins:
+            pattern = text.partition("**")[0].rstrip("/").split("/")
+            reaches = len(pattern) <= len(steps) + (source.format == to)  # as data/*/*.fits does
+            if reaches and all(
+                step == wanted or fnmatchcase(step, wanted) for step, wanted in zip(steps, pattern, strict=False)
+            ):
+                raise ValueError(f"{out} lies in the input, {text}: export to a folder outside it")
+
+
+# Who may use an export's files: nobody who may not read its source, or the export that it replaces.
+
+
+def mode_for(target: Target, sources: list[Indexed]) -> int:
+    """The permissions to create files with, before the umask. A store has its own rules."""
+    if not target.is_local:
+        return target.mode
+    mode, group = target.mode, _group_in(target.root)
+    read = (path for source in sources for files in file_sets_of(source.table) for path in files.paths)
+    folders = (origin for source in sources for origin in source.origins)
+    for path in filterfalse(is_url, chain(folders, read, _earlier_files(target))):
+        with suppress(OSError):  # a glob, or a file whose loss is told when it is read
+            found = os.stat(path)
+            if not found.st_mode & stat.S_IROTH:
+                is_for_group = found.st_mode & stat.S_IRGRP and found.st_gid == group
+                mode &= ~stat.S_IRWXO if is_for_group else stat.S_IRWXU
+    return mode
+
+
+def _earlier_files(target: Target) -> Iterator[str]:
+    yield target.path(MANIFEST)
+    with suppress(DataError):  # there is no export, or one whose damage is told later
+        yield from (target.path(file.path) for part in read_parts(target.path(PARTS)) for file in part.files)
+
+
+def _group_in(folder: str) -> int:
+    """The group that a new file gets in a folder, which may not exist yet."""
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    found = os.stat(folder)
+    return found.st_gid if found.st_mode & stat.S_ISGID else os.getegid()
+
+
+# The `.idx` files of an export. Exports whose shards have one name must not replace each other's.
+
+
+def add_idx(table: Table, target: Target, overwrite: bool) -> None:
+    if not overwrite and (taken := target.taken(f"{os.path.basename(path)}.idx" for path in table.files.paths)):
+        with TemporaryDirectory(prefix="gpudata-idx-") as scratch:
+            write_idx(table, scratch)
+            for name in (name for name in taken if target.checksum(name) != checksum_of(f"{scratch}/{name}")):
+                raise ValueError(
+                    f"{target.path(name)} is the index of other records. The export is done: run it again with "
+                    "another --idx folder (idx=), or with --overwrite to replace that file"
+                )
+    with writing(target.root):
+        (write_idx if target.is_local else upload_idx)(table, target.root)
+
+
+# The steps of an export, in order. Samples never pass through here.
 
 
 def target_at(place: PathLike) -> Target:

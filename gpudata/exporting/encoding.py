@@ -1,28 +1,81 @@
 """From a chunk to the bytes that go into files. This is pure, so threads may encode chunks in any order."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.base import Reading
-from gpudata.exporting.feed import Chunk, Feed
-from gpudata.exporting.naming import Names
-from gpudata.exporting.output import Buffer
-from gpudata.exporting.pictures import keep_extras
-from gpudata.exporting.schema import Schema, quality_of
-from indexers.arena import Array
-from indexers.errors import DataError
-from indexers.exports.manifest import StoredField
-from indexers.fits.cards import Cards
-from indexers.fits.writing import can_be_tiled, described, encode_fits
-from indexers.images.writing import Tags, encode_picture, fits_png, suffix_of
-from indexers.npy.writing import bytes_of, encode_npy
-from indexers.tfrecord.writing import encode_feature, encode_tensor, example_of, frame
+from gpudata.datasets.dataset import Reading
+from gpudata.exporting.extras import Kept
+from gpudata.exporting.feed import Chunk, Feed, Picture
+from gpudata.exporting.schema import Names, Schema, quality_of
+from gpudata.exporting.target import Buffer
+from indexers.base.arena import Array
+from indexers.base.errors import DataError
+from indexers.codecs.pictures.headers import decode_alpha, extras_of, turn
+from indexers.codecs.pictures.writing import Tags, encode_picture, fits_png, resized, suffix_of
+from indexers.formats.fits.header import Cards
+from indexers.formats.fits.writing import can_be_tiled, described, encode_fits
+from indexers.formats.npy.header import bytes_of, encode_npy
+from indexers.formats.tfrecord.writing import encode_feature, encode_tensor, example_of, frame
+from indexers.index.exports.manifest import StoredField
+
+_OPAQUE = 255
 
 _ALIKE = "Make all samples alike with an op, or leave the field out."
+
+# What a picture file holds beyond its decoded pixels, and where that goes in an export.
+
+
+def keep_extras(
+    kept: Kept, row: int, name: str, picture: Picture, pixels: Array, stored: StoredField, lossy: bool, has_ops: bool
+) -> Tags:
+    """Gives what goes into the new picture file, if there is one. The rest is kept apart, or listed as lost.
+
+    lossy: whether that file is a JPEG.
+    """
+    declared = stored.declared
+    extras, is_file = extras_of(picture.data, declared["kind"] == "mask"), stored.encoding == "picture"
+    for what in (*extras.other, *(["further frames"] if extras.frames else [])):
+        kept.lose(f"{name}: {what}")
+    orientation, profile = 1 if picture.turned else extras.orientation, extras.profile
+    alpha = decode_alpha(picture.data) if extras.alpha else None
+    if alpha is not None and (alpha == _OPAQUE).all():
+        alpha = None
+    elif alpha is not None and (has_ops or not picture.is_traced):
+        alpha = None
+        kept.lose(f"{name}: alpha, which cannot follow the ops")
+    elif alpha is not None:
+        size = pixels.shape[-2:] if declared["axes"] == "CHW" else pixels.shape[:2]
+        alpha = resized(turn(alpha, extras.orientation if picture.turned else 1), *size)
+    if not picture.is_traced:
+        if orientation != 1:
+            kept.lose(f"{name}: the EXIF orientation, which gd.Image(exif=True) would apply")
+        if profile is not None:
+            kept.lose(f"{name}: the colour profile")
+        return Tags()
+
+    is_colour = math.prod(pixels.shape[2:]) == 3 and pixels.dtype == np.uint8
+    tags = Tags(
+        alpha if is_file and is_colour and not lossy else None,
+        orientation if is_file else 1,
+        profile if is_file and profile and (profile[16:20] == b"RGB ") == is_colour else None,
+    )
+    if alpha is not None and tags.alpha is None:
+        kept.add(row, f"{name}/alpha", alpha)
+        kept.lose(f"{name}: alpha is not among its channels, and is kept apart as {name}/alpha")
+    if orientation != tags.orientation:
+        kept.add(row, f"{name}/orientation", np.int64(orientation))
+        kept.lose(f"{name}: the EXIF orientation is not applied, and is kept apart as {name}/orientation")
+    if profile is not None and tags.profile is None:
+        kept.add(row, f"{name}/profile", profile)
+    return tags
+
+
+# From a chunk to the bytes that go into files. This is pure, so threads may encode chunks in any order.
 
 
 class Piece(NamedTuple):

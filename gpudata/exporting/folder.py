@@ -1,16 +1,17 @@
-"""The folder of an export: claiming it, finding what it holds, and declaring it finished."""
+"""The folder of an export: claiming it, putting parts in their places, and swapping it for an earlier export."""
 
 import json
+import os
+import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Self
 
-from gpudata.exporting.output import GO_ON
-from gpudata.exporting.staging import Claim
-from gpudata.exporting.target import WORK, Target
-from indexers.errors import DataError, Unavailable
-from indexers.exports.access import holding
-from indexers.exports.manifest import (
+from gpudata.exporting.target import GO_ON, WORK, Output, Target
+from gpudata.runtime.cluster import unseen
+from indexers.base.errors import DataError, Unavailable, warn
+from indexers.index.exports.manifest import (
     MANIFEST,
     MARKER,
     NEXT,
@@ -19,13 +20,129 @@ from indexers.exports.manifest import (
     Manifest,
     Part,
     Written,
+    holding,
     read_parts,
+    replacement_folder,
+    replacement_in,
     understood,
 )
 
 Checksums = Callable[[Target, Sequence[str]], list[int]]
 
 OVERWRITE = "Choose another folder, or add --overwrite (overwrite=True), which removes only what an export wrote"
+
+# How a task puts a part's files in their places, although it may be stopped, run twice or outlive its export.
+#
+# The files are written under temporary names. Then the part's receipt is published, and then they are. So whatever an
+# export has put in its folder is on a receipt, and a part is done when all on its receipt is there.
+
+
+class Displaced(ValueError):
+    """The folder is no longer this export's."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An export's right to a folder, which lasts while the marker there has its fingerprint.
+
+    crowded: whether the folder may hold files that are on no receipt.
+    """
+
+    target: Target
+    fingerprint: str
+    crowded: bool = True
+
+    def receipt(self, number: int) -> str:
+        return f"{WORK}/{self.fingerprint[:16]}-{number}.json"
+
+    def signed(self, text: bytes | None) -> bool:
+        """Whether a marker or a manifest is this export's."""
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            return bool(json.loads(text or b"")["fingerprint"] == self.fingerprint)
+        return False
+
+    def is_open(self) -> bool:
+        """False once the export is finished. Raises if the folder is not this export's."""
+        marker = self.target.read(MARKER)
+        if self.signed(state := self.target.read(MANIFEST) if marker is None else marker):
+            return marker is not None
+        if state is None:
+            raise unseen(f"a task on {socket.gethostname()}", self.target.path(MARKER))
+        raise Displaced(f"another export has taken over {self.target.root}: wait for it, or choose another folder")
+
+
+class Staging:
+    """The files of one part. Those that are not published when its `with` block ends are removed."""
+
+    def __init__(self, claim: Claim, number: int) -> None:
+        self._claim, self._target, self._receipt = claim, claim.target, claim.receipt(number)
+        self._outputs: dict[str, Output] = {}
+        self._roles: dict[str, tuple[str, str | None]] = {}
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._scratch = self._stack.enter_context(self._target.scratch())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._stack:
+            for output in self._outputs.values():
+                output.discard()
+
+    def create(self, name: str, role: str, field: str | None, gzip: bool = False) -> Output:
+        path = self._target.path(name)
+        if name in self._outputs:
+            raise ValueError(f"two samples would be written to {path}: rename the file of one")
+        self._outputs[name] = Output(self._scratch, path, self._target.is_local, self._target.mode, gzip)
+        self._roles[name] = role, field
+        return self._outputs[name]
+
+    def publish(self, part: Part) -> None:
+        """Add the closed files to `part`, and put them in their places. It does no harm if a twin task has done so."""
+        target, outputs = self._target, self._outputs
+        part.files += self._written()
+        in_the_way = target.taken(outputs) if self._claim.crowded else []
+        in_the_way = [] if in_the_way and target.taken([self._receipt]) else in_the_way
+        target.settle(outputs)
+        if not self._claim.is_open():
+            return
+        if in_the_way:
+            path = target.path(in_the_way[0])
+            raise ValueError(f"{path} is in the way, and is not this export's to replace: move it away")
+        target.publish(self._receipt, [part.to_line()])
+        target.put(outputs)
+        if not target.is_local:  # where whoever ends the claim removes the temporary files, so that no rename follows
+            self._undo_if_late()
+        outputs.clear()
+
+    def restore(self, listed: Part) -> None:
+        """Put back those files of a finished part that are missing. The others stay as they are."""
+        target = self._target
+        taken = set(target.taken(self._outputs))
+        if self._written() != listed.files:
+            raise ValueError(
+                f"{target.root} lacks files, and its source no longer gives the bytes that they had. "
+                "Copy the folder again, or write it all again with --overwrite (overwrite=True)"
+            )
+        missing = {name: output for name, output in self._outputs.items() if name not in taken}
+        target.settle(missing)
+        if not self._claim.is_open():  # which raises if another export has taken over
+            target.put(missing)
+
+    def _written(self) -> list[Written]:
+        return [Written(name, one.nbytes, one.crc, *self._roles[name]) for name, one in self._outputs.items()]
+
+    def _undo_if_late(self) -> None:
+        """Nothing can stop an upload. Another export had better miss a file than take one of ours for its own."""
+        try:
+            if not self._claim.is_open():
+                self._target.remove([self._receipt])
+        except Displaced:
+            self._target.remove([*self._outputs, self._receipt])
+            raise
+
+
+# The folder of an export: claiming it, finding what it holds, and declaring it finished.
 
 
 class Folder:
@@ -148,3 +265,108 @@ class Folder:
     def lift_marker(self) -> None:
         self.target.remove_folder(WORK)
         self.target.remove([MARKER])
+
+
+# Overwriting: the new export is written whole in a folder of its own, and only then takes the old one's place.
+#
+# The swap starts with a marker that sends readers to that folder, which stays whole until the marker is lifted. So
+# `gd.open` finds one of the two exports at every moment. A swap that was stopped needs no source to be finished.
+
+
+class Replacement:
+    """`staged` is where the export with this fingerprint is written, in order to replace what `folder` holds."""
+
+    def __init__(self, folder: Folder, fingerprint: str) -> None:
+        self._folder = Folder(replace(folder.claim, fingerprint=fingerprint), folder.checksums)
+        self._target, self._name = folder.target, replacement_folder(fingerprint)
+        self.staged = Folder(Claim(self._target.within(self._name), fingerprint), folder.checksums)
+
+    @classmethod
+    def under_way(cls, folder: Folder) -> "Replacement | None":
+        """The swap that was stopped in a folder, if there is one."""
+        fingerprint = replacement_in(folder.target.read(MARKER))
+        return None if fingerprint is None else cls(folder, fingerprint)
+
+    def is_whole(self) -> bool:
+        return self.staged.target.read(MANIFEST) is not None and not any(self.staged.faults())
+
+    def prepare(self, names: Iterable[str], trusted: bool) -> None:
+        """Refuse now if one of these names is evidently taken, and clear away what cannot be resumed.
+
+        trusted: whether a staged export with this fingerprint can only have the same samples.
+        """
+        if not self._has_begun():
+            old, (size_of, _) = self._old_files(), self._target.sizes()
+            taken = self._target.taken(names)
+            self._refuse([name for name in taken if name not in old or old[name].nbytes != size_of(name)], old)
+        if self.staged.target.read(MANIFEST) is not None:
+            self.staged.target.remove(self.staged.faults()[1] if trusted else [MANIFEST])
+        for name in self._target.names_in(NEXT):
+            marker, manifest = self._target.read_all([f"{NEXT}/{name}/{MARKER}", f"{NEXT}/{name}/{MANIFEST}"])
+            if manifest is None and not self.staged.claim.signed(marker):
+                self._target.remove_folder(f"{NEXT}/{name}")
+        self.staged.target.sweep()
+
+    def swap(self) -> None:
+        """Put the staged export in the old one's place. Every refusal comes before the first change."""
+        folder, target = self._folder, self._target
+        new, receipts = self.staged.listed([PARTS]), folder.receipts()
+        outdated, placed, edited = self._sorted(new)
+        target.sweep()
+        folder.mark(replacement=True)
+        target.sweep()  # which stops the tasks of an unfinished export, if some still run
+        if folder.receipts() != receipts:
+            outdated, placed, edited = self._sorted(new)
+        target.remove(outdated)
+        target.copy_from(self.staged.target, [name for name in new if name not in placed])
+        folder.confirm(new.values())
+        if folder.claim.is_open():
+            for name in (PARTS, MANIFEST):
+                target.publish(name, [self.staged.target.read(name) or b""])
+            folder.lift_marker()
+        if edited:
+            more = f", and so do {len(edited) - 1:,} more" if edited[1:] else ""
+            warn(f"{target.path(edited[0])} was changed after the earlier export wrote it, so it stays{more}.")
+
+    def is_left_over(self) -> bool:
+        """Whether a run was stopped before it had removed the staged export, and no other export is staged."""
+        return self._target.names_in(NEXT) <= {os.path.basename(self._name)}
+
+    def discard(self) -> None:
+        """Remove whatever is staged. The manifest goes first, so that what is left is never taken for whole."""
+        if self.staged.target.read(MANIFEST) is not None:
+            self.staged.target.remove([MANIFEST])
+        self._target.remove_folder(NEXT)
+
+    def _has_begun(self) -> bool:
+        return replacement_in(self._target.read(MARKER)) == self._folder.claim.fingerprint
+
+    def _old_files(self) -> dict[str, Written]:
+        return self._folder.listed([PARTS, *self._folder.receipts()])
+
+    def _sorted(self, new: Mapping[str, Written]) -> tuple[list[str], set[str], list[str]]:
+        """The old files that may go, the new ones that a stopped swap has placed, and the old ones that were edited."""
+        old, (size_of, everything) = self._old_files(), self._target.sizes()
+        ours = new if self._has_begun() else {}
+        sizes = {name: size for name in (*old, *new) if (size := size_of(name)) is not None}
+        known = [name for name in sizes if any(name in one and one[name].nbytes == sizes[name] for one in (old, ours))]
+        crcs = dict(zip(known, self._folder.checksums(self._target, known), strict=True))
+
+        def intact(files: Mapping[str, Written]) -> set[str]:
+            return {name for name, file in files.items() if (sizes.get(name), crcs.get(name)) == file[1:3]}
+
+        placed = intact(ours)
+        outdated = intact(old) - placed
+        taken = self._target.taken(new) if everything is None else [name for name in new if name in sizes]
+        self._refuse([name for name in taken if name not in outdated and name not in placed], old)
+        self._target.check_folders(set(map(os.path.dirname, new)))
+        return sorted(outdated), placed, [name for name in sizes if name not in outdated and name not in new]
+
+    def _refuse(self, names: list[str], old: Mapping[str, Written]) -> None:
+        if not names:
+            return
+        why = "was changed after the earlier export wrote it" if names[0] in old else "is not an export's to replace"
+        more = f", like {len(names) - 1:,} more" if names[1:] else ""
+        raise ValueError(
+            f"{self._target.path(names[0])} is in the way{more}, and {why}: move it away or delete it. {GO_ON}"
+        )

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -11,21 +11,30 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpudata.datasets.base import Origin
-from gpudata.datasets.samples import common_shape
+from gpudata.datasets.columns import Columns, common_shape
+from gpudata.datasets.dataset import Dataset, Origin, Places, Reading
+from gpudata.datasets.files import opened_sources
+from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.keys import numbered
+from gpudata.datasets.scalars import HEADER, scalars
+from gpudata.datasets.times import times_of
 from gpudata.exporting.encoding import Encoder, Piece
 from gpudata.exporting.feed import Chunk
-from gpudata.exporting.output import Output
-from gpudata.exporting.staging import Claim, Staging
-from gpudata.exporting.timeline import Origins
+from gpudata.exporting.folder import Claim, Staging
+from gpudata.exporting.target import Output
+from gpudata.fields import Field
 from gpudata.loading.order import Order, Picks
-from indexers.arena import Arena
-from indexers.errors import DataError
-from indexers.exports.manifest import FURTHER, Part
-from indexers.exports.packed import NO_AXIS
-from indexers.npy.writing import encode_npy, header_of
-from indexers.remote.stopping import abandoned_likewise
-from indexers.remote.urls import scrub
+from indexers.base.arena import Arena, Array
+from indexers.base.errors import DataError, despite_damage
+from indexers.base.tasks import abandoned_likewise
+from indexers.formats.fits.header import Header
+from indexers.formats.npy.header import encode_npy, header_of
+from indexers.index.exports.manifest import FURTHER, NO_SERIES, TIME, Part, Runs, runs_of
+from indexers.index.exports.tables import NO_AXIS
+from indexers.storage.urls import scrub
+
+_HEADERS_AT_ONCE = 1024
+_MOST_SHUFFLED = 2**18  # samples without times whose places are worth a run each
 
 T = TypeVar("T")
 Watch = Callable[[int], None]  # told of samples as they are done; it may raise to stop the task
@@ -33,6 +42,92 @@ Watch = Callable[[int], None]  # told of samples as they are done; it may raise 
 MOST_LOSSES = 100  # that an export lists
 _MOST_WARNINGS = 5  # for one part
 _MOST_AXES = 64
+
+# Recording where and when samples lay in the source, which windows and splits of the export go by.
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The series and positions of all samples of a dataset, and their times if any has one."""
+
+    runs: Runs
+    times: Array | None
+
+    @classmethod
+    def of(cls, dataset: Dataset, shuffle: bool) -> "Origins":
+        indices = np.arange(len(dataset))
+        try:
+            places = dataset.places(indices)
+        except ValueError:  # other samples in each epoch
+            return cls(Runs(np.array([[NO_SERIES, 0, len(dataset)]])), None)
+        times = places.times
+        if times is None and places.whole_files:
+            chunks = np.split(indices, range(_HEADERS_AT_ONCE, len(indices), _HEADERS_AT_ONCE))
+            times = np.concatenate([_times_of_files(dataset, places, chunk) for chunk in chunks])
+        known = 0 if times is None else np.count_nonzero(~np.isnat(times))
+        if shuffle and not known and len(dataset) > _MOST_SHUFFLED:
+            return cls(Runs(np.array([[NO_SERIES, 0, len(dataset)]])), None)
+        has_single_frames = any(len(source.table) <= len(source.table.files) for source in opened_sources(dataset))
+        if has_single_frames and 2 * known <= len(dataset):  # so windows go by the numbers in their names
+            places = numbered(dataset, places)
+        return cls(Runs(runs_of(places.series, places.positions)), times if known else None)
+
+    def add_to(self, part: Part, picks: Picks, epochs: int) -> None:
+        """Record the next samples of a part. No series runs on from one epoch into the next."""
+        series, positions = self.runs.at(picks.indices)
+        if series[0] == NO_SERIES:
+            positions = picks.positions
+        else:
+            series = series * epochs + picks.epoch
+        runs = runs_of(series, positions).ravel().tolist()
+        if part.runs and runs[:2] == [part.runs[-3], part.runs[-2] + part.runs[-1]]:
+            part.runs[-1] += runs[2]
+            del runs[:3]
+        part.runs += runs
+        if self.times is not None:
+            times = self.times[picks.indices].astype(TIME)
+            part.times += np.where(np.isnat(times), None, times.view(np.int64)).tolist()  # type: ignore[call-overload]
+
+
+def _times_of_files(dataset: Dataset, places: Places, indices: Array) -> Array:
+    """NaT for a file that cannot be read, which is told when its sample is."""
+    with despite_damage():
+        texts = scalars(dataset, ["header"], indices)["header"] if "header" not in dataset.fields else []
+        return times_of(_FewFiles(places.paths[indices], texts), None)
+    if len(indices) == 1:
+        return np.full(1, "NaT", TIME)
+    return np.concatenate([_times_of_files(dataset, places, half) for half in np.array_split(indices, 2)])
+
+
+class _FewFiles(Dataset):
+    """The names and headers of some samples. To look a keyword up in their dataset would read all of its files."""
+
+    def __init__(self, paths: Array, texts: Sequence[str | None]) -> None:
+        self.fields, self._paths = {}, paths
+        self._headers = (
+            [Header((text or "").encode(errors="replace"), "", None) for text in texts] if any(texts) else []
+        )
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def identity(self) -> str:
+        return fingerprint(self._paths, [header.cards for header in self._headers])
+
+    def field(self, name: str) -> Field | None:
+        return Field("value", np.dtype(object), ()) if self._headers and name.startswith(HEADER) else None
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        return {name: [self._headers[index].get(name.removeprefix(HEADER)) for index in indices] for name in names}
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        return Origin(self._paths[index], None)
+
+    def places(self, indices: Array) -> Places:
+        return Places(self._paths[indices], np.zeros_like(indices), indices, whole_files=True)
+
+
+# An export as tasks, one for each part. A task needs no other, and running it twice does no harm.
 
 
 @dataclass(frozen=True)

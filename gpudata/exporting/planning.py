@@ -11,23 +11,21 @@ from typing import Any
 import numpy as np
 from crc32c import crc32c
 
+from gpudata.datasets.files import opened_sources
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.opened import opened_sources
 from gpudata.datasets.scalars import spread
 from gpudata.exporting.encoding import Encoder
 from gpudata.exporting.feed import Chunk, Feed
-from gpudata.exporting.job import Job
-from gpudata.exporting.naming import Names, distinct_folders
-from gpudata.exporting.output import view_of
-from gpudata.exporting.schema import Schema, losses, schema_of
-from gpudata.exporting.staging import Claim
-from gpudata.exporting.timeline import Origins
+from gpudata.exporting.folder import Claim
+from gpudata.exporting.job import Job, Origins
+from gpudata.exporting.schema import Names, Schema, distinct_folders, losses, schema_of
+from gpudata.exporting.target import view_of
 from gpudata.loading.order import Order
 from gpudata.ops.base import Trait, traits_of
 from gpudata.recipes.spelling import spell
 from gpudata.version import VERSION
-from indexers.arena import Arena
-from indexers.remote.urls import scrub
+from indexers.base.arena import Arena
+from indexers.storage.urls import scrub
 
 _PROBES, _PROBE_BYTES = 48, 2**24
 _CHUNK_BYTES = 2**22

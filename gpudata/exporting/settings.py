@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from gpudata.ops import arguments as arg
-from indexers.exports.manifest import LAYOUTS
-from indexers.limits import size_in_bytes
+from indexers.base.limits import size_in_bytes
+from indexers.index.exports.manifest import LAYOUTS
 
 _COMPRESSIONS = {"gzip": "tfrecord", "rice": "fits"}
 _DEFAULT_SHARD_BYTES = 128_000_000

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.columns import decoded_images
+from gpudata.datasets.dataset import Dataset, Reading
 from gpudata.datasets.encoded import as_bytes
-from gpudata.datasets.samples import decoded_images
+from gpudata.exporting.extras import Records
 from gpudata.exporting.feed import Chunk
 from gpudata.exporting.job import Job, Watch
 from gpudata.exporting.schema import quality_of
-from gpudata.exporting.tracing import Records
-from indexers.arena import Arena, Array
-from indexers.errors import DataError
-from indexers.exports.manifest import EXPORT_AGAIN, Part, understood
-from indexers.npy.writing import bytes_of
-from indexers.pixels import Pixels
+from indexers.base.arena import Arena, Array
+from indexers.base.errors import DataError
+from indexers.contract import Pixels
+from indexers.formats.npy.header import bytes_of
+from indexers.index.exports.manifest import EXPORT_AGAIN, Part, understood
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset
+from gpudata.datasets.dataset import Dataset
 from gpudata.loading.engine import Engine
 from gpudata.loading.nests import Nest, leaves
 from gpudata.ops.base import Trait
 from gpudata.runtime.tensors import to_numpy
-from indexers.arena import Array
-from indexers.errors import suggestion
+from indexers.base.arena import Array
+from indexers.base.errors import suggestion
 
 _COUNTING_BATCH = 1024
 

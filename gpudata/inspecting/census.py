@@ -1,5 +1,6 @@
 """Counting what one field holds: shapes, labels, NaN and oddities. The counts of chunks add up."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -8,15 +9,23 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from gpudata.datasets.columns import view_as_array
 from gpudata.datasets.encoded import as_files
-from gpudata.datasets.held import view_as_array
 from gpudata.fields import Field
 from gpudata.inspecting import overview
 from gpudata.inspecting.chunks import CHUNK_BYTES
 from gpudata.inspecting.moments import arrays_in
-from gpudata.inspecting.oddities import picture_traits
-from indexers.arena import Arena, Array
-from indexers.pixels import Pixels
+from indexers.base.arena import Arena, Array
+from indexers.codecs.jpeg import markers
+from indexers.codecs.pictures.headers import extras_in, read_jpeg_orientation
+from indexers.codecs.pictures.readers import PictureFile
+from indexers.contract import Pixels
+
+_JPEG_COLOURS = {1: "grey", 4: "CMYK"}  # by count of components
+_PROGRESSIVE_FRAMES = (0xC2, 0xCA)
+_PNG_COLOURS = {0: "grey", 3: "palette", 4: "grey with alpha", 6: "alpha"}
+_PNG_COLOUR_AT = 25
+_FORMATS = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "gif": "GIF", "bmp": "BMP", "webp": "WEBP", "avif": "AVIF"}
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -25,6 +34,39 @@ MISSING = "missing"
 _COUNTED_AT_ONCE = 2**22  # values, since NumPy widens them to count them
 _MOST_LABELS = 2**17  # more different values than this are no classes
 _LABEL_NAME = re.compile(r"label|(^|[/_])(class|classes|category|target|y)(_?ids?|_train|_test)?$", re.IGNORECASE)
+
+# What is unusual about an encoded picture. All of it reads, but other tools may treat it otherwise.
+
+
+_FORMATS |= {"tif": "TIFF", "tiff": "TIFF"}
+
+
+def picture_traits(file: PictureFile, path: str | None, is_mask: bool) -> tuple[str, list[str]]:
+    """A sound picture's format and its oddities. `path` is that of its own file, if it has one."""
+    odd: list[str | None] = []
+    if file.format == "JPEG":
+        data = file.read(0, file.size)
+        _, frame, *_, components = markers.read_frame(data)
+        colour, orientation = _JPEG_COLOURS.get(components), read_jpeg_orientation(data)
+        odd += ["progressive" if frame in _PROGRESSIVE_FRAMES else None, "lossy mask" if is_mask else None]
+    else:
+        extras = extras_in(file, is_mask)
+        colour, orientation = _colour_of(file, extras.alpha), extras.orientation
+        odd.append("further frames" if extras.frames else None)
+    odd += [None if is_mask else colour, "EXIF-rotated" if orientation != 1 else None]
+    suffix = os.path.splitext(path or "")[1]
+    if _FORMATS.get(suffix[1:].lower(), file.format) != file.format:
+        odd.append(f"{file.format} named {suffix}")
+    return file.format, [trait for trait in odd if trait]
+
+
+def _colour_of(file: PictureFile, has_alpha: bool) -> str | None:
+    if file.format == "PNG":
+        return _PNG_COLOURS.get(file.read(_PNG_COLOUR_AT, 1)[0])
+    return "grey or palette" if file.open().channels == 1 else "alpha" if has_alpha else None
+
+
+# Counting what one field holds: shapes, labels, NaN and oddities. The counts of chunks add up.
 
 
 class Tally(Generic[Key]):

@@ -9,16 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.files import reads_objects
-from gpudata.datasets.opened import opened_sources
+from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.files import opened_sources, reads_objects
 from gpudata.datasets.scalars import spread
-from gpudata.runtime.cores import usable_cores
-from indexers.arena import Array
-from indexers.errors import despite_damage
-from indexers.indexing.scanning import Progress
-from indexers.pixels import Pixels
-from indexers.remote.stopping import abandoned_on
+from indexers.base.arena import Array
+from indexers.base.errors import despite_damage
+from indexers.base.tasks import abandoned_on, usable_cores
+from indexers.contract import Pixels
+from indexers.index.scanning import Progress
 
 T = TypeVar("T")
 

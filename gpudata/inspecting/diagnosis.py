@@ -7,12 +7,11 @@ import warnings
 from importlib import metadata
 from typing import Any
 
-from gpudata.backends.cuda.availability import NoGpu, Unavailable, check_libraries, find_driver
-from gpudata.backends.cuda.opening import engine_problem, open_gpu
-from gpudata.runtime.cores import usable_cores
+from gpudata.backends.cuda.opening import NoGpu, Unavailable, check_libraries, engine_problem, find_driver, open_gpu
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from gpudata.version import VERSION
+from indexers.base.tasks import usable_cores
 
 Record = dict[str, Any]
 

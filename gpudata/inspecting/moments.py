@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.fields import holds_pixels
-from indexers.arena import Array
+from indexers.base.arena import Array
 
 _BLOCK = 2**16  # values, so that the passes over a block stay in the cache
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.held import view_as_array
+from gpudata.datasets.columns import view_as_array
 from gpudata.fields import Field
 from gpudata.inspecting.moments import Moments
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans.plan import scaling
-from indexers.arena import Array
-from indexers.pixels import Pixels
+from indexers.base.arena import Array
+from indexers.contract import Pixels
 
 BAND_BYTES = 2**26
 _SMALL_SIDE = 1024

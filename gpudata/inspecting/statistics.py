@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset
+from gpudata.datasets.dataset import Dataset
 from gpudata.inspecting.chunks import chunk_length
 from gpudata.inspecting.moments import Moments, arrays_in, is_numeric
 from gpudata.inspecting.overview import Overview
-from gpudata.inspecting.tapping import Outcome, outcomes, planes
+from gpudata.inspecting.samples import Outcome, outcomes, planes
 from gpudata.ops.base import Op
 from gpudata.ops.values import Normalize
-from indexers.arena import Array
-from indexers.indexing.scanning import Progress
+from indexers.base.arena import Array
+from indexers.index.scanning import Progress
 
 _FIGURES = 5  # of the deviation, and as many decimals of the mean
 

@@ -7,26 +7,23 @@ from typing import Any
 
 from gpudata.backends.choice import open_backend
 from gpudata.backends.cpu.backend import CpuBackend
-from gpudata.datasets.base import Dataset
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import reads_objects
 from gpudata.datasets.sources import sources_in
 from gpudata.datasets.streams import Stream
-from gpudata.loading.bundling import LARGEST_BUNDLE
 from gpudata.loading.epochs import Feed, Schedule
-from gpudata.loading.feeds import DatasetFeed, StreamFeed
+from gpudata.loading.feeds import LARGEST_BUNDLE, DatasetFeed, StreamFeed
 from gpudata.loading.nests import Nest, names_in
-from gpudata.loading.order import Order
-from gpudata.loading.patches import DecodedSamples
-from gpudata.loading.pipeline import Pipeline
+from gpudata.loading.order import Blocks, Order, Sampler, balanced, weighted
+from gpudata.loading.pipeline import DecodedSamples, Pipeline
 from gpudata.loading.recovery import ON_ERRORS
-from gpudata.loading.sampling import Blocks, Sampler, balanced, weighted
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, Trait, all_ops, checked_ops, traits_of
-from gpudata.runtime.calling import Callers, Function
-from gpudata.runtime.cores import usable_cores
 from gpudata.runtime.launchers import rank_and_world_size
 from gpudata.runtime.meter import Meter
+from gpudata.runtime.processes import Callers, Function
 from gpudata.runtime.tensors import FRAMEWORKS
+from indexers.base.tasks import usable_cores
 
 _SAMPLES_A_THREAD = 8  # under way at once, so that none runs dry
 _SAMPLES_ON_THE_WAY = 256  # from a store, beyond those that the cores are at work on

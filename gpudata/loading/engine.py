@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset
+from gpudata.datasets.dataset import Dataset
 from gpudata.loading.epochs import Epochs
 from gpudata.loading.nests import Nest, arranged, check_names, names_in
 from gpudata.loading.state import State, digest, place_in, roster, to_state
 from gpudata.ops.base import Trait
-from gpudata.runtime.calling import TURNS
 from gpudata.runtime.launchers import check_known, is_outdated
 from gpudata.runtime.meter import Meter
-from indexers.errors import DataError
+from gpudata.runtime.processes import TURNS
+from indexers.base.errors import DataError
 
 if TYPE_CHECKING:
     from gpudata.loading.pipeline import Batch

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpudata.runtime.meter import Meter
-from indexers.errors import warn
+from indexers.base.errors import warn
 
 if TYPE_CHECKING:
     from gpudata.loading.recovery import Made

@@ -1,28 +1,165 @@
-"""Where a loader's batches come from: a dataset by index, or a stream in turn."""
+"""Keeping batches under way: from a dataset by index, or from a stream in turn."""
 
+import math
 import random
-from collections.abc import Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.streams import Item, Stream
-from gpudata.loading.bundling import Bundler
 from gpudata.loading.epochs import Feed, Place, Schedule
 from gpudata.loading.order import Order, Picks
 from gpudata.loading.pipeline import Batch, Pipeline
-from gpudata.loading.prefetch import Prefetcher, Started
 from gpudata.loading.recovery import Made, make_batch
+from gpudata.ops.collating import UnequalShapes
 from gpudata.randomness import key_of
-from gpudata.runtime.workers import Workers
-from indexers.errors import DataError
+from gpudata.runtime.workers import Task, Workers
+from indexers.base.errors import DataError
+
+LARGEST_BUNDLE = 16
+_MOST_BYTES = 2**26  # a batch that the user holds keeps its whole bundle alive
+_MOST_SECONDS = 0.02  # beyond it little is won. It also bounds the scratch memory that a bundle can touch
 
 _EXAMPLES = 3
 _MOST_BUNDLES = 4  # in the making at once: further threads help with their chunks
+
+# Making several small batches as one, since the Python around a batch costs the same whatever its size.
+
+
+class Bundler:
+    """Batches are the same however they are bundled, as long as no op looks at a sample's company.
+
+    size: how many steps the next bundle should have, judged by the last. It is a power of two, up to `largest`.
+    """
+
+    def __init__(self, pipeline: Pipeline, order: Order, on_error: str, largest: int) -> None:
+        self._pipeline, self._order, self._on_error = pipeline, order, on_error
+        self.size, self._largest = 1, min(largest, LARGEST_BUNDLE)
+
+    def make(self, lap: int, steps: range) -> list[Made]:
+        """The batches of these steps, up to the first that fails. That raises only if it is the first of all."""
+        began = time.perf_counter()
+        if len(steps) > 1 and (bundle := self._together(lap, steps)):
+            self._resize(bundle, time.perf_counter() - began)
+            return bundle
+        bundle = []
+        for step in steps:
+            try:
+                bundle.append(make_batch(self._pipeline, self._order.picks(lap, step), self._on_error, self._order))
+            except DataError:
+                if not bundle:
+                    raise
+                break
+        self._resize(bundle, time.perf_counter() - began)
+        return bundle
+
+    def _together(self, lap: int, steps: range) -> list[Made]:
+        """Empty if anything is wrong, since it must be found at its own step."""
+        picks = self._order.picks(lap, steps.start, len(steps))
+        try:
+            whole = self._pipeline.make(picks)
+        except DataError as error:
+            if isinstance(error, UnequalShapes):  # each batch may have a shape of its own
+                self._largest = 1
+            return []
+        # Only a lap's last step can be short.
+        bounds = [*range(0, len(picks.indices), self._order.batch_size), len(picks.indices)]
+        return [
+            Made({name: column[start:stop] for name, column in whole.items()}, stop - start, {})
+            for start, stop in pairwise(bounds)
+        ]
+
+    def _resize(self, bundle: list[Made], seconds: float) -> None:
+        in_time, in_memory = _MOST_SECONDS * len(bundle) / seconds, _MOST_BYTES / (_nbytes(bundle[0].batch) + 1)
+        self.size = 2 ** int(math.log2(max(min(in_time, in_memory, self._largest), 1)))
+
+
+def _nbytes(batch: Batch) -> int:
+    """Of its arrays. A list's members live and die one by one."""
+    return sum(column.nbytes for column in batch.values() if isinstance(column, np.ndarray))
+
+
+# Making the next batches while the user works on this one.
+
+
+class Started(NamedTuple):
+    """Steps that follow each other, and the task that makes them. It may give only the first few."""
+
+    places: Sequence[Place]
+    task: Task[Sequence[Made | int]]
+
+
+class Prefetcher:
+    """Keeps batches under way, at the places that `successor` expects. Any other starts afresh.
+
+    start: begins on a place, and perhaps on some that follow it.
+    has_room: whether to start more, given how many steps are made or under way.
+    """
+
+    def __init__(
+        self,
+        start: Callable[[Place], Started],
+        successor: Callable[[Place], Place | None],
+        has_room: Callable[[int], bool],
+    ) -> None:
+        self._start, self._successor, self._has_room = start, successor, has_room
+        self._made: deque[tuple[Place, Made | int]] = deque()
+        self._ahead: deque[Started] = deque()
+        self._steps, self._latest = 0, Place(0, 0, 0, 0)
+        self._closed = False
+
+    def get(self, place: Place) -> Made | int:
+        if self._closed:
+            raise RuntimeError("the loader is closed")
+        made = self._made
+        if not made or made[0][0] != place:
+            made = self._made = self._wait_for(place)
+        self._steps -= 1
+        self._top_up()
+        return made.popleft()[1]
+
+    def close(self) -> None:
+        self._closed = True
+        self._cancel()
+
+    def _wait_for(self, place: Place) -> deque[tuple[Place, Made | int]]:
+        if self._made or not self._ahead or self._ahead[0].places[0] != place:
+            self._cancel()
+            self._begin(place)
+        places, task = self._ahead[0]
+        self._top_up()
+        try:
+            made = deque(zip(places, task.result(), strict=False))
+        except BaseException:
+            self._cancel()
+            raise
+        if not self._closed:  # by another thread, meanwhile
+            self._ahead.popleft()
+        return made
+
+    def _cancel(self) -> None:
+        self._made, self._steps = deque(), 0
+        while self._ahead:
+            self._ahead.pop().task.cancelled = True
+
+    def _begin(self, place: Place) -> None:
+        self._ahead.append(started := self._start(place))
+        self._steps, self._latest = self._steps + len(started.places), started.places[-1]
+
+    def _top_up(self) -> None:
+        while not self._closed and self._has_room(self._steps) and (place := self._successor(self._latest)):
+            self._begin(place)
+
+
+# Where a loader's batches come from: a dataset by index, or a stream in turn.
 
 
 class DatasetFeed(Feed):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.samples import common_shape, field_of
+from gpudata.datasets.columns import common_shape, field_of
 from gpudata.fields import Shape
-from indexers.errors import suggestion
+from indexers.base.errors import suggestion
 
 Nest = Any
 

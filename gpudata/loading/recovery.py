@@ -9,7 +9,7 @@ from gpudata.loading.order import Order, Picks
 from gpudata.loading.pipeline import Batch, Pipeline
 from gpudata.ops.collating import UnequalShapes
 from gpudata.randomness import Draws, key_of
-from indexers.errors import DataError, Unavailable, warn
+from indexers.base.errors import DataError, Unavailable, warn
 
 T = TypeVar("T")
 

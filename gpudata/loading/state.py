@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Reading
-from gpudata.datasets.held import view_as_array
+from gpudata.datasets.columns import content, view_as_array
+from gpudata.datasets.dataset import Dataset, Reading
 from gpudata.datasets.keys import SUFFIX
-from gpudata.datasets.samples import content
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import sources_in
 from gpudata.loading.epochs import Place
-from indexers.arena import Array
-from indexers.errors import despite_damage
-from indexers.pixels import Pixels
-from indexers.remote import is_url
+from indexers.base.arena import Array
+from indexers.base.errors import despite_damage
+from indexers.contract import Pixels
+from indexers.storage.urls import is_url
 
 VERSION = 1
 _PROBES, _MOST_READ = 32, 4096

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.opened import seek_points_of
+from gpudata.datasets.files import seek_points_of
 from gpudata.loading.engine import Engine
-from gpudata.runtime.cores import usable_cores
 from gpudata.runtime.meter import Totals
+from indexers.base.tasks import usable_cores
 
 Record = dict[str, Any]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpudata.ops.draft import ImageDraft
 from gpudata.plans import steps
-from indexers.arena import Array
-from indexers.errors import suggestion
+from indexers.base.arena import Array
+from indexers.base.errors import suggestion
 
 T = TypeVar("T")
 Size = int | Sequence[int]

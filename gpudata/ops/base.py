@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from gpudata.habits import INSTEAD
+from gpudata.hints import INSTEAD
 from gpudata.ops.draft import Draft, ImageDraft
-from indexers.arena import Array
+from indexers.base.arena import Array
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

@@ -11,8 +11,8 @@ from gpudata.ops.base import Op
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans import steps
 from gpudata.plans.plan import scaling
-from indexers.arena import Array
-from indexers.errors import DataError
+from indexers.base.arena import Array
+from indexers.base.errors import DataError
 
 _COARSEST_CELL = 8  # pixels of the smallest field: beyond it, sizes are unrelated rather than a ratio such as 3:2
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.samples import stacked_if_alike
+from gpudata.datasets.columns import stacked_if_alike
 from gpudata.ops.draft import Draft, ImageDraft
-from indexers.arena import Array
-from indexers.errors import DataError
+from indexers.base.arena import Array
+from indexers.base.errors import DataError
 
 
 class UnequalShapes(DataError):

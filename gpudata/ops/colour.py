@@ -13,7 +13,7 @@ from gpudata.ops.canvas import Geometry
 from gpudata.ops.crops import ATTEMPTS, check_scale_and_ratio, random_sizes
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans import steps
-from indexers.arena import Array
+from indexers.base.arena import Array
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

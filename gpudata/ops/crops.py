@@ -1,6 +1,7 @@
-"""Crops and padding."""
+"""Ops that copy pixels to other places: crops, padding, flips and quarter turns."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
@@ -10,16 +11,48 @@ from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.base import Trait
 from gpudata.ops.canvas import Canvas, Geometry
-from gpudata.ops.draft import Draft
-from gpudata.ops.validity import valid_shares
+from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans import steps
-from indexers.arena import Array
+from gpudata.plans.plan import mapped_rectangles, scaling
+from indexers.base.arena import Array
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws
 
+
 ATTEMPTS = 10  # torchvision's, for a random rectangle that fits
 _VALID_ATTEMPTS = 32
+
+# From the output's (y, x) to the input's, for 0 to 3 quarter turns anticlockwise, as np.rot90 turns.
+_TURNS = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]], [[-1, 0], [0, -1]], [[0, -1], [1, 0]]])
+
+# How much of a crop is not NaN, for `min_valid`.
+
+
+def valid_shares(canvas: Canvas, corners: Array, sizes: Array, rows: Array) -> Array:
+    """For each of `rows`, the least share over the image fields, taken in their sources. Padding is not valid."""
+    shares = np.ones(len(rows))
+    for image in canvas.images:
+        if not image.is_mask and image.pixels.dtype.kind == "f":
+            crops = np.hstack([canvas.in_pixels_of(image, edge) for edge in (corners, corners + sizes)])
+            rectangles = np.rint(mapped_rectangles(image.plan.to_source(), crops)).astype(np.int64)
+            shares = np.minimum(shares, [_valid_share(image, row, *rectangles[row].tolist()) for row in rows.tolist()])
+    return shares
+
+
+def _valid_share(image: ImageDraft, row: int, top: int, left: int, bottom: int, right: int) -> float:
+    held = image.hold()
+    bottom, right = max(bottom, top + 1), max(right, left + 1)
+    window = np.s_[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
+    frames = image.field.frames or 1
+    valid = 0
+    for frame in held.images[row * frames : (row + 1) * frames]:
+        crop = frame[(..., *window) if held.channels_first else window]
+        valid += crop.size - int(np.count_nonzero(np.isnan(crop)))
+    return valid / ((bottom - top) * (right - left) * held.channels * frames)
+
+
+# Crops and padding.
 
 
 @dataclass(frozen=True, repr=False)
@@ -194,3 +227,53 @@ def _check_filling(op: Pad | RandomCrop) -> None:
     arg.numbers("fill", op.fill)
     arg.numbers("mask_fill", op.mask_fill)
     arg.choice("padding_mode", op.padding_mode, arg.BORDERS)
+
+
+# Flips and quarter turns, which copy bits.
+
+
+@dataclass(frozen=True, repr=False)
+class _RandomFlip(Geometry):
+    p: float = 0.5
+    axes: ClassVar[tuple[bool, bool]]
+
+    def check(self) -> None:
+        arg.number("p", self.p, 0, 1)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, flipped = self.canvas(draft), (draws.uniform(1) < self.p) & self.axes
+        canvas.move(lambda sizes: (scaling(1 - 2 * flipped, flipped * sizes, draft.count), sizes))
+
+
+class RandomHorizontalFlip(_RandomFlip):
+    """Mirror left and right, with probability `p`."""
+
+    axes = (False, True)
+
+
+class RandomVerticalFlip(_RandomFlip):
+    """Mirror top and bottom, with probability `p`."""
+
+    axes = (True, False)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomRot90(Geometry):
+    """Turn anticlockwise by one of `turns` quarter turns, each as likely."""
+
+    turns: int | Sequence[int] = (0, 1, 2, 3)
+
+    def check(self) -> None:
+        for count in arg.as_tuple(self.turns) or (None,):
+            arg.whole("turns", count, -3)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        canvas, choices = self.canvas(draft), np.array(arg.as_tuple(self.turns)) % 4
+        turns = choices[(draws.uniform(1)[:, 0] * len(choices)).astype(np.int64)]
+
+        def turn(sizes: Array) -> tuple[Array, Array]:
+            matrix = scaling(0, (_TURNS[turns].sum(axis=2) < 0) * sizes, draft.count)
+            matrix[:, :2, :2] = _TURNS[turns]
+            return matrix, np.where(turns[:, np.newaxis] % 2, sizes[:, ::-1], sizes)
+
+        canvas.move(turn)

@@ -9,20 +9,17 @@ from typing import Any, SupportsInt, TypeVar
 import numpy as np
 
 from gpudata.backends.base import Job, Rendered, Rendering
-from gpudata.datasets.base import Origin
-from gpudata.datasets.held import HeldPixels, decode_whole
-from gpudata.datasets.samples import Columns
+from gpudata.datasets.columns import Columns, HeldPixels, decode_whole
+from gpudata.datasets.dataset import Origin
 from gpudata.fields import Field
 from gpudata.plans import steps
 from gpudata.plans.boxes import BoxSet
-from gpudata.plans.plan import Plan, working_dtype
-from gpudata.plans.reduction import reduce
+from gpudata.plans.plan import Plan, reduce, working_dtype
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
-from indexers.arena import Array
-from indexers.columns import Blame
-from indexers.errors import DataError, suggestion
-from indexers.pixels import Pixels
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, suggestion
+from indexers.contract import Blame, Pixels
 
 T = TypeVar("T")
 

@@ -6,19 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudata.datasets.base import Dataset, Reading
+from gpudata.datasets.dataset import Dataset, Reading
 from gpudata.datasets.scalars import spread
 from gpudata.fields import Image
 from gpudata.ops.base import Op
-from gpudata.ops.crops import CenterCrop, RandomResizedCrop
+from gpudata.ops.crops import CenterCrop, RandomHorizontalFlip, RandomResizedCrop
 from gpudata.ops.functions import Map
 from gpudata.ops.resampling import Resize
-from gpudata.ops.turns import RandomHorizontalFlip
 from gpudata.ops.values import Normalize
-from indexers.errors import despite_damage, suggestion
+from indexers.base.errors import despite_damage, suggestion
 
 if TYPE_CHECKING:
-    from indexers.images.readers import Reader
+    from indexers.codecs.pictures.readers import Reader
 
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's, where white is 255
 _RGB = {"image": Image(axes="HWC")}

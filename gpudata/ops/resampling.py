@@ -11,7 +11,7 @@ from gpudata.ops.canvas import Canvas, Geometry
 from gpudata.ops.draft import Draft
 from gpudata.plans import steps
 from gpudata.plans.plan import mapped_rectangles, scaling, working_dtype
-from indexers.arena import Array
+from indexers.base.arena import Array
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

@@ -12,8 +12,8 @@ from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.ops.labels import change_values
-from indexers.arena import Array
-from indexers.columns import Blame
+from indexers.base.arena import Array
+from indexers.contract import Blame
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

@@ -17,8 +17,8 @@ from gpudata.ops.collating import dense_values
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.ops.labels import change_values
 from gpudata.plans import steps
-from indexers.arena import Array
-from indexers.errors import suggestion
+from indexers.base.arena import Array
+from indexers.base.errors import suggestion
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

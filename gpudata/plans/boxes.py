@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpudata.plans.plan import mapped_rectangles
-from indexers.arena import Array
+from indexers.base.arena import Array
 
 _SWAP_AXES = [1, 0, 3, 2]  # between (x0, y0, x1, y1) and (top, left, bottom, right)
 _SLIVER = 1e-3  # pixels: what float32 coordinates leave of a box that ends on the view's edge

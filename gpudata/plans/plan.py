@@ -1,20 +1,23 @@
-"""A plan: the ops on one image field, folded into steps that one pass over the pixels can run.
+"""A plan: the ops on one image field, folded into steps that one pass over the pixels can run."""
 
-Everything here is arithmetic on whole batches. A matrix is (n, 3, 3) and maps an op's output (y, x, 1) to its input.
-"""
-
-from dataclasses import dataclass, field
+import copy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpudata.plans import steps
-from indexers.arena import Array
+from indexers.base.arena import Array
+from indexers.contract import Pixels
 
 _IDENTITY = np.eye(3)
 # Nearest neighbour must break a tie the same way whatever flips are folded around it.
 _TIE_BREAK = np.array([[1, 0, 1e-7], [0, 1, 1e-7], [0, 0, 1]])
+
+# A plan: the ops on one image field, folded into steps that one pass over the pixels can run.
+#
+# Everything here is arithmetic on whole batches. A matrix is (n, 3, 3) and maps an op's output (y, x, 1) to its input.
 
 
 @dataclass
@@ -197,3 +200,32 @@ def _frames(sizes: Array) -> Array:
     frames = np.zeros((len(sizes), 4))
     frames[:, 2:] = sizes
     return frames
+
+
+# Decoding pictures at a reduced size, where a plan would shrink them anyway.
+
+
+def reduce(pixels: Pixels, plan: Plan) -> tuple[Pixels, Plan]:
+    """The smallest pixels that still have one for each of the output's, and the same geometry on them."""
+    place = plan.resampler
+    if place is None or len(pixels.sizes) != len(plan.sizes):
+        return pixels, plan
+    step, before = plan.steps[place], plan.steps[:place]
+    if step.rectangle is None or step.border != steps.EDGE or any(other.rectangle is not None for other in before):
+        return pixels, plan
+    if step.filter == steps.BOX:  # a block whose edges fall on the centres of reduced pixels would hold none
+        return pixels, plan
+    linear = plan.to_source()[..., :2, :2]
+    scales = np.hypot(linear[..., 0], linear[..., 1]).min(axis=-1)
+    pixels, factors = pixels.reduced(np.broadcast_to(scales, len(plan.sizes)))
+    factors = factors[:, np.newaxis]
+    corners = step.rectangle / factors
+    plan = copy.copy(plan)
+    plan.steps = list(plan.steps)
+    plan.steps[place] = replace(
+        step,
+        matrix=step.matrix / np.where([True, True, False], factors, 1)[..., np.newaxis],
+        rectangle=np.hstack((np.floor(corners[:, :2]), np.ceil(corners[:, 2:]))),
+        support=np.maximum(step.support / factors, 1),
+    )
+    return pixels, plan

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from gpudata.recipes.recipe import SETTINGS, Recipe
 from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
-from indexers.errors import suggestion
-from indexers.remote.urls import is_url, name_of, path_text, scrub
+from indexers.base.errors import suggestion
+from indexers.storage.urls import is_url, name_of, path_text, scrub
 
 VERSION = 1
 

@@ -8,15 +8,15 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
-from gpudata.datasets.base import Dataset
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import PathLike, Source, open_files
-from gpudata.datasets.joining import join
+from gpudata.datasets.join import join
 from gpudata.fields import Declarations
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.ops.presets import preset
-from indexers.errors import suggestion
-from indexers.remote.credentials import guarded
+from indexers.base.errors import suggestion
+from indexers.storage.urls import guarded
 
 _OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")

@@ -14,7 +14,7 @@ from typing import Any, cast
 
 from gpudata.fields import Boxes, Declaration, Image, Value
 from gpudata.ops.base import Op
-from indexers.errors import suggestion
+from indexers.base.errors import suggestion
 
 _DECLARATIONS = (Image, Boxes, Value)
 _CALL = re.compile(r"\s*(gd\.)?\w+\(")

@@ -12,9 +12,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gpudata.version import VERSION
-from indexers.limits import Limit
-from indexers.remote import name_of
-from indexers.remote.urls import scrub
+from indexers.base.limits import Limit
+from indexers.storage.urls import name_of, scrub
 
 T = TypeVar("T")
 

@@ -1,35 +1,173 @@
-"""Worker processes, for users' code that holds the GIL.
+"""Calling the user's code for each sample: in a loader's threads, or in worker processes if it holds the GIL."""
 
-They are new interpreters: a fork would copy the locks of running threads, and `multiprocessing` would run the user's
-script again. Each has a socket for messages and a file in memory for arrays, neither of which outlives it.
-"""
-
+import gc
 import os
 import pickle
 import queue
+import random
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from gpudata.runtime.calling import Function, call_in_turn
-from gpudata.runtime.reseeding import reseed
-from indexers.remote.credentials import for_workers
+from gpudata.runtime.workers import Workers
+from indexers.storage.urls import for_workers
+
+_CHUNKS_A_THREAD = 4
+
+Function = Callable[..., Any]
 
 _SMALLEST_SHARED = 1 << 12
 _POLL_SECONDS = 0.5
 _ONE_THREAD_EACH = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 Outcome = tuple[list[Any], Exception | None]
+
+# New seeds for the random generators of a worker process, which starts with the same ones as every other.
+
+
+def reseed(functions: Iterable[Any]) -> None:
+    """Give copies of a user's functions draws of their own. Those with `warm_up` first do what they do on first use."""
+    for function in functions:
+        if hasattr(function, "warm_up"):
+            function.warm_up()
+    _reseed_generators()
+
+
+def _reseed_generators() -> None:
+    """Seed every generator of Python's, NumPy's and torch's in this process from the system's entropy.
+
+    A user's code may hold one anywhere: in an attribute, a closure, a default argument or a module that seeds it on
+    import. So they are looked for among all objects.
+    """
+    kinds: tuple[type, ...] = (random.Random, np.random.BitGenerator, np.random.RandomState)
+    if (torch := sys.modules.get("torch")) is not None:
+        kinds += (torch.Generator,)
+    found = {id(one): one for one in _all_objects() if issubclass(type(one), kinds)}
+    for generator in found.values():
+        if isinstance(generator, np.random.BitGenerator):
+            generator.state = type(generator)().state
+        elif isinstance(generator, np.random.RandomState):  # it keeps a normal draw beside its bit generator
+            generator.set_state(generator.get_state(legacy=False) | {"has_gauss": 0})
+        else:
+            generator.seed()
+
+
+def _all_objects() -> Iterator[Any]:
+    """The collector lists only objects that may be in a cycle, so the rest are reached through those."""
+    objects, seen = gc.get_objects(), set[int]()
+    while objects:
+        yield from objects
+        reached = {id(one): one for one in gc.get_referents(*objects) if not gc.is_tracked(one)}
+        objects = [reached[address] for address in reached.keys() - seen]
+        seen.update(reached)
+
+
+# Calling the user's code for each sample of a batch: in a loader's threads, or in its worker processes.
+
+
+class _Turns:
+    """Lets one thread at a time into users' code that is not thread-safe.
+
+    A process has one for all such code, since two objects may share a file, as two subsets of a dataset do.
+    """
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock, self._holder = threading.RLock(), 0
+
+    @property
+    def is_held_here(self) -> bool:
+        return self._holder == threading.get_ident()
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        with self._lock:
+            outer, self._holder = self._holder, threading.get_ident()
+            try:
+                yield
+            finally:
+                self._holder = outer
+
+
+TURNS = _Turns()
+
+
+class Callers(Workers):
+    """Workers with the processes that `call_each` hands the user's code to."""
+
+    def __init__(self, threads: int, processes: "Processes | None") -> None:
+        super().__init__(threads + (processes.count if processes else 0))  # one more to wait for each process
+        self.processes = processes
+
+    def close(self) -> None:
+        if self.processes is not None:
+            self.processes.close()
+        super().close()
+
+
+def call_each(
+    fn: Function,
+    count: int,
+    arguments: Callable[[int], tuple[Any, ...]],
+    blame: Callable[[Exception, int], None],
+    thread_safe: bool = True,
+) -> list[Any]:
+    """`fn(*arguments(row))` for each of `count` rows. `blame` sees an error and its row before it is raised."""
+    callers = Callers.of_this_thread()
+    processes = callers.processes if callers and callers.processes and callers.processes.know(fn) else None
+    results: list[Any] = [None] * count
+
+    def call(rows: range) -> None:
+        done, error = (processes.call if processes else call_in_turn)(fn, [arguments(row) for row in rows])
+        if error is not None:
+            blame(error, rows[len(done)])
+            raise error
+        results[rows.start : rows.stop] = done
+
+    if callers is None:
+        with nullcontext() if thread_safe else TURNS.taken():
+            call(range(count))
+        return results
+    size = max(count // (processes.count if processes else _CHUNKS_A_THREAD * callers.count), 1)
+    chunks = [range(count)[first : first + size] for first in range(0, count, size)]
+    if processes or (thread_safe and not TURNS.is_held_here):  # helpers could wait for this thread's turn to end
+        callers.share(call, chunks)
+    else:
+        with TURNS.taken():  # for the whole batch, so that the first that is due is not slowed by later ones
+            for chunk in chunks:
+                callers.share(call, [chunk])  # which stops if the batch is no longer wanted
+    return results
+
+
+def call_in_turn(fn: Function, arguments: list[tuple[Any, ...]]) -> tuple[list[Any], Exception | None]:
+    """The results up to the first error, and that error."""
+    results = []
+    try:
+        for one in arguments:
+            results.append(fn(*one))
+    except Exception as error:
+        return results, error
+    return results, None
+
+
+# Worker processes, for users' code that holds the GIL.
+#
+# They are new interpreters: a fork would copy the locks of running threads, and `multiprocessing` would run the user's
+# script again. Each has a socket for messages and a file in memory for arrays, neither of which outlives it.
 
 
 class Processes:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from indexers.arena import ALIGNMENT, Array, address_of
+from indexers.base.arena import ALIGNMENT, Array, address_of
 
 
 def from_numpy(value: Any, framework: str) -> Any:

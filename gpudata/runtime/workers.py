@@ -8,8 +8,8 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
-from indexers.arena import Arena, mapped_bytes
-from indexers.remote.stopping import abandoned_on
+from indexers.base.arena import Arena, mapped_bytes
+from indexers.base.tasks import abandoned_on
 
 T = TypeVar("T")
 

@@ -53,8 +53,8 @@ def test_the_command_reads_no_record_itself(tmp_path, nodes, monkeypatch):
     command = ["export", f"{tmp_path}/in-*", "--to", "tfrecord", "--shard-size", "4", "--shuffle", "--verify", "--json"]
     with monkeypatch.context() as patch:
         for reader in (
-            "indexers.access.files.File.read_into",
-            "indexers.access.files.FileSet.run",
+            "indexers.storage.files.File.read_into",
+            "indexers.storage.files.FileSet.run",
             "gpudata.exporting.target.checksum_of",
         ):
             patch.setattr(reader, lambda *_: pytest.fail("the driver read data"))

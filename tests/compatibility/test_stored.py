@@ -12,7 +12,7 @@ from astropy.io import fits
 from PIL import Image
 
 import gpudata as gd
-from gpudata.datasets.opened import opened_sources
+from gpudata.datasets.files import opened_sources
 from tests.compatibility.fixtures import CLASSES, EXPORTS, LOADERS, SOURCES, ramp, run, two_passes, working_copy
 
 

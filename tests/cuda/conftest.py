@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from gpudata.backends.cuda.availability import NoGpu, find_driver
+from gpudata.backends.cuda.opening import NoGpu, find_driver
 from tests.cuda.emulation.installing import emulated, fit_tightly
 from tests.cuda.emulation.shim import SANITISED
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import gpudata as gd
-from tests.indexers.fits import writing
+from tests.indexers.formats.fits import writing
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -24,7 +24,7 @@ from tests.cuda.helpers import (
     shard_of,
 )
 from tests.gpudata.helpers import dataset_of, magnetogram, noise
-from tests.indexers.fits import writing
+from tests.indexers.formats.fits import writing
 
 COUNT = 5
 

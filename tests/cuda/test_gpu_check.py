@@ -13,11 +13,11 @@ import pytest
 
 from benchmarks import gpu, gpu_rates, gpu_tests
 from benchmarks import workloads as w
-from gpudata.backends.cuda.availability import Driver, check_libraries
+from gpudata.backends.cuda.opening import Driver, check_libraries
 from tests.cuda.emulation.installing import install_driver
 from tests.cuda.emulation.machine import Machine
 from tests.cuda.helpers import files_of, picture
-from tests.indexers.fits.writing import compressed, noise, plain
+from tests.indexers.formats.fits.writing import compressed, noise, plain
 
 
 def test_the_cases_run_and_a_failure_ends_none_of_the_others(

@@ -103,8 +103,8 @@ def test_a_worker_that_waits_for_a_training_step_holds_up_no_other(
 
 def test_a_block_whose_readers_are_done_is_reused_first(machine: Machine) -> None:
     from gpudata.backends.cuda.device import Device
-    from gpudata.backends.cuda.pool import Pool
-    from gpudata.backends.cuda.readers import StreamReader
+    from gpudata.backends.cuda.handover import StreamReader
+    from gpudata.backends.cuda.memory import Pool
 
     pool, streams = Pool(Device(0)), [stand_in.Stream(non_blocking=True) for _ in range(2)]
     blocks, leases = map(list, zip(pool.take(100), pool.take(100), strict=True))

@@ -2,7 +2,7 @@
 
 import simplejpeg
 
-from gpudata.benchmarking.sample import sample_jpegs
+from gpudata.benchmarking.defaults import sample_jpegs
 
 
 def test_sample_pictures_are_of_full_colour_subsampled_and_grey() -> None:

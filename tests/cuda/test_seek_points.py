@@ -3,10 +3,10 @@ import pytest
 from PIL import Image
 
 import gpudata as gd
-from gpudata.datasets.opened import opened_sources
+from gpudata.datasets.files import opened_sources
 from tests.cuda.helpers import assert_alike, assert_as_on_cpu, decoded, load, picture
-from tests.indexers.images.decoding import encode, noise
-from tests.indexers.seek.test_rice import IMAGES
+from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.indexers.index.seek_points.test_rice import IMAGES
 
 
 @pytest.mark.parametrize("name", ["u1", "i2", "cube", "dithered", "with NaN"])

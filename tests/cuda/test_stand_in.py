@@ -11,7 +11,7 @@ import weakref
 import numpy as np
 import pytest
 
-from gpudata.backends.cuda.availability import Driver, check_libraries
+from gpudata.backends.cuda.opening import Driver, check_libraries
 from tests.cuda.emulation import stand_in
 from tests.cuda.emulation.machine import Fault
 

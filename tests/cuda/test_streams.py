@@ -17,7 +17,7 @@ from tests.cuda.emulation import consumers, stand_in
 from tests.cuda.emulation.installing import PACKAGE, emulated
 from tests.cuda.helpers import decoded, files_of, load, picture, rice_files, shard_of
 from tests.gpudata.helpers import dataset_of, noise
-from tests.indexers.fits import writing
+from tests.indexers.formats.fits import writing
 
 IMAGES = noise((12, 8, 8, 3))
 ONE_AT_A_TIME = {"batch_size": 1, "threads": 1, "prefetch": 1, "device": "cuda"}

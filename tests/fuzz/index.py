@@ -15,14 +15,14 @@ import numpy as np
 
 from gpudata.datasets.files import Files
 from gpudata.datasets.selection import Selection
-from indexers.access.files import File
-from indexers.access.streams import compression_of, expand
-from indexers.indexing import store
-from indexers.indexing.opening import open_table
-from indexers.indexing.store import Store
-from indexers.table import Options
+from indexers.contract import Options
+from indexers.index import cache as store
+from indexers.index.cache import Store
+from indexers.index.opening import open_table
+from indexers.storage.compression import compression_of, expand
+from indexers.storage.files import File
 from tests.fuzz.driver import Target
-from tests.indexers.images.decoding import encode, noise
+from tests.indexers.codecs.pictures.decoding import encode, noise
 from tests.makers.tfrecord import example, record, sequence_example, tensor
 
 PAYLOADS = [b"\0" * size for size in (1, 5, 5, 40)]

@@ -9,8 +9,8 @@ import numpy as np
 
 from tests.fuzz.driver import Target
 from tests.fuzz.seek import forged, sealed
+from tests.indexers.codecs.pictures.decoding import encode, noise
 from tests.indexers.codecs.writing import written
-from tests.indexers.images.decoding import encode, noise
 
 _MOST_PIXELS = 10**6
 
@@ -29,8 +29,8 @@ def seeds():
 
 
 def run(data, _folder):
-    from indexers.images.errors import BadPicture
-    from indexers.images.jpeg import read_frame
+    from indexers.codecs.jpeg.markers import read_frame
+    from indexers.codecs.pictures.readers import BadPicture
     from tests.indexers.codecs.decoding import by_draft, by_lanes, crop, entries_in, entry_of, random_regions
 
     rng, height, width = random.Random(data), 9, 9

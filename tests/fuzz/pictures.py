@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from tests.fuzz.driver import Target
-from tests.indexers.images.decoding import blobs_of, by_pillow, encode, noise, regions_of
+from tests.indexers.codecs.pictures.decoding import blobs_of, by_pillow, encode, noise, regions_of
 
 
 def seeds():
@@ -20,10 +20,9 @@ def seeds():
 
 
 def run(data, _folder):
-    from indexers.images.facts import FACTOR, header_in
-    from indexers.images.frames import read_frames
-    from indexers.images.headers import read_header
-    from indexers.images.pictures import Pictures
+    from indexers.codecs.pictures.column import Pictures
+    from indexers.codecs.pictures.frames import read_frames
+    from indexers.codecs.pictures.headers import FACTOR, header_in, read_header
 
     os.environ["GPUDATA_MAX_PIXELS"] = "1e6"
     warnings.simplefilter("ignore", UserWarning)  # Pillow's, about odd tags

@@ -7,12 +7,12 @@ import zlib
 
 import numpy as np
 
-from indexers.errors import DataError
+from indexers.base.errors import DataError
 from tests.fuzz.driver import Target
 
 
 def sealed(data, entry):
-    from indexers.tfrecord.crc import masked_crc
+    from indexers.base.crc import masked_crc
 
     sums = (masked_crc(np.frombuffer(part, np.uint8).copy(), 0, len(part)) for part in (data, entry[8:]))
     return struct.pack(">II", *sums) + entry[8:]
@@ -27,7 +27,7 @@ def forged(entry, rng):
 
 def tiles():
     """The bytes of a value, and the code of 500 pixels."""
-    from tests.indexers.fits import writing
+    from tests.indexers.formats.fits import writing
 
     for dtype, spread in (("u1", 3), ("i2", 0), ("i2", 1e4), ("i4", 100)):
         data = writing.compressed(writing.noise((1, 500), dtype, spread))
@@ -36,11 +36,11 @@ def tiles():
 
 
 def run_rice(data, _folder):
-    from indexers.arena import Arena
-    from indexers.arrays.raw import KEEP
-    from indexers.fits.rice import PADDING, RICE_REGION, TILE, RicePixels
-    from indexers.fits.rice_points import walk
-    from indexers.seek.subjects import Entries, Tally
+    from indexers.base.arena import Arena
+    from indexers.codecs.raw import KEEP
+    from indexers.codecs.rice import PADDING, RICE_REGION, TILE, RicePixels
+    from indexers.codecs.rice_kernels import walk
+    from indexers.contract import Entries, Tally
 
     if len(data) < 2 or data[0] not in (1, 2, 4):
         return
@@ -80,7 +80,7 @@ def pack_of(rows, entries):
 
 
 def run_pack(data, folder):
-    from indexers.seek import packs
+    from indexers.index import packs
 
     (folder / "pack").write_bytes(data)
     for thorough in (False, True):

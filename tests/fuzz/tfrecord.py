@@ -10,14 +10,14 @@ import zlib
 import numpy as np
 from PIL import Image
 
-from indexers import tfrecord
-from indexers.errors import DataError
-from indexers.table import Options
-from indexers.tfrecord import wire
-from indexers.tfrecord.examples import Examples, read_lists
-from indexers.tfrecord.tensor import parse_tensor
+from indexers.base.errors import DataError
+from indexers.contract import Options
+from indexers.formats import tfrecord
+from indexers.formats.tfrecord import examples as wire
+from indexers.formats.tfrecord.examples import Examples, read_lists
+from indexers.formats.tfrecord.tensor import parse_tensor
 from tests.fuzz.driver import Target
-from tests.indexers.tfrecord.shards import catalog_of, dict_node, sequence_node, table_of, tensor_node, values
+from tests.indexers.formats.tfrecord.shards import catalog_of, dict_node, sequence_node, table_of, tensor_node, values
 from tests.makers.tfrecord import (
     entry,
     example,

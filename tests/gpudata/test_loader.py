@@ -283,7 +283,7 @@ def test_replacing_keeps_batches_full(damaged):
     assert not {2, 4, 5} & set(labels)
 
 
-@pytest.mark.filterwarnings("ignore::indexers.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::indexers.base.errors.DataWarning")
 def test_skipping_stops_past_its_budget(damaged):
     with training(damaged, on_error="skip", max_errors=2) as loader, pytest.raises(gd.DataError, match="max_errors=2"):
         list(loader)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import gpudata as gd
-from gpudata.benchmarking import remedies, sample
+from gpudata.benchmarking import defaults, remedies
 from gpudata.runtime import tensors
 
 QUICK = ("--seconds", "0.03", "--device", "cpu")
@@ -16,14 +16,14 @@ LADDER = ["synthetic", "synthetic_copy", "read", "decode", "pipeline"]
 
 
 def test_with_no_source_it_makes_data_once_and_says_so(run, monkeypatch, tmp_path):
-    monkeypatch.setattr(sample, "_PICTURES_A_SHARD", 2)
+    monkeypatch.setattr(defaults, "_PICTURES_A_SHARD", 2)
     result = run("bench", *QUICK, "--index-dir", "cache", "--step-ms", "1")
     assert f"Made sample data in {tmp_path / 'cache'}" in result.stderr
     assert "made-up sample data" in result.stdout
     assert result.stdout.startswith("Input ")
     lines = result.stdout.splitlines()
     assert max(len(line) for line in lines if not line.startswith("Try:  gpudata ")) <= 80
-    assert not sample.sample_data("cache")[1]
+    assert not defaults.sample_data("cache")[1]
 
 
 def test_json_has_the_ladder_the_raw_times_and_the_set_up(run, shards):

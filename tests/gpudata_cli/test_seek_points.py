@@ -1,5 +1,5 @@
-from tests.indexers.seek.test_rice import IMAGES
-from tests.indexers.seek.test_storing import PICTURES
+from tests.indexers.index.seek_points.test_rice import IMAGES
+from tests.indexers.index.seek_points.test_storing import PICTURES
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -13,7 +13,7 @@ def own_caches(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUDATA_INDEX_DIR", str(tmp_path / "indexes"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("GPUDATA_STORE_ATTEMPTS", "3")
-    monkeypatch.setattr("indexers.remote.failures._FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("indexers.storage.remote.requests._FIRST_PAUSE", 0.001)
     for name in ("GPUDATA_DISK_CACHE", "GPUDATA_DISK_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
 

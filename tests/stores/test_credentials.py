@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import gpudata as gd
-from indexers.errors import Unavailable
-from indexers.remote import urls
+from indexers.base.errors import Unavailable
+from indexers.storage import urls
 from tests.gpudata_cli.conftest import run  # noqa: F401
 from tests.stores.reading import own_caches, shard  # noqa: F401
 from tests.stores.test_web import PASSWORD, fresh_process, site  # noqa: F401

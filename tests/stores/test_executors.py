@@ -7,10 +7,10 @@ from concurrent.futures import Executor, Future
 import pytest
 
 import gpudata as gd
-from indexers.indexing.scanning import Scanner
-from indexers.remote import urls
-from indexers.seek.finding import _Finder
-from tests.indexers.seek.test_storing import PICTURES
+from indexers.index.scanning import Scanner
+from indexers.index.seek_points import _Finder
+from indexers.storage import urls
+from tests.indexers.index.seek_points.test_storing import PICTURES
 from tests.makers import faults
 from tests.makers.tfrecord import example, record
 from tests.stores.reading import numbers, own_caches, shard  # noqa: F401

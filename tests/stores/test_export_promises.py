@@ -13,7 +13,7 @@ from astropy.io import fits
 from click.testing import CliRunner
 
 import gpudata as gd
-from gpudata.exporting import output
+from gpudata.exporting import target
 from gpudata.exporting.bucket import Bucket
 from gpudata_cli.main import main
 from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
@@ -131,7 +131,7 @@ def stopped_after(monkeypatch, changes, dataset, out, **options):
         return bool(names) and doing not in ("read", "listed")
 
     with monkeypatch.context() as patch:
-        patch.setattr(output.Output, "discard", output.Output._release)
+        patch.setattr(target.Output, "discard", target.Output._release)
         patch.setattr("gpudata.exporting.driver.open_table", lambda *_, **__: None)
         if isinstance(out, Local):
             for name in ("replace", "unlink", "link"):

@@ -10,13 +10,14 @@ import time
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.opened import opened_sources
+from gpudata.datasets.files import opened_sources
 from gpudata.loader import engine_of
-from indexers.errors import Unavailable
-from indexers.remote import stopping, systems
+from indexers.base import tasks
+from indexers.base.errors import Unavailable
+from indexers.storage.remote import requests
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.fits.writing import plain
-from tests.indexers.images.decoding import encode, noise
+from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.indexers.formats.fits.writing import plain
 from tests.makers import faults
 from tests.stores.reading import numbers, own_caches, put, reads, shard  # noqa: F401
 from tests.stores.servers import KEY_ID, SECRET
@@ -174,7 +175,7 @@ def test_damage_is_still_skipped(place):
 
 
 def test_a_bucket_that_takes_no_signed_urls_is_read_by_the_s3_client(private_place, proxy, monkeypatch):
-    systems._system.cache_clear()
+    requests._system.cache_clear()
     private_place.write("a.tfrecord", shard(ALL))
     fault = proxy.answer(400, path="X-Amz-Signature")
     try:
@@ -185,7 +186,7 @@ def test_a_bucket_that_takes_no_signed_urls_is_read_by_the_s3_client(private_pla
         with pytest.raises(Unavailable, match="changed after it was indexed"):
             dataset[0]
     finally:
-        systems._system.cache_clear()
+        requests._system.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -193,14 +194,14 @@ def test_a_bucket_that_takes_no_signed_urls_is_read_by_the_s3_client(private_pla
 )
 def test_a_missing_extra_says_what_to_install(monkeypatch, scheme, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    systems._system.cache_clear()
+    requests._system.cache_clear()
     with pytest.raises(gd.DataError, match=rf"pip install 'gpudata\[{extra}\]'"):
         gd.open(f"{scheme}://127.0.0.1/a")
 
 
 def test_each_page_of_a_listing_has_its_own_attempts(place, proxy, monkeypatch):
     put(place, {str(number): shard([number]) for number in range(5)})
-    system, _ = systems.filesystem(place.s3)
+    system, _ = requests.filesystem(place.s3)
     call = system._call_s3
 
     def in_small_pages(method, **options):
@@ -229,8 +230,8 @@ def test_a_file_of_keys_that_is_rewritten_is_read_again(private_place, tmp_path,
 @pytest.mark.parametrize("silent", ["scan", "scan and index", "index"])
 def test_ctrl_c_ends_an_opening_that_waits_for_a_silent_store(place, proxy, monkeypatch, silent):
     monkeypatch.setenv("GPUDATA_STORE_TIMEOUT", "600")
-    monkeypatch.setattr(stopping, "GRACE_SECONDS", 0.1)
-    monkeypatch.setattr("indexers.remote.objects.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(tasks, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("indexers.storage.remote.objects.GRACE_SECONDS", 0.1)
     put(place, {"data/a/a.tfrecord": shard(ALL), "data/b/b.tfrecord": shard(ALL)})
     fault = proxy.hang(method="PUT") if silent == "index" else proxy.hang(path=r"b\.tfrecord")
     if silent == "scan and index":
@@ -256,7 +257,7 @@ def test_ctrl_c_ends_an_opening_that_waits_for_a_silent_store(place, proxy, monk
 def test_python_ends_while_a_loaders_thread_waits_for_a_store():
     code = """
 import threading
-from indexers.remote.waiting import in_threads
+from indexers.storage.remote.requests import in_threads
 waiting = threading.Event()
 def request(_):
     waiting.set(), threading.Event().wait()
@@ -269,7 +270,7 @@ waiting.wait()
 def test_a_fork_does_not_inherit_a_held_lock():
     code = """
 import os, signal
-from indexers.remote import systems
+from indexers.storage.remote import systems
 def forking(*_):
     systems._system = lambda *_: None
     if not os.fork():

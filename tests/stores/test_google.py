@@ -9,8 +9,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 
 import gpudata as gd
-from indexers.errors import Unavailable
-from indexers.remote import objects, systems
+from indexers.base.errors import Unavailable
+from indexers.storage.remote import objects, requests
 from tests.stores.reading import numbers, own_caches, shard  # noqa: F401
 from tests.stores.test_web import serving
 
@@ -73,7 +73,7 @@ def bucket(monkeypatch):
         monkeypatch.setitem(fsspec.config.conf, "gs", {"token": "anon"})
         held.objects = {f"data/{number} #?.tfrecord": shard([number]) for number in range(5)}
         yield held
-        systems._system.cache_clear()
+        requests._system.cache_clear()
 
 
 def test_a_read_takes_two_requests_and_sees_a_change(bucket):

@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.benchmarking.feeds import drop_from_cache
-from gpudata.datasets.opened import opened_sources
-from indexers.errors import Unavailable
-from indexers.limits import disk_cache_bytes
-from indexers.remote.cache import BLOCK_BYTES, IDLE_SECONDS
+from gpudata.benchmarking.ladder import drop_from_cache
+from gpudata.datasets.files import opened_sources
+from indexers.base.errors import Unavailable
+from indexers.base.limits import disk_cache_bytes
+from indexers.storage.remote.cache import BLOCK_BYTES, IDLE_SECONDS
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.fits.writing import compressed
-from tests.indexers.images.decoding import noise
-from tests.indexers.seek.test_storing import PICTURES, points_of, tally_of_crops
+from tests.indexers.codecs.pictures.decoding import noise
+from tests.indexers.formats.fits.writing import compressed
+from tests.indexers.index.seek_points.test_storing import PICTURES, points_of, tally_of_crops
 from tests.stores.reading import assert_same, batches, numbers, own_caches, payload, put, reads, shard  # noqa: F401
 
 ALL, RECORD_BYTES = list(range(20)), 100_000
@@ -163,8 +163,9 @@ def test_a_full_cache_keeps_what_it_has_until_that_is_idle(source, place, proxy,
 def test_processes_keep_to_one_limit(tmp_path, blocks):
     code = """
 import sys
-from indexers.remote import cache, ranges
-from indexers.remote.access import Version
+from indexers.storage.remote import cache
+from indexers.storage.remote import ranges
+from indexers.storage.remote.requests import Version
 def fill(wanted):
     for part in wanted:
         part.out[:] = part.name.encode() * len(part.out)

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.base import Reading
-from gpudata.datasets.opened import opened_sources
-from indexers.remote import ranges
-from indexers.remote.access import Access
-from tests.indexers.fits.writing import compressed, plain
-from tests.indexers.images.decoding import encode, noise
-from tests.indexers.tfrecord.shards import dict_node
+from gpudata.datasets.dataset import Reading
+from gpudata.datasets.files import opened_sources
+from indexers.storage.remote import objects as ranges
+from indexers.storage.remote.requests import Access
+from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.indexers.formats.fits.writing import compressed, plain
+from tests.indexers.formats.tfrecord.shards import dict_node
 from tests.makers import faults
 from tests.makers.faults import npy
 from tests.stores.reading import assert_same, batches, numbers, own_caches, payload, put, reads, shard  # noqa: F401
@@ -231,7 +231,7 @@ def test_near_ranges_share_a_request_and_far_ones_do_not(place, proxy):
 
 def test_the_gaps_between_ranges_are_not_held(place, monkeypatch):
     monkeypatch.setattr(ranges, "LARGEST_REQUEST", 2**17)
-    monkeypatch.setattr("indexers.remote.waiting._MOST_AT_ONCE", 1)
+    monkeypatch.setattr("indexers.storage.remote.requests._MOST_AT_ONCE", 1)
     place.write("a.tfrecord", content := shard(range(8), 2**20))
     files, offsets = opened_sources(gd.open(place.s3))[0].table.files, np.arange(0, len(content), 60_000)
     out, ones = np.empty(len(offsets), np.uint8), np.ones_like(offsets)

@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from indexers.remote import name_of, urls
-from indexers.remote.credentials import for_workers
+from indexers.storage import urls
+from indexers.storage.urls import for_workers, name_of
 from tests.gpudata_cli.conftest import run  # noqa: F401
 from tests.makers import faults
 from tests.stores.reading import assert_same, numbers, own_caches, shard  # noqa: F401
@@ -260,5 +260,5 @@ def test_local_work_imports_nothing_of_stores(tmp_path):
     (tmp_path / "a.npy").write_bytes(faults.npy(faults.pixels(1)))
     code = "import sys, gpudata as gd, gpudata_cli.index; gd.open(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, tmp_path / "a.npy"], text=True).split()
-    assert "indexers.npy" in modules
+    assert "indexers.formats.npy" in modules
     assert {"fsspec", "aiohttp", "s3fs", "distributed"}.isdisjoint(modules)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpudata.backends.cpu.vectors import LINE_BYTES, stream_line
-from indexers.arena import Array
-from indexers.compiled import inline, routine
-from indexers.words import array_at
+from indexers.base.arena import Array
+from indexers.base.intrinsics import array_at
+from indexers.base.jit import inline, routine
 
 _INTEGERS = (f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", ""))
 DTYPE_NAMES = ("bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64")

@@ -1,14 +1,11 @@
-"""The fused kernels. Each makes its output a row at a time: sample the source, run the value steps, write.
+"""The fused kernels. Each makes its output a row at a time: sample the source, run the value steps, write."""
 
-They take `views` of the source regions for some `rows` of a Pass. `like` is an array of the working dtype and
-`source_like` one of the source's.
-"""
+import math
 
 import numpy as np
 
 from gpudata.backends.cpu.conversion import gather
-from gpudata.backends.cpu.finishing import Pass, finish_row
-from gpudata.backends.cpu.tracing import trace
+from gpudata.backends.cpu.rows import Pass, finish_row, trace
 from gpudata.backends.cpu.vectors import (
     BLOCK,
     QUAD,
@@ -19,12 +16,60 @@ from gpudata.backends.cpu.vectors import (
     zero_quad,
     zero_single,
 )
-from gpudata.backends.cpu.weights import tap_count, weigh
-from gpudata.plans.steps import MATRIX
-from indexers.arena import Array
-from indexers.compiled import inline, kernel, routine
-from indexers.pixels import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
-from indexers.words import array_at
+from gpudata.plans.steps import BILINEAR, BOX, FILTER, FILTER_RADII, MATRIX, SUPPORT, ZERO_WEIGHT
+from indexers.base.arena import Array
+from indexers.base.intrinsics import array_at
+from indexers.base.jit import inline, kernel, routine
+from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
+
+# Filter weights, as Pillow computes them.
+
+
+@inline
+def tap_count(step: Array, axis: int, region: Array) -> int:
+    """The most pixels along an axis that can have a weight."""
+    return int(min(math.ceil(2 * FILTER_RADII[int(step[FILTER])] * step[SUPPORT + axis] - 1e-9), region[axis + 2]))
+
+
+@routine
+def weigh(step: Array, axis: int, positions: Array, region: Array, firsts: Array, weights: Array) -> None:
+    """`weights[tap, i]` is that of the region's pixel `firsts[i] + tap` at position i. This uses up `positions`."""
+    kind, support, count = int(step[FILTER]), step[SUPPORT + axis], len(positions)
+    reach, last_first, low = FILTER_RADII[kind] * support, float(region[axis + 2] - len(weights)), region[axis]
+    for i in range(count):
+        first = min(max(np.floor(positions[i] - low - reach + 0.5), 0.0), last_first)
+        firsts[i], positions[i] = np.int32(first), first + low + 0.5 - positions[i]
+    for tap in range(len(weights)):
+        row, shrink = weights[tap], 1 / support
+        for i in range(count):
+            weight = _filter(kind, abs(positions[i] + tap) * shrink)
+            row[i] = weight if abs(weight) > ZERO_WEIGHT else 0.0
+    totals = positions
+    for tap in range(len(weights)):
+        for i in range(count):
+            totals[i] = weights[tap, i] + (totals[i] if tap else 0.0)
+    for i in range(count):
+        totals[i] = 1 / totals[i]
+    for tap in range(len(weights)):
+        for i in range(count):
+            weights[tap, i] *= totals[i]
+
+
+@inline
+def _filter(kind: int, distance: float) -> float:
+    if kind == BILINEAR:
+        return max(1 - distance, 0.0)
+    if kind == BOX:
+        return 1.0 if distance < 0.5 else 0.0
+    if distance < 1:  # Keys's cubic with a = -0.5
+        return (1.5 * distance - 2.5) * distance * distance + 1
+    return ((-0.5 * distance + 2.5) * distance - 4) * distance + 2 if distance < 2 else 0.0
+
+
+# The fused kernels. Each makes its output a row at a time: sample the source, run the value steps, write.
+#
+# They take `views` of the source regions for some `rows` of a Pass. `like` is an array of the working dtype and
+# `source_like` one of the source's.
 
 
 @kernel
@@ -198,3 +243,40 @@ def _weigh_columns(line: Array, starts: Array, pitch: int, weights: Array, plane
             store(second, x, b)
             store(third, x, c)
             store(fourth, x, d)
+
+
+# Crops, flips and quarter turns, which move bits and never compute. `like` is an array of unsigned words.
+
+
+@routine
+def render_copy(work: Pass, views: Array, rows: Array, like: Array) -> None:
+    channels = work.channels
+    for k in range(len(rows)):
+        row, view = rows[k], views[k]
+        step, region, height, width = work.table[row, 0], work.regions[row], work.areas[row, 2], work.areas[row, 3]
+        source = array_at(view[ADDRESS], source_extent(view, region, channels), like.dtype)
+        out = array_at(work.addresses[row], height * width * channels, like.dtype)
+        down = int(step[MATRIX]) * view[ROW_STRIDE] + int(step[MATRIX + 3]) * view[COLUMN_STRIDE]
+        across = int(step[MATRIX + 1]) * view[ROW_STRIDE] + int(step[MATRIX + 4]) * view[COLUMN_STRIDE]
+        corner = max(-down, 0) * (height - 1) + max(-across, 0) * (width - 1)
+        side_by_side = not work.channels_first and across == channels and view[CHANNEL_STRIDE] == 1
+        runs, count, stride = (1, width * channels, 1) if side_by_side else (channels, width, across)
+        out_stride = 1 if work.channels_first else runs
+        for y in range(height):
+            for run in range(runs):
+                at = (run * height + y) * width if work.channels_first else y * width * channels + run
+                _copy(source, corner + y * down + run * view[CHANNEL_STRIDE], stride, out, at, out_stride, count)
+
+
+@routine
+def _copy(source: Array, start: int, stride: int, out: Array, at: int, out_stride: int, count: int) -> None:
+    """The loops with constant strides vectorise."""
+    if out_stride == 1 and stride == 1:
+        for i in range(count):
+            out[np.uint64(at + i)] = source[np.uint64(start + i)]
+    elif out_stride == 1 and stride == -1:
+        for i in range(count):
+            out[np.uint64(at + i)] = source[np.uint64(start - i)]
+    else:
+        for i in range(count):
+            out[np.uint64(at + i * out_stride)] = source[np.uint64(start + i * stride)]

@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from indexers.compiled import intrinsic
-from indexers.words import element_pointer
+from indexers.base.intrinsics import element_pointer
+from indexers.base.jit import intrinsic
 
 BLOCK = 32  # lanes: enough registers to hide the latency of a multiply-add
 QUAD = 4

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from gpudata.backends.cuda.sources import KERNELS, OPTIONS, source
-from indexers.arena import Bytes, address_of
+from indexers.base.arena import Bytes, address_of
 
 runtime = cupy.cuda.runtime
 

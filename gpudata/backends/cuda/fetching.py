@@ -1,26 +1,33 @@
 """From a column of images to views of their regions on the device."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudata.backends.cuda.packing import pack
-from gpudata.backends.cuda.schedule import Schedule
-from gpudata.backends.cuda.stored import expand_rice, unpack
-from gpudata.datasets.held import HeldPixels
+from gpudata.backends.cuda.schedule import DECODE, Schedule
+from gpudata.backends.cuda.sources import VALUES_A_THREAD
+from gpudata.datasets.columns import HeldPixels
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
-from indexers.arena import Arena, Array
-from indexers.arrays.raw import DecodedPixels, RawPixels, aligned
-from indexers.fits.rice import RicePixels
-from indexers.images.pictures import EncodedPixels
-from indexers.pixels import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored, Views
+from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.errors import DataError
+from indexers.base.intrinsics import array_at
+from indexers.base.jit import routine
+from indexers.codecs.pictures.column import EncodedPixels
+from indexers.codecs.raw import KEEP, DecodedPixels, RawPixels, aligned
+from indexers.codecs.raw_kernels import copy
+from indexers.codecs.rice import RicePixels, dither_table
+from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored, Views
+from indexers.formats.fits.tiling import DITHER_1
 
 if TYPE_CHECKING:
     from gpudata.backends.cuda.jpeg import JpegDecoder
+
+
+_WARP = 32  # a block of tiles: even a large batch has so few that larger blocks would leave multiprocessors idle
 
 # The meter's counts of images that the CPU decoded in the GPU's place, or had to fetch back from it.
 JPEG_ON_CPU, ARRAYS_ON_CPU, READ_BACK = "jpeg_on_cpu", "arrays_on_cpu", "images_read_back"
@@ -29,6 +36,85 @@ _RICE_THREADS = 2**14  # for a chunk; each takes a record that crosses the bus, 
 
 Part = tuple[Array, Stored]  # and the rows that it is for
 Decoders = dict[type[Stored], Callable[[Schedule, Any], Array]]
+
+# Copying decoded regions from anywhere in host memory into a slot, without gaps and without the GIL.
+
+
+@routine
+def pack(views: Array, regions: Array, channels: int, itemsize: int, out: Bytes, starts: Array) -> None:
+    """Copy each region to `out[starts[k]:]`, and give its view the strides that it has there."""
+    for k in range(len(views)):
+        view, height, width = views[k], regions[k, 2], regions[k, 3]
+        down, across, deeper = view[ROW_STRIDE], view[COLUMN_STRIDE], view[CHANNEL_STRIDE]
+        extent = (height - 1) * down + (width - 1) * across + (channels - 1) * deeper + 1
+        source = array_at(view[ADDRESS], extent * itemsize, np.uint8)
+        together = channels if deeper == 1 else 1  # channels that lie side by side stay so
+        runs, run = (1, width * together) if across == together else (width, together)
+        at = starts[k]
+        for plane in range(channels // together):
+            for y in range(height):
+                for x in range(runs):
+                    copy(source, (plane * deeper + y * down + x * across) * itemsize, out, at, run * itemsize)
+                    at += run * itemsize
+        view[ROW_STRIDE], view[COLUMN_STRIDE] = width * together, together
+        view[CHANNEL_STRIDE] = 1 if deeper == 1 else height * width
+
+
+# npy and FITS cross the bus as they are stored. The GPU decodes them, in one launch for each kind.
+
+
+def unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
+    """Views of all the parts' regions, on the device."""
+    slot, table, itemsize = schedule.slot, _joined([part.table for part in parts]), parts[0].dtype.itemsize
+    table["offset"] += np.repeat([slot.send(part.data) for part in parts], [len(part.table) for part in parts])
+    lengths, grows = _lengths(table), (table["itemsize"] != itemsize).any()
+    targets = scratch_for(schedule, lengths * itemsize) if grows else table["offset"]
+    if grows or table["swap"].any() or (table["conversion"] != KEEP).any():
+        args = (slot.send(table), slot.send(targets), len(table), itemsize)
+        schedule.launch("unpack", int(lengths.max()) // VALUES_A_THREAD + 1, len(table), *args, stage=DECODE)
+    return np.column_stack((targets, table["row_stride"], table["column_stride"], table["channel_stride"]))
+
+
+def expand_rice(schedule: Schedule, parts: Sequence[RicePixels]) -> Array:
+    """The same for Rice tiles. A damaged one is raised when the schedule runs."""
+    slot, itemsize = schedule.slot, parts[0].dtype.itemsize
+    regions, tiles = _joined([part.regions for part in parts]), _joined([part.tiles for part in parts])
+    tile_counts, region_counts = np.array([(len(part.tiles), len(part.regions)) for part in parts]).T
+    addresses = np.repeat([slot.send(part.data) for part in parts], tile_counts)
+    tiles["start"] += addresses
+    tiles["end"] += addresses
+    tiles["region"] += np.repeat(region_counts.cumsum() - region_counts, tile_counts)
+
+    def damaged(tile: int) -> DataError:
+        part = int(tile_counts.cumsum().searchsorted(tile, "right"))
+        return parts[part].damaged(tile - int(tile_counts[:part].sum()))
+
+    targets = scratch_for(schedule, _lengths(regions) * itemsize)
+    randoms = slot.send(dither_table()) if (regions["quantisation"] >= DITHER_1).any() else 0
+    args = (slot.send(tiles), len(tiles), slot.send(regions), slot.send(targets), itemsize, randoms)
+    schedule.launch("expand_rice", len(tiles), 1, *args, schedule.flags(len(tiles), damaged), stage=DECODE, block=_WARP)
+    height, width = regions["height"], regions["width"]
+    return np.column_stack((targets, width, np.ones_like(width), height * width))
+
+
+def scratch_for(schedule: Schedule, nbytes: Array) -> Array:
+    """The addresses of pieces of these sizes."""
+    spans = aligned(nbytes)
+    addresses: Array = schedule.slot.scratch(int(spans.sum())) + spans.cumsum() - spans
+    return addresses
+
+
+def _lengths(regions: Array) -> Array:
+    lengths: Array = regions["height"] * regions["width"] * regions["channels"]
+    return lengths
+
+
+def _joined(tables: Sequence[Array]) -> Array:
+    """As words, since NumPy joins records slowly."""
+    return np.concatenate([table.view(np.int64) for table in tables]).view(tables[0].dtype)
+
+
+# From a column of images to views of their regions on the device.
 
 
 class DevicePixels(Pixels):

@@ -1,6 +1,8 @@
 """Giving a batch to its consumer with no copy: it must not read too early, and we must not write again too soon."""
 
 import importlib
+import threading
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,15 +10,122 @@ import cupy
 import numpy as np
 
 from gpudata.backends.cuda.device import Device, runtime
-from gpudata.backends.cuda.narrowing import RangeCheck, is_wide
-from gpudata.backends.cuda.pool import Block, Pool, Reader
-from gpudata.backends.cuda.readers import JaxReader, StreamReader, TensorFlowReader
+from gpudata.backends.cuda.memory import Block, Fence, Pool, Reader
 from gpudata.backends.cuda.schedule import array_in
+from gpudata.backends.cuda.sources import THREADS, VALUES_A_THREAD
 from gpudata.runtime.tensors import from_numpy
-from indexers.errors import warn
+from indexers.base.arena import Array
+from indexers.base.errors import warn
+
+_RANGES = {"i": (-(2**31), 2**31 - 1), "u": (0, 2**32 - 1)}
 
 _DEFAULT_STREAM = 1  # cudaStreamLegacy, which DLPack calls by the same number
 _NO_WAIT = -1
+
+# Whether 64-bit integers fit in 32 bits. JAX narrows what it takes by DLPack, and wraps the rest in silence.
+
+
+def is_wide(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in _RANGES and dtype.itemsize == 8
+
+
+def fits_32_bits(array: Array) -> bool:
+    least, most = _RANGES[array.dtype.kind]
+    return least <= int(array.min()) and int(array.max()) <= most
+
+
+class RangeCheck:
+    """`fits_32_bits` for arrays that were made on the device. It has its own stream, and so waits for no training."""
+
+    def __init__(self, device: Device) -> None:
+        self._kernel, self._flag = device.kernel("find_outside"), device.allocate(1, pinned=True)
+        self._stream, self._lock = cupy.cuda.Stream(non_blocking=True), threading.Lock()
+
+    def fits(self, array: Any, block: Block) -> bool:
+        flag, stream, count = self._flag, self._stream, array.nbytes // 8
+        grid = (count // (THREADS * VALUES_A_THREAD) + 1,)
+        with self._lock, stream:
+            flag.host[0] = 0
+            runtime.memcpyAsync(flag.address, flag.host_address, 1, runtime.memcpyHostToDevice, stream.ptr)
+            stream.wait_event(block.ready)
+            self._kernel(grid, (THREADS,), (array.data.ptr, count, *_RANGES[array.dtype.kind], flag.address))
+            runtime.memcpyAsync(flag.host_address, flag.address, 1, runtime.memcpyDeviceToHost, stream.ptr)
+            stream.record(cupy.cuda.Event(block=True, disable_timing=True)).synchronize()
+            return not flag.host[0]
+
+
+# Who may still be reading a batch that the user has let go of, and the fences that mark the end of their work.
+
+
+@dataclass(frozen=True)
+class StreamReader:
+    ptr: int
+    owner: object = field(default=None, compare=False)  # keeps a CuPy stream from being destroyed
+
+    def fence(self) -> Fence:
+        event = cupy.cuda.Event(disable_timing=True)
+        runtime.eventRecord(event.ptr, self.ptr)
+        return _EventFence(event)
+
+
+class _EventFence(Fence):
+    def __init__(self, event: Any) -> None:
+        self._event = event
+
+    def has_passed(self) -> bool:
+        return bool(self._event.done)
+
+    def hold_stream(self, stream: Any) -> None:
+        stream.wait_event(self._event)
+
+
+# JAX and TensorFlow let go of an input once its work is queued, on a stream that they do not tell. That stream runs
+# in order, so a tiny sum queued later marks the end of that work. A worker waits for it, and never the user's thread.
+
+
+@dataclass(frozen=True)
+class JaxReader:
+    one: Any = field(compare=False)
+
+    def fence(self) -> Fence:
+        return _JaxFence(self.one + self.one)
+
+
+class _JaxFence(Fence):
+    def __init__(self, total: Any) -> None:
+        self._total = total
+
+    def has_passed(self) -> bool:
+        return bool(self._total.is_ready())
+
+    def hold_thread(self) -> None:
+        self._total.block_until_ready()
+
+
+@dataclass(frozen=True)
+class TensorFlowReader:
+    one: Any = field(compare=False)
+
+    def fence(self) -> Fence:
+        with importlib.import_module("tensorflow").device(self.one.device):
+            return _TensorFlowFence(self.one + self.one)
+
+
+class _TensorFlowFence(Fence):
+    """TensorFlow cannot be asked without waiting, so it counts as passed once some thread has waited."""
+
+    def __init__(self, total: Any) -> None:
+        self._total, self._passed = total, False
+
+    def has_passed(self) -> bool:
+        return self._passed
+
+    def hold_thread(self) -> None:
+        self._total.numpy()
+        self._passed = True
+
+
+# Giving a batch to its consumer with no copy: it must not read too early, and we must not write again too soon.
 
 
 class Consumers:

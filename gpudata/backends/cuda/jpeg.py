@@ -14,13 +14,12 @@ import numpy as np
 from nvidia import nvimgcodec
 
 from gpudata.backends.cuda.device import Device
-from gpudata.backends.cuda.fetching import cropped, dense_views
+from gpudata.backends.cuda.fetching import cropped, dense_views, scratch_for
 from gpudata.backends.cuda.schedule import DECODE, Schedule
-from gpudata.backends.cuda.stored import scratch_for
-from indexers.arena import Array, Bytes
-from indexers.images.facts import HEIGHT, WIDTH
-from indexers.images.pictures import EncodedPixels
-from indexers.pixels import ADDRESS
+from indexers.base.arena import Array, Bytes
+from indexers.codecs.pictures.column import EncodedPixels
+from indexers.codecs.pictures.headers import HEIGHT, WIDTH
+from indexers.contract import ADDRESS
 
 _HARDWARE_SHARE = 0.65  # of a batch, where there is a hardware decoder; CUDA kernels decode the rest meanwhile
 _LANES = 2  # a call takes the GIL again for each picture, and the other lane keeps the GPU busy meanwhile

@@ -9,11 +9,10 @@ import cupy
 import numpy as np
 
 from gpudata.backends.cuda.device import Device
-from gpudata.backends.cuda.pool import ALIGNMENT, Block, Pool
+from gpudata.backends.cuda.memory import ALIGNMENT, Block, Pool, Slot
 from gpudata.backends.cuda.sources import THREADS
-from gpudata.backends.cuda.staging import Slot
-from indexers.arena import Array, Bytes
-from indexers.errors import DataError
+from indexers.base.arena import Array, Bytes
+from indexers.base.errors import DataError
 
 DECODE, AUGMENT = "gpu_decode", "gpu_augment"
 

@@ -10,16 +10,15 @@ from gpudata.backends.base import Backend, Rendering
 from gpudata.backends.cpu.backend import CpuBackend
 from gpudata.backends.cuda.backend import CudaBackend
 from gpudata.backends.cuda.fetching import JPEG_ON_CPU
-from gpudata.datasets.held import HeldPixels
+from gpudata.datasets.columns import HeldPixels
 from gpudata.plans import steps
 from gpudata.plans.plan import Plan, scaling
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
-from indexers.arena import Array
-from indexers.columns import Blobs
-from indexers.errors import DataError
-from indexers.images.pictures import Pictures
-from indexers.pixels import Pixels
+from indexers.base.arena import Array
+from indexers.base.errors import DataError
+from indexers.codecs.pictures.column import Pictures
+from indexers.contract import Blobs, Pixels
 
 _SIZES = ((61, 83), (48, 40), (50, 56))
 _KINDS = (("RGB", "4:2:0"), ("RGB", "4:4:4"), ("L", "4:4:4"))  # nvJPEG takes another path for each

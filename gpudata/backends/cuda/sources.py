@@ -6,8 +6,8 @@ from importlib import resources
 
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.plans import steps
-from indexers.arrays import raw
-from indexers.fits import rice, tiling
+from indexers.codecs import raw, rice
+from indexers.formats.fits import tiling
 
 # Without fused multiply-adds, positions and FITS scaling have the CPU's bits. Filters ask for theirs by name.
 # Warning 177 is for the constants that a file does not use.

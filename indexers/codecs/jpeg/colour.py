@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from indexers.access.syscalls import int64
-from indexers.arena import Bytes
+from indexers.base.arena import Bytes
+from indexers.base.jit import inline, intrinsic
 from indexers.codecs.jpeg.header import Record, integers
 from indexers.codecs.jpeg.simd import Memory, Vector, repeated
-from indexers.compiled import inline, intrinsic
+from indexers.storage.syscalls import int64
 
 RUN = 32  # pixels that are made at once. A row's last run reaches past its end, in the planes and in the output
 MARGIN = 16  # bytes before each row of a plane

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from indexers.arena import Arena, Array, Bytes, address_of, aligned_bytes
-from indexers.background import Compilation
+from indexers.base.arena import Arena, Array, Bytes, address_of, aligned_bytes
+from indexers.base.background import Compilation
 from indexers.codecs.jpeg.colour import MARGIN, RUN
 from indexers.codecs.jpeg.entropy import LANES, OVERRUN_BYTES, STATE, prepare
 from indexers.codecs.jpeg.lanes import LANE, PICTURE, TASK, decode_tasks

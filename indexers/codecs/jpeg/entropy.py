@@ -16,12 +16,12 @@ from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from indexers.access.syscalls import int64
-from indexers.arena import Array, Bytes
+from indexers.base.arena import Array, Bytes
+from indexers.base.intrinsics import load_be64
+from indexers.base.jit import inline, intrinsic, routine
 from indexers.codecs.jpeg.header import Record, integers
 from indexers.codecs.jpeg.simd import Memory
-from indexers.compiled import inline, intrinsic, routine
-from indexers.words import load_be64
+from indexers.storage.syscalls import int64
 
 U = np.uint64
 LANES = 4

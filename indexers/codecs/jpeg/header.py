@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from indexers.access.syscalls import int64
-from indexers.arena import Bytes
-from indexers.compiled import inline
-from indexers.words import load_be64
+from indexers.base.arena import Bytes
+from indexers.base.intrinsics import load_be64
+from indexers.base.jit import inline
+from indexers.storage.syscalls import int64
 
 Record = Any  # an element of a structured array, whose fields compiled code reads as attributes
 

@@ -6,8 +6,9 @@ is a single run from its start, which ends with the region's last row, or with i
 
 import numpy as np
 
-from indexers.access.syscalls import int64
-from indexers.arena import Array, Bytes
+from indexers.base.arena import Array, Bytes
+from indexers.base.intrinsics import array_at
+from indexers.base.jit import inline, routine
 from indexers.codecs.jpeg.colour import PLANES, lay_out, paint
 from indexers.codecs.jpeg.entropy import (
     END,
@@ -37,8 +38,7 @@ from indexers.codecs.jpeg.points import (
     stride_of,
 )
 from indexers.codecs.jpeg.transform import draw_blocks
-from indexers.compiled import inline, routine
-from indexers.words import array_at
+from indexers.storage.syscalls import int64
 
 U = np.uint64
 _NONE = -1

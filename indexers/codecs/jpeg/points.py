@@ -6,12 +6,12 @@ bits from the start of the file, stuffed zeros included, and lies before any res
 
 import numpy as np
 
-from indexers.access.syscalls import int64
-from indexers.arena import Array, Bytes
+from indexers.base.arena import Array, Bytes
+from indexers.base.intrinsics import load_be64
+from indexers.base.jit import inline
+from indexers.codecs.bits import checksums, store_be64
 from indexers.codecs.jpeg.header import Record
-from indexers.compiled import inline
-from indexers.seek.bytewise import checksums, store_be64
-from indexers.words import load_be64
+from indexers.storage.syscalls import int64
 
 _SHAPE_AT, _POINTS_AT = 8, 16
 _DC_BITS, _DC_BIAS = 11, 1024

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from indexers.words import element_pointer
+from indexers.base.intrinsics import element_pointer
 
 
 @dataclass(frozen=True)

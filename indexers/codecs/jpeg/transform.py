@@ -7,9 +7,9 @@ from typing import Any
 
 from numba import types
 
-from indexers.arena import Array, Bytes
+from indexers.base.arena import Array, Bytes
+from indexers.base.jit import inline, intrinsic
 from indexers.codecs.jpeg.simd import Memory, Vector
-from indexers.compiled import inline, intrinsic
 
 _CONSTANT_BITS, _SPARE_BITS = 13, 2
 

@@ -16,7 +16,7 @@ from tests.cuda.emulation.codec import Codec
 from tests.cuda.emulation.machine import DEVICE_COUNT, Machine
 
 PACKAGE = "gpudata.backends.cuda"
-_BEFORE_CUPY = ("availability", "opening", "sources", "packing")
+_BEFORE_CUPY = ("opening", "sources", "packing")
 
 
 def install_driver(patch, status=0, count=DEVICE_COUNT, version=13000):
@@ -38,7 +38,7 @@ def install_driver(patch, status=0, count=DEVICE_COUNT, version=13000):
             cuInit=lambda _: status, cuDeviceGetCount=giving(count), cuDriverGetVersion=giving(version)
         )
 
-    patch.setattr(sys.modules[f"{PACKAGE}.availability"], "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
+    patch.setattr(opening, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
 
 
 @contextmanager
@@ -86,12 +86,12 @@ def _import_as(name, tree):
 
 def fit_tightly():
     """Give each piece of device memory an allocation of just its size, so that ASan sees the first byte past it."""
-    staging, pool = (importlib.import_module(f"{PACKAGE}.{name}") for name in ("staging", "pool"))
+    memory = importlib.import_module(f"{PACKAGE}.memory")
 
     def take(stack, nbytes):
-        block = staging._Block(stack._device.allocate(max(nbytes, 1), stack._pinned), max(nbytes, 1))
+        block = memory._Block(stack._device.allocate(max(nbytes, 1), stack._pinned), max(nbytes, 1))
         stack.blocks.append(block)
         return block.memory, 0
 
-    staging._Stack.take, staging._Stack.reset = take, lambda stack: stack.blocks.clear()
-    pool._SMALLEST_BYTES, pool._SIZES_AN_OCTAVE_BITS = 1, 64
+    memory._Stack.take, memory._Stack.reset = take, lambda stack: stack.blocks.clear()
+    memory._SMALLEST_BLOCK, memory._SIZES_AN_OCTAVE_BITS = 1, 64

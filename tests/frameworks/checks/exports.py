@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import gpudata as gd
-from indexers.tfrecord.writing import TENSOR_CODES, encode_tensor
+from indexers.formats.tfrecord.writing import TENSOR_CODES, encode_tensor
 from tests.gpudata.helpers import noise
 
 

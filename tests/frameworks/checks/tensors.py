@@ -5,7 +5,7 @@ import numpy as np
 
 import gpudata as gd
 from gpudata.runtime.tensors import from_numpy
-from indexers.arena import aligned_bytes
+from indexers.base.arena import aligned_bytes
 from tests.gpudata.helpers import dataset_of, noise, one_batch
 
 

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.benchmarking import feeds, ranking, remedies, verdict
+from gpudata.benchmarking import ladder, remedies, verdict
+from gpudata.benchmarking import remedies as ranking
 from gpudata.benchmarking.findings import Findings
 from gpudata.benchmarking.remedies import Idea
 from gpudata.benchmarking.timing import Timing, Window
 from gpudata.loader import engine_of
 from gpudata.loading import stats
 from gpudata.runtime.meter import Totals
-from tests.indexers.seek.test_storing import PICTURES
+from tests.indexers.index.seek_points.test_storing import PICTURES
 from tests.makers.tfrecord import example, write_shard
 
 
@@ -61,7 +62,7 @@ def test_cold_drops_every_file_of_a_join_before_each_epoch(tmp_path, monkeypatch
     dropped = []
     monkeypatch.setattr(os, "posix_fadvise", lambda file, *call: dropped.append((os.fstat(file).st_ino, *call)))
     with gd.Loader(gd.join({"a": tmp_path / "a", "b": tmp_path / "b"})[:1], batch_size=1) as loader:
-        batches = feeds.of_loader(engine_of(loader), cold=True).batches
+        batches = ladder.of_loader(engine_of(loader), cold=True).batches
         next(batches), next(batches)
     assert dropped == [((tmp_path / name / "0.npy").stat().st_ino, 0, 0, os.POSIX_FADV_DONTNEED) for name in "abab"]
 

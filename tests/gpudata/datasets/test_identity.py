@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import gpudata as gd
-from gpudata.datasets.base import Node
+from gpudata.datasets.dataset import Node
 from gpudata.datasets.memory import Memory
 
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudata as gd
-from gpudata.datasets.base import Reading
+from gpudata.datasets.dataset import Reading
 from tests.gpudata.datasets.making import marks, write_examples, write_fits, write_npy
 
 
@@ -120,7 +120,7 @@ def test_positions_need_equal_lengths(tmp_path):
         gd.join({"a": folder, "b": gd.arrays({"y": [7, 8, 9]})}, on="position", missing="drop")
 
 
-@pytest.mark.filterwarnings("ignore::indexers.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::indexers.base.errors.DataWarning")
 def test_skipped_files_shift_no_pairs(tmp_path):
     parts = folders(tmp_path, **{part: {f"{k}.npy": k for k in range(4)} for part in "ab"})
     for path in (parts["a"] / "0.npy", parts["b"] / "2.npy"):
@@ -131,7 +131,7 @@ def test_skipped_files_shift_no_pairs(tmp_path):
         gd.join(opened, on="position")
 
 
-@pytest.mark.filterwarnings("ignore::indexers.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::indexers.base.errors.DataWarning")
 @pytest.mark.parametrize("on", ["name", "position"])
 def test_skipped_records_shift_no_pairs(tmp_path, on):
     sound, holed = (write_examples(tmp_path / part / "x.tfrecord", [{"v": k} for k in range(9)]) for part in "ab")
@@ -200,7 +200,7 @@ def test_ties_leave_nobody_out():
     assert pairs(joined) == [(0, 5), (10, 15), (20, 25)]
 
 
-@pytest.mark.filterwarnings("ignore::indexers.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::indexers.base.errors.DataWarning")
 @given(*[st.lists(st.integers(1, 60), unique=True, max_size=12)] * 2, st.integers(0, 9))
 def test_time_pairs_are_those_of_a_plain_search(a, b, within):
     a, b = sorted(([*a, 0], [*b, 0]), key=len)

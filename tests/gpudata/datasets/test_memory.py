@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.base import Reading
-from gpudata.datasets.held import view_as_array
-from indexers.arena import Arena
+from gpudata.datasets.columns import view_as_array
+from gpudata.datasets.dataset import Reading
+from indexers.base.arena import Arena
 from tests.gpudata.datasets.making import read
 
 PIXELS = np.arange(4 * 5 * 6 * 3, dtype=np.uint16).reshape(4, 5, 6, 3)

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.held import HeldPixels, view_as_array
-from gpudata.datasets.samples import field_of, to_column, to_samples
-from indexers.arena import Arena
+from gpudata.datasets.columns import HeldPixels, field_of, to_column, to_samples, view_as_array
+from indexers.base.arena import Arena
 
 IMAGE = gd.Field("image", np.dtype("int16"), (None, None, 2), axes="HWC")
 PIXELS = np.arange(3 * 5 * 6 * 2, dtype=np.int16).reshape(3, 5, 6, 2)

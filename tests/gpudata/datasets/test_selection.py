@@ -238,7 +238,7 @@ def test_boxes_come_as_corners_in_pixels(tmp_path, format, stored, normalized, f
         np.testing.assert_allclose(sample["boxes"], np.tile(np.float32([2, 1, 6, 4]), (count, 1)), 1e-6, strict=True)
 
 
-@pytest.mark.filterwarnings("ignore::indexers.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::indexers.base.errors.DataWarning")
 @pytest.mark.parametrize("stored", [{}, {"b": np.empty(0), "l": np.empty(0, int)}, {"b": None, "l": None}])
 def test_no_boxes_at_all(tmp_path, stored):
     fields = {"image": "image", "boxes": gd.Boxes("b", normalized=True, labels="labels"), "labels": "l"}

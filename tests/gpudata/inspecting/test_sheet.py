@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.inspecting.colouring import NAN_COLOUR, SIDE, class_colour
-from gpudata.inspecting.sheet import sheet
-from gpudata.inspecting.showing import show
-from gpudata.inspecting.tiles import tiles_of
+from gpudata.inspecting.preview import NAN_COLOUR, SIDE, class_colour, sheet, tiles_of
+from gpudata.inspecting.samples import show
 from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise
 
 

@@ -14,7 +14,7 @@ OPS = [gd.CenterCrop(21), gd.RandomResizedCrop(12), gd.RandomRot90(), gd.RandomE
 def sizes_made(monkeypatch):
     """How many samples each call of a pipeline made. Bundles are not left to the clock."""
     sizes, make = [], Pipeline.make
-    monkeypatch.setattr("gpudata.loading.bundling._MOST_SECONDS", 1e9)
+    monkeypatch.setattr("gpudata.loading.feeds._MOST_SECONDS", 1e9)
     monkeypatch.setattr(Pipeline, "make", lambda self, picks: sizes.append(len(picks.indices)) or make(self, picks))
     return sizes
 

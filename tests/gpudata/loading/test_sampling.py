@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudata as gd
-from gpudata.loading.order import Order
-from gpudata.loading.sampling import Blocks
+from gpudata.loading.order import Blocks, Order
 from tests.gpudata.datasets.making import open_examples
 from tests.gpudata.numbered import ids_of, numbered, numbered_stream
 

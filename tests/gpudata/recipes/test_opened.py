@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import gpudata as gd
-from gpudata.datasets.opened import describe, opened_sources, summary
+from gpudata.datasets.files import describe, opened_sources, summary
 
 
 def test_each_source_is_found_once_however_it_is_wrapped(tmp_path):

@@ -5,9 +5,9 @@ import io
 import numpy as np
 from PIL import Image
 
-from indexers.arena import Arena
+from indexers.base.arena import Arena
 from indexers.codecs.jpeg.decoder import decode, find_points
-from tests.indexers.images.decoding import blobs_of
+from tests.indexers.codecs.pictures.decoding import blobs_of
 
 
 def by_draft(data, factor=1):

@@ -9,10 +9,10 @@ import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.indexers.arrays.reading import regions_in
 from tests.indexers.codecs.decoding import by_draft, by_lanes, crop, entries_in, entry_of, random_regions
+from tests.indexers.codecs.pictures.decoding import encode, noise
 from tests.indexers.codecs.writing import segment, written
-from tests.indexers.images.decoding import encode, noise
+from tests.indexers.formats.arrays.reading import regions_in
 
 SAVED_AS = {
     "4:2:0": {},

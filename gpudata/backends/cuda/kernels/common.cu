@@ -30,7 +30,7 @@ INLINE float from_float16(u16 bits) {
 }
 #endif
 
-// A row of `indexers.pixels.Views.table`.
+// A row of `indexers.contract.Views.table`.
 struct View {
     i64 address, row_stride, column_stride, channel_stride;
 };

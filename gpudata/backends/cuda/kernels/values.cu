@@ -1,4 +1,4 @@
-// Value steps on a strip, and the way from and to each dtype. They follow `gpudata.backends.cpu.values`.
+// Value steps on a strip, and the way from and to each dtype. They follow `gpudata.backends.cpu.rows`.
 
 INLINE bool fills(const double* step, int operation) {
     return operation == ERASE || operation == NOISE || (operation == WARP && step[BORDER] == FILL);

@@ -1,0 +1,150 @@
+"""`Dataset.cache`: samples stay in memory once they were read."""
+
+import copy
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.columns import Columns, HeldPixels, content, decoded_images, to_column
+from gpudata.datasets.concatenation import MixedPixels, interleaved
+from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.sources import sources_in
+from gpudata.datasets.subset import Subset
+from gpudata.fields import Field
+from indexers.base.arena import Array
+from indexers.base.errors import DataError
+from indexers.base.limits import size_in_bytes
+from indexers.contract import Pixels
+
+_OVERHEAD = 200  # of an entry: its key, its place in a dict and its own header
+_TRIALS = 8
+
+
+class Cache(Subset):
+    """Nothing is ever put out: when every sample comes once an epoch, no other choice gives more hits."""
+
+    def __init__(self, base: Dataset, budget: float | str, decoded: bool) -> None:
+        super().__init__(base, np.arange(len(base)))
+        self.budget, self.nbytes = size_in_bytes("budget", budget), 0
+        _refuse_randomness(base)
+        self.fields = {
+            name: replace(field, encoded=False) if decoded or field.frames else field
+            for name, field in base.fields.items()
+        }
+        self._held: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+        self._turned: dict[str, bool] = {}  # by EXIF orientation, for pictures that are held as bytes
+        self._full, self._lock = False, threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}; {self.nbytes:,} of {self.budget:,} bytes cached>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process begins empty."""
+        return vars(self) | {"_held": defaultdict(dict), "_lock": None, "_full": False, "nbytes": 0}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def identity(self) -> str:
+        decoded = [name for name, field in self.fields.items() if field != self.base.fields[name]]
+        return fingerprint("decoded", self.base, decoded) if decoded else self.base.identity()
+
+    def field(self, name: str) -> Field | None:
+        return self.fields.get(name) or self.base.field(name)
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        if reading.allow_missing or not names or not self.fields.keys() >= set(names):
+            return self.base.read(indices, names, reading)
+        stores = [self._held[name] for name in names]
+        held = np.array([all(index in store for store in stores) for index in indices.tolist()])
+        if held.all():
+            return self._from_memory(indices, names, reading)
+        missed = self.base.read(indices[~held], names, reading)
+        if not self._full and self._keep(indices[~held], missed, reading):
+            return self._from_memory(indices, names, reading)
+        if not held.any():
+            return missed
+        found, places = self._from_memory(indices[held], names, reading), np.argsort(np.argsort(~held, kind="stable"))
+        return {name: interleaved([found[name], missed[name]], places) for name in names}
+
+    def _keep(self, indices: Array, columns: Columns, reading: Reading) -> bool:
+        """Whether there was room for all. From then on, reads are by region again."""
+        values = {name: self._to_hold(name, column, reading) for name, column in columns.items()}
+        with self._lock:
+            for row, index in enumerate(indices.tolist()):
+                new = {name: column[row] for name, column in values.items() if index not in self._held[name]}
+                nbytes = sum(_OVERHEAD + held_bytes(value) for value in new.values())
+                if self.nbytes + nbytes > self.budget:
+                    self._full = True
+                    return False
+                self.nbytes += nbytes
+                for name, value in new.items():
+                    self._held[name][index] = value
+        return True
+
+    def _to_hold(self, name: str, column: Any, reading: Reading) -> Sequence[Any]:
+        if not isinstance(column, Pixels):
+            return [_own(value) for value in column]
+        if self.fields[name].encoded:
+            from gpudata.datasets.encoded import as_held
+
+            for turned in _turns(column):
+                if self._turned.setdefault(name, turned) != turned:
+                    raise ValueError(f"only some parts of {name!r} have exif=True. Cache each part before concat")
+            return as_held(column, name)
+
+        def count(nbytes: int) -> None:
+            reading.nbytes += nbytes
+
+        return decoded_images(column, self.fields[name], count)
+
+    def _from_memory(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        return {name: self._column(name, indices, reading) for name in names}
+
+    def _column(self, name: str, indices: Array, reading: Reading) -> Any:
+        def blame(row: int, cause: str, advice: str) -> DataError:
+            return self.origin(int(indices[row]), name, reading).error(cause, advice)
+
+        field, values = self.fields[name], [self._held[name][index] for index in indices.tolist()]
+        if field.encoded:
+            from gpudata.datasets.encoded import as_pictures, from_held
+
+            return as_pictures(from_held(values, blame), name, field, blame, exif=self._turned[name], alone=False)
+        if field.has_pixels and not field.frames:  # they were checked on the way in
+            return HeldPixels(values, field.channels_first)
+        # Images are only read. A value may reach the user, who may write to it.
+        return to_column(values if field.has_pixels else [_own(value) for value in values], name, field, blame)
+
+
+def _turns(pictures: Any) -> set[bool]:
+    return set().union(*map(_turns, pictures.columns)) if isinstance(pictures, MixedPixels) else {pictures.turned}
+
+
+def _own(value: Any) -> Any:
+    return value if isinstance(value, np.generic | bytes | str) else copy.deepcopy(value)
+
+
+def held_bytes(value: Any) -> int:
+    """The memory that a value takes, with all that it holds."""
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        return value.nbytes
+    if isinstance(value, dict | tuple):
+        return sys.getsizeof(value) + sum(map(held_bytes, value.values() if isinstance(value, dict) else value))
+    return sum(map(held_bytes, value)) if isinstance(value, list | np.ndarray) else sys.getsizeof(value)
+
+
+def _refuse_randomness(dataset: Dataset) -> None:
+    dataset.places(np.arange(0))  # refuses samples that change with the epoch
+    for source in sources_in(dataset):
+        for index in range(min(len(source), _TRIALS)):
+            if len({content(list(source.sample(index).values())) for _ in range(2)}) > 1:
+                raise ValueError(
+                    f"{source.origin(index, None, Reading())} differs from call to call, and a cache would freeze it. "
+                    "Move the random transforms from the source to the loader's ops"
+                )

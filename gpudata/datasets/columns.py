@@ -1,0 +1,203 @@
+"""Columns in memory, and the way between columns, which ops work on, and samples, which users see."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.given import GivenPicture, picture_field
+from gpudata.fields import Field, Shape, holds_pixels
+from indexers.base.arena import Arena, Array, address_of
+from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Stored, Views
+
+Counted = Callable[[int], None]
+
+Sample = dict[str, Any]
+Columns = dict[str, Any]
+
+# Pixels that are in memory already.
+
+
+class HeldPixels(Pixels):
+    """A view, not a copy, of images of one dtype and channel count: (H, W), (channels..., H, W) or (H, W, channels...).
+
+    `images` is a sequence of them, or one array with an image at each place on its first axis, of which `rows`
+    may choose some.
+    """
+
+    def __init__(self, images: Array | Sequence[Array], channels_first: bool, rows: Array | None = None) -> None:
+        self.channels_first = channels_first
+        self.images: Array | list[Array]
+        if isinstance(images, np.ndarray):
+            if rows is not None and not (images.flags.c_contiguous and images.flags.aligned and images.dtype.isnative):
+                images, rows = images[rows], None  # so that only these are copied
+            self.images, rows = _plain(images), np.arange(len(images)) if rows is None else rows
+            addresses = address_of(self.images) + rows * self.images[0].nbytes
+            shapes = np.full((len(rows), 3), self._height_width_channels(images.shape[1:]))
+        else:
+            self.images = [_plain(image) for image in images]
+            addresses = np.array([address_of(image) for image in self.images])
+            shapes = np.array([self._height_width_channels(image.shape) for image in self.images])
+        self.dtype, self.sizes, self.channels = self.images[0].dtype, shapes[:, :2].copy(), int(shapes[0, 2])
+        heights, widths, channels = shapes.T
+        ones = np.ones_like(widths)
+        strides = (widths, ones, heights * widths) if channels_first else (widths * channels, channels, ones)
+        self.table = np.column_stack((addresses, *strides))
+
+    def _height_width_channels(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[-2:], math.prod(shape[:-2])) if self.channels_first else (*shape[:2], math.prod(shape[2:]))
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        table = self.table[rows]
+        elements = regions[:, 0] * table[:, ROW_STRIDE] + regions[:, 1] * table[:, COLUMN_STRIDE]
+        table[:, ADDRESS] += elements * self.dtype.itemsize
+        return [HeldRegions(np.arange(len(rows)), Views(table, self.images))]
+
+
+@dataclass
+class HeldRegions(Stored):
+    picks: Array
+    views: Views
+    bytes_read: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.bytes_read
+
+    def decode(self, arena: Arena) -> Views:
+        return self.views
+
+
+def _plain(array: Array) -> Array:
+    return np.require(array, array.dtype.newbyteorder("="), ("C_CONTIGUOUS", "ALIGNED"))
+
+
+def view_as_array(view: Sequence[int], shape: tuple[int, int, int], dtype: np.dtype[Any]) -> Array:
+    """One row of `Views.table` as an (H, W, C) array, which does not keep its memory alive."""
+    address, *strides = view
+    extent = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True)) + 1
+    memory = (ctypes.c_char * (extent * dtype.itemsize)).from_address(address)
+    return np.ndarray(shape, dtype, memoryview(memory), strides=[stride * dtype.itemsize for stride in strides])
+
+
+def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
+    """Every image in memory of its own, as (C, H, W) or (H, W, C). `counted` is told the bytes read for each."""
+    images, arena = [], Arena()
+    for row, (height, width) in enumerate(pixels.sizes.tolist()):
+        rows, regions = np.array([row]), np.array([[0, 0, height, width]])
+        shape = (height, width, pixels.channels)
+        image = np.empty((pixels.channels, height, width) if channels_first else shape, pixels.dtype)
+        nbytes = pixels.read_into(rows, regions, image[np.newaxis], arena) if pixels.channels == 1 else None
+        if nbytes is None:
+            (stored,) = pixels.read(rows, regions, arena)
+            views, nbytes = stored.decode(arena), stored.nbytes
+            view = view_as_array(views.table[0].tolist(), shape, pixels.dtype)
+            image[...] = view.transpose(2, 0, 1) if channels_first else view
+        if counted is not None:
+            counted(nbytes)
+        images.append(image)
+        arena.reset()
+    return images
+
+
+# Between columns, which datasets and ops work on, and samples, which users see.
+#
+# An image or mask column is a `Pixels`, with `frames` rows a sample where the field has frames. A box column is a list
+# of float32 (count, 4) arrays in pixels. A value column is a dense array, or a list with None for what is missing.
+
+
+def to_samples(
+    columns: Columns, fields: Mapping[str, Field], count: int, counted: Counted | None = None
+) -> list[Sample]:
+    """Decode whole columns."""
+    decoded = {
+        name: decoded_images(column, fields[name], counted) if isinstance(column, Pixels) else column
+        for name, column in columns.items()
+    }
+    return [{name: column[row] for name, column in decoded.items()} for row in range(count)]
+
+
+def decoded_images(pixels: Pixels, field: Field, counted: Counted | None = None) -> list[Array]:
+    if field.encoded and pixels.channels != math.prod(field.channel_shape):  # an odd picture, read on its own
+        return decode_whole(pixels, False, counted)
+    images, sizes = decode_whole(pixels, field.channels_first, counted), pixels.sizes.tolist()
+    if field.frames is not None:
+        images = [np.stack(images[first : first + field.frames]) for first in range(0, len(images), field.frames)]
+    return [image.reshape(field.shape_at(*size)) for image, size in zip(images, sizes[:: field.frames], strict=True)]
+
+
+def to_column(values: Sequence[Any], name: str, field: Field, blame: Blame) -> Any:
+    """One field's values, a sample each, as a column. Images are not copied."""
+    if field.has_pixels:
+        return to_pixels(values, name, field, blame)
+    if field.kind == "boxes":
+        return [np.asarray(() if boxes is None else boxes, np.float32).reshape(-1, 4) for boxes in values]
+    return stacked_if_alike(values)
+
+
+def stacked_if_alike(values: Sequence[Any]) -> Array | list[Any]:
+    alike = all(map(_is_numeric, values)) and len({np.shape(value) for value in values}) == 1
+    return np.array(values) if alike else list(values)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic | int | float) and not isinstance(value, bytes | str)
+
+
+def to_pixels(values: Array | Sequence[Any], name: str, field: Field, blame: Blame) -> HeldPixels:
+    """Arrays as an image column, or a DataError for the first that does not fit the field."""
+    dense = isinstance(values, np.ndarray)
+    for row, value in enumerate(values[:1] if dense else values):
+        if problem := _misfit(value, field):
+            raise blame(row, f"field {name!r} {problem}", f"Every sample must be like the rest: {field}.")
+    if isinstance(values, np.ndarray):
+        return HeldPixels(
+            values if field.frames is None else values.reshape(-1, *values.shape[2:]), field.channels_first
+        )
+    images = values if field.frames is None else [frame for value in values for frame in value]
+    return HeldPixels(images, field.channels_first)
+
+
+def _misfit(value: Any, field: Field) -> str | None:
+    if value is None:
+        return "is missing"
+    if not isinstance(value, np.ndarray) or not holds_pixels(value.dtype):
+        return f"is a {getattr(value, 'dtype', type(value).__name__)}, not an array of numbers"
+    if value.dtype.newbyteorder("=") != field.dtype:
+        return f"has dtype {value.dtype}"
+    if value.ndim != len(field.shape or ()) or value.size == 0:
+        return f"has shape {value.shape}"
+    size = value.shape[-2:] if field.channels_first else value.shape[field.frames is not None :][:2]
+    return None if value.shape == field.shape_at(*size) else f"has shape {value.shape}"
+
+
+def field_of(value: Any) -> Field:
+    """What one value shows of a field that nobody has declared."""
+    if isinstance(value, GivenPicture):
+        return picture_field(value)
+    if _is_numeric(value):
+        return Field("value", np.asarray(value).dtype.newbyteorder("="), np.shape(value))
+    return Field("value", np.dtype(object), ())
+
+
+def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:
+    """What several shapes agree on, in the terms of `Field.shape`."""
+    distinct = set(shapes)
+    known = [shape for shape in distinct if shape is not None]
+    if None in distinct or len({len(shape) for shape in known}) != 1:
+        return None
+    return tuple(lengths[0] if len(set(lengths)) == 1 else None for lengths in zip(*known, strict=True))
+
+
+def content(value: Any) -> bytes:
+    """Equal for equal values, in any process. Objects of other types count only by their type."""
+    if isinstance(value, np.ndarray | np.generic):
+        return content(value.tolist()) if value.dtype.kind == "O" else value.tobytes()
+    if isinstance(value, GivenPicture):
+        return content([value.values, value.palette])
+    if isinstance(value, list):
+        return b",".join(map(content, value))
+    return repr(value if isinstance(value, bytes | str | int | float) else type(value).__name__).encode()

@@ -1,0 +1,325 @@
+"""`gd.join`: one sample from several sources."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gpudata.datasets import files
+from gpudata.datasets.alignment import warn_of_misalignment
+from gpudata.datasets.columns import Columns
+from gpudata.datasets.dataset import Dataset, Node, Origin, Places, Reading, Trace
+from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.keys import (
+    NO_KEY,
+    combined,
+    keys_by_name,
+    keys_by_pattern,
+    keys_by_time,
+    keys_by_values,
+    least_tolerance,
+)
+from gpudata.datasets.scalars import HEADER
+from gpudata.datasets.times import Duration, as_seconds, in_one_unit, no_time, span_among, times_of
+from gpudata.fields import Field
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, suggestion, warn
+
+_MOST_LISTED, _EXAMPLES = 5, 2  # of files to put right; and where none pair up, of their names
+
+_RULES = ("name", "position", "time", "random")
+
+# From keys to pairs, and an account of every sample that is left over.
+
+
+def pair_up(
+    parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, drop: bool, advice: str
+) -> dict[str, Array]:
+    """Each part's indices of the samples whose key every part has exactly once, in the first part's order.
+
+    advice: what to try if the parts have no key in common.
+    """
+    size = max(int(part.max()) for part in keys.values()) + 2  # NO_KEY indexes the last place, which stays empty
+    counts = {name: np.bincount(part[part != NO_KEY], minlength=size) for name, part in keys.items()}
+    complete = np.logical_and.reduce([count == 1 for count in counts.values()])
+    first = next(iter(keys.values()))
+    paired = first[complete[first]]
+    if left_over := sum(len(part) - len(paired) for part in keys.values()):
+        account = "; ".join(_account(parts, keys, counts, _MOST_LISTED if paired.size else _EXAMPLES))
+        if not paired.size:
+            if np.logical_and.reduce([count > 0 for count in counts.values()]).any():
+                advice = "Join on keys that tell these samples apart, or keep one of each with where."
+            raise DataError(f"no samples pair up by {rule}: {account}", advice=advice)
+        if not drop:
+            advice = 'Put the files right, or leave these samples out with missing="drop".'
+            raise DataError(f"not every sample pairs up by {rule}: {account}", advice=advice)
+        message = f"joining by {rule} made {len(paired):,} samples and dropped {left_over:,}: {account}."
+        warn(message)
+    return {name: _indices_by_key(part, size)[paired] for name, part in keys.items()}
+
+
+def _indices_by_key(keys: Array, size: int) -> Array:
+    indices = np.empty(size, np.int64)
+    indices[keys] = np.arange(len(keys))
+    return indices
+
+
+def _account(
+    parts: Mapping[str, Dataset], keys: Mapping[str, Array], counts: Mapping[str, Array], most: int
+) -> Iterator[str]:
+    for name, own in keys.items():
+        keyed = own != NO_KEY
+        faults = {"without a key": ~keyed, "with a duplicate key": counts[name][own] > 1}
+        for other, count in counts.items():
+            faults[f"without a partner in {other!r}"] = keyed & (count[own] == 0)
+        for fault, faulty in faults.items():
+            if (indices := np.flatnonzero(faulty)).size:
+                listed = indices[own[indices].argsort(kind="stable")][:most].tolist()
+                files = " | ".join(str(parts[name].origin(index, None, Reading())) for index in listed)
+                more = f" and {len(indices) - len(listed):,} more" if len(indices) > len(listed) else ""
+                yield f"{name!r} has {len(indices):,} {fault} ({files}{more})"
+
+
+# `gd.join`: one sample from several sources.
+
+
+def join(
+    parts: Mapping[str, files.Source | Dataset],
+    *,
+    on: str | re.Pattern[str] | Sequence[str] | Mapping[str, str | Sequence[str]] = "name",
+    within: Duration | None = None,
+    missing: str = "raise",
+    time: str | Mapping[str, str] | None = None,
+) -> "Join":
+    """Pair the samples of several sources or datasets, in the order of the first.
+
+    A part with one field gives it the part's name, and a part with several gives "name/field".
+
+    on: "name" (the file's, without its suffix), a regular expression whose groups capture a key from that name,
+        "position", "time", or "random" for unpaired sets, which are shuffled separately in each epoch.
+        Or fields and header keywords that partners agree in: one, a list, or a mapping from each part to its own.
+    within: how far apart in time partners may be, such as "90s".
+    missing: "drop" leaves out samples without exactly one partner, with a warning. `dropped` counts them by part.
+    time: the header keyword or field with the time, or "name" for the file name; or one of these by part.
+    """
+    if not isinstance(parts, Mapping) or not parts:
+        raise TypeError('gd.join takes a mapping of names to sources or datasets, such as {"low": "low/", ...}')
+    if missing not in ("raise", "drop"):
+        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}')
+    on = on.lower() if isinstance(on, str) and on.lower() in _RULES else on
+    if on != "time" and (within is not None or time is not None):
+        raise ValueError('within= and time= are for on="time"')
+    if on == "time" and within is None:
+        raise ValueError('on="time" needs to know how far apart partners may be: add, for example, within="90s"')
+    tolerance = None if within is None else as_seconds(within, "within")
+    if any(isinstance(part, Node) and not isinstance(part, Dataset) for part in parts.values()):
+        raise TypeError("gd.join takes datasets, whose samples have an index. Put streams side by side with a.zip(b)")
+    datasets = {name: part if isinstance(part, Dataset) else files.open(part) for name, part in parts.items()}
+    for name, dataset in datasets.items():
+        if not len(dataset):
+            raise ValueError(f"the part {name!r} has no samples")
+    if on == "random":
+        return RandomJoin(datasets)
+    if on == "position":
+        picks = _by_position(datasets)
+    elif tolerance is not None:
+        picks = _by_time(datasets, time, tolerance, missing == "drop")
+    elif on == "name":
+        picks = _by_name(datasets, None, missing == "drop")
+    elif isinstance(on, re.Pattern) or (isinstance(on, str) and not _is_known_to_all(datasets, on)):
+        picks = _by_name(datasets, _key_pattern(on), missing == "drop")
+    else:
+        picks = _by_values(datasets, on, missing == "drop")
+    warn_of_misalignment(datasets, picks)
+    return Join(datasets, picks)
+
+
+def _is_known_to_all(parts: Mapping[str, Dataset], name: str) -> bool:
+    return "(" not in name and all(part.field(name) or part.field(HEADER + name) for part in parts.values())
+
+
+def _by_values(
+    parts: Mapping[str, Dataset], on: str | Sequence[str] | Mapping[str, str | Sequence[str]], drop: bool
+) -> dict[str, Array]:
+    if isinstance(on, Mapping) and on.keys() != parts.keys():
+        raise ValueError(f"on= must give the key of each of the parts {list(parts)}, but names {list(on)}")
+    keys = keys_by_values(list(parts.values()), [on[name] if isinstance(on, Mapping) else on for name in parts], "on")
+    advice = "Check that the sources belong together, and that on= names the same keys in each."
+    return pair_up(parts, dict(zip(parts, keys, strict=True)), repr(on), drop, advice)
+
+
+def _key_pattern(on: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(on)
+    except re.error as error:
+        raise ValueError(f"on={on!r} is no regular expression: {error}") from None
+    if not pattern.groups:
+        raise ValueError(
+            f"on={on!r} is neither a rule nor a field of every part, and as a regular expression it lacks a (group) "
+            f"that captures the key. {suggestion(pattern.pattern, _RULES)}"
+        )
+    return pattern
+
+
+def _by_name(parts: Mapping[str, Dataset], pattern: re.Pattern[str] | None, drop: bool) -> dict[str, Array]:
+    places = {name: part.places(np.arange(len(part))) for name, part in parts.items()}
+    for name, found in places.items():
+        if (found.paths == "").any():
+            raise ValueError(f'the samples of {name!r} are in no file, so they have no names. Use on="position"')
+        if not found.whole_files:
+            holed = set(found.paths) if found.damage else set()  # a file that is left out whole shifts nothing
+            _refuse_holes(name, [damage for damage in found.damage if damage.path in holed])
+    listed = list(places.values())
+    keys = keys_by_name(listed) if pattern is None else keys_by_pattern(listed, pattern)
+    rule = "file name" if pattern is None else f"the pattern {pattern.pattern}"
+    advice = 'Check that the sources belong together, or change the rule, as to on="time" and within="90s".'
+    return pair_up(parts, dict(zip(parts, keys, strict=True)), rule, drop, advice)
+
+
+def _by_position(parts: Mapping[str, Dataset]) -> dict[str, Array]:
+    for name, part in parts.items():
+        _refuse_holes(name, part.places(np.arange(0)).damage)
+    if len({len(part) for part in parts.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {len(part):,}" for name, part in parts.items())
+        advice = "Positions cannot tell which are missing: join by name, or slice the parts to one length."
+        raise DataError(f"joining by position takes as many samples from each part, but {lengths}", advice=advice)
+    return dict.fromkeys(parts, np.arange(len(next(iter(parts.values())))))
+
+
+def _refuse_holes(name: str, holes: Sequence[DataError]) -> None:
+    for damage in holes:
+        cause = f"this was left out of {name!r} ({damage.cause}), so later samples would get the wrong partners"
+        advice = "Replace the damaged file, or join by a time that each sample carries."
+        raise DataError(cause, path=damage.path, place=damage.place, advice=advice)
+
+
+def _by_time(
+    parts: Mapping[str, Dataset], time: str | Mapping[str, str] | None, within: float, drop: bool
+) -> dict[str, Array]:
+    sources = time if isinstance(time, Mapping) else dict.fromkeys(parts, time)
+    if wrong := [name for name in sources if name not in parts]:
+        raise ValueError(f"time= names {wrong[0]!r}, which is no part of the join. {suggestion(wrong[0], parts)}")
+    times = in_one_unit([times_of(part, sources.get(name)) for name, part in parts.items()])
+    for part, found in zip(parts.values(), times, strict=True):
+        unknown = np.flatnonzero(np.isnat(found))
+        if unknown.size == len(part) or (unknown.size and not drop):
+            raise no_time(part, unknown)
+    keys = dict(zip(parts, keys_by_time(times, span_among(times[0], within)), strict=True))
+    least = math.ceil(least_tolerance(times) * 1000) / 1000
+    advice = f'The closest are {least:.15g} s apart. If those belong together, allow it with within="{least:.15g}s".'
+    return pair_up(parts, keys, f"time within {within:g} s", drop, advice)
+
+
+class Join(Dataset):
+    """`dropped` says how many samples of each part have no place in it."""
+
+    def __init__(self, parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
+        self.parts, self._picks = parts, picks
+        self.dropped = {name: len(parts[name]) - len(indices) for name, indices in picks.items()}
+        self.routes: dict[str, tuple[str, str]] = {}  # a field's part, and its name there
+        fields = {}
+        for part, dataset in parts.items():
+            names = {inner: part if len(dataset.fields) == 1 else f"{part}/{inner}" for inner in dataset.fields}
+            for inner, field in dataset.fields.items():
+                if names[inner] in fields:
+                    raise ValueError(f"two parts would give the field {names[inner]!r}: rename one")
+                self.routes[names[inner]] = part, inner
+                labels = tuple(names[label] for label in field.labels)
+                fields[names[inner]] = replace(field, of=names.get(field.of or ""), labels=labels)
+        first_image = next((name for name, field in fields.items() if field.kind == "image"), None)
+        self.fields = {
+            name: replace(field, of=field.of or first_image) if field.kind == "boxes" else field
+            for name, field in fields.items()
+        }
+
+    def __len__(self) -> int:
+        return len(next(iter(self._picks.values())))
+
+    def children(self) -> Sequence[Dataset]:
+        return list(self.parts.values())
+
+    def identity(self) -> str:
+        return fingerprint("join", dict(self.parts), dict(self._picks))
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        routes = [self.routes.get(name) or self._routes_to(name)[0] for name in names]
+        wanted: dict[str, dict[str, None]] = defaultdict(dict)
+        for part, inner in routes:
+            wanted[part][inner] = None
+        columns = {
+            part: self.parts[part].read(self._indices_in(part, indices, reading), list(inner), reading)
+            for part, inner in wanted.items()
+        }
+        return {name: columns[part][inner] for name, (part, inner) in zip(names, routes, strict=True)}
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        part, inner = [*self._routes_to(name or ""), (next(iter(self.parts)), None)][0]
+        return self.parts[part].origin(int(self._indices_in(part, np.array([index]), reading)[0]), inner, reading)
+
+    def field(self, name: str) -> Field | None:
+        if name in self.fields:
+            return self.fields[name]
+        return next((self.parts[part].field(inner) for part, inner in self._routes_to(name)), None)
+
+    def unlisted(self) -> list[str]:
+        return [f"{part}/{name}" for part, dataset in self.parts.items() for name in dataset.unlisted()]
+
+    def places(self, indices: Array) -> Places:
+        """The first part's, with a new series wherever any part begins one."""
+        first, *others = (part.places(self._picks[name][indices]) for name, part in self.parts.items())
+        for other in others:
+            series = combined(first.series, other.series)
+            first = replace(
+                first, series=series, damage=first.damage + other.damage, windows=first.windows or other.windows
+            )
+        return first
+
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        part, inner = self._routes_to(name)[0]
+        return self.parts[part].headers(inner, self._indices_in(part, indices, reading), reading)
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        parts = [(part, None) for part in self.parts] if name is None else self._routes_to(name)[:1]
+        for part, inner in parts:
+            partner = part != next(iter(self.parts))
+            for trace in self.parts[part].trace(self._indices_in(part, indices, Reading()), inner):
+                yield trace._replace(partner=trace.partner or partner)
+
+    def _indices_in(self, part: str, indices: Array, reading: Reading) -> Array:
+        picked: Array = self._picks[part][indices]
+        return picked
+
+    def _routes_to(self, name: str) -> list[tuple[str, str]]:
+        """Beyond the fields, "part/name" reaches into a part, and "header/KEYWORD" into any that has it."""
+        if name in self.routes:
+            return [self.routes[name]]
+        routes = [(part, name.removeprefix(f"{part}/")) for part in self.parts if name.startswith(f"{part}/")]
+        routes += [(part, name) for part in self.parts if name.startswith(HEADER)]
+        return [(part, inner) for part, inner in routes if self.parts[part].field(inner) is not None]
+
+
+class RandomJoin(Join):
+    """As long as its longest part. A shorter part's samples all come equally often in an epoch, to within one."""
+
+    def __init__(self, parts: Mapping[str, Dataset]) -> None:
+        super().__init__(parts, {})
+        self.dropped = dict.fromkeys(parts, 0)
+        self._length = max(map(len, parts.values()))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def places(self, indices: Array) -> Places:
+        raise ValueError(
+            'a join with on="random" has other samples in each epoch. Filter, split or window its parts, then join them'
+        )
+
+    def _indices_in(self, part: str, indices: Array, reading: Reading) -> Array:
+        from gpudata.randomness import key_of, permuted
+
+        key, count = key_of("join", part, reading.seed, reading.epoch), len(self.parts[part])
+        picked: Array = (permuted(indices, self._length, key) + int(key) % count) % count  # moves the extra turns
+        return picked

@@ -1,0 +1,289 @@
+"""What samples hold beyond their fields. An export takes it along, or says that it is lost."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpudata.datasets.columns import to_samples
+from gpudata.datasets.concatenation import MixedPixels
+from gpudata.datasets.dataset import Dataset, Node, Reading
+from gpudata.datasets.files import Files, opened_sources
+from gpudata.datasets.join import Join
+from gpudata.datasets.selection import Selection
+from gpudata.exporting.settings import Settings
+from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.errors import despite_damage
+from indexers.base.limits import RECORD_BYTES
+from indexers.codecs.pictures.writing import Tags
+from indexers.contract import Blobs, Pixels
+from indexers.formats.fits.header import Cards
+from indexers.formats.fits.writing import other_hdus, source_headers
+from indexers.formats.tfrecord import examples as wire
+from indexers.formats.tfrecord.examples import Examples, Key, read_lists
+from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
+from indexers.formats.tfrecord.table import RECORD, RecordTable
+from indexers.formats.tfrecord.writing import TENSOR_CODES, encode_feature, encode_tensor
+from indexers.index.exports.records import ExportedRecords, keys_of_fields
+from indexers.index.exports.tables import FolderTable
+
+BY_CHOICE = "which is not among the chosen fields"
+BY_OPS = "which cannot follow the ops or max_side"
+_MOST_NAMED = 20
+
+# What lies behind a dataset's fields: records that can be copied as they are, and FITS headers.
+
+
+@dataclass(frozen=True)
+class Records:
+    """The records of `table` that are a dataset's samples, whole."""
+
+    table: RecordTable
+    dataset: Dataset
+
+    @classmethod
+    def behind(cls, dataset: Dataset) -> "Records | None":
+        tables = [source.table for source in opened_sources(dataset)] if dataset.is_as_stored() else []
+        return cls(tables[0], dataset) if tables and isinstance(tables[0], RecordTable) else None
+
+    def frames(self, indices: Array, arena: Arena) -> Bytes:
+        """The framed records end to end, with their checksums checked."""
+        payloads = ExportedRecords(self.table, {}, None).read(self._in_table(indices), [RECORD], arena)[0][RECORD]
+        assert isinstance(payloads, Blobs)
+        return payloads.data
+
+    def mean_bytes(self, indices: Array) -> float:
+        return float(self.table.extents(self._in_table(indices))[2].mean())
+
+    def _in_table(self, indices: Array) -> Array:
+        return next(self.dataset.trace(indices)).indices
+
+
+def has_headers(dataset: Dataset) -> bool:
+    """Whether any of its files do, in or beside them."""
+    sources = (files for files in dataset.walk(Files) if files.indexed.format == "fits" or files.indexed.declared)
+    return any("header" not in files.fields and files.field("header") for files in sources)
+
+
+class Headers:
+    """Reads the headers of the fields that have some."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        from_fits = any(source.format == "fits" for source in opened_sources(dataset))
+        fields = {name: field for name, field in dataset.fields.items() if field.frames is None}
+        self._dataset = dataset
+        self._images = [name for name, field in fields.items() if from_fits and field.has_pixels and not field.encoded]
+        self._texts = [name for name in dataset.fields if dataset.headers(name, np.arange(0), Reading()) is not None]
+
+    def read(self, indices: Array, reading: Reading) -> dict[str, list[Cards]]:
+        columns = self._dataset.read(indices, self._images, reading) if self._images else {}
+        headers = {name: found for name, pixels in columns.items() if (found := _headers_of(pixels))}
+        for name in self._texts:
+            found = headers.setdefault(name, [Cards() for _ in indices])
+            if rows := [row for row, header in enumerate(found) if not header.entries]:
+                for row, text in zip(rows, self._dataset.headers(name, indices[rows], reading) or (), strict=True):
+                    found[row] = Cards(text)
+        return headers
+
+
+def _headers_of(pixels: Pixels) -> list[Cards] | None:
+    if not isinstance(pixels, MixedPixels):
+        return source_headers(pixels)
+    found = [_headers_of(column) or [Cards() for _ in column.sizes] for column in pixels.columns]
+    headers = [header for some in found for header in some]
+    return [headers[place] for place in pixels.places.tolist()]
+
+
+def other_hdus_of(pixels: Pixels) -> list[bytes | None]:
+    """The other HDUs of each image's file, or None for an image that is no whole HDU."""
+    if not isinstance(pixels, MixedPixels):
+        return [None] * len(pixels.sizes) if (own := other_hdus(pixels)) is None else list(own)
+    found = [hdus for column in pixels.columns for hdus in other_hdus_of(column)]
+    return [found[place] for place in pixels.places.tolist()]
+
+
+# What a dataset's sources hold that none of its fields gives: rare features, further HDUs, and what was not chosen.
+
+
+class Rare(NamedTuple):
+    """Records that may have more features than the `known` ones. `wanted` is False if the user chose among them."""
+
+    known: frozenset[str]
+    wanted: bool
+
+
+@dataclass
+class Omissions:
+    """All by the names that the dataset answers to.
+
+    unchosen: what `fields=` or `hdu=` has left.
+    unread: what a format has passed over, such as the pickled members of an npz file.
+    hdus: the further HDUs of FITS files, with whether each is an image that every sample has.
+    rare: by what stands before "record" in the name of the samples' payloads.
+    """
+
+    unchosen: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    hdus: dict[str, bool] = field(default_factory=dict)
+    rare: dict[str, Rare] = field(default_factory=dict)
+
+    def add(self, other: "Omissions", prefix: str = "") -> None:
+        self.unchosen = list(dict.fromkeys([*self.unchosen, *(prefix + name for name in other.unchosen)]))
+        self.unread = list(dict.fromkeys([*self.unread, *(prefix + name for name in other.unread)]))
+        for name, readable in other.hdus.items():
+            self.hdus[prefix + name] = readable and self.hdus.get(prefix + name, True)
+        for start, (known, wanted) in other.rare.items():
+            before = self.rare.get(prefix + start, Rare(known, wanted))
+            self.rare[prefix + start] = Rare(known | before.known, wanted and before.wanted)
+
+
+def omissions_of(node: Node) -> Omissions:
+    """No sample is read for this."""
+    if isinstance(node, Files):
+        return _of_files(node)
+    found = Omissions()
+    prefixes = [f"{part}/" for part in node.parts] if isinstance(node, Join) else [""] * len(node.children())
+    for prefix, child in zip(prefixes, node.children(), strict=True):
+        found.add(omissions_of(child), prefix)
+    return _after_choice(found, node) if isinstance(node, Selection) and node.chosen else found
+
+
+def _of_files(files: Files) -> Omissions:
+    table = files.table
+    if isinstance(table, RecordTable):
+        known = keys_of_fields(table)
+        return Omissions(rare={} if known is None else {"": Rare(known, True)})
+    further = table.further_features()
+    hdus = {name: readable for name, readable in further.items() if "hdu" in name.split("/")[:-1]}
+    found = Omissions(unchosen=list(hdus)) if table.narrowed else Omissions(hdus=hdus)
+    found.unread = [name for name in further if name not in hdus]
+    if isinstance(table, FolderTable) and table.further is not None and RECORD not in table.features:
+        found.rare[""] = Rare(frozenset(), True)
+    return found
+
+
+def _after_choice(found: Omissions, selection: Selection) -> Omissions:
+    used = {feature for name in selection.fields for feature in selection.binding(name).features}
+    if RECORD in used:  # a payload has it all
+        return Omissions()
+    unchosen = [
+        name for name in (*found.unchosen, *selection.base.fields, *found.hdus, *found.unread) if name not in used
+    ]
+    rare = {
+        start: Rare(known | {name.removeprefix(start) for name in used}, False)
+        for start, (known, _) in found.rare.items()
+    }
+    return Omissions(unchosen, rare=rare)
+
+
+# Taking along what samples hold beyond their fields, or saying that it is lost.
+
+
+@dataclass
+class Kept:
+    """What goes with the samples of a chunk.
+
+    further: by row, features as an Example stores them.
+    hdus: by field, the other HDUs of each row's FITS file.
+    tags: by field and row, what goes into a new picture file besides its pixels.
+    lossy: what these samples lose, in words.
+    """
+
+    further: dict[int, dict[Key, bytes]] = field(default_factory=lambda: defaultdict(dict))
+    hdus: dict[str, list[bytes]] = field(default_factory=dict)
+    tags: dict[tuple[str, int], Tags] = field(default_factory=dict)
+    lossy: dict[str, None] = field(default_factory=dict)
+
+    def add(self, row: int, name: str, value: Any) -> None:
+        """An array becomes a tensor."""
+        if isinstance(value, np.ndarray) and (value.dtype not in TENSOR_CODES or value.nbytes > RECORD_BYTES.value / 2):
+            self.lose(f"{name}, which no record can hold")
+        else:
+            stored = encode_tensor(value) if isinstance(value, np.ndarray) else value
+            self.further[row][Key(name, False)] = encode_feature(name, stored)
+
+    def lose(self, what: str) -> None:
+        self.lossy[what] = None
+
+
+class Keeper:
+    """Reads what a dataset's fields leave of its sources. `lossy` has what is given up whatever the samples are."""
+
+    def __init__(self, dataset: Dataset, settings: Settings, changes_pixels: bool) -> None:
+        self._dataset, self._changes_pixels, found = dataset, changes_pixels, omissions_of(dataset)
+        self._rare = {start: rare for start, rare in found.rare.items() if dataset.field(start + RECORD)}
+        self._in_files: list[str] = []  # the fields whose files take their sources' other HDUs
+        self._images: list[str] = []
+        self.lossy = [f"what was not chosen: {_listed(found.unchosen)}"] if found.unchosen else []
+        if found.unread:
+            self.lossy.append(f"{_listed(found.unread)}, which the source was opened without")
+        if found.hdus and changes_pixels:
+            self.lossy.append(f"{_listed(list(found.hdus))}, {BY_OPS}")
+        elif found.hdus and settings.to == "fits" and not found.unchosen and self._has_whole_fits_files():
+            self._in_files = list(dataset.fields)
+        elif found.hdus:
+            self._images = [name for name, readable in found.hdus.items() if readable and dataset.field(name)]
+            if others := [name for name in found.hdus if name not in self._images]:
+                self.lossy.append(f"{_listed(others)}: only FITS keeps HDUs that are no image of every sample")
+
+    def read(self, indices: Array, reading: Reading, has_all_fields: bool) -> Kept:
+        """has_all_fields: False if an op has removed fields, and so has chosen among them."""
+        kept = Kept()
+        for start, rare in self._rare.items():
+            self._add_rare(kept, indices, reading, start, rare._replace(wanted=rare.wanted and has_all_fields))
+        for name in self._images:
+            self._add_image(kept, indices, reading, name)
+        for name, pixels in (self._dataset.read(indices, self._in_files, reading) if self._in_files else {}).items():
+            found = other_hdus_of(pixels)
+            kept.hdus[name] = [hdus or b"" for hdus in found]
+            if None in found:
+                kept.lose(f"the other HDUs of those samples of {name!r} that do not come straight from FITS files")
+        return kept
+
+    def _has_whole_fits_files(self) -> bool:
+        fields = self._dataset.fields
+        if all(field.has_pixels and field.frames is None for field in fields.values()):
+            for index in range(min(len(self._dataset), _MOST_NAMED)):
+                with despite_damage():
+                    columns = self._dataset.read(np.array([index]), list(fields), Reading())
+                    return all(None not in other_hdus_of(pixels) for pixels in columns.values())
+        return False
+
+    def _add_image(self, kept: Kept, indices: Array, reading: Reading, name: str) -> None:
+        """One sample at a time, since those from another part of a concatenation have none."""
+        declared = self._dataset.field(name)
+        assert declared is not None
+        for row in range(len(indices)):
+            columns = self._dataset.read(indices[row : row + 1], [name], replace(reading, allow_missing=True))
+            if (image := to_samples(columns, {name: declared}, 1)[0][name]) is not None:
+                kept.add(row, name, np.asarray(image))
+
+    def _add_rare(self, kept: Kept, indices: Array, reading: Reading, start: str, rare: Rare) -> None:
+        declared = self._dataset.field(start + RECORD)
+        assert declared is not None
+        column = self._dataset.read(indices, [start + RECORD], reading)[start + RECORD]
+        is_windows = declared.shape != ()
+        payloads = [payload or b"" for payload in (chain.from_iterable(column) if is_windows else column)]
+        # Examples are parsed in their frames, but these need not be true ones.
+        data = np.frombuffer(bytearray(FRAME_SIZE).join([b"", *payloads, b""]), np.uint8)[FRAME_SIZE - HEADER_SIZE :]
+        bounds = np.cumsum([0, *map(len, payloads)]) + FRAME_SIZE * np.arange(len(payloads) + 1)
+        examples = Examples(data, bounds, len(rare.known) + 1)
+        numbers = [number for number, key in enumerate(examples.keys) if key.name not in rare.known]
+        for entry in np.flatnonzero(np.isin(examples.key_numbers, numbers)).tolist():
+            key, span = examples.keys[examples.key_numbers[entry]], examples.spans[:, entry : entry + 1]
+            name = start + key.name
+            if not rare.wanted:
+                kept.lose(f"{name}, {BY_CHOICE}")
+            elif is_windows:
+                kept.lose(f"{name}, which few frames have")
+            elif self._changes_pixels and (key.stepped or read_lists(data, span, wire.NO_KIND).kinds[0] == wire.BYTES):
+                kept.lose(f"{name}, {BY_OPS}")  # it may be a mask, or a picture
+            else:
+                kept.further[int(examples.rows[entry])][Key(name, key.stepped)] = data[slice(*span[:, 0])].tobytes()
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

@@ -1,0 +1,34 @@
+"""Names that people bring from PyTorch and torchvision, and what takes their place here."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec
+
+from indexers.base.errors import suggestion
+
+_Arguments = ParamSpec("_Arguments")
+
+INSTEAD = {
+    "Compose": "Give the ops as a plain list",
+    "ToTensor": 'Give the loader framework="torch" and layout="NCHW", and gd.Normalize scale=1/255',
+    "DataLoader": "Use gd.Loader",
+    "num_workers": "Use threads=, or leave it out for one on each core",
+    "drop_last": 'Use last_batch="drop"',
+    "pin_memory": 'Use device="cuda", which delivers batches on the GPU',
+    "collate_fn": "Add the op gd.MapBatch, or use ragged= for shapes that differ",
+    "sampler": 'Use shard="auto", weights= or balance=',
+}
+
+
+def explain_keywords(init: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    """An unknown keyword gets its cure, and the signature stays as it is."""
+    known = list(inspect.signature(init).parameters)[1:]
+
+    @functools.wraps(init)
+    def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> None:
+        for wrong in (name for name in keywords if name not in known):
+            raise TypeError(f"there is no option {wrong!r}. {INSTEAD.get(wrong) or suggestion(wrong, known)}")
+        init(*arguments, **keywords)
+
+    return checked

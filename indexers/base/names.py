@@ -1,0 +1,102 @@
+"""What the names of files and folders say about them: side files, data files and splits."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+_SIDE_SUFFIXES = (
+    *(".idx", ".tfindex", ".index", ".expanded", ".lock", ".crc", ".md5", ".sha1", ".sha256", ".log", "~"),
+    *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".pbtxt", ".csv", ".tsv"),
+    *(".txt", ".md", ".rst", ".pdf", ".html", ".py", ".pyc", ".ipynb", ".sh"),
+)
+_SIDE_NAMES = {
+    *("readme", "license", "licence", "copying", "notice", "citation", "makefile", "md5sums", "sha256sums"),
+    *("_success", "thumbs.db"),
+}
+_SIDE_FOLDERS = {"__macosx", "__pycache__", "lost+found", "@eadir", "gpudata-further"}
+_PICTURE_NAME = re.compile(
+    r"\.(jpe?g|jpe|jfif|mpo|png|gif|bmp|tiff?|webp|avif|jp[2x]|j2[kc]|p[bgpn]m|qoi|dds|psd|ico|pcx|sgi|ras)$",
+    re.IGNORECASE,
+)
+
+_ROLES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("unlabeled", "unlabelled"), "unlabelled"),
+}
+_FOLDER = re.compile(rf"(|.*[^a-z])({'|'.join(_ROLES)})((?:set|data|images)?(?:[^a-z].*)?)", re.DOTALL)
+_SHARD = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test)(?![a-z])")
+
+# What the name of a file or folder says about it. Only content decides a format.
+
+
+def is_side_file(name: str) -> bool:
+    """Whether the name says that this lies beside data and is none itself."""
+    name = name.lower()
+    return name.startswith(".") or name.endswith(_SIDE_SUFFIXES) or name in _SIDE_NAMES
+
+
+def is_side_folder(name: str) -> bool:
+    """Whether a folder is hidden, or is one that a tool keeps for itself. A class may well be called "license"."""
+    return name.startswith(".") or name.lower() in _SIDE_FOLDERS
+
+
+def is_named_like_picture(path: str) -> bool:
+    return _PICTURE_NAME.search(path) is not None
+
+
+# Splits, as the names of folders and shards show them: `train`, `val2017`, `seg_test`.
+
+
+class Split(NamedTuple):
+    """role: "train", "val", "test" or "unlabelled". family: the rest of the name, without its digits.
+
+    The splits of one dataset are of one family, unlike the classes `train_station` and `test_tube`.
+    """
+
+    role: str
+    family: tuple[str, str]
+
+
+def split_of(name: str) -> Split | None:
+    """What a folder's name would say, if it were a split's."""
+    match = _FOLDER.fullmatch(name.lower())
+    return match and Split(_ROLES[match[2]], (re.sub(r"\d", "", match[1]), re.sub(r"[-_ ]?\d", "", match[3])))
+
+
+def splits_among(names: Iterable[str]) -> list[str]:
+    """Of the names of folders that lie side by side, those of splits, sorted. It takes two roles to be sure."""
+    families: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for name in names:
+        if split := split_of(name):
+            families[split.family][name] = split.role
+    return sorted(name for roles in families.values() if len(set(roles.values())) > 1 for name in roles)
+
+
+def mixed_folders(paths: Sequence[str]) -> list[str]:
+    """The folders of several splits, side by side, that these files lie in. It is empty if there are none."""
+    inside: dict[str, set[str]] = defaultdict(set)
+    for folder in {path.rpartition(os.sep)[0] for path in paths}:
+        while folder:
+            folder, _, name = folder.rpartition(os.sep)
+            if name in inside[folder]:
+                break
+            inside[folder].add(name)
+    for folder in sorted(inside):
+        if len(inside[folder]) > 1 and (names := splits_among(inside[folder])):
+            return [f"{folder}{os.sep}{name}" for name in names]
+    return []
+
+
+def mixed_shards(paths: Sequence[str], all_are_shards: bool) -> dict[str, str]:
+    """A glob for each split that these files are named for, by its word, if there are several."""
+    globs: dict[str, str] = {}
+    for path in paths:
+        if all_are_shards or ("-of-" in path and not is_named_like_picture(path)):
+            name = path.rpartition(os.sep)[2]
+            if found := _SHARD.search(name.lower()):
+                globs.setdefault(found[0], f"{'*' if found.start() else ''}{name[found.start() : found.end()]}*")
+    return dict(sorted(globs.items())) if len(globs) > 1 else {}

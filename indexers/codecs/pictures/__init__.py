@@ -1,0 +1,1 @@
+"""Encoded pictures, in files of their own or inside records."""

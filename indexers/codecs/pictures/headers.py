@@ -1,0 +1,180 @@
+"""What pictures' headers say: size, kind of pixels, EXIF orientation, and what is not delivered."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from indexers.base.arena import Arena, Array
+from indexers.base.errors import despite_damage
+from indexers.codecs.jpeg import markers
+from indexers.codecs.jpeg.markers import Data
+from indexers.codecs.pictures.readers import FORMATS, BadPicture, Extras, InMemory, PictureFile, Reader, picture_format
+from indexers.contract import Blobs, Feature, Table
+
+FIRST_SWAPPED = 5
+_FLIPS_ROWS, _FLIPS_COLUMNS = (3, 4, 6, 7), (2, 3, 7, 8)
+
+# Columns. The first seven are a Header's, with FORMAT as a place in FORMATS and DTYPE as NumPy's character.
+# A picture is turned by its EXIF ORIENTATION, and decoded FACTOR times smaller.
+FORMAT, HEIGHT, WIDTH, DTYPE, CHANNELS, CUT_AT, BY_TURBO, ORIENTATION, FACTOR = range(9)
+JPEG, UINT8 = FORMATS.index("JPEG"), ord("B")
+
+_FEWEST_COMPILED = 8  # fewer are not worth loading the compiler for
+
+__all__ = ["Extras", "decode_alpha", "extras_in", "extras_of"]
+
+# A picture's size and kind of pixels, without decoding it.
+
+
+class Header(NamedTuple):
+    """What decoding will give.
+
+    cut_at: where the height lies in a JPEG that is stored from top to bottom, else 0.
+    by_turbo: whether it is a grey or three-colour JPEG, which libjpeg-turbo converts as Pillow does.
+    """
+
+    format: str
+    height: int
+    width: int
+    dtype: str
+    channels: int
+    cut_at: int
+    by_turbo: bool
+
+
+def read_header(data: Data, mask: bool = False) -> Header:
+    """Ordinary pictures have three channels, unless they are grey or have a palette and are read as a `mask`."""
+    if picture_format(data) != "JPEG":
+        return header_of(InMemory(data).open(), mask)
+    at, marker, precision, height, width, channels = markers.read_frame(data)
+    if precision != 8:
+        raise BadPicture(f"this is a {precision}-bit JPEG, and only 8-bit ones are supported")
+    if not height or not width:
+        raise BadPicture(f"the JPEG header gives a size of {width}x{height}")
+    cut_at = at + markers.HEIGHT_AT if marker in markers.SEQUENTIAL else 0
+    return Header("JPEG", height, width, "uint8", 1 if mask and channels < 3 else 3, cut_at, channels in (1, 3))
+
+
+def header_of(reader: Reader, mask: bool = False) -> Header:
+    channels = 3 if reader.is_ordinary and not mask else reader.channels
+    return Header(reader.file.format, reader.height, reader.width, reader.dtype.name, channels, 0, False)
+
+
+# EXIF orientations: a stored picture is flipped, and from 5 on its height and width are then swapped.
+
+
+def read_jpeg_orientation(data: bytes | memoryview) -> int:
+    orientation = markers.read_orientation(data)
+    return orientation if orientation in range(1, 9) else 1
+
+
+def turn(pixels: Array, orientation: int) -> Array:
+    pixels = pixels[:: -1 if orientation in _FLIPS_ROWS else 1, :: -1 if orientation in _FLIPS_COLUMNS else 1]
+    return pixels.swapaxes(0, 1) if orientation >= FIRST_SWAPPED else pixels
+
+
+def as_stored(region: list[int], orientation: int, height: int, width: int) -> list[int]:
+    """Where a region of the turned picture lies in the stored one, which has this size."""
+    return _flip(_swap(region, orientation), orientation, height, width)
+
+
+def _swap(region: list[int], orientation: int) -> list[int]:
+    return [region[k] for k in (1, 0, 3, 2)] if orientation >= FIRST_SWAPPED else region
+
+
+def _flip(region: list[int], orientation: int, height: int, width: int) -> list[int]:
+    top = height - region[0] - region[2] if orientation in _FLIPS_ROWS else region[0]
+    return [top, width - region[1] - region[3] if orientation in _FLIPS_COLUMNS else region[1], *region[2:]]
+
+
+# The headers of many pictures as one int64 table, so that no Python runs for an ordinary JPEG.
+
+
+def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, Reader] | None = None) -> Array:
+    """`readers` gets one for each row that is no JPEG, so that no header is parsed twice."""
+    facts = np.zeros((len(blobs), FACTOR + 1), np.int64)
+    if len(blobs) >= _FEWEST_COMPILED and not exif:
+        from indexers.codecs.pictures.frames import read_frames
+
+        if read_frames(blobs.data, blobs.starts, blobs.sizes, mask, facts) == len(facts):
+            return facts
+    for row in np.flatnonzero(facts[:, HEIGHT] == 0).tolist():
+        start, size = int(blobs.starts[row]), int(blobs.sizes[row])
+        try:
+            if size < 0:
+                raise BadPicture("the picture is missing")
+            data = blobs.data.data[start : start + size]
+            if picture_format(data) == "JPEG":
+                name, height, width, dtype, *rest = read_header(data, mask)
+                orientation = read_jpeg_orientation(data) if exif else 1
+            else:
+                reader = (blobs.unread.get(row) or InMemory(data)).open()
+                name, height, width, dtype, *rest = header_of(reader, mask)
+                orientation = reader.orientation() if exif else 1
+                if readers is not None:
+                    readers[row] = reader
+        except BadPicture as error:
+            raise blobs.blame(row, str(error), error.advice) from error
+        facts[row] = FORMATS.index(name), height, width, ord(np.dtype(dtype).char), *rest, orientation, 1
+    return facts
+
+
+def header_in(row: Array) -> Header:
+    name, height, width, dtype, channels, cut_at, by_turbo = row[:ORIENTATION].tolist()
+    return Header(FORMATS[name], height, width, np.dtype(chr(dtype)).name, channels, cut_at, bool(by_turbo))
+
+
+# The Feature of an encoded picture.
+
+
+def describe_picture(data: bytes) -> Feature | None:
+    """None for anything that is not surely a picture. One picture says nothing of the size of others."""
+    try:
+        header = read_header(data)
+    except BadPicture:
+        return None
+    return Feature("picture", np.dtype(header.dtype), (None, None, header.channels))
+
+
+def as_decoded_now(table: Table, name: str, declared: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of an export's field, with the dtype and channels that its first picture gives.
+
+    Version 0.1 copied a picture such as a TIFF as it was, but noted the dtype and channels of Pillow's display.
+    """
+    if not declared["encoded"] or not len(table):
+        return declared
+    with despite_damage(), suppress(BadPicture):  # it is raised again when that sample is read
+        blobs = table.read(np.zeros(1, np.int64), [name], Arena())[0][name]
+        if isinstance(blobs, Blobs):
+            file, mask = blobs.unread.get(0), declared["kind"] == "mask"
+            header = header_of(file.open(), mask) if file else read_header(blobs.tolist()[0] or b"", mask)
+            is_flat = declared["axes"] == "HW" and header.channels == 1
+            shape = declared["shape"][:2] if is_flat else (*declared["shape"][:2], header.channels)
+            return declared | {"dtype": np.dtype(header.dtype), "shape": shape, "axes": "HW" if is_flat else "HWC"}
+    return declared
+
+
+# What a picture holds beyond the pixels that are delivered, for those who must keep it or say that it is lost.
+
+
+def extras_of(data: bytes, mask: bool) -> Extras:
+    """Only headers are read. A damaged picture has none, since it is for decoding to report."""
+    if picture_format(data) == "JPEG":
+        with suppress(BadPicture):
+            at, *_, components = markers.read_frame(data)
+            if components in (1, 3) and data.find(b"ICC_PROFILE\0", 0, at) < 0 and data.find(b"MPF\0", 0, at) < 0:
+                return Extras(orientation=read_jpeg_orientation(data))
+    return extras_in(InMemory(data), mask)
+
+
+def extras_in(file: PictureFile, mask: bool) -> Extras:
+    try:
+        return file.open().extras(mask)
+    except BadPicture:
+        return Extras()
+
+
+def decode_alpha(data: bytes) -> Array:
+    """The transparency that decoding drops, as (H, W) uint8. It lies as the pixels do without `exif=True`."""
+    return np.ascontiguousarray(InMemory(data).open().alpha())

@@ -1,0 +1,156 @@
+"""Rice-compressed tiles as stored. The tables are records of eight-byte fields, like those of `indexers.codecs.raw`."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Arena, Array, Bytes, address_of
+from indexers.base.errors import DataError
+from indexers.codecs.raw import CONVERSION, aligned, record_type
+from indexers.contract import Entries, Stored, Views
+from indexers.storage.files import FileSet
+
+# A region, delivered as (channels, height, width). Its tiles decode to integers of `bytepix` bytes (unsigned if 1),
+# coded `block` at a time. These become the stored values of `itemsize` bytes: by a cast, or as floats by a
+# `quantisation` of the FITS tiling, worked out in float64. The CONVERSION fields then apply, with no swap.
+RICE_REGION = record_type("height width channels bytepix block quantisation", *CONVERSION)
+
+# A tile under `regions[region]`, and row `number` of its file's table. It is `data[start:end]` and holds
+# (depth, height, width) pixels. The first belongs at (channel, top, left) of the region; any may lie outside it.
+# A quantised tile has its own `scale` and `zero`; `null` gives NaN; `seed` is as `dither_table` says.
+# A piece of a tile may start at a seek point, after `skipped` pixels: its code then begins `bit` bits after `start`,
+# with the block that follows the value `last`. Otherwise all three are 0.
+TILE = record_type(
+    "region number start end depth height width channel top left null seed skipped bit last",
+    ("scale", "f8"),
+    ("zero", "f8"),
+)
+
+# Where a file keeps its tiles. Columns are byte offsets in a row of its table, or -1 where the header gives the value.
+TILING = record_type(
+    "table_offset row_nbytes heap_offset heap_nbytes planes tile_depth tile_height tile_width "
+    "bytepix block quantisation data_column wide_pointers scale_column zero_column null_column null seed",
+    ("scale", "f8"),
+    ("zero", "f8"),
+)
+
+RANDOM_COUNT = 10_000
+PADDING = 8  # bytes of `data` after the last tile, so that words can be loaded from any tile's end
+
+
+@functools.cache
+def dither_table() -> Array:
+    """The standard's random numbers R, as float32.
+
+    A tile starts at `R[int(500 * R[seed])]` and steps once a pixel. At the table's end it starts again in the same
+    way with the next seed, which wraps around.
+    """
+    states = [1]
+    for _ in range(RANDOM_COUNT):
+        states.append(states[-1] * 16807 % (2**31 - 1))
+    return np.array([state / (2**31 - 1) for state in states[1:]], np.float32)
+
+
+@dataclass
+class RicePixels(Stored):
+    """The tiles under some regions, in one piece of an arena. `dtype` is what they all convert to.
+
+    A tile is damaged if it has an unknown block code, if its pixels run past `end`, or if all of it was decoded
+    and whole bytes are left. Decoding may stop at the last pixel that the region needs. In what `Pixels.read`
+    gives, no tile is empty.
+    """
+
+    picks: Array
+    data: Bytes
+    regions: Array  # of RICE_REGION
+    tiles: Array  # of TILE, in the order of their regions
+    dtype: np.dtype[Any]
+    bytes_read: int
+    blame: Callable[[int, int, str], DataError]  # (region, tile's number, cause)
+    seek_points: Entries | None = None  # the records of `tiles` end to end, and by region one record's size
+
+    @property
+    def nbytes(self) -> int:
+        return self.bytes_read
+
+    def narrowed(self, most: int = 1) -> "RicePixels":
+        """With only what is needed of each tile that has seek points, in up to `most` pieces for threads to share."""
+        if (points := self.seek_points) is None:
+            return self
+        pieces, ordinary = self.tiles, len(self.regions)
+        if len(points.data):
+            from indexers.codecs.rice_kernels import narrow
+
+            pieces = np.empty(min(most * len(self.tiles), len(self.tiles) + len(points.data) // 8), TILE)
+            count, ordinary = narrow(self.data, self.regions, self.tiles, points.data, points.sizes, most, pieces)
+            pieces = pieces[:count]
+        points.tally.add(len(self.regions) - ordinary, ordinary)
+        return replace(self, tiles=pieces, seek_points=None)
+
+    def damaged(self, k: int) -> DataError:
+        """The error for `tiles[k]`."""
+        tile = self.tiles[k]
+        count, nbytes = tile["depth"] * tile["height"] * tile["width"], tile["end"] - tile["start"]
+        cause = f"the tile is damaged: its {nbytes:,} bytes are not the Rice code of {count:,} pixels"
+        return self.blame(int(tile["region"]), int(tile["number"]), cause)
+
+    def decode(self, arena: Arena) -> Views:
+        height, width = self.regions["height"], self.regions["width"]
+        spans = aligned(height * width * self.regions["channels"] * self.dtype.itemsize)
+        out, starts = arena.take(int(spans.sum())), spans.cumsum() - spans
+        self.decode_into(out, starts, arena)
+        return Views(np.column_stack((address_of(out) + starts, width, np.ones_like(width), height * width)), out)
+
+    def decode_into(self, out: Bytes, starts: Array, arena: Arena) -> None:
+        """Write each region to `out[starts[k]:]`, but for its empty tiles."""
+        from indexers.codecs.rice_kernels import decode_tiles
+
+        tiles = (narrowed := self.narrowed()).tiles
+        integers = arena.take(4 * int((tiles["depth"] * tiles["height"] * tiles["width"]).max(initial=0)))
+        line = arena.take(8 * int(tiles["width"].max(initial=0)))
+        failed = decode_tiles(
+            self.data, self.regions, tiles, dither_table(), integers.view(np.int32), line, out, starts
+        )
+        if failed >= 0:
+            raise narrowed.damaged(failed)
+
+
+def read_tiles(
+    files: FileSet,
+    numbers: Array,
+    tilings: Array,
+    images: Array,
+    first_planes: Array,
+    regions: Array,
+    arena: Arena,
+    blame: Callable[[int, int, str], DataError],
+) -> tuple[Bytes, Array, Array, int]:
+    """The data, regions and tiles of a RicePixels, and the bytes read."""
+    from indexers.codecs.rice_kernels import find_rows, list_tiles
+
+    row_offsets, row_sizes = np.empty((2, len(numbers)), np.int64)
+    grids = np.empty((len(numbers), 6), np.int64)
+    tiles = np.empty(find_rows(tilings, images, first_planes, regions, grids, row_offsets, row_sizes), TILE)
+    rows, row_starts = np.empty(row_sizes.sum() + PADDING, np.uint8), row_sizes.cumsum() - row_sizes
+    files.read_ranges(numbers, row_offsets, row_sizes, rows, row_starts)
+
+    runs = np.empty((3, len(tiles)), np.int64)
+    run_count, failed = list_tiles(tilings, images, first_planes, regions, grids, rows, row_starts, tiles, runs)
+    if failed >= 0:
+        cause = "the tile is damaged: the table gives it an impossible length or place"
+        raise blame(int(tiles["region"][failed]), int(tiles["number"][failed]), cause)
+    nbytes = int(tiles["end"][-1])
+    data = arena.take(nbytes + PADDING)
+    owners, offsets, sizes = runs[:, :run_count]
+    files.read_ranges(numbers[owners], offsets, sizes, data, sizes.cumsum() - sizes)
+
+    table = np.empty(len(numbers), RICE_REGION)
+    words, image_words = (a.view(np.int64).reshape(len(a), -1) for a in (table, images))
+    words[:, :2], words[:, -len(CONVERSION) :] = regions[:, 2:], image_words[:, -len(CONVERSION) :]
+    table["channels"] = images["channels"]
+    for name in ("bytepix", "block", "quantisation"):
+        table[name] = tilings[name]
+    return data, table, tiles, nbytes + len(rows) - PADDING

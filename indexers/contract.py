@@ -1,0 +1,367 @@
+"""What a format provides: scans of files, a table over them, and the table's columns and pixels."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+
+from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.errors import DataError
+from indexers.storage.files import File, FileSet
+
+if TYPE_CHECKING:
+    from indexers.codecs.pictures.readers import LargeFile
+
+
+# Columns of `Views.table`. The address is that of the region's first pixel; strides are in elements, above zero.
+ADDRESS, ROW_STRIDE, COLUMN_STRIDE, CHANNEL_STRIDE = range(4)
+
+NOT_LOOKED_AT = -1
+
+_counting = threading.Lock()
+
+MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
+
+# Images whose size is known and whose pixels are not touched yet: Pixels -> read -> Stored -> decode -> Views.
+#
+# A region is a row of an int64 table: (top, left, height, width), inside its image and at least 1x1.
+
+
+@dataclass(frozen=True)
+class Views:
+    """Decoded regions in native byte order, aligned for their dtype: an int64 table (n, 4), and what it points into."""
+
+    table: Array
+    memory: object = None
+    fallbacks: Mapping[str, int] = field(default_factory=dict)  # how many regions took each slower path
+
+
+class Stored(ABC):
+    """The bytes under some regions, as the files hold them. A device may take them as they are."""
+
+    picks: Array  # which of the regions that `read` was given these are, as places in that list
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """How much was read to get them, not counting what `Table.read` had read already."""
+
+    @abstractmethod
+    def decode(self, arena: Arena) -> Views:
+        """Decode on the CPU, once: it may work in place. The views last until either arena is reset."""
+
+
+class Pixels(ABC):
+    """A column of images with one dtype and channel count. Threads may read different rows at once."""
+
+    dtype: np.dtype[Any]
+    channels: int
+    sizes: Array  # int64 (n, 2): height and width
+
+    @abstractmethod
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        """Fetch the bytes under `regions[k]` of image `rows[k]`: one Stored for each encoding among them."""
+
+    def bands(self, row: int, step: int) -> Iterator[Views]:
+        """One image from top to bottom, `step` rows at a time. A band lasts until the next is asked for.
+
+        An encoding that can be decoded only from the top overrides this, so that it need not start again for each.
+        """
+        (height, width), arena = self.sizes[row].tolist(), Arena()
+        for top in range(0, height, step):
+            (stored,) = self.read(np.array([row]), np.array([[top, 0, min(step, height - top), width]]), arena)
+            yield stored.decode(arena)
+            arena.reset()
+
+    def reduced(self, most: Array) -> tuple["Pixels", Array]:
+        """The same images, each up to `most` times smaller if that is quicker to decode, and by what whole factors."""
+        return self, np.ones(len(most), np.int64)
+
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
+        """A short cut for regions of one size: read and decode straight into `out`, and give the bytes read.
+
+        `out` is C-contiguous, of this dtype, with a region for each place on its first axis and its axes in stored
+        order. `flips` says for each whether to flip it along (y, x), and is for images stored a channel at a time.
+        None means that there is no short cut.
+        """
+        return None
+
+
+# What can have seek points, and where they are once it has.
+
+
+@dataclass
+class Tally:
+    """Of the regions read where seek points exist: those that used them, and those that took the ordinary path."""
+
+    cut: int = 0
+    ordinary: int = 0
+
+    def add(self, cut: int, ordinary: int) -> None:
+        with _counting:
+            self.cut, self.ordinary = self.cut + cut, self.ordinary + ordinary
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Seek points as they were read, not checked yet. Entry k is `data[starts[k]:][:sizes[k]]`, and may be empty."""
+
+    data: Bytes
+    starts: Array
+    sizes: Array
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Directory:
+    """Where each item's entry lies. `pack_numbers` may be NOT_LOOKED_AT, and a size of 0 means "cannot be cut"."""
+
+    packs: FileSet
+    pack_numbers: Array
+    offsets: Array
+    sizes: Array
+    tally: Tally
+
+    def read(self, items: Array, arena: Arena, parts: tuple[Array, Array] | None = None) -> Entries:
+        """Whole entries, or (offsets, sizes) within them. They come empty if a pack can no longer be read."""
+        offsets, sizes = self.offsets[items], self.sizes[items].astype(np.int64)
+        if parts is not None:
+            offsets, sizes = offsets + parts[0], np.where(parts[0] + parts[1] <= sizes, parts[1], 0)
+        starts, some = sizes.cumsum() - sizes, sizes > 0
+        data, numbers = arena.take(int(sizes.sum())), self.pack_numbers[items][some].astype(np.int64)
+        try:
+            self.packs.read_ranges(numbers, offsets[some], sizes[some], data, starts[some])
+        except DataError:
+            sizes[:] = 0
+        return Entries(data, starts, sizes, self.tally)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What seek points would bring to a subject, judged from a few of its items.
+
+    share: of its bytes, those that can be cut.
+    room_a_byte: what they may take, for each byte that `items` gives.
+    seconds_a_byte: what finding them typically takes one core.
+    saving: the share of the time that they typically save in decoding `crops`.
+    """
+
+    share: float
+    room_a_byte: float
+    seconds_a_byte: float
+    saving: float
+    crops: str
+
+
+class Subject(ABC):
+    """Items that get an entry each: a feature's pictures, or an image of each FITS file."""
+
+    name: str
+    noun: str
+    directory: Directory | None = None
+
+    @abstractmethod
+    def items(self) -> tuple[Array, Array, Array]:
+        """For each item its file, a number that tells it from the file's others, and roughly its bytes."""
+
+    @abstractmethod
+    def find(self, items: Array, arena: Arena) -> list[Bytes]:
+        """Each item's entry, which may lie in the arena. Damage gives an empty one, or a DataError."""
+
+    @abstractmethod
+    def forecast(self, items: Array) -> Forecast:
+        """It compiles no kernels of seek points."""
+
+
+# What a table gives for one feature of several samples. Row r of a column belongs to the r-th index asked for.
+
+
+class Blame(Protocol):
+    def __call__(self, row: int, cause: str, advice: str, /) -> DataError:
+        """An error that names the file and record behind a row."""
+
+
+@dataclass(frozen=True)
+class Blobs:
+    """One byte string a row: `data[starts[r] : starts[r] + sizes[r]]`. A size of -1 marks a missing one.
+
+    unread: by row, the picture files that are large enough to be read in part. Their size here is 0.
+    """
+
+    data: Bytes
+    starts: Array
+    sizes: Array
+    blame: Blame
+    seek_points: Entries | None = None  # a row's entry, if these are pictures
+    unread: Mapping[int, "LargeFile"] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def tolist(self) -> list[bytes | None]:
+        if len(self) > 1 and 0 < (size := int(self.sizes.min())) == self.sizes.max():  # NumPy makes these faster
+            everywhere = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))
+            return everywhere[self.starts].tolist()  # type: ignore[no-any-return]
+        view = self.data.data
+        spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
+        strings = [view[start : start + size].tobytes() if size >= 0 else None for start, size in spans]
+        for row, file in self.unread.items():
+            strings[row] = file.whole()
+        return strings
+
+
+class Arrays(ABC):
+    """Stored arrays that are not read yet."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def shapes(self) -> list[tuple[int, ...]]: ...
+
+    @abstractmethod
+    def load(self) -> Array | list[Array]:
+        """All of every array, in new memory and native byte order: stacked if shapes and dtypes agree."""
+
+    @abstractmethod
+    def pixels(self, channels_first: bool) -> Pixels:
+        """See them as images: (H, W), else (channels..., H, W) or (H, W, channels...), with several axes as one.
+
+        A DataError names the file whose dtype or channel count is not the feature's.
+        """
+
+    def frames(self, channels_first: bool) -> Pixels | None:
+        """See each as images along its first axis, a row for each, if they can be read apart. All have one count."""
+        return None
+
+
+# An array is dense, a row on its first axis, in memory of its own. A list holds values of unequal shape (arrays,
+# or lists of bytes), and None where one is missing.
+Column = Array | list[Any] | Blobs | Arrays
+
+
+@dataclass(frozen=True)
+class Feature:
+    """What the index saw of one stored feature.
+
+    kind: "picture" comes as Blobs of encoded pictures, "image" (FITS, npy of two or more axes) as Arrays, and
+        "value" as any column.
+    dtype: after decoding, in native byte order; `object` for byte strings.
+    shape: of one sample after decoding, with None for a length that varies; None if even the axes vary.
+    channels_first: whether the format itself says that the last two axes are height and width.
+    classes: the names of a label's values, where they are known.
+    """
+
+    kind: Literal["picture", "image", "value"]
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None
+    channels_first: bool = False
+    classes: tuple[str, ...] | None = None
+
+
+# The two things that a format provides: a scan of one file, and a table over many scanned files.
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What the index keeps of one file. It does not depend on the options that the file is opened with.
+
+    layout: JSON. Files with equal layouts share one copy, so keep out what differs from file to file.
+    numbers: int64, 1-D: what does differ, such as record offsets or a picture's size.
+    damage: what a salvaging scan had to leave out.
+    """
+
+    layout: dict[str, Any]
+    numbers: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    damage: tuple[DataError, ...] = ()
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The scans of a source's files, all of one format.
+
+    File f has `layouts[layout_ids[f]]` and `numbers[number_starts[f] : number_starts[f + 1]]`. They may come from
+    a stored index, so compiled code must still check what it takes from them.
+    """
+
+    files: FileSet
+    layouts: Sequence[dict[str, Any]]
+    layout_ids: Array
+    numbers: Array
+    number_starts: Array
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `gd.open` that formats look at."""
+
+    hdu: int | str | tuple[int | str, ...] | None = None
+    split: str | None = None
+    rows: bool = False
+    classes: tuple[str, ...] | None = None
+    skip_bad: bool = False
+    seek_points: bool = False  # find those that are missing
+    wanted: tuple[str, ...] = ()  # the features that fields= names
+    origins: tuple[str, ...] = ()  # the files, folders and globs of the source, as absolute paths or names of URLs
+
+
+class Table(ABC):
+    """Random access to the samples of a catalog. Threads may call it at once, and it can be pickled."""
+
+    features: Mapping[str, Feature]
+    files: FileSet
+    first_samples: Array  # int64 (files + 1,): the index of each file's first sample, then the count of samples
+    damage: Sequence[DataError] = ()  # what `Options.skip_bad` left out here, beyond the scans' damage
+    narrowed = False  # whether an option chose among the arrays of each file
+
+    def __len__(self) -> int:
+        return int(self.first_samples[-1])
+
+    def locate(self, indices: Array) -> tuple[Array, Array]:
+        """Each sample's file number, and its number within that file."""
+        numbers = self.first_samples.searchsorted(indices, "right") - 1
+        return numbers, indices - self.first_samples[numbers]
+
+    @abstractmethod
+    def place(self, index: int) -> str | None:
+        """Where a sample lies in its file, for messages: "record 7", "HDU 1", "row 3"."""
+
+    def blame(self, index: int, cause: str, advice: str) -> DataError:
+        path = self.files.paths[int(self.locate(np.array([index]))[0][0])]
+        return DataError(cause, path=path, place=self.place(index), advice=advice)
+
+    def feature(self, name: str) -> Feature | None:
+        """A feature by name. A format may know more than `features` lists, such as a FITS file's "header/EXPTIME"."""
+        return self.features.get(name)
+
+    def further_features(self) -> dict[str, bool]:
+        """What the files hold beyond `features`, and whether `read` can give it for every sample."""
+        return {}
+
+    def check_sums(self, file_number: int) -> None:  # noqa: B027
+        """Raise a DataError if a file fails a checksum that reading a part of it does not compare."""
+
+    def seek_subjects(self) -> Sequence[Subject]:
+        """What can have seek points, other than features of the kind "picture"."""
+        return ()
+
+    @abstractmethod
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        """Columns of the named features for int64 `indices` (in range, in any order), and the bytes read so far.
+
+        Blobs may point into the arena. Nothing else does.
+        """
+
+
+class Format(Protocol):
+    """A module that reads one format. `indexers.formats.registry` lists them."""
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        """Index one file, or raise a DataError. With `salvage`, keep what is sound and list the rest as damage."""
+
+    def table(self, catalog: Catalog, options: Options) -> Table: ...

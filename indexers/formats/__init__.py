@@ -1,0 +1,1 @@
+"""The formats: a folder for each, and a line in the registry."""

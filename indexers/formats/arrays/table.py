@@ -1,0 +1,200 @@
+"""A table whose features are series of arrays, and its columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from indexers.base.arena import Arena, Array
+from indexers.base.errors import DataError
+from indexers.codecs.raw import STRIP_BYTES, RawPixels, read_plain_into
+from indexers.contract import Arrays, Column, Pixels, Stored, Table
+from indexers.formats.arrays.series import Series, holds_pixels
+from indexers.storage.files import FileSet
+
+# Some samples of a series, as Arrays and as Pixels.
+
+
+class SeriesArrays(Arrays):
+    """Sample r is in file `numbers[r]`, and is its `slots[r]`-th."""
+
+    def __init__(self, series: Series, numbers: Array, slots: Array) -> None:
+        self._series, self._numbers, self._slots = series, numbers, slots
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        lengths, ndims = self._series.lengths[self._numbers].tolist(), self._series.ndims[self._numbers].tolist()
+        return [tuple(shape[:ndim]) for shape, ndim in zip(lengths, ndims, strict=True)]
+
+    def load(self) -> Array | list[Array]:
+        series, numbers, slots = self._series, self._numbers, self._slots
+        if not len(numbers):
+            return []
+        for row in np.flatnonzero(~series.of_feature_dtype[numbers]):
+            raise series.other_dtype(numbers[row], slots[row])
+        if series.checks_whole_reads:
+            series.notice_whole_reads(numbers)
+        lengths, ndims = series.lengths[numbers], series.ndims[numbers]
+        alike = (lengths == lengths[0]).all() and (ndims == ndims[0]).all()
+        if alike and series.loads_as_stored[numbers].all():
+            return self._load_as_stored()
+        samples = zip(numbers.tolist(), slots.tolist(), strict=True)
+        arrays = series.files.map(lambda at: series.fetch(*at)[0].astype(series.dtype, order="C", copy=False), samples)
+        if not alike:
+            return arrays
+        return arrays[0][None] if len(arrays) == 1 else np.stack(arrays, dtype=series.dtype)
+
+    def _load_as_stored(self) -> Array:
+        series, numbers = self._series, self._numbers
+        sizes = series.sample_nbytes[numbers]
+        data = np.empty(len(numbers) * int(sizes[0]), np.uint8)
+        offsets = series.offsets(numbers, self._slots)
+        series.files.read_ranges(numbers, offsets, sizes, data, np.arange(len(numbers)) * sizes)
+        out: Array = np.ndarray((len(numbers), *series.shape(numbers[0])), series.dtype, data)
+        for row in np.flatnonzero(series.swapped[numbers]).tolist():
+            sample = out[row : row + 1]
+            sample[...] = sample.view(series.stored_dtypes[series.form_ids[numbers[row]]]).copy()
+        return out
+
+    def pixels(self, channels_first: bool) -> Pixels:
+        return SeriesPixels(self._series, self._numbers, self._slots, channels_first)
+
+    def frames(self, channels_first: bool) -> Pixels | None:
+        """Only channels-first frames that lie one after another in their files."""
+        series, numbers = self._series, self._numbers
+        if not (channels_first and series.plain[numbers].all()) or series.fortran[numbers].any():
+            return None
+        leading = {shape[:-2] for shape in self.shapes()}
+        if len(leading) != 1 or leading == {()}:
+            return None
+        return SeriesFrames(series, numbers, self._slots, leading.pop()[0])
+
+
+class SeriesPixels(Pixels):
+    def __init__(self, series: Series, numbers: Array, slots: Array, channels_first: bool) -> None:
+        self.series, self.numbers, self.slots, self._channels_first = series, numbers, slots, channels_first
+        records, sizes, self.channels, fit = series.images(channels_first)
+        self.dtype, self._images, self.sizes, fit = (
+            series.dtype,
+            records.take(numbers),
+            sizes.take(numbers, 0),
+            fit[numbers],
+        )
+        if series.rows:
+            self._images["offset"] = series.offsets(numbers, slots)
+        if np.count_nonzero(fit) < len(fit):
+            raise self._misfit(int(fit.argmin()))
+
+    def _misfit(self, row: int) -> DataError:
+        series, number, slot = self.series, self.numbers[row], self.slots[row]
+        if not series.of_feature_dtype[number]:
+            return series.other_dtype(number, slot)
+        shape = series.shape(number)
+        if len(shape) < 2 or 0 in shape or not holds_pixels(self.dtype):
+            cause = f"an array of {self.dtype} with shape {shape} is not an image"
+            return series.error(number, slot, cause, "Read it as a value, or leave the file out.")
+        cause = f"the image has shape {shape}, so {self._images['channels'][row]} channels, but most have "
+        return series.error(number, slot, f"{cause}{self.channels}", "Leave the file out, or open it on its own.")
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        numbers, images, regions = self._select(rows, regions)
+        files, plain = self.series.files, images["plain"] != 0
+        if np.count_nonzero(plain) == len(plain):
+            return [RawPixels.read(files, numbers, images, regions, np.arange(len(plain)), self.dtype, arena)]
+        picks = np.flatnonzero(~plain)
+        slots = self.slots[rows][picks]
+        stored = self.series.read_encoded(numbers[picks], slots, regions[picks], picks, self._channels_first, arena)
+        if len(picks := np.flatnonzero(plain)):
+            stored.append(
+                RawPixels.read(files, numbers[picks], images[picks], regions[picks], picks, self.dtype, arena)
+            )
+        return stored
+
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
+        if out.dtype != self.dtype or not out.flags.c_contiguous:
+            raise ValueError(f"out must be a C-contiguous array of {self.dtype}")
+        numbers, images, regions = self._select(rows, regions)
+        if not len(numbers):
+            return 0
+        plain, flipped = np.count_nonzero(images["plain"]), flips is not None and np.count_nonzero(flips)
+        if flipped and (plain < len(images) or regions[0, 3] * out.itemsize > STRIP_BYTES):
+            return None
+        if plain == len(images) and not np.count_nonzero(images["transposed"]):
+            return read_plain_into(self.series.files, numbers, images, regions, out, arena, flips)
+        if plain or not self._channels_first:
+            return None
+        return self.series.decode_into(numbers, self.slots[rows], regions, out, arena)
+
+    def _select(self, rows: Array, regions: Array) -> tuple[Array, Array, Array]:
+        numbers, regions = self.numbers[rows], np.array(regions, np.int64, order="C")
+        if regions.shape != (len(numbers), 4):
+            raise ValueError(f"expected {len(numbers)} regions of four numbers, not an array of shape {regions.shape}")
+        if self.series.checks_whole_reads:
+            self.series.notice_whole_reads(numbers[(regions[:, 2:] == self.sizes[rows]).all(1)])
+        return numbers, self._images.take(rows), regions
+
+
+class SeriesFrames(SeriesPixels):
+    """Each sample's channels, cut into `count` images."""
+
+    def __init__(self, series: Series, numbers: Array, slots: Array, count: int) -> None:
+        super().__init__(series, numbers.repeat(count), slots.repeat(count), True)
+        self.channels //= count
+        self._images["channels"] = self.channels
+        frame_nbytes = series.sample_nbytes[self.numbers] // count
+        self._images["offset"] += np.tile(np.arange(count), len(numbers)) * frame_nbytes
+
+
+# A table whose features are series of arrays.
+
+
+class ArrayTable(Table):
+    passed_over: Sequence[str] = ()  # arrays of the files that cannot be features
+
+    def __init__(self, files: FileSet, series: dict[str, Series], counts: Array, may_be_image: bool) -> None:
+        self.files, self._series = files, series
+        self.features = {name: one.feature(may_be_image) for name, one in series.items()}
+        self.first_samples = np.concatenate(([0], counts.cumsum()))
+        self._lead = next(iter(series.values()))
+
+    def place(self, index: int) -> str | None:
+        (number,), (slot,) = self.locate(np.array([index]))
+        if len(self.features) == 1:
+            return self._lead.place(number, slot)
+        return f"row {slot}" if self._lead.rows else None
+
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        numbers, slots = self.locate(indices)
+        return {name: self._column(name, numbers, slots) for name in names}, 0
+
+    def further_features(self) -> dict[str, bool]:
+        return dict.fromkeys(self.passed_over, False)
+
+    def check_sums(self, file_number: int) -> None:
+        for series in list(self._series.values()):
+            series.check_sum_once(file_number)
+
+    def _column(self, name: str, numbers: Array, slots: Array) -> Column:
+        series = self._series[name]
+        present = series.present[numbers]
+        if np.count_nonzero(present) == len(present):
+            return SeriesArrays(series, numbers, slots)
+        arrays = SeriesArrays(series, numbers[present], slots[present]).load()
+        places = present.cumsum() - 1
+        found = (arrays[at] if isinstance(arrays, list) else arrays[at, ...] for at in places[present])
+        return [next(found) if here else None for here in present]
+
+
+def without_rows(series: Series, number: int) -> DataError:
+    return series.error(number, None, "the array has no axes, so no rows", "Leave out rows=True, or this file.")
+
+
+def leave_out(problems: dict[int, DataError], counts: Array, skip_bad: bool) -> list[DataError]:
+    """Give no samples to the files with these numbers, if that is allowed and others remain."""
+    if problems and (not skip_bad or len(problems) == len(counts)):
+        raise problems[min(problems)]
+    counts[list(problems)] = 0
+    return list(problems.values())

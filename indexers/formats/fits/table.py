@@ -1,0 +1,303 @@
+"""The samples of FITS files: their images, the chosen HDUs, and header values on demand."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Array
+from indexers.base.errors import DataError
+from indexers.base.limits import PIXELS
+from indexers.contract import Catalog, Column, Feature, Options, Scan, Subject
+from indexers.formats.arrays.series import NO_CHECKSUM, Entry, Form, scan_of
+from indexers.formats.arrays.table import ArrayTable, leave_out
+from indexers.formats.fits.header import CARD, COPY_AGAIN, Header, Value, padded
+from indexers.formats.fits.series import FitsSeries
+from indexers.formats.fits.tiling import describe_tiling
+from indexers.storage.files import File
+
+_STORED = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
+_MOST_AXES = 32
+
+# A compressed image keeps its own cards under other names.
+_RENAMED = re.compile(r"BITPIX|NAXIS\d*")
+OF_THE_TABLE = re.compile(
+    r"XTENSION|BITPIX|NAXIS\d*|PCOUNT|GCOUNT|TFIELDS|THEAP|T(TYPE|FORM|UNIT)\d+|CHECKSUM|DATASUM|"
+    r"Z(IMAGE|CMPTYPE|BITPIX|NAXIS\d*|TILE\d+|NAME\d+|VAL\d+|MASKCMP|QUANTIZ|DITHER0|SIMPLE|TENSION|EXTEND|BLOCKED|"
+    r"PCOUNT|GCOUNT|HECKSUM|DATASUM|BLANK|SCALE|ZERO)"
+)
+
+Choice = int | str | None
+
+# Finding the images of a FITS file.
+
+
+def scan(file: File, salvage: bool) -> Scan:
+    if not (start := file.read(0, 16)).startswith(b"SIMPLE"):
+        cause = f"not a FITS file: it starts with {start!r}, and not with a SIMPLE card"
+        raise DataError(cause, path=file.path, advice=COPY_AGAIN)
+    hdus: list[dict[str, Any]] = []
+    images: list[Entry] = []
+    damage, offset = [], 0
+    try:
+        # Whatever follows the last HDU is allowed, unless it starts like another.
+        while not hdus or ((start := file.read(offset, 8)) and b"XTENSION".startswith(start)):
+            offset = _scan_hdu(file, offset, hdus, images)
+    except DataError as error:
+        if not (salvage and images):
+            raise
+        damage.append(error)
+    if not images:
+        advice = "Only images are read: leave the file out, or save its columns as npy."
+        raise DataError(f"the file holds no image ({list_hdus(hdus)})", path=file.path, advice=advice)
+    return scan_of(images, damage, hdus=hdus)
+
+
+def list_hdus(hdus: list[dict[str, Any]]) -> str:
+    names = [f" {hdu['name']}" if hdu["name"] else "" for hdu in hdus[:20]]
+    more = [f"{len(hdus) - 20} more"] if len(hdus) > 20 else []
+    return ", ".join([f"HDU {number}{name}: {hdus[number]['kind']}" for number, name in enumerate(names)] + more)
+
+
+def _scan_hdu(file: File, offset: int, hdus: list[dict[str, Any]], images: list[Entry]) -> int:
+    """Add to the two lists, and give the next HDU's offset."""
+    header = Header.read(file, offset, f"HDU {len(hdus)}")
+    data_offset = offset + padded(len(header.cards) + 1)
+    bitpix, shape = header.bitpix("BITPIX"), header.shape("NAXIS")
+    kind = _kind(header, shape) if hdus else _primary_kind(header, shape)
+    count = math.prod(shape[:-1] if kind == "random groups" else shape) if shape else 0
+    if shape and kind not in ("image", "empty"):
+        count = header.integer("GCOUNT", 1) * (header.integer("PCOUNT", 0) + count)
+    nbytes = count * abs(bitpix) // 8
+    if nbytes and data_offset + nbytes > file.size:
+        expected = f"{data_offset + nbytes:,}" if nbytes < 2**64 else "far more"
+        raise header.error(f"cut short: expected {expected} bytes, found {file.size:,}")
+
+    compressed = kind == "compressed image"
+    if compressed or kind == "image":
+        if compressed:
+            bitpix, shape = header.bitpix("ZBITPIX"), header.shape("ZNAXIS")
+            PIXELS.check(math.prod(shape), path=file.path, place=header.place)
+        form = {"hdu": len(hdus), "place": header.place, "fortran": False, "encoding": None}
+        form["stored"] = ("=" if compressed else ">") + _STORED[bitpix]
+        entry = Entry(form, shape, data_offset, nbytes, offset, len(header.cards), _datasum(header))
+        if len(shape) > _MOST_AXES:
+            raise header.error(f"the image has {len(shape)} axes, and at most {_MOST_AXES} can be read")
+        blank = describe_tiling(header, entry, bitpix) if compressed else header.get("BLANK")
+        _describe_scaling(header, entry, bitpix, blank if type(blank) is int and bitpix > 0 else None)
+        images.append(entry)
+    hdus.append({"name": _name(header) or ("" if hdus else "PRIMARY"), "version": header.get("EXTVER"), "kind": kind})
+    return data_offset + padded(nbytes)
+
+
+def _primary_kind(header: Header, shape: list[int]) -> str:
+    if shape and shape[-1] == 0 and header.get("GROUPS") is True:
+        return "random groups"
+    return "image" if shape and all(shape) else "empty"
+
+
+def _kind(header: Header, shape: list[int]) -> str:
+    extension = header.text("XTENSION")
+    if extension == "IMAGE":
+        return "image" if shape and all(shape) else "empty"
+    if extension in ("BINTABLE", "A3DTABLE") and header.get("ZIMAGE") is True:
+        return "compressed image" if all(header.shape("ZNAXIS") or [0]) else "empty"
+    return "table" if extension.endswith("TABLE") else f"{extension} extension"
+
+
+def _name(header: Header) -> str:
+    """Compressing an image may add a second EXTNAME, which says only that."""
+    names = [str(name).strip().upper() for name in header.values("EXTNAME") if name is not None]
+    return min(names, key=lambda name: name == "COMPRESSED_IMAGE", default="")
+
+
+def _datasum(header: Header) -> int:
+    text = header.text("DATASUM")
+    return int(text) if text.isascii() and text.isdigit() and int(text) < 2**32 else NO_CHECKSUM
+
+
+def _describe_scaling(header: Header, entry: Entry, bitpix: int, blank: int | None) -> None:
+    entry.scale, entry.zero = header.real("BSCALE", 1.0), header.real("BZERO", 0.0)
+    least = 0 if bitpix == 8 else -(2 ** (abs(bitpix) - 1))
+    entry.form["has_blank"] = blank is not None and least <= blank < least + 2**bitpix
+    entry.blank = blank if blank is not None and entry.form["has_blank"] else 0
+    if blank is None and entry.scale == 1 and entry.zero == 0:
+        entry.form["scaling"] = "none"
+    elif blank is None and entry.scale == 1 and bitpix > 0 and entry.zero == (-128 if bitpix == 8 else -least):
+        entry.form["scaling"] = "sign"
+    else:
+        entry.form["scaling"] = "linear"
+
+
+# Header values and header text, as the image has them: without what compressing it added.
+
+
+def _image_header(series: FitsSeries, number: int) -> Header:
+    entry = series.entries[number]
+    with series.files.open(number) as file:
+        cards = file.read(int(entry["header_offset"]), int(entry["header_nbytes"]))
+    return Header(cards, file.path, series.place(number))
+
+
+def header_value(series: FitsSeries, number: int, keyword: str) -> Value:
+    """From the image's header, else from the primary's."""
+    if not series.present[number]:
+        return None
+    form = series.form(number)
+    own_keyword = f"Z{keyword}" if form["encoding"] and _RENAMED.fullmatch(keyword) else keyword
+    value = _image_header(series, number).get(own_keyword)
+    if value is None and form["hdu"] > 0:
+        with series.files.open(number) as file:
+            return Header.read(file, 0, "HDU 0").get(keyword)
+    return value
+
+
+def header_text(series: FitsSeries, number: int) -> str:
+    """Cards of 80 characters with END, as `astropy.io.fits.Header.fromstring` takes them."""
+    header = _image_header(series, number)
+    text = re.sub("[^ -~]", "?", header.cards.decode("latin-1").replace("\0", " "))
+    cards = [text[at : at + CARD] for at in range(0, len(text), CARD)]
+    form = series.form(number)
+    if form["encoding"]:
+        sizes = ["BITPIX", "NAXIS", *(f"NAXIS{axis + 1}" for axis in range(form["ndim"]))]
+        values = {name: header.get(f"Z{name}") for name in sizes} | {"PCOUNT": 0, "GCOUNT": 1}
+        if form["has_blank"] and header.get("BLANK") is None:
+            values["BLANK"] = int(series.entries["blank"][number])
+        own = [card for card in cards if not OF_THE_TABLE.fullmatch(card[:8].rstrip())]
+        own = [card for card in own if not card.startswith("EXTNAME = 'COMPRESSED_IMAGE'")]
+        cards = ["XTENSION= 'IMAGE   '", *(f"{name:8}= {value!s:>20}" for name, value in values.items()), *own]
+    return "".join(card.ljust(CARD) for card in (*cards, "END"))
+
+
+def as_column(values: Sequence[Value]) -> tuple[Feature, Array]:
+    """A feature for one value a file, and the values: dense if they are all numbers, else as objects."""
+    kinds = {type(value) for value in values if value is not None}
+    dtype: np.dtype[Any] = np.dtype(object)
+    if kinds == {bool}:
+        dtype = np.dtype(bool)
+    elif kinds == {int} and all(abs(value) < 2**63 for value in values if isinstance(value, int)):
+        dtype = np.dtype(np.int64)
+    elif kinds <= {int, float}:
+        dtype = np.dtype(np.float64)
+    if dtype.hasobject or None not in values:
+        return Feature("value", dtype, ()), np.array(values, dtype)
+    scalars = [None if value is None else np.array(value, dtype) for value in values]
+    return Feature("value", dtype, ()), np.fromiter(scalars, object, len(scalars))
+
+
+# The samples of FITS files: the chosen HDUs, and header values on demand.
+
+
+def table(catalog: Catalog, options: Options) -> "FitsTable":
+    return FitsTable(catalog, options)
+
+
+class FitsTable(ArrayTable):
+    """It also knows "hdu/NAME", "header/KEYWORD" and "header". Headers are the first chosen HDU's."""
+
+    def __init__(self, catalog: Catalog, options: Options) -> None:
+        self._catalog, self._rows, self.narrowed = catalog, options.rows, options.hdu is not None
+        self._extra_features = {"header": Feature("value", np.dtype(object), ())}
+        self._header_columns: dict[str, Array] = {}
+        if options.hdu == ():
+            raise ValueError("hdu=() chooses no image: name at least one HDU, or leave hdu out")
+        choices = {str(hdu): hdu for hdu in options.hdu} if isinstance(options.hdu, tuple) else {"data": options.hdu}
+        series = {name: self._series_of(choice) for name, choice in choices.items()}
+        self._image = next(iter(series.values()))
+        counts = self._image.counts.copy()
+        problems: dict[int, DataError] = {}
+        for name, choice in choices.items():
+            problems = self._problems(series[name], choice, counts, np.ones(len(counts), bool)) | problems
+        self.damage = leave_out(problems, counts, options.skip_bad)
+        super().__init__(catalog.files, dict(series), counts, may_be_image=True)
+        self._chosen = list(series.values())
+
+    def seek_subjects(self) -> list[Subject]:
+        return [series.seeking for series in self._chosen if series.seeking]
+
+    def further_features(self) -> dict[str, bool]:
+        """The HDUs with data that were not chosen: by name where that is unambiguous, else by number."""
+        counts, layouts = np.diff(self.first_samples), self._catalog.layouts
+        keys: dict[str, None] = {}
+        for layout_id in np.unique(self._catalog.layout_ids[counts > 0]).tolist():
+            hdus = layouts[layout_id]["hdus"]
+            chosen = {form["hdu"] for series in self._chosen if (form := series.forms[layout_id])}
+            times = Counter(hdu["name"] for hdu in hdus)
+            for number, hdu in enumerate(hdus):
+                if number not in chosen and hdu["kind"] != "empty":
+                    keys[hdu["name"] if times[hdu["name"]] == 1 and _is_name(hdu["name"]) else str(number)] = None
+        return {f"hdu/{key}": not self._problems(self._series_of(key), key, counts, counts > 0) for key in keys}
+
+    def feature(self, name: str) -> Feature | None:
+        known = self.features.get(name) or self._extra_features.get(name)
+        group, _, key = name.partition("/")
+        if known or not key:
+            return known
+        if group == "header":
+            keyword = key.strip().upper().removeprefix("HIERARCH ")
+            values = self.files.map(lambda number: header_value(self._image, number, keyword), range(len(self.files)))
+            if any(value is not None for value in values):
+                self._extra_features[name], self._header_columns[name] = as_column(values)
+        elif group == "hdu":
+            series, counts = self._series_of(key), np.diff(self.first_samples)
+            for problem in self._problems(series, key, counts, counts > 0).values():
+                raise problem
+            self._series[name], self._extra_features[name] = series, series.feature(may_be_image=True)
+        return self._extra_features.get(name)
+
+    def _column(self, name: str, numbers: Array, slots: Array) -> Column:
+        if name == "header":
+            return self.files.map(lambda number: header_text(self._image, number), numbers.tolist())
+        if self.feature(name) is None:
+            raise KeyError(name)
+        if name not in self._header_columns:
+            return super()._column(name, numbers, slots)
+        values: Array = self._header_columns[name][numbers]
+        return list(values) if values.dtype.hasobject else values
+
+    def _series_of(self, choice: Choice) -> FitsSeries:
+        forms = [_find(layout, choice) for layout in self._catalog.layouts]
+        return FitsSeries(
+            self._catalog, [None if form and "unsupported" in form else form for form in forms], self._rows
+        )
+
+    def _problems(self, series: FitsSeries, choice: Choice, counts: Array, in_use: Array) -> dict[int, DataError]:
+        problems = {}
+        for number in np.flatnonzero(in_use & (~series.present | (series.counts != counts))).tolist():
+            layout, path = self._catalog.layouts[series.form_ids[number]], series.files.paths[number]
+            if series.present[number]:
+                cause = f"it has {series.counts[number]:,} rows, but the first HDU chosen has {counts[number]:,}"
+                problems[number] = series.error(number, None, cause, "With rows=True, choose HDUs of one length.")
+            elif form := _find(layout, choice):
+                cause = f"this kind of compression is not supported: {form['unsupported']}"
+                problems[number] = DataError(cause, path=path, place=form["place"], advice="Unpack it with funpack.")
+            else:
+                cause = f"no image in HDU {choice!r} ({list_hdus(layout['hdus'])})"
+                problems[number] = DataError(
+                    cause, path=path, advice="Choose an image with hdu=, or leave the file out."
+                )
+        return problems
+
+
+def _is_name(name: str) -> bool:
+    """Whether `_find` takes an EXTNAME for a name."""
+    return name not in ("", "COMPRESSED_IMAGE") and not name.removeprefix("-").isdecimal()
+
+
+def _find(layout: dict[str, Any], choice: Choice) -> Form | None:
+    """The image that is chosen by number, by "NAME" or by "NAME,VERSION", or else the first."""
+    forms: list[Form] = layout["arrays"]
+    if choice is None:
+        return forms[0]
+    text, hdus = str(choice).strip().upper(), layout["hdus"]
+    if text.removeprefix("-").isdecimal():
+        number = int(text) + len(hdus) * text.startswith("-")
+        return next((form for form in forms if form["hdu"] == number), None)
+    for form in forms:
+        hdu = hdus[form["hdu"]]
+        if text in (hdu["name"], f"{hdu['name']},{hdu['version'] or 1}") or (text, form["hdu"]) == ("PRIMARY", 0):
+            return form
+    return None

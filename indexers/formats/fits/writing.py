@@ -1,0 +1,241 @@
+"""The bytes of FITS files with one image. astropy compresses the tiles."""
+
+import io
+import math
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Array, Bytes
+from indexers.contract import Pixels
+from indexers.formats.arrays.table import SeriesPixels
+from indexers.formats.fits.header import BLOCK, CARD, Cards, Header, padded
+from indexers.formats.fits.series import FitsSeries
+from indexers.formats.fits.table import OF_THE_TABLE, header_text
+from indexers.formats.fits.wcs import take_slice
+from indexers.storage.files import File
+
+_OF_THE_STORAGE = r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|GROUPS|BSCALE|BZERO|BLANK|CHECKSUM|DATASUM|INHERIT"
+_RICE_BLOCK = 32
+_DITHERING = threading.Lock()  # cfitsio fills its table of random numbers on first use, with no lock of its own
+_PUNCTUATION = frozenset(b":;<=>?@[\\]^_`")
+
+
+def holds(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu" or dtype.name in ("float32", "float64")
+
+
+def can_be_tiled(array: Array) -> bool:
+    """cfitsio reads neither tiles of 64-bit integers nor those of more than three axes."""
+    return array.ndim in (2, 3) and (array.dtype.kind == "f" or array.itemsize < 8)
+
+
+def source_headers(pixels: Pixels) -> list[Cards] | None:
+    """The header of each image that is read from FITS, with what the primary header adds to it."""
+    if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels.series, FitsSeries)):
+        return None
+    headers = []
+    for number, slot in zip(pixels.numbers.tolist(), pixels.slots.tolist(), strict=True):
+        cards, form = Cards(header_text(series, number)), series.form(number)
+        if form["hdu"] > 0:
+            with series.files.open(number) as file:
+                primary = Header.read(file, 0, "HDU 0")
+            if not primary.get("NAXIS"):  # else its cards are about an image of its own
+                inherited = Cards(re.sub("[^ -~]", "?", primary.cards.decode("latin-1").replace("\0", " ")))
+                inherited.remove(f"{_OF_THE_STORAGE}|EXTNAME|EXTVER|NEXTEND")
+                cards.inherit(inherited.entries)
+        if series.rows:
+            take_slice(cards, form["ndim"], slot)
+        headers.append(cards)
+    return headers
+
+
+def other_hdus(pixels: Pixels) -> list[bytes] | None:
+    """For each image that is a whole HDU of a FITS file, the file's other extensions as they are stored."""
+    if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels.series, FitsSeries)) or series.rows:
+        return None
+    found = []
+    for number in pixels.numbers.tolist():
+        with series.files.open(number) as file:
+            others = (span for place, span in enumerate(_spans(file)) if place not in (0, series.form(number)["hdu"]))
+            found.append(b"".join(_checked(file, *span) for span in others))
+    return found
+
+
+def _spans(file: File) -> Iterator[tuple[Header, int, int, int]]:
+    """Each HDU's header and offset, and the offset and size of its data."""
+    offset, place = 0, 0
+    while not place or file.read(offset, 8) == b"XTENSION":
+        header = Header.read(file, offset, f"HDU {place}")
+        start, shape = offset + padded(len(header.cards) + 1), header.shape("NAXIS")
+        count = math.prod(shape[:-1] if header.get("GROUPS") is True else shape) if shape else 0
+        if shape and (header.text("XTENSION") not in ("", "IMAGE") or header.get("GROUPS") is True):
+            count = header.integer("GCOUNT", 1) * (header.integer("PCOUNT", 0) + count)
+        nbytes = count * abs(header.bitpix("BITPIX")) // 8
+        yield header, offset, start, nbytes
+        offset, place = start + padded(nbytes), place + 1
+
+
+def _checked(file: File, header: Header, offset: int, start: int, nbytes: int) -> bytes:
+    """An HDU's bytes, unless it is cut short or fails its DATASUM."""
+    if nbytes and start + nbytes > file.size:
+        raise header.error(f"cut short: expected {start + nbytes:,} bytes, found {file.size:,}")
+    hdu = file.read(offset, start - offset + padded(nbytes)).ljust(start - offset + padded(nbytes), b"\0")
+    if (stated := header.text("DATASUM")).isdecimal():
+        found = _folded(_sum_of_words(np.frombuffer(hdu, np.uint8, offset=start - offset)))
+        if found != int(stated):
+            raise header.error(f"it is damaged: its data sums to {found}, but DATASUM says {stated}")
+    return hdu
+
+
+def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Cards:
+    """A primary header for such an array, followed by the cards that do not say how it was stored."""
+    header, bits = Cards(), 8 * dtype.itemsize
+    header.set("SIMPLE", True)
+    header.set("BITPIX", -bits if dtype.kind == "f" else bits)
+    header.set("NAXIS", len(shape))
+    for axis, length in enumerate(reversed(shape), 1):
+        header.set(f"NAXIS{axis}", length)
+    _add_scaling(header, dtype)
+    header.entries += _own(cards)
+    return header
+
+
+def encode_fits(
+    array: Array, cards: Cards, rice: bool, quantize: float | None, others: bytes = b""
+) -> list[bytes | Bytes]:
+    """The pieces of a file, which ends with the `others` HDUs. With `rice`, floats get GZIP_2 unless quantised."""
+    dtype, stored = array.dtype, array
+    if _zero(dtype):
+        stored = (array ^ dtype.type(_zero(dtype))).view("u1" if dtype.itemsize == 1 else f"i{dtype.itemsize}")
+    if not rice:
+        data = np.ascontiguousarray(stored, stored.dtype.newbyteorder(">")).reshape(-1).view(np.uint8)
+        header = described(cards, dtype, array.shape)
+        if others:
+            header.entries.insert(3 + array.ndim, "EXTEND  =                    T".ljust(CARD))
+        return [*_hdu(header, data), others]
+    if dtype.kind in "iu":
+        header, data = _rice_tiles(stored)
+    else:
+        header, data = _compressed(stored, None if np.isinf(array).any() else quantize)
+    _add_scaling(header, dtype)
+    if cards.get("EXTNAME"):
+        header.remove("EXTNAME")
+    header.entries += [entry for entry in _own(cards) if not OF_THE_TABLE.fullmatch(entry[:8].rstrip())]
+    primary = described(Cards(), np.dtype(np.uint8), ())
+    primary.set("EXTEND", True)
+    return [*_hdu(primary, np.empty(0, np.uint8)), *_hdu(header, data), others]
+
+
+def _own(cards: Cards) -> list[str]:
+    own = Cards(str(cards))
+    own.remove(_OF_THE_STORAGE)
+    return own.entries
+
+
+def _zero(dtype: np.dtype[Any]) -> int:
+    """FITS has unsigned bytes and signed wider integers. It stores the others with their top bit inverted."""
+    return -128 if dtype == np.int8 else 2 ** (8 * dtype.itemsize - 1) if dtype.kind == "u" and dtype != np.uint8 else 0
+
+
+def _add_scaling(header: Cards, dtype: np.dtype[Any]) -> None:
+    if _zero(dtype):
+        header.set("BSCALE", 1)
+        header.set("BZERO", _zero(dtype))
+
+
+def _tile_shape(array: Array) -> tuple[int, ...]:
+    """A row, or a plane where rows are as short as a picture's channels."""
+    axes = 1 if array.shape[-1] >= _RICE_BLOCK else 2
+    return (1,) * (array.ndim - axes) + array.shape[-axes:]
+
+
+def _rice_tiles(array: Array) -> tuple[Cards, Bytes]:
+    """astropy's codec does without the GIL, but its tables take most of the time."""
+    from astropy.io.fits.hdu.compressed._codecs import Rice1
+
+    tile = _tile_shape(array)
+    size = math.prod(tile)
+    codec = Rice1(blocksize=_RICE_BLOCK, bytepix=array.itemsize, tilesize=size)
+    tiles = [codec.encode(row) for row in np.ascontiguousarray(array).reshape(-1, size)]
+    sizes = np.array(list(map(len, tiles)))
+    code, pointer = ("P", ">i4") if sizes.sum() < 2**31 else ("Q", ">i8")
+    table = np.column_stack((sizes, sizes.cumsum() - sizes)).astype(pointer)
+    cards: dict[str, str | int] = {"XTENSION": "BINTABLE", "BITPIX": 8, "NAXIS": 2, "NAXIS1": table[0].nbytes}
+    cards |= {"NAXIS2": len(tiles), "PCOUNT": int(sizes.sum()), "GCOUNT": 1, "TFIELDS": 1}
+    cards |= {"TTYPE1": "COMPRESSED_DATA", "TFORM1": f"1{code}B({sizes.max()})", "ZIMAGE": True, "ZTENSION": "IMAGE"}
+    cards |= {"ZBITPIX": 8 * array.itemsize, "ZNAXIS": array.ndim}
+    cards |= {f"ZNAXIS{axis}": length for axis, length in enumerate(reversed(array.shape), 1)}
+    cards |= {"ZPCOUNT": 0, "ZGCOUNT": 1} | {f"ZTILE{axis}": length for axis, length in enumerate(reversed(tile), 1)}
+    cards |= {"ZCMPTYPE": "RICE_1", "ZNAME1": "BLOCKSIZE", "ZVAL1": _RICE_BLOCK}
+    cards |= {"ZNAME2": "BYTEPIX", "ZVAL2": array.itemsize, "EXTNAME": "COMPRESSED_IMAGE"}
+    header = Cards()
+    for keyword, value in cards.items():
+        header.set(keyword, value)
+    return header, np.frombuffer(b"".join([table.tobytes(), *tiles]), np.uint8)
+
+
+def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
+    """Floats that are quantised get Rice, and the others GZIP_2."""
+    from astropy.io import fits
+
+    rice = quantize is not None
+    hdu = fits.CompImageHDU(
+        array,
+        compression_type="RICE_1" if rice else "GZIP_2",
+        tile_shape=_tile_shape(array),
+        quantize_level=quantize or 0,
+        quantize_method=2 if quantize else -1,  # dithered, with zeros kept exact
+        dither_seed=-1,  # from the pixels, not from the clock
+    )
+    with _DITHERING if quantize else nullcontext():
+        hdu.writeto(stream := io.BytesIO())
+    written = stream.getbuffer()
+    start = bytes(written[: 2 * BLOCK]).index(b"XTENSION")
+    header = Cards(bytes(written[start : start + 8 * BLOCK]).decode("latin-1"))
+    start += padded(len(str(header)))
+    rows, width, heap = (int(header.number(keyword, 0)) for keyword in ("NAXIS2", "NAXIS1", "PCOUNT"))
+    data = np.frombuffer(written, np.uint8, rows * width + heap, start)
+    # Each gzipped tile has the time of day in its bytes 4 to 7. With Rice, their pointers are the second column.
+    pointer = np.dtype(">i8" if "Q" in str(header.get("TFORM1")) else ">i4")
+    sizes, offsets = np.ndarray((rows, 2), pointer, data, 2 * pointer.itemsize * rice, (width, pointer.itemsize)).T
+    data[rows * width + offsets[sizes > 0, np.newaxis].astype(np.int64) + np.arange(4, 8)] = 0
+    return header, data
+
+
+def _hdu(header: Cards, data: Bytes) -> list[bytes | Bytes]:
+    """With true DATASUM and CHECKSUM cards (Seaman, Pence and Rots 2002)."""
+    whole = len(data) // 4 * 4
+    data_sum = _folded(_sum_of_words(data[:whole]) + int.from_bytes(data[whole:].tobytes().ljust(4, b"\0"), "big"))
+    header.set("CHECKSUM", "0" * 16)
+    header.set("DATASUM", str(data_sum))
+    text = bytearray(str(header).ljust(padded(len(str(header)))), "ascii", "replace")
+    at = (len(str(header)) // CARD - 3) * CARD + len("CHECKSUM= '")
+    text[at : at + 16] = _as_characters(_folded(data_sum + _sum_of_words(np.frombuffer(text, np.uint8))) ^ 0xFFFFFFFF)
+    return [bytes(text), data, bytes(padded(len(data)) - len(data))]
+
+
+def _sum_of_words(data: Bytes) -> int:
+    words = data.view(">u4")
+    return sum(int(words[at : at + 2**30].sum(dtype=np.uint64)) for at in range(0, len(words), 2**30))
+
+
+def _folded(total: int) -> int:
+    """As ones' complement addition of 32-bit words leaves it."""
+    return (total - 1) % 0xFFFFFFFF + 1 if total else 0
+
+
+def _as_characters(value: int) -> bytes:
+    text = bytearray(16)
+    for place, byte in enumerate(value.to_bytes(4, "big")):
+        codes = [ord("0") + byte // 4] * 4
+        codes[0] += byte % 4
+        for first in (0, 2):
+            while _PUNCTUATION.intersection(codes[first : first + 2]):
+                codes[first], codes[first + 1] = codes[first] + 1, codes[first + 1] - 1
+        text[place::4] = codes
+    return bytes(text[-1:] + text[:-1])

@@ -1,0 +1,282 @@
+"""Finding and reading the arrays of npy and npz files."""
+
+import functools
+import os
+import struct
+import tempfile
+import threading
+import weakref
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, Unavailable, warn
+from indexers.base.limits import EXPANDED_BYTES
+from indexers.contract import Catalog, Options, Scan
+from indexers.formats.arrays.series import DEFLATE_GROWTH, MOST_BYTES, Entry, Form, Series, scan_of
+from indexers.formats.arrays.table import ArrayTable, leave_out, without_rows
+from indexers.formats.npy.header import SAVE_AGAIN, Header, PickledError, read_header
+from indexers.storage.files import File
+
+CHUNK_BYTES = 2**20
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+_MOST_ABSENT = 2**22  # members that files may lack, in all: each costs memory
+
+# The bytes of an npz archive's members.
+
+
+def inflate(file: File, offset: int, nbytes: int, most: int, place: str | None) -> Iterator[bytes]:
+    """The first `most` bytes of a deflate stream, or all that it has, in chunks."""
+    stream, end = zlib.decompressobj(-zlib.MAX_WBITS), offset + nbytes
+    while most > 0 and not stream.eof:
+        if not (source := stream.unconsumed_tail):
+            source = file.read(offset, min(end - offset, most + 1024, CHUNK_BYTES))
+            offset += len(source)
+        try:
+            chunk = stream.decompress(source, min(most, CHUNK_BYTES))
+        except zlib.error as error:
+            cause = f"its compressed data is damaged ({error})"
+            raise DataError(cause, path=file.path, place=place, advice=SAVE_AGAIN) from None
+        if not chunk and not source:
+            return
+        most -= len(chunk)
+        yield chunk
+
+
+class Spill:
+    """Inflated members, kept in a nameless temporary file so that their rows can be read in any order."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[int, int] = {}
+        self._file: File | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spill, ()
+
+    def locate(self, key: int, chunks: Callable[[], Iterable[bytes]]) -> tuple[File, int]:
+        """Where the chunks of `key` lie. They are asked for once."""
+        with self._lock:
+            try:
+                file = self._file = self._file or self._create()
+                if key not in self._offsets:
+                    with open(file.descriptor, "ab", closefd=False) as stream:
+                        offset = stream.tell()
+                        stream.writelines(chunks())
+                    self._offsets[key] = offset
+            except OSError as error:
+                cause = f"a compressed npz member cannot be expanded in the temporary folder: {error.strerror}"
+                advice = "Point TMPDIR at a folder with room, or save the arrays with numpy.savez."
+                raise Unavailable(cause, advice=advice) from error
+        return file, self._offsets[key]
+
+    def _create(self) -> File:
+        descriptor, path = tempfile.mkstemp(prefix="gpudata-")
+        os.unlink(path)
+        weakref.finalize(self, os.close, descriptor)
+        return File(path, 0, descriptor)
+
+
+# Finding the arrays of a npy or npz file.
+
+
+def scan(file: File, salvage: bool) -> Scan:
+    if file.read(0, 2) == b"PK":
+        return _scan_archive(file)
+    header = read_header(functools.partial(file.read, 0), file.path, None)
+    _check_length(header, file.size, file.path, None)
+    entry = Entry(_form("data", None, header, None), header.shape, header.nbytes, header.data_nbytes, 0, header.nbytes)
+    return scan_of([entry])
+
+
+def _form(name: str, place: str | None, header: Header, encoding: str | None) -> Form:
+    return {"name": name, "place": place, "stored": header.description, "fortran": header.fortran, "encoding": encoding}
+
+
+def _check_length(header: Header, found: int, path: str, place: str | None) -> None:
+    if found < (expected := header.nbytes + header.data_nbytes):
+        cause = f"cut short: expected {expected:,} bytes for shape {header.shape}, found {found:,}"
+        raise DataError(cause, path=path, place=place, advice=SAVE_AGAIN)
+
+
+def _scan_archive(file: File) -> Scan:
+    try:
+        with file.stream() as stream, zipfile.ZipFile(stream) as archive:
+            members = {info.filename: info for info in archive.infolist() if info.filename.endswith(".npy")}
+    except (zipfile.BadZipFile, ValueError, OSError, OverflowError, NotImplementedError, struct.error) as error:
+        cause = f"the npz archive is cut short or damaged: its directory cannot be read ({error})"
+        raise DataError(cause, path=file.path, advice=SAVE_AGAIN) from None
+    entries, pickled = [], {}
+    for filename, info in members.items():
+        name = filename.removesuffix(".npy")
+        try:
+            entries.append(_scan_member(file, name, info))
+        except PickledError as error:
+            pickled[name] = error
+    if not entries:
+        advice = "Unpack it, and open what it holds."
+        raise next(iter(pickled.values()), DataError("a zip archive with no npy array", path=file.path, advice=advice))
+    return scan_of(entries, archive=True, pickled=list(pickled))
+
+
+def _scan_member(file: File, name: str, info: zipfile.ZipInfo) -> Entry:
+    place = f"member {name!r}"
+
+    def refuse(cause: str, advice: str = SAVE_AGAIN) -> DataError:
+        return DataError(cause, path=file.path, place=place, advice=advice)
+
+    deflated = info.compress_type == zipfile.ZIP_DEFLATED
+    if info.flag_bits & 1 or not (deflated or info.compress_type == zipfile.ZIP_STORED):
+        cause = "it is encrypted" if info.flag_bits & 1 else f"zip method {info.compress_type} is not supported"
+        raise refuse(cause, "Save it with numpy.savez or numpy.savez_compressed.")
+    # The local header has extra fields of its own, so only it tells where the data starts.
+    local = file.read(info.header_offset, _LOCAL_HEADER.size) if info.header_offset >= 0 else b""
+    if len(local) < _LOCAL_HEADER.size or not local.startswith(b"PK\3\4"):
+        raise refuse("its zip header is damaged")
+    start = info.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(local)[1:])
+    size = info.compress_size
+    if start + size > file.size:
+        raise refuse(f"cut short: expected {start + size:,} bytes, found {file.size:,}")
+
+    if not deflated:
+        header = read_header(lambda nbytes: file.read(start, min(nbytes, size)), file.path, place)
+        _check_length(header, size, file.path, place)
+        form = _form(name, place, header, None)
+        return Entry(form, header.shape, start + header.nbytes, size - header.nbytes, start, header.nbytes, info.CRC)
+    header = read_header(lambda nbytes: b"".join(inflate(file, start, size, nbytes, place)), file.path, place)
+    EXPANDED_BYTES.check(header.data_nbytes, path=file.path, place=place)
+    _check_length(header, min(info.file_size, size * DEFLATE_GROWTH), file.path, place)
+    return Entry(_form(name, place, header, "deflate"), header.shape, start, size, start, header.nbytes, info.CRC)
+
+
+# Reading the arrays of npy and npz files.
+
+
+def table(catalog: Catalog, options: Options) -> ArrayTable:
+    by_name = [{form["name"]: form for form in layout["arrays"]} for layout in catalog.layouts]
+    names = dict.fromkeys(name for layout_id in np.unique(catalog.layout_ids) for name in by_name[layout_id])
+    held = np.array([len(forms) for forms in by_name])[catalog.layout_ids]
+    if (len(names) - held).sum() > _MOST_ABSENT:
+        cause = f"the files have {len(names):,} different member names, and few in common"
+        raise DataError(cause, path=catalog.files.paths[0], advice="Give like arrays the same name in every file.")
+    series: dict[str, Series] = {
+        name: NpySeries(catalog, [forms.get(name) for forms in by_name], options.rows) for name in names
+    }
+    if pickled := {name for layout in catalog.layouts for name in layout.get("pickled", ())} - series.keys():
+        _warn_left_out(catalog, pickled, "they hold pickled Python objects")
+
+    counts, damage = np.ones(len(catalog.files), np.int64), list[DataError]()
+    if options.rows:
+        wanted = [name for name in series if name in options.wanted]
+        counts, damage = _count_rows(series, wanted, options.skip_bad)
+        unlike = {name: (one.counts != counts) & one.present & (counts > 0) for name, one in series.items()}
+        odd = [name for name in series if unlike[name].any()]
+        if len(odd) == len(series) or set(wanted) & set(odd):
+            number = int(np.argmax(np.any([unlike[name] for name in wanted or series], axis=0)))
+            found = ", ".join(f"{name}: {max(series[name].counts[number], 0):,}" for name in wanted or series)
+            cause = f"the members do not have equal numbers of rows ({found:.200})"
+            advice = "Choose members of one length with fields=, or leave out rows=True."
+            raise DataError(cause, path=catalog.files.paths[number], advice=advice)
+        if odd and not wanted:
+            _warn_left_out(
+                catalog, odd, "they do not have as many rows as the largest member (fields= can choose them)"
+            )
+        series = {name: one for name, one in series.items() if name not in odd}
+    archives = any(layout.get("archive") for layout in catalog.layouts)
+    result = ArrayTable(catalog.files, series, counts, may_be_image=not archives)
+    result.damage = damage
+    result.passed_over = [*sorted(pickled), *(name for name in names if name not in series)]
+    return result
+
+
+def _count_rows(named: dict[str, Series], wanted: Sequence[str], skip_bad: bool) -> tuple[Array, list[DataError]]:
+    """Each file has as many samples as its largest array has rows, or the largest of those wanted if it has any."""
+    series = list(named.values())
+    sizes = [
+        np.where(one.counts >= 0, one.counts * one.sample_nbytes + 2 * MOST_BYTES * (name in wanted), -1) - ~one.present
+        for name, one in named.items()
+    ]
+    largest = np.argmax(sizes, axis=0)
+    counts = np.array([one.counts for one in series])[largest, np.arange(len(largest))]
+    problems = {number: without_rows(series[largest[number]], number) for number in np.flatnonzero(counts < 0).tolist()}
+    return counts, leave_out(problems, counts, skip_bad)
+
+
+def _warn_left_out(catalog: Catalog, names: Iterable[str], reason: str) -> None:
+    text = f"{catalog.files.paths[0]}: members left out because {reason}: {', '.join(sorted(names))}"
+    warn(text)
+
+
+class NpySeries(Series):
+    def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
+        super().__init__(catalog, forms, rows)
+        self._spill = Spill()
+
+    def fetch(self, number: int, slot: int) -> tuple[Array, int]:
+        entry, data = self.entries[number], np.empty(self.sample_nbytes[number], np.uint8)
+        nbytes = len(data)
+        with self.files.open(number) as file:
+            if self.plain[number]:
+                self._read_sample(file, int(entry["offset"]), number, slot, data)
+            elif self.rows:
+                self._read_sample(*self._spill.locate(number, lambda: self._inflate(file, number)), number, slot, data)
+            else:
+                done, nbytes = 0, int(entry["nbytes"])
+                for chunk in self._inflate(file, number):
+                    data[done : done + len(chunk)] = np.frombuffer(chunk, np.uint8)
+                    done += len(chunk)
+        form_id = self.form_ids[number]
+        array: Array = np.ndarray(
+            self.shape(number), self.stored_dtypes[form_id], data, order="F" if self.fortran[number] else "C"
+        )
+        return array.astype(self.dtypes[form_id], copy=False), nbytes
+
+    def _read_sample(self, file: File, offset: int, number: int, slot: int, out: Array) -> None:
+        if not (self.rows and self.fortran[number] and len(out)):
+            file.read_into(offset + slot * len(out), out)
+            return
+        # In Fortran order the first axis varies fastest, so a row's values lie far apart.
+        size, count = int(self.itemsizes[number]), int(self.counts[number])
+        values = out.reshape(-1, size)
+        at_once = CHUNK_BYTES // (count * size) if count * size <= 4096 else 1
+        strip = np.empty((min(at_once, len(values)), count if at_once > 1 else 1, size), np.uint8)
+        for first in range(0, len(values), at_once):
+            part = strip[: len(values) - first]
+            span = part.reshape(-1)[: ((len(part) - 1) * count + 1) * size]
+            file.read_into(offset + (first * count + slot) * size, span)
+            values[first : first + at_once] = part[:, 0]
+
+    def _inflate(self, file: File, number: int) -> Iterator[bytes]:
+        """The array's bytes, in chunks. After the last, its length and CRC are checked."""
+        entry, found, crc = self.entries[number], 0, 0
+        first = int(entry["header_nbytes"])
+        end = first + int(self.counts[number]) * int(self.sample_nbytes[number])
+        for chunk in inflate(file, int(entry["offset"]), int(entry["nbytes"]), end + CHUNK_BYTES, self.place(number)):
+            yield chunk[max(first - found, 0) : max(end - found, 0)]
+            found, crc = found + len(chunk), zlib.crc32(chunk, crc)
+        if found < end:
+            raise self.error(number, None, f"cut short: expected {end:,} bytes, found {found:,}", SAVE_AGAIN)
+        self._compare(number, crc)
+
+    def check_sum(self, number: int) -> None:
+        entry = self.entries[number]
+        with self.files.open(number) as file:
+            if not self.plain[number]:
+                for _ in self._inflate(file, number):
+                    pass
+                return
+            crc, end = 0, int(entry["offset"] + entry["nbytes"])
+            for offset in range(entry["header_offset"], end, CHUNK_BYTES):
+                crc = zlib.crc32(file.read(offset, min(CHUNK_BYTES, end - offset)), crc)
+        self._compare(number, crc)
+
+    def _compare(self, number: int, crc: int) -> None:
+        if crc != (expected := self.entries["checksum"][number]):
+            cause = f"the data is damaged: its CRC is {crc:08x}, but the archive says {expected:08x}"
+            raise self.error(number, None, cause, SAVE_AGAIN)

@@ -1,0 +1,185 @@
+"""Random access to the records of indexed shards."""
+
+import bisect
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.errors import DataError, suggestion, warn
+from indexers.base.limits import RECORD_BYTES, Limit
+from indexers.contract import Blame, Blobs, Catalog, Column, Feature, Options, Table
+from indexers.formats.tfrecord import framing
+from indexers.formats.tfrecord.description import with_declarations
+from indexers.formats.tfrecord.examples import Examples
+from indexers.formats.tfrecord.scanning import Survey, spread
+from indexers.formats.tfrecord.schema import BYTE_STRINGS, Spec, from_json, specs_of
+from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
+from indexers.formats.tfrecord.tfds import stated_counts
+from indexers.formats.tfrecord.values import CHECK_WRITER, ColumnReader
+
+RECORD = "record"
+SEARCH_BYTES = Limit("bytes sampled for a feature", "GPUDATA_MAX_SEARCH_BYTES", 2**28)
+
+_PAYLOAD = Feature("value", BYTE_STRINGS, ())
+_SEARCH_STEP = 2**23
+_LONG_SEARCH_BYTES = 2**32  # a search of more is announced, since the name may only be misspelt
+_FETCH_AGAIN = 'Fetch or write the file again, or give the loader on_error="skip".'
+_STALE = ("the record is not where the index has it", "Delete the index, and open the dataset again.")
+_FAULTS = {
+    framing.BAD_LENGTH: ("the length fails its checksum (CRC)", _FETCH_AGAIN),
+    framing.OTHER_LENGTH: _STALE,
+    framing.BAD_PAYLOAD: ("the payload fails its checksum (CRC)", _FETCH_AGAIN),
+}
+
+
+class RecordTable(Table):
+    def __init__(self, catalog: Catalog, options: Options) -> None:
+        self.files, self._offsets = catalog.files, catalog.numbers
+        self.first_samples = catalog.number_starts - np.arange(len(catalog.number_starts))
+        self._specs = with_declarations(
+            specs_of(from_json(layout["features"] for layout in catalog.layouts)), self.files.paths
+        )
+        self.features = {name: spec.feature for name, spec in self._specs.items()} or {RECORD: _PAYLOAD}
+        sampled = np.array([bool(layout["sampled"]) for layout in catalog.layouts], np.bool_)[catalog.layout_ids]
+        self._unsurveyed: list[int] = np.flatnonzero(sampled).tolist() if self._specs else []  # file numbers
+        self._sampled = False
+        self._surprises: set[str] = set()
+
+        # For each file with gaps, the count of records before each; and the end of each record that a gap follows.
+        self._gaps: dict[int, list[int]] = {}
+        ends: dict[int, int] = {}
+        gapped = np.array([bool(layout["gaps"]) for layout in catalog.layouts], np.bool_)
+        for number in np.flatnonzero(gapped[catalog.layout_ids]).tolist():
+            gaps = catalog.layouts[catalog.layout_ids[number]]["gaps"]
+            self._gaps[number] = [before for before, _ in gaps]
+            ends |= {int(self.first_samples[number]) + before - 1: start for before, start in gaps[::-1] if before}
+        self._before_gaps, self._gap_starts = np.array(sorted(ends.items()), np.int64).reshape(-1, 2).T
+        self.damage = self._miscounted()
+        if self.damage and not options.skip_bad:
+            raise self.damage[0]
+
+    def _miscounted(self) -> list[DataError]:
+        """Nothing in a shard itself shows that it was cut between two records."""
+        paths, counts = self.files.paths, np.diff(self.first_samples)
+        advice = 'Fetch or prepare the dataset again, or open it with on_error="skip" to take the shard as it is.'
+        return [
+            DataError(
+                f"holds {counts[number]:,} records, but dataset_info.json says {stated:,}",
+                path=paths[number],
+                advice=advice,
+            )
+            for number, stated in stated_counts(paths).items()
+            if counts[number] != stated and number not in self._gaps
+        ]
+
+    def place(self, index: int) -> str:
+        number, record = (int(found[0]) for found in self.locate(np.array([index])))
+        return f"record {record + bisect.bisect_right(self._gaps.get(number, []), record)}"
+
+    def feature(self, name: str) -> Feature | None:
+        """Also "record", and features that the index's sample missed."""
+        spec = self.spec(name)
+        return spec.feature if spec else _PAYLOAD if name == RECORD else None
+
+    def further_features(self) -> dict[str, bool]:
+        """The features that the index's sample missed. Every record is read for this, once."""
+        self._survey_all()
+        return {name: True for name in self._specs if name not in self.features}
+
+    def spec(self, name: str) -> Spec | None:
+        """How to read a feature. One that the index missed is sought in a larger sample, and then in every record."""
+        if name in self._specs or name == RECORD or not self._unsurveyed:
+            return self._specs.get(name)
+        nbytes = int(self.files.sizes.sum())
+        if nbytes <= SEARCH_BYTES.value:
+            self._survey_all()
+        elif not self._sampled:
+            indices = spread(len(self), nbytes, SEARCH_BYTES.value)
+            self._survey(np.array_split(indices, min(len(indices), SEARCH_BYTES.value // _SEARCH_STEP + 1)))
+            self._sampled = True
+        # Any dataset is asked for FITS headers in passing, which is not worth reading it through.
+        if name not in self._specs and "header" not in name.split("/"):
+            if nbytes > _LONG_SEARCH_BYTES:
+                warn(
+                    f"a sample of the records has no feature {name!r}, so all {nbytes / 1e9:,.0f} GB are searched "
+                    f"for it. {suggestion(name, self._specs)}"
+                )
+            self._survey_all()
+        return self._specs.get(name)
+
+    def _survey_all(self) -> None:
+        if self._unsurveyed:
+            self._survey(run for number in self._unsurveyed for run in self._runs(number))
+            self._unsurveyed = []
+
+    def _survey(self, parts: Iterable[Array]) -> None:
+        """Learn the features of some records. Damaged ones are passed over, since reading names them."""
+        survey, arena = Survey(), Arena()
+        for part in parts:
+            if len(readable := part[self.extents(part)[2] - FRAME_SIZE <= RECORD_BYTES.value]):
+                survey.add(*self._fetch(readable, arena))
+                arena.reset()
+        self._specs = with_declarations(specs_of(survey.schema()), self.files.paths) | self._specs
+
+    def _runs(self, number: int) -> list[Array]:
+        """A file's records, as runs of neighbours that start within one step."""
+        first, end = self.first_samples[number : number + 2].tolist()
+        steps = self._offsets[first + number : end + number] // _SEARCH_STEP
+        return np.split(np.arange(first, end), np.flatnonzero(np.diff(steps)) + 1)
+
+    def extents(self, indices: Array) -> tuple[Array, Array, Array]:
+        """Each record's file number, offset and size, frame included."""
+        numbers = self.locate(indices)[0]
+        places = indices + numbers
+        offsets, ends = self._offsets[places], self._offsets[places + 1]
+        if len(self._before_gaps):
+            nearest = self._before_gaps.searchsorted(indices).clip(max=len(self._before_gaps) - 1)
+            ends = np.where(self._before_gaps[nearest] == indices, self._gap_starts[nearest], ends)
+        sizes = ends - offsets
+        wrong = (offsets < 0) | (ends < offsets) | (sizes < FRAME_SIZE) | (ends > self.files.sizes[numbers])
+        if wrong.any():
+            raise self.blame(int(indices[wrong.argmax()]), *_STALE)
+        return numbers, offsets, sizes
+
+    def _fetch(self, indices: Array, arena: Arena) -> tuple[Bytes, Array]:
+        """Framed records end to end, and their bounds. Neighbours in a file are read in one call."""
+        numbers, offsets, sizes = self.extents(indices)
+        if sizes.max(initial=0) - FRAME_SIZE > RECORD_BYTES.value:
+            row = sizes.argmax()
+            place = self.place(int(indices[row]))
+            RECORD_BYTES.check(int(sizes[row]) - FRAME_SIZE, path=self.files.paths[numbers[row]], place=place)
+        bounds = np.zeros(len(indices) + 1, np.int64)
+        sizes.cumsum(out=bounds[1:])
+        data = arena.take(int(bounds[-1]))
+        apart = np.ones(len(bounds), np.bool_)
+        apart[1:-1] = (offsets[1:] != offsets[:-1] + sizes[:-1]) | (numbers[1:] != numbers[:-1])
+        runs = np.flatnonzero(apart)
+        firsts = runs[:-1]
+        self.files.read_ranges(numbers[firsts], offsets[firsts], np.diff(bounds[runs]), data, bounds[firsts])
+        return data, bounds
+
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        def blame(row: int, cause: str, advice: str) -> DataError:
+            return self.blame(int(indices[row]), cause, advice)
+
+        data, bounds = self._fetch(indices, arena)
+        if (verdicts := framing.verdicts_of(data, bounds)).any():
+            row = int(np.flatnonzero(verdicts)[0])
+            raise blame(row, *_FAULTS[verdicts[row]])
+        specs = {name: spec for name in names if (spec := self.spec(name))}
+        columns = self._parse(data, bounds, specs, blame) if specs else {}
+        if RECORD in names and RECORD not in specs:
+            columns[RECORD] = Blobs(data, bounds[:-1] + HEADER_SIZE, np.diff(bounds) - FRAME_SIZE, blame)
+        return {name: columns[name] for name in names}, len(data)
+
+    def _parse(self, data: Bytes, bounds: Array, specs: dict[str, Spec], blame: Blame) -> dict[str, Column]:
+        examples = Examples(data, bounds, len(self._specs))
+        if examples.broken.any():
+            advice = f'{CHECK_WRITER} The feature "{RECORD}" gives any payload as bytes.'
+            raise blame(int(examples.broken.argmax()), "the payload is not an Example", advice)
+        spans = examples.spans_of([spec.key for spec in specs.values()])
+        return {
+            name: ColumnReader(spec, data, blame, self._surprises).read(spans[place])
+            for place, (name, spec) in enumerate(specs.items())
+        }

@@ -1,0 +1,356 @@
+"""Stored indexes: one file in the cache folder for each folder of data. docs/indexes.md gives the format."""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import secrets
+import stat
+import struct
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import platformdirs
+
+from indexers.base.arena import Array
+from indexers.index.layouts import is_outdated, is_sound
+from indexers.storage.paths import absolute, real
+from indexers.storage.privacy import PUBLIC, mode_for
+from indexers.storage.urls import is_url, path_text
+
+VERSION = 2  # raise it whenever this format, or what a `scan` returns, changes. Keep a reader for the old one
+
+_MAGIC = b"gpudata\0"
+_HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the body, bytes of JSON, files, numbers
+_ROW_LENGTHS = {1: 5, 2: 6}  # by version: size, mtime_ns, ctime_ns, kind, count of numbers, mark
+_LEAST_APPENDED_TO = 32  # entries; a smaller index is written anew
+_MOST_RECENT = 8
+_ABANDONED_SECONDS = 600  # without a write, for a draft whose lock tells nothing
+_ENTRIES_A_USE = 64
+
+Home = Path | str  # a folder, or the name of a URL
+
+
+class Stamp(NamedTuple):
+    """What tells that a file has changed. The ctime catches a replacement that keeps the size and the mtime.
+
+    An object has a hash of its ETag for an mtime, and a ctime of 0.
+    """
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """What many files share. Entries with equal kinds hold the same object, wherever that is cheap."""
+
+    format: str
+    compressed: bool
+    layout: dict[str, Any]
+
+    def to_json(self) -> str:
+        return json.dumps([self.format, self.compressed, self.layout])
+
+    def equals(self, other: "Kind") -> bool:
+        return (self.format, self.compressed, self.layout) == (other.format, other.compressed, other.layout)
+
+    @functools.cached_property
+    def checksum(self) -> int:
+        return zlib.crc32(self.to_json().encode())
+
+
+class Entry(NamedTuple):
+    """The index of one file. `indexers.index.scanning` explains the mark."""
+
+    stamp: Stamp
+    kind: Kind
+    numbers: Array
+    mark: int = 0
+
+
+def scan_checksum(kind: Kind, numbers: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(numbers).data, kind.checksum)
+
+
+def index_home(index_dir: str | os.PathLike[str] | None = None) -> Home:
+    """Where indexes live: `index_dir`, else GPUDATA_INDEX_DIR, else the user's cache folder. It may not exist yet."""
+    chosen = path_text(index_dir or os.environ.get("GPUDATA_INDEX_DIR") or user_cache())
+    return absolute(chosen) if is_url(chosen) else Path(chosen).expanduser().absolute()
+
+
+def cache_folder(index_dir: str | os.PathLike[str] | None = None) -> Path:
+    """The same, but always on this machine: for locks and expanded copies."""
+    return home if isinstance(home := index_home(index_dir), Path) else user_cache()
+
+
+def user_cache() -> Path:
+    return Path(platformdirs.user_cache_dir("gpudata"))
+
+
+def store_at(home: Home) -> "Store":
+    if isinstance(home, Path):
+        return Store(home)
+    from indexers.index.shared_cache import SharedStore
+
+    return SharedStore(home, user_cache())
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def draft(target: Path, mode: int = PUBLIC) -> Iterator[tuple[BinaryIO, Path]]:
+    """A hidden file beside `target`, to be moved there when it is whole. It is removed if it is not.
+
+    It is locked while it is written, so that `remove_abandoned_drafts` can tell if its writer was killed.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        path = target.with_name(f".{target.name}.{_machine()}{secrets.token_hex(8)}")
+        try:
+            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
+                with contextlib.suppress(OSError):
+                    fcntl.flock(out, fcntl.LOCK_EX)
+                if path.exists():  # else it was taken for abandoned before it was locked
+                    yield out, path
+                    return
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def remove_abandoned_drafts(folder: Path) -> int:
+    """Remove the drafts of killed processes from one of the cache's folders, and give the count of its entries."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return 0
+    for path in (folder / name for name in names if name.startswith(".")):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
+            elif path.suffix.startswith(f".{_machine()}"):  # some file systems keep locks for each machine apart
+                with open(path, "rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    path.unlink()
+    return len(names)
+
+
+def _machine() -> str:
+    return digest(os.uname().nodename)[:8]
+
+
+class Upkeep:
+    """Spaces out the tidying of folders. It lists them, which on every use would make many small uses quadratic."""
+
+    def __init__(self) -> None:
+        self._uses_left: dict[Path, float] = {}
+
+    def is_due(self, folder: Path, uses: float = 1) -> bool:
+        left = self._uses_left[folder] = self._uses_left.get(folder, 0) - uses
+        return left < 0
+
+    def done(self, folder: Path, entries: int) -> None:
+        self._uses_left[folder] = entries // _ENTRIES_A_USE
+
+
+@dataclass
+class _Index:
+    """An index file as far as it has been read: a first block, and the blocks that were appended to it."""
+
+    inode: int = 0
+    header: bytes = b""  # the first block's
+    first_bytes: int = 0
+    nbytes: int = 0
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+    def read_on(self, file: BinaryIO) -> None:
+        """Take in the further blocks, up to the first that is damaged."""
+        file.seek(self.nbytes)
+        data = np.fromfile(file, np.uint8)
+        with contextlib.suppress(ValueError):
+            while len(data):
+                nbytes = _block_bytes(data)
+                self.entries |= decode(data[:nbytes])
+                self.first_bytes, self.nbytes, data = self.first_bytes or nbytes, self.nbytes + nbytes, data[nbytes:]
+
+
+_upkeep = Upkeep()
+_recent: dict[Path, _Index] = {}  # the oldest first. An outdated one does no harm, since entries have stamps
+_opened_in_part: set[Path] = set()
+
+
+def release_indexes(files: int) -> None:
+    """Free the indexes that opening so many files has read, but not of folders that are opened piece by piece."""
+    for path, index in list(_recent.items()):
+        in_part = len(index.entries) > _MOST_RECENT * files
+        if not (in_part and path in _opened_in_part):
+            _recent.pop(path, None)
+        if in_part:
+            _opened_in_part.add(path)
+
+
+class Store:
+    def __init__(self, cache: Path) -> None:
+        self._home = cache / "indexes"
+
+    def path_of(self, folder: str) -> Path:
+        return self._home / f"{digest(real(folder))}.index"
+
+    def load(self, folder: str) -> dict[str, Entry]:
+        """What is known of the files in a folder, by name: nothing if the index is missing, too new or damaged."""
+        return self._read(self.path_of(folder)).entries
+
+    @staticmethod
+    def _read(path: Path) -> _Index:
+        index = _recent.pop(path, _Index())
+        try:
+            with open(path, "rb") as file:
+                status, header = os.fstat(file.fileno()), file.read(_HEADER.size)
+                if (index.inode, index.header) != (status.st_ino, header) or status.st_size < index.nbytes:
+                    index = _Index(status.st_ino, header)
+                index.read_on(file)
+        except OSError:
+            return _Index()
+        _recent[path] = index
+        for old in list(_recent)[:-_MOST_RECENT]:
+            _recent.pop(old, None)
+        return index
+
+    def load_all(self, folders: Sequence[str]) -> Iterator[dict[str, Entry]]:
+        return map(self.load, folders)
+
+    def add(self, folder: str, entries: dict[str, Entry]) -> None:
+        """Store `entries` beside what is known of the folder's other files, or raise an OSError."""
+        target = self.path_of(folder)
+        index = self._read(target)
+        if not self._append(target, index, folder, entries):
+            entries = self._kept(folder, dict(index.entries), entries) | entries
+            with draft(target, self._mode_for(folder, entries)) as (out, path):
+                out.writelines(encode(entries))
+                out.flush()
+                os.replace(path, target)
+        if _upkeep.is_due(self._home):
+            _upkeep.done(self._home, remove_abandoned_drafts(self._home))
+
+    def _append(self, target: Path, index: _Index, folder: str, entries: dict[str, Entry]) -> bool:
+        """Add a block, unless the file would double. So all the writing of an index stays in proportion to its size."""
+        if len(index.entries) < max(_LEAST_APPENDED_TO, len(entries)) or not os.access(target, os.W_OK):
+            return False
+        block, status = b"".join(encode(entries)), target.stat()
+        too_readable = stat.S_IMODE(status.st_mode) & ~self._mode_for(folder, entries)
+        if too_readable or status.st_size != index.nbytes or index.nbytes + len(block) > 2 * index.first_bytes:
+            return False
+        with open(target, "ab", opener=lambda name, flags: os.open(name, flags & ~os.O_CREAT)) as out:
+            out.write(block)
+        return True
+
+    def _mode_for(self, folder: str, names: Iterable[str]) -> int:
+        return mode_for((f"{folder}/{name}" for name in names), self._home)
+
+    def add_all(self, folders: dict[str, dict[str, Entry]]) -> None:
+        for folder, entries in folders.items():
+            self.add(folder, entries)
+
+    @staticmethod
+    def _kept(folder: str, known: dict[str, Entry], new: dict[str, Entry]) -> dict[str, Entry]:
+        """Of the other files, those that still exist. Objects are not asked."""
+        others = {name: old for name, old in known.items() if name not in new}
+        return others if is_url(folder) else {n: old for n, old in others.items() if os.path.exists(f"{folder}/{n}")}
+
+    def forget(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            _recent.pop(path := self.path_of(folder), None)
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    @contextlib.contextmanager
+    def turn(self, folder: str) -> Iterator[None]:
+        """Wait for whoever is indexing from this folder on. It saves work, and nothing breaks where locks fail."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                self._home.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context(open(self.path_of(folder).with_suffix(".lock"), "ab"))
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child must not keep it
+            yield
+
+
+def distinct(kinds: list[Kind]) -> tuple[list[Kind], Array]:
+    """The kinds that differ, in order of appearance, and for each given one its place among them."""
+    places: dict[str, int] = {}
+    place_of = {kind: places.setdefault(kind.to_json(), len(places)) for kind in dict.fromkeys(kinds)}
+    return [Kind(*json.loads(text)) for text in places], np.array([place_of[kind] for kind in kinds], np.int64)
+
+
+def encode(entries: dict[str, Entry]) -> list[bytes | memoryview]:
+    """The parts of one block."""
+    kinds, kind_ids = distinct([entry.kind for entry in entries.values()])
+    text = json.dumps([list(entries), [[kind.format, kind.compressed, kind.layout] for kind in kinds]]).encode()
+    text += b" " * (-len(text) % 8)
+    rows = np.array([(*entry.stamp, 0, len(entry.numbers), entry.mark) for entry in entries.values()], "<i8")
+    rows[:, 3] = kind_ids
+    numbers = np.concatenate([entry.numbers for entry in entries.values()], dtype="<i8")
+    body: list[bytes | memoryview] = [text, rows.data, numbers.data]
+    checksum = 0
+    for part in body:
+        checksum = zlib.crc32(part, checksum)
+    return [_HEADER.pack(_MAGIC, VERSION, checksum, len(text), len(rows), len(numbers)), *body]
+
+
+def _block_bytes(data: Array) -> int:
+    """The size of the block that `data` begins with, or a ValueError."""
+    _require(len(data) >= _HEADER.size)
+    magic, version, _, text_bytes, file_count, number_count = _HEADER.unpack_from(data.data)
+    _require(magic == _MAGIC and version in _ROW_LENGTHS and text_bytes % 8 == 0)
+    return int(_HEADER.size + text_bytes + 8 * (_ROW_LENGTHS[version] * file_count + number_count))
+
+
+def decode(data: Array) -> dict[str, Entry]:
+    """The entries in a block's bytes, or a ValueError. Their numbers are views of `data`."""
+    _require(len(data) == _block_bytes(data))
+    _, version, checksum, text_bytes, file_count, number_count = _HEADER.unpack_from(data.data)
+    body, row_length = data[_HEADER.size :], _ROW_LENGTHS[version]
+    _require(zlib.crc32(body.data) == checksum)
+    words = body[text_bytes:].view("<i8")
+    rows, numbers = words[: row_length * file_count].reshape(-1, row_length), words[row_length * file_count :]
+    try:
+        names, described = json.loads(body[:text_bytes].tobytes())
+        kinds = [Kind(*fields) for fields in described]
+        _require(all(is_sound(kind.format, kind.layout) for kind in kinds))
+        _require(all(isinstance(name, str) for name in names) and len(set(names)) == file_count)
+    except (TypeError, RecursionError) as error:
+        raise ValueError("the index is damaged") from error
+    kind_ids, counts = rows[:, 3], rows[:, 4]
+    _require(bool(((kind_ids >= 0) & (kind_ids < len(kinds)) & (counts >= 0) & (counts <= number_count)).all()))
+    _require(counts.sum() == number_count)
+    marks = rows[:, 5].tolist() if version > 1 else [0] * file_count
+    columns = zip(names, *rows.T[:5].tolist(), marks, counts.cumsum().tolist(), strict=True)
+    entries = {
+        name: Entry(Stamp(size, mtime_ns, ctime_ns), kinds[kind_id], numbers[end - count : end], mark)
+        for name, size, mtime_ns, ctime_ns, kind_id, count, mark, end in columns
+    }
+    return entries if version > 1 else _from_version_1(entries)
+
+
+def _from_version_1(entries: dict[str, Entry]) -> dict[str, Entry]:
+    """Those that a scan would still give, each with the half of its mark that needs no reading."""
+    return {
+        name: Entry(stamp, kind, numbers, scan_checksum(kind, numbers))
+        for name, (stamp, kind, numbers, _) in entries.items()
+        if not is_outdated(kind.format, kind.layout, name)
+    }
+
+
+def _require(sound: bool) -> None:
+    if not sound:
+        raise ValueError("the index is damaged or of another version")

@@ -1,0 +1,309 @@
+"""The files that describe an export. They are stored formats: raise VERSION if old readers would misread them."""
+
+import errno
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, NamedTuple, Self
+
+import numpy as np
+from numpy.lib.format import dtype_to_descr
+
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, Unavailable
+from indexers.contract import Feature
+from indexers.formats.arrays.series import stored_dtype
+from indexers.storage.files import unreadable
+from indexers.storage.urls import WEB, is_url, name_of
+
+VERSION = 1
+MANIFEST, PARTS, MARKER = "gpudata-export.json", "gpudata-parts.jsonl", "gpudata-unfinished.json"
+NEXT = ".gpudata-next"  # where an export is written that is to replace another
+FURTHER = "gpudata-further"
+LAYOUTS = {"tfrecord": ("shards",), "npy": ("files", "stacks"), "fits": ("files",), "images": ("files",)}
+EXPORT_AGAIN = "Copy the folder again, or delete what is damaged and export it again with --overwrite."
+
+_MEMBERS = ("kind", "dtype", "shape", "axes", "frames", "encoded", "classes", "of", "labels", "max_count")
+_OPTIONAL = ("left_out", "lossy", "further", "owners", "runs", "times")  # keys of a part
+
+Shape = tuple[int | None, ...] | None
+
+TIME = np.dtype("datetime64[us]")
+NO_SERIES = -1  # of samples that have no neighbours
+
+# Reading an export's own small files, by path or by URL.
+
+
+def opened(path: str) -> BinaryIO:
+    """A URL is fetched whole."""
+    if not is_url(path):
+        return open(path, "rb")
+    from indexers.storage.remote import objects
+
+    (data,) = objects.read_all([path])
+    if data is None:
+        raise FileNotFoundError(errno.ENOENT, "there is no such object, or access is denied")
+    return io.BytesIO(data)
+
+
+def holding(folders: Sequence[str], name: str) -> list[str]:
+    """Those of the folders that have an export's marker or manifest."""
+    urls, found = list(filter(is_url, folders)), set[str]()
+    if urls:
+        from indexers.storage.remote import objects
+
+        for url, start in zip(urls, objects.first_bytes([f"{url}/{name}" for url in urls]), strict=True):
+            # Some web servers answer any request with a page, or with the file whatever its name.
+            if start is not None and (start.lstrip().startswith(b"{") or not url.startswith(WEB)):
+                found.add(url)
+    return [one for one in folders if (one in found if is_url(one) else os.path.exists(os.path.join(one, name)))]
+
+
+def parent_of(folder: str) -> str:
+    """The root, a bucket and a server are their own parents."""
+    if not is_url(folder):
+        return os.path.dirname(folder)
+    return folder.rpartition("/")[0] if folder.count("/") > 2 else folder
+
+
+# The files that describe an export. They are stored formats: raise VERSION if old readers would misread them.
+
+
+@dataclass(frozen=True)
+class StoredField:
+    """One field of an export.
+
+    declared: the arguments of the `gd.Field` that it is opened as.
+    encoding: how a value is stored.
+    folder: where its files lie, unless it is in records.
+    feature: in records, the `key`, `stepped`, `list` and `shape` of what holds it.
+    headers: whether FITS headers go with it.
+    """
+
+    declared: dict[str, Any]
+    encoding: str
+    folder: str = ""
+    feature: dict[str, Any] | None = None
+    headers: bool = False
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        members = {name: stored["field"][name] for name in _MEMBERS}
+        declared = {name: tuple(value) if isinstance(value, list) else value for name, value in members.items()}
+        declared["dtype"] = stored_dtype(stored["field"]["dtype"])
+        return cls(declared, stored["encoding"], stored["folder"], stored["feature"], stored["headers"])
+
+    def to_json(self) -> dict[str, Any]:
+        declared = {name: self.declared[name] for name in _MEMBERS} | {"dtype": dtype_to_descr(self.declared["dtype"])}
+        storage = {"encoding": self.encoding, "folder": self.folder, "feature": self.feature, "headers": self.headers}
+        return {"field": declared, **storage}
+
+    def as_feature(self) -> Feature:
+        declared = self.declared
+        return Feature("picture" if declared["encoded"] else "value", declared["dtype"], declared["shape"])
+
+
+class Written(NamedTuple):
+    """A file. Its `role` is "data", "shapes", "headers" or "further"; `field` is None if it holds all fields."""
+
+    path: str
+    nbytes: int
+    crc32c: int
+    role: str
+    field: str | None
+
+
+@dataclass
+class Part:
+    """What one task wrote: a run of samples.
+
+    shapes: by field, what the samples' shapes have in common.
+    labels: each sample's class, where folders hold them.
+    skipped: the places, within the part as it was planned, of samples that could not be read.
+    left_out: for each of those, where it lies and why.
+    lossy: what these samples have lost, in words.
+    further: the names of what is kept beyond the fields.
+    owners: the places of the samples that have a record in the file of the role "further".
+    runs: the series, first position and length of each run of neighbours in the source, end to end.
+    times: each sample's microseconds since 1970, or None; empty if none has a time.
+    """
+
+    samples: int = 0
+    files: list[Written] = field(default_factory=list)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    labels: list[int] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    lossy: list[str] = field(default_factory=list)
+    further: list[str] = field(default_factory=list)
+    owners: list[int] = field(default_factory=list)
+    runs: list[int] = field(default_factory=list)
+    times: list[int | None] = field(default_factory=list)
+
+    @classmethod
+    def from_line(cls, line: bytes) -> Self:
+        stored = json.loads(line)
+        files = [Written(*entry) for entry in stored["files"]]
+        for file in files:
+            if "\0" in file.path or not {"", ".", ".."}.isdisjoint(file.path.split("/")):
+                raise ValueError(f"the path {file.path!r} does not lie inside the folder")
+        shapes = {name: None if shape is None else tuple(shape) for name, shape in stored["shapes"].items()}
+        optional = {name: stored[name] for name in _OPTIONAL if name in stored}
+        part = cls(
+            stored["samples"], files, shapes, stored["labels"], stored["skipped"], stored["warnings"], **optional
+        )
+        if (part.runs and sum(part.runs[2::3]) != part.samples) or len(part.times) not in (0, part.samples):
+            raise ValueError("the places or times of a part are not those of its samples")
+        return part
+
+    def to_line(self) -> bytes:
+        stored = {name: value for name, value in vars(self).items() if value or name not in _OPTIONAL}
+        return json.dumps(stored, separators=(",", ":")).encode() + b"\n"
+
+    def paths(self, role: str, name: str | None) -> list[str]:
+        return [file.path for file in self.files if (file.role, file.field) == (role, name)]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`parts` has the `count` and `crc32c` of the list of parts, and `fingerprint` tells one export from another."""
+
+    format: str
+    layout: str
+    samples: int
+    skipped: int
+    files: int
+    bytes: int
+    fields: dict[str, StoredField]
+    parts: dict[str, int]
+    lossy: list[str]
+    recipe: dict[str, Any]
+    fingerprint: str
+    left_out: list[str] = field(default_factory=list)
+    further: list[str] = field(default_factory=list)
+    shows_stored_types: bool = True  # not in version 0.1, where pictures have those of Pillow's display
+
+    @classmethod
+    def read(cls, folder: str) -> Self:
+        path = os.path.join(folder, MANIFEST)
+        with understood(path), opened(path) as file:
+            stored = json.load(file)
+            if stored["version"] != VERSION:
+                cause = f"the export is of version {stored['version']!r:.20}, and this gpudata reads version {VERSION}"
+                raise DataError(cause, path=path, advice="Upgrade gpudata.")
+            if stored["layout"] not in LAYOUTS[stored["format"]] or not stored["fields"]:
+                raise ValueError("it has an unknown layout or no fields")
+            stored["fields"] = {name: StoredField.from_json(one) for name, one in stored["fields"].items()}
+            stored = {"left_out": [], "further": [], "shows_stored_types": False} | stored
+            return cls(**{name: stored[name] for name in cls.__annotations__})
+
+    def to_text(self) -> str:
+        fields = {name: stored.to_json() for name, stored in self.fields.items()}
+        return json.dumps({"version": VERSION, **vars(self), "fields": fields}, indent=1) + "\n"
+
+
+def read_parts(path: str, crc: int | None = None) -> Iterator[Part]:
+    """The parts in a list, one at a time. After the last, the list's checksum is compared with `crc`."""
+    from crc32c import crc32c
+
+    with understood(path), opened(path) as file:
+        found = 0
+        for line in file:
+            found = crc32c(line, found)
+            yield Part.from_line(line)
+        if crc not in (None, found):
+            raise ValueError("it fails its checksum")
+
+
+@contextmanager
+def understood(path: str) -> Iterator[None]:
+    """Whatever goes wrong with one of an export's own files is a DataError."""
+    try:
+        yield
+    except OSError as error:
+        failure = unreadable(path, error)
+        if not isinstance(failure, Unavailable):  # which a shortage of descriptors or memory is
+            failure.advice = EXPORT_AGAIN
+        raise failure from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise DataError(f"the export's description is damaged: {reason}", path=path, advice=EXPORT_AGAIN) from error
+
+
+def refuse_unfinished(folders: Iterable[str], above: bool = True) -> None:
+    """Raise a DataError if one of these folders, or with `above` one around them, is an export that has not ended.
+
+    Each distinct URL among them costs one request.
+    """
+    seen: dict[str, None] = {}
+    for folder in folders:
+        folder = name_of(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder) if above else folder
+        while folder not in seen and not folder.endswith(f"/{NEXT}"):  # what lies there has a marker of its own
+            seen[folder] = None
+            folder = parent_of(folder) if above else folder
+    for folder in holding(list(seen), MARKER):
+        raise unfinished(folder)
+
+
+def replacement_in(marker: bytes | None) -> str | None:
+    """The fingerprint of the whole export that is being moved into a folder, if the folder's marker tells of one."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        stored = json.loads(marker or b"")
+        if stored["replacement"] and re.fullmatch("[0-9a-f]+", stored["fingerprint"]):
+            return str(stored["fingerprint"])
+    return None
+
+
+def replacement_folder(fingerprint: str) -> str:
+    return f"{NEXT}/{fingerprint[:16]}"
+
+
+class Unfinished(DataError):
+    """An export has not ended."""
+
+
+def unfinished(folder: str) -> DataError:
+    advice = "Run the same export again to finish it, or wait for it if it is still running."
+    return Unfinished("this export is unfinished, so samples are missing", path=folder, advice=advice)
+
+
+# Where and when an export's samples lay in its source, so that shards neither add breaks nor hide gaps.
+
+
+def runs_of(series: Array, positions: Array) -> Array:
+    """A row for each run of neighbours: its series, its first position and its length."""
+    firsts = np.flatnonzero(np.append(True, (np.diff(series) != 0) | (np.diff(positions) != 1)))[: len(series)]
+    return np.column_stack((series[firsts], positions[firsts], np.diff(firsts, append=len(series))))
+
+
+class Runs:
+    """The series and position of each sample, from the rows that `runs_of` gives."""
+
+    def __init__(self, runs: Array) -> None:
+        self._series, self._positions, lengths = runs.T
+        self._firsts = lengths.cumsum() - lengths
+
+    def at(self, indices: Array) -> tuple[Array, Array]:
+        numbers = self._firsts.searchsorted(indices, "right") - 1
+        return self._series[numbers], self._positions[numbers] + indices - self._firsts[numbers]
+
+
+class Timeline:
+    """Gives the series, positions and times of samples. `kept` has the places of those left, if not all are."""
+
+    def __init__(self, parts: Sequence[Part], kept: Array | None) -> None:
+        runs = [np.array(part.runs, np.int64) for part in parts]
+        self._runs, self._kept, self._times = Runs(np.concatenate(runs).reshape(-1, 3)), kept, None
+        if any(part.times for part in parts):
+            self._times = np.array([time for part in parts for time in part.times or [None] * part.samples], TIME)
+
+    def __call__(self, indices: Array) -> tuple[Array, Array, Array]:
+        indices = indices if self._kept is None else self._kept[indices]
+        times = np.full(len(indices), "NaT", TIME) if self._times is None else self._times[indices]
+        series, positions = self._runs.at(indices)
+        return np.where(series == NO_SERIES, indices, series), positions, times

@@ -1,0 +1,236 @@
+"""From a finished export to one table: the files that it lists, in its order, under its fields."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, Unavailable
+from indexers.codecs.pictures.headers import as_decoded_now
+from indexers.contract import Options, Table
+from indexers.formats.npy.header import read_header
+from indexers.formats.registry import is_named_like_data
+from indexers.index.exports.manifest import (
+    EXPORT_AGAIN,
+    MANIFEST,
+    MARKER,
+    PARTS,
+    Manifest,
+    Part,
+    Timeline,
+    Unfinished,
+    holding,
+    opened,
+    read_parts,
+    refuse_unfinished,
+    replacement_folder,
+    replacement_in,
+    understood,
+)
+from indexers.index.exports.tables import FolderTable, PackedTable, SideHeaders, SideRecords
+from indexers.index.opening import Indexed
+from indexers.index.seek_points import SeekPoints, find_seek_points
+from indexers.storage.urls import below, has_query, is_url, urls_among
+
+Index = Callable[[list[str], Options], Indexed]
+
+
+def open_export(origins: Sequence[str], options: Options, index: Index, executor: Executor | None) -> Indexed | None:
+    """The export that a source names. None if its files are to be opened like any others."""
+    try:
+        folders = _exports_among(origins)
+        refuse_unfinished(folders)
+    except Unfinished:
+        if len(origins) > 1 or not (folders := _replacements_in(origins[0])):
+            raise
+    for folder in folders:
+        manifest = Manifest.read(folder)
+        as_it_is = (options.hdu, options.split, options.classes) == (None, None, None)
+        if len(origins) == 1 and as_it_is and (manifest.layout == "stacks" or not options.rows):
+            return _opened(folder, manifest, options, index, executor)
+        if manifest.layout == "stacks" or any(stored.folder for stored in manifest.fields.values()):
+            raise ValueError(
+                f"{folder} is an export whose files are not its samples. Open it alone and without hdu, split, "
+                "rows or classes; gd.concat puts datasets together"
+            )
+    return None
+
+
+def _replacements_in(folder: str) -> list[str]:
+    """Where the new export lies whole, while its files are moved into an old one's place."""
+    with suppress(OSError), opened(f"{folder.rstrip('/')}/{MARKER}") as marker:
+        if fingerprint := replacement_in(marker.read()):
+            return holding([f"{folder.rstrip('/')}/{replacement_folder(fingerprint)}"], MANIFEST)
+    return []
+
+
+def _exports_among(origins: Sequence[str]) -> list[str]:
+    urls = [url for url in urls_among(origins) if not has_query(url)]
+    globbed = [url.partition("*")[0].rpartition("/")[0] for url in urls if "*" in url]
+    # Each URL in a long list of files would cost a request.
+    asked = dict.fromkeys(url for url in urls if "*" not in url and not (len(origins) > 1 and is_named_like_data(url)))
+    try:
+        refuse_unfinished([*globbed, *asked])  # before a listing too: an export that ends during it would be cut short
+        return holding([origin for origin in origins if origin in asked or not is_url(origin)], MANIFEST)
+    except Unavailable as error:  # these are the first requests, and the user never named the manifest
+        server = "/".join((error.path or "").split("/")[:3])
+        error.path = error.path and next((url for url in urls if url.startswith(server)), error.path)
+        raise
+
+
+def _opened(folder: str, manifest: Manifest, options: Options, index: Index, executor: Executor | None) -> Indexed:
+    with understood(os.path.join(folder, MANIFEST)):
+        parts = [part for part in read_parts(os.path.join(folder, PARTS), manifest.parts["crc32c"]) if part.samples]
+        opener = _Opener(folder, manifest, parts, options, index)
+    table = opener.records() if manifest.layout == "shards" else opener.folders()
+    first, *others = sources = list(opener.sources.values())
+    points = first.seek_points
+    points = points if first.format == "fits" else SeekPoints(table, points.cache, points.disk_cache)
+    if options.seek_points and first.index_dir and first.format != "fits":
+        find_seek_points(points, skip_bad=options.skip_bad, executor=executor)
+    declared = {name: stored.declared for name, stored in manifest.fields.items()}
+    if not manifest.shows_stored_types:
+        declared = {name: as_decoded_now(table, name, field) for name, field in declared.items()}
+    return replace(
+        first,
+        table=table,
+        seek_points=points,
+        more_seek_points=tuple(source.seek_points for source in others if first.format == "fits"),
+        files=manifest.files,
+        nbytes=manifest.bytes,
+        scanned=sum(source.scanned for source in sources),
+        damage=tuple(opener.damage),
+        timeline=opener.timeline(),
+        declared=declared,
+    )
+
+
+class _Opener:
+    """A *unit* is the samples that share their files: a part, or in the layout "files" one sample."""
+
+    def __init__(self, folder: str, manifest: Manifest, parts: list[Part], options: Options, index: Index) -> None:
+        self._folder, self._manifest, self._parts, self._index = folder, manifest, parts, index
+        # Rice's seek points belong to each field's table, and those of pictures to the whole.
+        self._options = replace(options, seek_points=options.seek_points and manifest.format == "fits")
+        self._first_samples = np.cumsum([0, *(part.samples for part in parts)])
+        single = manifest.layout == "files"
+        self._counts = np.ones(self._first_samples[-1], np.int64) if single else np.diff(self._first_samples)
+        self._positions: Array | None = None  # of the samples that are left, if some are not
+        self._is_placed = True  # whether it is known which of the written samples are left
+        self.sources: dict[str | None, Indexed] = {}
+        self.damage: list[DataError] = []
+
+    def records(self) -> Table:
+        from indexers.formats.tfrecord.table import RecordTable
+        from indexers.index.exports.records import ExportedRecords
+
+        paths = self._paths("data", None)
+        table = self._open(None, paths, rows=False)
+        assert isinstance(table, RecordTable)
+        whole = self._is_placed = bool(self._whole_units(table, paths, self._counts).all())
+        return ExportedRecords(table, self._manifest.fields, self._side_headers() if whole else None)
+
+    def folders(self) -> Table:
+        fields, every = self._manifest.fields, np.arange(len(self._counts))
+        paths = {name: self._paths("data", name) for name, stored in fields.items() if stored.encoding != "folder"}
+        tables, whole = self._tables(paths, every)
+        if not whole.all():
+            if not whole.any():
+                raise self.damage[0]
+            tables, _ = self._tables(paths, every[whole])
+            self._positions = np.flatnonzero(whole.repeat(self._counts))
+        labels = np.array([label for part in self._parts for label in part.labels], np.int64)
+        labels = labels[self._positions] if len(labels) and self._positions is not None else labels
+        return FolderTable(fields, tables, labels, self._side_headers(), self._side_records())
+
+    def timeline(self) -> Timeline | None:
+        if not (self._is_placed and all(part.runs for part in self._parts)):
+            return None
+        with understood(os.path.join(self._folder, PARTS)):
+            return Timeline(self._parts, self._positions)
+
+    def _tables(self, paths: Mapping[str, list[str]], units: Array) -> tuple[dict[str, Table], Array]:
+        """A table of these units for each field, and which of the units are whole in all."""
+        tables, whole, stacks = {}, np.ones(len(units), bool), self._manifest.layout == "stacks"
+        for name, own in paths.items():
+            own = [own[unit] for unit in units.tolist()]
+            packed = stacks and any(part.paths("shapes", name) for part in self._parts)
+            table = tables[name] = self._open(name, own, rows=stacks and not packed)
+            found = self._whole_units(table, own, np.ones_like(units) if packed else self._counts[units])
+            if packed and found.all():
+                tables[name] = PackedTable(table, table.files.map(partial(self._shapes, name), units.tolist()))
+            whole &= found
+        return tables, whole
+
+    def _open(self, name: str | None, paths: list[str], rows: bool) -> Table:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*classes=")  # labels come from the manifest, not from folder names
+            source = self.sources[name] = self._index(paths, replace(self._options, rows=rows))
+        if source.format != self._manifest.format:
+            cause = f"this is a {source.format} file, where the export wrote {self._manifest.format}"
+            raise DataError(cause, path=paths[0], advice=EXPORT_AGAIN)
+        self.damage += source.damage
+        return source.table
+
+    def _whole_units(self, table: Table, paths: list[str], counts: Array) -> Array:
+        found = np.diff(table.first_samples)
+        if len(found) != len(paths):
+            by_path = dict(zip(table.files.paths, found.tolist(), strict=True))
+            found = np.array([by_path.get(path, 0) for path in paths])
+        told = {error.path for error in self.damage}
+        for unit in np.flatnonzero(found != counts).tolist():
+            cause = f"it holds {found[unit]:,} samples, but the export wrote {counts[unit]:,}"
+            error = DataError(cause, path=paths[unit], advice=EXPORT_AGAIN)
+            if not self._options.skip_bad:
+                raise error
+            self.damage += [] if error.path in told else [error]
+        return np.asarray(found == counts)
+
+    def _paths(self, role: str, name: str | None) -> list[str]:
+        paths = [below(self._folder, path) for part in self._parts for path in part.paths(role, name)]
+        if role == "data" and (len(paths) != len(self._counts) or not paths):
+            cause = f"it lists {len(paths):,} files for {name or 'the records'}, where {len(self._counts):,} are due"
+            raise DataError(cause, path=os.path.join(self._folder, PARTS), advice=EXPORT_AGAIN)
+        return paths
+
+    def _shapes(self, name: str, unit: int) -> Array:
+        part = self._parts[unit]
+        if paths := part.paths("shapes", name):
+            with understood(path := below(self._folder, paths[0])):
+                with opened(path) as file:
+                    data = file.read()
+                header = read_header(lambda nbytes: data[:nbytes], path, None)
+                if header.description != "<i8" or len(header.shape) != 2 or header.shape[0] != part.samples:
+                    raise ValueError(f"it should have a row of int64 for each of {part.samples:,} samples")
+                order: Literal["C", "F"] = "F" if header.fortran else "C"
+                return np.ndarray(header.shape, np.int64, data, header.nbytes, order=order).copy()
+        return np.tile(np.array(part.shapes[name], np.int64), (part.samples, 1))
+
+    def _side_records(self) -> SideRecords | None:
+        if not (paths := self._paths("further", None)):
+            return None
+        owners = [
+            first + np.array(part.owners, np.int64)
+            for first, part in zip(self._first_samples, self._parts, strict=False)
+        ]
+        try:
+            source = self._index(paths, replace(self._options, rows=False, seek_points=False, skip_bad=False))
+            if len(source.table) != sum(map(len, owners)):
+                raise DataError("records are missing here", path=os.path.dirname(paths[0]), advice=EXPORT_AGAIN)
+        except DataError as error:
+            if isinstance(error, Unavailable) or not self._options.skip_bad:
+                raise
+            self.damage.append(error)
+            return None
+        return SideRecords(source.table, np.concatenate(owners), self._positions)
+
+    def _side_headers(self) -> SideHeaders | None:
+        paths = self._paths("headers", None)
+        return SideHeaders(self._manifest.fields, paths, self._first_samples, self._positions) if paths else None

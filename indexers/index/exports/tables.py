@@ -1,0 +1,300 @@
+"""An export's fields, headers and further values as one table."""
+
+import functools
+import io
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Arena, Array
+from indexers.base.errors import DataError
+from indexers.codecs.raw import IMAGE, RawPixels
+from indexers.contract import Arrays, Blobs, Column, Feature, Pixels, Stored, Table
+from indexers.formats.fits.header import Header
+from indexers.formats.fits.table import as_column
+from indexers.index.exports.manifest import EXPORT_AGAIN, StoredField, opened, understood
+from indexers.storage.files import FileSet
+from indexers.storage.urls import is_url
+
+_KEPT_BYTES = 2**26
+_TEXT = Feature("value", np.dtype(object), ())
+
+NO_AXIS = -1  # pads the shapes of samples with fewer axes than others
+
+# From stored columns back to the values that were exported.
+
+
+def restored(column: Column, stored: StoredField) -> Any:
+    dtype = stored.declared["dtype"]
+    if stored.encoding == "picture" and isinstance(column, Blobs) and not stored.declared["encoded"]:
+        from indexers.codecs.pictures.column import Pictures
+
+        shape = stored.declared["shape"]
+        channels = 1 if len(shape) == 2 else shape[2 if stored.declared["axes"] == "HWC" else 0]
+        return Pictures(column, mask=True, expected=(dtype, channels))  # as a mask is read, so that grey stays grey
+    if stored.encoding == "scalar" and isinstance(column, Arrays):
+        return np.reshape(column.load(), len(column))
+    if stored.encoding == "text" or (stored.encoding == "bytes" and (isinstance(column, Arrays) or dtype.kind == "S")):
+        strings: Any = column.tolist() if isinstance(column, Blobs) else column
+        if isinstance(column, Arrays):
+            strings = [array.tobytes() for array in column.load()]
+        if stored.encoding == "text":
+            strings = [None if string is None else string.decode(errors="surrogatepass") for string in strings]
+        return strings if dtype.hasobject or None in strings else np.array(strings, dtype)
+    return column
+
+
+# The FITS headers that go with an export's fields: "header", "header/KEYWORD", and both after "FIELD/".
+
+
+def header_feature(name: str, fields: Mapping[str, StoredField]) -> tuple[str, str] | None:
+    """The field whose header a name is about, and the name without that field."""
+    owners = [owner for owner, stored in fields.items() if stored.headers]
+    for owner, prefix in [*((owner, f"{owner}/") for owner in owners), *((owner, "") for owner in owners[:1])]:
+        if f"{name}/".startswith(f"{prefix}header/"):
+            return owner, name.removeprefix(prefix)
+    return None
+
+
+@dataclass
+class SideHeaders:
+    """Headers that lie beside the data. Sample i has line `positions[i]` of the files, laid end to end."""
+
+    fields: Mapping[str, StoredField]
+    paths: Sequence[str]
+    first_lines: Array
+    positions: Array | None = None
+    _keywords: dict[str, tuple[Feature, Array] | None] = field(default_factory=dict)
+    _line_starts: dict[int, Array] = field(default_factory=dict)
+    _kept: dict[str, bytes] = field(default_factory=dict)
+
+    def feature(self, name: str) -> Feature | None:
+        if (found := header_feature(name, self.fields)) is None:
+            return None
+        owner, inner = found
+        if inner == "header":
+            return _TEXT
+        if name not in self._keywords:
+            keyword = inner.removeprefix("header/").strip().upper().removeprefix("HIERARCH ")
+            texts = map(functools.partial(self._text, owner), range(self.first_lines[-1]))
+            values = [Header(text.encode(), "", None).get(keyword) for text in texts]
+            self._keywords[name] = as_column(values) if any(value is not None for value in values) else None
+        return column[0] if (column := self._keywords[name]) else None
+
+    def read(self, name: str, indices: Array) -> Array | list[Any]:
+        found, lines = header_feature(name, self.fields), indices if self.positions is None else self.positions[indices]
+        if found is None or self.feature(name) is None:
+            raise KeyError(name)
+        if column := self._keywords.get(name):
+            values: Array = column[1][lines]
+            return list(values) if values.dtype.hasobject else values
+        return [self._text(found[0], line) for line in lines.tolist()]
+
+    def _text(self, owner: str, line: int) -> str:
+        number = int(self.first_lines.searchsorted(line, "right")) - 1
+        path, place = self.paths[number], line - self.first_lines[number]
+        with understood(path), io.BytesIO(self._fetched(path)) if is_url(path) else open(path, "rb") as file:
+            if number not in self._line_starts:
+                self._line_starts[number] = np.cumsum([0, *map(len, file)])
+            file.seek(self._line_starts[number][place])
+            return str(json.loads(file.readline())[owner])
+
+    def _fetched(self, url: str) -> bytes:
+        """The last files that were needed are kept, so that a line does not cost a request."""
+        if (text := self._kept.get(url)) is None:
+            with opened(url) as file:
+                text = file.read()
+            kept = list(self._kept.items())
+            while kept and sum(len(other) for _, other in kept) > _KEPT_BYTES:
+                del kept[0]
+            self._kept = dict([*kept, (url, text)])
+        return text
+
+
+# What an export keeps beyond its fields, where its own format has no place for it.
+
+
+@dataclass(frozen=True)
+class SideRecords:
+    """`table` has an Example for each sample in `owners`, which ascend. `kept` is as for a Timeline."""
+
+    table: Table
+    owners: Array
+    kept: Array | None
+
+    def feature(self, name: str) -> Feature | None:
+        return self.table.feature(name)
+
+    def read(self, name: str, indices: Array, arena: Arena) -> list[Any]:
+        """A value for each sample, or None."""
+        indices = indices if self.kept is None else self.kept[indices]
+        records = self.owners.searchsorted(indices).clip(max=len(self.owners) - 1)
+        rows = np.flatnonzero(self.owners[records] == indices)
+        values: list[Any] = [None] * len(indices)
+        if len(rows):
+            column: Any = self.table.read(records[rows], [name], arena)[0][name]
+            found = column.tolist() if isinstance(column, Blobs) else column
+            for row, value in zip(rows.tolist(), found.load() if isinstance(found, Arrays) else found, strict=True):
+                values[row] = value
+        return values
+
+
+# Arrays of unequal shapes that lie end to end in npy files. A crop reads only the rows under it.
+
+
+class PackedTable(Table):
+    """`table` has a sample for each file. `shapes` has a table for each file, with a row for each array in it."""
+
+    def __init__(self, table: Table, shapes: Sequence[Array]) -> None:
+        self.files, self.features, self.dtype = table.files, table.features, table.features["data"].dtype
+        self.first_samples = np.cumsum([0, *map(len, shapes)])
+        self.shapes = np.full((len(self), max(one.shape[1] for one in shapes)), NO_AXIS, np.int64)
+        self.offsets = np.empty(len(self), np.int64)
+        stored = table.read(np.arange(len(table)), ["data"], Arena())[0]["data"]
+        assert isinstance(stored, Arrays)
+        for number, (lengths, whole) in enumerate(zip(shapes, stored.shapes(), strict=True)):
+            # Compiled code reads by these numbers, so they must add up in floats too, which do not wrap around.
+            if (lengths < NO_AXIS).any() or np.abs(lengths).prod(1, np.float64).sum() != np.prod(whole):
+                cause = "the arrays in it do not have the shapes that the export lists"
+                raise DataError(cause, path=self.files.paths[number], advice=EXPORT_AGAIN)
+            sizes, rows = np.abs(lengths).prod(1) * self.dtype.itemsize, slice(*self.first_samples[number:][:2])
+            self.shapes[rows, : lengths.shape[1]] = lengths
+            self.offsets[rows] = self.files.sizes[number] - sizes[::-1].cumsum()[::-1]
+
+    def place(self, index: int) -> str:
+        return f"array {self.locate(np.array([index]))[1][0]}"
+
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        numbers = self.locate(indices)[0]
+        return {"data": _PackedArrays(self.files, self.dtype, numbers, self.offsets[indices], self.shapes[indices])}, 0
+
+
+@dataclass
+class _PackedArrays(Arrays):
+    files: FileSet
+    dtype: np.dtype[Any]
+    numbers: Array
+    offsets: Array
+    lengths: Array
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [tuple(length for length in shape if length != NO_AXIS) for shape in self.lengths.tolist()]
+
+    def load(self) -> Array | list[Array]:
+        sizes, shapes = np.abs(self.lengths).prod(1) * self.dtype.itemsize, self.shapes()
+        data, starts = np.empty(sizes.sum(), np.uint8), sizes.cumsum() - sizes
+        self.files.read_ranges(self.numbers, self.offsets, sizes, data, starts)
+        if len(set(shapes)) == 1:
+            return np.ndarray((len(shapes), *shapes[0]), self.dtype, data)
+        return [np.ndarray(shape, self.dtype, data, at) for shape, at in zip(shapes, starts.tolist(), strict=True)]
+
+    def pixels(self, channels_first: bool) -> Pixels:
+        return PackedPixels(self, channels_first)
+
+
+class PackedPixels(Pixels):
+    def __init__(self, arrays: _PackedArrays, channels_first: bool) -> None:
+        lengths, self._arrays, self.dtype = arrays.lengths, arrays, arrays.dtype
+        self.sizes = np.ascontiguousarray(lengths[:, -2:] if channels_first else lengths[:, :2])
+        channels = (lengths[:, :-2] if channels_first else lengths[:, 2:]).prod(1)
+        if (odd := (lengths < 1).any(1) | (channels != channels[0]) | (lengths.shape[1] < 2)).any():
+            cause = f"an array of shape {arrays.shapes()[odd.argmax()]} is no image like the others"
+            raise DataError(cause, path=arrays.files.paths[arrays.numbers[odd.argmax()]], advice="Read it as a value.")
+        self.channels, self._images = int(channels[0]), np.zeros(len(lengths), IMAGE)
+        self._images["height"], self._images["width"] = self.sizes.T
+        self._images["channels"], self._images["offset"], self._images["plain"] = channels, arrays.offsets, 1
+        self._images["itemsize"], self._images["interleaved"] = self.dtype.itemsize, not channels_first
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        arrays, images, regions = self._arrays, self._images.take(rows), np.array(regions, np.int64, order="C")
+        picks = np.arange(len(rows))
+        return [RawPixels.read(arrays.files, arrays.numbers[rows], images, regions, picks, self.dtype, arena)]
+
+
+# An export with a folder for each field, as one table.
+
+
+class FolderTable(Table):
+    """`tables` has one for each field that has files. Its files and places are the first one's.
+
+    Without `headers`, they are in the tables themselves.
+    """
+
+    def __init__(
+        self,
+        fields: Mapping[str, StoredField],
+        tables: Mapping[str, Table],
+        labels: Array,
+        headers: SideHeaders | None,
+        further: SideRecords | None,
+    ) -> None:
+        self.tables, self._fields, self._labels, self._headers, self.further = tables, fields, labels, headers, further
+        self._lead = next(iter(tables.values()))
+        self.files, self.first_samples = self._lead.files, self._lead.first_samples
+        self.features = {name: stored.as_feature() for name, stored in fields.items()}
+
+    def place(self, index: int) -> str | None:
+        return self._lead.place(index)
+
+    def feature(self, name: str) -> Feature | None:
+        if name in self.features:
+            return self.features[name]
+        if found := header_feature(name, self._fields):
+            return self._headers.feature(name) if self._headers else self.tables[found[0]].feature(found[1])
+        if self.further and (feature := self.further.feature(name)):
+            return feature
+        return hdu[0].feature(hdu[1]) if (hdu := self._hdu(name)) else None
+
+    def further_features(self) -> dict[str, bool]:
+        """The other HDUs in the files of a FITS export."""
+        return {
+            self._prefix(owner) + name: readable
+            for owner, table in self.tables.items()
+            for name, readable in table.further_features().items()
+        }
+
+    def check_sums(self, file_number: int) -> None:
+        for table in self.tables.values():
+            table.check_sums(file_number)
+
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        found = {name: self._column(name, indices, arena) for name in names}
+        return {name: column for name, (column, _) in found.items()}, sum(nbytes for _, nbytes in found.values())
+
+    def _column(self, name: str, indices: Array, arena: Arena) -> tuple[Column, int]:
+        if name in self.tables:
+            table = self.tables[name]
+            columns, nbytes = table.read(indices, [feature := next(iter(table.features))], arena)
+            return restored(columns[feature], self._fields[name]), nbytes
+        if name in self._fields:
+            return self._labels[indices].astype(self.features[name].dtype), 0
+        if found := header_feature(name, self._fields):
+            if self._headers:
+                return self._headers.read(name, indices), 0
+            return self.tables[found[0]].read(indices, [found[1]], arena)[0][found[1]], 0
+        if self.further and self.further.feature(name):
+            return self.further.read(name, indices, arena), 0
+        if not (hdu := self._hdu(name)):
+            raise KeyError(name)
+        return hdu[0].read(indices, [hdu[1]], arena)[0][hdu[1]], 0
+
+    def _prefix(self, owner: str) -> str:
+        return f"{owner}/" if len(self.tables) > 1 else ""
+
+    def _hdu(self, name: str) -> tuple[Table, str] | None:
+        """The table whose files have the HDU that a name is about, and its name there."""
+        for owner, table in self.tables.items():
+            if name.startswith(f"{self._prefix(owner)}hdu/"):
+                return table, name.removeprefix(self._prefix(owner))
+        return None
+
+
+def file_sets_of(table: Table) -> list[FileSet]:
+    """All files that a table's features are read from."""
+    return [one.files for one in table.tables.values()] if isinstance(table, FolderTable) else [table.files]

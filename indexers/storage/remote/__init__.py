@@ -1,0 +1,1 @@
+"""Object stores and web servers, through fsspec, which is imported when the first request is made."""

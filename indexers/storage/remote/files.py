@@ -1,0 +1,187 @@
+"""`File` and `FileSet` for objects. Every reply is checked against the size and ETag that were indexed."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Array, Bytes
+from indexers.base.errors import DataError
+from indexers.storage import urls
+from indexers.storage.files import File, FileSet, R, T
+from indexers.storage.remote import objects as ranges
+from indexers.storage.remote.cache import DiskCache
+from indexers.storage.remote.objects import LARGEST_REQUEST, Range
+from indexers.storage.remote.requests import Version, in_threads
+from indexers.storage.urls import Addresses
+
+_FIRST_BYTES, _GROWTH = 2**14, 4
+
+_WIDEST_GAP = 2**17  # of a line: beyond it, a request for each line costs less than the bytes beside the region
+
+# `File` and `FileSet` for objects. Every reply is checked against the size and ETag that were indexed.
+
+
+class _Window:
+    """The bytes that were fetched last. While reading moves forward, it fetches ever further ahead."""
+
+    def __init__(self, name: str, version: Version, fill: Callable[[Sequence[Range]], None]) -> None:
+        self._name, self._version, self._fill = name, version, fill
+        self._start, self._data, self._ahead = 0, np.empty(0, np.uint8), 0
+        self.least_ahead = _FIRST_BYTES
+        self.failure: DataError | None = None
+
+    def read_into(self, offset: int, out: Bytes) -> None:
+        if len(out) > LARGEST_REQUEST:
+            held = self._data[offset - self._start :][: len(out)] if offset >= self._start else self._data[:0]
+            out[: len(held)] = held
+            self._fetch(offset + len(held), out[len(held) :])
+        elif len(out):
+            if offset < self._start or offset + len(out) > self._start + len(self._data):
+                self._move(offset, offset + len(out))
+            out[:] = self._data[offset - self._start :][: len(out)]
+
+    def _move(self, start: int, end: int) -> None:
+        onward = self._start <= start <= self._start + len(self._data) + self._ahead
+        self._ahead = max(min(self._ahead * _GROWTH, LARGEST_REQUEST) * onward, self.least_ahead)
+        kept = self._data[start - self._start :] if onward else self._data[:0]
+        data = np.empty(max(end, min(start + len(kept) + self._ahead, self._version.size)) - start, np.uint8)
+        data[: len(kept)] = kept
+        self._fetch(start + len(kept), data[len(kept) :])
+        self._start, self._data = start, data
+
+    def _fetch(self, offset: int, out: Bytes) -> None:
+        if offset + len(out) > self._version.size:
+            raise _past_the_end(self._name)
+        try:
+            self._fill([Range(self._name, self._version, offset, out.data)])
+        except DataError as error:
+            self.failure = error
+            raise
+
+
+@dataclass(frozen=True)
+class RemoteFile(File):
+    window: _Window
+
+    def read_into(self, offset: int, out: Bytes) -> None:
+        self.window.read_into(int(offset), out)
+
+    def will_read_through(self) -> None:
+        self.window.least_ahead = LARGEST_REQUEST
+
+
+@contextmanager
+def opened(name: str, version: Version, fill: Callable[[Sequence[Range]], None] = ranges.fill) -> Iterator[File]:
+    """A request that failed is raised at the end, even if a parser took it for damage in the file."""
+    window = _Window(name, version, fill)
+    try:
+        yield RemoteFile(name, version.size, -1, window)
+    except Exception:
+        if window.failure is None:
+            raise
+    if window.failure is not None:
+        raise window.failure
+
+
+class RemoteFileSet(FileSet):
+    """`mtimes_ns` holds the tags of objects. Some locations may be local, as those of expanded copies are."""
+
+    remote = True
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        sizes: Array,
+        mtimes_ns: Array,
+        locations: Sequence[str] | None = None,
+        cache: DiskCache | None = None,
+        addresses: dict[str, str] | None = None,
+    ) -> None:
+        super().__init__(paths, sizes, mtimes_ns, locations)
+        self._local = np.array([not urls.is_url(location) for location in self.locations])
+        self.cache = cache
+        if cache:
+            cache.protect(self)
+        urls.adopt(addresses or {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = self.paths, self.sizes, self.mtimes_ns, self.locations, self.cache, Addresses(self.paths)
+        return RemoteFileSet, arguments
+
+    def objects(self) -> Iterator[tuple[str, Version]]:
+        return (self._object(number) for number in np.flatnonzero(~self._local).tolist())
+
+    @contextmanager
+    def open(self, number: int) -> Iterator[File]:
+        with super().open(number) if self._local[number] else opened(*self._object(number), self._fill) as file:
+            yield file
+
+    def read_ranges(self, numbers: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array) -> None:
+        if (local := self._local[numbers]).any():
+            super().read_ranges(numbers[local], offsets[local], sizes[local], out, starts[local])
+            numbers, offsets, sizes, starts = numbers[~local], offsets[~local], sizes[~local], starts[~local]
+        if (wrong := (offsets < 0) | (sizes < 0) | (sizes > self.sizes[numbers] - offsets)).any():
+            raise _past_the_end(self.paths[numbers[wrong.argmax()]])
+        objects, view = {number: self._object(number) for number in set(numbers.tolist())}, out.data
+        rows = zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), starts.tolist(), strict=True)
+        self._fill([Range(*objects[number], offset, view[at : at + size]) for number, offset, size, at in rows])
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        return in_threads(work, list(items))
+
+    def forget_cached(self) -> None:
+        for number in np.flatnonzero(self._local).tolist():
+            self._forget_cached(number)
+        if self.cache:
+            self.cache.forget(self)
+
+    def _object(self, number: int) -> tuple[str, Version]:
+        return self.locations[number], Version(int(self.sizes[number]), int(self.mtimes_ns[number]))
+
+    def _fill(self, wanted: Sequence[Range]) -> None:
+        (self.cache.fill if self.cache else ranges.fill)(wanted)
+
+
+def _past_the_end(name: str) -> DataError:
+    advice = "Delete the index, and open the dataset again."
+    return DataError("the index asks for bytes past the end of the object", path=name, advice=advice)
+
+
+# Regions of uncompressed images in objects, fetched so that the readers of local files can take them from there.
+
+
+def fetch_regions(files: FileSet, numbers: Array, images: Array, regions: Array) -> tuple[Bytes, Array, Array]:
+    """The lines under the regions, and the images and regions that they make in those bytes."""
+    images, regions = images.copy(), regions.copy()
+    rows, nbytes = [], 0
+    for number, image, region in zip(numbers.tolist(), images, regions, strict=True):
+        ranges = _narrow(image, region)
+        image["offset"] = nbytes
+        rows.append(np.column_stack((np.full(len(ranges), number), ranges)))
+        nbytes += int(ranges[:, 1].sum())
+    owners, offsets, sizes = np.ascontiguousarray(np.concatenate(rows).T)
+    data = np.empty(nbytes, np.uint8)
+    files.read_ranges(owners, offsets, sizes, data, sizes.cumsum() - sizes)
+    return data, images, regions
+
+
+def _narrow(image: np.void, region: Array) -> Array:
+    """Cut an image down to what is to be fetched for a region, and give the offsets and sizes of that."""
+    sides, (down, along) = ("height", "width"), (1, 0) if image["transposed"] else (0, 1)
+    whole = np.array([image["height"], image["width"]])
+    if (region[:2] < 0).any() or (region[2:] < 1).any() or (region[2:] > whole - region[:2]).any():
+        raise ValueError("a region is empty or outside its image")
+    planes, pixel = (1, image["channels"]) if image["interleaved"] else (image["channels"], 1)
+    pixel_bytes = int(pixel * image["itemsize"])
+    line_bytes, lines = int(whole[along]) * pixel_bytes, int(region[2 + down])
+    offsets = image["offset"] + (np.arange(planes) * whole[down] + region[down]) * line_bytes
+    size = lines * line_bytes
+    region[down], image[sides[down]] = 0, lines
+    if line_bytes - region[2 + along] * pixel_bytes > _WIDEST_GAP:
+        offsets = (offsets[:, None] + np.arange(lines) * line_bytes + region[along] * pixel_bytes).ravel()
+        size = int(region[2 + along]) * pixel_bytes
+        region[along], image[sides[along]] = 0, region[2 + along]
+    return np.column_stack((offsets, np.full(len(offsets), size)))

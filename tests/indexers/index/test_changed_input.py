@@ -1,0 +1,197 @@
+"""Changed or missing input is an error, and a shortage is no damage."""
+
+import errno
+import os
+import pickle
+import resource
+import shutil
+import warnings
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from astropy.io import fits
+
+import gpudata as gd
+from indexers.base.errors import Unavailable
+from indexers.storage import files
+from tests.indexers.codecs.pictures.decoding import encode
+from tests.makers.tfrecord import example, write_shard
+
+
+def picture(value):
+    return np.full((4, 4), value, np.uint8)
+
+
+WRITERS = {
+    "npy": lambda path, value: np.save(path, picture(value)),
+    "fits": lambda path, value: fits.writeto(path, picture(value), overwrite=True),
+    "bmp": lambda path, value: path.write_bytes(encode(picture(value), "BMP")),
+    "tfrecord": lambda path, value: write_shard(path, [example({"n": [value]})]),
+}
+
+
+@pytest.fixture
+def data(tmp_path):
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data"
+
+
+@pytest.fixture(params=["kept open", "opened for each read"])
+def descriptors(request, monkeypatch):
+    if request.param != "kept open":
+        monkeypatch.setattr(files.FileSet, "_keep", lambda *_: False)
+
+
+def rewrite(path, write):
+    """In place, with the size and the mtime kept."""
+    before = path.stat()
+    write(new := path.parent.parent / path.name)
+    assert new.stat().st_size == before.st_size
+    path.write_bytes(new.read_bytes())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def epoch(dataset, **options):
+    with gd.Loader(dataset, batch_size=2, **options) as loader:
+        return [array.tolist() for batch in loader for array in batch.values()]
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_rewrite_stops_a_run_but_a_new_mode_or_link_does_not(data, suffix, descriptors):
+    first, second = paths = [data / f"{name}.{suffix}" for name in "ab"]
+    for path in paths:
+        WRITERS[suffix](path, 1)
+    gd.open(data)
+    dataset = gd.open(data)  # from the stored index
+    before = epoch(dataset)
+    first.chmod(first.stat().st_mode)
+    os.link(second, data.parent / "link")
+    assert epoch(dataset) == before
+    rewrite(second, lambda path: WRITERS[suffix](path, 2))
+    for read in (epoch, lambda same: same[1], lambda same: epoch(pickle.loads(pickle.dumps(same)))):
+        with pytest.raises(gd.DataError, match=rf"b.{suffix}: the file changed"):
+            read(dataset)
+    assert epoch(gd.open(data)) != before
+
+
+def test_a_rewrite_of_a_large_files_end_is_noticed(data):
+    np.save(data / "a.npy", values := np.zeros(2**16))
+    dataset, values[-1] = gd.open(data), 1
+    rewrite(data / "a.npy", lambda path: np.save(path, values))
+    with pytest.raises(gd.DataError, match="the file changed"):
+        dataset[0]
+
+
+def test_records_that_moved_are_noticed_wherever_they_lie(data):
+    def write(path, sizes):
+        write_shard(path, [bytes(size) for size in (2**15, *sizes, 2**15)])
+
+    write(data / "shard", (5, 9))
+    dataset = gd.open(data)
+    rewrite(data / "shard", lambda path: write(path, (9, 5)))
+    with pytest.raises(gd.DataError, match="the file changed"):
+        dataset[0]
+
+
+@pytest.mark.parametrize("read", [epoch, lambda dataset: dataset[1]["data"].tolist()])
+def test_a_run_follows_a_folder_that_moves_but_no_file_that_vanishes(data, descriptors, read):
+    for name in "ab":
+        np.save(data / name, picture(1))
+    expected, dataset = read(gd.open(data)), gd.open(data)
+    data.rename(moved := data.with_name("moved"))
+    (moved / "b.npy").chmod(0o600)
+    assert read(dataset) == expected
+    (moved / "b.npy").unlink()
+    with pytest.raises(gd.DataError, match=r"data/b.npy: .*vanished"):
+        read(dataset)
+
+
+def shards(folder, numbers, total, name="train-{:05}-of-{:05}.npy"):
+    folder.mkdir(exist_ok=True)
+    for number in numbers:
+        np.save(folder / name.format(number, total), picture(number))
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.parametrize(("numbers", "absent"), [((0, 1, 3), 2), ((0, 1, 2), 3), ((1, 2, 4), 3), ((1, 2, 3), 0)])
+def test_a_missing_shard_is_refused_or_left_out(data, numbers, absent):
+    paths = shards(data, numbers, 4)
+    for source in (data, data / "train-*", paths):
+        with pytest.raises(gd.DataError, match=f"train-0000{absent}-of-00004.npy: this shard is missing.* 3 of 4"):
+            gd.Recipe(source).dataset()
+    with pytest.warns(gd.DataWarning, match="left out .*this shard is missing"):
+        assert len(gd.open(data, on_error="skip").base.left_out()) == 1
+
+
+def test_whole_sets_and_chosen_shards_are_taken_in_silence(data, tmp_path):
+    paths = shards(data, (1, 2, 3, 4), 4)
+    spread = [shards(tmp_path / name, [number], 2)[0].parent for number, name in enumerate("ab")]
+    (pages := tmp_path / "pages").mkdir()
+    (pages / "page-1-of-2.png").write_bytes(encode(picture(0), "PNG"))
+    sources = [data, paths[:3], data / "train-0000[12]-*", spread, *spread[0].iterdir(), pages]
+    with warnings.catch_warnings(action="error"):
+        assert [len(gd.open(source)) for source in sources] == [4, 3, 2, 2, 1, 1]
+
+
+def test_a_small_part_of_a_set_is_a_subset(data):
+    shards(data, (0, 1), 1024)
+    with pytest.warns(gd.DataWarning, match="only 2 of 1,024 shards"):
+        assert len(gd.open(data)) == 2
+
+
+def test_a_whole_set_in_one_folder_does_not_hide_a_hole_in_another(data):
+    shards(data / "a", range(3), 3)
+    shutil.copytree(data / "a", data / "b")
+    (data / "b" / "train-00001-of-00003.npy").unlink()
+    with pytest.raises(gd.DataError, match="b/train-00001-of-00003"):
+        gd.open(data)
+
+
+@contextmanager
+def no_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_loader_skips_nothing_for_want_of_descriptors(data, descriptors):
+    shards(data, range(4), 4)
+    epoch(gd.open(data))  # so that nothing is left to import
+    with gd.Loader(gd.open(data), batch_size=2, on_error="skip") as loader:
+        with pytest.raises(Unavailable, match="ulimit"), no_descriptors():
+            list(loader)
+        assert not loader.errors
+
+
+@pytest.mark.parametrize("code", [errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT])
+def test_opening_leaves_nothing_out_for_a_shortage_or_an_outage(data, monkeypatch, code):
+    shards(data, range(2), 2)
+    real_open = os.open
+
+    def failing(path, *arguments):
+        if "00001-of" in str(path):
+            raise OSError(code, os.strerror(code))
+        return real_open(path, *arguments)
+
+    monkeypatch.setattr(os, "open", failing)
+    with pytest.raises(Unavailable, match="00001-of"):
+        gd.open(data, on_error="skip")
+
+
+def test_a_glob_does_not_pass_over_a_folder_that_it_cannot_list(data, monkeypatch):
+    for name in "ab":
+        shards(data / name, [0], 1)
+    listdir = os.listdir
+
+    def failing(path):
+        if str(path).endswith("/b"):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return listdir(path)
+
+    monkeypatch.setattr(os, "listdir", failing)
+    with pytest.raises(gd.DataError, match="b: cannot be read: Permission denied"):
+        gd.open(data / "*" / "*.npy")
