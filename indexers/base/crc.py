@@ -1,4 +1,4 @@
-"""TFRecord's masked CRC32C in compiled code: by the processor's instruction where it has one, else by table."""
+"""The masked CRC32C of records and seek points, in compiled code: by the processor's instruction, else by table."""
 
 from typing import Any
 
@@ -11,15 +11,22 @@ from numba.core.registry import cpu_target
 from indexers.base.arena import Bytes
 from indexers.base.intrinsics import load_le64
 from indexers.base.jit import inline, intrinsic, routine
-from indexers.formats.tfrecord.signature import CRC_TABLE, MASK_DELTA, after_zeros
 
-_ONES = 0xFFFFFFFF
-_TABLE = np.array(CRC_TABLE, np.int64)
+
+def _after_zeros(crc: int, bits: int) -> int:
+    """The register after it has taken in so many zero bits."""
+    for _ in range(bits):
+        crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc
+
+
+_ONES, _MASK_DELTA = 0xFFFFFFFF, 0xA282EAD8
+_TABLE = np.array([_after_zeros(byte, 8) for byte in range(256)], np.int64)
 
 # The instruction takes three cycles and can start every cycle, so three lanes of this many bytes run side by side.
 LANE = 1024
-_TOP_BIT_AFTER_LANE = after_zeros(1 << 31, 8 * LANE)
-_BITS_AFTER_LANE = np.array([after_zeros(_TOP_BIT_AFTER_LANE, 31 - bit) for bit in range(32)], np.int64)
+_TOP_BIT_AFTER_LANE = _after_zeros(1 << 31, 8 * LANE)
+_BITS_AFTER_LANE = np.array([_after_zeros(_TOP_BIT_AFTER_LANE, 31 - bit) for bit in range(32)], np.int64)
 
 
 def instruction(triple: str, cpu: str, features: str) -> tuple[str, int] | None:
@@ -63,11 +70,12 @@ _step = _step_by_instruction if INSTRUCTION else _step_by_table
 @inline
 def _mask(crc: int) -> int:
     crc ^= _ONES
-    return ((crc >> 15 | crc << 17) + MASK_DELTA) & _ONES
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & _ONES
 
 
 @inline
 def length_crc(data: Bytes, at: int) -> int:
+    """The masked CRC of the 8 bytes at `at`."""
     return _mask(_step(np.int64(_ONES), load_le64(data, at)))
 
 
@@ -81,6 +89,7 @@ def _after_lane(crc: int) -> int:
 
 @routine
 def masked_crc(data: Bytes, at: int, end: int) -> int:
+    """The masked CRC of `data[at:end]`."""
     crc: Any = np.int64(_ONES)
     while end - at >= 3 * LANE:
         second: Any = np.int64(0)

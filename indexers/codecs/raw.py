@@ -1,7 +1,4 @@
-"""Uncompressed pixels, and how stored values become delivered ones.
-
-The tables here are arrays of records whose fields all take eight bytes, so a device can read them as C structs.
-"""
+"""Regions of uncompressed images, and regions that were decoded on the host."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,38 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from indexers.base.arena import ALIGNMENT, Arena, Array, Bytes, address_of
+from indexers.codecs.records import REGION, STRIP_BYTES
 from indexers.contract import Stored, Views
 from indexers.storage.files import FileSet, run_on
-
-# A stored value is `itemsize` bytes, to be reversed if `swap` is set. Then, by `conversion`:
-KEEP = 0  # it is the delivered value
-FLIP_SIGN = 1  # its top bit is inverted (FITS's way to store int8 and unsigned integers)
-SCALE_INTEGER = 2  # it is a uint8, int16, int32 or int64, and gives float32 if itemsize <= 2, else float64
-SCALE_FLOAT = 3  # it is a float32 or float64, and stays one
-# Scaling is `value * scale + zero`, with each of the three and the product rounded to the delivered type: a fused
-# multiply-add gives other bits than astropy. An integer equal to `blank` gives NaN if `has_blank` is set. An int64
-# with scale 1 and zero 2^63 is rounded only once, as a uint64.
-CONVERSION = [
-    *((name, "i8") for name in ("itemsize", "swap", "conversion", "has_blank", "blank")),
-    *((name, "f8") for name in ("scale", "zero")),
-]
-
-
-def record_type(integers: str, *others: tuple[str, str]) -> np.dtype[Any]:
-    return np.dtype([*((name, "i8") for name in integers.split()), *others])
-
-
-# An image in a file. Its values lie row by row from `offset` on, or column by column if `transposed`; each pixel's
-# channels together if `interleaved`, else a channel at a time. Unless it is `plain`, only its format can read it.
-IMAGE = record_type("height width channels offset plain transposed interleaved", *CONVERSION)
-
-# A region in `RawPixels.data`. Its value (y, x, c) is at byte
-# `offset + (y * row_stride + x * column_stride + c * channel_stride) * itemsize`. Offsets are multiples of 64.
-REGION = record_type("height width channels offset row_stride column_stride channel_stride", *CONVERSION)
-
-# An output of this size will have left the cache before it is used, so it is streamed: written around the cache.
-STREAM_BYTES = 2**22
-STRIP_BYTES = 2**17  # read at a time where bytes must be converted or picked out, so that they are still in cache
 
 
 @dataclass

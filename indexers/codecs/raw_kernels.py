@@ -1,4 +1,4 @@
-"""The compiled side of `indexers.codecs.raw`: reading regions, and converting stored values."""
+"""Compiled loops that read uncompressed regions, and convert stored values as `indexers.codecs.records` describes."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from numba.core import cgutils
 from indexers.base.arena import ALIGNMENT, Array, Bytes
 from indexers.base.intrinsics import array_at, element_pointer
 from indexers.base.jit import inline, intrinsic, routine
-from indexers.codecs.raw import CONVERSION, FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, STREAM_BYTES, STRIP_BYTES
+from indexers.codecs.records import CONVERSION, FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, STREAM_BYTES, STRIP_BYTES
 from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 from indexers.storage.syscalls import acquire, address_in, fill, release
 
@@ -21,9 +21,7 @@ _LANES = 16
 Step = Callable[[Any, Any, Callable[[str], Any]], Any]
 
 # A call to pread costs about as much as copying this many bytes, so a smaller gap between rows is read with them.
-WIDEST_GAP_READ = 12 * 1024
-
-# Stored values to delivered ones, in compiled code. `indexers.codecs.raw` says what the conversions are.
+_WIDEST_GAP_READ = 12 * 1024
 
 
 def _like(model: Any, element: Any) -> Any:
@@ -50,7 +48,7 @@ def _reversed(builder: Any, words: Any, bits: int) -> Any:
 
 
 def _loop(bits: int, out_bits: int, step: Step) -> Callable[..., Any]:
-    """(source, start, out, out_start, count, record, stream): apply `step(builder, words, field)` to `count` values.
+    """An intrinsic that applies `step(builder, words, field)` to `count` values. It takes the arguments of `convert`.
 
     It is written in vectors, since LLVM would not vectorise work in place, and since that compiles much faster.
     """
@@ -87,7 +85,7 @@ def _loop(bits: int, out_bits: int, step: Step) -> Callable[..., Any]:
 
 
 def _store(builder: Any, values: Any, target: Any, stream: Any) -> None:
-    """Only whole cache lines can be streamed."""
+    """Emit a store, around the cache if `stream` is set and the values fill whole cache lines."""
     if stream is not None:
         word = ir.IntType(64)
         aligned = builder.icmp_signed("==", builder.and_(builder.ptrtoint(target, word), word(63)), word(0))
@@ -105,7 +103,7 @@ def _store(builder: Any, values: Any, target: Any, stream: Any) -> None:
 
 @intrinsic
 def _finish_streaming(_typing: Any) -> Any:
-    """Streamed stores are not ordered with others, so another thread might miss them."""
+    """Wait for streamed stores, which are not ordered with others, so that no thread misses them."""
 
     def build(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
         builder.fence("seq_cst")
@@ -116,7 +114,7 @@ def _finish_streaming(_typing: Any) -> Any:
 
 @intrinsic
 def copy(_typing: Any, source: Any, _start: Any, out: Any, _out_start: Any, _nbytes: Any) -> Any:
-    """(source, start, out, out_start, nbytes): memcpy."""
+    """Copy `nbytes` from `source[start:]` to `out[out_start:]`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         origin, target = (
@@ -216,9 +214,6 @@ def convert(source: Bytes, start: int, out: Bytes, out_start: int, count: int, r
         _finish_streaming()
 
 
-# The compiled side of `indexers.codecs.raw`.
-
-
 @inline
 def checked_region(regions: Array, k: int, height: int, width: int) -> tuple[Any, Any, Any, Any]:
     top, left, rows, columns = regions[k, 0], regions[k, 1], regions[k, 2], regions[k, 3]
@@ -268,7 +263,7 @@ def read_regions(
         size, room = image.itemsize, len(strip) // image.itemsize
         converting = (itemsize != 0) & ((image.swap != 0) | (image.conversion != KEEP))
         out_size = itemsize if converting else size
-        together = max(room // stride, 1) if (stride - run) * size <= WIDEST_GAP_READ else 1
+        together = max(room // stride, 1) if (stride - run) * size <= _WIDEST_GAP_READ else 1
 
         descriptor, succeeded = acquire(handles, k, names), True
         for plane in range(planes):

@@ -1,4 +1,4 @@
-"""Rice-compressed tiles as stored. The tables are records of eight-byte fields, like those of `indexers.codecs.raw`."""
+"""Rice-compressed tiles as stored."""
 
 import functools
 from collections.abc import Callable
@@ -9,36 +9,10 @@ import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes, address_of
 from indexers.base.errors import DataError
-from indexers.codecs.raw import CONVERSION, aligned, record_type
+from indexers.codecs.raw import aligned
+from indexers.codecs.records import CONVERSION, PADDING, RANDOM_COUNT, RICE_REGION, TILE
 from indexers.contract import Entries, Stored, Views
 from indexers.storage.files import FileSet
-
-# A region, delivered as (channels, height, width). Its tiles decode to integers of `bytepix` bytes (unsigned if 1),
-# coded `block` at a time. These become the stored values of `itemsize` bytes: by a cast, or as floats by a
-# `quantisation` of the FITS tiling, worked out in float64. The CONVERSION fields then apply, with no swap.
-RICE_REGION = record_type("height width channels bytepix block quantisation", *CONVERSION)
-
-# A tile under `regions[region]`, and row `number` of its file's table. It is `data[start:end]` and holds
-# (depth, height, width) pixels. The first belongs at (channel, top, left) of the region; any may lie outside it.
-# A quantised tile has its own `scale` and `zero`; `null` gives NaN; `seed` is as `dither_table` says.
-# A piece of a tile may start at a seek point, after `skipped` pixels: its code then begins `bit` bits after `start`,
-# with the block that follows the value `last`. Otherwise all three are 0.
-TILE = record_type(
-    "region number start end depth height width channel top left null seed skipped bit last",
-    ("scale", "f8"),
-    ("zero", "f8"),
-)
-
-# Where a file keeps its tiles. Columns are byte offsets in a row of its table, or -1 where the header gives the value.
-TILING = record_type(
-    "table_offset row_nbytes heap_offset heap_nbytes planes tile_depth tile_height tile_width "
-    "bytepix block quantisation data_column wide_pointers scale_column zero_column null_column null seed",
-    ("scale", "f8"),
-    ("zero", "f8"),
-)
-
-RANDOM_COUNT = 10_000
-PADDING = 8  # bytes of `data` after the last tile, so that words can be loaded from any tile's end
 
 
 @functools.cache

@@ -11,10 +11,8 @@ from indexers.base.arena import Array, Bytes
 from indexers.base.intrinsics import array_at, element_pointer, load_be64
 from indexers.base.jit import brief, inline, intrinsic, routine
 from indexers.codecs.bits import checksums, prefetch, store_be64
-from indexers.codecs.raw import STREAM_BYTES
 from indexers.codecs.raw_kernels import checked_region, convert, delivered_itemsize
-from indexers.codecs.rice import PADDING, RANDOM_COUNT
-from indexers.formats.fits.tiling import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED
+from indexers.codecs.records import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED, PADDING, RANDOM_COUNT, STREAM_BYTES
 from indexers.storage.syscalls import address_in, int64
 
 _MOST_BYTES_A_PIXEL = 8  # twice what a coder needs; without a bound, overlapping tiles could claim any memory

@@ -87,7 +87,8 @@ def _is_fits(layout: dict[str, Any]) -> bool:
 
 
 def _is_fits_image(form: dict[str, Any]) -> bool:
-    from indexers.formats.fits.tiling import CODECS, DATA_COLUMNS, DITHER_2, NUMBER_TYPES
+    from indexers.codecs.records import DITHER_2
+    from indexers.formats.fits.tiling import CODECS, DATA_COLUMNS, NUMBER_TYPES
 
     codes, codec = {np.dtype(code).str[1:] for code in NUMBER_TYPES.values()}, form["encoding"]
     if not _fits(form["stored"], {(">" if codec is None else "=") + code for code in codes}):

@@ -37,8 +37,8 @@ def tiles():
 
 def run_rice(data, _folder):
     from indexers.base.arena import Arena
-    from indexers.codecs.raw import KEEP
-    from indexers.codecs.rice import PADDING, RICE_REGION, TILE, RicePixels
+    from indexers.codecs.records import KEEP, PADDING, RICE_REGION, TILE
+    from indexers.codecs.rice import RicePixels
     from indexers.codecs.rice_kernels import walk
     from indexers.contract import Entries, Tally
 

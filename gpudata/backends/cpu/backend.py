@@ -22,7 +22,7 @@ from gpudata.runtime.tensors import from_numpy
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Arena, Array, Bytes, address_of, aligned_bytes, mapped_bytes
 from indexers.base.jit import brief
-from indexers.codecs.raw import STREAM_BYTES
+from indexers.codecs.records import STREAM_BYTES
 from indexers.contract import CHANNEL_STRIDE, COLUMN_STRIDE, Pixels
 
 _SMALLEST_POOLED = 1 << 16  # malloc reuses smaller blocks by itself

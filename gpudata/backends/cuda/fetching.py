@@ -17,11 +17,11 @@ from indexers.base.errors import DataError
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import routine
 from indexers.codecs.pictures.column import EncodedPixels
-from indexers.codecs.raw import KEEP, DecodedPixels, RawPixels, aligned
+from indexers.codecs.raw import DecodedPixels, RawPixels, aligned
 from indexers.codecs.raw_kernels import copy
+from indexers.codecs.records import DITHER_1, KEEP
 from indexers.codecs.rice import RicePixels, dither_table
 from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored, Views
-from indexers.formats.fits.tiling import DITHER_1
 
 if TYPE_CHECKING:
     from gpudata.backends.cuda.jpeg import JpegDecoder

@@ -6,8 +6,7 @@ from importlib import resources
 
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.plans import steps
-from indexers.codecs import raw, rice
-from indexers.formats.fits import tiling
+from indexers.codecs import records
 
 # Without fused multiply-adds, positions and FITS scaling have the CPU's bits. Filters ask for theirs by name.
 # Warning 177 is for the constants that a file does not use.
@@ -45,9 +44,8 @@ def _constants() -> Iterator[str]:
     numbers = {name: code for code, name in enumerate(map(str.upper, DTYPE_NAMES))}
     for names, among in (
         (vars(steps), vars(steps)),
-        (["KEEP", "FLIP_SIGN", "SCALE_FLOAT"], vars(raw)),
-        (["NOT_QUANTISED", "DITHER_1", "DITHER_2", "EXACT_ZERO"], vars(tiling)),
-        (["RANDOM_COUNT"], vars(rice)),
+        (["KEEP", "FLIP_SIGN", "SCALE_FLOAT"], vars(records)),
+        (["NOT_QUANTISED", "DITHER_1", "DITHER_2", "EXACT_ZERO", "RANDOM_COUNT"], vars(records)),
         (["STRIP", "LANES", "TILE_WIDTH", "TILE_HEIGHT", "THREADS", "SUMS"], globals()),
     ):
         numbers |= {name: among[name] for name in names if name.isupper()}
@@ -59,6 +57,6 @@ def _constants() -> Iterator[str]:
 
 
 def _records() -> Iterator[str]:
-    for name, dtype in (("Region", raw.REGION), ("RiceRegion", rice.RICE_REGION), ("Tile", rice.TILE)):
+    for name, dtype in (("Region", records.REGION), ("RiceRegion", records.RICE_REGION), ("Tile", records.TILE)):
         members = (f"{'double' if dtype[key].kind == 'f' else 'i64'} {key};" for key in dtype.names or ())
         yield f"struct {name} {{ {' '.join(members)} }};"

@@ -13,7 +13,8 @@ from numpy.lib.format import descr_to_dtype
 
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
-from indexers.codecs.raw import IMAGE, DecodedPixels
+from indexers.codecs.raw import DecodedPixels
+from indexers.codecs.records import IMAGE
 from indexers.contract import MOST_CHANNELS, Catalog, Feature, Scan, Stored
 
 NO_CHECKSUM = -1

@@ -11,9 +11,10 @@ import numpy as np
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
-from indexers.codecs.rice import PADDING, RANDOM_COUNT, TILE, dither_table
+from indexers.codecs.records import NOT_QUANTISED, PADDING, RANDOM_COUNT, TILE
+from indexers.codecs.rice import dither_table
 from indexers.formats.arrays.series import Form
-from indexers.formats.fits.tiling import DATA_COLUMNS, NOT_QUANTISED, NUMBER_TYPES
+from indexers.formats.fits.tiling import DATA_COLUMNS, NUMBER_TYPES
 from indexers.storage.files import File
 
 _INTEGERS = {1: "u1", 2: ">i2", 4: ">i4", 8: ">i8"}

@@ -6,17 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from indexers.codecs.records import DITHER_1, DITHER_2, NO_DITHER, NOT_QUANTISED
 from indexers.formats.arrays.series import Entry
 from indexers.formats.fits.header import Header, Value
 
 CODECS = ("RICE_1", "GZIP_1", "GZIP_2", "PLIO_1", "HCOMPRESS_1", "NOCOMPRESS")
 
-# How a tile's integers I stand for floats, with R from the table of random numbers:
-NOT_QUANTISED = 0
-NO_DITHER = 1  # I * scale + zero
-DITHER_1 = 2  # (I - R + 0.5) * scale + zero
-DITHER_2 = 3  # the same, but EXACT_ZERO is 0.0
-EXACT_ZERO = -2147483646
 _QUANTISATIONS = {"NONE": NO_DITHER, "NO_DITHER": NO_DITHER}
 _QUANTISATIONS |= {"SUBTRACTIVE_DITHER_1": DITHER_1, "SUBTRACTIVE_DITHER_2": DITHER_2}
 

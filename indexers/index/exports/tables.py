@@ -11,7 +11,8 @@ import numpy as np
 
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
-from indexers.codecs.raw import IMAGE, RawPixels
+from indexers.codecs.raw import RawPixels
+from indexers.codecs.records import IMAGE
 from indexers.contract import Arrays, Blobs, Column, Feature, Pixels, Stored, Table
 from indexers.formats.fits.header import Header
 from indexers.formats.fits.table import as_column

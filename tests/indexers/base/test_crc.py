@@ -22,7 +22,7 @@ def test_every_length_and_alignment_agrees_with_the_crc32c_package():
 
 def test_a_processor_without_the_instruction_gives_the_same():
     program = (
-        "from tests.indexers.formats.tfrecord import test_crc as t; assert t.crc.INSTRUCTION is None; "
+        "from tests.indexers.base import test_crc as t; assert t.crc.INSTRUCTION is None; "
         "t.test_every_length_and_alignment_agrees_with_the_crc32c_package()"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -1,4 +1,4 @@
-// From bytes as files hold them to delivered values. `indexers.codecs.raw` and `indexers.codecs.rice` say what the records mean.
+// From bytes as files hold them to delivered values. `indexers.codecs.records` says what the records mean.
 
 constexpr u64 NAN_32 = 0x7FC00000, NAN_64 = 0x7FF8000000000000;
 
