@@ -31,8 +31,7 @@ from gpudata.ops.functions import Map, MapBatch
 from gpudata.ops.labels import CutMix, LabelOffset, MixUp, OneHot
 from gpudata.ops.presets import preset
 from gpudata.ops.resampling import BlockMean, RandomAffine, RandomRotation, Resize
-from gpudata.ops.shapes import ExpandDims, Reshape
-from gpudata.ops.values import Asinh, Cast, Clip, DivideBy, FillNaN, Normalize, SignedLog
+from gpudata.ops.values import Asinh, Cast, Clip, DivideBy, ExpandDims, FillNaN, Normalize, Reshape, SignedLog
 from gpudata.recipes.recipe import Recipe
 from indexers.base.errors import DataError, DataWarning
 

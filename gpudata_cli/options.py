@@ -13,7 +13,7 @@ import click
 from click.core import ParameterSource
 
 from gpudata import Dataset, Recipe
-from gpudata.recipes.config import read_config
+from gpudata.recipes.recipe import read_config
 from gpudata.recipes.spelling import parse_fields, parse_op
 from gpudata.runtime.tensors import FRAMEWORKS
 from gpudata_cli import console

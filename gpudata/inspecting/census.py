@@ -14,7 +14,7 @@ from gpudata.datasets.encoded import as_files
 from gpudata.fields import Field
 from gpudata.inspecting import overview
 from gpudata.inspecting.chunks import CHUNK_BYTES
-from gpudata.inspecting.moments import arrays_in
+from gpudata.inspecting.overview import arrays_in
 from indexers.base.arena import Arena, Array
 from indexers.codecs.jpeg import markers
 from indexers.codecs.pictures.headers import extras_in, read_jpeg_orientation
@@ -69,7 +69,7 @@ def _colour_of(file: PictureFile, has_alpha: bool) -> str | None:
 # Counting what one field holds: shapes, labels, NaN and oddities. The counts of chunks add up.
 
 
-class Tally(Generic[Key]):
+class Occurrences(Generic[Key]):
     """How many samples have each key, and the indices of the first few."""
 
     def __init__(self) -> None:
@@ -91,9 +91,9 @@ class Census:
     """labels: how often each value occurs; None for a field that holds no labels. floats: how many values were seen."""
 
     labels: Counter[int] | None
-    shapes: Tally[tuple[int, ...]] = field(default_factory=Tally)
-    formats: Tally[str] = field(default_factory=Tally)
-    traits: Tally[str] = field(default_factory=Tally)
+    shapes: Occurrences[tuple[int, ...]] = field(default_factory=Occurrences)
+    formats: Occurrences[str] = field(default_factory=Occurrences)
+    traits: Occurrences[str] = field(default_factory=Occurrences)
     floats: int = 0
     nans: int = 0
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpudata.datasets.dataset import Dataset, Reading
 from gpudata.datasets.files import opened_sources
 from gpudata.fields import Field
-from gpudata.inspecting.census import EXAMPLES, MISSING, Census, Tally
+from gpudata.inspecting.census import EXAMPLES, MISSING, Census, Occurrences
 from gpudata.inspecting.chunks import each_chunk
 from gpudata.recipes.recipe import Recipe
 from indexers.base.arena import Array
@@ -38,21 +38,21 @@ def fault_of(error: DataError) -> Fault:
 
 
 @dataclass
-class Findings:
+class _Examination:
     """fields: of the samples that could be read. unreadable: the count of the others."""
 
     fields: dict[str, Census]
-    faults: Tally[Fault] = field(default_factory=Tally)
+    faults: Occurrences[Fault] = field(default_factory=Occurrences)
     unreadable: int = 0
 
-    def update(self, other: "Findings") -> None:
+    def update(self, other: "_Examination") -> None:
         for name, census in other.fields.items():
             self.fields[name].update(census)
         self.faults.update(other.faults)
         self.unreadable += other.unreadable
 
 
-class Verifier:
+class _Examiner:
     """strict: whether a missing value is a fault, as it is for a field that training will ask for."""
 
     def __init__(self, dataset: Dataset, strict: bool) -> None:
@@ -65,23 +65,25 @@ class Verifier:
             for number, path in enumerate(table.files.paths):
                 self._unsummed.setdefault(path, []).append((table, number))
 
-    def run(self, threads: int | None, progress: Progress) -> Findings:
+    def run(self, threads: int | None, progress: Progress) -> _Examination:
         total = self._nothing()
         for findings in each_chunk(self._dataset, self._verify, threads, progress):
             total.update(findings)
         return total
 
-    def _nothing(self) -> Findings:
+    def _nothing(self) -> _Examination:
         fields = self._dataset.fields.items()
-        return Findings({name: Census.empty(name, described, name in self._box_labels) for name, described in fields})
+        return _Examination(
+            {name: Census.empty(name, described, name in self._box_labels) for name, described in fields}
+        )
 
-    def _verify(self, indices: Array) -> Findings:
+    def _verify(self, indices: Array) -> _Examination:
         findings = self._nothing()
         self._check_sums(indices, findings)
         findings.update(self._sift(indices))
         return findings
 
-    def _check_sums(self, indices: Array, findings: Findings) -> None:
+    def _check_sums(self, indices: Array, findings: _Examination) -> None:
         """Just before a file's samples are read, so that it comes from the disk once."""
         reading = Reading()
         for index in indices.tolist():
@@ -92,7 +94,7 @@ class Verifier:
                     except DataError as error:
                         findings.faults.add(fault_of(error), [index], count=0)
 
-    def _sift(self, indices: Array) -> Findings:
+    def _sift(self, indices: Array) -> _Examination:
         """Halve a chunk until its damaged samples stand alone."""
         try:
             return self._count(indices, self._names)
@@ -113,7 +115,7 @@ class Verifier:
         findings.unreadable = 1
         return findings
 
-    def _count(self, indices: Array, names: Sequence[str]) -> Findings:
+    def _count(self, indices: Array, names: Sequence[str]) -> _Examination:
         findings, columns = self._nothing(), self._dataset.read(indices, names, Reading())
         for name, column in columns.items():
             census, described = findings.fields[name], self._dataset.fields[name]
@@ -171,7 +173,7 @@ def health(
     progress: Progress = lambda _done, _total: None,
 ) -> dict[str, Any]:
     """Read everything. With `strict`, a missing value is damage. `obstacle` is what `open_despite_damage` met."""
-    findings = Verifier(dataset, strict).run(threads, progress)
+    findings = _Examiner(dataset, strict).run(threads, progress)
     left_out = [error for source in opened_sources(dataset) for error in source.damage]
     faults = dict.fromkeys(map(fault_of, left_out), "indexing") | dict.fromkeys(findings.faults.counts, "reading")
     if obstacle is not None:
@@ -190,11 +192,11 @@ def health(
 
 def health_of_nothing(error: DataError) -> dict[str, Any]:
     """The report on a source of which no file could be indexed."""
-    damage = [_damage(fault_of(one), "indexing", Tally()) for one in (error, *error.others)]
+    damage = [_damage(fault_of(one), "indexing", Occurrences()) for one in (error, *error.others)]
     return {"readable": 0, "unreadable": 0, "as_asked": True, "damage": damage, "fields": {}}
 
 
-def _damage(fault: Fault, stage: str, tally: Tally[Fault]) -> dict[str, Any]:
+def _damage(fault: Fault, stage: str, tally: Occurrences[Fault]) -> dict[str, Any]:
     path, place, cause, advice = fault
     return {
         "message": str(DataError(cause, path=path, place=place, advice=advice)),
@@ -213,7 +215,7 @@ def _examples(dataset: Dataset, name: str, indices: Sequence[int]) -> list[dict[
 
 
 def _field(census: Census, described: Field, examples: Examples) -> dict[str, Any]:
-    odd: Tally[str] = Tally()
+    odd: Occurrences[str] = Occurrences()
     odd.update(census.traits)
     formats = census.formats.counts.most_common()
     for rarer, count in formats[1:]:
@@ -229,9 +231,9 @@ def _field(census: Census, described: Field, examples: Examples) -> dict[str, An
     }
 
 
-def _odd_sizes(shapes: Tally[tuple[int, ...]]) -> Tally[str]:
+def _odd_sizes(shapes: Occurrences[tuple[int, ...]]) -> Occurrences[str]:
     """Images far smaller or larger than the median, with the most extreme as examples."""
-    ordered, odd = sorted(shapes.counts, key=math.prod), Tally[str]()
+    ordered, odd = sorted(shapes.counts, key=math.prod), Occurrences[str]()
     if ordered:
         below = np.cumsum([shapes.counts[shape] for shape in ordered])
         median = math.prod(ordered[below.searchsorted(below[-1] / 2)])
@@ -242,7 +244,7 @@ def _odd_sizes(shapes: Tally[tuple[int, ...]]) -> Tally[str]:
     return odd
 
 
-def _shapes(shapes: Tally[tuple[int, ...]], examples: Examples) -> dict[str, Any]:
+def _shapes(shapes: Occurrences[tuple[int, ...]], examples: Examples) -> dict[str, Any]:
     return {
         "count": len(shapes.counts),
         "smallest": min(shapes.counts, key=math.prod, default=None),

@@ -12,8 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from gpudata import text
-from gpudata.inspecting.moments import Moments
-from gpudata.inspecting.overview import Overview
+from gpudata.inspecting.overview import Moments, Overview
 from gpudata.inspecting.samples import Shown, Stage, figure, in_words, kind_of, planes, value_range
 from gpudata.ops.base import Op, Trait, traits_of
 from indexers.base.arena import Array

@@ -12,8 +12,7 @@ from gpudata.datasets.dataset import Dataset, Origin, Reading
 from gpudata.fields import Field
 from gpudata.inspecting import overview
 from gpudata.inspecting.chunks import in_threads
-from gpudata.inspecting.moments import Moments, is_numeric
-from gpudata.inspecting.overview import Overview, is_large, stored_overview
+from gpudata.inspecting.overview import Moments, Overview, is_large, is_numeric, stored_overview
 from gpudata.loader import Loader, engine_of
 from gpudata.ops.base import Op
 from gpudata.ops.collating import sample_columns

@@ -11,8 +11,7 @@ import numpy as np
 
 from gpudata.datasets.dataset import Dataset
 from gpudata.inspecting.chunks import chunk_length
-from gpudata.inspecting.moments import Moments, arrays_in, is_numeric
-from gpudata.inspecting.overview import Overview
+from gpudata.inspecting.overview import Moments, Overview, arrays_in, is_numeric
 from gpudata.inspecting.samples import Outcome, outcomes, planes
 from gpudata.ops.base import Op
 from gpudata.ops.values import Normalize

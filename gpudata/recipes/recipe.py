@@ -1,12 +1,17 @@
-"""`gd.Recipe`: what to open, which ops to apply and how to load it."""
+"""`gd.Recipe`: what to open, which ops to apply and how to load it, and its TOML files. docs/cli.md gives the format."""
 
 import dataclasses
 import inspect
+import json
+import os
+import re
+import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import PathLike, Source, open_files
@@ -15,11 +20,18 @@ from gpudata.fields import Declarations
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.ops.presets import preset
+from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
 from indexers.base.errors import suggestion
-from indexers.storage.urls import guarded
+from indexers.storage.urls import guarded, is_url, name_of, path_text, scrub
 
 _OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")
+
+VERSION = 1
+
+_COMMANDS = ("index", "bench", "inspect", "export")
+
+# `gd.Recipe`: what to open, which ops to apply and how to load it.
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,6 @@ class Recipe:
     @classmethod
     def load(cls, path: PathLike) -> "Recipe":
         """The recipe in a TOML file."""
-        from gpudata.recipes.config import read_config
 
         return read_config(path).recipe
 
@@ -112,3 +123,129 @@ class Recipe:
 
 _OWN = [member.name for member in dataclasses.fields(Recipe) if member.name != "options"]
 SETTINGS = (*_OWN, *(name for name in inspect.signature(Loader).parameters if name not in (*_OWN, "dataset")))
+
+# Recipes in TOML files, as people type and save them. docs/cli.md gives the format.
+
+
+_KEYS = tuple(name for name in SETTINGS if name != "on_epoch_end")  # which takes a function
+_OF_PARTS = ("source", "fields", "hdu", "split", "rows", "classes", "on_error", "where")
+_SYNONYMS = {"sources": "source", "field": "fields", "op": "ops"}  # the flags' names
+_WORDS = ("preset", "on_error", "missing", "last_batch", "device", "decode", "framework")
+# A no-break space outside quotes, as text pasted from a web page has them, is a space.
+_QUOTED_OR_NO_BREAK = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")
+
+
+class Config(NamedTuple):
+    """commands: a table of further flags for each command that has one."""
+
+    recipe: Recipe
+    commands: dict[str, dict[str, Any]]
+
+
+def read_config(path: str | os.PathLike[str]) -> Config:
+    """Relative paths in the file start from its folder."""
+    if is_url(text := path_text(path)):
+        raise ValueError(f"{name_of(text)}: a config file must be local. Download it first")
+    path = Path(text).expanduser()
+    try:
+        data = path.read_bytes()
+        table = _folded(_parse(data.decode(json.detect_encoding(data))))
+        if (version := table.pop("version", VERSION)) not in (VERSION, str(VERSION)):
+            raise ValueError(f"this gpudata reads version = {VERSION}, not {version!r}. Upgrade gpudata")
+        commands = {name: _folded(_expect(name, table.pop(name), dict)) for name in _COMMANDS if name in table}
+        return Config(_recipe(table, path.absolute().parent, _KEYS), commands)
+    except OSError as error:
+        raise ValueError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}: line {line} is not UTF-8 text. Save the file as UTF-8") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {scrub(str(error))}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    text = _QUOTED_OR_NO_BREAK.sub(lambda found: found[1] or " ", re.sub(r"\r+\n?", "\n", text))
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
+        rules = "Text needs straight quotes, single ones if it holds a backslash; true and false are lower case"
+        raise ValueError(f"{error}: {scrub(''.join(line)).strip():.100}. {rules}") from None
+
+
+def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
+    """`Batch-Size` is `batch_size`."""
+    folded: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        if (name := _SYNONYMS.get(name, name)) in folded:
+            raise ValueError(f"{name!r} is given twice")
+        folded[name] = value
+    return folded
+
+
+def _recipe(table: Mapping[str, Any], folder: Path, keys: Sequence[str]) -> Recipe:
+    if wrong := [key for key in table if key not in keys]:
+        raise ValueError(f"there is no key {wrong[0]!r}. {suggestion(wrong[0], keys)}")
+    return Recipe().updated(**{key: _setting(key, value, folder) for key, value in table.items()})
+
+
+def _setting(key: str, value: Any, folder: Path) -> Any:
+    match key:
+        case "source" if isinstance(value, dict):
+            return {name: _part(name, part, folder) for name, part in value.items()}
+        case "source":
+            return tuple(_located(text, folder) for text in _texts(key, value))
+        case "index_dir":
+            return _located(_expect(key, value, str), folder)
+        case "fields" if isinstance(value, dict):
+            return {name: parse_field(_feature(name, text)) for name, text in value.items()}
+        case "fields":
+            return parse_fields(_texts(key, value))
+        case "ops":
+            return tuple(parse_op(text, folder) for text in _texts(key, value))
+        case "where" | "classes":
+            return _texts(key, value)
+        case "rows" | "seek_points" | "shuffle" | "repeat":
+            return _expect(key, value, bool)
+        case "split" | "on":
+            return _expect(key, value, str)
+        case "layout":
+            return _expect(key, value, str).upper()
+    if key in _WORDS:
+        return _expect(key, value, str).lower()
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _part(name: str, part: Any, folder: Path) -> Any:
+    if name.lower() in set(_KEYS) - {"source", "output", "weights"}:  # which may well name a part
+        raise _misplaced("source", name)
+    if isinstance(part, dict):
+        return _recipe(_folded(part), folder, _OF_PARTS)
+    return _setting("source", part, folder)
+
+
+def _located(text: str, folder: Path) -> str:
+    return text if "://" in text or not text else str(folder / os.path.expanduser(text))
+
+
+def _texts(key: str, value: Any) -> tuple[str, ...]:
+    return tuple(_expect(key, item, str) for item in (value if isinstance(value, list) else [value]))
+
+
+def _feature(name: str, value: Any) -> str:
+    if name.lower() in _KEYS and not isinstance(value, str):
+        raise _misplaced("fields", name)
+    return str(_expect(f"fields.{name}", value, str))
+
+
+def _misplaced(table: str, key: str) -> ValueError:
+    return ValueError(f"{key!r} comes after [{table}], which makes it part of that table. Move it above")
+
+
+def _expect(key: str, value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        wanted = {str: "text in quotes", bool: "true or false", dict: f"a table, [{key}]"}[kind]
+        raise ValueError(f"{key} must be {wanted}, not {scrub(repr(value)):.100}")
+    return value

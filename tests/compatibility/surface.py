@@ -9,7 +9,7 @@ import click
 import gpudata as gd
 import gpudata_cli
 import indexers
-from gpudata.recipes import config
+from gpudata.recipes import recipe
 from gpudata.runtime import launchers
 from gpudata_cli.main import main
 from tests.compatibility import reference
@@ -70,10 +70,10 @@ def command_lines():
 
 def toml_lines():
     """A command's table takes that command's flags."""
-    yield from (f"toml {key}" for key in config._KEYS)
-    yield from (f"toml {other} means {key}" for other, key in config._SYNONYMS.items())
-    yield from (f"toml source.*.{key}" for key in config._OF_PARTS)
-    yield from (f"toml [{command}]" for command in config._COMMANDS)
+    yield from (f"toml {key}" for key in recipe._KEYS)
+    yield from (f"toml {other} means {key}" for other, key in recipe._SYNONYMS.items())
+    yield from (f"toml source.*.{key}" for key in recipe._OF_PARTS)
+    yield from (f"toml [{command}]" for command in recipe._COMMANDS)
 
 
 def variables():

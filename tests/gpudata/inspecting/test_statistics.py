@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 
 import gpudata as gd
 from gpudata.inspecting import chunks
-from gpudata.inspecting.moments import Moments
+from gpudata.inspecting.overview import Moments
 from gpudata.inspecting.statistics import statistics
 from gpudata.recipes.spelling import parse_op
 from tests.gpudata.helpers import dataset_of, magnetogram, noise
