@@ -27,7 +27,7 @@ def explain_keywords(init: Callable[_Arguments, None]) -> Callable[_Arguments, N
 
     @functools.wraps(init)
     def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> None:
-        for wrong in (name for name in keywords if name not in known):
+        if wrong := next((name for name in keywords if name not in known), None):
             raise TypeError(f"there is no option {wrong!r}. {INSTEAD.get(wrong) or suggestion(wrong, known)}")
         init(*arguments, **keywords)
 

@@ -16,7 +16,7 @@ _FEWEST_HALF_BITS = 4  # narrower halves mix badly
 
 @functools.lru_cache(256)
 def key_of(*parts: int | str) -> np.uint64:
-    """Hashed, not added: seed 1, epoch 0 must not repeat seed 0, epoch 1."""
+    """The key of some words and numbers. They are hashed, so that seed 1, epoch 0 does not repeat seed 0, epoch 1."""
     text = "/".join(map(str, parts))
     return np.uint64(int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little"))
 
@@ -29,7 +29,7 @@ class Draws:
     positions: Array
 
     def uniform(self, count: int) -> Array:
-        """(samples, count) numbers in [0, 1). Asking again gives the same ones."""
+        """An array of (samples, count) numbers in [0, 1). Asking again gives the same ones."""
         numbers = np.empty((len(self.positions), count))
         _fill_uniform(self.key, self.positions, numbers)
         return numbers

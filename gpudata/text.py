@@ -32,7 +32,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def number(value: float | None) -> str:
-    """Three figures or so, with no exponent."""
+    """A number to three figures or so, with no exponent."""
     if value is None:
         return "-"
     if value >= 999_500:

@@ -119,7 +119,7 @@ def _pastable(change: str, data: str, given: Recipe) -> str:
     if change.startswith("--op ") and not ctx.params["ops"]:
         implied = [] if given.ops or given.preset else ["--preset", PRESET]
         return f"{shlex.join(implied + [word for op in given.ops for word in ('--op', spell(op))])} {change}".strip()
-    without_ops = " --no-ops" * (change.startswith("gpudata export") and "config" in ctx.meta)
+    without_ops = " --no-ops" if change.startswith("gpudata export") and "config" in ctx.meta else ""
     return change.replace(f" {SOURCE} --", f" {data}{without_ops} --", 1)
 
 
@@ -137,7 +137,7 @@ def _foreign(name: str) -> Any:
 
 
 def _check_outputs(fail_below: str | None, plot: str | None, trace: str | None) -> None:
-    """Before measuring, so that a slip costs no run."""
+    """Check the files to write before measuring, so that a slip costs no run."""
     if fail_below:
         parse_threshold(fail_below)
     if plot:

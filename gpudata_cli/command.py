@@ -27,8 +27,6 @@ _DECLARATION = re.compile(r"""fields=\{(?:\.\.\., )?["']([^"']+)["']: (?:gd\.(\w
 FAILED, WRONG_CALL, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 _WRONG_CALLS = (ValueError, TypeError, ImportError)
 
-# The library's advice, spelled as the flags that follow it.
-
 
 def with_flags(text: str, command: click.Command) -> str:
     """The text with `on_error="skip"` as `--on-error skip`, and so on for the options that the command has."""
@@ -48,9 +46,6 @@ def with_flags(text: str, command: click.Command) -> str:
     return _DECLARATION.sub(declaration, spelled) if "fields" in options else spelled
 
 
-# What every subcommand shares: --json, --debug, warnings, errors and exit codes.
-
-
 def command(function: Callable[..., None]) -> click.Command:
     """`click.command`, for ours. The function hands its result to `console.report`, and raises what goes wrong."""
     made = click.command(cls=_Command)(function)
@@ -65,11 +60,11 @@ def _note(ctx: click.Context, flag: click.Parameter, value: bool) -> None:
 
 
 class DataOption(click.Option):
-    """One that --help lists under "Data"."""
+    """An option that --help lists under "Data"."""
 
 
 class PipelineOption(click.Option):
-    """One that --help lists under "Pipeline"."""
+    """An option that --help lists under "Pipeline"."""
 
 
 class _Command(click.Command):
@@ -118,7 +113,7 @@ def explained(ctx: click.Context) -> Iterator[None]:
 
 
 def _was_interrupted(error: BaseException | None) -> bool:
-    """Compiled code and imports may wrap the interrupt in another error."""
+    """Whether Ctrl-C caused this error. Compiled code and imports may wrap the interrupt in another."""
     return error is not None and (isinstance(error, KeyboardInterrupt) or _was_interrupted(error.__context__))
 
 
@@ -142,9 +137,6 @@ def _raiser(error: BaseException) -> str | None:
         elif place is None and package != "importlib":
             place = f"{frame.f_code.co_filename}, line {line}"
     return place
-
-
-# The flag --scheduler.
 
 
 def scheduler_option(function: Callable[..., None]) -> Callable[..., None]:

@@ -105,14 +105,13 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
-# A dataset's description, as lines.
-
-
 def field_table(described: Mapping[str, Any]) -> list[str]:
     fields = list(described["fields"].items())
     rows = [(name, field["kind"], field["dtype"], shape(field["shape"]), _remark(field)) for name, field in fields]
     lines = text.table([("field", "kind", "dtype", "shape", ""), *rows[:_MOST_FIELDS]], "<<<<<")
-    return lines + [f"  and {len(rows) - _MOST_FIELDS:,} more, which --json lists"] * (len(rows) > _MOST_FIELDS)
+    return lines + (
+        [f"  and {len(rows) - _MOST_FIELDS:,} more, which --json lists"] if len(rows) > _MOST_FIELDS else []
+    )
 
 
 def shape(lengths: Any) -> str:
@@ -120,4 +119,6 @@ def shape(lengths: Any) -> str:
 
 
 def _remark(field: Mapping[str, Any]) -> str:
-    return text.count(len(field["classes"]), "class") if field["classes"] else "encoded" * field["encoded"]
+    if field["classes"]:
+        return text.count(len(field["classes"]), "class")
+    return "encoded" if field["encoded"] else ""

@@ -28,11 +28,9 @@ _USUAL = 0.8  # the share of samples with one shape that makes the others worth 
 
 _MOST_DAMAGE = 5
 
-# A health report, as lines.
-
 
 def health_lines(record: Mapping[str, Any]) -> Iterator[str]:
-    """`record` is a dataset's description, with the report under "health"."""
+    """The health report as text. `record` is a dataset's description, with the report under "health"."""
     report = record["health"]
     for name, found in report["fields"].items():
         if lines := list(_field_lines(found, record["fields"][name], report["readable"])):
@@ -45,7 +43,7 @@ def health_lines(record: Mapping[str, Any]) -> Iterator[str]:
     if damage := report["damage"]:
         yield f"Damage ({len(damage):,}):"
         for fault in damage:
-            yield f"  - {fault['message']}" + f" ({fault['samples']:,} samples)" * (fault["samples"] > 1)
+            yield f"  - {fault['message']}" + (f" ({fault['samples']:,} samples)" if fault["samples"] > 1 else "")
         yield ""
     yield f"Health: {_verdict(report)}"
 
@@ -55,8 +53,8 @@ def _verdict(report: Mapping[str, Any]) -> str:
         return f"no damage in {text.count(report['readable'], 'sample')}"
     left_out = sum(fault["found_on"] == "indexing" for fault in report["damage"])
     parts = [text.count(len(report["damage"]), "fault"), f"{text.count(report['readable'], 'sample')} can be read"]
-    parts += [f"{report['unreadable']:,} cannot"] * bool(report["unreadable"])
-    return ", ".join(parts + [f"{text.count(left_out, 'part')} could not be indexed"] * bool(left_out))
+    parts += [f"{report['unreadable']:,} cannot"] if report["unreadable"] else []
+    return ", ".join(parts + ([f"{text.count(left_out, 'part')} could not be indexed"] if left_out else []))
 
 
 def _field_lines(found: Mapping[str, Any], field: Mapping[str, Any], samples: int) -> Iterator[str]:
@@ -82,7 +80,7 @@ def _field_lines(found: Mapping[str, Any], field: Mapping[str, Any], samples: in
 def _example(count: int, examples: Sequence[Mapping[str, Any]]) -> str:
     first = examples[0]
     origin = ", ".join(filter(None, (first["path"], first["place"])))
-    return f"{'such as ' * (count > 1)}#{first['sample']} {origin}"
+    return f"{'such as ' if count > 1 else ''}#{first['sample']} {origin}"
 
 
 def _label_lines(labels: Mapping[str, Any], classes: Sequence[str] | None, unit: str) -> Iterator[str]:
@@ -101,14 +99,11 @@ def _label_lines(labels: Mapping[str, Any], classes: Sequence[str] | None, unit:
         yield from (f"  {line}" for line in text.table(rows, "<>>"))
     if labels["unused"]:
         more = labels["unused"] - len(labels["first_unused"])
-        yield f"  never used: {', '.join(map(named, labels['first_unused']))}" + f" and {more:,} more" * bool(more)
+        yield f"  never used: {', '.join(map(named, labels['first_unused']))}" + (f" and {more:,} more" if more else "")
     if labels["without_class"]:
         yield f"  outside the {text.count(len(classes or ()), 'class')}: {text.count(labels['without_class'], unit)}"
     if labels["min"] == 1 < labels["max"] and not classes and unit != "pixel":
         yield "  labels start at 1: if the model counts from 0, add LabelOffset(-1)"
-
-
-# Finding seek points, and saying what a dataset has of them or would gain.
 
 
 def find(sources: list[SeekPoints], skip_bad: bool, executor: Executor | None) -> None:
@@ -128,7 +123,7 @@ def _seek_points_record(sources: list[SeekPoints]) -> dict[str, Any]:
 
 
 def _keyed(found: Advice | Coverage) -> dict[str, Any]:
-    """With the words of the other JSON keys."""
+    """The same record, in the words of the other JSON keys."""
     return {{"nbytes": "bytes", "noun": "kind"}.get(name, name): value for name, value in asdict(found).items()}
 
 
@@ -143,9 +138,6 @@ def _seek_points_lines(described: Mapping[str, Any]) -> Iterator[str]:
         gain = f"{advice['crops']} decode about {advice['gain']:.1f} times as fast, with the same pixels"
         yield from text.wrap(f"For {cost}, seek points make {gain}:", "Tip:   ")
         yield f"       gpudata index {source_arguments()} --seek-points"
-
-
-# `gpudata index`.
 
 
 @command

@@ -92,7 +92,7 @@ def _sample_lines(before: Mapping[str, str], after: Mapping[str, str]) -> list[s
 
 
 def _stats_lines(stats: Mapping[str, Any], after_ops: bool) -> Iterator[str]:
-    yield f"Statistics of {text.count(stats['samples'], 'sample')}{', after the ops' * after_ops}:"
+    yield f"Statistics of {text.count(stats['samples'], 'sample')}{', after the ops' if after_ops else ''}:"
     if not stats["fields"]:
         yield "  no field holds numbers"
         return
@@ -101,25 +101,25 @@ def _stats_lines(stats: Mapping[str, Any], after_ops: bool) -> Iterator[str]:
         for channel in range(min(channels := len(found["mean"]), _MOST_ROWS)):
             figures = [f"{found[key][channel]:.6g}".replace("nan", "-") for key in ("mean", "std", "min", "max")]
             shares = [percent(found[key][channel]) for key in ("nan_share", "infinite_share")]
-            rows.append((name * (channel == 0), str(channel) * (channels > 1), *figures, *shares))
-        rows += [("", f"{channels - _MOST_ROWS:,} more", *[""] * 6)] * (channels > _MOST_ROWS)
+            rows.append((name if channel == 0 else "", str(channel) if channels > 1 else "", *figures, *shares))
+        rows += [("", f"{channels - _MOST_ROWS:,} more", *[""] * 6)] if channels > _MOST_ROWS else []
     columns = 8 if any(any(found["infinite_share"]) for found in stats["fields"].values()) else 7
     yield from text.table([row[:columns] for row in rows], "<" + ">" * (columns - 1))
     for name in (name for name, found in stats["fields"].items() if found["axes_unknown"]):
         yield f'The channels of {name} are pooled. To part them, declare it as in Image(axes="CHW") with --field.'
     if images := {name: found for name, found in stats["fields"].items() if found["normalize"]}:
-        yield from ("", f"To give mean 0 and deviation 1, add{' after the ops' * after_ops}:")
+        yield from ("", f"To give mean 0 and deviation 1, add{' after the ops' if after_ops else ''}:")
         yield from (f"  --op {_quoted(found['normalize'])}" for found in images.values())
         if any(any(found["nan_share"]) for found in images.values()):
             yield "and then, to put the mean where there is NaN: --op 'FillNaN(0)'"
 
 
 def _quoted(argument: str) -> str:
-    """For a shell. Double quotes inside spare the reader its escapes."""
+    """An argument quoted for a shell. Double quotes inside spare the reader its escapes."""
     return shlex.quote(argument if '"' in argument else argument.replace("'", '"'))
 
 
 def _capped(lines: list[str]) -> list[str]:
-    return lines[:_MOST_ROWS] + [f"  and {len(lines) - _MOST_ROWS:,} more, which --json lists"] * (
-        len(lines) > _MOST_ROWS
+    return lines[:_MOST_ROWS] + (
+        [f"  and {len(lines) - _MOST_ROWS:,} more, which --json lists"] if len(lines) > _MOST_ROWS else []
     )

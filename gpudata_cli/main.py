@@ -53,7 +53,10 @@ class _Commands(click.Group):
 
 
 def _end_soon_after_interrupt() -> None:
-    """Python sees Ctrl-C only between instructions of the main thread, which may be deep in the compiler."""
+    """End the process soon after Ctrl-C.
+
+    Python sees Ctrl-C only between instructions of the main thread, which may be deep in the compiler.
+    """
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)

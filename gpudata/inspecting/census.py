@@ -66,9 +66,6 @@ def _colour_of(file: PictureFile, has_alpha: bool) -> str | None:
     return "grey or palette" if file.open().channels == 1 else "alpha" if has_alpha else None
 
 
-# Counting what one field holds: shapes, labels, NaN and oddities. The counts of chunks add up.
-
-
 class Occurrences(Generic[Key]):
     """How many samples have each key, and the indices of the first few."""
 
@@ -81,14 +78,17 @@ class Occurrences(Generic[Key]):
             self.counts[key] += len(indices) if count is None else count
             self.examples[key] += map(int, indices[: EXAMPLES - len(self.examples[key])])
 
-    def update(self, other: "Tally[Key]") -> None:
+    def update(self, other: "Occurrences[Key]") -> None:
         for key, count in other.counts.items():
             self.add(key, other.examples[key], count)
 
 
 @dataclass
 class Census:
-    """labels: how often each value occurs; None for a field that holds no labels. floats: how many values were seen."""
+    """What one field holds in some samples.
+
+    labels: how often each value occurs; None for a field that holds no labels. floats: how many values were seen.
+    """
 
     labels: Counter[int] | None
     shapes: Occurrences[tuple[int, ...]] = field(default_factory=Occurrences)
@@ -167,7 +167,7 @@ class Census:
             self._count_gaps(indices, floats, np.isnan(rows).sum(within), np.isinf(rows).sum(within))
 
     def _count_gaps(self, indices: Array, floats: Array, nans: Array, infinities: Array) -> None:
-        """Each array has a count for each sample."""
+        """Count NaN and infinities, from arrays that have a count for each sample."""
         self.floats += int(floats.sum())
         self.nans += int(nans.sum())
         self.traits.add("some NaN", indices[(nans > 0) & (nans < floats)])

@@ -53,7 +53,10 @@ def _cuda() -> tuple[Record, bool]:
 
 
 def _device(index: int) -> Record:
-    """`self_check` has, for each value of `decode`, what went wrong or None. So has `jpeg_engines`."""
+    """The record of one GPU.
+
+    `self_check` has, for each value of `decode`, what went wrong or None. So has `jpeg_engines`.
+    """
     properties = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(index)
     checks = {decode: _problem(index, decode) for decode in ("cpu", "gpu")}
     return {

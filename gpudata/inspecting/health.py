@@ -27,11 +27,9 @@ _MOST_SHAPES = 20
 
 Examples = Callable[[Sequence[int]], list[dict[str, Any]]]
 
-# Reading every sample as training would, and going on past the damaged ones.
-
 
 def fault_of(error: DataError) -> Fault:
-    """Unlike the error, it keeps no traceback and so no batch alive. An outage is no fault, and is raised."""
+    """An error as plain data, which keeps no traceback and so no batch alive. An outage is no fault, and is raised."""
     if isinstance(error, Unavailable):
         raise error
     return error.path, error.place, error.cause, error.advice
@@ -39,7 +37,7 @@ def fault_of(error: DataError) -> Fault:
 
 @dataclass
 class _Examination:
-    """fields: of the samples that could be read. unreadable: the count of the others."""
+    """What reading some samples has found: a census of each field, the faults, and how many were unreadable."""
 
     fields: dict[str, Census]
     faults: Occurrences[Fault] = field(default_factory=Occurrences)
@@ -53,7 +51,7 @@ class _Examination:
 
 
 class _Examiner:
-    """strict: whether a missing value is a fault, as it is for a field that training will ask for."""
+    """Reads every sample as training would, and goes on past damage. With `strict`, a missing value is a fault."""
 
     def __init__(self, dataset: Dataset, strict: bool) -> None:
         self._dataset, self._strict, self._names = dataset, strict, list(dataset.fields)
@@ -84,7 +82,7 @@ class _Examiner:
         return findings
 
     def _check_sums(self, indices: Array, findings: _Examination) -> None:
-        """Just before a file's samples are read, so that it comes from the disk once."""
+        """Check a file's sums just before its samples are read, so that it comes from the disk once."""
         reading = Reading()
         for index in indices.tolist():
             for name in self._names if self._unsummed else ():
@@ -149,11 +147,8 @@ class _Examiner:
         return self._dataset.origin(index, name, Reading()).error(cause, advice)
 
 
-# The health report of `gpudata index --verify`, as JSON. docs/damage.md says what is in it.
-
-
 def open_despite_damage(recipe: Recipe, opener: Callable[[Recipe], Dataset]) -> tuple[Dataset, DataError | None]:
-    """Where damage stops a join or a filter: all samples, neither paired nor filtered, and the error."""
+    """The dataset, and any damage that stopped its join or filter. Its samples are then neither paired nor filtered."""
     recipe, joined = recipe.updated(on_error="skip"), isinstance(recipe.source, Mapping)
     try:
         return opener(recipe), None
@@ -172,7 +167,7 @@ def health(
     threads: int | None = None,
     progress: Progress = lambda _done, _total: None,
 ) -> dict[str, Any]:
-    """Read everything. With `strict`, a missing value is damage. `obstacle` is what `open_despite_damage` met."""
+    """The health report. With `strict`, a missing value is damage. `obstacle` is what `open_despite_damage` met."""
     findings = _Examiner(dataset, strict).run(threads, progress)
     left_out = [error for source in opened_sources(dataset) for error in source.damage]
     faults = dict.fromkeys(map(fault_of, left_out), "indexing") | dict.fromkeys(findings.faults.counts, "reading")
@@ -257,7 +252,7 @@ def _shapes(shapes: Occurrences[tuple[int, ...]], examples: Examples) -> dict[st
 
 
 def _labels(counts: Counter[int], classes: Sequence[str] | None) -> dict[str, Any]:
-    """Without class names, the values that go unused are those between the least and the greatest."""
+    """The record of a label field. Without class names, unused values are those between the least and the greatest."""
     low, high = min(counts), max(counts)
     wanted = range(len(classes)) if classes else range(low, high + 1)
     unused = (value for value in wanted if value not in counts)

@@ -20,8 +20,6 @@ _BLOCK = 2**16  # values, so that the passes over a block stay in the cache
 BAND_BYTES = 2**26
 _SMALL_SIDE = 1024
 
-# Mean, deviation and range by channel, in one pass.
-
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or holds_pixels(dtype)
@@ -38,7 +36,7 @@ def arrays_in(value: Any) -> Iterator[Array]:
 
 @dataclass(frozen=True)
 class Moments:
-    """Of the finite values of each channel. `squares` sums their squared distances from the mean.
+    """Mean, spread and range of each channel's finite values. `squares` sums their squared distances from the mean.
 
     Each block is centred on its own mean, and blocks are combined by the update of Chan, Golub and LeVeque. So a small
     spread around a large mean survives, which a running sum of squares would lose.
@@ -54,7 +52,7 @@ class Moments:
 
     @classmethod
     def of(cls, values: Array) -> "Moments":
-        """`values` has a row for each channel, and is not empty."""
+        """The moments of `values`, which has a row for each channel and is not empty."""
         step = max(_BLOCK // len(values), 1)
         return reduce(add, (cls._of_block(values[:, at : at + step]) for at in range(0, values.shape[1], step)))
 
@@ -90,7 +88,7 @@ class Moments:
         return reduce(add, (Moments(*(part[place : place + 1] for part in parts)) for place in places))
 
     def figures(self) -> dict[str, list[float]]:
-        """NaN where a channel has no finite value. The deviation is the population's."""
+        """The figures by name, with NaN where a channel has no finite value. The deviation is the population's."""
         seen, total = np.where(self.count > 0, self.count, np.nan), self.count + self.nans + self.infinities
         return {
             "mean": np.where(self.count > 0, self.mean, np.nan).tolist(),
@@ -100,9 +98,6 @@ class Moments:
             "nan_share": (self.nans / total).tolist(),
             "infinite_share": (self.infinities / total).tolist(),
         }
-
-
-# Images too large to hold, seen a band of rows at a time.
 
 
 def is_large(pixels: Pixels) -> bool:

@@ -51,7 +51,7 @@ class Scale:
 
     @classmethod
     def fitted(cls, values: Array, signed: bool | None = None) -> "Scale":
-        """signed: None to go by the values."""
+        """A scale that suits these values. With `signed=None`, they also decide whether it is signed."""
         finite = values[np.isfinite(values)]
         if not finite.size:
             return cls(0, 1)
@@ -65,21 +65,21 @@ class Scale:
         return cls(low, high) if low < high else cls(min(low, 0), max(high, 0) if high else 1)
 
     def levels(self, values: Array) -> Array:
-        """From 0 to 255, with NaN at 0."""
+        """The values as levels from 0 to 255, with NaN at 0."""
         with np.errstate(over="ignore", invalid="ignore"):
             shares = (values.astype(np.result_type(values.dtype, np.float32)) - self.low) / (self.high - self.low)
         levels: Array = (np.nan_to_num(shares.clip(0, 1)) * 255 + 0.5).astype(np.uint8)
         return levels
 
     def colours(self) -> Array:
-        """uint8 (256, 3): the colour of each level."""
+        """The colour of each level, as uint8 (256, 3)."""
         stops = np.array(_BLUE_TO_RED if self.signed else _GREYS)
         places = np.linspace(0, 255, len(stops))
         return np.column_stack([np.interp(range(256), places, part) for part in stops.T]).round().astype(np.uint8)
 
 
 def fitted_size(height: int, width: int) -> tuple[int, int]:
-    """Pillow's (width, height)."""
+    """The size at which a picture is drawn, as Pillow's (width, height)."""
     zoom = SIDE / max(height, width)
     return max(round(width * zoom), 1), max(round(height * zoom), 1)
 
@@ -113,7 +113,7 @@ def painted_mask(plane: Array, under: Image.Image | None) -> Image.Image:
 
 
 def class_colour(value: float) -> Colour:
-    """Neighbouring numbers get distant hues."""
+    """The colour of a class. Neighbouring numbers get distant hues."""
     if not np.isfinite(value):
         return NAN_COLOUR
     if value in _IGNORED:
@@ -137,7 +137,10 @@ class Box:
 
 @dataclass(frozen=True)
 class Tile:
-    """picture: None for an image that is missing. scale, classes: what its colours mean, where that needs saying."""
+    """One picture of a card, with its caption.
+
+    picture: None for an image that is missing. scale, classes: what its colours mean, where that needs saying.
+    """
 
     name: str
     picture: Image.Image | None
@@ -148,7 +151,7 @@ class Tile:
 
 
 def tiles_of(shown: Shown, ops: Sequence[Op]) -> tuple[list[Tile], list[Tile]]:
-    """Before and after the ops."""
+    """The tiles of a sample before the ops, and those after them."""
     before = _tiles(shown.before, shown.before, (), ())
     return before, [] if shown.after is None else _tiles(shown.after, shown.before, ops, before)
 
@@ -217,7 +220,9 @@ def _parts(shape: tuple[int, ...], coloured: bool) -> Iterator[tuple[str, tuple[
     frames, channels = shape[0], 1 if coloured else shape[1]
     for number in np.linspace(0, frames * channels - 1, min(frames * channels, _MOST_PLANES)).astype(int).tolist():
         frame, channel = divmod(number, channels)
-        words = f", frame {frame} of {frames}" * (frames > 1) + f", channel {channel} of {channels}" * (channels > 1)
+        words = (f", frame {frame} of {frames}" if frames > 1 else "") + (
+            f", channel {channel} of {channels}" if channels > 1 else ""
+        )
         yield words, (frame, slice(3) if coloured else slice(channel, channel + 1))
 
 
@@ -265,7 +270,7 @@ def sheet(shown: Sequence[Shown], ops: Sequence[Op], title: str) -> Image.Image:
 
 
 def _rows(cards: list[Image.Image]) -> list[list[Image.Image]]:
-    """As few rows as the width allows, and equally full."""
+    """The tiles in as few rows as the width allows, equally full."""
     count = -(-len(cards) // max(_WIDTH // (max(card.width for card in cards) + _GAP), 1))
     across = -(-len(cards) // count)
     return [cards[first : first + across] for first in range(0, len(cards), across)]
@@ -293,7 +298,7 @@ def _stage(tiles: list[Tile], stage: Stage) -> Image.Image:
     words = {name: in_words(stage.values[name], stage.fields[name]) for name in names}
     words = {name: value for name, value in words.items() if "label" in name or len(value) <= _LONGEST_VALUE}
     line = "   ".join(f"{name}: {words[name]}" for name in sorted(words, key=lambda name: "label" not in name))
-    return _stacked(rows + [_text(line, rows[0].width, _INK, from_end=True)] * bool(line), _CARD, gap=2)
+    return _stacked(rows + ([_text(line, rows[0].width, _INK, from_end=True)] if line else []), _CARD, gap=2)
 
 
 def _tile(tile: Tile, height: int) -> Image.Image:

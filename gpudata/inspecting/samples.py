@@ -31,8 +31,6 @@ _OF_LOADER = ("seed", "threads", "ragged", "on_error", "max_errors")
 
 _MOST_ITEMS, _MOST_LETTERS = 6, 48
 
-# Seeing what ops make of samples, together with what each field has become.
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -103,9 +101,6 @@ def planes(images: Array, field: Field, stacked: bool = False) -> Array:
     return images.reshape(*images.shape[:3], -1).transpose(0, 3, 1, 2)
 
 
-# A few samples before and after the ops, and their values in a few words.
-
-
 @dataclass(frozen=True)
 class Stage:
     """A sample's values, and what their fields are at that point."""
@@ -119,7 +114,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Shown:
-    """after: None where there are no ops, or the sample lacks an image."""
+    """One sample before and after the ops. `after` is None where there are no ops, or the sample lacks an image."""
 
     index: int
     origin: Origin
@@ -128,7 +123,7 @@ class Shown:
 
 
 def show(dataset: Dataset, ops: Sequence[Op], indices: Iterable[int], options: Mapping[str, Any]) -> list[Shown]:
-    """The samples go through the ops as one batch. `options` are a loader's."""
+    """Some samples before and after the ops, which take them as one batch. `options` are a loader's."""
     shown = []
     for index in indices:
         if not -len(dataset) <= index < len(dataset):
@@ -166,7 +161,7 @@ def _stages(batch: Outcome) -> list[Stage]:
 
 
 def in_words(value: Any, field: Field) -> str:
-    """One short line. Text is quoted, with its control characters escaped."""
+    """A value as one short line. Text is quoted, with its control characters escaped."""
     if value is None:
         return "missing"
     if isinstance(value, bytes | str):
@@ -178,7 +173,7 @@ def in_words(value: Any, field: Field) -> str:
     array = np.asarray(value)
     if field.kind == "boxes":
         first = f", the first {_listed([figure(edge) for edge in array[0]], 4)}" if len(array) else ""
-        return f"{len(array)} box{'es' * (len(array) != 1)}{first}"
+        return f"{len(array)} {'box' if len(array) == 1 else 'boxes'}{first}"
     if array.ndim == 0:
         return _single(array.item(), field.classes)
     if array.ndim == 1 and (array.size <= _MOST_ITEMS or not is_numeric(array.dtype)):
@@ -201,12 +196,12 @@ def value_range(moments: Moments) -> str:
 
 
 def figure(value: float) -> str:
-    """Four figures or more, with an exponent only where it is needed."""
+    """A number to four figures or more, with an exponent only where it is needed."""
     return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def percent(share: float) -> str:
-    """Never 0% or 100% unless it is exactly that."""
+    """A share as a percentage, which is never 0% or 100% unless it is exactly that."""
     if 0 < share < 1e-4 or 0.999 < share < 1:
         return "<0.01%" if share < 0.5 else ">99.9%"
     return f"{text.number(100 * share)}%"
@@ -230,7 +225,8 @@ def _quoted(value: bytes | str) -> str:
 
 
 def _listed(first: list[str], count: int) -> str:
-    """As many items as make a short line, and at least one."""
+    """A list with as many items as make a short line, and at least one."""
     while len(first) > 1 and len(", ".join(first)) > _MOST_LETTERS:
         first = first[:-1]
-    return f"[{', '.join(first + [f'and {count - len(first):,} more'] * (count > len(first)))}]"
+    rest = [f"and {count - len(first):,} more"] if count > len(first) else []
+    return f"[{', '.join(first + rest)}]"

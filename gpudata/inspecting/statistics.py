@@ -80,7 +80,10 @@ def _by_channel(batch: Outcome, name: str) -> Iterator[Array]:
 
 
 def _normalize(figures: Mapping[str, list[float]], bytewise: bool, name: str | None) -> str | None:
-    """Its spelling. A channel that is constant, or holds no number, is not scaled."""
+    """The spelling of the Normalize for these figures.
+
+    A channel that is constant, or holds no number, is not scaled.
+    """
     means, stds = np.array(figures["mean"]), np.array(figures["std"])
     if np.isnan(means).all() or np.isinf([means, stds]).any():
         return None

@@ -31,7 +31,7 @@ def as_tuple(value: T | Sequence[T]) -> tuple[T, ...]:
 def whole(name: str, value: Any, least: float = 1) -> int:
     if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
         raise ValueError(
-            f"{name} must be a whole number{f' of at least {least}' * math.isfinite(least)}, not {value!r}"
+            f"{name} must be a whole number{f' of at least {least}' if math.isfinite(least) else ''}, not {value!r}"
         )
     return int(value)
 
@@ -50,7 +50,7 @@ def positive(name: str, value: Any) -> float:
 
 
 def numbers(name: str, value: Any) -> tuple[float, ...]:
-    """One number, or one for each channel. NaN counts."""
+    """An argument that is one number, or one for each channel. NaN counts as a number."""
     if not as_tuple(value) or not all(isinstance(one, int | float) for one in as_tuple(value)):
         raise ValueError(f"{name} must be a number, or one for each channel, not {value!r}")
     return as_tuple(value)

@@ -19,7 +19,7 @@ _COARSEST_CELL = 8  # pixels of the smallest field: beyond it, sizes are unrelat
 
 @dataclass(frozen=True, repr=False)
 class Geometry(Op):
-    """of: the field whose pixels the op's sizes are in; by default the first image."""
+    """An op that moves pixels. `of` names the field whose pixels its sizes are in, by default the first image."""
 
     of: str | None = field(default=None, kw_only=True)
 
@@ -43,7 +43,10 @@ class Geometry(Op):
 
 
 class Canvas:
-    """Lengths are (n, 2) arrays of (y, x), in the pixels of the `reference` image."""
+    """The images of a batch that one op moves together, with their masks and boxes.
+
+    Lengths are (n, 2) arrays of (y, x), in the pixels of the `reference` image.
+    """
 
     def __init__(self, user: str, draft: Draft, images: Sequence[ImageDraft], reference: ImageDraft) -> None:
         self.user, self.draft, self.images, self.reference = user, draft, images, reference
@@ -129,7 +132,7 @@ class Canvas:
         self.sizes = sizes
 
     def warp(self, matrix: Array, sizes: Array, filter: int, fill: Numbers, mask_fill: Numbers) -> None:
-        """Any affine map, given from the reference's output to its input."""
+        """Apply any affine map, given from the reference's output to its input."""
         for image in self.images:
             own_matrix = matrix
             if image in self._other_resolutions:
@@ -148,7 +151,7 @@ class Canvas:
         self.sizes = shared[1]
 
     def _refuse_boxes(self) -> None:
-        """Padding that copies pixels also copies objects, which would then be taught as background."""
+        """Raise if boxes follow these images: copied objects would have none, and be taught as background."""
         moved = {image.name for image in self.images}
         for name in self.draft.boxes:
             if self.draft.owner_of(name) in moved:
@@ -158,7 +161,7 @@ class Canvas:
                 )
 
     def _common_grid(self) -> tuple[Array, Array]:
-        """And which samples have none. Theirs is the reference's pixels."""
+        """The grid, and which samples have none. Those get the reference's pixels as their grid."""
         sizes = np.array([image.plan.sizes for image in (self.reference, *self._other_resolutions)])
         cells = np.gcd.reduce(sizes)
         unrelated = (sizes.min(axis=0) > _COARSEST_CELL * cells).any(axis=1)
@@ -189,7 +192,7 @@ class Canvas:
         return resized
 
     def _in_pixels_of_each(self, *lengths: Array) -> Iterator[tuple[ImageDraft, list[Array]]]:
-        """All are worked out before any image changes."""
+        """Each image with the lengths in its own pixels, all worked out before any image changes."""
         return iter([(image, [self.in_pixels_of(image, one) for one in lengths]) for image in self.images])
 
     def _move_boxes(self, image: ImageDraft, matrix: Array) -> None:

@@ -13,7 +13,7 @@ from indexers.base.errors import DataError
 
 
 class UnequalShapes(DataError):
-    """`by_row` has an error for each row of the batch whose shape is not the commonest."""
+    """Samples that cannot be stacked. `by_row` has an error for each row whose shape is not the commonest."""
 
     by_row: dict[int, DataError]
 
@@ -95,7 +95,7 @@ def surviving(draft: Draft, name: str) -> tuple[dict[str, Array], Array]:
 
 
 def box_labels(draft: Draft, label: str) -> list[Array]:
-    """Each sample's entries. As stored, one box may have a bare number, and none a missing feature."""
+    """The labels of each sample's boxes. As stored, one box may have a bare number, and none a missing feature."""
     dtype = draft.fields[label].dtype
     return [np.array(() if value is None else value, dtype, ndmin=1) for value in draft.values[label]]
 

@@ -58,7 +58,7 @@ class ColorJitter(Op):
                 self._jitter(draft, image, kinds[order], np.take_along_axis(amounts, order, axis=1))
 
     def _jitter(self, draft: Draft, image: ImageDraft, kinds: Array, amounts: Array) -> None:
-        """Contrast needs the mean after the changes before it, and those differ from sample to sample."""
+        """Add the changes in their order. Contrast needs the mean after those before it, which differ by sample."""
         is_contrast = kinds == _CONTRAST
         after_contrast = is_contrast.cumsum(axis=1) > 0
         _add_jitters(image, kinds, amounts, ~after_contrast, range(kinds.shape[1] - is_contrast.any()))
@@ -69,7 +69,7 @@ class ColorJitter(Op):
             _add_jitters(image, kinds, amounts, after_contrast & ~is_contrast, range(1, kinds.shape[1]))
 
     def _intervals(self) -> dict[int, tuple[float, float]]:
-        """Of those that change anything."""
+        """The interval of each kind of change that does anything."""
         factors = {"brightness": self.brightness, "contrast": self.contrast, "saturation": self.saturation}
         intervals = [arg.spread(name, value or 0, 1, 0, math.inf) for name, value in factors.items()]
         intervals.append(arg.spread("hue", self.hue or 0, 0, -0.5, 0.5))
@@ -86,7 +86,7 @@ def _add_jitters(image: ImageDraft, kinds: Array, amounts: Array, active: Array,
 
 @dataclass(frozen=True, repr=False)
 class Grayscale(Op):
-    """Grey, in one channel or in three equal ones."""
+    """Make images grey, in one channel or in three equal ones."""
 
     num_output_channels: int = 1
 
@@ -110,8 +110,9 @@ def _check_colour(user: str, image: ImageDraft) -> None:
 
 @dataclass(frozen=True, repr=False)
 class RandomErasing(Geometry):
-    """With probability `p`, fill a rectangle of a random share of the area (`scale`) and height over width (`ratio`).
+    """Fill a random rectangle, with probability `p`.
 
+    `scale` is its share of the area, and `ratio` its height over width.
     value: a number, one for each channel, or "random" for standard normal noise. Masks and boxes stay as they are.
     """
 

@@ -26,11 +26,9 @@ _VALID_ATTEMPTS = 32
 # From the output's (y, x) to the input's, for 0 to 3 quarter turns anticlockwise, as np.rot90 turns.
 _TURNS = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]], [[-1, 0], [0, -1]], [[0, -1], [1, 0]]])
 
-# How much of a crop is not NaN, for `min_valid`.
-
 
 def valid_shares(canvas: Canvas, corners: Array, sizes: Array, rows: Array) -> Array:
-    """For each of `rows`, the least share over the image fields, taken in their sources. Padding is not valid."""
+    """The share of each crop that is not NaN, in the source of its worst image field. Padding is not valid."""
     shares = np.ones(len(rows))
     for image in canvas.images:
         if not image.is_mask and image.pixels.dtype.kind == "f":
@@ -50,9 +48,6 @@ def _valid_share(image: ImageDraft, row: int, top: int, left: int, bottom: int, 
         crop = frame[(..., *window) if held.channels_first else window]
         valid += crop.size - int(np.count_nonzero(np.isnan(crop)))
     return valid / ((bottom - top) * (right - left) * held.channels * frames)
-
-
-# Crops and padding.
 
 
 @dataclass(frozen=True, repr=False)
@@ -208,7 +203,7 @@ class RandomResizedCrop(Geometry):
 def random_sizes(
     canvas: Canvas, scale: tuple[float, float], ratio: tuple[float, float], uniform: Array, spare: int
 ) -> tuple[Array, Array]:
-    """For each sample, the first of ATTEMPTS random sizes that fits with `spare` pixels over; and whether one did."""
+    """The first of each sample's ATTEMPTS random sizes that fits with `spare` pixels over, and whether one did."""
     areas = arg.between(scale, uniform[:, :ATTEMPTS].T) * (canvas.sizes[:, 0] * canvas.sizes[:, 1])
     log_ratios = arg.between((math.log(ratio[0]), math.log(ratio[1])), uniform[:, ATTEMPTS:].T)
     attempts = canvas.snapped(np.sqrt(areas[..., np.newaxis] * np.exp(log_ratios[..., np.newaxis] * (-1, 1))))

@@ -124,7 +124,8 @@ def _lists_as_arrays(value: Any) -> Any:
 def _replace_fields(
     draft: Draft, old_names: Sequence[str], results: Mapping[str, list[Any]], declared: Mapping[str, Image]
 ) -> None:
-    for name in declared.keys() - results.keys():
+    if lacking := declared.keys() - results.keys():
+        name = min(lacking)
         raise ValueError(f"Map declares {name!r}, which its function does not give. {suggestion(name, results)}")
     fields = {name: _field_after(draft, name, values, declared.get(name)) for name, values in results.items()}
     order = [name for name in draft.fields if name in results or name not in old_names]

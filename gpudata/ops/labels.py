@@ -23,9 +23,6 @@ if TYPE_CHECKING:
     from gpudata.randomness import Draws
 
 
-# Ops on labels.
-
-
 @dataclass(frozen=True, repr=False)
 class LabelOffset(Op):
     """Add `offset` to the field `label`. A result below 0, or not below `num_classes`, is an error."""
@@ -156,7 +153,7 @@ class _Mix(Geometry):
 
     @abstractmethod
     def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:
-        """Gives the share that each sample really keeps of itself."""
+        """Mix the images, and return the share that each sample really keeps of itself."""
 
 
 class MixUp(_Mix):

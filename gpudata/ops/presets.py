@@ -76,7 +76,7 @@ def _normalizing(name: str, dataset: Dataset) -> list[Op]:
 
 
 def _some_readers(dataset: Dataset) -> list["Reader"]:
-    """Of a few pictures. Their headers say which value is white, and whether a last channel is alpha."""
+    """The readers of a few pictures, whose headers say which value is white and whether a last channel is alpha."""
     from gpudata.datasets.encoded import as_files
 
     readers = []
@@ -88,7 +88,7 @@ def _some_readers(dataset: Dataset) -> list["Reader"]:
 
 
 def _pixels_as_rgb(sample: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
-    """Grey is repeated, and alpha is dropped."""
+    """The image in three channels: grey is repeated, and alpha is dropped."""
     image = np.atleast_3d(sample["image"])
     return {"image": image[..., [0, 1, 2] if image.shape[2] > 2 else [0, 0, 0]]}
 

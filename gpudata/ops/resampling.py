@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Resize(Geometry):
-    """To (height, width); or, with one number, the shorter side to it and the longer to at most `max_size`."""
+    """Resize to (height, width). One number sets the shorter side, and `max_size` then limits the longer."""
 
     size: Size
     interpolation: str = "bilinear"
@@ -166,7 +166,7 @@ def _check_affine(op: RandomRotation | RandomAffine) -> None:
 
 
 def _rotation(clockwise_degrees: Array) -> Array:
-    """(n, 2, 2), on (y, x). Rounded, so that right angles are exact."""
+    """Rotation matrices (n, 2, 2) on (y, x). They are rounded, so that right angles are exact."""
     cos, sin = (function(np.radians(clockwise_degrees)).round(15) for function in (np.cos, np.sin))
     return np.moveaxis(np.array([[cos, sin], [-sin, cos]]), -1, 0)
 

@@ -31,8 +31,6 @@ _DTYPE_NAMES = ("float32", "float16", "bfloat16", "float64", "uint8", "uint16", 
 
 Reshaping = Callable[[tuple[int, ...]], tuple[int, ...]]
 
-# Ops on each value by itself: normalisations, clipping, NaN and dtypes.
-
 
 @dataclass(frozen=True, repr=False)
 class Normalize(Op):
@@ -72,7 +70,7 @@ class Normalize(Op):
         return stored
 
     def inverse(self, values: Any, *, channel_axis: int | None = None) -> Any:
-        """Back to the original units. `channel_axis` is needed only where the shape leaves it in doubt."""
+        """The values in their original units. `channel_axis` is needed only where the shape leaves it in doubt."""
         library = _library_of(values)
         mean, std = np.broadcast_arrays(
             np.array(self.mean, np.float32, ndmin=1), np.array(self.std, np.float32, ndmin=1)

@@ -1,4 +1,4 @@
-"""`gd.Recipe`: what to open, which ops to apply and how to load it, and its TOML files. docs/cli.md gives the format."""
+"""`gd.Recipe`: what to open, which ops to apply and how to load it. docs/cli.md describes its TOML files."""
 
 import dataclasses
 import inspect
@@ -30,8 +30,6 @@ _OF_JOINS = ("on", "within", "missing", "time")
 VERSION = 1
 
 _COMMANDS = ("index", "bench", "inspect", "export")
-
-# `gd.Recipe`: what to open, which ops to apply and how to load it.
 
 
 @dataclass(frozen=True)
@@ -77,8 +75,9 @@ class Recipe:
         return read_config(path).recipe
 
     def updated(self, **settings: Any) -> Self:
-        """With some settings replaced, be they the recipe's own or the loader's."""
-        for wrong in settings.keys() - SETTINGS:
+        """A recipe with some settings replaced, be they its own or the loader's."""
+        if unknown := settings.keys() - SETTINGS:
+            wrong = min(unknown)
             raise ValueError(f"there is no setting {wrong!r}. {suggestion(wrong, SETTINGS)}")
         own = {name: settings.pop(name) for name in vars(self) if name in settings}
         return dataclasses.replace(self, **own, options={**self.options, **settings})
@@ -93,8 +92,8 @@ class Recipe:
             dataset: Dataset = join(parts, **self._changed(_OF_JOINS))
             dataset = dataset if self.fields is None else dataset.select(self.fields)
         else:
-            for name in self._changed(_OF_JOINS):
-                raise ValueError(f"{name!r} is for joins: give the sources as NAME=SOURCE")
+            if of_joins := list(self._changed(_OF_JOINS)):
+                raise ValueError(f"{of_joins[0]!r} is for joins: give the sources as NAME=SOURCE")
             settings = {name: getattr(self, name) for name in _OF_FILES}
             settings["on_error"] = "skip" if self.on_error == "replace" else self.on_error
             means["progress"] = None if progress is None else partial(progress, "indexing")
@@ -136,14 +135,14 @@ _QUOTED_OR_NO_BREAK = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")
 
 
 class Config(NamedTuple):
-    """commands: a table of further flags for each command that has one."""
+    """A config file: its recipe, and a table of further flags for each command that has one."""
 
     recipe: Recipe
     commands: dict[str, dict[str, Any]]
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
-    """Relative paths in the file start from its folder."""
+    """The contents of a config file. Relative paths in it start from its folder."""
     if is_url(text := path_text(path)):
         raise ValueError(f"{name_of(text)}: a config file must be local. Download it first")
     path = Path(text).expanduser()
@@ -175,7 +174,7 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
-    """`Batch-Size` is `batch_size`."""
+    """A table with its keys in one spelling, so that `Batch-Size` is `batch_size`."""
     folded: dict[str, Any] = {}
     for key, value in table.items():
         name = key.strip().lower().replace("-", "_")

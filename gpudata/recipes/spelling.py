@@ -116,7 +116,8 @@ def _call(node: ast.expr, kinds: tuple[type, ...], folder: Path | None) -> Any:
     signature = inspect.signature(known[name])
     arguments = [_literal(argument) for argument in call.args]
     keywords = {keyword.arg or "**": _literal(keyword.value) for keyword in call.keywords}
-    for wrong in keywords.keys() - signature.parameters.keys():
+    if unknown := keywords.keys() - signature.parameters.keys():
+        wrong = min(unknown)
         raise ValueError(f"{name} has no argument {wrong!r}. {suggestion(wrong, signature.parameters)}")
     try:
         bound = signature.bind(*arguments, **keywords)
