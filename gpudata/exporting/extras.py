@@ -23,8 +23,8 @@ from indexers.formats.fits.header import Cards
 from indexers.formats.fits.writing import other_hdus, source_headers
 from indexers.formats.tfrecord import examples as wire
 from indexers.formats.tfrecord.examples import Examples, Key, read_lists
+from indexers.formats.tfrecord.records import RECORD, RecordTable
 from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
-from indexers.formats.tfrecord.table import RECORD, RecordTable
 from indexers.formats.tfrecord.writing import TENSOR_CODES, encode_feature, encode_tensor
 from indexers.index.exports.records import ExportedRecords, keys_of_fields
 from indexers.index.exports.tables import FolderTable

@@ -11,6 +11,6 @@ def scan(file: File, salvage: bool) -> Scan:
 
 
 def table(catalog: Catalog, options: Options) -> Table:
-    from indexers.formats.tfrecord.table import RecordTable
+    from indexers.formats.tfrecord.records import RecordTable
 
     return RecordTable(catalog, options)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from indexers.contract import Table
-from indexers.formats.tfrecord.table import RecordTable
+from indexers.formats.tfrecord.records import RecordTable
 from indexers.index.cache import draft
 from indexers.storage.paths import absolute
 

@@ -128,7 +128,7 @@ class _Opener:
         self.damage: list[DataError] = []
 
     def records(self) -> Table:
-        from indexers.formats.tfrecord.table import RecordTable
+        from indexers.formats.tfrecord.records import RecordTable
         from indexers.index.exports.records import ExportedRecords
 
         paths = self._paths("data", None)

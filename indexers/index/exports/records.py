@@ -7,8 +7,8 @@ from indexers.base.arena import Arena, Array
 from indexers.contract import Column, Feature
 from indexers.formats.tfrecord import examples
 from indexers.formats.tfrecord.examples import Key
+from indexers.formats.tfrecord.records import RECORD, RecordTable
 from indexers.formats.tfrecord.schema import Spec
-from indexers.formats.tfrecord.table import RECORD, RecordTable
 from indexers.index.exports.manifest import StoredField
 from indexers.index.exports.tables import SideHeaders, restored
 

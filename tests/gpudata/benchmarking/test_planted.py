@@ -10,7 +10,7 @@ from PIL import Image
 import gpudata as gd
 from gpudata.benchmarking import remedies
 from indexers.codecs.pictures.column import EncodedPixels
-from indexers.formats.tfrecord.table import RecordTable
+from indexers.formats.tfrecord.records import RecordTable
 from tests.makers.tfrecord import example, write_shard
 
 BATCH = 4  # the worker may be two batches ahead of the clock's reader, so rates are right to 10%
