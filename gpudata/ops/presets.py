@@ -17,7 +17,7 @@ from gpudata.ops.values import Normalize
 from indexers.base.errors import despite_damage, suggestion
 
 if TYPE_CHECKING:
-    from indexers.codecs.pictures.readers import Reader
+    from indexers.codecs.pictures.readers import PictureReader
 
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's, where white is 255
 _RGB = {"image": Image(axes="HWC")}
@@ -75,7 +75,7 @@ def _normalizing(name: str, dataset: Dataset) -> list[Op]:
     return [*([] if channels == 3 else [to_rgb]), Normalize(_MEAN, _STD, 255 / white)]
 
 
-def _some_readers(dataset: Dataset) -> list["Reader"]:
+def _some_readers(dataset: Dataset) -> list["PictureReader"]:
     """The readers of a few pictures, whose headers say which value is white and whether a last channel is alpha."""
     from gpudata.datasets.encoded import as_files
 

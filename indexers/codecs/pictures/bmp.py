@@ -5,7 +5,16 @@ from PIL import Image
 
 from indexers.base.arena import Array, Bytes
 from indexers.codecs.pictures.pillow import loaded, opened
-from indexers.codecs.pictures.readers import BadPicture, Extras, PictureFile, Ranges, Reader, Region, cropped, decoding
+from indexers.codecs.pictures.readers import (
+    BadPicture,
+    Extras,
+    PictureFile,
+    PictureReader,
+    Ranges,
+    Region,
+    cropped,
+    decoding,
+)
 from indexers.codecs.pictures.samples import as_rgb, through_palette
 
 _HEAD_BYTES = 2**11  # enough for any header and palette
@@ -13,7 +22,7 @@ _OLD_HEADER_BYTES = 12
 _GREYS = np.arange(256, dtype=np.uint8)[:, np.newaxis]
 
 
-class Bmp(Reader):
+class Bmp(PictureReader):
     _palette: Array | None = None
 
     def __init__(self, file: PictureFile) -> None:
@@ -37,7 +46,7 @@ class Bmp(Reader):
         return int.from_bytes(self._head[at : at + nbytes], "little")
 
     def _take_palette(self, at: int, count: int, entry_bytes: int) -> None:
-        """Pillow takes a grey palette for none, and then misreads the rows. So it is shown another."""
+        """Keep the palette, and show Pillow another: it takes a grey one for none, and then misreads the rows."""
         entries = bytes(self._head[at : at + min(count, 256) * entry_bytes])
         whole = len(entries) // entry_bytes * entry_bytes
         self._palette = np.frombuffer(entries[:whole], np.uint8).reshape(-1, entry_bytes)[:, 2::-1]

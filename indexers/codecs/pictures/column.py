@@ -30,7 +30,7 @@ from indexers.codecs.pictures.headers import (
     read_facts,
     turn,
 )
-from indexers.codecs.pictures.readers import BadPicture, InMemory, PictureFile, Reader, Region
+from indexers.codecs.pictures.readers import BadPicture, InMemory, PictureFile, PictureReader, Region
 from indexers.codecs.pictures.samples import copy_pixels
 from indexers.contract import ADDRESS, ROW_STRIDE, Blobs, Pixels, Stored, Views
 
@@ -42,7 +42,7 @@ _FACTORS = np.array([1, 2, 4, 8])
 _JPEG_BAND_BYTES = 2**27  # decoding takes up to twice this
 JPEG_BY_LIBJPEG = "jpeg_by_libjpeg"
 
-# Regions and bands of the pictures that have a `Reader`, as views in an arena.
+# Regions and bands of the pictures that have a `PictureReader`, as views in an arena.
 
 
 @dataclass
@@ -82,7 +82,9 @@ def fetch(picks: Array, blobs: Blobs, rows: Array, regions: Array, facts: Array,
     return FetchedPixels(picks, blobs, rows, regions, facts, mask, files[0].files.map(fetch_one, range(len(rows))))
 
 
-def decode(reader: Reader, facts: Array, region: Array, mask: bool, arena: Arena, data: Bytes | None = None) -> View:
+def decode(
+    reader: PictureReader, facts: Array, region: Array, mask: bool, arena: Arena, data: Bytes | None = None
+) -> View:
     """A region of the picture after its EXIF orientation is applied. `data` is what was fetched for it."""
     stored = _as_stored(reader, facts, region)
     pixels = reader.read(stored, mask) if data is None else reader.decode(stored, data, mask)
@@ -93,7 +95,7 @@ def decode(reader: Reader, facts: Array, region: Array, mask: bool, arena: Arena
     return _view_of(out)
 
 
-def bands(reader: Reader, blobs: Blobs, row: int, facts: Array, mask: bool, step: int) -> Iterator[Views]:
+def bands(reader: PictureReader, blobs: Blobs, row: int, facts: Array, mask: bool, step: int) -> Iterator[Views]:
     """As `Pixels.bands`."""
     with _blaming(blobs, row):
         orientation = int(facts[ORIENTATION])
@@ -111,7 +113,7 @@ def bands(reader: Reader, blobs: Blobs, row: int, facts: Array, mask: bool, step
             yield Views(np.array([_view_of(band)]), band)
 
 
-def _turned_blocks(reader: Reader, facts: Array, mask: bool, band: Array) -> Iterator[Array]:
+def _turned_blocks(reader: PictureReader, facts: Array, mask: bool, band: Array) -> Iterator[Array]:
     """Each is a region of its own, and may take a pass over the picture, so there are few."""
     width = band.shape[1]
     height = reader.height * reader.width // width
@@ -121,12 +123,12 @@ def _turned_blocks(reader: Reader, facts: Array, mask: bool, band: Array) -> Ite
         yield turn(reader.read(_as_stored(reader, facts, region), mask), facts[ORIENTATION])
 
 
-def _as_stored(reader: Reader, facts: Array, region: Array) -> Region:
+def _as_stored(reader: PictureReader, facts: Array, region: Array) -> Region:
     top, left, height, width = as_stored(region.tolist(), facts[ORIENTATION], reader.height, reader.width)
     return top, left, height, width
 
 
-def _check(pixels: Array, size: tuple[int, int], reader: Reader, facts: Array) -> None:
+def _check(pixels: Array, size: tuple[int, int], reader: PictureReader, facts: Array) -> None:
     if pixels.shape != (*size, facts[CHANNELS]) or pixels.dtype.newbyteorder("=") != reader.dtype:
         raise BadPicture(f"the {reader.file.format} picture is damaged: its pixels are not as its header says")
 
@@ -158,7 +160,7 @@ class Pictures(Pixels):
     def __init__(
         self, blobs: Blobs, *, mask: bool = False, exif: bool = False, expected: tuple[np.dtype[Any], int] | None = None
     ) -> None:
-        self._readers: dict[int, Reader] = {}
+        self._readers: dict[int, PictureReader] = {}
         self._blobs, self._mask, self._facts = blobs, mask, read_facts(blobs, mask, exif, self._readers)
         self.dtype, self.channels = self._common_kind(expected)
         self.sizes = self._facts[:, HEIGHT : WIDTH + 1].copy()
@@ -242,7 +244,7 @@ class EncodedPixels(Stored):
     facts: Array  # every FACTOR is 1, except in ReducedPixels
     channels: int
     mask: bool
-    readers: Mapping[int, Reader]  # of the rows of `blobs` that are no JPEG
+    readers: Mapping[int, PictureReader]  # of the rows of `blobs` that are no JPEG
 
     @property
     def nbytes(self) -> int:

@@ -9,26 +9,31 @@ from indexers.base.arena import Arena, Array
 from indexers.base.errors import despite_damage
 from indexers.codecs.jpeg import markers
 from indexers.codecs.jpeg.markers import Data
-from indexers.codecs.pictures.readers import FORMATS, BadPicture, Extras, InMemory, PictureFile, Reader, picture_format
+from indexers.codecs.pictures.readers import (
+    FORMATS,
+    BadPicture,
+    Extras,
+    InMemory,
+    PictureFile,
+    PictureReader,
+    picture_format,
+)
 from indexers.contract import Blobs, Feature, Table
 
+# Under an EXIF orientation a stored picture is flipped, and from 5 on its height and width are then swapped.
 FIRST_SWAPPED = 5
 _FLIPS_ROWS, _FLIPS_COLUMNS = (3, 4, 6, 7), (2, 3, 7, 8)
 
-# Columns. The first seven are a Header's, with FORMAT as a place in FORMATS and DTYPE as NumPy's character.
-# A picture is turned by its EXIF ORIENTATION, and decoded FACTOR times smaller.
+# The columns of a table of facts. The first seven are a header's, with FORMAT as a place in FORMATS and DTYPE as
+# NumPy's character. A picture is turned by its EXIF ORIENTATION, and decoded FACTOR times smaller.
 FORMAT, HEIGHT, WIDTH, DTYPE, CHANNELS, CUT_AT, BY_TURBO, ORIENTATION, FACTOR = range(9)
 JPEG, UINT8 = FORMATS.index("JPEG"), ord("B")
 
 _FEWEST_COMPILED = 8  # fewer are not worth loading the compiler for
 
-__all__ = ["Extras", "decode_alpha", "extras_in", "extras_of"]
 
-# A picture's size and kind of pixels, without decoding it.
-
-
-class Header(NamedTuple):
-    """What decoding will give.
+class PictureHeader(NamedTuple):
+    """The size and the kind of pixels that decoding will give.
 
     cut_at: where the height lies in a JPEG that is stored from top to bottom, else 0.
     by_turbo: whether it is a grey or three-colour JPEG, which libjpeg-turbo converts as Pillow does.
@@ -43,8 +48,8 @@ class Header(NamedTuple):
     by_turbo: bool
 
 
-def read_header(data: Data, mask: bool = False) -> Header:
-    """Ordinary pictures have three channels, unless they are grey or have a palette and are read as a `mask`."""
+def read_header(data: Data, mask: bool = False) -> PictureHeader:
+    """A picture's header. An ordinary one has three channels, or as a `mask` one if it is grey or has a palette."""
     if picture_format(data) != "JPEG":
         return header_of(InMemory(data).open(), mask)
     at, marker, precision, height, width, channels = markers.read_frame(data)
@@ -53,15 +58,12 @@ def read_header(data: Data, mask: bool = False) -> Header:
     if not height or not width:
         raise BadPicture(f"the JPEG header gives a size of {width}x{height}")
     cut_at = at + markers.HEIGHT_AT if marker in markers.SEQUENTIAL else 0
-    return Header("JPEG", height, width, "uint8", 1 if mask and channels < 3 else 3, cut_at, channels in (1, 3))
+    return PictureHeader("JPEG", height, width, "uint8", 1 if mask and channels < 3 else 3, cut_at, channels in (1, 3))
 
 
-def header_of(reader: Reader, mask: bool = False) -> Header:
+def header_of(reader: PictureReader, mask: bool = False) -> PictureHeader:
     channels = 3 if reader.is_ordinary and not mask else reader.channels
-    return Header(reader.file.format, reader.height, reader.width, reader.dtype.name, channels, 0, False)
-
-
-# EXIF orientations: a stored picture is flipped, and from 5 on its height and width are then swapped.
+    return PictureHeader(reader.file.format, reader.height, reader.width, reader.dtype.name, channels, 0, False)
 
 
 def read_jpeg_orientation(data: bytes | memoryview) -> int:
@@ -76,23 +78,19 @@ def turn(pixels: Array, orientation: int) -> Array:
 
 def as_stored(region: list[int], orientation: int, height: int, width: int) -> list[int]:
     """Where a region of the turned picture lies in the stored one, which has this size."""
-    return _flip(_swap(region, orientation), orientation, height, width)
+    top, left, rows, columns = [region[k] for k in (1, 0, 3, 2)] if orientation >= FIRST_SWAPPED else region
+    if orientation in _FLIPS_ROWS:
+        top = height - top - rows
+    if orientation in _FLIPS_COLUMNS:
+        left = width - left - columns
+    return [top, left, rows, columns]
 
 
-def _swap(region: list[int], orientation: int) -> list[int]:
-    return [region[k] for k in (1, 0, 3, 2)] if orientation >= FIRST_SWAPPED else region
+def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, PictureReader] | None = None) -> Array:
+    """The headers of many pictures as one int64 table, for which no Python runs if they are ordinary JPEGs.
 
-
-def _flip(region: list[int], orientation: int, height: int, width: int) -> list[int]:
-    top = height - region[0] - region[2] if orientation in _FLIPS_ROWS else region[0]
-    return [top, width - region[1] - region[3] if orientation in _FLIPS_COLUMNS else region[1], *region[2:]]
-
-
-# The headers of many pictures as one int64 table, so that no Python runs for an ordinary JPEG.
-
-
-def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, Reader] | None = None) -> Array:
-    """`readers` gets one for each row that is no JPEG, so that no header is parsed twice."""
+    `readers` gets one for each row that is no JPEG, so that no header is parsed twice.
+    """
     facts = np.zeros((len(blobs), FACTOR + 1), np.int64)
     if len(blobs) >= _FEWEST_COMPILED and not exif:
         from indexers.codecs.pictures.frames import read_frames
@@ -120,16 +118,13 @@ def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, Reader] 
     return facts
 
 
-def header_in(row: Array) -> Header:
+def header_in(row: Array) -> PictureHeader:
     name, height, width, dtype, channels, cut_at, by_turbo = row[:ORIENTATION].tolist()
-    return Header(FORMATS[name], height, width, np.dtype(chr(dtype)).name, channels, cut_at, bool(by_turbo))
-
-
-# The Feature of an encoded picture.
+    return PictureHeader(FORMATS[name], height, width, np.dtype(chr(dtype)).name, channels, cut_at, bool(by_turbo))
 
 
 def describe_picture(data: bytes) -> Feature | None:
-    """None for anything that is not surely a picture. One picture says nothing of the size of others."""
+    """The feature that holds such pictures, of any size. None for anything that is not surely a picture."""
     try:
         header = read_header(data)
     except BadPicture:
@@ -155,11 +150,8 @@ def as_decoded_now(table: Table, name: str, declared: dict[str, Any]) -> dict[st
     return declared
 
 
-# What a picture holds beyond the pixels that are delivered, for those who must keep it or say that it is lost.
-
-
 def extras_of(data: bytes, mask: bool) -> Extras:
-    """Only headers are read. A damaged picture has none, since it is for decoding to report."""
+    """What a picture's headers say of what is not delivered. Damage is left for decoding to report."""
     if picture_format(data) == "JPEG":
         with suppress(BadPicture):
             at, *_, components = markers.read_frame(data)

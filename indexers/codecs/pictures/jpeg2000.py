@@ -12,7 +12,7 @@ from indexers.codecs.pictures.readers import (
     BadPicture,
     Extras,
     PictureFile,
-    Reader,
+    PictureReader,
     Region,
     cropped,
     decoding,
@@ -28,7 +28,7 @@ _MOST_PADDING = 2**12
 _OPACITIES = (1, 2)  # plain and premultiplied
 
 
-class Jpeg2000(Reader):
+class Jpeg2000(PictureReader):
     def __init__(self, file: PictureFile) -> None:
         super().__init__(file)
         self._boxes: dict[bytes, bytes] = {}
@@ -40,10 +40,8 @@ class Jpeg2000(Reader):
             precisions = file.read(self._start + _SIZES.size, 3 * self._count)[::3]
             self.height, self.width, self._bits = bottom - top, right - left, max(one % 128 + 1 for one in precisions)
             self._has_alpha = self._count in (2, 4) and (not self._start or self._names_opacity())
-        if self._start and struct.unpack(">II", self._boxes.get(b"ihdr", b"")[:8].ljust(8)) != (
-            self.height,
-            self.width,
-        ):
+        boxed_size = struct.unpack(">II", self._boxes.get(b"ihdr", b"")[:8].ljust(8))
+        if self._start and boxed_size != (self.height, self.width):
             raise BadPicture("the JPEG 2000 is damaged: its two headers give different sizes")
         self._is_signed, is_cmyk = max(precisions) >= 128, self._boxes.get(b"colr") == _CMYK
         self.colours = {1: 1, 3: 3}.get(self._count - self._has_alpha, 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Array, Bytes
-from indexers.codecs.pictures.readers import BadPicture, PictureFile, Ranges, Reader, Region, cropped, decoding
+from indexers.codecs.pictures.readers import BadPicture, PictureFile, PictureReader, Ranges, Region, cropped, decoding
 from indexers.codecs.pictures.samples import as_rgb, stretched, unpacked
 
 _GAP = rb"(?:\s|#[^\r\n]*+[\r\n])++"
@@ -17,7 +17,7 @@ _BITMAP_HEADER, _HEADER = re.compile(_SIZE + rb"()" + _END), re.compile(_SIZE + 
 _COMMENT = re.compile(rb"#[^\r\n]*")
 
 
-class Netpbm(Reader):
+class Netpbm(PictureReader):
     _stored: np.dtype[Any]
 
     def __init__(self, file: PictureFile) -> None:
@@ -39,7 +39,7 @@ class Netpbm(Reader):
                 raise BadPicture(f"the PPM is truncated: it ends early, after {file.size:,} bytes")
 
     def _take_range(self, number: float) -> None:
-        """The header's last number is the value of white, or for floats a scale whose sign gives the byte order."""
+        """Note the header's last number: the value of white, or for floats a scale whose sign gives the byte order."""
         if self._is_float:
             self._stored = np.dtype("<f4" if number < 0 else ">f4")
         elif number.is_integer() and 0 < number < 2**16:

@@ -1,4 +1,4 @@
-"""Pictures through Pillow, with guards for those that it would change."""
+"""Pictures through Pillow, and readers for the formats of which it would cut some to 8 bits or to one channel."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ from indexers.codecs.pictures.readers import (
     BadPicture,
     Extras,
     PictureFile,
-    Reader,
+    PictureReader,
     Region,
     cropped,
     decoding,
@@ -29,7 +29,7 @@ from indexers.codecs.pictures.readers import (
 )
 from indexers.codecs.pictures.samples import as_rgb
 
-GREY_MODES = frozenset({"1", "L", "LA", "La", "P", "PA"})
+_GREY_MODES = frozenset({"1", "L", "LA", "La", "P", "PA"})
 _LOST_WITH_MODE = {"CMYK": ("CMYK colours",), "LAB": ("Lab colours",)}
 
 _GUARD_LOCK = threading.Lock()
@@ -40,16 +40,15 @@ _AVIF_HEADER_BYTES = 2**16
 _DEEP_PNG = re.compile(rb"\x89PNG\r\n\x1a\n.{16}\x10", re.DOTALL)
 _PSD_MULTICHANNEL = 7
 
-# Pictures through Pillow.
 
-
-class ByPillow(Reader):
+class ByPillow(PictureReader):
     """An ordinary picture, which is decoded whole."""
 
     def __init__(self, file: PictureFile) -> None:
         super().__init__(file)
         with file.stream() as stream, opened(stream, file.format) as image:
-            self.height, self.width, self.channels = image.height, image.width, 1 if image.mode in GREY_MODES else 3
+            self.height, self.width = image.height, image.width
+            self.channels = 1 if image.mode in _GREY_MODES else 3
 
     def decode(self, region: Region, data: Bytes, mask: bool) -> Array:
         return cropped(np.atleast_3d(decode(data.data, self.file.format, mask)), region)
@@ -84,9 +83,9 @@ def decode(data: Data, name: str, mask: bool, factor: int = 1) -> Array:
     with opened(data, name) as image:
         if factor > 1:
             image.draft(None, (image.width // factor, image.height // factor))
-        packing = raw_mode(image)
+        packing = _raw_mode(image)
         loaded(image)
-        if image.mode not in GREY_MODES:
+        if image.mode not in _GREY_MODES:
             return rgb_of(image)
         if mask:
             values = np.atleast_3d(np.asarray(image))[..., 0].astype(np.uint8, copy=False)
@@ -103,16 +102,17 @@ def rgb_of(image: Image.Image) -> Array:
 
 @contextlib.contextmanager
 def opened(data: Data | IO[bytes], name: str) -> Iterator[ImageFile]:
-    """Unlike `Image.open`, this tries one format and applies no limit on pixels: ours is `limits.PIXELS`."""
+    """A picture of one format, not loaded yet. Pillow's limit on pixels does not apply: ours is `limits.PIXELS`."""
     with decoding(name):
         if name not in Image.OPEN:
-            Image.preinit() if name == "JPEG" else Image.init()
+            register = Image.preinit if name == "JPEG" else Image.init
+            register()
         if name not in Image.OPEN:
             raise ValueError("this version of Pillow lacks the format")
         yield Image.OPEN[name][0](io.BytesIO(data) if isinstance(data, Data) else data, "")
 
 
-def raw_mode(image: ImageFile) -> str:
+def _raw_mode(image: ImageFile) -> str:
     """How a picture that is not loaded yet packs its pixels."""
     arguments = image.tile[0].args if image.tile else ""
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
@@ -138,9 +138,6 @@ def loaded(image: ImageFile) -> ImageFile:
         vars(image)["load_read"] = read_or_refuse
     image.load()
     return image
-
-
-# The formats of which Pillow would cut some pictures to 8 bits or to one channel.
 
 
 class Avif(ByPillow):
@@ -189,9 +186,9 @@ class Sgi(ByPillow):
         return super().extras(mask) if self.is_ordinary else Extras()
 
     def _bytes(self, data: Bytes, high: bool) -> Array:
-        """Pillow keeps only the high byte of each value. Told the other byte order, it keeps the low one."""
+        """One byte of each value. Pillow keeps only the high one, and the low one if it is told the other order."""
         with opened(data.data, "SGI") as image:
-            (tile,), packing = image.tile, raw_mode(image)
+            (tile,), packing = image.tile, _raw_mode(image)
             if not high and isinstance(tile.args, tuple):
                 packing = "L;16" if packing == "L;16B" else packing.replace("16B", "16L")
                 image.tile = [tile._replace(args=(packing, *tile.args[1:]))]

@@ -11,18 +11,24 @@ import numpy as np
 from indexers.base import limits
 from indexers.base.arena import Array, Bytes
 from indexers.codecs.pictures.readers import (
-    PIECE_BYTES,
     BadPicture,
     Extras,
-    Inflater,
     PictureFile,
+    PictureReader,
     Ranges,
-    Reader,
     Region,
     no_ranges,
     usable_profile,
 )
-from indexers.codecs.pictures.samples import as_rgb, copy_pixels, stretched, through_palette, unpacked
+from indexers.codecs.pictures.samples import (
+    PIECE_BYTES,
+    Inflater,
+    as_rgb,
+    copy_pixels,
+    stretched,
+    through_palette,
+    unpacked,
+)
 
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _SAMPLES = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
@@ -34,8 +40,8 @@ _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), 
 _ORIENTING_TEXTS = ("Raw profile type exif", "XML:com.adobe.xmp")
 
 
-class Png(Reader):
-    """Every row is inflated, wherever a crop lies, so that damage is always found."""
+class Png(PictureReader):
+    """A PNG, of which every row is inflated wherever a crop lies, so that damage is always found."""
 
     block_rows = 1
 
@@ -68,9 +74,8 @@ class Png(Reader):
         alpha = b"tRNS" in found or (self.is_ordinary and self._type in (_GREY_ALPHA, _RGBA))
         frames = int.from_bytes(found.get(b"acTL", b"")[:4]) > 1
         profile = usable_profile(_inflated(found.get(b"iCCP", b"").partition(b"\0")[2][1:]))
-        return Extras(
-            alpha, self.orientation(), frames, profile, ("palette",) if mask and self._type == _PALETTE else ()
-        )
+        other = ("palette",) if mask and self._type == _PALETTE else ()
+        return Extras(alpha, self.orientation(), frames, profile, other)
 
     def orientation(self) -> int:
         info: dict[str, bytes | str] = {}
@@ -231,7 +236,7 @@ def _orienting_text(kind: bytes, content: bytes) -> dict[str, str]:
 
 
 def _inflated(data: bytes) -> bytes:
-    """Nothing for what is damaged or absurdly long, since the pixels do not depend on it."""
+    """A chunk's content, or nothing if that is damaged or absurdly long, since the pixels do not depend on it."""
     stream = zlib.decompressobj()
     with suppress(zlib.error):
         content = stream.decompress(data, limits.HEADER_BYTES.value)

@@ -1,10 +1,12 @@
-"""What every picture format but JPEG provides: a reader of one picture's regions."""
+"""One picture: its format, its bytes wherever they lie, and the reader of its regions.
+
+Each format has a `PictureReader`. That of a JPEG serves only for its extras, since `codecs.jpeg` decodes it.
+"""
 
 import importlib
 import io
 import os
 import re
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -43,8 +45,6 @@ _SIGNATURES = {
 FORMATS = tuple(_SIGNATURES)
 _ANY = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), rule) for name, rule in _SIGNATURES.items()), re.DOTALL)
 
-PIECE_BYTES = 2**20
-
 Region = tuple[int, int, int, int]  # top, left, height, width
 Ranges = tuple[Array, Array]  # int64 offsets and sizes
 
@@ -63,18 +63,16 @@ _READERS = {
 }
 _SIGNATURE_BYTES = 512
 
-SMALLEST = 2**20
-_SMALLEST_OF_ANY_NAME = 2**26
+_SMALLEST_LARGE = 2**20
+_SMALLEST_LARGE_OF_ANY_NAME = 2**26
 # Only a hint at the format, which spares a look into every large JPEG.
 _SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".svs", ".bmp", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm"})
 _MOST_KEPT = 256
 _READ_AHEAD = 2**22
 
-# What is raised inside this package when some bytes give no picture.
-
 
 class BadPicture(Exception):
-    """The cause alone. Whoever knows where the bytes came from makes a DataError of it."""
+    """Some bytes give no picture. Whoever knows where they came from makes a DataError of this."""
 
     advice = 'Replace or remove the picture, or go on without it: open and load with on_error="skip".'
 
@@ -85,7 +83,7 @@ class BadPicture(Exception):
 
 @contextmanager
 def decoding(name: str) -> Iterator[None]:
-    """Turns what a library raises of a picture in this format, which may be anything, into a BadPicture."""
+    """A context in which whatever a library raises about a picture of this format becomes a BadPicture."""
     try:
         yield
     except (BadPicture, DataError, MemoryError):
@@ -112,59 +110,14 @@ def rare_codecs(picture: str) -> Any:
         raise BadPicture(cause, "Install it: pip install 'gpudata[tiff]'.") from None
 
 
-# Which picture format some bytes begin like.
-
-
 def picture_format(head: bytes | memoryview) -> str | None:
+    """The name of the format that some bytes begin like."""
     match = _ANY.match(head)
     return match.lastgroup if match else None
 
 
 def is_picture(head: bytes) -> bool:
     return picture_format(head) is not None
-
-
-# A zlib stream that is read from its start, a bounded piece at a time.
-
-
-class Inflater:
-    """`pieces` are the compressed bytes, and `name` is the picture's format."""
-
-    def __init__(self, pieces: Iterator[bytes], name: str) -> None:
-        self._pieces, self._name, self._stream = pieces, name, zlib.decompressobj()
-
-    def read(self, nbytes: int) -> bytes:
-        data = self._up_to(nbytes)
-        if len(data) < nbytes:
-            raise BadPicture(f"the {self._name} is damaged: its pixels end before its last row")
-        return data
-
-    def skip(self, nbytes: int) -> None:
-        for at in range(0, nbytes, PIECE_BYTES):
-            self.read(min(PIECE_BYTES, nbytes - at))
-
-    def finish(self) -> None:
-        """Go on to the stream's checksum, and through the pieces, which may have their own."""
-        self._up_to(PIECE_BYTES)
-        for _ in self._pieces:
-            pass
-
-    def _up_to(self, nbytes: int) -> bytes:
-        parts = []
-        while nbytes and not self._stream.eof:
-            compressed = self._stream.unconsumed_tail or next(self._pieces, None)
-            try:
-                part = self._stream.decompress(compressed or b"", nbytes)
-            except zlib.error as error:
-                raise BadPicture(f"the {self._name} is damaged: its pixels do not inflate ({error})") from error
-            if compressed is None and not part:
-                break
-            parts.append(part)
-            nbytes -= len(part)
-        return b"".join(parts)
-
-
-# What every picture format but JPEG provides: a reader of one picture's regions.
 
 
 class Extras(NamedTuple):
@@ -184,8 +137,8 @@ class Extras(NamedTuple):
     other: tuple[str, ...] = ()
 
 
-class Reader(ABC):
-    """One picture, whose header is read and checked at once. Threads may share it. All raise BadPicture.
+class PictureReader(ABC):
+    """One picture, whose header is checked at once. Threads may share it, and any method may raise BadPicture.
 
     An ordinary picture has unsigned grey or colour of up to 8 bits. As an image it gives RGB, as a viewer shows it.
     Any other picture, and any mask, gives the values that are stored.
@@ -267,10 +220,10 @@ class PictureFile(ABC):
             return name
         raise BadPicture(f"this is no picture: it starts with {head[:16]!r}" if head else "the picture is empty")
 
-    def open(self) -> Reader:
-        """A JPEG's reader serves only for its extras."""
+    def open(self) -> PictureReader:
+        """The reader of its format, which has parsed the header."""
         module, name = _READERS.get(self.format, ("pillow", "ByPillow"))
-        reader: Reader = getattr(importlib.import_module(f"indexers.codecs.pictures.{module}"), name)(self)
+        reader: PictureReader = getattr(importlib.import_module(f"indexers.codecs.pictures.{module}"), name)(self)
         if not (0 < reader.height < 2**31 and 0 < reader.width < 2**31):
             raise BadPicture(f"the {self.format} header gives a size of {reader.width}x{reader.height}")
         return reader
@@ -306,7 +259,7 @@ class InFile(PictureFile):
 
 
 def no_ranges() -> Ranges:
-    """For a reader that fetches its bytes as it decodes."""
+    """The ranges of a reader that fetches its bytes as it decodes: none."""
     return np.empty(0, np.int64), np.empty(0, np.int64)
 
 
@@ -320,11 +273,11 @@ def usable_profile(profile: bytes | None) -> bytes | None:
     return profile if profile and profile[16:20] in (b"RGB ", b"GRAY") else None
 
 
-# Picture files that are too large to read whole for each crop.
-
-
 def is_large(path: str, size: int) -> bool:
-    return size >= _SMALLEST_OF_ANY_NAME or (size >= SMALLEST and os.path.splitext(path)[1].lower() in _SUFFIXES)
+    """Whether a picture's file is too large to read whole for each crop."""
+    if size >= _SMALLEST_LARGE_OF_ANY_NAME:
+        return True
+    return size >= _SMALLEST_LARGE and os.path.splitext(path)[1].lower() in _SUFFIXES
 
 
 class _Member(File):
@@ -343,16 +296,16 @@ class _Member(File):
 
 
 class LargeFile(InFile):
-    """Its header is parsed once."""
+    """A picture of which only the parts under a crop are read. Its header is parsed once."""
 
     _file: _Member
 
     def __init__(self, files: FileSet, number: int) -> None:
         super().__init__(_Member(files, number))
         self.files, self.path = files, files.paths[number]
-        self._reader: Reader | None = None
+        self._reader: PictureReader | None = None
 
-    def open(self) -> Reader:
+    def open(self) -> PictureReader:
         self._reader = self._reader or super().open()
         return self._reader
 
@@ -382,7 +335,7 @@ class LargeFiles:
     def among(self, numbers: Array) -> dict[int, LargeFile]:
         """Those of these files that are left unread for now, by their place."""
         files = self._files
-        places = np.flatnonzero(files.sizes[numbers] >= SMALLEST).tolist()
+        places = np.flatnonzero(files.sizes[numbers] >= _SMALLEST_LARGE).tolist()
         places = [place for place in places if is_large(files.paths[numbers[place]], files.sizes[numbers[place]])]
         found = files.map(self._opened, numbers[places].tolist()) if places else []
         return {place: file for place, file in zip(places, found, strict=True) if file}

@@ -1,13 +1,54 @@
-"""From the samples of a picture's rows to values, and from values to the colours that they stand for."""
+"""From the bytes of a picture's rows to values, and from values to the colours that they stand for."""
 
+import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from indexers.base.arena import Array, Bytes
+from indexers.codecs.pictures.readers import BadPicture
 
+PIECE_BYTES = 2**20
 _LOOKED_UP_AT_ONCE = 2**18  # NumPy widens each index to eight bytes
 _FEW_CHANNELS = 4
+
+
+class Inflater:
+    """A zlib stream in `pieces`, read from its start a bounded amount at a time. `name` is the picture's format."""
+
+    def __init__(self, pieces: Iterator[bytes], name: str) -> None:
+        self._pieces, self._name, self._stream = pieces, name, zlib.decompressobj()
+
+    def read(self, nbytes: int) -> bytes:
+        data = self._up_to(nbytes)
+        if len(data) < nbytes:
+            raise BadPicture(f"the {self._name} is damaged: its pixels end before its last row")
+        return data
+
+    def skip(self, nbytes: int) -> None:
+        for at in range(0, nbytes, PIECE_BYTES):
+            self.read(min(PIECE_BYTES, nbytes - at))
+
+    def finish(self) -> None:
+        """Go on to the stream's checksum, and through the pieces, which may have their own."""
+        self._up_to(PIECE_BYTES)
+        for _ in self._pieces:
+            pass
+
+    def _up_to(self, nbytes: int) -> bytes:
+        parts = []
+        while nbytes and not self._stream.eof:
+            compressed = self._stream.unconsumed_tail or next(self._pieces, None)
+            try:
+                part = self._stream.decompress(compressed or b"", nbytes)
+            except zlib.error as error:
+                raise BadPicture(f"the {self._name} is damaged: its pixels do not inflate ({error})") from error
+            if compressed is None and not part:
+                break
+            parts.append(part)
+            nbytes -= len(part)
+        return b"".join(parts)
 
 
 def unpacked(rows: Bytes, count: int, bits: int, dtype: np.dtype[Any]) -> Array:
@@ -30,7 +71,7 @@ def stretched(values: Array, white: int) -> Array:
     """Values from 0 to `white`, as values from 0 to 255."""
     if white == 255:
         return values
-    return looked_up(values, np.rint(np.arange(256) / white * 255).clip(max=255).astype(np.uint8))
+    return _looked_up(values, np.rint(np.arange(256) / white * 255).clip(max=255).astype(np.uint8))
 
 
 def as_rgb(values: Array) -> Array:
@@ -42,10 +83,10 @@ def through_palette(indices: Array, palette: Array) -> Array:
     """The colours of (H, W) indices. Those that the palette lacks are black."""
     table = np.zeros((256, palette.shape[1]), np.uint8)
     table[: len(palette)] = palette[:256]
-    return looked_up(indices, table)
+    return _looked_up(indices, table)
 
 
-def looked_up(indices: Array, table: Array) -> Array:
+def _looked_up(indices: Array, table: Array) -> Array:
     out = np.empty((*indices.shape, *table.shape[1:]), table.dtype)
     step = max(_LOOKED_UP_AT_ONCE // indices[0].size, 1)
     for top in range(0, len(indices), step):

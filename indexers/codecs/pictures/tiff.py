@@ -20,8 +20,8 @@ from indexers.codecs.pictures.readers import (
     BadPicture,
     Extras,
     PictureFile,
+    PictureReader,
     Ranges,
-    Reader,
     Region,
     check_limit,
     cropped,
@@ -42,7 +42,7 @@ _is_parsing = ContextVar("is_parsing", default=False)
 logging.getLogger("tifffile").addFilter(lambda _record: not _is_parsing.get())
 
 
-class Tiff(Reader):
+class Tiff(PictureReader):
     """The first page, or the pages that the file calls its channels. Its own orientation is always applied."""
 
     def __init__(self, file: PictureFile) -> None:
@@ -70,7 +70,7 @@ class Tiff(Reader):
         check_limit(limits.EXPANDED_BYTES, decoded_at_once * self.dtype.itemsize)
 
     def _take_meaning(self, page: Any, is_alone: bool) -> None:
-        """Further samples are bands, which are all kept, unless there is just one and it is alpha."""
+        """Note what the samples stand for. Those past the colours are bands, unless they are one alpha."""
         self._photometric, self._bits, extras = page.photometric, page.bitspersample, page.extrasamples
         if _PHOTOMETRIC not in page.tags and page.compression != OLD_JPEG and self._bits != 1:
             self._photometric = GREY
@@ -202,7 +202,7 @@ def _pages_at(series: Any, places: range) -> list[Any]:
 
 
 def _has_further_pages(tiff: Any, used: int) -> bool:
-    """Smaller copies of the picture, which follow it in a cloud-optimised GeoTIFF, do not count."""
+    """Whether another picture follows. The smaller copies in a cloud-optimised GeoTIFF do not count."""
     try:
         return not tiff.pages[used].aspage().is_reduced
     except IndexError:

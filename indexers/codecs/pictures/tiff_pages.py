@@ -1,4 +1,9 @@
-"""The stored values of one page of a TIFF. Only the strips or tiles under a region are read and decoded."""
+"""The stored values of one page of a TIFF. Only the strips or tiles under a region are read and decoded.
+
+tifffile leaves LZW, JPEG and fax to imagecodecs, which is optional. So the common codecs are always run by the libtiff
+in Pillow, and the pixels do not depend on what is installed. It is handed the segments as the strips of a plain
+picture, and so knows nothing of bands, sample types or byte order.
+"""
 
 import math
 import struct
@@ -15,7 +20,6 @@ from indexers.codecs.pictures import pillow
 from indexers.codecs.pictures.readers import (
     CONVERT,
     BadPicture,
-    Inflater,
     PictureFile,
     Ranges,
     Region,
@@ -24,11 +28,11 @@ from indexers.codecs.pictures.readers import (
     no_ranges,
     rare_codecs,
 )
-from indexers.codecs.pictures.samples import copy_pixels, unpacked
+from indexers.codecs.pictures.samples import Inflater, copy_pixels, unpacked
 
-RAW, OLD_JPEG, JPEG, DEFLATES = 1, 6, 7, (8, 32946)
+RAW, OLD_JPEG, _JPEG, _DEFLATES = 1, 6, 7, (8, 32946)
 _FAXES = (2, 3, 4, 32771)
-_OF_BYTES = (RAW, 5, *DEFLATES, 32773, 34925, 50000)  # also LZW, PackBits, LZMA and Zstandard
+_OF_BYTES = (RAW, 5, *_DEFLATES, 32773, 34925, 50000)  # also LZW, PackBits, LZMA and Zstandard
 _NO_PREDICTOR, _DIFFERENCES, _FLOAT_DIFFERENCES = 1, 2, 3
 
 _WIDTH, _HEIGHT, _BITS, _COMPRESSION, _PHOTOMETRIC = 256, 257, 258, 259, 262
@@ -38,19 +42,18 @@ GREY, RGB, CMYK, YCBCR = 1, 2, 5, 6
 
 _REVERSED_BITS = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little"))
 
-Tags = Mapping[int, int | Sequence[int] | bytes]
+_Tags = Mapping[int, int | Sequence[int] | bytes]
 
 # The tags that say what the pixels are. tifffile passes over one that it cannot read, and takes its default.
 _VITAL_TAGS = frozenset({256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 338, 339, 347})
+_VITAL_TAGS |= {322, 323, 324, 325}
+_STRIP_SIZES, _NO_DATA = 279, 42113
+_TALL_BYTES = 2**24  # a deflated strip of more is inflated a piece at a time
+_WORTH_SKIPPING = 2**12  # bytes between the wanted parts of two plain rows
+_INPUT_BYTES = 2**16  # zlib copies what it has not used yet, after each row
 
-# From the strips or tiles of a TIFF page to their values.
-#
-# tifffile leaves LZW, JPEG and fax to imagecodecs, which is optional. So the common codecs are always run by the
-# libtiff in Pillow, and the pixels do not depend on what is installed. It is handed the segments as the strips of a
-# plain picture, and so knows nothing of bands, sample types or byte order.
 
-
-class Codec(ABC):
+class _Codec(ABC):
     """How a page's segments are stored. Each has `rows` of `width` pixels with `samples` values."""
 
     def __init__(self, page: Any, rows: int, width: int, samples: int) -> None:
@@ -62,13 +65,13 @@ class Codec(ABC):
     def decode(self, segments: Sequence[Bytes], numbers: Sequence[int], rows: int, width: int) -> Array:
         """At least the first `width` columns of the segments, one under the other. They have `rows` in all."""
 
-    def _by_libtiff(self, segments: Sequence[Bytes], rows: int, tags: Tags) -> Any:
+    def _by_libtiff(self, segments: Sequence[Bytes], rows: int, tags: _Tags) -> Any:
         shape = {_HEIGHT: rows, _STRIP_ROWS: self.rows, _COMPRESSION: self.compression, _PHOTOMETRIC: GREY, _BITS: 8}
         with pillow.opened(_tiff_of(segments, {**shape, **tags}), "TIFF") as image:
             return pillow.loaded(image)
 
 
-class PackedRows(Codec):
+class _PackedRows(_Codec):
     """Rows of bytes, plain or compressed."""
 
     def __init__(self, page: Any, rows: int, width: int, samples: int) -> None:
@@ -108,7 +111,9 @@ class PackedRows(Codec):
         return values
 
 
-class Jpegs(Codec):
+class _Jpegs(_Codec):
+    """Segments that are 8-bit JPEGs."""
+
     def __init__(self, page: Any, rows: int, width: int, samples: int) -> None:
         super().__init__(page, rows, width, samples)
         # Only YCbCr is converted. Any other samples get a name under which Pillow leaves them alone.
@@ -131,7 +136,7 @@ class Jpegs(Codec):
         return np.atleast_3d(np.asarray(self._by_libtiff(segments, rows, self._tags)))
 
 
-class Rare(Codec):
+class _RareCodec(_Codec):
     """Whatever else tifffile reads with imagecodecs."""
 
     def __init__(self, page: Any, rows: int, width: int, samples: int) -> None:
@@ -153,23 +158,23 @@ class Rare(Codec):
         return out.reshape(-1, self.width, self.samples)[:rows]
 
 
-def codec_of(page: Any, rows: int, width: int, samples: int) -> Codec:
+def _codec_of(page: Any, rows: int, width: int, samples: int) -> _Codec:
     bits, compression = page.bitspersample, page.compression
-    if compression == JPEG and bits == 8 and samples <= 4 and page.jpegheader is None:
-        return Jpegs(page, rows, width, samples)
+    if compression == _JPEG and bits == 8 and samples <= 4 and page.jpegheader is None:
+        return _Jpegs(page, rows, width, samples)
     if bits == 8 * page.dtype.itemsize:
         is_plain = compression == RAW or page.predictor in (_NO_PREDICTOR, _DIFFERENCES, _FLOAT_DIFFERENCES)
     else:
         is_plain = bits < 16 and page.dtype.kind in "bu" and page.predictor == _NO_PREDICTOR
     if (is_plain and compression in _OF_BYTES) or (compression in _FAXES and bits == samples == 1):
-        return PackedRows(page, rows, width, samples)
-    return Rare(page, rows, width, samples)
+        return _PackedRows(page, rows, width, samples)
+    return _RareCodec(page, rows, width, samples)
 
 
-def _tiff_of(strips: Sequence[Bytes], tags: Tags) -> bytes:
+def _tiff_of(strips: Sequence[Bytes], tags: _Tags) -> bytes:
     sizes = np.array([len(strip) for strip in strips])
     end = 8 + int(sizes.sum())
-    placed: Tags = {_OFFSETS: (8 + sizes.cumsum() - sizes).tolist(), _SIZES: sizes.tolist()}
+    placed: _Tags = {_OFFSETS: (8 + sizes.cumsum() - sizes).tolist(), _SIZES: sizes.tolist()}
     entries, long_values = [], b""
     for code, value in sorted({**tags, **placed}.items()):
         kind, content = (7, value) if isinstance(value, bytes) else (4, np.array(value, "<u4").tobytes())
@@ -183,20 +188,10 @@ def _tiff_of(strips: Sequence[Bytes], tags: Tags) -> bytes:
     return b"".join(parts)
 
 
-# The stored values of one page of a TIFF. Only the strips or tiles under a region are read and decoded.
-
-
-_VITAL_TAGS |= {322, 323, 324, 325}
-_STRIP_SIZES, _NO_DATA = 279, 42113
-_TALL_BYTES = 2**24  # a deflated strip of more is inflated a piece at a time
-_WORTH_SKIPPING = 2**12  # bytes between the wanted parts of two plain rows
-_INPUT_BYTES = 2**16  # zlib copies what it has not used yet, after each row
-
-
 class Page:
-    """Segments in a grid for each plane. A page has one plane with all samples, or a plane for each."""
+    """A page's segments, in a grid for each plane. It has one plane with all samples, or a plane for each."""
 
-    def __init__(self, file: PictureFile, page: Any, codec: Codec) -> None:
+    def __init__(self, file: PictureFile, page: Any, codec: _Codec) -> None:
         self.height, self.width, self.samples = page.imagelength, page.imagewidth, page.samplesperpixel
         self.dtype, self.block_rows, self._file, self._codec = codec.dtype, codec.rows, file, codec
         self._is_tiled = page.is_tiled
@@ -234,9 +229,8 @@ class Page:
             values = codec.decode([data[end - size : end] for end, size in spans], numbers, rows, columns)
             corners = zip((ys * codec.rows - top).tolist(), (xs * codec.width - left).tolist(), strict=True)
             for place, (y, x) in enumerate(corners):
-                part = values[place * codec.rows : (place + 1) * codec.rows][
-                    max(-y, 0) : height - y, max(-x, 0) : width - x
-                ]
+                segment = values[place * codec.rows : (place + 1) * codec.rows]
+                part = segment[max(-y, 0) : height - y, max(-x, 0) : width - x]
                 copy_pixels(part, out[max(y, 0) : y + codec.rows, max(x, 0) : x + codec.width])
         return _samples_last(planes)
 
@@ -251,19 +245,19 @@ class Page:
         return slice(top // rows, -(-(top + height) // rows)), slice(left // columns, -(-(left + width) // columns))
 
     def _rows_in(self, ys: Array) -> Array:
-        """Of the segments at these places down the grid. Tiles are padded, and the last strip is not."""
+        """The count of rows in the segments at these places down the grid. Tiles are padded, and strips are not."""
         rows = self._codec.rows
         return np.full_like(ys, rows) if self._is_tiled else np.minimum(rows, self.height - ys * rows)
 
     def _settle_plain_sizes(self, is_stated: bool) -> None:
-        """Some writers give uncompressed segments too large a size, or none."""
+        """Work out the sizes of uncompressed segments, which some writers give too large or not at all."""
         needed = self._rows_in(np.arange(self._sizes.shape[1]))[:, np.newaxis] * self._codec.row_bytes
         if is_stated and ((self._sizes > 0) & (self._sizes < needed)).any():
             raise BadPicture("the TIFF is damaged: its pixels end before its last row")
         self._sizes = np.where(self._offsets > 0, needed, 0)
 
     def _check_extents(self, may_be_sparse: bool) -> None:
-        """GDAL leaves out segments that hold no data. In any other file, they were never written."""
+        """Refuse segments that are missing or cut short. Only GDAL leaves some out, where they hold no data."""
         self._sizes[self._offsets == 0] = 0
         if not may_be_sparse and not self._sizes.all():
             missing = np.count_nonzero(self._sizes == 0)
@@ -273,11 +267,11 @@ class Page:
 
 
 class _PlainStrips(Page):
-    """Each row is read where it lies, and of a wide one only the part under the region."""
+    """Uncompressed strips. Each row is read where it lies, and of a wide one only the part under the region."""
 
-    _codec: PackedRows
+    _codec: _PackedRows
 
-    def __init__(self, file: PictureFile, page: Any, codec: PackedRows) -> None:
+    def __init__(self, file: PictureFile, page: Any, codec: _PackedRows) -> None:
         super().__init__(file, page, codec)
         self.block_rows = 1
 
@@ -297,7 +291,7 @@ class _PlainStrips(Page):
         return _samples_last(values.reshape(-1, height, width, codec.samples))
 
     def _columns(self, region: Region) -> tuple[int, int]:
-        """The first that is read, which starts a byte, and their count."""
+        """The first column that is read, which starts a byte, and the count of columns."""
         _, left, _, width = region
         if (self.width - width) * self._codec.samples * self._codec.bits // 8 < _WORTH_SKIPPING:
             return 0, self.width
@@ -307,9 +301,9 @@ class _PlainStrips(Page):
 class _TallStrips(Page):
     """Deflated strips that are too large to hold. One under a region is inflated to its end, where its checksum is."""
 
-    _codec: PackedRows
+    _codec: _PackedRows
 
-    def __init__(self, file: PictureFile, page: Any, codec: PackedRows) -> None:
+    def __init__(self, file: PictureFile, page: Any, codec: _PackedRows) -> None:
         super().__init__(file, page, codec)
         self.block_rows = 1
 
@@ -365,13 +359,13 @@ def page_of(file: PictureFile, page: Any) -> Page:
     if min(page.imagelength, page.imagewidth, page.samplesperpixel) < 1:
         raise BadPicture(f"the TIFF header gives a size of {page.imagewidth}x{page.imagelength}")
     rows, width = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
-    codec = codec_of(page, rows or page.imagelength, width, page.samplesperpixel if page.planarconfig == 1 else 1)
+    codec = _codec_of(page, rows or page.imagelength, width, page.samplesperpixel if page.planarconfig == 1 else 1)
     if page.is_tiled:
         check_limit(limits.PIXELS, codec.rows * codec.width)
-    if isinstance(codec, PackedRows) and not page.is_tiled and all(page.dataoffsets):
+    if isinstance(codec, _PackedRows) and not page.is_tiled and all(page.dataoffsets):
         if codec.compression == RAW:
             return _PlainStrips(file, page, codec)
-        if codec.compression in DEFLATES and codec.rows * codec.row_bytes > _TALL_BYTES and not codec.is_reversed:
+        if codec.compression in _DEFLATES and codec.rows * codec.row_bytes > _TALL_BYTES and not codec.is_reversed:
             return _TallStrips(file, page, codec)
     return Page(file, page, codec)
 
@@ -387,5 +381,5 @@ def _check_tags(page: Any) -> None:
 
 
 def _samples_last(planes: Array) -> Array:
-    """(planes, height, width, samples), of which either the first or the last axis has one entry."""
+    """(height, width, samples) from (planes, height, width, samples), which has one plane or one sample."""
     return np.asarray(planes[0] if len(planes) == 1 else planes[..., 0].transpose(1, 2, 0))

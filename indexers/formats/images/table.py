@@ -8,7 +8,7 @@ import numpy as np
 from indexers.base import limits
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
-from indexers.codecs.pictures.headers import Header, header_of, read_header
+from indexers.codecs.pictures.headers import PictureHeader, header_of, read_header
 from indexers.codecs.pictures.readers import BadPicture, InFile, LargeFiles, is_large, picture_format
 from indexers.contract import Blobs, Catalog, Column, Feature, Options, Scan, Table
 from indexers.formats.images.classes import label_files
@@ -27,7 +27,7 @@ def scan(file: File, salvage: bool) -> Scan:
     return Scan(layout, np.array([header.height, header.width], np.int64))
 
 
-def _read_header(file: File) -> Header:
+def _read_header(file: File) -> PictureHeader:
     nbytes = _HEAD_BYTES
     head = file.read(0, nbytes)
     if picture_format(head) != "JPEG":

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from indexers.codecs.pictures.headers import Extras, decode_alpha, extras_of
+from indexers.codecs.pictures.headers import decode_alpha, extras_of
+from indexers.codecs.pictures.readers import Extras
 from tests.indexers.codecs.pictures.decoding import encode, noise
 
 RGBA = Image.fromarray(noise(16, 16, 4))

@@ -49,8 +49,8 @@ def test_a_crop_of_a_large_file_reads_little_of_it(name, make, tmp_path, monkeyp
 
 
 def test_large_and_small_files_share_a_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr(readers, "SMALLEST", 1000)
-    monkeypatch.setattr(readers, "_SMALLEST_OF_ANY_NAME", 1000)
+    monkeypatch.setattr(readers, "_SMALLEST_LARGE", 1000)
+    monkeypatch.setattr(readers, "_SMALLEST_LARGE_OF_ANY_NAME", 1000)
     files = [encode(COLOUR, format) for format in ("TIFF", "JPEG", "PNG", "WEBP")]
     files.insert(1, encode(COLOUR * 0, "PNG"))
     for number, data in enumerate(files):
