@@ -1,5 +1,6 @@
-"""Our reading of JPEG and PNG headers, and the choice of a decoder."""
+"""Our reading of pictures' headers, and the choice of a decoder."""
 
+import io
 import os
 import warnings
 
@@ -16,7 +17,17 @@ def seeds():
     exif[0x0112] = 6
     options = [{}, {"subsampling": 0, "optimize": True}, {"restart_marker_blocks": 2}, {"progressive": True}]
     jpegs = [encode(noise(40, 40, 3) // 8, "JPEG", **chosen) for chosen in [*options, {"exif": exif}]]
-    return [*jpegs, encode(noise(9, 9), "JPEG"), encode(noise(9, 9, 3), "PNG"), encode(noise(9, 9), "TIFF")]
+    grey = [encode(noise(9, 9), name) for name in ("JPEG", "TIFF", "PPM")]
+    colour = [encode(noise(9, 9, 3), name) for name in ("PNG", "BMP")]
+    return [*jpegs, *grey, *colour, encode(noise(9, 9, 3), "TIFF", compression="tiff_lzw")]
+
+
+def is_inverted_by_pillow(data):
+    """Pillow takes 0 for white in a TIFF that does not say. libtiff takes it for black, as we do."""
+    from PIL import Image
+
+    image = Image.open(io.BytesIO(data))
+    return image.format == "TIFF" and 262 not in image.tag_v2
 
 
 def run(data, _folder):
@@ -38,7 +49,8 @@ def run(data, _folder):
         whole = by_pillow(data)
     except Exception:  # the damage may lie where the region does not need it
         return
-    assert found.dtype != np.uint8 or np.array_equal(found, whole[top : 2 * top + 1, left : 2 * left + 1])
+    if found.dtype == np.uint8 and not is_inverted_by_pillow(data):
+        assert np.array_equal(found, whole[top : 2 * top + 1, left : 2 * left + 1])
 
 
 TARGETS = {"region": Target(seeds, run)}

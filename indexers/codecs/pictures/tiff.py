@@ -35,7 +35,7 @@ _WHITE_IS_ZERO, _PALETTE, _LAB = 0, 3, 8
 _COLOUR_SAMPLES = {_WHITE_IS_ZERO: 1, GREY: 1, RGB: 3, _PALETTE: 1, CMYK: 4, YCBCR: 3, _LAB: 3}
 _PHOTOMETRIC, _ORIENTATION = 262, 274
 _PREMULTIPLIED, _THUNDERSCAN = 1, 32809
-_SURELY_BANDS = 16  # a last axis of no more than this is not a picture's width
+_SURELY_BANDS = 16  # an axis of no more than this is not a picture's height or width
 
 _is_parsing = ContextVar("is_parsing", default=False)
 # tifffile would log each oddity again for every sample. Those that matter are errors here.
@@ -180,18 +180,26 @@ def _pages_of_picture(tiff: Any) -> tuple[list[Any], bool]:
         return [first], False
     series = tiff.series[0]
     axes, shape = series.axes, series.shape
-    # Given (height, width, bands) and no more, tifffile and scikit-image write a page for each row.
-    are_rows = first.is_shaped and len(shape) == 3 and first.shape == shape[1:] and axes in ("QYX", "YXC", "YXS")
-    if are_rows and (axes != "QYX" or shape[2] < min(shape[:2])):
-        if axes == "QYX" and shape[2] > _SURELY_BANDS:
-            cause = f"the TIFF holds an array of shape {shape}, and does not say whether it has frames or bands"
-            raise BadPicture(cause, 'Write bands with planarconfig="contig", and frames with metadata={"axes": "TYX"}.')
-        return _pages_at(series, range(shape[0])), True
+    # Given an array of three axes and no more, tifffile and scikit-image write a page for each entry of the first.
+    if first.is_shaped and len(shape) == 3 and first.shape == shape[1:] and axes in ("QYX", "YXC", "YXS"):
+        return _pages_at(series, range(shape[0])), axes != "QYX" or _has_bands_last(shape)
     outer = len(shape) - len(first.shape)
     if (at := axes.find("C", 0, outer)) < 0:
         return [first], False
     stride = math.prod(shape[at + 1 : outer])
     return _pages_at(series, range(0, shape[at] * stride, stride)), False
+
+
+def _has_bands_last(shape: tuple[int, ...]) -> bool:
+    """Whether an array that does not name its axes is (height, width, bands), and not (bands, height, width)."""
+    if shape[2] < min(shape[:2]) and shape[2] <= _SURELY_BANDS:
+        return True
+    if shape[0] <= _SURELY_BANDS:
+        return False
+    raise BadPicture(
+        f"the TIFF holds an array of shape {shape}, and does not say which axis has frames or bands",
+        'Write it with metadata={"axes": "CYX"} or "YXC" for bands, or "TYX" to read only the first frame.',
+    )
 
 
 def _pages_at(series: Any, places: range) -> list[Any]:

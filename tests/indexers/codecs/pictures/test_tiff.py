@@ -138,6 +138,8 @@ def test_pages_that_are_channels_or_rows_make_one_picture():
     in_time = np.stack([planes, planes // 2])
     for data in (
         written(values),
+        written(planes),
+        written(values, metadata={"axes": "YXC"}),
         written(planes, metadata={"axes": "CYX"}, compression="zlib"),
         written(planes, ome=True, metadata={"axes": "CYX"}),
         written(in_time, imagej=True, metadata={"axes": "TCYX"}),
@@ -147,6 +149,18 @@ def test_pages_that_are_channels_or_rows_make_one_picture():
     assert not extras_of(written(values), False).frames
     assert extras_of(written(planes, metadata={"axes": "TYX"}), False).frames
     assert_regions(written(planes, metadata={"axes": "TYX"}), values[..., :1])
+
+
+@pytest.mark.parametrize("axes", ["CYX", "YXC"])
+def test_many_bands_are_read_once_their_axis_is_named(axes):
+    values = values_of("u2", 20, 21, 50)
+    assert_regions(written(values if axes == "YXC" else values.transpose(2, 0, 1), metadata={"axes": axes}), values)
+
+
+def test_a_page_that_does_not_say_what_zero_stands_for_is_not_inverted():
+    values = noise(9, 9, 1)
+    data = with_bands(values).replace(struct.pack("<HHI", 262, 3, 1), struct.pack("<HHI", 263, 3, 1))
+    assert_regions(data, values.repeat(3, axis=2))
 
 
 def test_tiles_that_a_geotiff_leaves_out_hold_its_value_for_no_data():
@@ -202,6 +216,7 @@ def with_unreadable_sample_format():
         (written(np.zeros((8, 8), "c8")), "not supported"),
         (written(np.zeros((2, 16, 16), "u2"), volumetric=True, tile=(2, 16, 16)), "volume"),
         (written(np.zeros((30, 30, 20), "u2")), "frames or bands"),
+        (written(np.zeros((20, 20, 50), "u2")), "frames or bands"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
