@@ -17,7 +17,8 @@ from gpudata.loader import Loader
 from gpudata.ops.values import Cast
 from gpudata.recipes.recipe import Recipe
 from indexers.base.arena import Array
-from indexers.index.cache import cache_folder, draft
+from indexers.index.cache import cache_folder
+from indexers.storage.cache import draft
 
 _FOLDER = "sample-2"  # raise the number whenever the pictures change
 _SHARDS, _PICTURES_A_SHARD, _CLASSES = 4, 128, 1000

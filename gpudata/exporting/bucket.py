@@ -11,7 +11,7 @@ from crc32c import crc32c
 
 from gpudata.exporting.target import GO_ON, WORK, Output, Target
 from indexers.base.errors import DataError, Unavailable
-from indexers.index.exports.manifest import NEXT
+from indexers.storage.listing import NEXT
 from indexers.storage.remote.objects import whole
 from indexers.storage.remote.requests import Access, NotFound, each, filesystem, retrying_async
 from indexers.storage.urls import WEB, name_of

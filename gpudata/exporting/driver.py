@@ -32,9 +32,10 @@ from gpudata.fields import Shape
 from indexers.base.errors import DataError, warn
 from indexers.contract import Options, Table
 from indexers.formats.tfrecord.idx import upload_idx, write_idx
-from indexers.index.exports.manifest import MANIFEST, MARKER, PARTS, Manifest, Part, read_parts
+from indexers.index.exports.manifest import MANIFEST, PARTS, Manifest, Part, read_parts
 from indexers.index.exports.tables import file_sets_of
 from indexers.index.opening import Indexed, open_table
+from indexers.storage.listing import MARKER
 from indexers.storage.urls import is_url, path_text
 
 T = TypeVar("T")

@@ -13,19 +13,17 @@ from gpudata.runtime.cluster import unseen
 from indexers.base.errors import DataError, Unavailable, warn
 from indexers.index.exports.manifest import (
     MANIFEST,
-    MARKER,
-    NEXT,
     PARTS,
     VERSION,
     Manifest,
     Part,
     Written,
-    holding,
     read_parts,
     replacement_folder,
     replacement_in,
     understood,
 )
+from indexers.storage.listing import MARKER, NEXT, holding
 
 Checksums = Callable[[Target, Sequence[str]], list[int]]
 

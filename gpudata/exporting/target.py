@@ -16,7 +16,7 @@ from typing import ClassVar, Self
 from crc32c import crc32c
 
 from indexers.base.arena import Bytes
-from indexers.index.exports.manifest import parent_of
+from indexers.storage.urls import parent_of
 
 GO_ON = "When that is put right, the same export goes on from where it stopped"
 

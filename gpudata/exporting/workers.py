@@ -26,9 +26,8 @@ from gpudata.exporting.target import Target
 from gpudata.exporting.verifying import Verifier
 from gpudata.runtime.cluster import ClusterError, client_of
 from gpudata.version import VERSION
-from indexers.base.tasks import abandoned_on
+from indexers.base.tasks import abandoned_on, for_workers
 from indexers.index.exports.manifest import Part
-from indexers.storage.urls import for_workers
 
 T = TypeVar("T")
 Shared = Callable[[], T]  # gives the value, wherever it is called

@@ -21,7 +21,7 @@ import cloudpickle
 import numpy as np
 
 from gpudata.runtime.workers import Workers
-from indexers.storage.urls import for_workers
+from indexers.base.tasks import for_workers
 
 _CHUNKS_A_THREAD = 4
 

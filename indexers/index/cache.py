@@ -3,13 +3,10 @@
 import contextlib
 import fcntl
 import functools
-import hashlib
 import json
 import os
-import secrets
 import stat
 import struct
-import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,12 +14,13 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import platformdirs
 
 from indexers.base.arena import Array
 from indexers.index.layouts import is_outdated, is_sound
+from indexers.storage.cache import Upkeep, digest, draft, remove_abandoned_drafts, user_cache
+from indexers.storage.files import Stamp
 from indexers.storage.paths import absolute, real
-from indexers.storage.privacy import PUBLIC, mode_for
+from indexers.storage.privacy import mode_for
 from indexers.storage.urls import is_url, path_text
 
 VERSION = 2  # raise it whenever this format, or what a `scan` returns, changes. Keep a reader for the old one
@@ -32,21 +30,8 @@ _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the body, bytes
 _ROW_LENGTHS = {1: 5, 2: 6}  # by version: size, mtime_ns, ctime_ns, kind, count of numbers, mark
 _LEAST_APPENDED_TO = 32  # entries; a smaller index is written anew
 _MOST_RECENT = 8
-_ABANDONED_SECONDS = 600  # without a write, for a draft whose lock tells nothing
-_ENTRIES_A_USE = 64
 
 Home = Path | str  # a folder, or the name of a URL
-
-
-class Stamp(NamedTuple):
-    """What tells that a file has changed. The ctime catches a replacement that keeps the size and the mtime.
-
-    An object has a hash of its ETag for an mtime, and a ctime of 0.
-    """
-
-    size: int
-    mtime_ns: int
-    ctime_ns: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,75 +77,12 @@ def cache_folder(index_dir: str | os.PathLike[str] | None = None) -> Path:
     return home if isinstance(home := index_home(index_dir), Path) else user_cache()
 
 
-def user_cache() -> Path:
-    return Path(platformdirs.user_cache_dir("gpudata"))
-
-
 def store_at(home: Home) -> "Store":
     if isinstance(home, Path):
         return Store(home)
     from indexers.index.shared_cache import SharedStore
 
     return SharedStore(home, user_cache())
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
-
-
-@contextlib.contextmanager
-def draft(target: Path, mode: int = PUBLIC) -> Iterator[tuple[BinaryIO, Path]]:
-    """A hidden file beside `target`, to be moved there when it is whole. It is removed if it is not.
-
-    It is locked while it is written, so that `remove_abandoned_drafts` can tell if its writer was killed.
-    """
-    target.parent.mkdir(parents=True, exist_ok=True)
-    while True:
-        path = target.with_name(f".{target.name}.{_machine()}{secrets.token_hex(8)}")
-        try:
-            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
-                with contextlib.suppress(OSError):
-                    fcntl.flock(out, fcntl.LOCK_EX)
-                if path.exists():  # else it was taken for abandoned before it was locked
-                    yield out, path
-                    return
-        finally:
-            path.unlink(missing_ok=True)
-
-
-def remove_abandoned_drafts(folder: Path) -> int:
-    """Remove the drafts of killed processes from one of the cache's folders, and give the count of its entries."""
-    try:
-        names = os.listdir(folder)
-    except OSError:
-        return 0
-    for path in (folder / name for name in names if name.startswith(".")):
-        with contextlib.suppress(OSError):
-            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                path.unlink()
-            elif path.suffix.startswith(f".{_machine()}"):  # some file systems keep locks for each machine apart
-                with open(path, "rb") as file:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    path.unlink()
-    return len(names)
-
-
-def _machine() -> str:
-    return digest(os.uname().nodename)[:8]
-
-
-class Upkeep:
-    """Spaces out the tidying of folders. It lists them, which on every use would make many small uses quadratic."""
-
-    def __init__(self) -> None:
-        self._uses_left: dict[Path, float] = {}
-
-    def is_due(self, folder: Path, uses: float = 1) -> bool:
-        left = self._uses_left[folder] = self._uses_left.get(folder, 0) - uses
-        return left < 0
-
-    def done(self, folder: Path, entries: int) -> None:
-        self._uses_left[folder] = entries // _ENTRIES_A_USE
 
 
 @dataclass

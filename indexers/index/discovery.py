@@ -1,26 +1,19 @@
 """From a source to the files that it names, and whether a set of shards is complete."""
 
-import fnmatch
-import glob
 import os
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from indexers.base.errors import DataError, warn
-from indexers.base.names import is_named_like_picture, is_side_file, is_side_folder
-from indexers.index.exports.manifest import refuse_unfinished
-from indexers.storage.files import unreadable
+from indexers.base.names import is_named_like_picture
+from indexers.storage.listing import files_of, refuse_unfinished
 from indexers.storage.paths import exists
 from indexers.storage.urls import has_query, is_url, path_text, scrub
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-NO_DATA, NO_MATCH = "the folder holds no data files", "no data file matches this pattern"
-WHAT_COUNTS = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
 
 _NAME = re.compile(r"(.*?)([0-9]{1,9})([-_]of[-_]([0-9]{1,9})(?![0-9])[^?]*)")
 _SUBSET_SHARE = 1 / 4  # a part that is no larger was taken on purpose
@@ -37,7 +30,7 @@ def discover(source: Source, versions: dict[str, tuple[int, int]] | None = None)
     """
     parts = parts_of(source)
     urls = dict.fromkeys(part for part in parts if is_url(part) and not os.path.lexists(part))
-    found = {part: _files_of(part) for part in parts if part not in urls}
+    found = {part: files_of(part) for part in parts if part not in urls}
     refuse_unfinished({path.rpartition(os.sep)[0] or os.sep for paths in found.values() for path in paths})
     if urls:
         from indexers.storage.remote.listing import objects_of
@@ -60,111 +53,6 @@ def parts_of(source: Source) -> list[str]:
     if "" in parts:
         raise ValueError("a source is an empty string: give a file, folder or glob")
     return [path_text(part) for part in parts]
-
-
-def _files_of(text: str) -> list[str]:
-    if not os.path.lexists(text):
-        text = os.path.expanduser(text)
-    path = str(Path(text).absolute())
-    if os.path.isdir(path):
-        found, nothing = _walk([path]), NO_DATA
-    elif os.path.lexists(path):
-        return [path]
-    elif glob.escape(text) != text:
-        found, nothing = _matches(Path(path)), NO_MATCH
-    else:
-        raise DataError("no such file or folder", path=path, advice="Check the spelling and the working folder.")
-    if not found:
-        refuse_unfinished([path])
-        raise DataError(nothing, path=path, advice=WHAT_COUNTS)
-    return sorted(found)
-
-
-def _matches(pattern: Path) -> list[str]:
-    # The part that exists is taken as it is spelt: "run [2]/train-*" has one wildcard.
-    base = next(parent for parent in pattern.parents if os.path.isdir(parent))
-    rest = pattern.relative_to(base).parts
-    if "**" not in rest:
-        paths = _glob(str(base), rest)
-        folders = set(filter(os.path.isdir, paths))
-        files = [path for path in paths if path not in folders and not is_side_file(os.path.basename(path))]
-        return files + _walk(sorted(folders))
-    # Our own walk stands in for "**", since glob's follows loops of links.
-    at = rest.index("**")
-    tops = [os.path.join(top, "") for top in _glob(str(base), rest[:at]) if os.path.isdir(top)]
-    wanted = re.compile(tail_expression(rest[at:]), re.DOTALL)
-    return [path for top in tops for path in _walk([top]) if wanted.fullmatch(f"{path[len(top) :]}/")]
-
-
-def _glob(base: str, parts: tuple[str, ...]) -> list[str]:
-    """What matches under `base`. `glob.glob` would pass over a folder that cannot be listed, and lose its samples."""
-    paths = [base]
-    for part in parts:
-        folders = filter(os.path.isdir, paths)
-        paths = [os.path.join(folder, name) for folder in folders for name in _names_like(part, folder)]
-    return paths
-
-
-def _names_like(pattern: str, folder: str) -> list[str]:
-    try:
-        if glob.escape(pattern) == pattern:
-            os.lstat(os.path.join(folder, pattern))
-            return [pattern]
-        names = fnmatch.filter(os.listdir(folder), pattern)
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise unreadable(folder, error) from error
-    return names if pattern.startswith(".") else [name for name in names if not is_side_folder(name)]
-
-
-def tail_expression(parts: tuple[str, ...]) -> str:
-    """A regular expression for relative paths, with a final slash, that match `parts` or lie in a folder that does."""
-
-    def translate(wildcard: re.Match[str]) -> str:
-        text = wildcard[0]
-        if len(text) > 1:
-            negated = text[1] == "!"
-            return "[" + "^/" * negated + re.escape(text[1 + negated : -1]).replace(r"\-", "-") + "]"
-        return {"*": "[^/]*", "?": "[^/]"}.get(text, re.escape(text))
-
-    steps = ("(?:[^/]+/)*" if part == "**" else re.sub(r"\[!?[^\]]+\]|.", translate, part) + "/" for part in parts)
-    return "".join(steps) + ".*"
-
-
-def _is_side(entry: os.DirEntry[str]) -> bool:
-    if is_side_file(entry.name):
-        return is_side_folder(entry.name) or not os.path.isdir(entry.path)
-    return not entry.is_file(follow_symlinks=False) and is_side_folder(entry.name)
-
-
-def _walk(tops: list[str]) -> list[str]:
-    """The files under some folders. Each real folder is entered once, by its own name rather than by a link."""
-    found: list[str] = []
-    seen: set[str] = set()
-    pending = deque((top, os.path.realpath(top)) for top in tops)
-    above = {str(parent) for _, real in pending for parent in Path(real).parents} - {real for _, real in pending}
-    while pending:
-        folder, real = pending.popleft()
-        if real in seen or real in above:
-            continue
-        seen.add(real)
-        refuse_unfinished([real], above=False)  # it may have no data file yet
-        try:
-            with os.scandir(folder) as listing:
-                entries = sorted((entry for entry in listing if not _is_side(entry)), key=lambda entry: entry.name)
-        except OSError as error:
-            raise unreadable(folder, error) from error
-        for entry in entries:
-            if entry.is_file(follow_symlinks=False):
-                found.append(entry.path)
-            elif entry.is_dir(follow_symlinks=False):
-                pending.appendleft((entry.path, os.path.join(real, entry.name)))
-            elif os.path.isdir(entry.path):
-                pending.append((entry.path, os.path.realpath(entry.path)))
-            elif entry.is_symlink():  # a broken one too: it is named when it cannot be read
-                found.append(entry.path)
-    return found
 
 
 # Sets of files named like `train-00002-of-00008`, which say how many they should be.

@@ -15,9 +15,9 @@ from typing import BinaryIO, NamedTuple
 
 from indexers.base import limits
 from indexers.base.errors import DataError, Unavailable, is_shortage
-from indexers.index.cache import Stamp, Upkeep, digest, draft, remove_abandoned_drafts
+from indexers.storage.cache import Upkeep, digest, draft, remove_abandoned_drafts
 from indexers.storage.compression import BrokenStream, expand
-from indexers.storage.files import File, unreadable
+from indexers.storage.files import File, Stamp, unreadable
 from indexers.storage.paths import real
 from indexers.storage.privacy import PRIVATE, mode_for, narrow
 from indexers.storage.urls import is_url

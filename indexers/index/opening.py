@@ -20,11 +20,12 @@ from indexers.contract import Catalog, Options, Table
 from indexers.formats import registry
 from indexers.formats.tfrecord.tfds import files_of_split
 from indexers.index import packs
-from indexers.index.cache import Home, Stamp, Store, cache_folder, distinct, index_home, release_indexes, store_at
+from indexers.index.cache import Home, Store, cache_folder, distinct, index_home, release_indexes, store_at
 from indexers.index.discovery import Source, discover, missing_shards, parts_of
 from indexers.index.expansion import Copies
 from indexers.index.scanning import Findings, Marks, Progress, Scanner, format_of, judge_damage, stamp_of
 from indexers.index.seek_points import SeekPoints, find_seek_points
+from indexers.storage.files import Stamp
 from indexers.storage.paths import absolute, file_set
 from indexers.storage.urls import urls_among
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from indexers.base.arena import Array, Bytes
 from indexers.base.errors import Unavailable, despite_damage
-from indexers.index.cache import Home, digest, draft
+from indexers.index.cache import Home
+from indexers.storage.cache import digest, draft
 from indexers.storage.files import File
 from indexers.storage.paths import real
 from indexers.storage.privacy import mode_for, narrow

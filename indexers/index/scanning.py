@@ -21,11 +21,11 @@ from indexers.base.names import is_side_file
 from indexers.base.tasks import abandoned_on
 from indexers.contract import Options, Scan
 from indexers.formats import registry
-from indexers.index.cache import Entry, Kind, Stamp, scan_checksum
+from indexers.index.cache import Entry, Kind, scan_checksum
 from indexers.index.expansion import Copies, Copy
 from indexers.storage import urls
 from indexers.storage.compression import compression_of, expanded_head
-from indexers.storage.files import File, unreadable
+from indexers.storage.files import File, Stamp, unreadable
 
 PIECE_BYTES = 2**14
 _LARGE_BYTES = 2**18  # below this, further reads would slow the scan of a folder on a network disk

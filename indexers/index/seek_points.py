@@ -15,15 +15,15 @@ import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError, Unavailable, is_shortage
-from indexers.base.tasks import abandoned_on, brief_after_interrupt, tidy_on_sigterm
+from indexers.base.tasks import abandoned_on, brief_after_interrupt, for_workers, tidy_on_sigterm
 from indexers.codecs.pictures.seeking import PictureSubject
 from indexers.contract import NOT_LOOKED_AT, Blobs, Column, Directory, Subject, Table, Tally
 from indexers.index import packs
-from indexers.index.cache import Home, remove_abandoned_drafts, store_at
+from indexers.index.cache import Home, store_at
 from indexers.index.scanning import Progress, as_they_end, thread_count
+from indexers.storage.cache import remove_abandoned_drafts
 from indexers.storage.paths import file_set, names_in
 from indexers.storage.privacy import PRIVATE, mode_for
-from indexers.storage.urls import for_workers
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 

@@ -1,21 +1,28 @@
-"""Byte access to data files, which notices when they change."""
+"""Byte access to data files, which notices when they change.
+
+All reading is `pread`, since a mapped file that shrinks kills the process. Descriptors run out, so the process keeps
+only a bounded number open: the first files to be read get them, and the rest are opened for each read. In a shuffled
+order no other choice would hit more often.
+"""
 
 import errno
 import io
 import os
 import resource
+import stat
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from indexers.base.arena import Array, Bytes
 from indexers.base.errors import DataError, Unavailable, is_shortage
+from indexers.storage.handles import CTIME_NS, DESCRIPTOR, FAILED, MTIME_NS, NAME, OUTCOME, SIZE, SOUND, UNOPENED
 
 if TYPE_CHECKING:
     from indexers.storage.remote.cache import DiskCache
@@ -23,7 +30,7 @@ if TYPE_CHECKING:
 
 _MOST_ANCHORS = 32  # each takes a descriptor
 
-_anchors: "weakref.WeakValueDictionary[tuple[str, int], Anchor]" = weakref.WeakValueDictionary()
+_anchors: "weakref.WeakValueDictionary[tuple[str, int], _Anchor]" = weakref.WeakValueDictionary()
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,55 +39,20 @@ _REOPEN = "Open the dataset again to index it as it is now, and leave its files 
 _FREE_SOME = "The file may well be sound. Close other files or raise `ulimit -n`, or give the job more memory."
 _OUTAGES = {errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN}
 
-# Columns of the int64 table of handles that compiled readers are given. DESCRIPTOR is -1 for a file to be opened by
-# the path that starts at NAME. CTIME_NS is 0 where it is not watched. The reader sets OUTCOME.
-DESCRIPTOR, NAME, SIZE, MTIME_NS, CTIME_NS, OUTCOME = range(6)
-SOUND, DOUBTED, FAILED, UNOPENED = range(4)
-
 _NO_NAMES = np.zeros(1, np.uint8)
 _kept_descriptors: set[int] = set()
 _keeping = threading.Lock()
 
-# An open folder, by which a running job finds its files after the folder has been moved.
 
+class Stamp(NamedTuple):
+    """What tells that a file has changed. The ctime catches a replacement that keeps the size and the mtime.
 
-class Anchor:
-    """The folder that holds all files of a source. `now` is where it was last seen. Both paths end in a slash."""
+    An object has a hash of its ETag for an mtime, and a ctime of 0.
+    """
 
-    def __init__(self, folder: str) -> None:
-        self.folder = self.now = folder
-        self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        weakref.finalize(self, os.close, self._descriptor).atexit = False  # threads may still be reading
-
-    def locate(self, path: str) -> str:
-        if self.now is self.folder or not path.startswith(self.folder):
-            return path
-        return self.now + path[len(self.folder) :]
-
-    def follow(self) -> None:
-        """Look where the folder is now. Only Linux tells."""
-        with suppress(OSError):
-            self.now = os.path.join(os.readlink(f"/proc/self/fd/{self._descriptor}"), "")
-
-
-def anchor_of(paths: Sequence[str]) -> Anchor | None:
-    """The anchor for some local files, which sources in one folder share. None if there is no room for it."""
-    try:
-        folder = os.path.join(os.path.commonpath([os.path.dirname(min(paths)), os.path.dirname(max(paths))]), "")
-        key = folder, os.stat(folder).st_ino
-        anchor = _anchors.get(key)
-        if anchor is None and len(_anchors) < _MOST_ANCHORS:
-            anchor = _anchors[key] = Anchor(folder)
-    except OSError:
-        return None
-    return anchor
-
-
-# Byte access to data files.
-#
-# All reading is `pread`, since a mapped file that shrinks kills the process. Descriptors run out, so the process keeps
-# only a bounded number open: the first files to be read get them, and the rest are opened for each read. In a shuffled
-# order no other choice would hit more often.
+    size: int
+    mtime_ns: int
+    ctime_ns: int
 
 
 @dataclass(frozen=True)
@@ -90,9 +62,10 @@ class File:
     path: str
     size: int
     descriptor: int
+    remote: ClassVar[bool] = False  # if set, each read may cost a request
 
     def read(self, offset: int, nbytes: int) -> bytes:
-        """Up to `nbytes`: fewer only at the end of the file."""
+        """The `nbytes` at an offset, or fewer at the end of the file."""
         out = np.empty(max(0, min(nbytes, self.size - offset)), np.uint8)
         self.read_into(offset, out)
         return out.tobytes()
@@ -110,7 +83,7 @@ class File:
             done += count
 
     def will_read_through(self) -> None:
-        """A hint for a file that lies in a store: fetch it in large pieces."""
+        """Have a file that lies in a store fetched in large pieces."""
 
     def stream(self) -> BinaryIO:
         """The file for a library that wants a file object."""
@@ -140,6 +113,36 @@ class _Stream(io.RawIOBase):
         return len(out)
 
 
+@contextmanager
+def open_local(path: str, location: str, size: int, mtime_ns: int) -> Iterator[File]:
+    """The file whose bytes lie at `location`. A DataError is raised if it then lacks this size or time."""
+    try:
+        descriptor = os.open(location, os.O_RDONLY)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    try:
+        yield File(path, size, descriptor)
+        now = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    if (now.st_size, now.st_mtime_ns) != (size, mtime_ns):
+        raise DataError("the file changed while it was indexed", path=path, advice="Wait until it is written.")
+
+
+def stamp_of(path: str) -> Stamp:
+    """The stamp of a local file. A DataError is raised for anything else."""
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ELOOP) and os.path.islink(path):
+            cause = f"this link to {os.readlink(path)} leads nowhere"
+            raise DataError(cause, path=path, advice="Restore its target, or remove the link.") from error
+        raise unreadable(path, error) from error
+    if not stat.S_ISREG(status.st_mode):
+        raise DataError("this is a pipe or a device, which cannot be indexed", path=path, advice="Save it to a file.")
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
 def unreadable(path: str, error: OSError) -> DataError:
     """The error for a file that the system refuses. It is damage only if the fault is the file's own."""
     cause = f"cannot be read: {error.strerror or error}"
@@ -166,7 +169,7 @@ class FileSet:
         self._ctimes_ns = np.zeros(len(paths), np.int64)
         self._is_same: Callable[[int, File], bool] | None = None
         self._rewritten: set[int] = set()
-        self._anchor: Anchor | None = None
+        self._anchor: _Anchor | None = None
         weakref.finalize(self, _close_kept, self._descriptors).atexit = False  # threads may still be reading
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -186,14 +189,14 @@ class FileSet:
         followed from now on if their folder moves.
         """
         self._ctimes_ns, self._is_same = ctimes_ns, is_same
-        self._anchor = None if self.remote else anchor_of(self.paths)
+        self._anchor = None if self.remote else _anchor_of(self.paths)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     @contextmanager
     def open(self, number: int) -> Iterator[File]:
-        """The file, or a DataError if it has changed or vanished."""
+        """The open file. A DataError is raised if it has changed or vanished."""
         path, size = self.paths[number], int(self.sizes[number])
         kept = self._descriptors[number] >= 0 or self._keep(number)
         descriptor = int(self._descriptors[number]) if kept else self._open(number)
@@ -317,8 +320,43 @@ class FileSet:
         return True
 
 
+class _Anchor:
+    """The open folder that holds all files of a source, by which a running job finds them after it has been moved.
+
+    `now` is where it was last seen. Both paths end in a slash.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self.folder = self.now = folder
+        self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False  # threads may still be reading
+
+    def locate(self, path: str) -> str:
+        if self.now is self.folder or not path.startswith(self.folder):
+            return path
+        return self.now + path[len(self.folder) :]
+
+    def follow(self) -> None:
+        """Look where the folder is now. Only Linux tells."""
+        with suppress(OSError):
+            self.now = os.path.join(os.readlink(f"/proc/self/fd/{self._descriptor}"), "")
+
+
+def _anchor_of(paths: Sequence[str]) -> _Anchor | None:
+    """The anchor for some local files, which sources in one folder share. None if there is no room for it."""
+    try:
+        folder = os.path.join(os.path.commonpath([os.path.dirname(min(paths)), os.path.dirname(max(paths))]), "")
+        key = folder, os.stat(folder).st_ino
+        anchor = _anchors.get(key)
+        if anchor is None and len(_anchors) < _MOST_ANCHORS:
+            anchor = _anchors[key] = _Anchor(folder)
+    except OSError:
+        return None
+    return anchor
+
+
 def run_on(data: Bytes, reader: Callable[..., int], count: int, *arguments: object) -> int:
-    """As `FileSet.run`, with `count` handles that all stand for a file that holds `data`."""
+    """Call a reader as `FileSet.run` does, with `count` handles that all stand for a file that holds `data`."""
     with open(os.memfd_create("gpudata"), "wb") if hasattr(os, "memfd_create") else tempfile.TemporaryFile() as file:
         file.write(data.data)
         file.flush()

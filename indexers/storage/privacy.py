@@ -1,4 +1,4 @@
-"""Modes for files in the cache folder, so that they are no more readable than the data that they were made from."""
+"""Modes for new files, so that they are no more readable than the data that they were made from."""
 
 import contextlib
 import functools
@@ -43,6 +43,16 @@ def mode_for(sources: Iterable[str], folder: Path) -> int:
     return mode
 
 
+def common_mode(paths: Iterable[str], folder: Path) -> int:
+    """The mode for a new file in `folder` that goes by the modes of these files and folders alone, and not objects."""
+    mode, group = PUBLIC, _group_of_new_files(folder)
+    for path in paths:
+        with contextlib.suppress(OSError):  # a glob, or a file whose loss is told when it is read
+            if not (is_url(path) or (status := os.stat(path)).st_mode & stat.S_IROTH):
+                mode &= GROUP if status.st_mode & stat.S_IRGRP and status.st_gid == group else PRIVATE
+    return mode
+
+
 def narrow(path: str | Path, mode: int) -> None:
     """Take from a file of ours the rights that `mode` lacks."""
     with contextlib.suppress(OSError):
@@ -51,7 +61,7 @@ def narrow(path: str | Path, mode: int) -> None:
 
 
 def _group_of_new_files(folder: Path) -> int:
-    status = next(above for above in (folder, *folder.parents) if above.exists()).stat()
+    status = next(above for above in (folder, *folder.parents) if os.path.exists(above)).stat()
     return status.st_gid if status.st_mode & stat.S_ISGID else os.getegid()
 
 

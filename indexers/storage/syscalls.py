@@ -12,7 +12,7 @@ from numba.core import cgutils
 from indexers.base.arena import Array, Bytes
 from indexers.base.intrinsics import load_le32, load_le64
 from indexers.base.jit import inline, intrinsic, routine
-from indexers.storage.files import CTIME_NS, DESCRIPTOR, DOUBTED, FAILED, MTIME_NS, NAME, OUTCOME, SIZE, UNOPENED
+from indexers.storage.handles import CTIME_NS, DESCRIPTOR, DOUBTED, FAILED, MTIME_NS, NAME, OUTCOME, SIZE, UNOPENED
 
 # Also for constants: numba compiles a function once more for each literal that it is called with.
 int64 = cast(Callable[[Any], int], np.int64)
@@ -120,7 +120,7 @@ def fill(descriptor: int, offset: int, out: Bytes, start: int, nbytes: int) -> b
 def read_ranges(
     handles: Array, names: Bytes, numbers: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array
 ) -> int:
-    """Ranges of one file must be neighbours. Those that touch, both there and in `out`, are read as one."""
+    """Copy ranges to `out`. Those of one file must be neighbours, and those that touch are read as one."""
     k = int64(0)
     while k < len(numbers):
         first, succeeded = k, True

@@ -1,14 +1,19 @@
-"""URLs and their credentials. A URL's name has none, so it is all that may be stored or shown."""
+"""URLs and their credentials. A URL's name has none, so it is all that may be stored or shown.
+
+What a URL holds besides its name goes to worker processes, and into no other pickle. A pickle is for a worker if
+`multiprocessing` makes it, as for a DataLoader or a process pool, or if it is made inside `for_workers`. Any other may
+be stored, as in a checkpoint.
+"""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 from urllib.parse import quote
+
+from indexers.base.tasks import is_for_workers
 
 WEB = ("http://", "https://")
 
@@ -30,17 +35,13 @@ _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_
 
 _addresses: dict[str, str] = {}  # by name: the URLs that this process was given, where they hold more than their names
 
-_sending = ContextVar("sending", default=False)
-
-# URLs and their names. A name has no credentials, so it is all that may be stored or shown.
-
 
 def is_url(text: object) -> bool:
     return isinstance(text, str) and "://" in text and _SCHEME.match(text) is not None
 
 
 def path_text(path: str | os.PathLike[str]) -> str:
-    """`os.fspath`, which refuses a spoilt URL. Taken for a local path, its password would show in messages."""
+    """The text of a path. A spoilt URL is refused: taken for a local path, its password would show in messages."""
     text = os.fspath(path)
     if (
         ":/" in text
@@ -95,6 +96,18 @@ def lacks_query(name: str) -> bool:
 def below(folder: str, path: str) -> str:
     """The name of the file at a relative path, in a local folder too. In a web URL, some of its signs need escapes."""
     return f"{folder}/{_SPECIAL.sub(lambda sign: quote(sign[0]), path) if folder.startswith(WEB) else path}"
+
+
+def parent_of(folder: str) -> str:
+    """The folder around a path or a name. The root, a bucket and a server are their own parents."""
+    if not is_url(folder):
+        return os.path.dirname(folder)
+    return folder.rpartition("/")[0] if folder.count("/") > 2 else folder
+
+
+def depth_of(folder: str) -> int:
+    """How many levels a path or a name lies below its root, bucket or server."""
+    return folder.count("/") - (2 if is_url(folder) else 0)
 
 
 def remember(url: str) -> str:
@@ -152,30 +165,14 @@ def scrub(text: str) -> str:
     return text
 
 
-# What a URL holds besides its name goes to worker processes, and into no other pickle.
-#
-# A pickle is for a worker if `multiprocessing` makes it, as for a DataLoader or a process pool, or if it is made inside
-# `for_workers`. Any other may be stored, as in a checkpoint.
-
-
-@contextmanager
-def for_workers() -> Iterator[None]:
-    """Pickles that this thread makes meanwhile keep their credentials, and so must never be stored."""
-    token = _sending.set(True)
-    try:
-        yield
-    finally:
-        _sending.reset(token)
-
-
 class Addresses:
-    """Stands in a pickle for `urls.addresses(names)`, and comes out of it as that."""
+    """A stand-in for `addresses(names)` in a pickle, which comes out of it as that."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._by_name = addresses(names)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if _sending.get():
+        if is_for_workers():
             return self.reduce_whole()
         return dict, ({name: url for name, url in self._by_name.items() if is_public(url)},)
 
@@ -192,7 +189,7 @@ class Url(str):
         return repr(name_of(str(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if _sending.get():
+        if is_for_workers():
             return self.reduce_whole()
         return str, (remember(str(self)),)  # so that a copy still works in this process
 

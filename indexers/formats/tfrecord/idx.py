@@ -8,7 +8,7 @@ import numpy as np
 
 from indexers.contract import Table
 from indexers.formats.tfrecord.records import RecordTable
-from indexers.index.cache import draft
+from indexers.storage.cache import draft
 from indexers.storage.paths import absolute
 
 _LINES_AT_ONCE = 2**16

@@ -1,14 +1,12 @@
 """The files that describe an export. They are stored formats: raise VERSION if old readers would misread them."""
 
-import errno
-import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.format import dtype_to_descr
@@ -18,11 +16,11 @@ from indexers.base.errors import DataError, Unavailable
 from indexers.contract import Feature
 from indexers.formats.arrays.series import stored_dtype
 from indexers.storage.files import unreadable
-from indexers.storage.urls import WEB, is_url, name_of
+from indexers.storage.listing import NEXT
+from indexers.storage.paths import open_whole
 
 VERSION = 1
-MANIFEST, PARTS, MARKER = "gpudata-export.json", "gpudata-parts.jsonl", "gpudata-unfinished.json"
-NEXT = ".gpudata-next"  # where an export is written that is to replace another
+MANIFEST, PARTS = "gpudata-export.json", "gpudata-parts.jsonl"
 FURTHER = "gpudata-further"
 LAYOUTS = {"tfrecord": ("shards",), "npy": ("files", "stacks"), "fits": ("files",), "images": ("files",)}
 EXPORT_AGAIN = "Copy the folder again, or delete what is damaged and export it again with --overwrite."
@@ -34,43 +32,6 @@ Shape = tuple[int | None, ...] | None
 
 TIME = np.dtype("datetime64[us]")
 NO_SERIES = -1  # of samples that have no neighbours
-
-# Reading an export's own small files, by path or by URL.
-
-
-def opened(path: str) -> BinaryIO:
-    """A URL is fetched whole."""
-    if not is_url(path):
-        return open(path, "rb")
-    from indexers.storage.remote import objects
-
-    (data,) = objects.read_all([path])
-    if data is None:
-        raise FileNotFoundError(errno.ENOENT, "there is no such object, or access is denied")
-    return io.BytesIO(data)
-
-
-def holding(folders: Sequence[str], name: str) -> list[str]:
-    """Those of the folders that have an export's marker or manifest."""
-    urls, found = list(filter(is_url, folders)), set[str]()
-    if urls:
-        from indexers.storage.remote import objects
-
-        for url, start in zip(urls, objects.first_bytes([f"{url}/{name}" for url in urls]), strict=True):
-            # Some web servers answer any request with a page, or with the file whatever its name.
-            if start is not None and (start.lstrip().startswith(b"{") or not url.startswith(WEB)):
-                found.add(url)
-    return [one for one in folders if (one in found if is_url(one) else os.path.exists(os.path.join(one, name)))]
-
-
-def parent_of(folder: str) -> str:
-    """The root, a bucket and a server are their own parents."""
-    if not is_url(folder):
-        return os.path.dirname(folder)
-    return folder.rpartition("/")[0] if folder.count("/") > 2 else folder
-
-
-# The files that describe an export. They are stored formats: raise VERSION if old readers would misread them.
 
 
 @dataclass(frozen=True)
@@ -191,7 +152,7 @@ class Manifest:
     @classmethod
     def read(cls, folder: str) -> Self:
         path = os.path.join(folder, MANIFEST)
-        with understood(path), opened(path) as file:
+        with understood(path), open_whole(path) as file:
             stored = json.load(file)
             if stored["version"] != VERSION:
                 cause = f"the export is of version {stored['version']!r:.20}, and this gpudata reads version {VERSION}"
@@ -211,7 +172,7 @@ def read_parts(path: str, crc: int | None = None) -> Iterator[Part]:
     """The parts in a list, one at a time. After the last, the list's checksum is compared with `crc`."""
     from crc32c import crc32c
 
-    with understood(path), opened(path) as file:
+    with understood(path), open_whole(path) as file:
         found = 0
         for line in file:
             found = crc32c(line, found)
@@ -235,21 +196,6 @@ def understood(path: str) -> Iterator[None]:
         raise DataError(f"the export's description is damaged: {reason}", path=path, advice=EXPORT_AGAIN) from error
 
 
-def refuse_unfinished(folders: Iterable[str], above: bool = True) -> None:
-    """Raise a DataError if one of these folders, or with `above` one around them, is an export that has not ended.
-
-    Each distinct URL among them costs one request.
-    """
-    seen: dict[str, None] = {}
-    for folder in folders:
-        folder = name_of(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder) if above else folder
-        while folder not in seen and not folder.endswith(f"/{NEXT}"):  # what lies there has a marker of its own
-            seen[folder] = None
-            folder = parent_of(folder) if above else folder
-    for folder in holding(list(seen), MARKER):
-        raise unfinished(folder)
-
-
 def replacement_in(marker: bytes | None) -> str | None:
     """The fingerprint of the whole export that is being moved into a folder, if the folder's marker tells of one."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -261,15 +207,6 @@ def replacement_in(marker: bytes | None) -> str | None:
 
 def replacement_folder(fingerprint: str) -> str:
     return f"{NEXT}/{fingerprint[:16]}"
-
-
-class Unfinished(DataError):
-    """An export has not ended."""
-
-
-def unfinished(folder: str) -> DataError:
-    advice = "Run the same export again to finish it, or wait for it if it is still running."
-    return Unfinished("this export is unfinished, so samples are missing", path=folder, advice=advice)
 
 
 # Where and when an export's samples lay in its source, so that shards neither add breaks nor hide gaps.

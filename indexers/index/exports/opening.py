@@ -20,16 +20,11 @@ from indexers.formats.registry import is_named_like_data
 from indexers.index.exports.manifest import (
     EXPORT_AGAIN,
     MANIFEST,
-    MARKER,
     PARTS,
     Manifest,
     Part,
     Timeline,
-    Unfinished,
-    holding,
-    opened,
     read_parts,
-    refuse_unfinished,
     replacement_folder,
     replacement_in,
     understood,
@@ -37,6 +32,8 @@ from indexers.index.exports.manifest import (
 from indexers.index.exports.tables import FolderTable, PackedTable, SideHeaders, SideRecords
 from indexers.index.opening import Indexed
 from indexers.index.seek_points import SeekPoints, find_seek_points
+from indexers.storage.listing import MARKER, Unfinished, holding, refuse_unfinished
+from indexers.storage.paths import open_whole
 from indexers.storage.urls import below, has_query, is_url, urls_among
 
 Index = Callable[[list[str], Options], Indexed]
@@ -65,7 +62,7 @@ def open_export(origins: Sequence[str], options: Options, index: Index, executor
 
 def _replacements_in(folder: str) -> list[str]:
     """Where the new export lies whole, while its files are moved into an old one's place."""
-    with suppress(OSError), opened(f"{folder.rstrip('/')}/{MARKER}") as marker:
+    with suppress(OSError), open_whole(f"{folder.rstrip('/')}/{MARKER}") as marker:
         if fingerprint := replacement_in(marker.read()):
             return holding([f"{folder.rstrip('/')}/{replacement_folder(fingerprint)}"], MANIFEST)
     return []
@@ -204,7 +201,7 @@ class _Opener:
         part = self._parts[unit]
         if paths := part.paths("shapes", name):
             with understood(path := below(self._folder, paths[0])):
-                with opened(path) as file:
+                with open_whole(path) as file:
                     data = file.read()
                 header = read_header(lambda nbytes: data[:nbytes], path, None)
                 if header.description != "<i8" or len(header.shape) != 2 or header.shape[0] != part.samples:

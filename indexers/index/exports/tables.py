@@ -16,8 +16,9 @@ from indexers.codecs.records import IMAGE
 from indexers.contract import Arrays, Blobs, Column, Feature, Pixels, Stored, Table
 from indexers.formats.fits.header import Header
 from indexers.formats.fits.table import as_column
-from indexers.index.exports.manifest import EXPORT_AGAIN, StoredField, opened, understood
+from indexers.index.exports.manifest import EXPORT_AGAIN, StoredField, understood
 from indexers.storage.files import FileSet
+from indexers.storage.paths import open_whole
 from indexers.storage.urls import is_url
 
 _KEPT_BYTES = 2**26
@@ -106,7 +107,7 @@ class SideHeaders:
     def _fetched(self, url: str) -> bytes:
         """The last files that were needed are kept, so that a line does not cost a request."""
         if (text := self._kept.get(url)) is None:
-            with opened(url) as file:
+            with open_whole(url) as file:
                 text = file.read()
             kept = list(self._kept.items())
             while kept and sum(len(other) for _, other in kept) > _KEPT_BYTES:

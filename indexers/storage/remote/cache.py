@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from crc32c import crc32c
 
 from indexers.base.errors import warn
-from indexers.index.cache import digest, user_cache
+from indexers.storage.cache import digest, user_cache
 from indexers.storage.remote import objects as ranges
 from indexers.storage.remote.objects import Range
 from indexers.storage.remote.requests import Version

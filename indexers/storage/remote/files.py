@@ -65,6 +65,7 @@ class _Window:
 @dataclass(frozen=True)
 class RemoteFile(File):
     window: _Window
+    remote = True
 
     def read_into(self, offset: int, out: Bytes) -> None:
         self.window.read_into(int(offset), out)

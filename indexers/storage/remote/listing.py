@@ -11,9 +11,16 @@ from urllib.parse import unquote, urljoin
 from indexers.base.errors import DataError
 from indexers.base.limits import HEADER_BYTES
 from indexers.base.names import is_side_file, is_side_folder
-from indexers.index.discovery import NO_DATA, NO_MATCH, WHAT_COUNTS, tail_expression
-from indexers.index.exports.manifest import MARKER, refuse_unfinished, unfinished
 from indexers.storage import urls
+from indexers.storage.listing import (
+    MARKER,
+    NO_DATA,
+    NO_MATCH,
+    WHAT_COUNTS,
+    refuse_unfinished,
+    tail_expression,
+    unfinished,
+)
 from indexers.storage.remote.objects import whole
 from indexers.storage.remote.requests import Access, Denied, NotFound, Version, each, gather, retrying_async
 from indexers.storage.urls import WEB

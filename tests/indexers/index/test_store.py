@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from indexers.index import cache
-from indexers.index.cache import Entry, Kind, Stamp, Store, cache_folder
+from indexers.index.cache import Entry, Kind, Store, cache_folder
+from indexers.storage.files import Stamp
 
 
 def entry(*numbers, layout=None):

@@ -16,8 +16,9 @@ import gpudata as gd
 from indexers.contract import Options
 from indexers.index import cache as store
 from indexers.index import opening
-from indexers.index.cache import Store, draft, remove_abandoned_drafts
+from indexers.index.cache import Store
 from indexers.index.opening import open_table
+from indexers.storage.cache import draft, remove_abandoned_drafts
 from tests.indexers.codecs.pictures.decoding import encode, noise
 
 

@@ -12,8 +12,8 @@ from indexers.base.errors import DataError
 from indexers.codecs.pictures.seeking import PictureSubject
 from indexers.contract import Tally
 from indexers.index import packs, seek_points
-from indexers.index.cache import draft
 from indexers.index.seek_points import advise, coverage, find_seek_points
+from indexers.storage.cache import draft
 from tests.indexers.codecs.pictures.decoding import by_pillow, encode, noise, regions_of
 from tests.makers.tfrecord import example, write_shard
 

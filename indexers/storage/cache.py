@@ -1,0 +1,82 @@
+"""The cache folder on this machine: where it is, and how its files are named, written and tidied."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+from indexers.storage.privacy import PUBLIC
+
+_ABANDONED_SECONDS = 600  # without a write, for a draft whose lock tells nothing
+_ENTRIES_A_USE = 64
+
+
+def user_cache() -> Path:
+    return Path(platformdirs.user_cache_dir("gpudata"))
+
+
+def digest(text: str) -> str:
+    """A file name that stands for some text, such as a path."""
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+
+@contextlib.contextmanager
+def draft(target: Path, mode: int = PUBLIC) -> Iterator[tuple[BinaryIO, Path]]:
+    """A hidden file beside `target`, to be moved there when it is whole. It is removed if it is not.
+
+    It is locked while it is written, so that `remove_abandoned_drafts` can tell if its writer was killed.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        path = target.with_name(f".{target.name}.{_machine()}{secrets.token_hex(8)}")
+        try:
+            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
+                with contextlib.suppress(OSError):
+                    fcntl.flock(out, fcntl.LOCK_EX)
+                if path.exists():  # else it was taken for abandoned before it was locked
+                    yield out, path
+                    return
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def remove_abandoned_drafts(folder: Path) -> int:
+    """Remove the drafts of killed processes from one of the cache's folders, and give the count of its entries."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return 0
+    for path in (folder / name for name in names if name.startswith(".")):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
+            elif path.suffix.startswith(f".{_machine()}"):  # some file systems keep locks for each machine apart
+                with open(path, "rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    path.unlink()
+    return len(names)
+
+
+def _machine() -> str:
+    return digest(os.uname().nodename)[:8]
+
+
+class Upkeep:
+    """Spaces out the tidying of folders. It lists them, which on every use would make many small uses quadratic."""
+
+    def __init__(self) -> None:
+        self._uses_left: dict[Path, float] = {}
+
+    def is_due(self, folder: Path, uses: float = 1) -> bool:
+        left = self._uses_left[folder] = self._uses_left.get(folder, 0) - uses
+        return left < 0
+
+    def done(self, folder: Path, entries: int) -> None:
+        self._uses_left[folder] = entries // _ENTRIES_A_USE

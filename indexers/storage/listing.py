@@ -1,0 +1,168 @@
+"""From a local file, folder or glob to the data files that it names, and the rules that listings of stores share.
+
+A folder that an export is still writing has a marker, and is refused: its files would be only some of the data.
+"""
+
+import fnmatch
+import glob
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from indexers.base.errors import DataError
+from indexers.base.names import is_side_file, is_side_folder
+from indexers.storage.files import unreadable
+from indexers.storage.urls import WEB, is_url, name_of, parent_of, urls_among
+
+MARKER = "gpudata-unfinished.json"
+NEXT = ".gpudata-next"  # where an export is written that is to replace another
+
+NO_DATA, NO_MATCH = "the folder holds no data files", "no data file matches this pattern"
+WHAT_COUNTS = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
+
+
+def files_of(text: str) -> list[str]:
+    """The absolute paths of the data files that a local file, folder or glob names, sorted."""
+    if not os.path.lexists(text):
+        text = os.path.expanduser(text)
+    path = str(Path(text).absolute())
+    if os.path.isdir(path):
+        found, nothing = _walk([path]), NO_DATA
+    elif os.path.lexists(path):
+        return [path]
+    elif glob.escape(text) != text:
+        found, nothing = _matches(Path(path)), NO_MATCH
+    else:
+        raise DataError("no such file or folder", path=path, advice="Check the spelling and the working folder.")
+    if not found:
+        refuse_unfinished([path])
+        raise DataError(nothing, path=path, advice=WHAT_COUNTS)
+    return sorted(found)
+
+
+def _matches(pattern: Path) -> list[str]:
+    # The part that exists is taken as it is spelt: "run [2]/train-*" has one wildcard.
+    base = next(parent for parent in pattern.parents if os.path.isdir(parent))
+    rest = pattern.relative_to(base).parts
+    if "**" not in rest:
+        paths = _glob(str(base), rest)
+        folders = set(filter(os.path.isdir, paths))
+        files = [path for path in paths if path not in folders and not is_side_file(os.path.basename(path))]
+        return files + _walk(sorted(folders))
+    # Our own walk stands in for "**", since glob's follows loops of links.
+    at = rest.index("**")
+    tops = [os.path.join(top, "") for top in _glob(str(base), rest[:at]) if os.path.isdir(top)]
+    wanted = re.compile(tail_expression(rest[at:]), re.DOTALL)
+    return [path for top in tops for path in _walk([top]) if wanted.fullmatch(f"{path[len(top) :]}/")]
+
+
+def _glob(base: str, parts: tuple[str, ...]) -> list[str]:
+    """What matches under `base`. `glob.glob` would pass over a folder that cannot be listed, and lose its samples."""
+    paths = [base]
+    for part in parts:
+        folders = filter(os.path.isdir, paths)
+        paths = [os.path.join(folder, name) for folder in folders for name in _names_like(part, folder)]
+    return paths
+
+
+def _names_like(pattern: str, folder: str) -> list[str]:
+    try:
+        if glob.escape(pattern) == pattern:
+            os.lstat(os.path.join(folder, pattern))
+            return [pattern]
+        names = fnmatch.filter(os.listdir(folder), pattern)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise unreadable(folder, error) from error
+    return names if pattern.startswith(".") else [name for name in names if not is_side_folder(name)]
+
+
+def tail_expression(parts: tuple[str, ...]) -> str:
+    """A regular expression for relative paths, with a final slash, that match `parts` or lie in a folder that does."""
+
+    def translate(wildcard: re.Match[str]) -> str:
+        text = wildcard[0]
+        if len(text) > 1:
+            negated = text[1] == "!"
+            members = re.escape(text[2 if negated else 1 : -1]).replace(r"\-", "-")
+            return f"[^/{members}]" if negated else f"[{members}]"
+        return {"*": "[^/]*", "?": "[^/]"}.get(text, re.escape(text))
+
+    steps = ("(?:[^/]+/)*" if part == "**" else re.sub(r"\[!?[^\]]+\]|.", translate, part) + "/" for part in parts)
+    return "".join(steps) + ".*"
+
+
+def _is_side(entry: os.DirEntry[str]) -> bool:
+    if is_side_file(entry.name):
+        return is_side_folder(entry.name) or not os.path.isdir(entry.path)
+    return not entry.is_file(follow_symlinks=False) and is_side_folder(entry.name)
+
+
+def _walk(tops: list[str]) -> list[str]:
+    """The files under some folders. Each real folder is entered once, by its own name rather than by a link."""
+    found: list[str] = []
+    seen: set[str] = set()
+    pending = deque((top, os.path.realpath(top)) for top in tops)
+    above = {str(parent) for _, real in pending for parent in Path(real).parents} - {real for _, real in pending}
+    while pending:
+        folder, real = pending.popleft()
+        if real in seen or real in above:
+            continue
+        seen.add(real)
+        if os.path.exists(os.path.join(real, MARKER)) and not real.endswith(f"/{NEXT}"):  # it may have no data file yet
+            raise unfinished(real)
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted((entry for entry in listing if not _is_side(entry)), key=lambda entry: entry.name)
+        except OSError as error:
+            raise unreadable(folder, error) from error
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                found.append(entry.path)
+            elif entry.is_dir(follow_symlinks=False):
+                pending.appendleft((entry.path, os.path.join(real, entry.name)))
+            elif os.path.isdir(entry.path):
+                pending.append((entry.path, os.path.realpath(entry.path)))
+            elif entry.is_symlink():  # a broken one too: it is named when it cannot be read
+                found.append(entry.path)
+    return found
+
+
+class Unfinished(DataError):
+    """An export has not ended."""
+
+
+def unfinished(folder: str) -> DataError:
+    advice = "Run the same export again to finish it, or wait for it if it is still running."
+    return Unfinished("this export is unfinished, so samples are missing", path=folder, advice=advice)
+
+
+def refuse_unfinished(folders: Iterable[str]) -> None:
+    """Raise a DataError if one of these folders, or one around them, is an export that has not ended.
+
+    Each distinct URL among them costs one request.
+    """
+    seen: dict[str, None] = {}
+    for folder in folders:
+        folder = name_of(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder)
+        while folder not in seen and not folder.endswith(f"/{NEXT}"):  # what lies there has a marker of its own
+            seen[folder] = None
+            folder = parent_of(folder)
+    if marked := holding(list(seen), MARKER):
+        raise unfinished(marked[0])
+
+
+def holding(folders: Sequence[str], name: str) -> list[str]:
+    """Those of the folders that have a JSON file of this name, such as an export's marker."""
+    urls, found = urls_among(folders), set[str]()
+    if urls:
+        from indexers.storage.remote import objects
+
+        for url, start in zip(urls, objects.first_bytes([f"{url}/{name}" for url in urls]), strict=True):
+            # Some web servers answer any request with a page, or with the file whatever its name.
+            if start is not None and (start.lstrip().startswith(b"{") or not url.startswith(WEB)):
+                found.add(url)
+    return [one for one in folders if (one in found if is_url(one) else os.path.exists(os.path.join(one, name)))]
