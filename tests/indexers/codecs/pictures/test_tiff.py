@@ -153,12 +153,12 @@ def test_pages_that_are_channels_or_rows_make_one_picture():
 
 @pytest.mark.parametrize("axes", ["CYX", "YXC"])
 def test_many_bands_are_read_once_their_axis_is_named(axes):
-    values = values_of("u2", 20, 21, 50)
+    values = values_of("u2", 37, 45, 50)
     assert_regions(written(values if axes == "YXC" else values.transpose(2, 0, 1), metadata={"axes": axes}), values)
 
 
 def test_a_page_that_does_not_say_what_zero_stands_for_is_not_inverted():
-    values = noise(9, 9, 1)
+    values = noise(37, 45, 1)
     data = with_bands(values).replace(struct.pack("<HHI", 262, 3, 1), struct.pack("<HHI", 263, 3, 1))
     assert_regions(data, values.repeat(3, axis=2))
 
