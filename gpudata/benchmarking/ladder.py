@@ -19,7 +19,8 @@ from gpudata.benchmarking.findings import Findings
 from gpudata.benchmarking.report import Report
 from gpudata.benchmarking.synthetic import Replay, replay_of, steps_of
 from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, bytes_in, measure, samples_in, simulated_step
-from gpudata.datasets.dataset import Dataset, Node
+from gpudata.datasets.base import Node
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.streams import Stream
 from gpudata.loader import Loader, engine_of

@@ -14,7 +14,8 @@ import numpy as np
 from gpudata import text
 from gpudata.benchmarking.synthetic import steps_of
 from gpudata.benchmarking.verdict import NEGLIGIBLE, noise_between
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import seek_points_of
 from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record

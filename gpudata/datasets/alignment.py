@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.scalars import HEADER, scalars, spread
 from indexers.base.arena import Array
 from indexers.base.errors import warn

@@ -10,29 +10,28 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.columns import Columns, HeldPixels, content, decoded_images, to_column
-from gpudata.datasets.concatenation import MixedPixels, interleaved
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading, Samples, Wrapper
+from gpudata.datasets.columns import Columns, HeldPixels, MixedPixels, decoded_images, interleaved, to_column
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.sources import sources_in
-from gpudata.datasets.subset import Subset
-from gpudata.fields import Field
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.base.limits import size_in_bytes
 from indexers.contract import Pixels
 
 _OVERHEAD = 200  # of an entry: its key, its place in a dict and its own header
-_TRIALS = 8
 
 
-class Cache(Subset):
-    """Nothing is ever put out: when every sample comes once an epoch, no other choice gives more hits."""
+class Cache(Wrapper):
+    """Samples that are kept in memory as they are read, until the budget is used.
 
-    def __init__(self, base: Dataset, budget: float | str, decoded: bool) -> None:
-        super().__init__(base, np.arange(len(base)))
-        self.budget, self.nbytes = size_in_bytes("budget", budget), 0
-        _refuse_randomness(base)
+    Nothing is ever put out: when every sample comes once an epoch, no other choice gives more hits.
+    """
+
+    def __init__(self, base: Samples, budget: float | str, decoded: bool) -> None:
+        self.base, self.budget, self.nbytes = base, size_in_bytes("budget", budget), 0
+        base.check_fixed()
+        for part in base.walk(Samples):  # type: ignore[type-abstract]
+            part.check_cacheable()
         self.fields = {
             name: replace(field, encoded=False) if decoded or field.frames else field
             for name, field in base.fields.items()
@@ -41,11 +40,8 @@ class Cache(Subset):
         self._turned: dict[str, bool] = {}  # by EXIF orientation, for pictures that are held as bytes
         self._full, self._lock = False, threading.Lock()
 
-    def __repr__(self) -> str:
-        return f"{super().__repr__()[:-1]}; {self.nbytes:,} of {self.budget:,} bytes cached>"
-
     def __getstate__(self) -> dict[str, Any]:
-        """A copy in another process begins empty."""
+        """Its attributes without the samples, so that a copy in another process begins empty."""
         return vars(self) | {"_held": defaultdict(dict), "_lock": None, "_full": False, "nbytes": 0}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -54,9 +50,6 @@ class Cache(Subset):
     def identity(self) -> str:
         decoded = [name for name, field in self.fields.items() if field != self.base.fields[name]]
         return fingerprint("decoded", self.base, decoded) if decoded else self.base.identity()
-
-    def field(self, name: str) -> Field | None:
-        return self.fields.get(name) or self.base.field(name)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         if reading.allow_missing or not names or not self.fields.keys() >= set(names):
@@ -74,7 +67,7 @@ class Cache(Subset):
         return {name: interleaved([found[name], missed[name]], places) for name in names}
 
     def _keep(self, indices: Array, columns: Columns, reading: Reading) -> bool:
-        """Whether there was room for all. From then on, reads are by region again."""
+        """Keep samples, and say whether there was room for all. Once there is none, reads are by region again."""
         values = {name: self._to_hold(name, column, reading) for name, column in columns.items()}
         with self._lock:
             for row, index in enumerate(indices.tolist()):
@@ -123,6 +116,7 @@ class Cache(Subset):
 
 
 def _turns(pictures: Any) -> set[bool]:
+    """Whether EXIF orientations are applied, for each column that the pictures come from."""
     return set().union(*map(_turns, pictures.columns)) if isinstance(pictures, MixedPixels) else {pictures.turned}
 
 
@@ -137,14 +131,3 @@ def held_bytes(value: Any) -> int:
     if isinstance(value, dict | tuple):
         return sys.getsizeof(value) + sum(map(held_bytes, value.values() if isinstance(value, dict) else value))
     return sum(map(held_bytes, value)) if isinstance(value, list | np.ndarray) else sys.getsizeof(value)
-
-
-def _refuse_randomness(dataset: Dataset) -> None:
-    dataset.places(np.arange(0))  # refuses samples that change with the epoch
-    for source in sources_in(dataset):
-        for index in range(min(len(source), _TRIALS)):
-            if len({content(list(source.sample(index).values())) for _ in range(2)}) > 1:
-                raise ValueError(
-                    f"{source.origin(index, None, Reading())} differs from call to call, and a cache would freeze it. "
-                    "Move the random transforms from the source to the loader's ops"
-                )

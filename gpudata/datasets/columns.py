@@ -1,9 +1,14 @@
-"""Columns in memory, and the way between columns, which ops work on, and samples, which users see."""
+"""Columns, which datasets give and ops work on, and the way between them and samples, which users see.
+
+An image or mask column is a `Pixels`, with `frames` rows a sample where the field has frames. A box column is a list
+of float32 (count, 4) arrays in pixels. A value column is a dense array, or a list with None for what is missing.
+"""
 
 import ctypes
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +23,7 @@ Counted = Callable[[int], None]
 Sample = dict[str, Any]
 Columns = dict[str, Any]
 
-# Pixels that are in memory already.
+_FEWEST_BYTES_A_CALL = 2**18  # below this, a call into a part costs more than the copy that it saves
 
 
 class HeldPixels(Pixels):
@@ -59,6 +64,8 @@ class HeldPixels(Pixels):
 
 @dataclass
 class HeldRegions(Stored):
+    """Regions of images that are in memory already, and need no decoding."""
+
     picks: Array
     views: Views
     bytes_read: int = 0
@@ -69,6 +76,69 @@ class HeldRegions(Stored):
 
     def decode(self, arena: Arena) -> Views:
         return self.views
+
+
+class MixedPixels(Pixels):
+    """Several image columns as one: row r is row `places[r]` of them laid end to end."""
+
+    def __init__(self, columns: Sequence[Pixels], places: Array) -> None:
+        self.columns, self.places = columns, places
+        self.dtype, self.channels = columns[0].dtype, columns[0].channels
+        self.sizes = np.concatenate([column.sizes for column in columns])[places]
+        firsts = np.cumsum([0, *(len(column.sizes) for column in columns)])
+        self._numbers = firsts.searchsorted(places, "right") - 1
+        self._rows = places - firsts[self._numbers]
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        found = []
+        for number, picks in groups_of(self._numbers[rows]):
+            for stored in self.columns[number].read(self._rows[rows[picks]], regions[picks], arena):
+                stored.picks = picks[stored.picks]
+                found.append(stored)
+        return found
+
+    def bands(self, row: int, step: int) -> Iterator[Views]:
+        return self.columns[int(self._numbers[row])].bands(int(self._rows[row]), step)
+
+    def reduced(self, most: Array) -> tuple[Pixels, Array]:
+        lengths = [len(column.sizes) for column in self.columns]
+        wanted = np.ones(sum(lengths))
+        wanted[self.places] = most
+        parts = zip(self.columns, np.split(wanted, np.cumsum(lengths)[:-1]), strict=True)
+        columns, factors = zip(*(column.reduced(part) for column, part in parts), strict=True)
+        return MixedPixels(columns, self.places), np.concatenate(factors)[self.places]
+
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
+        numbers, total = self._numbers[rows], 0
+        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(rows)]
+        if out.nbytes < (len(edges) - 2) * _FEWEST_BYTES_A_CALL:
+            return None
+        for run in (slice(*ends) for ends in pairwise(edges)):
+            nbytes = self.columns[numbers[run.start]].read_into(
+                self._rows[rows[run]], regions[run], out[run], arena, None if flips is None else flips[run]
+            )
+            if nbytes is None:
+                return None  # the caller will write all of `out` again
+            total += nbytes
+        return total
+
+
+def interleaved(pieces: Sequence[Any], places: Array) -> Any:
+    """One column from several, whose sample s is sample `places[s]` of the pieces laid end to end."""
+    if isinstance(pieces[0], Pixels):
+        frames = sum(len(piece.sizes) for piece in pieces) // len(places)
+        return MixedPixels(pieces, (places[:, np.newaxis] * frames + np.arange(frames)).ravel())
+    if all(isinstance(piece, np.ndarray) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces):
+        return np.concatenate(pieces)[places]
+    values = [value for piece in pieces for value in piece]
+    return [values[place] for place in places.tolist()]
+
+
+def groups_of(numbers: Array) -> Iterator[tuple[int, Array]]:
+    """Each number that occurs, and where."""
+    return ((number, np.flatnonzero(numbers == number)) for number in sorted(set(numbers.tolist())))
 
 
 def _plain(array: Array) -> Array:
@@ -103,16 +173,10 @@ def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None =
     return images
 
 
-# Between columns, which datasets and ops work on, and samples, which users see.
-#
-# An image or mask column is a `Pixels`, with `frames` rows a sample where the field has frames. A box column is a list
-# of float32 (count, 4) arrays in pixels. A value column is a dense array, or a list with None for what is missing.
-
-
 def to_samples(
     columns: Columns, fields: Mapping[str, Field], count: int, counted: Counted | None = None
 ) -> list[Sample]:
-    """Decode whole columns."""
+    """The decoded samples of whole columns."""
     decoded = {
         name: decoded_images(column, fields[name], counted) if isinstance(column, Pixels) else column
         for name, column in columns.items()
@@ -121,6 +185,7 @@ def to_samples(
 
 
 def decoded_images(pixels: Pixels, field: Field, counted: Counted | None = None) -> list[Array]:
+    """Each sample's image in memory of its own, in the field's shape."""
     if field.encoded and pixels.channels != math.prod(field.channel_shape):  # an odd picture, read on its own
         return decode_whole(pixels, False, counted)
     images, sizes = decode_whole(pixels, field.channels_first, counted), pixels.sizes.tolist()
@@ -139,6 +204,7 @@ def to_column(values: Sequence[Any], name: str, field: Field, blame: Blame) -> A
 
 
 def stacked_if_alike(values: Sequence[Any]) -> Array | list[Any]:
+    """One array if the values are numbers of one shape, and else a list."""
     alike = all(map(_is_numeric, values)) and len({np.shape(value) for value in values}) == 1
     return np.array(values) if alike else list(values)
 
@@ -162,6 +228,7 @@ def to_pixels(values: Array | Sequence[Any], name: str, field: Field, blame: Bla
 
 
 def _misfit(value: Any, field: Field) -> str | None:
+    """Why a value cannot be an image of this field, or None if it can."""
     if value is None:
         return "is missing"
     if not isinstance(value, np.ndarray) or not holds_pixels(value.dtype):
@@ -193,7 +260,7 @@ def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:
 
 
 def content(value: Any) -> bytes:
-    """Equal for equal values, in any process. Objects of other types count only by their type."""
+    """Bytes that are equal for equal values, in any process. Objects of other types count only by their type."""
     if isinstance(value, np.ndarray | np.generic):
         return content(value.tolist()) if value.dtype.kind == "O" else value.tobytes()
     if isinstance(value, GivenPicture):

@@ -2,20 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.columns import Columns, common_shape
-from gpudata.datasets.dataset import Dataset, Origin, Places, Reading, Trace
+from gpudata.datasets.base import Origin, Places, Reading, Trace
+from gpudata.datasets.columns import Columns, common_shape, groups_of, interleaved
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.times import usual_times
 from gpudata.fields import Field, Shape
-from indexers.base.arena import Arena, Array
-from indexers.contract import Pixels, Stored, Views
-
-_FEWEST_BYTES_A_CALL = 2**18  # below this, a call into a part costs more than the copy that it saves
+from indexers.base.arena import Array
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -31,7 +27,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
             )
     for name in parts[0].fields:
         _check_agreement(name, parts)
-    return Concatenation(parts)
+    return _Concatenation(parts)
 
 
 def _check_agreement(name: str, parts: Sequence[Dataset]) -> None:
@@ -39,10 +35,12 @@ def _check_agreement(name: str, parts: Sequence[Dataset]) -> None:
     seen: dict[Field, int] = {}
     for number, part in enumerate(parts):
         field = part.fields[name]
-        for earlier, other in seen.items() if field not in seen else ():
+        if field in seen:
+            continue
+        for earlier, other in seen.items():
             if difference := _difference(earlier, field, one_a_box):
                 raise ValueError(f"the field {name!r} differs between datasets {other} and {number}: {difference}")
-        seen.setdefault(field, number)
+        seen[field] = number
 
 
 def _difference(a: Field, b: Field, any_length: bool) -> str | None:
@@ -73,12 +71,7 @@ def _merged(fields: Sequence[Field]) -> Field:
     )
 
 
-def _groups(numbers: Array) -> Iterator[tuple[int, Array]]:
-    """Each part that occurs, and where."""
-    return ((number, np.flatnonzero(numbers == number)) for number in sorted(set(numbers.tolist())))
-
-
-class Concatenation(Dataset):
+class _Concatenation(Dataset):
     def __init__(self, parts: Sequence[Dataset]) -> None:
         self.parts = parts
         self._firsts = np.cumsum([0, *map(len, parts)])
@@ -95,7 +88,7 @@ class Concatenation(Dataset):
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         numbers, within = self._locate(indices)
-        groups = list(_groups(numbers))
+        groups = list(groups_of(numbers))
         pieces = [self._read_part(number, within[rows], names, reading) for number, rows in groups]
         if len(pieces) == 1:
             return pieces[0]
@@ -107,7 +100,7 @@ class Concatenation(Dataset):
         return self.parts[int(numbers[0])].origin(int(within[0]), name, reading)
 
     def field(self, name: str) -> Field | None:
-        """Beyond `fields` it reaches single values, which are absent from the parts that do not know them."""
+        """One of `fields`, or a single value beyond them, which is absent from the parts that do not know it."""
         if name in self.fields:
             return self.fields[name]
         found = [field for part in self.parts if (field := part.field(name)) is not None]
@@ -145,12 +138,13 @@ class Concatenation(Dataset):
 
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         numbers, within = self._locate(indices)
-        for number, rows in _groups(numbers):
+        for number, rows in groups_of(numbers):
             if name is None or self.parts[number].field(name) is not None:
                 for trace in self.parts[number].trace(within[rows], name):
                     yield trace._replace(rows=rows[trace.rows])
 
     def _locate(self, indices: Array) -> tuple[Array, Array]:
+        """The part of each sample, and its index there."""
         numbers = self._firsts.searchsorted(indices, "right") - 1
         return numbers, indices - self._firsts[numbers]
 
@@ -159,60 +153,3 @@ class Concatenation(Dataset):
         known = [name for name in names if name in self.fields or part.field(name) is not None]
         columns = part.read(indices, known, reading) if known else {}
         return {name: columns[name] if name in columns else [None] * len(indices) for name in names}
-
-
-def interleaved(pieces: Sequence[Any], places: Array) -> Any:
-    if isinstance(pieces[0], Pixels):
-        frames = sum(len(piece.sizes) for piece in pieces) // len(places)
-        return MixedPixels(pieces, (places[:, np.newaxis] * frames + np.arange(frames)).ravel())
-    if all(isinstance(piece, np.ndarray) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces):
-        return np.concatenate(pieces)[places]
-    values = [value for piece in pieces for value in piece]
-    return [values[place] for place in places.tolist()]
-
-
-class MixedPixels(Pixels):
-    """Row r is row `places[r]` of several columns laid end to end."""
-
-    def __init__(self, columns: Sequence[Pixels], places: Array) -> None:
-        self.columns, self.places = columns, places
-        self.dtype, self.channels = columns[0].dtype, columns[0].channels
-        self.sizes = np.concatenate([column.sizes for column in columns])[places]
-        firsts = np.cumsum([0, *(len(column.sizes) for column in columns)])
-        self._numbers = firsts.searchsorted(places, "right") - 1
-        self._rows = places - firsts[self._numbers]
-
-    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        found = []
-        for number, picks in _groups(self._numbers[rows]):
-            for stored in self.columns[number].read(self._rows[rows[picks]], regions[picks], arena):
-                stored.picks = picks[stored.picks]
-                found.append(stored)
-        return found
-
-    def bands(self, row: int, step: int) -> Iterator[Views]:
-        return self.columns[int(self._numbers[row])].bands(int(self._rows[row]), step)
-
-    def reduced(self, most: Array) -> tuple[Pixels, Array]:
-        lengths = [len(column.sizes) for column in self.columns]
-        wanted = np.ones(sum(lengths))
-        wanted[self.places] = most
-        parts = zip(self.columns, np.split(wanted, np.cumsum(lengths)[:-1]), strict=True)
-        columns, factors = zip(*(column.reduced(part) for column, part in parts), strict=True)
-        return MixedPixels(columns, self.places), np.concatenate(factors)[self.places]
-
-    def read_into(
-        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
-    ) -> int | None:
-        numbers, total = self._numbers[rows], 0
-        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(rows)]
-        if out.nbytes < (len(edges) - 2) * _FEWEST_BYTES_A_CALL:
-            return None
-        for run in (slice(*ends) for ends in pairwise(edges)):
-            nbytes = self.columns[numbers[run.start]].read_into(
-                self._rows[rows[run]], regions[run], out[run], arena, None if flips is None else flips[run]
-            )
-            if nbytes is None:
-                return None  # the caller will write all of `out` again
-            total += nbytes
-        return total

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpudata.datasets.columns import HeldPixels
-from gpudata.datasets.concatenation import MixedPixels
+from gpudata.datasets.columns import HeldPixels, MixedPixels
 from gpudata.datasets.given import GivenPicture
 from gpudata.fields import Field
 from indexers.codecs.pictures.column import Pictures
@@ -21,7 +20,7 @@ T = TypeVar("T")
 
 
 class KeptPictures(Pixels):
-    """source: the pictures' files. turned: whether their EXIF orientations are applied."""
+    """A picture column with the pictures' files as its `source`. `turned` says if EXIF orientations are applied."""
 
     turned: bool
 
@@ -33,7 +32,7 @@ class KeptPictures(Pixels):
     def file(self, row: int) -> PictureFile: ...
 
     @abstractmethod
-    def held(self) -> list["Held"]:
+    def held(self) -> list["HeldPicture"]:
         """What a cache keeps of each."""
 
     @abstractmethod
@@ -50,11 +49,13 @@ class _Encoded(Pictures, KeptPictures):
     def source(self) -> Blobs:
         return self._source
 
-    def held(self) -> list["Held"]:
+    def held(self) -> list["HeldPicture"]:
         if (points := self.source.seek_points) is None:
-            return [Held(data, b"", None) for data in self.source.tolist()]
+            return [HeldPicture(data, b"", None) for data in self.source.tolist()]
         spans = zip(self.source.tolist(), points.starts.tolist(), points.sizes.tolist(), strict=True)
-        return [Held(data, points.data[start : start + size].tobytes(), points.tally) for data, start, size in spans]
+        return [
+            HeldPicture(data, points.data[start : start + size].tobytes(), points.tally) for data, start, size in spans
+        ]
 
     def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> KeptPictures:
         return _Encoded(self.source, field, exif, alone)
@@ -85,15 +86,15 @@ class _Given(HeldPixels, KeptPictures):
     def file(self, row: int) -> PictureFile:
         return InMemory(self._pictures[row].encoded())
 
-    def held(self) -> list["Held"]:
-        return [Held(picture, b"", None) for picture in self._pictures]
+    def held(self) -> list["HeldPicture"]:
+        return [HeldPicture(picture, b"", None) for picture in self._pictures]
 
     def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> KeptPictures:
         return _Given(self._pictures, field, blame, exif, alone)
 
 
 def as_pictures(column: Any, name: str, field: Field, blame: Blame, *, exif: bool, alone: bool) -> Pixels:
-    """A picture that is read `alone` shares no batch, so it may differ from the field in depth and channels."""
+    """Bytes or pictures as a column of this field. One that is read `alone` may differ in depth and channels."""
     if isinstance(column, MixedPixels):
         columns = [as_pictures(one, name, field, blame, exif=exif, alone=alone) for one in column.columns]
         return MixedPixels(columns, column.places)
@@ -108,18 +109,19 @@ def as_pictures(column: Any, name: str, field: Field, blame: Blame, *, exif: boo
 
 
 def as_bytes(column: Pixels | list[Any], name: str) -> list[bytes | None]:
+    """The file of each picture, as bytes."""
     if isinstance(column, list):
         return _encoded(column)
     return _of_each(column, name, lambda kept: kept.source.tolist())
 
 
 def as_files(column: Pixels, name: str) -> list[PictureFile]:
-    """For a look at headers: no stored picture is copied, and no large one is read."""
+    """The file of each picture, for a look at headers: no stored picture is copied, and no large one is read."""
     return _of_each(column, name, lambda kept: [kept.file(row) for row in range(len(kept.sizes))])
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class HeldPicture:
     """A picture and its entry of seek points, which may be empty."""
 
     data: bytes | GivenPicture | None
@@ -130,11 +132,11 @@ class Held:
         return object.__sizeof__(self) + self.data.__sizeof__() + len(self.entry)
 
 
-def as_held(column: Pixels, name: str) -> list[Held]:
+def as_held(column: Pixels, name: str) -> list[HeldPicture]:
     return _of_each(column, name, lambda kept: kept.held())
 
 
-def from_held(values: list[Held], blame: Blame) -> Blobs | list[Any]:
+def from_held(values: list[HeldPicture], blame: Blame) -> Blobs | list[Any]:
     """A column for `as_pictures`."""
     pictures = [value.data for value in values]
     if _are_given(pictures):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpudata import text
+from gpudata.datasets.base import Node, Origin, Places, Reading, Samples
 from gpudata.datasets.columns import Columns
-from gpudata.datasets.dataset import Dataset, Node, Origin, Places, Reading
+from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.scalars import HEADER, spread
-from gpudata.datasets.selection import Selection
 from gpudata.fields import Declarations, Field, evident_axes, holds_pixels, named_features
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
@@ -28,8 +28,6 @@ _MOST_WARNINGS = 5
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | Sequence[PathLike]
-
-# `gd.open`: a dataset over files, where they lie.
 
 
 def open(
@@ -109,10 +107,10 @@ def open_files(
         warn(f"left out what is damaged in {Origin(error.path, error.place)}: {error.cause}.")
     if others := indexed.damage[_MOST_WARNINGS:]:
         warn(f"left out {len(others):,} more that are damaged. `gpudata index --verify` lists them all.")
-    return Selection(Files(indexed), fields)
+    return SelectedDataset(Files(indexed), fields)
 
 
-class Files(Dataset):
+class Files(Samples):
     """A table's features under their stored names. Its columns are the format's own: only a Selection reads it."""
 
     def __init__(self, indexed: Indexed) -> None:
@@ -159,7 +157,7 @@ class Files(Dataset):
         return Places(paths, numbers, rows, whole_files, self.indexed.damage, times=times)
 
     def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
-        """An export may have a header for each field, and FITS files have that of their first."""
+        """The headers of a field. An export may have one for each field, and FITS files have that of their first."""
         is_first_hdu = self.indexed.format == "fits" and name == next(iter(self.fields))
         feature = f"{name}/header" if self.indexed.declared else "header" if is_first_hdu else None
         if feature is None or feature in self.fields or self.field(feature) is None:
@@ -188,7 +186,7 @@ def reads_objects(dataset: Node) -> bool:
 
 
 def _warn_of_mixed_splits(indexed: Indexed) -> None:
-    """All splits often share a folder, and a model must not train on those that it is judged by."""
+    """Warn of several splits in one source, since a model must not train on those that it is judged by."""
     if len(indexed.origins) != 1:
         return
     source, paths = indexed.origins[0], indexed.table.files.paths
@@ -216,9 +214,6 @@ def _natural_field(feature: Feature) -> Field:
         if all(image.channel_shape):  # channels that vary from file to file cannot share a column
             return image
     return Field("value", dtype, shape, classes=feature.classes)
-
-
-# The files behind a dataset, and a description of them.
 
 
 def opened_sources(dataset: Node) -> list[Indexed]:

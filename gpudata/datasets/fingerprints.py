@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 from crc32c import crc32c
 
-from gpudata.datasets.dataset import Node
+from gpudata.datasets.base import Node
 from gpudata.runtime.tensors import to_numpy
 from indexers.formats.npy.header import bytes_of
 

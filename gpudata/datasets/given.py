@@ -11,6 +11,7 @@ import numpy as np
 
 from gpudata.fields import Declaration, Declarations, Field, Image, Mask
 from indexers.base.arena import Array
+from indexers.codecs.pictures.samples import as_rgb, dense, through_palette
 
 _DEEP_DTYPES = {"I;16": "u2", "I;16L": "u2", "I;16B": "u2", "I;16N": "u2", "I": "i4", "F": "f4"}
 _KEPT_MODES = ("1", "L", "LA", "P", "PA", "RGB", "RGBA", *_DEEP_DTYPES)
@@ -48,9 +49,8 @@ class GivenPicture:
         return self.values.nbytes + sum(map(sys.getsizeof, self.info.values()))
 
     def pixels(self, mask: bool, exif: bool = False) -> Array:
-        """(H, W, channels), as its file would give them."""
+        """Its pixels as (H, W, channels), as its file would give them."""
         from indexers.codecs.pictures.headers import turn
-        from indexers.codecs.pictures.samples import as_rgb, dense, through_palette
 
         values = turn(self.values, self.orientation()) if exif else self.values
         if mask or values.dtype != np.uint8:

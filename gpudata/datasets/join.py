@@ -5,13 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
 from gpudata.datasets import files
 from gpudata.datasets.alignment import warn_of_misalignment
+from gpudata.datasets.base import Node, Origin, Places, Reading, Trace
 from gpudata.datasets.columns import Columns
-from gpudata.datasets.dataset import Dataset, Node, Origin, Places, Reading, Trace
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.keys import (
     NO_KEY,
@@ -31,59 +33,6 @@ from indexers.base.errors import DataError, suggestion, warn
 _MOST_LISTED, _EXAMPLES = 5, 2  # of files to put right; and where none pair up, of their names
 
 _RULES = ("name", "position", "time", "random")
-
-# From keys to pairs, and an account of every sample that is left over.
-
-
-def pair_up(
-    parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, drop: bool, advice: str
-) -> dict[str, Array]:
-    """Each part's indices of the samples whose key every part has exactly once, in the first part's order.
-
-    advice: what to try if the parts have no key in common.
-    """
-    size = max(int(part.max()) for part in keys.values()) + 2  # NO_KEY indexes the last place, which stays empty
-    counts = {name: np.bincount(part[part != NO_KEY], minlength=size) for name, part in keys.items()}
-    complete = np.logical_and.reduce([count == 1 for count in counts.values()])
-    first = next(iter(keys.values()))
-    paired = first[complete[first]]
-    if left_over := sum(len(part) - len(paired) for part in keys.values()):
-        account = "; ".join(_account(parts, keys, counts, _MOST_LISTED if paired.size else _EXAMPLES))
-        if not paired.size:
-            if np.logical_and.reduce([count > 0 for count in counts.values()]).any():
-                advice = "Join on keys that tell these samples apart, or keep one of each with where."
-            raise DataError(f"no samples pair up by {rule}: {account}", advice=advice)
-        if not drop:
-            advice = 'Put the files right, or leave these samples out with missing="drop".'
-            raise DataError(f"not every sample pairs up by {rule}: {account}", advice=advice)
-        message = f"joining by {rule} made {len(paired):,} samples and dropped {left_over:,}: {account}."
-        warn(message)
-    return {name: _indices_by_key(part, size)[paired] for name, part in keys.items()}
-
-
-def _indices_by_key(keys: Array, size: int) -> Array:
-    indices = np.empty(size, np.int64)
-    indices[keys] = np.arange(len(keys))
-    return indices
-
-
-def _account(
-    parts: Mapping[str, Dataset], keys: Mapping[str, Array], counts: Mapping[str, Array], most: int
-) -> Iterator[str]:
-    for name, own in keys.items():
-        keyed = own != NO_KEY
-        faults = {"without a key": ~keyed, "with a duplicate key": counts[name][own] > 1}
-        for other, count in counts.items():
-            faults[f"without a partner in {other!r}"] = keyed & (count[own] == 0)
-        for fault, faulty in faults.items():
-            if (indices := np.flatnonzero(faulty)).size:
-                listed = indices[own[indices].argsort(kind="stable")][:most].tolist()
-                files = " | ".join(str(parts[name].origin(index, None, Reading())) for index in listed)
-                more = f" and {len(indices) - len(listed):,} more" if len(indices) > len(listed) else ""
-                yield f"{name!r} has {len(indices):,} {fault} ({files}{more})"
-
-
-# `gd.join`: one sample from several sources.
 
 
 def join(
@@ -122,7 +71,7 @@ def join(
         if not len(dataset):
             raise ValueError(f"the part {name!r} has no samples")
     if on == "random":
-        return RandomJoin(datasets)
+        return _RandomJoin(datasets)
     if on == "position":
         picks = _by_position(datasets)
     elif tolerance is not None:
@@ -148,7 +97,7 @@ def _by_values(
         raise ValueError(f"on= must give the key of each of the parts {list(parts)}, but names {list(on)}")
     keys = keys_by_values(list(parts.values()), [on[name] if isinstance(on, Mapping) else on for name in parts], "on")
     advice = "Check that the sources belong together, and that on= names the same keys in each."
-    return pair_up(parts, dict(zip(parts, keys, strict=True)), repr(on), drop, advice)
+    return _pair_up(parts, dict(zip(parts, keys, strict=True)), repr(on), drop, advice)
 
 
 def _key_pattern(on: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -176,7 +125,7 @@ def _by_name(parts: Mapping[str, Dataset], pattern: re.Pattern[str] | None, drop
     keys = keys_by_name(listed) if pattern is None else keys_by_pattern(listed, pattern)
     rule = "file name" if pattern is None else f"the pattern {pattern.pattern}"
     advice = 'Check that the sources belong together, or change the rule, as to on="time" and within="90s".'
-    return pair_up(parts, dict(zip(parts, keys, strict=True)), rule, drop, advice)
+    return _pair_up(parts, dict(zip(parts, keys, strict=True)), rule, drop, advice)
 
 
 def _by_position(parts: Mapping[str, Dataset]) -> dict[str, Array]:
@@ -190,7 +139,8 @@ def _by_position(parts: Mapping[str, Dataset]) -> dict[str, Array]:
 
 
 def _refuse_holes(name: str, holes: Sequence[DataError]) -> None:
-    for damage in holes:
+    if holes:
+        damage = holes[0]
         cause = f"this was left out of {name!r} ({damage.cause}), so later samples would get the wrong partners"
         advice = "Replace the damaged file, or join by a time that each sample carries."
         raise DataError(cause, path=damage.path, place=damage.place, advice=advice)
@@ -210,11 +160,60 @@ def _by_time(
     keys = dict(zip(parts, keys_by_time(times, span_among(times[0], within)), strict=True))
     least = math.ceil(least_tolerance(times) * 1000) / 1000
     advice = f'The closest are {least:.15g} s apart. If those belong together, allow it with within="{least:.15g}s".'
-    return pair_up(parts, keys, f"time within {within:g} s", drop, advice)
+    return _pair_up(parts, keys, f"time within {within:g} s", drop, advice)
+
+
+def _pair_up(
+    parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, drop: bool, advice: str
+) -> dict[str, Array]:
+    """Each part's indices of the samples whose key every part has exactly once, in the first part's order.
+
+    advice: what to try if the parts have no key in common.
+    """
+    size = max(int(part.max()) for part in keys.values()) + 2  # NO_KEY indexes the last place, which stays empty
+    counts = {name: np.bincount(part[part != NO_KEY], minlength=size) for name, part in keys.items()}
+    complete = np.logical_and.reduce([count == 1 for count in counts.values()])
+    first = next(iter(keys.values()))
+    paired = first[complete[first]]
+    if left_over := sum(len(part) - len(paired) for part in keys.values()):
+        account = "; ".join(_account(parts, keys, counts, _MOST_LISTED if paired.size else _EXAMPLES))
+        if not paired.size:
+            if np.logical_and.reduce([count > 0 for count in counts.values()]).any():
+                advice = "Join on keys that tell these samples apart, or keep one of each with where."
+            raise DataError(f"no samples pair up by {rule}: {account}", advice=advice)
+        if not drop:
+            advice = 'Put the files right, or leave these samples out with missing="drop".'
+            raise DataError(f"not every sample pairs up by {rule}: {account}", advice=advice)
+        message = f"joining by {rule} made {len(paired):,} samples and dropped {left_over:,}: {account}."
+        warn(message)
+    return {name: _indices_by_key(part, size)[paired] for name, part in keys.items()}
+
+
+def _indices_by_key(keys: Array, size: int) -> Array:
+    indices = np.empty(size, np.int64)
+    indices[keys] = np.arange(len(keys))
+    return indices
+
+
+def _account(
+    parts: Mapping[str, Dataset], keys: Mapping[str, Array], counts: Mapping[str, Array], most: int
+) -> Iterator[str]:
+    """What is wrong with the samples that are left over, in words, with up to `most` of each kind by name."""
+    for name, own in keys.items():
+        keyed = own != NO_KEY
+        faults = {"without a key": ~keyed, "with a duplicate key": counts[name][own] > 1}
+        for other, count in counts.items():
+            faults[f"without a partner in {other!r}"] = keyed & (count[own] == 0)
+        for fault, faulty in faults.items():
+            if (indices := np.flatnonzero(faulty)).size:
+                listed = indices[own[indices].argsort(kind="stable")][:most].tolist()
+                files = " | ".join(str(parts[name].origin(index, None, Reading())) for index in listed)
+                more = f" and {len(indices) - len(listed):,} more" if len(indices) > len(listed) else ""
+                yield f"{name!r} has {len(indices):,} {fault} ({files}{more})"
 
 
 class Join(Dataset):
-    """`dropped` says how many samples of each part have no place in it."""
+    """Samples made of one from each part. `dropped` says how many samples of each part have no place in it."""
 
     def __init__(self, parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
         self.parts, self._picks = parts, picks
@@ -268,7 +267,7 @@ class Join(Dataset):
         return [f"{part}/{name}" for part, dataset in self.parts.items() for name in dataset.unlisted()]
 
     def places(self, indices: Array) -> Places:
-        """The first part's, with a new series wherever any part begins one."""
+        """The first part's places, with a new series wherever any part begins one."""
         first, *others = (part.places(self._picks[name][indices]) for name, part in self.parts.items())
         for other in others:
             series = combined(first.series, other.series)
@@ -293,7 +292,10 @@ class Join(Dataset):
         return picked
 
     def _routes_to(self, name: str) -> list[tuple[str, str]]:
-        """Beyond the fields, "part/name" reaches into a part, and "header/KEYWORD" into any that has it."""
+        """The parts that have a field, and its name there.
+
+        Beyond `fields`, "part/name" reaches into a part, and "header/KEYWORD" into any that has it.
+        """
         if name in self.routes:
             return [self.routes[name]]
         routes = [(part, name.removeprefix(f"{part}/")) for part in self.parts if name.startswith(f"{part}/")]
@@ -301,8 +303,8 @@ class Join(Dataset):
         return [(part, inner) for part, inner in routes if self.parts[part].field(inner) is not None]
 
 
-class RandomJoin(Join):
-    """As long as its longest part. A shorter part's samples all come equally often in an epoch, to within one."""
+class _RandomJoin(Join):
+    """A join as long as its longest part. A shorter one's samples come equally often in an epoch, to within one."""
 
     def __init__(self, parts: Mapping[str, Dataset]) -> None:
         super().__init__(parts, {})
@@ -312,7 +314,10 @@ class RandomJoin(Join):
     def __len__(self) -> int:
         return self._length
 
-    def places(self, indices: Array) -> Places:
+    def places(self, indices: Array) -> NoReturn:
+        self.check_fixed()
+
+    def check_fixed(self) -> NoReturn:
         raise ValueError(
             'a join with on="random" has other samples in each epoch. Filter, split or window its parts, then join them'
         )

@@ -1,4 +1,8 @@
-"""Keys that pair samples up or put them in order, taken from their names and places."""
+"""Keys that pair samples up, and the order of frames that have no times.
+
+Each sample of a part gets an int64 key or NO_KEY, and equal keys pair up. Frames go by their rows in a file, or by
+the numbers in the names of their files.
+"""
 
 import datetime
 import re
@@ -13,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Places
+from gpudata.datasets.base import Places, Samples
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.scalars import single_values
 from gpudata.datasets.times import as_comparable, is_time, seconds_in
 from indexers.base.arena import Array
@@ -28,8 +33,6 @@ GAP_IN_CADENCES = 1.5  # halfway between jitter and one missing frame
 _DECIMAL, _INTEGER = re.compile(r"(\d+(?:\.\d+)?)"), re.compile(r"(\d+)")
 
 Words = tuple[str | Decimal, ...]  # text and numbers in turn
-
-# What makes samples of different parts partners: each gets an int64 key, or NO_KEY, and equal keys pair up.
 
 
 def keys_by_name(parts: Sequence[Places]) -> list[Array]:
@@ -96,7 +99,7 @@ def _alike(parts: Sequence[Dataset], names: Sequence[str], option: str) -> list[
 
 
 def keys_by_time(parts: Sequence[Array], within: np.timedelta64) -> list[Array]:
-    """Each time of the part that has the fewest takes the nearest of every other part."""
+    """Keys by which each time of the part that has the fewest takes the nearest of every other part."""
     distinct = [np.unique(times[~np.isnat(times)]) for times in parts]
     anchors = min(distinct, key=len)
     keys, unused = [], len(anchors)
@@ -146,7 +149,7 @@ def _stem(path: str, folders: int) -> str:
 
 
 def _keys_by_path(parts: Sequence[Places], name_of: Callable[[str], Hashable]) -> list[Array]:
-    """In files of many samples, a sample's number is part of its key."""
+    """Keys from what `name_of` makes of each path. In files of many samples, a sample's number is part of its key."""
     numbers: dict[Hashable, int] = {None: NO_KEY}
     stride = 1 + max(0 if part.whole_files else int(part.positions.max(initial=0)) for part in parts)
     keys = []
@@ -169,9 +172,6 @@ def _any_shared(keys: Sequence[Array]) -> bool:
     return all(np.isin(part, keys[0]).any() for part in keys[1:])
 
 
-# The order of frames that have no times: by their rows in a file, or by the numbers in the names of their files.
-
-
 def numbered(dataset: Dataset, places: Places, heed_gaps: bool = True) -> Places:
     """The places of all samples, where files of one frame each have positions that follow the numbers in their names.
 
@@ -180,7 +180,7 @@ def numbered(dataset: Dataset, places: Places, heed_gaps: bool = True) -> Places
     if places.times is not None:  # an export has recorded its source's
         return places
     runs, positions = np.zeros_like(places.series), places.positions.copy()
-    of_files: dict[Dataset, tuple[Array, Array]] = {}
+    of_files: dict[Samples, tuple[Array, Array]] = {}
     for trace in dataset.trace(np.arange(len(dataset))):
         if not trace.partner and trace.dataset.places(trace.indices[:0]).whole_files:
             if trace.dataset not in of_files:  # all files count, so that those that were filtered out leave holes
@@ -197,7 +197,7 @@ def combined(series: Array, others: Array) -> Array:
 
 
 def _runs_and_ranks(paths: list[str], heed_gaps: bool) -> tuple[Array, Array]:
-    """For each file, the number of its run of frames and its rank among all files."""
+    """The number of each file's run of frames, and its rank among all files."""
     folders: dict[str, list[int]] = {}
     for number, path in enumerate(paths):
         folders.setdefault(path.rpartition("/")[0], []).append(number)
@@ -216,7 +216,7 @@ def _runs_and_ranks(paths: list[str], heed_gaps: bool) -> tuple[Array, Array]:
 
 
 def _words(names: Sequence[str]) -> list[Words]:
-    """In "t0.25" the dot is a decimal point. It is none where that would make "a.1.1" and "a.1.10" equal."""
+    """Names cut into text and numbers. A dot is a decimal point, unless that makes "a.1.1" and "a.1.10" equal."""
     stems = [SUFFIX.sub("", name) for name in names]
     words = [_cut(stem, _DECIMAL) for stem in stems]
     return words if len(set(words)) == len(set(stems)) else [_cut(stem, _INTEGER) for stem in stems]

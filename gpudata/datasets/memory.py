@@ -1,4 +1,7 @@
-"""`gd.arrays`: a dataset over arrays and lists, in memory or read by slicing."""
+"""`gd.arrays`: a dataset over the user's arrays and lists.
+
+An array is in memory, or else it is read by slicing it, as those of h5py, Zarr, netCDF4, xarray and Dask are.
+"""
 
 import copy
 import importlib
@@ -12,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from gpudata.datasets.base import Origin, Reading, Samples
 from gpudata.datasets.columns import Columns, HeldPixels, HeldRegions, common_shape, field_of, stacked_if_alike
-from gpudata.datasets.dataset import Dataset, Origin, Reading
+from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.given import (
     GivenPicture,
@@ -24,7 +28,6 @@ from gpudata.datasets.given import (
     taken,
     unmasked,
 )
-from gpudata.datasets.selection import Selection
 from gpudata.fields import Declaration, Declarations, Field, Mask
 from indexers.base.arena import Arena, Array
 from indexers.contract import Arrays, Pixels, Stored, Views
@@ -33,109 +36,6 @@ from indexers.storage.urls import scrub
 _SLICING = threading.RLock()  # netCDF4, for one, crashes if two threads call it
 
 _TEXT_OR_OBJECTS = "OSUT"
-
-# Arrays that are read by slicing them, such as those of h5py, Zarr, netCDF4, xarray and Dask.
-
-
-def is_sliced(value: Any) -> bool:
-    """Whether it is an array that would be copied, or lose its mask, if it were made a NumPy array."""
-    if isinstance(value, np.ndarray):
-        return has_mask(value) and value.ndim > 0
-    in_memory = any(hasattr(type(value), name) for name in ("__array_interface__", "__dlpack__", "iloc"))
-    is_array = hasattr(type(value), "__array__") and hasattr(type(value), "__getitem__")
-    has_axes = is_array and bool(getattr(value, "shape", ()))
-    return has_axes and not in_memory and isinstance(getattr(value, "dtype", None), np.dtype)
-
-
-def sliced(array: Any, key: tuple[Any, ...]) -> Array:
-    """`array[key]` in NumPy's native byte order, with NaN for what is masked."""
-    try:
-        with _SLICING:
-            part = array[key[0] if len(key) == 1 else key]
-            part = np.asarray(unmasked(part if has_mask(part) else np.asanyarray(part)))
-    except Exception as error:
-        error.add_note(f"while gd.arrays read a {type(array).__name__}, which must stay open. To copy it, pass its [:]")
-        raise
-    return part if part.dtype.isnative else part.astype(part.dtype.newbyteorder("="))
-
-
-def dtype_of(array: Any) -> np.dtype[Any]:
-    """That of its slices, which differs from its own where they are unpacked or converted."""
-    return sliced(array, (slice(0, 0),)).dtype
-
-
-def rows_of(array: Any, rows: Array) -> Array:
-    """`array[rows]`, with a slice for each run of neighbours."""
-    wanted, places = np.unique(rows, return_inverse=True)
-    runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1) if len(wanted) else []
-    slices = [slice(int(run[0]), int(run[-1]) + 1) for run in runs] or [slice(0, 0)]
-    return np.concatenate([sliced(array, (one,)) for one in slices])[places]
-
-
-@dataclass(frozen=True)
-class SlicedArrays(Arrays):
-    """Each sample is `arrays[k][keys[k]]`: a whole array, or one place on its first axis."""
-
-    arrays: Sequence[Any]
-    keys: Sequence[tuple[int, ...]]
-    sample_shapes: list[tuple[int, ...]]
-    dtype: np.dtype[Any]
-
-    def __len__(self) -> int:
-        return len(self.arrays)
-
-    def shapes(self) -> list[tuple[int, ...]]:
-        return self.sample_shapes
-
-    def load(self) -> Array | list[Any]:
-        if len(self) and self.keys[0]:
-            return rows_of(self.arrays[0], np.ravel(self.keys))
-        return stacked_if_alike([sliced(array, (slice(None),)).astype(self.dtype) for array in self.arrays])
-
-    def pixels(self, channels_first: bool) -> Pixels:
-        return _SlicedPixels(self, channels_first)
-
-
-class _SlicedPixels(Pixels):
-    """Only the region is sliced."""
-
-    def __init__(self, source: SlicedArrays, channels_first: bool) -> None:
-        self._source, self._channels_first, shapes = source, channels_first, source.sample_shapes
-        self.dtype, self.channels = source.dtype, math.prod(shapes[0][:-2] if channels_first else shapes[0][2:])
-        self.sizes = np.array([shape[-2:] if channels_first else shape[:2] for shape in shapes], np.int64)
-
-    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        if not len(rows):
-            return []
-        source, parts = self._source, []
-        for row, (top, left, height, width) in zip(rows.tolist(), regions.tolist(), strict=True):
-            channels = [slice(None)] * (len(source.sample_shapes[row]) - 2) if self._channels_first else []
-            key = (*source.keys[row], *channels, slice(top, top + height), slice(left, left + width))
-            parts.append(sliced(source.arrays[row], key).astype(self.dtype, copy=False))
-        held = HeldPixels(parts, self._channels_first)
-        return [HeldRegions(np.arange(len(rows)), Views(held.table, held.images), sum(part.nbytes for part in parts))]
-
-
-def picklable(array: Any) -> Any:
-    """The array, or for one of h5py's, which cannot be pickled, what opens it again."""
-    h5py = sys.modules.get("h5py")
-    return _InHdf5(array.file.filename, array.name) if h5py and isinstance(array, h5py.Dataset) else array
-
-
-@dataclass(frozen=True)
-class _InHdf5:
-    path: str
-    name: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self.path, self.name)
-
-
-def _reopened(path: str, name: str) -> Any:
-    return importlib.import_module("h5py").File(path, "r")[name]
-
-
-# `gd.arrays`: a dataset over the user's arrays and lists.
 
 
 def arrays(mapping: Mapping[str, Any], fields: Declarations | None = None) -> Dataset:
@@ -146,34 +46,34 @@ def arrays(mapping: Mapping[str, Any], fields: Declarations | None = None) -> Da
     """
     if not isinstance(mapping, Mapping) or not mapping:
         raise TypeError('gd.arrays takes a mapping of names to arrays, such as {"x": x, "y": y}')
-    return Selection(Memory(mapping, fields), fields)
+    return SelectedDataset(UsersArrays(mapping, fields), fields)
 
 
-class Memory(Dataset):
-    """Like a table, it gives columns that only a Selection reads."""
+class UsersArrays(Samples):
+    """The arrays and lists as they were given. Like a table, it gives columns that only a Selection reads."""
 
     def __init__(self, mapping: Mapping[str, Any], fields: Declarations | None = None) -> None:
         declared = declarations_of(list(mapping), fields)
-        self._stores = {name: _as_store(name, values, declared.get(name)) for name, values in mapping.items()}
-        if len({len(store) for store in self._stores.values()}) > 1:
-            lengths = ", ".join(f"{name!r} has {len(store):,}" for name, store in self._stores.items())
+        self._holders = {name: _holder_of(name, values, declared.get(name)) for name, values in mapping.items()}
+        if len({len(holder) for holder in self._holders.values()}) > 1:
+            lengths = ", ".join(f"{name!r} has {len(holder):,}" for name, holder in self._holders.items())
             raise ValueError(f"every array needs one entry a sample on its first axis, but {lengths}")
-        self.fields = {name: store.field for name, store in self._stores.items()}
+        self.fields = {name: holder.field for name, holder in self._holders.items()}
 
     def __len__(self) -> int:
-        return len(next(iter(self._stores.values())))
+        return len(next(iter(self._holders.values())))
 
     def identity(self) -> str:
-        return fingerprint("arrays", {name: store.values for name, store in self._stores.items()})
+        return fingerprint("arrays", {name: holder.values for name, holder in self._holders.items()})
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        return {name: self._stores[name].column(indices) for name in names}
+        return {name: self._holders[name].column(indices) for name in names}
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
         return Origin(None, f"sample {index} of the arrays")
 
 
-class _Store(ABC):
+class _Holder(ABC):
     """The values of one field, as the user gave them."""
 
     def __init__(self, values: Any, field: Field) -> None:
@@ -186,7 +86,45 @@ class _Store(ABC):
     def column(self, indices: Array) -> Any: ...
 
 
-class _Dense(_Store):
+def _holder_of(name: str, values: Any, declared: Declaration | None) -> _Holder:
+    if _is_sliced(values):
+        if has_mask(values):
+            check_fillable(values)
+        return _Sliced(values)
+    if hasattr(values, "__array__") and np.ndim(values := np.asarray(values)) > 0:
+        if values.dtype.kind != "O":
+            return _Sliced(values) if values.dtype.kind in _TEXT_OR_OBJECTS else _Dense(values)
+        values = values.tolist()
+    if not isinstance(values, Sequence) or isinstance(values, bytes | str):
+        found = scrub(repr(values))
+        raise TypeError(f"{name!r} must be an array or a list with an entry for each sample, not {found:.60}")
+    return _holder_of_list(values, declared)
+
+
+def _holder_of_list(values: Sequence[Any], declared: Declaration | None) -> _Holder:
+    if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+        return _Dense(np.array(values))
+    present = [value for value in values if value is not None]
+    if not present or any(isinstance(value, bytes | str) for value in present):
+        return _ListOfObjects(values)
+    if all(map(is_pillow_picture, present)):
+        return _ListOfPictures(list(values), present[0], declared)
+    try:
+        found = [value if value is None or _is_sliced(value) else _as_array(value, declared) for value in values]
+    except ValueError:  # a sample is itself ragged
+        return _ListOfObjects(values)
+    are_text_arrays = all(isinstance(value, np.ndarray) and value.dtype.kind in "SU" for value in present)
+    if not are_text_arrays and any(one is not None and one.dtype.kind in _TEXT_OR_OBJECTS for one in found):
+        return _ListOfObjects(values)
+    return _ListOfArrays(found)
+
+
+def _as_array(value: Any, declared: Declaration | None) -> Array:
+    plain = taken(value, declared)
+    return plain.array(isinstance(declared, Mask)) if isinstance(plain, GivenPicture) else np.asarray(plain)
+
+
+class _Dense(_Holder):
     """A NumPy array of numbers."""
 
     def __init__(self, values: Array) -> None:
@@ -196,14 +134,14 @@ class _Dense(_Store):
         return _Rows(self.values, indices)
 
 
-class _Sliced(_Store):
+class _Sliced(_Holder):
     """An array on disk, a masked one, or one of text."""
 
     def __init__(self, values: Any) -> None:
-        self._shape, dtype = tuple(values.shape), dtype_of(values)
+        self._shape, dtype = tuple(values.shape), _dtype_of(values)
         self._has_objects = dtype.kind in _TEXT_OR_OBJECTS
         field = Field("value", np.dtype(object), ()) if self._has_objects else Field("value", dtype, self._shape[1:])
-        if dtype.kind == "O" and len(self) and isinstance(first := sliced(values, (slice(1),))[0], np.ndarray):
+        if dtype.kind == "O" and len(self) and isinstance(first := _slice_of(values, (slice(1),))[0], np.ndarray):
             field = field if first.dtype.kind in _TEXT_OR_OBJECTS else Field("value", first.dtype, (None,) * first.ndim)
         super().__init__(values, field)
 
@@ -211,42 +149,42 @@ class _Sliced(_Store):
         return int(self._shape[0])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"values": picklable(self.values)}
+        return vars(self) | {"values": _picklable(self.values)}
 
     def column(self, indices: Array) -> Any:
         if self._has_objects:
-            return rows_of(self.values, indices).tolist()
+            return _rows_of(self.values, indices).tolist()
         keys, count = [(index,) for index in indices.tolist()], len(indices)
-        return SlicedArrays([self.values] * count, keys, [self._shape[1:]] * count, self.field.dtype)
+        return _SlicedArrays([self.values] * count, keys, [self._shape[1:]] * count, self.field.dtype)
 
 
-class _ListOfArrays(_Store):
+class _ListOfArrays(_Holder):
     """Arrays of numbers or of text, in memory or not, and None for those that are missing."""
 
     def __init__(self, values: list[Any]) -> None:
         present = [value for value in values if value is not None]
         self._shapes = [None if value is None else tuple(value.shape) for value in values]
-        self._are_plain = not any(map(is_sliced, present))
+        self._are_plain = not any(map(_is_sliced, present))
         filled = [value for value in present if 0 not in value.shape] or present[:1]  # NumPy takes [] for floats
-        dtype = np.result_type(*{dtype_of(value) if is_sliced(value) else value.dtype for value in filled})
+        dtype = np.result_type(*{_dtype_of(value) if _is_sliced(value) else value.dtype for value in filled})
         super().__init__(values, Field("value", dtype.newbyteorder("="), common_shape(one.shape for one in present)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"values": list(map(picklable, self.values))}
+        return vars(self) | {"values": list(map(_picklable, self.values))}
 
     def column(self, indices: Array) -> Any:
         values, dtype = [self.values[index] for index in indices.tolist()], self.field.dtype
         if not self._are_plain:
             shapes = [shape for index in indices.tolist() if (shape := self._shapes[index]) and 0 not in shape]
             if len(shapes) == len(values):
-                return SlicedArrays(values, [()] * len(values), shapes, dtype)
-            values = [sliced(value, (slice(None),)) if is_sliced(value) else value for value in values]
+                return _SlicedArrays(values, [()] * len(values), shapes, dtype)
+            values = [_slice_of(value, (slice(None),)) if _is_sliced(value) else value for value in values]
         entries = _Entries(values, dtype)
         whole = all(value is not None and value.size and value.dtype == dtype for value in values)
         return entries if whole else entries.load()
 
 
-class _ListOfPictures(_Store):
+class _ListOfPictures(_Holder):
     """Pillow pictures, which are decoded when they are read."""
 
     def __init__(self, values: list[Any], first: Any, declared: Declaration | None) -> None:
@@ -260,7 +198,7 @@ class _ListOfPictures(_Store):
         return [taken(self.values[index], self._declared) for index in indices.tolist()]
 
 
-class _ListOfObjects(_Store):
+class _ListOfObjects(_Holder):
     def __init__(self, values: Sequence[Any]) -> None:
         super().__init__(list(values), Field("value", np.dtype(object), ()))
 
@@ -270,7 +208,7 @@ class _ListOfObjects(_Store):
 
 @dataclass(frozen=True)
 class _Rows(Arrays):
-    """Values are copied out, and images are read where they lie."""
+    """Some rows of an array as a column. Values are copied out, and images are read where they lie."""
 
     array: Array
     rows: Array
@@ -290,7 +228,7 @@ class _Rows(Arrays):
 
 @dataclass(frozen=True)
 class _Entries(Arrays):
-    """The same for the entries of a list."""
+    """Some entries of a list as a column. Values are copied out, and images are read where they lie."""
 
     values: list[Any]
     dtype: np.dtype[Any]
@@ -308,39 +246,99 @@ class _Entries(Arrays):
         return HeldPixels(self.values, channels_first)
 
 
-def _as_store(name: str, values: Any, declared: Declaration | None) -> _Store:
-    if is_sliced(values):
-        if has_mask(values):
-            check_fillable(values)
-        return _Sliced(values)
-    if hasattr(values, "__array__") and np.ndim(values := np.asarray(values)) > 0:
-        if values.dtype.kind != "O":
-            return _Sliced(values) if values.dtype.kind in _TEXT_OR_OBJECTS else _Dense(values)
-        values = values.tolist()
-    if not isinstance(values, Sequence) or isinstance(values, bytes | str):
-        found = scrub(repr(values))
-        raise TypeError(f"{name!r} must be an array or a list with an entry for each sample, not {found:.60}")
-    return _list_store(values, declared)
+def _is_sliced(value: Any) -> bool:
+    """Whether it is an array that would be copied, or lose its mask, if it were made a NumPy array."""
+    if isinstance(value, np.ndarray):
+        return has_mask(value) and value.ndim > 0
+    in_memory = any(hasattr(type(value), name) for name in ("__array_interface__", "__dlpack__", "iloc"))
+    is_array = hasattr(type(value), "__array__") and hasattr(type(value), "__getitem__")
+    has_axes = is_array and bool(getattr(value, "shape", ()))
+    return has_axes and not in_memory and isinstance(getattr(value, "dtype", None), np.dtype)
 
 
-def _list_store(values: Sequence[Any], declared: Declaration | None) -> _Store:
-    if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        return _Dense(np.array(values))
-    present = [value for value in values if value is not None]
-    if not present or any(isinstance(value, bytes | str) for value in present):
-        return _ListOfObjects(values)
-    if all(map(is_pillow_picture, present)):
-        return _ListOfPictures(list(values), present[0], declared)
+def _slice_of(array: Any, key: tuple[Any, ...]) -> Array:
+    """`array[key]` in NumPy's native byte order, with NaN for what is masked."""
     try:
-        found = [value if value is None or is_sliced(value) else _as_array(value, declared) for value in values]
-    except ValueError:  # a sample is itself ragged
-        return _ListOfObjects(values)
-    are_text_arrays = all(isinstance(value, np.ndarray) and value.dtype.kind in "SU" for value in present)
-    if not are_text_arrays and any(one is not None and one.dtype.kind in _TEXT_OR_OBJECTS for one in found):
-        return _ListOfObjects(values)
-    return _ListOfArrays(found)
+        with _SLICING:
+            part = array[key[0] if len(key) == 1 else key]
+            part = np.asarray(unmasked(part if has_mask(part) else np.asanyarray(part)))
+    except Exception as error:
+        error.add_note(f"while gd.arrays read a {type(array).__name__}, which must stay open. To copy it, pass its [:]")
+        raise
+    return part if part.dtype.isnative else part.astype(part.dtype.newbyteorder("="))
 
 
-def _as_array(value: Any, declared: Declaration | None) -> Array:
-    plain = taken(value, declared)
-    return plain.array(isinstance(declared, Mask)) if isinstance(plain, GivenPicture) else np.asarray(plain)
+def _dtype_of(array: Any) -> np.dtype[Any]:
+    """The dtype of an array's slices, which differs from its own where they are unpacked or converted."""
+    return _slice_of(array, (slice(0, 0),)).dtype
+
+
+def _rows_of(array: Any, rows: Array) -> Array:
+    """`array[rows]`, with a slice for each run of neighbours."""
+    wanted, places = np.unique(rows, return_inverse=True)
+    runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1) if len(wanted) else []
+    slices = [slice(int(run[0]), int(run[-1]) + 1) for run in runs] or [slice(0, 0)]
+    return np.concatenate([_slice_of(array, (one,)) for one in slices])[places]
+
+
+@dataclass(frozen=True)
+class _SlicedArrays(Arrays):
+    """A column whose sample k is `arrays[k][keys[k]]`: a whole array, or one place on its first axis."""
+
+    arrays: Sequence[Any]
+    keys: Sequence[tuple[int, ...]]
+    sample_shapes: list[tuple[int, ...]]
+    dtype: np.dtype[Any]
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        return self.sample_shapes
+
+    def load(self) -> Array | list[Any]:
+        if len(self) and self.keys[0]:
+            return _rows_of(self.arrays[0], np.ravel(self.keys))
+        return stacked_if_alike([_slice_of(array, (slice(None),)).astype(self.dtype) for array in self.arrays])
+
+    def pixels(self, channels_first: bool) -> Pixels:
+        return _SlicedPixels(self, channels_first)
+
+
+class _SlicedPixels(Pixels):
+    """An image column from arrays on disk, of which only the region is sliced."""
+
+    def __init__(self, source: _SlicedArrays, channels_first: bool) -> None:
+        self._source, self._channels_first, shapes = source, channels_first, source.sample_shapes
+        self.dtype, self.channels = source.dtype, math.prod(shapes[0][:-2] if channels_first else shapes[0][2:])
+        self.sizes = np.array([shape[-2:] if channels_first else shape[:2] for shape in shapes], np.int64)
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        if not len(rows):
+            return []
+        source, parts = self._source, []
+        for row, (top, left, height, width) in zip(rows.tolist(), regions.tolist(), strict=True):
+            channels = [slice(None)] * (len(source.sample_shapes[row]) - 2) if self._channels_first else []
+            key = (*source.keys[row], *channels, slice(top, top + height), slice(left, left + width))
+            parts.append(_slice_of(source.arrays[row], key).astype(self.dtype, copy=False))
+        held = HeldPixels(parts, self._channels_first)
+        return [HeldRegions(np.arange(len(rows)), Views(held.table, held.images), sum(part.nbytes for part in parts))]
+
+
+def _picklable(array: Any) -> Any:
+    """The array, or for one of h5py's, which cannot be pickled, what opens it again."""
+    h5py = sys.modules.get("h5py")
+    return _InHdf5(array.file.filename, array.name) if h5py and isinstance(array, h5py.Dataset) else array
+
+
+@dataclass(frozen=True)
+class _InHdf5:
+    path: str
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self.path, self.name)
+
+
+def _reopened(path: str, name: str) -> Any:
+    return importlib.import_module("h5py").File(path, "r")[name]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading, Samples
 from gpudata.fields import Field
 from indexers.base.arena import Array
 from indexers.base.errors import printable, suggestion
@@ -16,7 +16,7 @@ _CHUNK_BYTES = 2**25
 _FIRST_CHUNK, _LONGEST_CHUNK = 16, 2**14
 
 
-def value_name(dataset: Dataset, written: str) -> tuple[str, Field]:
+def value_name(dataset: Samples, written: str) -> tuple[str, Field]:
     """The field that a user means: "QUALITY" may be "header/QUALITY", and "hmi/QUALITY" "hmi/header/QUALITY"."""
     part, slash, keyword = written.rpartition("/")
     for name in (written, f"{part}{slash}{HEADER}{keyword}"):
@@ -35,7 +35,7 @@ def spread(count: int, most: int) -> Array:
     return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
 
 
-def scalar_chunks(dataset: Dataset, names: Sequence[str], indices: Array) -> Iterator[dict[str, list[Any]]]:
+def scalar_chunks(dataset: Samples, names: Sequence[str], indices: Array) -> Iterator[dict[str, list[Any]]]:
     """Python values, with text as `str` and None for what is absent, a bounded amount of data at a time."""
     reading, start, length = Reading(), 0, _FIRST_CHUNK
     while start < len(indices):
@@ -47,17 +47,19 @@ def scalar_chunks(dataset: Dataset, names: Sequence[str], indices: Array) -> Ite
         length = max(1, min(_LONGEST_CHUNK, 4 * length, length * _CHUNK_BYTES // max(1, reading.nbytes)))
 
 
-def scalars(dataset: Dataset, names: Sequence[str], indices: Array) -> dict[str, list[Any]]:
+def scalars(dataset: Samples, names: Sequence[str], indices: Array) -> dict[str, list[Any]]:
     """Whole columns, with the first frame's value for a window. An unknown name is absent from every sample."""
     known = [name for name in names if dataset.field(name) is not None]
     columns: dict[str, list[Any]] = {name: [] if name in known else [None] * len(indices) for name in names}
-    for chunk in scalar_chunks(dataset, known, indices) if known else ():
+    if not known:
+        return columns
+    for chunk in scalar_chunks(dataset, known, indices):
         for name, values in chunk.items():
             columns[name] += (_python_value(one[0]) if isinstance(one, list | np.ndarray) else one for one in values)
     return columns
 
 
-def single_values(dataset: Dataset, written: str, option: str) -> list[Any]:
+def single_values(dataset: Samples, written: str, option: str) -> list[Any]:
     """The value that each sample has in a field or header keyword, or None. The frames of a window must agree."""
     windows = dataset.places(np.arange(0)).windows
     name, field = value_name(dataset, written)
@@ -99,5 +101,5 @@ def _python_value(value: Any) -> Any:
 
 
 def _python_holds(dtype: np.dtype[Any]) -> bool:
-    """A float32 stays one, since as a Python float its 0.1 would not equal 0.1."""
+    """Whether Python has a type for it. A float32 stays one, since as a Python float its 0.1 would not equal 0.1."""
     return dtype.kind in "biuU" or dtype == np.float64

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpudata.datasets.columns import Columns, Sample, common_shape, field_of, stacked_if_alike
-from gpudata.datasets.dataset import Dataset, Origin, Reading
+from gpudata.datasets.base import Node, Origin, Reading, Samples
+from gpudata.datasets.columns import Columns, Sample, common_shape, content, field_of, stacked_if_alike
+from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.given import GivenPicture, declarations_of, is_pillow_picture, taken
-from gpudata.datasets.selection import Selection
 from gpudata.fields import Declaration, Declarations, Field
 from gpudata.runtime.processes import TURNS, call_each
 from gpudata.runtime.tensors import to_numpy
 
-_ABSENT = object()
+_ABSENT, _TRIALS = object(), 8
 _THREAD_SAFE = (list, tuple, range, np.ndarray, np.memmap)  # not their subclasses, which may do anything
 
 
@@ -48,7 +48,7 @@ def source(obj: Indexable, fields: Declarations | None = None, *, thread_safe: b
         raise ValueError("the source has no samples")
     if isinstance(obj, Mapping) and 0 not in obj:
         raise TypeError("gd.source takes samples by number. For a dict of arrays by field, use gd.arrays")
-    return Selection(Source(obj, fields, thread_safe or type(obj) in _THREAD_SAFE), fields)
+    return SelectedDataset(UsersDataset(obj, fields, thread_safe or type(obj) in _THREAD_SAFE), fields)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _entries(nest: Mapping[Any, Any] | tuple[Any, ...], prefix: str) -> Iterator
 
 
 def _plain(value: Any, declared: Declaration | None) -> Any:
-    """Arrays and lists are copied, since their maker may fill them again."""
+    """A value as NumPy's or Python's. Arrays and lists are copied, since their maker may fill them again."""
     if isinstance(value, bytes | str | int | float | np.generic | None):
         return value
     if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative:
@@ -119,7 +119,7 @@ def _plain(value: Any, declared: Declaration | None) -> Any:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-class UsersSamples(Dataset):
+class UsersSamples(Samples):
     """Samples that a user's code gave. Only a Selection reads it."""
 
     def columns(self, samples: Sequence[Sample], indices: Any, names: Sequence[str], reading: Reading) -> Columns:
@@ -132,11 +132,13 @@ class UsersSamples(Dataset):
         return {name: stacked_if_alike(column) if self._is_small(name) else column for name, column in values.items()}
 
     def _is_small(self, name: str) -> bool:
-        """Images are read where they lie, and a batch stacks other arrays by itself."""
+        """Whether a field is worth stacking here. Images are read where they lie, and a batch stacks the rest."""
         return len(self.fields[name].shape or ()) < 2
 
 
-class Source(UsersSamples):
+class UsersDataset(UsersSamples):
+    """The user's indexable object, whose `fetch` gives one flat sample."""
+
     def __init__(self, obj: Indexable, fields: Declarations | None, thread_safe: bool) -> None:
         self.thread_safe = thread_safe
         with self._turn():
@@ -152,9 +154,15 @@ class Source(UsersSamples):
     def _turn(self) -> AbstractContextManager[None]:
         return nullcontext() if self.thread_safe else TURNS.taken()
 
-    def sample(self, index: int) -> Sample:
-        with self._turn():
-            return self.fetch(index)
+    def check_cacheable(self) -> None:
+        for index in range(min(len(self), _TRIALS)):
+            with self._turn():
+                contents = {content(list(self.fetch(index).values())) for _ in range(2)}
+            if len(contents) > 1:
+                raise ValueError(
+                    f"{self.origin(index, None, Reading())} differs from call to call, and a cache would freeze it. "
+                    "Move the random transforms from the source to the loader's ops"
+                )
 
     def __len__(self) -> int:
         return self._count
@@ -176,8 +184,9 @@ class Source(UsersSamples):
 
 @dataclass(frozen=True, eq=False)
 class _Fetch:
-    """unused: the attributes that reading the first sample has set, as they were before.
+    """The function from an index to a flat sample, which may be copied to worker processes.
 
+    unused: the attributes that reading the first sample has set, as they were before.
     is_lazy: whether there were any. A copy has none left, and sets them again.
     """
 
@@ -190,7 +199,7 @@ class _Fetch:
         return self.flattener(self.obj[index])
 
     def warm_up(self) -> None:
-        """A worker process calls this before it seeds its generators anew, since first use may make or need one."""
+        """Do what first use does. A worker process then seeds its generators anew, since that may make or need one."""
         if self.is_lazy:
             self.obj[0]
 
@@ -217,5 +226,6 @@ def _attributes(obj: object) -> dict[str, Any]:
     return dict(getattr(obj, "__dict__", {}))
 
 
-def sources_in(dataset: Dataset) -> list[Source]:
-    return dataset.walk(Source)
+def sources_in(dataset: Node) -> list[UsersDataset]:
+    """Each object that was given to `gd.source`, however the dataset wraps it."""
+    return dataset.walk(UsersDataset)

@@ -1,4 +1,7 @@
-"""`Dataset.split`: parts that share no stored sample."""
+"""`Dataset.split`: parts that share no stored sample.
+
+Samples *overlap* if they hold the same stored sample, as neighbouring windows and repeated samples do.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,106 +10,47 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Trace
-from gpudata.datasets.subset import Subset
+from gpudata.datasets.base import Samples, Trace
 from gpudata.datasets.times import Duration, Moment, as_moment, as_seconds, require_times, span_among, times_of
 from indexers.base.arena import Array
 
 _LEEWAY = 0.25  # how far a cut may move to spare a run, as a share of the smallest part
 
-# Samples that hold the same stored sample, as overlapping windows and repeated samples do.
 
-
-class Runs(NamedTuple):
+class _Overlaps(NamedTuple):
     """A dataset's indices, cut into runs of the given lengths. No sample overlaps with one of another run."""
 
     order: Array
     lengths: Array
 
 
-def runs_of(dataset: Dataset) -> Runs | None:
-    """A dataset's samples in runs, or None if no two of them overlap."""
-    indices = np.arange(len(dataset))
-    if (_highest_among_overlapping(dataset, indices) == indices).all():
-        return None
-    order = _neighbours_together(dataset)
-    places = order.argsort()
-    reach = _highest_among_overlapping(dataset, places)[order]
-    ends = np.flatnonzero(np.maximum.accumulate(reach) == indices) + 1
-    return Runs(order, np.diff(ends, prepend=0))
-
-
-def without_shared(dataset: Dataset, parts: Sequence[Array]) -> list[Array]:
-    """Parts of a dataset, less each sample that overlaps with one of a later part."""
-    numbers = np.full(len(dataset), -1)
-    for number, indices in enumerate(parts):
-        numbers[indices] = number
-    highest = _highest_among_overlapping(dataset, numbers)
-    return [indices[highest[indices] == number] for number, indices in enumerate(parts)]
-
-
-def _neighbours_together(dataset: Dataset) -> Array:
-    """The indices by where their samples are stored, and those of windows by where these begin in their series."""
-    stores: dict[Dataset, int] = {}
-    keys = np.full((2, len(dataset)), -1)
-    for windows_only in (True, False):
-        for trace in _traces(dataset):
-            if trace.windows or not windows_only:
-                store, indices = trace.windows or (trace.dataset, trace.indices)
-                new = keys[0, trace.rows] < 0
-                keys[0, trace.rows[new]] = indices[new]
-                keys[1, trace.rows[new]] = stores.setdefault(store, len(stores))
-    return np.lexsort(keys)
-
-
-def _highest_among_overlapping(dataset: Dataset, numbers: Array) -> Array:
-    """For each sample, the highest of `numbers` among itself and the samples that it overlaps with."""
-    of_stored: dict[Dataset, Array] = {}
-    for trace in _traces(dataset):
-        if trace.dataset not in of_stored:
-            of_stored[trace.dataset] = np.zeros(len(trace.dataset), np.int64)
-        np.maximum.at(of_stored[trace.dataset], trace.indices, numbers[trace.rows])
-    highest = numbers.copy()
-    for trace in _traces(dataset):
-        highest[trace.rows] = np.maximum(highest[trace.rows], of_stored[trace.dataset][trace.indices])
-    return highest
-
-
-def _traces(dataset: Dataset) -> Iterator[Trace]:
-    """One partner in a join, such as a flat field or a label, may serve many samples that have nothing in common."""
-    traces = dataset.trace(np.arange(len(dataset)))
-    return (trace for trace in traces if trace.windows or not trace.partner)
-
-
-# `Dataset.split`: parts that share no sample.
-
-
-def split(
-    dataset: Dataset,
+def split_indices(
+    dataset: Samples,
     fractions: Sequence[Any],
     seed: int,
     by: str,
     gap: Duration | None,
     at: Moment | Sequence[Moment] | None,
     time: str | None,
-) -> tuple[Dataset, ...]:
+) -> list[Array]:
+    """The indices of each part, from the arguments of `Dataset.split`."""
     if by not in ("random", "time"):
         raise ValueError(f'by must be "random" or "time", not {by!r}')
     if by == "random" and not (gap is at is time is None):
         raise ValueError('gap=, at= and time= are for by="time"')
     if bool(fractions) == (at is not None):
         raise ValueError('split takes either fractions, as in split(0.8, 0.2), or by="time" and at=dates')
-    places = dataset.places(np.arange(0))  # refuses samples that change with the epoch
-    if gap is not None and places.windows:
+    dataset.check_fixed()
+    if gap is not None and dataset.places(np.arange(0)).windows:
         raise ValueError("windows would reach across the gap. Split the frames by time, then make windows of each part")
     cuts = _cuts(np.ravel(fractions).tolist(), len(dataset)) if fractions else None
-    runs = runs_of(dataset)
+    runs = _runs_of(dataset)
     if cuts is not None and by == "random":
         parts = _at_random(len(dataset), cuts, seed) if runs is None else _runs_at_random(runs, cuts, seed)
     else:
         parts = _by_time(dataset, cuts, at, as_seconds(gap or 0, "gap"), time)
     if runs is not None and all(indices.size for indices in parts):
-        parts = without_shared(dataset, parts)
+        parts = _without_shared(dataset, parts)
         if not all(indices.size for indices in parts):
             raise ValueError(
                 f"these {len(dataset):,} samples overlap too much for {len(parts)} parts that share no frame. "
@@ -118,7 +62,7 @@ def split(
                 f"part {number} of {len(parts)} would have none of the {len(dataset):,} samples. "
                 + ("Give it a larger fraction" if by == "random" else _advice_on_times(times_of(dataset, time)))
             )
-    return tuple(Subset(dataset, indices) for indices in parts)
+    return parts
 
 
 def _advice_on_times(times: Array) -> str:
@@ -142,7 +86,7 @@ def _at_random(count: int, cuts: Array, seed: int) -> list[Array]:
     return [np.sort(part) for part in np.split(permuted(np.arange(count), count, key_of("split", seed)), cuts)]
 
 
-def _runs_at_random(runs: Runs, cuts: Array, seed: int) -> list[Array]:
+def _runs_at_random(runs: _Overlaps, cuts: Array, seed: int) -> list[Array]:
     """Whole runs of overlapping samples where those come close to the fractions, and else one stretch for each part."""
     from gpudata.randomness import key_of, permuted
 
@@ -156,7 +100,7 @@ def _runs_at_random(runs: Runs, cuts: Array, seed: int) -> list[Array]:
     return [np.sort(part) for part in np.split(np.roll(order, int(key) % count), cuts)]
 
 
-def _by_time(dataset: Dataset, cuts: Array | None, at: Any, gap: float, time: str | None) -> list[Array]:
+def _by_time(dataset: Samples, cuts: Array | None, at: Any, gap: float, time: str | None) -> list[Array]:
     times = times_of(dataset, time)
     require_times(dataset, times)
     if cuts is None:
@@ -172,3 +116,57 @@ def _by_time(dataset: Dataset, cuts: Array | None, at: Any, gap: float, time: st
         own, later = numbers == number, times[numbers > number]
         parts.append(np.flatnonzero(own & (later.min() - times >= span_among(times, gap)) if later.size else own))
     return parts
+
+
+def _runs_of(dataset: Samples) -> _Overlaps | None:
+    """A dataset's samples in runs, or None if no two of them overlap."""
+    indices = np.arange(len(dataset))
+    if (_highest_among_overlapping(dataset, indices) == indices).all():
+        return None
+    order = _neighbours_together(dataset)
+    places = order.argsort()
+    reach = _highest_among_overlapping(dataset, places)[order]
+    ends = np.flatnonzero(np.maximum.accumulate(reach) == indices) + 1
+    return _Overlaps(order, np.diff(ends, prepend=0))
+
+
+def _without_shared(dataset: Samples, parts: Sequence[Array]) -> list[Array]:
+    """Parts of a dataset, less each sample that overlaps with one of a later part."""
+    numbers = np.full(len(dataset), -1)
+    for number, indices in enumerate(parts):
+        numbers[indices] = number
+    highest = _highest_among_overlapping(dataset, numbers)
+    return [indices[highest[indices] == number] for number, indices in enumerate(parts)]
+
+
+def _neighbours_together(dataset: Samples) -> Array:
+    """The indices by where their samples are stored, and those of windows by where these begin in their series."""
+    stores: dict[Samples, int] = {}
+    keys = np.full((2, len(dataset)), -1)
+    for windows_only in (True, False):
+        for trace in _traces(dataset):
+            if trace.windows or not windows_only:
+                store, indices = trace.windows or (trace.dataset, trace.indices)
+                new = keys[0, trace.rows] < 0
+                keys[0, trace.rows[new]] = indices[new]
+                keys[1, trace.rows[new]] = stores.setdefault(store, len(stores))
+    return np.lexsort(keys)
+
+
+def _highest_among_overlapping(dataset: Samples, numbers: Array) -> Array:
+    """The highest of `numbers` that each sample has, or any that it overlaps with."""
+    of_stored: dict[Samples, Array] = {}
+    for trace in _traces(dataset):
+        if trace.dataset not in of_stored:
+            of_stored[trace.dataset] = np.zeros(len(trace.dataset), np.int64)
+        np.maximum.at(of_stored[trace.dataset], trace.indices, numbers[trace.rows])
+    highest = numbers.copy()
+    for trace in _traces(dataset):
+        highest[trace.rows] = np.maximum(highest[trace.rows], of_stored[trace.dataset][trace.indices])
+    return highest
+
+
+def _traces(dataset: Samples) -> Iterator[Trace]:
+    """The traces that count. A partner in a join, such as a flat field, may serve samples with nothing in common."""
+    traces = dataset.trace(np.arange(len(dataset)))
+    return (trace for trace in traces if trace.windows or not trace.partner)

@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import chain, count, islice, zip_longest
 from typing import Any, NamedTuple
 
+from gpudata.datasets.base import Node, Origin, Reading, Samples
 from gpudata.datasets.cache import held_bytes
 from gpudata.datasets.columns import Columns, Sample, content
-from gpudata.datasets.dataset import Dataset, Node, Origin, Reading
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import Flattener, UsersSamples
@@ -35,7 +35,7 @@ def stream(factory: Factory, fields: Declarations | None = None, *, repeatable: 
             f"gd.stream starts afresh for each epoch, which a {type(factory).__name__} cannot. "
             "Pass the function that makes it, as in gd.stream(samples) or gd.stream(lambda: samples(folder))"
         )
-    return _Selected(_Runs(factory, fields, repeatable), fields)
+    return _Selected(_Generated(factory, fields, repeatable), fields)
 
 
 class Item(NamedTuple):
@@ -56,7 +56,7 @@ class Stream(Node):
         """Begin a run."""
 
     @abstractmethod
-    def view(self, items: Sequence[Item]) -> Dataset:
+    def view(self, items: Sequence[Item]) -> Samples:
         """Some items as a dataset."""
 
     @cached_property
@@ -64,7 +64,7 @@ class Stream(Node):
         return self.view(self.first_items).fields
 
     def __iter__(self) -> Iterator[Sample]:
-        return (self.view([item])[0] for item in self.items())
+        return (self.view([item]).sample(0) for item in self.items())
 
     def __repr__(self) -> str:
         return f"<gpudata stream: {', '.join(f'{name!r}: {field}' for name, field in self.fields.items())}>"
@@ -85,7 +85,9 @@ class Stream(Node):
         return _Zipped((self, *others), strict)
 
 
-class _Runs(Stream):
+class _Generated(Stream):
+    """What the user's factory gives, run after run."""
+
     def __init__(self, factory: Factory, fields: Declarations | None, repeatable: bool) -> None:
         self._factory, self.repeatable = factory, repeatable
         run = self._givens()
@@ -106,11 +108,11 @@ class _Runs(Stream):
         items = self._begun.pop() if self._begun else self._numbered(self._givens())
         return self._compared(items) if self._is_unproven else items
 
-    def view(self, items: Sequence[Item]) -> Dataset:
+    def view(self, items: Sequence[Item]) -> Samples:
         return _Drawn(items, self._first_fields)
 
     def _compared(self, items: Iterator[Item]) -> Iterator[Item]:
-        """The second run shows at no cost whether the first is repeated."""
+        """The items of the second run, which shows at no cost whether the first is repeated."""
         self._is_unproven = False
         for first, item in zip(self.first_items, items, strict=False):
             if differs := content([*first.content.values()]) != content([*item.content.values()]):
@@ -145,6 +147,8 @@ def _origin(number: int) -> Origin:
 
 
 class _Drawn(UsersSamples):
+    """Some items of a stream, by index."""
+
     def __init__(self, items: Sequence[Item], fields: Mapping[str, Field]) -> None:
         self._items, self.fields = items, fields
 
@@ -162,7 +166,7 @@ class _Drawn(UsersSamples):
 
 
 class _Unshared(Selection):
-    """An item may be read again, as from a cache or after an error. So a Map must not write to its values."""
+    """A selection that copies values, since a Map may write to them and an item may be read again, as from a cache."""
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         columns = super().read(indices, names, reading)
@@ -184,7 +188,7 @@ class _Selected(Stream):
     def items(self) -> Iterator[Item]:
         return self._base.items()
 
-    def view(self, items: Sequence[Item]) -> Dataset:
+    def view(self, items: Sequence[Item]) -> Samples:
         selection = copy.copy(self._selection)
         selection.base = self._base.view(items)
         return selection
@@ -207,11 +211,11 @@ class _Cached(Stream):
             return iter(self._held)
         return self._base.items() if self._is_too_large else self._kept(self._base.items())
 
-    def view(self, items: Sequence[Item]) -> Dataset:
+    def view(self, items: Sequence[Item]) -> Samples:
         return self._base.view(items)
 
     def _kept(self, items: Iterator[Item]) -> Iterator[Item]:
-        """A run that is left early, or that fails, keeps nothing: later epochs would be short."""
+        """The items of a run, kept as they pass. One that is left early or fails keeps nothing: it would be short."""
         held, nbytes = [], 0
         for item in items:
             held.append(item)
@@ -258,18 +262,20 @@ class _Zipped(Stream):
                 return
             yield Item(number, row)
 
-    def view(self, items: Sequence[Item]) -> Dataset:
+    def view(self, items: Sequence[Item]) -> Samples:
         return _Beside([part.view([item.content[at] for item in items]) for at, part in enumerate(self._parts)])
 
 
-class _Beside(Dataset):
-    def __init__(self, parts: Sequence[Dataset]) -> None:
+class _Beside(Samples):
+    """The fields of several views of zipped streams, side by side."""
+
+    def __init__(self, parts: Sequence[Samples]) -> None:
         self._parts, self.fields = parts, {name: field for part in parts for name, field in part.fields.items()}
 
     def __len__(self) -> int:
         return len(self._parts[0])
 
-    def children(self) -> Sequence[Dataset]:
+    def children(self) -> Sequence[Samples]:
         return self._parts
 
     def identity(self) -> str:

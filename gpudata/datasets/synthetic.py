@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpudata.datasets.base import Origin, Reading
 from gpudata.datasets.columns import Columns, HeldPixels
-from gpudata.datasets.dataset import Dataset, Origin, Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.fields import Field, evident_axes, holds_pixels
 from indexers.base.arena import Array
@@ -20,6 +21,7 @@ _VALUES_AT_ONCE = 2**18
 
 
 def random_samples(shape: Sequence[int], count: int, dtype: DTypeLike, classes: int, seed: int) -> Dataset:
+    """The dataset of `gd.synthetic` for a shape."""
     shape, dtype = tuple(shape), np.dtype(dtype)
     if len(shape) not in (2, 3) or min(shape) < 1:
         raise ValueError(f"shape must be (height, width), with channels before or after them, not {shape}")
@@ -29,14 +31,16 @@ def random_samples(shape: Sequence[int], count: int, dtype: DTypeLike, classes: 
         raise ValueError(f"count and classes must be at least 1, not {count} and {classes}")
     rng = np.random.default_rng(seed)
     images = truncated_normal((min(count, max(1, _POOL_VALUES // math.prod(shape))), *shape), dtype, rng)
-    return Synthetic(images, rng.integers(classes, size=min(count, _POOL_LABELS)), count)
+    return _Synthetic(images, rng.integers(classes, size=min(count, _POOL_LABELS)), count)
 
 
 def holds_bytes(dtype: np.dtype[Any]) -> bool:
+    """Whether a dtype holds every number up to 255."""
     return holds_pixels(dtype) and dtype.name not in ("bool", "int8")
 
 
 def truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
+    """Random values around mid-grey, none of which is over two deviations from it."""
     out = np.empty(math.prod(shape), dtype.newbyteorder("="))
     for start in range(0, len(out), _VALUES_AT_ONCE):
         values = rng.standard_normal(min(len(out) - start, _VALUES_AT_ONCE), np.float32)
@@ -49,7 +53,7 @@ def truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.rando
     return out.reshape(shape)
 
 
-class Synthetic(Dataset):
+class _Synthetic(Dataset):
     is_synthetic = True
 
     def __init__(self, images: Array, labels: Array, count: int) -> None:

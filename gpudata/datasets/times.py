@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Reading, Trace
+from gpudata.datasets.base import Reading, Samples, Trace
 from gpudata.datasets.scalars import HEADER, scalars, value_name
 from gpudata.datasets.selection import Selection
 from indexers.base.arena import Array
@@ -21,8 +21,8 @@ from indexers.base.errors import DataError
 Duration = str | float | datetime.timedelta | np.timedelta64
 Moment = str | datetime.date | np.datetime64
 
-KEYWORDS = ("T_OBS", "DATE-OBS", "DATE_OBS", "DATE-AVG", "DATE-BEG", "T_REC")
-NAME_THE_TIME = 'Say where the time is with time=: a header keyword, a field, or "name" for the file name.'
+_KEYWORDS = ("T_OBS", "DATE-OBS", "DATE_OBS", "DATE-AVG", "DATE-BEG", "T_REC")
+_NAME_THE_TIME = 'Say where the time is with time=: a header keyword, a field, or "name" for the file name.'
 
 _TIME = np.dtype("datetime64[us]")
 _SECOND = 10**6
@@ -44,6 +44,47 @@ _DATE_AND_TIME = re.compile(
     (?: [_\ ]? (?P<scale>TAI|UTC|Z)(?![a-z]) | (?P<offset>[-+]\d\d:\d\d) )?""",
     re.VERBOSE | re.IGNORECASE,
 )
+
+
+def times_of(dataset: Samples, source: str | None) -> Array:
+    """Each sample's time, or NaT, from the field or keyword `source`, from its file's "name", or as usual."""
+    indices = np.arange(len(dataset))
+    if source is None:
+        return usual_times(dataset, indices)
+    if source != "name":
+        return _times_in(dataset, _time_field(dataset, source), indices)
+    places = dataset.places(indices)
+    if places.times is not None and not places.whole_files:
+        return places.times.copy()
+    return _times_in_names(places.paths)
+
+
+def usual_times(dataset: Samples, indices: Array) -> Array:
+    """The times that an export has recorded, or else from the usual keywords, the file's name and MJD-OBS."""
+    places, times = dataset.places(indices), np.full(len(indices), "NaT", _TIME)
+    if places.times is not None:
+        return places.times.astype(_TIME)
+    if not places.whole_files:  # a file's one time is not that of its many samples
+        return times
+    for keyword in (*_KEYWORDS, None, "MJD-OBS"):
+        unknown = np.flatnonzero(np.isnat(times))
+        if keyword is None:
+            times[unknown] = _times_in_names(places.paths[unknown])
+        elif unknown.size and dataset.field(HEADER + keyword) is not None:
+            times[unknown] = _times_in(dataset, HEADER + keyword, indices[unknown])
+    return times
+
+
+def require_times(dataset: Samples, times: Array) -> None:
+    if (unknown := np.flatnonzero(np.isnat(times))).size:
+        raise no_time(dataset, unknown)
+
+
+def no_time(dataset: Samples, indices: Array) -> DataError:
+    """The error for samples that have no time."""
+    more = f", nor for {len(indices) - 1:,} more" if len(indices) > 1 else ""
+    origin = dataset.origin(int(indices[0]), None, Reading())
+    return origin.error(f"no time was found for this sample{more}", _NAME_THE_TIME)
 
 
 def as_seconds(value: Duration, option: str) -> float:
@@ -106,7 +147,7 @@ def comparable(left: str, right: str) -> tuple[Any, Any] | None:
 
 
 def is_time(text: str) -> bool:
-    """Bare digits might be any identifier."""
+    """Whether a text spells a date. Bare digits do not, since they might be any identifier."""
     found = _DATE_AND_TIME.fullmatch(text.strip())
     return found is not None and not text.strip().isdigit() and _spelled(found)[0] is not None
 
@@ -130,47 +171,7 @@ def day_of_1970(stored_name: str) -> float | None:
     return None if found is None else _MJD_OF_1970 + (0 if found["modified"] else _JD_OF_MJD_0)
 
 
-def times_of(dataset: Dataset, source: str | None) -> Array:
-    """Each sample's time, or NaT, from the field or keyword `source`, from its file's "name", or as usual."""
-    indices = np.arange(len(dataset))
-    if source is None:
-        return usual_times(dataset, indices)
-    if source != "name":
-        return _times_in(dataset, _time_field(dataset, source), indices)
-    places = dataset.places(indices)
-    if places.times is not None and not places.whole_files:
-        return places.times.copy()
-    return _times_in_names(places.paths)
-
-
-def usual_times(dataset: Dataset, indices: Array) -> Array:
-    """The times that an export has recorded, or else from the first of KEYWORDS, the file's name and MJD-OBS."""
-    places, times = dataset.places(indices), np.full(len(indices), "NaT", _TIME)
-    if places.times is not None:
-        return places.times.astype(_TIME)
-    if not places.whole_files:  # a file's one time is not that of its many samples
-        return times
-    for keyword in (*KEYWORDS, None, "MJD-OBS"):
-        unknown = np.flatnonzero(np.isnat(times))
-        if keyword is None:
-            times[unknown] = _times_in_names(places.paths[unknown])
-        elif unknown.size and dataset.field(HEADER + keyword) is not None:
-            times[unknown] = _times_in(dataset, HEADER + keyword, indices[unknown])
-    return times
-
-
-def require_times(dataset: Dataset, times: Array) -> None:
-    if (unknown := np.flatnonzero(np.isnat(times))).size:
-        raise no_time(dataset, unknown)
-
-
-def no_time(dataset: Dataset, indices: Array) -> DataError:
-    more = f", nor for {len(indices) - 1:,} more" if len(indices) > 1 else ""
-    origin = dataset.origin(int(indices[0]), None, Reading())
-    return origin.error(f"no time was found for this sample{more}", NAME_THE_TIME)
-
-
-def _time_field(dataset: Dataset, source: str) -> str:
+def _time_field(dataset: Samples, source: str) -> str:
     if not isinstance(source, str):
         raise TypeError(f'time= takes the name of one keyword or field, such as "DATE-OBS", not {source!r:.60}')
     name, field = value_name(dataset, source)
@@ -183,8 +184,8 @@ def _times_in_names(paths: Array) -> Array:
     return _as_times([path.rpartition("/")[2] for path in paths])
 
 
-def _times_in(dataset: Dataset, name: str, indices: Array) -> Array:
-    """What the values of a field mean depends on what it is stored as, whatever it is called now."""
+def _times_in(dataset: Samples, name: str, indices: Array) -> Array:
+    """The times in a field. What its values mean depends on what it is stored as, whatever it is called now."""
     values = scalars(dataset, [name], indices)[name]
     traces = list(dataset.trace(indices, name))
     found = [_stored_times([values[row] for row in trace.rows.tolist()], trace) for trace in traces]
@@ -261,7 +262,7 @@ def _is_date_in_digits(text: str) -> bool:
 
 
 def _ticks_a_second(counts: Array) -> int:
-    """A count since 1970 is in seconds, unless only a smaller unit puts it between 1980 and 2100."""
+    """The unit of counts since 1970: seconds, unless only a smaller one puts them between 1980 and 2100."""
     least, most = float(counts.min()), float(counts.max())
     units = (10**3, 10**6, 10**9)
     return next((ticks for ticks in units if _SECONDS_OF_1980 <= least / ticks <= most / ticks < _SECONDS_OF_2100), 1)
@@ -295,7 +296,7 @@ def _as_times(values: Sequence[Any], scales: Sequence[Any] | None = None) -> Arr
 
 
 def _microseconds(value: Any) -> tuple[int | None, str | None]:
-    """Since 1970 on a calendar without leap seconds, and the scale if the value names one."""
+    """The microseconds since 1970 on a calendar without leap seconds, and the scale if the value names one."""
     if isinstance(value, str):
         found = _DATE_AND_TIME.search(value)
         return (None, None) if found is None else _spelled(found)
@@ -321,7 +322,7 @@ def _spelled(found: re.Match[str]) -> tuple[int | None, str | None]:
 
 
 def _tai_to_utc(times: Array) -> Array:
-    """By the table that ships in pyerfa. Astropy's own conversion may download a newer one."""
+    """TAI times as UTC, by the table that ships in pyerfa. Astropy's own conversion may download a newer one."""
     import erfa
 
     table = erfa.leap_seconds.get()

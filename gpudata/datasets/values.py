@@ -15,8 +15,6 @@ from indexers.base.arena import Arena, Array
 from indexers.codecs.raw import DecodedPixels
 from indexers.contract import Arrays, Blame, Blobs, Pixels, Stored
 
-# Value columns under a declared dtype, shape and default.
-
 
 def plain_values(column: Any) -> Array | list[Any]:
     """A format's column as an array or a list, in memory of its own."""
@@ -28,6 +26,8 @@ def plain_values(column: Any) -> Array | list[Any]:
 
 @dataclass(frozen=True)
 class Reinterpretation:
+    """What a declared dtype, shape and default do to the stored values of the field `name`."""
+
     name: str
     dtype: np.dtype[Any]
     shape: Shape | None
@@ -150,11 +150,11 @@ def _default_array(name: str, default: Any, dtype: np.dtype[Any], shape: Shape |
     return np.broadcast_to(value.astype(dtype), tuple(length or 0 for length in shape)).copy()
 
 
-# One field from a list of features: the channels of an image, or the first axis of a value.
-
-
 def stacked_field(name: str, features: Sequence[str], parts: Sequence[Field]) -> Field:
-    """Channels come last if they do in every part, and else first."""
+    """The field that a list of features makes: the channels of an image, or the first axis of a value.
+
+    Channels come last if they do in every part, and else first.
+    """
     if not parts:
         raise ValueError(f"the list of features for {name!r} is empty: name at least one")
     first, shapes = parts[0], [part.shape for part in parts]
@@ -185,7 +185,7 @@ def _size(field: Field) -> tuple[int | None, ...]:
 
 
 def stacked_values(columns: Sequence[Any], name: str, field: Field, blame: Blame) -> Array | list[Any]:
-    """A sample that lacks every part is missing."""
+    """Several value columns as one, along a new first axis. A sample that lacks every part is missing."""
     if all(isinstance(column, np.ndarray) and column.shape == columns[0].shape for column in columns):
         return np.stack(columns, axis=1, dtype=field.dtype)
     values = []
@@ -199,7 +199,7 @@ def stacked_values(columns: Sequence[Any], name: str, field: Field, blame: Blame
 
 
 class StackedPixels(Pixels):
-    """Only the regions that are asked for are read, from each part."""
+    """Several image columns as the channels of one. Only the regions that are asked for are read, from each part."""
 
     def __init__(self, parts: Sequence[Pixels], name: str, field: Field, blame: Blame) -> None:
         self._parts, self.dtype, self.sizes = parts, field.dtype, parts[0].sizes

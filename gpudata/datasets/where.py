@@ -1,4 +1,8 @@
-"""`Dataset.where`: the samples whose single values meet a condition."""
+"""`Dataset.where`: the samples whose single values meet a condition.
+
+A condition is one of a few Python expressions. It is turned into functions node by node, and never run as code.
+None stands for an absent value, and for whatever cannot be known because of one, as NULL does in SQL.
+"""
 
 import ast
 import datetime
@@ -11,18 +15,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading, Samples
 from gpudata.datasets.scalars import HEADER, scalar_chunks, value_name
-from gpudata.datasets.subset import Subset
 from gpudata.datasets.times import as_comparable, as_seconds, comparable, day_of_1970, is_time
+from indexers.base.arena import Array
 from indexers.base.errors import suggestion, warn
 
-# The language of `Dataset.where`: a few Python expressions, turned into functions node by node and never run as code.
-#
-# None stands for an absent value, and for whatever cannot be known because of one, as NULL does in SQL.
 
-
-class Operand(NamedTuple):
+class _Operand(NamedTuple):
     """A field in a condition. `day_of_1970` is for one that counts days, such as an MJD."""
 
     name: str
@@ -30,8 +30,8 @@ class Operand(NamedTuple):
     day_of_1970: float | None
 
 
-Evaluate = Callable[[Mapping[str, Any]], Any]
-Resolve = Callable[[str], Operand]
+_Evaluate = Callable[[Mapping[str, Any]], Any]
+_Resolve = Callable[[str], _Operand]
 
 _LONGEST = 100_000
 _DEEPEST = 200
@@ -41,8 +41,51 @@ _QUOTED = "_quoted_"
 _MOMENTS, _SPANS = (np.datetime64, datetime.date), (np.timedelta64, datetime.timedelta)
 
 
+def indices_where(dataset: Samples, text: str) -> Array:
+    """The indices of the samples that meet a condition."""
+    if not isinstance(text, str):
+        raise TypeError('where takes a condition as text, such as "QUALITY == 0". For booleans, use ds[booleans]')
+    dataset.check_fixed()
+    condition = _Condition(text, partial(_resolve, dataset))
+    kept: list[bool] = []
+    for chunk in scalar_chunks(dataset, condition.names, np.arange(len(dataset))):
+        for row in zip(*chunk.values(), strict=True):
+            values = dict(zip(chunk, row, strict=True))
+            try:
+                if any(isinstance(value, list | np.ndarray) for value in row):
+                    raise TypeError("a field has several values")
+                kept.append(bool(condition.evaluate(values)))
+            except TypeError as error:
+                found = ", ".join(f"{name} is {value!r:.80}" for name, value in values.items())
+                origin = dataset.origin(len(kept), condition.names[0], Reading())
+                cause = f"cannot test {text!r:.200} where {found}: {error}"
+                raise origin.error(cause, "Change the condition, or rule such samples out at its start.") from None
+    if kept and not any(kept):
+        last = ", ".join(f"{name} is {value!r:.80}" for name, value in values.items())
+        warn(f"no sample meets {text!r:.200}. In the last, {last}.")
+    return np.flatnonzero(kept)
+
+
+def _resolve(dataset: Samples, written: str) -> _Operand:
+    name, field = value_name(dataset, written)
+    if field.kind != "value" or any(length not in (1, None) for length in field.shape or ()):
+        cure = ". Filter the frames, then make windows of them" if dataset.places(np.arange(0)).windows else ""
+        raise ValueError(f"a condition takes single values, but {written!r} is {field}{cure}")
+    if name.startswith(HEADER):
+        parts = dict.fromkeys(other.partition(f"/{HEADER}")[0] for other in dataset.unlisted() if f"/{HEADER}" in other)
+        rivals = [part for part in parts if dataset.field(f"{part}/{name}") is not None]
+        if len(rivals) > 1:
+            keyword = name.removeprefix(HEADER)
+            spelled = keyword if keyword.isidentifier() else f"`{keyword}`"
+            choices = " or ".join(f"{part}.{spelled}" for part in rivals)
+            raise ValueError(f"several parts of the join have the keyword {keyword}. Write {choices}")
+    stored = next(dataset.trace(np.arange(min(len(dataset), 1)), name), None)
+    day = day_of_1970(stored.name or "") if stored and field.dtype.kind in "iuf" else None
+    return _Operand(name, field.classes, day)
+
+
 def _as_times(left: Any, right: Any) -> tuple[Any, Any]:
-    """Beside a datetime, text is a time, and beside a timedelta it is a span. Other values stay as they are."""
+    """Two operands, with text as a time beside a datetime, and as a span beside a timedelta."""
     if isinstance(left, _MOMENTS) or isinstance(right, _MOMENTS):
         moments = as_comparable(left), as_comparable(right)
         if moments[0] is None or moments[1] is None:
@@ -71,7 +114,7 @@ def _equal(left: Any, right: Any) -> bool:
 
 
 def _in_order(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """As text, HMI's 2011.02.13 would come after 2011-02-15."""
+    """A comparison that takes spelled times for times. As text, HMI's 2011.02.13 would come after 2011-02-15."""
 
     def compare(left: Any, right: Any) -> Any:
         if isinstance(left, str) and isinstance(right, str):
@@ -136,10 +179,10 @@ _ARITHMETIC: dict[type, Callable[..., Any]] = {
 }
 
 
-class Condition:
-    """`evaluate` takes the values of the fields in `names`. It raises a TypeError where they do not suit it."""
+class _Condition:
+    """A parsed condition. `evaluate` takes the values of the fields in `names`, with a TypeError for unfit ones."""
 
-    def __init__(self, text: str, resolve: Resolve) -> None:
+    def __init__(self, text: str, resolve: _Resolve) -> None:
         self.names: list[str] = []
         self._text, self._resolve = text, resolve
         self._quoted: list[str] = []
@@ -171,11 +214,11 @@ class Condition:
             "other signs, as in `DATE-OBS`), numbers, strings, comparisons such as ==, arithmetic, abs(), and, or, not"
         )
 
-    def _compile(self, node: ast.expr, depth: int) -> Evaluate:
+    def _compile(self, node: ast.expr, depth: int) -> _Evaluate:
         if depth > _DEEPEST:
             raise self._refusal("it is nested too deeply")
 
-        def inner(*nodes: ast.expr) -> list[Evaluate]:
+        def inner(*nodes: ast.expr) -> list[_Evaluate]:
             return [self._compile(one, depth + 1) for one in nodes]
 
         match node:
@@ -211,8 +254,8 @@ class Condition:
                 raise self._refusal('an absent value is tested with "is None" or "is not None"')
         raise self._refusal(f"{ast.unparse(node)} is not allowed")
 
-    def _field(self, node: ast.expr) -> Operand:
-        """Dots stand for slashes: hmi.QUALITY is "hmi/QUALITY"."""
+    def _field(self, node: ast.expr) -> _Operand:
+        """The field that a name stands for. Dots are slashes: hmi.QUALITY is "hmi/QUALITY"."""
         words = []
         while isinstance(node, ast.Attribute):
             words.append(node.attr)
@@ -226,7 +269,7 @@ class Condition:
         return operand
 
     def _as_number(self, node: ast.expr, other: ast.expr) -> ast.expr:
-        """Beside a label, the name of a class stands for its number. Beside a count of days, so does a time."""
+        """An operand, as a number if it is a class's name beside a label, or a time beside a count of days."""
         if not isinstance(other, ast.Name | ast.Attribute):
             return node
         _, classes, day_of_1970 = self._field(other)
@@ -244,7 +287,7 @@ class Condition:
 
 
 def _spaced(text: str) -> str:
-    """With plain spaces for line ends, and outside strings for those of web pages too."""
+    """The text with plain spaces for line ends, and outside strings for the odd spaces of web pages too."""
     return re.sub(rf"{_STRING_OR_QUOTED_NAME.pattern}|\s", lambda found: found[1] or " ", text.replace("\n", " "))
 
 
@@ -252,7 +295,9 @@ def _joins_bits(node: ast.expr) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
 
 
-def _of_known(function: Callable[..., Any], operands: Sequence[Evaluate]) -> Evaluate:
+def _of_known(function: Callable[..., Any], operands: Sequence[_Evaluate]) -> _Evaluate:
+    """The function of some operands, or None where any of them is."""
+
     def evaluate(values: Mapping[str, Any]) -> Any:
         found = []
         for operand in operands:
@@ -264,8 +309,8 @@ def _of_known(function: Callable[..., Any], operands: Sequence[Evaluate]) -> Eva
     return evaluate
 
 
-def _until(decisive: bool, operands: Sequence[Evaluate]) -> Evaluate:
-    """`or` goes on until it finds a truth, and `and` until it finds a falsehood."""
+def _until(decisive: bool, operands: Sequence[_Evaluate]) -> _Evaluate:
+    """The `or` of some operands, which goes on until it finds a truth, or their `and`, until it finds a falsehood."""
 
     def evaluate(values: Mapping[str, Any]) -> bool | None:
         result: bool | None = not decisive
@@ -277,48 +322,3 @@ def _until(decisive: bool, operands: Sequence[Evaluate]) -> Evaluate:
         return result
 
     return evaluate
-
-
-# `Dataset.where`: the samples whose single values meet a condition.
-
-
-def where(dataset: Dataset, text: str) -> Subset:
-    if not isinstance(text, str):
-        raise TypeError('where takes a condition as text, such as "QUALITY == 0". For booleans, use ds[booleans]')
-    dataset.places(np.arange(0))  # refuses samples that change with the epoch
-    condition = Condition(text, partial(_resolve, dataset))
-    kept: list[bool] = []
-    for chunk in scalar_chunks(dataset, condition.names, np.arange(len(dataset))):
-        for row in zip(*chunk.values(), strict=True):
-            values = dict(zip(chunk, row, strict=True))
-            try:
-                if any(isinstance(value, list | np.ndarray) for value in row):
-                    raise TypeError("a field has several values")
-                kept.append(bool(condition.evaluate(values)))
-            except TypeError as error:
-                found = ", ".join(f"{name} is {value!r:.80}" for name, value in values.items())
-                origin = dataset.origin(len(kept), condition.names[0], Reading())
-                cause = f"cannot test {text!r:.200} where {found}: {error}"
-                raise origin.error(cause, "Change the condition, or rule such samples out at its start.") from None
-    if kept and not any(kept):
-        last = ", ".join(f"{name} is {value!r:.80}" for name, value in values.items())
-        warn(f"no sample meets {text!r:.200}. In the last, {last}.")
-    return Subset(dataset, np.flatnonzero(kept))
-
-
-def _resolve(dataset: Dataset, written: str) -> Operand:
-    name, field = value_name(dataset, written)
-    if field.kind != "value" or any(length not in (1, None) for length in field.shape or ()):
-        cure = ". Filter the frames, then make windows of them" if dataset.places(np.arange(0)).windows else ""
-        raise ValueError(f"a condition takes single values, but {written!r} is {field}{cure}")
-    if name.startswith(HEADER):
-        parts = dict.fromkeys(other.partition(f"/{HEADER}")[0] for other in dataset.unlisted() if f"/{HEADER}" in other)
-        rivals = [part for part in parts if dataset.field(f"{part}/{name}") is not None]
-        if len(rivals) > 1:
-            keyword = name.removeprefix(HEADER)
-            spelled = keyword if keyword.isidentifier() else f"`{keyword}`"
-            choices = " or ".join(f"{part}.{spelled}" for part in rivals)
-            raise ValueError(f"several parts of the join have the keyword {keyword}. Write {choices}")
-    stored = next(dataset.trace(np.arange(min(len(dataset), 1)), name), None)
-    day = day_of_1970(stored.name or "") if stored and field.dtype.kind in "iuf" else None
-    return Operand(name, field.classes, day)

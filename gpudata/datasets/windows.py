@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.alignment import warn_of_mixed_series
+from gpudata.datasets.base import Origin, Places, Reading, Trace
 from gpudata.datasets.columns import Columns, stacked_if_alike
-from gpudata.datasets.dataset import Dataset, Origin, Places, Reading, Trace
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.keys import GAP_IN_CADENCES, combined, keys_by_values, numbered
 from gpudata.datasets.times import Duration, as_seconds, require_times, span_among, times_of
@@ -59,13 +60,7 @@ def windows(
         edges = np.bincount(starts, minlength=len(order)) - np.bincount(starts + size - 1, minlength=len(order))
         within = np.flatnonzero(edges.cumsum())  # the frames that the next one follows in some window
         warn_of_mixed_series(dataset, order[within], order[within + 1])
-    return Windows(dataset, order, starts, size)
-
-
-def timeline(dataset: Dataset) -> Places:
-    """The places of all samples, with the series, positions and times that windows go by. An export records them."""
-    places, times = dataset.places(np.arange(len(dataset))), times_of(dataset, None)
-    return replace(places if _mostly_known(times) else numbered(dataset, places), times=times)
+    return _Windows(dataset, order, starts, size)
 
 
 def _chain(
@@ -81,15 +76,15 @@ def _chain(
             return _chain_by_time(dataset, combined(places.series, groups), times, max_gap)
     if max_gap is not None:
         raise ValueError('max_gap is a span of time, so it cannot go with time="position"')
-    for damage in places.damage[:1]:
-        warn(f"{damage.path}: something was left out here, and without times a window may span the hole.")
+    if places.damage:
+        warn(f"{places.damage[0].path}: something was left out here, and without times a window may span the hole.")
     ordered = numbered(dataset, places, heed_gaps=time is None)
     reorder = by is not None or places.times is not None or (ordered.positions != places.positions).any()
     return _chain_by_position(combined(ordered.series, groups), ordered.positions, bool(reorder))
 
 
 def _mostly_known(times: Array) -> bool:
-    """Digits in a few file names may look like dates by chance."""
+    """Whether most samples have a time. Digits in a few file names may look like dates by chance."""
     return bool(2 * np.count_nonzero(~np.isnat(times)) > len(times))
 
 
@@ -120,7 +115,7 @@ def _chain_by_time(dataset: Dataset, series: Array, times: Array, max_gap: float
 
 
 def _chain_by_position(series: Array, positions: Array, reorder: bool) -> tuple[Array, Array]:
-    """The shortest step is the usual one, so that every other frame of a series still makes a series."""
+    """A chain in which the shortest step is the usual one, so that every other frame still makes a series."""
     order = np.arange(len(series))
     if reorder:
         order = np.lexsort((positions, series))
@@ -132,8 +127,8 @@ def _chain_by_position(series: Array, positions: Array, reorder: bool) -> tuple[
     return order, linked & (steps == steps[linked].min()) if linked.any() else linked
 
 
-class Windows(Dataset):
-    """Window w has the frames `order[starts[w] : starts[w] + size]`. It lies where its first frame does."""
+class _Windows(Dataset):
+    """Windows, of which number w has the frames `order[starts[w] : starts[w] + size]` and lies where the first does."""
 
     def __init__(self, base: Dataset, order: Array, starts: Array, size: int) -> None:
         self.base, self._order, self._starts, self._size = base, order, starts, size

@@ -15,9 +15,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from gpudata.datasets.columns import common_shape
-from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.files import Files, PathLike, opened_sources
-from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import sources_in
 from gpudata.exporting.api import Summary
 from gpudata.exporting.bucket import Bucket
@@ -208,7 +207,7 @@ class Driver:
         is_unfinished = folder.begin()
         written = self._write(folder) if is_unfinished else self._restore(folder)
         if verify or (self._is_opaque and not is_unfinished):
-            self._verify(folder, Selection(Files(index(folder.target.root)), None))
+            self._verify(folder, SelectedDataset(Files(index(folder.target.root)), None))
         return sum(len(self._job.span(number)) for number in written)
 
     def _tasks(self, folder: Folder, count: int) -> Tasks:

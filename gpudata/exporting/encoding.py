@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.dataset import Reading
+from gpudata.datasets.base import Reading
 from gpudata.exporting.extras import Kept
 from gpudata.exporting.feed import Chunk, Feed, Picture
 from gpudata.exporting.schema import Names, Schema, quality_of

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.columns import to_samples
-from gpudata.datasets.concatenation import MixedPixels
-from gpudata.datasets.dataset import Dataset, Node, Reading
+from gpudata.datasets.base import Node, Reading
+from gpudata.datasets.columns import MixedPixels, to_samples
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import Files, opened_sources
 from gpudata.datasets.join import Join
 from gpudata.datasets.selection import Selection

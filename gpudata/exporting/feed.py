@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudata.datasets.columns import common_shape
-from gpudata.datasets.concatenation import MixedPixels
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading
+from gpudata.datasets.columns import MixedPixels, common_shape
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.encoded import KeptPictures, as_bytes
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.scalars import spread

@@ -11,8 +11,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from gpudata.datasets.base import Origin, Places, Reading
 from gpudata.datasets.columns import Columns, common_shape
-from gpudata.datasets.dataset import Dataset, Origin, Places, Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.keys import numbered

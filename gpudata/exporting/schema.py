@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import common_shape
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.keys import SUFFIX
 from gpudata.exporting.extras import has_headers
 from gpudata.exporting.feed import Chunk, Feed

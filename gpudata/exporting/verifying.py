@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import decoded_images
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.encoded import as_bytes
 from gpudata.exporting.extras import Records
 from gpudata.exporting.feed import Chunk

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources, reads_objects
 from gpudata.datasets.scalars import spread
 from indexers.base.arena import Array

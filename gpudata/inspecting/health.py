@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.fields import Field
 from gpudata.inspecting.census import EXAMPLES, MISSING, Census, Occurrences

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from gpudata import text
+from gpudata.datasets.base import Origin, Reading
 from gpudata.datasets.columns import Sample, to_samples
-from gpudata.datasets.dataset import Dataset, Origin, Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.fields import Field
 from gpudata.inspecting import overview
 from gpudata.inspecting.chunks import in_threads

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpudata.backends.base import Backend, Job
+from gpudata.datasets.base import Origin, Reading, Samples
 from gpudata.datasets.columns import Columns, Sample, to_column, to_samples
-from gpudata.datasets.dataset import Dataset, Origin, Reading
 from gpudata.loading.order import Picks
 from gpudata.ops.base import Op, Trait
 from gpudata.ops.collating import collate
@@ -38,7 +38,7 @@ class _Slot:
 class DecodedSamples:
     """Reads a dataset's samples whole, and keeps the `capacity` that were last asked for."""
 
-    def __init__(self, dataset: Dataset, capacity: int, workers: Workers, meter: Meter) -> None:
+    def __init__(self, dataset: Samples, capacity: int, workers: Workers, meter: Meter) -> None:
         self._dataset, self._capacity, self._workers, self._meter = dataset, capacity, workers, meter
         self._slots: OrderedDict[tuple[int, int], _Slot] = OrderedDict()
         self._lock = threading.Lock()
@@ -102,7 +102,7 @@ def _own(value: object, shared: bool) -> object:
 class Pipeline:
     """A dataset and its ops, on their back ends. Threads may make several batches at once."""
 
-    dataset: Dataset
+    dataset: Samples
     ops: Sequence[Op]
     seed: int
     layout: str | None

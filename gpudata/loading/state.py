@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gpudata.datasets.base import Reading, Samples
 from gpudata.datasets.columns import content, view_as_array
-from gpudata.datasets.dataset import Dataset, Reading
 from gpudata.datasets.keys import SUFFIX
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.selection import Selection
@@ -59,7 +59,7 @@ def place_in(state: Any, identity: State) -> Place:
     return Place(*(state[name] for name in Place._fields))
 
 
-def digest(dataset: Dataset, by_content: bool) -> str:
+def digest(dataset: Samples, by_content: bool) -> str:
     """Of the field names and of samples spread over the dataset. Where the files lie plays no part."""
     hashed = hashlib.blake2b(repr(sorted(dataset.fields)).encode(), digest_size=8)
     for index in spread(len(dataset), _PROBES if by_content else 0):
@@ -70,10 +70,10 @@ def digest(dataset: Dataset, by_content: bool) -> str:
     return hashed.hexdigest()
 
 
-def roster(dataset: Dataset) -> str:
+def roster(dataset: Samples) -> str:
     """A digest of which stored sample stands at each index: its file's name, and its row there. No file is read."""
     indices = spread(len(dataset), _MOST_NAMED)
-    used: dict[Dataset, Array] = {}
+    used: dict[Samples, Array] = {}
     for trace in dataset.trace(indices):
         both = np.sort(np.append(used.get(trace.dataset, indices[:0]), trace.indices), kind="stable")
         used[trace.dataset] = both[np.diff(both, prepend=-1) != 0]  # np.union1d hashes, and takes far longer
@@ -87,7 +87,7 @@ def roster(dataset: Dataset) -> str:
     return hashed.hexdigest()
 
 
-def _labels(store: Dataset, indices: Array) -> bytes:
+def _labels(store: Samples, indices: Array) -> bytes:
     """The single numbers of samples in memory, which stand in for the names that those lack."""
     names = sorted(name for name, field in store.fields.items() if field.shape == () and field.dtype.kind in "biuf")
     if not names or not indices.size or sources_in(store) or store.places(indices[:1]).paths[0]:
@@ -95,7 +95,7 @@ def _labels(store: Dataset, indices: Array) -> bytes:
     return content(list(Selection(store, names).read(indices, names, Reading()).values()))
 
 
-def _marks(store: Dataset, indices: Array) -> Array:
+def _marks(store: Samples, indices: Array) -> Array:
     """A number for each of some samples. What all their paths share is left out, so that the files may move."""
     if not indices.size:
         return indices

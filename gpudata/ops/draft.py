@@ -9,8 +9,8 @@ from typing import Any, SupportsInt, TypeVar
 import numpy as np
 
 from gpudata.backends.base import Job, Rendered, Rendering
+from gpudata.datasets.base import Origin
 from gpudata.datasets.columns import Columns, HeldPixels, decode_whole
-from gpudata.datasets.dataset import Origin
 from gpudata.fields import Field
 from gpudata.plans import steps
 from gpudata.plans.boxes import BoxSet

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpudata.datasets.dataset import Dataset, Reading
+from gpudata.datasets.base import Reading
+from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.scalars import spread
 from gpudata.fields import Image
 from gpudata.ops.base import Op

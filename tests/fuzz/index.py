@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from gpudata.datasets.dataset import SelectedDataset
 from gpudata.datasets.files import Files
-from gpudata.datasets.selection import Selection
 from indexers.contract import Options
 from indexers.index import cache as store
 from indexers.index.cache import Store
@@ -147,7 +147,7 @@ def read_with(name, index):
     Store(cache).path_of(str(data)).write_bytes(index)
     for options in [Options(), Options(hdu=1), Options(rows=True)] if name in ARRAYS else [Options()]:
         indexed = open_table(data, options, index_dir=cache)
-        table, samples = indexed.table, Selection(Files(indexed), None)
+        table, samples = indexed.table, SelectedDataset(Files(indexed), None)
         found = [samples[number] for number in range(min(len(table), 20))]
         if name == "records" and "record" in table.features:
             assert [sample["record"] for sample in found] == PAYLOADS * 2

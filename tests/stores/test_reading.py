@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.dataset import Reading
+from gpudata.datasets.base import Reading
 from gpudata.datasets.files import opened_sources
 from indexers.storage.remote import objects as ranges
 from indexers.storage.remote.requests import Access

@@ -7,8 +7,8 @@ import PIL.Image
 from astropy.io import fits
 
 import gpudata as gd
+from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import to_samples
-from gpudata.datasets.dataset import Reading
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.dataset import Reading
+from gpudata.datasets.base import Reading
 from indexers.base.arena import Arena
 from tests.gpudata.datasets.making import marks, png, read, write_fits, write_npy
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import gpudata as gd
-from gpudata.datasets.dataset import Node
-from gpudata.datasets.memory import Memory
+from gpudata.datasets.base import Node
+from gpudata.datasets.memory import UsersArrays
 
 
 class Squares:
@@ -52,6 +52,6 @@ def test_identities_tell_datasets_apart_and_outlast_reading() -> None:
 def test_a_walk_meets_each_part_once() -> None:
     a, b = gd.arrays({"x": np.arange(6)}), gd.arrays({"x": np.arange(6)})
     whole = gd.windows(gd.join({"a": gd.concat([a[:3], a[3:]]).cache(), "b": b}, on="position"), 2)
-    assert whole.walk(Memory) == [*a.children(), *b.children()]
+    assert whole.walk(UsersArrays) == [*a.children(), *b.children()]
     stream = counting(3)
     assert stream in stream.zip(counting(3).select({"y": "x"})).walk(Node)

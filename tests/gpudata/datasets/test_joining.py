@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudata as gd
-from gpudata.datasets.dataset import Reading
+from gpudata.datasets.base import Reading
 from tests.gpudata.datasets.making import marks, write_examples, write_fits, write_npy
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import view_as_array
-from gpudata.datasets.dataset import Reading
 from indexers.base.arena import Arena
 from tests.gpudata.datasets.making import read
 

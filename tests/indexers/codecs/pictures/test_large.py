@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import gpudata as gd
+from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import view_as_array
-from gpudata.datasets.dataset import Reading
 from indexers.base.arena import Arena
 from indexers.codecs.pictures import column, readers, tiff_pages
 from indexers.codecs.pictures.column import Pictures

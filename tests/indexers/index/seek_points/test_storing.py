@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.dataset import Reading
+from gpudata.datasets.base import Reading
 from gpudata.datasets.files import opened_sources
 from indexers.base.errors import DataError
 from indexers.codecs.pictures.seeking import PictureSubject

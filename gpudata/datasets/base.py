@@ -1,0 +1,202 @@
+"""What gpudata's own code asks of a dataset: columns by index, and where its samples come from.
+
+The modules that wrap, filter or split samples build on this alone, and `dataset` makes the public type of them.
+"""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpudata.datasets.columns import Columns, Sample, to_samples
+from gpudata.fields import Field
+from indexers.base.arena import Arena, Array
+from indexers.base.errors import DataError
+
+
+@dataclasses.dataclass
+class Reading:
+    """One call's circumstances, and a count of the bytes that it read. Columns may point into the arena."""
+
+    arena: Arena = dataclasses.field(default_factory=Arena)
+    seed: int = 0
+    epoch: int = 0
+    allow_missing: bool = False  # a missing image comes as [None] instead of an error; for one sample at a time
+    checks_sums: bool = False  # compare the checksum of each array that is touched, even if only a part is read
+    nbytes: int = 0
+
+
+class Origin(NamedTuple):
+    """The file of a sample and its place there, for messages."""
+
+    path: str | None
+    place: str | None
+
+    def __str__(self) -> str:
+        return ", ".join(part for part in self if part)
+
+    def error(self, cause: str, advice: str) -> DataError:
+        return DataError(cause, path=self.path, place=self.place, advice=advice)
+
+    def add_to(self, error: Exception, doing: str) -> None:
+        """Name the sample in an error from the user's code."""
+        if isinstance(error, DataError) and error.path is None and error.place is None:
+            error.path, error.place = self
+        else:
+            error.add_note(f"{doing} {self}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Places:
+    """Where many samples lie, with an entry for each in every array.
+
+    paths: `str` objects; empty for a sample that is in no file.
+    series: equal for samples that may share a window, such as the rows of one file.
+    positions: within the series.
+    whole_files: whether every sample is a file of its own.
+    damage: what was left out when the files were opened. Positions do not show those holes.
+    windows: whether the samples are windows, which lie where their first frames do.
+    times: what an export has recorded of its source, with NaT for none. Its series and positions are the source's too.
+    """
+
+    paths: Array
+    series: Array
+    positions: Array
+    whole_files: bool = False
+    damage: tuple[DataError, ...] = ()
+    windows: bool = False
+    times: Array | None = None
+
+
+class Trace(NamedTuple):
+    """Where some samples come from: those at `rows`, among the ones asked about, from `indices` of `dataset`.
+
+    name: what the field that was asked about is called there.
+    partner: whether the way leads through a part of a join other than the first.
+    windows: for frames, the dataset of the windows that they are in, and the index there of each one's window.
+    """
+
+    dataset: "Samples"
+    rows: Array
+    indices: Array
+    name: str | None
+    partner: bool = False
+    windows: "tuple[Samples, Array] | None" = None
+
+
+Kind = TypeVar("Kind", bound="Node")
+
+
+class Node(ABC):
+    """A dataset or a stream, which may be made of others. These methods are for gpudata's own use."""
+
+    is_synthetic = False  # its samples are made up in advance, and cost nothing to read
+
+    def children(self) -> Sequence["Node"]:
+        """The datasets or streams that it is made of."""
+        return ()
+
+    @abstractmethod
+    def identity(self) -> str:
+        """A digest of what decides its samples, as things are now. It is equal in another process."""
+
+    def check_fixed(self) -> None:
+        """Raise a ValueError if an index stands for another sample in each epoch."""
+        for child in self.children():
+            child.check_fixed()
+
+    def walk(self, kind: type[Kind]) -> list[Kind]:
+        """Each node of a class once, among this one and all that it is made of."""
+        below = (node for child in self.children() for node in child.walk(kind))
+        return list({id(node): node for node in (self, *below) if isinstance(node, kind)}.values())
+
+
+class Samples(Node):
+    """Samples by index, read a column at a time. They never change. These methods are for gpudata's own use."""
+
+    fields: Mapping[str, Field]
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        """The named fields of the samples at int64 `indices`, which are in range. Threads may call it at once."""
+
+    @abstractmethod
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        """Where a sample, or one field of it, is stored."""
+
+    def field(self, name: str) -> Field | None:
+        """A field that `read` can give. There may be more than `fields` lists, such as "header/EXPTIME"."""
+        return self.fields.get(name)
+
+    def unlisted(self) -> list[str]:
+        """The names that `field` is known to answer to beyond `fields`."""
+        return []
+
+    def places(self, indices: Array) -> Places:
+        """Where the samples at `indices` lie. A ValueError if they are other samples in each epoch."""
+        return Places(np.full(len(indices), "", object), np.zeros_like(indices), indices)
+
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        """The FITS header that goes with a field in each sample, or "" for none. None if no sample can have one."""
+        return None
+
+    def is_as_stored(self) -> bool:
+        """Whether its samples are those of one dataset that wraps no other, with all their fields unchanged."""
+        return not self.children()
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        """The stored samples behind those at `indices`, in datasets that wrap no other.
+
+        With a name, only those that hold this field, and of a window only the first frame.
+        """
+        yield Trace(self, np.arange(len(indices)), indices, name)
+
+    def check_cacheable(self) -> None:
+        """Raise a ValueError if its own samples differ from call to call. Its children are asked by themselves."""
+
+    def sample(self, index: int) -> Sample:
+        """One sample's decoded values, with None for what is missing."""
+        columns = self.read(np.array([index]), list(self.fields), Reading(allow_missing=True))
+        return to_samples(columns, self.fields, 1)[0]
+
+
+class Wrapper(Samples):
+    """Samples that are those of `base`, to which it passes on every question that a subclass does not answer."""
+
+    base: Samples
+
+    def __len__(self) -> int:
+        return len(self.base)
+
+    def children(self) -> Sequence[Samples]:
+        return [self.base]
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        return self.base.origin(int(self._in_base(index)), name, reading)
+
+    def field(self, name: str) -> Field | None:
+        return self.fields.get(name) or self.base.field(name)
+
+    def unlisted(self) -> list[str]:
+        return self.base.unlisted()
+
+    def places(self, indices: Array) -> Places:
+        return self.base.places(self._in_base(indices))
+
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        return self.base.headers(name, self._in_base(indices), reading)
+
+    def is_as_stored(self) -> bool:
+        return self.base.is_as_stored()
+
+    def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
+        return self.base.trace(self._in_base(indices), name)
+
+    def _in_base(self, indices: int | Array) -> Any:
+        """The indices that some of its samples have in `base`."""
+        return indices
