@@ -22,7 +22,7 @@ from indexers.storage.urls import is_url
 
 VERSION = 1
 _PROBES, _MOST_READ = 32, 4096
-_MOST_NAMED = 2**21  # of a larger dataset, this many samples are named, spread over it
+_MOST_NAMED = 2**21  # of a larger dataset, this many stored samples are named, spread over it
 
 State = dict[str, Any]
 
@@ -72,7 +72,8 @@ def digest(dataset: Samples, by_content: bool) -> str:
 
 def roster(dataset: Samples) -> str:
     """A digest of which stored sample stands at each index: its file's name, and its row there. No file is read."""
-    indices = spread(len(dataset), _MOST_NAMED)
+    width = sum(len(trace.rows) for trace in dataset.trace(spread(len(dataset), 1)))  # a window has many frames
+    indices = spread(len(dataset), _MOST_NAMED // max(width, 1))
     used: dict[Samples, Array] = {}
     for trace in dataset.trace(indices):
         both = np.sort(np.append(used.get(trace.dataset, indices[:0]), trace.indices), kind="stable")
