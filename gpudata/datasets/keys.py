@@ -31,6 +31,8 @@ SUFFIX = re.compile(rf"\.(?:(?:(?:{_DATA_SUFFIX})\.)?(?:fz\.)?(?:gz|bz2|fz|zz|zl
 GAP_IN_CADENCES = 1.5  # halfway between jitter and one missing frame
 
 _DECIMAL, _INTEGER = re.compile(r"(\d+(?:\.\d+)?)"), re.compile(r"(\d+)")
+_MONTH = re.compile(r"(?<!\d)((?:1[89]|20)\d\d)[-_]?(0[1-9]|1[0-2])(?!\d)")
+_DAY_OF_YEAR = re.compile(r"(?<!\d)((?:19|20)\d\d)([0-2]\d\d|3[0-6]\d)(?!\d)")
 
 Words = tuple[str | Decimal, ...]  # text and numbers in turn
 
@@ -217,9 +219,22 @@ def _runs_and_ranks(paths: list[str], heed_gaps: bool) -> tuple[Array, Array]:
 
 def _words(names: Sequence[str]) -> list[Words]:
     """Names cut into text and numbers. A dot is a decimal point, unless that makes "a.1.1" and "a.1.10" equal."""
-    stems = [SUFFIX.sub("", name) for name in names]
+    stems = _with_dates_counted([SUFFIX.sub("", name) for name in names])
     words = [_cut(stem, _DECIMAL) for stem in stems]
     return words if len(set(words)) == len(set(stems)) else [_cut(stem, _INTEGER) for stem in stems]
+
+
+def _with_dates_counted(stems: list[str]) -> list[str]:
+    """Names that all have a month (201912) or a day of the year (2019365), with a count that runs on at New Year."""
+    if all(map(_MONTH.search, stems)):
+        return [_MONTH.sub(lambda date: str(12 * int(date[1]) + int(date[2])), stem, 1) for stem in stems]
+    if all(map(_DAY_OF_YEAR.search, stems)):
+        return [_DAY_OF_YEAR.sub(_day_count, stem, 1) for stem in stems]
+    return stems
+
+
+def _day_count(date: re.Match[str]) -> str:
+    return str(datetime.date(int(date[1]), 1, 1).toordinal() + int(date[2]))
 
 
 def _cut(stem: str, number: re.Pattern[str]) -> Words:

@@ -123,6 +123,9 @@ def runs(*ranges, size=2):
         ({f"clip{k // 3 + 9}_{k % 3}.npy": k for k in range(6)}, [range(3), range(3, 6)]),
         ({f"{'ab'[k // 3]}/{k + 8}.npy": k for k in range(6)}, [range(3), range(3, 6)]),
         ({f"{name}.npy": k for k, name in enumerate("abdz")}, [range(4)]),
+        ({"sst_201911.npy": 0, "sst_201912.npy": 1, "sst_202001.npy": 2, "sst_202003.npy": 4}, [range(3)]),
+        ({"1899-11.npy": 0, "1899-12.npy": 1, "1900-01.npy": 2}, [range(3)]),
+        ({"A2020365.h08.npy": 0, "A2020366.h08.npy": 1, "A2021001.h08.npy": 2, "A2021003.h08.npy": 4}, [range(3)]),
     ],
 )
 def test_frames_follow_the_numbers_in_their_names(tmp_path, names, expected):
