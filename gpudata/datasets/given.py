@@ -11,6 +11,8 @@ import numpy as np
 
 from gpudata.fields import Declaration, Declarations, Field, Image, Mask
 from indexers.base.arena import Array
+from indexers.base.errors import DataError
+from indexers.codecs.pictures.readers import BadPicture, decoding
 from indexers.codecs.pictures.samples import as_rgb, dense, through_palette
 
 _DEEP_DTYPES = {"I;16": "u2", "I;16L": "u2", "I;16B": "u2", "I;16N": "u2", "I": "i4", "F": "f4"}
@@ -34,8 +36,11 @@ class GivenPicture:
 
     @classmethod
     def of(cls, image: Any) -> Self:
-        with _LOADING[id(image) % len(_LOADING)]:
-            image.load()
+        try:
+            with _LOADING[id(image) % len(_LOADING)], decoding(image.format):
+                image.load()
+        except BadPicture as error:
+            raise DataError(str(error), path=getattr(image, "filename", "") or None, advice=error.advice) from error
         info = {key: image.info[key] for key in _KEPT_KEYS if key in image.info}
         if image.mode not in _KEPT_MODES:
             image = image.convert(_PLAIN_MODES.get(image.mode, "RGB"))

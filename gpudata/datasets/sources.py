@@ -128,8 +128,12 @@ class UsersSamples(Samples):
                 cause = f"it has the fields {list(sample)}, but the first sample has {list(self.fields)}"
                 advice = "Give every sample the same fields, with None for what is missing."
                 raise self.origin(int(index), None, reading).error(cause, advice)
-        values = {name: [sample[name] for sample in samples] for name in names}
+        values = {name: [self._as_listed(sample[name], name) for sample in samples] for name in names}
         return {name: stacked_if_alike(column) if self._is_small(name) else column for name, column in values.items()}
+
+    def _as_listed(self, value: Any, name: str) -> Any:
+        """A value for its field, which takes a Pillow picture as an array if the first sample had none there."""
+        return value.array(mask=False) if isinstance(value, GivenPicture) and not self.fields[name].encoded else value
 
     def _is_small(self, name: str) -> bool:
         """Whether a field is worth stacking here. Images are read where they lie, and a batch stacks the rest."""

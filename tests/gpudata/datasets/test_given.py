@@ -103,3 +103,17 @@ def test_masked_integers_are_refused_unless_nothing_is_masked(batch_of):
     assert np.array_equal(batch_of([np.ma.masked_less(numbers, 0)], gd.Mask()), [numbers])
     with pytest.raises(TypeError, match=r"mask would be lost.*filled"):
         batch_of([np.ma.masked_less(numbers, 1)], gd.Mask())
+
+
+def test_a_picture_that_ends_early_is_damage_that_can_be_skipped():
+    data = encode(noise(40, 40, 3), "PNG")
+    pictures = gd.source([Image.open(io.BytesIO(data[:end])) for end in (None, 2000, None)])
+    with pytest.raises(gd.DataError, match="sample 1 of the list: the PNG picture cannot be decoded"):
+        pictures[1]
+    with gd.Loader(pictures, batch_size=3, on_error="skip") as loader, pytest.warns(gd.DataWarning, match="left out"):
+        assert [len(batch["data"]) for batch in loader] == [2]
+
+
+def test_pictures_after_a_missing_one_are_arrays():
+    pictures = gd.source([{"x": None}, {"x": COLOUR}])
+    assert np.array_equal(pictures[1]["x"], COLOUR.convert("RGB"))
