@@ -191,8 +191,10 @@ def _as_bytes(name: str, stage: Stage, stored: Stage, ops: Sequence[Op]) -> Arra
 def _image_tiles(name: str, stage: Stage, as_bytes: Array | None, signed: bool | None) -> Iterator[Tile]:
     field, value = stage.fields[name], stage.values[name]
     values = _planes(stage, name)
-    coloured = values.shape[1] in (3, 4) and (field.encoded or (as_bytes is not None and field.axes is not None))
-    coloured |= values.shape[1] == 3 and field.axes == "HWC"
+    # A picture's file gives a fourth channel where it is a band, such as near infrared. An array's is taken for alpha.
+    is_array_of_bytes = as_bytes is not None and field.axes is not None and not field.encoded
+    coloured = values.shape[1] in (3, 4) if is_array_of_bytes else values.shape[1] == 3 and field.axes == "HWC"
+    coloured |= values.shape[1] == 3 and field.encoded
     for words, part in _parts(values.shape, coloured):
         if as_bytes is not None and (coloured or as_bytes[part].max() > _MOST_CLASSES):  # a few levels would be black
             picture, scale = painted(as_bytes[part], _BYTES), None

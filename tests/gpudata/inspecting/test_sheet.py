@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 
 import gpudata as gd
 from gpudata.inspecting.preview import NAN_COLOUR, SIDE, class_colour, sheet, tiles_of
@@ -20,6 +21,12 @@ def test_a_normalised_picture_keeps_its_colours():
     np.testing.assert_array_equal(before.picture, image)
     np.testing.assert_array_equal(after.picture, image[:, ::-1])
     assert after.caption[1] == "float32 256x256x3, -3 to 7"
+
+
+def test_a_fourth_band_is_shown_and_not_taken_for_alpha(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noise((32, 32, 4), np.uint8), photometric="rgb", extrasamples=[0])
+    for stage in tiles(gd.open(tmp_path), gd.CenterCrop(8)):
+        assert [tile.caption[0] for tile in stage] == [f"image, channel {number} of 4" for number in range(4)]
 
 
 def test_signed_data_is_blue_white_and_red_also_in_a_crop_of_one_sign():
