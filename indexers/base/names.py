@@ -1,4 +1,7 @@
-"""What the names of files and folders say about them: side files, data files and splits."""
+"""What the names of files and folders say about them: side files, data files and splits.
+
+Only content decides a format.
+"""
 
 import os
 import re
@@ -24,13 +27,11 @@ _PICTURE_NAME = re.compile(
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
     **dict.fromkeys(("unlabeled", "unlabelled"), "unlabelled"),
 }
 _FOLDER = re.compile(rf"(|.*[^a-z])({'|'.join(_ROLES)})((?:set|data|images)?(?:[^a-z].*)?)", re.DOTALL)
 _SHARD = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test)(?![a-z])")
-
-# What the name of a file or folder says about it. Only content decides a format.
 
 
 def is_side_file(name: str) -> bool:
@@ -48,32 +49,50 @@ def is_named_like_picture(path: str) -> bool:
     return _PICTURE_NAME.search(path) is not None
 
 
-# Splits, as the names of folders and shards show them: `train`, `val2017`, `seg_test`.
-
-
 class Split(NamedTuple):
-    """role: "train", "val", "test" or "unlabelled". family: the rest of the name, without its digits.
+    """A split, as a folder's name such as `train`, `val2017` or `seg_test` shows it.
 
-    The splits of one dataset are of one family, unlike the classes `train_station` and `test_tube`.
+    role: "train", "val", "test" or "unlabelled".
+    family: the rest of the name without its digits, in which the classes `train_station` and `test_tube` differ.
+    prefix: what comes before the role, in which `cifar10_train` and `cifar100_train` differ.
     """
 
     role: str
     family: tuple[str, str]
+    prefix: str
 
 
 def split_of(name: str) -> Split | None:
     """What a folder's name would say, if it were a split's."""
     match = _FOLDER.fullmatch(name.lower())
-    return match and Split(_ROLES[match[2]], (re.sub(r"\d", "", match[1]), re.sub(r"[-_ ]?\d", "", match[3])))
+    if match is None:
+        return None
+    prefix, word, suffix = match.groups()
+    return Split(_ROLES[word], (re.sub(r"\d", "", prefix), re.sub(r"[-_ ]?\d", "", suffix)), prefix)
 
 
 def splits_among(names: Iterable[str]) -> list[str]:
-    """Of the names of folders that lie side by side, those of splits, sorted. It takes two roles to be sure."""
+    """The splits among the names of folders that lie side by side, sorted. It takes two roles to be sure."""
     families: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for name in names:
         if split := split_of(name):
             families[split.family][name] = split.role
     return sorted(name for roles in families.values() if len(set(roles.values())) > 1 for name in roles)
+
+
+def splits_with(name: str, neighbours: Iterable[str]) -> dict[str, str]:
+    """The role of each split of the dataset that a folder belongs to, by name. It is empty if the folder is no split.
+
+    They are the neighbours that are named most like it and have a training split. A plain `train` goes with any name.
+    """
+    splits = {other: split for other in neighbours if (split := split_of(other))}
+    if (own := splits.get(name)) is None:
+        return {}
+    family = {other: split.role for other, split in splits.items() if split.family == own.family}
+    closest = {other: role for other, role in family.items() if splits[other].prefix == own.prefix}
+    plain = {other: split.role for other, split in splits.items() if ("", "") in (split.family, own.family)}
+    candidates = [roles for roles in (closest, family, plain | family) if len(set(roles.values())) > 1]
+    return max(candidates, key=lambda roles: "train" in roles.values(), default={})
 
 
 def mixed_folders(paths: Sequence[str]) -> list[str]:

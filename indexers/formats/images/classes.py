@@ -10,7 +10,7 @@ import numpy as np
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, suggestion, warn
-from indexers.base.names import is_named_like_picture, is_side_file, is_side_folder, split_of, splits_among
+from indexers.base.names import is_named_like_picture, is_side_file, is_side_folder, split_of, splits_among, splits_with
 from indexers.storage.paths import absolute, entries_in
 from indexers.storage.urls import inside, is_url
 
@@ -77,7 +77,7 @@ def _are_splits(names: set[str]) -> bool:
 
 
 def _level_under_split(parts: list[str]) -> int | None:
-    """For pictures that all lie in one folder: the level of their class, if they may be a split with only one."""
+    """The level of the class of pictures that all lie in one folder, if they may be a split with only one."""
     levels = range(len(parts) - 1, max(len(parts) - 1 - _SPLIT_LEVELS, 0), -1)
     return len(parts) - 1 if any(split_of(parts[level - 1]) for level in levels) else None
 
@@ -114,16 +114,18 @@ def _takes_every_class(origins: Sequence[str], home: str) -> bool:
 
 
 def _splits_beside(home: str) -> dict[str, str]:
-    """If a folder of classes is a split's: that folder in each split, this one too, with the split's role."""
+    """The folder of classes in each split with the split's role, if `home` is that of one. It is among them."""
     parts = home.split(os.sep)
     for level in range(len(parts) - 1, max(len(parts) - 1 - _SPLIT_LEVELS, 2 if is_url(home) else 0), -1):
-        if own := split_of(parts[level]):
+        if split_of(own := parts[level]):
             above = os.sep.join(parts[:level])
             entries = entries_in(inside(home, above) if is_url(home) else above)
-            names = splits_among(name for name, is_folder in entries if is_folder)
-            splits = {name: split for name in names if (split := split_of(name)) and split.family == own.family}
-            if parts[level] in splits:
-                return {os.sep.join([*parts[:level], name, *parts[level + 1 :]]): s.role for name, s in splits.items()}
+            if roles := splits_with(own, (name for name, is_folder in entries if is_folder)):
+                # An archive often unpacks to a folder inside one of the same name, as in seg_test/seg_test.
+                return {
+                    os.sep.join([above, *(name if part == own else part for part in parts[level:])]): role
+                    for name, role in roles.items()
+                }
     return {}
 
 
