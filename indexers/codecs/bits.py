@@ -23,7 +23,7 @@ def store_be64(_typing: Any, data: Any, _offset: Any, _word: Any) -> Any:
 
 
 @intrinsic
-def _prefetch_line(_typing: Any, data: Any, _offset: Any) -> Any:
+def prefetch_line(_typing: Any, data: Any, _offset: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first, number = context.make_array(signature.args[0])(context, builder, args[0]).data, ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [first.type, number, number, number])
@@ -37,7 +37,7 @@ def _prefetch_line(_typing: Any, data: Any, _offset: Any) -> Any:
 def prefetch(data: Bytes, start: int, end: int) -> None:
     """A hint, which may lie out of bounds. A checksum's three lanes hide its next bytes from the processor's own."""
     for offset in range(start, end, 64):
-        _prefetch_line(data, offset)
+        prefetch_line(data, offset)
 
 
 @inline

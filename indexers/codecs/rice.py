@@ -14,6 +14,8 @@ from indexers.codecs.records import CONVERSION, PADDING, RANDOM_COUNT, RICE_REGI
 from indexers.contract import Entries, Stored, Views
 from indexers.storage.files import FileSet
 
+_MOST_PIXELS_A_LANE = 2**18  # larger tiles are decoded one by one, to bound the memory
+
 
 @functools.cache
 def dither_table() -> Array:
@@ -83,13 +85,30 @@ class RicePixels(Stored):
         from indexers.codecs.rice_kernels import decode_tiles
 
         tiles = (narrowed := self.narrowed()).tiles
-        integers = arena.take(4 * int((tiles["depth"] * tiles["height"] * tiles["width"]).max(initial=0)))
+        state, integers = scratch_for(int((tiles["depth"] * tiles["height"] * tiles["width"]).max(initial=0)), arena)
         line = arena.take(8 * int(tiles["width"].max(initial=0)))
-        failed = decode_tiles(
-            self.data, self.regions, tiles, dither_table(), integers.view(np.int32), line, out, starts
-        )
+        failed = decode_tiles(self.data, self.regions, tiles, dither_table(), state, integers, line, out, starts)
         if failed >= 0:
             raise narrowed.damaged(failed)
+
+
+def scratch_for(pixels: int, arena: Arena) -> tuple[Array, Array]:
+    """The state of the lanes, and room for their values if tiles have up to so many pixels."""
+    from indexers.codecs.rice_streams import LANES
+
+    lanes = LANES if pixels <= _MOST_PIXELS_A_LANE else 1
+    return np.zeros(3 * LANES, np.int64), arena.take(4 * lanes * (pixels + 32)).view(np.int32)
+
+
+def expand_tile(code: Bytes, count: int, bytepix: int, block: int) -> Array:
+    """The `count` int32 that one tile's bytes stand for. A ValueError says if they do not."""
+    from indexers.codecs.rice_streams import LANES, expand_whole
+
+    tile, state, out = np.zeros(1, TILE)[0], np.zeros(3 * LANES, np.int64), np.empty(count, np.int32)
+    tile["end"] = len(code)
+    if not 0 <= expand_whole(np.pad(code, (0, PADDING)), state, tile, bytepix, block, out) < 8:
+        raise ValueError(f"its {len(code):,} bytes are not the Rice code of {count:,} pixels")
+    return out
 
 
 def read_tiles(

@@ -1,29 +1,25 @@
-"""The compiled side of `indexers.codecs.rice`: choosing tiles, decoding them, and their seek points."""
+"""Compiled loops over Rice tiles: finding those under a region, decoding them, and their seek points.
+
+docs/seek-points.md gives the format of a tile's record of points.
+"""
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.cpython.unsafe.numbers import leading_zeros
 
 from indexers.base.arena import Array, Bytes
-from indexers.base.intrinsics import array_at, element_pointer, load_be64
-from indexers.base.jit import brief, inline, intrinsic, routine
+from indexers.base.intrinsics import array_at, load_be64
+from indexers.base.jit import brief, inline, routine
 from indexers.codecs.bits import checksums, prefetch, store_be64
 from indexers.codecs.raw_kernels import checked_region, convert, delivered_itemsize
-from indexers.codecs.records import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED, PADDING, RANDOM_COUNT, STREAM_BYTES
+from indexers.codecs.records import DITHER_1, DITHER_2, EXACT_ZERO, NOT_QUANTISED, RANDOM_COUNT, STREAM_BYTES
+from indexers.codecs.rice_streams import LANES, POSITION, begin, expand, spare_bits
 from indexers.storage.syscalls import address_in, int64
 
 _MOST_BYTES_A_PIXEL = 8  # twice what a coder needs; without a bound, overlapping tiles could claim any memory
 
 U = np.uint64
-_SURE_BITS = 57  # of a word that is loaded from any bit position
-_LANES = 8
-
-_MOST_BYTES = 2**28  # a position has 31 bits
-
-# Which tiles lie under a region, and where their bytes are.
+_MOST_BYTES = 2**28  # of a tile with seek points, since a position has 31 bits
 
 
 @inline
@@ -34,7 +30,7 @@ def _tile_number(tiling: Any, image: Any, plane: int, row: int, column: int) -> 
 
 @inline
 def _extent(position: int, step: int, length: int) -> Any:
-    """Tiles at an edge are smaller."""
+    """The length of a tile along an axis, which is less than `step` at the edge."""
     return step if (position + 1) * step <= length else length - position * step
 
 
@@ -42,7 +38,10 @@ def _extent(position: int, step: int, length: int) -> Any:
 def find_rows(
     tilings: Array, images: Array, first_planes: Array, regions: Array, grids: Array, offsets: Array, sizes: Array
 ) -> int:
-    """Give the count of tiles. `grids` gets the first and last tile along each axis, the others their table's rows."""
+    """Count the tiles under the regions.
+
+    `grids` gets the first and last tile along each axis, and `offsets` and `sizes` the span of their table's rows.
+    """
     count = 0
     for k in range(len(tilings)):
         tiling, image = tilings[k], images[k]
@@ -123,119 +122,6 @@ def _parse_row(tiling: Any, rows: Bytes, at: int, tile: Any) -> tuple[Any, Any]:
     return word >> 32, word & 0xFFFFFFFF
 
 
-# Decoding Rice tiles on the CPU.
-
-
-@inline
-def _bits_at(data: Bytes, position: int) -> Any:
-    return load_be64(data, position >> 3) << U(position & 7)
-
-
-@intrinsic
-def _add_up_lanes(_typing: Any, out: Any, _index: Any, _last: Any) -> Any:
-    """`_add_up` for the int32 vector at `out[index]`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(32), _LANES)
-        first = element_pointer(context, builder, signature.args[0], args[0], args[1], _LANES)
-        pointer, zeros, ones = builder.bitcast(first, vector.as_pointer()), vector(None), vector([1] * _LANES)
-        codes = builder.load(pointer, align=4)
-        sums = builder.xor(builder.lshr(codes, ones), builder.sub(zeros, builder.and_(codes, ones)))
-        for step in (1, 2, 4):
-            earlier = [lane // step * step - 1 if lane & step else _LANES for lane in range(_LANES)]
-            sums = builder.add(sums, builder.shuffle_vector(sums, zeros, vector(earlier)))
-        last = builder.shuffle_vector(builder.insert_element(zeros, args[2], ir.IntType(32)(0)), zeros, zeros)
-        builder.store(builder.add(sums, last), pointer, align=4)
-        return builder.add(args[2], builder.extract_element(sums, ir.IntType(32)(_LANES - 1)))
-
-    return types.int32(out, types.int64, types.int32), build
-
-
-@inline
-def _add_up(out: Array, count: int, last: Any) -> None:
-    """Turn differences into values. Even ones go up, and odd ones down."""
-    for index in range(0, count - _LANES + 1, _LANES):
-        last = _add_up_lanes(out, index, last)
-    for index in range(count - count % _LANES, count):
-        code = int64(out[U(index)]) & 0xFFFFFFFF
-        out[U(index)] = last = np.int32(last + (code >> 1 ^ -(code & 1)))
-
-
-@inline
-def _take_groups(
-    data: Bytes, position: int, limit: int, split: Any, out: Array, index: int, stop: int, count: int
-) -> tuple[int, int]:
-    """Take `count` differences at a time from one word, without a branch, for as long as they fit into it."""
-    word = _bits_at(data, position)
-    while (index + count <= stop) & (position + _SURE_BITS <= limit):
-        ahead, used = _bits_at(data, position + _SURE_BITS), count * (split + 1)  # loaded before it is waited for
-        for k in range(count):
-            zeros = int64(leading_zeros(word))
-            word <<= U(zeros & 63)
-            out[U(index + k)] = int64(word >> U(63 - split)) + (zeros - 1 << split)
-            word <<= U(split + 1)
-            used += zeros
-        if used > _SURE_BITS:
-            break
-        word, position, index = word | ahead >> U(_SURE_BITS - used), position + used, index + count
-    return position, index
-
-
-@routine
-def expand(
-    data: Bytes, start: int, end: int, bit: int, last: int, bytepix: int, block: int, out: Array, count: int
-) -> int:
-    """Decode `count` pixels of `data[start:end]` as int32. Give the bits that are left, or -1 if the code is unsound.
-
-    It begins with the tile if `bit` is 0, and otherwise with the block at that bit, which follows the value `last`.
-    """
-    if (start < 0) | (end - start < bytepix) | (end > len(data) - PADDING) | (count > len(out)) | (block < 1):
-        return -1
-    width = 8 * bytepix
-    code_bits, verbatim = (3, 6) if bytepix == 1 else (4, 14) if bytepix == 2 else (5, 25)
-    position, limit = 8 * start + (bit if bit else width), 8 * end
-    last = last if bit else int64(_bits_at(data, 8 * start) >> U(64 - width))
-    index = int64(0)
-    while index < count:
-        stop = index + block if block < count - index else count
-        split = int64(_bits_at(data, position) >> U(64 - code_bits)) - 1  # how many low bits are stored plainly
-        position += code_bits
-        if (split > verbatim) | (position > limit):
-            return -1
-        if split < 0:
-            for k in range(index, stop):
-                out[U(k)] = 0
-            index = stop
-        while index < stop:
-            if split == verbatim:
-                out[U(index)], position = _bits_at(data, position) >> U(64 - width), position + width
-            else:
-                if split <= 10:
-                    position, index = _take_groups(data, position, limit, split, out, index, stop, int64(4))
-                else:
-                    position, index = _take_groups(data, position, limit, split, out, index, stop, int64(2))
-                if index == stop:
-                    break
-                word, zeros = _bits_at(data, position), 0
-                while word >> U(32) == 0:
-                    zeros, position = zeros + 32, position + 32
-                    if position > limit:
-                        return -1
-                    word = _bits_at(data, position)
-                more = int64(leading_zeros(word))
-                out[U(index)] = (zeros + more - 1 << split) + int64(word << U(more) >> U(63 - split))
-                position += more + split + 1
-            index += 1
-            if position > limit:
-                return -1
-    _add_up(out, count, np.int32(last))
-    if bytepix < 4:  # sums wrap around at the pixel's width
-        sign, mask = (0, 0xFF) if bytepix == 1 else (0x8000, 0xFFFF)
-        for k in range(count):
-            out[k] = ((out[k] + sign) & mask) - sign
-    return limit - position
-
-
 @routine
 def dequantise(
     integers: Array, first: int, count: int, tile: Any, quantisation: int, randoms: Array, out: Bytes, itemsize: int
@@ -291,42 +177,85 @@ def _overlap(position: int, length: int, room: int) -> tuple[Any, Any]:
     return -position if position < 0 else 0, length if position + length <= room else room - position
 
 
+@inline
+def _needed(tile: Any, region: Any) -> int:
+    """The count of a tile's pixels up to the last one that its region needs."""
+    depth = _overlap(tile.channel, tile.depth, region.channels)[1]
+    height = _overlap(tile.top, tile.height, region.height)[1]
+    return int(((depth - 1) * tile.height + height - 1) * tile.width + _overlap(tile.left, tile.width, region.width)[1])
+
+
+@inline
+def _stride(count: int) -> int:
+    """The room for a lane's values: an odd count of cache lines, so that the lanes do not share a set of the cache."""
+    return (count + 15 & -16) | 16
+
+
+@routine
+def _fill_lanes(data: Bytes, regions: Array, tiles: Array, first: int, room: int, state: Array) -> int:
+    """Put tiles into lanes from the `first` on, while they are alike and `room` holds their values. Give how many."""
+    model = regions[tiles[first].region]
+    count, lanes = _needed(tiles[first], model), 0
+    for k in range(first, min(first + (LANES if LANES * _stride(count) <= room else 1), len(tiles))):
+        tile, region = tiles[k], regions[tiles[k].region]
+        alike = (_needed(tile, region) == count) & (region.bytepix == model.bytepix) & (region.block == model.block)
+        if (not alike) | (tile.start == tile.end):
+            break
+        begin(data, state, lanes, tile, region.bytepix)
+        lanes += 1
+    return lanes
+
+
+@inline
+def _place(integers: Array, tile: Any, region: Any, randoms: Array, line: Bytes, out: Bytes) -> None:
+    """Convert the part of a decoded tile that lies in its region, which starts `out`."""
+    integer_bytes = array_at(address_in(integers), 4 * len(integers), np.uint8)
+    z0, z1 = _overlap(tile.channel, tile.depth, region.channels)
+    y0, y1 = _overlap(tile.top, tile.height, region.height)
+    x0, x1 = _overlap(tile.left, tile.width, region.width)
+    size = delivered_itemsize(region)
+    stream = region.channels * region.height * region.width * size >= STREAM_BYTES
+    for z in range(z0, z1):
+        for y in range(y0, y1):
+            first, source, start = (z * tile.height + y) * tile.width + x0, line, 0
+            if region.quantisation != NOT_QUANTISED:
+                dequantise(integers, first, x1 - x0, tile, region.quantisation, randoms, line, region.itemsize)
+            elif region.itemsize != 4:
+                _cast(integers, first, x1 - x0, line, region.itemsize)
+            else:
+                source, start = integer_bytes, 4 * first
+            place = ((tile.channel + z) * region.height + tile.top + y) * region.width + tile.left + x0
+            convert(source, start, out, place * size, x1 - x0, region, stream)
+
+
 @routine
 def decode_tiles(
-    data: Bytes, regions: Array, tiles: Array, randoms: Array, integers: Array, line: Bytes, out: Bytes, starts: Array
+    data: Bytes,
+    regions: Array,
+    tiles: Array,
+    randoms: Array,
+    state: Array,
+    integers: Array,
+    line: Bytes,
+    out: Bytes,
+    starts: Array,
 ) -> int:
-    """Write the regions to `out`, and give the first damaged tile or -1. `integers` and `line` are scratch."""
-    integer_bytes = array_at(address_in(integers), 4 * len(integers), np.uint8)
-    for k in range(len(tiles)):
-        tile = tiles[k]
-        if tile.start == tile.end:
-            continue
-        region = regions[tile.region]
-        z0, z1 = _overlap(tile.channel, tile.depth, region.channels)
-        y0, y1 = _overlap(tile.top, tile.height, region.height)
-        x0, x1 = _overlap(tile.left, tile.width, region.width)
-        needed = ((z1 - 1) * tile.height + y1 - 1) * tile.width + x1
-        whole = needed == tile.depth * tile.height * tile.width
-        spare = expand(data, tile.start, tile.end, tile.bit, tile.last, region.bytepix, region.block, integers, needed)
-        if (spare < 0) | (whole & (spare >= 8)):
-            return k
-        size = delivered_itemsize(region)
-        stream = region.channels * region.height * region.width * size >= STREAM_BYTES
-        for z in range(z0, z1):
-            for y in range(y0, y1):
-                first, source, start = (z * tile.height + y) * tile.width + x0, line, 0
-                if region.quantisation != NOT_QUANTISED:
-                    dequantise(integers, first, x1 - x0, tile, region.quantisation, randoms, line, region.itemsize)
-                elif region.itemsize != 4:
-                    _cast(integers, first, x1 - x0, line, region.itemsize)
-                else:
-                    source, start = integer_bytes, 4 * first
-                place = ((tile.channel + z) * region.height + tile.top + y) * region.width + tile.left + x0
-                convert(source, start, out, starts[tile.region] + place * size, x1 - x0, region, stream)
+    """Write the regions to `out`, and give the first damaged tile or -1. `state`, `integers` and `line` are scratch."""
+    first = 0
+    while first < len(tiles):
+        lanes = _fill_lanes(data, regions, tiles, first, len(integers), state)
+        if lanes:
+            region = regions[tiles[first].region]
+            count = _needed(tiles[first], region)
+            expand(data, state, lanes, region.bytepix, region.block, integers, _stride(count), count)
+            for lane in range(lanes):
+                tile, spare = tiles[first + lane], spare_bits(state, lane)
+                if (spare < 0) | ((count == tile.depth * tile.height * tile.width) & (spare >= 8)):
+                    return first + lane
+                values = integers[lane * _stride(count) :]
+                _place(values, tile, regions[tile.region], randoms, line, out[starts[tile.region] :])
+        first += max(lanes, 1)
     return -1
-
-
-# Finding the seek points of Rice tiles, and narrowing tiles by them. docs/seek-points.md gives a record's format.
 
 
 @inline
@@ -342,23 +271,26 @@ def _step(tile: Any, region: Any, record: Bytes) -> int:
 
 
 @routine
-def walk(data: Bytes, regions: Array, tiles: Array, integers: Array, records: Bytes) -> None:
-    """Fill in a row of zeroed `records` for each tile. One that is empty or damaged gets no seal."""
-    for k in range(len(tiles)):
-        tile, record = tiles[k], records[k]
-        region, bits = regions[tile.region], 8 * (tile.end - tile.start)
-        step, spare, last = _step(tile, region, record), bits, 0
-        for first in range(0, tile.width, step):
-            count = step if first + step < tile.width else tile.width - first
-            store_be64(record, 8 * (first // step), U(bits - spare << 32 | last & 0xFFFFFFFF))
-            spare = expand(
-                data, tile.start, tile.end, bits - spare, last, region.bytepix, region.block, integers, count
-            )
-            if spare < 0:
-                break
-            last = int64(integers[count - 1])
-        if (spare >= 0) & (spare < 8) & (bits < 8 * _MOST_BYTES):
-            store_be64(record, 0, _seal(data, tile, region, record))
+def walk(data: Bytes, regions: Array, tiles: Array, state: Array, integers: Array, records: Bytes) -> None:
+    """Fill in a row of zeroed `records` for each of some whole rows of one image. A damaged one gets no seal."""
+    first = 0
+    while first < len(tiles):
+        lanes = _fill_lanes(data, regions, tiles, first, len(integers), state)
+        if lanes:
+            region, width = regions[tiles[first].region], tiles[first].width
+            step = _step(tiles[first], region, records[first])
+            for done in range(0, width, step):
+                count = min(step, width - done)
+                expand(data, state, lanes, region.bytepix, region.block, integers, _stride(count), count)
+                for lane in range(lanes if done + step < width else 0):
+                    bit = state[POSITION + lane] - 8 * tiles[first + lane].start
+                    last = int64(integers[lane * _stride(count) + count - 1]) & 0xFFFFFFFF
+                    store_be64(records[first + lane], 8 * (done // step + 1), U(bit << 32 | last))
+            for lane in range(lanes):
+                tile, record, spare = tiles[first + lane], records[first + lane], spare_bits(state, lane)
+                if (spare >= 0) & (spare < 8) & (tile.end - tile.start < _MOST_BYTES):
+                    store_be64(record, 0, _seal(data, tile, region, record))
+        first += max(lanes, 1)
 
 
 @routine

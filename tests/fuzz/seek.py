@@ -29,7 +29,7 @@ def tiles():
     """The bytes of a value, and the code of 500 pixels."""
     from tests.indexers.formats.fits import writing
 
-    for dtype, spread in (("u1", 3), ("i2", 0), ("i2", 1e4), ("i4", 100)):
+    for dtype, spread in (("u1", 3), ("i2", 0), ("i2", 1e4), ("i4", 100), ("i4", 1e6)):
         data = writing.compressed(writing.noise((1, 500), dtype, spread))
         ((start, nbytes),), _ = writing.tile_spans(data)
         yield bytes([np.dtype(dtype).itemsize]) + data[start : start + nbytes]
@@ -38,7 +38,7 @@ def tiles():
 def run_rice(data, _folder):
     from indexers.base.arena import Arena
     from indexers.codecs.records import KEEP, PADDING, RICE_REGION, TILE
-    from indexers.codecs.rice import RicePixels
+    from indexers.codecs.rice import RicePixels, scratch_for
     from indexers.codecs.rice_kernels import walk
     from indexers.contract import Entries, Tally
 
@@ -57,7 +57,7 @@ def run_rice(data, _folder):
         KEEP,
     )
     tile[["end", "depth", "height", "width", "left"]] = len(data) - 1, 1, 1, 500, -left
-    walk(code, regions, tile, np.empty(500, np.int32), record)
+    walk(code, regions, tile, *scratch_for(500, Arena()), record)
 
     def decode(record):
         points = Entries(np.frombuffer(record, np.uint8).copy(), np.array([0]), np.array([len(record)]), Tally())
@@ -72,6 +72,33 @@ def run_rice(data, _folder):
     with contextlib.suppress(DataError):
         decode((int.from_bytes(forgery[:8]) ^ (500 << 32 | 32 << 3 | data[0])).to_bytes(8) + forgery[8:])
     assert np.array_equal(decode(b""), decode(record.tobytes()))
+
+
+def run_lanes(data, _folder):
+    """Streams that are decoded side by side give the values and the verdicts that they give alone."""
+    from indexers.base.arena import Arena
+    from indexers.codecs.records import PADDING
+    from indexers.codecs.rice import expand_tile, scratch_for
+    from indexers.codecs.rice_streams import LANES, LIMIT, POSITION, expand
+
+    if len(data) < 5 or (bytepix := data[0]) not in (1, 2, 4):
+        return
+    rng, (state, out) = random.Random(data), scratch_for(500, Arena())
+    codes = [rng.choice([data[1:], forged(data[1:], rng)]) for _ in range(rng.randint(4, LANES))]
+    for lane, code in enumerate(codes):
+        start, first = 8 * lane * len(code), int.from_bytes(code[:bytepix])
+        state[lane::LANES] = start + 8 * bytepix, start + 8 * len(code), first
+    joined = np.frombuffer(b"".join(codes) + bytes(PADDING), np.uint8).copy()
+    expand(joined, state, len(codes), bytepix, 32, out, 512, 500)
+    for lane, code in enumerate(codes):
+        sound = 0 <= state[LIMIT + lane] - state[POSITION + lane] < 8
+        try:
+            alone = expand_tile(np.frombuffer(code, np.uint8), 500, bytepix, 32)
+        except ValueError:
+            assert not sound
+        else:
+            assert sound
+            assert np.array_equal(out[512 * lane :][:500], alone)
 
 
 def pack_of(rows, entries):
@@ -90,6 +117,7 @@ def run_pack(data, folder):
 
 TARGETS = {
     "rice": Target(lambda: list(tiles()), run_rice),
+    "lanes": Target(lambda: list(tiles()), run_lanes),
     "pack": Target(
         lambda: [pack_of(struct.pack("<QIII", 1, 2, 3, 8) * 2, bytes(16))],
         run_pack,

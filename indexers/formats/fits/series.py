@@ -13,7 +13,7 @@ from indexers.base.errors import DataError
 from indexers.base.limits import PIXELS
 from indexers.codecs.raw import DecodedPixels, places_in, read_plain_into
 from indexers.codecs.records import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, TILING
-from indexers.codecs.rice import RicePixels, read_tiles
+from indexers.codecs.rice import RicePixels, read_tiles, scratch_for
 from indexers.contract import Catalog, Entries, Forecast, Stored, Subject
 from indexers.formats.arrays.series import ENTRY_WORDS, Form, Series, groups, unsound_index, words_at
 from indexers.formats.fits.header import COPY_AGAIN, padded
@@ -74,9 +74,9 @@ class RiceSubject(Subject):
         for number in self._numbers[items].tolist():
             size = self._record_bytes(number)
             records = np.zeros((self._tile_counts[number], size), np.uint8)
-            integers = np.empty(self._images["width"][number] if size else 0, np.int32)
+            scratch = scratch_for(int(self._images["width"][number]) if size else 0, Arena())
             for data, regions, tiles in self._bands(number, arena) if size else ():
-                walk(data, regions, tiles, integers, records[tiles["number"][0] :])
+                walk(data, regions, tiles, *scratch, records[tiles["number"][0] :])
             entries.append(records.ravel())
         return entries
 

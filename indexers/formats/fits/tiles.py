@@ -11,8 +11,8 @@ import numpy as np
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
-from indexers.codecs.records import NOT_QUANTISED, PADDING, RANDOM_COUNT, TILE
-from indexers.codecs.rice import dither_table
+from indexers.codecs.records import NOT_QUANTISED, RANDOM_COUNT, TILE
+from indexers.codecs.rice import dither_table, expand_tile
 from indexers.formats.arrays.series import Form
 from indexers.formats.fits.tiling import DATA_COLUMNS, NUMBER_TYPES
 from indexers.storage.files import File
@@ -52,7 +52,8 @@ class TileReader:
             raise self.blame(number, f"the tile is damaged: {error}") from None
 
     def _decode(self, number: int, row: bytes, shape: list[int]) -> Array:
-        codec, quantisation, count = self.form["encoding"], self.form["tiling"]["quantisation"], math.prod(shape)
+        codec, tiling, count = self.form["encoding"], self.form["tiling"], math.prod(shape)
+        quantisation = tiling["quantisation"]
         stored: np.dtype[Any] = np.dtype(self.form["stored"])
         for column in DATA_COLUMNS:
             if len(cell := self._cell(row, column, count)):
@@ -70,7 +71,7 @@ class TileReader:
                 data = data.reshape(-1, count).T.reshape(-1)
             values = _numbers(data, count, stored.kind == "f" and quantisation == NOT_QUANTISED)
         elif codec == "RICE_1":
-            values = self._rice(cell, count)
+            values = expand_tile(cell.view(np.uint8), count, tiling["bytepix"], tiling["block"])
         else:
             values = _through_astropy(self.form, cell, shape)
             if codec == "PLIO_1" and stored == np.int16 and self.entry["zero"] == 2**15:
@@ -84,15 +85,6 @@ class TileReader:
         if "ZBLANK" in self.form["tiling"]["columns"] and stored.kind != "f":
             values = np.where(values == null, self.entry["blank"], values)
         return values.astype(stored)
-
-    def _rice(self, cell: Array, count: int) -> Array:
-        from indexers.codecs.rice_kernels import expand
-
-        data, out = np.pad(cell.view(np.uint8), (0, PADDING)), np.empty(count, np.int32)
-        tiling = self.form["tiling"]
-        if not 0 <= expand(data, 0, cell.nbytes, 0, 0, tiling["bytepix"], tiling["block"], out, count) < 8:
-            raise ValueError(f"its {cell.nbytes:,} bytes are not the Rice code of {count:,} pixels")
-        return out
 
     def _dequantise(self, integers: Array, number: int, row: bytes, null: int, stored: np.dtype[Any]) -> Array:
         from indexers.codecs.rice_kernels import dequantise

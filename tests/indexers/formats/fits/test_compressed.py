@@ -45,6 +45,24 @@ def test_rice_for_every_pixel_width(tmp_path, dtype):
     assert_same(column(opened(tmp_path, data)).load()[0], rough(dtype))
 
 
+@pytest.mark.parametrize("bits", [0, 1, 6, 10, 11, 12, 20, 24, 25])
+def test_rice_rows_that_are_decoded_side_by_side(tmp_path, bits):
+    """Among like rows, each odd block must leave the lanes and come back."""
+    values = np.random.default_rng(bits).integers(0, 2**bits, (37, 300)).astype("i4")
+    values[3, 40], values[5, 64:128], values[20, 100:103], values[21, 31] = 2**30, 7, -(2**31), 60 << bits
+    assert_same(column(opened(tmp_path, compressed(values))).load()[0], values)
+
+
+def test_the_first_damaged_tile_is_named_whichever_fails_first(tmp_path):
+    data = bytearray(compressed(IMAGE))
+    spans, _ = tile_spans(bytes(data))
+    for tile, sound in ((18, 150), (25, 4)):
+        start, nbytes = spans[tile]
+        data[start + sound : start + nbytes] = bytes(nbytes - sound)
+    with pytest.raises(DataError, match="tile 18: the tile is damaged"):
+        column(opened(tmp_path, bytes(data))).load()
+
+
 @pytest.mark.parametrize(("dtype", "bitpix"), [("i4", 64), ("i4", 16), ("i2", 32), ("u1", 16)])
 def test_rice_whose_code_is_not_as_wide_as_its_pixels(tmp_path, dtype, bitpix):
     assert_like_astropy(tmp_path, compressed(noise((9, 50), dtype), ("ZBITPIX", bitpix)))
