@@ -10,6 +10,8 @@ from indexers.codecs.records import REGION, STRIP_BYTES
 from indexers.contract import Stored, Views
 from indexers.storage.files import FileSet, run_on
 
+_WIDEST_GAP = 2**17  # between lines in a store: beyond it, a request for each costs less than the bytes between
+
 
 @dataclass
 class RawPixels(Stored):
@@ -50,6 +52,7 @@ class RawPixels(Stored):
 def read_plain_into(
     files: FileSet, numbers: Array, images: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
 ) -> int:
+    """Read regions of one size straight into `out`, converted and flipped, and give the bytes read."""
     flips = np.zeros((len(regions), 2), bool) if flips is None else flips
     data, starts = places_in(out, regions, int(images["channels"][0]))
     return _read(files, numbers, images, regions, flips, data, starts, out.itemsize, arena.take(2 * STRIP_BYTES))
@@ -60,11 +63,43 @@ def _read(files: FileSet, numbers: Array, images: Array, regions: Array, *argume
 
     if not (files.remote and len(numbers)):
         return files.run(read_regions, numbers, images, regions, *arguments)
-    from indexers.storage.remote.files import fetch_regions
-
-    data, images, regions = fetch_regions(files, numbers, images, regions)
+    data, images, regions = _fetch_regions(files, numbers, images, regions)
     run_on(data, read_regions, len(numbers), images, regions, *arguments)
     return len(data)
+
+
+def _fetch_regions(files: FileSet, numbers: Array, images: Array, regions: Array) -> tuple[Bytes, Array, Array]:
+    """The lines under the regions, from a store, and the images and regions that they make in those bytes."""
+    images, regions = images.copy(), regions.copy()
+    rows, nbytes = [], 0
+    for number, image, region in zip(numbers.tolist(), images, regions, strict=True):
+        ranges = _narrow(image, region)
+        image["offset"] = nbytes
+        rows.append(np.column_stack((np.full(len(ranges), number), ranges)))
+        nbytes += int(ranges[:, 1].sum())
+    owners, offsets, sizes = np.ascontiguousarray(np.concatenate(rows).T)
+    data = np.empty(nbytes, np.uint8)
+    files.read_ranges(owners, offsets, sizes, data, sizes.cumsum() - sizes)
+    return data, images, regions
+
+
+def _narrow(image: np.void, region: Array) -> Array:
+    """Cut an image down to what is to be fetched for a region, and give the offsets and sizes of that."""
+    sides, (down, along) = ("height", "width"), (1, 0) if image["transposed"] else (0, 1)
+    whole = np.array([image["height"], image["width"]])
+    if (region[:2] < 0).any() or (region[2:] < 1).any() or (region[2:] > whole - region[:2]).any():
+        raise ValueError("a region is empty or outside its image")
+    planes, pixel = (1, image["channels"]) if image["interleaved"] else (image["channels"], 1)
+    pixel_bytes = int(pixel * image["itemsize"])
+    line_bytes, lines = int(whole[along]) * pixel_bytes, int(region[2 + down])
+    offsets = image["offset"] + (np.arange(planes) * whole[down] + region[down]) * line_bytes
+    size = lines * line_bytes
+    region[down], image[sides[down]] = 0, lines
+    if line_bytes - region[2 + along] * pixel_bytes > _WIDEST_GAP:
+        offsets = (offsets[:, None] + np.arange(lines) * line_bytes + region[along] * pixel_bytes).ravel()
+        size = int(region[2 + along]) * pixel_bytes
+        region[along], image[sides[along]] = 0, region[2 + along]
+    return np.column_stack((offsets, np.full(len(offsets), size)))
 
 
 def places_in(out: Array, regions: Array, channels: int) -> tuple[Bytes, Array]:
@@ -77,6 +112,7 @@ def places_in(out: Array, regions: Array, channels: int) -> tuple[Bytes, Array]:
 
 
 def aligned(nbytes: Any) -> Any:
+    """A size, or an array of sizes, rounded up to the arena's alignment."""
     return (nbytes + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
 
 
