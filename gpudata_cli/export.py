@@ -15,22 +15,23 @@ from gpudata_cli import console
 from gpudata_cli.command import command, scheduler_option
 from gpudata_cli.options import OPS, open_dataset, recipe_options
 from indexers.base.errors import printable
-from indexers.index.exports.manifest import LAYOUTS
+from indexers.formats.registry import targets
 from indexers.storage.urls import name_of
 
 _OF_THE_LOADER = ("shuffle", "batch_size", "device", "decode", "threads")
+_COMPRESSIONS = list(dict.fromkeys(name for format in targets().values() for name in format.compressions))
 _OF_THE_DATASET = ("fields", "hdu", "split", "rows", "classes", "on", "within", "missing", "time", "where", "preset")
 _MOST_NAMED = 10
 _COUNT = click.IntRange(min=1)
 
 
 @command
-@click.option("--to", required=True, type=click.Choice(list(LAYOUTS), case_sensitive=False), help="The format.")
+@click.option("--to", required=True, type=click.Choice(list(targets()), case_sensitive=False), help="The format.")
 @click.option("--out", required=True, metavar="DIR", help="The folder to write, or an s3:// or gs:// URL.")
 @click.option("--name", default="data", metavar="NAME", help="Shards are NAME-00000-of-0000N; data by default.")
 @click.option("--shard-size", metavar="SIZE", help="Samples, or bytes such as 128MB (the default).")
 @click.option("--stack", is_flag=True, help="npy shards of many samples, not a file for each.")
-@click.option("--compress", type=click.Choice(["gzip", "rice"], case_sensitive=False), help="For tfrecord, or fits.")
+@click.option("--compress", type=click.Choice(_COMPRESSIONS, case_sensitive=False), help="For tfrecord, or fits.")
 @click.option("--quantize", type=float, metavar="LEVELS", help="Lossy Rice for floats, such as 16 levels a sigma.")
 @click.option("--decoded", is_flag=True, help="Store pictures in tfrecord as pixels, as npy and fits do.")
 @click.option(

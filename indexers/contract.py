@@ -1,33 +1,29 @@
-"""What a format provides: scans of files, a table over them, and the table's columns and pixels."""
+"""What passes between formats, codecs and the library: scans of files, a table over them, its columns and pixels.
+
+A table gives a column for each feature, in which row r belongs to the r-th index asked for. Images go from `Pixels`,
+whose sizes are known, through `read` to `Stored` bytes, and through `decode` to `Views`. A *region* is a row of an
+int64 table: (top, left, height, width), inside its image and at least 1x1.
+"""
 
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
-from indexers.storage.files import File, FileSet
-
-if TYPE_CHECKING:
-    from indexers.codecs.pictures.readers import LargeFile
-
+from indexers.storage.files import FileSet
 
 # Columns of `Views.table`. The address is that of the region's first pixel; strides are in elements, above zero.
 ADDRESS, ROW_STRIDE, COLUMN_STRIDE, CHANNEL_STRIDE = range(4)
 
+MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
 NOT_LOOKED_AT = -1
 
 _counting = threading.Lock()
-
-MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
-
-# Images whose size is known and whose pixels are not touched yet: Pixels -> read -> Stored -> decode -> Views.
-#
-# A region is a row of an int64 table: (top, left, height, width), inside its image and at least 1x1.
 
 
 @dataclass(frozen=True)
@@ -90,9 +86,6 @@ class Pixels(ABC):
         None means that there is no short cut.
         """
         return None
-
-
-# What can have seek points, and where they are once it has.
 
 
 @dataclass
@@ -178,9 +171,6 @@ class Subject(ABC):
         """It compiles no kernels of seek points."""
 
 
-# What a table gives for one feature of several samples. Row r of a column belongs to the r-th index asked for.
-
-
 class Blame(Protocol):
     def __call__(self, row: int, cause: str, advice: str, /) -> DataError:
         """An error that names the file and record behind a row."""
@@ -190,7 +180,7 @@ class Blame(Protocol):
 class Blobs:
     """One byte string a row: `data[starts[r] : starts[r] + sizes[r]]`. A size of -1 marks a missing one.
 
-    unread: by row, the picture files that are large enough to be read in part. Their size here is 0.
+    unread: by row, the picture codecs' `LargeFile` for each file that is read in part. Its size here is 0.
     """
 
     data: Bytes
@@ -198,7 +188,7 @@ class Blobs:
     sizes: Array
     blame: Blame
     seek_points: Entries | None = None  # a row's entry, if these are pictures
-    unread: Mapping[int, "LargeFile"] = field(default_factory=dict)
+    unread: Mapping[int, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -264,9 +254,6 @@ class Feature:
     classes: tuple[str, ...] | None = None
 
 
-# The two things that a format provides: a scan of one file, and a table over many scanned files.
-
-
 @dataclass(frozen=True)
 class Scan:
     """What the index keeps of one file. It does not depend on the options that the file is opened with.
@@ -298,12 +285,9 @@ class Catalog:
 
 @dataclass(frozen=True)
 class Options:
-    """The options of `gd.open` that formats look at."""
+    """How a source is to be opened."""
 
-    hdu: int | str | tuple[int | str, ...] | None = None
-    split: str | None = None
-    rows: bool = False
-    classes: tuple[str, ...] | None = None
+    given: Mapping[str, Any] = field(default_factory=dict)  # the formats' own options that were set: `Format.options`
     skip_bad: bool = False
     seek_points: bool = False  # find those that are missing
     wanted: tuple[str, ...] = ()  # the features that fields= names
@@ -343,6 +327,18 @@ class Table(ABC):
         """What the files hold beyond `features`, and whether `read` can give it for every sample."""
         return {}
 
+    def listed_keys(self) -> frozenset[str] | None:
+        """The stored names of `features`, if the payloads in the feature "record" may hold others too."""
+        return None
+
+    def file_sets(self) -> list[FileSet]:
+        """All files that features are read from."""
+        return [self.files]
+
+    def has_sums(self) -> bool:
+        """Whether `check_sums` has anything to compare."""
+        return False
+
     def check_sums(self, file_number: int) -> None:  # noqa: B027
         """Raise a DataError if a file fails a checksum that reading a part of it does not compare."""
 
@@ -356,12 +352,3 @@ class Table(ABC):
 
         Blobs may point into the arena. Nothing else does.
         """
-
-
-class Format(Protocol):
-    """A module that reads one format. `indexers.formats.registry` lists them."""
-
-    def scan(self, file: File, salvage: bool) -> Scan:
-        """Index one file, or raise a DataError. With `salvage`, keep what is sound and list the rest as damage."""
-
-    def table(self, catalog: Catalog, options: Options) -> Table: ...

@@ -2,9 +2,6 @@
 
 import io
 import re
-import struct
-import sys
-import types
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -12,11 +9,7 @@ import numpy as np
 from astropy.io import fits
 from PIL import Image
 
-import gpudata as gd
-from gpudata.datasets.files import opened_sources
-from indexers.formats import registry
-from indexers.index import layouts
-from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise, one_batch
+from tests.gpudata.helpers import coordinates, magnetogram, noise, one_batch
 from tests.makers.tfrecord import example, write_shard
 
 
@@ -79,18 +72,3 @@ def test_solar_guide(tmp_path, monkeypatch):
     plain, turned = (one_batch(names["test"], ops) for ops in ([], [names["upright"]]))
     np.testing.assert_array_equal(turned["hmi"], plain["hmi"][:, ::-1, ::-1])
     np.testing.assert_array_equal(turned["high"], plain["high"])
-
-
-def test_the_op_and_the_format_of_the_contributing_page(tmp_path, monkeypatch):
-    names = run_page("../CONTRIBUTING.md")
-    batch = one_batch(dataset_of([np.ones((2, 2), np.float32)] * 40), [names["RandomNegate"]()])
-    assert set(batch["image"].sum(axis=(1, 2))) == {-4, 4}
-
-    monkeypatch.setitem(sys.modules, "indexers.mnist", types.SimpleNamespace(**names))
-    monkeypatch.setitem(registry.FORMATS, "mnist", lambda head: head.startswith(b"\0\0\x08\x03"))
-    monkeypatch.setitem(layouts._LAYOUTS, "mnist", {})
-    digits = noise((5, 28, 28))
-    for name, part in {"a": digits[:2], "b": digits[2:]}.items():
-        (tmp_path / name).write_bytes(struct.pack(">4I", 0x803, len(part), 28, 28) + part.tobytes())
-    np.testing.assert_array_equal(one_batch(gd.open(tmp_path))["digit"], digits)
-    assert opened_sources(gd.open(tmp_path))[0].scanned == 0

@@ -22,6 +22,7 @@ from gpudata.loading.stats import Record
 from gpudata.ops.base import Trait, all_ops, traits_of
 from gpudata.ops.values import Cast
 from indexers.base.errors import DataError
+from indexers.formats.registry import FORMATS
 
 SOURCE = "SOURCE"  # stands for the data in a command
 
@@ -186,7 +187,8 @@ def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea
     pictures = [name for name in images if dataset.fields[name].encoded and dataset.fields[name].kind == "image"]
     if pictures and loader.device != "cpu" and report["loader"]["decode"] == "cpu":
         yield setting("the GPU can decode JPEG", _gain(share), decode="gpu")
-    if (pictures or "fits" in report["dataset"]["formats"]) and _is_same_in_each_epoch(dataset):
+    encoded = any(FORMATS[name].needs_decoding for name in report["dataset"]["formats"])
+    if (pictures or encoded) and _is_same_in_each_epoch(dataset):
         probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))
         with suppress(DataError):  # among the probes may be a sample that the loader skips
             columns = dataset.read(probes, images, Reading())

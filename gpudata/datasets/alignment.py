@@ -75,7 +75,7 @@ def _keywords(dataset: Dataset, indices: Array, names: tuple[str, ...]) -> list[
     whole = next((name.partition(HEADER)[0] + "header" for name in dataset.unlisted() if HEADER in name), None)
     if whole is None:
         return []
-    from indexers.formats.fits.header import Header
+    from indexers.codecs.cards import Header
 
     headers = (Header((text or "").encode(), "", None) for text in scalars(dataset, [whole], indices)[whole])
     return [{name: value for name in names if (value := header.get(name)) is not None} for header in headers]

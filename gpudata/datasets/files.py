@@ -19,7 +19,9 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
 from indexers.base.names import mixed_folders, mixed_shards
 from indexers.contract import Feature, Options
-from indexers.index.opening import Indexed, open_table
+from indexers.formats.registry import FORMATS
+from indexers.index.indexing import Indexed
+from indexers.index.opening import open_table
 from indexers.index.scanning import Progress
 from indexers.index.seek_points import SeekPoints
 
@@ -91,11 +93,14 @@ def open_files(
     """The dataset of `gd.open`, with a report of progress. Recipes and the commands open files through it too."""
     if on_error not in ("raise", "skip"):
         raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
+    given = {
+        "hdu": hdu if isinstance(hdu, int | str | None) else tuple(hdu),
+        "split": split,
+        "rows": rows or None,
+        "classes": None if classes is None else tuple(classes),
+    }
     options = Options(
-        hdu=hdu if isinstance(hdu, int | str | None) else tuple(hdu),
-        split=split,
-        rows=rows,
-        classes=None if classes is None else tuple(classes),
+        {name: value for name, value in given.items() if value is not None},
         skip_bad=on_error == "skip",
         seek_points=seek_points,
         wanted=named_features(fields),
@@ -142,7 +147,7 @@ class Files(Samples):
 
     def unlisted(self) -> list[str]:
         """The header keywords of a few files, spread over all."""
-        if self.indexed.format != "fits" or self.field("header") is None:
+        if not self.indexed.format.has_headers or self.field("header") is None:
             return []
         texts = self.read(spread(len(self), _HEADER_PROBES), ["header"], Reading())["header"]
         cards = (text[at : at + _CARD] for text in texts for at in range(0, len(text), _CARD))
@@ -158,7 +163,7 @@ class Files(Samples):
 
     def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
         """The headers of a field. An export may have one for each field, and FITS files have that of their first."""
-        is_first_hdu = self.indexed.format == "fits" and name == next(iter(self.fields))
+        is_first_hdu = self.indexed.format.has_headers and name == next(iter(self.fields))
         feature = f"{name}/header" if self.indexed.declared else "header" if is_first_hdu else None
         if feature is None or feature in self.fields or self.field(feature) is None:
             return None
@@ -190,7 +195,7 @@ def _warn_of_mixed_splits(indexed: Indexed) -> None:
     if len(indexed.origins) != 1:
         return
     source, paths = indexed.origins[0], indexed.table.files.paths
-    if globs := mixed_shards(paths, all_are_shards=indexed.format == "tfrecord"):
+    if globs := mixed_shards(paths, all_are_shards=indexed.format.is_sharded):
         example = globs.get("train") or next(iter(globs.values()))
         warn(
             f"{source} has {' and '.join(globs)} shards, which make one dataset here. "
@@ -232,14 +237,14 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "samples": len(dataset),
         "files": sum(source.files for source in sources),
         "bytes": sum(source.nbytes for source in sources),
-        "formats": list(dict.fromkeys(source.format for source in sources)),
+        "formats": list(dict.fromkeys(source.format.name for source in sources)),
         "fields": {name: _describe_field(field) for name, field in dataset.fields.items()},
     }
 
 
 def summary(described: Mapping[str, Any]) -> str:
     """A description in one line."""
-    formats = " and ".join("image" if name == "images" else name for name in described["formats"])
+    formats = " and ".join(FORMATS[name].noun for name in described["formats"])
     files = text.count(described["files"], f"{formats} file")
     samples = text.count(described["samples"], "sample")
     return f"{samples} in {files}, {text.size(described['bytes'])}" if described["files"] else samples

@@ -22,10 +22,11 @@ from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.scalars import single_values
 from gpudata.datasets.times import as_comparable, is_time, seconds_in
 from indexers.base.arena import Array
+from indexers.formats.registry import FORMATS
 
 NO_KEY = -1
 
-_DATA_SUFFIX = r"fits?|fts|np[yz]|tfrecords?|tfrec|records?|jpe?g|png|gif|bmp|tiff?|webp"
+_DATA_SUFFIX = "|".join(re.escape(suffix[1:]) for format in FORMATS.values() for suffix in format.suffixes)
 SUFFIX = re.compile(rf"\.(?:(?:(?:{_DATA_SUFFIX})\.)?(?:fz\.)?(?:gz|bz2|fz|zz|zlib)|[a-z][a-z0-9]*)$", re.IGNORECASE)
 
 GAP_IN_CADENCES = 1.5  # halfway between jitter and one missing frame

@@ -14,6 +14,7 @@ from gpudata.exporting.settings import Settings
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, checked_ops
 from indexers.base.tasks import usable_cores
+from indexers.formats.registry import FORMATS
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def export(
     """
     given = locals()
     settings = Settings(**{member.name: given[member.name] for member in fields(Settings)})
-    if idx is not None and (to != "tfrecord" or compress):
+    if idx is not None and (compress or not (to in FORMATS and FORMATS[to].has_idx)):
         raise ValueError("idx files point into tfrecord shards that are not compressed")
     threads = math.ceil(usable_cores()) if threads is None else arg.whole("threads", threads)
     if not isinstance(executor, Executor | None):

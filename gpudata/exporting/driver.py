@@ -29,11 +29,11 @@ from gpudata.exporting.target import WORK, Directory, Target, checksum_of, lies_
 from gpudata.exporting.workers import Runner, Tasks, checksums_of, trial_of
 from gpudata.fields import Shape
 from indexers.base.errors import DataError, warn
-from indexers.contract import Options, Table
-from indexers.formats.tfrecord.idx import upload_idx, write_idx
+from indexers.contract import Options
 from indexers.index.exports.manifest import MANIFEST, PARTS, Manifest, Part, read_parts
-from indexers.index.exports.tables import file_sets_of
-from indexers.index.opening import Indexed, open_table
+from indexers.index.idx import upload_idx, write_idx
+from indexers.index.indexing import Indexed
+from indexers.index.opening import open_table
 from indexers.storage.listing import MARKER
 from indexers.storage.urls import is_url, path_text
 
@@ -65,7 +65,7 @@ def _refuse_folder(out: Path, sources: list[Indexed], to: str) -> None:
                 raise ValueError(f"{out} holds the input that {path} links to: export to another folder")
         for text in (text for text in source.origins if not (is_url(text) or os.path.isfile(text))):
             found = os.path.realpath(text.partition("**")[0]) in around
-            if source.format == to and glob.has_magic(os.path.dirname(text)):  # as in data/*/*.fits
+            if source.format.name == to and glob.has_magic(os.path.dirname(text)):  # as in data/*/*.fits
                 found |= out.match(os.path.dirname(text))
             if found or any(Path(folder).match(text) for folder in around):
                 raise ValueError(f"{out} lies in the input, {text}: export to a folder outside it")
@@ -79,7 +79,7 @@ def _refuse_url(out: str, sources: list[Indexed], to: str) -> None:
                 raise ValueError(f"{out} holds the input, such as {path}: export to another folder")
         for text in source.origins:
             pattern = text.partition("**")[0].rstrip("/").split("/")
-            reaches = len(pattern) <= len(steps) + (source.format == to)  # as data/*/*.fits does
+            reaches = len(pattern) <= len(steps) + (source.format.name == to)  # as data/*/*.fits does
             if reaches and all(
                 step == wanted or fnmatchcase(step, wanted) for step, wanted in zip(steps, pattern, strict=False)
             ):
@@ -94,7 +94,7 @@ def mode_for(target: Target, sources: list[Indexed]) -> int:
     if not target.is_local:
         return target.mode
     mode, group = target.mode, _group_in(target.root)
-    read = (path for source in sources for files in file_sets_of(source.table) for path in files.paths)
+    read = (path for source in sources for files in source.table.file_sets() for path in files.paths)
     folders = (origin for source in sources for origin in source.origins)
     for path in filterfalse(is_url, chain(folders, read, _earlier_files(target))):
         with suppress(OSError):  # a glob, or a file whose loss is told when it is read
@@ -122,17 +122,17 @@ def _group_in(folder: str) -> int:
 # The `.idx` files of an export. Exports whose shards have one name must not replace each other's.
 
 
-def add_idx(table: Table, target: Target, overwrite: bool) -> None:
-    if not overwrite and (taken := target.taken(f"{os.path.basename(path)}.idx" for path in table.files.paths)):
+def add_idx(source: Indexed, target: Target, overwrite: bool) -> None:
+    if not overwrite and (taken := target.taken(f"{os.path.basename(path)}.idx" for path in source.table.files.paths)):
         with TemporaryDirectory(prefix="gpudata-idx-") as scratch:
-            write_idx(table, scratch)
+            write_idx(source, scratch)
             for name in (name for name in taken if target.checksum(name) != checksum_of(f"{scratch}/{name}")):
                 raise ValueError(
                     f"{target.path(name)} is the index of other records. The export is done: run it again with "
                     "another --idx folder (idx=), or with --overwrite to replace that file"
                 )
     with writing(target.root):
-        (write_idx if target.is_local else upload_idx)(table, target.root)
+        (write_idx if target.is_local else upload_idx)(source, target.root)
 
 
 # The steps of an export, in order. Samples never pass through here.
@@ -181,7 +181,7 @@ class Driver:
             if self._feed.settings.compress != "gzip":  # to index those is to expand them
                 indexed = index(root)
                 if idx is not None:
-                    add_idx(indexed.table, idx, overwrite)
+                    add_idx(indexed, idx, overwrite)
         counts = {name: getattr(manifest, name) for name in ("samples", "files", "bytes", "skipped")}
         counts |= {name: tuple(getattr(manifest, name)) for name in ("lossy", "left_out", "further")}
         return replace(self._planned(), **counts, resumed=self._job.total - written, verified=verify)

@@ -12,16 +12,16 @@ from gpudata.datasets.base import Reading
 from gpudata.exporting.extras import Kept
 from gpudata.exporting.feed import Chunk, Feed, Picture
 from gpudata.exporting.schema import Names, Schema, quality_of
+from gpudata.exporting.settings import targets_that
 from gpudata.exporting.target import Buffer
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
+from indexers.codecs.cards import Cards, described
 from indexers.codecs.pictures.headers import decode_alpha, extras_of, turn
-from indexers.codecs.pictures.writing import Tags, encode_picture, fits_png, resized, suffix_of
-from indexers.formats.fits.header import Cards
-from indexers.formats.fits.writing import can_be_tiled, described, encode_fits
-from indexers.formats.npy.header import bytes_of, encode_npy
-from indexers.formats.tfrecord.writing import encode_feature, encode_tensor, example_of, frame
-from indexers.index.exports.manifest import StoredField
+from indexers.codecs.pictures.writing import Tags, encode_picture, fits_png, resized
+from indexers.formats.arrays.series import bytes_of
+from indexers.formats.registry import side_writer
+from indexers.formats.writers import FileWriter, ShardWriter, StackWriter, StoredField, Trimmings, as_array
 
 _OPAQUE = 255
 
@@ -113,12 +113,11 @@ class Encoder:
             raise self._error(chunk, None, 0, cause, "Return the same fields for every sample.")
         else:
             self._keep_extras(chunk)
-            pieces = list(
-                {"shards": self._records, "stacks": self._stacks, "files": self._files}[settings.layout](chunk)
-            )
-            if settings.layout != "shards" and (further := chunk.kept.further):
-                pieces.append(Piece("further", None, [frame(example_of(further[row])) for row in sorted(further)]))
-        if settings.to != "fits" and any(stored.headers for stored in self.schema.values()):
+            pieces = list(self._pieces(chunk))
+            if (further := chunk.kept.further) and not settings.keeps_further:
+                writer = side_writer()
+                pieces.append(Piece("further", None, [writer.side_record(further[row]) for row in sorted(further)]))
+        if not settings.writer.keeps_headers and any(stored.headers for stored in self.schema.values()):
             pieces.append(
                 Piece("headers", None, [b"".join(self._header_line(chunk, row) for row in range(len(chunk)))])
             )
@@ -152,10 +151,15 @@ class Encoder:
                     chunk.kept.tags[name, row] = tags
 
     def _misfit(self, value: Any, stored: StoredField) -> tuple[str, str] | None:
-        to, dtype, shape = self.feed.settings.to, stored.declared["dtype"], stored.declared["shape"]
+        """What is wrong with a value and the cure for it, or None if it can be stored."""
+        to, writer = self.feed.settings.to, self.feed.settings.writer
+        dtype, shape = stored.declared["dtype"], stored.declared["shape"]
         if value is None:
-            cure = "Export to tfrecord, or give it a default with gd.Value(..., default=...)."
-            return None if to == "tfrecord" else (f"is missing, which {to} cannot hold", cure)
+            if writer.keeps_missing:
+                return None
+            able = targets_that(lambda other: other.keeps_missing)
+            cure = f"Export to {able}, or give it a default with gd.Value(..., default=...)."
+            return f"is missing, which {to} cannot hold", cure
         if stored.encoding in ("bytes", "text"):
             fits = isinstance(value, bytes if stored.encoding == "bytes" else str)
             return None if fits else (f"is a {type(value).__name__}, but {stored.encoding} in other samples", _ALIKE)
@@ -169,8 +173,9 @@ class Encoder:
             return f"is {array.dtype}, but {dtype} in other samples", _ALIKE
         if stored.encoding in ("list", "scalar", "folder") and array.ndim != len(shape):
             return f"has shape {array.shape}, but {shape} in other samples", _ALIKE
-        if to == "fits" and stored.encoding == "array" and not (array.size and array.ndim):
-            return f"has shape {array.shape}, which fits cannot hold", "Export to npy or tfrecord."
+        if stored.encoding == "array" and not writer.holds_shape(array.shape):
+            able = targets_that(lambda other: other.is_general)
+            return f"has shape {array.shape}, which {to} cannot hold", f"Export to {able}."
         return None
 
     def _picture(self, chunk: Chunk, name: str, row: int) -> bytes:
@@ -183,29 +188,27 @@ class Encoder:
             raise self._error(chunk, name, row, cause, "Export to npy, or to tfrecord with decoded pixels.")
         return encode_picture(pixels, quality_of(stored, self.feed.settings), chunk.kept.tags.get((name, row), Tags()))
 
-    def _records(self, chunk: Chunk) -> Iterator[Piece]:
-        columns: dict[str, Any] = {}
-        for name, stored in self.schema.items():
-            values = columns[name] = self.values(chunk, name)
-            if stored.encoding == "tensor":
-                columns[name] = [None if value is None else encode_tensor(np.asarray(value)) for value in values]
-        records = []
-        for row, sample in enumerate(zip(*columns.values(), strict=True)):
-            present = ((name, value) for name, value in zip(columns, sample, strict=True) if value is not None)
-            entries = {(name, False): encode_feature(name, value) for name, value in present}
-            records.append(frame(example_of({**chunk.kept.further.get(row, {}), **entries})))
-        yield Piece("data", None, [b"".join(records)])
+    def _pieces(self, chunk: Chunk) -> Iterator[Piece]:
+        match writer := self.feed.settings.writer:
+            case FileWriter():
+                yield from self._files(chunk, writer)
+            case StackWriter():
+                yield from self._stacks(chunk)
+            case ShardWriter():
+                columns = {name: self.values(chunk, name) for name in self.schema}
+                further = chunk.kept.further if self.feed.settings.keeps_further else {}
+                yield Piece("data", None, [writer.records(self.schema, columns, further)])
 
     def _stacks(self, chunk: Chunk) -> Iterator[Piece]:
         for name in self.schema:
             if isinstance(values := self.values(chunk, name), np.ndarray):
                 yield Piece("data", name, [bytes_of(values)], shapes=[values.shape[1:]] * len(values))
             else:
-                arrays = list(map(_as_array, values))
+                arrays = list(map(as_array, values))
                 buffers = [np.concatenate(list(map(bytes_of, arrays)))]
                 yield Piece("data", name, buffers, shapes=[array.shape for array in arrays])
 
-    def _files(self, chunk: Chunk) -> Iterator[Piece]:
+    def _files(self, chunk: Chunk, writer: FileWriter) -> Iterator[Piece]:
         assert self.names is not None
         names, settings = self.names.of(self.feed.dataset, chunk.picks), self.feed.settings
         for row, label in enumerate(self.labels(chunk)):
@@ -213,17 +216,12 @@ class Encoder:
             names[row] = f"{folder}/{names[row].removeprefix(f'{folder}/')}"
         for name, stored in self.schema.items():
             values = self.values(chunk, name) if stored.encoding != "folder" else []
+            quantize = settings.quantize if stored.declared["kind"] == "image" else None
             for row in range(len(values)):
                 value: Any = values[row, ...] if isinstance(values, np.ndarray) else values[row]
-                if settings.to == "images":
-                    suffix, buffers = suffix_of(value), [value]
-                elif settings.to == "npy":
-                    suffix, buffers = ".npy", encode_npy(_as_array(value))
-                else:
-                    rice = settings.compress is not None and can_be_tiled(value)
-                    quantize = settings.quantize if stored.declared["kind"] == "image" else None
-                    header, others = _header(chunk, name, row), chunk.kept.hdus[name][row] if chunk.kept.hdus else b""
-                    suffix, buffers = ".fits", encode_fits(np.atleast_1d(value), header, rice, quantize, others)
+                others = chunk.kept.hdus[name][row] if chunk.kept.hdus else b""
+                trimmings = Trimmings(_header(chunk, name, row), others, settings.compress, quantize)
+                suffix, buffers = writer.file(value, trimmings)
                 yield Piece("data", name, buffers, f"{stored.folder}/{names[row]}{suffix}".lstrip("/"))
 
     def _header_line(self, chunk: Chunk, row: int) -> bytes:
@@ -249,7 +247,3 @@ def _plain(value: Any, stored: StoredField) -> Any:
     if stored.encoding == "text":
         return value.encode(errors="surrogatepass")
     return list(value) if stored.declared["dtype"].hasobject else np.asarray(value)
-
-
-def _as_array(value: Array | bytes) -> Array:
-    return np.frombuffer(value, np.uint8) if type(value) is bytes else np.asarray(value)

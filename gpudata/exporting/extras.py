@@ -16,18 +16,11 @@ from gpudata.datasets.selection import Selection
 from gpudata.exporting.settings import Settings
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import despite_damage
-from indexers.base.limits import RECORD_BYTES
+from indexers.codecs.cards import Cards
 from indexers.codecs.pictures.writing import Tags
-from indexers.contract import Blobs, Pixels
-from indexers.formats.fits.header import Cards
-from indexers.formats.fits.writing import other_hdus, source_headers
-from indexers.formats.tfrecord import examples as wire
-from indexers.formats.tfrecord.examples import Examples, Key, read_lists
-from indexers.formats.tfrecord.records import RECORD, RecordTable
-from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
-from indexers.formats.tfrecord.writing import TENSOR_CODES, encode_feature, encode_tensor
-from indexers.index.exports.records import ExportedRecords, keys_of_fields
-from indexers.index.exports.tables import FolderTable
+from indexers.contract import Pixels
+from indexers.formats.registry import FORMATS, side_writer
+from indexers.formats.writers import RECORD, Copier, ShardWriter
 
 BY_CHOICE = "which is not among the chosen fields"
 BY_OPS = "which cannot follow the ops or max_side"
@@ -38,24 +31,26 @@ _MOST_NAMED = 20
 
 @dataclass(frozen=True)
 class Records:
-    """The records of `table` that are a dataset's samples, whole."""
+    """The stored records that are a dataset's samples, whole."""
 
-    table: RecordTable
+    copier: Copier
     dataset: Dataset
 
     @classmethod
-    def behind(cls, dataset: Dataset) -> "Records | None":
-        tables = [source.table for source in opened_sources(dataset)] if dataset.is_as_stored() else []
-        return cls(tables[0], dataset) if tables and isinstance(tables[0], RecordTable) else None
+    def behind(cls, dataset: Dataset, settings: Settings) -> "Records | None":
+        """None unless the target can take them as they are."""
+        if not (isinstance(settings.writer, ShardWriter) and dataset.is_as_stored()):
+            return None
+        sources = opened_sources(dataset)
+        copier = settings.writer.copier(sources[0].table) if sources else None
+        return cls(copier, dataset) if copier else None
 
     def frames(self, indices: Array, arena: Arena) -> Bytes:
         """The framed records end to end, with their checksums checked."""
-        payloads = ExportedRecords(self.table, {}, None).read(self._in_table(indices), [RECORD], arena)[0][RECORD]
-        assert isinstance(payloads, Blobs)
-        return payloads.data
+        return self.copier.records(self._in_table(indices), arena)
 
     def mean_bytes(self, indices: Array) -> float:
-        return float(self.table.extents(self._in_table(indices))[2].mean())
+        return float(self.copier.sizes(self._in_table(indices)).mean())
 
     def _in_table(self, indices: Array) -> Array:
         return next(self.dataset.trace(indices)).indices
@@ -63,7 +58,7 @@ class Records:
 
 def has_headers(dataset: Dataset) -> bool:
     """Whether any of its files do, in or beside them."""
-    sources = (files for files in dataset.walk(Files) if files.indexed.format == "fits" or files.indexed.declared)
+    sources = (files for files in dataset.walk(Files) if files.indexed.format.has_headers or files.indexed.declared)
     return any("header" not in files.fields and files.field("header") for files in sources)
 
 
@@ -71,10 +66,10 @@ class Headers:
     """Reads the headers of the fields that have some."""
 
     def __init__(self, dataset: Dataset) -> None:
-        from_fits = any(source.format == "fits" for source in opened_sources(dataset))
+        in_files = any(source.format.has_headers for source in opened_sources(dataset))
         fields = {name: field for name, field in dataset.fields.items() if field.frames is None}
         self._dataset = dataset
-        self._images = [name for name, field in fields.items() if from_fits and field.has_pixels and not field.encoded]
+        self._images = [name for name, field in fields.items() if in_files and field.has_pixels and not field.encoded]
         self._texts = [name for name in dataset.fields if dataset.headers(name, np.arange(0), Reading()) is not None]
 
     def read(self, indices: Array, reading: Reading) -> dict[str, list[Cards]]:
@@ -90,7 +85,7 @@ class Headers:
 
 def _headers_of(pixels: Pixels) -> list[Cards] | None:
     if not isinstance(pixels, MixedPixels):
-        return source_headers(pixels)
+        return next(filter(None, (format.headers(pixels) for format in FORMATS.values())), None)
     found = [_headers_of(column) or [Cards() for _ in column.sizes] for column in pixels.columns]
     headers = [header for some in found for header in some]
     return [headers[place] for place in pixels.places.tolist()]
@@ -99,7 +94,8 @@ def _headers_of(pixels: Pixels) -> list[Cards] | None:
 def other_hdus_of(pixels: Pixels) -> list[bytes | None]:
     """The other HDUs of each image's file, or None for an image that is no whole HDU."""
     if not isinstance(pixels, MixedPixels):
-        return [None] * len(pixels.sizes) if (own := other_hdus(pixels)) is None else list(own)
+        own = next(filter(None, (format.other_hdus(pixels) for format in FORMATS.values())), None)
+        return [None] * len(pixels.sizes) if own is None else list(own)
     found = [hdus for column in pixels.columns for hdus in other_hdus_of(column)]
     return [found[place] for place in pixels.places.tolist()]
 
@@ -152,15 +148,12 @@ def omissions_of(node: Node) -> Omissions:
 
 def _of_files(files: Files) -> Omissions:
     table = files.table
-    if isinstance(table, RecordTable):
-        known = keys_of_fields(table)
-        return Omissions(rare={} if known is None else {"": Rare(known, True)})
-    further = table.further_features()
+    further = {} if files.indexed.format.is_sharded else table.further_features()  # which would read every shard
     hdus = {name: readable for name, readable in further.items() if "hdu" in name.split("/")[:-1]}
     found = Omissions(unchosen=list(hdus)) if table.narrowed else Omissions(hdus=hdus)
     found.unread = [name for name in further if name not in hdus]
-    if isinstance(table, FolderTable) and table.further is not None and RECORD not in table.features:
-        found.rare[""] = Rare(frozenset(), True)
+    if (known := table.listed_keys()) is not None:
+        found.rare[""] = Rare(known, True)
     return found
 
 
@@ -185,24 +178,22 @@ def _after_choice(found: Omissions, selection: Selection) -> Omissions:
 class Kept:
     """What goes with the samples of a chunk.
 
-    further: by row, features as an Example stores them.
+    further: by row, values as the side writer has encoded them, by name and by whether they have steps.
     hdus: by field, the other HDUs of each row's FITS file.
     tags: by field and row, what goes into a new picture file besides its pixels.
     lossy: what these samples lose, in words.
     """
 
-    further: dict[int, dict[Key, bytes]] = field(default_factory=lambda: defaultdict(dict))
+    further: dict[int, dict[tuple[str, bool], bytes]] = field(default_factory=lambda: defaultdict(dict))
     hdus: dict[str, list[bytes]] = field(default_factory=dict)
     tags: dict[tuple[str, int], Tags] = field(default_factory=dict)
     lossy: dict[str, None] = field(default_factory=dict)
 
     def add(self, row: int, name: str, value: Any) -> None:
-        """An array becomes a tensor."""
-        if isinstance(value, np.ndarray) and (value.dtype not in TENSOR_CODES or value.nbytes > RECORD_BYTES.value / 2):
+        if (encoded := side_writer().encoded(name, value)) is None:
             self.lose(f"{name}, which no record can hold")
         else:
-            stored = encode_tensor(value) if isinstance(value, np.ndarray) else value
-            self.further[row][Key(name, False)] = encode_feature(name, stored)
+            self.further[row][name, False] = encoded
 
     def lose(self, what: str) -> None:
         self.lossy[what] = None
@@ -221,7 +212,7 @@ class Keeper:
             self.lossy.append(f"{_listed(found.unread)}, which the source was opened without")
         if found.hdus and changes_pixels:
             self.lossy.append(f"{_listed(list(found.hdus))}, {BY_OPS}")
-        elif found.hdus and settings.to == "fits" and not found.unchosen and self._has_whole_fits_files():
+        elif found.hdus and settings.writer.keeps_headers and not found.unchosen and self._has_whole_hdus():
             self._in_files = list(dataset.fields)
         elif found.hdus:
             self._images = [name for name, readable in found.hdus.items() if readable and dataset.field(name)]
@@ -242,7 +233,7 @@ class Keeper:
                 kept.lose(f"the other HDUs of those samples of {name!r} that do not come straight from FITS files")
         return kept
 
-    def _has_whole_fits_files(self) -> bool:
+    def _has_whole_hdus(self) -> bool:
         fields = self._dataset.fields
         if all(field.has_pixels and field.frames is None for field in fields.values()):
             for index in range(min(len(self._dataset), _MOST_NAMED)):
@@ -266,22 +257,16 @@ class Keeper:
         column = self._dataset.read(indices, [start + RECORD], reading)[start + RECORD]
         is_windows = declared.shape != ()
         payloads = [payload or b"" for payload in (chain.from_iterable(column) if is_windows else column)]
-        # Examples are parsed in their frames, but these need not be true ones.
-        data = np.frombuffer(bytearray(FRAME_SIZE).join([b"", *payloads, b""]), np.uint8)[FRAME_SIZE - HEADER_SIZE :]
-        bounds = np.cumsum([0, *map(len, payloads)]) + FRAME_SIZE * np.arange(len(payloads) + 1)
-        examples = Examples(data, bounds, len(rare.known) + 1)
-        numbers = [number for number, key in enumerate(examples.keys) if key.name not in rare.known]
-        for entry in np.flatnonzero(np.isin(examples.key_numbers, numbers)).tolist():
-            key, span = examples.keys[examples.key_numbers[entry]], examples.spans[:, entry : entry + 1]
-            name = start + key.name
+        for found in side_writer().unlisted(payloads, rare.known):
+            name = start + found.name
             if not rare.wanted:
                 kept.lose(f"{name}, {BY_CHOICE}")
             elif is_windows:
                 kept.lose(f"{name}, which few frames have")
-            elif self._changes_pixels and (key.stepped or read_lists(data, span, wire.NO_KIND).kinds[0] == wire.BYTES):
+            elif self._changes_pixels and not found.numeric:
                 kept.lose(f"{name}, {BY_OPS}")  # it may be a mask, or a picture
             else:
-                kept.further[int(examples.rows[entry])][Key(name, key.stepped)] = data[slice(*span[:, 0])].tobytes()
+                kept.further[found.row][name, found.stepped] = found.encoded
 
 
 def _listed(names: list[str]) -> str:

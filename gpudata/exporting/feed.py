@@ -30,9 +30,9 @@ from gpudata.runtime.cluster import unseen
 from gpudata.runtime.processes import reseed
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError, Unavailable
+from indexers.codecs import wcs
+from indexers.codecs.cards import Cards
 from indexers.contract import Pixels
-from indexers.formats.fits import wcs
-from indexers.formats.fits.header import Cards
 
 _RESCALING = (steps.SHIFT_SCALE, steps.VALID, steps.SIGNED_LOG, steps.ASINH)
 
@@ -198,10 +198,10 @@ class Feed:
         self.dataset, self.ops, self.settings, self._headers = dataset, ops, settings, Headers(dataset)
         computes = bool(ops) or settings.max_side is not None
         copies = not computes and settings.keeps_pictures and settings.quality is None
-        self.records = Records.behind(dataset) if copies and settings.to == "tfrecord" else None
+        self.records = Records.behind(dataset, settings) if copies else None
         self.keeper = Keeper(dataset, settings, computes) if self.records is None else None
         self._from_pictures = [name for name in dataset.fields if _is_from_pictures(dataset, name)]
-        self._has_sums = any(source.format == "fits" for source in opened_sources(dataset))
+        self._has_sums = any(source.table.has_sums() for source in opened_sources(dataset))
         self.length, self.device, self._loader = len(dataset), "cpu", None
         if self.records is None:
             self._collector = Collector(settings.keeps_pictures and settings.quality is None, settings.max_side)

@@ -28,8 +28,10 @@ from gpudata.loading.order import Order, Picks
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError, despite_damage
 from indexers.base.tasks import abandoned_likewise
-from indexers.formats.fits.header import Header
-from indexers.formats.npy.header import encode_npy, header_of
+from indexers.codecs.cards import Header
+from indexers.formats.arrays.series import bytes_of
+from indexers.formats.registry import side_writer
+from indexers.formats.writers import ShardWriter, StackWriter
 from indexers.index.exports.manifest import FURTHER, NO_SERIES, TIME, Part, Runs, runs_of
 from indexers.index.exports.tables import NO_AXIS
 from indexers.storage.urls import scrub
@@ -158,16 +160,18 @@ class Job:
 
     def shard(self, number: int, role: str, field: str | None) -> str:
         """The path of a file that holds something of all samples of a part."""
-        digits = max(len(str(self.parts)), 5)
-        stem = f"{self.encoder.feed.settings.name}-{number:0{digits}}-of-{self.parts:0{digits}}"
+        settings, digits = self.encoder.feed.settings, max(len(str(self.parts)), 5)
+        stem = f"{settings.name}-{number:0{digits}}-of-{self.parts:0{digits}}"
         if role == "headers":
             return f"gpudata-headers/{stem}.jsonl"
         if role == "further":  # a part may have none, so these are not numbered as a set is
-            return f"{FURTHER}/{number:0{digits}}.tfrecord"
+            return f"{FURTHER}/{number:0{digits}}{side_writer().suffix}"
+        assert isinstance(settings.writer, ShardWriter | StackWriter)
+        suffix = settings.writer.suffix
         if field is None:
-            return f"{stem}.tfrecord.gz" if self.encoder.feed.settings.compress == "gzip" else f"{stem}.tfrecord"
-        suffix = ".shapes.npy" if role == "shapes" else ".npy"
-        return f"{self.encoder.schema[field].folder}/{stem}{suffix}".lstrip("/")
+            return f"{stem}{suffix}.gz" if settings.compress == "gzip" else f"{stem}{suffix}"
+        name = f"{stem}.shapes{suffix}" if role == "shapes" else f"{stem}{suffix}"
+        return f"{self.encoder.schema[field].folder}/{name}".lstrip("/")
 
     def shards(self) -> list[str]:
         """The data files whose names are known before any sample is read."""
@@ -242,8 +246,8 @@ class Job:
     def _note(self, part: Part, chunk: Chunk) -> None:
         kept = chunk.kept
         part.lossy = list(dict.fromkeys([*part.lossy, *map(scrub, kept.lossy)]))[:MOST_LOSSES]
-        part.further += sorted({key.name for keys in kept.further.values() for key in keys}.difference(part.further))
-        if self.encoder.feed.settings.layout != "shards":
+        part.further += sorted({name for keys in kept.further.values() for name, _ in keys}.difference(part.further))
+        if not self.encoder.feed.settings.keeps_further:
             part.owners += [part.samples + row for row in sorted(kept.further)]
         self.origins.add_to(part, chunk.picks, self.encoder.feed.settings.epochs)
         part.samples += len(chunk)
@@ -291,10 +295,14 @@ class _Shards:
             else:
                 whole = (sum(math.prod(shape) * count for shape, count in runs),)
                 table = np.array(list(_padded(shapes)), np.int64).repeat(counts, axis=0)
-                self._output("shapes", name).write(encode_npy(table))
-            self._output("data", name).rewrite_start(header_of(self._dtype(name), whole, self._header_size(name)))
+                self._output("shapes", name).write([self._header(table.dtype, table.shape), bytes_of(table)])
+            self._output("data", name).rewrite_start(self._header(self._dtype(name), whole, self._header_size(name)))
         for output in self._open.values():
             output.close()
+
+    def _header(self, dtype: np.dtype[np.generic], shape: tuple[int, ...], least: int = 0) -> bytes:
+        assert isinstance(self._settings.writer, StackWriter)
+        return self._settings.writer.header(dtype, shape, least)
 
     def _dtype(self, name: str) -> np.dtype[np.generic]:
         stored = self._schema[name]
@@ -302,7 +310,7 @@ class _Shards:
 
     def _header_size(self, name: str) -> int:
         """Room for any shape, since the header is written last."""
-        return len(header_of(self._dtype(name), (2**63,) * 2 + (1,) * _MOST_AXES))
+        return len(self._header(self._dtype(name), (2**63,) * 2 + (1,) * _MOST_AXES))
 
     def _output(self, role: str, field: str | None) -> Output:
         if (role, field) not in self._open:

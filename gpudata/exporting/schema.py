@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,14 +16,11 @@ from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.keys import SUFFIX
 from gpudata.exporting.extras import has_headers
 from gpudata.exporting.feed import Chunk, Feed
-from gpudata.exporting.settings import Settings
+from gpudata.exporting.settings import Settings, targets_that
 from gpudata.fields import Field, Shape
 from gpudata.loading.order import Picks
 from indexers.codecs.pictures.writing import fits_png
-from indexers.formats.fits import writing as fits
-from indexers.formats.tfrecord.writing import TENSOR_CODES
-from indexers.index.exports.manifest import StoredField
-from indexers.index.exports.records import storage_in
+from indexers.formats.writers import ShardWriter, StoredField, Writer
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f]|^\.|^$|^(?=gpudata-)", re.IGNORECASE)
 _LONGEST = 200  # bytes, which leaves room for numbers and a suffix
@@ -117,18 +114,18 @@ def schema_of(feed: Feed, probes: Sequence[Chunk]) -> Schema:
     """From a few chunks. The shapes are settled when all samples have been seen."""
     with_headers = {name for chunk in probes for name in chunk.headers}
     if feed.records is not None:
-        storages = {name: storage_in(feed.records.table, name) for name in feed.dataset.fields}
+        storages = {name: feed.records.copier.storage(name) for name in feed.dataset.fields}
         return {
             name: StoredField(vars(feed.dataset.fields[name]), encoding, "", feature, name in with_headers)
             for name, (encoding, feature) in storages.items()
         }
-    settings, planned = feed.settings, {}
+    settings, writer, planned = feed.settings, feed.settings.writer, {}
     for name in probes[0].samples.fields:
         present = [chunk.samples for chunk in probes if name in chunk.samples.shapes] or [probes[0].samples]
         field, value = present[0].fields[name], present[0].columns[name][0]
         if feed.ops or settings.max_side:
             field = replace(field, shape=common_shape(one.shapes.get(name, field.shape) for one in present))
-        encoding = _encoding(settings, field, value) or _refuse(settings, name, field, value)
+        encoding = _encoding(settings, writer, field, value) or _refuse(settings, name, field, value)
         encoded = encoding == "picture" and (isinstance(value, bytes) or _decodes_as_it_is(field))
         planned[name] = replace(field, encoded=encoded), encoding
     labels = [name for name, (_, encoding) in planned.items() if encoding == "folder"]
@@ -142,7 +139,7 @@ def schema_of(feed: Feed, probes: Sequence[Chunk]) -> Schema:
             vars(field),
             encoding,
             folders.get(name, ""),
-            _feature(name, field, encoding) if settings.layout == "shards" else None,
+            writer.feature(name, field.dtype, field.shape, encoding) if isinstance(writer, ShardWriter) else None,
             name in with_headers,
         )
         for name, (field, encoding) in planned.items()
@@ -193,37 +190,22 @@ def quality_of(stored: StoredField, settings: Settings) -> int | None:
     return settings.quality if is_photo and stored.declared["dtype"] == np.uint8 else None
 
 
-def _encoding(settings: Settings, field: Field, value: Any, to: str | None = None) -> str | None:
-    """None if the target cannot hold the field."""
-    to, dtype = to or settings.to, field.dtype
-    if field.has_pixels and to in ("tfrecord", "images") and not settings.decoded:
-        wanted = field.encoded or to == "images" or settings.quality
+def _encoding(settings: Settings, writer: Writer, field: Field, value: Any) -> str | None:
+    """How a writer stores a field, or None if it cannot."""
+    if field.has_pixels and writer.keeps_pictures and not settings.decoded:
+        wanted = field.encoded or not writer.keeps_arrays or settings.quality
         plain = field.axes is not None and field.frames is None and len(field.shape or ()) <= 3
-        if isinstance(value, bytes) or (wanted and plain and fits_png(dtype, math.prod(field.channel_shape))):
+        if isinstance(value, bytes) or (wanted and plain and fits_png(field.dtype, math.prod(field.channel_shape))):
             return "picture"
-    if to == "images":
-        return "folder" if field.kind == "value" and dtype.kind in "iu" and field.shape == () else None
-    if dtype.hasobject or (to == "tfrecord" and dtype.kind in "SU" and field.shape == ()):
-        if to != "fits" and field.shape == () and isinstance(value, bytes | str | None):
-            return "text" if isinstance(value, str) else "bytes"
-        strings = isinstance(value, list | np.ndarray) and all(isinstance(one, bytes) for one in value)
-        return "list" if to == "tfrecord" and (strings or (value is None and len(field.shape or ()) == 1)) else None
-    if to == "tfrecord":
-        listed = dtype == np.float32 or (dtype.kind in "biu" and dtype != np.uint64)
-        if listed and field.shape is not None and len(field.shape) <= 1:
-            return "list"
-        return "tensor" if dtype in TENSOR_CODES else None
-    if to == "fits":
-        return None if not fits.holds(dtype) else "scalar" if field.shape == () else "array"
-    return "array" if dtype.isbuiltin != 2 and dtype.kind != "T" else None  # another package's dtype has no spelling
+    return writer.encoding(field.kind, field.dtype, field.shape, value)
 
 
-def _refuse(settings: Settings, name: str, field: Field, value: Any) -> str:
-    able = [to for to in ("npy", "tfrecord") if to != settings.to and _encoding(settings, field, value, to)]
-    cure = f"Export to {' or '.join(able)}" if able else "Turn it into numbers or bytes with an op"
-    what = "uint8 of 1 or 3 channels, grey uint16, and one class number" if settings.to == "images" else ""
+def _refuse(settings: Settings, name: str, field: Field, value: Any) -> NoReturn:
+    able = targets_that(lambda writer: writer.is_general and _encoding(settings, writer, field, value))
+    cure = f"Export to {able}" if able else "Turn it into numbers or bytes with an op"
+    limits = f"; it takes {settings.writer.limits}" if settings.writer.limits else ""
     raise ValueError(
-        f"{settings.to} cannot hold the field {name!r} ({field}){what and f'; it takes {what}'}. "
+        f"{settings.to} cannot hold the field {name!r} ({field}){limits}. "
         f"{cure}, or leave it out by choosing the others with --field or fields="
     )
 
@@ -234,9 +216,3 @@ def _decodes_as_it_is(field: Field) -> bool:
     if field.kind == "mask":
         return field.axes == ("HW" if channels == 1 else "HWC")
     return field.axes == "HWC" and (channels == 3 or field.dtype != np.uint8)
-
-
-def _feature(name: str, field: Field, encoding: str) -> dict[str, Any]:
-    kind = "bytes" if encoding != "list" or field.dtype.hasobject else "float" if field.dtype.kind == "f" else "int64"
-    several = encoding == "list" and (field.shape != () or field.dtype.hasobject)
-    return {"key": name, "stepped": False, "list": kind, "shape": [None] * several}

@@ -2,13 +2,16 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from gpudata.ops import arguments as arg
 from indexers.base.limits import size_in_bytes
-from indexers.index.exports.manifest import LAYOUTS
+from indexers.formats.base import Format
+from indexers.formats.registry import targets
+from indexers.formats.writers import SideWriter, Writer
 
-_COMPRESSIONS = {"gzip": "tfrecord", "rice": "fits"}
 _DEFAULT_SHARD_BYTES = 128_000_000
 
 
@@ -32,7 +35,7 @@ class Settings:
     on_error: str
 
     def __post_init__(self) -> None:
-        arg.choice("to", self.to, LAYOUTS)
+        arg.choice("to", self.to, targets())
         arg.choice("on_error", self.on_error, dict.fromkeys(["raise", "skip"]))
         arg.whole("seed", self.seed, -math.inf)
         arg.whole("epochs", self.epochs)
@@ -41,32 +44,57 @@ class Settings:
                 arg.whole(name, getattr(self, name))
         if self.quantize is not None:
             arg.positive("quantize", self.quantize)
-        needs = self.to if self.compress is None else arg.choice("compress", self.compress, _COMPRESSIONS)
-        for wrong, message in [
-            (not re.fullmatch(r"\w[\w.+-]{0,99}", self.name), f"name must be a plain file name, not {self.name!r}"),
-            (needs != self.to, f"{self.compress} is for {needs}, not for {self.to}"),
-            (self.quantize and self.compress != "rice", "quantize goes with FITS and the compression rice"),
-            (self.stack and self.to != "npy", f"stack is for npy, not for {self.to}"),
-            (self.decoded and self.to == "images", "decoded pixels need npy, fits or tfrecord"),
-            (
-                self.quality and not self.keeps_pictures,
-                "quality is for JPEG, in images or in tfrecord that is not decoded",
-            ),
-            ((self.quality or 0) > 100, f"quality goes from 1 to 100, not to {self.quality}"),
-            (self.shard_size is not None and self.layout == "files", "only tfrecord and stacked npy have a shard size"),
-        ]:
-            if wrong:
-                raise ValueError(message)
+        if not re.fullmatch(r"\w[\w.+-]{0,99}", self.name):
+            raise ValueError(f"name must be a plain file name, not {self.name!r}")
+        self._check_target()
+        if (self.quality or 0) > 100:
+            raise ValueError(f"quality goes from 1 to 100, not to {self.quality}")
         self.shard_samples(1, 1)
 
+    def _check_target(self) -> None:
+        """Refuse the options that the format has no use for, and name those that have."""
+        if self.compress is not None and self.compress not in self.format.compressions:
+            owners = {compress: name for name, format in targets().items() for compress in format.compressions}
+            raise ValueError(
+                f"{self.compress} is for {arg.choice('compress', self.compress, owners)}, not for {self.to}"
+            )
+        if self.stack and "stacks" not in self.format.export_layouts:
+            able = " or ".join(name for name, format in targets().items() if "stacks" in format.export_layouts)
+            raise ValueError(f"stack is for {able}, not for {self.to}")
+        if self.quantize and not (self.compress and self.compress == self.writer.quantising):
+            ways = (f"{name} and the compression {one.quantising}" for name, one in writers().items() if one.quantising)
+            raise ValueError(f"quantize goes with {', or '.join(ways)}")
+        if self.decoded and not self.writer.keeps_arrays:
+            raise ValueError(f"decoded pixels need {targets_that(lambda writer: writer.keeps_arrays)}")
+        if self.quality and not self.keeps_pictures:
+            able = targets_that(lambda writer: writer.keeps_pictures)
+            raise ValueError(f"quality is for JPEG, in {able} that is not decoded")
+        if self.shard_size is not None and self.layout == "files":
+            raise ValueError(
+                f"only shards and stacks have a shard size, and {self.to} gets a file for each sample here"
+            )
+
     @property
+    def format(self) -> Format:
+        return targets()[self.to]
+
+    @cached_property
     def layout(self) -> str:
-        return LAYOUTS[self.to][bool(self.stack)]
+        return "stacks" if self.stack else self.format.export_layouts[0]
+
+    @cached_property
+    def writer(self) -> Writer:
+        return self.format.writer(self.layout)
 
     @property
     def keeps_pictures(self) -> bool:
         """Whether pictures are stored as picture files."""
-        return self.to in ("tfrecord", "images") and not self.decoded
+        return self.writer.keeps_pictures and not self.decoded
+
+    @property
+    def keeps_further(self) -> bool:
+        """Whether what samples hold beyond their fields goes into their own records, and not into files beside."""
+        return isinstance(self.writer, SideWriter)
 
     def shard_samples(self, total: int, sample_bytes: float) -> int:
         """How many samples a shard gets. Shards of a size in bytes are evened out."""
@@ -78,3 +106,13 @@ class Settings:
         elif size is not None:
             return arg.whole("shard_size", int(size) if isinstance(size, str) else size)
         return math.ceil(total / max(math.ceil(total * sample_bytes / nbytes), 1))
+
+
+def writers() -> dict[str, Writer]:
+    """The default writer of each target, in the order of their names."""
+    return {name: format.writer(format.export_layouts[0]) for name, format in sorted(targets().items())}
+
+
+def targets_that(is_able: Callable[[Writer], object]) -> str:
+    """The names of the targets whose writers can do something, for a message. It is empty if there is none."""
+    return " or ".join(name for name, writer in writers().items() if is_able(writer))

@@ -16,7 +16,7 @@ from gpudata.exporting.schema import quality_of
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
 from indexers.contract import Pixels
-from indexers.formats.npy.header import bytes_of
+from indexers.formats.arrays.series import bytes_of
 from indexers.index.exports.manifest import EXPORT_AGAIN, Part, understood
 
 
@@ -44,7 +44,7 @@ class Verifier:
 
     def _compare(self, chunk: Chunk, indices: Array) -> None:
         if chunk.frames is not None:
-            records = Records.behind(self.exported)
+            records = Records.behind(self.exported, self.job.encoder.feed.settings)
             if records is None or not np.array_equal(records.frames(indices, Arena()), chunk.frames):
                 raise self._difference(indices[0], None, f"one of the {len(chunk):,} records from here on")
             return

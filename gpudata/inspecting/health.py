@@ -18,7 +18,7 @@ from gpudata.inspecting.chunks import each_chunk
 from gpudata.recipes.recipe import Recipe
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable
-from indexers.formats.arrays.table import ArrayTable
+from indexers.contract import Table
 from indexers.index.scanning import Progress
 
 Fault = tuple[str | None, str | None, str, str | None]  # path, place, cause and advice
@@ -58,9 +58,9 @@ class _Examiner:
         self._dataset, self._strict, self._names = dataset, strict, list(dataset.fields)
         self._box_labels = {label for described in dataset.fields.values() for label in described.labels}
         sources = opened_sources(dataset)
-        self._has_picture_files = any(source.format == "images" for source in sources)
-        self._unsummed: dict[str | None, list[tuple[ArrayTable, int]]] = {}
-        for table in (source.table for source in sources if isinstance(source.table, ArrayTable)):
+        self._has_picture_files = any(source.format.is_pictures for source in sources)
+        self._unsummed: dict[str | None, list[tuple[Table, int]]] = {}
+        for table in (source.table for source in sources if source.table.has_sums()):
             for number, path in enumerate(table.files.paths):
                 self._unsummed.setdefault(path, []).append((table, number))
 

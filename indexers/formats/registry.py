@@ -1,37 +1,22 @@
-"""The formats, and which of them a file's first bytes belong to."""
+"""The formats, and which of them a file belongs to. No other module outside a format's folder names one."""
 
-import functools
 import importlib
-import os
 import re
-from collections.abc import Callable
-from typing import cast
+from dataclasses import replace
+from functools import partial
 
 from indexers.base.errors import DataError
-from indexers.codecs.pictures.readers import is_picture
-from indexers.contract import Format
-from indexers.formats.tfrecord.signature import is_tfrecord
+from indexers.contract import Options
+from indexers.formats.base import Format
+from indexers.formats.writers import SideWriter
 
 HEAD_BYTES = 512
 
+# Each is a folder here with a `FORMAT`. TFRecord is first: it starts with a length, which can look like any signature.
+_FOLDERS = ("tfrecord", "npy", "fits", "images")
 
-def _is_npy(head: bytes) -> bool:
-    if head.startswith(b"PK\x03\x04"):
-        first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]
-        return first_member.endswith(b".npy")
-    return head.startswith((b"\x93NUMPY", b"PK\x05\x06"))
+FORMATS: dict[str, Format] = {name: importlib.import_module(f"indexers.formats.{name}").FORMAT for name in _FOLDERS}
 
-
-# A name is a folder here. TFRecord is first: it starts with a length, which can look like any signature.
-FORMATS: dict[str, Callable[[bytes], bool]] = {
-    "tfrecord": is_tfrecord,
-    "npy": _is_npy,
-    "fits": lambda head: head.startswith(b"SIMPLE  ="),
-    "images": is_picture,
-}
-
-_SHARD_NAME = re.compile(r"\.(tfrec|records?\b)|\d-of-\d", re.IGNORECASE)
-_OTHER_NAME = re.compile(r"\.(np[yz]|fits?|fts|fz|jpe?g|png|gif|bmp|tiff?|webp)(\.(gz|bz2|zz|zlib))?$", re.IGNORECASE)
 _FETCH_AGAIN = "Download or copy the file again."
 _UNPACK = "Unpack it first."
 _STRANGERS = (
@@ -53,20 +38,16 @@ class UnknownContent(DataError):
     empty = False
 
 
-def sniff(head: bytes) -> str | None:
-    for name, matches in FORMATS.items():
-        if matches(head):
-            return name
+def sniff(head: bytes) -> Format | None:
+    """The format that a file's first HEAD_BYTES belong to."""
+    for format in FORMATS.values():
+        if format.matches(head):
+            return format
     return None
 
 
-@functools.cache
-def load(name: str) -> Format:
-    return cast(Format, importlib.import_module(f"indexers.formats.{name}"))
-
-
 def unknown_content(head: bytes, path: str) -> UnknownContent:
-    """Name a file that `sniff` does not know for what it is."""
+    """The error for a file that `sniff` does not know, which says what it is instead."""
     cause = f"this is no TFRecord, npy, npz, FITS or picture file: it starts with {head[:16]!r}"
     advice = "If it should be one, its start is damaged: copy it again. If not, leave it out of the source."
     cause, advice = next((known[1:] for known in _STRANGERS if re.match(known[0], head)), (cause, advice))
@@ -75,13 +56,29 @@ def unknown_content(head: bytes, path: str) -> UnknownContent:
     return error
 
 
-def is_named_like_shard(path: str) -> bool:
-    return _SHARD_NAME.search(os.path.basename(path)) is not None
+def is_named_like_data(path: str, other_than: Format | None = None) -> bool:
+    return any(format.is_named_like(path) for format in FORMATS.values() if format is not other_than)
 
 
-def is_named_like_other_data(path: str) -> bool:
-    return _OTHER_NAME.search(path) is not None
+def options_for(format: Format, options: Options) -> Options:
+    """The options without those of other formats. The parts of a join share theirs, so these are no error."""
+    return replace(options, given={name: value for name, value in options.given.items() if name in format.options})
 
 
-def is_named_like_data(path: str) -> bool:
-    return is_named_like_shard(path) or is_named_like_other_data(path)
+def chosen_files(paths: list[str], options: Options) -> list[str]:
+    """The files of a source that the formats' options leave."""
+    for format in FORMATS.values():
+        paths = format.choose(paths, options_for(format, options), partial(is_named_like_data, other_than=format))
+    return paths
+
+
+def targets() -> dict[str, Format]:
+    """The formats that can be exported to."""
+    return {name: format for name, format in FORMATS.items() if format.export_layouts}
+
+
+def side_writer() -> SideWriter:
+    """The writer of what any export keeps beyond its fields. Stored exports depend on this choice."""
+    writer = FORMATS["tfrecord"].writer("shards")
+    assert isinstance(writer, SideWriter)
+    return writer

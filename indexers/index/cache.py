@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from indexers.base.arena import Array
-from indexers.index.layouts import is_outdated, is_sound
+from indexers.formats.registry import FORMATS
 from indexers.storage.cache import Upkeep, digest, draft, remove_abandoned_drafts, user_cache
 from indexers.storage.files import Stamp
 from indexers.storage.paths import absolute, real
@@ -248,7 +248,7 @@ def decode(data: Array) -> dict[str, Entry]:
     try:
         names, described = json.loads(body[:text_bytes].tobytes())
         kinds = [Kind(*fields) for fields in described]
-        _require(all(is_sound(kind.format, kind.layout) for kind in kinds))
+        _require(all(kind.format in FORMATS and FORMATS[kind.format].is_sound(kind.layout) for kind in kinds))
         _require(all(isinstance(name, str) for name in names) and len(set(names)) == file_count)
     except (TypeError, RecursionError) as error:
         raise ValueError("the index is damaged") from error
@@ -269,7 +269,7 @@ def _from_version_1(entries: dict[str, Entry]) -> dict[str, Entry]:
     return {
         name: Entry(stamp, kind, numbers, scan_checksum(kind, numbers))
         for name, (stamp, kind, numbers, _) in entries.items()
-        if not is_outdated(kind.format, kind.layout, name)
+        if not FORMATS[kind.format].is_outdated(kind.layout, name)
     }
 
 

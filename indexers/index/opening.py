@@ -1,98 +1,45 @@
-"""From a source to a Table: find the files, scan those that the stored indexes do not know, and store the result."""
+"""From a source to one table: of the files that it names, or of those that a finished export lists."""
 
 import os
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Array
-from indexers.base.errors import DataError, Unavailable, warn
-from indexers.base.tasks import brief_after_interrupt, tidy_on_sigterm
-from indexers.contract import Catalog, Options, Table
-from indexers.formats import registry
-from indexers.formats.tfrecord.tfds import files_of_split
-from indexers.index import packs
-from indexers.index.cache import Home, Store, cache_folder, distinct, index_home, release_indexes, store_at
+from indexers.base.errors import DataError, Unavailable
+from indexers.codecs.pictures.headers import as_decoded_now
+from indexers.contract import Options, Table
+from indexers.formats.registry import FORMATS, chosen_files, is_named_like_data
+from indexers.formats.writers import ShardWriter, StackWriter
+from indexers.index.cache import index_home
 from indexers.index.discovery import Source, discover, missing_shards, parts_of
-from indexers.index.expansion import Copies
-from indexers.index.scanning import Findings, Marks, Progress, Scanner, format_of, judge_damage, stamp_of
+from indexers.index.exports.manifest import (
+    EXPORT_AGAIN,
+    MANIFEST,
+    PARTS,
+    Manifest,
+    Part,
+    Timeline,
+    read_parts,
+    replacement_folder,
+    replacement_in,
+    understood,
+)
+from indexers.index.exports.tables import FolderTable, PackedTable, SideHeaders, SideRecords
+from indexers.index.indexing import Indexed, Means, index_files
+from indexers.index.scanning import Progress
 from indexers.index.seek_points import SeekPoints, find_seek_points
-from indexers.storage.files import Stamp
-from indexers.storage.paths import absolute, file_set
-from indexers.storage.urls import urls_among
+from indexers.storage.listing import MARKER, Unfinished, holding, refuse_unfinished
+from indexers.storage.paths import absolute, open_whole
+from indexers.storage.urls import below, has_query, is_url, urls_among
 
-_SAVE_SECONDS = 30  # what a kill can cost
-_TICK_NS = 10**7
-
-
-@dataclass(frozen=True)
-class Indexed:
-    """An opened source.
-
-    files: how many there are. An export has more than its table reads.
-    nbytes: of its files, as they lie on disk.
-    index_dir: the cache folder or URL, or None if the index could not be saved.
-    scanned: how many files had to be scanned for it.
-    damage: all that `Options.skip_bad` left out.
-    origins: the files, folders and globs that it was opened by, as absolute paths or names of URLs.
-    declared: for an export, the arguments of each feature's `gd.Field`.
-    more_seek_points: for a FITS export, those of each field after the first, which has files of its own.
-    timeline: for an export, the series, positions and times that samples had in its source.
-    """
-
-    table: Table
-    format: str
-    files: int
-    nbytes: int
-    index_dir: Home | None
-    scanned: int
-    damage: tuple[DataError, ...]
-    seek_points: SeekPoints
-    origins: tuple[str, ...] = ()
-    declared: dict[str, dict[str, Any]] = field(default_factory=dict)
-    more_seek_points: tuple[SeekPoints, ...] = ()
-    timeline: Callable[[Array], tuple[Array, Array, Array]] | None = None
-
-    def outline(self) -> Iterator[str]:
-        """Texts that say which samples stand in which order. They are the same for a copy of the files anywhere."""
-        table = self.table
-        yield f"{self.format} {table.place(0) if len(table) else None}"
-        yield from (f"{name} {feature.classes}" for name, feature in table.features.items())
-        yield from (error.place for error in self.damage if error.place)  # the holes within files
-        counts = np.diff(table.first_samples).tolist()
-        yield from (f"{name} {count}" for name, count in zip(_relative(table.files.paths), counts, strict=True))
-
-    def versions(self) -> Iterator[str]:
-        """A text for each file as it is now, which changes with any write to it. A lost file is a DataError."""
-        from indexers.index.exports.tables import FolderTable
-
-        for table in self.table.tables.values() if isinstance(self.table, FolderTable) else [self.table]:
-            files = table.files
-            now = _stamps(list(files.paths), {}, findings := Findings())
-            if findings.damage:
-                raise next(iter(findings.damage.values()))[0]
-            for path, location in zip(files.paths, files.locations, strict=True):
-                # An expanded copy keeps what the file held at opening, whatever has become of the file.
-                yield f"{path} {tuple(now[path])} {'' if location == path else _name(location)}"
-
-
-@dataclass(frozen=True)
-class _Means:
-    """How a source is indexed and read. `versions` has what finding the objects has shown of them."""
-
-    home: Home
-    progress: Progress
-    executor: Executor | None
-    disk_cache: int
-    versions: dict[str, tuple[int, int]] = field(default_factory=dict)
+Index = Callable[[list[str], Options], Indexed]
 
 
 def open_table(
@@ -104,216 +51,207 @@ def open_table(
     disk_cache: int | str | None = None,
     executor: Executor | None = None,
 ) -> Indexed:
-    """Index what needs it. The calling thread gets `progress(done_bytes, total_bytes)` if there is anything to scan."""
-    from indexers.index.exports.opening import open_export
-
+    """A source, indexed. The calling thread gets `progress(done_bytes, total_bytes)` if there is anything to scan."""
     parts = parts_of(source)
     if not (executor is None or hasattr(executor, "submit")):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
     origins, progress = tuple(map(absolute, parts)), progress or (lambda _done, _total: None)
-    means = _Means(index_home(index_dir), progress, executor, limits.disk_cache_bytes(disk_cache))
-    opened = open_export(origins, options, partial(_index, means=means), executor)
-    if opened is None:
-        paths = list(files_of_split(discover(parts, means.versions), options.split))
+    means = Means(index_home(index_dir), progress, executor, limits.disk_cache_bytes(disk_cache))
+    indexed = _open_export(origins, options, partial(index_files, means=means), executor)
+    if indexed is None:
+        paths = chosen_files(discover(parts, means.versions), options)
         alone = len(paths) == 1 and absolute(paths[0]) == origins[0]  # a shard that is named is wanted by itself
         missing = [] if alone else missing_shards(paths, options.skip_bad)
-        opened = _index(paths, replace(options, origins=origins), means)
-        opened = replace(opened, damage=(*missing, *opened.damage))
-    return replace(opened, origins=origins)
+        indexed = index_files(paths, replace(options, origins=origins), means)
+        indexed = replace(indexed, damage=(*missing, *indexed.damage))
+    return replace(indexed, origins=origins)
 
 
-def _index(paths: list[str], options: Options, means: _Means) -> Indexed:
+def _open_export(origins: Sequence[str], options: Options, index: Index, executor: Executor | None) -> Indexed | None:
+    """The export that a source names. None if its files are to be opened like any others."""
     try:
-        return _open(paths, options, means)
-    except _Misfit:
-        store_at(means.home).forget(_by_folder(paths))
-        return _open(paths, options, means)
-    finally:
-        release_indexes(len(paths))
-
-
-class _Misfit(DataError):
-    """A stored index passed its checksum, yet its format can make no sense of it."""
-
-
-def _open(paths: list[str], options: Options, means: _Means) -> Indexed:
-    home = means.home
-    store, copies, findings = store_at(home), Copies(cache_folder(home)), Findings()
-    unknown = _recall(_stamps(paths, means.versions, findings), store, copies, findings)
-    if findings.damage and not options.skip_bad:  # a file that is not there is told before any long scan
-        raise next(iter(findings.damage.values()))[0]
-    failure = None
-    if unknown:
-        with store.turn(os.path.dirname(paths[0])):
-            # Another rank may have done the work meanwhile.
-            unknown = _recall(_stamps(list(unknown), means.versions, findings), store, copies, findings)
-            with _offering_to_skip(paths, options):
-                failure = _scan(unknown, findings, copies, options.skip_bad, means)
-    if failure:
-        warn(
-            f"cannot save the index in {home} ({failure}), so it is made again on every run. "
-            "Set GPUDATA_INDEX_DIR to a folder that can be written."
-        )
-    name = format_of(paths, findings)
-    with _offering_to_skip(paths, options):
-        damage = judge_damage(paths, findings, name, options)
-    paths = [path for path in paths if path in findings.entries]
-    nbytes = sum(findings.entries[path].stamp.size for path in paths)
-    scanned = sum(path in findings.entries for path in unknown)
-    recalled, catalog = scanned < len(findings.entries), _catalog(paths, name, findings, means.disk_cache)
-    del findings  # it holds a second copy of the numbers
-    try:
-        table = registry.load(name).table(catalog, options)
-    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
-        if not recalled:
+        folders = _exports_among(origins)
+        refuse_unfinished(folders)
+    except Unfinished:
+        if len(origins) > 1 or not (folders := _replacements_in(origins[0])):
             raise
-        raise _Misfit("the stored index is damaged", path=str(home), advice="Delete this folder.") from error
-    points = SeekPoints(table, home, means.disk_cache)
-    if options.seek_points and not failure:
-        find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
-    saved_in = None if failure else home
-    return Indexed(table, name, len(table.files), nbytes, saved_in, scanned, (*damage, *table.damage), points)
-
-
-@contextmanager
-def _offering_to_skip(paths: list[str], options: Options) -> Iterator[None]:
-    """Add to the advice for a damaged file that the others can be opened without it."""
-    try:
-        yield
-    except DataError as error:
-        if paths[1:] and not (options.skip_bad or isinstance(error, Unavailable) or "on_error" in str(error)):
-            error.advice = f'{error.advice or ""} To go on without it, open with on_error="skip".'.lstrip()
-        raise
-
-
-def _scan(stamps: dict[str, Stamp], findings: Findings, copies: Copies, salvage: bool, means: _Means) -> str | None:
-    """Scan files and store their entries, so that no error or signal loses a finished one. Gives why storing failed."""
-    unsaved, saved_at, failure = list(stamps), time.monotonic(), None
-
-    def save() -> None:
-        nonlocal unsaved, saved_at, failure
-        finished = {path: None for path in unsaved if path in findings.entries}
-        failure = _save(finished, findings, means.home) or failure
-        unsaved, saved_at = [path for path in unsaved if path not in finished], time.monotonic()
-
-    def progress(done: int, total: int) -> None:
-        means.progress(done, total)
-        if time.monotonic() - saved_at > _SAVE_SECONDS:
-            save()
-
-    _outwait_clock(stamps.values())
-    with tidy_on_sigterm():
-        try:
-            scanner, left = Scanner(findings, copies, salvage), stamps
-            if left and means.executor:
-                scanner.scan_through(means.executor, left, cache_folder(means.home), progress)
-                left = {p: stamp for p, stamp in left.items() if not (p in findings.entries or p in findings.damage)}
-            if left:
-                scanner.scan_all(left, progress)
-            save()
-        except BaseException:
-            with brief_after_interrupt():
-                save()
-            raise
-    return failure
-
-
-def _outwait_clock(stamps: Iterable[Stamp]) -> None:
-    """Wait until a write would give each file a new ctime. The clock of a file system moves in ticks."""
-    newest_ns = max((stamp.ctime_ns for stamp in stamps), default=0)
-    tick_ns = _TICK_NS if newest_ns % 10**9 else 10**9  # some keep only whole seconds
-    if 0 <= (age_ns := time.time_ns() - newest_ns) < tick_ns:
-        time.sleep((tick_ns - age_ns) / 1e9)
-
-
-def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
-    folders = defaultdict(list)
-    for path in paths:
-        folders[path.rpartition(os.sep)[0] or os.sep].append(path)
-    return folders
-
-
-def _relative(paths: Sequence[str]) -> list[str]:
-    """The paths below the folder that holds them all."""
-    shared = os.path.commonprefix(list(paths)).rfind(os.sep) + 1  # noqa: RUF071, as commonpath mangles URLs
-    return [path[shared:] for path in paths]
-
-
-def _name(path: str) -> str:
-    return path.rpartition(os.sep)[2]  # several times as fast as os.path, for a million files
-
-
-def _stamps(paths: list[str], versions: dict[str, tuple[int, int]], findings: Findings) -> dict[str, Stamp]:
-    """A file that has none is damage."""
-    missing: dict[str, DataError] = {}
-    if unlisted := [path for path in urls_among(paths) if path not in versions]:
-        from indexers.storage.remote.listing import versions_of
-
-        for path, version in versions_of(unlisted).items():
-            if isinstance(version, DataError):
-                missing[path] = version
-            else:
-                versions[path] = version
-    stamps = {}
-    for path in paths:
-        try:
-            if path in missing:
-                raise missing[path]
-            stamps[path] = Stamp(*versions[path], 0) if path in versions else stamp_of(path)
-        except DataError as error:
-            findings.damage[path] = (error,)
-    return stamps
-
-
-def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Findings) -> dict[str, Stamp]:
-    """Add what the store knows of these files to the findings, and give the stamps of the rest."""
-    unknown, folders = {}, _by_folder(stamps)
-    for inside, stored in zip(folders.values(), store.load_all(list(folders)), strict=True):
-        for path in inside:
-            stamp, entry = stamps[path], stored.get(_name(path))
-            if entry is None or entry.stamp != stamp:
-                unknown[path] = stamp
-            elif not entry.kind.compressed:
-                findings.entries[path] = entry
-            elif copy := copies.find(path, stamp):
-                findings.entries[path], findings.copies[path] = entry, copy
-            else:
-                unknown[path] = stamp
-    return unknown
-
-
-def _save(paths: Iterable[str], findings: Findings, home: Home) -> str | None:
-    """Gives the reason if it fails. Damaged files are not stored, so that every run sees their damage."""
-    sound = _by_folder(path for path in paths if path in findings.entries and path not in findings.damage)
-    for folder, inside in sound.items():
-        packs.keep_as_private_as(inside, home, folder)
-    try:
-        entries = {folder: {_name(path): findings.entries[path] for path in inside} for folder, inside in sound.items()}
-        store_at(home).add_all(entries)
-    except OSError as error:
-        return error.strerror or str(error)
-    except Unavailable as error:
-        return error.cause
+    for folder in folders:
+        manifest = Manifest.read(folder)
+        implied = {"rows"} if manifest.layout == "stacks" else set()
+        if len(origins) == 1 and options.given.keys() <= implied:
+            return _opened(folder, manifest, options, index, executor)
+        if manifest.layout == "stacks" or any(stored.folder for stored in manifest.fields.values()):
+            raise ValueError(
+                f"{folder} is an export whose files are not its samples. Open it alone and without "
+                f"{' or '.join(options.given) or 'options that choose among files'}; gd.concat puts datasets together"
+            )
     return None
 
 
-def _catalog(paths: list[str], name: str, findings: Findings, disk_cache: int) -> Catalog:
-    entries = [findings.entries[path] for path in paths]
-    sizes = np.array([entry.stamp.size for entry in entries], np.int64)
-    mtimes_ns = np.array([entry.stamp.mtime_ns for entry in entries], np.int64)
-    locations = list(paths) if findings.copies else paths
-    for number, path in enumerate(paths if findings.copies else ()):
-        if copy := findings.copies.get(path):
-            locations[number], sizes[number], mtimes_ns[number] = copy.location, copy.size, copy.mtime_ns
-    kinds, kind_ids = distinct([entry.kind for entry in entries])
-    numbers = [entry.numbers for entry in entries]
-    files = file_set(paths, sizes, mtimes_ns, locations, disk_cache)
-    ctimes_ns = np.array([0 if entry.kind.compressed else entry.stamp.ctime_ns for entry in entries], np.int64)
-    files.watch(ctimes_ns, Marks(name, np.array([entry.mark for entry in entries], np.int64)).is_same)
-    return Catalog(
-        files=files,
-        layouts=[kind.layout for kind in kinds],
-        layout_ids=kind_ids,
-        numbers=np.concatenate(numbers, dtype=np.int64),
-        number_starts=np.cumsum([0, *map(len, numbers)], dtype=np.int64),
+def _replacements_in(folder: str) -> list[str]:
+    """Where the new export lies whole, while its files are moved into an old one's place."""
+    with suppress(OSError), open_whole(f"{folder.rstrip('/')}/{MARKER}") as marker:
+        if fingerprint := replacement_in(marker.read()):
+            return holding([f"{folder.rstrip('/')}/{replacement_folder(fingerprint)}"], MANIFEST)
+    return []
+
+
+def _exports_among(origins: Sequence[str]) -> list[str]:
+    urls = [url for url in urls_among(origins) if not has_query(url)]
+    globbed = [url.partition("*")[0].rpartition("/")[0] for url in urls if "*" in url]
+    # Each URL in a long list of files would cost a request.
+    asked = dict.fromkeys(url for url in urls if "*" not in url and not (len(origins) > 1 and is_named_like_data(url)))
+    try:
+        refuse_unfinished([*globbed, *asked])  # before a listing too: an export that ends during it would be cut short
+        return holding([origin for origin in origins if origin in asked or not is_url(origin)], MANIFEST)
+    except Unavailable as error:  # these are the first requests, and the user never named the manifest
+        server = "/".join((error.path or "").split("/")[:3])
+        error.path = error.path and next((url for url in urls if url.startswith(server)), error.path)
+        raise
+
+
+def _opened(folder: str, manifest: Manifest, options: Options, index: Index, executor: Executor | None) -> Indexed:
+    with understood(os.path.join(folder, MANIFEST)):
+        parts = [part for part in read_parts(os.path.join(folder, PARTS), manifest.parts["crc32c"]) if part.samples]
+        opener = _Opener(folder, manifest, parts, options, index)
+    table = opener.records() if manifest.layout == "shards" else opener.folders()
+    first, *others = sources = list(opener.sources.values())
+    if first.format.has_seek_subjects:
+        points, more_points = first.seek_points, tuple(source.seek_points for source in others)
+    else:
+        points, more_points = SeekPoints(table, first.seek_points.cache, first.seek_points.disk_cache), ()
+        if options.seek_points and first.index_dir:
+            find_seek_points(points, skip_bad=options.skip_bad, executor=executor)
+    declared = {name: stored.declared for name, stored in manifest.fields.items()}
+    if not manifest.shows_stored_types:
+        declared = {name: as_decoded_now(table, name, field) for name, field in declared.items()}
+    return replace(
+        first,
+        table=table,
+        seek_points=points,
+        more_seek_points=more_points,
+        files=manifest.files,
+        nbytes=manifest.bytes,
+        scanned=sum(source.scanned for source in sources),
+        damage=tuple(opener.damage),
+        timeline=opener.timeline(),
+        declared=declared,
     )
+
+
+class _Opener:
+    """The tables of an export. A *unit* is the samples that share their files: a part, or a single one."""
+
+    def __init__(self, folder: str, manifest: Manifest, parts: list[Part], options: Options, index: Index) -> None:
+        self._folder, self._manifest, self._parts, self._index = folder, manifest, parts, index
+        self._format = FORMATS[manifest.format]
+        self._writer = self._format.writer(manifest.layout)
+        # A table's own seek points belong to each field, and those of pictures to the whole.
+        self._options = replace(options, seek_points=options.seek_points and self._format.has_seek_subjects)
+        self._first_samples = np.cumsum([0, *(part.samples for part in parts)])
+        single = manifest.layout == "files"
+        self._counts = np.ones(self._first_samples[-1], np.int64) if single else np.diff(self._first_samples)
+        self._positions: Array | None = None  # of the samples that are left, if some are not
+        self._is_placed = True  # whether it is known which of the written samples are left
+        self.sources: dict[str | None, Indexed] = {}
+        self.damage: list[DataError] = []
+
+    def records(self) -> Table:
+        assert isinstance(self._writer, ShardWriter)
+        paths = self._paths("data", None)
+        table = self._open(None, paths, rows=False)
+        whole = self._is_placed = bool(self._whole_units(table, paths, self._counts).all())
+        return self._writer.read_back(table, self._manifest.fields, self._side_headers() if whole else None)
+
+    def folders(self) -> Table:
+        fields, every = self._manifest.fields, np.arange(len(self._counts))
+        paths = {name: self._paths("data", name) for name, stored in fields.items() if stored.encoding != "folder"}
+        tables, whole = self._tables(paths, every)
+        if not whole.all():
+            if not whole.any():
+                raise self.damage[0]
+            tables, _ = self._tables(paths, every[whole])
+            self._positions = np.flatnonzero(whole.repeat(self._counts))
+        labels = np.array([label for part in self._parts for label in part.labels], np.int64)
+        labels = labels[self._positions] if len(labels) and self._positions is not None else labels
+        return FolderTable(fields, tables, labels, self._side_headers(), self._side_records())
+
+    def timeline(self) -> Timeline | None:
+        if not (self._is_placed and all(part.runs for part in self._parts)):
+            return None
+        with understood(os.path.join(self._folder, PARTS)):
+            return Timeline(self._parts, self._positions)
+
+    def _tables(self, paths: Mapping[str, list[str]], units: Array) -> tuple[dict[str, Table], Array]:
+        """A table of these units for each field, and which of the units are whole in all."""
+        tables, whole, stacks = {}, np.ones(len(units), bool), self._manifest.layout == "stacks"
+        for name, own in paths.items():
+            own = [own[unit] for unit in units.tolist()]
+            packed = stacks and any(part.paths("shapes", name) for part in self._parts)
+            table = tables[name] = self._open(name, own, rows=stacks and not packed)
+            found = self._whole_units(table, own, np.ones_like(units) if packed else self._counts[units])
+            if packed and found.all():
+                tables[name] = PackedTable(table, table.files.map(partial(self._shapes, name), units.tolist()))
+            whole &= found
+        return tables, whole
+
+    def _open(self, name: str | None, paths: list[str], rows: bool) -> Table:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*classes=")  # labels come from the manifest, not from folder names
+            source = self.sources[name] = self._index(paths, replace(self._options, given={"rows": rows}))
+        if source.format is not self._format:
+            cause = f"this is a {source.format.name} file, where the export wrote {self._manifest.format}"
+            raise DataError(cause, path=paths[0], advice=EXPORT_AGAIN)
+        self.damage += source.damage
+        return source.table
+
+    def _whole_units(self, table: Table, paths: list[str], counts: Array) -> Array:
+        found = np.diff(table.first_samples)
+        if len(found) != len(paths):
+            by_path = dict(zip(table.files.paths, found.tolist(), strict=True))
+            found = np.array([by_path.get(path, 0) for path in paths])
+        told = {error.path for error in self.damage}
+        for unit in np.flatnonzero(found != counts).tolist():
+            cause = f"it holds {found[unit]:,} samples, but the export wrote {counts[unit]:,}"
+            error = DataError(cause, path=paths[unit], advice=EXPORT_AGAIN)
+            if not self._options.skip_bad:
+                raise error
+            self.damage += [] if error.path in told else [error]
+        return np.asarray(found == counts)
+
+    def _paths(self, role: str, name: str | None) -> list[str]:
+        paths = [below(self._folder, path) for part in self._parts for path in part.paths(role, name)]
+        if role == "data" and (len(paths) != len(self._counts) or not paths):
+            cause = f"it lists {len(paths):,} files for {name or 'the records'}, where {len(self._counts):,} are due"
+            raise DataError(cause, path=os.path.join(self._folder, PARTS), advice=EXPORT_AGAIN)
+        return paths
+
+    def _shapes(self, name: str, unit: int) -> Array:
+        part = self._parts[unit]
+        if paths := part.paths("shapes", name):
+            assert isinstance(self._writer, StackWriter)
+            with understood(path := below(self._folder, paths[0])), open_whole(path) as file:
+                return self._writer.shapes_in(file.read(), path, part.samples)
+        return np.tile(np.array(part.shapes[name], np.int64), (part.samples, 1))
+
+    def _side_records(self) -> SideRecords | None:
+        if not (paths := self._paths("further", None)):
+            return None
+        owners = [
+            first + np.array(part.owners, np.int64)
+            for first, part in zip(self._first_samples, self._parts, strict=False)
+        ]
+        try:
+            source = self._index(paths, replace(self._options, given={}, seek_points=False, skip_bad=False))
+            if len(source.table) != sum(map(len, owners)):
+                raise DataError("records are missing here", path=os.path.dirname(paths[0]), advice=EXPORT_AGAIN)
+        except DataError as error:
+            if isinstance(error, Unavailable) or not self._options.skip_bad:
+                raise
+            self.damage.append(error)
+            return None
+        return SideRecords(source.table, np.concatenate(owners), self._positions)
+
+    def _side_headers(self) -> SideHeaders | None:
+        paths = self._paths("headers", None)
+        return SideHeaders(self._manifest.fields, paths, self._first_samples, self._positions) if paths else None

@@ -21,6 +21,7 @@ from indexers.base.names import is_side_file
 from indexers.base.tasks import abandoned_on
 from indexers.contract import Options, Scan
 from indexers.formats import registry
+from indexers.formats.base import Format
 from indexers.index.cache import Entry, Kind, scan_checksum
 from indexers.index.expansion import Copies, Copy
 from indexers.storage import urls
@@ -37,8 +38,6 @@ MOST_WAITING_THREADS = 64  # for small objects, which take a round trip each
 T = TypeVar("T")
 Progress = Callable[[int, int], None]
 
-# Marks: checksums that tell a file that was rewritten from one that only got a new mode, owner or link.
-
 
 def mark_of(file: File, head: bytes, kind: Kind, numbers: Array) -> int:
     """A checksum of the file's scan in the low 32 bits, and above them one of some of its bytes, which is never 0.
@@ -52,28 +51,30 @@ def mark_of(file: File, head: bytes, kind: Kind, numbers: Array) -> int:
     return (checksum >> 1 | 1) << 32 | scan_checksum(kind, numbers)
 
 
+def is_of_version_1(entry: Entry) -> bool:
+    """Whether an entry's mark has only the checksum of its scan."""
+    return 0 < entry.mark < 2**32
+
+
 @dataclass(frozen=True)
 class Marks:
-    """The marks of a source's files, as they were indexed."""
+    """The marks of a source's files. They tell a rewritten file from one with only a new mode, owner or link."""
 
-    format: str
+    format: Format
     marks: Array
 
     def is_same(self, number: int, file: File) -> bool:
         """Whether the file still has its mark. It is scanned again."""
         try:
-            scan = registry.load(self.format).scan(file, True)
+            scan = self.format.scan(file, True)
         except Unavailable:
             raise
         except DataError:
             return False
-        kind, numbers = Kind(self.format, False, scan.layout), np.asarray(scan.numbers, np.int64)
+        kind, numbers = Kind(self.format.name, False, scan.layout), np.asarray(scan.numbers, np.int64)
         now = mark_of(file, file.read(0, PIECE_BYTES), kind, numbers)
         mark = int(self.marks[number])
         return mark == (now if mark >> 32 else now & 0xFFFFFFFF)  # an index of version 1 knows only the scan
-
-
-# Scanning files of any format, in threads or through an executor.
 
 
 @dataclass
@@ -169,9 +170,12 @@ class Scanner:
     def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
         with _opened(path, path, stamp.size, stamp.mtime_ns) as file:
             head = file.read(0, registry.HEAD_BYTES if urls.is_url(path) else PIECE_BYTES)
-            name, compression = self._identify(file, head[: registry.HEAD_BYTES])
-            scan = self._scan_expanded(file, stamp, name, compression) if compression else self._scan_as(name, file)
-            kind, numbers = Kind(name, compression is not None, scan.layout), np.asarray(scan.numbers, np.int64)
+            format, compression = self._identify(file, head[: registry.HEAD_BYTES])
+            if compression:
+                scan = self._scan_expanded(file, stamp, format, compression)
+            else:
+                scan = format.scan(file, self._salvage)
+            kind, numbers = Kind(format.name, compression is not None, scan.layout), np.asarray(scan.numbers, np.int64)
             kind = previous if previous and previous.equals(kind) else kind
             # An object has its ETag instead, and a compressed file is not read again.
             mark = 0 if compression or urls.is_url(path) else mark_of(file, head, kind, numbers)
@@ -180,35 +184,31 @@ class Scanner:
         self._findings.entries[path] = Entry(stamp, kind, numbers, mark)
         return kind
 
-    def _scan_as(self, name: str, file: File) -> Scan:
-        return registry.load(name).scan(file, self._salvage)
-
-    def _identify(self, file: File, head: bytes) -> tuple[str, str | None]:
+    def _identify(self, file: File, head: bytes) -> tuple[Format, str | None]:
         """The file's format, and its compression if it has one."""
-        if name := registry.sniff(head):
-            return name, None
+        if format := registry.sniff(head):
+            return format, None
         if compression := compression_of(head):
             try:
                 head = expanded_head(file, compression, registry.HEAD_BYTES)
             except DataError:
                 if compression != "ZLIB":  # whose two bytes of signature may be chance
                     raise
-            if name := registry.sniff(head):
-                return name, compression
-        # A shard has no signature but its first length. If that is damaged, the other records may still be sound.
-        maybe_shard = self._salvage and not compression and registry.is_named_like_shard(file.path)
-        if maybe_shard and len(self._scan_as("tfrecord", file).numbers) > 1:
-            return "tfrecord", None
+            if format := registry.sniff(head):
+                return format, compression
+        if self._salvage and not compression:
+            for format in registry.FORMATS.values():
+                if format.salvages(file):
+                    return format, None
         raise registry.unknown_content(head, file.path)
 
-    def _scan_expanded(self, file: File, stamp: Stamp, name: str, compression: str) -> Scan:
-        self_checking = name == "tfrecord"  # each record has its own checksum
+    def _scan_expanded(self, file: File, stamp: Stamp, format: Format, compression: str) -> Scan:
         copy = self._copies.find(file.path, stamp) or self._copies.make(
-            file, stamp, compression, salvage=self._salvage, unchecked_too=self_checking
+            file, stamp, compression, salvage=self._salvage, unchecked_too=format.checks_records
         )
         with _opened(file.path, copy.location, copy.size, copy.mtime_ns) as expanded:
             try:
-                scan = self._scan_as(name, expanded)
+                scan = format.scan(expanded, self._salvage)
             except DataError as error:
                 raise (copy.damage[0] if copy.damage else error) from None
         self._findings.copies[file.path] = copy
@@ -277,10 +277,8 @@ def _tasks(stamps: dict[str, Stamp], cores: int) -> Iterator[list[tuple[str, Sta
         yield task
 
 
-# What the scans of a source's files come to: its format, and which of the files that failed are damage.
-
-
-def format_of(paths: list[str], findings: Findings) -> str:
+def format_of(paths: list[str], findings: Findings) -> Format:
+    """The one format of the files that could be scanned."""
     counts = Counter(entry.kind.format for entry in findings.entries.values())
     if not counts:
         first, *others = (
@@ -293,10 +291,10 @@ def format_of(paths: list[str], findings: Findings) -> str:
         found = ", ".join(f"{count:,} {name} (such as {examples[name]})" for name, count in counts.most_common())
         advice = "Choose one with a glob, or open them apart and join them."
         raise DataError(f"the source mixes formats: {found}", advice=advice)
-    return next(iter(counts))
+    return registry.FORMATS[next(iter(counts))]
 
 
-def judge_damage(paths: list[str], findings: Findings, name: str, options: Options) -> list[DataError]:
+def judge_damage(paths: list[str], findings: Findings, format: Format, options: Options) -> list[DataError]:
     """A file of no known format is damage if it is named like the data, and is passed over otherwise."""
     if not findings.damage:
         return []
@@ -311,7 +309,7 @@ def judge_damage(paths: list[str], findings: Findings, name: str, options: Optio
                 continue
             elif not (registry.is_named_like_data(path) or _suffix(path) in suffixes):
                 strangers.append(path)
-            elif error.empty and name == "tfrecord":
+            elif error.empty and format.is_sharded:
                 empty.append(path)
             else:
                 damage.append(error)

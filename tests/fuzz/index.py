@@ -145,7 +145,7 @@ def places_in(value):
 def read_with(name, index):
     data, cache, _ = dataset(name)
     Store(cache).path_of(str(data)).write_bytes(index)
-    for options in [Options(), Options(hdu=1), Options(rows=True)] if name in ARRAYS else [Options()]:
+    for options in [Options(), Options({"hdu": 1}), Options({"rows": True})] if name in ARRAYS else [Options()]:
         indexed = open_table(data, options, index_dir=cache)
         table, samples = indexed.table, SelectedDataset(Files(indexed), None)
         found = [samples[number] for number in range(min(len(table), 20))]

@@ -65,7 +65,7 @@ def mend_checksums(data):
 def read_shard(data, folder):
     (folder / "shard").write_bytes(data)
     catalog, damage = catalog_of(folder / "shard", salvage=True)
-    table = tfrecord.table(catalog, Options())
+    table = tfrecord.FORMAT.table(catalog, Options())
     for index in range(len(table)):
         with contextlib.suppress(DataError):
             assert record(values(table, "record", [index])[0]) in data
@@ -97,7 +97,7 @@ def read_example(data, folder):
     sibling = min(examples(), key=lambda seed: len(set(seed) ^ set(data)))
     catalog, _ = catalog_of(write_shard(folder / "sound", [sibling] * 2), write_shard(folder / "both", [sibling, data]))
     catalog.layouts[1] = catalog.layouts[0] | {"sampled": True}
-    read_everything(tfrecord.table(catalog, Options()))
+    read_everything(tfrecord.FORMAT.table(catalog, Options()))
 
 
 def parse_in_memory(data, _folder):

@@ -30,7 +30,7 @@ from indexers.codecs.pictures.headers import (
     read_facts,
     turn,
 )
-from indexers.codecs.pictures.readers import BadPicture, InMemory, PictureFile, PictureReader, Region
+from indexers.codecs.pictures.readers import BadPicture, InMemory, LargeFile, PictureFile, PictureReader, Region
 from indexers.codecs.pictures.samples import copy_pixels
 from indexers.contract import ADDRESS, ROW_STRIDE, Blobs, Pixels, Stored, Views
 
@@ -73,7 +73,7 @@ class FetchedPixels(Stored):
 
 
 def fetch(picks: Array, blobs: Blobs, rows: Array, regions: Array, facts: Array, mask: bool) -> FetchedPixels:
-    files = [blobs.unread[row] for row in rows.tolist()]
+    files: list[LargeFile] = [blobs.unread[row] for row in rows.tolist()]
 
     def fetch_one(k: int) -> Bytes:
         reader = files[k].open()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
-from indexers.base.arena import Arena, Array
+from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
 from indexers.codecs.raw import DecodedPixels
 from indexers.codecs.records import IMAGE
@@ -110,6 +110,14 @@ def _with_tuples(description: Any) -> Any:
         (name if isinstance(name, str) else tuple(name), _with_tuples(kind), *map(tuple, shape))
         for name, kind, *shape in description
     ]
+
+
+def bytes_of(array: Array) -> Bytes:
+    """The values in C order. The gaps in a structured dtype are zeroed, since they may hold anything."""
+    if array.dtype.names:
+        array, given = np.zeros(array.shape, array.dtype), array
+        array[...] = given
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
 
 
 def holds_pixels(dtype: np.dtype[Any]) -> bool:

@@ -174,6 +174,9 @@ class ArrayTable(Table):
     def further_features(self) -> dict[str, bool]:
         return dict.fromkeys(self.passed_over, False)
 
+    def has_sums(self) -> bool:
+        return any((series.unchecked & ~series.inflated).any() for series in self._series.values())
+
     def check_sums(self, file_number: int) -> None:
         for series in list(self._series.values()):
             series.check_sum_once(file_number)

@@ -1,5 +1,84 @@
 """FITS images, plain or tile-compressed, with the values and dtypes that astropy gives."""
 
-from indexers.formats.fits.table import FitsTable, scan, table
+from typing import Any
 
-__all__ = ["FitsTable", "scan", "table"]
+import numpy as np
+
+from indexers.codecs.cards import Cards
+from indexers.codecs.records import DITHER_1, DITHER_2
+from indexers.contract import Catalog, Options, Pixels, Scan, Table
+from indexers.formats.base import ARRAY, SIZE, Format, conforms, maybe
+from indexers.formats.fits.tiling import CODECS, DATA_COLUMNS, NUMBER_TYPES
+from indexers.formats.writers import Writer
+from indexers.storage.files import File
+
+
+def _is_layout(layout: dict[str, Any]) -> bool:
+    image = ARRAY | {"hdu": range(len(layout["hdus"])), "has_blank": bool, "scaling": {"none", "sign", "linear"}}
+    image |= {"ndim": range(1, 33), "fortran": {False}, "encoding": maybe(str)}
+    pattern = {"hdus": [{"name": str, "kind": str, "version": lambda _: True}], "arrays": [image]}
+    return conforms(layout, pattern) and bool(layout["arrays"]) and all(map(_is_image, layout["arrays"]))
+
+
+def _is_image(form: dict[str, Any]) -> bool:
+    codes, codec = {np.dtype(code).str[1:] for code in NUMBER_TYPES.values()}, form["encoding"]
+    if not conforms(form["stored"], {(">" if codec is None else "=") + code for code in codes}):
+        return False
+    if codec is None or "unsupported" in form:
+        return True
+    tiling: dict[str, Any] = {"row_nbytes": SIZE, "columns": dict}
+    tiling |= {"quantisation": range(DITHER_2 + 1 if "f" in form["stored"] else 1)}
+    tiling |= {"bytepix": {1, 2, 4}, "block": SIZE[1:]} if codec == "RICE_1" else {}
+    tiling |= {"smooth": bool} if codec == "HCOMPRESS_1" else {}
+    if codec not in CODECS or not conforms(form["tiling"], tiling):
+        return False
+    for name, (offset, pointer, code) in form["tiling"]["columns"].items():
+        width = {"P": 8, "Q": 16}[pointer] if name in DATA_COLUMNS else np.dtype(NUMBER_TYPES[code]).itemsize
+        if code not in NUMBER_TYPES or not conforms(offset, range(form["tiling"]["row_nbytes"] - width + 1)):
+            return False
+    return True
+
+
+class Fits(Format):
+    name = "fits"
+    suffixes = (".fits", ".fit", ".fts", ".fz")
+    options = ("hdu", "rows")
+    pattern = staticmethod(_is_layout)
+    has_headers = has_seek_subjects = needs_decoding = True
+    export_layouts = ("files",)
+    compressions = ("rice",)
+
+    def matches(self, head: bytes) -> bool:
+        return head.startswith(b"SIMPLE  =")
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        from indexers.formats.fits.table import scan_file
+
+        return scan_file(file, salvage)
+
+    def table(self, catalog: Catalog, options: Options) -> Table:
+        from indexers.formats.fits.table import FitsTable
+
+        return FitsTable(catalog, options)
+
+    def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
+        """Version 1 took a missing ZDITHER0 for 0."""
+        return any(form.get("tiling", {}).get("quantisation", 0) >= DITHER_1 for form in layout["arrays"])
+
+    def headers(self, pixels: Pixels) -> list[Cards] | None:
+        from indexers.formats.fits.writing import source_headers
+
+        return source_headers(pixels)
+
+    def other_hdus(self, pixels: Pixels) -> list[bytes] | None:
+        from indexers.formats.fits.writing import other_hdus
+
+        return other_hdus(pixels)
+
+    def writer(self, layout: str) -> Writer:
+        from indexers.formats.fits.writing import FitsWriter
+
+        return FitsWriter()
+
+
+FORMAT = Fits()

@@ -11,12 +11,12 @@ import numpy as np
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
 from indexers.base.limits import PIXELS
+from indexers.codecs.cards import COPY_AGAIN, padded
 from indexers.codecs.raw import DecodedPixels, places_in, read_plain_into
 from indexers.codecs.records import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, TILING
 from indexers.codecs.rice import RicePixels, read_tiles, scratch_for
 from indexers.contract import Catalog, Entries, Forecast, Stored, Subject
 from indexers.formats.arrays.series import ENTRY_WORDS, Form, Series, groups, unsound_index, words_at
-from indexers.formats.fits.header import COPY_AGAIN, padded
 from indexers.formats.fits.tiles import TileReader, paste
 from indexers.formats.fits.tiling import DETAILS
 from indexers.index.packs import MOST_PERCENT, room_for

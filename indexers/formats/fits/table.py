@@ -3,7 +3,6 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ import numpy as np
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.base.limits import PIXELS
+from indexers.codecs.cards import CARD, COPY_AGAIN, Header, Value, as_column, padded
 from indexers.contract import Catalog, Column, Feature, Options, Scan, Subject
 from indexers.formats.arrays.series import NO_CHECKSUM, Entry, Form, scan_of
 from indexers.formats.arrays.table import ArrayTable, leave_out
-from indexers.formats.fits.header import CARD, COPY_AGAIN, Header, Value, padded
 from indexers.formats.fits.series import FitsSeries
 from indexers.formats.fits.tiling import describe_tiling
 from indexers.storage.files import File
@@ -35,7 +34,7 @@ Choice = int | str | None
 # Finding the images of a FITS file.
 
 
-def scan(file: File, salvage: bool) -> Scan:
+def scan_file(file: File, salvage: bool) -> Scan:
     if not (start := file.read(0, 16)).startswith(b"SIMPLE"):
         cause = f"not a FITS file: it starts with {start!r}, and not with a SIMPLE card"
         raise DataError(cause, path=file.path, advice=COPY_AGAIN)
@@ -172,39 +171,20 @@ def header_text(series: FitsSeries, number: int) -> str:
     return "".join(card.ljust(CARD) for card in (*cards, "END"))
 
 
-def as_column(values: Sequence[Value]) -> tuple[Feature, Array]:
-    """A feature for one value a file, and the values: dense if they are all numbers, else as objects."""
-    kinds = {type(value) for value in values if value is not None}
-    dtype: np.dtype[Any] = np.dtype(object)
-    if kinds == {bool}:
-        dtype = np.dtype(bool)
-    elif kinds == {int} and all(abs(value) < 2**63 for value in values if isinstance(value, int)):
-        dtype = np.dtype(np.int64)
-    elif kinds <= {int, float}:
-        dtype = np.dtype(np.float64)
-    if dtype.hasobject or None not in values:
-        return Feature("value", dtype, ()), np.array(values, dtype)
-    scalars = [None if value is None else np.array(value, dtype) for value in values]
-    return Feature("value", dtype, ()), np.fromiter(scalars, object, len(scalars))
-
-
 # The samples of FITS files: the chosen HDUs, and header values on demand.
-
-
-def table(catalog: Catalog, options: Options) -> "FitsTable":
-    return FitsTable(catalog, options)
 
 
 class FitsTable(ArrayTable):
     """It also knows "hdu/NAME", "header/KEYWORD" and "header". Headers are the first chosen HDU's."""
 
     def __init__(self, catalog: Catalog, options: Options) -> None:
-        self._catalog, self._rows, self.narrowed = catalog, options.rows, options.hdu is not None
+        hdu = options.given.get("hdu")
+        self._catalog, self._rows, self.narrowed = catalog, bool(options.given.get("rows")), hdu is not None
         self._extra_features = {"header": Feature("value", np.dtype(object), ())}
         self._header_columns: dict[str, Array] = {}
-        if options.hdu == ():
+        if hdu == ():
             raise ValueError("hdu=() chooses no image: name at least one HDU, or leave hdu out")
-        choices = {str(hdu): hdu for hdu in options.hdu} if isinstance(options.hdu, tuple) else {"data": options.hdu}
+        choices = {str(one): one for one in hdu} if isinstance(hdu, tuple) else {"data": hdu}
         series = {name: self._series_of(choice) for name, choice in choices.items()}
         self._image = next(iter(series.values()))
         counts = self._image.counts.copy()

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from indexers.codecs.cards import Header, Value
 from indexers.codecs.records import DITHER_1, DITHER_2, NO_DITHER, NOT_QUANTISED
 from indexers.formats.arrays.series import Entry
-from indexers.formats.fits.header import Header, Value
 
 CODECS = ("RICE_1", "GZIP_1", "GZIP_2", "PLIO_1", "HCOMPRESS_1", "NOCOMPRESS")
 

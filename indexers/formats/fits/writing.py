@@ -1,4 +1,4 @@
-"""The bytes of FITS files with one image. astropy compresses the tiles."""
+"""Exports and FITS: the writer of files with one image, and what else a source's files hold."""
 
 import io
 import math
@@ -11,25 +11,50 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Array, Bytes
+from indexers.codecs.cards import (
+    BLOCK,
+    CARD,
+    OF_THE_STORAGE,
+    Cards,
+    Header,
+    add_scaling,
+    described,
+    own_entries,
+    padded,
+    zero_of,
+)
+from indexers.codecs.wcs import take_slice
 from indexers.contract import Pixels
 from indexers.formats.arrays.table import SeriesPixels
-from indexers.formats.fits.header import BLOCK, CARD, Cards, Header, padded
 from indexers.formats.fits.series import FitsSeries
 from indexers.formats.fits.table import OF_THE_TABLE, header_text
-from indexers.formats.fits.wcs import take_slice
+from indexers.formats.writers import Buffers, FileWriter, Shape, Trimmings
 from indexers.storage.files import File
 
-_OF_THE_STORAGE = r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|GROUPS|BSCALE|BZERO|BLANK|CHECKSUM|DATASUM|INHERIT"
 _RICE_BLOCK = 32
 _DITHERING = threading.Lock()  # cfitsio fills its table of random numbers on first use, with no lock of its own
 _PUNCTUATION = frozenset(b":;<=>?@[\\]^_`")
 
 
-def holds(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "iu" or dtype.name in ("float32", "float64")
+class FitsWriter(FileWriter):
+    keeps_headers = True
+    quantising = "rice"
+
+    def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
+        if not (dtype.kind in "iu" or dtype.name in ("float32", "float64")):
+            return None
+        return "scalar" if shape == () else "array"
+
+    def holds_shape(self, shape: tuple[int, ...]) -> bool:
+        return bool(shape) and all(shape)
+
+    def file(self, value: Array | bytes, trimmings: Trimmings) -> tuple[str, Buffers]:
+        header, others, compress, quantize = trimmings
+        array = np.atleast_1d(value)
+        return ".fits", _encode(array, header, compress is not None and _can_be_tiled(array), quantize, others)
 
 
-def can_be_tiled(array: Array) -> bool:
+def _can_be_tiled(array: Array) -> bool:
     """cfitsio reads neither tiles of 64-bit integers nor those of more than three axes."""
     return array.ndim in (2, 3) and (array.dtype.kind == "f" or array.itemsize < 8)
 
@@ -46,7 +71,7 @@ def source_headers(pixels: Pixels) -> list[Cards] | None:
                 primary = Header.read(file, 0, "HDU 0")
             if not primary.get("NAXIS"):  # else its cards are about an image of its own
                 inherited = Cards(re.sub("[^ -~]", "?", primary.cards.decode("latin-1").replace("\0", " ")))
-                inherited.remove(f"{_OF_THE_STORAGE}|EXTNAME|EXTVER|NEXTEND")
+                inherited.remove(f"{OF_THE_STORAGE}|EXTNAME|EXTVER|NEXTEND")
                 cards.inherit(inherited.entries)
         if series.rows:
             take_slice(cards, form["ndim"], slot)
@@ -92,26 +117,11 @@ def _checked(file: File, header: Header, offset: int, start: int, nbytes: int) -
     return hdu
 
 
-def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Cards:
-    """A primary header for such an array, followed by the cards that do not say how it was stored."""
-    header, bits = Cards(), 8 * dtype.itemsize
-    header.set("SIMPLE", True)
-    header.set("BITPIX", -bits if dtype.kind == "f" else bits)
-    header.set("NAXIS", len(shape))
-    for axis, length in enumerate(reversed(shape), 1):
-        header.set(f"NAXIS{axis}", length)
-    _add_scaling(header, dtype)
-    header.entries += _own(cards)
-    return header
-
-
-def encode_fits(
-    array: Array, cards: Cards, rice: bool, quantize: float | None, others: bytes = b""
-) -> list[bytes | Bytes]:
+def _encode(array: Array, cards: Cards, rice: bool, quantize: float | None, others: bytes) -> list[bytes | Bytes]:
     """The pieces of a file, which ends with the `others` HDUs. With `rice`, floats get GZIP_2 unless quantised."""
     dtype, stored = array.dtype, array
-    if _zero(dtype):
-        stored = (array ^ dtype.type(_zero(dtype))).view("u1" if dtype.itemsize == 1 else f"i{dtype.itemsize}")
+    if zero_of(dtype):
+        stored = (array ^ dtype.type(zero_of(dtype))).view("u1" if dtype.itemsize == 1 else f"i{dtype.itemsize}")
     if not rice:
         data = np.ascontiguousarray(stored, stored.dtype.newbyteorder(">")).reshape(-1).view(np.uint8)
         header = described(cards, dtype, array.shape)
@@ -122,30 +132,13 @@ def encode_fits(
         header, data = _rice_tiles(stored)
     else:
         header, data = _compressed(stored, None if np.isinf(array).any() else quantize)
-    _add_scaling(header, dtype)
+    add_scaling(header, dtype)
     if cards.get("EXTNAME"):
         header.remove("EXTNAME")
-    header.entries += [entry for entry in _own(cards) if not OF_THE_TABLE.fullmatch(entry[:8].rstrip())]
+    header.entries += [entry for entry in own_entries(cards) if not OF_THE_TABLE.fullmatch(entry[:8].rstrip())]
     primary = described(Cards(), np.dtype(np.uint8), ())
     primary.set("EXTEND", True)
     return [*_hdu(primary, np.empty(0, np.uint8)), *_hdu(header, data), others]
-
-
-def _own(cards: Cards) -> list[str]:
-    own = Cards(str(cards))
-    own.remove(_OF_THE_STORAGE)
-    return own.entries
-
-
-def _zero(dtype: np.dtype[Any]) -> int:
-    """FITS has unsigned bytes and signed wider integers. It stores the others with their top bit inverted."""
-    return -128 if dtype == np.int8 else 2 ** (8 * dtype.itemsize - 1) if dtype.kind == "u" and dtype != np.uint8 else 0
-
-
-def _add_scaling(header: Cards, dtype: np.dtype[Any]) -> None:
-    if _zero(dtype):
-        header.set("BSCALE", 1)
-        header.set("BZERO", _zero(dtype))
 
 
 def _tile_shape(array: Array) -> tuple[int, ...]:

@@ -1,5 +1,64 @@
 """Picture files, with labels from their folders."""
 
-from indexers.formats.images.table import scan, table
+from typing import Any
 
-__all__ = ["scan", "table"]
+import numpy as np
+
+from indexers.base.arena import Array
+from indexers.codecs.pictures.readers import is_picture
+from indexers.codecs.pictures.writing import suffix_of
+from indexers.contract import Catalog, Options, Scan, Table
+from indexers.formats.base import CHANNELS, PICTURE_DTYPES, Format
+from indexers.formats.writers import Buffers, FileWriter, Shape, Trimmings, Writer
+from indexers.storage.files import File
+
+_LAYOUT = {"dtype": PICTURE_DTYPES, "channels": CHANNELS}
+
+
+class Images(Format):
+    name = "images"
+    suffixes = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp")
+    options = ("classes",)
+    pattern = _LAYOUT
+    is_pictures = True
+    export_layouts = ("files",)
+
+    @property
+    def noun(self) -> str:
+        return "image"
+
+    def matches(self, head: bytes) -> bool:
+        return is_picture(head)
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        from indexers.formats.images.table import scan_file
+
+        return scan_file(file)
+
+    def table(self, catalog: Catalog, options: Options) -> Table:
+        from indexers.formats.images.table import PictureFiles
+
+        return PictureFiles(catalog, options)
+
+    def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
+        """Version 1 gave a picture such as a TIFF the dtype of Pillow's display."""
+        return not file_name.lower().endswith((".jpg", ".jpeg", ".png"))
+
+    def writer(self, layout: str) -> Writer:
+        return _PictureWriter()
+
+
+class _PictureWriter(FileWriter):
+    keeps_pictures = True
+    keeps_arrays = False
+    limits = "uint8 of 1 or 3 channels, grey uint16, and one class number"
+
+    def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
+        return "folder" if kind == "value" and dtype.kind in "iu" and shape == () else None
+
+    def file(self, value: Array | bytes, trimmings: Trimmings) -> tuple[str, Buffers]:
+        assert isinstance(value, bytes)
+        return suffix_of(value), [value]
+
+
+FORMAT = Images()

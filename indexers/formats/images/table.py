@@ -17,7 +17,7 @@ from indexers.storage.files import File
 _HEAD_BYTES = 2**12
 
 
-def scan(file: File, salvage: bool) -> Scan:
+def scan_file(file: File) -> Scan:
     """The layout gives the decoded dtype and channels, and the numbers are the height and the width."""
     try:
         header = _read_header(file)
@@ -44,16 +44,12 @@ def _read_header(file: File) -> PictureHeader:
     return read_header(head)
 
 
-def table(catalog: Catalog, options: Options) -> Table:
-    return PictureFiles(catalog, options)
-
-
 class PictureFiles(Table):
     def __init__(self, catalog: Catalog, options: Options) -> None:
         self.files, self._large = catalog.files, LargeFiles(catalog.files)
         self.first_samples = np.arange(len(self.files) + 1, dtype=np.int64)
         features = {"image": _image_feature(catalog)}
-        classes, self._labels = label_files(self.files.paths, options.classes, options.origins)
+        classes, self._labels = label_files(self.files.paths, options.given.get("classes"), options.origins)
         if classes:
             features["label"] = Feature("value", np.dtype(np.int64), (), classes=classes)
         self.features = features

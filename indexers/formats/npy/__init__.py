@@ -1,5 +1,48 @@
 """NumPy's npy files, and npz archives of them. Nothing is ever unpickled."""
 
-from indexers.formats.npy.table import scan, table
+from typing import Any
 
-__all__ = ["scan", "table"]
+from indexers.contract import Catalog, Options, Scan, Table
+from indexers.formats.arrays.series import stored_dtype
+from indexers.formats.base import ARRAY, Format, conforms
+from indexers.formats.npy.header import MAGIC
+from indexers.formats.npy.table import scan_file, table_of
+from indexers.formats.npy.writing import NpyFiles, NpyStacks
+from indexers.formats.writers import Writer
+from indexers.storage.files import File
+
+
+def _is_dtype(description: Any) -> bool:
+    dtype = stored_dtype(description)
+    return not (dtype.hasobject or dtype.subdtype)
+
+
+def _is_layout(layout: dict[str, Any]) -> bool:
+    array = ARRAY | {"name": str, "stored": _is_dtype, "encoding": {None, "deflate"}}
+    return conforms(layout["arrays"], [array]) and bool(layout["arrays"]) and conforms(layout.get("pickled", []), [str])
+
+
+class Npy(Format):
+    name = "npy"
+    suffixes = (".npy", ".npz")
+    options = ("rows",)
+    pattern = staticmethod(_is_layout)
+    export_layouts = ("files", "stacks")
+
+    def matches(self, head: bytes) -> bool:
+        if head.startswith(b"PK\x03\x04"):
+            first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+            return first_member.endswith(b".npy")
+        return head.startswith((MAGIC, b"PK\x05\x06"))
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        return scan_file(file)
+
+    def table(self, catalog: Catalog, options: Options) -> Table:
+        return table_of(catalog, options)
+
+    def writer(self, layout: str) -> Writer:
+        return NpyStacks() if layout == "stacks" else NpyFiles()
+
+
+FORMAT = Npy()

@@ -1,4 +1,4 @@
-"""The header of a npy file, read and written."""
+"""The header of a npy file."""
 
 import ast
 import functools
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from indexers.base.arena import Array, Bytes
 from indexers.base.errors import DataError
 from indexers.base.limits import HEADER_BYTES
 from indexers.formats.arrays.series import MOST_BYTES
@@ -23,7 +22,6 @@ _MOST_AXES = 63  # NumPy's limit, less the axis of a batch
 _PYTHON2_LONG = re.compile(r"(?<=\d)L(?=\s*[,)])")
 _PARSER_GROWTH = 16  # parsing takes hundreds of times a text's size, so the text gets this share of the limit
 
-_ALIGNMENT = 64
 
 # The header of a npy file.
 
@@ -101,28 +99,3 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, str | int):
         raise ValueError(f"the dtype holds {value!r}")
     return value
-
-
-# The bytes of npy files.
-
-
-@functools.lru_cache(1024)
-def header_of(dtype: np.dtype[Any], shape: tuple[int, ...], least: int = 0) -> bytes:
-    """A header for values in C order, padded to at least `least` bytes. Equal arguments always give equal bytes."""
-    text = repr({"descr": dtype_to_descr(dtype), "fortran_order": False, "shape": shape}).encode()
-    version, width = (1, 2) if text.isascii() and max(len(text), least) < 2**16 - 2 * _ALIGNMENT else (3, 4)
-    size = max(-(-(8 + width + len(text) + 1) // _ALIGNMENT) * _ALIGNMENT, least) - 8 - width
-    return b"\x93NUMPY" + bytes([version, 0]) + size.to_bytes(width, "little") + text.ljust(size - 1) + b"\n"
-
-
-def bytes_of(array: Array) -> Bytes:
-    """The values in C order. The gaps in a structured dtype are zeroed, since they may hold anything."""
-    if array.dtype.names:
-        array, given = np.zeros(array.shape, array.dtype), array
-        array[...] = given
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
-
-
-def encode_npy(array: Array) -> list[bytes | Bytes]:
-    """The pieces of a file."""
-    return [header_of(array.dtype, array.shape), bytes_of(array)]

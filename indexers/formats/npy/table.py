@@ -86,7 +86,7 @@ class Spill:
 # Finding the arrays of a npy or npz file.
 
 
-def scan(file: File, salvage: bool) -> Scan:
+def scan_file(file: File) -> Scan:
     if file.read(0, 2) == b"PK":
         return _scan_archive(file)
     header = read_header(functools.partial(file.read, 0), file.path, None)
@@ -158,7 +158,8 @@ def _scan_member(file: File, name: str, info: zipfile.ZipInfo) -> Entry:
 # Reading the arrays of npy and npz files.
 
 
-def table(catalog: Catalog, options: Options) -> ArrayTable:
+def table_of(catalog: Catalog, options: Options) -> ArrayTable:
+    rows = bool(options.given.get("rows"))
     by_name = [{form["name"]: form for form in layout["arrays"]} for layout in catalog.layouts]
     names = dict.fromkeys(name for layout_id in np.unique(catalog.layout_ids) for name in by_name[layout_id])
     held = np.array([len(forms) for forms in by_name])[catalog.layout_ids]
@@ -166,13 +167,13 @@ def table(catalog: Catalog, options: Options) -> ArrayTable:
         cause = f"the files have {len(names):,} different member names, and few in common"
         raise DataError(cause, path=catalog.files.paths[0], advice="Give like arrays the same name in every file.")
     series: dict[str, Series] = {
-        name: NpySeries(catalog, [forms.get(name) for forms in by_name], options.rows) for name in names
+        name: NpySeries(catalog, [forms.get(name) for forms in by_name], rows) for name in names
     }
     if pickled := {name for layout in catalog.layouts for name in layout.get("pickled", ())} - series.keys():
         _warn_left_out(catalog, pickled, "they hold pickled Python objects")
 
     counts, damage = np.ones(len(catalog.files), np.int64), list[DataError]()
-    if options.rows:
+    if rows:
         wanted = [name for name in series if name in options.wanted]
         counts, damage = _count_rows(series, wanted, options.skip_bad)
         unlike = {name: (one.counts != counts) & one.present & (counts > 0) for name, one in series.items()}

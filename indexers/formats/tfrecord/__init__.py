@@ -1,16 +1,87 @@
-"""TFRecord shards. Importing this package does not import numba; scanning and reading do."""
+"""TFRecord shards. Scanning, reading and writing them import numba, which this module does not."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
 
 from indexers.contract import Catalog, Options, Scan, Table
+from indexers.formats.base import CHANNELS, PICTURE_DTYPES, SIZE, Format, conforms, maybe
+from indexers.formats.tfrecord.signature import is_tfrecord
+from indexers.formats.tfrecord.tfds import files_of_split
+from indexers.formats.writers import Writer
 from indexers.storage.files import File
 
+_SHARD_NAME = re.compile(r"\.(tfrec|records?\b)|\d-of-\d", re.IGNORECASE)
 
-def scan(file: File, salvage: bool) -> Scan:
-    from indexers.formats.tfrecord.scanning import scan_shard
-
-    return scan_shard(file, salvage)
+_PICTURE = ({"picture"}, PICTURE_DTYPES, (maybe(SIZE), maybe(SIZE), CHANNELS))
+_TENSOR = ({"tensor"}, {np.dtype(code).name for code in "?bBhHiIqQefdFDO"}, maybe([maybe(range(2**62))]))
 
 
-def table(catalog: Catalog, options: Options) -> Table:
-    from indexers.formats.tfrecord.records import RecordTable
+def _is_content(content: Any) -> bool:
+    return content in (None, ["bytes", "object", []]) or conforms(content, _PICTURE) or conforms(content, _TENSOR)
 
-    return RecordTable(catalog, options)
+
+# A feature is its name, whether it has steps, and a `Seen`. A shard with gaps is damaged, and so is never stored.
+_FEATURE = (str, bool, range(4), range(-1, 2**62), bool, range(-1, 2**62), _is_content)
+_LAYOUT = {"features": [_FEATURE], "sampled": bool, "gaps": ()}
+
+
+class TFRecord(Format):
+    name = "tfrecord"
+    suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".record", ".records")
+    options = ("split",)
+    pattern = _LAYOUT
+    is_sharded = checks_records = has_idx = True
+    export_layouts = ("shards",)
+    compressions = ("gzip",)
+
+    def matches(self, head: bytes) -> bool:
+        return is_tfrecord(head)
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        from indexers.formats.tfrecord.scanning import scan_shard
+
+        return scan_shard(file, salvage)
+
+    def table(self, catalog: Catalog, options: Options) -> Table:
+        from indexers.formats.tfrecord.records import RecordTable
+
+        return RecordTable(catalog, options)
+
+    def is_named_like(self, path: str) -> bool:
+        return _SHARD_NAME.search(os.path.basename(path)) is not None
+
+    def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
+        return files_of_split(paths, options.given.get("split"), is_foreign)
+
+    def salvages(self, file: File) -> bool:
+        """A shard has no signature but its first length. If that is damaged, the other records may still be sound."""
+        return self.is_named_like(file.path) and len(self.scan(file, True).numbers) > 1
+
+    def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
+        """Version 1 gave a picture such as a TIFF the dtype and channels of Pillow's display."""
+        contents = (feature[-1] for feature in layout["features"])
+        return any(content and content[0] == "picture" and content[1] != "uint8" for content in contents)
+
+    def is_outdated_table(self, table: Table) -> bool:
+        """Pillow displays deep colour and further bands as uint8 RGB, which is what the layout of any JPEG says."""
+        from indexers.formats.tfrecord.records import has_other_pictures
+
+        return has_other_pictures(table)
+
+    def idx_lines(self, table: Table, file_number: int) -> Iterator[bytes]:
+        from indexers.formats.tfrecord.records import RecordTable
+
+        assert isinstance(table, RecordTable)
+        return table.idx_lines(file_number)
+
+    def writer(self, layout: str) -> Writer:
+        from indexers.formats.tfrecord.exports import RecordWriter
+
+        return RecordWriter()
+
+
+FORMAT = TFRecord()

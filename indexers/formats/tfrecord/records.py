@@ -1,13 +1,14 @@
 """Random access to the records of indexed shards."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes
-from indexers.base.errors import DataError, suggestion, warn
+from indexers.base.errors import DataError, despite_damage, suggestion, warn
 from indexers.base.limits import RECORD_BYTES, Limit
+from indexers.codecs.pictures.headers import describe_picture
 from indexers.contract import Blame, Blobs, Catalog, Column, Feature, Options, Table
 from indexers.formats.tfrecord import framing
 from indexers.formats.tfrecord.description import with_declarations
@@ -17,12 +18,14 @@ from indexers.formats.tfrecord.schema import BYTE_STRINGS, Spec, from_json, spec
 from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
 from indexers.formats.tfrecord.tfds import stated_counts
 from indexers.formats.tfrecord.values import CHECK_WRITER, ColumnReader
+from indexers.formats.writers import RECORD
 
-RECORD = "record"
 SEARCH_BYTES = Limit("bytes sampled for a feature", "GPUDATA_MAX_SEARCH_BYTES", 2**28)
 
 _PAYLOAD = Feature("value", BYTE_STRINGS, ())
 _SEARCH_STEP = 2**23
+_LINES_AT_ONCE = 2**16
+_PICTURES_TRIED = 8
 _LONG_SEARCH_BYTES = 2**32  # a search of more is announced, since the name may only be misspelt
 _FETCH_AGAIN = 'Fetch or write the file again, or give the loader on_error="skip".'
 _STALE = ("the record is not where the index has it", "Delete the index, and open the dataset again.")
@@ -86,6 +89,18 @@ class RecordTable(Table):
         """The features that the index's sample missed. Every record is read for this, once."""
         self._survey_all()
         return {name: True for name in self._specs if name not in self.features}
+
+    def listed_keys(self) -> frozenset[str] | None:
+        known = frozenset(spec.key.name for name in self.features if (spec := self.spec(name)))
+        may_hold_more = self._unsurveyed or self._specs.keys() - self.features.keys()
+        return known if may_hold_more and RECORD not in self.features else None
+
+    def idx_lines(self, file_number: int) -> Iterator[bytes]:
+        """The text index that DALI and the `tfrecord` package read: a line of offset and size for each record."""
+        first, end = self.first_samples[file_number : file_number + 2].tolist()
+        for start in range(first, end, _LINES_AT_ONCE):
+            _, offsets, sizes = self.extents(np.arange(start, min(end, start + _LINES_AT_ONCE)))
+            yield b"%d %d\n" * len(sizes) % tuple(np.column_stack([offsets, sizes]).ravel().tolist())
 
     def spec(self, name: str) -> Spec | None:
         """How to read a feature. One that the index missed is sought in a larger sample, and then in every record."""
@@ -159,14 +174,19 @@ class RecordTable(Table):
         self.files.read_ranges(numbers[firsts], offsets[firsts], np.diff(bounds[runs]), data, bounds[firsts])
         return data, bounds
 
+    def checked_records(self, indices: Array, arena: Arena) -> tuple[Bytes, Array]:
+        """Framed records end to end whose checksums are right, and their bounds."""
+        data, bounds = self._fetch(indices, arena)
+        if (verdicts := framing.verdicts_of(data, bounds)).any():
+            row = int(np.flatnonzero(verdicts)[0])
+            raise self.blame(int(indices[row]), *_FAULTS[verdicts[row]])
+        return data, bounds
+
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
         def blame(row: int, cause: str, advice: str) -> DataError:
             return self.blame(int(indices[row]), cause, advice)
 
-        data, bounds = self._fetch(indices, arena)
-        if (verdicts := framing.verdicts_of(data, bounds)).any():
-            row = int(np.flatnonzero(verdicts)[0])
-            raise blame(row, *_FAULTS[verdicts[row]])
+        data, bounds = self.checked_records(indices, arena)
         specs = {name: spec for name in names if (spec := self.spec(name))}
         columns = self._parse(data, bounds, specs, blame) if specs else {}
         if RECORD in names and RECORD not in specs:
@@ -183,3 +203,20 @@ class RecordTable(Table):
             name: ColumnReader(spec, data, blame, self._surprises).read(spans[place])
             for place, (name, spec) in enumerate(specs.items())
         }
+
+
+def has_other_pictures(table: Table) -> bool:
+    """Whether one of a few pictures has another dtype or other channels than its feature."""
+    features = {name: feature for name, feature in table.features.items() if feature.kind == "picture"}
+    indices = np.linspace(0, len(table) - 1, min(len(table), _PICTURES_TRIED)).astype(np.int64)
+    for index in indices[:, np.newaxis] if features else ():
+        with despite_damage():  # which is told when the sample is read
+            for name, column in table.read(index, list(features), Arena())[0].items():
+                data = column.tolist()[0] if isinstance(column, Blobs) else None
+                if data and (found := describe_picture(data)) and _pixels_of(found) != _pixels_of(features[name]):
+                    return True
+    return False
+
+
+def _pixels_of(feature: Feature) -> tuple[object, ...]:
+    return feature.dtype, (feature.shape or ())[2:]

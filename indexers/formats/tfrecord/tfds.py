@@ -3,11 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from indexers.base.errors import DataError, suggestion, warn
-from indexers.formats.registry import is_named_like_other_data
 from indexers.storage.paths import read_texts
 from indexers.storage.urls import is_url
 
@@ -18,11 +17,17 @@ _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _VARIABLES = {"{SHARD_X_OF_Y}": r"(\d+)-of-\d+", "{SHARD_INDEX}": r"(\d+)", "{NUM_SHARDS}": r"\d+"}
 
 
-def files_of_split(paths: list[str], split: str | None) -> list[str]:
-    """The shards of one split. With no split, all the paths, unless that would mix several splits."""
+def files_of_split(paths: list[str], split: str | None, is_foreign: Callable[[str], bool]) -> list[str]:
+    """The shards of one split. With no split, all the paths, unless that would mix several splits.
+
+    is_foreign: whether a path is named like a file of another format.
+    """
+    examples = {_folder_of(path): path for path in paths}
+    # In a store, each of a thousand class folders would cost a request.
+    folders = [folder for folder, path in examples.items() if not (is_url(path) and is_foreign(path))]
     by_split: dict[str, list[str]] = {}
     lengths = None
-    for number, description, _ in _shards(paths):
+    for number, description, _ in _shards(paths, folders):
         by_split.setdefault(description["name"], []).append(paths[number])
         if description["name"] == split:
             lengths = description.get("shardLengths")
@@ -46,7 +51,7 @@ def files_of_split(paths: list[str], split: str | None) -> list[str]:
 def stated_counts(paths: Sequence[str]) -> dict[int, int]:
     """The count of records that dataset_info.json gives, by the shard's place in `paths`."""
     counts = {}
-    for number, description, match in _shards(paths):
+    for number, description, match in _shards(paths, list(dict.fromkeys(map(_folder_of, paths)))):
         lengths = description.get("shardLengths")
         if match.groups() and isinstance(lengths, list) and int(match[1]) < len(lengths):
             stated = str(lengths[int(match[1])])
@@ -55,11 +60,12 @@ def stated_counts(paths: Sequence[str]) -> dict[int, int]:
     return counts
 
 
-def _shards(paths: Sequence[str]) -> Iterator[tuple[int, dict[str, Any], re.Match[str]]]:
-    """The place in `paths` of each TFDS shard, the description of its split, and the match of its name."""
-    examples = {path[: path.rfind(os.sep) + 1]: path for path in paths}
-    # In a store, each of a thousand class folders would cost a request.
-    folders = [folder for folder, path in examples.items() if not (is_url(path) and is_named_like_other_data(path))]
+def _folder_of(path: str) -> str:
+    return path[: path.rfind(os.sep) + 1]
+
+
+def _shards(paths: Sequence[str], folders: list[str]) -> Iterator[tuple[int, dict[str, Any], re.Match[str]]]:
+    """For each TFDS shard in `folders`: its place in `paths`, its split's description, and the match of its name."""
     splits = {
         folder: [(split, _name_pattern(split)) for split in _splits_in(parse_json(text, folder + INFO))]
         for folder, text in zip(folders, read_texts([folder + INFO for folder in folders]), strict=True)

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.lib.format import dtype_to_descr
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable
-from indexers.contract import Feature
-from indexers.formats.arrays.series import stored_dtype
+from indexers.formats.registry import FORMATS
+from indexers.formats.writers import Shape, StoredField
 from indexers.storage.files import unreadable
 from indexers.storage.listing import NEXT
 from indexers.storage.paths import open_whole
@@ -22,50 +21,12 @@ from indexers.storage.paths import open_whole
 VERSION = 1
 MANIFEST, PARTS = "gpudata-export.json", "gpudata-parts.jsonl"
 FURTHER = "gpudata-further"
-LAYOUTS = {"tfrecord": ("shards",), "npy": ("files", "stacks"), "fits": ("files",), "images": ("files",)}
 EXPORT_AGAIN = "Copy the folder again, or delete what is damaged and export it again with --overwrite."
 
-_MEMBERS = ("kind", "dtype", "shape", "axes", "frames", "encoded", "classes", "of", "labels", "max_count")
 _OPTIONAL = ("left_out", "lossy", "further", "owners", "runs", "times")  # keys of a part
-
-Shape = tuple[int | None, ...] | None
 
 TIME = np.dtype("datetime64[us]")
 NO_SERIES = -1  # of samples that have no neighbours
-
-
-@dataclass(frozen=True)
-class StoredField:
-    """One field of an export.
-
-    declared: the arguments of the `gd.Field` that it is opened as.
-    encoding: how a value is stored.
-    folder: where its files lie, unless it is in records.
-    feature: in records, the `key`, `stepped`, `list` and `shape` of what holds it.
-    headers: whether FITS headers go with it.
-    """
-
-    declared: dict[str, Any]
-    encoding: str
-    folder: str = ""
-    feature: dict[str, Any] | None = None
-    headers: bool = False
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        members = {name: stored["field"][name] for name in _MEMBERS}
-        declared = {name: tuple(value) if isinstance(value, list) else value for name, value in members.items()}
-        declared["dtype"] = stored_dtype(stored["field"]["dtype"])
-        return cls(declared, stored["encoding"], stored["folder"], stored["feature"], stored["headers"])
-
-    def to_json(self) -> dict[str, Any]:
-        declared = {name: self.declared[name] for name in _MEMBERS} | {"dtype": dtype_to_descr(self.declared["dtype"])}
-        storage = {"encoding": self.encoding, "folder": self.folder, "feature": self.feature, "headers": self.headers}
-        return {"field": declared, **storage}
-
-    def as_feature(self) -> Feature:
-        declared = self.declared
-        return Feature("picture" if declared["encoded"] else "value", declared["dtype"], declared["shape"])
 
 
 class Written(NamedTuple):
@@ -157,7 +118,7 @@ class Manifest:
             if stored["version"] != VERSION:
                 cause = f"the export is of version {stored['version']!r:.20}, and this gpudata reads version {VERSION}"
                 raise DataError(cause, path=path, advice="Upgrade gpudata.")
-            if stored["layout"] not in LAYOUTS[stored["format"]] or not stored["fields"]:
+            if stored["layout"] not in FORMATS[stored["format"]].export_layouts or not stored["fields"]:
                 raise ValueError("it has an unknown layout or no fields")
             stored["fields"] = {name: StoredField.from_json(one) for name, one in stored["fields"].items()}
             stored = {"left_out": [], "further": [], "shows_stored_types": False} | stored

@@ -11,12 +11,12 @@ import numpy as np
 
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
+from indexers.codecs.cards import Header, as_column
 from indexers.codecs.raw import RawPixels
 from indexers.codecs.records import IMAGE
 from indexers.contract import Arrays, Blobs, Column, Feature, Pixels, Stored, Table
-from indexers.formats.fits.header import Header
-from indexers.formats.fits.table import as_column
-from indexers.index.exports.manifest import EXPORT_AGAIN, StoredField, understood
+from indexers.formats.writers import RECORD, StoredField
+from indexers.index.exports.manifest import EXPORT_AGAIN, understood
 from indexers.storage.files import FileSet
 from indexers.storage.paths import open_whole
 from indexers.storage.urls import is_url
@@ -25,29 +25,6 @@ _KEPT_BYTES = 2**26
 _TEXT = Feature("value", np.dtype(object), ())
 
 NO_AXIS = -1  # pads the shapes of samples with fewer axes than others
-
-# From stored columns back to the values that were exported.
-
-
-def restored(column: Column, stored: StoredField) -> Any:
-    dtype = stored.declared["dtype"]
-    if stored.encoding == "picture" and isinstance(column, Blobs) and not stored.declared["encoded"]:
-        from indexers.codecs.pictures.column import Pictures
-
-        shape = stored.declared["shape"]
-        channels = 1 if len(shape) == 2 else shape[2 if stored.declared["axes"] == "HWC" else 0]
-        return Pictures(column, mask=True, expected=(dtype, channels))  # as a mask is read, so that grey stays grey
-    if stored.encoding == "scalar" and isinstance(column, Arrays):
-        return np.reshape(column.load(), len(column))
-    if stored.encoding == "text" or (stored.encoding == "bytes" and (isinstance(column, Arrays) or dtype.kind == "S")):
-        strings: Any = column.tolist() if isinstance(column, Blobs) else column
-        if isinstance(column, Arrays):
-            strings = [array.tobytes() for array in column.load()]
-        if stored.encoding == "text":
-            strings = [None if string is None else string.decode(errors="surrogatepass") for string in strings]
-        return strings if dtype.hasobject or None in strings else np.array(strings, dtype)
-    return column
-
 
 # The FITS headers that go with an export's fields: "header", "header/KEYWORD", and both after "FIELD/".
 
@@ -261,6 +238,15 @@ class FolderTable(Table):
             for name, readable in table.further_features().items()
         }
 
+    def listed_keys(self) -> frozenset[str] | None:
+        return frozenset() if self.further is not None and RECORD not in self.features else None
+
+    def file_sets(self) -> list[FileSet]:
+        return [table.files for table in self.tables.values()]
+
+    def has_sums(self) -> bool:
+        return any(table.has_sums() for table in self.tables.values())
+
     def check_sums(self, file_number: int) -> None:
         for table in self.tables.values():
             table.check_sums(file_number)
@@ -273,7 +259,7 @@ class FolderTable(Table):
         if name in self.tables:
             table = self.tables[name]
             columns, nbytes = table.read(indices, [feature := next(iter(table.features))], arena)
-            return restored(columns[feature], self._fields[name]), nbytes
+            return self._fields[name].restored(columns[feature]), nbytes
         if name in self._fields:
             return self._labels[indices].astype(self.features[name].dtype), 0
         if found := header_feature(name, self._fields):
@@ -295,8 +281,3 @@ class FolderTable(Table):
             if name.startswith(f"{self._prefix(owner)}hdu/"):
                 return table, name.removeprefix(self._prefix(owner))
         return None
-
-
-def file_sets_of(table: Table) -> list[FileSet]:
-    """All files that a table's features are read from."""
-    return [one.files for one in table.tables.values()] if isinstance(table, FolderTable) else [table.files]

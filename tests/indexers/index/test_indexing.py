@@ -41,7 +41,7 @@ def test_every_spelling_of_a_source_shares_one_index(data, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     indexed = open_table(["link/val-0-of-1", "data/train-0-of-2"], Options())
     monkeypatch.chdir("/")
-    assert (indexed.scanned, indexed.format, indexed.damage) == (0, "tfrecord", ())
+    assert (indexed.scanned, indexed.format.name, indexed.damage) == (0, "tfrecord", ())
     assert indexed.nbytes == before[0].stat().st_size + before[2].stat().st_size
     assert records_of(indexed) == payloads("val-0-of-1") + payloads("train-0-of-2")
     assert sorted(data.iterdir()) == before

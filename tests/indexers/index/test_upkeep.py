@@ -15,7 +15,7 @@ import pytest
 import gpudata as gd
 from indexers.contract import Options
 from indexers.index import cache as store
-from indexers.index import opening
+from indexers.index import indexing
 from indexers.index.cache import Store
 from indexers.index.opening import open_table
 from indexers.storage.cache import draft, remove_abandoned_drafts
@@ -138,7 +138,7 @@ def test_sigterm_keeps_what_is_finished_and_still_ends_the_process(data):
 
 def test_a_long_scan_is_saved_as_it_goes(data, cache, monkeypatch):
     save_many(data, 20)
-    monkeypatch.setattr(opening, "_SAVE_SECONDS", -1)
+    monkeypatch.setattr(indexing, "_SAVE_SECONDS", -1)
     saved = []
     open_table(data, Options(), progress=lambda *_: saved.append(len(Store(cache).load(str(data)))))
     assert saved[-1] > 0

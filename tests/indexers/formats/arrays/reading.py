@@ -12,19 +12,19 @@ from indexers.contract import Catalog, Options
 from indexers.storage.files import File, FileSet
 
 
-def open_files(module, paths, salvage=False, **options):
+def open_files(module, paths, salvage=False, skip_bad=False, wanted=(), **options):
     layouts, layout_ids, numbers, stats = {}, [], [], []
     for path in paths:
         with open(path, "rb") as stream:
             stats.append(os.fstat(stream.fileno()))
-            scan = module.scan(File(str(path), stats[-1].st_size, stream.fileno()), salvage)
+            scan = module.FORMAT.scan(File(str(path), stats[-1].st_size, stream.fileno()), salvage)
         layout_ids.append(layouts.setdefault(json.dumps(scan.layout), len(layouts)))
         numbers.append(scan.numbers)
     sizes, mtimes = np.array([(stat.st_size, stat.st_mtime_ns) for stat in stats]).T
     files = FileSet([str(path) for path in paths], sizes, mtimes)
     starts = np.cumsum([0, *map(len, numbers)])
     catalog = Catalog(files, list(map(json.loads, layouts)), np.array(layout_ids), np.concatenate(numbers), starts)
-    return module.table(catalog, Options(**options))
+    return module.FORMAT.table(catalog, Options(options, skip_bad=skip_bad, wanted=wanted))
 
 
 def column(table, name="data", indices=None):

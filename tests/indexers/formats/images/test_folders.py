@@ -21,7 +21,7 @@ def labels(tmp_path):
         for folder in folders:
             (tmp_path / folder).mkdir(parents=True, exist_ok=True)
             (tmp_path / folder / "x.png").write_bytes(PNG)
-        table = open_table([tmp_path / folder / "x.png" for folder in folders], Options(classes=classes)).table
+        table = open_table([tmp_path / folder / "x.png" for folder in folders], Options({"classes": classes})).table
         if "label" not in table.features:
             return None
         column = table.read(np.arange(len(table)), ["label"], Arena())[0]["label"]

@@ -17,7 +17,7 @@ def catalog_of(*paths, salvage=False):
     files, scans = FileSet([str(path) for path in paths], sizes, times), []
     for number in range(len(files)):
         with files.open(number) as file:
-            scans.append(tfrecord.scan(file, salvage))
+            scans.append(tfrecord.FORMAT.scan(file, salvage))
     numbers = np.concatenate([scan.numbers for scan in scans])
     starts = np.cumsum([0, *(len(scan.numbers) for scan in scans)])
     catalog = Catalog(files, [scan.layout for scan in scans], np.arange(len(scans)), numbers, starts)
@@ -25,7 +25,7 @@ def catalog_of(*paths, salvage=False):
 
 
 def table_of(*paths, salvage=False):
-    return tfrecord.table(catalog_of(*paths, salvage=salvage)[0], Options())
+    return tfrecord.FORMAT.table(catalog_of(*paths, salvage=salvage)[0], Options())
 
 
 def column(table, name, indices=None):

@@ -8,8 +8,7 @@ from PIL import Image
 
 from indexers.base.errors import DataError, DataWarning
 from indexers.contract import Blobs, Feature
-from indexers.formats.tfrecord import scanning
-from indexers.formats.tfrecord import table as records
+from indexers.formats.tfrecord import records, scanning
 from tests.indexers.formats.tfrecord.shards import column, table_of, values
 from tests.makers.tfrecord import entry, example, feature, field, sequence_example, tensor, write_shard
 

@@ -33,7 +33,7 @@ def damaged(path, at, mask, payloads=PAYLOADS):
 
 def salvaged(path):
     catalog, damage = catalog_of(path, salvage=True)
-    return tfrecord.table(catalog, Options()), damage
+    return tfrecord.FORMAT.table(catalog, Options()), damage
 
 
 def test_sniffing_and_splits_need_no_compiler():
@@ -136,7 +136,7 @@ def test_wrong_offsets_in_an_index_are_refused(tmp_path, offsets):
     catalog, _ = catalog_of(write_shard(tmp_path / "shard", PAYLOADS))
     catalog = dataclasses.replace(catalog, numbers=np.array(offsets), number_starts=np.array([0, 2]))
     with pytest.raises(DataError, match="not where the index has it"):
-        values(tfrecord.table(catalog, Options()), "record")
+        values(tfrecord.FORMAT.table(catalog, Options()), "record")
 
 
 def test_an_absurd_length_with_a_sound_checksum_allocates_nothing(tmp_path):

@@ -9,10 +9,14 @@ from PIL import Image
 import gpudata as gd
 from indexers.base.errors import DataError, DataWarning
 from indexers.contract import Options
-from indexers.formats.tfrecord.tfds import files_of_split
+from indexers.formats.registry import chosen_files
 from indexers.index.opening import open_table
 from tests.indexers.formats.tfrecord.shards import column, dict_node, sequence_node, table_of, tensor_node, values
 from tests.makers.tfrecord import example, write_shard
+
+
+def shards_of_split(paths, split):
+    return chosen_files(paths, Options({"split": split}))
 
 
 def prepare(folder, splits, **members):
@@ -28,27 +32,27 @@ def prepare(folder, splits, **members):
 
 def test_a_split_is_chosen_by_name(tmp_path):
     paths = prepare(tmp_path, {"train": [{"x": 1}], "extra-train": [{"x": 2}]})
-    assert values(open_table(tmp_path, Options(split="extra-train")).table, "x") == [2]
-    assert files_of_split(paths, "train") == files_of_split(paths[:1], None) == paths[:1]
+    assert values(open_table(tmp_path, Options({"split": "extra-train"})).table, "x") == [2]
+    assert shards_of_split(paths, "train") == shards_of_split(paths[:1], None) == paths[:1]
     with pytest.raises(ValueError, match=r"several splits.*'extra-train', 'train'"):
-        files_of_split(paths, None)
+        shards_of_split(paths, None)
     with pytest.raises(ValueError, match="Did you mean 'train'"):
-        files_of_split(paths, "trian")
+        shards_of_split(paths, "trian")
 
 
 def test_a_template_changes_the_names(tmp_path):
     splits = [{"name": name, "filepathTemplate": "part[{SHARD_INDEX}].{SPLIT}"} for name in "ab"]
     (tmp_path / "dataset_info.json").write_text(json.dumps({"splits": splits}))
     paths = [str(tmp_path / f"part[00000].{name}") for name in "ab"]
-    assert files_of_split(paths, "b") == paths[1:]
+    assert shards_of_split(paths, "b") == paths[1:]
 
 
 def test_other_files_have_no_splits(tmp_path):
     (tmp_path / "dataset_info.json").write_text('{"splits": {"train": {}}}')
     paths = [str(tmp_path / "x-train.tfrecord-00000-of-00001")]
-    assert files_of_split(paths, None) == paths
+    assert shards_of_split(paths, None) == paths
     with pytest.raises(ValueError, match="needs TFDS shards"):
-        files_of_split(paths, "train")
+        shards_of_split(paths, "train")
 
 
 def test_shapes_dtypes_and_classes_are_as_declared(tmp_path):
@@ -209,4 +213,4 @@ def test_a_missing_shard_is_a_warning_where_names_do_not_show_it(tmp_path):
     split = {"name": "train", "shardLengths": ["1", "1"], "filepathTemplate": "{SPLIT}.{SHARD_INDEX}"}
     (tmp_path / "dataset_info.json").write_text(json.dumps({"splits": [split]}))
     with pytest.warns(DataWarning, match="should have 2 shards, but the source has 1"):
-        files_of_split([str(tmp_path / "train.00001")], "train")
+        shards_of_split([str(tmp_path / "train.00001")], "train")

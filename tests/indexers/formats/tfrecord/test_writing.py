@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from indexers.contract import Options
-from indexers.formats.tfrecord.idx import write_idx
 from indexers.formats.tfrecord.writing import encode_example, frame
+from indexers.index.idx import write_idx
 from indexers.index.opening import open_table
-from tests.indexers.formats.tfrecord.shards import table_of
 from tests.makers.tfrecord import example, record, write_shard
 
 VALUES = st.one_of(
@@ -43,8 +42,8 @@ def test_values_that_an_example_would_change_are_refused(value):
 
 
 def test_idx_has_the_offset_and_size_of_each_record(tmp_path):
-    table = table_of(write_shard(tmp_path / "a.tfrecord", [b"", b"12345"]), write_shard(tmp_path / "b", [b"1"]))
-    written = write_idx(table, tmp_path / "new" / "folder")
+    shards = [write_shard(tmp_path / "a.tfrecord", [b"", b"12345"]), write_shard(tmp_path / "b", [b"1"])]
+    written = write_idx(open_table(shards, Options()), tmp_path / "new" / "folder")
     assert [path.name for path in written] == ["a.tfrecord.idx", "b.idx"]
     assert [path.read_bytes() for path in written] == [b"0 16\n16 21\n", b"0 17\n"]
     assert sorted(written[0].parent.iterdir()) == written
@@ -53,7 +52,7 @@ def test_idx_has_the_offset_and_size_of_each_record(tmp_path):
 def test_the_tfrecord_package_reads_our_shard_by_our_idx(tmp_path):
     shard = tmp_path / "shard"
     shard.write_bytes(b"".join(frame(encode_example({"n": np.array(-(n**9))})) for n in range(4)))
-    [idx] = write_idx(table_of(shard), tmp_path / "idx")
+    [idx] = write_idx(open_table(shard, Options()), tmp_path / "idx")
     output = subprocess.run([sys.executable, "-c", PEER, shard, idx], capture_output=True, check=True).stdout
     assert json.loads(output) == [[0, -1], [-512, -19683]]
 
@@ -68,5 +67,5 @@ def test_idx_is_refused_where_it_would_mislead(tmp_path):
         (tmp_path / "array.npy", "only"),
     ]:
         with pytest.raises(ValueError, match=cause):
-            write_idx(open_table(source, Options()).table, tmp_path / "idx")
+            write_idx(open_table(source, Options()), tmp_path / "idx")
     assert not (tmp_path / "idx").exists()

@@ -80,7 +80,7 @@ def test_a_crop_of_a_cube_reads_only_the_points_of_its_rows(tmp_path):
 
 def test_rows_of_a_cube_use_the_points_of_the_cube(tmp_path):
     opened(tmp_path, data := IMAGES["cube"]())
-    rows = opened(tmp_path, rows=True, seek_points=False)
+    rows = opened(tmp_path, given={"rows": True}, seek_points=False)
     assert_crop(rows.table, 2, by_astropy(data)[2], (1, 700, 2, 99))
     assert rows.seek_points.tally == Tally(2, 0)
 

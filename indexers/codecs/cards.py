@@ -1,16 +1,23 @@
-"""FITS headers, read and edited. A card is parsed only when it is asked for, so that odd ones do no harm."""
+"""FITS headers, read and edited. They go with images into exports of any format.
+
+A card is parsed only when it is asked for, so that odd ones do no harm.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.base.limits import HEADER_BYTES
+from indexers.contract import Feature
 from indexers.storage.files import File
 
 CARD, BLOCK = 80, 2880
 COPY_AGAIN = "Copy or download the file again."
+OF_THE_STORAGE = r"SIMPLE|XTENSION|BITPIX|NAXIS\d*|EXTEND|[PG]COUNT|GROUPS|BSCALE|BZERO|BLANK|CHECKSUM|DATASUM|INHERIT"
 
 Value = str | bool | int | float | None
 
@@ -18,8 +25,6 @@ _STRING = re.compile(r"\s*'((?:[^']|'')*)")
 _INTEGER = re.compile(r"[+-]?\d+", re.ASCII)
 _REAL = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([DE][+-]?\d+)?|NAN|INF(INITY)?)", re.ASCII)
 _TEXT_BYTES = bytes(range(32, 127))
-
-# FITS headers. A card is parsed only when it is asked for, so that odd ones do no harm.
 
 
 def padded(nbytes: int) -> int:
@@ -123,11 +128,11 @@ class Header:
         return [self.integer(f"{keyword}{axis}") for axis in range(self.integer(keyword, most=999), 0, -1)]
 
 
-# A header that can be edited. Cards that are not touched stay as they are, however odd.
-
-
 class Cards:
-    """Each entry is a card with the CONTINUE cards that follow it."""
+    """A header that can be edited. Cards that are not touched stay as they are, however odd.
+
+    Each entry is a card with the CONTINUE cards that follow it.
+    """
 
     def __init__(self, text: str = "") -> None:
         self.entries: list[str] = []
@@ -183,3 +188,50 @@ def _card(keyword: str, value: str | bool | int | float, comment: str) -> str:
     else:
         text = ("FT"[value] if isinstance(value, bool) else repr(value).upper()).rjust(20)
     return f"{keyword:8}= {text}{f' / {comment}' if comment else ''}"[:CARD].ljust(CARD)
+
+
+def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Cards:
+    """A primary header for such an array, followed by the cards that do not say how it was stored."""
+    header, bits = Cards(), 8 * dtype.itemsize
+    header.set("SIMPLE", True)
+    header.set("BITPIX", -bits if dtype.kind == "f" else bits)
+    header.set("NAXIS", len(shape))
+    for axis, length in enumerate(reversed(shape), 1):
+        header.set(f"NAXIS{axis}", length)
+    add_scaling(header, dtype)
+    header.entries += own_entries(cards)
+    return header
+
+
+def own_entries(cards: Cards) -> list[str]:
+    """The entries that do not say how the image was stored."""
+    own = Cards(str(cards))
+    own.remove(OF_THE_STORAGE)
+    return own.entries
+
+
+def zero_of(dtype: np.dtype[Any]) -> int:
+    """The BZERO of a dtype. FITS has unsigned bytes and signed wider integers, and inverts the top bit of others."""
+    return -128 if dtype == np.int8 else 2 ** (8 * dtype.itemsize - 1) if dtype.kind == "u" and dtype != np.uint8 else 0
+
+
+def add_scaling(header: Cards, dtype: np.dtype[Any]) -> None:
+    if zero_of(dtype):
+        header.set("BSCALE", 1)
+        header.set("BZERO", zero_of(dtype))
+
+
+def as_column(values: Sequence[Value]) -> tuple[Feature, Array]:
+    """A feature for one value a file, and the values: dense if they are all numbers, else as objects."""
+    kinds = {type(value) for value in values if value is not None}
+    dtype: np.dtype[Any] = np.dtype(object)
+    if kinds == {bool}:
+        dtype = np.dtype(bool)
+    elif kinds == {int} and all(abs(value) < 2**63 for value in values if isinstance(value, int)):
+        dtype = np.dtype(np.int64)
+    elif kinds <= {int, float}:
+        dtype = np.dtype(np.float64)
+    if dtype.hasobject or None not in values:
+        return Feature("value", dtype, ()), np.array(values, dtype)
+    scalars = [None if value is None else np.array(value, dtype) for value in values]
+    return Feature("value", dtype, ()), np.fromiter(scalars, object, len(scalars))

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from indexers.base.arena import Array
-from indexers.formats.fits.header import Cards
+from indexers.codecs.cards import Cards
 
 _LINEAR = r"(?:CRPIX\d+|CRVAL\d+|CDELT\d+|CTYPE\d+|CROTA\d+|(?:PC|CD)\d+_\d+)([A-Z]?)"
 _SIP = r"[AB]P?_(ORDER|DMAX|\d+_\d+)"  # polynomials around CRPIX, which a shift leaves true

@@ -1,0 +1,219 @@
+"""What an export asks of a format: how a field is stored, the bytes of its files, and the way back to the values.
+
+A writer derives from the class of its layout. "files" has a file for each sample and field, "stacks" one for each
+field of a part, and "shards" one for a whole part. Writers keep no state, so threads may share them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.lib.format import dtype_to_descr
+
+from indexers.base.arena import Arena, Array, Bytes
+from indexers.codecs.cards import Cards
+from indexers.contract import Arrays, Blobs, Column, Feature, Table
+from indexers.formats.arrays.series import stored_dtype
+
+RECORD = "record"  # the feature that gives a sample's whole payload, in formats that have one
+
+Shape = tuple[int | None, ...] | None
+Buffers = Sequence[bytes | Bytes]
+Further = Mapping[tuple[str, bool], bytes]  # a sample's encoded values beyond its fields, by name and by `stepped`
+
+_MEMBERS = ("kind", "dtype", "shape", "axes", "frames", "encoded", "classes", "of", "labels", "max_count")
+
+
+@dataclass(frozen=True)
+class StoredField:
+    """One field of an export, as its manifest has it.
+
+    declared: the arguments of the `gd.Field` that it is opened as.
+    encoding: how a value is stored.
+    folder: where its files lie, unless it is in shards.
+    feature: in shards, what their writer needs to find it.
+    headers: whether FITS headers go with it.
+    """
+
+    declared: dict[str, Any]
+    encoding: str
+    folder: str = ""
+    feature: dict[str, Any] | None = None
+    headers: bool = False
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        members = {name: stored["field"][name] for name in _MEMBERS}
+        declared = {name: tuple(value) if isinstance(value, list) else value for name, value in members.items()}
+        declared["dtype"] = stored_dtype(stored["field"]["dtype"])
+        return cls(declared, stored["encoding"], stored["folder"], stored["feature"], stored["headers"])
+
+    def to_json(self) -> dict[str, Any]:
+        declared = {name: self.declared[name] for name in _MEMBERS} | {"dtype": dtype_to_descr(self.declared["dtype"])}
+        storage = {"encoding": self.encoding, "folder": self.folder, "feature": self.feature, "headers": self.headers}
+        return {"field": declared, **storage}
+
+    def as_feature(self) -> Feature:
+        declared = self.declared
+        return Feature("picture" if declared["encoded"] else "value", declared["dtype"], declared["shape"])
+
+    def restored(self, column: Column) -> Any:
+        """The values that were exported, from the column that their files give."""
+        dtype, encoding = self.declared["dtype"], self.encoding
+        if encoding == "picture" and isinstance(column, Blobs) and not self.declared["encoded"]:
+            from indexers.codecs.pictures.column import Pictures
+
+            shape = self.declared["shape"]
+            channels = 1 if len(shape) == 2 else shape[2 if self.declared["axes"] == "HWC" else 0]
+            return Pictures(column, mask=True, expected=(dtype, channels))  # as a mask is read, so that grey stays grey
+        if encoding == "scalar" and isinstance(column, Arrays):
+            return np.reshape(column.load(), len(column))
+        if encoding == "text" or (encoding == "bytes" and (isinstance(column, Arrays) or dtype.kind == "S")):
+            strings: Any = column.tolist() if isinstance(column, Blobs) else column
+            if isinstance(column, Arrays):
+                strings = [array.tobytes() for array in column.load()]
+            if encoding == "text":
+                strings = [None if string is None else string.decode(errors="surrogatepass") for string in strings]
+            return strings if dtype.hasobject or None in strings else np.array(strings, dtype)
+        return column
+
+
+class Writer(ABC):
+    """What the writers of all layouts have in common."""
+
+    keeps_pictures = False  # as picture files
+    keeps_arrays = True  # and so decoded pixels
+    keeps_missing = False  # values that some samples lack
+    keeps_headers = False  # and other HDUs, in its own files. Else headers are written beside them
+    is_general = False  # whether it is suggested for what others cannot hold
+    quantising: str | None = None  # the compression that can quantise floats
+    limits = ""  # what it takes, for a message, if that is little
+
+    @abstractmethod
+    def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
+        """How a field that is no picture is stored, judged by one of its values. None if it cannot be.
+
+        The export knows "array", "scalar", "list", "bytes", "text", and "folder" for a class that a folder holds.
+        """
+
+    def holds_shape(self, shape: tuple[int, ...]) -> bool:
+        """Whether a value of the encoding "array" may have this shape."""
+        return True
+
+
+class Trimmings(NamedTuple):
+    """What goes into a sample's file besides its value, and how that is compressed."""
+
+    header: Cards
+    other_hdus: bytes
+    compress: str | None
+    quantize: float | None
+
+
+class FileWriter(Writer):
+    """The writer of the layout "files"."""
+
+    @abstractmethod
+    def file(self, value: Array | bytes, trimmings: Trimmings) -> tuple[str, Buffers]:
+        """The suffix and the content of one value's file."""
+
+
+class StackWriter(Writer):
+    """The writer of the layout "stacks". A file is a header, and then values in C order, end to end."""
+
+    suffix: str
+
+    @abstractmethod
+    def header(self, dtype: np.dtype[Any], shape: tuple[int, ...], least: int = 0) -> bytes:
+        """The start of a file with such an array, padded to at least `least` bytes."""
+
+    @abstractmethod
+    def shapes_in(self, data: bytes, path: str, count: int) -> Array:
+        """The int64 table in a file that has a shape for each of `count` samples, or a ValueError."""
+
+
+class SideFeatures(Protocol):
+    """Features of an export that lie beside its shards."""
+
+    def feature(self, name: str) -> Feature | None: ...
+
+    def read(self, name: str, indices: Array) -> Array | list[Any]: ...
+
+
+class Copier(ABC):
+    """The records of a table, to be copied into new shards as they are."""
+
+    @abstractmethod
+    def records(self, indices: Array, arena: Arena) -> Bytes:
+        """The records end to end, with their checksums checked."""
+
+    @abstractmethod
+    def sizes(self, indices: Array) -> Array:
+        """The bytes that each takes in a shard."""
+
+    @abstractmethod
+    def storage(self, name: str) -> tuple[str, dict[str, Any] | None]:
+        """The `encoding` and `feature` of a field's StoredField."""
+
+
+class ShardWriter(Writer):
+    """The writer of the layout "shards". A file is records, end to end."""
+
+    suffix: str
+
+    @abstractmethod
+    def feature(self, name: str, dtype: np.dtype[Any], shape: Shape, encoding: str) -> dict[str, Any]:
+        """The `feature` of a field's StoredField."""
+
+    @abstractmethod
+    def records(
+        self, fields: Mapping[str, StoredField], columns: Mapping[str, Any], further: Mapping[int, Further]
+    ) -> bytes:
+        """The records of some samples. `further` goes by row, and is empty except for the registry's side writer."""
+
+    @abstractmethod
+    def read_back(self, table: Table, fields: Mapping[str, StoredField], side: SideFeatures | None) -> Table:
+        """An export's shards, read as its manifest says rather than as a sample of them suggests."""
+
+    def copier(self, table: Table) -> Copier | None:
+        """The records of a table, if they can go into this writer's shards as they are."""
+        return None
+
+
+class Unlisted(NamedTuple):
+    """One feature of one payload. It is `numeric` if it is a plain list of numbers, and so no picture or mask."""
+
+    row: int
+    name: str
+    stepped: bool
+    numeric: bool
+    encoded: bytes
+
+
+class SideWriter(ShardWriter):
+    """A writer whose records take any further values. Exports in other formats keep theirs in its files."""
+
+    @abstractmethod
+    def encoded(self, name: str, value: Any) -> bytes | None:
+        """A further value as a record holds it, or None if none can."""
+
+    @abstractmethod
+    def unlisted(self, payloads: Sequence[bytes], listed: frozenset[str]) -> Iterator[Unlisted]:
+        """The features in some payloads other than the `listed` ones."""
+
+    @abstractmethod
+    def side_record(self, further: Further) -> bytes:
+        """The record of a sample's further values alone."""
+
+
+def string_encoding(shape: Shape, value: Any) -> str | None:
+    """The encoding of a field that has one string in each sample, or None for any other."""
+    if shape != () or not isinstance(value, bytes | str | None):
+        return None
+    return "text" if isinstance(value, str) else "bytes"
+
+
+def as_array(value: Array | bytes) -> Array:
+    return np.frombuffer(value, np.uint8) if type(value) is bytes else np.asarray(value)

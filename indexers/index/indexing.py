@@ -1,0 +1,303 @@
+"""From files to a table: scan those that the stored indexes do not know, and store the result."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, Unavailable, warn
+from indexers.base.tasks import brief_after_interrupt, tidy_on_sigterm
+from indexers.contract import Catalog, Options, Table
+from indexers.formats import registry
+from indexers.formats.base import Format
+from indexers.index import packs
+from indexers.index.cache import Home, Store, cache_folder, distinct, release_indexes, store_at
+from indexers.index.expansion import Copies
+from indexers.index.scanning import (
+    Findings,
+    Marks,
+    Progress,
+    Scanner,
+    format_of,
+    is_of_version_1,
+    judge_damage,
+    stamp_of,
+)
+from indexers.index.seek_points import SeekPoints, find_seek_points
+from indexers.storage.files import Stamp
+from indexers.storage.paths import file_set
+from indexers.storage.urls import urls_among
+
+_SAVE_SECONDS = 30  # what a kill can cost
+_TICK_NS = 10**7
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """An opened source.
+
+    files: how many there are. An export has more than its table reads.
+    nbytes: of its files, as they lie on disk.
+    index_dir: the cache folder or URL, or None if the index could not be saved.
+    scanned: how many files had to be scanned for it.
+    damage: all that `Options.skip_bad` left out.
+    origins: the files, folders and globs that it was opened by, as absolute paths or names of URLs.
+    declared: for an export, the arguments of each feature's `gd.Field`.
+    more_seek_points: for an export whose fields have their own, those of each field after the first.
+    timeline: for an export, the series, positions and times that samples had in its source.
+    """
+
+    table: Table
+    format: Format
+    files: int
+    nbytes: int
+    index_dir: Home | None
+    scanned: int
+    damage: tuple[DataError, ...]
+    seek_points: SeekPoints
+    origins: tuple[str, ...] = ()
+    declared: dict[str, dict[str, Any]] = field(default_factory=dict)
+    more_seek_points: tuple[SeekPoints, ...] = ()
+    timeline: Callable[[Array], tuple[Array, Array, Array]] | None = None
+
+    def outline(self) -> Iterator[str]:
+        """Texts that say which samples stand in which order. They are the same for a copy of the files anywhere."""
+        table = self.table
+        yield f"{self.format.name} {table.place(0) if len(table) else None}"
+        yield from (f"{name} {feature.classes}" for name, feature in table.features.items())
+        yield from (error.place for error in self.damage if error.place)  # the holes within files
+        counts = np.diff(table.first_samples).tolist()
+        yield from (f"{name} {count}" for name, count in zip(_relative(table.files.paths), counts, strict=True))
+
+    def versions(self) -> Iterator[str]:
+        """A text for each file as it is now, which changes with any write to it. A lost file is a DataError."""
+        for files in self.table.file_sets():
+            now = _stamps(list(files.paths), {}, findings := Findings())
+            if findings.damage:
+                raise next(iter(findings.damage.values()))[0]
+            for path, location in zip(files.paths, files.locations, strict=True):
+                # An expanded copy keeps what the file held at opening, whatever has become of the file.
+                yield f"{path} {tuple(now[path])} {'' if location == path else _name(location)}"
+
+
+@dataclass(frozen=True)
+class Means:
+    """How a source is indexed and read. `versions` has what finding the objects has shown of them."""
+
+    home: Home
+    progress: Progress
+    executor: Executor | None
+    disk_cache: int
+    versions: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+
+def index_files(paths: list[str], options: Options, means: Means) -> Indexed:
+    """The table of these files. They are all scanned again if a stored index turns out to be wrong about them."""
+    try:
+        return _open(paths, options, means, trusting=True)
+    except _WrongIndex:
+        store_at(means.home).forget(_by_folder(paths))
+        return _open(paths, options, means, trusting=False)
+    finally:
+        release_indexes(len(paths))
+
+
+class _WrongIndex(Exception):
+    """A stored index passed its checksum, yet its format can make no sense of it, or the files contradict it."""
+
+
+def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> Indexed:
+    home = means.home
+    store, copies, findings = store_at(home), Copies(cache_folder(home)), Findings()
+
+    def unknown_among(paths: list[str]) -> dict[str, Stamp]:
+        stamps = _stamps(paths, means.versions, findings)
+        return _recall(stamps, store, copies, findings) if trusting else stamps
+
+    unknown = unknown_among(paths)
+    if findings.damage and not options.skip_bad:  # a file that is not there is told before any long scan
+        raise next(iter(findings.damage.values()))[0]
+    failure = None
+    if unknown:
+        with store.turn(os.path.dirname(paths[0])):
+            unknown = unknown_among(list(unknown))  # another rank may have done the work meanwhile
+            with _offering_to_skip(paths, options):
+                failure = _scan(unknown, findings, copies, options.skip_bad, means)
+    if failure:
+        warn(
+            f"cannot save the index in {home} ({failure}), so it is made again on every run. "
+            "Set GPUDATA_INDEX_DIR to a folder that can be written."
+        )
+    format = format_of(paths, findings)
+    with _offering_to_skip(paths, options):
+        damage = judge_damage(paths, findings, format, options)
+    paths = [path for path in paths if path in findings.entries]
+    nbytes = sum(findings.entries[path].stamp.size for path in paths)
+    scanned = sum(path in findings.entries for path in unknown)
+    recalled, catalog = scanned < len(findings.entries), _catalog(paths, format, findings, means.disk_cache)
+    is_old = any(map(is_of_version_1, findings.entries.values()))
+    findings.entries.clear()  # they hold a second copy of the numbers
+    try:
+        table = format.table(catalog, registry.options_for(format, options))
+    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        if not recalled:
+            raise
+        raise _WrongIndex from error
+    if is_old and format.is_outdated_table(table):
+        raise _WrongIndex
+    points = SeekPoints(table, home, means.disk_cache)
+    if options.seek_points and not failure:
+        find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
+    saved_in = None if failure else home
+    return Indexed(table, format, len(table.files), nbytes, saved_in, scanned, (*damage, *table.damage), points)
+
+
+@contextmanager
+def _offering_to_skip(paths: list[str], options: Options) -> Iterator[None]:
+    """Add to the advice for a damaged file that the others can be opened without it."""
+    try:
+        yield
+    except DataError as error:
+        if paths[1:] and not (options.skip_bad or isinstance(error, Unavailable) or "on_error" in str(error)):
+            error.advice = f'{error.advice or ""} To go on without it, open with on_error="skip".'.lstrip()
+        raise
+
+
+def _scan(stamps: dict[str, Stamp], findings: Findings, copies: Copies, salvage: bool, means: Means) -> str | None:
+    """Scan files and store their entries, so that no error or signal loses a finished one. Gives why storing failed."""
+    unsaved, saved_at, failure = list(stamps), time.monotonic(), None
+
+    def save() -> None:
+        nonlocal unsaved, saved_at, failure
+        finished = {path: None for path in unsaved if path in findings.entries}
+        failure = _save(finished, findings, means.home) or failure
+        unsaved, saved_at = [path for path in unsaved if path not in finished], time.monotonic()
+
+    def progress(done: int, total: int) -> None:
+        means.progress(done, total)
+        if time.monotonic() - saved_at > _SAVE_SECONDS:
+            save()
+
+    _outwait_clock(stamps.values())
+    with tidy_on_sigterm():
+        try:
+            scanner, left = Scanner(findings, copies, salvage), stamps
+            if left and means.executor:
+                scanner.scan_through(means.executor, left, cache_folder(means.home), progress)
+                left = {p: stamp for p, stamp in left.items() if not (p in findings.entries or p in findings.damage)}
+            if left:
+                scanner.scan_all(left, progress)
+            save()
+        except BaseException:
+            with brief_after_interrupt():
+                save()
+            raise
+    return failure
+
+
+def _outwait_clock(stamps: Iterable[Stamp]) -> None:
+    """Wait until a write would give each file a new ctime. The clock of a file system moves in ticks."""
+    newest_ns = max((stamp.ctime_ns for stamp in stamps), default=0)
+    tick_ns = _TICK_NS if newest_ns % 10**9 else 10**9  # some keep only whole seconds
+    if 0 <= (age_ns := time.time_ns() - newest_ns) < tick_ns:
+        time.sleep((tick_ns - age_ns) / 1e9)
+
+
+def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
+    folders = defaultdict(list)
+    for path in paths:
+        folders[path.rpartition(os.sep)[0] or os.sep].append(path)
+    return folders
+
+
+def _relative(paths: Sequence[str]) -> list[str]:
+    """The paths below the folder that holds them all."""
+    shared = os.path.commonprefix(list(paths)).rfind(os.sep) + 1  # noqa: RUF071, as commonpath mangles URLs
+    return [path[shared:] for path in paths]
+
+
+def _name(path: str) -> str:
+    return path.rpartition(os.sep)[2]  # several times as fast as os.path, for a million files
+
+
+def _stamps(paths: list[str], versions: dict[str, tuple[int, int]], findings: Findings) -> dict[str, Stamp]:
+    """A file that has none is damage."""
+    missing: dict[str, DataError] = {}
+    if unlisted := [path for path in urls_among(paths) if path not in versions]:
+        from indexers.storage.remote.listing import versions_of
+
+        for path, version in versions_of(unlisted).items():
+            if isinstance(version, DataError):
+                missing[path] = version
+            else:
+                versions[path] = version
+    stamps = {}
+    for path in paths:
+        try:
+            if path in missing:
+                raise missing[path]
+            stamps[path] = Stamp(*versions[path], 0) if path in versions else stamp_of(path)
+        except DataError as error:
+            findings.damage[path] = (error,)
+    return stamps
+
+
+def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Findings) -> dict[str, Stamp]:
+    """Add what the store knows of these files to the findings, and give the stamps of the rest."""
+    unknown, folders = {}, _by_folder(stamps)
+    for inside, stored in zip(folders.values(), store.load_all(list(folders)), strict=True):
+        for path in inside:
+            stamp, entry = stamps[path], stored.get(_name(path))
+            if entry is None or entry.stamp != stamp:
+                unknown[path] = stamp
+            elif not entry.kind.compressed:
+                findings.entries[path] = entry
+            elif copy := copies.find(path, stamp):
+                findings.entries[path], findings.copies[path] = entry, copy
+            else:
+                unknown[path] = stamp
+    return unknown
+
+
+def _save(paths: Iterable[str], findings: Findings, home: Home) -> str | None:
+    """Gives the reason if it fails. Damaged files are not stored, so that every run sees their damage."""
+    sound = _by_folder(path for path in paths if path in findings.entries and path not in findings.damage)
+    for folder, inside in sound.items():
+        packs.keep_as_private_as(inside, home, folder)
+    try:
+        entries = {folder: {_name(path): findings.entries[path] for path in inside} for folder, inside in sound.items()}
+        store_at(home).add_all(entries)
+    except OSError as error:
+        return error.strerror or str(error)
+    except Unavailable as error:
+        return error.cause
+    return None
+
+
+def _catalog(paths: list[str], format: Format, findings: Findings, disk_cache: int) -> Catalog:
+    entries = [findings.entries[path] for path in paths]
+    sizes = np.array([entry.stamp.size for entry in entries], np.int64)
+    mtimes_ns = np.array([entry.stamp.mtime_ns for entry in entries], np.int64)
+    locations = list(paths) if findings.copies else paths
+    for number, path in enumerate(paths if findings.copies else ()):
+        if copy := findings.copies.get(path):
+            locations[number], sizes[number], mtimes_ns[number] = copy.location, copy.size, copy.mtime_ns
+    kinds, kind_ids = distinct([entry.kind for entry in entries])
+    numbers = [entry.numbers for entry in entries]
+    files = file_set(paths, sizes, mtimes_ns, locations, disk_cache)
+    ctimes_ns = np.array([0 if entry.kind.compressed else entry.stamp.ctime_ns for entry in entries], np.int64)
+    files.watch(ctimes_ns, Marks(format, np.array([entry.mark for entry in entries], np.int64)).is_same)
+    return Catalog(
+        files=files,
+        layouts=[kind.layout for kind in kinds],
+        layout_ids=kind_ids,
+        numbers=np.concatenate(numbers, dtype=np.int64),
+        number_starts=np.cumsum([0, *map(len, numbers)], dtype=np.int64),
+    )
