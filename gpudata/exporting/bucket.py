@@ -12,8 +12,8 @@ from crc32c import crc32c
 from gpudata.exporting.target import GO_ON, WORK, Output, Target
 from indexers.base.errors import DataError, Unavailable
 from indexers.storage.listing import NEXT
-from indexers.storage.remote.objects import whole
-from indexers.storage.remote.requests import Access, NotFound, each, filesystem, retrying_async
+from indexers.storage.remote.objects import Access, whole
+from indexers.storage.remote.requests import NotFound, each, filesystem, retrying
 from indexers.storage.urls import WEB, name_of
 
 T = TypeVar("T")
@@ -138,7 +138,7 @@ class Bucket(Target):
         async def one(name: str) -> T | None:
             url, key = self.path(name).rstrip("/"), f"{top}/{name}".rstrip("/")
             try:
-                return await retrying_async(url, lambda: request(system, key, name), doing)
+                return await retrying(url, lambda: request(system, key, name), doing)
             except NotFound:
                 if doing == "written":
                     advice = f"Check its name, or make it. {GO_ON}."

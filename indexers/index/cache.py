@@ -1,7 +1,6 @@
 """Stored indexes: one file in the cache folder for each folder of data. docs/indexes.md gives the format."""
 
 import contextlib
-import fcntl
 import functools
 import json
 import os
@@ -11,16 +10,17 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexers.base.arena import Array
+from indexers.base.errors import Unavailable
 from indexers.formats.registry import FORMATS
-from indexers.storage.cache import Upkeep, digest, draft, remove_abandoned_drafts, user_cache
+from indexers.storage.cache import Upkeep, digest, turn, user_cache
 from indexers.storage.files import Stamp
-from indexers.storage.paths import absolute, real
-from indexers.storage.privacy import mode_for
+from indexers.storage.folder import Folder
+from indexers.storage.paths import absolute, folder_at, is_gone, read_small, real
 from indexers.storage.urls import is_url, path_text
 
 VERSION = 2  # raise it whenever this format, or what a `scan` returns, changes. Keep a reader for the old one
@@ -29,7 +29,7 @@ _MAGIC = b"gpudata\0"
 _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the body, bytes of JSON, files, numbers
 _ROW_LENGTHS = {1: 5, 2: 6}  # by version: size, mtime_ns, ctime_ns, kind, count of numbers, mark
 _LEAST_APPENDED_TO = 32  # entries; a smaller index is written anew
-_MOST_RECENT = 8
+_MOST_RECENT, _READ_AT_ONCE = 8, 64
 
 Home = Path | str  # a folder, or the name of a URL
 
@@ -77,14 +77,6 @@ def cache_folder(index_dir: str | os.PathLike[str] | None = None) -> Path:
     return home if isinstance(home := index_home(index_dir), Path) else user_cache()
 
 
-def store_at(home: Home) -> "Store":
-    if isinstance(home, Path):
-        return Store(home)
-    from indexers.index.shared_cache import SharedStore
-
-    return SharedStore(home, user_cache())
-
-
 @dataclass
 class _Index:
     """An index file as far as it has been read: a first block, and the blocks that were appended to it."""
@@ -95,10 +87,8 @@ class _Index:
     nbytes: int = 0
     entries: dict[str, Entry] = field(default_factory=dict)
 
-    def read_on(self, file: BinaryIO) -> None:
-        """Take in the further blocks, up to the first that is damaged."""
-        file.seek(self.nbytes)
-        data = np.fromfile(file, np.uint8)
+    def take_in(self, data: Array) -> None:
+        """Add further blocks, up to the first that is damaged."""
         with contextlib.suppress(ValueError):
             while len(data):
                 nbytes = _block_bytes(data)
@@ -107,8 +97,12 @@ class _Index:
 
 
 _upkeep = Upkeep()
-_recent: dict[Path, _Index] = {}  # the oldest first. An outdated one does no harm, since entries have stamps
-_opened_in_part: set[Path] = set()
+_recent: dict[str, _Index] = {}  # the oldest first. An outdated one does no harm, since entries have stamps
+_opened_in_part: set[str] = set()
+
+
+def store_at(home: Home) -> "Store":
+    return Store(home)
 
 
 def release_indexes(files: int) -> None:
@@ -122,89 +116,102 @@ def release_indexes(files: int) -> None:
 
 
 class Store:
-    def __init__(self, cache: Path) -> None:
-        self._home = cache / "indexes"
+    """The stored indexes in a cache folder. Between nodes there are no locks, and the last to write an index wins."""
 
-    def path_of(self, folder: str) -> Path:
-        return self._home / f"{digest(real(folder))}.index"
+    def __init__(self, home: Folder | Path | str) -> None:
+        self._home = folder_at(home).within("indexes")
+        self._locks = folder_at(home).nearby() / "indexes"
+
+    def path_of(self, folder: str) -> str:
+        return self._home.path(_name_for(folder))
 
     def load(self, folder: str) -> dict[str, Entry]:
         """What is known of the files in a folder, by name: nothing if the index is missing, too new or damaged."""
-        return self._read(self.path_of(folder)).entries
-
-    @staticmethod
-    def _read(path: Path) -> _Index:
-        index = _recent.pop(path, _Index())
-        try:
-            with open(path, "rb") as file:
-                status, header = os.fstat(file.fileno()), file.read(_HEADER.size)
-                if (index.inode, index.header) != (status.st_ino, header) or status.st_size < index.nbytes:
-                    index = _Index(status.st_ino, header)
-                index.read_on(file)
-        except OSError:
-            return _Index()
-        _recent[path] = index
-        for old in list(_recent)[:-_MOST_RECENT]:
-            _recent.pop(old, None)
-        return index
+        return next(self.load_all([folder]))
 
     def load_all(self, folders: Sequence[str]) -> Iterator[dict[str, Entry]]:
-        return map(self.load, folders)
+        return (index.entries for index in self._read_all(folders))
+
+    def add_all(self, folders: dict[str, dict[str, Entry]]) -> None:
+        self._home.map(lambda folder: self.add(folder, folders[folder]), folders)
 
     def add(self, folder: str, entries: dict[str, Entry]) -> None:
-        """Store `entries` beside what is known of the folder's other files, or raise an OSError."""
-        target = self.path_of(folder)
-        index = self._read(target)
-        if not self._append(target, index, folder, entries):
-            entries = self._kept(folder, dict(index.entries), entries) | entries
-            with draft(target, self._mode_for(folder, entries)) as (out, path):
-                out.writelines(encode(entries))
-                out.flush()
-                os.replace(path, target)
-        if _upkeep.is_due(self._home):
-            _upkeep.done(self._home, remove_abandoned_drafts(self._home))
+        """Store `entries` beside what is known of the folder's other files. It may raise what `Folder.write` does."""
+        (index,) = self._read_all([folder])
+        known = index.entries
+        if self._home.remote and all(name in known and known[name].stamp == entries[name].stamp for name in entries):
+            return  # each node scans a compressed file for the sake of its own expanded copy, and finds nothing new
+        if not self._append(index, folder, entries):
+            others = {
+                name: old for name, old in list(known.items()) if not (name in entries or is_gone(f"{folder}/{name}"))
+            }
+            self._home.write(_name_for(folder), encode(others | entries), self._mode_for(folder, others | entries))
+        if _upkeep.is_due(self._locks):
+            _upkeep.done(self._locks, self._home.tidy())
 
-    def _append(self, target: Path, index: _Index, folder: str, entries: dict[str, Entry]) -> bool:
+    def forget(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            _recent.pop(self.path_of(folder), None)
+            with contextlib.suppress(OSError, Unavailable):
+                self._home.remove([_name_for(folder)])
+
+    def turn(self, folder: str) -> contextlib.AbstractContextManager[None]:
+        """Wait for whoever on this machine is indexing from this folder on."""
+        return turn((self._locks / _name_for(folder)).with_suffix(".lock"))
+
+    def _read_all(self, folders: Sequence[str]) -> Iterator[_Index]:
+        """The index of each folder. Of a file that may have been appended to, only what is new is read."""
+        for first in range(0, len(folders), _READ_AT_ONCE):
+            paths = [self.path_of(folder) for folder in folders[first : first + _READ_AT_ONCE]]
+            yield from map(_index_in, read_small(paths)) if self._home.remote else map(_read_on, paths)
+
+    def _append(self, index: _Index, folder: str, entries: dict[str, Entry]) -> bool:
         """Add a block, unless the file would double. So all the writing of an index stays in proportion to its size."""
-        if len(index.entries) < max(_LEAST_APPENDED_TO, len(entries)) or not os.access(target, os.W_OK):
+        path = self.path_of(folder)
+        if (
+            not index.inode
+            or len(index.entries) < max(_LEAST_APPENDED_TO, len(entries))
+            or not os.access(path, os.W_OK)
+        ):
             return False
-        block, status = b"".join(encode(entries)), target.stat()
+        block, status = b"".join(encode(entries)), os.stat(path)
         too_readable = stat.S_IMODE(status.st_mode) & ~self._mode_for(folder, entries)
         if too_readable or status.st_size != index.nbytes or index.nbytes + len(block) > 2 * index.first_bytes:
             return False
-        with open(target, "ab", opener=lambda name, flags: os.open(name, flags & ~os.O_CREAT)) as out:
+        with open(path, "ab", opener=lambda name, flags: os.open(name, flags & ~os.O_CREAT)) as out:
             out.write(block)
         return True
 
     def _mode_for(self, folder: str, names: Iterable[str]) -> int:
-        return mode_for((f"{folder}/{name}" for name in names), self._home)
+        return self._home.mode_for(f"{folder}/{name}" for name in names)
 
-    def add_all(self, folders: dict[str, dict[str, Entry]]) -> None:
-        for folder, entries in folders.items():
-            self.add(folder, entries)
 
-    @staticmethod
-    def _kept(folder: str, known: dict[str, Entry], new: dict[str, Entry]) -> dict[str, Entry]:
-        """Of the other files, those that still exist. Objects are not asked."""
-        others = {name: old for name, old in known.items() if name not in new}
-        return others if is_url(folder) else {n: old for n, old in others.items() if os.path.exists(f"{folder}/{n}")}
+def _name_for(folder: str) -> str:
+    return f"{digest(real(folder))}.index"
 
-    def forget(self, folders: Iterable[str]) -> None:
-        for folder in folders:
-            _recent.pop(path := self.path_of(folder), None)
-            with contextlib.suppress(OSError):
-                path.unlink()
 
-    @contextlib.contextmanager
-    def turn(self, folder: str) -> Iterator[None]:
-        """Wait for whoever is indexing from this folder on. It saves work, and nothing breaks where locks fail."""
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):
-                self._home.mkdir(parents=True, exist_ok=True)
-                lock = stack.enter_context(open(self.path_of(folder).with_suffix(".lock"), "ab"))
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child must not keep it
-            yield
+def _index_in(data: bytes | None) -> _Index:
+    index = _Index()
+    index.take_in(np.frombuffer(data or b"", np.uint8))
+    return index
+
+
+def _read_on(path: str) -> _Index:
+    """The index in a local file, which is read from where this process last stopped."""
+    index = _recent.pop(path, _Index())
+    try:
+        with open(path, "rb") as file:
+            status, header = os.fstat(file.fileno()), file.read(_HEADER.size)
+            if (index.inode, index.header) != (status.st_ino, header) or status.st_size < index.nbytes:
+                index = _Index(status.st_ino, header)
+            file.seek(index.nbytes)
+            index.take_in(np.fromfile(file, np.uint8))
+    except OSError:
+        return _Index()
+    _recent[path] = index
+    for old in list(_recent)[:-_MOST_RECENT]:
+        _recent.pop(old, None)
+    return index
 
 
 def distinct(kinds: list[Kind]) -> tuple[list[Kind], Array]:

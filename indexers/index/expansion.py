@@ -1,4 +1,4 @@
-"""Files that are compressed as a whole cannot be read at random, so each is expanded once into the cache folder."""
+"""Expanded copies, in the cache folder, of files that are compressed as a whole and so cannot be read at random."""
 
 import atexit
 import contextlib
@@ -18,9 +18,8 @@ from indexers.base.errors import DataError, Unavailable, is_shortage
 from indexers.storage.cache import Upkeep, digest, draft, remove_abandoned_drafts
 from indexers.storage.compression import BrokenStream, expand
 from indexers.storage.files import File, Stamp, unreadable
-from indexers.storage.paths import real
+from indexers.storage.paths import folder_at, is_gone, real
 from indexers.storage.privacy import PRIVATE, mode_for, narrow
-from indexers.storage.urls import is_url
 
 _ORPHAN_SECONDS = 7 * 86400  # for the copy of a file that is gone: its folder may have moved under a running job
 _BYTES_A_USE = 2**20
@@ -33,6 +32,8 @@ class NoRoom(Unavailable):
 
 
 class Copy(NamedTuple):
+    """Where an expanded copy lies, and the damage at which it ends if it is only a part."""
+
     location: str
     size: int
     mtime_ns: int
@@ -128,11 +129,9 @@ class Copies:
         return self._notes / digest(f"{real(path)} {os.geteuid()}")
 
     def _note(self, source: str, stamp: Stamp, copy: Path) -> None:
-        target = self._note_path(source)
-        with contextlib.suppress(OSError), draft(target, PRIVATE) as (out, path):
-            out.write(json.dumps(_Note(real(source), stamp, copy.name)).encode())
-            out.flush()
-            os.replace(path, target)
+        note = json.dumps(_Note(real(source), stamp, copy.name)).encode()
+        with contextlib.suppress(OSError):
+            folder_at(self._notes).write(self._note_path(source).name, [note], PRIVATE)
 
     def _path_of(self, path: str, stamp: Stamp) -> Path:
         return self._home / f"{digest(f'{real(path)} {tuple(stamp)}')}.expanded"
@@ -182,7 +181,7 @@ class Copies:
                 with contextlib.suppress(OSError):
                     copy = self._home / note.copy
                     unused = not copy.exists() or time.time() - copy.stat().st_atime > _ORPHAN_SECONDS
-                    if unused and not (is_url(note.source) or os.path.exists(note.source)):
+                    if unused and is_gone(note.source):
                         copy.unlink(missing_ok=True)
                     if not copy.exists():
                         path.unlink()

@@ -244,7 +244,7 @@ def _opened(path: str, location: str, size: int, mtime_ns: int) -> AbstractConte
     if not urls.is_url(location):
         return _opened_here(path, location, size, mtime_ns)
     from indexers.storage.remote.files import opened
-    from indexers.storage.remote.requests import Version
+    from indexers.storage.remote.objects import Version
 
     return opened(location, Version(size, mtime_ns))
 

@@ -1,4 +1,4 @@
-"""The cache folder on this machine: where it is, and how its files are named, written and tidied."""
+"""The cache folder on this machine: where it is, and how its files are named, written, locked and tidied."""
 
 import contextlib
 import fcntl
@@ -64,12 +64,24 @@ def remove_abandoned_drafts(folder: Path) -> int:
     return len(names)
 
 
+@contextlib.contextmanager
+def turn(lock: Path) -> Iterator[None]:
+    """Wait for whoever holds a lock file. It only saves work, so nothing is raised where locks fail."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(open(lock, "ab"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child must not keep it
+        yield
+
+
 def _machine() -> str:
     return digest(os.uname().nodename)[:8]
 
 
 class Upkeep:
-    """Spaces out the tidying of folders. It lists them, which on every use would make many small uses quadratic."""
+    """When folders are due to be tidied. That lists them, which on every use would make many small uses quadratic."""
 
     def __init__(self) -> None:
         self._uses_left: dict[Path, float] = {}

@@ -19,12 +19,13 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 
 
 class BrokenStream(DataError):
-    """`checked` bytes of the output are known to be right."""
+    """A stream that is damaged or cut. The first `checked` bytes of its output are known to be right."""
 
     checked = 0
 
 
 def compression_of(head: bytes) -> str | None:
+    """The name of the compression that a file's first bytes show, if any."""
     if head.startswith(b"\x1f\x8b\x08"):
         return "GZIP"
     if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
@@ -85,14 +86,14 @@ def expand(file: File, compression: str, piece_bytes: int = _OUTPUT_BYTES) -> It
 
 
 def _output_before_fault(stream: Any, data: bytes) -> Iterator[bytes]:
-    """A call that fails gives nothing, so its input is fed again a byte at a time."""
+    """What a call that failed would have given first. Its input is fed again a byte at a time."""
     with contextlib.suppress(zlib.error):
         for at in range(len(data)):
             yield stream.decompress(data[at : at + 1])
 
 
 def _lacks_only_trailer(stream: Any, crc: int, nbytes: int) -> bool:
-    """A writer that was flushed and never closed leaves such a file, and TensorFlow reads it."""
+    """Whether all is there but the trailer, as after a writer was flushed and never closed. TensorFlow reads that."""
     trailer = struct.pack("<II", crc, nbytes % 2**32)
     for present in range(len(trailer)):
         trial = stream.copy()

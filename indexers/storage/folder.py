@@ -23,7 +23,7 @@ from crc32c import crc32c
 
 from indexers.base.arena import Bytes
 from indexers.storage import privacy
-from indexers.storage.cache import draft, remove_abandoned_drafts
+from indexers.storage.cache import draft, remove_abandoned_drafts, user_cache
 from indexers.storage.files import File, Stamp, open_local
 from indexers.storage.urls import is_url, parent_of
 
@@ -135,6 +135,10 @@ class Folder(ABC):
         folder = self.root if self.remote else os.path.realpath(self.root)
         while folder != (folder := parent_of(folder)):
             yield folder
+
+    def nearby(self) -> Path:
+        """A folder on this machine for what cannot lie in a store, such as locks: this one, or the user's cache."""
+        return user_cache() if self.remote else Path(self.root)
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """The results of work on this folder's files. In a store, many items are under way at once."""

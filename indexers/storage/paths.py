@@ -90,7 +90,7 @@ def open_file(path: str, location: str, size: int, mtime_ns: int) -> AbstractCon
     if not is_url(location):
         return open_local(path, location, size, mtime_ns)
     from indexers.storage.remote.files import opened
-    from indexers.storage.remote.requests import Version
+    from indexers.storage.remote.objects import Version
 
     return opened(location, Version(size, mtime_ns))
 

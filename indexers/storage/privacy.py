@@ -75,5 +75,5 @@ def _granted(path: str | Path, status: os.stat_result, rights: int, group: int) 
 
 
 def _has_access_list(path: str | Path) -> bool:
-    """With one, the group's bits only bound what named users may do."""
+    """Whether a file has an access list, with which the group's bits only bound what named users may do."""
     return hasattr(os, "listxattr") and "system.posix_acl_access" in os.listxattr(path)

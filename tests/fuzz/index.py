@@ -102,7 +102,7 @@ def dataset(name):
 def true_index(name):
     data, cache, _ = dataset(name)
     open_table(data, Options(), index_dir=cache)
-    return Store(cache).path_of(str(data)).read_bytes()
+    return Path(Store(cache).path_of(str(data))).read_bytes()
 
 
 def seeds():
@@ -144,7 +144,7 @@ def places_in(value):
 
 def read_with(name, index):
     data, cache, _ = dataset(name)
-    Store(cache).path_of(str(data)).write_bytes(index)
+    Path(Store(cache).path_of(str(data))).write_bytes(index)
     for options in [Options(), Options({"hdu": 1}), Options({"rows": True})] if name in ARRAYS else [Options()]:
         indexed = open_table(data, options, index_dir=cache)
         table, samples = indexed.table, SelectedDataset(Files(indexed), None)

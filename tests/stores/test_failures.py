@@ -270,15 +270,15 @@ waiting.wait()
 def test_a_fork_does_not_inherit_a_held_lock():
     code = """
 import os, signal
-from indexers.storage.remote import systems
+from indexers.storage.remote import requests
 def forking(*_):
-    systems._system = lambda *_: None
+    requests._system = lambda *_: None
     if not os.fork():
         signal.alarm(20)
-        systems.web_system()
+        requests.web_system()
         os._exit(0)
-systems._system = forking
-systems.web_system()
+requests._system = forking
+requests.web_system()
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

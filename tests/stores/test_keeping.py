@@ -163,17 +163,15 @@ def test_a_full_cache_keeps_what_it_has_until_that_is_idle(source, place, proxy,
 def test_processes_keep_to_one_limit(tmp_path, blocks):
     code = """
 import sys
-from indexers.storage.remote import cache
-from indexers.storage.remote import ranges
-from indexers.storage.remote.requests import Version
+from indexers.storage.remote import cache, objects
 def fill(wanted):
     for part in wanted:
         part.out[:] = part.name.encode() * len(part.out)
-ranges.fill, disk = fill, cache.DiskCache.of_size(2**20)
+objects.fill, disk = fill, cache.DiskCache.of_size(2**20)
 print(flush=True), input()
 for size in range(1, 300):
     for name in sys.argv[1]:
-        disk.fill([ranges.Range(name, Version(size, 0), 0, out := memoryview(bytearray(size)))])
+        disk.fill([objects.Range(name, objects.Version(size, 0), 0, out := memoryview(bytearray(size)))])
         assert out == name.encode() * size
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

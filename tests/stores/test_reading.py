@@ -13,7 +13,7 @@ import gpudata as gd
 from gpudata.datasets.base import Reading
 from gpudata.datasets.files import opened_sources
 from indexers.storage.remote import objects as ranges
-from indexers.storage.remote.requests import Access
+from indexers.storage.remote.objects import Access
 from tests.indexers.codecs.pictures.decoding import encode, noise
 from tests.indexers.formats.fits.writing import compressed, plain
 from tests.indexers.formats.tfrecord.shards import dict_node

@@ -18,9 +18,8 @@ from crc32c import crc32c
 
 from indexers.base.errors import warn
 from indexers.storage.cache import digest, user_cache
-from indexers.storage.remote import objects as ranges
-from indexers.storage.remote.objects import Range
-from indexers.storage.remote.requests import Version
+from indexers.storage.remote import objects
+from indexers.storage.remote.objects import Range, Version
 
 BLOCK_BYTES = 2**18
 IDLE_SECONDS = 600  # after which another dataset's block may make way
@@ -30,18 +29,20 @@ _BLOCKS, _DRAFT = f"[0-9a-f][0-9a-f]/*{_SUFFIX}", "draft"
 _Block = tuple[str, Version, int]  # of an object, by the offset at which it starts
 
 
-class Objects(Protocol):
+class _Objects(Protocol):
     def objects(self) -> Iterator[tuple[str, Version]]: ...
 
 
-_in_use: "weakref.WeakSet[Objects]" = weakref.WeakSet()
+_in_use: "weakref.WeakSet[_Objects]" = weakref.WeakSet()
 
 
 class DiskCache:
+    """The blocks in the folder `home`, which take at most `limit` bytes."""
+
     def __init__(self, home: Path, limit: int) -> None:
         self.home, self.limit = home, limit
         self._full_until = 0.0
-        self._unswept: weakref.WeakSet[Objects] = weakref.WeakSet()  # whose outdated blocks may still be here
+        self._unswept: weakref.WeakSet[_Objects] = weakref.WeakSet()  # whose outdated blocks may still be here
 
     @classmethod
     def of_size(cls, limit: int) -> "DiskCache":
@@ -51,19 +52,19 @@ class DiskCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return DiskCache.of_size, (self.limit,)  # on another node, in that node's folder
 
-    def protect(self, files: Objects) -> None:
-        """While `files` lives, this process drops none of its blocks to make room."""
+    def protect(self, files: _Objects) -> None:
+        """Have this process drop none of the blocks of `files` to make room, for as long as that lives."""
         _in_use.add(files)
         self._unswept.add(files)
 
     def fill(self, wanted: Sequence[Range]) -> None:
-        """As `ranges.fill`, but for the blocks that are here."""
+        """Fill ranges from the blocks that are here, and fetch the rest."""
         missing = {block: parts for block, parts in _by_block(wanted).items() if not self._load(block, parts)}
         if time.monotonic() < self._full_until:
-            ranges.fill(part for parts in missing.values() for part in parts)
+            objects.fill(part for parts in missing.values() for part in parts)
             return
         blocks = {block: memoryview(bytearray(_length(block))) for block in missing}
-        ranges.fill(Range(*block, data) for block, data in blocks.items())
+        objects.fill(Range(*block, data) for block, data in blocks.items())
         for block, data in blocks.items():
             _hand_out(block, data, missing[block])
         try:
@@ -71,10 +72,9 @@ class DiskCache:
         except OSError as error:
             self._full_until = time.monotonic() + IDLE_SECONDS
             advice = "Set GPUDATA_DISK_CACHE_DIR to a folder with room."
-            message = f"cannot add to the disk cache in {self.home} ({error.strerror}). {advice}"
-            warn(message)
+            warn(f"cannot add to the disk cache in {self.home} ({error.strerror}). {advice}")
 
-    def forget(self, files: Objects) -> None:
+    def forget(self, files: _Objects) -> None:
         keys = {_key(*one) for one in files.objects()}
         with suppress(OSError), self._ledger() as used:
             used[0] = 0
@@ -136,10 +136,10 @@ class DiskCache:
     def _drop_outdated(self) -> int:
         """Drop blocks of other versions of the objects in use, and those that name no version. Gives their bytes."""
         current = {_key(*one) for files in self._unswept for one in files.objects()}
-        objects, dropped = {key.partition(".")[0] for key in current}, 0
+        names, dropped = {key.partition(".")[0] for key in current}, 0
         for path in self.home.glob(_BLOCKS):
             name, _, version = (key := _key_in(path.name)).partition(".")
-            if not version or (name in objects and key not in current):
+            if not version or (name in names and key not in current):
                 dropped += _on_disk(path.stat().st_size)
                 path.unlink()
         self._unswept.clear()

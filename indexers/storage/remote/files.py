@@ -11,16 +11,13 @@ from indexers.base.arena import Array, Bytes
 from indexers.base.errors import DataError
 from indexers.storage import urls
 from indexers.storage.files import File, FileSet, R, T
-from indexers.storage.remote import objects as ranges
+from indexers.storage.remote import objects
 from indexers.storage.remote.cache import DiskCache
-from indexers.storage.remote.objects import LARGEST_REQUEST, Range
-from indexers.storage.remote.requests import Version, in_threads
+from indexers.storage.remote.objects import LARGEST_REQUEST, Range, Version
+from indexers.storage.remote.requests import in_threads
 from indexers.storage.urls import Addresses
 
 _FIRST_BYTES, _GROWTH = 2**14, 4
-
-
-# `File` and `FileSet` for objects. Every reply is checked against the size and ETag that were indexed.
 
 
 class _Window:
@@ -44,7 +41,7 @@ class _Window:
 
     def _move(self, start: int, end: int) -> None:
         onward = self._start <= start <= self._start + len(self._data) + self._ahead
-        self._ahead = max(min(self._ahead * _GROWTH, LARGEST_REQUEST) * onward, self.least_ahead)
+        self._ahead = max(min(self._ahead * _GROWTH, LARGEST_REQUEST) if onward else 0, self.least_ahead)
         kept = self._data[start - self._start :] if onward else self._data[:0]
         data = np.empty(max(end, min(start + len(kept) + self._ahead, self._version.size)) - start, np.uint8)
         data[: len(kept)] = kept
@@ -62,7 +59,7 @@ class _Window:
 
 
 @dataclass(frozen=True)
-class RemoteFile(File):
+class _RemoteFile(File):
     window: _Window
     remote = True
 
@@ -74,11 +71,11 @@ class RemoteFile(File):
 
 
 @contextmanager
-def opened(name: str, version: Version, fill: Callable[[Sequence[Range]], None] = ranges.fill) -> Iterator[File]:
-    """A request that failed is raised at the end, even if a parser took it for damage in the file."""
+def opened(name: str, version: Version, fill: Callable[[Sequence[Range]], None] = objects.fill) -> Iterator[File]:
+    """An object as a file. A request that failed is raised at the end, even if a parser took it for damage."""
     window = _Window(name, version, fill)
     try:
-        yield RemoteFile(name, version.size, -1, window)
+        yield _RemoteFile(name, version.size, -1, window)
     except Exception:
         if window.failure is None:
             raise
@@ -87,7 +84,7 @@ def opened(name: str, version: Version, fill: Callable[[Sequence[Range]], None] 
 
 
 class RemoteFileSet(FileSet):
-    """`mtimes_ns` holds the tags of objects. Some locations may be local, as those of expanded copies are."""
+    """Objects, whose tags stand in `mtimes_ns`. Some locations may be local, as those of expanded copies are."""
 
     remote = True
 
@@ -125,9 +122,9 @@ class RemoteFileSet(FileSet):
             numbers, offsets, sizes, starts = numbers[~local], offsets[~local], sizes[~local], starts[~local]
         if (wrong := (offsets < 0) | (sizes < 0) | (sizes > self.sizes[numbers] - offsets)).any():
             raise _past_the_end(self.paths[numbers[wrong.argmax()]])
-        objects, view = {number: self._object(number) for number in set(numbers.tolist())}, out.data
+        named, view = {number: self._object(number) for number in set(numbers.tolist())}, out.data
         rows = zip(numbers.tolist(), offsets.tolist(), sizes.tolist(), starts.tolist(), strict=True)
-        self._fill([Range(*objects[number], offset, view[at : at + size]) for number, offset, size, at in rows])
+        self._fill([Range(*named[number], offset, view[at : at + size]) for number, offset, size, at in rows])
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return in_threads(work, list(items))
@@ -142,7 +139,7 @@ class RemoteFileSet(FileSet):
         return self.locations[number], Version(int(self.sizes[number]), int(self.mtimes_ns[number]))
 
     def _fill(self, wanted: Sequence[Range]) -> None:
-        (self.cache.fill if self.cache else ranges.fill)(wanted)
+        (self.cache.fill if self.cache else objects.fill)(wanted)
 
 
 def _past_the_end(name: str) -> DataError:

@@ -16,17 +16,8 @@ from indexers.storage.folder import Folder, Output
 from indexers.storage.remote import objects
 from indexers.storage.remote.files import opened
 from indexers.storage.remote.listing import under
-from indexers.storage.remote.objects import whole
-from indexers.storage.remote.requests import (
-    Access,
-    Denied,
-    NotFound,
-    Version,
-    each,
-    filesystem,
-    in_threads,
-    retrying_async,
-)
+from indexers.storage.remote.objects import Access, Version, whole
+from indexers.storage.remote.requests import Denied, NotFound, each, filesystem, in_threads, retrying
 from indexers.storage.urls import WEB
 
 T = TypeVar("T")
@@ -157,7 +148,7 @@ class RemoteFolder(Folder):
         async def one(name: str) -> T | None:
             url, key = self.path(name).rstrip("/"), f"{top}/{name}".rstrip("/")
             try:
-                return await retrying_async(url, lambda: request(system, key, name), doing)
+                return await retrying(url, lambda: request(system, key, name), doing)
             except NotFound:
                 if doing == "written":
                     advice = self._advised("Check its name, or make it.")

@@ -1,4 +1,8 @@
-"""From URLs to the objects that they name, in stores and on web servers."""
+"""From URLs to the objects that they name.
+
+A store's listing gives sizes and ETags too, so no object is asked for its own. A web server's folders are pages of
+links.
+"""
 
 import re
 from bisect import bisect_left
@@ -21,8 +25,8 @@ from indexers.storage.listing import (
     tail_expression,
     unfinished,
 )
-from indexers.storage.remote.objects import whole
-from indexers.storage.remote.requests import Access, Denied, NotFound, Version, each, gather, retrying_async
+from indexers.storage.remote.objects import Access, Version, whole
+from indexers.storage.remote.requests import Denied, NotFound, each, gather, retrying
 from indexers.storage.urls import WEB
 
 _DEEPEST_PAGE, _MOST_PAGES = 16, 100_000  # a web server may follow a loop of links
@@ -31,76 +35,20 @@ Versions = dict[str, Version]
 
 _WORTH_A_LISTING = 16  # objects of one folder
 
-# A web server's folders are pages of links.
-
-
-async def crawl(top: str, start: str, is_wanted: Callable[[str], bool]) -> dict[str, Version]:
-    """The wanted files under a folder, whose URL ends in a slash, if their paths in it begin with `start`."""
-    found: dict[str, Version] = {}
-    level, count = [top], 0
-    for _ in range(_DEEPEST_PAGE):
-        links = [link for page in await gather(links_on, level) for link in page]
-        links = [link for link in links if link.startswith(top + start) and is_wanted(link[len(top) :])]
-        folders = {link for link in links if link.endswith("/")}
-        files = [link for link in links if link not in folders]
-        for name, version in zip(files, await gather(lambda name: Access.to(name).version(), files), strict=True):
-            if version:
-                found[name] = version
-            else:  # some pages leave out a folder's slash
-                folders.add(f"{name}/")
-        if not (level := sorted(folders)):
-            return found
-        if (count := count + len(level)) > _MOST_PAGES:
-            break
-    cause = f"the server's folders go deeper than {_DEEPEST_PAGE} or number over {_MOST_PAGES:,}"
-    raise DataError(cause, path=top, advice="Give a narrower folder, or a list of the files' URLs.")
-
-
-class _Page(HTMLParser):
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.links: list[str] = []
-        self.feed(text)
-        self.close()
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.links += (value for name, value in attrs if (tag, name) == ("a", "href") and value)
-
-    def parse_marked_section(self, i: int, report: bool = True) -> int:
-        """Some versions of Python fail an assertion on an odd one."""
-        return self.parse_bogus_comment(i)
-
-
-async def links_on(folder: str) -> list[str]:
-    """What a folder's page links to, directly inside it."""
-    page = _Page((await whole(Access.to(folder), HEADER_BYTES)).decode(errors="replace"))
-    names, plain = {}, unquote(folder)
-    for link in page.links:
-        with suppress(ValueError):
-            target = urljoin(folder, re.split("[?#]", link)[0])
-            last = target.rstrip("/").rpartition("/")[2]
-            if unquote(target.rstrip("/").removesuffix(last)) == plain and unquote(last) not in (".", ".."):
-                spelt = last if re.search("[%#?/\ufffd]", unquote(last)) else unquote(last)
-                names[folder + spelt + "/" * target.endswith("/")] = True
-    return list(names)
-
-
-# From URLs to the objects that they name. A listing gives sizes and ETags too, so no object is asked for its own.
-
 
 def objects_of(given: Sequence[str]) -> list[Versions]:
-    """For each URL of an object, a folder or a glob: the data that it names, sorted."""
+    """The data that each URL of an object, a folder or a glob names, sorted."""
     accesses = {access.name: access for access in map(Access.to, given)}
     found = dict(zip(accesses, each(_resolve, list(accesses.values())), strict=True))
     refuse_unfinished({folder for folders, _ in found.values() for folder in folders})
     for name, (_, objects) in found.items():
         if not objects:
-            raise DataError(NO_MATCH if _wildcards(name) else NO_DATA, path=name, advice=WHAT_COUNTS)
+            raise DataError(NO_MATCH if _has_wildcards(name) else NO_DATA, path=name, advice=WHAT_COUNTS)
     return [found[urls.name_of(url)][1] for url in given]
 
 
 def versions_of(names: Iterable[str]) -> dict[str, Version | NotFound]:
-    """Where a folder has many of them it is listed, and otherwise each is asked."""
+    """The version of each object. Where a folder has many of them it is listed, and otherwise each is asked."""
     by_folder = defaultdict(list)
     for name in names:
         by_folder[name.rpartition("/")[0]].append(name)
@@ -108,7 +56,7 @@ def versions_of(names: Iterable[str]) -> dict[str, Version | NotFound]:
 
     async def listed(folder: Access) -> Versions:
         with suppress(NotFound, Denied):
-            return {} if folder.name.startswith(urls.WEB) else await _list(folder)
+            return {} if folder.name.startswith(WEB) else await _list(folder)
         return {}
 
     async def asked(access: Access) -> Version | NotFound:
@@ -143,7 +91,7 @@ async def _resolve(access: Access) -> tuple[set[str], Versions]:
             version = await access.version()
         except (NotFound, Denied) as error:  # as a store may say of a folder
             version, refusal = None, error
-        if version and (version.size or name.startswith(urls.WEB) or not await _has_content(access)):
+        if version and (version.size or name.startswith(WEB) or not await _has_content(access)):
             return set() if urls.has_query(name) else {name.rpartition("/")[0]}, {name: version}
     folders: set[str] = set()
     for base, pattern in _readings(name):
@@ -177,14 +125,14 @@ def _matching(name: str, base: str, pattern: tuple[str, ...], listed: Versions) 
 
 
 async def _has_content(folder: Access) -> bool:
-    """Some tools mark a folder with an empty object."""
+    """Whether anything lies under a name. Some tools mark a folder with an empty object."""
     with suppress(NotFound, Denied):
         return bool(await _list(folder))
     return False
 
 
-def _wildcards(name: str) -> bool:
-    return re.search(r"[*?\[]", name.split("/", 3)[-1] * (name.count("/") > 2)) is not None
+def _has_wildcards(name: str) -> bool:
+    return re.search(r"[*?\[]", "/".join(name.split("/")[3:])) is not None
 
 
 def _readings(name: str) -> list[tuple[str, tuple[str, ...]]]:
@@ -207,12 +155,62 @@ def _is_data_or_marker(relative: str) -> bool:
 
 async def _list(folder: Access, start: str = "", *, data_only: bool = False) -> Versions:
     """The objects under a folder whose paths in it begin with `start`. With `data_only`, side files may be left out."""
-    if folder.name.startswith(urls.WEB):
-        return await crawl(folder.name.rstrip("/") + "/", start, _is_data_or_marker if data_only else bool)
+    if folder.name.startswith(WEB):
+        return await _crawl(folder.name.rstrip("/") + "/", start, _is_data_or_marker if data_only else bool)
     return await folder.objects(start)
 
 
-# One level of a folder in a store, for when all that lies under it would be too much to list.
+async def _crawl(top: str, start: str, is_wanted: Callable[[str], bool]) -> dict[str, Version]:
+    """The wanted files under a folder, whose URL ends in a slash, if their paths in it begin with `start`."""
+    found: dict[str, Version] = {}
+    level, count = [top], 0
+    for _ in range(_DEEPEST_PAGE):
+        links = [link for page in await gather(_links_on, level) for link in page]
+        links = [link for link in links if link.startswith(top + start) and is_wanted(link[len(top) :])]
+        folders = {link for link in links if link.endswith("/")}
+        files = [link for link in links if link not in folders]
+        for name, version in zip(files, await gather(lambda name: Access.to(name).version(), files), strict=True):
+            if version:
+                found[name] = version
+            else:  # some pages leave out a folder's slash
+                folders.add(f"{name}/")
+        if not (level := sorted(folders)):
+            return found
+        if (count := count + len(level)) > _MOST_PAGES:
+            break
+    cause = f"the server's folders go deeper than {_DEEPEST_PAGE} or number over {_MOST_PAGES:,}"
+    raise DataError(cause, path=top, advice="Give a narrower folder, or a list of the files' URLs.")
+
+
+class _Page(HTMLParser):
+    """The links in a web page."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.links: list[str] = []
+        self.feed(text)
+        self.close()
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.links += (value for name, value in attrs if (tag, name) == ("a", "href") and value)
+
+    def parse_marked_section(self, i: int, report: bool = True) -> int:
+        # Some versions of Python fail an assertion on an odd one.
+        return self.parse_bogus_comment(i)
+
+
+async def _links_on(folder: str) -> list[str]:
+    """What a folder's page links to, directly inside it."""
+    page = _Page((await whole(Access.to(folder), HEADER_BYTES)).decode(errors="replace"))
+    names, plain = {}, unquote(folder)
+    for link in page.links:
+        with suppress(ValueError):
+            target = urljoin(folder, re.split("[?#]", link)[0])
+            last = target.rstrip("/").rpartition("/")[2]
+            if unquote(target.rstrip("/").removesuffix(last)) == plain and unquote(last) not in (".", ".."):
+                spelt = last if re.search("[%#?/\ufffd]", unquote(last)) else unquote(last)
+                names[folder + spelt + ("/" if target.endswith("/") else "")] = True
+    return list(names)
 
 
 def entries_of(folder: str) -> list[tuple[str, bool]]:
@@ -225,11 +223,11 @@ def entries_of(folder: str) -> list[tuple[str, bool]]:
 
 async def _on_page(folder: Access) -> list[tuple[str, bool]]:
     top = folder.name.rstrip("/") + "/"
-    return [(link[len(top) :].rstrip("/"), link.endswith("/")) for link in await links_on(top)]
+    return [(link[len(top) :].rstrip("/"), link.endswith("/")) for link in await _links_on(top)]
 
 
 async def _in_bucket(folder: Access) -> list[tuple[str, bool]]:
     path = folder.path.rstrip("/")
-    found = await retrying_async(folder.name, lambda: folder.system._ls(path, detail=True, refresh=True), "listed")
+    found = await retrying(folder.name, lambda: folder.system._ls(path, detail=True, refresh=True), "listed")
     entries = ((info["name"][len(path) :].strip("/"), info["type"] == "directory") for info in found)
     return [(name, is_folder) for name, is_folder in entries if name]  # some tools mark a folder with an empty object

@@ -1,5 +1,6 @@
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def test_entries_are_added_to_those_of_files_that_still_exist(tmp_path):
     indexes.add(str(tmp_path), kept | {"gone": entry(5)})
     indexes.add(str(tmp_path), {"c": entry(7)})
     assert plain(indexes.load(str(tmp_path))) == plain(kept | {"c": entry(7)})
-    assert list((tmp_path / "cache" / "indexes").iterdir()) == [indexes.path_of(str(tmp_path))]
+    assert list((tmp_path / "cache" / "indexes").iterdir()) == [Path(indexes.path_of(str(tmp_path)))]
 
 
 def test_any_flipped_bit_or_cut_is_noticed():

@@ -163,6 +163,6 @@ def test_a_torn_append_costs_only_its_own_entries(data, cache):
     *most, last = save_many(data, 40)
     for source in (most, last):
         gd.open(source)
-    path = Store(cache).path_of(str(data))
+    path = Path(Store(cache).path_of(str(data)))
     os.truncate(path, path.stat().st_size - 9)
     assert [open_table(data, Options()).scanned for _ in range(2)] == [1, 0]
