@@ -13,7 +13,6 @@ from typing import Any
 
 import click
 
-from gpudata.runtime import cluster
 from gpudata_cli import console
 from indexers.base.errors import DataError
 from indexers.storage.urls import scrub
@@ -141,6 +140,7 @@ def _raiser(error: BaseException) -> str | None:
 
 def scheduler_option(function: Callable[..., None]) -> Callable[..., None]:
     """Add --scheduler ADDRESS. The function gets `executor`, which is None without it."""
+    from gpudata.runtime import cluster  # the library imports NumPy, which `gpudata --help` must not wait for
 
     @click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster: tcp://HOST:PORT or a scheduler file.")
     @functools.wraps(function)

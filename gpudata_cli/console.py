@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from gpudata import text
 from indexers.base.errors import DataError, printable
 
 SCHEMA = 1
@@ -106,19 +105,19 @@ def _plain(value: Any) -> Any:
 
 
 def field_table(described: Mapping[str, Any]) -> list[str]:
-    fields = list(described["fields"].items())
-    rows = [(name, field["kind"], field["dtype"], shape(field["shape"]), _remark(field)) for name, field in fields]
-    lines = text.table([("field", "kind", "dtype", "shape", ""), *rows[:_MOST_FIELDS]], "<<<<<")
-    return lines + (
-        [f"  and {len(rows) - _MOST_FIELDS:,} more, which --json lists"] if len(rows) > _MOST_FIELDS else []
-    )
+    """The fields of a dataset's description, as lines."""
+    from gpudata import text  # the library imports NumPy, which `gpudata --help` must not wait for
+
+    rows = [("field", "kind", "dtype", "shape", "")]
+    for name, field in list(described["fields"].items())[:_MOST_FIELDS]:
+        remark = "encoded" if field["encoded"] else ""
+        remark = text.count(len(field["classes"]), "class") if field["classes"] else remark
+        rows.append((name, field["kind"], field["dtype"], shape(field["shape"]), remark))
+    lines = text.table(rows, "<<<<<")
+    if (more := len(described["fields"]) - _MOST_FIELDS) > 0:
+        lines.append(f"  and {more:,} more, which --json lists")
+    return lines
 
 
 def shape(lengths: Any) -> str:
     return "any" if lengths is None else "x".join("?" if n is None else str(n) for n in lengths) or "scalar"
-
-
-def _remark(field: Mapping[str, Any]) -> str:
-    if field["classes"]:
-        return text.count(len(field["classes"]), "class")
-    return "encoded" if field["encoded"] else ""
