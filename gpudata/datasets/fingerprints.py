@@ -9,6 +9,7 @@ import importlib.util
 import io
 import marshal
 import math
+import re
 import site
 import sys
 import sysconfig
@@ -44,6 +45,9 @@ _ENTRIES = frozenset({"__call__", "__getitem__", "__iter__", "__next__", "__len_
 _MACHINERY = (
     *("_io.", "_thread.", "concurrent.", "itertools.", "logging.", "multiprocessing.", "numpy.random.", "os."),
     *("queue.", "random.", "tempfile.", "threading.", "tqdm.", "weakref."),
+)
+_READERS = re.compile(
+    r"(open|load|read)(_\w+|lines?|mat|txt)?|imread|get(data|header|val)|(gen)?from(file|txt)|memmap|\w*File"
 )
 _open_nodes: ContextVar[tuple[int, ...]] = ContextVar("open_nodes", default=())
 
@@ -167,21 +171,30 @@ def fingerprint(*values: object) -> str:
     that it names. An object counts with its class and its attributes. What the code itself writes to as it runs, such
     as a counter, a memo or a file opened on first use, does not count. Nor do the contents of files that it opens.
     """
-    walk = _Walk()
-    digest = walk.digest(values)
+    walk, listed = _Walk(), list(values)  # a tuple of plain values would be its own digest
+    digest = walk.digest(listed)
     if walk.written:  # some of it may have been met before the code that writes to it
         walk.forget()
-        digest = walk.digest(values)
+        digest = walk.digest(listed)
     return digest.hex()
+
+
+def reads_files(*values: object) -> bool:
+    """Whether the user's code among these values seems to read files, whose contents no fingerprint has."""
+    walk = _Walk(skips_data=True)
+    walk.digest(values)
+    return walk.has_met_files
 
 
 class _Walk:
     """One pass over everything that some values lead to.
 
+    has_met_files: whether they hold an open file, or code that names a way to read one.
     written: the id of an object with the key or attribute that is written to, or with None for all of it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, skips_data: bool = False) -> None:
+        self.has_met_files, self._skips_data = False, skips_data
         self.written: set[tuple[int, str | None]] = set()
         self._digests: dict[int, tuple[object, bytes]] = {}  # holds the objects, so that no id is used again
         self._methods: dict[tuple[type, frozenset[str]], list[tuple[str, object]]] = {}
@@ -194,7 +207,7 @@ class _Walk:
     def digest(self, value: Any) -> bytes:
         if _is_plain(value):
             return marshal.dumps(value, 2)  # the last version that does not depend on which objects are shared
-        if (id(value), None) in self.written or self._depth > _DEEPEST:
+        if (id(value), None) in self.written or self._depth > _DEEPEST or (self._skips_data and _is_data(value)):
             return b"left out"
         if id(value) not in self._digests:
             self._digests[id(value)] = value, b"cycle"
@@ -244,6 +257,7 @@ class _Walk:
             yield from (home, function.__qualname__, _package_file(home))
         else:
             self._note_writes(function)
+            self.has_met_files |= any(map(_READERS.fullmatch, code.names))
             scope = function.__globals__
             used = [(name, scope[name]) for name in code.globals if name in scope]
             yield from (code.steps, *self._entries(scope, used), *self._entries(function, vars(function).items()))
@@ -289,6 +303,7 @@ class _Walk:
         try:
             reduced = copyreg.dispatch_table[kind](value) if kind in copyreg.dispatch_table else value.__reduce_ex__(4)
         except Exception:  # it cannot be pickled, and libraries raise all kinds of errors to say so
+            self.has_met_files |= _file_name(value) is not None
             reduced = None, (), _file_name(value) if _is_installed_class(kind) else attributes
         if isinstance(reduced, str):
             yield reduced

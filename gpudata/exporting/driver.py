@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from gpudata.datasets.columns import common_shape
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.files import Files, PathLike, opened_sources
+from gpudata.datasets.fingerprints import reads_files
 from gpudata.datasets.sources import sources_in
 from gpudata.exporting.api import Summary
 from gpudata.exporting.bucket import Bucket
@@ -155,8 +156,8 @@ class Driver:
         self._folder = Folder(Claim(target, self._plan.fingerprint), self._checksums)
         self._job = self._plan.job(feed, self._folder.claim)
         self._left_out = [described(error) for source in opened_sources(feed.dataset) for error in source.damage]
-        # Nothing but its samples can show that the data behind a user's own source is still the same.
-        self._is_opaque = bool(sources_in(feed.dataset))
+        # Nothing but the samples can show that the data which the user's own code reads is still the same.
+        self._is_opaque = bool(sources_in(feed.dataset)) or reads_files(*feed.ops)
 
     def estimate(self, overwrite: bool) -> Summary:
         self._folder.check(overwrite)
@@ -204,11 +205,22 @@ class Driver:
 
     def _complete(self, folder: Folder, verify: bool, index: Callable[[str], Indexed]) -> int:
         """Make a folder hold the whole export, and count the samples that no earlier run had written."""
+        if (lookalike := folder.lookalike()) is not None:
+            folder.adopt(lookalike, self._compared(lookalike), self._describe)
         is_unfinished = folder.begin()
+        if self._is_opaque and not is_unfinished and lookalike is None:
+            self._compared(folder)
         written = self._write(folder) if is_unfinished else self._restore(folder)
-        if verify or (self._is_opaque and not is_unfinished):
+        if verify:
             self._verify(folder, SelectedDataset(Files(index(folder.target.root)), None))
         return sum(len(self._job.span(number)) for number in written)
+
+    def _compared(self, folder: Folder) -> dict[int, Part]:
+        """The parts that a folder holds. It is a ValueError if the source now gives others."""
+        parts = folder.written_parts(self._job.parts)
+        compare = self._tasks(folder, len(parts)).compare
+        self._run("verifying", {number: partial(compare, number, part) for number, part in parts.items()})
+        return parts
 
     def _tasks(self, folder: Folder, count: int) -> Tasks:
         return Tasks(self._shared_feed, self._runner.share(self._plan), folder.claim, self._runner.helpers(count))

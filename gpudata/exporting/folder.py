@@ -26,6 +26,7 @@ from indexers.index.exports.manifest import (
 from indexers.storage.listing import MARKER, NEXT, holding
 
 Checksums = Callable[[Target, Sequence[str]], list[int]]
+Describe = Callable[[Iterable[Part], int], Manifest]  # given the parts, and the checksum of their list
 
 OVERWRITE = "Choose another folder, or add --overwrite (overwrite=True), which removes only what an export wrote"
 
@@ -55,9 +56,13 @@ class Claim:
 
     def signed(self, text: bytes | None) -> bool:
         """Whether a marker or a manifest is this export's."""
-        with suppress(ValueError, LookupError, TypeError, RecursionError):
-            return bool(json.loads(text or b"")["fingerprint"] == self.fingerprint)
-        return False
+        return _fingerprint_in(text) == self.fingerprint
+
+    def refusal(self) -> ValueError:
+        """The error for a folder that holds another export."""
+        what = "an export" if self.target.read(MARKER) is None else "an unfinished export"
+        why = "of other data, or with other code, options or version of gpudata"
+        return ValueError(f"{self.target.root} holds {what} {why}. {OVERWRITE}")
 
     def is_open(self) -> bool:
         """False once the export is finished. Raises if the folder is not this export's."""
@@ -67,6 +72,13 @@ class Claim:
         if state is None:
             raise unseen(f"a task on {socket.gethostname()}", self.target.path(MARKER))
         raise Displaced(f"another export has taken over {self.target.root}: wait for it, or choose another folder")
+
+
+def _fingerprint_in(text: bytes | None) -> str:
+    """The fingerprint in a marker or a manifest, or nothing."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return str(json.loads(text or b"")["fingerprint"])
+    return ""
 
 
 class Staging:
@@ -98,7 +110,7 @@ class Staging:
     def publish(self, part: Part) -> None:
         """Add the closed files to `part`, and put them in their places. It does no harm if a twin task has done so."""
         target, outputs = self._target, self._outputs
-        part.files += self._written()
+        part.files += self.written()
         in_the_way = target.taken(outputs) if self._claim.crowded else []
         in_the_way = [] if in_the_way and target.taken([self._receipt]) else in_the_way
         target.settle(outputs)
@@ -117,7 +129,7 @@ class Staging:
         """Put back those files of a finished part that are missing. The others stay as they are."""
         target = self._target
         taken = set(target.taken(self._outputs))
-        if self._written() != listed.files:
+        if self.written() != listed.files:
             raise ValueError(
                 f"{target.root} lacks files, and its source no longer gives the bytes that they had. "
                 "Copy the folder again, or write it all again with --overwrite (overwrite=True)"
@@ -127,7 +139,7 @@ class Staging:
         if not self._claim.is_open():  # which raises if another export has taken over
             target.put(missing)
 
-    def _written(self) -> list[Written]:
+    def written(self) -> list[Written]:
         return [Written(name, one.nbytes, one.crc, *self._roles[name]) for name, one in self._outputs.items()]
 
     def _undo_if_late(self) -> None:
@@ -166,10 +178,42 @@ class Folder:
             return
         if state is None:
             raise ValueError(f"{out} is not empty: it holds {min(held)}. {OVERWRITE}")
-        what = "an unfinished export" if state == MARKER else "an export"
-        raise ValueError(
-            f"{out} holds {what} of other data, or with other code, options or version of gpudata. {OVERWRITE}"
-        )
+        if self.lookalike() is None:
+            raise self.claim.refusal()
+
+    def lookalike(self) -> "Folder | None":
+        """The export that the folder holds, if only its source's files or its code set it apart from this one.
+
+        `chmod`, `touch` or a copy of the source is enough for that, so its bytes may well be the same.
+        """
+        marker, manifest = self.target.read_all([MARKER, MANIFEST])
+        found, own = _fingerprint_in(marker or manifest), self.claim.fingerprint
+        if found == own or found[32:] != own[32:] or replacement_in(marker):
+            return None
+        return Folder(Claim(self.target, found), self.checksums)
+
+    def written_parts(self, count: int) -> dict[int, Part]:
+        """The parts that earlier runs have made, by number, even if their files are lost."""
+        if self.claim.signed(self.target.read(MANIFEST)):
+            return dict(enumerate(self.parts()))
+        receipts, parts = set(self.receipts()), {}
+        numbers = [number for number in range(count) if self.claim.receipt(number) in receipts]
+        for number, line in zip(numbers, self.target.read_all(list(map(self.claim.receipt, numbers))), strict=True):
+            with suppress(DataError), understood(self.claim.receipt(number)):
+                parts[number] = Part.from_line(line or b"")
+        return parts
+
+    def adopt(self, other: "Folder", parts: Mapping[int, Part], describe: Describe) -> None:
+        """Put this export's fingerprint on another that has the same parts, so that no later run compares them."""
+        self.target.sweep()
+        if other.claim.signed(self.target.read(MANIFEST)):
+            crc = Manifest.read(self.target.root).parts["crc32c"]
+            self.target.publish(MANIFEST, [describe(parts.values(), crc).to_text().encode()])
+            self.lift_marker()
+            return
+        for number, part in parts.items():
+            self.target.publish(self.claim.receipt(number), [part.to_line()])
+        self.mark()
 
     @contextmanager
     def claimed(self, overwrite: bool) -> Iterator[None]:
@@ -207,7 +251,7 @@ class Folder:
         self.claim = replace(self.claim, crowded=everything is None or bool(strangers))
         return done
 
-    def finish(self, receipts: Mapping[int, bytes], describe: Callable[[Iterable[Part], int], Manifest]) -> None:
+    def finish(self, receipts: Mapping[int, bytes], describe: Describe) -> None:
         """List the parts, write the manifest that `describe` makes of them and their checksum, and lift the marker."""
         if not self.claim.is_open():  # an object store has no lock, so the same export may have run beside this one
             return
@@ -235,9 +279,12 @@ class Folder:
         files, (size_of, _) = {file.path: file for part in self.parts() for file in part.files}, self.target.sizes()
         sizes = {name: size_of(name) for name in files}
         changed = [name for name, size in sizes.items() if size not in (None, files[name].nbytes)]
-        doubted = self.target.newer_than(MANIFEST, [name for name in files if sizes[name] == files[name].nbytes])
+        doubted = self.target.newer_than(PARTS, [name for name in files if sizes[name] == files[name].nbytes])
         found = zip(doubted, self.checksums(self.target, doubted), strict=True)
         changed += [name for name, crc in found if crc != files[name].crc32c]
+        if doubted and not changed:
+            with suppress(OSError):
+                os.utime(self.target.path(PARTS))  # so that the next run need not read them again
         return {name for name, size in sizes.items() if size is None}, changed
 
     def receipts(self) -> list[str]:

@@ -5,8 +5,9 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ from gpudata.datasets.times import times_of
 from gpudata.exporting.encoding import Encoder, Piece
 from gpudata.exporting.feed import Chunk
 from gpudata.exporting.folder import Claim, Staging
-from gpudata.exporting.target import Output
+from gpudata.exporting.target import Directory, Output
 from gpudata.fields import Field
 from gpudata.loading.order import Order, Picks
 from indexers.base.arena import Arena, Array
@@ -194,6 +195,16 @@ class Job:
         with Staging(self.claim, number) as staging:
             self._make(number, staging, watch)
             staging.restore(listed)
+
+    def compare(self, number: int, listed: Part, watch: Watch) -> None:
+        """Make a part aside, and raise a ValueError unless it is the one that an earlier run wrote."""
+        with TemporaryDirectory(prefix="gpudata-export-") as scratch:
+            (aside := Directory(scratch)).sweep()
+            with Staging(Claim(aside, self.claim.fingerprint), number) as staging:
+                part = self._make(number, staging, watch)
+                part.files = staging.written()
+        if replace(part, warnings=listed.warnings, left_out=listed.left_out) != listed:  # those two hold paths
+            raise self.claim.refusal()
 
     def _make(self, number: int, staging: Staging, watch: Watch) -> Part:
         part, done, shards = Part(), 0, _Shards(self, number, staging)

@@ -51,7 +51,11 @@ class Trial:
 
 @dataclass(frozen=True)
 class Plan:
-    """nbytes: an estimate. fingerprint: equal for exports that write the same bytes."""
+    """How an export is cut into parts, and what it will hold.
+
+    nbytes: an estimate.
+    fingerprint: equal for exports that write the same bytes. Its second half leaves out the files and the code.
+    """
 
     trial: Trial
     order: Order
@@ -116,7 +120,7 @@ def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
         nbytes,
         lossy,
         _without_secrets(recipe),
-        fingerprint(facts, dataset, *feed.ops),
+        fingerprint(facts, dataset, *feed.ops)[:32] + fingerprint(facts)[:32],
     )
 
 

@@ -264,7 +264,7 @@ class Directory(Target):
 
     def newer_than(self, other: str, names: Iterable[str]) -> list[str]:
         then = os.stat(self.path(other)).st_mtime_ns
-        return [name for name in names if os.stat(self.path(name)).st_mtime_ns >= then]
+        return [name for name in names if os.stat(self.path(name)).st_ctime_ns >= then]  # `cp -p` keeps the mtime
 
     def check_folders(self, folders: Iterable[str]) -> None:
         for folder in (Path(self.root, name) for name in folders):

@@ -208,6 +208,9 @@ class Tasks:
     def restore(self, number: int, listed: Part, watch: Watch) -> None:
         self._job().restore(number, listed, watch)
 
+    def compare(self, number: int, listed: Part, watch: Watch) -> None:
+        self._job().compare(number, listed, watch)
+
     def verify(self, exported: Shared[Dataset], number: int, part: Part, first: int, watch: Watch) -> None:
         Verifier(self._job(), exported()).check(number, part, first, watch)
 

@@ -306,7 +306,7 @@ def test_a_rerun_writes_what_was_lost_and_tells_of_what_has_changed(tmp_path, wa
 
 def test_a_rerun_notices_a_local_file_that_has_changed_but_kept_its_size(tmp_path):
     gd.export(numbers(), tmp_path, to="npy")
-    shutil.copyfile(tmp_path / "000000.npy", tmp_path / "000001.npy")
+    shutil.copy2(tmp_path / "000000.npy", tmp_path / "000001.npy")
     with refused(r"000001\.npy: it has changed"):
         gd.export(numbers(), tmp_path, to="npy")
 
@@ -319,6 +319,62 @@ def test_a_rerun_notices_a_source_that_was_replaced_with_its_size_and_time(tmp_p
     os.utime(path, ns=(then.st_atime_ns, then.st_mtime_ns))
     with refused("an export of other data"):
         export(source, to="npy", stack=True)
+
+
+def test_a_rerun_takes_the_same_data_in_other_files_and_compares_it_once(tmp_path, way, monkeypatch):
+    (place, export), source = way, arrays(tmp_path / "in")
+    export(source, to="npy")
+    (source / "0.npy").chmod(0o600)
+    os.utime(source / "1.npy", (1, 1))
+    place.remove("2.npy")
+    assert export(source, to="npy")["resumed"] < 3
+    assert export(moved := source.rename(tmp_path / "moved"), to="npy")["resumed"] == 3
+    monkeypatch.delattr("gpudata.exporting.job.Job.compare")
+    assert export(moved, to="npy")["resumed"] == 3
+    assert values(place.s3) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("changed", [None, 7, 807])
+def test_an_unfinished_export_goes_on_if_what_it_has_written_is_still_right(tmp_path, monkeypatch, changed):
+    source, out, options = tmp_path / "in.npy", Local(tmp_path / "out"), {"to": "tfrecord", "shard_size": 250}
+    np.save(source, data := np.arange(1000))
+    assert stopped_after(monkeypatch, 5, gd.open(source, rows=True), out, **options)
+    if changed:
+        data[changed] = -1
+    np.save(source, data)
+    if changed == 7:
+        with refused("an unfinished export of other data"):
+            gd.export(gd.open(source, rows=True), out.s3, **options)
+        return
+    for changes in range(2):  # while it takes over the receipts
+        assert stopped_after(monkeypatch, changes, gd.open(source, rows=True), out, **options)
+    assert gd.export(gd.open(source, rows=True), out.s3, **options).resumed == 500
+    assert values(out.s3) == data.tolist()
+
+
+def test_a_rerun_notices_a_change_in_a_file_that_a_function_reads(tmp_path):
+    def look_up(sample, _rng):
+        return {"n": np.load(tmp_path / "labels.npy")[sample["n"]]}
+
+    np.save(tmp_path / "labels.npy", labels := np.arange(300))
+    for resumed in (0, 300):
+        assert gd.export(numbers(300), tmp_path / "out", [gd.Map(look_up)], to="tfrecord").resumed == resumed
+    np.save(tmp_path / "labels.npy", np.where(labels == 7, -1, labels))
+    with refused("an export of other data"):
+        gd.export(numbers(300), tmp_path / "out", [gd.Map(look_up)], to="tfrecord")
+
+
+def test_a_rerun_notices_a_change_behind_a_source_that_is_stored_as_jpeg(tmp_path):
+    class Tiles(Bytes):
+        def __getitem__(self, index):
+            return np.full((8, 8, 3), super().__getitem__(index))
+
+    (path := tmp_path / "bytes").write_bytes(bytes(1000))
+    tiles = gd.source(Tiles(path), {"tile": gd.Image()})
+    gd.export(tiles, tmp_path / "out", to="tfrecord", quality=90)
+    path.write_bytes(bytes(7) + b"\xff" + bytes(992))
+    with refused("an export of other data"):
+        gd.export(tiles, tmp_path / "out", to="tfrecord", quality=90)
 
 
 @pytest.mark.parametrize("op", [gd.Map, gd.MapBatch])
@@ -353,7 +409,7 @@ def test_the_data_behind_a_source_of_the_users_is_never_stale(tmp_path, monkeypa
     assert gd.export(gd.source(Bytes(path)), out.s3, **options).resumed == 250
     assert values(out.s3) == list(changed)
     path.write_bytes(bytes(1000))
-    with refused("record 7: the field 'data' differs"):
+    with refused("an export of other data"):
         gd.export(gd.source(Bytes(path)), out.s3, **options)
 
 

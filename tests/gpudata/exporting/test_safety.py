@@ -197,9 +197,6 @@ def test_another_export_never_resumes_an_unfinished_one(tmp_path, monkeypatch):
     for other, options in [(source[::-1], {}), (source, {"seed": 1}), (source.select({"x": "data"}), {})]:
         with pytest.raises(ValueError, match="an unfinished export of other data"):
             gd.export(other, out, to="npy", **options)
-    os.utime(tmp_path / "in/sun-2.fits", (1, 1))
-    with pytest.raises(ValueError, match="of other data"):
-        gd.export(tmp_path / "in", out, to="npy")
     gd.export(gd.arrays({"x": values}), out, to="tfrecord", overwrite=True)
     values[777] = 1
     with pytest.raises(ValueError, match="an export of other data"):
@@ -324,8 +321,8 @@ def test_a_folder_that_the_source_pattern_would_find_is_refused(tmp_path):
 
 
 def test_every_field_of_a_source_that_is_an_export_counts_as_its_files(tmp_path):
-    gd.export(gd.arrays({"x": np.arange(3), "y": np.arange(3)}), tmp_path / "in", to="npy", stack=True)
+    gd.export(gd.arrays({"x": np.arange(999), "y": np.arange(999)}), tmp_path / "in", to="npy", stack=True)
     gd.export(tmp_path / "in", tmp_path / "out", to="tfrecord")
-    os.utime(next((tmp_path / "in/y").iterdir()), (0, 0))
+    np.load(next((tmp_path / "in/y").iterdir()), "r+")[7] = -1
     with pytest.raises(ValueError, match="other data"):
         gd.export(tmp_path / "in", tmp_path / "out", to="tfrecord")
