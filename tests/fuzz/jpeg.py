@@ -24,6 +24,7 @@ def seeds():
         *odd,
         encode(noise(150, 200) // 9, "JPEG", optimize=True),
         encode(noise(20, 70) // 9, "JPEG"),
+        encode(noise(90, 40, 3), "JPEG", restart_marker_rows=2, subsampling=0),
         saved[2] + b"a trailer",
     ]
 

@@ -52,11 +52,17 @@ def _interleaved(red: Vector, green: Vector, blue: Vector) -> Vector:
     return red.joined(green).picked([c * RUN + x for x in range(RUN) for c in range(3)], blue.joined(blue))
 
 
+def _scaled(chroma: Vector, fraction: int) -> Vector:
+    """`chroma * fraction / 2**16`, rounded. Only the product's upper half is needed, which is one instruction."""
+    return (((chroma + chroma).resized(32) * fraction >> 16).resized(16) + 1) >> 1
+
+
 def _rgb(luma: Vector, cb: Vector, cr: Vector) -> Vector:
-    """In 16-bit fixed point. Green's two terms are added before they are rounded."""
-    cb, cr = (cb - 128).resized(32), (cr - 128).resized(32)
-    differences = cr * 91881, cb * -22554 - cr * 46802, cb * 116130
-    return _interleaved(*((luma + ((one + 32768) >> 16).resized(16)).clipped(0, 255).resized(8) for one in differences))
+    """In 16-bit fixed point, with whole parts apart. Green's two terms are added before they are rounded."""
+    cb, cr = cb - 128, cr - 128
+    low, high = ((pairs.weighed(-22554, 18734) + 32768) >> 16 for pairs in cb.unpacked(cr))
+    differences = _scaled(cr, 26345) + cr, low.packed(high) - cr, _scaled(cb, -14942) + cb + cb
+    return _interleaved(*((luma + difference).clipped(0, 255).resized(8) for difference in differences))
 
 
 def _painter(kind: str) -> Callable[..., Any]:

@@ -8,12 +8,14 @@ import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes, address_of, aligned_bytes
 from indexers.base.background import Compilation
+from indexers.base.jit import brief, inline
 from indexers.codecs.jpeg.colour import MARGIN, RUN
 from indexers.codecs.jpeg.entropy import LANES, OVERRUN_BYTES, STATE, prepare
 from indexers.codecs.jpeg.lanes import LANE, PICTURE, TASK, decode_tasks
+from indexers.storage.syscalls import int64
 
 _AROUND_REGION = 32  # pixels that whole MCUs add to a region along one axis, at most
-_MOST_KEPT_BYTES = 2**26  # of scratch memory, by a thread
+_MOST_KEPT_BYTES = 2**28  # of scratch memory, by a thread. Only the pages that it writes take room
 
 
 class Strings(Protocol):
@@ -49,13 +51,13 @@ class Decoded:
     used_entry: Array
     notes: Notes
     was_tried: bool
-    _sizes: Array
+    _regions: Array
     _memory: Bytes
 
     def pixels(self, k: int) -> Array:
         """A region that was decoded, as an array of shape (height, width, channels)."""
         address, *strides = self.views[k].tolist()
-        shape = (*self._sizes[k].tolist(), strides[1])
+        shape = (*self._regions[k, 2:].tolist(), strides[1])
         return np.ndarray(shape, np.uint8, self._memory, address - address_of(self._memory), strides)
 
 
@@ -76,6 +78,7 @@ class _Scratch(threading.local):
         return self._kept[:nbytes]
 
 
+_NOTHING = Notes(np.zeros(0, np.uint8), np.zeros(0, np.int64), np.zeros(0, np.int64))
 _scratch = _Scratch()
 _compilation = Compilation(decode_tasks, f"import {__name__} as decoder; decoder.compile_now()")
 
@@ -100,39 +103,21 @@ def decode(
         its end, and gets as many points as fit, if that is one for each row of MCUs or more. Its region may be empty.
     wait: for the compiler, on first use. Otherwise every picture is left while another process compiles.
     """
-    tasks = np.zeros(len(rows), TASK)
-    tasks["address"], tasks["nbytes"] = _spans(pictures, rows)
-    if entries is not None:
-        tasks["entry_address"], tasks["entry_bytes"] = _spans(entries, rows)
-    tasks["top"], tasks["left"], tasks["height"], tasks["width"] = _, _, heights, widths = regions.T
-    tasks["factor"], tasks["room"], tasks["pixels_at"] = factors, rooms, -1
-
-    note_ends = tasks["room"].cumsum()
-    notes, note_starts = np.empty(int(tasks["room"].sum()), np.uint8), note_ends - tasks["room"]
-    tasks["note_address"] = address_of(notes) + note_starts
-    row_strides = (widths + 1) * channels
-    out_bytes = heights * row_strides + 3 * RUN
-    out_ends = out_bytes.cumsum()
-    out, tasks["out_at"] = arena.take(int(out_bytes.sum())), out_ends - out_bytes
-
-    stream_bytes = int(tasks["nbytes"].max(initial=0)) + OVERRUN_BYTES
-    plane_bytes = (
-        3 * int(((heights + _AROUND_REGION) * (widths + (_AROUND_REGION + MARGIN))).max(initial=0)) + MARGIN + 2 * RUN
-    )
-    scratch = _scratch.take(LANES * stream_bytes + min(len(rows), LANES) * plane_bytes)
-    streams, planes = scratch[: LANES * stream_bytes], scratch[LANES * stream_bytes :]
-
-    # A picture without points occupies one lane to its end. The longest go first, so that the lanes finish together.
-    order = np.where(tasks["entry_bytes"], 0, -tasks["nbytes"]).argsort(kind="stable")
-    own = _scratch.state, _scratch.lanes, _scratch.pictures
+    tasks, views = np.zeros(len(rows), TASK), np.zeros((len(rows), 4), np.int64)
+    out = notes = _NOTHING.data
     if was_tried := wait or not _compilation.is_under_way():
-        decode_tasks(*own, tasks, order, channels, streams, stream_bytes, planes, plane_bytes, out)
-
-    views = np.ones((len(rows), 4), np.int64)
-    views[:, 0] = np.where(tasks["pixels_at"] < 0, 0, address_of(out) + tasks["pixels_at"])
-    views[:, 1], views[:, 2] = row_strides, channels
-    noted = Notes(notes, note_starts, tasks["noted_bytes"])
-    return Decoded(views, tasks["used_entry"], noted, was_tried, regions[:, 2:], out)
+        tasks["factor"], tasks["room"] = factors, rooms
+        strings = *_unpacked(pictures), *_unpacked(_NOTHING if entries is None else entries)
+        needs = _plan_tasks(*strings, _plain(rows), _plain(regions), channels, tasks, views)
+        out_bytes, note_bytes, stream_bytes, plane_bytes = needs
+        out, notes = arena.take(out_bytes), np.empty(note_bytes, np.uint8)
+        scratch = _scratch.take(LANES * stream_bytes + min(len(rows), LANES) * plane_bytes)
+        streams, planes = scratch[: LANES * stream_bytes], scratch[LANES * stream_bytes :]
+        own, order = (_scratch.state, _scratch.lanes, _scratch.pictures), tasks["rank"].argsort()
+        decode_tasks(*own, tasks, order, channels, streams, stream_bytes, planes, plane_bytes, notes, out)
+        views[:, 0] = tasks["pixels_address"]
+    noted = Notes(notes, tasks["note_at"], tasks["noted_bytes"])
+    return Decoded(views, tasks["used_entry"], noted, was_tried, regions, out)
 
 
 def find_points(pictures: Strings, rows: Array, rooms: Array) -> Notes:
@@ -141,8 +126,8 @@ def find_points(pictures: Strings, rows: Array, rooms: Array) -> Notes:
 
 
 def compile_now() -> None:
-    nothing = np.zeros(0, np.int64)
-    find_points(Notes(np.zeros(0, np.uint8), nothing, nothing), nothing, nothing)
+    """Put the decoder's kernels into the cache."""
+    find_points(_NOTHING, _NOTHING.starts, _NOTHING.sizes)
 
 
 def least_room(height: int) -> int:
@@ -150,8 +135,50 @@ def least_room(height: int) -> int:
     return 24 + 8 * -(-height // 8)
 
 
-def _spans(strings: Strings, rows: Array) -> tuple[Array, Array]:
-    """Addresses and sizes. A string that does not lie in the data is empty."""
-    starts, sizes = strings.starts[rows], strings.sizes[rows]
-    inside = ((starts | sizes) >= 0) & (sizes <= len(strings.data) - starts)
-    return address_of(strings.data) + starts, sizes * inside
+def _plain(numbers: Array) -> Array:
+    """The one type of array that the kernels are compiled for."""
+    return np.ascontiguousarray(numbers, np.int64)
+
+
+def _unpacked(strings: Strings) -> tuple[Bytes, Array, Array]:
+    return strings.data, _plain(strings.starts), _plain(strings.sizes)
+
+
+@inline
+def _span(data: Bytes, starts: Array, sizes: Array, row: int) -> tuple[int, int]:
+    """A string's address and size. One that does not lie in the data is empty."""
+    if 0 <= row < min(len(starts), len(sizes)) and starts[row] >= 0 and 0 <= sizes[row] <= len(data) - starts[row]:
+        return int64(data.ctypes.data) + starts[row], sizes[row]
+    return 0, 0
+
+
+@brief
+def _plan_tasks(
+    data: Bytes,
+    starts: Array,
+    sizes: Array,
+    entries: Bytes,
+    entry_starts: Array,
+    entry_sizes: Array,
+    rows: Array,
+    regions: Array,
+    channels: int,
+    tasks: Array,
+    views: Array,
+) -> tuple[int, int, int, int]:
+    """Fill in the tasks and the views' strides. Give the bytes for all pixels, all notes, a stream and a picture."""
+    out_bytes = note_bytes = longest = largest = 0
+    for k in range(len(tasks)):
+        task, height, width = tasks[k], regions[k, 2], regions[k, 3]
+        task.address, task.nbytes = _span(data, starts, sizes, rows[k])
+        task.entry_address, task.entry_bytes = _span(entries, entry_starts, entry_sizes, rows[k])
+        task.top, task.left, task.height, task.width = regions[k, 0], regions[k, 1], height, width
+        task.out_at, task.note_at, task.room = out_bytes, note_bytes, max(task.room, 0)
+        # A picture without points occupies one lane to its end. The longest go first, so that lanes finish together.
+        task.rank = k if task.entry_bytes else -task.nbytes
+        views[k, 1], views[k, 2], views[k, 3] = (width + 1) * channels, channels, 1
+        out_bytes += max(height * views[k, 1], 0) + 3 * RUN
+        note_bytes += task.room
+        longest = max(longest, task.nbytes)
+        largest = max(largest, (height + _AROUND_REGION) * (width + _AROUND_REGION + MARGIN))
+    return out_bytes, note_bytes, longest + OVERRUN_BYTES, 3 * largest + MARGIN + 2 * RUN

@@ -21,6 +21,7 @@ from indexers.base.intrinsics import load_be64
 from indexers.base.jit import inline, intrinsic, routine
 from indexers.codecs.jpeg.header import Record, integers
 from indexers.codecs.jpeg.simd import Memory
+from indexers.codecs.jpeg.transform import PLACES
 from indexers.storage.syscalls import int64
 
 U = np.uint64
@@ -47,9 +48,6 @@ _MOST_SKIPPED = 10  # coefficients at a step. A block may end without a code, so
 _SLOW = 0x80
 _END_OF_BLOCK = 64
 
-# Where each coefficient of the zigzag order lies in its block.
-ZIGZAG = np.array(sorted(range(64), key=lambda n: (n // 8 + n % 8, n // 8 if (n // 8 + n % 8) % 2 else n % 8)))
-
 # All that the inner loop touches is one record, which takes one register. A lane's `word` holds its next bits from
 # the top, then a 1, then as many zeros as it has taken bits since the byte `at`. Its arrays are flat.
 STATE = np.dtype(
@@ -73,7 +71,7 @@ def prepare(state: Array) -> None:
     """Fill in the constant parts of a STATE."""
     counts, places = np.arange(END), state["places"][0]
     places[:] = 0  # where no span's values lie
-    places[1 : END + 1] = counts // 64 * 64 + ZIGZAG[counts % 64]
+    places[1 : END + 1] = counts // 64 * 64 + PLACES[counts % 64]
     places[SKIPPING + 1 : SKIPPING + END : 64] = counts[::64]
     state["quick"].reshape(-1, 1 << _QUICK_BITS)[[_FINISHED, _IDLE]] = [[1 << 8], [0]]
     schedule = state["schedule"].reshape(LANES, -1)
@@ -268,3 +266,15 @@ def run_lanes(state: Record, streams: Bytes) -> None:
             d, m = _step(state, streams, 3, d, m)
     state.word[0], state.word[1], state.word[2], state.word[3] = a, b, c, d
     state.count[0], state.count[1], state.count[2], state.count[3] = i, j, k, m
+
+
+@routine
+def run_two_lanes(state: Record, streams: Bytes, first: int, second: int) -> None:
+    """`run_lanes` for when the others have no work, since an idle lane costs as much as a busy one."""
+    a, b, i, j = state.word[U(first)], state.word[U(second)], state.count[U(first)], state.count[U(second)]
+    while not (i | j) & END:
+        a, b = _filled(state, streams, first, a), _filled(state, streams, second, b)
+        for _ in range(_STEPS):
+            a, i = _step(state, streams, first, a, i)
+            b, j = _step(state, streams, second, b, j)
+    state.word[U(first)], state.word[U(second)], state.count[U(first)], state.count[U(second)] = a, b, i, j

@@ -11,16 +11,17 @@ import numpy as np
 from indexers.base.arena import Bytes
 from indexers.base.intrinsics import load_be64
 from indexers.base.jit import inline
+from indexers.codecs.jpeg.markers import COMMENT, DHT, DQT, PROGRESSIVE, SOS, usual_frame_at
 from indexers.storage.syscalls import int64
 
 Record = Any  # an element of a structured array, whose fields compiled code reads as attributes
 
-BASELINE, EXTENDED, PROGRESSIVE, RST0, EOI = 0xC0, 0xC1, 0xC2, 0xD0, 0xD9
-_DHT, _SOS, _DQT, _DRI, _APP0, _APP14, _APP15, _COMMENT = 0xC4, 0xDA, 0xDB, 0xDD, 0xE0, 0xEE, 0xEF, 0xFE
+_DRI, _APP0, _APP14, _APP15 = 0xDD, 0xE0, 0xEE, 0xEF
 _JFIF, _ADOBE, _RGB = int.from_bytes(b"JFIF\0"), int.from_bytes(b"Adobe"), int.from_bytes(b"RGB")
 _DC, _AC, _QUANTISERS = 0, 4, 8  # where the four tables of each kind start in `defined_at`
 _LONGEST_SIDE, _MOST_BLOCKS = 65500, 10
-_FRAME_BYTES = 10  # of a frame header, up to its count of components
+
+find_frame = inline(usual_frame_at)
 
 
 def integers(names: str, count: int = 0) -> list[Any]:
@@ -44,29 +45,13 @@ def be16(data: Bytes, at: int) -> int:
 
 
 @inline
-def find_frame(data: Bytes) -> int:
-    """The offset of a Huffman-coded frame's header, or 0 unless only tables and notes come before one."""
-    if len(data) < _FRAME_BYTES or be16(data, 0) != 0xFFD8:
-        return 0
-    at = 2
-    while at + _FRAME_BYTES <= len(data):
-        marker = be16(data, at) - 0xFF00
-        if BASELINE <= marker <= PROGRESSIVE:
-            return at
-        if marker != _DHT and not _DQT <= marker <= _COMMENT:
-            break
-        at += 2 + be16(data, at + 2)
-    return 0
-
-
-@inline
 def _define_tables(data: Bytes, marker: int, at: int, end: int, header: Record) -> bool:
     """Note where the tables of a DHT or DQT segment lie, and tell whether they fill it exactly."""
     while at + 17 <= end:
         name = int64(data[at])
         if name & 0xEC:
             return False
-        if marker == _DQT:
+        if marker == DQT:
             header.defined_at[_QUANTISERS + (name & 3)] = at
             at += 1 + (64 << (name >> 4))
         else:
@@ -96,9 +81,9 @@ def read_header(data: Bytes, header: Record) -> bool:
         marker, end = be16(data, at) - 0xFF00, at + 2 + be16(data, at + 2)
         if (end < at + 4) | (end > len(data)):
             return False
-        if marker == _SOS:
+        if marker == SOS:
             break
-        if (marker == _DHT) | (marker == _DQT):
+        if (marker == DHT) | (marker == DQT):
             if not _define_tables(data, marker, at + 4, end, header):
                 return False
         elif (marker == _DRI) & (end == at + 6):
@@ -107,7 +92,7 @@ def read_header(data: Bytes, header: Record) -> bool:
             is_jfif |= load_be64(data, at + 4) >> 24 == _JFIF
         elif (marker == _APP14) & (end >= at + 16):
             transform = data[at + 15] if load_be64(data, at + 4) >> 24 == _ADOBE else transform
-        elif not ((at == frame) | (marker == _COMMENT) | ((marker >= _APP0) & (marker <= _APP15))):
+        elif not ((at == frame) | (marker == COMMENT) | ((marker >= _APP0) & (marker <= _APP15))):
             return False
         at = end
 

@@ -1,7 +1,8 @@
 """Keeping the lanes busy: which of them decodes which MCUs, and what becomes of a finished span.
 
 A lane works on a *run* of MCUs. A picture with seek points has a run for each row of MCUs under its region. One without
-is a single run from its start, which ends with the region's last row, or with its own if it is to note points.
+is read from its start to the region's last row, or to its own if it is to note points. That is a single run, unless
+restart markers lie between its rows.
 """
 
 import numpy as np
@@ -17,16 +18,17 @@ from indexers.codecs.jpeg.entropy import (
     SKIPPING,
     SPAN_BLOCKS,
     TABLES,
-    ZIGZAG,
     build_skipping_table,
     build_table,
     position_of,
     run_lanes,
+    run_two_lanes,
     schedule_block,
     stuffed_size,
     unstuff,
 )
-from indexers.codecs.jpeg.header import EOI, HEADER, RST0, Record, be16, integers, read_header
+from indexers.codecs.jpeg.header import HEADER, Record, be16, integers, read_header
+from indexers.codecs.jpeg.markers import EOI, RST0
 from indexers.codecs.jpeg.points import (
     entry_size,
     load_point,
@@ -37,7 +39,7 @@ from indexers.codecs.jpeg.points import (
     stride_for,
     stride_of,
 )
-from indexers.codecs.jpeg.transform import draw_blocks
+from indexers.codecs.jpeg.transform import PLACES, draw_blocks
 from indexers.storage.syscalls import int64
 
 U = np.uint64
@@ -46,22 +48,23 @@ _LARGEST_PREDICTOR = 2**15
 _FEWEST_SKIPPED = 400  # blocks that repay the tables for skipping
 
 # One region of one picture, which is decoded `factor` times smaller. The picture, its entry of seek points and the room
-# for a new entry are given by address and size. The results are the last three fields, which start as -1, 0 and 0.
+# for a new entry are given by address and size. Tasks of a low `rank` go first. The last three fields are results, and
+# start as 0.
 TASK = np.dtype(
-    integers("address nbytes entry_address entry_bytes note_address room top left height width factor out_at")
-    + integers("pixels_at used_entry noted_bytes")
+    integers("address nbytes entry_address entry_bytes note_address note_at room top left height width factor out_at")
+    + integers("rank pixels_address used_entry noted_bytes")
 )
 
-# A picture under way. It has `runs` in lanes, and `next_row` is the first that no lane has taken yet. `stride` is that
-# of the entry that it reads, and `note_stride` that of the one that it writes; each may be 0. It `skips` if it has
-# tables for that.
+# A picture under way. It has `runs` in lanes, and no lane has taken the rows from `next_row` to before `end_row` yet.
+# `stride` is that of the entry that it reads, and `note_stride` that of the one that it writes; each may be 0. It
+# `skips` if it has tables for that. If it `splits` at restart markers, the latest run ends at `read_to` in the file.
 PICTURE = np.dtype(
     [
         ("header", HEADER),
         ("planes", PLANES),
         ("steps", np.int16, (3 * 64,)),  # each component's quantiser
         *integers("tables", TABLES),
-        *integers("task runs next_row stride note_stride skips failed"),
+        *integers("task runs next_row end_row stride note_stride skips splits read_to failed"),
     ]
 )
 
@@ -105,12 +108,15 @@ def _open_picture(state: Record, picture: Record, slot: int, task: Record, chann
         return False
     picture.stride = stride_of(data, array_at(task.entry_address, task.entry_bytes, np.uint8), header)
     picture.note_stride = 0 if picture.stride else stride_for(len(data), task.room, header)
-    rows = planes.bottom - planes.top
+    picture.next_row = planes.top if picture.stride else 0
+    picture.end_row = header.rows if picture.note_stride else planes.bottom
+    # Two lanes must not share a row, since a span may draw one block beyond its end.
+    picture.splits = (picture.stride == 0) & (header.interval > 0) & (header.interval % header.columns == 0)
+    rows, picture.failed = planes.bottom - planes.top, 0
     if picture.stride:
         skipped = rows * (planes.left % picture.stride)
     else:
-        skipped = (header.rows if picture.note_stride else planes.bottom) * header.columns
-        skipped -= rows * (planes.right - planes.left)
+        skipped = picture.end_row * header.columns - rows * (planes.right - planes.left)
     picture.skips = skipped * header.blocks >= _FEWEST_SKIPPED
     for k in range(2 * header.components):
         if k >= 2 and header.huffman_at[k] == header.huffman_at[k - 2]:
@@ -125,8 +131,7 @@ def _open_picture(state: Record, picture: Record, slot: int, task: Record, chann
         at = header.quantiser_at[c]
         for k in range(64):
             step = be16(data, at + 1 + 2 * k) if data[U(at)] >> 4 else data[U(at + 1 + k)]
-            picture.steps[U(64 * c + ZIGZAG[k])] = step
-    picture.next_row, picture.failed = planes.top, 0
+            picture.steps[U(64 * c + PLACES[k])] = step
     return bool((task.height > 0) | (picture.note_stride > 0))
 
 
@@ -146,14 +151,16 @@ def _schedule(state: Record, number: int, picture: Record) -> None:
 def _start_run(lane: Record, picture: Record, task: Record) -> int:
     """Give a lane the picture's next run, and return the position in the file at which that starts."""
     header, planes, stride = picture.header, picture.planes, picture.stride
+    row = lane.row = picture.next_row
     picture.runs += 1
     if not stride:
-        lane.row = lane.column = lane.predictors[0] = lane.predictors[1] = lane.predictors[2] = 0
-        lane.remaining = (header.rows if picture.note_stride else planes.bottom) * header.columns
-        lane.limit, picture.next_row = task.nbytes, planes.bottom
-        return int(8 * header.scan_at)
-    entry, row = array_at(task.entry_address, task.entry_bytes, np.uint8), picture.next_row
-    lane.row, lane.column, picture.next_row = row, planes.left // stride * stride, row + 1
+        lane.column = lane.predictors[0] = lane.predictors[1] = lane.predictors[2] = 0
+        lane.remaining, lane.limit = (picture.end_row - row) * header.columns, task.nbytes
+        picture.next_row += header.interval // header.columns if picture.splits else header.rows
+        data = array_at(task.address, task.nbytes, np.uint8)
+        return int(8 * (_marker_after(data, picture.read_to)[1] if row else header.scan_at))
+    entry = array_at(task.entry_address, task.entry_bytes, np.uint8)
+    lane.column, picture.next_row = planes.left // stride * stride, row + 1
     lane.remaining = planes.right - lane.column
     end = load_position(entry, point_number(header, stride, row, planes.right - 1) + 1)
     lane.limit = min((end >> 3) + 1, task.nbytes)
@@ -175,24 +182,28 @@ def _note_point(state: Record, number: int, lane: Record, picture: Record, task:
 def _start_span(
     state: Record, number: int, lane: Record, picture: Record, task: Record, streams: Bytes, position: int
 ) -> bool:
-    """Set a lane going, from a `position` in the file if its run is new. False at a wrong restart marker."""
+    """Set a lane going, from a `position` in the file if its run is new. False at a wrong restart marker.
+
+    If the picture splits, a marker ends the run, and nothing remains.
+    """
     data, header = array_at(task.address, task.nbytes, np.uint8), picture.header
     mcus = min(SPAN_BLOCKS // header.blocks, header.columns - lane.column, lane.remaining)
     marker_due = 0
     if header.interval:
         intervals, done = divmod(lane.row * header.columns + lane.column, header.interval)
-        mcus, marker_due = (
-            min(mcus, header.interval - done),
-            RST0 + (intervals - 1 & 7) if intervals and not done else 0,
-        )
+        mcus = min(mcus, header.interval - done)
+        marker_due = RST0 + (intervals - 1 & 7) if intervals and not done else 0
     past_point = 1
     if picture.note_stride:
         past_point = lane.column % picture.note_stride
         mcus = min(mcus, picture.note_stride - past_point)
+    if picture.splits & (position != _NONE) & (lane.row > 0):  # the run before sees to the marker and its point
+        past_point, marker_due = 1, 0
     while True:
         if position != _NONE:
             lane.mark, lane.mark_in_file = lane.start, position >> 3
             lane.read_to, lane.end = unstuff(data, position >> 3, lane.limit, streams, lane.start)
+            picture.read_to = lane.read_to
             state.at[number], state.word[number], state.lost[number] = lane.start, 1 << (position & 7), 0
         if not past_point:
             _note_point(state, number, lane, picture, task, streams)
@@ -201,6 +212,9 @@ def _start_span(
         marker, after = _marker_after(data, lane.read_to)
         if (marker != marker_due) | (position_of(state, number) + 7 >> 3 != lane.end):
             return False
+        if picture.splits:
+            lane.remaining = 0
+            return True
         lane.predictors[0] = lane.predictors[1] = lane.predictors[2] = 0
         position, past_point, marker_due = 8 * after, 1, 0
 
@@ -252,13 +266,24 @@ def _finish_span(state: Record, number: int, lane: Record, picture: Record, memo
 
 
 @inline
-def _finish_entry(state: Record, number: int, lane: Record, picture: Record, task: Record, streams: Bytes) -> None:
-    """For a lane that has reached the end of the scan."""
-    data, stride = array_at(task.address, task.nbytes, np.uint8), picture.note_stride
+def _end_scan(state: Record, number: int, lane: Record, picture: Record, task: Record, streams: Bytes) -> None:
+    """Note the last point, and give up the entry unless the end marker follows."""
     _note_point(state, number, lane, picture, task, streams)
-    if picture.note_stride and _marker_after(data, lane.read_to)[0] == EOI:
-        task.noted_bytes = entry_size(picture.header, stride)
-        seal(data, array_at(task.note_address, task.noted_bytes, np.uint8), stride)
+    if _marker_after(array_at(task.address, task.nbytes, np.uint8), lane.read_to)[0] != EOI:
+        picture.note_stride = 0
+
+
+@inline
+def _close_picture(picture: Record, task: Record, memory: Bytes, channels: int, out: Bytes) -> None:
+    """Give a task its results, once all runs have ended."""
+    if picture.note_stride:
+        task.noted_bytes = entry_size(picture.header, picture.note_stride)
+        entry = array_at(task.note_address, task.noted_bytes, np.uint8)
+        seal(array_at(task.address, task.nbytes, np.uint8), entry, picture.note_stride)
+    task.pixels_address = int64(out.ctypes.data) + paint(
+        picture.planes, memory, picture.header.components, task, channels, out
+    )
+    task.used_entry = picture.stride > 0
 
 
 @routine
@@ -273,15 +298,16 @@ def decode_tasks(
     stream_bytes: int,
     memory: Bytes,
     plane_bytes: int,
+    notes: Bytes,
     out: Bytes,
 ) -> None:
     """Do the tasks, in some `order`. Each lane has `stream_bytes` of `streams`, and each picture `plane_bytes`."""
-    state, taken, newest, busy = states[0], 0, _NONE, True
+    state, taken, newest, busy = states[0], 0, _NONE, LANES
     for number in range(LANES):
         lanes[number].picture, lanes[number].scheduled, lanes[number].start = _NONE, _NONE, number * stream_bytes
         pictures[number].runs, state.count[number] = 0, END
     while busy:
-        busy = False
+        busy = first = last = 0
         for number in range(LANES):
             lane = lanes[number]
             while state.count[number] & END:
@@ -291,7 +317,7 @@ def decode_tasks(
                 elif newest != _NONE:
                     lane.picture, picture = newest, pictures[newest]
                     position = _start_run(lane, picture, tasks[picture.task])
-                    newest = newest if picture.next_row < picture.planes.bottom else _NONE
+                    newest = newest if picture.next_row < picture.end_row else _NONE
                     if lane.scheduled != picture.task:
                         lane.scheduled = picture.task
                         _schedule(state, number, picture)
@@ -301,6 +327,7 @@ def decode_tasks(
                         slot += 1
                     picture, task = pictures[slot], tasks[order[taken]]
                     picture.task, taken = order[taken], taken + 1
+                    task.note_address = int64(notes.ctypes.data) + task.note_at
                     if _open_picture(state, picture, slot, task, channels, slot * plane_bytes):
                         data = array_at(task.address, task.nbytes, np.uint8)
                         if picture.stride or _is_whole(data, picture.header.scan_at, streams, lane.start):
@@ -314,17 +341,20 @@ def decode_tasks(
                 task = tasks[picture.task]
                 if sound and lane.remaining:
                     sound = _start_span(state, number, lane, picture, task, streams, position)
-                    if sound:
+                    if sound and lane.remaining:
                         break
                 if not sound:  # a fault below the region costs only the points
                     picture.failed |= lane.row < picture.planes.bottom
-                elif picture.note_stride:
-                    _finish_entry(state, number, lane, picture, task, streams)
+                    picture.note_stride, newest = 0, _NONE if newest == lane.picture else newest
+                elif picture.note_stride and lane.row == picture.header.rows:
+                    _end_scan(state, number, lane, picture, task, streams)
                 picture.runs -= 1
                 if (picture.runs == 0) & (newest != lane.picture) & (picture.failed == 0):
-                    task.pixels_at = paint(picture.planes, memory, picture.header.components, task, channels, out)
-                    task.used_entry = picture.stride > 0
+                    _close_picture(picture, task, memory, channels, out)
                 lane.picture = _NONE
-            busy |= lane.picture != _NONE
-        if busy:
+            if lane.picture != _NONE:
+                first, last, busy = first if busy else number, number, busy + 1
+        if busy > 2:
             run_lanes(state, streams)
+        elif busy:
+            run_two_lanes(state, streams, first, last if busy == 2 else first ^ 1)

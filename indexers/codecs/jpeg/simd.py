@@ -37,6 +37,12 @@ class Vector:
     def __rshift__(self, other: int) -> "Vector":
         return self._emit(self.builder.ashr, other)
 
+    def weighed(self, first: int, second: int) -> "Vector":
+        """The sum of each two neighbours times these weights, in integers twice as wide."""
+        wide = self.resized(2 * self.value.type.element.width)
+        products = wide * Vector(self.builder, wide.value.type([first, second] * (len(self) // 2)))
+        return products.picked(range(0, len(self), 2)) + products.picked(range(1, len(self), 2))
+
     def clipped(self, low: int, high: int) -> "Vector":
         value = self.value
         for test, bound in ((">", self._operand(low)), ("<", self._operand(high))):
@@ -62,6 +68,17 @@ class Vector:
 
     def joined(self, other: "Vector") -> "Vector":
         return self.picked(range(2 * len(self)), other)
+
+    def packed(self, other: "Vector", bits: int = 16, parity: int = 0) -> "Vector":
+        """Every other value of `bits` bits, from each 16 bytes of the two vectors in turn, as x86 packs them."""
+        first, group = self.viewed(bits), 128 // bits
+        starts = [side + start for start in range(0, len(first), group) for side in (0, len(first))]
+        return first.picked([start + k for start in starts for k in range(parity, group, 2)], other.viewed(bits))
+
+    def unpacked(self, other: "Vector") -> list["Vector"]:
+        """The 16-bit values of both in pairs, as two vectors that `packed` puts in order again."""
+        places = [start + k + side for start in range(0, len(self), 8) for k in range(4) for side in (0, len(self))]
+        return [self.picked((half + place for place in places), other) for half in (0, 4)]
 
     def where(self, test: str, bound: int) -> Any:
         """An int64 with a bit for each value that passes a test such as "==", when both are taken as unsigned."""

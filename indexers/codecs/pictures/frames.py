@@ -2,8 +2,8 @@
 
 from indexers.base.arena import Array, Bytes
 from indexers.base.jit import brief
-from indexers.codecs.jpeg.header import PROGRESSIVE, be16, find_frame
-from indexers.codecs.jpeg.markers import HEIGHT_AT
+from indexers.codecs.jpeg.header import be16, find_frame
+from indexers.codecs.jpeg.markers import HEIGHT_AT, PROGRESSIVE
 from indexers.codecs.pictures.headers import (
     BY_TURBO,
     CHANNELS,

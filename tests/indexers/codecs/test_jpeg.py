@@ -22,6 +22,7 @@ SAVED_AS = {
     "restart each MCU": {"restart_marker_blocks": 1},
     "restart inside rows": {"restart_marker_blocks": 5, "subsampling": 0, "optimize": True},
     "restart each row": {"restart_marker_rows": 1},
+    "restart every other row": {"restart_marker_rows": 2, "subsampling": 0},
 }
 KINDS = [*SAVED_AS, "440", "Gray"]
 SAMPLINGS = [
@@ -171,6 +172,16 @@ def test_damage_below_a_region_costs_only_the_points():
     data = picture_of("finest")
     (above, below), decoded = by_lanes([data[:-3000] + b"\xff\xd9"] * 2, [CORNER, (66, 0, 4, 4)], rooms=999)
     assert np.array_equal(above, crop(by_draft(data), CORNER))
+    assert below is None
+    assert not decoded.notes.sizes.any()
+
+
+@pytest.mark.parametrize("damage", [b"\xff\xd5", b"\0\xff\xd4", b""])
+def test_lanes_that_share_a_picture_notice_a_wrong_restart_marker(damage):
+    data = picture_of("restart each row", height=160)
+    changed = data.replace(b"\xff\xd4", damage)  # after the fifth row of MCUs
+    (above, below), decoded = by_lanes([changed] * 2, [(0, 0, 79, 150), (150, 0, 4, 4)], rooms=999)
+    assert np.array_equal(above, by_draft(data)[:79])
     assert below is None
     assert not decoded.notes.sizes.any()
 
