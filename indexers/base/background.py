@@ -1,12 +1,14 @@
 """Compiling a kernel in another process, while something slower gives the same results."""
 
+import fcntl
 import subprocess
 import sys
-import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-_allowed = True
+_LONGEST_START = 30  # seconds
+_allowed = not getattr(sys, "frozen", False)  # a frozen program's `sys.executable` is that program, and no Python
 
 
 def compile_in_foreground() -> None:
@@ -16,25 +18,33 @@ def compile_in_foreground() -> None:
 
 
 class Compilation:
-    """Of a cached `kernel` with one signature. `code` is Python source that calls it.
+    """The compiling of a cached `kernel` with one signature. `code` is Python source that calls it.
 
-    The other process goes on after this one has ended, so that short runs fill the cache too.
+    The compiling process holds a lock in the cache, so ranks and forks start only one between them. It goes on after
+    they have ended, so that short runs fill the cache too.
     """
 
     def __init__(self, kernel: Any, code: str) -> None:
-        self._kernel, self._code = kernel, code
-        self._first = threading.Lock()  # never released, and never waited for, so a fork cannot hang on it
-        self._process: subprocess.Popen[bytes] | None = None
-        self._failed = False
+        self._kernel, self._code, self._was_started = kernel, code, False
 
     def is_under_way(self) -> bool:
         """Start it if need be. If this is False, call the kernel: it is loaded, or compiled here after all."""
         if not _allowed or self._kernel.signatures or self._is_cached():
             return False
-        if self._first.acquire(blocking=False):
-            self._process = self._start()
-            self._failed = self._process is None
-        return not self._failed and (self._process is None or self._process.poll() is None)
+        function = self._kernel.py_func
+        name = f"{Path(function.__code__.co_filename).stem}.{function.__qualname__}-.background"
+        try:
+            with Path(self._kernel.stats.cache_path, name).open("ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if self._was_started:
+                    return False
+                self._was_started = True
+                self._start(lock.fileno())
+        except BlockingIOError:
+            return True
+        except (OSError, subprocess.SubprocessError):
+            return False
+        return True
 
     def _is_cached(self) -> bool:
         """Also if there is no telling, or no cache that another process could fill."""
@@ -43,9 +53,10 @@ class Compilation:
             return any(key[1] == machine for key in self._kernel._cache._cache_file._load_index())
         return True
 
-    def _start(self) -> subprocess.Popen[bytes] | None:
-        command = [sys.executable, "-c", f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; {self._code}"]
-        with suppress(OSError):
-            quiet = subprocess.DEVNULL
-            return subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
-        return None
+    def _start(self, lock: int) -> None:
+        """The process forks at once, and so is no child of ours that a program would have to wait for."""
+        lines = "import os, sys", "if os.fork(): os._exit(0)", f"sys.path[:] = {list(map(str, sys.path))!r}", self._code
+        command, quiet = [sys.executable, "-c", "\n".join(lines)], subprocess.DEVNULL
+        subprocess.run(
+            command, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[lock], timeout=_LONGEST_START, check=True
+        )

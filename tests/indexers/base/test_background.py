@@ -1,4 +1,5 @@
 import importlib
+import os
 import time
 
 import pytest
@@ -26,7 +27,6 @@ def wait_for(compilation):
     assert compilation.is_under_way()
     while compilation.is_under_way():
         time.sleep(0.02)
-    compilation._process.wait()
 
 
 def test_another_process_fills_the_cache(kernel):
@@ -34,6 +34,18 @@ def test_another_process_fills_the_cache(kernel):
     assert not background.Compilation(kernel, "").is_under_way()
     assert kernel(4) == 8
     assert (sum(kernel.stats.cache_hits.values()), sum(kernel.stats.cache_misses.values())) == (1, 0)
+
+
+def test_ranks_start_one_process_between_them_which_is_nobodys_child(kernel, tmp_path):
+    log, gate = tmp_path / "log", tmp_path / "gate"
+    os.mkfifo(gate)
+    code = f"print(os.getpid(), file=open({str(log)!r}, 'a'), flush=True); open({str(gate)!r}).close()"
+    ranks = [background.Compilation(kernel, code) for _ in range(8)]
+    assert all(rank.is_under_way() for rank in ranks)
+    with gate.open("w"):
+        (process,) = log.read_text().split()
+        with pytest.raises(ChildProcessError):
+            os.waitpid(int(process), os.WNOHANG)
 
 
 def test_a_process_that_fails_or_cannot_start_leaves_the_work_to_this_one(kernel, monkeypatch):
