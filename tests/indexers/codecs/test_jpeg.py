@@ -2,6 +2,7 @@ import functools
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -40,7 +41,8 @@ def picture_of(kind, content="noise", height=70, width=150):
     plain = {"ramp": y + x // 2, "squares": (y // 8 + x // 8) % 2 * 255}
     pixels = noise(height, width, 3) if content == "noise" else np.dstack([plain[content]] * 3).astype(np.uint8)
     if kind in SAVED_AS:
-        return encode(pixels, "JPEG", **SAVED_AS[kind])
+        with mock.patch("PIL.ImageFile.MAXBLOCK", 2**20):  # an optimised picture must fit into Pillow's buffer
+            return encode(pixels, "JPEG", **SAVED_AS[kind])
     return simplejpeg.encode_jpeg(pixels, colorsubsampling=kind)
 
 
