@@ -21,7 +21,6 @@ from gpudata_cli.console import field_table, shape
 from gpudata_cli.options import open_dataset, recipe_options, source_arguments
 from indexers.index.indexing import Indexed
 from indexers.index.seek_points import Advice, Coverage, SeekPoints, advise, coverage, find_seek_points
-from indexers.storage.urls import is_url
 
 _MOST_SHAPES, _MOST_LABELS = 4, 5
 _USUAL = 0.8  # the share of samples with one shape that makes the others worth naming
@@ -184,11 +183,11 @@ def _open_to_verify(recipe: Recipe, executor: Executor | None) -> tuple[Dataset,
 
 
 def _write_idx(sources: list[Indexed], folder: str) -> list[str]:
-    from indexers.index.idx import upload_idx, write_idx
+    from indexers.index.idx import write_idx
 
     if len(sources) > 1:
         raise ValueError("--idx takes one source at a time: index the parts of a join one by one")
-    return [str(path) for path in (upload_idx if is_url(folder) else write_idx)(sources[0], folder)]
+    return write_idx(sources[0], folder)
 
 
 def _lines(record: Mapping[str, Any]) -> Iterator[str]:

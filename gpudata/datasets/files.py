@@ -18,11 +18,11 @@ from gpudata.fields import Declarations, Field, evident_axes, holds_pixels, name
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
 from indexers.base.names import mixed_folders, mixed_shards
+from indexers.base.tasks import Progress
 from indexers.contract import Feature, Options
 from indexers.formats.registry import FORMATS
 from indexers.index.indexing import Indexed
 from indexers.index.opening import open_table
-from indexers.index.scanning import Progress
 from indexers.index.seek_points import SeekPoints
 
 _HEADER_PROBES, _CARD = 8, 80

@@ -32,7 +32,7 @@ from gpudata.fields import Shape
 from indexers.base.errors import DataError, warn
 from indexers.contract import Options
 from indexers.index.exports.manifest import MANIFEST, PARTS, Manifest, Part, read_parts
-from indexers.index.idx import upload_idx, write_idx
+from indexers.index.idx import write_idx
 from indexers.index.indexing import Indexed
 from indexers.index.opening import open_table
 from indexers.storage.listing import MARKER
@@ -133,7 +133,7 @@ def add_idx(source: Indexed, target: Target, overwrite: bool) -> None:
                     "another --idx folder (idx=), or with --overwrite to replace that file"
                 )
     with writing(target.root):
-        (write_idx if target.is_local else upload_idx)(source, target.root)
+        write_idx(source, target.root)
 
 
 # The steps of an export, in order. Samples never pass through here.

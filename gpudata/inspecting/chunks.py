@@ -1,10 +1,7 @@
 """Going through a whole dataset in threads, a bounded amount of it at a time."""
 
-import math
-import threading
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,9 +12,8 @@ from gpudata.datasets.files import opened_sources, reads_objects
 from gpudata.datasets.scalars import spread
 from indexers.base.arena import Array
 from indexers.base.errors import despite_damage
-from indexers.base.tasks import abandoned_on, usable_cores
+from indexers.base.tasks import Progress, Task, core_count, stream_tasks
 from indexers.contract import Pixels
-from indexers.index.scanning import Progress
 
 T = TypeVar("T")
 
@@ -43,31 +39,12 @@ def _decoded_bytes(column: Any) -> int:
 
 
 def each_chunk(dataset: Dataset, work: Callable[[Array], T], threads: int | None, progress: Progress) -> Iterator[T]:
-    """`work(indices)` for runs of samples that cover the dataset, in their order."""
+    """The results of `work(indices)` for runs of samples that cover the dataset, in their order."""
     count, length = len(dataset), chunk_length(dataset)
-    threads = threads or math.ceil(usable_cores()) + (_WAITING_THREADS if reads_objects(dataset) else 0)
-    firsts = range(0, count, length)
-    progress(0, count)
-    results = in_threads(lambda first: work(np.arange(first, min(first + length, count))), firsts, threads)
-    for result, first in zip(results, firsts, strict=True):
-        yield result
-        progress(min(first + length, count), count)
+    threads = threads or core_count() + (_WAITING_THREADS if reads_objects(dataset) else 0)
 
+    def run(chunk: range) -> T:
+        return work(np.arange(chunk.start, chunk.stop))
 
-def in_threads(work: Callable[[int], T], numbers: range, threads: int) -> Iterator[T]:
-    """`work(number)` for each number in its order, with a few under way at a time."""
-    waiting, pending = iter(numbers), deque[Future[T]]()
-    pool, stop = ThreadPoolExecutor(threads, "gpudata-inspect"), threading.Event()
-
-    def run(number: int) -> T:
-        with abandoned_on(stop):
-            return work(number)
-
-    try:
-        for _ in numbers:
-            while len(pending) < 2 * threads and (number := next(waiting, None)) is not None:
-                pending.append(pool.submit(run, number))
-            yield pending.popleft().result()
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+    chunks = (range(count)[first : first + length] for first in range(0, count, length))
+    return stream_tasks([Task(partial(run, chunk), len(chunk)) for chunk in chunks], threads, progress)

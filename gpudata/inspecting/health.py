@@ -18,8 +18,8 @@ from gpudata.inspecting.chunks import each_chunk
 from gpudata.recipes.recipe import Recipe
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable
+from indexers.base.tasks import Progress
 from indexers.contract import Table
-from indexers.index.scanning import Progress
 
 Fault = tuple[str | None, str | None, str, str | None]  # path, place, cause and advice
 

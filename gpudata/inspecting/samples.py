@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -12,7 +13,6 @@ from gpudata.datasets.columns import Sample, to_samples
 from gpudata.datasets.dataset import Dataset
 from gpudata.fields import Field
 from gpudata.inspecting import overview
-from gpudata.inspecting.chunks import in_threads
 from gpudata.inspecting.overview import Moments, Overview, is_large, is_numeric, stored_overview
 from gpudata.loader import Loader, engine_of
 from gpudata.ops.base import Op
@@ -20,6 +20,7 @@ from gpudata.ops.collating import sample_columns
 from gpudata.ops.draft import Draft, ImageDraft
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable, warn
+from indexers.base.tasks import Task, stream_tasks
 from indexers.contract import Pixels
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def outcomes(
         def runs_of(step: int) -> list[tuple["Picks", T | DataError]]:
             return list(sound_runs(engine.parts.order.picks(0, step), work, skip=engine.parts.on_error != "raise"))
 
-        for runs in in_threads(runs_of, range(len(loader)), loader.threads):
+        for runs in stream_tasks([Task(partial(runs_of, step)) for step in range(len(loader))], loader.threads):
             for picks, result in runs:
                 if isinstance(result, DataError):
                     engine.ledger.record({int(picks.indices[0]): result})

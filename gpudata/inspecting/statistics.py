@@ -16,7 +16,7 @@ from gpudata.inspecting.samples import Outcome, outcomes, planes
 from gpudata.ops.base import Op
 from gpudata.ops.values import Normalize
 from indexers.base.arena import Array
-from indexers.index.scanning import Progress
+from indexers.base.tasks import Progress
 
 _FIGURES = 5  # of the deviation, and as many decimals of the mean
 

@@ -18,7 +18,7 @@ from gpudata.loading.epochs import Place
 from indexers.base.arena import Array
 from indexers.base.errors import despite_damage
 from indexers.contract import Pixels
-from indexers.storage.urls import is_url
+from indexers.storage.urls import without_query
 
 VERSION = 1
 _PROBES, _MOST_READ = 32, 4096
@@ -102,7 +102,7 @@ def _marks(store: Samples, indices: Array) -> Array:
         return indices
     places = store.places(indices)
     firsts = np.flatnonzero(np.append(True, places.paths[1:] != places.paths[:-1]))
-    paths = [path.partition("?")[0] if is_url(path) else path for path in places.paths[firsts]]
+    paths = list(map(without_query, places.paths[firsts]))
     shared = len(os.path.commonprefix(paths))  # noqa: RUF071  # a lone file may be renamed too
     found = SUFFIX.search(paths[0])
     suffix = found[0] if found else ""

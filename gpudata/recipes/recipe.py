@@ -22,7 +22,7 @@ from gpudata.ops.base import Op
 from gpudata.ops.presets import preset
 from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
 from indexers.base.errors import suggestion
-from indexers.storage.urls import guarded, is_url, name_of, path_text, scrub
+from indexers.storage.urls import guarded, local_path, located, scrub
 
 _OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")
@@ -143,9 +143,7 @@ class Config(NamedTuple):
 
 def read_config(path: str | os.PathLike[str]) -> Config:
     """The contents of a config file. Relative paths in it start from its folder."""
-    if is_url(text := path_text(path)):
-        raise ValueError(f"{name_of(text)}: a config file must be local. Download it first")
-    path = Path(text).expanduser()
+    path = local_path(path, "a config file")
     try:
         data = path.read_bytes()
         table = _folded(_parse(data.decode(json.detect_encoding(data))))
@@ -195,9 +193,9 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
         case "source" if isinstance(value, dict):
             return {name: _part(name, part, folder) for name, part in value.items()}
         case "source":
-            return tuple(_located(text, folder) for text in _texts(key, value))
+            return tuple(located(text, folder) for text in _texts(key, value))
         case "index_dir":
-            return _located(_expect(key, value, str), folder)
+            return located(_expect(key, value, str), folder)
         case "fields" if isinstance(value, dict):
             return {name: parse_field(_feature(name, text)) for name, text in value.items()}
         case "fields":
@@ -223,10 +221,6 @@ def _part(name: str, part: Any, folder: Path) -> Any:
     if isinstance(part, dict):
         return _recipe(_folded(part), folder, _OF_PARTS)
     return _setting("source", part, folder)
-
-
-def _located(text: str, folder: Path) -> str:
-    return text if "://" in text or not text else str(folder / os.path.expanduser(text))
 
 
 def _texts(key: str, value: Any) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""From a source to the files that it names, and whether a set of shards is complete."""
+"""The parts of a source, and whether its sets of files named like `train-00002-of-00008` are complete."""
 
 import os
 import re
@@ -9,37 +9,14 @@ from typing import NamedTuple
 
 from indexers.base.errors import DataError, warn
 from indexers.base.names import is_named_like_picture
-from indexers.storage.listing import files_of, refuse_unfinished
-from indexers.storage.paths import exists
-from indexers.storage.urls import has_query, is_url, path_text, scrub
+from indexers.storage.paths import may_lie_beside
+from indexers.storage.urls import path_text, scrub
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _NAME = re.compile(r"(.*?)([0-9]{1,9})([-_]of[-_]([0-9]{1,9})(?![0-9])[^?]*)")
 _SUBSET_SHARE = 1 / 4  # a part that is no larger was taken on purpose
-_MOST_PROBES, _MOST_REQUESTS = 1000, 4
 _ADVICE = 'Finish the download or copy, or open it with on_error="skip" to go on without the missing shards.'
-
-# From a source to the files that it names.
-
-
-def discover(source: Source, versions: dict[str, tuple[int, int]] | None = None) -> list[str]:
-    """Absolute paths and names of URLs. A list keeps its order, and what a folder or a glob gives is sorted.
-
-    The size and tag of each object are put into `versions`.
-    """
-    parts = parts_of(source)
-    urls = dict.fromkeys(part for part in parts if is_url(part) and not os.path.lexists(part))
-    found = {part: files_of(part) for part in parts if part not in urls}
-    refuse_unfinished({path.rpartition(os.sep)[0] or os.sep for paths in found.values() for path in paths})
-    if urls:
-        from indexers.storage.remote.listing import objects_of
-
-        for url, objects in zip(urls, objects_of(list(urls)), strict=True):
-            found[url] = list(objects)
-            if versions is not None:
-                versions |= objects
-    return [path for part in parts for path in found[part]]
 
 
 def parts_of(source: Source) -> list[str]:
@@ -53,9 +30,6 @@ def parts_of(source: Source) -> list[str]:
     if "" in parts:
         raise ValueError("a source is an empty string: give a file, folder or glob")
     return [path_text(part) for part in parts]
-
-
-# Sets of files named like `train-00002-of-00008`, which say how many they should be.
 
 
 class _Set(NamedTuple):
@@ -73,7 +47,7 @@ def missing_shards(paths: Sequence[str], skip_bad: bool) -> list[DataError]:
     """
     damage = []
     for names, shards in _sets(paths):
-        if len(shards) >= names.total or _has_others_on_disk(names, shards):
+        if len(shards) >= names.total or may_lie_beside(shards[min(shards)], _absent(names, shards)):
             continue
         count = f"{len(shards):,} of {names.total:,} shards"
         if len(shards) <= names.total * _SUBSET_SHARE:
@@ -109,11 +83,3 @@ def _absent(names: _Set, shards: dict[int, str]) -> Iterator[str]:
     for number in range(first, last + 1):
         if number not in shards:
             yield f"{folder}{os.sep}{names.before}{number:0{width}}{names.after}"
-
-
-def _has_others_on_disk(names: _Set, shards: dict[int, str]) -> bool:
-    path = shards[min(shards)]
-    if is_url(path) and has_query(path):  # the others would need signatures of their own
-        return True
-    most = _MOST_REQUESTS if is_url(path) else _MOST_PROBES
-    return any(map(exists, islice(_absent(names, shards), most)))

@@ -15,6 +15,7 @@ from typing import BinaryIO, NamedTuple
 
 from indexers.base import limits
 from indexers.base.errors import DataError, Unavailable, is_shortage
+from indexers.base.tasks import is_abandoned
 from indexers.storage.cache import Upkeep, digest, draft, remove_abandoned_drafts
 from indexers.storage.compression import BrokenStream, expand
 from indexers.storage.files import File, Stamp, unreadable
@@ -57,7 +58,6 @@ class Copies:
         self._others: dict[Path, int] | None = None  # listed when a copy is made, oldest last
         self._own_bytes = self._others_bytes = 0
         self._lock = threading.Lock()
-        self._cancelled = False
 
     def find(self, path: str, stamp: Stamp) -> Copy | None:
         """The file's whole and untouched copy, if there is one."""
@@ -99,10 +99,6 @@ class Copies:
             cause = f"cannot be expanded into {self._home}: {error.strerror}"
             raise NoRoom(cause, path=file.path, advice=advice) from error
         return Copy(str(target), status.st_size, status.st_mtime_ns, damage)
-
-    def cancel(self) -> None:
-        """End the calls of `make` in other threads with a CancelledError."""
-        self._cancelled = True
 
     def _place(self, made: Path, target: Path, source: str, stamp: Stamp) -> Path:
         """Put a new copy in place of the file's former one, and give the path of the one that stays."""
@@ -189,7 +185,7 @@ class Copies:
     def _write(self, file: File, compression: str, out: BinaryIO, target: Path) -> None:
         file.will_read_through()
         for piece in expand(file, compression):
-            if self._cancelled:
+            if is_abandoned():
                 raise CancelledError
             self._count(target, out.tell() + len(piece))
             try:

@@ -1,47 +1,47 @@
 """The `.idx` files that other loaders, such as DALI, want beside shards."""
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
+
+from crc32c import crc32c
 
 from indexers.formats.registry import FORMATS
 from indexers.index.indexing import Indexed
-from indexers.storage.cache import draft
-from indexers.storage.paths import absolute
+from indexers.storage.folder import Folder
+from indexers.storage.paths import folder_at
 
 
-def write_idx(source: Indexed, folder: str | os.PathLike[str]) -> list[Path]:
-    """Write `<shard name>.idx` for each shard. Nothing is written unless all of them can have one."""
-    contents = _contents(source, os.fspath(folder))
-    for target, lines in contents.items():
-        with draft(Path(target)) as (out, partial):
-            out.writelines(lines)
-            out.flush()
-            partial.replace(target)
-    return list(map(Path, contents))
+def write_idx(source: Indexed, place: Folder | str | os.PathLike[str]) -> list[str]:
+    """Write `<shard name>.idx` for each shard, and give their paths. Nothing is written unless all can have one."""
+    folder = folder_at(place)
+    shards = _shards_by_idx(source, folder)
+    folder.map(lambda name: folder.write(name, source.format.idx_lines(source.table, shards[name])), shards)
+    return list(map(folder.path, shards))
 
 
-def upload_idx(source: Indexed, url: str) -> list[str]:
-    """The same for a folder in a store."""
-    from indexers.storage.remote import objects
-    from indexers.storage.remote.requests import in_threads
+def foreign_idx(source: Indexed, folder: Folder) -> str | None:
+    """The path of a file with other contents that `write_idx` would replace, if there is one."""
+    shards = _shards_by_idx(source, folder)
+    for name in folder.taken(shards):
+        crc = 0
+        for lines in source.format.idx_lines(source.table, shards[name]):
+            crc = crc32c(lines, crc)
+        if folder.checksum(name) != crc:
+            return folder.path(name)
+    return None
 
-    contents = _contents(source, absolute(url))
-    in_threads(lambda target: objects.write(target, b"".join(contents[target])), list(contents))
-    return list(contents)
 
-
-def _contents(source: Indexed, folder: str) -> dict[str, Iterator[bytes]]:
-    table, format = source.table, source.format
-    if not format.has_idx:
+def _shards_by_idx(source: Indexed, folder: Folder) -> dict[str, int]:
+    """The number of each shard, by the name of its file in `folder`."""
+    files = source.table.files
+    if not source.format.has_idx:
         able = " and ".join(name for name, other in FORMATS.items() if other.has_idx)
         raise ValueError(f"only {able} shards have .idx files; leave out --idx")
-    shards: dict[str, str] = {}
-    for path, location in zip(table.files.paths, table.files.locations, strict=True):
+    shards: dict[str, int] = {}
+    for number, (path, location) in enumerate(zip(files.paths, files.locations, strict=True)):
         if location != path:
             raise ValueError(f"{path} is compressed, and an .idx file cannot point into it; decompress it first")
-        target = os.path.join(folder, f"{os.path.basename(path)}.idx")
-        if target in shards:
-            raise ValueError(f"{shards[target]} and {path} would share {target}; give each its own --idx folder")
-        shards[target] = path
-    return {target: format.idx_lines(table, number) for number, target in enumerate(shards)}
+        if (name := f"{os.path.basename(path)}.idx") in shards:
+            other = files.paths[shards[name]]
+            raise ValueError(f"{other} and {path} would share {folder.path(name)}; give each its own --idx folder")
+        shards[name] = number
+    return shards

@@ -13,27 +13,17 @@ import numpy as np
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable, warn
-from indexers.base.tasks import brief_after_interrupt, tidy_on_sigterm
+from indexers.base.tasks import Progress, brief_after_interrupt, tidy_on_sigterm
 from indexers.contract import Catalog, Options, Table
 from indexers.formats import registry
 from indexers.formats.base import Format
 from indexers.index import packs
-from indexers.index.cache import Home, Store, cache_folder, distinct, release_indexes, store_at
+from indexers.index.cache import Home, Store, cache_folder, distinct, release_indexes
 from indexers.index.expansion import Copies
-from indexers.index.scanning import (
-    Findings,
-    Marks,
-    Progress,
-    Scanner,
-    format_of,
-    is_of_version_1,
-    judge_damage,
-    stamp_of,
-)
+from indexers.index.scanning import Findings, Marks, Scanner, format_of, is_of_version_1, judge_damage
 from indexers.index.seek_points import SeekPoints, find_seek_points
 from indexers.storage.files import Stamp
-from indexers.storage.paths import file_set
-from indexers.storage.urls import urls_among
+from indexers.storage.paths import file_set, stamps_of
 
 _SAVE_SECONDS = 30  # what a kill can cost
 _TICK_NS = 10**7
@@ -79,9 +69,9 @@ class Indexed:
     def versions(self) -> Iterator[str]:
         """A text for each file as it is now, which changes with any write to it. A lost file is a DataError."""
         for files in self.table.file_sets():
-            now = _stamps(list(files.paths), {}, findings := Findings())
-            if findings.damage:
-                raise next(iter(findings.damage.values()))[0]
+            now, errors = stamps_of(files.paths, {})
+            if errors:
+                raise next(iter(errors.values()))
             for path, location in zip(files.paths, files.locations, strict=True):
                 # An expanded copy keeps what the file held at opening, whatever has become of the file.
                 yield f"{path} {tuple(now[path])} {'' if location == path else _name(location)}"
@@ -89,13 +79,13 @@ class Indexed:
 
 @dataclass(frozen=True)
 class Means:
-    """How a source is indexed and read. `versions` has what finding the objects has shown of them."""
+    """How a source is indexed and read. `listed` has the stamps that finding the objects has shown."""
 
     home: Home
     progress: Progress
     executor: Executor | None
     disk_cache: int
-    versions: dict[str, tuple[int, int]] = field(default_factory=dict)
+    listed: dict[str, Stamp] = field(default_factory=dict)
 
 
 def index_files(paths: list[str], options: Options, means: Means) -> Indexed:
@@ -103,7 +93,7 @@ def index_files(paths: list[str], options: Options, means: Means) -> Indexed:
     try:
         return _open(paths, options, means, trusting=True)
     except _WrongIndex:
-        store_at(means.home).forget(_by_folder(paths))
+        Store(means.home).forget(_by_folder(paths))
         return _open(paths, options, means, trusting=False)
     finally:
         release_indexes(len(paths))
@@ -115,10 +105,11 @@ class _WrongIndex(Exception):
 
 def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> Indexed:
     home = means.home
-    store, copies, findings = store_at(home), Copies(cache_folder(home)), Findings()
+    store, copies, findings = Store(home), Copies(cache_folder(home)), Findings()
 
     def unknown_among(paths: list[str]) -> dict[str, Stamp]:
-        stamps = _stamps(paths, means.versions, findings)
+        stamps, errors = stamps_of(paths, means.listed)
+        findings.damage |= {path: (error,) for path, error in errors.items()}
         return _recall(stamps, store, copies, findings) if trusting else stamps
 
     unknown = unknown_among(paths)
@@ -227,28 +218,6 @@ def _name(path: str) -> str:
     return path.rpartition(os.sep)[2]  # several times as fast as os.path, for a million files
 
 
-def _stamps(paths: list[str], versions: dict[str, tuple[int, int]], findings: Findings) -> dict[str, Stamp]:
-    """A file that has none is damage."""
-    missing: dict[str, DataError] = {}
-    if unlisted := [path for path in urls_among(paths) if path not in versions]:
-        from indexers.storage.remote.listing import versions_of
-
-        for path, version in versions_of(unlisted).items():
-            if isinstance(version, DataError):
-                missing[path] = version
-            else:
-                versions[path] = version
-    stamps = {}
-    for path in paths:
-        try:
-            if path in missing:
-                raise missing[path]
-            stamps[path] = Stamp(*versions[path], 0) if path in versions else stamp_of(path)
-        except DataError as error:
-            findings.damage[path] = (error,)
-    return stamps
-
-
 def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Findings) -> dict[str, Stamp]:
     """Add what the store knows of these files to the findings, and give the stamps of the rest."""
     unknown, folders = {}, _by_folder(stamps)
@@ -267,13 +236,13 @@ def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Fi
 
 
 def _save(paths: Iterable[str], findings: Findings, home: Home) -> str | None:
-    """Gives the reason if it fails. Damaged files are not stored, so that every run sees their damage."""
+    """Store entries, and give the reason if that fails. Damaged files are left out, so that every run sees them."""
     sound = _by_folder(path for path in paths if path in findings.entries and path not in findings.damage)
     for folder, inside in sound.items():
         packs.keep_as_private_as(inside, home, folder)
     try:
         entries = {folder: {_name(path): findings.entries[path] for path in inside} for folder, inside in sound.items()}
-        store_at(home).add_all(entries)
+        Store(home).add_all(entries)
     except OSError as error:
         return error.strerror or str(error)
     except Unavailable as error:

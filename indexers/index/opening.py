@@ -13,12 +13,13 @@ import numpy as np
 from indexers.base import limits
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable
+from indexers.base.tasks import Progress
 from indexers.codecs.pictures.headers import as_decoded_now
 from indexers.contract import Options, Table
 from indexers.formats.registry import FORMATS, chosen_files, is_named_like_data
 from indexers.formats.writers import ShardWriter, StackWriter
 from indexers.index.cache import index_home
-from indexers.index.discovery import Source, discover, missing_shards, parts_of
+from indexers.index.discovery import Source, missing_shards, parts_of
 from indexers.index.exports.manifest import (
     EXPORT_AGAIN,
     MANIFEST,
@@ -33,11 +34,10 @@ from indexers.index.exports.manifest import (
 )
 from indexers.index.exports.tables import FolderTable, PackedTable, SideHeaders, SideRecords
 from indexers.index.indexing import Indexed, Means, index_files
-from indexers.index.scanning import Progress
 from indexers.index.seek_points import SeekPoints, find_seek_points
-from indexers.storage.listing import MARKER, Unfinished, holding, refuse_unfinished
-from indexers.storage.paths import absolute, open_whole
-from indexers.storage.urls import below, has_query, is_url, urls_among
+from indexers.storage.listing import MARKER, Unfinished, exports_among, holding, refuse_unfinished
+from indexers.storage.paths import absolute, find_files, open_whole
+from indexers.storage.urls import below
 
 Index = Callable[[list[str], Options], Indexed]
 
@@ -59,7 +59,7 @@ def open_table(
     means = Means(index_home(index_dir), progress, executor, limits.disk_cache_bytes(disk_cache))
     indexed = _open_export(origins, options, partial(index_files, means=means), executor)
     if indexed is None:
-        paths = chosen_files(discover(parts, means.versions), options)
+        paths = chosen_files(find_files(parts, means.listed), options)
         alone = len(paths) == 1 and absolute(paths[0]) == origins[0]  # a shard that is named is wanted by itself
         missing = [] if alone else missing_shards(paths, options.skip_bad)
         indexed = index_files(paths, replace(options, origins=origins), means)
@@ -70,7 +70,7 @@ def open_table(
 def _open_export(origins: Sequence[str], options: Options, index: Index, executor: Executor | None) -> Indexed | None:
     """The export that a source names. None if its files are to be opened like any others."""
     try:
-        folders = _exports_among(origins)
+        folders = exports_among(origins, MANIFEST, is_named_like_data)
         refuse_unfinished(folders)
     except Unfinished:
         if len(origins) > 1 or not (folders := _replacements_in(origins[0])):
@@ -94,20 +94,6 @@ def _replacements_in(folder: str) -> list[str]:
         if fingerprint := replacement_in(marker.read()):
             return holding([f"{folder.rstrip('/')}/{replacement_folder(fingerprint)}"], MANIFEST)
     return []
-
-
-def _exports_among(origins: Sequence[str]) -> list[str]:
-    urls = [url for url in urls_among(origins) if not has_query(url)]
-    globbed = [url.partition("*")[0].rpartition("/")[0] for url in urls if "*" in url]
-    # Each URL in a long list of files would cost a request.
-    asked = dict.fromkeys(url for url in urls if "*" not in url and not (len(origins) > 1 and is_named_like_data(url)))
-    try:
-        refuse_unfinished([*globbed, *asked])  # before a listing too: an export that ends during it would be cut short
-        return holding([origin for origin in origins if origin in asked or not is_url(origin)], MANIFEST)
-    except Unavailable as error:  # these are the first requests, and the user never named the manifest
-        server = "/".join((error.path or "").split("/")[:3])
-        error.path = error.path and next((url for url in urls if url.startswith(server)), error.path)
-        raise
 
 
 def _opened(folder: str, manifest: Manifest, options: Options, index: Index, executor: Executor | None) -> Indexed:

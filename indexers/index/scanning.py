@@ -1,42 +1,36 @@
 """Scanning files of any format, and what the scans of a source come to: its format and its damage."""
 
-import errno
 import os
-import stat
-import threading
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future, as_completed
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable, warn
 from indexers.base.names import is_side_file
-from indexers.base.tasks import abandoned_on
+from indexers.base.tasks import Progress, Task, core_count, is_abandoned, run_tasks
 from indexers.contract import Options, Scan
 from indexers.formats import registry
 from indexers.formats.base import Format
 from indexers.index.cache import Entry, Kind, scan_checksum
 from indexers.index.expansion import Copies, Copy
-from indexers.storage import urls
 from indexers.storage.compression import compression_of, expanded_head
-from indexers.storage.files import File, Stamp, unreadable
+from indexers.storage.files import File, Stamp
+from indexers.storage.paths import any_remote, is_gone, open_file
+from indexers.storage.urls import addresses, adopt
 
 PIECE_BYTES = 2**14
 _LARGE_BYTES = 2**18  # below this, further reads would slow the scan of a folder on a network disk
 
 _TASK_FILES, _TASK_BYTES = 256, 2**24  # a task for each small file would cost more than its scan
 _MOST_THREADS = 16
-MOST_WAITING_THREADS = 64  # for small objects, which take a round trip each
-
-T = TypeVar("T")
-Progress = Callable[[int, int], None]
+_MOST_WAITING_THREADS = 64  # for small objects, which take a round trip each
 
 
 def mark_of(file: File, head: bytes, kind: Kind, numbers: Array) -> int:
@@ -86,90 +80,55 @@ class Findings:
     damage: dict[str, tuple[DataError, ...]] = field(default_factory=dict)
 
 
-def thread_count() -> int:
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, _MOST_THREADS)
-
-
-def stamp_of(path: str) -> Stamp:
-    try:
-        status = os.stat(path)
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ELOOP) and os.path.islink(path):
-            cause = f"this link to {os.readlink(path)} leads nowhere"
-            raise DataError(cause, path=path, advice="Restore its target, or remove the link.") from error
-        raise unreadable(path, error) from error
-    if not stat.S_ISREG(status.st_mode):
-        raise DataError("this is a pipe or a device, which cannot be indexed", path=path, advice="Save it to a file.")
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
 class Scanner:
+    """Adds files to the findings. Without `salvage`, the error of the first file that has one is raised."""
+
     def __init__(self, findings: Findings, copies: Copies, salvage: bool) -> None:
         self._findings, self._copies, self._salvage = findings, copies, salvage
-        self._stop = threading.Event()
 
     def scan_all(self, stamps: dict[str, Stamp], progress: Progress) -> None:
-        """Add the files to the findings. Without `salvage`, raise the first file's error among those that have one."""
-        done, total = 0, sum(stamp.size for stamp in stamps.values())
-        progress(done, total)
-        threads = thread_count()
-        if any(map(urls.is_url, stamps)):  # a shard that is streamed holds two large pieces
-            threads = MOST_WAITING_THREADS if total < _TASK_BYTES * len(stamps) else _MOST_THREADS
-        pool = ThreadPoolExecutor(threads, "gpudata-index")
-        try:
-            for nbytes in as_they_end([pool.submit(self._scan_some, task) for task in _tasks(stamps, threads)]):
-                done += nbytes
-                progress(done, total)
-        finally:
-            self._stop.set()
-            self._copies.cancel()
-            pool.shutdown(cancel_futures=True)
+        """Scan files on threads of this process."""
+        threads = min(core_count(), _MOST_THREADS)
+        if any_remote(stamps):  # a shard that is streamed holds two large pieces
+            are_small = sum(stamp.size for stamp in stamps.values()) < _TASK_BYTES * len(stamps)
+            threads = _MOST_WAITING_THREADS if are_small else _MOST_THREADS
+        tasks = [Task(partial(self._scan_some, files), nbytes) for files, nbytes in _batches(stamps, threads)]
+        run_tasks(tasks, threads, progress)
 
     def scan_through(self, executor: Executor, stamps: dict[str, Stamp], cache: Path, progress: Progress) -> None:
-        """The same by another's workers. A compressed file is left out if its expanded copy did not land here."""
-        done, total = 0, sum(stamp.size for stamp in stamps.values())
-        progress(done, total)
-        futures: list[Future[Findings]] = []
-        try:
-            for files in _tasks(stamps, MOST_WAITING_THREADS):
-                futures.append(executor.submit(_Task(files, cache, self._salvage)))
-            for found in as_they_end(futures):
-                for path in found.entries.keys() | found.damage.keys():
-                    self._adopt(found, path)
-                    done += stamps[path].size
-                progress(done, total)
-        finally:
-            for future in futures:
-                future.cancel()
+        """Scan files on an executor's workers. A compressed file is left out if its expanded copy did not land here."""
+        tasks = [
+            Task(partial(_scan_elsewhere, files, addresses(files), cache, self._salvage), nbytes)
+            for files, nbytes in _batches(stamps, _MOST_WAITING_THREADS)
+        ]
+        run_tasks(tasks, executor, progress, self._adopt)
 
-    def _adopt(self, found: Findings, path: str) -> None:
-        if entry := found.entries.get(path):
+    def _adopt(self, found: Findings) -> None:
+        for path, entry in found.entries.items():
             if entry.kind.compressed:
                 if not (copy := self._copies.find(path, entry.stamp)):
-                    return
+                    found.damage.pop(path, None)
+                    continue
                 self._findings.copies[path] = copy
             self._findings.entries[path] = entry
-        if path in found.damage:
-            self._findings.damage[path] = found.damage[path]
+        self._findings.damage |= found.damage
 
-    def _scan_some(self, task: list[tuple[str, Stamp]]) -> int:
+    def _scan_some(self, stamps: dict[str, Stamp]) -> None:
         kind = None
-        with abandoned_on(self._stop):
-            for path, stamp in task:
-                if self._stop.is_set():
-                    break
-                try:
-                    kind = self._scan(path, stamp, kind)
-                except DataError as error:
-                    skipped = self._salvage or isinstance(error, registry.UnknownContent)
-                    if isinstance(error, Unavailable) or not skipped:
-                        raise
-                    self._findings.damage[path] = (error.with_traceback(None),)
-        return sum(stamp.size for _, stamp in task)
+        for path, stamp in stamps.items():
+            if is_abandoned():
+                break
+            try:
+                kind = self._scan(path, stamp, kind)
+            except DataError as error:
+                skipped = self._salvage or isinstance(error, registry.UnknownContent)
+                if isinstance(error, Unavailable) or not skipped:
+                    raise
+                self._findings.damage[path] = (error.with_traceback(None),)
 
     def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
-        with _opened(path, path, stamp.size, stamp.mtime_ns) as file:
-            head = file.read(0, registry.HEAD_BYTES if urls.is_url(path) else PIECE_BYTES)
+        with open_file(path, path, stamp.size, stamp.mtime_ns) as file:
+            head = file.read(0, registry.HEAD_BYTES if file.remote else PIECE_BYTES)
             format, compression = self._identify(file, head[: registry.HEAD_BYTES])
             if compression:
                 scan = self._scan_expanded(file, stamp, format, compression)
@@ -178,7 +137,7 @@ class Scanner:
             kind, numbers = Kind(format.name, compression is not None, scan.layout), np.asarray(scan.numbers, np.int64)
             kind = previous if previous and previous.equals(kind) else kind
             # An object has its ETag instead, and a compressed file is not read again.
-            mark = 0 if compression or urls.is_url(path) else mark_of(file, head, kind, numbers)
+            mark = 0 if compression or file.remote else mark_of(file, head, kind, numbers)
         if scan.damage:
             self._findings.damage[path] = scan.damage
         self._findings.entries[path] = Entry(stamp, kind, numbers, mark)
@@ -206,7 +165,7 @@ class Scanner:
         copy = self._copies.find(file.path, stamp) or self._copies.make(
             file, stamp, compression, salvage=self._salvage, unchecked_too=format.checks_records
         )
-        with _opened(file.path, copy.location, copy.size, copy.mtime_ns) as expanded:
+        with open_file(file.path, copy.location, copy.size, copy.mtime_ns) as expanded:
             try:
                 scan = format.scan(expanded, self._salvage)
             except DataError as error:
@@ -215,66 +174,41 @@ class Scanner:
         return replace(scan, damage=copy.damage + scan.damage)
 
 
-class _Task:
-    """Files for a worker to scan. It has no repr of its own, since executors log those and it holds credentials."""
-
-    def __init__(self, files: list[tuple[str, Stamp]], cache: Path, salvage: bool) -> None:
-        self._files, self._cache, self._salvage = files, cache, salvage
-        self._addresses = urls.addresses(path for path, _ in files)
-
-    def __call__(self) -> Findings:
-        urls.adopt(self._addresses)
-        for path in (path for path, _ in self._files if not (urls.is_url(path) or os.path.exists(path))):
-            advice = "Every worker needs the same files under the same paths."
-            raise Unavailable(f"the worker on {os.uname().nodename} cannot see this file", path=path, advice=advice)
-        Scanner(found := Findings(), Copies(self._cache), self._salvage)._scan_some(self._files)
-        return Findings(found.entries, damage=found.damage)
+def _scan_elsewhere(stamps: dict[str, Stamp], given: dict[str, str], cache: Path, salvage: bool) -> Findings:
+    """What a worker finds of some files. `given` has the credentials for them."""
+    adopt(given)
+    if unseen := next(filter(is_gone, stamps), None):
+        advice = "Every worker needs the same files under the same paths."
+        raise Unavailable(f"the worker on {os.uname().nodename} cannot see this file", path=unseen, advice=advice)
+    Scanner(found := Findings(), Copies(cache), salvage)._scan_some(stamps)
+    return Findings(found.entries, damage=found.damage)
 
 
-def as_they_end(futures: list[Future[T]]) -> Iterator[T]:
+def _batches(stamps: dict[str, Stamp], workers: int) -> Iterator[tuple[dict[str, Stamp], int]]:
+    """The files of each task, with their bytes."""
+    batch: dict[str, Stamp] = {}
+    nbytes, most_files = 0, min(_TASK_FILES, 1 + len(stamps) // (4 * workers))
+    for path, stamp in stamps.items():
+        batch[path] = stamp
+        nbytes += stamp.size
+        if len(batch) == most_files or nbytes >= _TASK_BYTES:
+            yield batch, nbytes
+            batch, nbytes = {}, 0
+    if batch:
+        yield batch, nbytes
+
+
+def thread_count() -> int:
+    return min(core_count(), _MOST_THREADS)
+
+
+def as_they_end(futures: list[Future[int]]) -> Iterator[int]:
     """The results. If any fail, the error is that of the first in the list."""
     for future in as_completed(futures):
         if future.exception():
             for earlier in futures:
                 earlier.result()
         yield future.result()
-
-
-def _opened(path: str, location: str, size: int, mtime_ns: int) -> AbstractContextManager[File]:
-    if not urls.is_url(location):
-        return _opened_here(path, location, size, mtime_ns)
-    from indexers.storage.remote.files import opened
-    from indexers.storage.remote.objects import Version
-
-    return opened(location, Version(size, mtime_ns))
-
-
-@contextmanager
-def _opened_here(path: str, location: str, size: int, mtime_ns: int) -> Iterator[File]:
-    try:
-        descriptor = os.open(location, os.O_RDONLY)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    try:
-        yield File(path, size, descriptor)
-        now = os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
-    if (now.st_size, now.st_mtime_ns) != (size, mtime_ns):
-        raise DataError("the file changed while it was indexed", path=path, advice="Wait until it is written.")
-
-
-def _tasks(stamps: dict[str, Stamp], cores: int) -> Iterator[list[tuple[str, Stamp]]]:
-    task: list[tuple[str, Stamp]] = []
-    nbytes, most_files = 0, min(_TASK_FILES, 1 + len(stamps) // (4 * cores))
-    for path, stamp in stamps.items():
-        task.append((path, stamp))
-        nbytes += stamp.size
-        if len(task) == most_files or nbytes >= _TASK_BYTES:
-            yield task
-            task, nbytes = [], 0
-    if task:
-        yield task
 
 
 def format_of(paths: list[str], findings: Findings) -> Format:

@@ -183,7 +183,7 @@ class FileSet:
             self.watch(state[0].copy(), state[1])  # a pickle's buffers may be read-only
 
     def watch(self, ctimes_ns: Array, is_same: Callable[[int, File], bool]) -> None:
-        """Also notice a rewrite that keeps the size and the mtime, in the files whose ctime is not given as 0.
+        """Notice a rewrite that keeps the size and the mtime, in the files whose ctime is not given as 0.
 
         `chmod` and a new link change the ctime too, so `is_same(number, file)` then decides. The files are also
         followed from now on if their folder moves.

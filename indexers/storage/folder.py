@@ -167,7 +167,7 @@ class Folder(ABC):
 
     @abstractmethod
     def stamps_in(self, folders: Sequence[str]) -> list[dict[str, Stamp]]:
-        """For each inner folder, the files directly in it, sorted and named from `root`. A forbidden one has none."""
+        """The files directly in each inner folder, sorted and named from `root`. A forbidden one has none."""
 
     @abstractmethod
     def sizes(self) -> tuple[Callable[[str], int | None], Collection[str] | None]:

@@ -8,13 +8,13 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, Unavailable
 from indexers.base.names import is_side_file, is_side_folder
 from indexers.storage.files import unreadable
-from indexers.storage.urls import WEB, is_url, name_of, parent_of, urls_among
+from indexers.storage.urls import WEB, has_query, is_url, name_of, parent_of, urls_among
 
 MARKER = "gpudata-unfinished.json"
 NEXT = ".gpudata-next"  # where an export is written that is to replace another
@@ -153,6 +153,21 @@ def refuse_unfinished(folders: Iterable[str]) -> None:
             folder = parent_of(folder)
     if marked := holding(list(seen), MARKER):
         raise unfinished(marked[0])
+
+
+def exports_among(sources: Sequence[str], manifest: str, is_named_like_data: Callable[[str], bool]) -> list[str]:
+    """Those of some absolute files, folders and globs that are folders with a manifest of this name."""
+    urls = [url for url in urls_among(sources) if not has_query(url)]
+    globbed = [url.partition("*")[0].rpartition("/")[0] for url in urls if "*" in url]
+    # Each URL in a long list of files would cost a request.
+    asked = dict.fromkeys(url for url in urls if "*" not in url and not (len(sources) > 1 and is_named_like_data(url)))
+    try:
+        refuse_unfinished([*globbed, *asked])  # before a listing too: an export that ends during it would be cut short
+        return holding([source for source in sources if source in asked or not is_url(source)], manifest)
+    except Unavailable as error:  # these are the first requests, and the user never named the manifest
+        server = "/".join((error.path or "").split("/")[:3])
+        error.path = error.path and next((url for url in urls if url.startswith(server)), error.path)
+        raise
 
 
 def holding(folders: Sequence[str], name: str) -> list[str]:

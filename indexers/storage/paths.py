@@ -4,7 +4,7 @@ import errno
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
@@ -16,9 +16,10 @@ from indexers.base.limits import HEADER_BYTES, Limit
 from indexers.storage.files import File, FileSet, Stamp, open_local, stamp_of, unreadable
 from indexers.storage.folder import Folder, LocalFolder
 from indexers.storage.listing import files_of, refuse_unfinished
-from indexers.storage.urls import WEB, is_url, name_of, path_text, remember, urls_among
+from indexers.storage.urls import WEB, has_query, is_url, name_of, path_text, remember, urls_among
 
 _MOST_PROBES, _MOST_REQUESTS = 1000, 4
+_KEPT_BYTES = 2**26
 _PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)  # some servers answer anything with one
 
 
@@ -105,6 +106,23 @@ def open_whole(path: str) -> BinaryIO:
     return io.BytesIO(data)
 
 
+class RecentFiles:
+    """Small files that are opened again and again. The last objects are kept, so that each is not a request."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, bytes] = {}
+
+    def open(self, path: str) -> BinaryIO:
+        if not is_url(path):
+            return open_whole(path)
+        if (data := self._kept.get(path)) is None:
+            data, kept = open_whole(path).read(), list(self._kept.items())
+            while kept and sum(len(other) for _, other in kept) > _KEPT_BYTES:
+                del kept[0]
+            self._kept = dict([*kept, (path, data)])
+        return io.BytesIO(data)
+
+
 def read_small(paths: Sequence[str], limit: Limit | None = None) -> list[bytes | None]:
     """The bytes of each file, or None for one that is absent. A store may say that by refusing the request."""
     fetched: dict[str, bytes | None] = {}
@@ -125,10 +143,16 @@ def is_gone(path: str) -> bool:
     return not (is_url(path) or os.path.exists(path))
 
 
-def any_exists(paths: Iterable[str]) -> bool:
-    """Whether one of the first of these files exists. Of objects, only a few are asked for."""
-    paths = list(islice(paths, _MOST_PROBES))
-    return any(map(exists, paths[:_MOST_REQUESTS] if any_remote(paths[:1]) else paths))
+def may_lie_beside(path: str, others: Iterable[str]) -> bool:
+    """Whether one of the first of some other files lies beside a file, or that cannot be told."""
+    if has_query(path):  # the others would need signatures of their own
+        return True
+    return any(map(exists, islice(others, _MOST_REQUESTS if is_url(path) else _MOST_PROBES)))
+
+
+def worth_a_look(path: str, is_unlikely: Callable[[str], bool]) -> bool:
+    """Whether to look for side files near a file: always on a disk, but not in a store if it `is_unlikely` to pay."""
+    return not (is_url(path) and is_unlikely(path))
 
 
 def absolute(path: str) -> str:
@@ -215,7 +239,7 @@ def _read(path: str, limit: Limit | None) -> bytes | None:
         if limit:
             limit.check(os.stat(path).st_size, path=path)
         return Path(path).read_bytes()
-    except FileNotFoundError:
+    except (FileNotFoundError, UnicodeEncodeError):
         return None
     except OSError as error:
         if error.errno == errno.ENAMETOOLONG:

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -54,6 +55,23 @@ def path_text(path: str | os.PathLike[str]) -> str:
             f"starts with {start[1]}//, and not as a pathlib.Path, which drops one of the slashes"
         )
     return text
+
+
+def local_path(path: str | os.PathLike[str], what: str) -> Path:
+    """The path of something that must lie on this machine, such as "a config file". A URL is a ValueError."""
+    if is_url(text := path_text(path)):
+        raise ValueError(f"{name_of(text)}: {what} must be local. Download it first")
+    return Path(text).expanduser()
+
+
+def located(text: str, folder: Path) -> str:
+    """A source as it is meant in a file in `folder`, from which a relative path starts."""
+    return text if "://" in text or not text else str(folder / os.path.expanduser(text))
+
+
+def without_query(path: str) -> str:
+    """A URL up to its query, or a local path as it is."""
+    return path.partition("?")[0] if is_url(path) else path
 
 
 def urls_among(paths: Iterable[str]) -> list[str]:

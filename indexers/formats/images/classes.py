@@ -12,7 +12,7 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError, suggestion, warn
 from indexers.base.names import is_named_like_picture, is_side_file, is_side_folder, split_of, splits_among, splits_with
 from indexers.storage.paths import absolute, entries_in
-from indexers.storage.urls import inside, is_url
+from indexers.storage.urls import depth_of, inside
 
 _SPLIT_LEVELS = 2  # how far above the classes a split may be, as in train/images/cat
 _DEEPEST = 4  # levels under a class folder that are searched for a picture
@@ -116,10 +116,10 @@ def _takes_every_class(origins: Sequence[str], home: str) -> bool:
 def _splits_beside(home: str) -> dict[str, str]:
     """The folder of classes in each split with the split's role, if `home` is that of one. It is among them."""
     parts = home.split(os.sep)
-    for level in range(len(parts) - 1, max(len(parts) - 1 - _SPLIT_LEVELS, 2 if is_url(home) else 0), -1):
+    for level in range(len(parts) - 1, len(parts) - 1 - min(_SPLIT_LEVELS, depth_of(home)), -1):
         if split_of(own := parts[level]):
             above = os.sep.join(parts[:level])
-            entries = entries_in(inside(home, above) if is_url(home) else above)
+            entries = entries_in(inside(home, above))
             if roles := splits_with(own, (name for name, is_folder in entries if is_folder)):
                 # An archive often unpacks to a folder inside one of the same name, as in seg_test/seg_test.
                 return {

@@ -16,7 +16,6 @@ from indexers.formats.tfrecord import examples
 from indexers.formats.tfrecord.schema import BYTE_STRINGS, Shape, Spec
 from indexers.formats.tfrecord.tfds import ADVICE, INFO, parse_json
 from indexers.storage.paths import exists, read_texts
-from indexers.storage.urls import is_url
 
 Node = dict[str, Any]
 
@@ -44,7 +43,11 @@ _KIND_OF_CLASS = {name: kind for kind, names in _KINDS.items() for name in names
 
 
 class Declaration(NamedTuple):
-    """path: the keys that lead to the feature. encoding: "none", "bytes", "zlib" or "picture"."""
+    """A feature as TFDS declares it.
+
+    path: the keys that lead to it.
+    encoding: "none", "bytes", "zlib" or "picture".
+    """
 
     path: tuple[str, ...]
     dtype: np.dtype[Any]
@@ -129,15 +132,12 @@ def with_declarations(specs: dict[str, Spec], paths: Sequence[str]) -> dict[str,
 
 
 def _class_names(folder: str, features: dict[str, Declaration | None]) -> dict[str, tuple[str, ...]]:
-    """Without a declaration, a slash in a name may be of nesting or of the key itself."""
+    """The names of each feature's classes. Without a declaration, a slash may be of nesting or of the key itself."""
     files = [
         (name, f"{stem}.labels.txt")
         for name, declared in features.items()
         for stem in ([declared.file_stem] if declared else dict.fromkeys(name.replace("/", sign) for sign in ".-"))
     ]
-    if not is_url(folder):  # a feature's name may be one that no file can have
-        side_files = set(os.listdir(folder or os.curdir))
-        files = [(name, file) for name, file in files if file in side_files]
     texts = read_texts([os.path.join(folder, file) for _, file in files])
     return {
         name: tuple(line.strip() for line in text.split("\n") if line.strip())

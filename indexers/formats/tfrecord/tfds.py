@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from indexers.base.errors import DataError, suggestion, warn
-from indexers.storage.paths import read_texts
-from indexers.storage.urls import is_url
+from indexers.storage.paths import read_texts, worth_a_look
 
 INFO = "dataset_info.json"
 ADVICE = "Prepare the dataset again, or move this file away to read the shards as plain TFRecord."
@@ -24,7 +23,7 @@ def files_of_split(paths: list[str], split: str | None, is_foreign: Callable[[st
     """
     examples = {_folder_of(path): path for path in paths}
     # In a store, each of a thousand class folders would cost a request.
-    folders = [folder for folder, path in examples.items() if not (is_url(path) and is_foreign(path))]
+    folders = [folder for folder, path in examples.items() if worth_a_look(path, is_foreign)]
     by_split: dict[str, list[str]] = {}
     lengths = None
     for number, description, _ in _shards(paths, folders):
@@ -65,7 +64,7 @@ def _folder_of(path: str) -> str:
 
 
 def _shards(paths: Sequence[str], folders: list[str]) -> Iterator[tuple[int, dict[str, Any], re.Match[str]]]:
-    """For each TFDS shard in `folders`: its place in `paths`, its split's description, and the match of its name."""
+    """The TFDS shards in `folders`, each with its place in `paths`, its split and the match of its name."""
     splits = {
         folder: [(split, _name_pattern(split)) for split in _splits_in(parse_json(text, folder + INFO))]
         for folder, text in zip(folders, read_texts([folder + INFO for folder in folders]), strict=True)

@@ -1,7 +1,6 @@
 """An export's fields, headers and further values as one table."""
 
 import functools
-import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,10 +17,8 @@ from indexers.contract import Arrays, Blobs, Column, Feature, Pixels, Stored, Ta
 from indexers.formats.writers import RECORD, StoredField
 from indexers.index.exports.manifest import EXPORT_AGAIN, understood
 from indexers.storage.files import FileSet
-from indexers.storage.paths import open_whole
-from indexers.storage.urls import is_url
+from indexers.storage.paths import RecentFiles
 
-_KEPT_BYTES = 2**26
 _TEXT = Feature("value", np.dtype(object), ())
 
 NO_AXIS = -1  # pads the shapes of samples with fewer axes than others
@@ -48,7 +45,7 @@ class SideHeaders:
     positions: Array | None = None
     _keywords: dict[str, tuple[Feature, Array] | None] = field(default_factory=dict)
     _line_starts: dict[int, Array] = field(default_factory=dict)
-    _kept: dict[str, bytes] = field(default_factory=dict)
+    _files: RecentFiles = field(default_factory=RecentFiles)
 
     def feature(self, name: str) -> Feature | None:
         if (found := header_feature(name, self.fields)) is None:
@@ -75,22 +72,11 @@ class SideHeaders:
     def _text(self, owner: str, line: int) -> str:
         number = int(self.first_lines.searchsorted(line, "right")) - 1
         path, place = self.paths[number], line - self.first_lines[number]
-        with understood(path), io.BytesIO(self._fetched(path)) if is_url(path) else open(path, "rb") as file:
+        with understood(path), self._files.open(path) as file:
             if number not in self._line_starts:
                 self._line_starts[number] = np.cumsum([0, *map(len, file)])
             file.seek(self._line_starts[number][place])
             return str(json.loads(file.readline())[owner])
-
-    def _fetched(self, url: str) -> bytes:
-        """The last files that were needed are kept, so that a line does not cost a request."""
-        if (text := self._kept.get(url)) is None:
-            with open_whole(url) as file:
-                text = file.read()
-            kept = list(self._kept.items())
-            while kept and sum(len(other) for _, other in kept) > _KEPT_BYTES:
-                del kept[0]
-            self._kept = dict([*kept, (url, text)])
-        return text
 
 
 # What an export keeps beyond its fields, where its own format has no place for it.

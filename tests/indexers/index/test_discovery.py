@@ -3,7 +3,8 @@ import os
 import pytest
 
 from indexers.base.errors import DataError
-from indexers.index.discovery import discover
+from indexers.index.discovery import parts_of
+from indexers.storage.paths import find_files
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def found(tmp_path, monkeypatch):
         for name in names:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).touch()
-        paths = discover(source)
+        paths = find_files(parts_of(source), {})
         assert all(map(os.path.isabs, paths))
         return [os.path.relpath(path) for path in paths]
 
@@ -82,4 +83,4 @@ def test_nothing_found(found, source, message):
 @pytest.mark.parametrize(("source", "error"), [([], ValueError), ("", ValueError), (3, TypeError), (b"d", TypeError)])
 def test_wrong_calls(source, error):
     with pytest.raises(error, match="source"):
-        discover(source)
+        parts_of(source)

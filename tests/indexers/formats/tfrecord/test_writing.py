@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def test_values_that_an_example_would_change_are_refused(value):
 
 def test_idx_has_the_offset_and_size_of_each_record(tmp_path):
     shards = [write_shard(tmp_path / "a.tfrecord", [b"", b"12345"]), write_shard(tmp_path / "b", [b"1"])]
-    written = write_idx(open_table(shards, Options()), tmp_path / "new" / "folder")
+    written = list(map(Path, write_idx(open_table(shards, Options()), tmp_path / "new" / "folder")))
     assert [path.name for path in written] == ["a.tfrecord.idx", "b.idx"]
     assert [path.read_bytes() for path in written] == [b"0 16\n16 21\n", b"0 17\n"]
     assert sorted(written[0].parent.iterdir()) == written
