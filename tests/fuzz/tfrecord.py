@@ -6,6 +6,7 @@ import io
 import json
 import os
 import zlib
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -13,8 +14,9 @@ from PIL import Image
 from indexers.base.errors import DataError
 from indexers.contract import Options
 from indexers.formats import tfrecord
-from indexers.formats.tfrecord import examples as wire
+from indexers.formats.tfrecord import wire
 from indexers.formats.tfrecord.examples import Examples, read_lists
+from indexers.formats.tfrecord.scanning import Survey
 from indexers.formats.tfrecord.tensor import parse_tensor
 from tests.fuzz.driver import Target
 from tests.indexers.formats.tfrecord.shards import catalog_of, dict_node, sequence_node, table_of, tensor_node, values
@@ -110,6 +112,18 @@ def parse_in_memory(data, _folder):
         assert len(lists.values) == lists.counts.sum()
 
 
+def survey_both_ways(data, _folder):
+    """The parser in Python learns what the compiled one does, alone and among other records."""
+    for payloads in ([data], [data, examples()[0], examples()[-1], data]):
+        records = [record(payload) for payload in payloads]
+        framed, bounds = np.frombuffer(bytearray().join(records), np.uint8), np.cumsum([0, *map(len, records)])
+        plain, compiled = Survey(), Survey()
+        with mock.patch.object(wire, "ALLOWANCE", wire.Allowance()):
+            plain.add_large(framed, bounds)
+        compiled.add(framed, bounds)
+        assert plain.schema() == compiled.schema()
+
+
 def tensors():
     arrays = [np.float32(1), np.arange(6).reshape(2, 3), np.zeros((0, 2), np.uint8), np.ones(2, np.complex64)]
     two = field(2, field(2, b"\x08\x02"))
@@ -136,6 +150,7 @@ TARGETS = {
     "framing": Target(shards, read_shard, mend_checksums),
     "example": Target(examples, read_example),
     "wire": Target(examples, parse_in_memory),
+    "survey": Target(examples, survey_both_ways),
     "tensor": Target(tensors, lambda data, _folder: parse_tensor(data)),
     "tfds": Target(descriptions, read_described),
 }

@@ -12,7 +12,7 @@ import numpy as np
 from indexers.base.errors import DataError
 from indexers.base.limits import RECORD_BYTES
 from indexers.contract import Feature
-from indexers.formats.tfrecord import examples
+from indexers.formats.tfrecord import wire
 from indexers.formats.tfrecord.schema import BYTE_STRINGS, Shape, Spec
 from indexers.formats.tfrecord.tfds import ADVICE, INFO, parse_json
 from indexers.storage.paths import exists, read_texts
@@ -154,10 +154,10 @@ def _declared(spec: Spec, declaration: Declaration) -> Spec:
     feature = Feature("value", dtype, shape)
     if shape.count(None) > 1:
         return spec
-    if encoding in ("bytes", "zlib") and spec.kind == examples.BYTES and not dtype.hasobject:
+    if encoding in ("bytes", "zlib") and spec.kind == wire.BYTES and not dtype.hasobject:
         return Spec(spec.key, spec.kind, (None,), feature, "zlib" if encoding == "zlib" else "raw", declared=True)
-    kind = {"O": examples.BYTES, "f": examples.FLOATS}.get(dtype.kind, examples.INTEGERS)
-    if spec.kind not in (kind, examples.NO_KIND) or (dtype.hasobject and len(shape) != 1):
+    kind = {"O": wire.BYTES, "f": wire.FLOATS}.get(dtype.kind, wire.INTEGERS)
+    if spec.kind not in (kind, wire.NO_KIND) or (dtype.hasobject and len(shape) != 1):
         return spec
     return Spec(spec.key, kind, shape, feature, declared=True)
 

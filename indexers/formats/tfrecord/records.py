@@ -10,9 +10,9 @@ from indexers.base.errors import DataError, despite_damage, suggestion, warn
 from indexers.base.limits import RECORD_BYTES, Limit
 from indexers.codecs.pictures.headers import describe_picture
 from indexers.contract import Blame, Blobs, Catalog, Column, Feature, Options, Table
-from indexers.formats.tfrecord import framing
+from indexers.formats.tfrecord import wire
 from indexers.formats.tfrecord.description import with_declarations
-from indexers.formats.tfrecord.examples import Examples
+from indexers.formats.tfrecord.examples import Examples, verdicts_of
 from indexers.formats.tfrecord.scanning import Survey, spread
 from indexers.formats.tfrecord.schema import BYTE_STRINGS, Spec, from_json, specs_of
 from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
@@ -30,9 +30,9 @@ _LONG_SEARCH_BYTES = 2**32  # a search of more is announced, since the name may 
 _FETCH_AGAIN = 'Fetch or write the file again, or give the loader on_error="skip".'
 _STALE = ("the record is not where the index has it", "Delete the index, and open the dataset again.")
 _FAULTS = {
-    framing.BAD_LENGTH: ("the length fails its checksum (CRC)", _FETCH_AGAIN),
-    framing.OTHER_LENGTH: _STALE,
-    framing.BAD_PAYLOAD: ("the payload fails its checksum (CRC)", _FETCH_AGAIN),
+    wire.BAD_LENGTH: ("the length fails its checksum (CRC)", _FETCH_AGAIN),
+    wire.OTHER_LENGTH: _STALE,
+    wire.BAD_PAYLOAD: ("the payload fails its checksum (CRC)", _FETCH_AGAIN),
 }
 
 
@@ -177,7 +177,7 @@ class RecordTable(Table):
     def checked_records(self, indices: Array, arena: Arena) -> tuple[Bytes, Array]:
         """Framed records end to end whose checksums are right, and their bounds."""
         data, bounds = self._fetch(indices, arena)
-        if (verdicts := framing.verdicts_of(data, bounds)).any():
+        if (verdicts := verdicts_of(data, bounds)).any():
             row = int(np.flatnonzero(verdicts)[0])
             raise self.blame(int(indices[row]), *_FAULTS[verdicts[row]])
         return data, bounds

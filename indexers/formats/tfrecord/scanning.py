@@ -1,6 +1,13 @@
-"""Indexing one shard, and learning the schema from its records."""
+"""Indexing one shard, and learning the schema from its records.
+
+The scan's numbers are the offset of each record, then the end of the last. Its layout holds "features" (the schema),
+"sampled" (whether the schema comes from only some records) and "gaps": for each stretch that a salvaging scan left
+out, the count of records before it and the offset at which it starts. A few large records need no compiled code.
+"""
 
 import functools
+import itertools
+import os
 
 import numpy as np
 
@@ -9,31 +16,37 @@ from indexers.base.errors import DataError
 from indexers.base.limits import RECORD_BYTES
 from indexers.codecs.pictures.headers import describe_picture
 from indexers.contract import Scan
-from indexers.formats.tfrecord import examples as wire
-from indexers.formats.tfrecord import framing
-from indexers.formats.tfrecord.examples import Examples, Key, read_lists
+from indexers.formats.tfrecord import wire
+from indexers.formats.tfrecord.examples import Examples, read_lists, verdicts_of
 from indexers.formats.tfrecord.schema import VARIES, Content, Schema, Seen, note, to_json
-from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE, is_header, length_in, true_length
+from indexers.formats.tfrecord.signature import (
+    FOOTER_SIZE,
+    FRAME_SIZE,
+    HEADER_SIZE,
+    is_header,
+    length_in,
+    masked_crc,
+    true_length,
+)
 from indexers.formats.tfrecord.tensor import parse_tensor
+from indexers.formats.tfrecord.wire import Key
 from indexers.storage.files import File
 
-MAX_FEATURES = 2**16  # past this, the keys are data
+_MAX_FEATURES = 2**16  # past this, the keys are data
 _STRINGS_OPENED = 8  # of each feature, to see whether they are pictures or tensors
 
 WINDOW = 2**20
 SMALL_RECORD = 2**13  # up to this mean size, hopping from header to header would save little reading
 
 # The schema comes from the first windows, one in some after those and the last, and a sample of what was hopped over.
-FIRST_WINDOWS, WINDOW_STRIDE = 32, 16
+FIRST_WINDOWS, _WINDOW_STRIDE = 32, 16
 SAMPLE_BYTES = 2**22
 
 _ADVICE = 'Fetch or write the file again, or pass on_error="skip" to use its sound records.'
 
-# Learn the schema from records.
-
 
 class Survey:
-    """Damaged records are passed over here, and named when they are read."""
+    """What some records hold. Damaged ones are passed over here, and named when they are read."""
 
     def __init__(self) -> None:
         self._schema: Schema = {}
@@ -41,14 +54,15 @@ class Survey:
         self._examples = self._others = 0
 
     def schema(self) -> Schema:
-        """Empty unless most records are Examples."""
+        """What was seen of each feature. It is empty unless most records are Examples."""
         if self._others > self._examples:
             return {}
         return {key: seen._replace(content=_verdict(self._contents.get(key, []))) for key, seen in self._schema.items()}
 
     def add(self, data: Bytes, bounds: Array) -> None:
+        """Take in framed records: record r spans `bounds[r]` to `bounds[r + 1]` of `data`."""
         examples = Examples(data, bounds, len(self._schema) + 1)
-        intact = framing.verdicts_of(data, bounds) == framing.SOUND
+        intact = verdicts_of(data, bounds) == wire.SOUND
         sound = intact & ~examples.broken
         self._examples += int(np.count_nonzero(sound))
         self._others += int(np.count_nonzero(intact & examples.broken))
@@ -59,12 +73,35 @@ class Survey:
         if any(key.stepped for key in keys):
             numbers, spans = self._open_steps(data, keys, numbers, spans)
         lists = read_lists(data, spans, wire.NO_KIND)
-        for number, kind, count in _distinct(numbers, lists.kinds, lists.counts):
-            self._note(keys[number], Seen(kind, count, empty=kind != wire.NO_KIND and count == 0))
+        self._note_lists(keys, numbers, lists.kinds, lists.counts)
         self._open_strings(data, keys, numbers, spans, (lists.kinds == wire.BYTES) & (lists.counts == 1))
 
+    def add_large(self, data: Bytes, bounds: Array) -> None:
+        """Do as `add` does, but in Python if the records allow it."""
+        records = [data.data[start:end] for start, end in itertools.pairwise(bounds.tolist())]
+        try:
+            examples = [wire.outline(record[HEADER_SIZE:-FOOTER_SIZE]) for record in records if _is_intact(record)]
+        except wire.Declined:
+            self.add(data, bounds)
+            return
+        self._examples += len(examples)
+        numbers: dict[Key, int] = {}
+        lists = []
+        for key, features in (entry for example in examples for entry in example.items()):
+            if key.stepped:
+                self._note(key, Seen(steps=len(features) or VARIES))
+            lists += [(numbers.setdefault(key, len(numbers)), one.kind, one.length) for one in features]
+        self._note_lists(list(numbers), *np.array(lists, np.int64).reshape(-1, 3).T)
+        for key, features in (entry for example in examples for entry in example.items()):
+            if self._room(key) and features[0].string:
+                self._contents.setdefault(key, []).append(_content(features[0].string.tobytes()))
+
+    def _note_lists(self, keys: list[Key], numbers: Array, kinds: Array, counts: Array) -> None:
+        for number, kind, count in _distinct(numbers, kinds, counts):
+            self._note(keys[number], Seen(kind, count, empty=kind != wire.NO_KIND and count == 0))
+
     def _note(self, key: Key, seen: Seen) -> None:
-        if key in self._schema or len(self._schema) < MAX_FEATURES:
+        if key in self._schema or len(self._schema) < _MAX_FEATURES:
             note(self._schema, key, seen)
 
     def _open_steps(self, data: Bytes, keys: list[Key], numbers: Array, spans: Array) -> tuple[Array, Array]:
@@ -96,6 +133,12 @@ class Survey:
         return _STRINGS_OPENED - len(self._contents.get(key, [])) if wanted else 0
 
 
+def _is_intact(record: memoryview) -> bool:
+    header = record[:HEADER_SIZE].tobytes()
+    framed = is_header(header) and length_in(header) + FRAME_SIZE == len(record)
+    return framed and masked_crc(record[HEADER_SIZE:-FOOTER_SIZE]) == record[-FOOTER_SIZE:]
+
+
 def _distinct(numbers: Array, kinds: Array, counts: Array) -> list[tuple[int, int, int]]:
     """Each (key number, kind, count) that occurs among sound lists; where kinds differ, the commonest comes first."""
     base = int(counts.max(initial=0)) + 1
@@ -115,7 +158,7 @@ def _content(string: bytes) -> Content:
 
 
 def _verdict(contents: list[Content]) -> Content | None:
-    """Pictures must be at least half, since some formats have a signature that other bytes match by chance."""
+    """What a feature's strings are. Pictures must be at least half, since other bytes may match a signature."""
     if 2 * sum(content.encoding == "picture" for content in contents) < len(contents):
         contents = [Content("bytes") if content.encoding == "picture" else content for content in contents]
     commonest_first = sorted(contents, key=contents.count, reverse=True)
@@ -126,13 +169,6 @@ def spread(count: int, nbytes: int, budget: int) -> Array:
     """Evenly spaced places among `count` records of `nbytes` in all: as many as `budget` bytes hold, and both ends."""
     chosen = min(count, max(2, count * budget // max(1, nbytes)))
     return np.arange(chosen, dtype=np.int64) * (count - 1) // max(1, chosen - 1)
-
-
-# Index one shard.
-#
-# The scan's numbers are the offset of each record, then the end of the last. Its layout holds "features" (the schema),
-# "sampled" (whether the schema comes from only some records) and "gaps": for each stretch that a salvaging scan left
-# out, the count of records before it and the offset at which it starts.
 
 
 def scan_shard(file: File, salvage: bool) -> Scan:
@@ -197,10 +233,16 @@ class _Scanner:
 
     def _walk(self, offset: int) -> Array:
         """The bounds of a window of records."""
+        from indexers.formats.tfrecord.kernels import walk
+
         data = self._window[: self._file.size - offset]
         self._file.read_into(offset, data)
-        bounds = self._bounds[: framing.walk(data, self._longest, self._bounds) + 1]
-        if self._windows < FIRST_WINDOWS or self._windows % WINDOW_STRIDE == 0 or offset + len(data) == self._file.size:
+        bounds = self._bounds[: walk(data, self._longest, self._bounds) + 1]
+        if (
+            self._windows < FIRST_WINDOWS
+            or self._windows % _WINDOW_STRIDE == 0
+            or offset + len(data) == self._file.size
+        ):
             self._survey.add(data, bounds)
         else:
             self._sampled = True
@@ -209,17 +251,39 @@ class _Scanner:
 
     def _hop(self, offset: int) -> Array:
         """The bounds of some records whose payloads are not read."""
-        file, header = self._file, self._window[:HEADER_SIZE]
-        count = framing.hop(file.descriptor, offset, file.size, self._longest, SMALL_RECORD, header, self._bounds)
+        file, found = self._file, self._hop_in_python(offset)
+        count, self._bounds[: len(found)] = len(found) - 1, found
+        if wire.ALLOWANCE.steps < 0:
+            from indexers.formats.tfrecord.kernels import hop
+
+            header = self._window[:HEADER_SIZE]
+            count = hop(file.descriptor, count, file.size, self._longest, SMALL_RECORD, header, self._bounds)
         bounds = self._bounds[: count + 1].copy()
         self._hopped.append(np.column_stack([bounds[:-1], np.diff(bounds)]))
+        return bounds
+
+    def _hop_in_python(self, offset: int) -> list[int]:
+        """The bounds that `kernels.hop` would find, or the first of them once the allowance is spent."""
+        file, bounds, at = self._file, [offset], offset
+        for count in range(len(self._bounds) - 1):
+            if at - offset < SMALL_RECORD * count or not wire.ALLOWANCE.spend():
+                break
+            try:
+                header = os.pread(file.descriptor, HEADER_SIZE, at)
+            except OSError:  # `scan` reads this header again, and names the cause
+                break
+            length = length_in(header)
+            at += length + FRAME_SIZE
+            if not is_header(header) or length > self._longest or at > file.size:
+                break
+            bounds.append(at)
         return bounds
 
     def _take(self, offset: int, size: int) -> Array:
         """The bounds of a large record of an object. It is sampled in passing, so as to fetch nothing twice."""
         if self._taken * self._file.size <= SAMPLE_BYTES * offset or offset + size == self._file.size:
             self._file.read_into(offset, data := np.empty(size, np.uint8))
-            self._survey.add(data, np.array([0, size]))
+            self._survey.add_large(data, np.array([0, size]))
             self._taken += size
         else:
             self._sampled = True
@@ -227,6 +291,8 @@ class _Scanner:
 
     def _next_record(self, offset: int, header: bytes) -> int:
         """Where to go on after a bad record."""
+        from indexers.formats.tfrecord.kernels import find_header
+
         # A known length is better than a search, which would take records inside a payload for the file's own.
         if (length := true_length(header)) is not None:
             return offset + length + FRAME_SIZE
@@ -234,7 +300,7 @@ class _Scanner:
         while offset + HEADER_SIZE <= self._file.size:
             data = self._window[: self._file.size - offset]
             self._file.read_into(offset, data)
-            if (found := framing.find_header(data)) >= 0:
+            if (found := find_header(data)) >= 0:
                 return offset + found
             offset += len(data) - HEADER_SIZE + 1
         return self._file.size
@@ -245,5 +311,5 @@ class _Scanner:
         data = np.empty(bounds[-1], np.uint8)
         for (offset, size), start in zip(chosen.tolist(), bounds.tolist(), strict=False):
             self._file.read_into(offset, data[start : start + size])
-        self._survey.add(data, bounds)
+        self._survey.add_large(data, bounds)
         self._sampled |= len(chosen) < len(hopped)

@@ -7,12 +7,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from indexers.contract import Feature
-from indexers.formats.tfrecord import examples
-from indexers.formats.tfrecord.examples import Key
+from indexers.formats.tfrecord import wire
+from indexers.formats.tfrecord.wire import Key
 
 Shape = tuple[int | None, ...]
 
-DTYPES: dict[int, np.dtype[Any]] = {examples.FLOATS: np.dtype(np.float32), examples.INTEGERS: np.dtype(np.int64)}
+DTYPES: dict[int, np.dtype[Any]] = {wire.FLOATS: np.dtype(np.float32), wire.INTEGERS: np.dtype(np.int64)}
 BYTE_STRINGS = np.dtype(object)
 VARIES = -1
 
@@ -39,7 +39,7 @@ class Content(NamedTuple):
 class Seen(NamedTuple):
     """One feature over some records. A count is 0 while there was nothing to count, and VARIES once two differ."""
 
-    kind: int = examples.NO_KIND
+    kind: int = wire.NO_KIND
     length: int = 0  # of the lists that hold something
     empty: bool = False  # whether a list held nothing
     steps: int = 0
@@ -114,7 +114,7 @@ def _spec(key: Key, seen: Seen) -> Spec:
     dtype = DTYPES.get(seen.kind, BYTE_STRINGS)
     if key.stepped:
         return Spec(key, seen.kind, shape, Feature("value", dtype, (seen.steps if seen.steps > 0 else None, *shape)))
-    if seen.kind == examples.BYTES and seen.content and shape == ():
+    if seen.kind == wire.BYTES and seen.content and shape == ():
         encoding, decoded_dtype, decoded_shape = seen.content
         feature = Feature("picture" if encoding == "picture" else "value", np.dtype(decoded_dtype), decoded_shape)
         return Spec(key, seen.kind, shape, feature, encoding)
@@ -125,6 +125,6 @@ def _list_shape(key: Key, seen: Seen) -> Shape:
     # The ImageNet and Object Detection layouts keep a value for each object here, even if every picture has one.
     if key.name.startswith("image/object/"):
         return (None,)
-    if seen.kind == examples.NO_KIND or (seen.length == 1 and not (key.stepped and seen.empty)):
+    if seen.kind == wire.NO_KIND or (seen.length == 1 and not (key.stepped and seen.empty)):
         return ()
     return (seen.length if seen.length > 1 and not seen.empty else None,)

@@ -3,27 +3,16 @@
 A record is a u64 length, the masked CRC32C of those 8 bytes, the payload and its masked CRC32C, all little-endian.
 """
 
+from crc32c import crc32c
+
 HEADER_SIZE, FOOTER_SIZE = 12, 4
 FRAME_SIZE = HEADER_SIZE + FOOTER_SIZE
-MASK_DELTA = 0xA282EAD8
 
 
-def after_zeros(crc: int, bits: int) -> int:
-    """The CRC32C register after it has taken in so many zero bits."""
-    for _ in range(bits):
-        crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    return crc
-
-
-CRC_TABLE = [after_zeros(byte, 8) for byte in range(256)]
-
-
-def header_for(length: int) -> bytes:
-    stored, crc = length.to_bytes(8, "little"), 0xFFFFFFFF
-    for byte in stored:
-        crc = CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
-    return stored + (((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF).to_bytes(4, "little")
+def masked_crc(data: bytes | memoryview) -> bytes:
+    """The checksum that follows `data` in a record."""
+    crc = crc32c(data)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
 
 
 def length_in(header: bytes) -> int:
@@ -31,7 +20,7 @@ def length_in(header: bytes) -> int:
 
 
 def is_header(head: bytes) -> bool:
-    return head[:HEADER_SIZE] == header_for(length_in(head))
+    return head[8:HEADER_SIZE] == masked_crc(head[:8])
 
 
 def true_length(head: bytes) -> int | None:

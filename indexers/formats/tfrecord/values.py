@@ -15,13 +15,13 @@ from indexers.base.limits import PIXELS, RECORD_BYTES
 from indexers.codecs.pictures.headers import read_header
 from indexers.codecs.pictures.readers import BadPicture
 from indexers.contract import Blame, Blobs, Column
-from indexers.formats.tfrecord import examples
+from indexers.formats.tfrecord import wire
 from indexers.formats.tfrecord.examples import Lists, read_lists
 from indexers.formats.tfrecord.schema import DTYPES, Shape, Spec
 from indexers.formats.tfrecord.tensor import parse_tensor
 
 CHECK_WRITER = 'Check the program that wrote it, or give the loader on_error="skip".'
-_KIND_NAMES = {examples.BYTES: "byte strings", examples.FLOATS: "floats", examples.INTEGERS: "integers"}
+_KIND_NAMES = {wire.BYTES: "byte strings", wire.FLOATS: "floats", wire.INTEGERS: "integers"}
 
 # Pictures of which TFDS delivers every band: those with alpha, and floats, whose four bytes are an RGBA pixel.
 
@@ -56,7 +56,7 @@ class ColumnReader:
         if self.spec.key.stepped:
             return self._steps(spans)
         lists = self._lists(spans)
-        if self.spec.kind != examples.BYTES:
+        if self.spec.kind != wire.BYTES:
             return self._values(lists)
         if self.spec.encoding in ("raw", "zlib"):
             return _stacked([self._raw_array(row, strings) for row, strings in enumerate(self._split(lists))])
@@ -80,14 +80,14 @@ class ColumnReader:
     def _lists(self, spans: Array) -> Lists:
         """Parsed, and checked to be of one kind."""
         kind = self.spec.kind
-        if kind == examples.NO_KIND:  # the index saw no values
+        if kind == wire.NO_KIND:  # the index saw no values
             found = read_lists(self.data, spans, kind)
             kind = int(found.kinds[found.counts.argmax()]) if found.counts.any() else kind
         expected = min(spans.shape[1] * math.prod(filter(None, self.spec.shape)), len(self.data))
         lists = read_lists(self.data, spans, kind, expected=expected)
         if (other := lists.kinds != kind).any():
-            for row in np.flatnonzero((lists.kinds == examples.BROKEN) | (other & (lists.counts > 0)))[:1].tolist():
-                if lists.kinds[row] == examples.BROKEN:
+            for row in np.flatnonzero((lists.kinds == wire.BROKEN) | (other & (lists.counts > 0)))[:1].tolist():
+                if lists.kinds[row] == wire.BROKEN:
                     raise self._error(row, "is not a valid Feature message")
                 raise self._error(row, f"holds {_KIND_NAMES[lists.kinds[row]]}, not {_KIND_NAMES[kind]} as elsewhere")
         return lists
@@ -109,7 +109,7 @@ class ColumnReader:
         if values.ndim == 2:
             view = self.data.data
             values = [bytes(view[start:end]) for start, end in values.tolist()]
-        return _cut(values, lists.counts, lists.kinds != examples.NO_KIND)
+        return _cut(values, lists.counts, lists.kinds != wire.NO_KIND)
 
     def _values(self, lists: Lists) -> Array | list[Any]:
         counts, numeric = lists.counts, lists.values.ndim == 1
@@ -156,8 +156,8 @@ class ColumnReader:
             warn(str(self._error(row, cause, advice)))
 
     def _steps(self, spans: Array) -> Array | list[Any]:
-        steps = read_lists(self.data, spans, examples.BYTES, expected=spans.shape[1], steps=True)
-        if (broken := steps.kinds == examples.BROKEN).any():
+        steps = read_lists(self.data, spans, wire.BYTES, expected=spans.shape[1], steps=True)
+        if (broken := steps.kinds == wire.BROKEN).any():
             raise self._error(int(broken.argmax()), "is not a valid FeatureList message")
         present, ends, shape = spans[1] > 0, steps.counts.cumsum(), self.spec.feature.shape
         if shape and shape[0] and (unlike := present & (steps.counts != shape[0])).any():

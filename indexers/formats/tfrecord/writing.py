@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from crc32c import crc32c
 
 from indexers.base.arena import Array
-from indexers.formats.tfrecord import examples
-from indexers.formats.tfrecord.signature import MASK_DELTA
+from indexers.formats.tfrecord import wire
+from indexers.formats.tfrecord.signature import masked_crc
 from indexers.formats.tfrecord.tensor import BFLOAT16, CONTENT_FIELD, DTYPE_FIELD, SHAPE_FIELD, TYPES
 
 TENSOR_CODES = {dtype: code for code, (dtype, _) in TYPES.items() if code != BFLOAT16 and not dtype.hasobject}
@@ -19,12 +18,7 @@ _FEW = 32  # integers, below which a loop is faster than NumPy
 def frame(payload: bytes) -> bytes:
     """The record that holds a payload. A shard is its records end to end."""
     length = len(payload).to_bytes(8, "little")
-    return b"".join([length, _masked_crc(length), payload, _masked_crc(payload)])
-
-
-def _masked_crc(data: bytes) -> bytes:
-    crc = crc32c(data)
-    return (((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF).to_bytes(4, "little")
+    return b"".join([length, masked_crc(length), payload, masked_crc(payload)])
 
 
 def encode_tensor(array: Array) -> bytes:
@@ -50,12 +44,12 @@ def example_of(entries: Mapping[Any, bytes]) -> bytes:
 def encode_feature(name: str, value: bytes | list[bytes] | Array) -> bytes:
     if isinstance(value, bytes | list):
         strings = [value] if isinstance(value, bytes) else value
-        return _field(examples.BYTES, b"".join(_field(1, string) for string in strings))
+        return _field(wire.BYTES, b"".join(_field(1, string) for string in strings))
     numbers = np.ravel(value)
     if numbers.dtype.kind == "f" and numbers.dtype.itemsize <= 4:
-        kind, packed = examples.FLOATS, numbers.astype("<f4").tobytes()
+        kind, packed = wire.FLOATS, numbers.astype("<f4").tobytes()
     elif numbers.dtype.kind in "biu" and (numbers.dtype != np.uint64 or int(numbers.max(initial=0)) < 2**63):
-        kind, packed = examples.INTEGERS, _varints(numbers.astype(np.int64).view(np.uint64))
+        kind, packed = wire.INTEGERS, _varints(numbers.astype(np.int64).view(np.uint64))
     else:
         raise TypeError(f"an Example holds int64 and float32, so cast {name!r} ({numbers.dtype}) or pass its bytes")
     return _field(kind, _field(1, packed) if packed else b"")
