@@ -20,7 +20,7 @@ from gpudata_cli.command import FAILED, command, scheduler_option
 from gpudata_cli.console import field_table, shape
 from gpudata_cli.options import open_dataset, recipe_options, source_arguments
 from indexers.index.indexing import Indexed
-from indexers.index.seek_points import Advice, Coverage, SeekPoints, advise, coverage, find_seek_points
+from indexers.index.seek_points import Advice, Coverage, SeekPoints, advise, coverage, find_seek_points, learnt_coverage
 
 _MOST_SHAPES, _MOST_LABELS = 4, 5
 _USUAL = 0.8  # the share of samples with one shape that makes the others worth naming
@@ -117,6 +117,7 @@ def _seek_points_record(sources: list[SeekPoints]) -> dict[str, Any]:
     advice = advise(sources)
     return {
         "stored": [_keyed(one) for source in sources for one in coverage(source)],
+        "learnt": [_keyed(one) for source in sources for one in learnt_coverage(source)],
         "advice": advice and _keyed(advice),
     }
 
@@ -132,28 +133,31 @@ def _seek_points_lines(described: Mapping[str, Any]) -> Iterator[str]:
         yield from text.wrap(
             f"points for {text.count(one['cut'], one['kind'])}, {text.size(one['bytes'])}{rest}", "Seek:  "
         )
+    for one in described["learnt"]:
+        yield f"Seek:  loaders have learnt points for {text.count(one['cut'], one['kind'])}, {text.size(one['bytes'])}"
     if advice := described["advice"]:
         cost = f"up to {text.size(advice['bytes'])} and about {text.duration(max(advice['seconds'], 1))}"
         gain = f"{advice['crops']} decode about {advice['gain']:.1f} times as fast, with the same pixels"
         yield from text.wrap(f"For {cost}, seek points make {gain}:", "Tip:   ")
-        yield f"       gpudata index {source_arguments()} --seek-points"
+        yield f"       gpudata index {source_arguments().replace(' --no-seek-points', '')} --seek-points"
 
 
 @command
 @recipe_options("threads")
 @click.option("--verify", is_flag=True, help="Read and decode everything, list all damage, and exit with 1 if any.")
 @click.option("--idx", metavar="DIR", help="Also write <shard name>.idx for DALI and the tfrecord package.")
-@click.option("--seek-points", is_flag=True, help="Note where decoding can start in JPEGs and Rice tiles.")
 @scheduler_option
-def index(recipe: Recipe, verify: bool, idx: str | None, seek_points: bool, executor: Executor | None) -> None:
+def index(recipe: Recipe, verify: bool, idx: str | None, executor: Executor | None) -> None:
     """Index TFRecord shards, npy or FITS files, or pictures, and say what is in them.
 
     A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. Only changed files are read again.
     """
     warnings.filterwarnings("ignore", "left out ", DataWarning)  # the report lists it
+    if finds := recipe.seek_points:  # afterwards, with a progress bar and a check of what is stored
+        recipe = recipe.updated(seek_points=None)
     dataset, obstacle = _open_to_verify(recipe, executor) if verify else (open_dataset(recipe, executor), None)
     sources = opened_sources(dataset)
-    if seek_points:
+    if finds:
         find(seek_points_of(dataset), skip_bad=verify or recipe.on_error != "raise", executor=executor)
     record: dict[str, Any] = describe(dataset) | {
         "scanned_files": sum(source.scanned for source in sources),

@@ -75,6 +75,9 @@ _SOURCE = {
     "missing": _data("--missing", type=_choice("raise", "drop"), help="For a sample without a partner."),
     "on_error": _data("--on-error", type=_choice("raise", "skip", "replace"), help="For damaged data."),
     "index_dir": _data("--index-dir", metavar="DIR", help="Where indexes are kept: a folder or a URL."),
+    "seek_points": _data(
+        "--seek-points/--no-seek-points", help="Find all seek points now, or store none. By default loaders learn them."
+    ),
     "disk_cache": _data("--disk-cache", metavar="SIZE", help="Keep so much of what URLs give, such as 20GB."),
 }
 _PIPELINE = {
@@ -145,7 +148,8 @@ def source_arguments() -> str:
         if name in _SOURCE and name != "source" and ctx.get_parameter_source(name) == ParameterSource.COMMANDLINE:
             value = ctx.meta["config"] if name == "config" else ctx.params[name]
             for one in value if isinstance(value, tuple) else [value]:
-                words += [option.opts[0]] if one is True else [option.opts[0], one]
+                flag = option.secondary_opts[0] if one is False else option.opts[0]
+                words += [flag] if isinstance(one, bool) else [flag, one]
     return shlex.join(map(scrub, words))
 
 

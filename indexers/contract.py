@@ -7,7 +7,7 @@ int64 table: (top, left, height, width), inside its image and at least 1x1.
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -22,6 +22,14 @@ ADDRESS, ROW_STRIDE, COLUMN_STRIDE, CHANNEL_STRIDE = range(4)
 
 MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
 NOT_LOOKED_AT = -1
+FOUND_PER_MILLE = 60  # of the data, for seek points that the user has asked for
+_BYTES_BESIDE_ENTRY = 44  # its row, and a footer if it has a pack to itself
+
+
+def holds_pixels(dtype: np.dtype[Any]) -> bool:
+    """Whether images may have this dtype."""
+    return (dtype.kind in "buif" and dtype.itemsize <= 8) or dtype.name == "bfloat16"
+
 
 _counting = threading.Lock()
 
@@ -101,6 +109,18 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class Notebook:
+    """Where a decoder leaves the entries that it notes for the pictures of a column.
+
+    rooms: by row, the most bytes that a new entry may take.
+    keep: it takes rows, and their entries as data, starts and sizes. An entry is empty where none was noted.
+    """
+
+    rooms: Array
+    keep: Callable[[Array, Bytes, Array, Array], None]
+
+
+@dataclass(frozen=True)
 class Entries:
     """Seek points as they were read, not checked yet. Entry k is `data[starts[k]:][:sizes[k]]`, and may be empty."""
 
@@ -108,6 +128,7 @@ class Entries:
     starts: Array
     sizes: Array
     tally: Tally
+    notebook: Notebook | None = None
 
 
 @dataclass(frozen=True)
@@ -120,18 +141,43 @@ class Directory:
     sizes: Array
     tally: Tally
 
-    def read(self, items: Array, arena: Arena, parts: tuple[Array, Array] | None = None) -> Entries:
-        """Whole entries, or (offsets, sizes) within them. They come empty if a pack can no longer be read."""
-        offsets, sizes = self.offsets[items], self.sizes[items].astype(np.int64)
-        if parts is not None:
-            offsets, sizes = offsets + parts[0], np.where(parts[0] + parts[1] <= sizes, parts[1], 0)
-        starts, some = sizes.cumsum() - sizes, sizes > 0
-        data, numbers = arena.take(int(sizes.sum())), self.pack_numbers[items][some].astype(np.int64)
+    def read_into(self, items: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array) -> bool:
+        """Copy `sizes[k]` bytes at `offsets[k]` of an item's entry to `out[starts[k]:]`. False if a pack is lost."""
+        some = (sizes > 0) & (offsets + sizes <= self.sizes[items])
+        items = items[some]
+        numbers, offsets = self.pack_numbers[items].astype(np.int64), offsets[some] + self.offsets[items]
         try:
-            self.packs.read_ranges(numbers, offsets[some], sizes[some], data, starts[some])
+            self.packs.read_ranges(numbers, offsets, sizes[some], out, starts[some])
         except DataError:
-            sizes[:] = 0
-        return Entries(data, starts, sizes, self.tally)
+            return False
+        return True
+
+
+class Learnt(Protocol):
+    """The entries that loaders have noted for the parts of a subject, each of at most `per_mille` of its data."""
+
+    per_mille: int
+    tally: Tally
+
+    @property
+    def takes_notes(self) -> bool: ...
+
+    def sizes(self, parts: Array) -> Array:
+        """The bytes of each entry, or 0 for none."""
+
+    def lacks(self, parts: Array) -> Array:
+        """Whether each is still to be looked at."""
+
+    def read_into(self, parts: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array) -> None:
+        """As `Directory.read_into`."""
+
+    def keep(self, parts: Array, data: Bytes, starts: Array, sizes: Array, replace: Array | bool = False) -> None:
+        """Take new entries of whole words; an empty one means "cannot be cut". A known one stays unless `replace`."""
+
+
+def room_for(nbytes: Array, per_mille: int = FOUND_PER_MILLE) -> Array:
+    """The largest entry for so much data. The rest of its share is for what a pack says of it."""
+    return np.asarray((nbytes * per_mille // 1000 - _BYTES_BESIDE_ENTRY).clip(0, 2**32 - 1) // 8 * 8)
 
 
 @dataclass(frozen=True)
@@ -156,19 +202,28 @@ class Subject(ABC):
 
     name: str
     noun: str
-    directory: Directory | None = None
+    part_noun: str
+    directory: Directory | None = None  # of what was found on request
+    learnt: Learnt | None = None  # once a loader has begun
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"learnt": None}
 
     @abstractmethod
     def items(self) -> tuple[Array, Array, Array]:
         """For each item its file, a number that tells it from the file's others, and roughly its bytes."""
+
+    def parts(self, per_mille: int) -> tuple[Array, Array]:
+        """The file of each part that loaders learn an entry for, and a number that tells it from the file's others."""
+        return self.items()[:2]
 
     @abstractmethod
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
         """Each item's entry, which may lie in the arena. Damage gives an empty one, or a DataError."""
 
     @abstractmethod
-    def forecast(self, items: Array) -> Forecast:
-        """It compiles no kernels of seek points."""
+    def forecast(self, items: Array, learnt_per_mille: int) -> Forecast:
+        """What finding would add to the points that loaders learn with this share, or 0. It compiles no kernels."""
 
 
 class Blame(Protocol):
@@ -289,7 +344,7 @@ class Options:
 
     given: Mapping[str, Any] = field(default_factory=dict)  # the formats' own options that were set: `Format.options`
     skip_bad: bool = False
-    seek_points: bool = False  # find those that are missing
+    seek_points: bool | None = False  # True: find those that are missing. None: let loaders learn them
     wanted: tuple[str, ...] = ()  # the features that fields= names
     origins: tuple[str, ...] = ()  # the files, folders and globs of the source, as absolute paths or names of URLs
 

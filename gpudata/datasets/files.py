@@ -42,7 +42,7 @@ def open(
     classes: Sequence[str] | None = None,
     on_error: str = "raise",
     index_dir: PathLike | None = None,
-    seek_points: bool = False,
+    seek_points: bool | None = None,
     disk_cache: int | str | None = None,
     executor: Executor | None = None,
 ) -> Dataset:
@@ -56,7 +56,8 @@ def open(
     classes: the class folders in the order of their labels.
     on_error: "skip" leaves out what cannot be indexed, with a warning.
     index_dir: the folder or URL where indexes are kept; by default GPUDATA_INDEX_DIR, or the user's cache folder.
-    seek_points: find and store them, so that crops of JPEG and Rice decode faster. Stored ones are used in any case.
+    seek_points: by default loaders learn them, and so decode crops of JPEG and Rice faster. True finds them all now,
+        and False stores none. Stored ones are used in any case.
     disk_cache: how much of what is read from URLs to keep on disk, such as "20GB"; by default GPUDATA_DISK_CACHE.
     executor: it runs the scans, and finds the seek points, in place of local threads.
     """
@@ -85,7 +86,7 @@ def open_files(
     classes: Sequence[str] | None,
     on_error: str,
     index_dir: PathLike | None,
-    seek_points: bool,
+    seek_points: bool | None,
     disk_cache: int | str | None,
     executor: Executor | None,
     progress: Progress | None = None,

@@ -53,7 +53,7 @@ class Recipe:
     classes: Sequence[str] | None = None
     on_error: str = "raise"
     index_dir: PathLike | None = None
-    seek_points: bool = False
+    seek_points: bool | None = None
     disk_cache: int | str | None = None
     on: str = "name"
     within: str | float | None = None

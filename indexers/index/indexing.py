@@ -143,7 +143,7 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
         raise _WrongIndex from error
     if is_old and format.is_outdated_table(table):
         raise _WrongIndex
-    points = SeekPoints(table, home, means.disk_cache)
+    points = SeekPoints(table, home, means.disk_cache, learns=options.seek_points is None)
     if options.seek_points and not failure:
         find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
     saved_in = None if failure else home

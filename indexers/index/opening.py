@@ -105,7 +105,8 @@ def _opened(folder: str, manifest: Manifest, options: Options, index: Index, exe
     if first.format.has_seek_subjects:
         points, more_points = first.seek_points, tuple(source.seek_points for source in others)
     else:
-        points, more_points = SeekPoints(table, first.seek_points.cache, first.seek_points.disk_cache), ()
+        cache, disk_cache = first.seek_points.cache, first.seek_points.disk_cache
+        points, more_points = SeekPoints(table, cache, disk_cache, learns=options.seek_points is None), ()
         if options.seek_points and first.index_dir:
             find_seek_points(points, skip_bad=options.skip_bad, executor=executor)
     declared = {name: stored.declared for name, stored in manifest.fields.items()}

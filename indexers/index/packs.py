@@ -6,7 +6,7 @@ import os
 import stat
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -28,7 +28,7 @@ ROW = np.dtype([("key", "<u8"), ("name", "<u4"), ("file", "<u4"), ("nbytes", "<u
 
 _MAGIC, _SUFFIX = b"gpuseek\0", ".points"
 _FOOTER = struct.Struct("<8sIIII")  # magic, version, count of rows, CRC-32 of the rows, CRC-32 of the entries
-MOST_PERCENT, _CHUNK_BYTES = 6, 2**22
+FOOTER_BYTES, _CHUNK_BYTES = _FOOTER.size, 2**22
 
 
 class Pack(NamedTuple):
@@ -38,11 +38,6 @@ class Pack(NamedTuple):
     size: int
     mtime_ns: int
     rows: Array
-
-
-def room_for(nbytes: int) -> int:
-    """The largest entry for so much data. The rest is for its row, and for a footer if it has a pack to itself."""
-    return max(0, min(nbytes * MOST_PERCENT // 100 - ROW.itemsize - _FOOTER.size, 2**32 - 1))
 
 
 def home_of(cache: Home, folder: str | None = None) -> Home:
@@ -115,47 +110,58 @@ def _parse(file: File, mtime_ns: int, thorough: bool) -> Pack | None:
     return Pack(file.path, file.size, mtime_ns, rows) if not thorough or checksum == entries_checksum else None
 
 
-def write(home: Home, rows: Array, entries: Iterable[Bytes], mode: int) -> None:
-    """Store an entry for each of `rows`, or for the first few if `entries` ends early. An OSError may be raised.
+def write(home: Home, blocks: Iterable[tuple[Array, Bytes]], mode: int) -> str | None:
+    """Store blocks of rows and their entries as one pack, and give its name. An OSError may be raised.
 
-    A pack is named by its content, so a task that runs twice leaves one.
+    A pack is named by its content, so a task that runs twice leaves one. Without rows there is no pack.
     """
     if isinstance(home, Path):
         with draft(home / "pack", mode) as (out, path):
-            if name := _encode(out, rows, entries):
+            if name := _encode(out, blocks):
                 out.flush()
                 os.replace(path, home / name)
-    elif name := _encode(held := io.BytesIO(), rows, entries):
+    elif name := _encode(held := io.BytesIO(), blocks):
         from indexers.storage.remote import objects
 
         objects.write(f"{home}/{name}", held.getvalue())
+    return name
 
 
-def _encode(out: BinaryIO, rows: Array, entries: Iterable[Bytes]) -> str | None:
-    sizes, checksum = [], 0
-    for entry in entries:
-        sizes.append(out.write(entry.data))
-        checksum = zlib.crc32(entry.data, checksum)
-    if not sizes:
+def _encode(out: BinaryIO, blocks: Iterable[tuple[Array, Bytes]]) -> str | None:
+    all_rows, checksum = [np.empty(0, ROW)], 0
+    for rows, entries in blocks:
+        all_rows.append(rows)
+        out.write(entries.data)
+        checksum = zlib.crc32(entries.data, checksum)
+    if not len(rows := np.concatenate(all_rows)):
         return None
-    rows = rows[: len(sizes)].copy()
-    rows["nbytes"] = sizes
     out.write(listed := rows.tobytes())
     out.write(footer := _FOOTER.pack(_MAGIC, VERSION, len(rows), zlib.crc32(listed), checksum))
     return digest(f"{rows['key'][0]} {footer.hex()}")[:16] + _SUFFIX
 
 
+def replace(paths: Sequence[str], wanted_of: Callable[[Pack], Array], mode: int) -> None:
+    """Replace some packs of one folder by a single one with their wanted rows. An OSError may be raised."""
+
+    def blocks() -> Iterator[tuple[Array, Bytes]]:
+        for path in paths:
+            if pack := load(path, thorough=True):  # since a copy gets a new checksum
+                wanted, sizes = wanted_of(pack), pack.rows["nbytes"]
+                entries = np.fromfile(path, np.uint8, int(sizes.sum()))
+                yield pack.rows[wanted], entries if wanted.all() else entries[wanted.repeat(sizes)]
+
+    name = write(Path(paths[0]).parent, blocks(), mode)
+    for path in paths:
+        if os.path.basename(path) != name:
+            os.unlink(path)
+
+
 def keep_only(pack: Pack, wanted: Array) -> None:
     """Replace a pack by one with some of its rows. One in a store stays whole while any is wanted."""
-    if wanted.all() or (wanted.any() and is_url(pack.path)):
-        return
-    if wanted.any() and load(pack.path, thorough=True):  # since a copy gets a new checksum
-        sizes = pack.rows["nbytes"].astype(np.int64)
-        spans = zip(sizes[wanted].tolist(), (sizes.cumsum() - sizes)[wanted].tolist(), strict=True)
-        with open(pack.path, "rb", buffering=0) as file:
-            entries = (np.frombuffer(os.pread(file.fileno(), *span), np.uint8) for span in spans)
-            write(Path(pack.path).parent, pack.rows[wanted], entries, stat.S_IMODE(os.stat(pack.path).st_mode))
-    remove(pack.path)
+    if not wanted.any():
+        remove(pack.path)
+    elif not (wanted.all() or is_url(pack.path)):
+        replace([pack.path], lambda _: wanted, stat.S_IMODE(os.stat(pack.path).st_mode))
 
 
 def remove(path: str) -> None:

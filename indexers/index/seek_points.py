@@ -1,14 +1,19 @@
-"""The seek points of an opened source: where decoding can start inside a JPEG or a Rice tile."""
+"""The seek points of an opened source: where decoding can start inside a JPEG or a Rice tile.
+
+They are learnt by loaders, or found on request: all at once and denser, in threads or through an executor.
+"""
 
 import contextlib
+import operator
 import os
 import pickle
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +24,11 @@ from indexers.base.tasks import abandoned_on, brief_after_interrupt, for_workers
 from indexers.codecs.pictures.seeking import PictureSubject
 from indexers.contract import NOT_LOOKED_AT, Blobs, Column, Directory, Subject, Table, Tally
 from indexers.index import packs
-from indexers.index.cache import Home, store_at
+from indexers.index.cache import Home, cache_folder, store_at
+from indexers.index.learning import FOLDER, LearntPoints, save_notes, share_for
 from indexers.index.scanning import Progress, as_they_end, thread_count
-from indexers.storage.cache import remove_abandoned_drafts
-from indexers.storage.paths import file_set, names_in
+from indexers.storage.cache import digest, remove_abandoned_drafts
+from indexers.storage.paths import file_set, names_in, real
 from indexers.storage.privacy import PRIVATE, mode_for
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -32,33 +38,90 @@ _PROGRESS_SECONDS = 0.1
 _MOST_BUNDLES, _DATA_A_TABLE = 1024, 50
 _WAITING_THREADS = 8
 _NO_ENTRY = np.empty(0, np.uint8)
+_NAMES_AT_ONCE = 2**14
 
 _PROBES, _PROBE_BYTES = 16, 2**24
 _LEAST_GAIN = 1.1
 
-# The seek points of an opened source.
-
 
 class SeekPoints:
-    """It holds where each item's entry lies, and reads entries as they are needed."""
+    """Where the entry of each picture or Rice image of a table lies. Entries are read as they are needed.
 
-    def __init__(self, table: Table, cache: Home, disk_cache: int = 0) -> None:
+    learns: whether loaders note new ones.
+    """
+
+    def __init__(self, table: Table, cache: Home, disk_cache: int = 0, learns: bool = False) -> None:
         self.files, self.cache, self.tally = table.files, cache, Tally()
-        self.disk_cache = disk_cache
+        self.disk_cache, self.learns = disk_cache, learns
         pictures = [name for name, feature in table.features.items() if feature.kind == "picture"]
         self._pictures = {name: PictureSubject(table, name) for name in pictures}
         self.subjects: list[Subject] = [*self._pictures.values(), *table.seek_subjects()]
-        if self.subjects and (isinstance(cache, str) or os.path.isdir(packs.home_of(cache))):
+        if self.subjects and self._may_have_found():
             self.look_up()
 
     def attach(self, columns: dict[str, Column], indices: Array, arena: Arena) -> int:
         """Give columns of pictures their seek points, and return the bytes read."""
         nbytes = 0
         for name, subject in self._pictures.items():
-            if subject.directory and isinstance(blobs := columns.get(name), Blobs):
-                entries = subject.directory.read(indices, arena)
+            if isinstance(blobs := columns.get(name), Blobs) and (entries := subject.read(indices, blobs, arena)):
                 columns[name], nbytes = replace(blobs, seek_points=entries), nbytes + len(entries.data)
         return nbytes
+
+    @contextlib.contextmanager
+    def learning(self) -> Iterator[None]:
+        """For as long as a loader is open: use what has been learnt and, if allowed, learn more."""
+        stores = self.learnt()
+        for store in stores:
+            store.loaders += self.learns
+        try:
+            yield
+        finally:
+            if self.learns and any(store.has_work for store in stores):
+                save_notes()
+            for store in stores:
+                store.loaders -= self.learns
+
+    def learnt(self) -> list[LearntPoints]:
+        """What has been learnt by now, for each subject whose points have not all been found."""
+        for subject in self.subjects:
+            if subject.learnt is None and (self.learns or self.has_learnt(subject)) and len(pending(subject)):
+                subject.learnt = self.new_store(subject, self.learnt_home(subject))
+        stores = [subject.learnt for subject in self.subjects if isinstance(subject.learnt, LearntPoints)]
+        for store in stores:
+            store.refresh()
+        return stores
+
+    def new_store(self, subject: Subject, home: Path | None) -> LearntPoints:
+        per_mille = self.learnt_share()
+        numbers, slots = subject.parts(per_mille)
+        rows = self._stamped(_hash_names(self.files.paths, len(self._root())), np.arange(len(self.files)))[numbers]
+        rows["key"] = _mix(rows["key"], slots)
+        return LearntPoints(home, rows, per_mille)
+
+    def learnt_share(self) -> int:
+        """In per mille of the data."""
+        return share_for(int(self.files.sizes.sum()))
+
+    def _root(self) -> str:
+        """The folder that holds all files, or the only file."""
+        first, last = min(self.files.paths), max(self.files.paths)
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(first.split("/"), last.split("/"), strict=False))
+        return "/".join(name for name, _ in shared)
+
+    def has_learnt(self, subject: Subject) -> bool:
+        return os.path.isdir(self.learnt_home(subject))
+
+    def learnt_home(self, subject: Subject) -> Path:
+        """It is one for the whole source, since a shuffled batch has files of many folders, and one for each user."""
+        name = digest(f"{packs.VERSION} {os.geteuid()} {real(self._root() or '/')} {subject.name}")
+        return Path(packs.home_of(cache_folder(self.cache))) / FOLDER / name
+
+    def _may_have_found(self) -> bool:
+        if isinstance(self.cache, str):
+            return True
+        with contextlib.suppress(OSError), os.scandir(packs.home_of(self.cache)) as listing:
+            return any(entry.name != FOLDER for entry in listing)
+        return False
 
     def folders(self) -> tuple[list[str], Array]:
         """The folders of the source, and the number of each file's."""
@@ -68,8 +131,12 @@ class SeekPoints:
 
     def stamps(self, numbers: Array) -> Array:
         """A pack's row for each of these files, with a key that stands for the file alone."""
-        rows, paths = np.zeros(len(numbers), packs.ROW), self.files.paths
-        rows["name"] = [hash_name(paths[number].rpartition(os.sep)[2]) for number in numbers.tolist()]
+        names = [self.files.paths[number].rpartition(os.sep)[2] for number in numbers.tolist()]
+        return self._stamped(_hash_names(names), numbers)
+
+    def _stamped(self, names: Array, numbers: Array) -> Array:
+        rows = np.zeros(len(numbers), packs.ROW)
+        rows["name"] = names
         rows["key"] = _mix(rows["key"], rows["name"], self.files.sizes[numbers], self.files.mtimes_ns[numbers])
         rows["file"] = rows["key"] >> np.uint64(32)
         return rows
@@ -79,8 +146,7 @@ class SeekPoints:
         numbers, slots, _ = subject.items()
         rows = self.stamps(np.arange(len(self.files)))[numbers]
         folders, folder_of = self.folders()
-        names = (os.path.basename(packs.home_of(self.cache, folder)) for folder in folders)
-        homes = np.array([hash_name(name + subject.name) for name in names])
+        homes = _hash_names([os.path.basename(packs.home_of(self.cache, folder)) + subject.name for folder in folders])
         rows["key"] = _mix(rows["key"], homes[folder_of[numbers]], slots)
         return rows
 
@@ -106,17 +172,19 @@ class SeekPoints:
         return Directory(files, numbers, offsets[places], rows["nbytes"][places] * known, self.tally)
 
 
-def hash_name(name: str) -> int:
-    return zlib.crc32(os.fsencode(name))
+def _hash_names(names: Sequence[str], skipped: int = 0) -> Array:
+    """The CRC-32 of each, after so many first characters. No Python runs for a name."""
+    hashes, tail = np.empty(len(names), np.uint32), operator.itemgetter(slice(skipped, None))
+    for first in range(0, len(names), _NAMES_AT_ONCE):
+        joined = os.fsencode("\0".join(map(tail, names[first : first + _NAMES_AT_ONCE])))
+        hashes[first : first + _NAMES_AT_ONCE] = list(map(zlib.crc32, joined.split(b"\0")))
+    return hashes
 
 
 def _mix(keys: Array, *parts: Array) -> Array:
     for part in parts:
         keys = (keys ^ keys >> np.uint64(32) ^ part.astype(np.uint64)) * _ODD
     return keys
-
-
-# Finding the seek points that are not stored yet, in threads or through an executor.
 
 
 @dataclass(frozen=True)
@@ -207,7 +275,7 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
             continue
         opened = points.stamps(order[run])
         with contextlib.suppress(OSError):
-            others = np.setdiff1d([hash_name(name) for name in names_in(folder)], opened["name"])
+            others = np.setdiff1d(_hash_names(names_in(folder)), opened["name"])
             for path, pack in found.items():
                 if pack is None:
                     packs.remove(path)
@@ -268,20 +336,23 @@ class _Finder:
     def pack(self, task: _Task) -> None:
         failures: list[DataError] = []
 
-        def entries() -> Iterator[Bytes]:
+        def blocks() -> Iterator[tuple[Array, Bytes]]:
             arena = Arena()
             for run in _runs(task.sizes.cumsum() // _STEP_BYTES):
                 if self._stop.is_set():
                     return
                 try:
-                    yield from self._find(task.subject, task.items[run], arena)
+                    entries = self._find(task.subject, task.items[run], arena)
                 except DataError as error:  # it is raised once the entries before it are stored
                     failures.append(error)
                     return
+                rows = task.rows[run]
+                rows["nbytes"] = list(map(len, entries))
+                yield rows, entries[0] if len(entries) == 1 else np.concatenate(entries)
                 self.done += int(task.sizes[run].sum())
 
         with abandoned_on(self._stop):
-            packs.write(task.home, task.rows, entries(), task.mode)
+            packs.write(task.home, blocks(), task.mode)
         if failures:
             raise failures[0]
 
@@ -295,9 +366,6 @@ class _Finder:
         if len(items) == 1:
             return [_NO_ENTRY]
         return [self._find(subject, item, arena)[0].copy() for item in items[:, None]]
-
-
-# What a source has of seek points, and what it would gain by more.
 
 
 @dataclass(frozen=True)
@@ -332,18 +400,30 @@ def coverage(points: SeekPoints) -> list[Coverage]:
     return found
 
 
+def learnt_coverage(points: SeekPoints) -> list[Coverage]:
+    """For Rice it counts bands of rows."""
+    found = []
+    for subject in points.subjects:
+        if points.has_learnt(subject):
+            (store := points.new_store(subject, points.learnt_home(subject))).refresh()
+            count, nbytes = store.stored()
+            found += [Coverage(subject.part_noun, count, 0, nbytes)] if count else []
+    return found
+
+
 def advise(sources: Iterable[SeekPoints]) -> Advice | None:
-    """None if there is little to gain. It reads a few samples."""
+    """What finding would gain over what loaders learn, or None if that is little. It may read a few samples."""
     nbytes, seconds, best = 0.0, 0.0, None
     local = (points for points in sources if isinstance(points.cache, Path))  # a request costs more than they save
-    for subject in (subject for points in local for subject in points.subjects):
+    for points, subject in ((source, subject) for source in local for subject in source.subjects):
         if not len(items := pending(subject)):
             continue
         sizes = subject.items()[2]
         missing = int(sizes[items].sum())
         count = int(np.clip(_PROBE_BYTES * len(items) // max(missing, 1), 1, min(_PROBES, len(items))))
+        learnt_share = points.learnt_share() if points.learns else 0
         try:
-            forecast = subject.forecast(items[np.arange(count) * len(items) // count])
+            forecast = subject.forecast(items[np.arange(count) * len(items) // count], learnt_share)
         except DataError:  # whoever reads the data reports it
             continue
         cut = missing * forecast.share

@@ -1,5 +1,6 @@
 """Pictures as a subject of seek points. Importing this does not import numba."""
 
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -7,9 +8,20 @@ import numpy as np
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.codecs.pictures.headers import read_header
 from indexers.codecs.pictures.readers import BadPicture
-from indexers.contract import Blobs, Forecast, Subject, Table
-from indexers.index.packs import MOST_PERCENT, room_for
+from indexers.contract import (
+    FOUND_PER_MILLE,
+    NOT_LOOKED_AT,
+    Blobs,
+    Entries,
+    Forecast,
+    Learnt,
+    Notebook,
+    Subject,
+    Table,
+    room_for,
+)
 
+_CROPS = "random training crops"
 _SAVING = 0.3  # of the time that decoding takes, for RandomResizedCrop's usual regions of photographs
 _SECONDS_A_BYTE = 4e-9
 _LEAST_BYTES = 2**13  # a smaller picture has room for too few points to gain much
@@ -18,7 +30,7 @@ _LEAST_BYTES = 2**13  # a smaller picture has room for too few points to gain mu
 class PictureSubject(Subject):
     """An item is a sample."""
 
-    noun = "picture"
+    noun = part_noun = "picture"
 
     def __init__(self, table: Table, name: str) -> None:
         self._table, self.name = table, name
@@ -31,24 +43,54 @@ class PictureSubject(Subject):
         numbers, slots = table.locate(items)
         return numbers, slots, table.files.sizes[numbers] // np.diff(table.first_samples)[numbers]
 
+    def read(self, items: Array, blobs: Blobs, arena: Arena) -> Entries | None:
+        """The `seek_points` of a column of these pictures. Found ones come before learnt ones."""
+        found, learnt = self.directory, self.learnt
+        if not (source := found or learnt):
+            return None
+        zeros = np.zeros(len(items), np.int64)
+        is_learnt = found.pack_numbers[items] == NOT_LOOKED_AT if found else np.ones(len(items), bool)
+        found_sizes = found.sizes[items].astype(np.int64) if found else zeros
+        learnt_sizes = learnt.sizes(items) * is_learnt if learnt else zeros
+        sizes, notebook = found_sizes + learnt_sizes, None
+        data, starts = arena.take(int(sizes.sum())), sizes.cumsum() - sizes
+        if found and not found.read_into(items, zeros, found_sizes, data, starts):
+            sizes = learnt_sizes
+        if learnt and is_learnt.any():
+            learnt.read_into(items, zeros, learnt_sizes, data, starts)
+            if learnt.takes_notes:
+                rooms = room_for(blobs.sizes, learnt.per_mille) * is_learnt
+                notebook = Notebook(rooms, partial(_keep, learnt, items, rooms, learnt_sizes > 0))
+        return Entries(data, starts, sizes, source.tally, notebook)
+
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
         from indexers.codecs.jpeg.decoder import find_points
 
         blobs = self._read(items, arena)
-        rooms = np.array([room_for(size) for size in blobs.sizes.tolist()], np.int64)
-        notes = find_points(blobs, np.arange(len(blobs)), rooms)
+        notes = find_points(blobs, np.arange(len(blobs)), room_for(blobs.sizes))
         return [notes.data[start : start + size] for start, size in zip(notes.starts, notes.sizes, strict=True)]
 
-    def forecast(self, items: Array) -> Forecast:
+    def forecast(self, items: Array, learnt_per_mille: int) -> Forecast:
+        if learnt_per_mille:  # denser points gain next to nothing
+            return Forecast(0, 0, 0, 0, _CROPS)
         # One at a time, since a file alone needs no kernel.
         pictures = [self._read(item, Arena()).tolist()[0] or b"" for item in items[:, np.newaxis]]
         cut = [len(picture) for picture in pictures if _may_be_cut(picture)]
         share = sum(nbytes for nbytes in cut if nbytes >= _LEAST_BYTES) / max(sum(map(len, pictures)), 1)
-        room = sum(cut) * MOST_PERCENT / 100 / max(int(self._locate(items)[2].sum()), 1)  # records may hold much else
-        return Forecast(share, room, _SECONDS_A_BYTE, _SAVING, "random training crops")
+        room = sum(cut) * FOUND_PER_MILLE / 1000 / max(int(self._locate(items)[2].sum()), 1)  # records may hold more
+        return Forecast(share, room, _SECONDS_A_BYTE, _SAVING, _CROPS)
 
     def _read(self, items: Array, arena: Arena) -> Blobs:
         return cast(Blobs, self._table.read(items, [self.name], arena)[0][self.name])
+
+
+def _keep(
+    learnt: Learnt, items: Array, rooms: Array, had_entry: Array, rows: Array, data: Bytes, starts: Array, sizes: Array
+) -> None:
+    """A note for a picture that had an entry shows that entry to be stale or damaged."""
+    if np.count_nonzero(sizes):
+        noted = (sizes > 0) & (sizes <= rooms[rows])
+        learnt.keep(items[rows[noted]], data, starts[noted], sizes[noted], replace=had_entry[rows[noted]])
 
 
 def _may_be_cut(picture: bytes) -> bool:
