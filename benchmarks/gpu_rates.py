@@ -70,7 +70,7 @@ def fused_kernel(batch_size: int) -> Record:
         times = []
         for _ in range(15):  # one batch at a time, so that no other's copy or launch falls between its events
             before = engine_of(loader).meter.seconds["gpu_augment"]
-            engine_of(loader).pipeline.make(engine_of(loader).parts.order.picks(0, 0))
+            engine_of(loader).pipeline.make(engine_of(loader).order.picks(0, 0))
             engine_of(loader).pipeline.device.synchronize()
             times.append(engine_of(loader).meter.seconds["gpu_augment"] - before)
     nbytes = batch_size * (math.prod(_MEAN_CROP) + 2 * 3 * w.SIDE**2)

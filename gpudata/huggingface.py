@@ -26,7 +26,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not isinstance(loader, Loader):
             return super().get_train_dataloader()
         engine = _checked(loader)
-        if self.args.world_size > 1 and engine.options["shard"] is None:
+        if self.args.world_size > 1 and engine.options.shard is None:
             raise ValueError(
                 f"each of the {self.args.world_size} ranks would train on the same batches. "
                 'Give the loader shard="auto", or shard=(0, 1) if each is meant to read all samples'
@@ -59,7 +59,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
 def _checked(loader: Loader) -> Engine:
     engine = engine_of(loader)
-    if engine.parts.framework != "torch" or not isinstance(engine.parts.output, Mapping | None):
+    if engine.options.framework != "torch" or not isinstance(engine.options.output, Mapping | None):
         raise ValueError(
             "the Trainer calls model(**batch), so a batch must be a dict of tensors. Give the loader "
             'framework="torch", and the names of the model\'s arguments, as in '
@@ -77,26 +77,25 @@ class _Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
 
     def __init__(self, engine: Engine, accelerator: Any, batch_size: int) -> None:
         self.dataset, self.gradient_state = engine.dataset, accelerator.gradient_state
-        self._accelerator, self._output = accelerator, engine.parts.output
+        self._accelerator, self._output = accelerator, engine.options.output
         shard = accelerator.process_index, accelerator.num_processes
-        if shard[1] > 1 and engine.parts.on_error == "skip":
+        if shard[1] > 1 and engine.options.on_error == "skip":
             raise ValueError('ranks cannot gather batches that have lost samples. Use on_error="raise" or "replace"')
         self._is_padded = shard[1] > 1
+        steps = engine.options.steps_per_epoch if isinstance(self.dataset, Stream) else None  # it may be endless
         self._engine = engine.in_record_order(
             shard=shard,
             batch_size=batch_size,
             last_batch="pad" if self._is_padded else "short",
             output=None,
-            steps_per_epoch=engine.parts.steps_per_epoch
-            if isinstance(self.dataset, Stream)
-            else None,  # it may be endless
+            steps_per_epoch=steps,
         )
 
     def __len__(self) -> int:
-        return len(self._engine)
+        return self._engine.epochs.length()
 
     def __iter__(self) -> Iterator[Any]:
-        batches: Iterator[Any] = chain(self._engine, [None])
+        batches: Iterator[Any] = chain(self._engine.batches(), [None])
         self.begin()
         try:
             for batch, following in pairwise(batches):

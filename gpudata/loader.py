@@ -10,6 +10,7 @@ from gpudata.frameworks.trainers import Pacer, Steps, sampler_for
 from gpudata.hints import explain_keywords
 from gpudata.loading.engine import Engine
 from gpudata.loading.nests import Nest, arranged, specs_of
+from gpudata.loading.options import LoaderOptions
 from gpudata.loading.state import State
 from gpudata.loading.stats import loader_stats
 from gpudata.ops import arguments as arg
@@ -82,8 +83,35 @@ class Loader:
         on_error: str = "raise",
         max_errors: int = 100,
     ) -> None:
-        engine = Engine({name: value for name, value in locals().items() if name != "self"})
-        self.dataset, self.ops, self.batch_size = dataset, engine.ops, engine.batch_size
+        options = LoaderOptions(
+            dataset=dataset,
+            ops=ops,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            last_batch=last_batch,
+            device=device,
+            decode=decode,
+            threads=threads,
+            prefetch=prefetch,
+            processes=processes,
+            layout=layout,
+            ragged=ragged,
+            output=output,
+            framework=framework,
+            shard=shard,
+            steps_per_epoch=steps_per_epoch,
+            repeat=repeat,
+            on_epoch_end=on_epoch_end,
+            weights=weights,
+            balance=balance,
+            shuffle_block=shuffle_block,
+            shuffle_buffer=shuffle_buffer,
+            on_error=on_error,
+            max_errors=max_errors,
+        )
+        engine = Engine(options)
+        self.dataset, self.ops, self.batch_size = dataset, options.ops, options.batch_size
         self.threads, self.prefetch = engine.threads, engine.prefetch
         self._pacer = Pacer(engine)
         self._steps = Steps(self._pacer)
@@ -94,13 +122,13 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of the whole epoch that is under way, or else of the next."""
-        return len(self._pacer.current())
+        return self._pacer.current().epochs.length()
 
     def __bool__(self) -> bool:
         return True
 
     def __repr__(self) -> str:
-        """Keras prints this when it refuses the loader itself."""
+        """A line that says what to do, since Keras prints it when it refuses the loader itself."""
         return f"<gpudata loader of batches of {self.batch_size:,}; Keras takes its .keras()>"
 
     def __reduce__(self) -> NoReturn:
@@ -110,7 +138,7 @@ class Loader:
         )
 
     def __getitems__(self, indices: object) -> NoReturn:
-        """torch's DataLoader calls this on what it takes for a dataset."""
+        """A refusal, since torch's DataLoader calls this on what it takes for a dataset."""
         raise TypeError(
             "a gpudata loader gives batches, so it takes the place of a DataLoader and cannot be the dataset of one. "
             "For Hugging Face's Trainer, pass it to gpudata.huggingface.Trainer"
@@ -133,12 +161,12 @@ class Loader:
 
     @property
     def batch_sampler(self) -> Any:
-        """With `collate_fn`, what accelerate's `skip_first_batches` makes the rest of an epoch from."""
+        """What accelerate's `skip_first_batches` makes the rest of an epoch from, with `collate_fn`."""
         return self._steps
 
     @property
     def collate_fn(self) -> Callable[[object], Any]:
-        """See `batch_sampler`."""
+        """The function that gives the batch for each step of `batch_sampler`."""
         return self._steps.batch
 
     @property
@@ -170,7 +198,7 @@ class Loader:
     @cached_property
     def spec(self) -> Nest:
         """A batch with the `shape` and NumPy `dtype` of each array in its place, as seen in a few trial batches."""
-        return arranged(specs_of(self._engine.examples(None)), self._engine.parts.output)
+        return arranged(specs_of(self._engine.examples(None)), self._engine.options.output)
 
     def keras(self, model: Any = None, *, class_weight: Any = None) -> Any:
         """Data for `fit`, `evaluate` and `predict`. `output` must be (inputs, targets) or (inputs, targets, weights).
@@ -218,4 +246,5 @@ class Loader:
 
 
 def engine_of(loader: Loader) -> Engine:
+    """What runs a loader, for gpudata's own code."""
     return loader._pacer.current()

@@ -138,7 +138,7 @@ class Findings:
 
 def _settings(loader: Engine) -> Record:
     chosen = {"threads": loader.threads, "prefetch": loader.prefetch, "device": loader.device}
-    given = {name: value for name, value in loader.options.items() if name not in ("dataset", "ops")}
+    given = loader.options.settings()
     plain = {
         name: value if isinstance(value, str | int | None) else reprlib.repr(value) for name, value in given.items()
     }

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -45,8 +45,8 @@ _ONE_PLAIN_PASS: Record = {"shard": (0, 1), "weights": None, "steps_per_epoch": 
 
 def of_loader(loader: Engine, cold: bool = False) -> Feed:
     """With `cold`, the files leave the page cache and the disk cache before every epoch."""
-    batches = _epochs(loader, lambda: drop_from_cache(loader.dataset) if cold else None)
-    burst = min(loader.pipeline.workers.count, loader.prefetch, steps_of(loader) or loader.prefetch)
+    batches = _epochs(loader.batches, lambda: drop_from_cache(loader.dataset) if cold else None)
+    burst = min(loader.pipeline.workers.count, loader.prefetch, loader.epochs.steps or loader.prefetch)
     counted = loader.meter.counts["samples"]
 
     def size(_batch: Any) -> int:
@@ -59,7 +59,7 @@ def of_loader(loader: Engine, cold: bool = False) -> Feed:
 
 def of_iterable(loader: Iterable[Any]) -> Feed:
     workers = getattr(loader, "num_workers", None)
-    return Feed(_epochs(loader, lambda: None), max(workers, 1) if isinstance(workers, int) else 1)
+    return Feed(_epochs(lambda: iter(loader), lambda: None), max(workers, 1) if isinstance(workers, int) else 1)
 
 
 def of_replay(replay: Replay) -> Feed:
@@ -98,10 +98,10 @@ def drop_from_cache(dataset: Node) -> None:
         source.table.files.forget_cached()
 
 
-def _epochs(loader: Iterable[Any], before_each: Callable[[], None]) -> Generator[Any, None, None]:
+def _epochs(begin: Callable[[], Iterator[Any]], before_each: Callable[[], None]) -> Generator[Any, None, None]:
     while True:
         before_each()
-        epoch = iter(loader)
+        epoch = begin()
         if not (first := list(itertools.islice(epoch, 1))):
             raise RanOut
         yield first.pop()
@@ -172,13 +172,13 @@ class _Run:
         startup = time.perf_counter() - started - (machine.compile_seconds() - compiled)
         alone = loader.dataset.is_synthetic and all(op.traits == Trait.CASTS for op in loader.ops)
         started = time.perf_counter()
-        with self._variant(loader) as real:
+        with closing(self._variant(loader)) as real:
             real.meter.spans = deque(maxlen=_KEPT_SPANS)
             copying = with_copy(replay, real)
             self._time_main(of_replay(replay), copying if alone else of_loader(real, self.cold), alone)
             upkeep, spans = stats.upkeep(real), real.meter.spans.copy()
         if not alone:
-            with loader.variant() as idle:
+            with closing(loader.variant()) as idle:
                 self._time("synthetic_copy", with_copy(replay, idle), 0.25)
             self._time_stages(loader)
         report = self._findings(replay, startup).report(loader, upkeep, spans)
@@ -242,25 +242,25 @@ class _Run:
 
     def _time_stages(self, loader: Engine) -> None:
         for stage in ("read", "decode"):
-            with self._variant(loader, stage) as partial:
+            with closing(self._variant(loader, stage)) as partial:
                 self._time(stage, of_loader(partial, self.cold), 0.5)
         if self.cold and isinstance(loader.dataset, Dataset):  # as many samples as were just read fit in the cache
-            few = loader.dataset[: max(self.timings["pipeline"].total.samples, loader.batch_size)]
-            with self._variant(loader, dataset=few, **_ONE_PLAIN_PASS) as warm:
-                deque(warm, maxlen=0)
+            few = loader.dataset[: max(self.timings["pipeline"].total.samples, loader.options.batch_size)]
+            with closing(self._variant(loader, dataset=few, **_ONE_PLAIN_PASS)) as warm:
+                deque(warm.batches(), maxlen=0)
                 self._time("warm", of_loader(warm), 0.5)
 
     def _point(self, loader: Engine, options: dict[str, Any]) -> Record:
         """The rate with some options changed. A simulated step grows with the batch."""
         shown = {name: value for name, value in options.items() if name in SWEEPABLE}
-        step = self._step(options.get("batch_size", loader.batch_size) / loader.batch_size)
+        step = self._step(options.get("batch_size", loader.options.batch_size) / loader.options.batch_size)
         if options.get("decode") == "gpu" and loader.device == "cpu":  # device="auto" would let it pass
             return {"options": shown, "samples_per_s": None, "problem": "no GPU is in use"}
         try:
             variant = self._variant(loader, **options)
         except (ValueError, TypeError, ImportError, RuntimeError) as error:  # no such device, or no way to pickle
             return {"options": shown, "samples_per_s": None, "problem": str(error)}
-        with variant:
+        with closing(variant):
             timing = self._time(remedies.flags(shown) or "a remedy", of_loader(variant, self.cold), 1, step)
         return {"options": shown, **timing.record()}
 

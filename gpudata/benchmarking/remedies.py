@@ -116,10 +116,10 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
     if shares.get("decode", 0) > _WORTH_A_LOOK:
         yield from _for_decoding(report, loader, shares["decode"])
     usage = report["usage"]
-    runs_users_code = loader.parts.sources or any(op.task for op in all_ops(loader.ops))
+    runs_users_code = loader.options.sources or any(op.task for op in all_ops(loader.ops))
     if (
         runs_users_code
-        and not loader.parts.processes
+        and not loader.options.processes
         and _has_idle_cores(usage)
         and min(usage["cores"], loader.threads) >= 2
         and 0.7 < usage["cores_used"] < 1.4
@@ -243,7 +243,9 @@ def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
 
 def _for_batches(report: Record, loader: Engine, shares: dict[str, float]) -> Iterator[Idea]:
     if shares.get("other", 0) > _WORTH_A_LOOK and (steps_of(loader) or 4) >= 4:
-        yield setting("each batch has a fixed cost", _gain(0.75 * shares["other"]), batch_size=4 * loader.batch_size)
+        yield setting(
+            "each batch has a fixed cost", _gain(0.75 * shares["other"]), batch_size=4 * loader.options.batch_size
+        )
     gives_float32 = Trait.NORMALISES in traits_of(loader.ops[-1:])
     if gives_float32 and report["verdict"]["stage"] in ("augment", "copy"):
         gain = 2 if report["verdict"]["stage"] == "copy" else _gain(0.3 * shares.get("augment", 0))

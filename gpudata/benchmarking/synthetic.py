@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from typing import Any, overload
 
 import numpy as np
@@ -47,8 +48,8 @@ def replay_of(loader: Engine, seed: int = 0) -> Replay:
         rng = np.random.default_rng(seed)
         return {name: _made_up(column, fields.get(name), rng) for name, column in batch.items()}
 
-    with loader.variant(ops=[*loader.ops, MapBatch(made_up)], prefetch=1) as maker:
-        return Replay([next(iter(maker))], maker.meter.counts["samples"], steps_of(loader))
+    with closing(loader.variant(ops=[*loader.ops, MapBatch(made_up)], prefetch=1)) as maker:
+        return Replay([next(maker.batches())], maker.meter.counts["samples"], loader.epochs.steps)
 
 
 def steps_of(loader: Any) -> int | None:
@@ -99,7 +100,7 @@ def synthetic(
     ready batch, with the shapes, dtypes, layout and device of the loader's.
     """
     if isinstance(shape, Loader):
-        if not engine_of(shape).options["repeat"]:
+        if not engine_of(shape).options.repeat:
             len(shape)  # a stream that has no length yet says what to do
         return replay_of(engine_of(shape), seed)
     return random_samples(shape, count, dtype, classes, seed)

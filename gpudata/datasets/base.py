@@ -5,7 +5,7 @@ The modules that wrap, filter or split samples build on this alone, and `dataset
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from gpudata.datasets.columns import Columns, Sample, to_samples
 from gpudata.fields import Field
 from indexers.base.arena import Arena, Array
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, Unavailable
 
 
 @dataclasses.dataclass
@@ -86,6 +86,7 @@ class Trace(NamedTuple):
     windows: "tuple[Samples, Array] | None" = None
 
 
+T = TypeVar("T")
 Kind = TypeVar("Kind", bound="Node")
 
 
@@ -200,3 +201,23 @@ class Wrapper(Samples):
     def _in_base(self, indices: int | Array) -> Any:
         """The indices that some of its samples have in `base`."""
         return indices
+
+
+def sifted(indices: Array, work: Callable[[Array], T]) -> Iterator[tuple[Array, T | DataError]]:
+    """Runs of the indices, each with what `work` gives for it. They are halved until each bad sample stands alone.
+
+    A bad sample comes with its error. A store that cannot be reached is no fault of any sample, so that is raised.
+    """
+    try:
+        result = work(indices)
+    except Unavailable:
+        raise
+    except DataError as error:
+        if len(indices) == 1:
+            yield indices, error.with_traceback(None)
+            return
+    else:
+        yield indices, result
+        return
+    for half in np.array_split(indices, 2):
+        yield from sifted(half, work)

@@ -20,7 +20,7 @@ from gpudata.exporting.settings import Settings
 from gpudata.fields import Field, Shape
 from gpudata.loader import Loader, engine_of
 from gpudata.loading.order import Picks
-from gpudata.loading.recovery import sound_runs
+from gpudata.loading.pipeline import sound_runs
 from gpudata.ops.base import Op, all_ops
 from gpudata.ops.canvas import Canvas
 from gpudata.ops.collating import rendered, sample_columns

@@ -1,24 +1,23 @@
-"""`Loader.keras`: a data adapter, which Keras takes as it is."""
+"""`Loader.keras`: a data adapter, which Keras takes as it is.
+
+A `PyDataset` would not do: Keras probes it, permutes its batch numbers, and cannot learn of its end.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 
 from gpudata.frameworks.keras_calls import Call, adapter_class, nearest_call, required_call, unsupported
 from gpudata.frameworks.weights import Weigher, weighers
 from gpudata.loading.engine import Engine
-from gpudata.loading.nests import Nest, arranged, leaves, map_nest, specs_of
+from gpudata.loading.nests import Batch, Nest, arranged, leaves, map_nest, specs_of
 from gpudata.ops.base import Trait
 from gpudata.runtime.tensors import to_numpy
 from indexers.base.errors import suggestion, warn
-
-if TYPE_CHECKING:
-    from gpudata.loading.pipeline import Batch
-
 
 _WEIGHTS_OF = "weights of "
 _IGNORED = {
@@ -27,61 +26,9 @@ _IGNORED = {
     "class_weight": "Pass it as loader.keras(class_weight=...)",
 }
 
-# The field names of `output=`, arranged as a Keras model's inputs or outputs are.
-
-
-def mirrored(nest: Nest, model: Any, side: str) -> Nest:
-    """Field names in the structure of the model's "input" or "output". A subclassed model has none to go by."""
-    try:
-        structure = getattr(model, side)
-    except (AttributeError, ValueError):
-        return nest
-    if nest is None:
-        return nest
-    count = len(leaves(structure))
-    if isinstance(structure, Mapping):
-        names = list(structure)
-    else:
-        names = [tensor.name for tensor in leaves(structure)] if side == "input" else _output_names(model)
-    if not isinstance(nest, Mapping):
-        if len(leaves(nest)) != count or (isinstance(structure, Mapping) and count > 1):
-            raise ValueError(f"the model's {side}s are {names}, but output gives {nest!r}. Give a dict by those names")
-        nest = dict(zip(names, leaves(nest), strict=True))
-    for key in nest.keys() - set(names):
-        raise ValueError(f"the model has no {side} {key!r}. {suggestion(key, names)}")
-    if absent := [name for name in names if name not in nest]:
-        if side == "input":
-            raise ValueError(f"output gives nothing for the model's input {absent[0]!r}. Add {absent[0]!r}: FIELD")
-        return nest  # an output may have no loss
-    if isinstance(structure, Mapping):
-        return {name: nest[name] for name in names}
-    in_turn = iter(names)
-    return map_nest(lambda _: nest[next(in_turn)], structure)
-
-
-def fitted(nest: Nest, model: Any, side: str) -> Nest:
-    """`mirrored` for a model that nobody asked to check: what does not match is left to Keras.
-
-    A lone field suits a lone input or output under any name. A subclass may have its own use for the nest.
-    """
-    if type(model).__module__.startswith("keras."):
-        for attempt in (nest, leaves(nest)) if len(leaves(nest)) == 1 else (nest,):
-            with suppress(ValueError):
-                return mirrored(attempt, model, side)
-    return nest
-
-
-def _output_names(model: Any) -> list[str]:
-    return list(getattr(model, "output_names", None) or [model.layers[-1].name])
-
-
-# `Loader.keras`: a data adapter, which Keras takes as it is.
-#
-# A `PyDataset` would not do: Keras probes it, permutes its batch numbers, and cannot learn of its end.
-
 
 class _Serving(NamedTuple):
-    loader: Engine
+    engine: Engine
     nest: Nest
     weighers: Mapping[str, Weigher]
     is_probe: bool
@@ -90,28 +37,30 @@ class _Serving(NamedTuple):
 class KerasData(adapter_class()):  # type: ignore[misc]
     """From its base it takes only the conversions for each back end."""
 
-    def __init__(self, loader: Engine, model: Any, class_weight: Any) -> None:
-        inputs, targets, sample_weights = _parts_of(loader)
+    def __init__(self, engine: Engine, model: Any, class_weight: Any) -> None:
+        """A loader's batches as Keras wants them. From its base it takes only the conversions for each back end."""
+
+        inputs, targets, sample_weights = _parts_of(engine)
         if class_weight is not None and targets is None:
             raise ValueError("class_weight needs targets: give the loader output=(inputs, targets)")
         if model is not None:
-            mirrored(inputs, model, "input")
-            mirrored(targets, model, "output")
+            _mirrored(inputs, model, "input")
+            _mirrored(targets, model, "output")
         weighs = class_weight is not None or sample_weights is not None
-        self._weighers = weighers(loader, targets, sample_weights, class_weight) if weighs else {}
-        self._loader, self._model, self._inputs, self._targets = loader, model, inputs, targets
+        self._weighers = weighers(engine, targets, sample_weights, class_weight) if weighs else {}
+        self._engine, self._model, self._inputs, self._targets = engine, model, inputs, targets
         backend = keras.backend.backend()
-        self._framework = backend if loader.device != "cpu" and backend in ("torch", "jax") else None
+        self._framework = backend if engine.device != "cpu" and backend in ("torch", "jax") else None
         self._serving: _Serving | None = None
 
     @property
     def num_batches(self) -> int | None:
-        """Keras stops at this many, and accepts fewer."""
+        """The most steps in an epoch. Keras stops at this many, and accepts fewer."""
         if (call := nearest_call()) is not None and call.variables["x"] is self:
             for name, cure in _IGNORED.items():
                 if call.variables.get(name) is not None:
                     raise ValueError(f"{call.method} would ignore its {name} here. {cure}")
-        epochs = self._loader_for(call).epochs
+        epochs = self._engine_for(call).epochs
         if epochs.most_steps is None and not epochs.schedule.repeat and epochs.upcoming().step:
             raise ValueError(
                 "Keras would take the rest of this epoch for the length of the stream. "
@@ -128,7 +77,7 @@ class KerasData(adapter_class()):  # type: ignore[misc]
                 self._start_at(int(call.variables["epoch"]), call.variables["steps_per_epoch"])
 
     def on_epoch_end(self) -> None:
-        epochs, call = self._loader.epochs, required_call()
+        epochs, call = self._engine.epochs, required_call()
         epochs.end_if_delivered()
         by_learnt_length = "epoch" in call.variables and not (epochs.most_steps or call.variables["steps_per_epoch"])
         if by_learnt_length and epochs.place.step:
@@ -139,79 +88,124 @@ class KerasData(adapter_class()):  # type: ignore[misc]
             )
 
     def _start_at(self, epoch: int, steps_per_epoch: int | None) -> None:
-        """With steps of its own, Keras counts other epochs than the loader. Then a loaded state knows better."""
-        epochs = self._loader.epochs
+        """Begin at Keras's epoch, unless it has steps of its own. Then a loaded state knows better."""
+        epochs = self._engine.epochs
         if steps_per_epoch in (None, epochs.most_steps) or not any(epochs.upcoming()):
             epochs.set_epoch(epoch)
 
     def get_tf_dataset(self) -> Any:
         from gpudata.frameworks.tfdata import from_batches
 
-        loader, nest, weighers, _ = self._serve(required_call())
-        specs = specs_of([self._weighted(batch, weighers) for batch in loader.examples(None)])
-        return from_batches(loader, self._get_iterator, specs, nest)
+        engine, nest, weighers, _ = self._serve(required_call())
+        specs = specs_of([self._weighted(batch, weighers) for batch in engine.examples(None)])
+        return from_batches(engine, self._get_iterator, specs, nest)
 
     def _serve(self, call: Call) -> _Serving:
         """Settle what the next iterator gives, since that may run in a thread with no call on its stack."""
         inputs, targets = self._inputs, None if call.method == "predict" else self._targets
-        mirror, model = (fitted, call.variables["self"]) if self._model is None else (mirrored, self._model)
+        mirror, model = (_fitted, call.variables["self"]) if self._model is None else (_mirrored, self._model)
         inputs, targets = mirror(inputs, model, "input"), mirror(targets, model, "output")
         weighers = {} if targets is None else self._weighers
         weights = map_nest(_WEIGHTS_OF.__add__, targets) if weighers else None
         nest = tuple(part for part in (inputs, targets, weights) if part is not None)
-        self._serving = _Serving(self._loader_for(call), nest, weighers, call.is_probe)
+        self._serving = _Serving(self._engine_for(call), nest, weighers, call.is_probe)
         return self._serving
 
     def _get_iterator(self) -> Iterator[Nest]:
-        """A generator, so that an iterator which Keras makes and never uses begins no epoch."""
+        """The batches, as a generator, so that an iterator which Keras makes and never uses begins no epoch."""
         call = nearest_call()  # JAX probes outside any epoch
-        loader, nest, weighers, is_probe = self._serve(call) if call else self._serving or self._serve(required_call())
-        for batch in loader.examples(self._framework) if is_probe else self._epoch_of(loader):
+        engine, nest, weighers, is_probe = self._serve(call) if call else self._serving or self._serve(required_call())
+        for batch in engine.examples(self._framework) if is_probe else self._epoch_of(engine):
             yield arranged(self._weighted(batch, weighers), nest)
 
-    def _epoch_of(self, loader: Engine) -> Iterator["Batch"]:
-        """Keras reads ahead. It must not reach the end, or on_epoch_end would be called before the last steps."""
-        loader.epochs.skip_empty_rest()  # Keras cannot take an epoch without steps
-        batches, most = loader.begin(self._framework, None), loader.epochs.most_steps
-        batches = islice(batches, most and most - loader.epochs.place.step)
-        return _without_empty(batches, loader) if loader.parts.on_error == "skip" else batches
+    def _epoch_of(self, engine: Engine) -> Iterator[Batch]:
+        """An epoch that never reaches its end, since Keras reads ahead and on_epoch_end would come too early."""
+        engine.epochs.skip_empty_rest()  # Keras cannot take an epoch without steps
+        batches, most = engine.begin(self._framework, None), engine.epochs.most_steps
+        batches = islice(batches, most and most - engine.epochs.place.step)
+        return _without_empty(batches, engine) if engine.options.on_error == "skip" else batches
 
-    def _weighted(self, batch: "Batch", weighers: Mapping[str, Weigher]) -> "Batch":
+    def _weighted(self, batch: Batch, weighers: Mapping[str, Weigher]) -> Batch:
         arrays = batch if self._framework else {name: to_numpy(array) for name, array in batch.items()}
         return {**arrays, **{_WEIGHTS_OF + name: weigh(arrays) for name, weigh in weighers.items()}}
 
-    def _loader_for(self, call: Call | None) -> Engine:
-        return self._for_predicting if call and call.method == "predict" else self._loader
+    def _engine_for(self, call: Call | None) -> Engine:
+        return self._for_predicting if call and call.method == "predict" else self._engine
 
     @cached_property
     def _for_predicting(self) -> Engine:
-        """Predictions are matched to records by their order alone, so each record comes once, in its turn."""
-        ops = [op.once_per_sample() for op in self._loader.ops if Trait.MIXES_SAMPLES not in op.traits]
-        loader = self._loader.in_record_order(ops=ops, output=self._inputs, on_error="raise")
-        self._loader.to_close.callback(loader.close)
-        return loader
+        """An engine that gives each record once and in its turn, since only their order ties predictions to them."""
+        ops = [op.once_per_sample() for op in self._engine.ops if Trait.MIXES_SAMPLES not in op.traits]
+        engine = self._engine.in_record_order(ops=ops, output=self._inputs, on_error="raise")
+        self._engine.to_close.callback(engine.close)
+        return engine
 
 
-def _without_empty(batches: Iterator["Batch"], loader: Engine) -> Iterator["Batch"]:
-    """Keras cannot train on a batch of no samples."""
+def _without_empty(batches: Iterator[Batch], engine: Engine) -> Iterator[Batch]:
+    """The batches that have samples, since Keras cannot train on one without."""
     for batch in batches:
         if len(next(iter(batch.values()))):
             yield batch
-        elif loader.shard[1] > 1:
+        elif engine.shard[1] > 1:
             raise ValueError('a batch lost all its samples, and a rank cannot miss a step. Use on_error="replace"')
 
 
-def _parts_of(loader: Engine) -> tuple[Nest, Nest, Nest]:
-    output = loader.parts.output
+def _parts_of(engine: Engine) -> tuple[Nest, Nest, Nest]:
+    output = engine.options.output
     if output is None or (isinstance(output, tuple | list) and len(output) > 3):
         raise ValueError(
             "Keras needs to know inputs from targets: give the loader output=(inputs, targets), as in "
-            f'output=("image", "label"), or output=inputs for predict. The fields are {list(loader.dataset.fields)}'
+            f'output=("image", "label"), or output=inputs for predict. The fields are {list(engine.dataset.fields)}'
         )
     inputs, targets, weights = (*output, None, None)[:3] if isinstance(output, tuple | list) else (output, None, None)
-    if loader.parts.last_batch == "pad" and targets is not None and "valid" not in leaves(output):
+    if engine.options.last_batch == "pad" and targets is not None and "valid" not in leaves(output):
         raise ValueError(
             'Keras would count the padding of last_batch="pad" as samples. '
             'Use "short" or "drop", or weigh by it: output=(inputs, targets, "valid")'
         )
     return inputs, targets, weights
+
+
+def _mirrored(nest: Nest, model: Any, side: str) -> Nest:
+    """Field names in the structure of the model's "input" or "output". A subclassed model has none to go by."""
+    try:
+        structure = getattr(model, side)
+    except (AttributeError, ValueError):
+        return nest
+    if nest is None:
+        return nest
+    count = len(leaves(structure))
+    if isinstance(structure, Mapping):
+        names = list(structure)
+    else:
+        names = [tensor.name for tensor in leaves(structure)] if side == "input" else _output_names(model)
+    if not isinstance(nest, Mapping):
+        if len(leaves(nest)) != count or (isinstance(structure, Mapping) and count > 1):
+            raise ValueError(f"the model's {side}s are {names}, but output gives {nest!r}. Give a dict by those names")
+        nest = dict(zip(names, leaves(nest), strict=True))
+    if unknown := [key for key in nest if key not in names]:
+        raise ValueError(f"the model has no {side} {unknown[0]!r}. {suggestion(unknown[0], names)}")
+    if absent := [name for name in names if name not in nest]:
+        if side == "input":
+            raise ValueError(f"output gives nothing for the model's input {absent[0]!r}. Add {absent[0]!r}: FIELD")
+        return nest  # an output may have no loss
+    if isinstance(structure, Mapping):
+        return {name: nest[name] for name in names}
+    in_turn = iter(names)
+    return map_nest(lambda _: nest[next(in_turn)], structure)
+
+
+def _fitted(nest: Nest, model: Any, side: str) -> Nest:
+    """`_mirrored` for a model that nobody asked to check: what does not match is left to Keras.
+
+    A lone field suits a lone input or output under any name. A subclass may have its own use for the nest.
+    """
+    if type(model).__module__.startswith("keras."):
+        for attempt in (nest, leaves(nest)) if len(leaves(nest)) == 1 else (nest,):
+            with suppress(ValueError):
+                return _mirrored(attempt, model, side)
+    return nest
+
+
+def _output_names(model: Any) -> list[str]:
+    return list(getattr(model, "output_names", None) or [model.layers[-1].name])

@@ -37,7 +37,7 @@ def adapter_class() -> Any:
 
 
 class Call(NamedTuple):
-    """is_probe: whether it wants a batch only to build the model."""
+    """A call of Keras's with its local variables, and whether it wants a batch only to build the model."""
 
     method: str
     variables: Mapping[str, Any]

@@ -1,4 +1,8 @@
-"""What Lightning, accelerate and Hugging Face's Trainer need of a loader: their count of epochs, and a sampler."""
+"""What Lightning, accelerate and Hugging Face's Trainer need of a loader: their count of epochs, and a sampler.
+
+Lightning tells a loader only the number of each epoch, through `sampler.set_epoch`. It may do so after it has made
+the pass, go through a short loader many times in one epoch, and draw a batch ahead where it knows no length.
+"""
 
 import itertools
 import sys
@@ -15,14 +19,9 @@ _LAPS_A_SERIES = 2**40  # no run has as many, so the laps of one series repeat n
 _SERIES = 2**22
 _TRAINERS_EPOCH, _VOID_EPOCHS = "trainers_epoch", "void_epochs"  # in a state only where they add something
 
-# A loader's passes, kept in step with a trainer that counts epochs itself.
-#
-# Lightning tells a loader only the number of each epoch, through `sampler.set_epoch`. It may do so after it has made
-# the pass, go through a short loader many times in one epoch, and draw a batch ahead where it knows no length.
-
 
 class Pacer:
-    """Makes the passes over an engine. A pass that nobody has numbered is simply its next epoch."""
+    """The passes over an engine, kept in step with a trainer. One that nobody has numbered is simply the next epoch."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -36,7 +35,7 @@ class Pacer:
         self._pass: object = None
         self._first, self._drawn = engine.epochs.place, 0  # where that pass began, and how many batches it gave
         # A DataLoader's workers make their loaders anew for each epoch, and would all begin with the same lap.
-        seed = seed_of_workers(engine.options["shard"], engine.shard)
+        seed = seed_of_workers(engine.options.shard, engine.shard)
         self._series = 0 if seed is None else 1 + seed % _SERIES
 
     def current(self) -> Engine:
@@ -88,7 +87,7 @@ class Pacer:
             self.engine.epochs.end_if_delivered()
 
     def begin(self) -> Iterator[Any]:
-        batches = iter(self.current())
+        batches = self.current().batches()
         self._pass, self._in_reserve = object(), None
         return self._paced(batches, self._pass)
 
@@ -123,7 +122,10 @@ class Pacer:
         self._saved_epoch, self._first, self._drawn = None, epochs.upcoming(), 0
 
     def _notice_void_epoch(self, announced: int) -> None:
-        """With `max_steps`, Lightning resumes from an epoch's end with an epoch of one step or none. Ours goes on."""
+        """Let our epoch go on if the trainer has counted one that it did not run.
+
+        With `max_steps`, Lightning resumes from an epoch's end with an epoch of one step or none.
+        """
         if self._doubtful_epoch is None or announced <= self._doubtful_epoch:
             return
         doubtful, self._doubtful_epoch, place = self._doubtful_epoch, None, self.place
@@ -133,19 +135,19 @@ class Pacer:
             self._saved_epoch, self._void_epochs = doubtful, self._void_epochs + 1
 
     def _go_to(self, epoch: int) -> None:
-        """A state from within that epoch knows better, and a stream that is not repeatable cannot go back."""
+        """Make this epoch the next, unless a state from within it knows better, or a stream cannot go back."""
         epochs = self.engine.epochs
         if epoch != self._saved_epoch and (self.engine.resumable or epoch > epochs.upcoming().epoch):
             epochs.set_epoch(epoch)
             self._saved_epoch = self._in_reserve = None
 
     def _take_up(self, epoch: int) -> None:
-        """Any further pass in this epoch gets laps of its own, or it would repeat the next epoch's first."""
+        """Give this pass the trainer's epoch. Further ones get laps of their own, or they would repeat the next's."""
         self._announced, self._trainers_epoch, self._series = None, epoch, 1 + epoch
 
     def _take_up_late(self, epoch: int, saved_epoch: int | None) -> None:
         engine = self.engine
-        epochs_differ = engine.resumable and (engine.parts.is_shuffled or engine.ops)
+        epochs_differ = engine.resumable and (engine.options.is_shuffled or engine.ops)
         if epochs_differ and epoch not in (saved_epoch, drawn := engine.epochs.place.epoch):
             raise ValueError(
                 f"the trainer drew a batch of epoch {drawn} before it said that this is epoch {epoch}, as Lightning "
@@ -158,11 +160,8 @@ class Pacer:
         self._series = self._void_epochs = 0
 
 
-# The parts of a torch DataLoader that Lightning, accelerate and Hugging Face's Trainer reach for.
-
-
-class Sampler:
-    """Takes the number of each epoch, as a DistributedSampler does."""
+class EpochSampler:
+    """A sampler that only takes the number of each epoch, as a DistributedSampler does."""
 
     def __init__(self, pacer: Pacer) -> None:
         self._pacer = pacer
@@ -174,12 +173,12 @@ class Sampler:
         raise TypeError("a gpudata loader's sampler gives no indices. Loop over the loader itself")
 
 
-def sampler_for(pacer: Pacer) -> Sampler:
-    """Lightning's `overfit_batches` accepts a loader only if its sampler is a SequentialSampler."""
+def sampler_for(pacer: Pacer) -> EpochSampler:
+    """A loader's sampler. Without shuffling it is a SequentialSampler too, as Lightning's `overfit_batches` needs."""
     data = sys.modules.get("torch.utils.data")
-    if data is None or pacer.engine.parts.is_shuffled:
-        return Sampler(pacer)
-    in_order: type[Sampler] = type("Sampler", (Sampler, data.SequentialSampler), {})
+    if data is None or pacer.engine.options.is_shuffled:
+        return EpochSampler(pacer)
+    in_order: type[EpochSampler] = type("EpochSampler", (EpochSampler, data.SequentialSampler), {})
     return in_order(pacer)
 
 
@@ -195,10 +194,10 @@ class Steps:
         self._batches: Iterator[Any] | None = None
 
     def __len__(self) -> int:
-        return len(self._pacer.current())
+        return self._pacer.current().epochs.length()
 
     def __iter__(self) -> Iterator[list[int]]:
-        """It has no end of its own: `batch` raises StopIteration, which ends the DataLoader's pass."""
+        """Steps without end. `batch` raises StopIteration, which ends the DataLoader's pass."""
         self._batches = None
         for self._step in itertools.count():
             yield []

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -56,8 +57,8 @@ class Weigher:
         return labels @ weights_of(np.arange(labels.shape[-1])) if is_one_hot else weights_of(labels)
 
 
-def weighers(loader: Engine, targets: Nest, sample_weights: Nest, class_weight: Any) -> dict[str, Weigher]:
-    """One for each target, since Keras wants weights for all or for none. `targets` has field names."""
+def weighers(engine: Engine, targets: Nest, sample_weights: Nest, class_weight: Any) -> dict[str, Weigher]:
+    """A weigher for each target, since Keras wants weights for all or for none. `targets` has field names."""
     names = leaves(targets)
     keys = {name: name for name in names}
     if isinstance(targets, Mapping):
@@ -66,9 +67,9 @@ def weighers(loader: Engine, targets: Nest, sample_weights: Nest, class_weight: 
     for key, given in _by_target(class_weight, names).items():
         if key not in keys:
             raise ValueError(f"class_weight names {key!r}, which is no target. {suggestion(key, keys)}")
-        by_class[keys[key]] = _balanced(loader, keys[key]) if given == "balanced" else _checked(given)
+        by_class[keys[key]] = _balanced(engine, keys[key]) if given == "balanced" else _checked(given)
     fields = _paired(targets, sample_weights, keys)
-    return {name: Weigher(name, fields.get(name), by_class.get(name), _pixel_axes(loader, name)) for name in names}
+    return {name: Weigher(name, fields.get(name), by_class.get(name), _pixel_axes(engine, name)) for name in names}
 
 
 def _by_target(class_weight: Any, names: list[str]) -> Mapping[str, Any]:
@@ -94,20 +95,22 @@ def _paired(targets: Nest, sample_weights: Nest, keys: Mapping[str, str]) -> Map
     if sample_weights is None or isinstance(sample_weights, str):
         return dict.fromkeys(names, sample_weights)
     if isinstance(sample_weights, Mapping):
-        for key in sample_weights.keys() - keys.keys():
-            raise ValueError(f"output has weights for {key!r}, which is no target. {suggestion(key, keys)}")
+        if unknown := [key for key in sample_weights if key not in keys]:
+            raise ValueError(
+                f"output has weights for {unknown[0]!r}, which is no target. {suggestion(unknown[0], keys)}"
+            )
         return {keys[key]: name for key, name in sample_weights.items()}
     if isinstance(targets, Mapping) or len(leaves(sample_weights)) != len(names):
         raise ValueError("the weights in output must be one field, or mirror the targets")
     return dict(zip(names, leaves(sample_weights), strict=True))
 
 
-def _balanced(loader: Engine, name: str) -> dict[int, float]:
-    """scikit-learn's rule: labels / (classes * labels of the class). Every rank counts all the data."""
+def _balanced(engine: Engine, name: str) -> dict[int, float]:
+    """Weights by scikit-learn's rule: labels / (classes * labels of the class). Every rank counts all the data."""
     counts: Counter[int] = Counter()
-    pixel_axes = _pixel_axes(loader, name)
-    with _counting_loader(loader, name) as counting:
-        for batch in counting:
+    pixel_axes = _pixel_axes(engine, name)
+    with closing(_counting_engine(engine, name)) as counting:
+        for batch in counting.batches():
             for target in [one[np.newaxis] for one in batch] if isinstance(batch, list) else [batch]:
                 labels, is_one_hot = _labels(name, np.asarray(target), pixel_axes)
                 classes, found = np.unique(labels.argmax(-1) if is_one_hot else labels, return_counts=True)
@@ -115,36 +118,36 @@ def _balanced(loader: Engine, name: str) -> dict[int, float]:
     return {number: counts.total() / (len(counts) * count) for number, count in counts.items()}
 
 
-def _counting_loader(loader: Engine, name: str) -> Engine:
-    """Reads one field and decodes no other, unless the user's function may have made or changed it."""
-    dataset = loader.dataset
+def _counting_engine(engine: Engine, name: str) -> Engine:
+    """An engine that reads one field and decodes no other, unless the user's function may have made or changed it."""
+    dataset = engine.dataset
     if not isinstance(dataset, Dataset):
         raise ValueError('"balanced" counts the classes beforehand, which a stream does not allow. Give the weights')
     options = {"output": name, "framework": None, "device": "cpu", "decode": "cpu"}
-    functions = [op for op in loader.ops if Trait.USERS_CODE in op.traits and name in (op.names or [name])]
+    functions = [op for op in engine.ops if Trait.USERS_CODE in op.traits and name in (op.names or [name])]
     if functions or name not in dataset.fields:
-        unmixed = [op for op in loader.ops if Trait.MIXES_SAMPLES not in op.traits]
-        return loader.in_record_order(ops=unmixed, **options)
+        unmixed = [op for op in engine.ops if Trait.MIXES_SAMPLES not in op.traits]
+        return engine.in_record_order(ops=unmixed, **options)
     has_pixels = dataset.fields[name].has_pixels
-    ops = [op for op in loader.ops if Trait.RECODES_LABELS in op.traits and name in (op.names or ["label"])]
-    return loader.in_record_order(
+    ops = [op for op in engine.ops if Trait.RECODES_LABELS in op.traits and name in (op.names or ["label"])]
+    return engine.in_record_order(
         dataset=dataset.select([name]),
         ops=[replace(op, fields=name) for op in ops],
-        batch_size=loader.batch_size if has_pixels else _COUNTING_BATCH,
+        batch_size=engine.options.batch_size if has_pixels else _COUNTING_BATCH,
         ragged=has_pixels,
-        processes=loader.parts.processes if loader.parts.sources else 0,
+        processes=engine.options.processes if engine.options.sources else 0,
         **options,
     )
 
 
-def _pixel_axes(loader: Engine, name: str) -> int:
-    """Height and width, and frames if there are any; none for a value."""
-    field = loader.dataset.fields.get(name)
+def _pixel_axes(engine: Engine, name: str) -> int:
+    """How many axes a field has for height, width and any frames. A value has none."""
+    field = engine.dataset.fields.get(name)
     return 2 + (field.frames is not None) if field is not None and field.has_pixels else 0
 
 
 def _rank_of_weights(target: Any) -> int:
-    """That of the loss, or one more, which Keras squeezes. With fewer axes, weights would spread along the last."""
+    """The rank of the loss, or one more, which Keras squeezes. With fewer axes, weights would spread along the last."""
     if "float" not in str(target.dtype):  # each class number has a loss of its own
         return len(_without_channel(target).shape)
     rank = len(target.shape)

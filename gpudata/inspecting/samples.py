@@ -53,7 +53,7 @@ def outcomes(
     dataset: Dataset, ops: Sequence[Op], digest: Callable[[Outcome], T], batch_size: int, options: Mapping[str, Any]
 ) -> Iterator[T]:
     """`digest` of each batch of one epoch, in stored order. It runs in threads. `options` are a loader's."""
-    from gpudata.loading.recovery import sound_runs  # it brings in numba
+    from gpudata.loading.pipeline import sound_runs  # it brings in numba
 
     chosen = {name: value for name, value in options.items() if name in _OF_LOADER}
     with Loader(dataset, ops, batch_size=batch_size, **chosen) as loader:
@@ -64,7 +64,7 @@ def outcomes(
                 return digest(_outcome(draft))
 
         def runs_of(step: int) -> list[tuple["Picks", T | DataError]]:
-            return list(sound_runs(engine.parts.order.picks(0, step), work, skip=engine.parts.on_error != "raise"))
+            return list(sound_runs(engine.order.picks(0, step), work, skip=engine.options.on_error != "raise"))
 
         for runs in stream_tasks([Task(partial(runs_of, step)) for step in range(len(loader))], loader.threads):
             for picks, result in runs:

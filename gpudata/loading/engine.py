@@ -1,81 +1,79 @@
-"""A loader behind its public face: what gpudata's own code uses, such as `bench` and the frameworks' adapters."""
+"""What runs a loader: its parts, built from its options. `bench` and the frameworks' adapters work on this."""
 
 import os
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.dataset import Dataset
-from gpudata.loading.epochs import Epochs
-from gpudata.loading.nests import Nest, arranged, check_names, names_in
+from gpudata.datasets.files import reads_objects
+from gpudata.loading.epochs import Epochs, Made
+from gpudata.loading.nests import Batch, Nest, arranged, check_names, names_in
+from gpudata.loading.options import LoaderOptions
 from gpudata.loading.state import State, digest, place_in, roster, to_state
 from gpudata.ops.base import Trait
-from gpudata.runtime.launchers import check_known, is_outdated
+from gpudata.runtime.launchers import check_known, is_outdated, rank_and_world_size
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.processes import TURNS
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, warn
+from indexers.base.tasks import core_count
 
-if TYPE_CHECKING:
-    from gpudata.loading.pipeline import Batch
-    from gpudata.loading.recovery import Made
+_SAMPLES_A_THREAD = 8  # under way at once, so that none runs dry
+_SAMPLES_ON_THE_WAY = 256  # from a store, beyond those that the cores are at work on
 
 
 class Engine:
-    """Epochs of batches, and the owner of the threads and memory that make them. `options` are all of `gd.Loader`'s."""
+    """The epochs of one rank under some options, and the owner of the threads and memory that make them.
 
-    def __init__(self, options: dict[str, Any]) -> None:
+    shard, threads, prefetch, device: what those options came to.
+    """
+
+    def __init__(self, options: LoaderOptions) -> None:
         # These bring in numba, which `import gpudata` should not wait for.
-        from gpudata.loading.assembly import Assembly
-        from gpudata.loading.recovery import Ledger
+        from gpudata.loading.feeds import LARGEST_BUNDLE, feed_for
+        from gpudata.loading.order import order_for
+        from gpudata.loading.pipeline import open_pipeline
 
-        self.options, self.parts = options, (parts := Assembly(**options))
-        self.dataset, self.ops, self.batch_size, self.shard = parts.dataset, parts.ops, parts.batch_size, parts.shard
-        self.threads, self.prefetch = parts.threads, parts.prefetch
-        self.meter, self.ledger = Meter(), Ledger(parts.max_errors)
-        self.pipeline = parts.pipeline(self.meter)
+        self.options, self.dataset, self.ops = options, options.dataset, options.ops
+        self.shard = rank_and_world_size(options.shard, options.is_shuffled)
+        self.order = order_for(options, self.shard)
+        self.threads, self.prefetch, enough = _effort(options)
+        self.meter, self.ledger = Meter(), _Ledger(options.max_errors)
+        self.pipeline = open_pipeline(options, self.threads, self.prefetch, self.meter)
         self.device = self.pipeline.device.name
-        self.epochs = Epochs(parts.feed(self.pipeline), parts.schedule, self.meter, parts.on_epoch_end)
+        feed = feed_for(options, self.pipeline, self.order, self.prefetch, options.prefetch or LARGEST_BUNDLE * enough)
+        self.epochs = Epochs(feed, options.schedule, self.meter, options.on_epoch_end)
         # The threads get these and never the engine, so that dropping it closes it.
         self.to_close, self._process = ExitStack(), os.getpid()
         self.to_close.callback(self.pipeline.close)
-        self.to_close.callback(self.epochs.feed.close)
+        self.to_close.callback(feed.close)
         self.close = weakref.finalize(self, self.to_close.close)
         self._check_ops()
 
-    def __iter__(self) -> Iterator[Any]:
-        return self.begin(self.parts.framework, self.parts.output)
-
-    def __len__(self) -> int:
-        if (steps := self.epochs.steps) is not None:
-            return steps
-        if self.parts.repeat:
-            raise TypeError("with repeat=True an epoch never ends. Give it a length with steps_per_epoch")
-        raise TypeError("a stream's length is learnt from its first full pass. Until then, give steps_per_epoch")
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def batches(self) -> Iterator[Any]:
+        """The next epoch, in the framework and the nest that the options name."""
+        return self.begin(self.options.framework, self.options.output)
 
     def begin(self, framework: str | None, output: Nest) -> Iterator[Any]:
-        """The next epoch."""
+        """The next epoch, in any framework and nest."""
         self._check_usable()
-        check_known(self.options["shard"])
+        check_known(self.options.shard)
         return (arranged(self._deliver(made, framework), output) for made in self.epochs.begin())
 
-    def examples(self, framework: str | None) -> list["Batch"]:
+    def examples(self, framework: str | None) -> list[Batch]:
         """A few batches that belong to no epoch."""
         self._check_usable()
         return [self._hand_over(batch, framework) for batch in self.epochs.feed.examples()]
+
+    @property
+    def is_usable(self) -> bool:
+        return self.close.alive and os.getpid() == self._process
 
     @property
     def resumable(self) -> bool:
@@ -84,21 +82,21 @@ class Engine:
     @property
     def takes_turns(self) -> bool:
         """Whether its threads call a source one at a time."""
-        return not self.parts.processes and not all(source.thread_safe for source in self.parts.sources)
+        return not self.options.processes and not all(source.thread_safe for source in self.options.sources)
 
     @cached_property
     def identity(self) -> State:
-        """A source may give other values at each call, so only its length and its fields speak for it."""
+        """What a state must agree in. A source may change its values, so only its length and fields speak for it."""
         size = f"{len(self.dataset)} samples" if isinstance(self.dataset, Dataset) else "a stream"
-        content = digest(self.parts.indexed, by_content=not self.parts.sources)
-        return {"data": f"{size}, {content}", "samples": roster(self.parts.indexed), **self.parts.ordering()}
+        content = digest(self.options.samples, by_content=not self.options.sources)
+        return {"data": f"{size}, {content}", "samples": roster(self.options.samples), **self._ordering()}
 
     def for_present_ranks(self) -> "Engine":
         """Itself or, if the ranks have formed a group since it was made, a successor that takes over from it."""
-        if not self.close.alive or not is_outdated(self.options["shard"], self.shard, self.parts.is_shuffled):
+        if not self.close.alive or not is_outdated(self.options.shard, self.shard, self.options.is_shuffled):
             return self
         self._check_usable()
-        successor, place = Engine({**self.options, "ops": self.ops}), self.epochs.upcoming()
+        successor, place = Engine(self.options), self.epochs.upcoming()
         if place.step:  # a loaded state, which holds only at its own global batch size
             successor.epochs.resume(place_in(to_state(place, self.identity), successor.identity))
         else:
@@ -107,16 +105,18 @@ class Engine:
         return successor
 
     def variant(self, until: str | None = None, **changes: Any) -> "Engine":
-        """Another, with some options changed. For measuring, it may stop after "read" or "decode"."""
+        """Another engine, with some options changed. For measuring, it may stop after "read" or "decode"."""
         if until is not None:
             first_pass = tuple(takewhile(lambda op: Trait.ENDS_PASS not in op.traits, self.ops))
             changes = {"output": None} | changes
             if first_pass != self.ops:
                 changes |= {"ops": first_pass, "ragged": True}
-                changes |= {} if self.parts.sources else {"processes": 0}
+                if not self.options.sources:
+                    changes["processes"] = 0
         if "dataset" in changes:
             changes["weights"] = None  # they were for other samples
-        variant = Engine({**self.options, "ops": self.ops, "shard": self.shard, "on_epoch_end": None, **changes})
+        changes = {"shard": self.shard, "on_epoch_end": None} | changes
+        variant = Engine(replace(self.options, **changes))
         variant.pipeline.host.until = variant.pipeline.device.until = until
         return variant
 
@@ -126,19 +126,29 @@ class Engine:
         plain: dict[str, Any] = {"shuffle": False, "repeat": False, "last_batch": "short", "shard": (0, 1)}
         return self.variant(None, **plain | unset | changes)
 
-    def _deliver(self, made: "Made", framework: str | None) -> "Batch":
+    def _ordering(self) -> State:
+        """All that decides which samples make a step, of all ranks together."""
+        options, order = self.options, self.order
+        shuffle = order.shuffle if isinstance(order.shuffle, bool) else str(order.shuffle)
+        return {
+            "seed": options.seed,
+            "shuffle": f"buffer of {options.buffer}" if options.buffer else shuffle,
+            "global_batch_size": order.step_size,
+            "drop_last": options.last_batch == "drop",
+            "patches": order.patches,
+            "steps_per_epoch": options.steps_per_epoch,
+            "repeat": bool(options.repeat),
+        }
+
+    def _deliver(self, made: Made, framework: str | None) -> Batch:
         self.ledger.record(made.losses)
         self.meter.count("samples", made.samples)
         self.meter.count("skipped", len(made.losses))
         return self._hand_over(made.batch, framework)
 
-    def _hand_over(self, batch: "Batch", framework: str | None) -> "Batch":
+    def _hand_over(self, batch: Batch, framework: str | None) -> Batch:
         self._check_names(list(batch))
         return self.pipeline.device.hand_over(batch, framework)
-
-    @property
-    def is_usable(self) -> bool:
-        return self.close.alive and os.getpid() == self._process
 
     def _check_usable(self) -> None:
         if not self.close.alive:
@@ -155,12 +165,42 @@ class Engine:
             )
 
     def _check_ops(self) -> None:
-        first = self.parts.order.picks(0, 0).rows(np.arange(1))
+        first = self.order.picks(0, 0).rows(np.arange(1))
         with suppress(DataError):  # a bad sample is reported when its turn comes
             if names := self.pipeline.check(first._replace(indices=first.indices % len(self.pipeline.dataset))):
                 self._check_names(names)
 
     def _check_names(self, delivered: list[str]) -> None:
-        check_names("output", names_in(self.parts.output), delivered)
-        if not isinstance(self.parts.ragged, bool):
-            check_names("ragged", self.parts.ragged, dict.fromkeys([*delivered, *self.dataset.fields]))
+        check_names("output", names_in(self.options.output), delivered)
+        if not isinstance(ragged := self.options.ragged_names, bool):
+            check_names("ragged", ragged, dict.fromkeys([*delivered, *self.dataset.fields]))
+
+
+def _effort(options: LoaderOptions) -> tuple[int, int, int]:
+    """How many threads there are, how many batches are made ahead, and how many would keep every thread busy."""
+    waiting = min(max(_SAMPLES_ON_THE_WAY // options.batch_size, 2), 8) if reads_objects(options.dataset) else 0
+    threads = options.threads or core_count() + waiting
+    busy = max(threads, options.processes)
+    enough = max(busy * _SAMPLES_A_THREAD // options.batch_size, min(busy, 4 + waiting)) + 1
+    return threads, options.prefetch or min(enough, 2 * busy) + min(options.processes, 2), enough
+
+
+class _Ledger:
+    """The samples that a loader has lost, each counted once."""
+
+    def __init__(self, max_errors: int) -> None:
+        self.losses: dict[int, DataError] = {}
+        self._max_errors = max_errors
+
+    def record(self, losses: dict[int, DataError]) -> None:
+        for index, error in losses.items():
+            if index not in self.losses:
+                self.losses[index] = error.with_traceback(None)
+                if len(self.losses) > self._max_errors:
+                    more = 10 * len(self.losses)
+                    advice = f"Find all damage with `gpudata index SOURCE --verify`, or allow max_errors={more}."
+                    cause = (
+                        f"{error.cause}; that makes {len(self.losses)} bad samples, over max_errors={self._max_errors}"
+                    )
+                    raise DataError(cause, path=error.path, place=error.place, advice=advice)
+                warn(f"left out {error}")

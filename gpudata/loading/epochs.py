@@ -8,13 +8,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
+from gpudata.loading.nests import Batch
 from gpudata.runtime.meter import Meter
-from indexers.base.errors import warn
-
-if TYPE_CHECKING:
-    from gpudata.loading.recovery import Made
+from indexers.base.errors import DataError, warn
 
 _LAPS_OF_AN_ENDLESS_EPOCH = 2**32  # so that the next one repeats none of its laps
 
@@ -32,7 +30,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schedule:
+class EpochSchedule:
     """How epochs divide laps. The places that it gives may lie past their lap's end until they are settled."""
 
     steps_per_epoch: int | None
@@ -65,18 +63,26 @@ class Schedule:
         return min(self.steps_per_epoch, lap_steps - self.settled(place, lap_steps).lap_step + place.step)
 
 
-class Feed(ABC):
-    """Makes the batches of laps, ahead of need."""
+class Made(NamedTuple):
+    """A batch, how many samples it has, and the errors of those that it lost, by index."""
+
+    batch: Batch
+    samples: int
+    losses: dict[int, DataError]
+
+
+class BatchFeed(ABC):
+    """What makes the batches of laps, ahead of need."""
 
     steps: int | None  # of a lap, as far as that is known
     exact: bool  # whether every lap is sure to have that many
 
     @abstractmethod
-    def get(self, place: Place) -> "Made | int":
+    def get(self, place: Place) -> Made | int:
         """The batch at a place or, past the end of its lap, how many steps that lap had."""
 
     @abstractmethod
-    def examples(self) -> list[dict[str, Any]]:
+    def examples(self) -> list[Batch]:
         """A few batches, for their shapes. They use up no sample."""
 
     @abstractmethod
@@ -84,9 +90,11 @@ class Feed(ABC):
 
 
 class Epochs:
-    """Counts what was delivered, whatever the feed has made ahead. One pass is under way at a time."""
+    """The count of what was delivered, whatever the feed has made ahead. One pass is under way at a time."""
 
-    def __init__(self, feed: Feed, schedule: Schedule, meter: Meter, on_end: Callable[[int], object] | None) -> None:
+    def __init__(
+        self, feed: BatchFeed, schedule: EpochSchedule, meter: Meter, on_end: Callable[[int], object] | None
+    ) -> None:
         self.feed, self.schedule, self._meter, self._on_end = feed, schedule, meter, on_end
         self._reached = schedule.start_of(0)
         self._start: Place | None = self._reached  # of the next pass, once that is settled
@@ -104,6 +112,14 @@ class Epochs:
         """The length of the epoch under way, or else of the next."""
         return self.schedule.steps(self._reached if self._running else self.upcoming(), self.feed.steps)
 
+    def length(self) -> int:
+        """`steps` as `len` needs it, with a TypeError if it is endless or unknown."""
+        if (steps := self.steps) is not None:
+            return steps
+        if self.schedule.repeat:
+            raise TypeError("with repeat=True an epoch never ends. Give it a length with steps_per_epoch")
+        raise TypeError("a stream's length is learnt from its first full pass. Until then, give steps_per_epoch")
+
     @property
     def most_steps(self) -> int | None:
         """A length that no epoch exceeds."""
@@ -120,6 +136,7 @@ class Epochs:
         return self._running
 
     def upcoming(self) -> Place:
+        """Where the next pass will begin."""
         return self._start or self.schedule.epoch_after(self._reached)
 
     def set_epoch(self, epoch: int) -> None:
@@ -136,12 +153,12 @@ class Epochs:
             self._start, self._ended, self._running = place, True, False
 
     def skip_empty_rest(self) -> None:
-        """If a saved epoch has no step left, count it as delivered."""
+        """Count a saved epoch as delivered if it has no step left."""
         if self._is_at_end(place := self.upcoming()):
             self._reached, self._start, self._ended = place, None, False
             self._end()
 
-    def begin(self) -> Iterator["Made"]:
+    def begin(self) -> Iterator[Made]:
         """A pass. It takes its epoch when it is asked for a batch, since trainers make passes that they never use."""
         self.end_if_delivered()
         with self._lock:
@@ -149,7 +166,7 @@ class Epochs:
             return self._batches(self._pass)
 
     def end_if_delivered(self) -> None:
-        """For those who count steps, and so never ask for the one after the last."""
+        """End the epoch if no step is left. It is for those who count steps, and never ask for one more."""
         if not self._ended and (self.is_delivered or (self._on_end is not None and self._stream_ends_here())):
             self._end()
 
@@ -157,13 +174,13 @@ class Epochs:
         return bool(self.most_steps) and place.step == self.schedule.steps(place, self.feed.steps)
 
     def _stream_ends_here(self) -> bool:
-        """A stream may be longer than in its last lap, so only its next step tells."""
+        """Whether a stream has ended. It may be longer than in its last lap, so only its next step tells."""
         if self._reached.step != self.schedule.steps(self._reached, self.feed.steps):
             return False
         with self._lock:
             return isinstance(self.feed.get(self._reached), int)
 
-    def _batches(self, this_pass: object) -> Iterator["Made"]:
+    def _batches(self, this_pass: object) -> Iterator[Made]:
         with self._lock:
             if self._pass is this_pass:
                 self._reached, self._start, self._ended, self._running = self.upcoming(), None, False, True
@@ -173,7 +190,7 @@ class Epochs:
         finally:
             self._running = self._running and self._pass is not this_pass
 
-    def _fetch(self, this_pass: object) -> "Made | None":
+    def _fetch(self, this_pass: object) -> Made | None:
         with self._lock:
             if self._pass is not this_pass:
                 raise RuntimeError("a later pass over this loader has begun. For two at once, make two loaders")

@@ -1,4 +1,4 @@
-"""Keeping batches under way: from a dataset by index, or from a stream in turn."""
+"""Keeping batches under way while the user works on this one: from a dataset by index, or from a stream in turn."""
 
 import math
 import random
@@ -15,13 +15,15 @@ import numpy as np
 
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.streams import Item, Stream
-from gpudata.loading.epochs import Feed, Place, Schedule
+from gpudata.loading.epochs import BatchFeed, Made, Place
+from gpudata.loading.nests import Batch
+from gpudata.loading.options import LoaderOptions
 from gpudata.loading.order import Order, Picks
-from gpudata.loading.pipeline import Batch, Pipeline
-from gpudata.loading.recovery import Made, make_batch
+from gpudata.loading.pipeline import Pipeline, make_batch
+from gpudata.ops.base import Trait, traits_of
 from gpudata.ops.collating import UnequalShapes
 from gpudata.randomness import key_of
-from gpudata.runtime.workers import Task, Workers
+from gpudata.runtime.workers import Pending, Workers
 from indexers.base.errors import DataError
 
 LARGEST_BUNDLE = 16
@@ -31,11 +33,144 @@ _MOST_SECONDS = 0.02  # beyond it little is won. It also bounds the scratch memo
 _EXAMPLES = 3
 _MOST_BUNDLES = 4  # in the making at once: further threads help with their chunks
 
-# Making several small batches as one, since the Python around a batch costs the same whatever its size.
+
+class _Started(NamedTuple):
+    """Steps that follow each other, and the task that makes them. It may give only the first few."""
+
+    places: Sequence[Place]
+    task: Pending[Sequence[Made | int]]
 
 
-class Bundler:
-    """Batches are the same however they are bundled, as long as no op looks at a sample's company.
+def feed_for(options: LoaderOptions, pipeline: Pipeline, order: Order, depth: int, most_depth: int) -> BatchFeed:
+    """A loader's feed, which makes `depth` steps ahead, or up to `most_depth` where it can bundle small ones."""
+    if isinstance(options.dataset, Stream):
+        return _StreamFeed(options.dataset, options, pipeline, order, depth)
+    # A bundle is made as one batch, which the user's code, a pass over the batch or a device would notice.
+    one_by_one = options.sources or Trait.ENDS_PASS in traits_of(options.ops) or options.patches > 1
+    if one_by_one or pipeline.device is not pipeline.host:
+        most_depth = 0
+    return _DatasetFeed(options, pipeline, order, depth, most_depth)
+
+
+class _DatasetFeed(BatchFeed):
+    """The batches of a dataset. Each is a task of the workers, or part of a bundle that is."""
+
+    exact = True
+
+    def __init__(self, options: LoaderOptions, pipeline: Pipeline, order: Order, depth: int, most_depth: int) -> None:
+        self._pipeline, self._order, self.steps = pipeline, order, order.steps
+        self._schedule, self._on_error = options.schedule, options.on_error
+        # The user's code may change its ways between epochs, so it is not run ahead into the next one.
+        self._crosses_epochs = not options.sources and Trait.USERS_CODE not in traits_of(options.ops)
+        self._depth, self._bundles = depth, min(pipeline.workers.count, _MOST_BUNDLES) + 1
+        self._bundler = _Bundler(pipeline, order, options.on_error, most_depth // self._bundles)
+        self._prefetcher = _Prefetcher(self._start, self._successor, self._has_room)
+
+    def get(self, place: Place) -> Made | int:
+        return self._prefetcher.get(place) if place.lap_step < self._order.steps else self._order.steps
+
+    def examples(self) -> list[Batch]:
+        steps = spread(self._order.steps, _EXAMPLES).tolist()
+        return [_example(self._pipeline, self._order.picks(0, step), self._on_error, self._order) for step in steps]
+
+    def close(self) -> None:
+        self._prefetcher.close()
+
+    def _has_room(self, steps: int) -> bool:
+        size = self._bundler.size
+        return steps + size <= (max(self._depth, self._bundles * size) if size > 1 else self._depth)
+
+    def _start(self, first: Place) -> _Started:
+        places = [first]
+        for lap_step in range(first.lap_step + 1, min(first.lap_step + self._bundler.size, self._order.steps)):
+            if (place := self._successor(places[-1])) is None or (place.lap, place.lap_step) != (first.lap, lap_step):
+                break
+            places.append(place)
+        steps = range(first.lap_step, first.lap_step + len(places))
+        return _Started(places, self._pipeline.workers.submit(partial(self._bundler.make, first.lap, steps)))
+
+    def _successor(self, place: Place) -> Place | None:
+        if place.step + 1 != self._schedule.steps(place, self.steps):
+            return self._schedule.settled(place.next(), self.steps)
+        return self._schedule.settled(self._schedule.epoch_after(place), self.steps) if self._crosses_epochs else None
+
+
+class _StreamFeed(BatchFeed):
+    """The batches of a stream, whose `order` is that of a single full step.
+
+    One thread draws every sample of a step, for all ranks, and the others make batches of this rank's share.
+    """
+
+    exact = False
+
+    def __init__(self, stream: Stream, options: LoaderOptions, pipeline: Pipeline, order: Order, depth: int) -> None:
+        self._stream, self._pipeline, self._order, self.steps = stream, pipeline, order, None
+        self._schedule, self._on_error, self._buffer = options.schedule, options.on_error, options.buffer
+        self._drawer, self._prefetcher = Workers(1), _Prefetcher(self._start, self._successor, lambda n: n < depth)
+        self._lap: _Lap | None = None
+        self._closed = False
+
+    def get(self, place: Place) -> Made | int:
+        try:
+            return self._prefetcher.get(place)
+        except Exception:
+            with suppress(RuntimeError):  # it is closed
+                self._drawer.submit(self._forget_failure)
+            raise
+
+    def examples(self) -> list[Batch]:
+        picks = self._order.picks(0, 0)
+        alike = [np.full_like(picks.indices, index) for index in range(len(self._pipeline.dataset))]
+        return [_example(self._pipeline, picks._replace(indices=one), self._on_error, self._order) for one in alike]
+
+    def close(self) -> None:
+        self._closed = True
+        self._prefetcher.close()
+        self._drawer.close()
+        self._lap = None
+
+    def _start(self, place: Place) -> _Started:
+        drawn = self._drawer.submit(partial(self._draw, place))
+        return _Started([place], self._pipeline.workers.submit(lambda: [self._make(place, drawn.result())]))
+
+    def _successor(self, place: Place) -> Place | None:
+        return None if place.step + 1 == self._schedule.steps_per_epoch else place.next()
+
+    def _draw(self, place: Place) -> list[Item] | int:
+        lap = self._lap
+        if lap is None or lap.number != place.lap or lap.step > place.lap_step:
+            items = self._stream.items()
+            if self._buffer:
+                items = _shuffled(items, self._buffer, key_of("buffer", self._order.seed, place.lap))
+            lap = self._lap = _Lap(place.lap, items, self._order)
+        if not self._stream.repeatable and not lap.ended:
+            lap.step = place.lap_step  # to skip samples that will never come again would gain nothing
+        while not lap.ended and not self._closed:
+            if (step := lap.next_step()) and lap.step > place.lap_step:
+                return step
+        if lap.ended:
+            self.steps = lap.drawn
+        return lap.step
+
+    def _forget_failure(self) -> None:
+        if self._lap is not None and self._lap.failure is not None:
+            self._lap = None
+
+    def _make(self, place: Place, items: list[Item] | int) -> Made | int:
+        if isinstance(items, int):
+            return items
+        picks = replace(self._order, count=len(items)).picks(place.lap, 0)
+        picks = picks._replace(positions=picks.positions + place.lap_step * self._order.step_size)
+        if self._on_error != "raise":
+            items = items + self._stream.first_items  # stand-ins, should the whole step be bad
+        made = make_batch(replace(self._pipeline, dataset=self._stream.view(items)), picks, self._on_error, self._order)
+        return made._replace(losses={items[index].number: error for index, error in made.losses.items()})
+
+
+class _Bundler:
+    """A maker of several small batches as one, since the Python around a batch costs the same whatever its size.
+
+    Batches are the same however they are bundled, as long as no op looks at a sample's company.
 
     size: how many steps the next bundle should have, judged by the last. It is a power of two, up to `largest`.
     """
@@ -62,7 +197,7 @@ class Bundler:
         return bundle
 
     def _together(self, lap: int, steps: range) -> list[Made]:
-        """Empty if anything is wrong, since it must be found at its own step."""
+        """These steps' batches, made as one. There are none if anything is wrong: that must show at its own step."""
         picks = self._order.picks(lap, steps.start, len(steps))
         try:
             whole = self._pipeline.make(picks)
@@ -83,22 +218,12 @@ class Bundler:
 
 
 def _nbytes(batch: Batch) -> int:
-    """Of its arrays. A list's members live and die one by one."""
+    """The size of a batch's arrays. Lists do not count, since their members live and die one by one."""
     return sum(column.nbytes for column in batch.values() if isinstance(column, np.ndarray))
 
 
-# Making the next batches while the user works on this one.
-
-
-class Started(NamedTuple):
-    """Steps that follow each other, and the task that makes them. It may give only the first few."""
-
-    places: Sequence[Place]
-    task: Task[Sequence[Made | int]]
-
-
-class Prefetcher:
-    """Keeps batches under way, at the places that `successor` expects. Any other starts afresh.
+class _Prefetcher:
+    """The batches under way, at the places that `successor` expects. Asking for any other starts afresh.
 
     start: begins on a place, and perhaps on some that follow it.
     has_room: whether to start more, given how many steps are made or under way.
@@ -106,13 +231,13 @@ class Prefetcher:
 
     def __init__(
         self,
-        start: Callable[[Place], Started],
+        start: Callable[[Place], _Started],
         successor: Callable[[Place], Place | None],
         has_room: Callable[[int], bool],
     ) -> None:
         self._start, self._successor, self._has_room = start, successor, has_room
         self._made: deque[tuple[Place, Made | int]] = deque()
-        self._ahead: deque[Started] = deque()
+        self._ahead: deque[_Started] = deque()
         self._steps, self._latest = 0, Place(0, 0, 0, 0)
         self._closed = False
 
@@ -159,143 +284,6 @@ class Prefetcher:
             self._begin(place)
 
 
-# Where a loader's batches come from: a dataset by index, or a stream in turn.
-
-
-class DatasetFeed(Feed):
-    """depth: how many steps are made ahead. Small ones are bundled, and may then number up to `most_depth`.
-
-    crosses_epochs: whether the next epoch's first batches are made during this one.
-    """
-
-    exact = True
-
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        order: Order,
-        schedule: Schedule,
-        on_error: str,
-        depth: int,
-        most_depth: int,
-        crosses_epochs: bool,
-    ) -> None:
-        self._pipeline, self._order, self._schedule, self._on_error = pipeline, order, schedule, on_error
-        self.steps, self._crosses_epochs = order.steps, crosses_epochs
-        self._depth, self._bundles = depth, min(pipeline.workers.count, _MOST_BUNDLES) + 1
-        self._bundler = Bundler(pipeline, order, on_error, most_depth // self._bundles)
-        self._prefetcher = Prefetcher(self._start, self._successor, self._has_room)
-
-    def get(self, place: Place) -> Made | int:
-        return self._prefetcher.get(place) if place.lap_step < self._order.steps else self._order.steps
-
-    def examples(self) -> list[Batch]:
-        steps = spread(self._order.steps, _EXAMPLES).tolist()
-        return [_example(self._pipeline, self._order.picks(0, step), self._on_error, self._order) for step in steps]
-
-    def close(self) -> None:
-        self._prefetcher.close()
-
-    def _has_room(self, steps: int) -> bool:
-        size = self._bundler.size
-        return steps + size <= max(self._depth, self._bundles * size * (size > 1))
-
-    def _start(self, first: Place) -> Started:
-        places = [first]
-        for lap_step in range(first.lap_step + 1, min(first.lap_step + self._bundler.size, self._order.steps)):
-            if (place := self._successor(places[-1])) is None or (place.lap, place.lap_step) != (first.lap, lap_step):
-                break
-            places.append(place)
-        steps = range(first.lap_step, first.lap_step + len(places))
-        return Started(places, self._pipeline.workers.submit(partial(self._bundler.make, first.lap, steps)))
-
-    def _successor(self, place: Place) -> Place | None:
-        if place.step + 1 != self._schedule.steps(place, self.steps):
-            return self._schedule.settled(place.next(), self.steps)
-        return self._schedule.settled(self._schedule.epoch_after(place), self.steps) if self._crosses_epochs else None
-
-
-class StreamFeed(Feed):
-    """One thread draws every sample of a step, for all ranks, and the others make batches of this rank's share.
-
-    order: that of a single full step. buffer: how many samples are shuffled at a time, or 0.
-    """
-
-    exact = False
-
-    def __init__(
-        self,
-        stream: Stream,
-        pipeline: Pipeline,
-        order: Order,
-        schedule: Schedule,
-        on_error: str,
-        depth: int,
-        buffer: int,
-    ) -> None:
-        self._stream, self._pipeline, self._order, self._schedule = stream, pipeline, order, schedule
-        self._on_error, self._buffer, self.steps = on_error, buffer, None
-        self._drawer, self._prefetcher = Workers(1), Prefetcher(self._start, self._successor, lambda n: n < depth)
-        self._lap: _Lap | None = None
-        self._closed = False
-
-    def get(self, place: Place) -> Made | int:
-        try:
-            return self._prefetcher.get(place)
-        except Exception:
-            with suppress(RuntimeError):  # it is closed
-                self._drawer.submit(self._forget_failure)
-            raise
-
-    def examples(self) -> list[Batch]:
-        picks = self._order.picks(0, 0)
-        alike = [np.full_like(picks.indices, index) for index in range(len(self._pipeline.dataset))]
-        return [_example(self._pipeline, picks._replace(indices=one), self._on_error, self._order) for one in alike]
-
-    def close(self) -> None:
-        self._closed = True
-        self._prefetcher.close()
-        self._drawer.close()
-        self._lap = None
-
-    def _start(self, place: Place) -> Started:
-        drawn = self._drawer.submit(partial(self._draw, place))
-        return Started([place], self._pipeline.workers.submit(lambda: [self._make(place, drawn.result())]))
-
-    def _successor(self, place: Place) -> Place | None:
-        return None if place.step + 1 == self._schedule.steps_per_epoch else place.next()
-
-    def _draw(self, place: Place) -> list[Item] | int:
-        lap = self._lap
-        if lap is None or lap.number != place.lap or lap.step > place.lap_step:
-            items = self._stream.items()
-            if self._buffer:
-                items = _shuffled(items, self._buffer, key_of("buffer", self._order.seed, place.lap))
-            lap = self._lap = _Lap(place.lap, items, self._order)
-        if not self._stream.repeatable and not lap.ended:
-            lap.step = place.lap_step  # to skip samples that will never come again would gain nothing
-        while not lap.ended and not self._closed:
-            if (step := lap.next_step()) and lap.step > place.lap_step:
-                return step
-        if lap.ended:
-            self.steps = lap.drawn
-        return lap.step
-
-    def _forget_failure(self) -> None:
-        if self._lap is not None and self._lap.failure is not None:
-            self._lap = None
-
-    def _make(self, place: Place, items: list[Item] | int) -> Made | int:
-        if isinstance(items, int):
-            return items
-        picks = replace(self._order, count=len(items)).picks(place.lap, 0)
-        picks = picks._replace(positions=picks.positions + place.lap_step * self._order.step_size)
-        if self._on_error != "raise":
-            items = items + self._stream.first_items  # stand-ins, should the whole step be bad
-        made = make_batch(replace(self._pipeline, dataset=self._stream.view(items)), picks, self._on_error, self._order)
-        return made._replace(losses={items[index].number: error for index, error in made.losses.items()})
-
-
 class _Lap:
     """One run through a stream. `step` is the number of its next step, and `drawn` counts those that it gave."""
 
@@ -306,7 +294,7 @@ class _Lap:
         self.failure: Exception | None = None  # a generator that raised looks finished afterwards
 
     def next_step(self) -> list[Item]:
-        """Empty at the end."""
+        """The items of the next step, of which there are none at the end."""
         if self.failure is None:
             try:
                 return self._next_step()
@@ -338,6 +326,6 @@ def _shuffled(items: Iterator[Item], size: int, key: np.uint64) -> Iterator[Item
 
 
 def _example(pipeline: Pipeline, picks: Picks, on_error: str, order: Order) -> Batch:
-    """Made by the loader's threads, as every batch is."""
+    """A batch that belongs to no epoch. The loader's threads make it, as they do every batch."""
     on_error = "raise" if on_error == "raise" else "replace"
     return pipeline.workers.submit(partial(make_batch, pipeline, picks, on_error, order)).result().batch

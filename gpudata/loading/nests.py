@@ -10,6 +10,7 @@ from gpudata.datasets.columns import common_shape, field_of
 from gpudata.fields import Shape
 from indexers.base.errors import suggestion
 
+Batch = dict[str, Any]
 Nest = Any
 
 
@@ -26,6 +27,7 @@ class Spec:
 
 
 def map_nest(change: Callable[[Any], Any], nest: Nest) -> Nest:
+    """A nest of the same structure, with each leaf changed."""
     if isinstance(nest, Mapping):
         return {key: map_nest(change, part) for key, part in nest.items()}
     if isinstance(nest, tuple | list):
@@ -41,6 +43,7 @@ def leaves(nest: Nest) -> list[Any]:
 
 
 def names_in(output: Nest) -> list[str]:
+    """The field names in `output=`, or a ValueError if it holds anything else."""
     names = [] if output is None else leaves(output)
     if output is not None and not (names and all(isinstance(name, str) for name in names)):
         raise ValueError(f'output must be field names in dicts and tuples, such as ("image", "label"), not {output!r}')
@@ -55,11 +58,12 @@ def check_names(option: str, names: Iterable[str], known: Iterable[str]) -> None
 
 
 def arranged(batch: Mapping[str, Any], output: Nest) -> Nest:
+    """A batch in the structure of `output=`."""
     return batch if output is None else map_nest(batch.__getitem__, output)
 
 
 def specs_of(batches: Sequence[Mapping[str, Any]]) -> dict[str, Spec]:
-    """What some batches agree on."""
+    """The spec of each field, as far as some batches agree on it."""
     return {name: _spec([batch[name] for batch in batches]) for name in batches[0]}
 
 

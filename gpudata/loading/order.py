@@ -1,4 +1,7 @@
-"""Which samples make each batch: a pure function of seed, epoch and step."""
+"""Which samples make each batch: a pure function of seed, epoch and step.
+
+An *index* names a stored sample, a *position* its place in an epoch, and a *step* a batch.
+"""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -11,99 +14,23 @@ import numpy as np
 
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.scalars import single_values
+from gpudata.datasets.streams import Stream
+from gpudata.loading.options import LoaderOptions
 from gpudata.randomness import Draws, key_of, permuted
 from indexers.base.arena import Array
 
-LAST_BATCHES = ("short", "drop", "pad")
-
-# Orders other than the full shuffle. Like it they are pure functions of position, so they shard and resume.
+_LAST_BATCHES = ("short", "drop", "pad")
 
 
 class Sampler(ABC):
-    """Its `str` goes into a loader's state."""
+    """An order other than the full shuffle. Its `str` goes into a loader's state.
+
+    It too is a pure function of position, so that it shards and resumes.
+    """
 
     @abstractmethod
     def indices(self, positions: Array, count: int, key: np.uint64) -> Array:
         """The samples at some positions of the epoch that `key` stands for."""
-
-
-@dataclass(frozen=True)
-class Blocks(Sampler):
-    """Runs of `size` neighbours in random order. Their edges move with each epoch."""
-
-    size: int
-
-    def __str__(self) -> str:
-        return f"blocks of {self.size}"
-
-    def indices(self, positions: Array, count: int, key: np.uint64) -> Array:
-        blocks, within = np.divmod(positions, self.size)
-        whole = blocks < count // self.size
-        blocks[whole] = permuted(blocks[whole], count // self.size, key)
-        indices: Array = (blocks * self.size + within + int(key_of("offset", int(key))) % count) % count
-        return indices
-
-
-class Weighted(Sampler):
-    """Stratified draws: the weights, laid end to end in the order of `members`, are cut into one stretch for each
-    position, and each gives one sample. So an epoch strays from the wanted counts by less than two."""
-
-    def __init__(self, weights: Array, members: Array) -> None:
-        self._members = members[weights[members] > 0]
-        self._ends = np.cumsum(weights[self._members] / weights.max())
-
-    def __str__(self) -> str:
-        return f"weights {self._digest}"
-
-    @cached_property
-    def _digest(self) -> str:
-        return hashlib.blake2b(self._members.tobytes() + self._ends.tobytes(), digest_size=8).hexdigest()
-
-    def indices(self, positions: Array, count: int, key: np.uint64) -> Array:
-        within = Draws(key_of("stretch", int(key)), positions).uniform(1)[:, 0]
-        return self.at((permuted(positions, count, key) + within) / count)
-
-    def at(self, shares: Array) -> Array:
-        """The samples that lie at some shares, from 0 to 1, of all the weight."""
-        indices: Array = self._members[self._ends[:-1].searchsorted(shares * self._ends[-1], "right")]
-        return indices
-
-
-def weighted(dataset: Dataset, weights: str | Sequence[float] | Array) -> Weighted:
-    given = _column(dataset, "weights", weights) if isinstance(weights, str) else weights
-    try:
-        numbers = np.asarray(given, np.float64)
-    except (TypeError, ValueError):
-        raise ValueError("weights must be numbers, or the name of a field of numbers") from None
-    if numbers.shape != (len(dataset),):
-        raise ValueError(f"weights must hold a number for each of {len(dataset):,} samples, not shape {numbers.shape}")
-    if (wrong := np.flatnonzero(~np.isfinite(numbers) | (numbers < 0))).size:
-        raise ValueError(f"weights must be finite and not negative, but sample {wrong[0]} has {numbers[wrong[0]]}")
-    if not numbers.any():
-        raise ValueError("weights are all zero: give some sample a weight")
-    return Weighted(numbers, np.arange(len(numbers)))
-
-
-def balanced(dataset: Dataset, name: str) -> Weighted:
-    if not isinstance(name, str):
-        raise ValueError(f'balance must name the field with the classes, as in balance="label", not {name!r:.60}')
-    _, classes, counts = np.unique(_column(dataset, "balance", name), return_inverse=True, return_counts=True)
-    return Weighted(1 / counts[classes], np.argsort(classes, kind="stable"))
-
-
-def _column(dataset: Dataset, option: str, written: str) -> list[Any]:
-    values = single_values(dataset, written, option)
-    if absent := [index for index, value in enumerate(values) if value is None]:
-        raise ValueError(
-            f"{option} needs a single {written!r} in every sample, but sample {absent[0]} has None. "
-            "Give the field a default, or leave such samples out with where"
-        )
-    return values
-
-
-# Which samples make each batch: a pure function of seed, epoch and step.
-#
-# An *index* names a stored sample, a *position* its place in an epoch, and a *step* a batch.
 
 
 class Picks(NamedTuple):
@@ -134,7 +61,7 @@ class Order:
     patches: int = 1
 
     def __post_init__(self) -> None:
-        if self.last_batch not in LAST_BATCHES:
+        if self.last_batch not in _LAST_BATCHES:
             raise ValueError(f'last_batch must be "short", "drop" or "pad", not {self.last_batch!r}')
         if not 0 <= self.rank < self.world_size:
             raise ValueError(
@@ -179,7 +106,7 @@ class Order:
 
     def any_samples(self, uniform: Array, count: int) -> Array:
         """One of `count` samples for each number from 0 to 1. A sample without weight is never among them."""
-        return self.shuffle.at(uniform) if isinstance(self.shuffle, Weighted) else (uniform * count).astype(np.int64)
+        return self.shuffle.at(uniform) if isinstance(self.shuffle, _Weighted) else (uniform * count).astype(np.int64)
 
     def _share(self, step: int) -> tuple[int, int]:
         """This rank's first position in a step, and the one after its last."""
@@ -198,3 +125,103 @@ class Order:
         if isinstance(self.shuffle, Sampler):
             return self.shuffle.indices(positions, self.count, key)
         return permuted(positions, self.count, key) if self.shuffle else positions
+
+
+def order_for(options: LoaderOptions, shard: tuple[int, int]) -> Order:
+    """The order of one rank. For a stream it is that of a single full step, since its length is unknown."""
+    dataset, world_size = options.dataset, shard[1]
+    shuffle: bool | Sampler = False
+    if isinstance(dataset, Stream):
+        if world_size > 1 and not dataset.repeatable:
+            raise ValueError(
+                "ranks can split a stream only if all see the same samples: declare that with repeatable=True. "
+                "If the factory gives each rank its own, pass shard=(0, 1)"
+            )
+        if world_size > 1 and options.last_batch == "short":
+            raise ValueError('the last step of a stream may leave a rank with nothing. Use last_batch="pad" or "drop"')
+        count = options.batch_size * world_size
+    else:
+        count, shuffle = len(dataset), _sampler(dataset, options) or bool(options.shuffle)
+    return Order(count, options.batch_size, shuffle, options.seed, options.last_batch, *shard, options.patches)
+
+
+def _sampler(dataset: Dataset, options: LoaderOptions) -> Sampler | None:
+    if options.weights is not None:
+        return _weighted(dataset, options.weights)
+    if options.balance is not None:
+        return _balanced(dataset, options.balance)
+    return None if options.shuffle_block is None else Blocks(options.shuffle_block)
+
+
+@dataclass(frozen=True)
+class Blocks(Sampler):
+    """Runs of `size` neighbours in random order. Their edges move with each epoch."""
+
+    size: int
+
+    def __str__(self) -> str:
+        return f"blocks of {self.size}"
+
+    def indices(self, positions: Array, count: int, key: np.uint64) -> Array:
+        blocks, within = np.divmod(positions, self.size)
+        whole = blocks < count // self.size
+        blocks[whole] = permuted(blocks[whole], count // self.size, key)
+        indices: Array = (blocks * self.size + within + int(key_of("offset", int(key))) % count) % count
+        return indices
+
+
+class _Weighted(Sampler):
+    """Stratified draws: the weights, laid end to end in the order of `members`, are cut into one stretch for each
+    position, and each gives one sample. So an epoch strays from the wanted counts by less than two."""
+
+    def __init__(self, weights: Array, members: Array) -> None:
+        self._members = members[weights[members] > 0]
+        self._ends = np.cumsum(weights[self._members] / weights.max())
+
+    def __str__(self) -> str:
+        return f"weights {self._digest}"
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.blake2b(self._members.tobytes() + self._ends.tobytes(), digest_size=8).hexdigest()
+
+    def indices(self, positions: Array, count: int, key: np.uint64) -> Array:
+        within = Draws(key_of("stretch", int(key)), positions).uniform(1)[:, 0]
+        return self.at((permuted(positions, count, key) + within) / count)
+
+    def at(self, shares: Array) -> Array:
+        """The samples that lie at some shares, from 0 to 1, of all the weight."""
+        indices: Array = self._members[self._ends[:-1].searchsorted(shares * self._ends[-1], "right")]
+        return indices
+
+
+def _weighted(dataset: Dataset, weights: str | Sequence[float] | Array) -> _Weighted:
+    given = _column(dataset, "weights", weights) if isinstance(weights, str) else weights
+    try:
+        numbers = np.asarray(given, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError("weights must be numbers, or the name of a field of numbers") from None
+    if numbers.shape != (len(dataset),):
+        raise ValueError(f"weights must hold a number for each of {len(dataset):,} samples, not shape {numbers.shape}")
+    if (wrong := np.flatnonzero(~np.isfinite(numbers) | (numbers < 0))).size:
+        raise ValueError(f"weights must be finite and not negative, but sample {wrong[0]} has {numbers[wrong[0]]}")
+    if not numbers.any():
+        raise ValueError("weights are all zero: give some sample a weight")
+    return _Weighted(numbers, np.arange(len(numbers)))
+
+
+def _balanced(dataset: Dataset, name: str) -> _Weighted:
+    if not isinstance(name, str):
+        raise ValueError(f'balance must name the field with the classes, as in balance="label", not {name!r:.60}')
+    _, classes, counts = np.unique(_column(dataset, "balance", name), return_inverse=True, return_counts=True)
+    return _Weighted(1 / counts[classes], np.argsort(classes, kind="stable"))
+
+
+def _column(dataset: Dataset, option: str, written: str) -> list[Any]:
+    values = single_values(dataset, written, option)
+    if absent := [index for index, value in enumerate(values) if value is None]:
+        raise ValueError(
+            f"{option} needs a single {written!r} in every sample, but sample {absent[0]} has None. "
+            "Give the field a default, or leave such samples out with where"
+        )
+    return values

@@ -1,101 +1,39 @@
-"""Making one batch: read, plan, render, deliver."""
+"""Making one batch: read, plan, render, deliver. With `on_error`, a batch is made without its bad samples."""
 
+import math
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from gpudata.backends.base import Backend, Job
-from gpudata.datasets.base import Origin, Reading, Samples
+from gpudata.backends.choice import open_backend
+from gpudata.backends.cpu.backend import CpuBackend
+from gpudata.datasets.base import Origin, Reading, Samples, sifted
 from gpudata.datasets.columns import Columns, Sample, to_column, to_samples
-from gpudata.loading.order import Picks
-from gpudata.ops.base import Op, Trait
-from gpudata.ops.collating import collate
+from gpudata.loading.epochs import Made
+from gpudata.loading.nests import Batch
+from gpudata.loading.options import LoaderOptions
+from gpudata.loading.order import Order, Picks
+from gpudata.ops.base import Op, Trait, all_ops
+from gpudata.ops.collating import UnequalShapes, collate
 from gpudata.ops.draft import Draft
 from gpudata.ops.functions import reopen
 from gpudata.randomness import Draws, key_of
 from gpudata.runtime.meter import Meter
+from gpudata.runtime.processes import Callers, Function, Processes
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Arena, Array
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, Unavailable
 
-Batch = dict[str, Any]
+T = TypeVar("T")
 
-# Many patches from one read: samples stay decoded while the batches that crop them are made.
-
-
-class _Slot:
-    def __init__(self, index: int) -> None:
-        self.index, self.lock = index, threading.Lock()
-        self.sample: Sample | None = None
-
-
-class DecodedSamples:
-    """Reads a dataset's samples whole, and keeps the `capacity` that were last asked for."""
-
-    def __init__(self, dataset: Samples, capacity: int, workers: Workers, meter: Meter) -> None:
-        self._dataset, self._capacity, self._workers, self._meter = dataset, capacity, workers, meter
-        self._slots: OrderedDict[tuple[int, int], _Slot] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def read(self, indices: Array, reading: Reading) -> Columns:
-        slots = self._slots_of(indices.tolist(), reading.epoch)
-        # Batches in the making want the same samples. Each first takes those that nobody is decoding, then waits.
-        for wait in (False, True):
-            self._workers.share(
-                partial(self._fill, reading=reading, wait=wait), [slot for slot in slots if slot.sample is None]
-            )
-        samples = [slot.sample or {} for slot in slots]
-
-        def blame(name: str, row: int, cause: str, advice: str) -> DataError:
-            return self._dataset.origin(int(indices[row]), name, reading).error(cause, advice)
-
-        return {
-            name: to_column(
-                [_own(sample[name], field.has_pixels) for sample in samples], name, field, partial(blame, name)
-            )
-            for name, field in self._dataset.fields.items()
-        }
-
-    def close(self) -> None:
-        with self._lock:
-            self._slots.clear()
-
-    def _slots_of(self, indices: list[int], epoch: int) -> list[_Slot]:
-        with self._lock:
-            slots = []
-            for index in indices:
-                slots.append(self._slots.setdefault((epoch, index), _Slot(index)))
-                self._slots.move_to_end((epoch, index))
-            while len(self._slots) > self._capacity:
-                self._slots.popitem(last=False)
-            return slots
-
-    def _fill(self, slot: _Slot, reading: Reading, wait: bool) -> None:
-        if not slot.lock.acquire(blocking=wait):
-            return
-        try:
-            if slot.sample is None:
-                with self._workers.scratch() as arena:
-                    clock, own = self._meter.clock(), replace(reading, arena=arena, nbytes=0)
-                    columns = self._dataset.read(np.array([slot.index]), list(self._dataset.fields), own)
-                    clock.lap("read", own.nbytes)
-                    (slot.sample,) = to_samples(columns, self._dataset.fields, 1, partial(clock.lap, "decode"))
-        finally:
-            slot.lock.release()
-
-
-def _own(value: object, shared: bool) -> object:
-    """Images are only read. A value may reach the user, who may write to it."""
-    return value.copy() if isinstance(value, np.ndarray) and not shared else value
-
-
-# Making one batch: read, plan, render, deliver.
+_REPLACEMENT_ATTEMPTS = 64
 
 
 @dataclass(frozen=True)
@@ -111,7 +49,7 @@ class Pipeline:
     device: Backend
     workers: Workers
     meter: Meter
-    decoded: DecodedSamples | None = None
+    decoded: "_DecodedSamples | None" = None
 
     def make(self, picks: Picks) -> Batch:
         with self.workers.scratch() as arena, self.host.job() as host, self.device.job() as device:
@@ -194,3 +132,153 @@ class Pipeline:
             seen[name] += 1
             stages.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
         return stages
+
+
+def open_pipeline(options: LoaderOptions, threads: int, prefetch: int, meter: Meter) -> Pipeline:
+    """A loader's pipeline, with its workers and back ends, for `prefetch` batches under way."""
+    workers, samples, patches = Callers(threads, _processes(options)), options.samples, options.patches
+    host = CpuBackend(workers, meter, spare_batches=(prefetch + 2) * len(samples.fields))
+    try:
+        device = open_backend(options.device, options.decode, host, workers, meter, prefetch)
+    except BaseException:
+        workers.close()
+        raise
+    capacity = options.batch_size * (1 + math.ceil(prefetch / patches))
+    decoded = _DecodedSamples(samples, capacity, workers, meter) if patches > 1 else None
+    layout, ragged = options.layout, options.ragged_names
+    return Pipeline(samples, options.ops, options.seed, layout, ragged, host, device, workers, meter, decoded)
+
+
+def _processes(options: LoaderOptions) -> Processes | None:
+    if not options.processes:
+        return None
+    functions: list[Function] = [op.task for op in all_ops(options.ops) if op.task]
+    functions += [source.fetch for source in options.sources]
+    if not functions:
+        raise ValueError("processes= runs gd.source and gd.Map, and here is neither. All else needs only threads=")
+    return Processes(options.processes, functions)
+
+
+def make_batch(pipeline: Pipeline, picks: Picks, on_error: str, order: Order) -> Made:
+    """The batch of some picks, with its bad samples treated as `on_error` says."""
+    if on_error == "raise":
+        return Made(pipeline.make(picks), len(picks.indices), {})
+    return _make_without_bad(pipeline, picks, order, replace=on_error == "replace")
+
+
+def _make_without_bad(pipeline: Pipeline, picks: Picks, order: Order, replace: bool) -> Made:
+    """A batch that leaves bad samples out or replaces them. Replacements depend on seed, epoch and position alone."""
+    losses: dict[int, DataError] = {}
+    standing_in = False  # for a batch that lost everything, and still needs its shapes
+    for attempt in range(_REPLACEMENT_ATTEMPTS):
+        try:
+            batch = pipeline.make(picks)
+        except DataError as error:
+            if not (bad := _bad_rows(pipeline, picks, error)):
+                raise
+            losses |= {int(picks.indices[row]): own_error for row, own_error in bad.items()}
+        else:
+            if standing_in:
+                batch.update({name: array[:0] for name, array in batch.items()})
+            return Made(batch, 0 if standing_in else len(picks.indices), losses)
+        is_bad = np.isin(np.arange(len(picks.indices)), list(bad))
+        if replace or is_bad.all():
+            draws = Draws(key_of("replace", attempt, pipeline.seed, picks.epoch), picks.positions)
+            others = order.any_samples(draws.uniform(1)[:, 0], len(pipeline.dataset))
+            picks, standing_in = picks._replace(indices=np.where(is_bad, others, picks.indices)), not replace
+        else:
+            picks = picks.rows(np.flatnonzero(~is_bad))
+    first = next(iter(losses.values()))
+    raise DataError(f"found no sound sample in {_REPLACEMENT_ATTEMPTS} attempts. The first error: {first}")
+
+
+def _bad_rows(pipeline: Pipeline, picks: Picks, error: DataError) -> dict[int, DataError]:
+    """The error of each row that makes a batch fail. A sample's draws do not depend on its company."""
+    if isinstance(error, Unavailable):  # no fault of these samples
+        raise error
+    if isinstance(error, UnequalShapes):
+        return error.by_row
+    if len(picks.indices) == 1:
+        return {0: error}
+
+    def attempt(rows: Array) -> None:
+        with suppress(UnequalShapes):  # which shape is odd can only be judged among all that are left
+            pipeline.make(picks.rows(rows))
+
+    halves = np.array_split(np.arange(len(picks.indices)), 2)
+    return {int(rows[0]): found for half in halves for rows, found in sifted(half, attempt) if found is not None}
+
+
+def sound_runs(picks: Picks, work: Callable[[Picks], T], skip: bool) -> Iterator[tuple[Picks, T | DataError]]:
+    """`work` on the picks. With `skip`, they are halved until each bad sample stands alone, with its error."""
+    if not skip:
+        yield picks, work(picks)
+        return
+    for rows, result in sifted(np.arange(len(picks.indices)), lambda rows: work(picks.rows(rows))):
+        yield picks.rows(rows), result
+
+
+class _Slot:
+    def __init__(self, index: int) -> None:
+        self.index, self.lock = index, threading.Lock()
+        self.sample: Sample | None = None
+
+
+class _DecodedSamples:
+    """The `capacity` samples that were last asked for, decoded whole, so that many patches come from one read."""
+
+    def __init__(self, dataset: Samples, capacity: int, workers: Workers, meter: Meter) -> None:
+        self._dataset, self._capacity, self._workers, self._meter = dataset, capacity, workers, meter
+        self._slots: OrderedDict[tuple[int, int], _Slot] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def read(self, indices: Array, reading: Reading) -> Columns:
+        slots = self._slots_of(indices.tolist(), reading.epoch)
+        # Batches in the making want the same samples. Each first takes those that nobody is decoding, then waits.
+        for wait in (False, True):
+            self._workers.share(
+                partial(self._fill, reading=reading, wait=wait), [slot for slot in slots if slot.sample is None]
+            )
+        samples = [slot.sample or {} for slot in slots]
+
+        def blame(name: str, row: int, cause: str, advice: str) -> DataError:
+            return self._dataset.origin(int(indices[row]), name, reading).error(cause, advice)
+
+        return {
+            name: to_column(
+                [_own(sample[name], field.has_pixels) for sample in samples], name, field, partial(blame, name)
+            )
+            for name, field in self._dataset.fields.items()
+        }
+
+    def close(self) -> None:
+        with self._lock:
+            self._slots.clear()
+
+    def _slots_of(self, indices: list[int], epoch: int) -> list[_Slot]:
+        with self._lock:
+            slots = []
+            for index in indices:
+                slots.append(self._slots.setdefault((epoch, index), _Slot(index)))
+                self._slots.move_to_end((epoch, index))
+            while len(self._slots) > self._capacity:
+                self._slots.popitem(last=False)
+            return slots
+
+    def _fill(self, slot: _Slot, reading: Reading, wait: bool) -> None:
+        if not slot.lock.acquire(blocking=wait):
+            return
+        try:
+            if slot.sample is None:
+                with self._workers.scratch() as arena:
+                    clock, own = self._meter.clock(), replace(reading, arena=arena, nbytes=0)
+                    columns = self._dataset.read(np.array([slot.index]), list(self._dataset.fields), own)
+                    clock.lap("read", own.nbytes)
+                    (slot.sample,) = to_samples(columns, self._dataset.fields, 1, partial(clock.lap, "decode"))
+        finally:
+            slot.lock.release()
+
+
+def _own(value: object, shared: bool) -> object:
+    """A value that the user may write to. Images are only read, and so are `shared`."""
+    return value.copy() if isinstance(value, np.ndarray) and not shared else value

@@ -15,9 +15,9 @@ from indexers.base.tasks import usable_cores
 Record = dict[str, Any]
 
 
-def loader_stats(loader: Engine) -> Record:
-    """Since the first batch, whose wait is start-up. docs/bottlenecks.md explains the keys."""
-    meter = loader.meter
+def loader_stats(engine: Engine) -> Record:
+    """The figures since the first batch, whose wait is start-up. docs/bottlenecks.md explains the keys."""
+    meter = engine.meter
     now = meter.totals()
     spent = now.since(meter.started or now)
     samples = spent.counts["samples"]
@@ -26,8 +26,8 @@ def loader_stats(loader: Engine) -> Record:
         "samples_per_s": samples / spent.at if samples else None,
         "waiting_share": spent.seconds.get("wait", 0) / spent.at if samples else None,
         "wait_ms": wait_percentiles(meter.waits.copy()),
-        **costs(spent, samples, loader.pipeline.workers.count),
-        **upkeep(loader),
+        **costs(spent, samples, engine.pipeline.workers.count),
+        **upkeep(engine),
     }
 
 
@@ -63,16 +63,16 @@ def stage(name: str, seconds: float, cpu_seconds: float | None, threads: int) ->
     }
 
 
-def upkeep(loader: Engine) -> Record:
+def upkeep(engine: Engine) -> Record:
     """What a loader has lost, fallen back on and held since it was made."""
-    counts = loader.meter.totals().counts
-    if unused := sum(points.tally.ordinary for points in seek_points_of(loader.dataset)):
+    counts = engine.meter.totals().counts
+    if unused := sum(points.tally.ordinary for points in seek_points_of(engine.dataset)):
         counts["seek_points_unused"] = unused  # by any loader of this dataset
     return {
         "skipped": counts["skipped"],
         "fallbacks": {name: count for name, count in counts.items() if name not in ("nbytes", "samples", "skipped")},
         "peak_host_bytes": peak_host_bytes(),
-        "peak_device_bytes": loader.pipeline.device.memory()["device"],  # its pools never shrink
+        "peak_device_bytes": engine.pipeline.device.memory()["device"],  # its pools never shrink
     }
 
 

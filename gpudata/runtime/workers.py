@@ -18,7 +18,9 @@ _WAKE_SECONDS = 0.1  # a Ctrl-C that comes just before a wait, or to another thr
 _thread = threading.local()
 
 
-class Task(Generic[T]):
+class Pending(Generic[T]):
+    """Work that was submitted, and then its result or its error."""
+
     def __init__(self, work: Callable[[], T]) -> None:
         self.cancelled = False
         self._work, self._outcome = work, list[Any]()
@@ -48,9 +50,11 @@ class Task(Generic[T]):
 
 
 class Workers:
+    """A loader's threads, which start with the first work that is submitted."""
+
     def __init__(self, count: int) -> None:
         self.count = count
-        self._tasks: deque[Task[Any]] = deque()
+        self._tasks: deque[Pending[Any]] = deque()
         self._shares: deque[_Share] = deque()
         self._changed = threading.Condition()
         self._local = _Local()
@@ -59,12 +63,12 @@ class Workers:
 
     @classmethod
     def of_this_thread(cls) -> Self | None:
-        """For code deep inside a dataset, to which nobody passes them."""
+        """The workers that the calling thread is one of, for code deep inside a dataset to which nobody passes them."""
         workers = getattr(_thread, "workers", None)
         return workers if isinstance(workers, cls) else None
 
-    def submit(self, work: Callable[[], T]) -> Task[T]:
-        task = Task(work)
+    def submit(self, work: Callable[[], T]) -> Pending[T]:
+        task = Pending(work)
         with self._changed:
             if self._closed.is_set():  # no thread would ever run it
                 raise RuntimeError("the loader is closed")
@@ -115,13 +119,13 @@ class Workers:
                 pass
 
     def _serve_one(self) -> bool:
-        """A function of its own, so that a waiting thread refers to no batch."""
+        """Do one piece of work, if any is left. It is a function so that a waiting thread refers to no batch."""
         with self._changed:
             self._changed.wait_for(lambda: self._tasks or self._shares or self._closed.is_set())
             if not self._tasks and not self._shares:
                 return False
             job = self._tasks.popleft() if self._tasks else self._shares[0]
-        if isinstance(job, Task):
+        if isinstance(job, Pending):
             self._local.task = job
             job.run()
             self._local.task = None
@@ -138,14 +142,14 @@ class Workers:
 
 class _Local(threading.local):
     def __init__(self) -> None:
-        self.task: Task[Any] | None = None
+        self.task: Pending[Any] | None = None
         self.arenas: list[Arena] = []
 
 
 class _Share:
     """Items that several threads work through, in order of taking."""
 
-    def __init__(self, work: Callable[[Any], None], items: Sequence[Any], task: Task[Any] | None) -> None:
+    def __init__(self, work: Callable[[Any], None], items: Sequence[Any], task: Pending[Any] | None) -> None:
         self._work, self._items, self._task = work, deque(enumerate(items)), task
         self._errors: dict[int, BaseException] = {}
         self._busy, self._idle = 0, threading.Condition()

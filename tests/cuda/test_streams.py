@@ -5,6 +5,7 @@ import gc
 import sys
 import threading
 import warnings
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -263,8 +264,11 @@ def test_tensorflow_gets_int32_in_host_memory(machine, monkeypatch):
     ("until", "kernels"), [("read", set()), ("decode", {"expand_rice"}), (None, {"expand_rice", "copy<u16>"})]
 )
 def test_the_ladder_stops_where_it_is_told(machine, tmp_path, until, kernels):
-    with gd.Loader(rice_files(tmp_path)[0], **ONE_AT_A_TIME) as loader, engine_of(loader).variant(until) as variant:
-        assert len(list(variant)) == 4
+    with (
+        gd.Loader(rice_files(tmp_path)[0], **ONE_AT_A_TIME) as loader,
+        closing(engine_of(loader).variant(until)) as variant,
+    ):
+        assert len(list(variant.batches())) == 4
         variant.pipeline.device.synchronize()
         seconds = variant.meter.seconds
     assert machine.calls.keys() & {"expand_rice", "copy<u16>"} == kernels
