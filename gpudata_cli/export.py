@@ -10,7 +10,7 @@ import click
 
 import gpudata as gd
 from gpudata import text
-from gpudata.exporting.api import Summary
+from gpudata.exporting.summary import Summary
 from gpudata_cli import console
 from gpudata_cli.command import command, scheduler_option
 from gpudata_cli.options import OPS, open_dataset, recipe_options

@@ -1,46 +1,21 @@
 """`gd.export`."""
 
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 from gpudata.datasets import files
 from gpudata.datasets.dataset import Dataset
 from gpudata.exporting.settings import Settings
+from gpudata.exporting.summary import Summary
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, checked_ops
-from indexers.base.tasks import usable_cores
+from indexers.base.tasks import core_count, tidy_on_sigterm
 from indexers.formats.registry import FORMATS
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What an export holds. After a dry run, `bytes` is an estimate and `files` is None.
-
-    lossy: what was given up, in words.
-    skipped: how many damaged files and samples were left out.
-    resumed: the samples that an earlier run had written.
-    left_out: each of those that were skipped, with its cause.
-    further: what is kept beyond the fields, such as rare features. `fields=` of `gd.open` takes these names.
-    """
-
-    out: str
-    format: str
-    layout: str
-    fields: tuple[str, ...]
-    samples: int
-    files: int | None
-    bytes: int
-    lossy: tuple[str, ...]
-    skipped: int = 0
-    resumed: int = 0
-    verified: bool = False
-    left_out: tuple[str, ...] = ()
-    further: tuple[str, ...] = ()
+from indexers.storage.paths import writable_folder_at
 
 
 def export(
@@ -105,16 +80,16 @@ def export(
     settings = Settings(**{member.name: given[member.name] for member in fields(Settings)})
     if idx is not None and (compress or not (to in FORMATS and FORMATS[to].has_idx)):
         raise ValueError("idx files point into tfrecord shards that are not compressed")
-    threads = math.ceil(usable_cores()) if threads is None else arg.whole("threads", threads)
+    threads = core_count() if threads is None else arg.whole("threads", threads)
     if not isinstance(executor, Executor | None):
         raise TypeError("executor takes a concurrent.futures.Executor. For a Dask client, give client.get_executor()")
 
     # These bring in numba, which `import gpudata` should not wait for.
-    from gpudata.exporting.driver import Driver, target_at
+    from gpudata.exporting.driver import Driver
     from gpudata.exporting.feed import Feed
     from gpudata.exporting.workers import Runner
 
-    target, idx_target = target_at(out), None if idx is None else target_at(idx)
+    target, idx_target = writable_folder_at(out), None if idx is None else writable_folder_at(idx)
     if isinstance(dataset, str | os.PathLike | list | tuple):
         dataset = files.open(dataset, on_error=on_error, index_dir=index_dir, executor=executor)
     if not isinstance(dataset, Dataset):
@@ -123,6 +98,7 @@ def export(
         raise ValueError("the dataset has no samples to export")
     ops = checked_ops(ops)
     with (
+        tidy_on_sigterm(),
         closing(Feed(dataset, ops, settings, device, decode, threads)) as feed,
         Runner(executor, threads, progress) as runner,
     ):

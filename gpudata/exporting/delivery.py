@@ -7,7 +7,6 @@ from typing import Any
 
 from distributed import WorkerPlugin, get_worker
 
-from gpudata.exporting.workers import forget
 from gpudata.runtime.cluster import ClusterError
 
 _PIECE_BYTES = 2**23  # the scheduler holds a copy of a piece for each worker that it is sending it to
@@ -15,23 +14,23 @@ _PREFIX = "gpudata "
 
 
 class _Piece(WorkerPlugin):  # type: ignore[misc,unused-ignore]
-    def __init__(self, token: str, data: bytes) -> None:
-        self.token, self.data = token, data
+    def __init__(self, data: bytes, on_end: Callable[[], object]) -> None:
+        self.data, self._on_end = data, on_end
 
     def teardown(self, worker: Any) -> None:
-        forget(self.token)
+        self._on_end()
 
 
 @contextmanager
-def delivered(client: Any, token: str, payload: bytes) -> Iterator[Callable[[], bytes]]:
-    """Gives what a task calls to get the payload."""
+def delivered(client: Any, token: str, payload: bytes, on_end: Callable[[], object]) -> Iterator[Callable[[], bytes]]:
+    """A function that gives a task the payload. Each worker calls `on_end` when it is withdrawn."""
     for name in client.run_on_scheduler(_abandoned):
         _withdraw(client, name)
     with ExitStack() as stack:
         names = {f"{_PREFIX}{client.id} {token} {at}": at for at in range(0, len(payload), _PIECE_BYTES)}
         for name, at in names.items():
             stack.callback(_withdraw, client, name)
-            client.register_plugin(_Piece(token, payload[at : at + _PIECE_BYTES]), name=name)
+            client.register_plugin(_Piece(payload[at : at + _PIECE_BYTES], on_end), name=name)
         del payload
         yield partial(_collected, list(names))
 

@@ -13,7 +13,6 @@ from gpudata.exporting.extras import Kept
 from gpudata.exporting.feed import Chunk, Feed, Picture
 from gpudata.exporting.schema import Names, Schema, quality_of
 from gpudata.exporting.settings import targets_that
-from gpudata.exporting.target import Buffer
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.codecs.cards import Cards, described
@@ -22,6 +21,7 @@ from indexers.codecs.pictures.writing import Tags, encode_picture, fits_png, res
 from indexers.formats.arrays.series import bytes_of
 from indexers.formats.registry import side_writer
 from indexers.formats.writers import FileWriter, ShardWriter, StackWriter, StoredField, Trimmings, as_array
+from indexers.storage.folder import Buffer
 
 _OPAQUE = 255
 

@@ -20,10 +20,9 @@ from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.keys import numbered
 from gpudata.datasets.scalars import HEADER, scalars
 from gpudata.datasets.times import times_of
+from gpudata.exporting.claim import Claim, Staging
 from gpudata.exporting.encoding import Encoder, Piece
 from gpudata.exporting.feed import Chunk
-from gpudata.exporting.folder import Claim, Staging
-from gpudata.exporting.target import Directory, Output
 from gpudata.fields import Field
 from gpudata.loading.order import Order, Picks
 from indexers.base.arena import Arena, Array
@@ -35,6 +34,8 @@ from indexers.formats.registry import side_writer
 from indexers.formats.writers import ShardWriter, StackWriter
 from indexers.index.exports.manifest import FURTHER, NO_SERIES, TIME, Part, Runs, runs_of
 from indexers.index.exports.tables import NO_AXIS
+from indexers.storage.folder import Output
+from indexers.storage.paths import folder_at
 from indexers.storage.urls import scrub
 
 _HEADERS_AT_ONCE = 1024
@@ -199,7 +200,7 @@ class Job:
     def compare(self, number: int, listed: Part, watch: Watch) -> None:
         """Make a part aside, and raise a ValueError unless it is the one that an earlier run wrote."""
         with TemporaryDirectory(prefix="gpudata-export-") as scratch:
-            (aside := Directory(scratch)).sweep()
+            (aside := folder_at(scratch)).sweep()
             with Staging(Claim(aside, self.claim.fingerprint), number) as staging:
                 part = self._make(number, staging, watch)
                 part.files = staging.written()

@@ -14,17 +14,17 @@ from crc32c import crc32c
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.scalars import spread
+from gpudata.exporting.claim import Claim
 from gpudata.exporting.encoding import Encoder
 from gpudata.exporting.feed import Chunk, Feed
-from gpudata.exporting.folder import Claim
 from gpudata.exporting.job import Job, Origins
 from gpudata.exporting.schema import Names, Schema, distinct_folders, losses, schema_of
-from gpudata.exporting.target import view_of
 from gpudata.loading.order import Order
 from gpudata.ops.base import Trait, traits_of
 from gpudata.recipes.spelling import spell
 from gpudata.version import VERSION
 from indexers.base.arena import Arena
+from indexers.storage.folder import view_of
 from indexers.storage.urls import scrub
 
 _PROBES, _PROBE_BYTES = 48, 2**24

@@ -185,6 +185,9 @@ class Folder(ABC):
         """Those of the files that are known to have been written no earlier than another."""
         return []
 
+    def touch(self, name: str) -> None:  # noqa: B027
+        """Have a file count as written just now for `newer_than`, if that can be done."""
+
     @abstractmethod
     def first_inside(self, paths: Iterable[str]) -> str | None:
         """Where one of these files lies in this folder, if one does. Links are followed."""
@@ -366,7 +369,11 @@ class LocalFolder(Folder):
 
     def newer_than(self, other: str, names: Iterable[str]) -> list[str]:
         then = os.stat(self.path(other)).st_mtime_ns
-        return [name for name in names if os.stat(self.path(name)).st_mtime_ns >= then]
+        return [name for name in names if os.stat(self.path(name)).st_ctime_ns >= then]  # `cp -p` keeps the mtime
+
+    def touch(self, name: str) -> None:
+        with suppress(OSError):
+            os.utime(self.path(name))
 
     def check_folders(self, folders: Iterable[str]) -> None:
         for folder in (Path(self.root, name) for name in folders):

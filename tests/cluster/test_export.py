@@ -55,7 +55,7 @@ def test_the_command_reads_no_record_itself(tmp_path, nodes, monkeypatch):
         for reader in (
             "indexers.storage.files.File.read_into",
             "indexers.storage.files.FileSet.run",
-            "gpudata.exporting.target.checksum_of",
+            "indexers.storage.folder.checksum_of",
         ):
             patch.setattr(reader, lambda *_: pytest.fail("the driver read data"))
         result = CliRunner().invoke(main, [*command, "--out", f"{tmp_path}/there", "--scheduler", nodes.address])
@@ -154,6 +154,6 @@ def test_paths_that_workers_cannot_see(tmp_path, executor, monkeypatch):
 
 def test_what_a_killed_command_left_with_the_scheduler_is_removed(tmp_path, executor):
     before = kept_by(executor)
-    client_of(executor).register_plugin(delivery._Piece("token", b"index"), name="gpudata Client-gone token 0")
+    client_of(executor).register_plugin(delivery._Piece(b"index", list), name="gpudata Client-gone token 0")
     gd.export(numbers(), tmp_path, to="npy", executor=executor)
     assert kept_by(executor) == before

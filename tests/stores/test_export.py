@@ -10,10 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 import gpudata as gd
-from gpudata.exporting import bucket
-from gpudata.exporting.bucket import Bucket
 from gpudata.exporting.job import Job
 from gpudata_cli.main import main
+from indexers.storage.remote import folder as bucket
+from indexers.storage.remote.folder import RemoteFolder
 from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
 from tests.gpudata.helpers import noise
 from tests.stores.reading import shard
@@ -81,7 +81,7 @@ def test_the_command_from_a_url_to_a_url(tmp_path, place, private_place, proxy):
 
 def test_a_stop_at_any_change_shows_no_part_of_an_export_and_is_resumed(tmp_path, place, monkeypatch):
     new, options = numbers(2), SHARDS
-    unbroken, each, left = locally(tmp_path, new, **options), Bucket._each, [0]
+    unbroken, each, left = locally(tmp_path, new, **options), RemoteFolder._each, [0]
 
     def counted(self, names, doing, request):
         left[0] -= bool(names) and doing not in ("read", "listed")
@@ -92,7 +92,7 @@ def test_a_stop_at_any_change_shows_no_part_of_an_export_and_is_resumed(tmp_path
     for steps in range(1, 100):
         out, left[0] = place / str(steps), steps
         with monkeypatch.context() as patch:
-            patch.setattr(Bucket, "_each", counted)
+            patch.setattr(RemoteFolder, "_each", counted)
             try:
                 gd.export(new, out.s3, threads=1, **options)
                 break
@@ -251,14 +251,14 @@ def test_verify_finds_a_changed_object(tmp_path, place):
 
 @pytest.mark.parametrize("same", [True, False])
 def test_an_upload_that_lands_after_another_run_has_finished(tmp_path, place, monkeypatch, same):
-    other, put, first = numbers(2, first=0 if same else 10), Bucket.put, threading.Lock()
+    other, put, first = numbers(2, first=0 if same else 10), RemoteFolder.put, threading.Lock()
 
     def late(self, outputs):
         if "-of-" in min(outputs) and first.acquire(blocking=False):
             gd.export(other, place.s3, overwrite=True, **SHARDS)
         put(self, outputs)
 
-    monkeypatch.setattr(Bucket, "put", late)
+    monkeypatch.setattr(RemoteFolder, "put", late)
     if same:
         gd.export(numbers(2), place.s3, **SHARDS)
         assert place.contents() == locally(tmp_path, other, **SHARDS)

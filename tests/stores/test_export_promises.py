@@ -13,9 +13,9 @@ from astropy.io import fits
 from click.testing import CliRunner
 
 import gpudata as gd
-from gpudata.exporting import target
-from gpudata.exporting.bucket import Bucket
 from gpudata_cli.main import main
+from indexers.storage.folder import Output
+from indexers.storage.remote.folder import RemoteFolder
 from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
 from tests.makers.tfrecord import example, write_shard
 
@@ -131,13 +131,13 @@ def stopped_after(monkeypatch, changes, dataset, out, **options):
         return bool(names) and doing not in ("read", "listed")
 
     with monkeypatch.context() as patch:
-        patch.setattr(target.Output, "discard", target.Output._release)
+        patch.setattr(Output, "discard", Output._release)
         patch.setattr("gpudata.exporting.driver.open_table", lambda *_, **__: None)
         if isinstance(out, Local):
             for name in ("replace", "unlink", "link"):
                 patch.setattr(os, name, counted(getattr(os, name)))
         else:
-            patch.setattr(Bucket, "_each", counted(Bucket._each, changes_objects))
+            patch.setattr(RemoteFolder, "_each", counted(RemoteFolder._each, changes_objects))
         try:
             gd.export(dataset, out.s3, threads=1, **options)
         except Stop:
@@ -187,8 +187,8 @@ def test_another_export_may_read_and_replace_one_whose_swap_was_stopped(out, mon
 
     gd.export(numbers(first=10), out.s3, to="npy")
     with monkeypatch.context() as patch:
-        patch.setattr("gpudata.exporting.target.Directory.copy_from", stop)
-        patch.setattr(Bucket, "copy_from", stop)
+        patch.setattr("indexers.storage.folder.LocalFolder.copy_from", stop)
+        patch.setattr(RemoteFolder, "copy_from", stop)
         with pytest.raises(Stop):
             gd.export(numbers(), out.s3, to="npy", overwrite=True)
     with pytest.raises(gd.DataError, match="unfinished"):

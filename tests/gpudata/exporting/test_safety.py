@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.exporting import target
+from indexers.storage.folder import Output
 from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
 from tests.gpudata.helpers import noise
 from tests.makers.tfrecord import example, write_shard
@@ -27,7 +27,7 @@ LAYOUTS = [
 STALLING = """
 import signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-from gpudata.exporting.target import Output
+from indexers.storage.folder import Output
 from gpudata_cli.main import main
 def write(self, buffers, write=Output.write):
     write(self, buffers)
@@ -74,7 +74,7 @@ def stopped_after(monkeypatch, steps, *arguments, **options):
         return call
 
     with monkeypatch.context() as patch:
-        patch.setattr(target.Output, "discard", target.Output._release)
+        patch.setattr(Output, "discard", Output._release)
         patch.setattr("gpudata.exporting.driver.open_table", lambda *_, **__: None)
         for name in ("replace", "unlink"):
             patch.setattr(os, name, counted(getattr(os, name)))

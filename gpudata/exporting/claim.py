@@ -1,4 +1,13 @@
-"""The folder of an export: claiming it, putting parts in their places, and swapping it for an earlier export."""
+"""An export's hold on its folder: claiming it, putting parts in their places, and replacing an earlier export.
+
+A task may be stopped, run twice or outlive its export. So it writes its files under temporary names, then publishes the
+part's receipt, and only then the files. Whatever an export has put in its folder is on a receipt, and a part is done
+when all on its receipt is there.
+
+To overwrite, the new export is written whole in a folder of its own. The swap starts with a marker that sends readers
+to that folder, which stays whole until the marker is lifted. So `gd.open` finds one of the two exports at every moment,
+and a swap that was stopped needs no source to be finished.
+"""
 
 import json
 import os
@@ -8,7 +17,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gpudata.exporting.target import GO_ON, WORK, Output, Target
 from gpudata.runtime.cluster import unseen
 from indexers.base.errors import DataError, Unavailable, warn
 from indexers.index.exports.manifest import (
@@ -23,17 +31,14 @@ from indexers.index.exports.manifest import (
     replacement_in,
     understood,
 )
+from indexers.storage.folder import WORK, Folder, Output
 from indexers.storage.listing import MARKER, NEXT, holding
 
-Checksums = Callable[[Target, Sequence[str]], list[int]]
+Checksums = Callable[[Folder, Sequence[str]], list[int]]
 Describe = Callable[[Iterable[Part], int], Manifest]  # given the parts, and the checksum of their list
 
-OVERWRITE = "Choose another folder, or add --overwrite (overwrite=True), which removes only what an export wrote"
-
-# How a task puts a part's files in their places, although it may be stopped, run twice or outlive its export.
-#
-# The files are written under temporary names. Then the part's receipt is published, and then they are. So whatever an
-# export has put in its folder is on a receipt, and a part is done when all on its receipt is there.
+GO_ON = "When that is put right, the same export goes on from where it stopped"
+_OVERWRITE = "Choose another folder, or add --overwrite (overwrite=True), which removes only what an export wrote"
 
 
 class Displaced(ValueError):
@@ -47,7 +52,7 @@ class Claim:
     crowded: whether the folder may hold files that are on no receipt.
     """
 
-    target: Target
+    target: Folder
     fingerprint: str
     crowded: bool = True
 
@@ -62,10 +67,10 @@ class Claim:
         """The error for a folder that holds another export."""
         what = "an export" if self.target.read(MARKER) is None else "an unfinished export"
         why = "of other data, or with other code, options or version of gpudata"
-        return ValueError(f"{self.target.root} holds {what} {why}. {OVERWRITE}")
+        return ValueError(f"{self.target.root} holds {what} {why}. {_OVERWRITE}")
 
     def is_open(self) -> bool:
-        """False once the export is finished. Raises if the folder is not this export's."""
+        """Whether the export is still being written. It raises if the folder is not this export's."""
         marker = self.target.read(MARKER)
         if self.signed(state := self.target.read(MANIFEST) if marker is None else marker):
             return marker is not None
@@ -100,10 +105,9 @@ class Staging:
                 output.discard()
 
     def create(self, name: str, role: str, field: str | None, gzip: bool = False) -> Output:
-        path = self._target.path(name)
         if name in self._outputs:
-            raise ValueError(f"two samples would be written to {path}: rename the file of one")
-        self._outputs[name] = Output(self._scratch, path, self._target.is_local, self._target.mode, gzip)
+            raise ValueError(f"two samples would be written to {self._target.path(name)}: rename the file of one")
+        self._outputs[name] = Output(self._target, name, self._scratch, gzip)
         self._roles[name] = role, field
         return self._outputs[name]
 
@@ -121,7 +125,7 @@ class Staging:
             raise ValueError(f"{path} is in the way, and is not this export's to replace: move it away")
         target.publish(self._receipt, [part.to_line()])
         target.put(outputs)
-        if not target.is_local:  # where whoever ends the claim removes the temporary files, so that no rename follows
+        if target.remote:  # on a disk, whoever ends the claim removes the temporary files, so no rename follows
             self._undo_if_late()
         outputs.clear()
 
@@ -143,20 +147,20 @@ class Staging:
         return [Written(name, one.nbytes, one.crc, *self._roles[name]) for name, one in self._outputs.items()]
 
     def _undo_if_late(self) -> None:
-        """Nothing can stop an upload. Another export had better miss a file than take one of ours for its own."""
+        """Take back uploads that came after the claim had ended. Another export had better miss a file than own it."""
         try:
             if not self._claim.is_open():
-                self._target.remove([self._receipt])
+                self._target.clear([self._receipt])
         except Displaced:
-            self._target.remove([*self._outputs, self._receipt])
+            self._target.clear([*self._outputs, self._receipt])
             raise
 
 
-# The folder of an export: claiming it, finding what it holds, and declaring it finished.
+class Site:
+    """A claimed folder as a whole: what it holds, and how it is begun and declared finished.
 
-
-class Folder:
-    """`checksums` reads files through, wherever the export's tasks run."""
+    checksums: reads files through, wherever the export's tasks run.
+    """
 
     def __init__(self, claim: Claim, checksums: Checksums) -> None:
         self.claim, self.target, self.checksums = claim, claim.target, checksums
@@ -177,11 +181,11 @@ class Folder:
         if overwrite or not held or (state and self.claim.signed(self.target.read(state))):
             return
         if state is None:
-            raise ValueError(f"{out} is not empty: it holds {min(held)}. {OVERWRITE}")
+            raise ValueError(f"{out} is not empty: it holds {min(held)}. {_OVERWRITE}")
         if self.lookalike() is None:
             raise self.claim.refusal()
 
-    def lookalike(self) -> "Folder | None":
+    def lookalike(self) -> "Site | None":
         """The export that the folder holds, if only its source's files or its code set it apart from this one.
 
         `chmod`, `touch` or a copy of the source is enough for that, so its bytes may well be the same.
@@ -190,7 +194,7 @@ class Folder:
         found, own = _fingerprint_in(marker or manifest), self.claim.fingerprint
         if found == own or found[32:] != own[32:] or replacement_in(marker):
             return None
-        return Folder(Claim(self.target, found), self.checksums)
+        return Site(Claim(self.target, found), self.checksums)
 
     def written_parts(self, count: int) -> dict[int, Part]:
         """The parts that earlier runs have made, by number, even if their files are lost."""
@@ -203,7 +207,7 @@ class Folder:
                 parts[number] = Part.from_line(line or b"")
         return parts
 
-    def adopt(self, other: "Folder", parts: Mapping[int, Part], describe: Describe) -> None:
+    def adopt(self, other: "Site", parts: Mapping[int, Part], describe: Describe) -> None:
         """Put this export's fingerprint on another that has the same parts, so that no later run compares them."""
         self.target.sweep()
         if other.claim.signed(self.target.read(MANIFEST)):
@@ -218,7 +222,7 @@ class Folder:
     @contextmanager
     def claimed(self, overwrite: bool) -> Iterator[None]:
         """Keep other exports out."""
-        if self.target.is_local:  # where locking makes the folder
+        if not self.target.remote:  # where locking makes the folder
             self.check(overwrite)
         with self.target.locked():
             self.check(overwrite)
@@ -233,7 +237,7 @@ class Folder:
             return False
         self.target.sweep()
         if not self.claim.signed(marker):
-            self.target.remove(self.receipts())
+            self.target.clear(self.receipts())
         self.mark()
         return True
 
@@ -283,8 +287,7 @@ class Folder:
         found = zip(doubted, self.checksums(self.target, doubted), strict=True)
         changed += [name for name, crc in found if crc != files[name].crc32c]
         if doubted and not changed:
-            with suppress(OSError):
-                os.utime(self.target.path(PARTS))  # so that the next run need not read them again
+            self.target.touch(PARTS)  # so that the next run need not read them again
         return {name for name, size in sizes.items() if size is None}, changed
 
     def receipts(self) -> list[str]:
@@ -309,28 +312,22 @@ class Folder:
 
     def lift_marker(self) -> None:
         self.target.remove_folder(WORK)
-        self.target.remove([MARKER])
-
-
-# Overwriting: the new export is written whole in a folder of its own, and only then takes the old one's place.
-#
-# The swap starts with a marker that sends readers to that folder, which stays whole until the marker is lifted. So
-# `gd.open` finds one of the two exports at every moment. A swap that was stopped needs no source to be finished.
+        self.target.clear([MARKER])
 
 
 class Replacement:
-    """`staged` is where the export with this fingerprint is written, in order to replace what `folder` holds."""
+    """An export that replaces what a site holds. It is written to `staged` first."""
 
-    def __init__(self, folder: Folder, fingerprint: str) -> None:
-        self._folder = Folder(replace(folder.claim, fingerprint=fingerprint), folder.checksums)
-        self._target, self._name = folder.target, replacement_folder(fingerprint)
-        self.staged = Folder(Claim(self._target.within(self._name), fingerprint), folder.checksums)
+    def __init__(self, site: Site, fingerprint: str) -> None:
+        self._site = Site(replace(site.claim, fingerprint=fingerprint), site.checksums)
+        self._target, self._name = site.target, replacement_folder(fingerprint)
+        self.staged = Site(Claim(self._target.within(self._name), fingerprint), site.checksums)
 
     @classmethod
-    def under_way(cls, folder: Folder) -> "Replacement | None":
+    def under_way(cls, site: Site) -> "Replacement | None":
         """The swap that was stopped in a folder, if there is one."""
-        fingerprint = replacement_in(folder.target.read(MARKER))
-        return None if fingerprint is None else cls(folder, fingerprint)
+        fingerprint = replacement_in(site.target.read(MARKER))
+        return None if fingerprint is None else cls(site, fingerprint)
 
     def is_whole(self) -> bool:
         return self.staged.target.read(MANIFEST) is not None and not any(self.staged.faults())
@@ -345,7 +342,7 @@ class Replacement:
             taken = self._target.taken(names)
             self._refuse([name for name in taken if name not in old or old[name].nbytes != size_of(name)], old)
         if self.staged.target.read(MANIFEST) is not None:
-            self.staged.target.remove(self.staged.faults()[1] if trusted else [MANIFEST])
+            self.staged.target.clear(self.staged.faults()[1] if trusted else [MANIFEST])
         for name in self._target.names_in(NEXT):
             marker, manifest = self._target.read_all([f"{NEXT}/{name}/{MARKER}", f"{NEXT}/{name}/{MANIFEST}"])
             if manifest is None and not self.staged.claim.signed(marker):
@@ -354,21 +351,21 @@ class Replacement:
 
     def swap(self) -> None:
         """Put the staged export in the old one's place. Every refusal comes before the first change."""
-        folder, target = self._folder, self._target
-        new, receipts = self.staged.listed([PARTS]), folder.receipts()
+        site, target = self._site, self._target
+        new, receipts = self.staged.listed([PARTS]), site.receipts()
         outdated, placed, edited = self._sorted(new)
         target.sweep()
-        folder.mark(replacement=True)
+        site.mark(replacement=True)
         target.sweep()  # which stops the tasks of an unfinished export, if some still run
-        if folder.receipts() != receipts:
+        if site.receipts() != receipts:
             outdated, placed, edited = self._sorted(new)
-        target.remove(outdated)
+        target.clear(outdated)
         target.copy_from(self.staged.target, [name for name in new if name not in placed])
-        folder.confirm(new.values())
-        if folder.claim.is_open():
+        site.confirm(new.values())
+        if site.claim.is_open():
             for name in (PARTS, MANIFEST):
                 target.publish(name, [self.staged.target.read(name) or b""])
-            folder.lift_marker()
+            site.lift_marker()
         if edited:
             more = f", and so do {len(edited) - 1:,} more" if edited[1:] else ""
             warn(f"{target.path(edited[0])} was changed after the earlier export wrote it, so it stays{more}.")
@@ -380,14 +377,14 @@ class Replacement:
     def discard(self) -> None:
         """Remove whatever is staged. The manifest goes first, so that what is left is never taken for whole."""
         if self.staged.target.read(MANIFEST) is not None:
-            self.staged.target.remove([MANIFEST])
+            self.staged.target.clear([MANIFEST])
         self._target.remove_folder(NEXT)
 
     def _has_begun(self) -> bool:
-        return replacement_in(self._target.read(MARKER)) == self._folder.claim.fingerprint
+        return replacement_in(self._target.read(MARKER)) == self._site.claim.fingerprint
 
     def _old_files(self) -> dict[str, Written]:
-        return self._folder.listed([PARTS, *self._folder.receipts()])
+        return self._site.listed([PARTS, *self._site.receipts()])
 
     def _sorted(self, new: Mapping[str, Written]) -> tuple[list[str], set[str], list[str]]:
         """The old files that may go, the new ones that a stopped swap has placed, and the old ones that were edited."""
@@ -395,7 +392,7 @@ class Replacement:
         ours = new if self._has_begun() else {}
         sizes = {name: size for name in (*old, *new) if (size := size_of(name)) is not None}
         known = [name for name in sizes if any(name in one and one[name].nbytes == sizes[name] for one in (old, ours))]
-        crcs = dict(zip(known, self._folder.checksums(self._target, known), strict=True))
+        crcs = dict(zip(known, self._site.checksums(self._target, known), strict=True))
 
         def intact(files: Mapping[str, Written]) -> set[str]:
             return {name for name, file in files.items() if (sizes.get(name), crcs.get(name)) == file[1:3]}
