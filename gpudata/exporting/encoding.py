@@ -27,59 +27,9 @@ _OPAQUE = 255
 
 _ALIKE = "Make all samples alike with an op, or leave the field out."
 
-# What a picture file holds beyond its decoded pixels, and where that goes in an export.
-
-
-def keep_extras(
-    kept: Kept, row: int, name: str, picture: Picture, pixels: Array, stored: StoredField, lossy: bool, has_ops: bool
-) -> Tags:
-    """Gives what goes into the new picture file, if there is one. The rest is kept apart, or listed as lost.
-
-    lossy: whether that file is a JPEG.
-    """
-    declared = stored.declared
-    extras, is_file = extras_of(picture.data, declared["kind"] == "mask"), stored.encoding == "picture"
-    for what in (*extras.other, *(["further frames"] if extras.frames else [])):
-        kept.lose(f"{name}: {what}")
-    orientation, profile = 1 if picture.turned else extras.orientation, extras.profile
-    alpha = decode_alpha(picture.data) if extras.alpha else None
-    if alpha is not None and (alpha == _OPAQUE).all():
-        alpha = None
-    elif alpha is not None and (has_ops or not picture.is_traced):
-        alpha = None
-        kept.lose(f"{name}: alpha, which cannot follow the ops")
-    elif alpha is not None:
-        size = pixels.shape[-2:] if declared["axes"] == "CHW" else pixels.shape[:2]
-        alpha = resized(turn(alpha, extras.orientation if picture.turned else 1), *size)
-    if not picture.is_traced:
-        if orientation != 1:
-            kept.lose(f"{name}: the EXIF orientation, which gd.Image(exif=True) would apply")
-        if profile is not None:
-            kept.lose(f"{name}: the colour profile")
-        return Tags()
-
-    is_colour = math.prod(pixels.shape[2:]) == 3 and pixels.dtype == np.uint8
-    tags = Tags(
-        alpha if is_file and is_colour and not lossy else None,
-        orientation if is_file else 1,
-        profile if is_file and profile and (profile[16:20] == b"RGB ") == is_colour else None,
-    )
-    if alpha is not None and tags.alpha is None:
-        kept.add(row, f"{name}/alpha", alpha)
-        kept.lose(f"{name}: alpha is not among its channels, and is kept apart as {name}/alpha")
-    if orientation != tags.orientation:
-        kept.add(row, f"{name}/orientation", np.int64(orientation))
-        kept.lose(f"{name}: the EXIF orientation is not applied, and is kept apart as {name}/orientation")
-    if profile is not None and tags.profile is None:
-        kept.add(row, f"{name}/profile", profile)
-    return tags
-
-
-# From a chunk to the bytes that go into files. This is pure, so threads may encode chunks in any order.
-
 
 class Piece(NamedTuple):
-    """A whole file if it has a `path`; else more of the part's file for this role and field.
+    """Bytes to write: a whole file if it has a `path`, and else more of the part's file for this role and field.
 
     shapes: of the arrays in it, if they are stacked.
     """
@@ -97,7 +47,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    """classes: the folder of each class, if classes have names."""
+    """The encoder of an export's chunks. `classes` has the folder of each class, if classes have names."""
 
     feed: Feed
     schema: Schema
@@ -147,7 +97,7 @@ class Encoder:
             is_jpeg, frames = quality_of(stored, self.feed.settings) is not None, max(len(pictures) // len(chunk), 1)
             for place, picture in enumerate(pictures):
                 if picture and not isinstance(pixels := column[row := place // frames], bytes):
-                    tags = keep_extras(chunk.kept, row, name, picture, pixels, stored, is_jpeg, has_ops)
+                    tags = _tags_for(chunk.kept, row, name, picture, pixels, stored, is_jpeg, has_ops)
                     chunk.kept.tags[name, row] = tags
 
     def _misfit(self, value: Any, stored: StoredField) -> tuple[str, str] | None:
@@ -235,6 +185,51 @@ class Encoder:
         dataset, reading = self.feed.dataset, Reading(seed=self.feed.settings.seed, epoch=chunk.picks.epoch)
         origin = dataset.origin(int(chunk.picks.indices[row]), name if name in dataset.fields else None, reading)
         return origin.error(cause, advice)
+
+
+def _tags_for(
+    kept: Kept, row: int, name: str, picture: Picture, pixels: Array, stored: StoredField, lossy: bool, has_ops: bool
+) -> Tags:
+    """What a picture's new file takes besides its pixels. What else the old one holds is kept apart, or listed as lost.
+
+    lossy: whether that file is a JPEG.
+    """
+    declared = stored.declared
+    extras, is_file = extras_of(picture.data, declared["kind"] == "mask"), stored.encoding == "picture"
+    for what in (*extras.other, *(["further frames"] if extras.frames else [])):
+        kept.lose(f"{name}: {what}")
+    orientation, profile = 1 if picture.turned else extras.orientation, extras.profile
+    alpha = decode_alpha(picture.data) if extras.alpha else None
+    if alpha is not None and (alpha == _OPAQUE).all():
+        alpha = None
+    elif alpha is not None and (has_ops or not picture.is_traced):
+        alpha = None
+        kept.lose(f"{name}: alpha, which cannot follow the ops")
+    elif alpha is not None:
+        size = pixels.shape[-2:] if declared["axes"] == "CHW" else pixels.shape[:2]
+        alpha = resized(turn(alpha, extras.orientation if picture.turned else 1), *size)
+    if not picture.is_traced:
+        if orientation != 1:
+            kept.lose(f"{name}: the EXIF orientation, which gd.Image(exif=True) would apply")
+        if profile is not None:
+            kept.lose(f"{name}: the colour profile")
+        return Tags()
+
+    is_colour = math.prod(pixels.shape[2:]) == 3 and pixels.dtype == np.uint8
+    tags = Tags(
+        alpha if is_file and is_colour and not lossy else None,
+        orientation if is_file else 1,
+        profile if is_file and profile and (profile[16:20] == b"RGB ") == is_colour else None,
+    )
+    if alpha is not None and tags.alpha is None:
+        kept.add(row, f"{name}/alpha", alpha)
+        kept.lose(f"{name}: alpha is not among its channels, and is kept apart as {name}/alpha")
+    if orientation != tags.orientation:
+        kept.add(row, f"{name}/orientation", np.int64(orientation))
+        kept.lose(f"{name}: the EXIF orientation is not applied, and is kept apart as {name}/orientation")
+    if profile is not None and tags.profile is None:
+        kept.add(row, f"{name}/profile", profile)
+    return tags
 
 
 def _header(chunk: Chunk, name: str, row: int) -> Cards:

@@ -1,4 +1,7 @@
-"""The samples of an export, a chunk at a time. A chunk depends on its picks alone."""
+"""The samples of an export, a chunk at a time. A chunk depends on its picks alone.
+
+Pictures that no op has touched stay undecoded.
+"""
 
 import os
 import socket
@@ -38,8 +41,6 @@ _RESCALING = (steps.SHIFT_SCALE, steps.VALID, steps.SIGNED_LOG, steps.ASINH)
 
 _FILES_TRIED = 8
 
-# Taking a draft apart into the samples of an export. Untouched pictures stay undecoded.
-
 
 class Picture(NamedTuple):
     """The file that an image was decoded from.
@@ -72,110 +73,9 @@ class Collected:
     pictures: dict[str, list[Picture | None]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Collector:
-    """Makes samples of drafts. `copies_pictures` says whether the target can take a picture's bytes."""
-
-    copies_pictures: bool
-    max_side: int | None
-
-    def collect(self, draft: Draft) -> Collected:
-        untouched = {name: np.full(draft.count, self._is_untouched(image)) for name, image in draft.images.items()}
-        if self.max_side is not None:
-            self._shrink(draft, self.max_side, untouched)
-        result = Collected(dict(draft.fields), sample_columns(draft, [*draft.values, *draft.boxes]))
-        for name, column in result.columns.items():
-            if shapes := _shapes_in(column):
-                result.shapes[name] = common_shape(shapes)
-                first = next(value for value in column if value is not None)
-                if isinstance(column, np.ndarray) or isinstance(first, np.ndarray | np.generic):
-                    dtype = column.dtype if isinstance(column, np.ndarray) else first.dtype
-                    result.fields[name] = replace(draft.fields[name], dtype=dtype)
-        self._add_images(draft, untouched, result)
-        return result
-
-    def _add_images(self, draft: Draft, untouched: dict[str, Array], result: Collected) -> None:
-        copied = {name for name, image in draft.images.items() if self.copies_pictures and _is_stored(image)}
-        pending = {
-            name: rendered(draft, image, None)
-            for name, image in draft.images.items()
-            if not (name in copied and untouched[name].all())
-        }
-        for name, images in draft.job.deliver(pending).items():
-            to_host = draft.job.to_host
-            result.columns[name] = list(map(to_host, images)) if isinstance(images, list) else to_host(images)
-        for name, image in draft.images.items():
-            shapes = _shapes_in(result.columns[name]) if name in pending else set()
-            result.shapes[name] = common_shape(
-                shapes or (image.field.shape_at(*size) for size in image.plan.sizes.tolist())
-            )
-            result.fields[name] = replace(image.field, dtype=image.plan.dtype)
-            if image.reshape is not None:  # nobody has said what its axes are now
-                result.fields[name] = Field("value", image.plan.dtype, None)
-            if name in copied and untouched[name].any():
-                stored = as_bytes(image.pixels, name)
-                rows = zip(untouched[name], stored, result.columns.get(name, stored), strict=True)
-                result.columns[name] = [picture if kept else pixels for kept, picture, pixels in rows]
-            if name in pending and image.reshape is None and (found := pictures_in(image.pixels, image.field.frames)):
-                result.pictures[name] = found
-            if any(step.is_one_of(*_RESCALING) for step in image.plan.steps):
-                result.rescaled.add(name)
-            if not untouched[name].all():
-                known = image.is_first_pass and image.field.axes != "HWC" and image.reshape is None
-                result.changed[name] = np.broadcast_to(image.plan.to_source(), (draft.count, 3, 3)) if known else None
-
-    def _is_untouched(self, image: ImageDraft) -> bool:
-        plan, pixels = image.plan, image.pixels
-        same = plan.only_copies and not plan.moved and (plan.dtype, plan.channels) == (pixels.dtype, pixels.channels)
-        return same and image.reshape is None and image.is_first_pass
-
-    def _shrink(self, draft: Draft, side: int, untouched: dict[str, Array]) -> None:
-        if not draft.images:
-            raise ValueError(f"max_side finds no image among {', '.join(draft.fields)}: declare one with gd.Image")
-        for name, image in draft.images.items():
-            canvas, sizes = Canvas("max_side", draft, [image], image), image.plan.sizes
-            longer = np.maximum(sizes.max(axis=1, keepdims=True), side)
-            untouched[name] &= longer[:, 0] == side
-            if (longer > side).any():
-                canvas.resize(np.maximum((sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
-
-
-def pictures_in(pixels: Pixels, frames: int | None = None, is_traced: bool = True) -> list[Picture | None]:
-    """The file behind each image of a column, or None. Empty if there is no file behind any."""
-    is_traced = is_traced and frames is None
-    if isinstance(pixels, MixedPixels):
-        columns = [pictures_in(one, frames, is_traced) or [None] * len(one.sizes) for one in pixels.columns]
-        found = [picture for column in columns for picture in column]
-        return [found[place] for place in pixels.places.tolist()] if any(found) else []
-    if not isinstance(pixels, KeptPictures):
-        return []
-    return [Picture(data, pixels.turned, is_traced) if data else None for data in pixels.source.tolist()]
-
-
-def _is_stored(image: ImageDraft) -> bool:
-    """Whether its pixels are those of picture files, with no turn that a reader would have to be told of."""
-
-    def plain(pixels: Pixels) -> bool:
-        if isinstance(pixels, MixedPixels):
-            return all(map(plain, pixels.columns))
-        return isinstance(pixels, KeptPictures) and not pixels.turned
-
-    return image.field.frames is None and plain(image.pixels)
-
-
-def _shapes_in(column: Any) -> set[tuple[int, ...]]:
-    if isinstance(column, np.ndarray):
-        return {column.shape[1:]}
-    present = (value for value in column if value is not None)
-    return {(len(value),) if isinstance(value, list) else getattr(value, "shape", ()) for value in present}
-
-
-# The samples of an export, a chunk at a time. A chunk depends on its picks alone.
-
-
 @dataclass
 class Chunk:
-    """It has either `frames`, which are records to be copied, or `samples`. With an `error` it has neither."""
+    """Some samples: as `frames`, which are records to be copied, or as `samples`. With an `error` it has neither."""
 
     picks: Picks
     samples: Collected = field(default_factory=Collected)
@@ -190,7 +90,7 @@ class Chunk:
 
 
 class Feed:
-    """Threads may read at once. It can be pickled if the dataset and the ops can."""
+    """The source of an export's chunks. Threads may read at once, and it pickles if the dataset and the ops do."""
 
     def __init__(
         self, dataset: Dataset, ops: Sequence[Op], settings: Settings, device: str, decode: str, threads: int
@@ -204,7 +104,7 @@ class Feed:
         self._has_sums = any(source.table.has_sums() for source in opened_sources(dataset))
         self.length, self.device, self._loader = len(dataset), "cpu", None
         if self.records is None:
-            self._collector = Collector(settings.keeps_pictures and settings.quality is None, settings.max_side)
+            self._collector = _Collector(settings.keeps_pictures and settings.quality is None, settings.max_side)
             place: dict[str, Any] = {"device": device, "decode": decode} if computes else {}
             self._loader = Loader(dataset, ops, batch_size=1, seed=settings.seed, threads=threads, **place)
             self.length, self.device = len(self._loader), self._loader.device.partition(":")[0]
@@ -251,7 +151,7 @@ class Feed:
             if is_decoded and name not in samples.pictures:
                 columns = (self.dataset.read(one, [name], past_caches)[name] for one in indices[:, np.newaxis])
                 frames = self.dataset.fields[name].frames
-                found = (pictures_in(pixels, frames, not self.ops) or [None] * (frames or 1) for pixels in columns)
+                found = (_pictures_in(pixels, frames, not self.ops) or [None] * (frames or 1) for pixels in columns)
                 samples.pictures[name] = [picture for some in found for picture in some]
 
     def _update_headers(self, chunk: Chunk, name: str) -> None:
@@ -270,6 +170,104 @@ class Feed:
                 chunk.kept.lose(f"{name}: the WCS, which cannot follow its pixels")
             elif wcs.needs_other_hdus(header) and name not in chunk.kept.hdus:
                 chunk.warnings.append(f"the WCS of {name!r} needs look-up tables in other HDUs, which are not exported")
+
+
+@dataclass(frozen=True)
+class _Collector:
+    """The maker of samples from drafts. `copies_pictures` says whether the target can take a picture's bytes."""
+
+    copies_pictures: bool
+    max_side: int | None
+
+    def collect(self, draft: Draft) -> Collected:
+        untouched = {name: np.full(draft.count, self._is_untouched(image)) for name, image in draft.images.items()}
+        if self.max_side is not None:
+            self._shrink(draft, self.max_side, untouched)
+        result = Collected(dict(draft.fields), sample_columns(draft, [*draft.values, *draft.boxes]))
+        for name, column in result.columns.items():
+            if shapes := _shapes_in(column):
+                result.shapes[name] = common_shape(shapes)
+                first = next(value for value in column if value is not None)
+                if isinstance(column, np.ndarray) or isinstance(first, np.ndarray | np.generic):
+                    dtype = column.dtype if isinstance(column, np.ndarray) else first.dtype
+                    result.fields[name] = replace(draft.fields[name], dtype=dtype)
+        self._add_images(draft, untouched, result)
+        return result
+
+    def _add_images(self, draft: Draft, untouched: dict[str, Array], result: Collected) -> None:
+        copied = {name for name, image in draft.images.items() if self.copies_pictures and _is_stored(image)}
+        pending = {
+            name: rendered(draft, image, None)
+            for name, image in draft.images.items()
+            if not (name in copied and untouched[name].all())
+        }
+        for name, images in draft.job.deliver(pending).items():
+            to_host = draft.job.to_host
+            result.columns[name] = list(map(to_host, images)) if isinstance(images, list) else to_host(images)
+        for name, image in draft.images.items():
+            shapes = _shapes_in(result.columns[name]) if name in pending else set()
+            result.shapes[name] = common_shape(
+                shapes or (image.field.shape_at(*size) for size in image.plan.sizes.tolist())
+            )
+            result.fields[name] = replace(image.field, dtype=image.plan.dtype)
+            if image.reshape is not None:  # nobody has said what its axes are now
+                result.fields[name] = Field("value", image.plan.dtype, None)
+            if name in copied and untouched[name].any():
+                stored = as_bytes(image.pixels, name)
+                rows = zip(untouched[name], stored, result.columns.get(name, stored), strict=True)
+                result.columns[name] = [picture if kept else pixels for kept, picture, pixels in rows]
+            if name in pending and image.reshape is None and (found := _pictures_in(image.pixels, image.field.frames)):
+                result.pictures[name] = found
+            if any(step.is_one_of(*_RESCALING) for step in image.plan.steps):
+                result.rescaled.add(name)
+            if not untouched[name].all():
+                known = image.is_first_pass and image.field.axes != "HWC" and image.reshape is None
+                result.changed[name] = np.broadcast_to(image.plan.to_source(), (draft.count, 3, 3)) if known else None
+
+    def _is_untouched(self, image: ImageDraft) -> bool:
+        plan, pixels = image.plan, image.pixels
+        same = plan.only_copies and not plan.moved and (plan.dtype, plan.channels) == (pixels.dtype, pixels.channels)
+        return same and image.reshape is None and image.is_first_pass
+
+    def _shrink(self, draft: Draft, side: int, untouched: dict[str, Array]) -> None:
+        if not draft.images:
+            raise ValueError(f"max_side finds no image among {', '.join(draft.fields)}: declare one with gd.Image")
+        for name, image in draft.images.items():
+            canvas, sizes = Canvas("max_side", draft, [image], image), image.plan.sizes
+            longer = np.maximum(sizes.max(axis=1, keepdims=True), side)
+            untouched[name] &= longer[:, 0] == side
+            if (longer > side).any():
+                canvas.resize(np.maximum((sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
+
+
+def _pictures_in(pixels: Pixels, frames: int | None = None, is_traced: bool = True) -> list[Picture | None]:
+    """The file behind each image of a column, or None. Empty if there is no file behind any."""
+    is_traced = is_traced and frames is None
+    if isinstance(pixels, MixedPixels):
+        columns = [_pictures_in(one, frames, is_traced) or [None] * len(one.sizes) for one in pixels.columns]
+        found = [picture for column in columns for picture in column]
+        return [found[place] for place in pixels.places.tolist()] if any(found) else []
+    if not isinstance(pixels, KeptPictures):
+        return []
+    return [Picture(data, pixels.turned, is_traced) if data else None for data in pixels.source.tolist()]
+
+
+def _is_stored(image: ImageDraft) -> bool:
+    """Whether its pixels are those of picture files, with no turn that a reader would have to be told of."""
+
+    def plain(pixels: Pixels) -> bool:
+        if isinstance(pixels, MixedPixels):
+            return all(map(plain, pixels.columns))
+        return isinstance(pixels, KeptPictures) and not pixels.turned
+
+    return image.field.frames is None and plain(image.pixels)
+
+
+def _shapes_in(column: Any) -> set[tuple[int, ...]]:
+    if isinstance(column, np.ndarray):
+        return {column.shape[1:]}
+    present = (value for value in column if value is not None)
+    return {(len(value),) if isinstance(value, list) else getattr(value, "shape", ()) for value in present}
 
 
 def _is_from_pictures(dataset: Dataset, name: str) -> bool:

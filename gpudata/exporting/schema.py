@@ -1,4 +1,7 @@
-"""How each field is stored in a target, and under which file names."""
+"""How each field is stored in a target, or why it cannot be, and under which file names.
+
+Whatever comes from the data stays inside the export, and no two samples get one name.
+"""
 
 import math
 import os
@@ -28,90 +31,9 @@ _AT_ONCE = 2**17
 
 Schema = dict[str, StoredField]
 
-# File names. Whatever comes from the data stays inside the export, and no two samples get one name.
-
-
-def safe(name: str) -> str:
-    """One visible step of a path."""
-    name = _UNSAFE.sub("_", name)
-    return name if name.isascii() and len(name) <= _LONGEST else _shortened(name)
-
-
-def _shortened(name: str) -> str:
-    return name.encode(errors="replace")[:_LONGEST].decode(errors="ignore")
-
-
-def _folded(name: str) -> str:
-    """As a file system that ignores case and accents' spelling sees it."""
-    return unicodedata.normalize("NFD", name).casefold()
-
-
-def distinct_folders(names: Sequence[str]) -> list[str]:
-    """A folder for each name. If two would be the same, all begin with their number."""
-    folders = [safe(name) for name in names]
-    if len(set(map(_folded, folders))) == len(folders):
-        return folders
-    return [f"{number:0{len(str(len(names) - 1))}}-{folder}" for number, folder in enumerate(folders)]
-
-
-@dataclass(frozen=True)
-class Names:
-    """Samples are called as their files under `root` are, without the suffix; with no `root`, by their position.
-
-    digits: of the position, or 0 if names are distinct without it. epoch_digits: 0 for a single epoch.
-    """
-
-    root: str | None
-    digits: int
-    epoch_digits: int
-
-    @classmethod
-    def for_export(cls, dataset: Dataset, length: int, epochs: int) -> "Names":
-        root = _root(dataset)
-        names = cls(root, max(len(str(length - 1)), 6), len(str(epochs - 1)) if epochs > 1 else 0)
-        if root is None or length > len(dataset):
-            return names
-        keys = np.empty(len(dataset), np.int64)
-        for first in range(0, len(dataset), _AT_ONCE):
-            paths = dataset.places(np.arange(first, min(first + _AT_ONCE, len(dataset)))).paths
-            keys[first : first + _AT_ONCE] = [hash(_folded(names._stem(path))) for path in paths]
-        keys.sort()
-        return names if (keys[1:] == keys[:-1]).any() else cls(root, 0, names.epoch_digits)
-
-    def of(self, dataset: Dataset, picks: Picks) -> list[str]:
-        numbers = [f"{position:0{self.digits}}" for position in picks.positions.tolist()]
-        epoch = f"-epoch{picks.epoch:0{self.epoch_digits}}" if self.epoch_digits else ""
-        if self.root is None:
-            return [number + epoch for number in numbers]
-        reading = Reading(epoch=picks.epoch)
-        stems = (self._stem(dataset.origin(index, None, reading).path or "") for index in picks.indices.tolist())
-        return [stem + f"-{number}" * bool(self.digits) + epoch for stem, number in zip(stems, numbers, strict=True)]
-
-    def _stem(self, path: str) -> str:
-        relative = SUFFIX.sub("", os.path.normpath(path).removeprefix(self.root or "").lstrip("/"))
-        return "/".join(map(safe, relative.split("/")))
-
-
-def _root(dataset: Dataset) -> str | None:
-    """The folder that all samples' files lie under, if each sample is a file."""
-    root: list[str] = []
-    for first in range(0, len(dataset), _AT_ONCE):
-        try:
-            places = dataset.places(np.arange(first, min(first + _AT_ONCE, len(dataset))))
-        except ValueError:  # other samples in each epoch
-            return None
-        if not places.whole_files:
-            return None
-        folders = {path.rpartition("/")[0] or "/" for path in places.paths}
-        root = [os.path.commonpath([*root, *map(os.path.normpath, folders)])]
-    return root[0]
-
-
-# How each field is stored in a target, or why it cannot be.
-
 
 def schema_of(feed: Feed, probes: Sequence[Chunk]) -> Schema:
-    """From a few chunks. The shapes are settled when all samples have been seen."""
+    """How each field is stored, judged by a few chunks. The shapes are settled when all samples have been seen."""
     with_headers = {name for chunk in probes for name in chunk.headers}
     if feed.records is not None:
         storages = {name: feed.records.copier.storage(name) for name in feed.dataset.fields}
@@ -147,7 +69,7 @@ def schema_of(feed: Feed, probes: Sequence[Chunk]) -> Schema:
 
 
 def settled(schema: Schema, shapes: Mapping[str, Shape | None], as_planned: bool) -> Schema:
-    """With what the shapes of all samples have in common. `as_planned` leaves free what the source left free."""
+    """The schema with what all samples' shapes have in common. `as_planned` leaves free what the source left free."""
     result = dict(schema)
     for name, shape in shapes.items():
         declared = schema[name].declared
@@ -180,12 +102,12 @@ def losses(feed: Feed, schema: Schema) -> list[str]:
 
 
 def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
-    """NumPy calls int64 to float64 safe, though it rounds."""
+    """Whether a dtype holds all values of another. NumPy calls int64 to float64 safe, though it rounds."""
     return np.can_cast(narrow, wide) and (wide.kind == narrow.kind or wide.itemsize > narrow.itemsize)
 
 
 def quality_of(stored: StoredField, settings: Settings) -> int | None:
-    """JPEG would give a mask classes that it never had."""
+    """The quality of a field's JPEGs, or None if it gets none. JPEG would give a mask classes that it never had."""
     is_photo = stored.encoding == "picture" and stored.declared["kind"] == "image"
     return settings.quality if is_photo and stored.declared["dtype"] == np.uint8 else None
 
@@ -216,3 +138,81 @@ def _decodes_as_it_is(field: Field) -> bool:
     if field.kind == "mask":
         return field.axes == ("HW" if channels == 1 else "HWC")
     return field.axes == "HWC" and (channels == 3 or field.dtype != np.uint8)
+
+
+def _safe(name: str) -> str:
+    """One visible step of a path."""
+    name = _UNSAFE.sub("_", name)
+    return name if name.isascii() and len(name) <= _LONGEST else _shortened(name)
+
+
+def _shortened(name: str) -> str:
+    return name.encode(errors="replace")[:_LONGEST].decode(errors="ignore")
+
+
+def _folded(name: str) -> str:
+    """A name as a file system that ignores case and accents' spelling sees it."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def distinct_folders(names: Sequence[str]) -> list[str]:
+    """A folder for each name. If two would be the same, all begin with their number."""
+    folders = [_safe(name) for name in names]
+    if len(set(map(_folded, folders))) == len(folders):
+        return folders
+    return [f"{number:0{len(str(len(names) - 1))}}-{folder}" for number, folder in enumerate(folders)]
+
+
+@dataclass(frozen=True)
+class Names:
+    """The names of samples: those of their files under `root` without the suffix, or with no `root` their positions.
+
+    digits: of the position, or 0 if names are distinct without it. epoch_digits: 0 for a single epoch.
+    """
+
+    root: str | None
+    digits: int
+    epoch_digits: int
+
+    @classmethod
+    def for_export(cls, dataset: Dataset, length: int, epochs: int) -> "Names":
+        root = _root(dataset)
+        names = cls(root, max(len(str(length - 1)), 6), len(str(epochs - 1)) if epochs > 1 else 0)
+        if root is None or length > len(dataset):
+            return names
+        keys = np.empty(len(dataset), np.int64)
+        for first in range(0, len(dataset), _AT_ONCE):
+            paths = dataset.places(np.arange(first, min(first + _AT_ONCE, len(dataset)))).paths
+            keys[first : first + _AT_ONCE] = [hash(_folded(names._stem(path))) for path in paths]
+        keys.sort()
+        return names if (keys[1:] == keys[:-1]).any() else cls(root, 0, names.epoch_digits)
+
+    def of(self, dataset: Dataset, picks: Picks) -> list[str]:
+        numbers = [f"{position:0{self.digits}}" for position in picks.positions.tolist()]
+        epoch = f"-epoch{picks.epoch:0{self.epoch_digits}}" if self.epoch_digits else ""
+        if self.root is None:
+            return [number + epoch for number in numbers]
+        reading = Reading(epoch=picks.epoch)
+        stems = (self._stem(dataset.origin(index, None, reading).path or "") for index in picks.indices.tolist())
+        if not self.digits:
+            return [stem + epoch for stem in stems]
+        return [f"{stem}-{number}{epoch}" for stem, number in zip(stems, numbers, strict=True)]
+
+    def _stem(self, path: str) -> str:
+        relative = SUFFIX.sub("", os.path.normpath(path).removeprefix(self.root or "").lstrip("/"))
+        return "/".join(map(_safe, relative.split("/")))
+
+
+def _root(dataset: Dataset) -> str | None:
+    """The folder that all samples' files lie under, if each sample is a file."""
+    root: list[str] = []
+    for first in range(0, len(dataset), _AT_ONCE):
+        try:
+            places = dataset.places(np.arange(first, min(first + _AT_ONCE, len(dataset))))
+        except ValueError:  # other samples in each epoch
+            return None
+        if not places.whole_files:
+            return None
+        folders = {path.rpartition("/")[0] or "/" for path in places.paths}
+        root = [os.path.commonpath([*root, *map(os.path.normpath, folders)])]
+    return root[0]

@@ -17,7 +17,7 @@ _DEFAULT_SHARD_BYTES = 128_000_000
 
 @dataclass(frozen=True)
 class Settings:
-    """See `gd.export`."""
+    """The options of `gd.export`, checked against what the target's writer can do."""
 
     to: str
     name: str
@@ -70,9 +70,9 @@ class Settings:
             able = targets_that(lambda writer: writer.keeps_pictures)
             raise ValueError(f"quality is for JPEG, in {able} that is not decoded")
         if self.shard_size is not None and self.layout == "files":
-            raise ValueError(
-                f"only shards and stacks have a shard size, and {self.to} gets a file for each sample here"
-            )
+            sharded = [name for name, format in targets().items() if "shards" in format.export_layouts]
+            stacked = [f"stacked {name}" for name, format in targets().items() if "stacks" in format.export_layouts]
+            raise ValueError(f"only {' and '.join(sharded + stacked)} have a shard size")
 
     @property
     def format(self) -> Format:

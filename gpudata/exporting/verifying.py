@@ -26,7 +26,7 @@ class Verifier:
     exported: Dataset
 
     def check(self, number: int, part: Part, index: int, watch: Watch) -> None:
-        """`index` is that of the part's first sample in the export."""
+        """Raise a DataError if a part differs from its source. `index` is that of its first sample in the export."""
         target, end = self.job.claim.target, index + part.samples
         for file in part.files:
             with understood(path := target.path(file.path)):
@@ -70,7 +70,7 @@ class Verifier:
 
 
 def _same(expected: Any, found: Any, rough: bool) -> bool:
-    """Bit for bit; or, if the storage is `rough` by request, in shape and in where the values are not finite."""
+    """Whether values are equal: bit for bit, or if they were stored `rough`, in shape and in what is finite."""
     if expected is None or found is None or isinstance(expected, bytes | str):
         return bool(isinstance(found, bytes | str | None) and expected == found)
     if isinstance(expected, list) or np.asarray(expected).dtype.hasobject:

@@ -164,7 +164,7 @@ class Cards:
         self.entries = [entry for entry in self.entries if not compiled.fullmatch(_keyword(entry))]
 
     def set(self, keyword: str, value: str | bool | int | float) -> None:
-        """In the place of the keyword's card and with its comment, or else at the end."""
+        """Give a keyword a value, in the place of its card and with its comment, or else at the end."""
         places = [place for place, entry in enumerate(self.entries) if _keyword(entry) == keyword]
         for place in places:
             comment = self.entries[place][:CARD].rpartition("'")[2].partition("/")[2].strip()

@@ -62,7 +62,7 @@ def take_slice(cards: Cards, axis: int, slot: int) -> None:
 
 
 def _move(cards: Cards, letter: str, linear: Array, shift: Array) -> None:
-    """In FITS's (x, y), a source pixel is `linear @ (pixel - 0.5) + shift + 0.5`."""
+    """Move one system. In FITS's (x, y), a source pixel is `linear @ (pixel - 0.5) + shift + 0.5`."""
     reference = np.array([cards.number(f"CRPIX{axis}{letter}", 0) for axis in (1, 2)])
     for axis, value in enumerate(np.linalg.solve(linear, reference - 0.5 - shift) + 0.5, 1):
         _set(cards, f"CRPIX{axis}{letter}", value)

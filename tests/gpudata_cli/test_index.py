@@ -88,7 +88,7 @@ def test_flags_replace_what_a_config_file_says(run, shards, tmp_path):
         ([], "give a SOURCE"),
         (["low=low", "high"], "high has no name"),
         (["low", "--on", "time"], "is for joins"),
-        (["low", "--idx", "out"], "only TFRecord"),
+        (["low", "--idx", "out"], "only tfrecord"),
         (["low", "--field", "x=dta"], "Did you mean 'data'?"),
         (["low", "--config", "absent.toml"], "absent.toml: cannot be read"),
     ],

@@ -1,4 +1,7 @@
-"""A series: the same array of every file, and how a file's scan records it."""
+"""A series: the same array of every file, which is one feature of a table.
+
+A file's scan keeps what many files share of each array in its layout, and the rest in its numbers.
+"""
 
 import functools
 import struct
@@ -39,8 +42,6 @@ Form = dict[str, Any]
 DEFLATE_GROWTH = 1032  # the most that deflate can achieve
 MOST_BYTES = 2**56  # that an array may span, counting an empty axis as one
 _GROWTHS = {None: 1, "deflate": DEFLATE_GROWTH}
-
-# How the arrays of a file are kept in its Scan: what many files share in the layout, the rest in the numbers.
 
 
 @dataclass
@@ -95,9 +96,6 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
             yield int(keys[places[0]]), places
 
 
-# One feature of a table of arrays: the same array of every file.
-
-
 def stored_dtype(description: Any) -> np.dtype[Any]:
     """The dtype of a npy header's `descr`, also after JSON has turned its tuples into lists."""
     return np.dtype(descr_to_dtype(_with_tuples(description)))
@@ -140,7 +138,7 @@ class Images(NamedTuple):
 
 
 class Series(ABC):
-    """Everything here is indexed by file number, or by layout where it says `forms`.
+    """The same array of every file. Its attributes go by file number, or by layout where they say `forms`.
 
     A sample is a file's whole array or, with `rows`, one slice along its first axis.
     """
@@ -163,8 +161,8 @@ class Series(ABC):
             if form := forms[form_id]:
                 self.entries[numbers] = words_at(catalog, numbers, form["at"], ENTRY_WORDS).view(ENTRY)[:, 0]
                 lengths[numbers, : form["ndim"]] = words_at(catalog, numbers, form["at"] + ENTRY_WORDS, form["ndim"])
-        for number in np.flatnonzero(self._impossible(lengths)).tolist():
-            raise unsound_index(catalog, number)
+        if (impossible := self._impossible(lengths)).any():
+            raise unsound_index(catalog, int(impossible.argmax()))
 
         self.counts = np.where(axes > 0, lengths[:, 0], -1) if rows else np.ones(len(axes), np.int64)  # -1: no rows
         self.ndims: Array = np.maximum(axes - rows, 0)
@@ -175,7 +173,7 @@ class Series(ABC):
         self._images: dict[bool, Images] = {}
 
     def _impossible(self, lengths: Array) -> Array:
-        """For each file, whether a stored index gives it numbers that no scan would."""
+        """Which files a stored index gives numbers that no scan would."""
         with np.errstate(over="ignore", invalid="ignore"):
             claimed = lengths.prod(1, np.float64) * self.itemsizes
             wrong: Array = (lengths < 0).any(1) | (lengths.clip(1).prod(1, np.float64) * self.itemsizes > MOST_BYTES)
@@ -198,7 +196,7 @@ class Series(ABC):
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        """The commonest. Strings of all lengths count as one kind, and take the longest."""
+        """The commonest dtype. Strings of all lengths count as one kind, and take the longest."""
         votes: Counter[Any] = Counter()
         for dtype, count in zip(self.dtypes, np.bincount(self.form_ids[self.present]).tolist(), strict=False):
             votes[dtype.kind if dtype.kind in "SU" else dtype] += count
@@ -304,7 +302,7 @@ class Series(ABC):
         self.files.map(self.check_sum_once, set(numbers[self.unchecked[numbers] & ~self.inflated[numbers]].tolist()))
 
     def check_sum_once(self, number: int) -> None:
-        """An array that fails stays unchecked, so it fails every time."""
+        """Compare a checksum unless it has passed. An array that fails stays unchecked, so it fails every time."""
         if self.unchecked[number]:
             self.check_sum(number)
             self.unchecked[number] = False

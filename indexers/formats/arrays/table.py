@@ -12,11 +12,63 @@ from indexers.contract import Arrays, Column, Pixels, Stored, Table
 from indexers.formats.arrays.series import Series, holds_pixels
 from indexers.storage.files import FileSet
 
-# Some samples of a series, as Arrays and as Pixels.
+
+class ArrayTable(Table):
+    """A table with a series for each feature. File f has `counts[f]` samples."""
+
+    passed_over: Sequence[str] = ()  # arrays of the files that cannot be features
+
+    def __init__(self, files: FileSet, series: dict[str, Series], counts: Array, may_be_image: bool) -> None:
+        self.files, self._series = files, series
+        self.features = {name: one.feature(may_be_image) for name, one in series.items()}
+        self.first_samples = np.concatenate(([0], counts.cumsum()))
+        self._lead = next(iter(series.values()))
+
+    def place(self, index: int) -> str | None:
+        (number,), (slot,) = self.locate(np.array([index]))
+        if len(self.features) == 1:
+            return self._lead.place(number, slot)
+        return f"row {slot}" if self._lead.rows else None
+
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        numbers, slots = self.locate(indices)
+        return {name: self._column(name, numbers, slots) for name in names}, 0
+
+    def further_features(self) -> dict[str, bool]:
+        return dict.fromkeys(self.passed_over, False)
+
+    def has_sums(self) -> bool:
+        return any((series.unchecked & ~series.inflated).any() for series in self._series.values())
+
+    def check_sums(self, file_number: int) -> None:
+        for series in list(self._series.values()):
+            series.check_sum_once(file_number)
+
+    def _column(self, name: str, numbers: Array, slots: Array) -> Column:
+        series = self._series[name]
+        present = series.present[numbers]
+        if np.count_nonzero(present) == len(present):
+            return SeriesArrays(series, numbers, slots)
+        arrays = SeriesArrays(series, numbers[present], slots[present]).load()
+        places = present.cumsum() - 1
+        found = (arrays[at] if isinstance(arrays, list) else arrays[at, ...] for at in places[present])
+        return [next(found) if here else None for here in present]
+
+
+def without_rows(series: Series, number: int) -> DataError:
+    return series.error(number, None, "the array has no axes, so no rows", "Leave out rows=True, or this file.")
+
+
+def leave_out(problems: dict[int, DataError], counts: Array, skip_bad: bool) -> list[DataError]:
+    """Give no samples to the files with these numbers, if that is allowed and others remain."""
+    if problems and (not skip_bad or len(problems) == len(counts)):
+        raise problems[min(problems)]
+    counts[list(problems)] = 0
+    return list(problems.values())
 
 
 class SeriesArrays(Arrays):
-    """Sample r is in file `numbers[r]`, and is its `slots[r]`-th."""
+    """Some samples of a series. Sample r is in file `numbers[r]`, and is its `slots[r]`-th."""
 
     def __init__(self, series: Series, numbers: Array, slots: Array) -> None:
         self._series, self._numbers, self._slots = series, numbers, slots
@@ -32,8 +84,8 @@ class SeriesArrays(Arrays):
         series, numbers, slots = self._series, self._numbers, self._slots
         if not len(numbers):
             return []
-        for row in np.flatnonzero(~series.of_feature_dtype[numbers]):
-            raise series.other_dtype(numbers[row], slots[row])
+        if not (usual := series.of_feature_dtype[numbers]).all():
+            raise series.other_dtype(numbers[usual.argmin()], slots[usual.argmin()])
         if series.checks_whole_reads:
             series.notice_whole_reads(numbers)
         lengths, ndims = series.lengths[numbers], series.ndims[numbers]
@@ -62,7 +114,7 @@ class SeriesArrays(Arrays):
         return SeriesPixels(self._series, self._numbers, self._slots, channels_first)
 
     def frames(self, channels_first: bool) -> Pixels | None:
-        """Only channels-first frames that lie one after another in their files."""
+        """The frames, if they are channels-first and lie one after another in their files."""
         series, numbers = self._series, self._numbers
         if not (channels_first and series.plain[numbers].all()) or series.fortran[numbers].any():
             return None
@@ -73,6 +125,8 @@ class SeriesArrays(Arrays):
 
 
 class SeriesPixels(Pixels):
+    """Some samples of a series, as images."""
+
     def __init__(self, series: Series, numbers: Array, slots: Array, channels_first: bool) -> None:
         self.series, self.numbers, self.slots, self._channels_first = series, numbers, slots, channels_first
         records, sizes, self.channels, fit = series.images(channels_first)
@@ -147,58 +201,3 @@ class SeriesFrames(SeriesPixels):
         self._images["channels"] = self.channels
         frame_nbytes = series.sample_nbytes[self.numbers] // count
         self._images["offset"] += np.tile(np.arange(count), len(numbers)) * frame_nbytes
-
-
-# A table whose features are series of arrays.
-
-
-class ArrayTable(Table):
-    passed_over: Sequence[str] = ()  # arrays of the files that cannot be features
-
-    def __init__(self, files: FileSet, series: dict[str, Series], counts: Array, may_be_image: bool) -> None:
-        self.files, self._series = files, series
-        self.features = {name: one.feature(may_be_image) for name, one in series.items()}
-        self.first_samples = np.concatenate(([0], counts.cumsum()))
-        self._lead = next(iter(series.values()))
-
-    def place(self, index: int) -> str | None:
-        (number,), (slot,) = self.locate(np.array([index]))
-        if len(self.features) == 1:
-            return self._lead.place(number, slot)
-        return f"row {slot}" if self._lead.rows else None
-
-    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
-        numbers, slots = self.locate(indices)
-        return {name: self._column(name, numbers, slots) for name in names}, 0
-
-    def further_features(self) -> dict[str, bool]:
-        return dict.fromkeys(self.passed_over, False)
-
-    def has_sums(self) -> bool:
-        return any((series.unchecked & ~series.inflated).any() for series in self._series.values())
-
-    def check_sums(self, file_number: int) -> None:
-        for series in list(self._series.values()):
-            series.check_sum_once(file_number)
-
-    def _column(self, name: str, numbers: Array, slots: Array) -> Column:
-        series = self._series[name]
-        present = series.present[numbers]
-        if np.count_nonzero(present) == len(present):
-            return SeriesArrays(series, numbers, slots)
-        arrays = SeriesArrays(series, numbers[present], slots[present]).load()
-        places = present.cumsum() - 1
-        found = (arrays[at] if isinstance(arrays, list) else arrays[at, ...] for at in places[present])
-        return [next(found) if here else None for here in present]
-
-
-def without_rows(series: Series, number: int) -> DataError:
-    return series.error(number, None, "the array has no axes, so no rows", "Leave out rows=True, or this file.")
-
-
-def leave_out(problems: dict[int, DataError], counts: Array, skip_bad: bool) -> list[DataError]:
-    """Give no samples to the files with these numbers, if that is allowed and others remain."""
-    if problems and (not skip_bad or len(problems) == len(counts)):
-        raise problems[min(problems)]
-    counts[list(problems)] = 0
-    return list(problems.values())

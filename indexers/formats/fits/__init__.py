@@ -39,7 +39,7 @@ def _is_image(form: dict[str, Any]) -> bool:
     return True
 
 
-class Fits(Format):
+class FitsFormat(Format):
     name = "fits"
     suffixes = (".fits", ".fit", ".fts", ".fz")
     options = ("hdu", "rows")
@@ -81,4 +81,4 @@ class Fits(Format):
         return FitsWriter()
 
 
-FORMAT = Fits()
+FORMAT = FitsFormat()

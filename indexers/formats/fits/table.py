@@ -31,10 +31,9 @@ OF_THE_TABLE = re.compile(
 
 Choice = int | str | None
 
-# Finding the images of a FITS file.
-
 
 def scan_file(file: File, salvage: bool) -> Scan:
+    """The images of a file, and the name and kind of each of its HDUs."""
     if not (start := file.read(0, 16)).startswith(b"SIMPLE"):
         cause = f"not a FITS file: it starts with {start!r}, and not with a SIMPLE card"
         raise DataError(cause, path=file.path, advice=COPY_AGAIN)
@@ -51,18 +50,18 @@ def scan_file(file: File, salvage: bool) -> Scan:
         damage.append(error)
     if not images:
         advice = "Only images are read: leave the file out, or save its columns as npy."
-        raise DataError(f"the file holds no image ({list_hdus(hdus)})", path=file.path, advice=advice)
+        raise DataError(f"the file holds no image ({_list_hdus(hdus)})", path=file.path, advice=advice)
     return scan_of(images, damage, hdus=hdus)
 
 
-def list_hdus(hdus: list[dict[str, Any]]) -> str:
+def _list_hdus(hdus: list[dict[str, Any]]) -> str:
     names = [f" {hdu['name']}" if hdu["name"] else "" for hdu in hdus[:20]]
     more = [f"{len(hdus) - 20} more"] if len(hdus) > 20 else []
     return ", ".join([f"HDU {number}{name}: {hdus[number]['kind']}" for number, name in enumerate(names)] + more)
 
 
 def _scan_hdu(file: File, offset: int, hdus: list[dict[str, Any]], images: list[Entry]) -> int:
-    """Add to the two lists, and give the next HDU's offset."""
+    """The next HDU's offset. This one is added to `hdus`, and to `images` if it is one."""
     header = Header.read(file, offset, f"HDU {len(hdus)}")
     data_offset = offset + padded(len(header.cards) + 1)
     bitpix, shape = header.bitpix("BITPIX"), header.shape("NAXIS")
@@ -108,7 +107,7 @@ def _kind(header: Header, shape: list[int]) -> str:
 
 
 def _name(header: Header) -> str:
-    """Compressing an image may add a second EXTNAME, which says only that."""
+    """An HDU's name. Compressing an image may add a second EXTNAME, which says only that."""
     names = [str(name).strip().upper() for name in header.values("EXTNAME") if name is not None]
     return min(names, key=lambda name: name == "COMPRESSED_IMAGE", default="")
 
@@ -131,9 +130,6 @@ def _describe_scaling(header: Header, entry: Entry, bitpix: int, blank: int | No
         entry.form["scaling"] = "linear"
 
 
-# Header values and header text, as the image has them: without what compressing it added.
-
-
 def _image_header(series: FitsSeries, number: int) -> Header:
     entry = series.entries[number]
     with series.files.open(number) as file:
@@ -141,8 +137,8 @@ def _image_header(series: FitsSeries, number: int) -> Header:
     return Header(cards, file.path, series.place(number))
 
 
-def header_value(series: FitsSeries, number: int, keyword: str) -> Value:
-    """From the image's header, else from the primary's."""
+def _header_value(series: FitsSeries, number: int, keyword: str) -> Value:
+    """A keyword's value as the image has it, or else from the primary header."""
     if not series.present[number]:
         return None
     form = series.form(number)
@@ -155,7 +151,7 @@ def header_value(series: FitsSeries, number: int, keyword: str) -> Value:
 
 
 def header_text(series: FitsSeries, number: int) -> str:
-    """Cards of 80 characters with END, as `astropy.io.fits.Header.fromstring` takes them."""
+    """An image's cards without what compressing it added, as `astropy.io.fits.Header.fromstring` takes them."""
     header = _image_header(series, number)
     text = re.sub("[^ -~]", "?", header.cards.decode("latin-1").replace("\0", " "))
     cards = [text[at : at + CARD] for at in range(0, len(text), CARD)]
@@ -171,11 +167,8 @@ def header_text(series: FitsSeries, number: int) -> str:
     return "".join(card.ljust(CARD) for card in (*cards, "END"))
 
 
-# The samples of FITS files: the chosen HDUs, and header values on demand.
-
-
 class FitsTable(ArrayTable):
-    """It also knows "hdu/NAME", "header/KEYWORD" and "header". Headers are the first chosen HDU's."""
+    """The chosen HDUs, and on demand "hdu/NAME", "header/KEYWORD" and "header", of the first HDU chosen."""
 
     def __init__(self, catalog: Catalog, options: Options) -> None:
         hdu = options.given.get("hdu")
@@ -218,13 +211,13 @@ class FitsTable(ArrayTable):
             return known
         if group == "header":
             keyword = key.strip().upper().removeprefix("HIERARCH ")
-            values = self.files.map(lambda number: header_value(self._image, number, keyword), range(len(self.files)))
+            values = self.files.map(lambda number: _header_value(self._image, number, keyword), range(len(self.files)))
             if any(value is not None for value in values):
                 self._extra_features[name], self._header_columns[name] = as_column(values)
         elif group == "hdu":
             series, counts = self._series_of(key), np.diff(self.first_samples)
-            for problem in self._problems(series, key, counts, counts > 0).values():
-                raise problem
+            if problems := self._problems(series, key, counts, counts > 0):
+                raise problems[min(problems)]
             self._series[name], self._extra_features[name] = series, series.feature(may_be_image=True)
         return self._extra_features.get(name)
 
@@ -255,7 +248,7 @@ class FitsTable(ArrayTable):
                 cause = f"this kind of compression is not supported: {form['unsupported']}"
                 problems[number] = DataError(cause, path=path, place=form["place"], advice="Unpack it with funpack.")
             else:
-                cause = f"no image in HDU {choice!r} ({list_hdus(layout['hdus'])})"
+                cause = f"no image in HDU {choice!r} ({_list_hdus(layout['hdus'])})"
                 problems[number] = DataError(
                     cause, path=path, advice="Choose an image with hdu=, or leave the file out."
                 )
@@ -274,7 +267,7 @@ def _find(layout: dict[str, Any], choice: Choice) -> Form | None:
         return forms[0]
     text, hdus = str(choice).strip().upper(), layout["hdus"]
     if text.removeprefix("-").isdecimal():
-        number = int(text) + len(hdus) * text.startswith("-")
+        number = int(text) + (len(hdus) if text.startswith("-") else 0)
         return next((form for form in forms if form["hdu"] == number), None)
     for form in forms:
         hdu = hdus[form["hdu"]]

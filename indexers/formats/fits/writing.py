@@ -55,7 +55,7 @@ class FitsWriter(FileWriter):
 
 
 def _can_be_tiled(array: Array) -> bool:
-    """cfitsio reads neither tiles of 64-bit integers nor those of more than three axes."""
+    """Whether cfitsio reads tiles of this array: not of 64-bit integers, nor with more than three axes."""
     return array.ndim in (2, 3) and (array.dtype.kind == "f" or array.itemsize < 8)
 
 
@@ -80,7 +80,7 @@ def source_headers(pixels: Pixels) -> list[Cards] | None:
 
 
 def other_hdus(pixels: Pixels) -> list[bytes] | None:
-    """For each image that is a whole HDU of a FITS file, the file's other extensions as they are stored."""
+    """The other extensions of each image's file as they are stored, if the images are whole HDUs."""
     if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels.series, FitsSeries)) or series.rows:
         return None
     found = []
@@ -142,13 +142,13 @@ def _encode(array: Array, cards: Cards, rice: bool, quantize: float | None, othe
 
 
 def _tile_shape(array: Array) -> tuple[int, ...]:
-    """A row, or a plane where rows are as short as a picture's channels."""
+    """The shape of a tile: a row, or a plane where rows are as short as a picture's channels."""
     axes = 1 if array.shape[-1] >= _RICE_BLOCK else 2
     return (1,) * (array.ndim - axes) + array.shape[-axes:]
 
 
 def _rice_tiles(array: Array) -> tuple[Cards, Bytes]:
-    """astropy's codec does without the GIL, but its tables take most of the time."""
+    """The header and data of Rice tiles. astropy's codec frees the GIL, but its tables would take most of the time."""
     from astropy.io.fits.hdu.compressed._codecs import Rice1
 
     tile = _tile_shape(array)
@@ -173,7 +173,7 @@ def _rice_tiles(array: Array) -> tuple[Cards, Bytes]:
 
 
 def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
-    """Floats that are quantised get Rice, and the others GZIP_2."""
+    """The header and data of tiles of floats: Rice if they are quantised, and else GZIP_2."""
     from astropy.io import fits
 
     rice = quantize is not None
@@ -201,7 +201,7 @@ def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
 
 
 def _hdu(header: Cards, data: Bytes) -> list[bytes | Bytes]:
-    """With true DATASUM and CHECKSUM cards (Seaman, Pence and Rots 2002)."""
+    """The pieces of an HDU, with true DATASUM and CHECKSUM cards (Seaman, Pence and Rots 2002)."""
     whole = len(data) // 4 * 4
     data_sum = _folded(_sum_of_words(data[:whole]) + int.from_bytes(data[whole:].tobytes().ljust(4, b"\0"), "big"))
     header.set("CHECKSUM", "0" * 16)
@@ -218,7 +218,7 @@ def _sum_of_words(data: Bytes) -> int:
 
 
 def _folded(total: int) -> int:
-    """As ones' complement addition of 32-bit words leaves it."""
+    """A sum as ones' complement addition of 32-bit words leaves it."""
     return (total - 1) % 0xFFFFFFFF + 1 if total else 0
 
 

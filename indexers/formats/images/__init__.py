@@ -9,13 +9,14 @@ from indexers.codecs.pictures.readers import is_picture
 from indexers.codecs.pictures.writing import suffix_of
 from indexers.contract import Catalog, Options, Scan, Table
 from indexers.formats.base import CHANNELS, PICTURE_DTYPES, Format
+from indexers.formats.images.table import PictureFiles, scan_file
 from indexers.formats.writers import Buffers, FileWriter, Shape, Trimmings, Writer
 from indexers.storage.files import File
 
 _LAYOUT = {"dtype": PICTURE_DTYPES, "channels": CHANNELS}
 
 
-class Images(Format):
+class PictureFormat(Format):
     name = "images"
     suffixes = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp")
     options = ("classes",)
@@ -31,13 +32,9 @@ class Images(Format):
         return is_picture(head)
 
     def scan(self, file: File, salvage: bool) -> Scan:
-        from indexers.formats.images.table import scan_file
-
         return scan_file(file)
 
     def table(self, catalog: Catalog, options: Options) -> Table:
-        from indexers.formats.images.table import PictureFiles
-
         return PictureFiles(catalog, options)
 
     def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
@@ -61,4 +58,4 @@ class _PictureWriter(FileWriter):
         return suffix_of(value), [value]
 
 
-FORMAT = Images()
+FORMAT = PictureFormat()

@@ -18,7 +18,7 @@ _HEAD_BYTES = 2**12
 
 
 def scan_file(file: File) -> Scan:
-    """The layout gives the decoded dtype and channels, and the numbers are the height and the width."""
+    """A picture's decoded dtype and channels as the layout, and its height and width as the numbers."""
     try:
         header = _read_header(file)
     except BadPicture as error:

@@ -22,7 +22,7 @@ def _is_layout(layout: dict[str, Any]) -> bool:
     return conforms(layout["arrays"], [array]) and bool(layout["arrays"]) and conforms(layout.get("pickled", []), [str])
 
 
-class Npy(Format):
+class NpyFormat(Format):
     name = "npy"
     suffixes = (".npy", ".npz")
     options = ("rows",)
@@ -45,4 +45,4 @@ class Npy(Format):
         return NpyStacks() if layout == "stacks" else NpyFiles()
 
 
-FORMAT = Npy()
+FORMAT = NpyFormat()

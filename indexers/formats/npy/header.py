@@ -23,15 +23,12 @@ _PYTHON2_LONG = re.compile(r"(?<=\d)L(?=\s*[,)])")
 _PARSER_GROWTH = 16  # parsing takes hundreds of times a text's size, so the text gets this share of the limit
 
 
-# The header of a npy file.
-
-
 class PickledError(DataError):
     """The array holds Python objects."""
 
 
 @dataclass(frozen=True)
-class Header:
+class NpyHeader:
     nbytes: int  # with the magic and the padding
     description: Any  # of the dtype, fit for JSON
     fortran: bool
@@ -39,8 +36,8 @@ class Header:
     data_nbytes: int
 
 
-def read_header(read: Callable[[int], bytes], path: str, place: str | None) -> Header:
-    """`read(n)` gives the first n bytes, or all that there are."""
+def read_header(read: Callable[[int], bytes], path: str, place: str | None) -> NpyHeader:
+    """The checked header of an array, whose first n bytes `read(n)` gives, or all that there are."""
 
     def refuse(cause: str, advice: str = SAVE_AGAIN) -> DataError:
         return DataError(cause, path=path, place=place, advice=advice)
@@ -66,7 +63,7 @@ def read_header(read: Callable[[int], bytes], path: str, place: str | None) -> H
     if dtype.hasobject:
         cause = "the array holds pickled Python objects, which are never loaded, since that can run any code"
         raise PickledError(cause, path=path, place=place, advice="Save it again as numbers or strings.")
-    return Header(nbytes, description, fortran, shape, math.prod(shape) * dtype.itemsize)
+    return NpyHeader(nbytes, description, fortran, shape, math.prod(shape) * dtype.itemsize)
 
 
 @functools.lru_cache(maxsize=16)  # most files of a dataset have one header

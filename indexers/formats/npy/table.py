@@ -1,4 +1,4 @@
-"""Finding and reading the arrays of npy and npz files."""
+"""The arrays of npy and npz files: their scan, and the table that reads them."""
 
 import functools
 import os
@@ -19,7 +19,7 @@ from indexers.base.limits import EXPANDED_BYTES
 from indexers.contract import Catalog, Options, Scan
 from indexers.formats.arrays.series import DEFLATE_GROWTH, MOST_BYTES, Entry, Form, Series, scan_of
 from indexers.formats.arrays.table import ArrayTable, leave_out, without_rows
-from indexers.formats.npy.header import SAVE_AGAIN, Header, PickledError, read_header
+from indexers.formats.npy.header import SAVE_AGAIN, NpyHeader, PickledError, read_header
 from indexers.storage.files import File
 
 CHUNK_BYTES = 2**20
@@ -28,65 +28,9 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 _MOST_ABSENT = 2**22  # members that files may lack, in all: each costs memory
 
-# The bytes of an npz archive's members.
-
-
-def inflate(file: File, offset: int, nbytes: int, most: int, place: str | None) -> Iterator[bytes]:
-    """The first `most` bytes of a deflate stream, or all that it has, in chunks."""
-    stream, end = zlib.decompressobj(-zlib.MAX_WBITS), offset + nbytes
-    while most > 0 and not stream.eof:
-        if not (source := stream.unconsumed_tail):
-            source = file.read(offset, min(end - offset, most + 1024, CHUNK_BYTES))
-            offset += len(source)
-        try:
-            chunk = stream.decompress(source, min(most, CHUNK_BYTES))
-        except zlib.error as error:
-            cause = f"its compressed data is damaged ({error})"
-            raise DataError(cause, path=file.path, place=place, advice=SAVE_AGAIN) from None
-        if not chunk and not source:
-            return
-        most -= len(chunk)
-        yield chunk
-
-
-class Spill:
-    """Inflated members, kept in a nameless temporary file so that their rows can be read in any order."""
-
-    def __init__(self) -> None:
-        self._offsets: dict[int, int] = {}
-        self._file: File | None = None
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Spill, ()
-
-    def locate(self, key: int, chunks: Callable[[], Iterable[bytes]]) -> tuple[File, int]:
-        """Where the chunks of `key` lie. They are asked for once."""
-        with self._lock:
-            try:
-                file = self._file = self._file or self._create()
-                if key not in self._offsets:
-                    with open(file.descriptor, "ab", closefd=False) as stream:
-                        offset = stream.tell()
-                        stream.writelines(chunks())
-                    self._offsets[key] = offset
-            except OSError as error:
-                cause = f"a compressed npz member cannot be expanded in the temporary folder: {error.strerror}"
-                advice = "Point TMPDIR at a folder with room, or save the arrays with numpy.savez."
-                raise Unavailable(cause, advice=advice) from error
-        return file, self._offsets[key]
-
-    def _create(self) -> File:
-        descriptor, path = tempfile.mkstemp(prefix="gpudata-")
-        os.unlink(path)
-        weakref.finalize(self, os.close, descriptor)
-        return File(path, 0, descriptor)
-
-
-# Finding the arrays of a npy or npz file.
-
 
 def scan_file(file: File) -> Scan:
+    """The array of a npy file, or those of an archive's members."""
     if file.read(0, 2) == b"PK":
         return _scan_archive(file)
     header = read_header(functools.partial(file.read, 0), file.path, None)
@@ -95,11 +39,11 @@ def scan_file(file: File) -> Scan:
     return scan_of([entry])
 
 
-def _form(name: str, place: str | None, header: Header, encoding: str | None) -> Form:
+def _form(name: str, place: str | None, header: NpyHeader, encoding: str | None) -> Form:
     return {"name": name, "place": place, "stored": header.description, "fortran": header.fortran, "encoding": encoding}
 
 
-def _check_length(header: Header, found: int, path: str, place: str | None) -> None:
+def _check_length(header: NpyHeader, found: int, path: str, place: str | None) -> None:
     if found < (expected := header.nbytes + header.data_nbytes):
         cause = f"cut short: expected {expected:,} bytes for shape {header.shape}, found {found:,}"
         raise DataError(cause, path=path, place=place, advice=SAVE_AGAIN)
@@ -149,16 +93,14 @@ def _scan_member(file: File, name: str, info: zipfile.ZipInfo) -> Entry:
         _check_length(header, size, file.path, place)
         form = _form(name, place, header, None)
         return Entry(form, header.shape, start + header.nbytes, size - header.nbytes, start, header.nbytes, info.CRC)
-    header = read_header(lambda nbytes: b"".join(inflate(file, start, size, nbytes, place)), file.path, place)
+    header = read_header(lambda nbytes: b"".join(_inflated(file, start, size, nbytes, place)), file.path, place)
     EXPANDED_BYTES.check(header.data_nbytes, path=file.path, place=place)
     _check_length(header, min(info.file_size, size * DEFLATE_GROWTH), file.path, place)
     return Entry(_form(name, place, header, "deflate"), header.shape, start, size, start, header.nbytes, info.CRC)
 
 
-# Reading the arrays of npy and npz files.
-
-
 def table_of(catalog: Catalog, options: Options) -> ArrayTable:
+    """A table with a feature for each name that the files give to an array."""
     rows = bool(options.given.get("rows"))
     by_name = [{form["name"]: form for form in layout["arrays"]} for layout in catalog.layouts]
     names = dict.fromkeys(name for layout_id in np.unique(catalog.layout_ids) for name in by_name[layout_id])
@@ -167,7 +109,7 @@ def table_of(catalog: Catalog, options: Options) -> ArrayTable:
         cause = f"the files have {len(names):,} different member names, and few in common"
         raise DataError(cause, path=catalog.files.paths[0], advice="Give like arrays the same name in every file.")
     series: dict[str, Series] = {
-        name: NpySeries(catalog, [forms.get(name) for forms in by_name], rows) for name in names
+        name: _NpySeries(catalog, [forms.get(name) for forms in by_name], rows) for name in names
     }
     if pickled := {name for layout in catalog.layouts for name in layout.get("pickled", ())} - series.keys():
         _warn_left_out(catalog, pickled, "they hold pickled Python objects")
@@ -197,7 +139,7 @@ def table_of(catalog: Catalog, options: Options) -> ArrayTable:
 
 
 def _count_rows(named: dict[str, Series], wanted: Sequence[str], skip_bad: bool) -> tuple[Array, list[DataError]]:
-    """Each file has as many samples as its largest array has rows, or the largest of those wanted if it has any."""
+    """The rows of each file's largest array, among those wanted if it has any, and the files that have no rows."""
     series = list(named.values())
     sizes = [
         np.where(one.counts >= 0, one.counts * one.sample_nbytes + 2 * MOST_BYTES * (name in wanted), -1) - ~one.present
@@ -210,14 +152,13 @@ def _count_rows(named: dict[str, Series], wanted: Sequence[str], skip_bad: bool)
 
 
 def _warn_left_out(catalog: Catalog, names: Iterable[str], reason: str) -> None:
-    text = f"{catalog.files.paths[0]}: members left out because {reason}: {', '.join(sorted(names))}"
-    warn(text)
+    warn(f"{catalog.files.paths[0]}: members left out because {reason}: {', '.join(sorted(names))}")
 
 
-class NpySeries(Series):
+class _NpySeries(Series):
     def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
         super().__init__(catalog, forms, rows)
-        self._spill = Spill()
+        self._spill = _Spill()
 
     def fetch(self, number: int, slot: int) -> tuple[Array, int]:
         entry, data = self.entries[number], np.empty(self.sample_nbytes[number], np.uint8)
@@ -258,7 +199,7 @@ class NpySeries(Series):
         entry, found, crc = self.entries[number], 0, 0
         first = int(entry["header_nbytes"])
         end = first + int(self.counts[number]) * int(self.sample_nbytes[number])
-        for chunk in inflate(file, int(entry["offset"]), int(entry["nbytes"]), end + CHUNK_BYTES, self.place(number)):
+        for chunk in _inflated(file, int(entry["offset"]), int(entry["nbytes"]), end + CHUNK_BYTES, self.place(number)):
             yield chunk[max(first - found, 0) : max(end - found, 0)]
             found, crc = found + len(chunk), zlib.crc32(chunk, crc)
         if found < end:
@@ -281,3 +222,55 @@ class NpySeries(Series):
         if crc != (expected := self.entries["checksum"][number]):
             cause = f"the data is damaged: its CRC is {crc:08x}, but the archive says {expected:08x}"
             raise self.error(number, None, cause, SAVE_AGAIN)
+
+
+def _inflated(file: File, offset: int, nbytes: int, most: int, place: str | None) -> Iterator[bytes]:
+    """The first `most` bytes of a deflate stream, or all that it has, in chunks."""
+    stream, end = zlib.decompressobj(-zlib.MAX_WBITS), offset + nbytes
+    while most > 0 and not stream.eof:
+        if not (source := stream.unconsumed_tail):
+            source = file.read(offset, min(end - offset, most + 1024, CHUNK_BYTES))
+            offset += len(source)
+        try:
+            chunk = stream.decompress(source, min(most, CHUNK_BYTES))
+        except zlib.error as error:
+            cause = f"its compressed data is damaged ({error})"
+            raise DataError(cause, path=file.path, place=place, advice=SAVE_AGAIN) from None
+        if not chunk and not source:
+            return
+        most -= len(chunk)
+        yield chunk
+
+
+class _Spill:
+    """Inflated members, kept in a nameless temporary file so that their rows can be read in any order."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[int, int] = {}
+        self._file: File | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Spill, ()
+
+    def locate(self, key: int, chunks: Callable[[], Iterable[bytes]]) -> tuple[File, int]:
+        """Where the chunks of `key` lie. They are asked for once."""
+        with self._lock:
+            try:
+                file = self._file = self._file or self._create()
+                if key not in self._offsets:
+                    with open(file.descriptor, "ab", closefd=False) as stream:
+                        offset = stream.tell()
+                        stream.writelines(chunks())
+                    self._offsets[key] = offset
+            except OSError as error:
+                cause = f"a compressed npz member cannot be expanded in the temporary folder: {error.strerror}"
+                advice = "Point TMPDIR at a folder with room, or save the arrays with numpy.savez."
+                raise Unavailable(cause, advice=advice) from error
+        return file, self._offsets[key]
+
+    def _create(self) -> File:
+        descriptor, path = tempfile.mkstemp(prefix="gpudata-")
+        os.unlink(path)
+        weakref.finalize(self, os.close, descriptor)
+        return File(path, 0, descriptor)

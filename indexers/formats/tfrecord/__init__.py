@@ -29,7 +29,7 @@ _FEATURE = (str, bool, range(4), range(-1, 2**62), bool, range(-1, 2**62), _is_c
 _LAYOUT = {"features": [_FEATURE], "sampled": bool, "gaps": ()}
 
 
-class TFRecord(Format):
+class TFRecordFormat(Format):
     name = "tfrecord"
     suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".record", ".records")
     options = ("split",)
@@ -84,4 +84,4 @@ class TFRecord(Format):
         return RecordWriter()
 
 
-FORMAT = TFRecord()
+FORMAT = TFRecordFormat()

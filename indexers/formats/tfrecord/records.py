@@ -37,6 +37,8 @@ _FAULTS = {
 
 
 class RecordTable(Table):
+    """A sample for each record, with the features of its Example."""
+
     def __init__(self, catalog: Catalog, options: Options) -> None:
         self.files, self._offsets = catalog.files, catalog.numbers
         self.first_samples = catalog.number_starts - np.arange(len(catalog.number_starts))
@@ -63,7 +65,7 @@ class RecordTable(Table):
             raise self.damage[0]
 
     def _miscounted(self) -> list[DataError]:
-        """Nothing in a shard itself shows that it was cut between two records."""
+        """The shards with other counts than TFDS states. Nothing in a shard shows a cut between two records."""
         paths, counts = self.files.paths, np.diff(self.first_samples)
         advice = 'Fetch or prepare the dataset again, or open it with on_error="skip" to take the shard as it is.'
         return [
@@ -81,7 +83,7 @@ class RecordTable(Table):
         return f"record {record + bisect.bisect_right(self._gaps.get(number, []), record)}"
 
     def feature(self, name: str) -> Feature | None:
-        """Also "record", and features that the index's sample missed."""
+        """A feature by name, which may also be "record", or one that the index's sample missed."""
         spec = self.spec(name)
         return spec.feature if spec else _PAYLOAD if name == RECORD else None
 
@@ -208,10 +210,11 @@ class RecordTable(Table):
 def has_other_pictures(table: Table) -> bool:
     """Whether one of a few pictures has another dtype or other channels than its feature."""
     features = {name: feature for name, feature in table.features.items() if feature.kind == "picture"}
-    indices = np.linspace(0, len(table) - 1, min(len(table), _PICTURES_TRIED)).astype(np.int64)
-    for index in indices[:, np.newaxis] if features else ():
+    if not features:
+        return False
+    for index in np.linspace(0, len(table) - 1, min(len(table), _PICTURES_TRIED)).astype(np.int64):
         with despite_damage():  # which is told when the sample is read
-            for name, column in table.read(index, list(features), Arena())[0].items():
+            for name, column in table.read(np.array([index]), list(features), Arena())[0].items():
                 data = column.tolist()[0] if isinstance(column, Blobs) else None
                 if data and (found := describe_picture(data)) and _pixels_of(found) != _pixels_of(features[name]):
                     return True

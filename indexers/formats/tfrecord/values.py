@@ -23,30 +23,11 @@ from indexers.formats.tfrecord.tensor import parse_tensor
 CHECK_WRITER = 'Check the program that wrote it, or give the loader on_error="skip".'
 _KIND_NAMES = {wire.BYTES: "byte strings", wire.FLOATS: "floats", wire.INTEGERS: "integers"}
 
-# Pictures of which TFDS delivers every band: those with alpha, and floats, whose four bytes are an RGBA pixel.
-
-
-def decode_bands(data: bytes, dtype: np.dtype[Any], channels: int) -> Array:
-    """(height, width, channels) of uint8 or float32. Raises BadPicture, or a DataError for too many pixels."""
-    from PIL import Image
-
-    header = read_header(data)
-    PIXELS.check(header.height * header.width)
-    try:
-        with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "GIF")) as picture:
-            if header.dtype != "uint8" or (dtype.kind == "f" and picture.mode != "RGBA"):
-                raise BadPicture(f"a {picture.mode} picture of {header.dtype} does not hold the declared {dtype}")
-            bands = np.array(picture.convert("LA" if channels == 2 else "RGBA"))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise BadPicture(f"the picture cannot be decoded ({error})") from None
-    return bands.view("<f4") if dtype.kind == "f" else bands
-
-
-# Turn one feature of a parsed batch into a column.
-
 
 @dataclass(frozen=True)
 class ColumnReader:
+    """The reader of one feature in a parsed batch."""
+
     spec: Spec
     data: Bytes
     blame: Blame
@@ -78,18 +59,19 @@ class ColumnReader:
         return self.blame(row, f"feature {self.spec.key.name!r} {cause}", advice)
 
     def _lists(self, spans: Array) -> Lists:
-        """Parsed, and checked to be of one kind."""
+        """The parsed lists, checked to be of one kind."""
         kind = self.spec.kind
         if kind == wire.NO_KIND:  # the index saw no values
             found = read_lists(self.data, spans, kind)
             kind = int(found.kinds[found.counts.argmax()]) if found.counts.any() else kind
         expected = min(spans.shape[1] * math.prod(filter(None, self.spec.shape)), len(self.data))
         lists = read_lists(self.data, spans, kind, expected=expected)
-        if (other := lists.kinds != kind).any():
-            for row in np.flatnonzero((lists.kinds == wire.BROKEN) | (other & (lists.counts > 0)))[:1].tolist():
-                if lists.kinds[row] == wire.BROKEN:
-                    raise self._error(row, "is not a valid Feature message")
-                raise self._error(row, f"holds {_KIND_NAMES[lists.kinds[row]]}, not {_KIND_NAMES[kind]} as elsewhere")
+        other = lists.kinds != kind
+        if other.any() and (wrong := (lists.kinds == wire.BROKEN) | (other & (lists.counts > 0))).any():
+            row = int(wrong.argmax())
+            if lists.kinds[row] == wire.BROKEN:
+                raise self._error(row, "is not a valid Feature message")
+            raise self._error(row, f"holds {_KIND_NAMES[lists.kinds[row]]}, not {_KIND_NAMES[kind]} as elsewhere")
         return lists
 
     def _blobs(self, lists: Lists) -> Blobs:
@@ -192,7 +174,7 @@ class ColumnReader:
             return None
         dtype, shape = self.spec.feature.dtype, self.spec.feature.shape or ()
         try:
-            array = decode_bands(string, dtype, shape[-1] or 0)
+            array = _decode_bands(string, dtype, shape[-1] or 0)
         except BadPicture as error:
             raise self._error(row, f"cannot be read: {error}") from None
         except DataError as error:
@@ -229,6 +211,25 @@ class ColumnReader:
             if not stream.eof:
                 raise self._error(row, "cannot be decompressed: its stream is cut short")
         return parts
+
+
+def _decode_bands(data: bytes, dtype: np.dtype[Any], channels: int) -> Array:
+    """Every band of a picture, as TFDS delivers those with alpha, and floats, whose four bytes are an RGBA pixel.
+
+    It raises BadPicture, or a DataError for too many pixels.
+    """
+    from PIL import Image
+
+    header = read_header(data)
+    PIXELS.check(header.height * header.width)
+    try:
+        with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "GIF")) as picture:
+            if header.dtype != "uint8" or (dtype.kind == "f" and picture.mode != "RGBA"):
+                raise BadPicture(f"a {picture.mode} picture of {header.dtype} does not hold the declared {dtype}")
+            bands = np.array(picture.convert("LA" if channels == 2 else "RGBA"))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise BadPicture(f"the picture cannot be decoded ({error})") from None
+    return bands.view("<f4") if dtype.kind == "f" else bands
 
 
 def _fit(shape: Shape, count: int) -> tuple[int, ...] | None:

@@ -1,0 +1,66 @@
+"""A format is named in its own folder and in the registry, and nowhere else."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+from indexers.formats.registry import FORMATS
+
+ROOT = Path(__file__).parents[3]
+PACKAGES = ("indexers", "gpudata", "gpudata_cli")
+
+ALLOWED = {
+    ("gpudata/benchmarking/defaults.py", "tfrecord"),  # it writes sample data, as a user's program would
+}
+
+
+def formats_named_in(source):
+    """The formats that some code imports, or spells by name or suffix. Prose, such as help text, does not count."""
+    words = {word: name for name, format in FORMATS.items() for word in (name, *format.suffixes)}
+    words = {word: name for word, name in words.items() if word == name or not FORMATS[name].is_pictures}
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import(names=names):
+                texts = [alias.name for alias in names]
+            case ast.ImportFrom(module=module, names=names):
+                texts = [f"{module}.{alias.name}" for alias in names]
+            case ast.Constant(value=str(text)):
+                texts = [text]
+            case _:
+                continue
+        found.update(words[text] for text in texts if text in words)
+        found.update(match[1] for text in texts if (match := re.match(r"indexers\.formats\.(\w+)", text)))
+    return found & FORMATS.keys()
+
+
+def test_no_module_names_a_format_but_its_own():
+    named = set()
+    for path in (path.relative_to(ROOT) for package in PACKAGES for path in (ROOT / package).rglob("*.py")):
+        if path != Path("indexers/formats/registry.py"):
+            others = (name for name in formats_named_in((ROOT / path).read_text()) if path.parent.name != name)
+            named.update((path.as_posix(), name) for name in others)
+    assert named == ALLOWED
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('to == "fits"', {"fits"}),
+        ('f"{stem}.tfrecord"', {"tfrecord"}),
+        ("from indexers.formats import npy, registry", {"npy"}),
+        ("def f():\n    from indexers.formats.images.table import PictureFiles", {"images"}),
+        ('import_module("indexers.formats.fits.table")', {"fits"}),
+        ('option("--stack", help="npy shards of many samples")', set()),
+    ],
+)
+def test_the_ways_to_name_one_are_seen(source, expected):
+    assert formats_named_in(source) == expected
+
+
+def test_each_format_is_called_as_its_folder_and_writes_its_layouts():
+    for name, format in FORMATS.items():
+        assert format.name == name
+        assert len({type(format.writer(layout)) for layout in format.export_layouts}) == len(format.export_layouts)
