@@ -8,7 +8,9 @@ from indexers.codecs.cards import Cards
 from indexers.codecs.records import DITHER_1, DITHER_2
 from indexers.contract import Catalog, Options, Pixels, Scan, Table
 from indexers.formats.base import ARRAY, SIZE, Format, conforms, maybe
+from indexers.formats.fits.table import FitsTable, scan_file
 from indexers.formats.fits.tiling import CODECS, DATA_COLUMNS, NUMBER_TYPES
+from indexers.formats.fits.writing import FitsWriter, other_hdus, source_headers
 from indexers.formats.writers import Writer
 from indexers.storage.files import File
 
@@ -52,13 +54,9 @@ class FitsFormat(Format):
         return head.startswith(b"SIMPLE  =")
 
     def scan(self, file: File, salvage: bool) -> Scan:
-        from indexers.formats.fits.table import scan_file
-
         return scan_file(file, salvage)
 
     def table(self, catalog: Catalog, options: Options) -> Table:
-        from indexers.formats.fits.table import FitsTable
-
         return FitsTable(catalog, options)
 
     def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
@@ -66,18 +64,12 @@ class FitsFormat(Format):
         return any(form.get("tiling", {}).get("quantisation", 0) >= DITHER_1 for form in layout["arrays"])
 
     def headers(self, pixels: Pixels) -> list[Cards] | None:
-        from indexers.formats.fits.writing import source_headers
-
         return source_headers(pixels)
 
     def other_hdus(self, pixels: Pixels) -> list[bytes] | None:
-        from indexers.formats.fits.writing import other_hdus
-
         return other_hdus(pixels)
 
     def writer(self, layout: str) -> Writer:
-        from indexers.formats.fits.writing import FitsWriter
-
         return FitsWriter()
 
 

@@ -1,4 +1,4 @@
-"""TFRecord shards. Scanning, reading and writing them import numba, which this module does not."""
+"""TFRecord shards of Examples or of any payloads, also as TensorFlow Datasets lays them out."""
 
 import os
 import re
@@ -9,6 +9,9 @@ import numpy as np
 
 from indexers.contract import Catalog, Options, Scan, Table
 from indexers.formats.base import CHANNELS, PICTURE_DTYPES, SIZE, Format, conforms, maybe
+from indexers.formats.tfrecord.exports import RecordWriter
+from indexers.formats.tfrecord.records import RecordTable, has_other_pictures
+from indexers.formats.tfrecord.scanning import scan_shard
 from indexers.formats.tfrecord.signature import is_tfrecord
 from indexers.formats.tfrecord.tfds import files_of_split
 from indexers.formats.writers import Writer
@@ -42,13 +45,9 @@ class TFRecordFormat(Format):
         return is_tfrecord(head)
 
     def scan(self, file: File, salvage: bool) -> Scan:
-        from indexers.formats.tfrecord.scanning import scan_shard
-
         return scan_shard(file, salvage)
 
     def table(self, catalog: Catalog, options: Options) -> Table:
-        from indexers.formats.tfrecord.records import RecordTable
-
         return RecordTable(catalog, options)
 
     def is_named_like(self, path: str) -> bool:
@@ -68,19 +67,13 @@ class TFRecordFormat(Format):
 
     def is_outdated_table(self, table: Table) -> bool:
         """Pillow displays deep colour and further bands as uint8 RGB, which is what the layout of any JPEG says."""
-        from indexers.formats.tfrecord.records import has_other_pictures
-
         return has_other_pictures(table)
 
     def idx_lines(self, table: Table, file_number: int) -> Iterator[bytes]:
-        from indexers.formats.tfrecord.records import RecordTable
-
         assert isinstance(table, RecordTable)
         return table.idx_lines(file_number)
 
     def writer(self, layout: str) -> Writer:
-        from indexers.formats.tfrecord.exports import RecordWriter
-
         return RecordWriter()
 
 
