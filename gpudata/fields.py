@@ -179,7 +179,3 @@ def parse_axes(name: str, axes: str, shape: Shape) -> tuple[str | None, int | No
             )
         before = before[1:]
     return "CHW" if before else "HWC" if after else "HW", frames
-
-
-def holds_pixels(dtype: np.dtype[Any]) -> bool:
-    return (dtype.kind in "buif" and dtype.itemsize <= 8) or dtype.name == "bfloat16"

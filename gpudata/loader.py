@@ -9,12 +9,13 @@ from gpudata.datasets.streams import Stream
 from gpudata.frameworks.trainers import Pacer, Steps, sampler_for
 from gpudata.hints import explain_keywords
 from gpudata.loading.engine import Engine
-from gpudata.loading.nests import Nest, arranged, specs_of
+from gpudata.loading.nests import arranged, specs_of
 from gpudata.loading.options import LoaderOptions
 from gpudata.loading.state import State
 from gpudata.loading.stats import loader_stats
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
+from gpudata.runtime.tensors import Nest
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
 

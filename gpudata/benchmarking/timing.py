@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from gpudata.benchmarking import machine
 from gpudata.loading.stats import Record
 from gpudata.runtime.meter import Meter, Span, Totals
+from gpudata.runtime.tensors import leaves
 
 Step = Callable[[Any], object]
 
@@ -27,13 +28,9 @@ _KEPT_TURNS = 10_000
 # Batches of any framework, in any nest of dicts and tuples.
 
 
-def columns(batch: Any, outermost: bool = True) -> Iterator[Any]:
+def columns(batch: Any) -> list[Any]:
     """The arrays of a batch. A list within it has an entry for each sample, and counts as one array."""
-    if isinstance(batch, Mapping | tuple) or (outermost and isinstance(batch, list)):
-        for part in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from columns(part, outermost=False)
-    else:
-        yield batch
+    return leaves(tuple(batch) if isinstance(batch, list) else batch, into=(Mapping, tuple))
 
 
 def samples_in(batch: Any) -> int:

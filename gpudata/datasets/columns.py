@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.given import GivenPicture, picture_field
-from gpudata.fields import Field, Shape, holds_pixels
+from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array, address_of
-from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Stored, Views
+from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Stored, Views, holds_pixels
 
 Counted = Callable[[int], None]
 

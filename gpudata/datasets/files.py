@@ -14,12 +14,12 @@ from gpudata.datasets.base import Node, Origin, Places, Reading, Samples
 from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.scalars import HEADER, spread
-from gpudata.fields import Declarations, Field, evident_axes, holds_pixels, named_features
+from gpudata.fields import Declarations, Field, evident_axes, named_features
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
 from indexers.base.names import mixed_folders, mixed_shards
 from indexers.base.tasks import Progress
-from indexers.contract import Feature, Options
+from indexers.contract import Feature, Options, holds_pixels
 from indexers.formats.registry import FORMATS
 from indexers.index.indexing import Indexed
 from indexers.index.opening import open_table

@@ -34,9 +34,6 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popitem", "setdefault", "update"}
 )
-
-Route = tuple[str, ...]  # a variable, then the attributes or keys that lead on from it
-
 _CHUNK_BYTES = 2**24
 _DEEPEST = 100
 _PLAIN = frozenset({type(None), bool, int, float, complex, str})
@@ -49,119 +46,10 @@ _MACHINERY = (
 _READERS = re.compile(
     r"(open|load|read)(_\w+|lines?|mat|txt)?|imread|get(data|header|val)|(gen)?from(file|txt)|memmap|\w*File"
 )
+
+_Route = tuple[str, ...]  # a variable, then the attributes or keys that lead on from it
+
 _open_nodes: ContextVar[tuple[int, ...]] = ContextVar("open_nodes", default=())
-
-# What a function's compiled code does: the steps that it takes, the names that it reads and what it writes to.
-
-
-@dataclass(frozen=True)
-class Code:
-    """A function's code, with that of the functions nested in it.
-
-    steps: its instructions, without file names, line numbers, comments and docstrings.
-    globals: the global variables that it reads.
-    names: the attributes and methods that it uses, of whatever object.
-    reads: each variable with an attribute or method that is taken straight from it, as in `self.load`.
-    imports: the modules that it imports as it runs, with dots before the relative ones.
-    writes: the variables, attributes and containers that it sets or changes.
-    """
-
-    steps: str
-    globals: tuple[str, ...]
-    names: frozenset[str]
-    reads: frozenset[tuple[str, str]]
-    imports: tuple[str, ...]
-    writes: frozenset[Route]
-
-
-@functools.lru_cache(maxsize=1024)
-def read_code(code: CodeType) -> Code:
-    instructions = [one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"]
-    nested = [read_code(one.argval) for one in instructions if isinstance(one.argval, CodeType)]
-    signature = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_exceptiontable
-    read = [one.argval for one in instructions if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    return Code(
-        repr([signature, *((one.opname, _constant(one.argval)) for one in instructions)]),
-        tuple(dict.fromkeys([*read, *(name for inner in nested for name in inner.globals)])),
-        frozenset(code.co_names).union(*(inner.names for inner in nested)),
-        frozenset(_reads(instructions)).union(*(inner.reads for inner in nested)),
-        (*_imports(instructions), *(name for inner in nested for name in inner.imports)),
-        frozenset(_writes(instructions)).union(*(inner.writes for inner in nested)),
-    )
-
-
-def _constant(value: object) -> str:
-    if isinstance(value, CodeType):
-        return read_code(value).steps
-    if isinstance(value, frozenset):  # whose order differs from process to process
-        return repr(sorted(map(_constant, value)))
-    return repr(value)
-
-
-def _variable(instruction: dis.Instruction) -> str | None:
-    """The variable that an instruction loads. Since Python 3.13 one may handle two, of which this is the last."""
-    if not instruction.opname.startswith(_VARIABLES):
-        return None
-    return str(instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval)
-
-
-def _reads(instructions: list[dis.Instruction]) -> Iterator[tuple[str, str]]:
-    for before, one in pairwise(instructions):
-        if one.opname in _ATTRIBUTES and (variable := _variable(before)):
-            yield variable, one.argval
-
-
-def _imports(instructions: list[dis.Instruction]) -> Iterator[str]:
-    for at, one in enumerate(instructions):
-        if one.opname == "IMPORT_NAME":
-            level, members = (earlier.argval for earlier in instructions[at - 2 : at])
-            yield (name := "." * level + one.argval)
-            yield from (f"{name}.{member}" if one.argval else name + member for member in members or ())
-
-
-def _writes(instructions: list[dis.Instruction]) -> Iterator[Route]:
-    """In `a.b[c] = d`, the instructions for `a`, `a.b` and the store all begin at one place in the source."""
-    routes: dict[tuple[int | None, int | None], Route] = {}
-    keys: dict[tuple[int | None, int | None], str] = {}
-    for at, one in enumerate(instructions):
-        start = (one.positions.lineno, one.positions.col_offset) if one.positions else (None, None)
-        route, before = routes.get(start, ()), instructions[at - 1]
-        if one.opname in (*_ATTRIBUTES, "STORE_ATTR") and (owner := _variable(before)):
-            route = (owner,)
-        if one.opname in ("STORE_GLOBAL", "STORE_DEREF"):
-            yield (one.argval,)
-        elif variable := _variable(one):
-            routes[start] = (one.argval[0] if isinstance(one.argval, tuple) else variable,)
-        elif not route:
-            continue
-        elif one.opname in _ATTRIBUTES and one.argval in _CHANGING_METHODS:
-            yield route
-        elif one.opname in _ATTRIBUTES:
-            routes[start] = (*route, one.argval)
-        elif one.opname == "STORE_ATTR":
-            yield route if route[-1] == one.argval and len(route) > 1 else (*route, one.argval)  # `+=` has loaded it
-        elif one.opname in ("COPY", "BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR"):
-            if before.opname == "LOAD_CONST" and isinstance(before.argval, str):
-                keys[start] = before.argval
-            if one.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
-                yield (*route, keys[start]) if start in keys else route
-            elif one.opname == "BINARY_SUBSCR" and before.opname != "COPY" and start in keys:
-                routes[start] = (*route, keys.pop(start))
-
-
-def is_installed(path: str) -> bool:
-    """Whether a source file belongs to Python or to an installed package, as opposed to the user's own."""
-    return path.startswith(("<frozen ", *_library_folders()))
-
-
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    root = Path(__file__).parents[2]
-    return tuple(f"{folder}/" for folder in (*folders, root / "gpudata", root / "indexers"))
-
-
-# Digests of values and of the user's code, which are equal in any process.
 
 
 def fingerprint(*values: object) -> str:
@@ -251,8 +139,8 @@ class _Walk:
         return [part for entry in kept for part in entry]
 
     def _function(self, function: FunctionType) -> Iterator[object]:
-        code, path = read_code(function.__code__), function.__code__.co_filename
-        if is_installed(path):
+        code, path = _read_code(function.__code__), function.__code__.co_filename
+        if _is_installed(path):
             home = function.__globals__.get("__name__")  # a wrapper takes on the `__module__` of what it wraps
             yield from (home, function.__qualname__, _package_file(home))
         else:
@@ -327,11 +215,11 @@ class _Walk:
                 self._note_writes(function, value)
 
     def _note_writes(self, function: FunctionType, instance: object = None) -> None:
-        if is_installed(function.__code__.co_filename):  # a library has many setters, which its readers may call too
+        if _is_installed(function.__code__.co_filename):  # a library has many setters, which its readers may call too
             return
         code, cells = function.__code__, _cells(function)
         own = {code.co_varnames[0]: instance} if instance is not None and code.co_argcount else {}
-        for route in read_code(code).writes:
+        for route in _read_code(code).writes:
             if len(route) == 1 and route[0] in cells:
                 self.written.add((id(cells[route[0]]), None))
             if route[0] in own or route[0] in cells:
@@ -339,7 +227,7 @@ class _Walk:
             elif route[0] not in (*code.co_varnames, *code.co_cellvars):
                 self._note_route(function.__globals__, route)
 
-    def _note_route(self, scope: Mapping[str, Any], route: Route) -> None:
+    def _note_route(self, scope: Mapping[str, Any], route: _Route) -> None:
         owner: Any = scope
         for name in route[:-1]:
             owner = _member(owner, name)
@@ -356,7 +244,7 @@ def _methods_reached(kind: type, entries: frozenset[str]) -> list[tuple[str, obj
     while True:
         reached = [(name, member) for name, member in members if name in names]
         codes = [function.__code__ for _, member in reached for function in _functions_in(member)]
-        used = {name for code in codes for owner, name in read_code(code).reads if owner in code.co_varnames[:1]}
+        used = {name for code in codes for owner, name in _read_code(code).reads if owner in code.co_varnames[:1]}
         if used <= names:
             return reached
         names |= used
@@ -401,7 +289,7 @@ def _array_facts(array: Any) -> Iterator[object]:
 
 
 def _identity(node: Node) -> str:
-    """A source's code may name the very dataset that it feeds."""
+    """A dataset's identity, or "cycle" within itself: a source's code may name the very dataset that it feeds."""
     if id(node) in _open_nodes.get():
         return "cycle"
     token = _open_nodes.set((*_open_nodes.get(), id(node)))
@@ -437,18 +325,18 @@ def _closure(function: FunctionType) -> dict[str, Any]:
 
 def _imported(function: FunctionType) -> Iterator[ModuleType]:
     """The user's modules that a function imports as it runs. They count the same before its first call and after."""
-    for written in read_code(function.__code__).imports:
+    for written in _read_code(function.__code__).imports:
         with suppress(ImportError, ValueError):  # it names a member, or lies in a branch that is never taken
             name = importlib.util.resolve_name(written, function.__globals__.get("__package__"))
             top = importlib.util.find_spec(name.partition(".")[0])
             places = [top.origin or "", *(top.submodule_search_locations or ())] if top else []
-            if any(place.startswith("/") and not is_installed(place) for place in places):
+            if any(place.startswith("/") and not _is_installed(place) for place in places):
                 yield importlib.import_module(name)
 
 
 def _is_users(module: ModuleType) -> bool:
     places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
-    return module.__name__ == "__main__" or any(place and not is_installed(place) for place in places)
+    return module.__name__ == "__main__" or any(place and not _is_installed(place) for place in places)
 
 
 def _is_installed_class(kind: type) -> bool:
@@ -463,3 +351,110 @@ def _package_file(module: str | None) -> int | None:
     if package in (*sys.stdlib_module_names, "gpudata", "indexers") or not path.endswith(".py"):
         return None
     return crc32c(Path(path).read_bytes()) if Path(path).is_file() else None
+
+
+@dataclass(frozen=True)
+class _Code:
+    """A function's code, with that of the functions nested in it.
+
+    steps: its instructions, without file names, line numbers, comments and docstrings.
+    globals: the global variables that it reads.
+    names: the attributes and methods that it uses, of whatever object.
+    reads: each variable with an attribute or method that is taken straight from it, as in `self.load`.
+    imports: the modules that it imports as it runs, with dots before the relative ones.
+    writes: the variables, attributes and containers that it sets or changes.
+    """
+
+    steps: str
+    globals: tuple[str, ...]
+    names: frozenset[str]
+    reads: frozenset[tuple[str, str]]
+    imports: tuple[str, ...]
+    writes: frozenset[_Route]
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_code(code: CodeType) -> _Code:
+    instructions = [one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"]
+    nested = [_read_code(one.argval) for one in instructions if isinstance(one.argval, CodeType)]
+    signature = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_exceptiontable
+    read = [one.argval for one in instructions if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    return _Code(
+        repr([signature, *((one.opname, _constant(one.argval)) for one in instructions)]),
+        tuple(dict.fromkeys([*read, *(name for inner in nested for name in inner.globals)])),
+        frozenset(code.co_names).union(*(inner.names for inner in nested)),
+        frozenset(_reads(instructions)).union(*(inner.reads for inner in nested)),
+        (*_imports(instructions), *(name for inner in nested for name in inner.imports)),
+        frozenset(_writes(instructions)).union(*(inner.writes for inner in nested)),
+    )
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, CodeType):
+        return _read_code(value).steps
+    if isinstance(value, frozenset):  # whose order differs from process to process
+        return repr(sorted(map(_constant, value)))
+    return repr(value)
+
+
+def _variable(instruction: dis.Instruction) -> str | None:
+    """The variable that an instruction loads. Since Python 3.13 one may handle two, of which this is the last."""
+    if not instruction.opname.startswith(_VARIABLES):
+        return None
+    return str(instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval)
+
+
+def _reads(instructions: list[dis.Instruction]) -> Iterator[tuple[str, str]]:
+    for before, one in pairwise(instructions):
+        if one.opname in _ATTRIBUTES and (variable := _variable(before)):
+            yield variable, one.argval
+
+
+def _imports(instructions: list[dis.Instruction]) -> Iterator[str]:
+    for at, one in enumerate(instructions):
+        if one.opname == "IMPORT_NAME":
+            level, members = (earlier.argval for earlier in instructions[at - 2 : at])
+            yield (name := "." * level + one.argval)
+            yield from (f"{name}.{member}" if one.argval else name + member for member in members or ())
+
+
+def _writes(instructions: list[dis.Instruction]) -> Iterator[_Route]:
+    """What some code writes to. In `a.b[c] = d`, the instructions for `a`, `a.b` and the store begin at one place."""
+    routes: dict[tuple[int | None, int | None], _Route] = {}
+    keys: dict[tuple[int | None, int | None], str] = {}
+    for at, one in enumerate(instructions):
+        start = (one.positions.lineno, one.positions.col_offset) if one.positions else (None, None)
+        route, before = routes.get(start, ()), instructions[at - 1]
+        if one.opname in (*_ATTRIBUTES, "STORE_ATTR") and (owner := _variable(before)):
+            route = (owner,)
+        if one.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            yield (one.argval,)
+        elif variable := _variable(one):
+            routes[start] = (one.argval[0] if isinstance(one.argval, tuple) else variable,)
+        elif not route:
+            continue
+        elif one.opname in _ATTRIBUTES and one.argval in _CHANGING_METHODS:
+            yield route
+        elif one.opname in _ATTRIBUTES:
+            routes[start] = (*route, one.argval)
+        elif one.opname == "STORE_ATTR":
+            yield route if route[-1] == one.argval and len(route) > 1 else (*route, one.argval)  # `+=` has loaded it
+        elif one.opname in ("COPY", "BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR"):
+            if before.opname == "LOAD_CONST" and isinstance(before.argval, str):
+                keys[start] = before.argval
+            if one.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
+                yield (*route, keys[start]) if start in keys else route
+            elif one.opname == "BINARY_SUBSCR" and before.opname != "COPY" and start in keys:
+                routes[start] = (*route, keys.pop(start))
+
+
+def _is_installed(path: str) -> bool:
+    """Whether a source file belongs to Python or to an installed package, as opposed to the user's own."""
+    return path.startswith(("<frozen ", *_library_folders()))
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    root = Path(__file__).parents[2]
+    return tuple(f"{folder}/" for folder in (*folders, root / "gpudata", root / "indexers"))

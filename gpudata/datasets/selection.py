@@ -21,12 +21,11 @@ from gpudata.fields import (
     Mask,
     Value,
     evident_axes,
-    holds_pixels,
     parse_axes,
 )
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, despite_damage, suggestion, warn
-from indexers.contract import Arrays, Blame, Blobs, Pixels
+from indexers.contract import Arrays, Blame, Blobs, Pixels, holds_pixels
 from indexers.storage.urls import scrub
 
 _NORMALIZED_MARGIN = 1.0  # boxes may stick out of their image, but not by more than its size

@@ -11,8 +11,9 @@ from gpudata.datasets.base import Origin, Reading
 from gpudata.datasets.columns import Columns, HeldPixels
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.fields import Field, evident_axes, holds_pixels
+from gpudata.fields import Field, evident_axes
 from indexers.base.arena import Array
+from indexers.contract import holds_pixels
 
 _MEAN, _DEVIATION, _MOST_DEVIATIONS = 127, 60, 2
 _POOL_VALUES = 2**23

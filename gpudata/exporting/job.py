@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpudata.datasets.base import Origin, Places, Reading
+from gpudata.datasets.base import Origin, Places, Reading, Samples, sifted
 from gpudata.datasets.columns import Columns, common_shape
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
@@ -26,7 +26,7 @@ from gpudata.exporting.feed import Chunk
 from gpudata.fields import Field
 from gpudata.loading.order import Order, Picks
 from indexers.base.arena import Arena, Array
-from indexers.base.errors import DataError, despite_damage
+from indexers.base.errors import DataError
 from indexers.base.tasks import abandoned_likewise
 from indexers.codecs.cards import Header
 from indexers.formats.arrays.series import bytes_of
@@ -95,16 +95,17 @@ class Origins:
 
 
 def _times_of_files(dataset: Dataset, places: Places, indices: Array) -> Array:
-    """NaT for a file that cannot be read, which is told when its sample is."""
-    with despite_damage():
-        texts = scalars(dataset, ["header"], indices)["header"] if "header" not in dataset.fields else []
-        return times_of(_FewFiles(places.paths[indices], texts), None)
-    if len(indices) == 1:
-        return np.full(1, "NaT", TIME)
-    return np.concatenate([_times_of_files(dataset, places, half) for half in np.array_split(indices, 2)])
+    """The time of each file, or NaT for one that cannot be read, which is told when its sample is."""
+
+    def read(some: Array) -> Array:
+        texts = scalars(dataset, ["header"], some)["header"] if "header" not in dataset.fields else []
+        return times_of(_FewFiles(places.paths[some], texts), None)
+
+    runs = (np.full(1, "NaT", TIME) if isinstance(found, DataError) else found for _, found in sifted(indices, read))
+    return np.concatenate(list(runs))
 
 
-class _FewFiles(Dataset):
+class _FewFiles(Samples):
     """The names and headers of some samples. To look a keyword up in their dataset would read all of its files."""
 
     def __init__(self, paths: Array, texts: Sequence[str | None]) -> None:

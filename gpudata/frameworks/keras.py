@@ -14,9 +14,9 @@ import keras
 from gpudata.frameworks.keras_calls import Call, adapter_class, nearest_call, required_call, unsupported
 from gpudata.frameworks.weights import Weigher, weighers
 from gpudata.loading.engine import Engine
-from gpudata.loading.nests import Batch, Nest, arranged, leaves, map_nest, specs_of
+from gpudata.loading.nests import Batch, arranged, specs_of
 from gpudata.ops.base import Trait
-from gpudata.runtime.tensors import to_numpy
+from gpudata.runtime.tensors import Nest, leaves, map_nest, to_numpy
 from indexers.base.errors import suggestion, warn
 
 _WEIGHTS_OF = "weights of "

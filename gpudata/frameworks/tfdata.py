@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from gpudata.loading.engine import Engine
-from gpudata.loading.nests import Nest, Spec, map_nest, specs_of
-from gpudata.runtime.tensors import to_numpy
+from gpudata.loading.nests import Spec, specs_of
+from gpudata.runtime.tensors import Nest, map_nest, to_numpy
 
 
 def tf_dataset(engine: Engine) -> Any:

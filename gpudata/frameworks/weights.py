@@ -11,9 +11,8 @@ import numpy as np
 
 from gpudata.datasets.dataset import Dataset
 from gpudata.loading.engine import Engine
-from gpudata.loading.nests import Nest, leaves
 from gpudata.ops.base import Trait
-from gpudata.runtime.tensors import to_numpy
+from gpudata.runtime.tensors import Nest, leaves, to_numpy
 from indexers.base.arena import Array
 from indexers.base.errors import suggestion
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Reading
+from gpudata.datasets.base import Reading, sifted
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.fields import Field
@@ -79,7 +79,8 @@ class _Examiner:
     def _verify(self, indices: Array) -> _Examination:
         findings = self._nothing()
         self._check_sums(indices, findings)
-        findings.update(self._sift(indices))
+        for some, found in sifted(indices, lambda some: self._count(some, self._names)):
+            findings.update(self._unreadable(some, found) if isinstance(found, DataError) else found)
         return findings
 
     def _check_sums(self, indices: Array, findings: _Examination) -> None:
@@ -93,17 +94,9 @@ class _Examiner:
                     except DataError as error:
                         findings.faults.add(fault_of(error), [index], count=0)
 
-    def _sift(self, indices: Array) -> _Examination:
-        """Halve a chunk until its damaged samples stand alone."""
-        try:
-            return self._count(indices, self._names)
-        except DataError as error:
-            faults = [fault_of(error)]
-        findings = self._nothing()
-        if len(indices) > 1:
-            for half in np.array_split(indices, 2):
-                findings.update(self._sift(half))
-            return findings
+    def _unreadable(self, indices: Array, first: DataError) -> _Examination:
+        """The faults of one damaged sample."""
+        findings, faults = self._nothing(), [fault_of(first)]
         for name in self._names if len(self._names) > 1 else ():  # each file of a joined sample may be damaged
             try:
                 self._count(indices, [name])

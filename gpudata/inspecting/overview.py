@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.columns import view_as_array
-from gpudata.fields import Field, holds_pixels
+from gpudata.fields import Field
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans.plan import scaling
 from indexers.base.arena import Array
-from indexers.contract import Pixels
+from indexers.contract import Pixels, holds_pixels
 
 _BLOCK = 2**16  # values, so that the passes over a block stay in the cache
 

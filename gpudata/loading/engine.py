@@ -14,13 +14,14 @@ import numpy as np
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import reads_objects
 from gpudata.loading.epochs import Epochs, Made
-from gpudata.loading.nests import Batch, Nest, arranged, check_names, names_in
+from gpudata.loading.nests import Batch, arranged, check_names, names_in
 from gpudata.loading.options import LoaderOptions
 from gpudata.loading.state import State, digest, place_in, roster, to_state
 from gpudata.ops.base import Trait
 from gpudata.runtime.launchers import check_known, is_outdated, rank_and_world_size
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.processes import TURNS
+from gpudata.runtime.tensors import Nest
 from indexers.base.errors import DataError, warn
 from indexers.base.tasks import core_count
 

@@ -1,6 +1,6 @@
 """`output=`: batches as nests of dicts, tuples and lists, and the shapes in them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from gpudata.datasets.columns import common_shape, field_of
 from gpudata.fields import Shape
+from gpudata.runtime.tensors import Nest, leaves, map_nest
 from indexers.base.errors import suggestion
 
 Batch = dict[str, Any]
-Nest = Any
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,6 @@ class Spec:
     shape: Shape
     dtype: np.dtype[Any]
     ragged: bool = False
-
-
-def map_nest(change: Callable[[Any], Any], nest: Nest) -> Nest:
-    """A nest of the same structure, with each leaf changed."""
-    if isinstance(nest, Mapping):
-        return {key: map_nest(change, part) for key, part in nest.items()}
-    if isinstance(nest, tuple | list):
-        parts = [map_nest(change, part) for part in nest]
-        return type(nest)(*parts) if hasattr(nest, "_fields") else type(nest)(parts)
-    return change(nest)
-
-
-def leaves(nest: Nest) -> list[Any]:
-    found: list[Any] = []
-    map_nest(found.append, nest)
-    return found
 
 
 def names_in(output: Nest) -> list[str]:

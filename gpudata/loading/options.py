@@ -11,10 +11,10 @@ from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.sources import UsersDataset, sources_in
 from gpudata.datasets.streams import Stream
 from gpudata.loading.epochs import EpochSchedule
-from gpudata.loading.nests import Nest, names_in
+from gpudata.loading.nests import names_in
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, all_ops, checked_ops
-from gpudata.runtime.tensors import FRAMEWORKS
+from gpudata.runtime.tensors import FRAMEWORKS, Nest
 from indexers.base.arena import Array
 
 _SHUFFLE_BUFFER = 1000

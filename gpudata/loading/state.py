@@ -20,7 +20,7 @@ from indexers.base.errors import despite_damage
 from indexers.contract import Pixels
 from indexers.storage.urls import without_query
 
-VERSION = 1
+_VERSION = 1
 _PROBES, _MOST_READ = 32, 4096
 _MOST_NAMED = 2**21  # of a larger dataset, this many stored samples are named, spread over it
 
@@ -28,16 +28,16 @@ State = dict[str, Any]
 
 
 def to_state(place: Place, identity: State) -> State:
-    return {"version": VERSION, **place._asdict(), **identity}
+    return {"version": _VERSION, **place._asdict(), **identity}
 
 
 def place_in(state: Any, identity: State) -> Place:
     """Where a state resumes, if it has this loader's identity."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError(f"this is not what a loader's state_dict() gives: {state!r:.80}")
-    if state["version"] != VERSION:
+    if state["version"] != _VERSION:
         raise ValueError(
-            f"the state has version {state['version']!r}, and this gpudata reads {VERSION}. Upgrade gpudata"
+            f"the state has version {state['version']!r}, and this gpudata reads {_VERSION}. Upgrade gpudata"
         )
     for name in Place._fields:
         if type(state.get(name)) is not int or state[name] < 0:
@@ -60,7 +60,7 @@ def place_in(state: Any, identity: State) -> Place:
 
 
 def digest(dataset: Samples, by_content: bool) -> str:
-    """Of the field names and of samples spread over the dataset. Where the files lie plays no part."""
+    """A digest of the field names and of samples spread over the dataset. Where the files lie plays no part."""
     hashed = hashlib.blake2b(repr(sorted(dataset.fields)).encode(), digest_size=8)
     for index in spread(len(dataset), _PROBES if by_content else 0):
         with despite_damage():

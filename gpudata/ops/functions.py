@@ -10,13 +10,14 @@ import numpy as np
 
 from gpudata.datasets.columns import Sample, field_of, to_column
 from gpudata.datasets.given import GivenPicture, is_pillow_picture, unmasked
-from gpudata.fields import Field, Image, Mask, evident_axes, holds_pixels, parse_axes
+from gpudata.fields import Field, Image, Mask, evident_axes, parse_axes
 from gpudata.ops.base import Op, Trait
 from gpudata.ops.collating import collate, sample_columns, sample_shape
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.runtime.processes import call_each
 from indexers.base.arena import Array
 from indexers.base.errors import suggestion
+from indexers.contract import holds_pixels
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gpudata.datasets.values import converted
-from gpudata.fields import holds_pixels
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
 from gpudata.ops.base import Op, Trait
@@ -21,7 +20,7 @@ from gpudata.ops.labels import change_values
 from gpudata.plans import steps
 from indexers.base.arena import Array
 from indexers.base.errors import suggestion
-from indexers.contract import Blame
+from indexers.contract import Blame, holds_pixels
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws

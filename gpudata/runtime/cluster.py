@@ -54,7 +54,7 @@ def connect(address: str) -> Iterator[Executor]:
 
 
 def _close(client: Any) -> None:
-    """A client whose scheduler has gone would log a traceback, beside our error that says so."""
+    """Close a client in silence. One whose scheduler has gone would log a traceback, beside our error that says so."""
     log = logging.getLogger("distributed.client")
     was_disabled, log.disabled = log.disabled, True
     try:
@@ -71,6 +71,7 @@ def client_of(executor: Executor | None) -> Any:
 
 
 def unseen(who: str, path: str) -> ClusterError:
+    """The error for a worker that cannot see a file."""
     return ClusterError(
         f"{who} cannot see {path} as this machine does. Every worker needs the same files under the same paths, or "
         "credentials for the same store"
@@ -82,7 +83,7 @@ def _some(workers: list[str]) -> str:
 
 
 def _check_versions(found: Mapping[str, object], role: str) -> None:
-    """An OSError in place of a version is from a worker that has just died, which Dask will deal with."""
+    """Raise if another gpudata was found. An OSError is from a worker that has just died, which Dask deals with."""
     others = [place for place, version in found.items() if version != VERSION and not isinstance(version, OSError)]
     if others:
         version = found[min(others)]
@@ -92,7 +93,7 @@ def _check_versions(found: Mapping[str, object], role: str) -> None:
 
 
 class _Cluster(Executor):
-    """Unlike in Dask's own executor, a task fails with a ClusterError where it would vanish or wait for ever."""
+    """An executor whose tasks fail with a ClusterError where those of Dask's own would vanish or wait for ever."""
 
     def __init__(self, client: Any, name: str) -> None:
         self._client, self._name = client, name
@@ -115,7 +116,7 @@ class _Cluster(Executor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Gives up the tasks that are left."""
+        """Give up the tasks that are left."""
         self._closed.set()
         for future in list(self._pending):
             future.cancel()
@@ -153,7 +154,7 @@ class _Cluster(Executor):
                 future.set_result(result)
 
     def _watch(self) -> None:
-        """Dask lets tasks wait for workers without end."""
+        """Fail the tasks once nobody has been able to run them for long, since Dask lets them wait without end."""
         last_seen = time.monotonic()
         while not self._closed.wait(PATIENCE.value / 4):
             try:

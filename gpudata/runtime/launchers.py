@@ -109,7 +109,7 @@ def _check_alone(shuffled: bool, workers: int) -> None:
 
 
 def _check_own_share(rank: int, world_size: int, worker: int, workers: int) -> None:
-    """A share that differs from worker to worker counts them within each rank, or the ranks within each worker."""
+    """Raise unless a share counts the workers within each rank, or the ranks within each worker."""
     if workers == 1 or world_size <= 1:
         return
     if world_size % workers or worker not in (rank % workers, rank * workers // world_size):
@@ -143,7 +143,7 @@ def _group() -> _Launch | None:
 
 
 def _awaits_group() -> bool:
-    """Lightning's launcher sets no RANK, so a process learns its rank only from the group."""
+    """Whether this process will learn its rank only from the group, since Lightning's launcher sets no RANK."""
     return "NODE_RANK" in os.environ and "WORLD_SIZE" in os.environ and "RANK" not in os.environ and not _group()
 
 
@@ -153,7 +153,7 @@ def _worker_and_count() -> tuple[int, int]:
 
 
 def _worker_info() -> Any:
-    """Only for an IterableDataset: with any other, the DataLoader itself gives each worker its samples."""
+    """What a DataLoader's worker knows of itself, if it reads an IterableDataset. It is given the samples of others."""
     data = sys.modules.get("torch.utils.data")
     info = None if data is None else data.get_worker_info()
     return info if data is not None and info is not None and isinstance(info.dataset, data.IterableDataset) else None

@@ -28,6 +28,8 @@ class Totals(NamedTuple):
 
 
 class Span(NamedTuple):
+    """One lap of a clock, for a trace."""
+
     stage: str
     thread: int
     end: float
@@ -74,7 +76,7 @@ class Meter:
         return Clock(self)
 
     def resumed_clock(self) -> "Clock":
-        """One that has run since the calling thread's last lap."""
+        """A clock that has run since the calling thread's last lap."""
         clock = Clock(self)
         clock._last, clock._cpu = getattr(self._local, "lapped", (clock._last, clock._cpu))
         clock._untimed = 0.0
@@ -87,7 +89,7 @@ class Meter:
 
 
 class Clock:
-    """Times the stages of one thread, one after another."""
+    """A timer for the stages of one thread, one after another."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter, self._last, self._cpu = meter, time.perf_counter(), time.thread_time()

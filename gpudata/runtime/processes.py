@@ -1,4 +1,8 @@
-"""Calling the user's code for each sample: in a loader's threads, or in worker processes if it holds the GIL."""
+"""Calling the user's code for each sample: in a loader's threads, or in worker processes if it holds the GIL.
+
+The processes are new interpreters: a fork would copy the locks of running threads, and `multiprocessing` would run the
+user's script again. Each has a socket for messages and a file in memory for arrays, neither of which outlives it.
+"""
 
 import gc
 import os
@@ -24,60 +28,16 @@ from gpudata.runtime.workers import Workers
 from indexers.base.tasks import for_workers
 
 _CHUNKS_A_THREAD = 4
-
-Function = Callable[..., Any]
-
 _SMALLEST_SHARED = 1 << 12
 _POLL_SECONDS = 0.5
 _ONE_THREAD_EACH = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
-Outcome = tuple[list[Any], Exception | None]
-
-# New seeds for the random generators of a worker process, which starts with the same ones as every other.
-
-
-def reseed(functions: Iterable[Any]) -> None:
-    """Give copies of a user's functions draws of their own. Those with `warm_up` first do what they do on first use."""
-    for function in functions:
-        if hasattr(function, "warm_up"):
-            function.warm_up()
-    _reseed_generators()
-
-
-def _reseed_generators() -> None:
-    """Seed every generator of Python's, NumPy's and torch's in this process from the system's entropy.
-
-    A user's code may hold one anywhere: in an attribute, a closure, a default argument or a module that seeds it on
-    import. So they are looked for among all objects.
-    """
-    kinds: tuple[type, ...] = (random.Random, np.random.BitGenerator, np.random.RandomState)
-    if (torch := sys.modules.get("torch")) is not None:
-        kinds += (torch.Generator,)
-    found = {id(one): one for one in _all_objects() if issubclass(type(one), kinds)}
-    for generator in found.values():
-        if isinstance(generator, np.random.BitGenerator):
-            generator.state = type(generator)().state
-        elif isinstance(generator, np.random.RandomState):  # it keeps a normal draw beside its bit generator
-            generator.set_state(generator.get_state(legacy=False) | {"has_gauss": 0})
-        else:
-            generator.seed()
-
-
-def _all_objects() -> Iterator[Any]:
-    """The collector lists only objects that may be in a cycle, so the rest are reached through those."""
-    objects, seen = gc.get_objects(), set[int]()
-    while objects:
-        yield from objects
-        reached = {id(one): one for one in gc.get_referents(*objects) if not gc.is_tracked(one)}
-        objects = [reached[address] for address in reached.keys() - seen]
-        seen.update(reached)
-
-
-# Calling the user's code for each sample of a batch: in a loader's threads, or in its worker processes.
+Function = Callable[..., Any]
+_Outcome = tuple[list[Any], Exception | None]
 
 
 class _Turns:
-    """Lets one thread at a time into users' code that is not thread-safe.
+    """A lock that lets one thread at a time into users' code that is not thread-safe.
 
     A process has one for all such code, since two objects may share a file, as two subsets of a dataset do.
     """
@@ -132,7 +92,7 @@ def call_each(
     results: list[Any] = [None] * count
 
     def call(rows: range) -> None:
-        done, error = (processes.call if processes else call_in_turn)(fn, [arguments(row) for row in rows])
+        done, error = (processes.call if processes else _call_in_turn)(fn, [arguments(row) for row in rows])
         if error is not None:
             blame(error, rows[len(done)])
             raise error
@@ -153,7 +113,7 @@ def call_each(
     return results
 
 
-def call_in_turn(fn: Function, arguments: list[tuple[Any, ...]]) -> tuple[list[Any], Exception | None]:
+def _call_in_turn(fn: Function, arguments: list[tuple[Any, ...]]) -> _Outcome:
     """The results up to the first error, and that error."""
     results = []
     try:
@@ -164,14 +124,8 @@ def call_in_turn(fn: Function, arguments: list[tuple[Any, ...]]) -> tuple[list[A
     return results, None
 
 
-# Worker processes, for users' code that holds the GIL.
-#
-# They are new interpreters: a fork would copy the locks of running threads, and `multiprocessing` would run the user's
-# script again. Each has a socket for messages and a file in memory for arrays, neither of which outlives it.
-
-
 class Processes:
-    """Each holds a copy of every function. A call takes the next idle process."""
+    """Worker processes, each with a copy of every function. A call takes the next idle one."""
 
     def __init__(self, count: int, functions: Sequence[Function]) -> None:
         try:
@@ -191,7 +145,7 @@ class Processes:
     def know(self, fn: Function) -> bool:
         return fn in self._numbers
 
-    def call(self, fn: Function, arguments: list[tuple[Any, ...]]) -> Outcome:
+    def call(self, fn: Function, arguments: list[tuple[Any, ...]]) -> _Outcome:
         process = self._idle.get()
         try:
             return process.call(self._numbers[fn], arguments)
@@ -220,14 +174,14 @@ class _Process:
         self._channel = _Channel(ours.detach(), memory)
         self._unsent: pickle.PickleBuffer | None = functions
 
-    def call(self, number: int, arguments: list[tuple[Any, ...]]) -> Outcome:
+    def call(self, number: int, arguments: list[tuple[Any, ...]]) -> _Outcome:
         try:
             self._channel.send((self._unsent, number, arguments))
             self._unsent = None
             while not self._channel.connection.poll(_POLL_SECONDS):
                 if self._child.poll() is not None:  # a child of its own may keep the socket open
                     raise EOFError
-            outcome: Outcome = self._channel.receive()
+            outcome: _Outcome = self._channel.receive()
         except (EOFError, ConnectionError):
             code = self._child.wait()
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
@@ -273,7 +227,7 @@ class _Channel:
         return pickle.loads(rest, buffers=buffers)
 
     def _transfer(self, move: Function, buffer: memoryview, offset: int) -> int:
-        """Unlike a copy through a mapping, this frees the GIL, and reports a lack of memory without SIGBUS."""
+        """Move a buffer. Unlike a copy through a mapping, this frees the GIL, and runs out of memory without SIGBUS."""
         while buffer.nbytes:
             if not (moved := move(self.memory, [buffer], offset)):
                 raise EOFError
@@ -299,7 +253,7 @@ def serve(connection: int, memory: int) -> None:
                 os.ftruncate(memory, 0)
             try:
                 functions, copies = functions or _loaded(copies or b""), None
-                results, error = call_in_turn(functions[number], arguments)
+                results, error = _call_in_turn(functions[number], arguments)
                 sys.stdout.flush()  # it will be killed, not asked to exit
                 channel.send((results, error and _portable(error)))
             except Exception as own_error:  # the functions, or their results, could not be copied
@@ -321,3 +275,43 @@ def _portable(error: Exception) -> Exception:
         error = RuntimeError(f"{type(error).__name__}: {error}")
     error.add_note(f"In worker process {os.getpid()}:\n{trace}")
     return error
+
+
+def reseed(functions: Iterable[Any]) -> None:
+    """Give copies of a user's functions draws of their own, since every copy starts with the same generators.
+
+    Those with `warm_up` first do what they do on first use.
+    """
+    for function in functions:
+        if hasattr(function, "warm_up"):
+            function.warm_up()
+    _reseed_generators()
+
+
+def _reseed_generators() -> None:
+    """Seed every generator of Python's, NumPy's and torch's in this process from the system's entropy.
+
+    A user's code may hold one anywhere: in an attribute, a closure, a default argument or a module that seeds it on
+    import. So they are looked for among all objects.
+    """
+    kinds: tuple[type, ...] = (random.Random, np.random.BitGenerator, np.random.RandomState)
+    if (torch := sys.modules.get("torch")) is not None:
+        kinds += (torch.Generator,)
+    found = {id(one): one for one in _all_objects() if issubclass(type(one), kinds)}
+    for generator in found.values():
+        if isinstance(generator, np.random.BitGenerator):
+            generator.state = type(generator)().state
+        elif isinstance(generator, np.random.RandomState):  # it keeps a normal draw beside its bit generator
+            generator.set_state(generator.get_state(legacy=False) | {"has_gauss": 0})
+        else:
+            generator.seed()
+
+
+def _all_objects() -> Iterator[Any]:
+    """Every object in this process. The collector lists only those that may be in a cycle, which lead to the rest."""
+    objects, seen = gc.get_objects(), set[int]()
+    while objects:
+        yield from objects
+        reached = {id(one): one for one in gc.get_referents(*objects) if not gc.is_tracked(one)}
+        objects = [reached[address] for address in reached.keys() - seen]
+        seen.update(reached)

@@ -1,20 +1,41 @@
-"""NumPy arrays as a framework's own, and back.
+"""NumPy arrays as a framework's own and back, and the nests of dicts, tuples and lists that hold them.
 
 A tensor shares its array's memory wherever the framework can, and keeps the array alive meanwhile. So the memory of a
 batch is not reused while a framework still holds it.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from indexers.base.arena import ALIGNMENT, Array, address_of
 
+Nest = Any
+_CONTAINERS = (Mapping, tuple, list)
+
+
+def map_nest(change: Callable[[Any], Any], nest: Nest, into: Any = _CONTAINERS) -> Nest:
+    """A nest of the same structure, with each leaf changed. Containers that are not among `into` count as leaves."""
+    if not isinstance(nest, into):
+        return change(nest)
+    if isinstance(nest, tuple | list):
+        parts = [map_nest(change, part, into) for part in nest]
+        return type(nest)(*parts) if hasattr(nest, "_fields") else type(nest)(parts)
+    return {key: map_nest(change, part, into) for key, part in nest.items()}
+
+
+def leaves(nest: Nest, into: Any = _CONTAINERS) -> list[Any]:
+    """What `map_nest` would change, in its order."""
+    if not isinstance(nest, into):
+        return [nest]
+    parts: Any = nest.values() if isinstance(nest, Mapping) else nest
+    return [leaf for part in parts for leaf in leaves(part, into)]
+
 
 def from_numpy(value: Any, framework: str) -> Any:
-    """Bytes, text and times stay as they are."""
+    """An array, or a list of them, as a framework's own. Bytes, text and times stay as they are."""
     if isinstance(value, list):
         return [from_numpy(one, framework) for one in value]
     if not isinstance(value, np.ndarray | np.generic) or not (value.dtype.kind in "biufc" or _is_bfloat16(value)):
@@ -47,7 +68,7 @@ def _to_torch(array: Array) -> Any:
 
 
 def _to_jax(array: Array) -> Any:
-    """Not by DLPack, which would tie the array to the CPU, and with it the step that takes it."""
+    """A JAX array, but not by DLPack, which would tie it to the CPU, and with it the step that takes it."""
     import jax
 
     narrow = jax.dtypes.canonicalize_dtype(array.dtype)

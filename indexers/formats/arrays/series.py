@@ -18,7 +18,7 @@ from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
 from indexers.codecs.raw import DecodedPixels
 from indexers.codecs.records import IMAGE
-from indexers.contract import MOST_CHANNELS, Catalog, Feature, Scan, Stored
+from indexers.contract import MOST_CHANNELS, Catalog, Feature, Scan, Stored, holds_pixels
 
 NO_CHECKSUM = -1
 
@@ -116,10 +116,6 @@ def bytes_of(array: Array) -> Bytes:
         array, given = np.zeros(array.shape, array.dtype), array
         array[...] = given
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
-
-
-def holds_pixels(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
 def _majority(values: Array) -> Array | None:

@@ -8,8 +8,8 @@ from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
 from indexers.codecs.raw import RawPixels, read_plain_into
 from indexers.codecs.records import STRIP_BYTES
-from indexers.contract import Arrays, Column, Pixels, Stored, Table
-from indexers.formats.arrays.series import Series, holds_pixels
+from indexers.contract import Arrays, Column, Pixels, Stored, Table, holds_pixels
+from indexers.formats.arrays.series import Series
 from indexers.storage.files import FileSet
 
 
