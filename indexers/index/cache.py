@@ -20,8 +20,7 @@ from indexers.formats.registry import FORMATS
 from indexers.storage.cache import Upkeep, digest, turn, user_cache
 from indexers.storage.files import Stamp
 from indexers.storage.folder import Folder
-from indexers.storage.paths import absolute, folder_at, is_gone, read_small, real
-from indexers.storage.urls import is_url, path_text
+from indexers.storage.paths import folder_at, is_gone, read_small, real
 
 VERSION = 2  # raise it whenever this format, or what a `scan` returns, changes. Keep a reader for the old one
 
@@ -30,8 +29,6 @@ _HEADER = struct.Struct("<8sIIQQQ")  # magic, version, CRC-32 of the body, bytes
 _ROW_LENGTHS = {1: 5, 2: 6}  # by version: size, mtime_ns, ctime_ns, kind, count of numbers, mark
 _LEAST_APPENDED_TO = 32  # entries; a smaller index is written anew
 _MOST_RECENT, _READ_AT_ONCE = 8, 64
-
-Home = Path | str  # a folder, or the name of a URL
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +63,14 @@ def scan_checksum(kind: Kind, numbers: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(numbers).data, kind.checksum)
 
 
-def index_home(index_dir: str | os.PathLike[str] | None = None) -> Home:
+def index_home(index_dir: str | os.PathLike[str] | None = None) -> Folder:
     """Where indexes live: `index_dir`, else GPUDATA_INDEX_DIR, else the user's cache folder. It may not exist yet."""
-    chosen = path_text(index_dir or os.environ.get("GPUDATA_INDEX_DIR") or user_cache())
-    return absolute(chosen) if is_url(chosen) else Path(chosen).expanduser().absolute()
+    return folder_at(index_dir or os.environ.get("GPUDATA_INDEX_DIR") or user_cache())
 
 
 def cache_folder(index_dir: str | os.PathLike[str] | None = None) -> Path:
-    """The same, but always on this machine: for locks and expanded copies."""
-    return home if isinstance(home := index_home(index_dir), Path) else user_cache()
+    """The same, but always on this machine."""
+    return index_home(index_dir).nearby()
 
 
 @dataclass
@@ -101,10 +97,6 @@ _recent: dict[str, _Index] = {}  # the oldest first. An outdated one does no har
 _opened_in_part: set[str] = set()
 
 
-def store_at(home: Home) -> "Store":
-    return Store(home)
-
-
 def release_indexes(files: int) -> None:
     """Free the indexes that opening so many files has read, but not of folders that are opened piece by piece."""
     for path, index in list(_recent.items()):
@@ -115,7 +107,7 @@ def release_indexes(files: int) -> None:
             _opened_in_part.add(path)
 
 
-class Store:
+class IndexCache:
     """The stored indexes in a cache folder. Between nodes there are no locks, and the last to write an index wins."""
 
     def __init__(self, home: Folder | Path | str) -> None:

@@ -18,11 +18,12 @@ from indexers.contract import Catalog, Options, Table
 from indexers.formats import registry
 from indexers.formats.base import Format
 from indexers.index import packs
-from indexers.index.cache import Home, Store, cache_folder, distinct, release_indexes
+from indexers.index.cache import IndexCache, distinct, release_indexes
 from indexers.index.expansion import Copies
 from indexers.index.scanning import Findings, Marks, Scanner, format_of, is_of_version_1, judge_damage
 from indexers.index.seek_points import SeekPoints, find_seek_points
 from indexers.storage.files import Stamp
+from indexers.storage.folder import Folder
 from indexers.storage.paths import file_set, stamps_of
 
 _SAVE_SECONDS = 30  # what a kill can cost
@@ -48,7 +49,7 @@ class Indexed:
     format: Format
     files: int
     nbytes: int
-    index_dir: Home | None
+    index_dir: str | None
     scanned: int
     damage: tuple[DataError, ...]
     seek_points: SeekPoints
@@ -81,7 +82,7 @@ class Indexed:
 class Means:
     """How a source is indexed and read. `listed` has the stamps that finding the objects has shown."""
 
-    home: Home
+    home: Folder
     progress: Progress
     executor: Executor | None
     disk_cache: int
@@ -93,7 +94,7 @@ def index_files(paths: list[str], options: Options, means: Means) -> Indexed:
     try:
         return _open(paths, options, means, trusting=True)
     except _WrongIndex:
-        Store(means.home).forget(_by_folder(paths))
+        IndexCache(means.home).forget(_by_folder(paths))
         return _open(paths, options, means, trusting=False)
     finally:
         release_indexes(len(paths))
@@ -105,19 +106,19 @@ class _WrongIndex(Exception):
 
 def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> Indexed:
     home = means.home
-    store, copies, findings = Store(home), Copies(cache_folder(home)), Findings()
+    indexes, copies, findings = IndexCache(home), Copies(home.nearby()), Findings()
 
     def unknown_among(paths: list[str]) -> dict[str, Stamp]:
         stamps, errors = stamps_of(paths, means.listed)
         findings.damage |= {path: (error,) for path, error in errors.items()}
-        return _recall(stamps, store, copies, findings) if trusting else stamps
+        return _recall(stamps, indexes, copies, findings) if trusting else stamps
 
     unknown = unknown_among(paths)
     if findings.damage and not options.skip_bad:  # a file that is not there is told before any long scan
         raise next(iter(findings.damage.values()))[0]
     failure = None
     if unknown:
-        with store.turn(os.path.dirname(paths[0])):
+        with indexes.turn(os.path.dirname(paths[0])):
             unknown = unknown_among(list(unknown))  # another rank may have done the work meanwhile
             with _offering_to_skip(paths, options):
                 failure = _scan(unknown, findings, copies, options.skip_bad, means)
@@ -146,7 +147,7 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
     points = SeekPoints(table, home, means.disk_cache, learns=options.seek_points is None)
     if options.seek_points and not failure:
         find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
-    saved_in = None if failure else home
+    saved_in = None if failure else home.root
     return Indexed(table, format, len(table.files), nbytes, saved_in, scanned, (*damage, *table.damage), points)
 
 
@@ -181,7 +182,7 @@ def _scan(stamps: dict[str, Stamp], findings: Findings, copies: Copies, salvage:
         try:
             scanner, left = Scanner(findings, copies, salvage), stamps
             if left and means.executor:
-                scanner.scan_through(means.executor, left, cache_folder(means.home), progress)
+                scanner.scan_through(means.executor, left, means.home.nearby(), progress)
                 left = {p: stamp for p, stamp in left.items() if not (p in findings.entries or p in findings.damage)}
             if left:
                 scanner.scan_all(left, progress)
@@ -218,10 +219,10 @@ def _name(path: str) -> str:
     return path.rpartition(os.sep)[2]  # several times as fast as os.path, for a million files
 
 
-def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Findings) -> dict[str, Stamp]:
-    """Add what the store knows of these files to the findings, and give the stamps of the rest."""
+def _recall(stamps: dict[str, Stamp], indexes: IndexCache, copies: Copies, findings: Findings) -> dict[str, Stamp]:
+    """Add what the stored indexes know of these files to the findings, and give the stamps of the rest."""
     unknown, folders = {}, _by_folder(stamps)
-    for inside, stored in zip(folders.values(), store.load_all(list(folders)), strict=True):
+    for inside, stored in zip(folders.values(), indexes.load_all(list(folders)), strict=True):
         for path in inside:
             stamp, entry = stamps[path], stored.get(_name(path))
             if entry is None or entry.stamp != stamp:
@@ -235,14 +236,14 @@ def _recall(stamps: dict[str, Stamp], store: Store, copies: Copies, findings: Fi
     return unknown
 
 
-def _save(paths: Iterable[str], findings: Findings, home: Home) -> str | None:
+def _save(paths: Iterable[str], findings: Findings, home: Folder) -> str | None:
     """Store entries, and give the reason if that fails. Damaged files are left out, so that every run sees them."""
     sound = _by_folder(path for path in paths if path in findings.entries and path not in findings.damage)
     for folder, inside in sound.items():
-        packs.keep_as_private_as(inside, home, folder)
+        packs.home_of(home, folder).restrict(inside)  # whose modes may have changed
     try:
         entries = {folder: {_name(path): findings.entries[path] for path in inside} for folder, inside in sound.items()}
-        Store(home).add_all(entries)
+        IndexCache(home).add_all(entries)
     except OSError as error:
         return error.strerror or str(error)
     except Unavailable as error:

@@ -1,7 +1,6 @@
 """Stored seek points: packs of entries, written once and never changed. docs/seek-points.md gives the format."""
 
 import contextlib
-import io
 import os
 import stat
 import struct
@@ -13,18 +12,18 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from indexers.base.arena import Array, Bytes
-from indexers.base.errors import Unavailable, despite_damage
-from indexers.index.cache import Home
-from indexers.storage.cache import digest, draft
+from indexers.base.errors import DataError, despite_damage
+from indexers.storage.cache import digest
 from indexers.storage.files import File
-from indexers.storage.paths import real
-from indexers.storage.privacy import mode_for, narrow
-from indexers.storage.urls import is_url
+from indexers.storage.folder import Folder
+from indexers.storage.paths import folder_at, real
 
 VERSION = 1  # raise it whenever this format, or that of an entry, changes. Keep a reader for the old one
 
 # Hashes of the item, of its file's name, and of that name with the file's size and time. Then the entry's size.
 ROW = np.dtype([("key", "<u8"), ("name", "<u4"), ("file", "<u4"), ("nbytes", "<u4")])
+
+ROOT = "seek"  # the folder of all packs in a cache
 
 _MAGIC, _SUFFIX = b"gpuseek\0", ".points"
 _FOOTER = struct.Struct("<8sIIII")  # magic, version, count of rows, CRC-32 of the rows, CRC-32 of the entries
@@ -32,7 +31,7 @@ FOOTER_BYTES, _CHUNK_BYTES = _FOOTER.size, 2**22
 
 
 class Pack(NamedTuple):
-    """Its entries lie end to end from the start of the file, in the order of `rows`."""
+    """A stored pack. Its entries lie end to end from the start of the file, in the order of `rows`."""
 
     path: str
     size: int
@@ -40,53 +39,46 @@ class Pack(NamedTuple):
     rows: Array
 
 
-def home_of(cache: Home, folder: str | None = None) -> Home:
-    """Where the packs of one folder of data lie, or where all such places do."""
-    name = "" if folder is None else digest(real(folder))
-    return cache / "seek" / name if isinstance(cache, Path) else f"{cache}/seek/{name}".rstrip("/")
+def name_for(folder: str) -> str:
+    """The name, under ROOT, of the folder for the packs of one folder of data."""
+    return digest(real(folder))
 
 
-def paths_in(home: Home) -> list[str]:
+def home_of(cache: Folder, folder: str) -> Folder:
+    """Where the packs of one folder of data lie."""
+    return cache.within(ROOT).within(name_for(folder))
+
+
+def paths_in(home: Path) -> list[str]:
+    """The packs in a local folder."""
     try:
         return sorted(os.path.join(home, name) for name in os.listdir(home) if name.endswith(_SUFFIX))
     except OSError:
         return []
 
 
-def load_all(cache: Home, folders: Sequence[str], thorough: bool = False) -> list[dict[str, Pack | None]]:
-    """What `load` gives for each pack of each folder of data, by its path."""
-    homes = [home_of(cache, folder) for folder in folders]
-    if isinstance(cache, Path):
-        return [_load_readable(home, thorough) for home in homes]
-    from indexers.storage.remote.files import opened
-    from indexers.storage.remote.listing import under
-    from indexers.storage.remote.requests import Denied, NotFound, in_threads
+def load_all(cache: Folder, folders: Sequence[str], thorough: bool = False) -> list[dict[str, Pack | None]]:
+    """What `load` gives for each pack of each folder of data, by its name in that folder's home.
 
-    def fetch(name: str) -> Pack | None:
-        with contextlib.suppress(NotFound), opened(name, versions[name]) as file:
-            return _parse(file, versions[name].tag, thorough)
-        return None
+    A pack that cannot be read is left out: it may be sound, and so must not be removed as damaged.
+    """
+    root = cache.within(ROOT)
+    listings = root.stamps_in(list(map(name_for, folders)))
+    stamps = {name: stamp for listing in listings for name, stamp in listing.items() if name.endswith(_SUFFIX)}
+    found: dict[str, Pack | None] = {}
 
-    found: dict[Home, dict[str, Pack | None]] = {home: {} for home in homes}
-    with contextlib.suppress(Denied):
-        (versions,) = under([str(home_of(cache) if homes[1:] else homes[0])])
-        names = sorted(name for name in versions if name.endswith(_SUFFIX) and os.path.dirname(name) in found)
-        for name, pack in zip(names, in_threads(fetch, names), strict=True):
-            found[os.path.dirname(name)][name] = pack
-    return [found[home] for home in homes]
+    def read(name: str) -> None:
+        with contextlib.suppress(DataError):
+            with root.open(name, stamps[name]) as file:
+                pack = _parse(file, stamps[name].mtime_ns, thorough)
+            found[name] = pack
 
-
-def _load_readable(home: Home, thorough: bool) -> dict[str, Pack | None]:
-    """A pack that cannot be opened is left out: it may be sound, and so must not be removed as damaged."""
-    found = {}
-    for path in paths_in(home):
-        with contextlib.suppress(OSError, Unavailable):
-            found[path] = load(path, thorough)
-    return found
+    root.map(read, stamps)
+    return [{os.path.basename(name): found[name] for name in listing if name in found} for listing in listings]
 
 
 def load(path: str, thorough: bool = False) -> Pack | None:
-    """None for a pack that is damaged or of another version. Entries are read only if `thorough`."""
+    """A local pack, or None if it is damaged or of another version. Entries are read only if `thorough`."""
     with despite_damage(), open(path, "rb", buffering=0) as file:
         status = os.fstat(file.fileno())
         return _parse(File(path, status.st_size, file.fileno()), status.st_mtime_ns, thorough)
@@ -110,21 +102,12 @@ def _parse(file: File, mtime_ns: int, thorough: bool) -> Pack | None:
     return Pack(file.path, file.size, mtime_ns, rows) if not thorough or checksum == entries_checksum else None
 
 
-def write(home: Home, blocks: Iterable[tuple[Array, Bytes]], mode: int) -> str | None:
+def write(home: Folder | Path, blocks: Iterable[tuple[Array, Bytes]], mode: int) -> str | None:
     """Store blocks of rows and their entries as one pack, and give its name. An OSError may be raised.
 
     A pack is named by its content, so a task that runs twice leaves one. Without rows there is no pack.
     """
-    if isinstance(home, Path):
-        with draft(home / "pack", mode) as (out, path):
-            if name := _encode(out, blocks):
-                out.flush()
-                os.replace(path, home / name)
-    elif name := _encode(held := io.BytesIO(), blocks):
-        from indexers.storage.remote import objects
-
-        objects.write(f"{home}/{name}", held.getvalue())
-    return name
+    return folder_at(home).create(lambda out: _encode(out, blocks), mode)
 
 
 def _encode(out: BinaryIO, blocks: Iterable[tuple[Array, Bytes]]) -> str | None:
@@ -156,25 +139,9 @@ def replace(paths: Sequence[str], wanted_of: Callable[[Pack], Array], mode: int)
             os.unlink(path)
 
 
-def keep_only(pack: Pack, wanted: Array) -> None:
+def keep_only(home: Folder, pack: Pack, wanted: Array) -> None:
     """Replace a pack by one with some of its rows. One in a store stays whole while any is wanted."""
     if not wanted.any():
-        remove(pack.path)
-    elif not (wanted.all() or is_url(pack.path)):
+        home.remove([os.path.basename(pack.path)])
+    elif not (wanted.all() or home.remote):
         replace([pack.path], lambda _: wanted, stat.S_IMODE(os.stat(pack.path).st_mode))
-
-
-def remove(path: str) -> None:
-    if not is_url(path):
-        return os.unlink(path)
-    from indexers.storage.remote import objects
-
-    return objects.remove(path)
-
-
-def keep_as_private_as(sources: Sequence[str], cache: Home, folder: str) -> None:
-    """Narrow the modes of a folder's packs to those of some of its files, which may have changed."""
-    if isinstance(home := home_of(cache, folder), Path) and (paths := paths_in(home)):
-        mode = mode_for(sources, home)
-        for path in paths:
-            narrow(path, mode)

@@ -4,7 +4,7 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import Executor, Future, as_completed
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -196,19 +196,6 @@ def _batches(stamps: dict[str, Stamp], workers: int) -> Iterator[tuple[dict[str,
             batch, nbytes = {}, 0
     if batch:
         yield batch, nbytes
-
-
-def thread_count() -> int:
-    return min(core_count(), _MOST_THREADS)
-
-
-def as_they_end(futures: list[Future[int]]) -> Iterator[int]:
-    """The results. If any fail, the error is that of the first in the list."""
-    for future in as_completed(futures):
-        if future.exception():
-            for earlier in futures:
-                earlier.result()
-        yield future.result()
 
 
 def format_of(paths: list[str], findings: Findings) -> Format:

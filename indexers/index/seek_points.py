@@ -6,35 +6,43 @@ They are learnt by loaders, or found on request: all at once and denser, in thre
 import contextlib
 import operator
 import os
-import pickle
-import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError, Unavailable, is_shortage
-from indexers.base.tasks import abandoned_on, brief_after_interrupt, for_workers, tidy_on_sigterm
+from indexers.base.tasks import (
+    Progress,
+    Sealed,
+    Task,
+    brief_after_interrupt,
+    core_count,
+    is_abandoned,
+    report,
+    run_tasks,
+    tidy_on_sigterm,
+)
 from indexers.codecs.pictures.seeking import PictureSubject
 from indexers.contract import NOT_LOOKED_AT, Blobs, Column, Directory, Subject, Table, Tally
 from indexers.index import packs
-from indexers.index.cache import Home, cache_folder, store_at
+from indexers.index.cache import IndexCache
 from indexers.index.learning import FOLDER, LearntPoints, save_notes, share_for
-from indexers.index.scanning import Progress, as_they_end, thread_count
-from indexers.storage.cache import digest, remove_abandoned_drafts
+from indexers.storage.cache import digest
+from indexers.storage.folder import Folder
 from indexers.storage.paths import file_set, names_in, real
-from indexers.storage.privacy import PRIVATE, mode_for
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 _LEAST_PACK_BYTES, _MOST_PACK_BYTES, _STEP_BYTES = 2**22, 2**28, 2**21  # of data
-_PROGRESS_SECONDS = 0.1
 _MOST_BUNDLES, _DATA_A_TABLE = 1024, 50
 _WAITING_THREADS = 8
 _NO_ENTRY = np.empty(0, np.uint8)
@@ -50,7 +58,7 @@ class SeekPoints:
     learns: whether loaders note new ones.
     """
 
-    def __init__(self, table: Table, cache: Home, disk_cache: int = 0, learns: bool = False) -> None:
+    def __init__(self, table: Table, cache: Folder, disk_cache: int = 0, learns: bool = False) -> None:
         self.files, self.cache, self.tally = table.files, cache, Tally()
         self.disk_cache, self.learns = disk_cache, learns
         pictures = [name for name, feature in table.features.items() if feature.kind == "picture"]
@@ -114,12 +122,12 @@ class SeekPoints:
     def learnt_home(self, subject: Subject) -> Path:
         """It is one for the whole source, since a shuffled batch has files of many folders, and one for each user."""
         name = digest(f"{packs.VERSION} {os.geteuid()} {real(self._root() or '/')} {subject.name}")
-        return Path(packs.home_of(cache_folder(self.cache))) / FOLDER / name
+        return self.cache.nearby() / packs.ROOT / FOLDER / name
 
     def _may_have_found(self) -> bool:
-        if isinstance(self.cache, str):
+        if self.cache.remote:  # where the one listing of `look_up` tells
             return True
-        with contextlib.suppress(OSError), os.scandir(packs.home_of(self.cache)) as listing:
+        with contextlib.suppress(OSError), os.scandir(self.cache.path(packs.ROOT)) as listing:
             return any(entry.name != FOLDER for entry in listing)
         return False
 
@@ -146,7 +154,7 @@ class SeekPoints:
         numbers, slots, _ = subject.items()
         rows = self.stamps(np.arange(len(self.files)))[numbers]
         folders, folder_of = self.folders()
-        homes = _hash_names([os.path.basename(packs.home_of(self.cache, folder)) + subject.name for folder in folders])
+        homes = _hash_names([packs.name_for(folder) + subject.name for folder in folders])
         rows["key"] = _mix(rows["key"], homes[folder_of[numbers]], slots)
         return rows
 
@@ -187,16 +195,19 @@ def _mix(keys: Array, *parts: Array) -> Array:
     return keys
 
 
-@dataclass(frozen=True)
-class _Task:
+class _Order(NamedTuple):
     """The items of one new pack."""
 
     subject: Subject
-    home: Home
+    home: Folder
     items: Array
     sizes: Array
     rows: Array
     mode: int
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.sizes.sum())
 
 
 def find_seek_points(
@@ -215,18 +226,17 @@ def find_seek_points(
     """
     if not (any(len(pending(subject)) for subject in points.subjects) or (recheck and points.subjects)):
         return 0
-    with tidy_on_sigterm(), store_at(points.cache).turn(os.path.dirname(points.files.paths[0])):
+    with tidy_on_sigterm(), IndexCache(points.cache).turn(os.path.dirname(points.files.paths[0])):
         _remove_useless(points, recheck)
         points.look_up()  # another rank may have done the work meanwhile
-        tasks = left = [task for subject in points.subjects for task in _tasks(points, subject)]
-        progress = progress or (lambda _done, _total: None)
+        orders = left = [order for subject in points.subjects for order in _orders(points, subject)]
         try:
             if left and executor:
                 _run_through(executor, left, skip_bad, progress)
                 points.look_up()
-                left = [task for subject in points.subjects for task in _tasks(points, subject)]
+                left = [order for subject in points.subjects for order in _orders(points, subject)]
             if left:
-                _Finder(skip_bad, points.files.remote).run(left, progress)
+                _run_here(left, skip_bad, core_count() + (_WAITING_THREADS if points.files.remote else 0), progress)
         except OSError as error:
             if is_shortage(error):
                 raise
@@ -237,7 +247,7 @@ def find_seek_points(
         finally:
             with brief_after_interrupt():
                 points.look_up()
-    return sum(len(task.items) for task in tasks)
+    return sum(len(order.items) for order in orders)
 
 
 def pending(subject: Subject) -> Array:
@@ -251,16 +261,15 @@ def _runs(labels: Array) -> list[Array]:
     return np.split(np.arange(len(labels)), np.flatnonzero(np.diff(labels)) + 1) if len(labels) else []
 
 
-def _tasks(points: SeekPoints, subject: Subject) -> Iterator[_Task]:
+def _orders(points: SeekPoints, subject: Subject) -> Iterator[_Order]:
     (folders, folder_of), (numbers, _, sizes), items = points.folders(), subject.items(), pending(subject)
     items, rows = items[folder_of[numbers[items]].argsort(kind="stable")], points.rows_of(subject)
-    most = np.clip(sizes[items].sum() // (4 * thread_count()), _LEAST_PACK_BYTES, _MOST_PACK_BYTES)
+    most = np.clip(sizes[items].sum() // (4 * core_count()), _LEAST_PACK_BYTES, _MOST_PACK_BYTES)
     for inside in (items[run] for run in _runs(folder_of[numbers[items]])):
         home = packs.home_of(points.cache, folders[folder_of[numbers[inside[0]]]])
         for part in (inside[run] for run in _runs(sizes[inside].cumsum() // most)):
             paths = (points.files.paths[number] for number in np.unique(numbers[part]).tolist())
-            mode = mode_for(paths, home) if isinstance(home, Path) else PRIVATE
-            yield _Task(subject, home, part, sizes[part], rows[part], mode)
+            yield _Order(subject, home, part, sizes[part], rows[part], home.mode_for(paths))
 
 
 def _remove_useless(points: SeekPoints, recheck: bool) -> None:
@@ -269,103 +278,76 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
     order = folder_of.argsort(kind="stable")
     stored = packs.load_all(points.cache, folders, recheck)
     for folder, run, found in zip(folders, _runs(folder_of[order]), stored, strict=True):
-        if isinstance(home := packs.home_of(points.cache, folder), Path):
-            remove_abandoned_drafts(home)
+        (home := packs.home_of(points.cache, folder)).tidy()
         if not found:
             continue
         opened = points.stamps(order[run])
         with contextlib.suppress(OSError):
             others = np.setdiff1d(_hash_names(names_in(folder)), opened["name"])
-            for path, pack in found.items():
+            for name, pack in found.items():
                 if pack is None:
-                    packs.remove(path)
+                    home.remove([name])
                 else:
-                    packs.keep_only(
-                        pack, np.isin(pack.rows["file"], opened["file"]) | np.isin(pack.rows["name"], others)
-                    )
+                    wanted = np.isin(pack.rows["file"], opened["file"]) | np.isin(pack.rows["name"], others)
+                    packs.keep_only(home, pack, wanted)
 
 
-def _run_through(executor: Executor, tasks: list[_Task], skip_bad: bool, progress: Progress) -> None:
-    """A worker needs the whole table, so tasks go in bundles that read far more than that."""
-    subjects = list(dict.fromkeys(task.subject for task in tasks))
-    with for_workers():
-        pickled = pickle.dumps(subjects)
-    done, total = 0, sum(int(task.sizes.sum()) for task in tasks)
-    count = max(min(len(tasks), _MOST_BUNDLES, total // (_DATA_A_TABLE * len(pickled))), 1)
-    plain = [(subjects.index(task.subject), task.home, task.items, task.sizes, task.rows, task.mode) for task in tasks]
-    futures = [executor.submit(_Bundle(pickled, plain[first::count], skip_bad)) for first in range(count)]
+def _run_here(orders: list[_Order], skip_bad: bool, threads: int, progress: Progress | None) -> None:
+    run_tasks([Task(partial(_pack, order, skip_bad), order.nbytes) for order in orders], threads, progress)
+
+
+def _run_through(executor: Executor, orders: list[_Order], skip_bad: bool, progress: Progress | None) -> None:
+    """Have workers make the packs. A worker needs the whole table, so orders go in bundles that read far more."""
+    subjects = list(dict.fromkeys(order.subject for order in orders))
+    sealed, total = Sealed(subjects), sum(order.nbytes for order in orders)
+    count = max(min(len(orders), _MOST_BUNDLES, total // (_DATA_A_TABLE * len(sealed.data))), 1)
+    tasks = []
+    for bundle in (orders[first::count] for first in range(count)):
+        plain = [(subjects.index(order.subject), order[1:]) for order in bundle]
+        tasks.append(Task(partial(_pack_elsewhere, sealed, plain, skip_bad), sum(order.nbytes for order in bundle)))
+    run_tasks(tasks, executor, progress)
+
+
+def _pack_elsewhere(sealed: Sealed[list[Subject]], plain: list[tuple[int, tuple[Any, ...]]], skip_bad: bool) -> None:
+    subjects = sealed.open()
+    for number, rest in plain:
+        _pack(_Order(subjects[number], *rest), skip_bad)
+
+
+def _pack(order: _Order, skip_bad: bool) -> None:
+    """Find and store the entries of one pack. An error, or the end of the run, keeps those before it."""
+    failures: list[DataError] = []
+
+    def blocks() -> Iterator[tuple[Array, Bytes]]:
+        arena = Arena()
+        for run in _runs(order.sizes.cumsum() // _STEP_BYTES):
+            if is_abandoned():
+                return
+            try:
+                entries = _find(order.subject, order.items[run], arena, skip_bad)
+            except DataError as error:
+                failures.append(error)
+                return
+            rows = order.rows[run]
+            rows["nbytes"] = list(map(len, entries))
+            yield rows, entries[0] if len(entries) == 1 else np.concatenate(entries)
+            report(int(order.sizes[run].sum()))
+
+    packs.write(order.home, blocks(), order.mode)
+    if failures:
+        raise failures[0]
+
+
+def _find(subject: Subject, items: Array, arena: Arena, skip_bad: bool) -> list[Bytes]:
+    arena.reset()
     try:
-        for nbytes in as_they_end(futures):
-            done += nbytes
-            progress(done, total)
-    finally:
-        for future in futures:
-            future.cancel()
-
-
-@dataclass(frozen=True, repr=False, eq=False)  # executors log the repr, and the subjects may hold credentials
-class _Bundle:
-    subjects: bytes
-    tasks: list[tuple[int, Home, Array, Array, Array, int]]
-    skip_bad: bool
-
-    def __call__(self) -> int:
-        subjects, finder = pickle.loads(self.subjects), _Finder(self.skip_bad, remote=False)
-        for number, home, items, sizes, rows, mode in self.tasks:
-            finder.pack(_Task(subjects[number], home, items, sizes, rows, mode))
-        return finder.done
-
-
-class _Finder:
-    def __init__(self, skip_bad: bool, remote: bool) -> None:
-        self._skip_bad, self._remote, self._stop, self.done = skip_bad, remote, threading.Event(), 0
-
-    def run(self, tasks: list[_Task], progress: Progress) -> None:
-        total = sum(int(task.sizes.sum()) for task in tasks)
-        pool = ThreadPoolExecutor(thread_count() + _WAITING_THREADS * self._remote, "gpudata-seek")
-        try:
-            for future in [pool.submit(self.pack, task) for task in tasks]:
-                while wait([future], _PROGRESS_SECONDS).not_done:
-                    progress(self.done, total)
-                future.result()
-                progress(self.done, total)
-        finally:
-            self._stop.set()
-            pool.shutdown(cancel_futures=True)
-
-    def pack(self, task: _Task) -> None:
-        failures: list[DataError] = []
-
-        def blocks() -> Iterator[tuple[Array, Bytes]]:
-            arena = Arena()
-            for run in _runs(task.sizes.cumsum() // _STEP_BYTES):
-                if self._stop.is_set():
-                    return
-                try:
-                    entries = self._find(task.subject, task.items[run], arena)
-                except DataError as error:  # it is raised once the entries before it are stored
-                    failures.append(error)
-                    return
-                rows = task.rows[run]
-                rows["nbytes"] = list(map(len, entries))
-                yield rows, entries[0] if len(entries) == 1 else np.concatenate(entries)
-                self.done += int(task.sizes[run].sum())
-
-        with abandoned_on(self._stop):
-            packs.write(task.home, blocks(), task.mode)
-        if failures:
-            raise failures[0]
-
-    def _find(self, subject: Subject, items: Array, arena: Arena) -> list[Bytes]:
-        arena.reset()
-        try:
-            return subject.find(items, arena)
-        except DataError as error:
-            if isinstance(error, Unavailable) or not self._skip_bad:
-                raise
-        if len(items) == 1:
-            return [_NO_ENTRY]
-        return [self._find(subject, item, arena)[0].copy() for item in items[:, None]]
+        return subject.find(items, arena)
+    except DataError as error:
+        if isinstance(error, Unavailable) or not skip_bad:
+            raise
+    if len(items) == 1:
+        return [_NO_ENTRY]
+    return [_find(subject, item, arena, skip_bad)[0].copy() for item in items[:, None]]
 
 
 @dataclass(frozen=True)
@@ -414,7 +396,7 @@ def learnt_coverage(points: SeekPoints) -> list[Coverage]:
 def advise(sources: Iterable[SeekPoints]) -> Advice | None:
     """What finding would gain over what loaders learn, or None if that is little. It may read a few samples."""
     nbytes, seconds, best = 0.0, 0.0, None
-    local = (points for points in sources if isinstance(points.cache, Path))  # a request costs more than they save
+    local = (points for points in sources if not points.cache.remote)  # a request costs more than they save
     for points, subject in ((source, subject) for source in local for subject in source.subjects):
         if not len(items := pending(subject)):
             continue
@@ -430,4 +412,4 @@ def advise(sources: Iterable[SeekPoints]) -> Advice | None:
         nbytes, seconds = nbytes + missing * forecast.room_a_byte, seconds + missing * forecast.seconds_a_byte
         gain = 1 / (1 - forecast.saving * cut / max(int(sizes.sum()), 1))
         best = max(best or (0.0, ""), (gain, forecast.crops))
-    return Advice(int(nbytes), seconds / thread_count(), *best) if best and best[0] >= _LEAST_GAIN else None
+    return Advice(int(nbytes), seconds / core_count(), *best) if best and best[0] >= _LEAST_GAIN else None

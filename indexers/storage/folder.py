@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, Self, TypeVar
+from typing import BinaryIO, ClassVar, Self, TypeVar
 
 from crc32c import crc32c
 
@@ -198,16 +198,25 @@ class Folder(ABC):
 
     # Files that can be made again
 
+    def write(self, name: str, pieces: Iterable[bytes | memoryview], mode: int = privacy.PUBLIC) -> None:
+        """Write one file directly in this folder."""
+
+        def fill(out: BinaryIO) -> str:
+            out.writelines(pieces)
+            return name
+
+        self.create(fill, mode)
+
     @abstractmethod
-    def write(self, name: str, pieces: Iterable[bytes | memoryview], mode: int | None = None) -> None:
-        """Write one file, with the folder's mode unless another is given."""
+    def create(self, fill: Callable[[BinaryIO], str | None], mode: int) -> str | None:
+        """Make a file that `fill` writes and only then names, and give that name. Without one there is no file."""
 
     @abstractmethod
     def remove(self, names: Iterable[str]) -> None:
         """Remove those of the files that are there."""
 
     def tidy(self) -> int:
-        """Remove what killed calls of `write` have left directly in this folder, and count the entries looked at."""
+        """Remove what killed calls of `create` have left directly in this folder, and count the entries looked at."""
         return 0
 
     def mode_for(self, sources: Iterable[str]) -> int:
@@ -322,11 +331,12 @@ class LocalFolder(Folder):
             or any(folder.match(source) for folder in around)
         )
 
-    def write(self, name: str, pieces: Iterable[bytes | memoryview], mode: int | None = None) -> None:
-        with draft(Path(self.root, name), self.mode if mode is None else mode) as (out, path):
-            out.writelines(pieces)
-            out.flush()
-            os.replace(path, self.path(name))
+    def create(self, fill: Callable[[BinaryIO], str | None], mode: int) -> str | None:
+        with draft(Path(self.root, "draft"), self.mode & mode) as (out, path):
+            if name := fill(out):
+                out.flush()
+                os.replace(path, self.path(name))
+        return name
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:

@@ -17,7 +17,7 @@ from gpudata.datasets.dataset import SelectedDataset
 from gpudata.datasets.files import Files
 from indexers.contract import Options
 from indexers.index import cache as store
-from indexers.index.cache import Store
+from indexers.index.cache import IndexCache
 from indexers.index.opening import open_table
 from indexers.storage.compression import compression_of, expand
 from indexers.storage.files import File
@@ -102,7 +102,7 @@ def dataset(name):
 def true_index(name):
     data, cache, _ = dataset(name)
     open_table(data, Options(), index_dir=cache)
-    return Path(Store(cache).path_of(str(data))).read_bytes()
+    return Path(IndexCache(cache).path_of(str(data))).read_bytes()
 
 
 def seeds():
@@ -144,7 +144,7 @@ def places_in(value):
 
 def read_with(name, index):
     data, cache, _ = dataset(name)
-    Path(Store(cache).path_of(str(data))).write_bytes(index)
+    Path(IndexCache(cache).path_of(str(data))).write_bytes(index)
     for options in [Options(), Options({"hdu": 1}), Options({"rows": True})] if name in ARRAYS else [Options()]:
         indexed = open_table(data, options, index_dir=cache)
         table, samples = indexed.table, SelectedDataset(Files(indexed), None)

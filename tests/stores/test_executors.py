@@ -7,8 +7,8 @@ from concurrent.futures import Executor, Future
 import pytest
 
 import gpudata as gd
+from indexers.index import seek_points
 from indexers.index.scanning import Scanner
-from indexers.index.seek_points import _Finder
 from indexers.storage import urls
 from tests.indexers.index.seek_points.test_storing import PICTURES
 from tests.makers import faults
@@ -52,7 +52,7 @@ def stored(folder):
 @pytest.fixture
 def no_local_work(monkeypatch):
     def forbid():
-        for kind, name in ((Scanner, "scan_all"), (_Finder, "run")):
+        for kind, name in ((Scanner, "scan_all"), (seek_points, "_run_here")):
             monkeypatch.setattr(kind, name, lambda *_: pytest.fail("the driver did the work"))
 
     return forbid

@@ -1,12 +1,13 @@
 """A folder in an object store. Outputs are made on the local disk and uploaded, since an object appears only whole."""
 
 import glob
+import io
 import itertools
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from fnmatch import fnmatchcase
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from crc32c import crc32c
 
@@ -56,8 +57,10 @@ class RemoteFolder(Folder):
         pairs = zip(steps, pattern, strict=False)
         return reaches and all(step == wanted or fnmatchcase(step, wanted) for step, wanted in pairs)
 
-    def write(self, name: str, pieces: Iterable[bytes | memoryview], mode: int | None = None) -> None:
-        objects.write(self.path(name), b"".join(pieces))
+    def create(self, fill: Callable[[BinaryIO], str | None], mode: int) -> str | None:
+        if name := fill(held := io.BytesIO()):
+            objects.write(self.path(name), held.getvalue())
+        return name
 
     def read_all(self, names: Sequence[str]) -> list[bytes | None]:
         return self._each(names, "read", lambda _system, _key, name: whole(Access.to(self.path(name))))

@@ -380,10 +380,3 @@ def write(name: str, data: bytes) -> None:
         )
     system, path = filesystem(name)
     each(lambda url: retrying(url, lambda: system._pipe_file(path, data), "written"), [name], GRACE_SECONDS)
-
-
-def remove(name: str) -> None:
-    if not name.startswith(WEB):
-        system, path = filesystem(name)
-        with suppress(NotFound):
-            each(lambda url: retrying(url, lambda: system._rm_file(path), "removed"), [name])

@@ -9,7 +9,7 @@ import pytest
 from indexers.base.arena import Arena
 from indexers.base.errors import DataError, DataWarning
 from indexers.contract import Options
-from indexers.index.cache import Store, cache_folder
+from indexers.index.cache import IndexCache, cache_folder
 from indexers.index.opening import open_table
 from tests.indexers.codecs.pictures.decoding import encode, noise
 from tests.makers.tfrecord import write_shard
@@ -61,7 +61,7 @@ def test_a_changed_file_is_scanned_again_even_with_its_old_size_and_time(data):
 
 @pytest.mark.parametrize("harm", ["bytes", "layout"])
 def test_a_damaged_index_is_rebuilt(data, harm):
-    expected, store = records_of(open_table(data, Options())), Store(cache_folder())
+    expected, store = records_of(open_table(data, Options())), IndexCache(cache_folder())
     if harm == "bytes":
         os.truncate(store.path_of(str(data)), 100)
     else:
@@ -168,7 +168,7 @@ def test_a_cache_that_cannot_be_written_is_a_warning(data, tmp_path):
 def test_a_cache_inside_the_source_is_not_taken_for_data(data):
     for scanned in (3, 0):
         indexed = open_table(data, Options(), index_dir=data / "cache")
-        assert (indexed.index_dir, indexed.scanned) == (data / "cache", scanned)
+        assert (indexed.index_dir, indexed.scanned) == (str(data / "cache"), scanned)
     assert len(pickle.loads(pickle.dumps(indexed)).table) == 9
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from indexers.index import cache
-from indexers.index.cache import Entry, Kind, Store, cache_folder
+from indexers.index.cache import Entry, IndexCache, Kind, cache_folder
 from indexers.storage.files import Stamp
 
 
@@ -33,7 +33,7 @@ def test_entries_are_added_to_those_of_files_that_still_exist(tmp_path):
     kept = {"\udcff é\n": entry(), "b": entry(1, 2**62, layout={"x": [1.5, None]})}
     for name in kept:
         (tmp_path / name).touch()
-    indexes = Store(tmp_path / "cache")
+    indexes = IndexCache(tmp_path / "cache")
     indexes.add(str(tmp_path), kept | {"gone": entry(5)})
     indexes.add(str(tmp_path), {"c": entry(7)})
     assert plain(indexes.load(str(tmp_path))) == plain(kept | {"c": entry(7)})
@@ -52,7 +52,7 @@ def test_any_flipped_bit_or_cut_is_noticed():
 
 
 def test_an_index_of_a_later_version_is_not_used(tmp_path, monkeypatch):
-    indexes = Store(tmp_path)
+    indexes = IndexCache(tmp_path)
     indexes.add("/data", {"a": entry()})
     assert list(indexes.load("/data")) == ["a"]
     monkeypatch.setattr(cache, "VERSION", cache.VERSION + 1)

@@ -16,7 +16,7 @@ import gpudata as gd
 from indexers.contract import Options
 from indexers.index import cache as store
 from indexers.index import indexing
-from indexers.index.cache import Store
+from indexers.index.cache import IndexCache
 from indexers.index.opening import open_table
 from indexers.storage.cache import draft, remove_abandoned_drafts
 from tests.indexers.codecs.pictures.decoding import encode, noise
@@ -140,7 +140,7 @@ def test_a_long_scan_is_saved_as_it_goes(data, cache, monkeypatch):
     save_many(data, 20)
     monkeypatch.setattr(indexing, "_SAVE_SECONDS", -1)
     saved = []
-    open_table(data, Options(), progress=lambda *_: saved.append(len(Store(cache).load(str(data)))))
+    open_table(data, Options(), progress=lambda *_: saved.append(len(IndexCache(cache).load(str(data)))))
     assert saved[-1] > 0
 
 
@@ -163,6 +163,6 @@ def test_a_torn_append_costs_only_its_own_entries(data, cache):
     *most, last = save_many(data, 40)
     for source in (most, last):
         gd.open(source)
-    path = Path(Store(cache).path_of(str(data)))
+    path = Path(IndexCache(cache).path_of(str(data)))
     os.truncate(path, path.stat().st_size - 9)
     assert [open_table(data, Options()).scanned for _ in range(2)] == [1, 0]

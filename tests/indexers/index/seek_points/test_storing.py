@@ -119,7 +119,7 @@ def test_finding_resumes_after_an_interruption(shard, monkeypatch):
 
 def test_the_drafts_of_a_killed_process_are_removed_once_they_are_old(shard, cache):
     with (
-        draft(packs.home_of(cache, str(shard.parent)) / "pack") as (_, old),
+        draft(cache / packs.ROOT / packs.name_for(str(shard.parent)) / "pack") as (_, old),
         draft(old.with_name("pack")) as (_, new),
     ):
         os.utime(old, (1, 1))
