@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.scalars import HEADER, scalars, spread
 from indexers.base.arena import Array
 from indexers.base.errors import warn
+from indexers.codecs.cards import Header
+from indexers.codecs.wcs import ARCSECONDS, VIEW_KEYWORDS, View, view_of
 
 _SERIES_KEYWORDS = ("WAVELNTH", "FILTER", "STOKES", "CONTENT", "BUNIT", "INSTRUME", "DETECTOR", "TELESCOP", "HARPNUM")
-_AXIS_KEYWORDS = ("NAXIS", "ZNAXIS", "CDELT", "CRPIX", "CRVAL", "CUNIT", "CTYPE", "PC1_", "PC2_", "CD1_", "CD2_")
-_VIEW_KEYWORDS = ("CROTA2", "CROTA", *(f"{stem}{axis}" for stem in _AXIS_KEYWORDS for axis in "12"))
-_ARCSECONDS = {"deg": 3600, "degree": 3600, "degrees": 3600, "arcmin": 60, "arcsec": 1, "mas": 1e-3, "rad": 206264.8}
 _MOST_DEGREES = 1.0
 _MOST_SIZE_CHANGE, _MOST_SHIFT = 0.02, 0.05  # as shares of the field of view
 _PROBES = 64
@@ -24,24 +23,11 @@ _PROBES = 64
 Keywords = Mapping[str, Any]
 
 
-class _View(NamedTuple):
-    """The part of the sky that an image shows, in arcseconds. What its header does not say is NaN.
-
-    handedness: 1 or -1, which a mirror image has the other of.
-    """
-
-    roll: float
-    handedness: float
-    size: Array
-    centre: Array
-    system: str
-
-
 def warn_of_misalignment(parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
-    """Compare pairs spread over a whole join, since a spacecraft may turn over in mid-series."""
+    """Warn if partners show different views. Pairs all over the join count, as a spacecraft may turn over midway."""
     probes = spread(len(next(iter(picks.values()))), _PROBES)
-    headers = {name: _keywords(part, picks[name][probes], _VIEW_KEYWORDS) for name, part in parts.items()}
-    views = {name: list(map(_view, some)) for name, some in headers.items() if some}
+    headers = {name: _keywords(part, picks[name][probes], VIEW_KEYWORDS) for name, part in parts.items()}
+    views = {name: list(map(view_of, some)) for name, some in headers.items() if some}
     for check in (_turn, _extent):
         for at, pair in ((at, pair) for pair in combinations(views, 2) for at in range(len(probes))):
             if problem := check({name: views[name][at] for name in pair}, parts):
@@ -75,13 +61,12 @@ def _keywords(dataset: Dataset, indices: Array, names: tuple[str, ...]) -> list[
     whole = next((name.partition(HEADER)[0] + "header" for name in dataset.unlisted() if HEADER in name), None)
     if whole is None:
         return []
-    from indexers.codecs.cards import Header
-
     headers = (Header((text or "").encode(), "", None) for text in scalars(dataset, [whole], indices)[whole])
     return [{name: value for name in names if (value := header.get(name)) is not None} for header in headers]
 
 
-def _turn(views: Mapping[str, _View], parts: Mapping[str, Dataset]) -> tuple[str, list[str], str] | None:
+def _turn(views: Mapping[str, View], parts: Mapping[str, Dataset]) -> tuple[str, list[str], str] | None:
+    """What differs in the orientation of two views, its values and the cure; or None."""
     first, second = views.values()
     if _degrees_from_zero(first.roll - second.roll) > _MOST_DEGREES:
         field = _field_of(max(views, key=lambda name: _degrees_from_zero(views[name].roll)), parts)
@@ -93,14 +78,15 @@ def _turn(views: Mapping[str, _View], parts: Mapping[str, Dataset]) -> tuple[str
     return None
 
 
-def _extent(views: Mapping[str, _View], parts: Mapping[str, Dataset]) -> tuple[str, list[str], str] | None:
+def _extent(views: Mapping[str, View], parts: Mapping[str, Dataset]) -> tuple[str, list[str], str] | None:
+    """What differs in the size or centre of two views, its values and the cure; or None."""
     first, second = views.values()
     cure = "Reproject them onto one grid first, unless they are meant to differ."
     if (np.abs(np.sort(first.size) / np.sort(second.size) - 1) > _MOST_SIZE_CHANGE).any():
         return "the field of view is", ["{:.4g} x {:.4g} arcsec".format(*view.size) for view in views.values()], cure
-    half_turn = 180 * _ARCSECONDS["deg"]
+    half_turn = 180 * ARCSECONDS["deg"]
     shift = (first.centre - second.centre + half_turn) % (2 * half_turn) - half_turn
-    shift[0] *= math.cos(math.radians(first.centre[1] / _ARCSECONDS["deg"]))
+    shift[0] *= math.cos(math.radians(first.centre[1] / ARCSECONDS["deg"]))
     if first.system == second.system and np.hypot(*shift) > _MOST_SHIFT * first.size.max():
         return "the centre is at", ["({:.1f}, {:.1f}) arcsec".format(*view.centre) for view in views.values()], cure
     return None
@@ -113,45 +99,3 @@ def _field_of(part: str, parts: Mapping[str, Dataset]) -> str:
 
 def _degrees_from_zero(angle: float) -> float:
     return abs((angle + 180) % 360 - 180)
-
-
-def _view(header: Keywords) -> _View:
-    numbers = {key: value for key, value in header.items() if isinstance(value, int | float)}
-
-    def pair(stem: str, default: float = math.nan) -> Array:
-        return np.array([numbers.get(f"{stem}{axis}", default) for axis in "12"], np.float64)
-
-    system = str(header.get("CTYPE1", "")).partition("-")[0].upper()
-    usual = "arcsec" if system in ("HPLN", "SOLAR", "SOLAR_X", "SOLARX") else "deg" if system else ""
-    unit = _ARCSECONDS.get(str(header.get("CUNIT1", usual)).strip().lower(), math.nan)
-    matrix, lengths = _matrix(numbers) * unit, pair("ZNAXIS" if "ZNAXIS1" in numbers else "NAXIS")
-    size, offset = np.hypot(*matrix) * lengths, (lengths + 1) / 2 - pair("CRPIX")
-    centre = pair("CRVAL", 0) * unit
-    if (np.abs(offset) <= lengths).all() and size.max() < 2 * _ARCSECONDS["deg"]:  # the sky is flat enough there
-        centre += matrix @ offset / [math.cos(math.radians(centre[1] / _ARCSECONDS["deg"])), 1]
-    else:
-        centre[:] = math.nan
-    handedness = np.sign(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])
-    return _View(_roll(numbers), handedness, np.where(size > 0, size, math.nan), centre, system)
-
-
-def _matrix(header: Mapping[str, float]) -> Array:
-    """From steps in pixels to steps on the sky."""
-    if "CD1_1" in header or "CD2_1" in header:
-        return np.array([[header.get(f"CD{row}_{column}", 0.0) for column in "12"] for row in "12"])
-    steps = np.diag([header.get("CDELT1", math.nan), header.get("CDELT2", math.nan)])
-    if any(key.startswith("PC") for key in header):
-        return steps @ [[header.get(f"PC{row}_{column}", float(row == column)) for column in "12"] for row in "12"]
-    angle = math.radians(header.get("CROTA2", header.get("CROTA", 0)))
-    turned: Array = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) @ steps
-    return turned
-
-
-def _roll(header: Mapping[str, float]) -> float:
-    """The turn of the second axis in degrees, as CROTA2 counts it, or NaN for an image without coordinates."""
-    step_x, step_y = header.get("CDELT1", 1), header.get("CDELT2", 1)
-    if "PC1_2" in header or "PC2_2" in header:
-        return math.degrees(math.atan2(-step_x * header.get("PC1_2", 0), step_y * header.get("PC2_2", 1)))
-    if "CD1_2" in header or "CD2_2" in header:
-        return math.degrees(math.atan2(-header.get("CD1_2", 0), header.get("CD2_2", 0)))
-    return header.get("CROTA2", header.get("CROTA", 0 if "CDELT2" in header else math.nan)) + 180 * (step_y < 0)

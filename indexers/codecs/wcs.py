@@ -1,7 +1,12 @@
-"""Keeping a header's world coordinates true when its pixels move (Greisen and Calabretta 2002, papers I and II)."""
+"""A header's world coordinates: what part of the sky they show, and keeping them true when the pixels move.
+
+The formulas are those of Greisen and Calabretta 2002, papers I and II.
+"""
 
 import math
 import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +21,9 @@ _TIED_TO_PIXELS = (  # look-up tables, plate solutions and old spellings
 )
 _OF_THE_WORLD = r"(CUNIT\d+|CNAME\d+|CRDER\d+|CSYER\d+|P[VS]\d+_\d+|WCSAXES|WCSNAME|LONPOLE|LATPOLE)[A-Z]?"
 _SECTIONS = r"LTV\d|LTM\d_\d|(DATA|TRIM|BIAS|CCD|DET|AMP)SEC"  # IRAF's places in pixels
+_AXIS_KEYWORDS = ("NAXIS", "ZNAXIS", "CDELT", "CRPIX", "CRVAL", "CUNIT", "CTYPE", "PC1_", "PC2_", "CD1_", "CD2_")
+VIEW_KEYWORDS = ("CROTA2", "CROTA", *(f"{stem}{axis}" for stem in _AXIS_KEYWORDS for axis in "12"))
+ARCSECONDS = {"deg": 3600, "degree": 3600, "degrees": 3600, "arcmin": 60, "arcsec": 1, "mas": 1e-3, "rad": 206264.8}
 
 
 def follow(cards: Cards, to_source: Array | None) -> bool:
@@ -103,3 +111,59 @@ def _set(cards: Cards, keyword: str, value: float) -> None:
     if not math.isfinite(value):
         raise ValueError(f"{keyword} is not finite")
     cards.set(keyword, float(value) + 0.0)
+
+
+class View(NamedTuple):
+    """The part of the sky that an image shows, in arcseconds. What its header does not say is NaN.
+
+    handedness: 1 or -1, which a mirror image has the other of.
+    """
+
+    roll: float
+    handedness: float
+    size: Array
+    centre: Array
+    system: str
+
+
+def view_of(header: Mapping[str, Any]) -> View:
+    """The view of an image, from the VIEW_KEYWORDS that its header has."""
+    numbers = {key: value for key, value in header.items() if isinstance(value, int | float)}
+
+    def pair(stem: str, default: float = math.nan) -> Array:
+        return np.array([numbers.get(f"{stem}{axis}", default) for axis in "12"], np.float64)
+
+    system = str(header.get("CTYPE1", "")).partition("-")[0].upper()
+    usual = "arcsec" if system in ("HPLN", "SOLAR", "SOLAR_X", "SOLARX") else "deg" if system else ""
+    unit = ARCSECONDS.get(str(header.get("CUNIT1", usual)).strip().lower(), math.nan)
+    matrix, lengths = _matrix(numbers) * unit, pair("ZNAXIS" if "ZNAXIS1" in numbers else "NAXIS")
+    size, offset = np.hypot(*matrix) * lengths, (lengths + 1) / 2 - pair("CRPIX")
+    centre = pair("CRVAL", 0) * unit
+    if (np.abs(offset) <= lengths).all() and size.max() < 2 * ARCSECONDS["deg"]:  # the sky is flat enough there
+        centre += matrix @ offset / [math.cos(math.radians(centre[1] / ARCSECONDS["deg"])), 1]
+    else:
+        centre[:] = math.nan
+    handedness = np.sign(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])
+    return View(_roll(numbers), handedness, np.where(size > 0, size, math.nan), centre, system)
+
+
+def _matrix(header: Mapping[str, float]) -> Array:
+    """The matrix from steps in pixels to steps on the sky."""
+    if "CD1_1" in header or "CD2_1" in header:
+        return np.array([[header.get(f"CD{row}_{column}", 0.0) for column in "12"] for row in "12"])
+    steps = np.diag([header.get("CDELT1", math.nan), header.get("CDELT2", math.nan)])
+    if any(key.startswith("PC") for key in header):
+        return steps @ [[header.get(f"PC{row}_{column}", float(row == column)) for column in "12"] for row in "12"]
+    angle = math.radians(header.get("CROTA2", header.get("CROTA", 0)))
+    turned: Array = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) @ steps
+    return turned
+
+
+def _roll(header: Mapping[str, float]) -> float:
+    """The turn of the second axis in degrees, as CROTA2 counts it, or NaN for an image without coordinates."""
+    step_x, step_y = header.get("CDELT1", 1), header.get("CDELT2", 1)
+    if "PC1_2" in header or "PC2_2" in header:
+        return math.degrees(math.atan2(-step_x * header.get("PC1_2", 0), step_y * header.get("PC2_2", 1)))
+    if "CD1_2" in header or "CD2_2" in header:
+        return math.degrees(math.atan2(-header.get("CD1_2", 0), header.get("CD2_2", 0)))
+    return header.get("CROTA2", header.get("CROTA", 0 if "CDELT2" in header else math.nan)) + 180 * (step_y < 0)
