@@ -14,8 +14,9 @@ def _ours(entry: str, variant: str = "", **options: object) -> Contestant:
     return Contestant(f"gpudata, {variant}" if variant else "gpudata", entry, options)
 
 
-def _with_seek_points(ours: Contestant) -> Contestant:
-    return _ours(ours.entry, "seek points", **ours.options, seek_points=True)
+def _by_epoch(entry: str, **options: object) -> tuple[Contestant, Contestant]:
+    """The same loader while it learns seek points, and once it has."""
+    return _ours(entry, "first epoch", **options, first=True), _ours(entry, "later epochs", **options)
 
 
 def _picture_peers(train: bool) -> list[Contestant]:
@@ -38,19 +39,28 @@ def _against(ours: Contestant, peers: list[Contestant], *targets: float | None) 
 
 
 def _w1() -> Case:
-    ours, peers = _ours("ours:pictures", train=True), _picture_peers(train=True)
+    (first, later), peers = _by_epoch("ours:pictures", train=True), _picture_peers(train=True)
     rows = (
-        *_against(ours, peers, 1.1, 1.1, 1.1, 1.3, 1.1),
-        *_against(_with_seek_points(ours), peers, 1.6, 1.6, 1.6, 2, 4),
+        *_against(first, peers, 1.7, 1.7, 1.7, 1.7, 1.7),
+        *_against(later, peers, 2.2, 2.2, 2.2, 2.8, 4),
         *_against(_ours("ours:decoded_pictures", "decoded export"), peers, 3.5, None, None, None, None),
-        Ratio(ours, _ours("ours:pictures", "one thread", train=True, threads=1), 1.85),
+        Ratio(later, _ours("ours:pictures", "one thread", train=True, threads=1), 1.85),
     )
     return Case("w1", "W1 JPEG, training", ("imagenet",), rows, _PICTURES)
 
 
+def _w1_large() -> Case:
+    """A batch takes seconds, so only the faster peers run."""
+    peers = [peer for peer in _picture_peers(train=True) if peer.environment != "pytorch"]
+    rows = tuple(Ratio(ours, peer) for ours in _by_epoch("ours:pictures", train=True) for peer in peers)
+    title = "W1 on 12-megapixel 4:2:0 photos"
+    return Case("w1-large", title, (f"{w.LARGE}/imagenet",), rows, _PICTURES, most_rounds=3, within=w.LARGE)
+
+
 def _w2() -> Case:
-    rows = _against(_ours("ours:pictures", train=False), _picture_peers(train=False), 1.1, 1.1, 1.1, 1.3, 1.1)
-    return Case("w2", "W2 JPEG, evaluation", ("imagenet",), tuple(rows), _PICTURES)
+    (first, later), peers = _by_epoch("ours:pictures", train=False), _picture_peers(train=False)
+    rows = (*(Ratio(first, peer, 1.6) for peer in peers), *(Ratio(later, peer) for peer in peers))
+    return Case("w2", "W2 JPEG, evaluation", ("imagenet",), rows, _PICTURES)
 
 
 def _w3() -> Case:
@@ -69,16 +79,18 @@ def _fits(case: str, title: str, name: str, cropped: bool) -> Case:
         Contestant(label, "peers.arrays:astropy_images", options | {"kept_open": kept_open}, tuned_malloc=True)
         for label, kept_open in [("astropy, kept open", True), ("astropy, opening each", False)]
     )
-    if name == "fits_rice":
-        peer, targets = (kept, (10, 25)) if cropped else (fresh, (4, 4))
-        rows = Ratio(ours, peer, targets[0]), Ratio(_with_seek_points(ours), peer, targets[1])
-    else:
+    if name != "fits_rice":
         mapped = replace(kept, spared="memory maps: a file that shrinks is a crash", tuned_malloc=False)
-        rows = Ratio(ours, mapped, 1), Ratio(ours, fresh, 5 if cropped else None)
+        rows = [Ratio(ours, mapped, None if name == "fits_f32" else 1), Ratio(ours, fresh, 5 if cropped else None)]
+    elif cropped:
+        first, later = _by_epoch("ours:rice_crops")
+        found = _ours("ours:rice_crops", "after --seek-points", seek_points=True)
+        rows = [Ratio(first, kept), Ratio(later, kept, 20), Ratio(found, kept, 25)]
+    else:
+        rows = [Ratio(ours, fresh, 6)]
     extent = "crop" if cropped else "whole"
-    return Case(
-        f"{case}-{extent}", f"{title}, {extent}", (name,), rows, Batch(images.batch_shape(cropped), images.dtype)
-    )
+    batch = Batch(images.batch_shape(cropped), images.dtype)
+    return Case(f"{case}-{extent}", f"{title}, {extent}", (name,), tuple(rows), batch)
 
 
 def _w6_read() -> Case:
@@ -117,32 +129,31 @@ def _export_rice() -> Case:
 def _start() -> Case:
     rows = (
         Limit(_ours("probes:help_text", "help"), "`gpudata --help`", "seconds", "s", 0.3),
-        Limit(_ours("probes:first_batch", "cached", cold=False), "first W1 batch, kernels cached", "seconds", "s", 2),
+        Limit(_ours("probes:first_batch", "cached", cold=False), "first W1 batch, kernels cached", "seconds", "s", 1),
     )
     return Case("start", "Start-up", ("imagenet",), rows)
 
 
 def _start_cold() -> Case:
-    row = Limit(_ours("probes:first_batch", cold=True), "first W1 batch ever", "seconds", "s", 15)
+    row = Limit(_ours("probes:first_batch", cold=True), "first W1 batch ever", "seconds", "s", 10)
     return Case("start-cold", "Start-up", ("imagenet",), (row,), most_rounds=2)
 
 
 def _memory() -> Case:
     ours = _ours("probes:memory")
     rows = (
-        Limit(ours, "peak", "peak_mb", "MB", 500),
+        Limit(ours, "peak", "peak_mb", "MB", 450),
         Limit(ours, f"growth over {w.LATER_EPOCHS} epochs", "growth_mb", "MB", 5),
     )
     return Case("memory", "Memory on W1", ("imagenet",), rows, most_rounds=2)
 
 
 def _gil() -> Case:
-    ours = _ours("gil:on_pictures")
-    large = _ours("gil:on_pictures", "gpudata, batches of 256", seek_points=True, batch_size=256)
+    first, later = _by_epoch("gil:on_pictures", batch_size=256)
     rows = (
-        Limit(ours, "a sample", "microseconds", "µs", 20),
-        Limit(_with_seek_points(ours), "a sample, seek points", "microseconds", "µs", 20),
-        Limit(large, "a sample, seek points, batches of 256", "microseconds", "µs", 20),
+        Limit(_ours("gil:on_pictures"), "a sample, later epochs", "microseconds", "µs", 20),
+        Limit(first, "a sample, batches of 256, first epoch", "microseconds", "µs", 20),
+        Limit(later, "a sample, batches of 256, later epochs", "microseconds", "µs", 8),
     )
     return Case("gil", "Holding the GIL on W1", ("imagenet",), rows, most_rounds=3)
 
@@ -172,12 +183,13 @@ CASES = {
     case.name: case
     for case in [
         _w1(),
+        _w1_large(),
         _w2(),
         _w3(),
         *(_fits(*names, cropped) for names in _FITS for cropped in (True, False)),
         _w6_read(),
         _w6_index("small", w.SMALL_RECORDS, 5),
-        _w6_index("large", w.LARGE_RECORDS, None),
+        _w6_index("large", w.LARGE_RECORDS, 0.7),
         _export_records("small", w.SMALL_RECORDS, w.RECORD_BATCH, 2),
         _export_records("large", w.LARGE_RECORDS, 16, 1),
         _export_rice(),

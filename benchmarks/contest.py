@@ -99,7 +99,7 @@ class _Runner:
             "entry": self.contestant.entry,
             "options": self.contestant.options,
             "packages": PEER_PACKAGES.get(self.contestant.environment, OWN_PACKAGES),
-            "data": str(data),
+            "data": str(data / case.within),
             "scratch": str(self._scratch),
         }
         with self._noting_failure():

@@ -1,5 +1,6 @@
 """Make the workloads' data, about 5 GB in all. What is there already is used as it is."""
 
+import io
 import shutil
 import sys
 from collections.abc import Callable, Iterable
@@ -9,11 +10,13 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
+from PIL import Image
 
 from benchmarks import workloads as w
 from indexers.formats.tfrecord.writing import encode_example, frame
 
 _PICTURE_SHARDS, _SCALE_SHARDS = 8, 10
+_MOSAIC_TILE = (375, 500)
 _TRIPLES, _PLAIN_FITS, _RICE_FITS = 300, 200, 8
 
 
@@ -21,7 +24,7 @@ def make(names: Iterable[str], data: Path, photos: Path | None) -> None:
     missing = [name for name in dict.fromkeys(names) if not (data / name).exists()]
     makers = dict(MAKERS)
     if FROM_PHOTOS.keys() & missing:
-        makers |= {name: partial(maker, _photo_records(photos)) for name, maker in FROM_PHOTOS.items()}
+        makers |= {name: partial(maker, _photos_in(photos)) for name, maker in FROM_PHOTOS.items()}
     for name in missing:
         print(f"Making {data / name}", file=sys.stderr)
         target, unfinished = data / name, data / ".unfinished"
@@ -37,11 +40,15 @@ def _record(encoded: bytes, label: int) -> bytes:
     return frame(encode_example({w.PICTURE: encoded, w.LABEL: np.array(label)}))
 
 
-def _photo_records(photos: Path | None) -> list[bytes]:
+def _photos_in(photos: Path | None) -> list[bytes]:
     paths = sorted(path for path in photos.glob("*") if path.suffix.lower() in (".jpg", ".jpeg")) if photos else []
     if len(paths) < w.PICTURE_BATCH:
         raise ValueError(f"give --photos a folder of at least {w.PICTURE_BATCH} JPEG photographs, such as ImageNet's")
-    return [_record(path.read_bytes(), label) for label, path in enumerate(paths)]
+    return [path.read_bytes() for path in paths]
+
+
+def _records(photos: list[bytes]) -> list[bytes]:
+    return [_record(photo, label) for label, photo in enumerate(photos)]
 
 
 def _write_cycled(records: list[bytes], count: int, path: Path) -> None:
@@ -49,9 +56,10 @@ def _write_cycled(records: list[bytes], count: int, path: Path) -> None:
         file.writelines(islice(cycle(records), count))
 
 
-def _picture_shards(records: list[bytes], folder: Path) -> None:
+def _picture_shards(photos: list[bytes], folder: Path) -> None:
     """Every photograph twice, and beside each shard the index that DALI needs."""
     folder.mkdir()
+    records = _records(photos)
     order = np.random.default_rng(0).permutation(2 * len(records)) % len(records)
     for number, picks in enumerate(np.array_split(order, _PICTURE_SHARDS)):
         with (
@@ -62,7 +70,20 @@ def _picture_shards(records: list[bytes], folder: Path) -> None:
                 print(shard.tell(), shard.write(records[pick]), file=idx)
 
 
-def _large_records(records: list[bytes], path: Path) -> None:
+def _large_picture_shards(photos: list[bytes], folder: Path) -> None:
+    """Mosaics of the photographs, saved as a phone's camera would. Enlargements would have too little detail."""
+    pictures = [Image.open(io.BytesIO(photo)).convert("RGB").resize(_MOSAIC_TILE[::-1]) for photo in photos]
+    tiles, rng, mosaics = np.stack(list(map(np.asarray, pictures))), np.random.default_rng(4), []
+    for _ in range(w.PICTURE_BATCH):
+        grid = tiles[rng.integers(len(tiles), size=np.floor_divide(w.LARGE_SIZE, _MOSAIC_TILE))]
+        mosaic = Image.fromarray(grid.swapaxes(1, 2).reshape(*w.LARGE_SIZE, 3))
+        mosaic.save(out := io.BytesIO(), "JPEG", quality=90, subsampling="4:2:0")
+        mosaics.append(out.getvalue())
+    _picture_shards(mosaics, folder)
+
+
+def _large_records(photos: list[bytes], path: Path) -> None:
+    records = _records(photos)
     _write_cycled(records, round(1e9 * len(records) / sum(map(len, records))), path)
 
 
@@ -114,6 +135,7 @@ def _sun(rng: np.random.Generator, side: int) -> fits.CompImageHDU:
 
 FROM_PHOTOS: dict[str, Callable[[list[bytes], Path], None]] = {
     "imagenet": _picture_shards,
+    f"{w.LARGE}/imagenet": _large_picture_shards,
     w.LARGE_RECORDS: _large_records,
 }
 MAKERS: dict[str, Callable[[Path], None]] = {

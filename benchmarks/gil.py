@@ -14,9 +14,9 @@ _SECONDS, _LOOKS_A_SECOND = 3, 2000
 _PR_SET_PTRACER = 0x59616D61
 
 
-def on_pictures(folders: Folders, seek_points: bool = False, batch_size: int = w.PICTURE_BATCH) -> Trial:
+def on_pictures(folders: Folders, first: bool = False, batch_size: int = w.PICTURE_BATCH) -> Trial:
     """With one worker thread, which leaves py-spy a core of its own."""
-    batches = pictures(folders, train=True, seek_points=seek_points, threads=w.THREADS - 1, batch_size=batch_size)
+    batches = pictures(folders, train=True, first=first, threads=w.THREADS - 1, batch_size=batch_size)
     window(batches, 1)
     return lambda: held(batches)
 

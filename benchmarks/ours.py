@@ -1,6 +1,10 @@
 """gpudata as a user would call it, with no setting changed but the threads."""
 
-from collections.abc import Sequence
+import os
+import shutil
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +12,11 @@ import gpudata as gd
 from benchmarks import workloads as w
 from benchmarks.timing import job, run_tool
 from benchmarks.workloads import Batches, Folders, Trial
+from indexers.base.background import compile_in_foreground
+
+_LEARNING_EPOCHS = 4  # since each drops its last samples
+_RICE_LEARNING_EPOCHS = 200  # since each crops an eighth of an image's rows
+_MOST_LINKS, _MOST_LINKED_BYTES = 800, 10**10
 
 
 def picture_loader(
@@ -17,11 +26,11 @@ def picture_loader(
     return _shuffled(dataset, ops, batch_size, threads)
 
 
-def pictures(folders: Folders, train: bool, seek_points: bool = False, **settings: int) -> Batches:
-    source = folders.data / w.PICTURES
-    if seek_points:
-        run_tool("gpudata", "index", source, "--seek-points")
-    return _endless(picture_loader(source, train, **settings), "image")
+def pictures(folders: Folders, train: bool, first: bool = False, **settings: int) -> Batches:
+    loader_of = partial(picture_loader, train=train, **settings)
+    if first:
+        return _first_epochs(folders, w.PICTURES, loader_of, "image")
+    return _later_epochs(partial(loader_of, folders.data / w.PICTURES), "image", _LEARNING_EPOCHS)
 
 
 def decoded_pictures(folders: Folders) -> Batches:
@@ -35,12 +44,17 @@ def triples(folders: Folders) -> Batches:
     return _endless(_shuffled(dataset, [gd.RandomHorizontalFlip(), gd.RandomVerticalFlip()], w.PART_BATCH), w.PARTS[0])
 
 
-def fits_images(folders: Folders, name: str, cropped: bool, seek_points: bool = False) -> Batches:
-    images = w.FITS_SETS[name]
+def fits_images(folders: Folders, name: str, cropped: bool) -> Batches:
+    return _endless(_fits_loader(folders.data / name, w.FITS_SETS[name], cropped), "data")
+
+
+def rice_crops(folders: Folders, first: bool = False, seek_points: bool = False) -> Batches:
+    source, loader_of = folders.data / "fits_rice", partial(_fits_loader, images=w.FITS_SETS["fits_rice"], cropped=True)
+    if first:
+        return _first_epochs(folders, "fits_rice/*", loader_of, "data")
     if seek_points:
-        run_tool("gpudata", "index", folders.data / name, "--seek-points")
-    ops = [gd.RandomCrop(images.crop)] if cropped else []
-    return _endless(_shuffled(gd.open(folders.data / name), ops, images.batch_size), "data")
+        run_tool("gpudata", "index", source, "--seek-points")
+    return _later_epochs(partial(loader_of, source), "data", _RICE_LEARNING_EPOCHS)
 
 
 def records(folders: Folders) -> Batches:
@@ -79,12 +93,53 @@ def _shuffled(dataset: gd.Dataset, ops: Sequence[gd.Op], batch_size: int, thread
     return gd.Loader(dataset, ops, batch_size=batch_size, shuffle=True, last_batch="drop", threads=threads)
 
 
+def _fits_loader(source: Path, images: w.FitsSet, cropped: bool) -> gd.Loader:
+    return _shuffled(gd.open(source), [gd.RandomCrop(images.crop)] if cropped else [], images.batch_size)
+
+
 def _in_order(dataset: gd.Dataset) -> gd.Loader:
     return gd.Loader(dataset, batch_size=w.RECORD_BATCH, threads=w.THREADS)
 
 
 def _endless(loader: gd.Loader, field: str) -> Batches:
-    batch: dict[str, Any]
+    compile_in_foreground()
     while True:
-        for batch in loader:
-            yield batch[field], batch
+        yield from _epoch(loader, field)
+
+
+def _first_epochs(folders: Folders, pattern: str, loader_of: Callable[[Path], gd.Loader], field: str) -> Batches:
+    """Every sample is one that has no seek points yet, and its points are noted and saved as in any first epoch.
+
+    The files are linked under many names, which makes a long epoch. After it the points are deleted.
+    """
+    compile_in_foreground()
+    paths, links = folders.files(pattern), folders.scratch / "links"
+    links.mkdir()
+    for copy in range(min(_MOST_LINKS // len(paths), _MOST_LINKED_BYTES // sum(map(os.path.getsize, paths)))):
+        for path in map(Path, paths):
+            (links / f"{copy}_{path.name}").symlink_to(path)
+    while True:
+        with loader_of(links) as loader:
+            yield from _epoch(loader, field)
+        shutil.rmtree(_learnt_folder())
+
+
+def _later_epochs(make_loader: Callable[[], gd.Loader], field: str, learning_epochs: int) -> Batches:
+    """By a new loader, so that the points come from the cache folder as they do in a long run."""
+    compile_in_foreground()
+    with make_loader() as loader:
+        for _ in range(learning_epochs):
+            deque(loader, maxlen=0)
+    if not any(_learnt_folder().rglob("*.points")):
+        raise RuntimeError("no seek points were learnt")
+    yield from _endless(make_loader(), field)
+
+
+def _learnt_folder() -> Path:
+    return Path(os.environ["GPUDATA_INDEX_DIR"], "seek")
+
+
+def _epoch(loader: gd.Loader, field: str) -> Batches:
+    batch: dict[str, Any]
+    for batch in loader:
+        yield batch[field], batch

@@ -2,10 +2,12 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from benchmarks.machine import resident_mb
 from benchmarks.ours import picture_loader
 from benchmarks.timing import job, run_tool
 from benchmarks.workloads import Figures, Folders, Trial
+from indexers.base.background import compile_in_foreground
 
 
 def help_text(folders: Folders) -> Trial:
@@ -32,12 +35,12 @@ def first_batch(folders: Folders, cold: bool) -> Trial:
         return {"seconds": _in_new_process(_first_batch, source, **caches)["at"] - start}
 
     if not cold:
-        trial()
+        _in_new_process(_warm_up, source)
     return trial
 
 
 def memory(folders: Folders) -> Trial:
-    _in_new_process(_first_batch, folders.data / w.PICTURES)
+    _in_new_process(_warm_up, folders.data / w.PICTURES)
     return lambda: _in_new_process(_memory, folders.data / w.PICTURES)
 
 
@@ -48,8 +51,20 @@ def opening(folders: Folders, source: str) -> Trial:
 
 def _in_new_process(probe: Callable[[Path], Figures], source: Path, **variables: str) -> Figures:
     command = [sys.executable, "-m", __name__, probe.__name__, str(source)]
-    figures: Figures = json.loads(subprocess.check_output(command, env=os.environ | variables))
+    with subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, process_group=0) as process:
+        output = process.communicate()[0]
+    with suppress(ProcessLookupError):  # a compiler that it has left running would slow the next round
+        os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    figures: Figures = json.loads(output)
     return figures
+
+
+def _warm_up(source: Path) -> Figures:
+    """Index the source, and compile the kernels that serve it."""
+    compile_in_foreground()
+    return _first_batch(source)
 
 
 def _first_batch(source: Path) -> Figures:

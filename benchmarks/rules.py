@@ -58,6 +58,7 @@ class Case:
     """Loaders have a `batch`, and a round of theirs is a window. For the rest it is the whole job.
 
     data: the files and folders that it reads, within the data folder.
+    within: an inner folder that its contestants take for the data folder.
     """
 
     name: str
@@ -66,6 +67,7 @@ class Case:
     rows: tuple[Ratio | Limit, ...]
     batch: Batch | None = None
     most_rounds: int | None = None
+    within: str = ""
 
     @property
     def contestants(self) -> list[Contestant]:

@@ -9,6 +9,7 @@ from typing import Any
 THREADS = 2
 
 PICTURES = "imagenet/*.tfrecord"
+LARGE, LARGE_SIZE = "12mp", (3000, 4000)  # a data folder of its own, with PICTURES of a camera's size
 PICTURE, LABEL = "image/encoded", "image/class/label"
 PICTURE_BATCH, SIDE, RESIZED_SIDE = 64, 224, 256
 AREAS, ASPECTS = (0.08, 1.0), (3 / 4, 4 / 3)
@@ -56,6 +57,10 @@ class Folders:
 
     def files(self, pattern: str) -> list[str]:
         return sorted(map(str, self.data.glob(pattern)))
+
+    def shuffle_buffer(self) -> int:
+        """For peers that read pictures in order. Large ones would take gigabytes, and a smaller buffer is no slower."""
+        return 100 if self.data.name == LARGE else 1000
 
     def triples(self) -> list[tuple[str, ...]]:
         return list(zip(*(self.files(f"npy/{part}/*") for part in PARTS), strict=True))

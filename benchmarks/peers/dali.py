@@ -29,7 +29,7 @@ def _graph(folders: Folders, train: bool) -> tuple[Any, Any]:
             w.LABEL: tfrecord.FixedLenFeature([1], tfrecord.int64, -1),
         },
         random_shuffle=True,
-        initial_fill=1000,
+        initial_fill=folders.shuffle_buffer(),
     )
     jpeg, decoding = example[w.PICTURE], {"device": "cpu", "output_type": types.RGB, "use_fast_idct": True}
     if train:

@@ -30,7 +30,7 @@ def pictures(folders: Folders, train: bool) -> Batches:
 
     paths = folders.files(w.PICTURES)
     shards = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths)).repeat()
-    mixed = shards.interleave(tf.data.TFRecordDataset, cycle_length=4).shuffle(1000)
+    mixed = shards.interleave(tf.data.TFRecordDataset, cycle_length=4).shuffle(folders.shuffle_buffer())
     return _batches(mixed.map(prepare, w.THREADS).batch(w.PICTURE_BATCH, drop_remainder=True))
 
 
