@@ -81,7 +81,7 @@ def bench(
         if not (recipe.source or loader or synthetic):
             recipe, note = _with_sample_data(recipe)
             data, notes = shlex.quote(str(recipe.source)), [note]
-        started = time.perf_counter() - machine.compile_seconds()
+        started, compiled = time.perf_counter(), machine.compile_seconds()
         measured: Iterable[Any]
         if loader:
             measured = _foreign(loader)
@@ -91,12 +91,14 @@ def bench(
             )
             ours, chosen = loader_for(*opened)
             measured, notes = stack.enter_context(ours), notes + chosen
-        opening = time.perf_counter() - machine.compile_seconds() - started
+        compiling = machine.compile_seconds() - compiled
+        opening = time.perf_counter() - started - compiling
         status = stack.enter_context(console.status("measuring"))
         options: dict[str, Any] = {"step": function, "step_ms": step_ms, "seconds": seconds, "cold": cold}
         report = gpudata.bench(measured, sweep=sweeps, progress=status, **options)
 
     report["startup"]["seconds"] += opening
+    report["startup"]["compile_seconds"] += compiling
     report["notes"][:0] = notes
     for remedy in report["remedies"]:
         remedy["change"] = _pastable(remedy["change"], data, given)
@@ -119,6 +121,8 @@ def _pastable(change: str, data: str, given: Recipe) -> str:
     if change.startswith("--op ") and not ctx.params["ops"]:
         implied = [] if given.ops or given.preset else ["--preset", PRESET]
         return f"{shlex.join(implied + [word for op in given.ops for word in ('--op', spell(op))])} {change}".strip()
+    if change.endswith(" --seek-points"):
+        data = data.replace(" --no-seek-points", "")
     without_ops = " --no-ops" if change.startswith("gpudata export") and "config" in ctx.meta else ""
     return change.replace(f" {SOURCE} --", f" {data}{without_ops} --", 1)
 

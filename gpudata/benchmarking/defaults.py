@@ -30,11 +30,9 @@ PRESET = "imagenet-train"
 
 _BATCH_BYTES, _MOST_SAMPLES = 40_000_000, 256
 
-# A small TFRecord dataset of photo-like JPEGs, for a benchmark that was given no data.
-
 
 def sample_data(index_dir: str | os.PathLike[str] | None = None) -> tuple[Path, bool]:
-    """Its folder, and whether it had to be made. It lies in the cache folder if that can be written."""
+    """A folder of TFRecords with photo-like JPEGs, in the cache if that can be written, and whether it is new."""
     try:
         return _made_in(cache_folder(index_dir) / _FOLDER)
     except OSError:
@@ -86,11 +84,8 @@ def _record(jpeg: bytes, rng: np.random.Generator) -> bytes:
     return frame(encode_example({"image/encoded": jpeg, "image/class/label": rng.integers(_CLASSES, size=1)}))
 
 
-# A loader to measure, for a recipe that leaves things open.
-
-
 def loader_for(recipe: Recipe, dataset: Dataset) -> tuple[Loader, list[str]]:
-    """It shuffles and takes a GPU if there is one, as training would. The notes say what else was chosen."""
+    """A loader that shuffles and takes a GPU if there is one, as training would, and notes on what was chosen."""
     defaults = {"shuffle": True, "device": "auto", "shard": (0, 1)}  # under a launcher too, it measures all the data
     recipe, notes = recipe.updated(**defaults | dict(recipe.options)), []
     bare = not recipe.ops and recipe.preset is None

@@ -17,6 +17,8 @@ from gpudata.recipes.spelling import spell
 from gpudata.runtime.meter import Span
 from indexers.base.tasks import usable_cores
 
+FIRST, LATER = "first epoch", "later epochs"
+
 _RUNGS = ("synthetic", "synthetic_copy", "read", "decode", "pipeline")
 _CROWDED = 0.15  # of the cores
 _UNSTEADY = 0.1  # the error of a rate, as a share of it
@@ -24,12 +26,16 @@ _UNSTEADY = 0.1  # the error of a rate, as a share of it
 
 @dataclass(frozen=True)
 class Findings:
-    """timings: by rung, and "synthetic step", "real step" and "warm". steps: in an epoch."""
+    """What a run has measured.
+
+    timings: by rung, and "synthetic step", "real step" and "warm". FIRST or LATER is the epoch that the rungs are not.
+    steps: in an epoch.
+    """
 
     timings: Mapping[str, Timing]
     batch_bytes: int
     steps: int | None
-    startup_seconds: float
+    startup: Record
     step_ms: float | None
     cold: bool
 
@@ -45,7 +51,8 @@ class Findings:
             stages=stages,
             usage=self._usage() | upkeep,
             storage=self._storage(loader) if has_data else None,
-            startup={"seconds": self.startup_seconds, "compile_seconds": machine.compile_seconds()},
+            epochs=self._epochs(),
+            startup=self.startup,
             sweep=[],
             remedies=[],
             dataset=describe(loader.dataset) if loader and isinstance(loader.dataset, Dataset) else None,
@@ -81,6 +88,20 @@ class Findings:
         share = baseline and timing.rate / baseline.rate
         mb_per_s = None if name == "synthetic" else nbytes / 1e6 / timing.total.seconds
         return {"name": name, "mb_per_s": mb_per_s, "share": share, **timing.record()}
+
+    def _epochs(self) -> Record | None:
+        """The input's rate while seek points are learnt, and afterwards. `rungs` says which the rest is about."""
+        if FIRST in self.timings:
+            return {"first": self.timings[FIRST].record(), "later": self._feeding.record(), "rungs": "later"}
+        if LATER not in self.timings:
+            return None
+        # These few samples were in the page cache, which the whole data may not be.
+        later, most = self.timings[LATER], self.timings["read"].rate
+        return {
+            "first": self._feeding.record(),
+            "later": later.record(slowed=max(later.rate / most, 1)),
+            "rungs": "first",
+        }
 
     def _step(self) -> Record | None:
         if "real step" not in self.timings:
@@ -151,6 +172,8 @@ def _notes(report: Record) -> Iterator[str]:
         yield "A simulated step cannot show contention for the device."
     if step and report["rungs"][-1]["name"] != "pipeline":
         yield 'With no data, "real" input is the synthetic batch and its copy.'
+    if report["epochs"] and report["epochs"]["rungs"] == "first":
+        yield "This is the first epoch, which learns seek points. Later ones were timed on a part of the data."
     if storage and report["dataset"] and report["dataset"]["files"]:
         yield from _storage_notes(report, storage)
     if usage["cores_taken"] > _CROWDED * usage["cores"]:

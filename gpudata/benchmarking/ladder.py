@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from gpudata.benchmarking import machine, remedies
-from gpudata.benchmarking import remedies as ranking
-from gpudata.benchmarking.findings import Findings
+from gpudata.benchmarking.findings import FIRST, LATER, Findings
+from gpudata.benchmarking.rehearsal import Rehearsal, noted_by
 from gpudata.benchmarking.report import Report
 from gpudata.benchmarking.synthetic import Replay, replay_of, steps_of
 from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, bytes_in, measure, samples_in, simulated_step
 from gpudata.datasets.base import Node
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
+from gpudata.datasets.scalars import spread
 from gpudata.datasets.streams import Stream
 from gpudata.loader import Loader, engine_of
 from gpudata.loading import stats
@@ -31,16 +32,231 @@ from gpudata.ops import arguments as arg
 from gpudata.ops.base import Trait
 from indexers.base.background import compile_in_foreground
 from indexers.base.errors import suggestion
+from indexers.index.learning import LearntPoints
 
 _COUNTS = {"threads": 1, "batch_size": 1, "prefetch": 1, "processes": 0}  # with the least of each
 SWEEPABLE = (*_COUNTS, "decode", "device")
 _REPLAYED = 4
 _RATE = itemgetter("samples_per_s")
 _TRIALS_UNTIL = 10  # in lengths of one measurement: after that, remedies are only estimated
+_LEARNING_LENGTHS, _LEARNING_WINDOWS = 2, 16  # of one measurement, and in one
+_NEXT_TO_NOTHING = 0.02  # notes a sample
 _KEPT_SPANS = 100_000
 _ONE_PLAIN_PASS: Record = {"shard": (0, 1), "weights": None, "steps_per_epoch": None, "repeat": False}
 
-# The batches of each rung, without end.
+
+def bench(
+    loader: Iterable[Any],
+    *,
+    step: Step | None = None,
+    step_ms: float | None = None,
+    seconds: float = 2.0,
+    cold: bool = False,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    progress: Callable[[str, int, None], object] | None = None,
+) -> Report:
+    """Measure a `gd.Loader`, or any iterable of batches, and say whether it slows training. Print the result.
+
+    A `gd.Loader` is left as it was, since copies of it are measured.
+
+    step: called with each batch, synthetic and real. It will train a model, so give it one that can be thrown away.
+    step_ms: a simulated step instead.
+    seconds: the length of each measurement.
+    cold: read from storage, not from the page cache.
+    sweep: options to try one at a time, such as `{"threads": [1, 2, 4]}`.
+    progress: called as each measurement begins, with its name, how many are done, and None for their unknown total.
+    """
+    if isinstance(loader, Dataset | Stream | str | Mapping) or not isinstance(loader, Iterable):
+        raise TypeError(
+            f"bench takes batches, which this {type(loader).__name__} does not give. "
+            "Pass gd.Loader(dataset, batch_size=...), or another iterable of batches"
+        )
+    if step is not None and (step_ms is not None or not callable(step)):
+        raise ValueError("give either step, a function that takes a batch, or step_ms")
+    for name, value in {"seconds": seconds, "step_ms": 1 if step_ms is None else step_ms}.items():
+        if not 0 < value < math.inf:
+            raise ValueError(f"{name} must be above 0, not {value}")
+    if unknown := sorted((sweep or {}).keys() - SWEEPABLE):
+        raise ValueError(f"cannot sweep {unknown[0]!r}. {suggestion(unknown[0], SWEEPABLE)}")
+    for name, least in _COUNTS.items():
+        for value in (sweep or {}).get(name, ()):
+            arg.whole(name, value, least)
+    if cold and not (isinstance(loader, Loader) and opened_sources(loader.dataset)):
+        raise ValueError("cold needs a gd.Loader that reads files")
+    if sweep and not isinstance(loader, Loader):
+        raise ValueError("sweep needs a gd.Loader, whose options are known")
+    compile_in_foreground()  # or a first run would measure what stands in for a kernel
+    run = _Run(step, step_ms, seconds, cold, progress)
+    return run.of_loader(engine_of(loader), sweep or {}) if isinstance(loader, Loader) else run.of_iterable(loader)
+
+
+@dataclass
+class _Run:
+    step: Step | None
+    step_ms: float | None
+    seconds: float
+    cold: bool
+    progress: Callable[[str, int, None], object] | None
+    timings: dict[str, Timing] = field(default_factory=dict)
+    is_learnt: bool = True  # whether the rungs have the seek points of later epochs
+    compiled_before: float = field(default_factory=machine.compile_seconds)
+
+    def of_loader(self, loader: Engine, sweep: Mapping[str, Sequence[Any]]) -> Report:
+        self._begin("first batch")
+        started, compiled = time.perf_counter(), machine.compile_seconds()
+        rehearsal = Rehearsal(loader.dataset)
+        with rehearsal.using(rehearsal.first):
+            replay = replay_of(loader)
+        startup = time.perf_counter() - started - (machine.compile_seconds() - compiled)
+        if noted_by(rehearsal.first):
+            self._time_epochs(loader, rehearsal)
+        with rehearsal.using(rehearsal.later if self.is_learnt else rehearsal.first):
+            return self._of_rungs(loader, sweep, replay, startup)
+
+    def _of_rungs(self, loader: Engine, sweep: Mapping[str, Sequence[Any]], replay: Replay, startup: float) -> Report:
+        alone = loader.dataset.is_synthetic and all(op.traits == Trait.CASTS for op in loader.ops)
+        started = time.perf_counter()
+        with closing(self._variant(loader)) as real:
+            real.meter.spans = deque(maxlen=_KEPT_SPANS)
+            copying = with_copy(replay, real)
+            self._time_main(of_replay(replay), copying if alone else of_loader(real, self.cold), alone)
+            upkeep, spans = stats.upkeep(real), real.meter.spans.copy()
+        if not alone:
+            with closing(loader.variant()) as idle:
+                self._time("synthetic_copy", with_copy(replay, idle), 0.25)
+            self._time_stages(loader)
+        report = self._findings(replay, startup).report(loader, upkeep, spans)
+        report["sweep"] = [self._point(loader, {name: value}) for name, values in sweep.items() for value in values]
+        ideas = [] if alone else remedies.ideas(report, loader)
+        report["remedies"] = self._remedies(report, ideas, loader, started + _TRIALS_UNTIL * self.seconds)
+        return report
+
+    def of_iterable(self, loader: Iterable[Any]) -> Report:
+        self._begin("first batch")
+        feed, started, first = of_iterable(loader), time.perf_counter(), []
+        with suppress(RanOut):
+            first.append(next(feed.batches))
+            startup = time.perf_counter() - started
+            first.extend(itertools.islice(feed.batches, _REPLAYED - 1))
+        if not first:
+            raise ValueError("the loader gives no batches")
+        steps = steps_of(loader)
+        stated = getattr(loader, "batch_size", None)
+        if isinstance(stated, int) and steps != 1 and samples_in(first[0]) != stated:
+            feed.size = lambda _batch: stated
+        replay = Replay(first, feed.size(first[0]), steps)
+        self._time_main(of_replay(replay), feed, alone=False)
+        report = self._findings(replay, startup).report(None, {"peak_host_bytes": stats.peak_host_bytes()}, ())
+        report["loader"] = {"type": type(loader).__name__, "batch_size": replay.samples}
+        report["remedies"] = self._remedies(report, remedies.ideas(report, None), None, 0)
+        return report
+
+    def _begin(self, name: str) -> None:
+        if self.progress:
+            self.progress(name, len(self.timings), None)
+
+    def _findings(self, replay: Replay, startup: float) -> Findings:
+        seconds = {"seconds": startup, "compile_seconds": machine.compile_seconds() - self.compiled_before}
+        return Findings(self.timings, bytes_in(replay.batches[0]), replay.steps, seconds, self.step_ms, self.cold)
+
+    def _step(self, scale: float = 1) -> Step | None:
+        return self.step if self.step_ms is None else simulated_step(self.step_ms * scale)
+
+    def _time(self, name: str, feed: Feed, length: float = 1, step: Step | None = None) -> Timing:
+        self._begin(name)
+        self.timings[name] = measure(feed, length * self.seconds, step)
+        return self.timings[name]
+
+    def _variant(self, loader: Engine, until: str | None = None, **changes: Any) -> Engine:
+        """Each starts on an epoch of its own, so that it does not find the last one's samples in the page cache."""
+        variant = loader.variant(until, **changes)
+        if isinstance(loader.dataset, Dataset):
+            variant.epochs.set_epoch(1000 * len(self.timings))
+        return variant
+
+    def _time_main(self, synthetic: Feed, real: Feed, alone: bool) -> None:
+        """The real feed runs on from the rung into the step, with no pause in which batches could pile up."""
+        step = self._step()
+        self._time("synthetic", synthetic, 0.1)
+        if step:
+            self._time("synthetic step", synthetic, 1 if self.step else 0.5, step)
+        self._time("synthetic_copy" if alone else "pipeline", real)
+        if step:
+            with closing((feed := made_ahead(real) if alone else real).batches):
+                self._time("real step", feed, 1, step)
+
+    def _time_epochs(self, loader: Engine, rehearsal: Rehearsal) -> None:
+        """Time the kind of epoch that the rungs will not show. They show later ones, if all can be learnt here."""
+        self._begin("seek points")
+        with rehearsal.using(rehearsal.later):
+            self.is_learnt = self._learn(self._variant(loader), rehearsal.later)
+            if not self.is_learnt and isinstance(loader.dataset, Dataset):
+                # Half as many entries as were just learnt take little time and memory.
+                share = noted_by(rehearsal.later) / 2 / sum(store.part_count for store in rehearsal.later)
+                count = max(int(share * len(loader.dataset)), loader.options.batch_size)
+                few = loader.dataset[spread(len(loader.dataset), count)]
+                for store in rehearsal.later:
+                    store.drop_unsaved()
+                self._learn(self._variant(loader, dataset=few, **_ONE_PLAIN_PASS), rehearsal.later)
+                with closing(self._variant(loader, dataset=few, **_ONE_PLAIN_PASS | {"repeat": True})) as later:
+                    self._time(LATER, of_loader(later))
+        if self.is_learnt:
+            with rehearsal.using(rehearsal.first), closing(self._variant(loader)) as first:
+                self._time(FIRST, of_loader(first, self.cold))
+
+    def _learn(self, loader: Engine, stores: list[LearntPoints]) -> bool:
+        """Run a loader until it notes next to nothing, and close it. False if that would take too long."""
+        with closing(loader):
+            feed, seconds = of_loader(loader), self.seconds / _LEARNING_WINDOWS
+            until = time.perf_counter() + _LEARNING_LENGTHS * self.seconds
+            while True:
+                before, window = noted_by(stores), measure(feed, seconds).total
+                if not all(store.takes_notes for store in stores):
+                    return False
+                if noted_by(stores) - before <= _NEXT_TO_NOTHING * window.samples:
+                    return True
+                epoch_seconds = (loader.epochs.steps or 0) * window.seconds / window.batches
+                if time.perf_counter() > until or epoch_seconds > _LEARNING_LENGTHS * self.seconds:
+                    return False
+
+    def _time_stages(self, loader: Engine) -> None:
+        for stage in ("read", "decode"):
+            with closing(self._variant(loader, stage)) as partial:
+                self._time(stage, of_loader(partial, self.cold), 0.5)
+        if self.cold and isinstance(loader.dataset, Dataset):  # as many samples as were just read fit in the cache
+            few = loader.dataset[: max(self.timings["pipeline"].total.samples, loader.options.batch_size)]
+            with closing(self._variant(loader, dataset=few, **_ONE_PLAIN_PASS)) as warm:
+                deque(warm.batches(), maxlen=0)
+                self._time("warm", of_loader(warm), 0.5)
+
+    def _point(self, loader: Engine, options: dict[str, Any]) -> Record:
+        """The rate with some options changed. A simulated step grows with the batch."""
+        shown = {name: value for name, value in options.items() if name in SWEEPABLE}
+        step = self._step(options.get("batch_size", loader.options.batch_size) / loader.options.batch_size)
+        if options.get("decode") == "gpu" and loader.device == "cpu":  # device="auto" would let it pass
+            return {"options": shown, "samples_per_s": None, "problem": "no GPU is in use"}
+        try:
+            variant = self._variant(loader, **options)
+        except (ValueError, TypeError, ImportError, RuntimeError) as error:  # no such device, or no way to pickle
+            return {"options": shown, "samples_per_s": None, "problem": str(error)}
+        with closing(variant):
+            timing = self._time(remedies.flags(shown) or "a remedy", of_loader(variant, self.cold), 1, step)
+        return {"options": shown, **timing.record()}
+
+    def _remedies(
+        self, report: Record, ideas: list[remedies.Idea], loader: Engine | None, until: float
+    ) -> list[Record]:
+        swept = sorted(filter(_RATE, report["sweep"]), key=_RATE)
+        best = {name: point for point in swept for name in point["options"]}
+        trials: list[tuple[remedies.Idea, Record | None]] = [
+            (remedies.setting("the best of the sweep", 1, **point["options"]), point)
+            for point in best.values()
+            if not point["options"].items() <= report["loader"].items()
+        ]
+        for idea in (idea for idea in ideas if not idea.options.keys() & best.keys()):
+            in_time = time.perf_counter() < until
+            trials.append((idea, self._point(loader, idea.options) if loader and idea.options and in_time else None))
+        return remedies.best_remedies(trials, report["step"]["real"] if report["step"] else report["rungs"][-1])
 
 
 def of_loader(loader: Engine, cold: bool = False) -> Feed:
@@ -106,175 +322,3 @@ def _epochs(begin: Callable[[], Iterator[Any]], before_each: Callable[[], None])
             raise RanOut
         yield first.pop()
         yield from epoch
-
-
-# `gd.bench`: the measurements, in an order in which none spoils the next.
-
-
-def bench(
-    loader: Iterable[Any],
-    *,
-    step: Step | None = None,
-    step_ms: float | None = None,
-    seconds: float = 2.0,
-    cold: bool = False,
-    sweep: Mapping[str, Sequence[Any]] | None = None,
-    progress: Callable[[str, int, None], object] | None = None,
-) -> Report:
-    """Measure a `gd.Loader`, or any iterable of batches, and say whether it slows training. Print the result.
-
-    A `gd.Loader` is left as it was, since copies of it are measured.
-
-    step: called with each batch, synthetic and real. It will train a model, so give it one that can be thrown away.
-    step_ms: a simulated step instead.
-    seconds: the length of each measurement.
-    cold: read from storage, not from the page cache.
-    sweep: options to try one at a time, such as `{"threads": [1, 2, 4]}`.
-    progress: called as each measurement begins, with its name, how many are done, and None for their unknown total.
-    """
-    if isinstance(loader, Dataset | Stream | str | Mapping) or not isinstance(loader, Iterable):
-        raise TypeError(
-            f"bench takes batches, which this {type(loader).__name__} does not give. "
-            "Pass gd.Loader(dataset, batch_size=...), or another iterable of batches"
-        )
-    if step is not None and (step_ms is not None or not callable(step)):
-        raise ValueError("give either step, a function that takes a batch, or step_ms")
-    for name, value in {"seconds": seconds, "step_ms": 1 if step_ms is None else step_ms}.items():
-        if not 0 < value < math.inf:
-            raise ValueError(f"{name} must be above 0, not {value}")
-    for name in (sweep or {}).keys() - SWEEPABLE:
-        raise ValueError(f"cannot sweep {name!r}. {suggestion(name, SWEEPABLE)}")
-    for name, least in _COUNTS.items():
-        for value in (sweep or {}).get(name, ()):
-            arg.whole(name, value, least)
-    if cold and not (isinstance(loader, Loader) and opened_sources(loader.dataset)):
-        raise ValueError("cold needs a gd.Loader that reads files")
-    if sweep and not isinstance(loader, Loader):
-        raise ValueError("sweep needs a gd.Loader, whose options are known")
-    compile_in_foreground()  # or a first run would measure what stands in for a kernel
-    run = _Run(step, step_ms, seconds, cold, progress)
-    return run.of_loader(engine_of(loader), sweep or {}) if isinstance(loader, Loader) else run.of_iterable(loader)
-
-
-@dataclass
-class _Run:
-    step: Step | None
-    step_ms: float | None
-    seconds: float
-    cold: bool
-    progress: Callable[[str, int, None], object] | None
-    timings: dict[str, Timing] = field(default_factory=dict)
-
-    def of_loader(self, loader: Engine, sweep: Mapping[str, Sequence[Any]]) -> Report:
-        self._begin("first batch")
-        started, compiled = time.perf_counter(), machine.compile_seconds()
-        replay = replay_of(loader)
-        startup = time.perf_counter() - started - (machine.compile_seconds() - compiled)
-        alone = loader.dataset.is_synthetic and all(op.traits == Trait.CASTS for op in loader.ops)
-        started = time.perf_counter()
-        with closing(self._variant(loader)) as real:
-            real.meter.spans = deque(maxlen=_KEPT_SPANS)
-            copying = with_copy(replay, real)
-            self._time_main(of_replay(replay), copying if alone else of_loader(real, self.cold), alone)
-            upkeep, spans = stats.upkeep(real), real.meter.spans.copy()
-        if not alone:
-            with closing(loader.variant()) as idle:
-                self._time("synthetic_copy", with_copy(replay, idle), 0.25)
-            self._time_stages(loader)
-        report = self._findings(replay, startup).report(loader, upkeep, spans)
-        report["sweep"] = [self._point(loader, {name: value}) for name, values in sweep.items() for value in values]
-        ideas = [] if alone else remedies.ideas(report, loader)
-        report["remedies"] = self._remedies(report, ideas, loader, started + _TRIALS_UNTIL * self.seconds)
-        return report
-
-    def of_iterable(self, loader: Iterable[Any]) -> Report:
-        self._begin("first batch")
-        feed, started, first = of_iterable(loader), time.perf_counter(), []
-        with suppress(RanOut):
-            first.append(next(feed.batches))
-            startup = time.perf_counter() - started
-            first.extend(itertools.islice(feed.batches, _REPLAYED - 1))
-        if not first:
-            raise ValueError("the loader gives no batches")
-        steps = steps_of(loader)
-        stated = getattr(loader, "batch_size", None)
-        if isinstance(stated, int) and steps != 1 and samples_in(first[0]) != stated:
-            feed.size = lambda _batch: stated
-        replay = Replay(first, feed.size(first[0]), steps)
-        self._time_main(of_replay(replay), feed, alone=False)
-        report = self._findings(replay, startup).report(None, {"peak_host_bytes": stats.peak_host_bytes()}, ())
-        report["loader"] = {"type": type(loader).__name__, "batch_size": replay.samples}
-        report["remedies"] = self._remedies(report, remedies.ideas(report, None), None, 0)
-        return report
-
-    def _begin(self, name: str) -> None:
-        if self.progress:
-            self.progress(name, len(self.timings), None)
-
-    def _findings(self, replay: Replay, startup: float) -> Findings:
-        return Findings(self.timings, bytes_in(replay.batches[0]), replay.steps, startup, self.step_ms, self.cold)
-
-    def _step(self, scale: float = 1) -> Step | None:
-        return self.step if self.step_ms is None else simulated_step(self.step_ms * scale)
-
-    def _time(self, name: str, feed: Feed, length: float = 1, step: Step | None = None) -> Timing:
-        self._begin(name)
-        self.timings[name] = measure(feed, length * self.seconds, step)
-        return self.timings[name]
-
-    def _variant(self, loader: Engine, until: str | None = None, **changes: Any) -> Engine:
-        """Each starts on an epoch of its own, so that it does not find the last one's samples in the page cache."""
-        variant = loader.variant(until, **changes)
-        if isinstance(loader.dataset, Dataset):
-            variant.epochs.set_epoch(1000 * len(self.timings))
-        return variant
-
-    def _time_main(self, synthetic: Feed, real: Feed, alone: bool) -> None:
-        """The real feed runs on from the rung into the step, with no pause in which batches could pile up."""
-        step = self._step()
-        self._time("synthetic", synthetic, 0.1)
-        if step:
-            self._time("synthetic step", synthetic, 1 if self.step else 0.5, step)
-        self._time("synthetic_copy" if alone else "pipeline", real)
-        if step:
-            with closing((feed := made_ahead(real) if alone else real).batches):
-                self._time("real step", feed, 1, step)
-
-    def _time_stages(self, loader: Engine) -> None:
-        for stage in ("read", "decode"):
-            with closing(self._variant(loader, stage)) as partial:
-                self._time(stage, of_loader(partial, self.cold), 0.5)
-        if self.cold and isinstance(loader.dataset, Dataset):  # as many samples as were just read fit in the cache
-            few = loader.dataset[: max(self.timings["pipeline"].total.samples, loader.options.batch_size)]
-            with closing(self._variant(loader, dataset=few, **_ONE_PLAIN_PASS)) as warm:
-                deque(warm.batches(), maxlen=0)
-                self._time("warm", of_loader(warm), 0.5)
-
-    def _point(self, loader: Engine, options: dict[str, Any]) -> Record:
-        """The rate with some options changed. A simulated step grows with the batch."""
-        shown = {name: value for name, value in options.items() if name in SWEEPABLE}
-        step = self._step(options.get("batch_size", loader.options.batch_size) / loader.options.batch_size)
-        if options.get("decode") == "gpu" and loader.device == "cpu":  # device="auto" would let it pass
-            return {"options": shown, "samples_per_s": None, "problem": "no GPU is in use"}
-        try:
-            variant = self._variant(loader, **options)
-        except (ValueError, TypeError, ImportError, RuntimeError) as error:  # no such device, or no way to pickle
-            return {"options": shown, "samples_per_s": None, "problem": str(error)}
-        with closing(variant):
-            timing = self._time(remedies.flags(shown) or "a remedy", of_loader(variant, self.cold), 1, step)
-        return {"options": shown, **timing.record()}
-
-    def _remedies(
-        self, report: Record, ideas: list[remedies.Idea], loader: Engine | None, until: float
-    ) -> list[Record]:
-        swept = sorted(filter(_RATE, report["sweep"]), key=_RATE)
-        best = {name: point for point in swept for name in point["options"]}
-        trials: list[tuple[remedies.Idea, Record | None]] = [
-            (remedies.setting("the best of the sweep", 1, **point["options"]), point)
-            for point in best.values()
-            if not point["options"].items() <= report["loader"].items()
-        ]
-        for idea in (idea for idea in ideas if not idea.options.keys() & best.keys()):
-            in_time = time.perf_counter() < until
-            trials.append((idea, self._point(loader, idea.options) if loader and idea.options and in_time else None))
-        return ranking.best_remedies(trials, report["step"]["real"] if report["step"] else report["rungs"][-1])

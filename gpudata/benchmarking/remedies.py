@@ -23,6 +23,7 @@ from gpudata.ops.base import Trait, all_ops, traits_of
 from gpudata.ops.values import Cast
 from indexers.base.errors import DataError
 from indexers.formats.registry import FORMATS
+from indexers.index.seek_points import advise
 
 SOURCE = "SOURCE"  # stands for the data in a command
 
@@ -39,8 +40,6 @@ _PRICES = {
 
 _MOST = 3
 _PRICE_OF_LOSS = 1.5  # how much more a remedy that changes training must gain than one that does not
-
-# What might help, given a report. Nothing here measures.
 
 
 @dataclass(frozen=True)
@@ -234,8 +233,6 @@ def _smaller_copy(loader: Engine, column: Any, share: float) -> Iterator[Idea]:
 
 
 def _for_crops(dataset: Dataset, share: float) -> Iterator[Idea]:
-    from indexers.index.seek_points import advise
-
     if advice := advise(seek_points_of(dataset)):
         why = f"same pixels, for up to {text.size(advice.nbytes)} of index"
         yield Idea(f"gpudata index {SOURCE} --seek-points", why, _gain(share * (1 - 1 / advice.gain)))
@@ -266,11 +263,8 @@ def _gain(saved_share: float) -> float:
     return 1 / max(1 - saved_share, 0.01)
 
 
-# Which remedies are worth showing, and in what order.
-
-
 def best_remedies(trials: Iterable[tuple[Idea, Record | None]], now: Record) -> list[Record]:
-    """Each idea comes with its measured rate, if it was tried. A gain within the noise is none."""
+    """The few ideas worth showing. Each comes with its rate if it was tried, and a gain within the noise is none."""
     helpful = []
     for idea, tried in trials:
         gain = idea.estimated_gain if tried is None else (tried["samples_per_s"] or 0) / now["samples_per_s"]

@@ -19,11 +19,73 @@ SCHEMA = 1
 
 _STUDENT_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36)  # two-sided, by degrees of freedom from 1
 
+_EPOCHS = {"first": "pipeline, first epoch", "later": "pipeline, later"}
 _MOST_DIFFERENCES = 4
 
 PathLike = str | os.PathLike[str]
 
-# Two reports side by side, with the uncertainty of each ratio.
+
+class Report(dict[str, Any]):
+    """The object that `gpudata bench --json` prints. As text, it is what `gpudata bench` prints."""
+
+    events: Sequence[Record] = ()
+
+    def __str__(self) -> str:
+        return "\n".join(lines(self))
+
+    def details(self) -> str:
+        """The text with each stage's capacity, the waits and the memory, as `--details` prints it."""
+        return "\n".join(lines(self, details=True))
+
+    def compare(self, old: Record | PathLike) -> Record:
+        """Add the comparison with an earlier report, or its JSON file, and return it."""
+        self["comparison"] = comparison = compare(self, old if isinstance(old, dict) else read_report(old))
+        return comparison
+
+    def falls_below(self, threshold: float | str) -> str | None:
+        """Why the rate misses 1500 samples/s, or "90%" of the compared run or else of the baseline, if it does."""
+        least, is_share = parse_threshold(str(threshold))
+        found, what = self._share() if is_share else (self["verdict"]["samples_per_s"], "")
+        if found >= least:
+            return None
+        if not is_share:
+            return f"{found:,.1f} samples/s is below {threshold}"
+        missed = f"{found:.1%} of {what} is below {threshold}"
+        if "comparison" in self and self["comparison"]["rates"][-1]["change"] == "unclear":
+            return f"{missed}, which may be noise: raise --seconds"
+        return missed
+
+    def plot(self, path: PathLike) -> None:
+        """Draw the ladder, the stages and the sweep to a .png or .svg file. It needs matplotlib."""
+        from gpudata.benchmarking.plot import plot
+
+        plot(self, path)
+
+    def trace(self, path: PathLike) -> None:
+        """Write what each thread did when, for ui.perfetto.dev."""
+        Path(path).write_text(json.dumps({"traceEvents": self.events, "displayTimeUnit": "ms"}))
+
+    def _share(self) -> tuple[float, str]:
+        if "comparison" in self:
+            if not self["comparison"]["rates"]:
+                raise ValueError("the two runs have no measurement in common")
+            return self["comparison"]["rates"][-1]["ratio"], "the compared run"
+        if self["step"]:
+            return 1 / self["verdict"]["best_gain"], "the step's rate on synthetic input"
+        if self["rungs"][-1]["share"] is None:
+            raise ValueError("this loader has no baseline to take a share of: add a step, or a run to compare with")
+        return self["rungs"][-1]["share"], "the baseline"
+
+
+def parse_threshold(threshold: str) -> tuple[float, bool]:
+    """The number, and whether it is a share."""
+    is_share = threshold.endswith("%")
+    try:
+        if not (least := float(threshold.removesuffix("%"))) >= 0:
+            raise ValueError
+    except ValueError:
+        raise ValueError(f"a threshold is samples/s, as in 1500, or a share, as in 90%, not {threshold!r}") from None
+    return least / 100 if is_share else least, is_share
 
 
 def read_report(path: str | os.PathLike[str]) -> Record:
@@ -44,7 +106,7 @@ def read_report(path: str | os.PathLike[str]) -> Record:
 
 
 def compare(new: Record, old: Record) -> Record:
-    """`margin` is half the 95% interval of a ratio. `differences` are those of the set-up."""
+    """Two reports side by side. `margin` is half a ratio's 95% interval, and `differences` are of the set-up."""
     now, then = _rates_by_name(new), _rates_by_name(old)
     settings, settings_then = _set_up(new), _set_up(old)
     return {
@@ -64,6 +126,7 @@ def _set_up(report: Record) -> dict[str, Any]:
     data = {key: (report["dataset"] or {}).get(key) for key in ("samples", "bytes")}
     set_up = {**report["loader"], **data, **report["hardware"], **report["versions"]}
     set_up["cold"] = bool(report["storage"] and report["storage"]["cold"])
+    set_up["first_epoch"] = (report.get("epochs") or {}).get("rungs") == "first"
     set_up["step_ms"] = (report["step"] or {}).get("ms")
     as_saved: dict[str, Any] = json.loads(json.dumps(set_up, default=str))
     return as_saved
@@ -85,11 +148,8 @@ def _ratio(name: str, now: Record, then: Record) -> Record:
     }
 
 
-# A report as text that fits 80 columns and one screen.
-
-
 def lines(report: Record, details: bool = False) -> Iterator[str]:
-    """The details, a sweep and a comparison come on top of the one screen."""
+    """A report as text of 80 columns. It fits one screen but for the details, a sweep and a comparison."""
     yield from text.wrap(report["verdict"]["summary"])
     yield from text.wrap(set_up(report))
     why = ["", *_stages(report), *_usage(report)] if details else _costs(report)
@@ -115,6 +175,10 @@ def _rates(report: Record, details: bool) -> list[str]:
     rungs = [rung for rung in report["rungs"] if details or rung["name"] != "synthetic"]
     rows = [("", "samples/s", "spread", "MB/s", "of baseline")]
     rows += [(rung["name"], *_rate(rung), number(rung["mb_per_s"]), _share(rung["share"])) for rung in rungs]
+    if epochs := report.get("epochs"):
+        rung = rows.pop()
+        for kind, name in _EPOCHS.items():
+            rows.append((name, *rung[1:]) if kind == epochs["rungs"] else (name, *_rate(epochs[kind]), "", ""))
     rows += [
         (f"step, {kind}", *_rate(report["step"][kind]), "", "") for kind in ("synthetic", "real") if report["step"]
     ]
@@ -149,7 +213,8 @@ def _costs(report: Record) -> Iterator[str]:
         for stage in report["stages"]
         if (share := stage["ms_per_sample"] / total) >= 0.005
     )
-    yield from text.wrap(f"Time: {shares}. " * bool(shares) + _start_up(report["startup"]), "  ")
+    start_up = _start_up(report["startup"])
+    yield from text.wrap(f"Time: {shares}. {start_up}" if shares else start_up, "  ")
     yield _cpu(report["usage"])
 
 
@@ -220,67 +285,3 @@ def _remedies(report: Record) -> Iterator[str]:
             yield together
         else:
             yield from (change, *text.wrap(effect, " " * 6))
-
-
-# What `gd.bench` returns.
-
-
-class Report(dict[str, Any]):
-    """The object that `gpudata bench --json` prints. As text, it is what `gpudata bench` prints."""
-
-    events: Sequence[Record] = ()
-
-    def __str__(self) -> str:
-        return "\n".join(lines(self))
-
-    def details(self) -> str:
-        """The text with each stage's capacity, the waits and the memory, as `--details` prints it."""
-        return "\n".join(lines(self, details=True))
-
-    def compare(self, old: Record | PathLike) -> Record:
-        """Add the comparison with an earlier report, or its JSON file, and return it."""
-        self["comparison"] = comparison = compare(self, old if isinstance(old, dict) else read_report(old))
-        return comparison
-
-    def falls_below(self, threshold: float | str) -> str | None:
-        """Why the rate misses 1500 samples/s, or "90%" of the compared run or else of the baseline, if it does."""
-        least, is_share = parse_threshold(str(threshold))
-        found, what = self._share() if is_share else (self["verdict"]["samples_per_s"], "")
-        if found >= least:
-            return None
-        if not is_share:
-            return f"{found:,.1f} samples/s is below {threshold}"
-        unclear = "comparison" in self and self["comparison"]["rates"][-1]["change"] == "unclear"
-        return f"{found:.1%} of {what} is below {threshold}" + ", which may be noise: raise --seconds" * unclear
-
-    def plot(self, path: PathLike) -> None:
-        """Draw the ladder, the stages and the sweep to a .png or .svg file. It needs matplotlib."""
-        from gpudata.benchmarking.plot import plot
-
-        plot(self, path)
-
-    def trace(self, path: PathLike) -> None:
-        """Write what each thread did when, for ui.perfetto.dev."""
-        Path(path).write_text(json.dumps({"traceEvents": self.events, "displayTimeUnit": "ms"}))
-
-    def _share(self) -> tuple[float, str]:
-        if "comparison" in self:
-            if not self["comparison"]["rates"]:
-                raise ValueError("the two runs have no measurement in common")
-            return self["comparison"]["rates"][-1]["ratio"], "the compared run"
-        if self["step"]:
-            return 1 / self["verdict"]["best_gain"], "the step's rate on synthetic input"
-        if self["rungs"][-1]["share"] is None:
-            raise ValueError("this loader has no baseline to take a share of: add a step, or a run to compare with")
-        return self["rungs"][-1]["share"], "the baseline"
-
-
-def parse_threshold(threshold: str) -> tuple[float, bool]:
-    """The number, and whether it is a share."""
-    is_share = threshold.endswith("%")
-    try:
-        if not (least := float(threshold.removesuffix("%"))) >= 0:
-            raise ValueError
-    except ValueError:
-        raise ValueError(f"a threshold is samples/s, as in 1500, or a share, as in 90%, not {threshold!r}") from None
-    return least / 100 if is_share else least, is_share

@@ -25,8 +25,6 @@ _WARM_UP_SHARE = 0.15
 _OVERTIME = 2  # how many times its length a measurement may take to get a second window
 _KEPT_TURNS = 10_000
 
-# Batches of any framework, in any nest of dicts and tuples.
-
 
 def columns(batch: Any) -> list[Any]:
     """The arrays of a batch. A list within it has an entry for each sample, and counts as one array."""
@@ -74,9 +72,6 @@ def finish(result: Any) -> None:
         sys.modules["torch"].cuda.synchronize()
     if "tensorflow" in sys.modules:
         sys.modules["tensorflow"].test.experimental.sync_devices()
-
-
-# The steady rate of a loop that takes batches, and perhaps runs a step on each.
 
 
 class RanOut(Exception):
@@ -130,13 +125,16 @@ class Timing:
     def rate(self) -> float:
         return self.total.samples / self.total.seconds
 
-    def record(self) -> Record:
-        """`spread` is the deviation between windows, and `error` that of their mean; both are shares of the rate."""
+    def record(self, slowed: float = 1) -> Record:
+        """The rate as JSON, or what it would be if all took `slowed` times as long.
+
+        `spread` is the deviation between windows, and `error` that of their mean; both are shares of the rate.
+        """
         rates = [window.samples / window.seconds for window in self.windows]
         spread = statistics.stdev(rates) / statistics.mean(rates) if rates[1:] else None
         return {
-            "samples_per_s": self.rate,
-            "batches_per_s": self.total.batches / self.total.seconds,
+            "samples_per_s": self.rate / slowed,
+            "batches_per_s": self.total.batches / self.total.seconds / slowed,
             "spread": spread,
             "error": None if spread is None else spread / math.sqrt(len(rates)),
             "windows": [window._asdict() for window in self.windows],
@@ -206,11 +204,8 @@ def simulated_step(milliseconds: float) -> Step:
     return lambda _batch: time.sleep(milliseconds / 1000)
 
 
-# A measurement as events of the Trace Event Format, which Perfetto opens.
-
-
 def events(timing: Timing, spans: Iterable[Span], has_step: bool) -> list[Record]:
-    """The calling thread's waits and steps, and the loader's stages in that same time."""
+    """The calling thread's waits and steps, and the loader's stages meanwhile, in the Trace Event Format."""
     turns, caller, stages = list(timing.turns), threading.get_native_id(), list(spans)
     shown = [Span("wait", caller, turn.came, turn.came - turn.asked) for turn in turns]
     shown += [Span("step", caller, b.asked, b.asked - a.came) for a, b in itertools.pairwise(turns) if has_step]

@@ -14,6 +14,7 @@ from gpudata.datasets.given import GivenPicture
 from gpudata.fields import Field
 from indexers.codecs.pictures.column import Pictures
 from indexers.codecs.pictures.readers import InMemory, PictureFile
+from indexers.codecs.pictures.seeking import entries_of
 from indexers.contract import Blame, Blobs, Entries, Pixels, Tally
 
 T = TypeVar("T")
@@ -52,10 +53,8 @@ class _Encoded(Pictures, KeptPictures):
     def held(self) -> list["HeldPicture"]:
         if (points := self.source.seek_points) is None:
             return [HeldPicture(data, b"", None) for data in self.source.tolist()]
-        spans = zip(self.source.tolist(), points.starts.tolist(), points.sizes.tolist(), strict=True)
-        return [
-            HeldPicture(data, points.data[start : start + size].tobytes(), points.tally) for data, start, size in spans
-        ]
+        pairs = zip(self.source.tolist(), entries_of(self.source, points), strict=True)
+        return [HeldPicture(data, entry, points.tally) for data, entry in pairs]
 
     def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> KeptPictures:
         return _Encoded(self.source, field, exif, alone)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.dataset import Dataset
-from gpudata.datasets.files import reads_objects
+from gpudata.datasets.files import reads_objects, seek_points_of
 from gpudata.loading.epochs import Epochs, Made
 from gpudata.loading.nests import Batch, arranged, check_names, names_in
 from gpudata.loading.options import LoaderOptions
@@ -24,6 +24,8 @@ from gpudata.runtime.processes import TURNS
 from gpudata.runtime.tensors import Nest
 from indexers.base.errors import DataError, warn
 from indexers.base.tasks import core_count
+from indexers.index.learning import save_notes
+from indexers.index.seek_points import SeekPoints
 
 _SAMPLES_A_THREAD = 8  # under way at once, so that none runs dry
 _SAMPLES_ON_THE_WAY = 256  # from a store, beyond those that the cores are at work on
@@ -65,7 +67,9 @@ class Engine:
         """The next epoch, in any framework and nest."""
         self._check_usable()
         check_known(self.options.shard)
-        return (arranged(self._deliver(made, framework), output) for made in self.epochs.begin())
+        for points in self._seek_points:
+            points.learnt()  # by other ranks, too
+        return self._epoch(self.epochs.begin(), framework, output)
 
     def examples(self, framework: str | None) -> list[Batch]:
         """A few batches that belong to no epoch."""
@@ -140,6 +144,19 @@ class Engine:
             "steps_per_epoch": options.steps_per_epoch,
             "repeat": bool(options.repeat),
         }
+
+    @cached_property
+    def _seek_points(self) -> list[SeekPoints]:
+        """They are learnt from the first epoch on. A job that takes samples straight from the pipeline learns none."""
+        sources = [points for points in seek_points_of(self.dataset) if points.subjects]
+        for points in sources:
+            self.to_close.enter_context(points.learning())
+        return sources
+
+    def _epoch(self, epoch: Iterator[Made], framework: str | None, output: Nest) -> Iterator[Any]:
+        yield from (arranged(self._deliver(made, framework), output) for made in epoch)
+        if self._seek_points:
+            save_notes()
 
     def _deliver(self, made: Made, framework: str | None) -> Batch:
         self.ledger.record(made.losses)

@@ -67,9 +67,10 @@ class LearntPoints:
     """
 
     def __init__(self, home: Path | None, rows: Array, per_mille: int) -> None:
-        self.home, self.per_mille, self.tally = home, per_mille, Tally()
+        self.home, self.per_mille, self.tally, self.part_count = home, per_mille, Tally(), len(rows)
         self.loaders = 0  # that are open, and may take notes
-        self.obstacle: str | None = None  # why the last notes were not saved
+        self.noted = 0  # entries, by this process
+        self.saves, self.forgets = True, False  # for measuring: it may store nothing, or use a note at most once
 
         # The tables are in the order of the keys. A file that is listed twice has one place in them.
         self._keys, firsts, places = np.unique(rows["key"], return_index=True, return_inverse=True)
@@ -91,7 +92,7 @@ class LearntPoints:
         return self.loaders > 0 and _rounds.held_bytes < _MOST_HELD_BYTES
 
     def sizes(self, parts: Array) -> Array:
-        return self._sizes[self._places[parts]].astype(np.int64)
+        return np.zeros(len(parts), np.int64) if self.forgets else self._sizes[self._places[parts]].astype(np.int64)
 
     def lacks(self, parts: Array) -> Array:
         return np.asarray(self._numbers[self._places[parts]] == NOT_LOOKED_AT)
@@ -101,6 +102,8 @@ class LearntPoints:
         if not self._read(self._places[parts], offsets, sizes, out, starts):
             self.refresh()  # another process has merged or removed a pack
             self._read(self._places[parts], offsets, sizes, out, starts)
+        if self.forgets:
+            self._forget(self._places[parts])
 
     def keep(self, parts: Array, data: Bytes, starts: Array, sizes: Array, replace: Array | bool = False) -> None:
         places = self._places[parts]
@@ -110,6 +113,7 @@ class LearntPoints:
             if np.count_nonzero(replace):
                 self._flawed.update(self._packs[number].path for number in set(numbers[new].tolist()) if number >= 0)
             self._hold(places[new], data, starts[new], sizes[new])
+            self.noted += int(np.count_nonzero(sizes[new]))
 
     def refresh(self) -> None:
         """Take in the packs that have appeared, and forget those that are gone."""
@@ -124,6 +128,12 @@ class LearntPoints:
                     listed.remove(path)
             self._listed, self._flawed = listed, self._flawed & listed
             self._forget_unlisted()
+
+    def drop_unsaved(self) -> None:
+        with _lock:
+            is_held = self._numbers == _HELD
+            self._numbers[is_held], self._sizes[is_held] = NOT_LOOKED_AT, 0
+            self._release_saved()
 
     def stored(self) -> tuple[int, int]:
         """How many parts have an entry, and the bytes of those."""
@@ -155,8 +165,16 @@ class LearntPoints:
         self.held_bytes += nbytes
         _rounds.held_bytes += nbytes
 
+    def _forget(self, places: Array) -> None:
+        with _lock:
+            self._numbers[places], self._sizes[places] = NOT_LOOKED_AT, 0
+            if self.held_bytes > _ROUND_BYTES:
+                self.drop_unsaved()
+
     def _locate(self, rows: Array) -> tuple[Array, Array]:
         """Each row's place in the tables, and whether it has one."""
+        if not len(self._keys):
+            return np.zeros(len(rows), np.int64), np.zeros(len(rows), bool)
         order, places = rows["key"].argsort(), np.empty(len(rows), np.int64)  # a search is faster in order
         places[order] = self._keys.searchsorted(rows["key"][order]).clip(max=len(self._keys) - 1)
         return places, self._keys[places] == rows["key"]
@@ -196,7 +214,7 @@ class LearntPoints:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.home and self.loaders and (self.held_bytes or self._to_merge()))
+        return bool(self.saves and self.loaders and (self.held_bytes or self._to_merge()))
 
     @property
     def paths(self) -> list[str]:
@@ -212,7 +230,6 @@ class LearntPoints:
             held, offsets, sizes = self._held, self._offsets[places], self._sizes[places].astype(np.int64)
         needs = (sizes + packs.ROW.itemsize).cumsum() + packs.FOOTER_BYTES
         count = int(needs.searchsorted(space.make_room(int(needs.max(initial=0))), "right"))
-        self.obstacle = None if count == len(places) else f"they have reached {LEARNT_BYTES.variable}"
         if count:
             places, offsets, sizes = places[:count], offsets[:count], sizes[:count]
             rows, data = np.empty(count, packs.ROW), np.empty(sizes.sum(), np.uint8)
@@ -232,6 +249,7 @@ class LearntPoints:
             places, held = np.flatnonzero(self._numbers == _HELD), self._held
             offsets, sizes = self._offsets[places], self._sizes[places].astype(np.int64)
             if sizes.sum() < self.held_bytes:
+                _rounds.held_bytes -= self.held_bytes
                 self._held, self.held_bytes = np.empty(0, np.uint8), 0
                 self._hold(places, held, offsets, sizes)
 
@@ -247,11 +265,12 @@ class LearntPoints:
     def _still_wanted(self, pack: packs.Pack) -> Array:
         """Which of its rows are in use here, or may be by a source with other files."""
         places, known = self._locate(pack.rows)
+        wanted = np.zeros_like(known)
         with _lock:
-            paths = self.paths
-            wanted = self._numbers[places] == paths.index(pack.path) if pack.path in paths else np.zeros_like(known)
+            if pack.path in self.paths:
+                wanted[known] = self._numbers[places[known]] == self.paths.index(pack.path)
         wanted[~known] = ~self._are_stale(pack.rows[~known])
-        return np.asarray(wanted)
+        return wanted
 
 
 def _copy(data: Bytes, starts: Array, sizes: Array, out: Bytes, out_starts: Array) -> None:
@@ -345,10 +364,8 @@ def _save(folder: Path, work: list[tuple[Path, LearntPoints]], in_use: set[str],
         if has_turn:
             space = _Space(folder, in_use)
             for home, member in (pair for pair in work if pair[0].parent == folder):
-                try:
+                with suppress(OSError, Unavailable):  # the notes stay in memory until the next round
                     member.save(home, space)
-                except (OSError, Unavailable) as error:
-                    member.obstacle = f"they cannot be saved in {folder}: {getattr(error, 'strerror', None) or error}"
     return has_turn
 
 

@@ -21,6 +21,7 @@ from indexers.contract import (
     room_for,
 )
 
+_JPEG_FIRST_BYTE = 0xFF
 _CROPS = "random training crops"
 _SAVING = 0.3  # of the time that decoding takes, for RandomResizedCrop's usual regions of photographs
 _SECONDS_A_BYTE = 4e-9
@@ -82,6 +83,21 @@ class PictureSubject(Subject):
 
     def _read(self, items: Array, arena: Arena) -> Blobs:
         return cast(Blobs, self._table.read(items, [self.name], arena)[0][self.name])
+
+
+def entries_of(blobs: Blobs, entries: Entries) -> list[bytes]:
+    """Each picture's entry, for a cache that keeps it with the bytes. What a loader would learn is noted now."""
+    found = [entries.data[at : at + size].tobytes() for at, size in zip(entries.starts, entries.sizes, strict=True)]
+    if notebook := entries.notebook:
+        rows = np.flatnonzero((notebook.rooms > 0) & (entries.sizes == 0))
+        if len(rows := rows[blobs.data[blobs.starts[rows]] == _JPEG_FIRST_BYTE]):
+            from indexers.codecs.jpeg.decoder import decode
+
+            notes = decode(blobs, rows, np.zeros((len(rows), 4), np.int64), Arena(), rooms=notebook.rooms[rows]).notes
+            notebook.keep(rows, notes.data, notes.starts, notes.sizes)
+            for row, at, size in zip(rows.tolist(), notes.starts, notes.sizes, strict=True):
+                found[row] = notes.data[at : at + size].tobytes()
+    return found
 
 
 def _keep(
