@@ -13,7 +13,7 @@ import numpy as np
 from gpudata.benchmarking.synthetic import synthetic
 from gpudata.benchmarking.timing import bytes_in
 from gpudata.datasets.dataset import Dataset
-from gpudata.loader import Loader
+from gpudata.loader import Loader, engine_of
 from gpudata.ops.values import Cast
 from gpudata.recipes.recipe import Recipe
 from indexers.base.arena import Array
@@ -94,7 +94,7 @@ def loader_for(recipe: Recipe, dataset: Dataset) -> tuple[Loader, list[str]]:
         notes.append(f"No ops were given, so this is --preset {PRESET}.")
     if "batch_size" not in recipe.options:
         with recipe.loader(dataset, batch_size=1, ragged=True, last_batch="short", shard=(0, 1)) as probe:
-            fitting = max(_BATCH_BYTES // max(bytes_in(next(iter(probe))), 1), 1)
+            fitting = max(_BATCH_BYTES // max(bytes_in(engine_of(probe).examples(None)[0]), 1), 1)
         recipe = recipe.updated(batch_size=min(1 << fitting.bit_length() - 1, _MOST_SAMPLES, len(dataset)))
     if bare and not recipe.options.get("ragged") and _shapes_vary(dataset):
         recipe = recipe.updated(ragged=True)

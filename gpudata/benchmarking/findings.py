@@ -96,12 +96,8 @@ class Findings:
         if LATER not in self.timings:
             return None
         # These few samples were in the page cache, which the whole data may not be.
-        later, most = self.timings[LATER], self.timings["read"].rate
-        return {
-            "first": self._feeding.record(),
-            "later": later.record(slowed=max(later.rate / most, 1)),
-            "rungs": "first",
-        }
+        slowed = max(self.timings[LATER].rate / self.timings["read"].rate, 1)
+        return {"first": self._feeding.record(), "later": self.timings[LATER].record(slowed), "rungs": "first"}
 
     def _step(self) -> Record | None:
         if "real step" not in self.timings:

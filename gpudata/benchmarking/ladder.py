@@ -86,7 +86,7 @@ def bench(
     if sweep and not isinstance(loader, Loader):
         raise ValueError("sweep needs a gd.Loader, whose options are known")
     compile_in_foreground()  # or a first run would measure what stands in for a kernel
-    run = _Run(step, step_ms, seconds, cold, progress)
+    run = _Run(step, step_ms, seconds, cold, progress, machine.compile_seconds())
     return run.of_loader(engine_of(loader), sweep or {}) if isinstance(loader, Loader) else run.of_iterable(loader)
 
 
@@ -97,9 +97,9 @@ class _Run:
     seconds: float
     cold: bool
     progress: Callable[[str, int, None], object] | None
+    compiled_before: float  # seconds
     timings: dict[str, Timing] = field(default_factory=dict)
     is_learnt: bool = True  # whether the rungs have the seek points of later epochs
-    compiled_before: float = field(default_factory=machine.compile_seconds)
 
     def of_loader(self, loader: Engine, sweep: Mapping[str, Sequence[Any]]) -> Report:
         self._begin("first batch")

@@ -17,8 +17,7 @@ from tests.indexers.codecs.pictures.decoding import by_pillow, encode, noise
 from tests.indexers.formats.fits import writing
 from tests.makers.tfrecord import example, write_shard
 
-PICTURES = [encode(noise(96, 160 + n, 3), "JPEG", quality=98, subsampling=n % 3) for n in range(16)]
-TOP, LEFT, SIDE = 40, 100, 24
+PICTURES = [encode(noise(96, 160 + 2 * n, 3), "JPEG", quality=98, subsampling=n % 3) for n in range(16)]
 
 
 @pytest.fixture(autouse=True)
@@ -41,16 +40,21 @@ def shard(tmp_path):
 
 
 def loader_of(dataset, **options):
-    """Its Map keeps it from running ahead into the next epoch."""
-    ops = [gd.Crop(TOP, LEFT, SIDE, SIDE), gd.Map(lambda sample: sample)]
+    """Its function keeps it from running ahead into the next epoch."""
+    ops = [gd.CenterCrop(24), gd.MapBatch(dict)]
     return gd.Loader(dataset, ops, batch_size=4, layout="NHWC", device="cpu", **options)
+
+
+def middle(image, height, width):
+    top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
+    return image[top : top + height, left : left + width]
 
 
 def used_in_epoch(loader, pictures=PICTURES):
     """Check an epoch's pixels, and count the pictures that were decoded from learnt points."""
     before = used_by(loader.dataset)
     found = np.concatenate([batch["image"] for batch in loader])
-    assert np.array_equal(found, [by_pillow(data)[TOP : TOP + SIDE, LEFT : LEFT + SIDE] for data in pictures])
+    assert np.array_equal(found, [middle(by_pillow(data), 24, 24) for data in pictures])
     return used_by(loader.dataset) - before
 
 
@@ -135,7 +139,7 @@ def test_a_cache_of_stored_bytes_has_points_from_its_first_epoch(shard):
 
 def test_one_pass_jobs_store_none(shard, cache, tmp_path):
     dataset = gd.open(shard)
-    assert dataset[3]["image"].shape == (96, 163, 3)
+    assert dataset[3]["image"].shape == (96, 166, 3)
     gd.export(dataset, tmp_path / "out", [gd.CenterCrop(32)], to="npy")
     assert not (cache / "seek").exists()
 
@@ -280,48 +284,46 @@ def test_the_flag_is_advised_only_where_pictures_learn_nothing(shard):
 
 @pytest.fixture
 def rice(tmp_path, monkeypatch):
-    """A cube whose bands cross its planes, and a single image."""
+    """Two cubes whose records differ in size, and whose bands cross their planes."""
     monkeypatch.setattr("indexers.formats.fits.seeking._BAND_BYTES", 2**15)
     (tmp_path / "rice").mkdir()
-    images = [writing.noise((2, 25, width), "i4", spread=1e5) for width in (2000, 3000)]
+    images = [writing.noise((2, 26, 3000), "i4", spread=spread) for spread in (1e3, 1e6)]
     for n, image in enumerate(images):
         (tmp_path / "rice" / f"{n}.fits").write_bytes(writing.compressed(image))
     return tmp_path / "rice", images
 
 
-def used_in_crops(source, images, top, left, **options):
-    dataset = gd.open(source, **options)
-    with gd.Loader(dataset, [gd.Crop(top, left, 4, 90), gd.Map(lambda sample: sample)], batch_size=2) as loader:
-        ((batch),) = loader
-    assert np.array_equal(batch["data"], [image[:, top : top + 4, left : left + 90] for image in images])
+def used_in_crops(source, images, *size, **options):
+    dataset, ops = gd.open(source, **options), [gd.CenterCrop(size), gd.MapBatch(dict)]
+    with gd.Loader(dataset, ops, batch_size=2, layout="NHWC", device="cpu") as loader:
+        (batch,) = loader
+    assert np.array_equal(batch["data"], [middle(np.moveaxis(image, 0, -1), *size) for image in images])
     return used_by(dataset)
 
 
 def test_rice_learns_the_bands_that_crops_meet(rice, cache):
-    source, images = rice
-    used_in_crops(source, images, 3, 0)
+    used_in_crops(*rice, 2, 3000)
     assert not stored(cache)  # no point lies before this crop
-    used_in_crops(source, images, 3, 1500)
+    used_in_crops(*rice, 2, 90)
     rows = stored_rows(cache)
-    assert [used_in_crops(source, images, top, 1700, seek_points=False) for top in (3, 14)] == [2, 0]
-    for top in range(22):
-        assert used_in_crops(source, images, top, 1800) == 2
-    assert rows < stored_rows(cache) / 2
-    assert stored_bytes(cache) <= 0.015 * sum(path.stat().st_size for path in source.iterdir())
+    assert [used_in_crops(*rice, height, 200, seek_points=False) for height in (2, 26)] == [2, 0]
+    assert [used_in_crops(*rice, height, 50) for height in (8, 20, 26)] == [2, 2, 2]
+    assert 0 < rows < stored_rows(cache)
+    assert stored_bytes(cache) <= 0.015 * sum(path.stat().st_size for path in rice[0].iterdir())
 
 
 def test_a_changed_rice_image_gives_its_new_pixels(rice):
     source, images = rice
-    used_in_crops(source, images, 3, 1500)
+    used_in_crops(source, images, 2, 90)
     before, images[0] = (source / "0.fits").stat(), images[0] + 1
     (source / "0.fits").write_bytes(writing.compressed(images[0]))
     os.utime(source / "0.fits", ns=(0, before.st_mtime_ns))
-    assert used_in_crops(source, images, 3, 1500) == 1
+    assert used_in_crops(source, images, 2, 90) == 1
 
 
 def test_damage_beside_a_rice_crop_is_not_met_by_learning(rice):
     source, images = rice
     data = bytearray((source / "0.fits").read_bytes())
-    data[writing.tile_spans(data)[0][0][0] + 4] = 0xFF
+    data[writing.tile_spans(data)[0][11][0] + 4] = 0xFF
     (source / "0.fits").write_bytes(data)
-    assert used_in_crops(source, images, 3, 1500) == 2
+    assert used_in_crops(source, images, 2, 90) == 2

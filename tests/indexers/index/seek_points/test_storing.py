@@ -77,7 +77,7 @@ def test_a_part_of_a_source_shares_its_points(folder):
 
 
 def test_advice_gives_cost_and_gain_until_there_is_nothing_to_gain(folder):
-    points = points_of(gd.open(folder))
+    points = points_of(gd.open(folder, seek_points=False))
     advice = advise([points])
     find_seek_points(points)
     ((noun, cut, ordinary, nbytes),) = (vars(one).values() for one in coverage(points))
@@ -85,7 +85,8 @@ def test_advice_gives_cost_and_gain_until_there_is_nothing_to_gain(folder):
     assert nbytes <= advice.nbytes <= 0.06 * sum(map(len, PICTURES))
     assert advice.gain > 1.1
     assert advise([points]) is None
-    assert advise([points_of(gd.open(folder / "b" / "5.jpg", index_dir=folder.parent / "other"))]) is None
+    progressive = gd.open(folder / "b" / "5.jpg", index_dir=folder.parent / "other", seek_points=False)
+    assert advise([points_of(progressive)]) is None
 
 
 @pytest.mark.parametrize("others", ["small pictures", "other features"])
@@ -93,7 +94,7 @@ def test_advice_gives_the_size_of_the_points_whatever_else_there_is(tmp_path, ot
     records = [{"image": data} for data in [PICTURES[0], *[encode(noise(48, 120, 3), "JPEG", quality=95)] * 2]]
     if others == "other features":
         records = [{"left": data, "right": data, "depth": bytes(99_000)} for data in PICTURES[:5]]
-    points = points_of(gd.open(write_shard(tmp_path / "a.tfrecord", list(map(example, records)))))
+    points = points_of(gd.open(write_shard(tmp_path / "a.tfrecord", list(map(example, records))), seek_points=False))
     advice = advise([points])
     find_seek_points(points)
     pictures = sum(len(data) for record in records for name, data in record.items() if name != "depth")
