@@ -2,6 +2,7 @@
 .PHONY: compare
 
 compare: $(call installed,compare)
+	$(PYTHON) -m compileall -q gpudata gpudata_cli indexers  # as installing does, and as the peers have
 	$(PYTHON) -m benchmarks.compare $(if $(PHOTOS),--photos "$(PHOTOS)") $(ARGS)
 
 $(VENV)/.compare: pyproject.toml | $(VENV)/bin/python

@@ -1,5 +1,6 @@
 """The `gpudata` command. It imports a subcommand only to run it, so that it starts at once."""
 
+import gc
 import importlib
 import os
 import signal
@@ -35,6 +36,9 @@ class _Commands(click.Group):
             ctx.fail(f"there is no command {scrub(cmd_name)!r}. {suggestion(cmd_name, _SUMMARIES)}")
         with explained(ctx):
             command: click.Command = getattr(importlib.import_module(f"gpudata_cli.{cmd_name}"), cmd_name)
+        if not gc.isenabled():
+            gc.freeze()  # so that neither later collections nor the exit go through the modules again
+            gc.enable()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -44,6 +48,7 @@ class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as the whole process."""
         _end_soon_after_interrupt()
+        gc.disable()  # until the command is imported, which makes many objects and no garbage
         try:
             return self.main(*args, **kwargs)
         except SystemExit as ending:

@@ -17,6 +17,8 @@ _WIDEST_GAP = 2**17  # between lines in a store: beyond it, a request for each c
 class RawPixels(Stored):
     """Regions as stored, without gaps, in one piece of an arena. `dtype` is what they all convert to."""
 
+    codec = "raw"
+
     picks: Array
     data: Bytes
     table: Array  # of REGION
@@ -119,6 +121,8 @@ def aligned(nbytes: Any) -> Any:
 @dataclass
 class DecodedPixels(Stored):
     """Regions that had to be decoded on the host to be read at all."""
+
+    codec = "array"
 
     picks: Array
     crops: list[Array]  # (channels, height, width), with any strides

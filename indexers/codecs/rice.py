@@ -39,6 +39,8 @@ class RicePixels(Stored):
     gives, no tile is empty.
     """
 
+    codec = "rice"
+
     picks: Array
     data: Bytes
     regions: Array  # of RICE_REGION
