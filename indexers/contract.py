@@ -46,6 +46,7 @@ class Views:
 class Stored(ABC):
     """The bytes under some regions, as the files hold them. A device may take them as they are."""
 
+    codec = ""  # the name by which a device finds its own decoder for them, if it can have one
     picks: Array  # which of the regions that `read` was given these are, as places in that list
 
     @property

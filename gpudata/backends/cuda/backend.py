@@ -14,7 +14,17 @@ import numpy as np
 from gpudata.backends.base import Backend, Job, Rendered, Rendering
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.backends.cuda.device import Device, runtime
-from gpudata.backends.cuda.fetching import READ_BACK, DevicePixels, Fetcher, cropped, dense_views, scratch_for
+from gpudata.backends.cuda.fetching import (
+    DECODERS,
+    JPEG_ON_CPU,
+    READ_BACK,
+    Decoder,
+    DevicePixels,
+    Fetcher,
+    cropped,
+    dense_views,
+    scratch_for,
+)
 from gpudata.backends.cuda.handover import Consumers, Handover, fits_32_bits, is_wide
 from gpudata.backends.cuda.memory import ALIGNMENT, Pool, Slot
 from gpudata.backends.cuda.schedule import Schedule, array_in
@@ -33,8 +43,6 @@ _FILTERED = {
     np.dtype(np.float64): "double, double, double",
 }
 
-# One pass over one image field of a batch: which kernels run, and on what tables.
-
 
 class Side(NamedTuple):
     """The images that a launch reads or writes. `boxes` has the (top, left, height, width) that each one covers."""
@@ -49,14 +57,16 @@ class Side(NamedTuple):
         return DTYPE_NAMES.index(self.dtype.name), self.dtype.itemsize, self.channels
 
 
-class Renderer:
+class _Launcher:
+    """Queues the kernels of one pass over one image field of a batch."""
+
     def __init__(self, schedule: Schedule, rendering: Rendering, program: Program) -> None:
         self._schedule, self._rendering, self._program = schedule, rendering, program
         self._table = schedule.slot.send(program.table)
         self._count, self._step_count, self._columns = program.table.shape
 
     def set_mean_grey(self, views: Array, frames: Array) -> None:
-        """For the CONTRAST steps, from views of whole images."""
+        """Give the CONTRAST steps their mean grey, from views of whole images."""
         schedule, slot, pixels, count = self._schedule, self._schedule.slot, self._rendering.pixels, self._count
         sums = slot.scratch(8 * SUMS * count)
         args = (slot.send(views), slot.send(frames), count, pixels.channels, sums)
@@ -104,11 +114,11 @@ def frames_of(sizes: Array) -> Array:
     return np.hstack((np.zeros_like(sizes), sizes))
 
 
-# The GPU's work on one batch. Its results are promises until `deliver` queues the copy and the kernels.
-
-
 class CudaJob(Job):
-    """Use it with the compute stream as the current one. That also orders what a MapBatch does."""
+    """The GPU's work on one batch. Its results are promises until `deliver` queues the copy and the kernels.
+
+    Use it with the compute stream as the current one. That also orders what a MapBatch does.
+    """
 
     def __init__(self, schedule: Schedule, fetcher: Fetcher, meter: Meter, until: str | None) -> None:
         self._schedule, self._fetcher, self._meter, self._until = schedule, fetcher, meter, until
@@ -121,11 +131,11 @@ class CudaJob(Job):
         if self._until == "read":
             self._schedule.slot.withhold()
         elif self._until is None:
-            renderer = Renderer(self._schedule, rendering, program)
+            launcher = _Launcher(self._schedule, rendering, program)
             if whole:
-                renderer.set_mean_grey(views, regions)
+                launcher.set_mean_grey(views, regions)
                 views = cropped(views, program.regions, pixels.dtype.itemsize)
-            renderer.render(views, addresses)
+            launcher.render(views, addresses)
         return out
 
     def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:
@@ -134,7 +144,7 @@ class CudaJob(Job):
         return DevicePixels(self._own(images), channels_first, self._read_back)
 
     def stack(self, frames: Sequence[Rendered]) -> Rendered:
-        """They lie one after another already."""
+        """One array over the frames, which lie one after another already."""
         return cupy.ndarray((len(frames), *frames[0].shape), frames[0].dtype, frames[0].data)
 
     def blend(self, images: Rendered, shift: int, share: float) -> Rendered:
@@ -182,7 +192,7 @@ class CudaJob(Job):
         return mapped(lambda one: next(uploads) if _is_numeric(one) else self._adopt(one, alignment), values)
 
     def _upload(self, arrays: list[Array]) -> list[Any]:
-        """They travel with the slot, and then leave it in one copy on the device."""
+        """The arrays on the device. They travel with the slot, and then leave it in one copy on the device."""
         if not arrays:
             return []
         schedule, sizes = self._schedule, np.array([array.nbytes for array in arrays])
@@ -199,7 +209,7 @@ class CudaJob(Job):
         return uploaded
 
     def _adopt(self, value: Any, alignment: int) -> Any:
-        """A MapBatch's own array is copied, since CuPy would reuse its memory while the user's stream reads it."""
+        """The array in the pool. CuPy would reuse a MapBatch's own memory while the user's stream reads it."""
         if not isinstance(value, cupy.ndarray):
             if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
                 raise TypeError(f"on CUDA, a MapBatch must return CuPy or NumPy arrays, not {type(value).__name__}")
@@ -225,15 +235,15 @@ def mapped(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _is_numeric(value: Any) -> bool:
-    """Bytes, text and times stay on the host."""
+    """Whether it is an array for the device. Bytes, text and times stay on the host."""
     return isinstance(value, np.ndarray) and (value.dtype.char in "?bBhHiIlLqQefdFD" or value.dtype.name == "bfloat16")
 
 
-# The CUDA back end: a ring of slots on the way in, and a pool of blocks on the way out.
-
-
 class CudaBackend(Backend):
-    """Make it in a thread whose current device is `index`. `decode` may also be "engines", to try those alone."""
+    """A ring of slots on the way in, and a pool of blocks on the way out.
+
+    Make it in a thread whose current device is `index`. `decode` may also be "engines", to try those alone.
+    """
 
     def __init__(self, index: int, decode: str, workers: Workers, meter: Meter, prefetch: int) -> None:
         self.name, self._device, self._workers, self._meter = f"cuda:{index}", Device(index), workers, meter
@@ -244,17 +254,18 @@ class CudaBackend(Backend):
         self._ring: queue.SimpleQueue[Slot] = queue.SimpleQueue()
         for slot in self._slots:
             self._ring.put(slot)
-        self._jpeg = None
+        self._decoders = DECODERS
         if decode != "cpu":
             from gpudata.backends.cuda.jpeg import JpegDecoder
 
-            self._jpeg = JpegDecoder(self._device, workers.count, engines_only=decode == "engines")
+            jpeg = JpegDecoder(self._device, workers.count, engines_only=decode == "engines")
+            self._decoders = DECODERS | {"jpeg": Decoder(jpeg.decode, JPEG_ON_CPU)}
 
     @contextmanager
     def job(self) -> Iterator[Job]:
         with self._device.current(), self._next_slot() as slot, self._device.compute:
             schedule = Schedule(self._device, slot, self._pool)
-            fetcher = Fetcher(schedule, self._workers, self._meter, self._jpeg, decodes=self.until != "read")
+            fetcher = Fetcher(schedule, self._workers, self._meter, self._decoders, decodes=self.until != "read")
             try:
                 yield CudaJob(schedule, fetcher, self._meter, self.until)
             finally:
@@ -280,13 +291,13 @@ class CudaBackend(Backend):
             slot.upload()
 
     def close(self) -> None:
-        """A thread that is still at work frees its slot when it ends."""
+        """Free what is idle. A thread that is still at work frees its slot when it ends."""
         self._closed = True
         with self._device.current():
             self._free_idle_slots()
             self._pool.close()
             self._consumers.close()
-            self._jpeg = None
+            self._decoders = DECODERS
 
     @contextmanager
     def _next_slot(self) -> Iterator[Slot]:

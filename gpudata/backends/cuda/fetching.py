@@ -1,9 +1,13 @@
-"""From a column of images to views of their regions on the device."""
+"""From a column of images to views of their regions on the device.
+
+npy and FITS cross the bus as they are stored, and the GPU decodes them in one launch for each codec. What it has no
+decoder for is decoded on the host.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,54 +20,97 @@ from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import routine
-from indexers.codecs.pictures.column import EncodedPixels
-from indexers.codecs.raw import DecodedPixels, RawPixels, aligned
+from indexers.codecs.raw import RawPixels, aligned
 from indexers.codecs.raw_kernels import copy
 from indexers.codecs.records import DITHER_1, KEEP
 from indexers.codecs.rice import RicePixels, dither_table
-from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored, Views
-
-if TYPE_CHECKING:
-    from gpudata.backends.cuda.jpeg import JpegDecoder
-
-
-_WARP = 32  # a block of tiles: even a large batch has so few that larger blocks would leave multiprocessors idle
+from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE, Pixels, Stored
 
 # The meter's counts of images that the CPU decoded in the GPU's place, or had to fetch back from it.
 JPEG_ON_CPU, ARRAYS_ON_CPU, READ_BACK = "jpeg_on_cpu", "arrays_on_cpu", "images_read_back"
 
+_WARP = 32  # a block of tiles: even a large batch has so few that larger blocks would leave multiprocessors idle
 _RICE_THREADS = 2**14  # for a chunk; each takes a record that crosses the bus, so more would cost more than they gain
 
-Part = tuple[Array, Stored]  # and the rows that it is for
-Decoders = dict[type[Stored], Callable[[Schedule, Any], Array]]
-
-# Copying decoded regions from anywhere in host memory into a slot, without gaps and without the GIL.
+_Part = tuple[Array, Stored]  # rows, and their bytes
 
 
-@routine
-def pack(views: Array, regions: Array, channels: int, itemsize: int, out: Bytes, starts: Array) -> None:
-    """Copy each region to `out[starts[k]:]`, and give its view the strides that it has there."""
-    for k in range(len(views)):
-        view, height, width = views[k], regions[k, 2], regions[k, 3]
-        down, across, deeper = view[ROW_STRIDE], view[COLUMN_STRIDE], view[CHANNEL_STRIDE]
-        extent = (height - 1) * down + (width - 1) * across + (channels - 1) * deeper + 1
-        source = array_at(view[ADDRESS], extent * itemsize, np.uint8)
-        together = channels if deeper == 1 else 1  # channels that lie side by side stay so
-        runs, run = (1, width * together) if across == together else (width, together)
-        at = starts[k]
-        for plane in range(channels // together):
-            for y in range(height):
-                for x in range(runs):
-                    copy(source, (plane * deeper + y * down + x * across) * itemsize, out, at, run * itemsize)
-                    at += run * itemsize
-        view[ROW_STRIDE], view[COLUMN_STRIDE] = width * together, together
-        view[CHANNEL_STRIDE] = 1 if deeper == 1 else height * width
+class Decoder(NamedTuple):
+    """How the device decodes one codec.
+
+    decode: gives views of all the parts' regions, with an address of 0 for each that it refuses. None refuses all.
+    fallback: the count of the regions that the CPU then decodes.
+    prepare: what a host thread does with a part when it has read it.
+    """
+
+    decode: Callable[[Schedule, Any], Array] | None
+    fallback: str = ARRAYS_ON_CPU
+    prepare: Callable[[Any], Stored] = lambda stored: stored
 
 
-# npy and FITS cross the bus as they are stored. The GPU decodes them, in one launch for each kind.
+class Fetcher:
+    """Brings regions to the device. Threads read straight into the slot, and decode there what the GPU will not."""
+
+    def __init__(
+        self, schedule: Schedule, workers: Workers, meter: Meter, decoders: Mapping[str, Decoder], decodes: bool
+    ) -> None:
+        self._schedule, self.workers, self._meter = schedule, workers, meter
+        self._decoders, self._decodes = decoders, decodes
+
+    def fetch(self, pixels: Pixels, regions: Array, chunks: list[slice]) -> Array:
+        if isinstance(pixels, DevicePixels):
+            return cropped(pixels.views, regions, pixels.dtype.itemsize)
+        views, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
+        left: list[_Part] = []
+        read = partial(self._read, pixels, regions, views)
+        self.workers.share(lambda rows: left.extend(read(every_row[rows], on_host=False)), chunks)
+        if not self._decodes:
+            return views
+        left.sort(key=lambda part: part[0][0])  # so that the first damage is the one that the CPU would report
+        for codec, decoder in self._decoders.items():
+            if decoder.decode and (parts := [part for part in left if part[1].codec == codec]):
+                rows, stored = zip(*parts, strict=True)
+                views[np.concatenate(rows)] = decoder.decode(self._schedule, stored)
+        if not views[:, ADDRESS].all():
+            refused = [rows for chunk in chunks if len(rows := every_row[chunk][views[chunk, ADDRESS] == 0])]
+            self.workers.share(lambda rows: left.extend(read(rows, on_host=True)), refused)
+        return views
+
+    def _read(self, pixels: Pixels, regions: Array, views: Array, rows: Array, on_host: bool) -> list[_Part]:
+        """Fill in the views of what the host decodes, and give the parts that are left for the device."""
+        slot, clock, left = self._schedule.slot, self._meter.clock(), []
+        for stored in pixels.read(rows, regions[rows], slot):
+            clock.lap("read", stored.nbytes)
+            if not self._decodes:
+                continue
+            picked, decoder = rows[stored.picks], self._decoders.get(stored.codec)
+            if decoder and decoder.decode and not on_host:
+                left.append((picked, decoder.prepare(stored)))
+                continue
+            decoded = stored.decode(slot)
+            views[picked] = self._staged(decoded.table, regions[picked], pixels)
+            clock.lap("decode")
+            for name, count in decoded.fallbacks.items():
+                self._meter.count(name, count)
+            if decoder:
+                self._meter.count(decoder.fallback, len(picked))
+        return left
+
+    def _staged(self, views: Array, regions: Array, pixels: Pixels) -> Array:
+        """Views in host memory as views on the device. Those outside the slot are copied into it."""
+        slot, views = self._schedule.slot, views.copy()
+        addresses = [slot.to_device(address) for address in views[:, ADDRESS].tolist()]
+        if all(addresses):
+            views[:, ADDRESS] = addresses
+            return views
+        spans = aligned(regions[:, 2] * regions[:, 3] * (pixels.channels * pixels.dtype.itemsize))
+        out, starts = slot.take(int(spans.sum())), spans.cumsum() - spans
+        _pack(views, regions, pixels.channels, pixels.dtype.itemsize, out, starts)
+        views[:, ADDRESS] = slot.send(out) + starts
+        return views
 
 
-def unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
+def _unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
     """Views of all the parts' regions, on the device."""
     slot, table, itemsize = schedule.slot, _joined([part.table for part in parts]), parts[0].dtype.itemsize
     table["offset"] += np.repeat([slot.send(part.data) for part in parts], [len(part.table) for part in parts])
@@ -75,8 +122,8 @@ def unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
     return np.column_stack((targets, table["row_stride"], table["column_stride"], table["channel_stride"]))
 
 
-def expand_rice(schedule: Schedule, parts: Sequence[RicePixels]) -> Array:
-    """The same for Rice tiles. A damaged one is raised when the schedule runs."""
+def _expand_rice(schedule: Schedule, parts: Sequence[RicePixels]) -> Array:
+    """Views of the regions of Rice tiles, on the device. A damaged one is raised when the schedule runs."""
     slot, itemsize = schedule.slot, parts[0].dtype.itemsize
     regions, tiles = _joined([part.regions for part in parts]), _joined([part.tiles for part in parts])
     tile_counts, region_counts = np.array([(len(part.tiles), len(part.regions)) for part in parts]).T
@@ -97,6 +144,15 @@ def expand_rice(schedule: Schedule, parts: Sequence[RicePixels]) -> Array:
     return np.column_stack((targets, width, np.ones_like(width), height * width))
 
 
+def _in_pieces(part: RicePixels) -> Stored:
+    """The part with its tiles cut at their seek points, for many threads."""
+    return part.narrowed(most=max(_RICE_THREADS // len(part.tiles), 1))
+
+
+# By `Stored.codec`. The back end adds "jpeg" if it is to decode those.
+DECODERS = {"raw": Decoder(_unpack), "rice": Decoder(_expand_rice, prepare=_in_pieces), "array": Decoder(None)}
+
+
 def scratch_for(schedule: Schedule, nbytes: Array) -> Array:
     """The addresses of pieces of these sizes."""
     spans = aligned(nbytes)
@@ -110,11 +166,8 @@ def _lengths(regions: Array) -> Array:
 
 
 def _joined(tables: Sequence[Array]) -> Array:
-    """As words, since NumPy joins records slowly."""
+    """The tables as one. They are joined as words, since NumPy joins records slowly."""
     return np.concatenate([table.view(np.int64) for table in tables]).view(tables[0].dtype)
-
-
-# From a column of images to views of their regions on the device.
 
 
 class DevicePixels(Pixels):
@@ -155,70 +208,21 @@ def cropped(views: Array, regions: Array, itemsize: int) -> Array:
     return views
 
 
-class Fetcher:
-    """Threads read straight into the slot, and decode there what the GPU will not."""
-
-    def __init__(
-        self, schedule: Schedule, workers: Workers, meter: Meter, jpeg: "JpegDecoder | None", decodes: bool
-    ) -> None:
-        self._schedule, self.workers, self._meter, self._decodes = schedule, workers, meter, decodes
-        self._decoders: Decoders = {RawPixels: unpack, RicePixels: expand_rice}
-        if jpeg is not None:
-            self._decoders[EncodedPixels] = jpeg.decode
-
-    def fetch(self, pixels: Pixels, regions: Array, chunks: list[slice]) -> Array:
-        if isinstance(pixels, DevicePixels):
-            return cropped(pixels.views, regions, pixels.dtype.itemsize)
-        views, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
-        left: list[Part] = []
-        read = partial(self._read, pixels, regions, views)
-        self.workers.share(lambda rows: left.extend(read(self._decoders, every_row[rows])), chunks)
-        if not self._decodes:
-            return views
-        left.sort(key=lambda part: part[0][0])  # so that the first damage is the one that the CPU would report
-        for kind, decode in self._decoders.items():
-            if parts := [part for part in left if type(part[1]) is kind]:
-                rows, stored = zip(*parts, strict=True)
-                views[np.concatenate(rows)] = decode(self._schedule, stored)
-        if not views[:, ADDRESS].all():
-            refused = [rows for chunk in chunks if len(rows := every_row[chunk][views[chunk, ADDRESS] == 0])]
-            self.workers.share(lambda rows: left.extend(read({}, rows)), refused)
-        return views
-
-    def _read(self, pixels: Pixels, regions: Array, views: Array, decoders: Decoders, rows: Array) -> list[Part]:
-        """Fill in the views that need no more work, and give what is left for `decoders`."""
-        slot, clock, left = self._schedule.slot, self._meter.clock(), []
-        for stored in pixels.read(rows, regions[rows], slot):
-            clock.lap("read", stored.nbytes)
-            picked = rows[stored.picks]
-            if isinstance(stored, RicePixels) and self._decodes:
-                stored = stored.narrowed(most=max(_RICE_THREADS // len(stored.tiles), 1))
-            if type(stored) in decoders:
-                left.append((picked, stored))
-            elif self._decodes:
-                decoded = stored.decode(slot)
-                views[picked] = self._staged(decoded.table, regions[picked], pixels)
-                clock.lap("decode")
-                self._count_fallbacks(stored, decoded)
-        return left
-
-    def _staged(self, views: Array, regions: Array, pixels: Pixels) -> Array:
-        """Views in host memory as views on the device. Those outside the slot are copied into it."""
-        slot, views = self._schedule.slot, views.copy()
-        addresses = [slot.to_device(address) for address in views[:, ADDRESS].tolist()]
-        if all(addresses):
-            views[:, ADDRESS] = addresses
-            return views
-        spans = aligned(regions[:, 2] * regions[:, 3] * (pixels.channels * pixels.dtype.itemsize))
-        out, starts = slot.take(int(spans.sum())), spans.cumsum() - spans
-        pack(views, regions, pixels.channels, pixels.dtype.itemsize, out, starts)
-        views[:, ADDRESS] = slot.send(out) + starts
-        return views
-
-    def _count_fallbacks(self, stored: Stored, decoded: Views) -> None:
-        for name, count in decoded.fallbacks.items():
-            self._meter.count(name, count)
-        if isinstance(stored, DecodedPixels):
-            self._meter.count(ARRAYS_ON_CPU, len(stored.picks))
-        elif isinstance(stored, EncodedPixels) and EncodedPixels in self._decoders and stored.is_jpeg.any():
-            self._meter.count(JPEG_ON_CPU, int(stored.is_jpeg.sum()))
+@routine
+def _pack(views: Array, regions: Array, channels: int, itemsize: int, out: Bytes, starts: Array) -> None:
+    """Copy each region to `out[starts[k]:]`, and give its view the strides that it has there."""
+    for k in range(len(views)):
+        view, height, width = views[k], regions[k, 2], regions[k, 3]
+        down, across, deeper = view[ROW_STRIDE], view[COLUMN_STRIDE], view[CHANNEL_STRIDE]
+        extent = (height - 1) * down + (width - 1) * across + (channels - 1) * deeper + 1
+        source = array_at(view[ADDRESS], extent * itemsize, np.uint8)
+        together = channels if deeper == 1 else 1  # channels that lie side by side stay so
+        runs, run = (1, width * together) if across == together else (width, together)
+        at = starts[k]
+        for plane in range(channels // together):
+            for y in range(height):
+                for x in range(runs):
+                    copy(source, (plane * deeper + y * down + x * across) * itemsize, out, at, run * itemsize)
+                    at += run * itemsize
+        view[ROW_STRIDE], view[COLUMN_STRIDE] = width * together, together
+        view[CHANNEL_STRIDE] = 1 if deeper == 1 else height * width

@@ -17,7 +17,7 @@ from gpudata.backends.cuda.device import Device
 from gpudata.backends.cuda.fetching import cropped, dense_views, scratch_for
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from indexers.base.arena import Array, Bytes
-from indexers.codecs.pictures.column import EncodedPixels
+from indexers.codecs.pictures.column import JpegPixels
 from indexers.codecs.pictures.headers import HEIGHT, WIDTH
 from indexers.contract import ADDRESS
 
@@ -55,7 +55,7 @@ class JpegDecoder:
         for _ in range(_LANES):
             self._idle.put(_Lane(cupy.cuda.Stream(non_blocking=True)))
 
-    def decode(self, schedule: Schedule, parts: Sequence[EncodedPixels]) -> Array:
+    def decode(self, schedule: Schedule, parts: Sequence[JpegPixels]) -> Array:
         """Views of all the parts' regions, on the device, with an address of 0 for each that was not decoded."""
         regions = np.concatenate([part.regions for part in parts])
         sizes = np.concatenate([part.facts[:, HEIGHT : WIDTH + 1] for part in parts])
@@ -112,12 +112,12 @@ class _Target:
         }
 
 
-def _plain_jpegs(part: EncodedPixels) -> list[Bytes | None]:
+def _plain_jpegs(part: JpegPixels) -> list[Bytes | None]:
     """The bytes of each picture that the GPU may be given. It would not notice that one is truncated."""
     data, starts = part.blobs.data, part.blobs.starts[part.rows]
     ends = starts + part.blobs.sizes[part.rows]
-    whole = (data[ends - 2] == _END_MARKER[0]) & (data[ends - 1] == _END_MARKER[1]) & (not part.mask)
-    pictures = zip(starts.tolist(), ends.tolist(), (whole & part.is_upright_jpeg).tolist(), strict=True)
+    whole = (data[ends - 2] == _END_MARKER[0]) & (data[ends - 1] == _END_MARKER[1])
+    pictures = zip(starts.tolist(), ends.tolist(), (whole & part.is_plain).tolist(), strict=True)
     return [data[start:end] if plain else None for start, end, plain in pictures]
 
 

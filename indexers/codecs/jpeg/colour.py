@@ -58,7 +58,7 @@ def _scaled(chroma: Vector, fraction: int) -> Vector:
 
 
 def _rgb(luma: Vector, cb: Vector, cr: Vector) -> Vector:
-    """In 16-bit fixed point, with whole parts apart. Green's two terms are added before they are rounded."""
+    """Interleaved RGB, by libjpeg's 16-bit fixed point. Green's two terms are added before they are rounded."""
     cb, cr = cb - 128, cr - 128
     low, high = ((pairs.weighed(-22554, 18734) + 32768) >> 16 for pairs in cb.unpacked(cr))
     differences = _scaled(cr, 26345) + cr, low.packed(high) - cr, _scaled(cb, -14942) + cb + cb

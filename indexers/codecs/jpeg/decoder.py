@@ -40,7 +40,7 @@ class Notes:
 
 @dataclass(frozen=True)
 class Decoded:
-    """Each array has a row for each region.
+    """What `decode` gives. Each array has a row for each region.
 
     views: a table for `Views`, with an address of 0 where the picture is unusual or unsound, and left to others.
     used_entry: whether decoding started from the picture's seek points.

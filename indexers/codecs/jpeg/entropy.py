@@ -86,7 +86,7 @@ def _passed(symbol: int, table: int) -> int:
 
 @inline
 def build_table(state: Record, table: int, data: Bytes, at: int) -> bool:
-    """From the 16 counts and the symbols at `at`, for DC if `table` is even. False if they are no Huffman code."""
+    """Build a table, for DC if `table` is even, from the counts and symbols at `at`. False if they are no code."""
     code = codes = 0
     filled = first = table << _QUICK_BITS
     for length in range(1, 17):
@@ -118,7 +118,10 @@ def build_table(state: Record, table: int, data: Bytes, at: int) -> bool:
 
 @inline
 def build_skipping_table(state: Record, table: int) -> None:
-    """For the AC table that was built last. Ever more bits are looked at, so what follows a code is known already."""
+    """Build the skipping twin of the AC table that was built last.
+
+    Ever more bits are looked at, so what follows a code is known already.
+    """
     state.joined[1] = 0
     for bits in range(1, _QUICK_BITS + 1):
         for start in range(1 << bits):

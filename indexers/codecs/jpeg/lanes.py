@@ -98,7 +98,7 @@ def _is_whole(data: Bytes, at: int, streams: Bytes, spare: int) -> bool:
 
 @inline
 def _open_picture(state: Record, picture: Record, slot: int, task: Record, channels: int, planes_at: int) -> bool:
-    """False if the picture is not one for us."""
+    """Read a picture's header and build its tables. False if it is not one for us."""
     data, header, planes = array_at(task.address, task.nbytes, np.uint8), picture.header, picture.planes
     if not read_header(data, header) or header.components > channels:
         return False

@@ -64,7 +64,7 @@ def load_position(entry: Bytes, number: int) -> int:
 
 @inline
 def store_point(entry: Bytes, number: int, position: int, predictors: Array) -> bool:
-    """False if a predictor is too large for a point, as no sound picture's is."""
+    """Write a point. False if a predictor is too large for a point, as no sound picture's is."""
     point, fits = position << 3 * _DC_BITS, True
     for c in range(3):
         point |= predictors[c] + _DC_BIAS << _DC_BITS * c

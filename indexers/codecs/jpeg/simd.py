@@ -11,7 +11,7 @@ from indexers.base.intrinsics import element_pointer
 
 @dataclass(frozen=True)
 class Vector:
-    """Signed integers. An operator emits one instruction, and takes a vector or a constant on its right."""
+    """A vector of signed integers. An operator emits one instruction, and takes a vector or a constant."""
 
     builder: Any
     value: Any

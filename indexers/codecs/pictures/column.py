@@ -1,8 +1,11 @@
-"""Encoded pictures as a column of `Pixels`."""
+"""Encoded pictures as a column of `Pixels`.
+
+JPEGs go to our decoder many at a time, and what it leaves goes to libjpeg. Every other picture has a `PictureReader`.
+"""
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -27,130 +30,35 @@ from indexers.codecs.pictures.headers import (
     WIDTH,
     as_stored,
     header_in,
-    read_facts,
+    header_of,
+    read_header,
+    read_jpeg_orientation,
     turn,
 )
-from indexers.codecs.pictures.readers import BadPicture, InMemory, LargeFile, PictureFile, PictureReader, Region
+from indexers.codecs.pictures.readers import (
+    FORMATS,
+    BadPicture,
+    InMemory,
+    PictureFile,
+    PictureReader,
+    Region,
+    picture_format,
+)
 from indexers.codecs.pictures.samples import copy_pixels
 from indexers.contract import ADDRESS, ROW_STRIDE, Blobs, Pixels, Stored, Views
 
 View = tuple[int, int, int, int]  # a row of `Views.table`
 
-_TURNED_AT_ONCE = 2**27  # bytes
-
-_FACTORS = np.array([1, 2, 4, 8])
-_JPEG_BAND_BYTES = 2**27  # decoding takes up to twice this
 JPEG_BY_LIBJPEG = "jpeg_by_libjpeg"
 
-# Regions and bands of the pictures that have a `PictureReader`, as views in an arena.
-
-
-@dataclass
-class FetchedPixels(Stored):
-    """The bytes under `regions[k]` of the large file at `rows[k]` of `blobs`, which `facts[k]` describes."""
-
-    picks: Array
-    blobs: Blobs
-    rows: Array
-    regions: Array
-    facts: Array
-    mask: bool
-    data: list[Bytes]
-
-    @property
-    def nbytes(self) -> int:
-        """A reader that asked for nothing goes through its whole file."""
-        files = (self.blobs.unread[row] for row in self.rows.tolist())
-        return sum(len(data) or file.size for data, file in zip(self.data, files, strict=True))
-
-    def decode(self, arena: Arena) -> Views:
-        views = np.empty((len(self.rows), 4), np.int64)
-        for k, row in enumerate(self.rows.tolist()):
-            with _blaming(self.blobs, row):
-                reader = self.blobs.unread[row].open()
-                views[k] = decode(reader, self.facts[k], self.regions[k], self.mask, arena, self.data[k])
-        return Views(views)
-
-
-def fetch(picks: Array, blobs: Blobs, rows: Array, regions: Array, facts: Array, mask: bool) -> FetchedPixels:
-    files: list[LargeFile] = [blobs.unread[row] for row in rows.tolist()]
-
-    def fetch_one(k: int) -> Bytes:
-        reader = files[k].open()
-        return files[k].gather(reader.ranges(_as_stored(reader, facts[k], regions[k])))
-
-    return FetchedPixels(picks, blobs, rows, regions, facts, mask, files[0].files.map(fetch_one, range(len(rows))))
-
-
-def decode(
-    reader: PictureReader, facts: Array, region: Array, mask: bool, arena: Arena, data: Bytes | None = None
-) -> View:
-    """A region of the picture after its EXIF orientation is applied. `data` is what was fetched for it."""
-    stored = _as_stored(reader, facts, region)
-    pixels = reader.read(stored, mask) if data is None else reader.decode(stored, data, mask)
-    _check(pixels, stored[2:], reader, facts)
-    pixels = turn(pixels, facts[ORIENTATION])
-    out = arena.take(pixels.nbytes).view(reader.dtype).reshape(pixels.shape)
-    copy_pixels(pixels, out)
-    return _view_of(out)
-
-
-def bands(reader: PictureReader, blobs: Blobs, row: int, facts: Array, mask: bool, step: int) -> Iterator[Views]:
-    """As `Pixels.bands`."""
-    with _blaming(blobs, row):
-        orientation = int(facts[ORIENTATION])
-        height, width = (reader.width, reader.height) if orientation >= FIRST_SWAPPED else (reader.height, reader.width)
-        band, filled = np.empty((min(step, height), width, facts[CHANNELS]), reader.dtype), 0
-        for block in reader.blocks(step, mask) if orientation == 1 else _turned_blocks(reader, facts, mask, band):
-            _check(block, (len(block), width), reader, facts)
-            while len(block):
-                count = min(len(band) - filled, len(block))
-                copy_pixels(block[:count], band[filled : filled + count])
-                block, filled = block[count:], (filled + count) % len(band)
-                if not filled:
-                    yield Views(np.array([_view_of(band)]), band)
-        if filled:
-            yield Views(np.array([_view_of(band)]), band)
-
-
-def _turned_blocks(reader: PictureReader, facts: Array, mask: bool, band: Array) -> Iterator[Array]:
-    """Each is a region of its own, and may take a pass over the picture, so there are few."""
-    width = band.shape[1]
-    height = reader.height * reader.width // width
-    rows = max(_TURNED_AT_ONCE // band[0].nbytes, 1) if reader.block_rows else height
-    for top in range(0, height, rows):
-        region = np.array([top, 0, min(rows, height - top), width])
-        yield turn(reader.read(_as_stored(reader, facts, region), mask), facts[ORIENTATION])
-
-
-def _as_stored(reader: PictureReader, facts: Array, region: Array) -> Region:
-    top, left, height, width = as_stored(region.tolist(), facts[ORIENTATION], reader.height, reader.width)
-    return top, left, height, width
-
-
-def _check(pixels: Array, size: tuple[int, int], reader: PictureReader, facts: Array) -> None:
-    if pixels.shape != (*size, facts[CHANNELS]) or pixels.dtype.newbyteorder("=") != reader.dtype:
-        raise BadPicture(f"the {reader.file.format} picture is damaged: its pixels are not as its header says")
-
-
-def _view_of(pixels: Array) -> View:
-    _, width, channels = pixels.shape
-    return address_of(pixels), width * channels, channels, 1
-
-
-@contextmanager
-def _blaming(blobs: Blobs, row: int) -> Iterator[None]:
-    try:
-        yield
-    except BadPicture as error:
-        raise blobs.blame(row, str(error), error.advice) from error
-
-
-# Encoded pictures as Pixels.
+_FACTORS = np.array([1, 2, 4, 8])
+_FEWEST_COMPILED = 8  # fewer headers are not worth loading the compiler for
+_JPEG_BAND_BYTES = 2**27  # decoding takes up to twice this
+_TURNED_AT_ONCE = 2**27  # bytes
 
 
 class Pictures(Pixels):
-    """Ordinary 8-bit pictures give RGB, and all others their stored dtype and channels.
+    """A column of encoded pictures. Ordinary 8-bit ones give RGB, and all others their stored dtype and channels.
 
     mask: keep a palette's indices and grey values as they are stored, in one channel.
     exif: apply the EXIF orientation, to `sizes` too.
@@ -160,8 +68,9 @@ class Pictures(Pixels):
     def __init__(
         self, blobs: Blobs, *, mask: bool = False, exif: bool = False, expected: tuple[np.dtype[Any], int] | None = None
     ) -> None:
-        self._readers: dict[int, PictureReader] = {}
-        self._blobs, self._mask, self._facts = blobs, mask, read_facts(blobs, mask, exif, self._readers)
+        self._readers: dict[int, PictureReader] = {}  # of the rows that are no JPEG
+        self._blobs, self._mask, self._exif = blobs, mask, exif
+        self._facts = read_facts(blobs, mask, exif, self._readers)
         self.dtype, self.channels = self._common_kind(expected)
         self.sizes = self._facts[:, HEIGHT : WIDTH + 1].copy()
         if exif:
@@ -170,22 +79,16 @@ class Pictures(Pixels):
         self._check_pixel_limit()
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        if not self._blobs.unread:
-            return self._read_held(rows, regions)
-        is_unread = np.isin(rows, list(self._blobs.unread))
-        held, unread = np.flatnonzero(~is_unread), np.flatnonzero(is_unread)
-        found = self._read_held(rows[held], regions[held])
-        for stored in found:
-            stored.picks = held[stored.picks]
-        if len(unread):
-            rows, regions = rows[unread], regions[unread]
-            found.append(fetch(unread, self._blobs, rows, regions, self._facts[rows], self._mask))
-        return found
+        if not self._readers:
+            return [self._jpegs(np.arange(len(rows)), rows, regions)] if len(rows) else []
+        is_jpeg = self._facts[rows, FORMAT] == JPEG
+        kinds = (np.flatnonzero(is_jpeg), self._jpegs), (np.flatnonzero(~is_jpeg), self._fetch)
+        return [read(picks, rows[picks], regions[picks]) for picks, read in kinds if len(picks)]
 
     def bands(self, row: int, step: int) -> Iterator[Views]:
         facts, (height, width) = self._facts[row], self.sizes[row].tolist()
         if facts[FORMAT] != JPEG:
-            return bands(self._readers[row], self._blobs, row, facts, self._mask, step)
+            return _bands(self._readers[row], self._blobs, row, facts, self._mask, step)
         # Each read starts at the top again, so it takes as much as memory allows, or all if it decodes all anyway.
         is_sequential = facts[CUT_AT] and _is_upright_jpeg(self._facts)[row]
         count = max(_JPEG_BAND_BYTES // (step * width * self.channels), 1) if is_sequential else -(-height // step)
@@ -197,21 +100,30 @@ class Pictures(Pixels):
         reader = self._readers.get(row)
         return reader.file if reader else InMemory(self._blobs.data.data[start : start + size])
 
-    def _read_held(self, rows: Array, regions: Array) -> list[Stored]:
-        if not len(rows):
-            return []
-        regions, facts = np.array(regions, np.int64, order="C"), self._facts.take(rows, 0)
-        kind = ReducedPixels if np.count_nonzero(facts[:, FACTOR] != 1) else EncodedPixels
-        return [kind(np.arange(len(rows)), self._blobs, rows, regions, facts, self.channels, self._mask, self._readers)]
-
     def reduced(self, most: Array) -> tuple[Self, Array]:
-        """Only upright JPEGs can be."""
+        """As `Pixels.reduced`. Only upright JPEGs get smaller."""
         able = _is_upright_jpeg(self._facts) & (self.sizes.min(axis=1) >= _FACTORS[-1])
         factors = _FACTORS[_FACTORS[1:].searchsorted(most, "right") * able]
         smaller = copy.copy(self)
         smaller.sizes, smaller._facts = -(-self.sizes // factors[:, np.newaxis]), self._facts.copy()
         smaller._facts[:, FACTOR] = factors
         return smaller, factors
+
+    def _jpegs(self, picks: Array, rows: Array, regions: Array) -> Stored:
+        facts = self._facts.take(rows, 0)
+        return JpegPixels(picks, self._blobs, rows, regions, facts, self.channels, self._mask, self._exif)
+
+    def _fetch(self, picks: Array, rows: Array, regions: Array) -> Stored:
+        """The other pictures' regions, with the bytes under them where a file is read in part."""
+        facts, unread = self._facts[rows], self._blobs.unread
+        readers = [self._readers[row] for row in rows.tolist()]
+        files = {k: unread[row] for k, row in enumerate(rows.tolist()) if row in unread}
+
+        def gather(k: int) -> Any:
+            return files[k].gather(readers[k].ranges(_as_stored(readers[k], facts[k], regions[k])))
+
+        data = dict(zip(files, next(iter(files.values())).files.map(gather, list(files)), strict=True)) if files else {}
+        return ReaderPixels(picks, self._blobs, rows, regions, facts, self._mask, readers, data)
 
     def _common_kind(self, expected: tuple[np.dtype[Any], int] | None) -> tuple[np.dtype[Any], int]:
         kinds = self._facts[:, DTYPE : CHANNELS + 1]
@@ -233,73 +145,100 @@ class Pictures(Pixels):
             raise self._blobs.blame(int(counts.argmax()), error.cause, error.advice or "") from None
 
 
+def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, PictureReader] | None = None) -> Array:
+    """The headers of many pictures as one int64 table, for which no Python runs if they are ordinary JPEGs.
+
+    `readers` gets one for each row that is no JPEG, so that no header is parsed twice.
+    """
+    facts = np.zeros((len(blobs), FACTOR + 1), np.int64)
+    if len(blobs) >= _FEWEST_COMPILED and not exif:
+        from indexers.codecs.pictures.frames import read_frames
+
+        if read_frames(blobs.data, blobs.starts, blobs.sizes, mask, facts) == len(facts):
+            return facts
+    for row in np.flatnonzero(facts[:, HEIGHT] == 0).tolist():
+        start, size = int(blobs.starts[row]), int(blobs.sizes[row])
+        try:
+            if size < 0:
+                raise BadPicture("the picture is missing")
+            data = blobs.data.data[start : start + size]
+            if picture_format(data) == "JPEG":
+                name, height, width, dtype, *rest = read_header(data, mask)
+                orientation = read_jpeg_orientation(data) if exif else 1
+            else:
+                reader = (blobs.unread.get(row) or InMemory(data)).open()
+                name, height, width, dtype, *rest = header_of(reader, mask)
+                orientation = reader.orientation() if exif else 1
+                if readers is not None:
+                    readers[row] = reader
+        except BadPicture as error:
+            raise blobs.blame(row, str(error), error.advice) from error
+        facts[row] = FORMATS.index(name), height, width, ord(np.dtype(dtype).char), *rest, orientation, 1
+    return facts
+
+
 @dataclass
-class EncodedPixels(Stored):
-    """`regions[k]` of the picture in `blobs` at `rows[k]`, after the orientation in `facts[k]` is applied to it."""
+class JpegPixels(Stored):
+    """`regions[k]` of the JPEG in `blobs` at `rows[k]`, once it is turned and reduced as `facts[k]` says."""
+
+    codec = "jpeg"
 
     picks: Array
     blobs: Blobs
     rows: Array
     regions: Array
-    facts: Array  # every FACTOR is 1, except in ReducedPixels
+    facts: Array
     channels: int
     mask: bool
-    readers: Mapping[int, PictureReader]  # of the rows of `blobs` that are no JPEG
+    may_turn: bool
 
     @property
     def nbytes(self) -> int:
         return 0
 
     @property
-    def is_jpeg(self) -> Array:
-        return np.asarray(self.facts[:, FORMAT] == JPEG)
-
-    @property
-    def is_upright_jpeg(self) -> Array:
-        return _is_upright_jpeg(self.facts)
+    def is_plain(self) -> Array:
+        """Whether each is grey or of three colours, and wanted as RGB that is neither turned nor reduced."""
+        return np.asarray(_is_upright_jpeg(self.facts) & (self.facts[:, FACTOR] == 1) & (not self.mask))
 
     def decode(self, arena: Arena) -> Views:
         views = self._decode_sequential(arena)
-        left = np.flatnonzero(views[:, ADDRESS] == 0)
-        starts, sizes = self.blobs.starts[self.rows], self.blobs.sizes[self.rows]
-        for k in left.tolist():
-            data = self.blobs.data.data[starts[k] : starts[k] + sizes[k]]
-            try:
-                if self.facts[k, FORMAT] == JPEG:
-                    views[k] = self._decode_one(k, data, arena)
-                else:
-                    views[k] = decode(self.readers[self.rows[k]], self.facts[k], self.regions[k], self.mask, arena)
-            except BadPicture as error:
-                raise self.blobs.blame(int(self.rows[k]), str(error), error.advice) from error
-        by_libjpeg = int(np.count_nonzero(self.is_jpeg[left]))
-        return Views(views, fallbacks={JPEG_BY_LIBJPEG: by_libjpeg} if by_libjpeg else {})
+        left = [k for k, address in enumerate(views[:, ADDRESS].tolist()) if not address]
+        for k in left:
+            with _blaming(self.blobs, int(self.rows[k])):
+                views[k] = self._decode_by_libjpeg(k, arena)
+        return Views(views, fallbacks={JPEG_BY_LIBJPEG: len(left)} if left else {})
 
     def _decode_sequential(self, arena: Arena) -> Array:
         """Views of what our own decoder takes, with an address of 0 for the rest."""
-        views, entries = np.zeros((len(self.rows), 4), np.int64), self.blobs.seek_points
-        offered, used = np.flatnonzero(self.facts[:, CUT_AT] * self.facts[:, BY_TURBO]), 0
-        if len(offered):
-            from indexers.codecs.jpeg.decoder import decode, least_room
+        from indexers.codecs.jpeg.decoder import decode, least_room
 
-            facts, regions, rows = self.facts[offered], self.regions[offered], self.rows[offered]
-            turned, rooms = np.flatnonzero(facts[:, ORIENTATION] != 1).tolist(), np.zeros(len(rows), np.int64)
-            for k in turned:
-                height, width = facts[k, HEIGHT : WIDTH + 1].tolist()
-                regions[k] = as_stored(regions[k].tolist(), facts[k, ORIENTATION], height, width)
-                rooms[k] = least_room(height)  # noting points shows it to be sound to its end, as a turned one must be
-            factors, channels = facts[:, FACTOR], self.channels
-            decoded = decode(
-                self.blobs, rows, regions, arena, channels=channels, factors=factors, entries=entries, rooms=rooms
-            )
-            views[offered], used = decoded.views, int(np.count_nonzero(decoded.used_entry))
-            for k in turned:
-                is_sound = decoded.used_entry[k] or decoded.notes.sizes[k]
-                views[offered[k]] = _dense(turn(decoded.pixels(k), facts[k, ORIENTATION]), arena) if is_sound else 0
+        blobs, rows, facts, entries = self.blobs, self.rows, self.facts, self.blobs.seek_points
+        notebook = entries.notebook if entries else None
+        regions, rooms = self.regions.copy(), notebook.rooms[rows] if notebook else np.zeros(len(rows), np.int64)
+        turned = np.flatnonzero(facts[:, ORIENTATION] != 1).tolist() if self.may_turn else []
+        for k in turned:
+            height, width = facts[k, HEIGHT : WIDTH + 1].tolist()
+            regions[k] = as_stored(regions[k].tolist(), facts[k, ORIENTATION], height, width)
+            rooms[k] = max(rooms[k], least_room(height))  # noting shows it to be sound to its end, as it must be
+        decoded = decode(
+            blobs, rows, regions, arena, channels=self.channels, factors=facts[:, FACTOR], entries=entries, rooms=rooms
+        )
+        views, notes = decoded.views, decoded.notes
+        for k in turned:
+            is_sound = decoded.used_entry[k] or notes.sizes[k]
+            views[k] = _copied(turn(decoded.pixels(k), facts[k, ORIENTATION]), arena) if is_sound else 0
         if entries:
-            entries.tally.add(used, len(views) - used)
+            used = int(np.count_nonzero(decoded.used_entry))
+            entries.tally.add(used, len(rows) - used)
+            if notebook and decoded.was_tried and used < len(rows):
+                notebook.keep(rows, notes.data, notes.starts, notes.sizes)
         return views
 
-    def _decode_one(self, k: int, data: memoryview, arena: Arena) -> tuple[int, int, int, int]:
+    def _decode_by_libjpeg(self, k: int, arena: Arena) -> View:
+        """The view of one region, by simplejpeg or else by Pillow."""
+        start, size = self.blobs.starts[self.rows[k]], self.blobs.sizes[self.rows[k]]
+        data = self.blobs.data.data[start : start + size]
         header, (orientation, factor) = header_in(self.facts[k]), self.facts[k, ORIENTATION:].tolist()
         name, height, width, _, channels, cut_at, by_turbo = header
         top, left, region_height, region_width = self.regions[k].tolist()
@@ -327,18 +266,70 @@ class EncodedPixels(Stored):
             pixels = np.atleast_3d(pillow.decode(data, name, self.mask, factor))
             if pixels.shape != (-(-header.height // factor), -(-header.width // factor), channels):
                 raise BadPicture(f"the {name} picture is damaged: its pixels are not of the size in its header")
-        return _dense(turn(pixels, orientation)[top : top + region_height, left : left + region_width], arena)
+        return _copied(turn(pixels, orientation)[top : top + region_height, left : left + region_width], arena)
 
 
-class ReducedPixels(EncodedPixels):
-    """A picture is decoded FACTOR times smaller than its header says, and its region refers to that size."""
+@dataclass
+class ReaderPixels(Stored):
+    """`regions[k]` of the picture in `blobs` at `rows[k]`, which `readers[k]` decodes and `facts[k]` describes.
+
+    data: by k, the bytes under the region of a file that is read in part.
+    """
+
+    picks: Array
+    blobs: Blobs
+    rows: Array
+    regions: Array
+    facts: Array
+    mask: bool
+    readers: list[PictureReader]
+    data: dict[int, Bytes]
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes fetched. A reader that asked for none goes through its whole file."""
+        return sum(len(data) or self.readers[k].file.size for k, data in self.data.items())
+
+    def decode(self, arena: Arena) -> Views:
+        views = np.empty((len(self.rows), 4), np.int64)
+        for k, (reader, facts) in enumerate(zip(self.readers, self.facts, strict=True)):
+            with _blaming(self.blobs, int(self.rows[k])):
+                region, data = _as_stored(reader, facts, self.regions[k]), self.data.get(k)
+                pixels = reader.read(region, self.mask) if data is None else reader.decode(region, data, self.mask)
+                _check(pixels, region[2:], reader, facts)
+                pixels = turn(pixels, facts[ORIENTATION])
+                out = arena.take(pixels.nbytes).view(reader.dtype).reshape(pixels.shape)
+                copy_pixels(pixels, out)
+                views[k] = _view_of(out)
+        return Views(views)
 
 
-def _dense(pixels: Array, arena: Arena) -> tuple[int, int, int, int]:
-    """The view of a copy of 8-bit pixels."""
-    out, (_, width, channels) = arena.take(pixels.size), pixels.shape
-    out.reshape(pixels.shape)[...] = pixels
-    return address_of(out), width * channels, channels, 1
+def _bands(reader: PictureReader, blobs: Blobs, row: int, facts: Array, mask: bool, step: int) -> Iterator[Views]:
+    """`Pixels.bands` for a picture that has a reader."""
+    with _blaming(blobs, row):
+        orientation = int(facts[ORIENTATION])
+        height, width = (reader.width, reader.height) if orientation >= FIRST_SWAPPED else (reader.height, reader.width)
+        band, filled = np.empty((min(step, height), width, facts[CHANNELS]), reader.dtype), 0
+        for block in reader.blocks(step, mask) if orientation == 1 else _turned_blocks(reader, facts, mask, band):
+            _check(block, (len(block), width), reader, facts)
+            while len(block):
+                count = min(len(band) - filled, len(block))
+                copy_pixels(block[:count], band[filled : filled + count])
+                block, filled = block[count:], (filled + count) % len(band)
+                if not filled:
+                    yield Views(np.array([_view_of(band)]), band)
+        if filled:
+            yield Views(np.array([_view_of(band)]), band)
+
+
+def _turned_blocks(reader: PictureReader, facts: Array, mask: bool, band: Array) -> Iterator[Array]:
+    """A turned picture's rows in blocks. Each may take a pass over the picture, so there are few."""
+    width = band.shape[1]
+    height = reader.height * reader.width // width
+    rows = max(_TURNED_AT_ONCE // band[0].nbytes, 1) if reader.block_rows else height
+    for top in range(0, height, rows):
+        region = np.array([top, 0, min(rows, height - top), width])
+        yield turn(reader.read(_as_stored(reader, facts, region), mask), facts[ORIENTATION])
 
 
 def _divided(spans: Iterator[Views], height: int, step: int, count: int) -> Iterator[Views]:
@@ -350,6 +341,36 @@ def _divided(spans: Iterator[Views], height: int, step: int, count: int) -> Iter
             yield Views(table, span.memory)
 
 
+def _as_stored(reader: PictureReader, facts: Array, region: Array) -> Region:
+    top, left, height, width = as_stored(region.tolist(), facts[ORIENTATION], reader.height, reader.width)
+    return top, left, height, width
+
+
+def _check(pixels: Array, size: tuple[int, int], reader: PictureReader, facts: Array) -> None:
+    if pixels.shape != (*size, facts[CHANNELS]) or pixels.dtype.newbyteorder("=") != reader.dtype:
+        raise BadPicture(f"the {reader.file.format} picture is damaged: its pixels are not as its header says")
+
+
+def _view_of(pixels: Array) -> View:
+    _, width, channels = pixels.shape
+    return address_of(pixels), width * channels, channels, 1
+
+
+@contextmanager
+def _blaming(blobs: Blobs, row: int) -> Iterator[None]:
+    try:
+        yield
+    except BadPicture as error:
+        raise blobs.blame(row, str(error), error.advice) from error
+
+
+def _copied(pixels: Array, arena: Arena) -> View:
+    """The view of a copy of 8-bit pixels."""
+    out = arena.take(pixels.size).reshape(pixels.shape)
+    out[...] = pixels
+    return _view_of(out)
+
+
 def _is_upright_jpeg(facts: Array) -> Array:
-    """And grey or of three colours."""
+    """Whether each picture is a JPEG, grey or of three colours, that is not turned."""
     return np.asarray((facts[:, BY_TURBO] == 1) & (facts[:, ORIENTATION] == 1))

@@ -29,8 +29,6 @@ _FLIPS_ROWS, _FLIPS_COLUMNS = (3, 4, 6, 7), (2, 3, 7, 8)
 FORMAT, HEIGHT, WIDTH, DTYPE, CHANNELS, CUT_AT, BY_TURBO, ORIENTATION, FACTOR = range(9)
 JPEG, UINT8 = FORMATS.index("JPEG"), ord("B")
 
-_FEWEST_COMPILED = 8  # fewer are not worth loading the compiler for
-
 
 class PictureHeader(NamedTuple):
     """The size and the kind of pixels that decoding will give.
@@ -84,38 +82,6 @@ def as_stored(region: list[int], orientation: int, height: int, width: int) -> l
     if orientation in _FLIPS_COLUMNS:
         left = width - left - columns
     return [top, left, rows, columns]
-
-
-def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, PictureReader] | None = None) -> Array:
-    """The headers of many pictures as one int64 table, for which no Python runs if they are ordinary JPEGs.
-
-    `readers` gets one for each row that is no JPEG, so that no header is parsed twice.
-    """
-    facts = np.zeros((len(blobs), FACTOR + 1), np.int64)
-    if len(blobs) >= _FEWEST_COMPILED and not exif:
-        from indexers.codecs.pictures.frames import read_frames
-
-        if read_frames(blobs.data, blobs.starts, blobs.sizes, mask, facts) == len(facts):
-            return facts
-    for row in np.flatnonzero(facts[:, HEIGHT] == 0).tolist():
-        start, size = int(blobs.starts[row]), int(blobs.sizes[row])
-        try:
-            if size < 0:
-                raise BadPicture("the picture is missing")
-            data = blobs.data.data[start : start + size]
-            if picture_format(data) == "JPEG":
-                name, height, width, dtype, *rest = read_header(data, mask)
-                orientation = read_jpeg_orientation(data) if exif else 1
-            else:
-                reader = (blobs.unread.get(row) or InMemory(data)).open()
-                name, height, width, dtype, *rest = header_of(reader, mask)
-                orientation = reader.orientation() if exif else 1
-                if readers is not None:
-                    readers[row] = reader
-        except BadPicture as error:
-            raise blobs.blame(row, str(error), error.advice) from error
-        facts[row] = FORMATS.index(name), height, width, ord(np.dtype(dtype).char), *rest, orientation, 1
-    return facts
 
 
 def header_in(row: Array) -> PictureHeader:

@@ -9,7 +9,7 @@ from PIL import Image
 
 import gpudata as gd
 from gpudata.benchmarking import remedies
-from indexers.codecs.pictures.column import EncodedPixels
+from indexers.codecs.pictures.column import JpegPixels
 from indexers.formats.tfrecord.records import RecordTable
 from tests.makers.tfrecord import example, write_shard
 
@@ -28,7 +28,7 @@ def plant(clock, monkeypatch):
     """Make each sample's read wait, and its decoding work, for so many milliseconds."""
 
     def slow_down(read_ms, decode_ms):
-        read, decode = RecordTable.read, EncodedPixels.decode
+        read, decode = RecordTable.read, JpegPixels.decode
 
         def throttled(self, indices, *rest):
             clock.sleep(len(indices) * read_ms / 1000)
@@ -39,7 +39,7 @@ def plant(clock, monkeypatch):
             return decode(self, arena)
 
         monkeypatch.setattr(RecordTable, "read", throttled)
-        monkeypatch.setattr(EncodedPixels, "decode", laborious)
+        monkeypatch.setattr(JpegPixels, "decode", laborious)
 
     return slow_down
 

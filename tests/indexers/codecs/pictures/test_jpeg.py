@@ -10,7 +10,7 @@ from PIL import Image, ImageFile
 
 import gpudata as gd
 from indexers.base.errors import DataError
-from indexers.codecs.pictures.column import EncodedPixels, Pictures
+from indexers.codecs.pictures.column import JpegPixels, Pictures
 from tests.indexers.codecs.pictures.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
 
 THUMBNAIL = b"Exif\0\0II*\0\x08\0\0\0" + bytes(6) + encode(noise(8, 8, 3), "JPEG")
@@ -45,9 +45,7 @@ def jpeg_of(kind, height=64, width=48):
 @pytest.fixture(params=["our decoder", "libjpeg"])
 def either_path(request, monkeypatch):
     if request.param == "libjpeg":
-        monkeypatch.setattr(
-            EncodedPixels, "_decode_sequential", lambda self, _: np.zeros((len(self.rows), 4), np.int64)
-        )
+        monkeypatch.setattr(JpegPixels, "_decode_sequential", lambda self, _: np.zeros((len(self.rows), 4), np.int64))
 
 
 @st.composite

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageFile, ImageOps, features
 
 from indexers.base.errors import DataError
-from indexers.codecs.pictures.column import Pictures
-from indexers.codecs.pictures.headers import describe_picture, header_in, read_facts, read_header
+from indexers.codecs.pictures.column import Pictures, read_facts
+from indexers.codecs.pictures.headers import describe_picture, header_in, read_header
 from tests.indexers.codecs.pictures.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
 
 COLOUR = Image.fromarray(noise(16, 20, 4))
@@ -104,8 +104,8 @@ def test_a_column_may_mix_encodings():
     rows, boxes = [2, 0, 1, 0], [(1, 2, 3, 4)] * 4
     for row, pixels in zip(rows, regions_of(pictures, rows, boxes), strict=True):
         assert np.array_equal(pixels, by_pillow(items[row])[1:4, 2:6])
-    (stored,) = pictures.read(np.array(rows), np.array(boxes), None)
-    assert stored.is_jpeg.tolist() == [True, True, False, True]
+    parts = pictures.read(np.array(rows), np.array(boxes), None)
+    assert [(part.codec, part.picks.tolist(), part.nbytes) for part in parts] == [("jpeg", [0, 1, 3], 0), ("", [2], 0)]
 
 
 @pytest.mark.parametrize(
