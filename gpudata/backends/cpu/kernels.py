@@ -1,17 +1,21 @@
 """The fused kernels. Each makes its output a row at a time: sample the source, run the value steps, write."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from gpudata.backends.cpu.conversion import gather
 from gpudata.backends.cpu.rows import Pass, finish_row, trace
 from gpudata.backends.cpu.vectors import (
+    BAND,
     BLOCK,
+    LINE_BYTES,
     QUAD,
     add_weighted,
     store,
-    transposed,
+    transpose,
+    zero_band,
     zero_block,
     zero_quad,
     zero_single,
@@ -20,9 +24,11 @@ from gpudata.plans.steps import BILINEAR, BOX, FILTER, FILTER_RADII, MATRIX, SUP
 from indexers.base.arena import Array
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import inline, kernel, routine
+from indexers.codecs.bits import prefetch_line
 from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 
-# Filter weights, as Pillow computes them.
+U = np.uint64
+_ROWS_AHEAD = 3  # that are fetched early, since a source has left the nearer caches by the time that it is weighed
 
 
 @inline
@@ -99,35 +105,41 @@ def render_exact(work: Pass, views: Array, rows: Array, like: Array) -> None:
 
 @kernel
 def render_upright(work: Pass, views: Array, rows: Array, source_like: Array, like: Array) -> None:
-    """For a first step with a filter, where rows stay rows: weigh source rows into a line, then weigh along it.
+    """For a first step with a filter, where rows stay rows. A source pixel's channels must lie side by side.
 
-    A source pixel's channels must lie side by side.
+    It makes a BAND of output rows at a time. The source's rows are weighed into lines, which are transposed so that
+    one vector holds a column of the band. Those columns are weighed, and transposed back.
     """
     for k in range(len(rows)):
         row, view = rows[k], views[k]
         steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
         source = array_at(view[ADDRESS], source_extent(view, region, work.channels), source_like.dtype)
         pitch, length = view[COLUMN_STRIDE], (region[3] - 1) * view[COLUMN_STRIDE] + work.channels
-        planes, pixels = _row_buffers(work.channels, width, like)
+        # An odd count of vectors in a line keeps the lines from competing for one set of the cache.
+        padded, room = -(-width // BAND) * BAND, (-(-length // BAND) | 1) * BAND
         ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
         row_ys, unused_xs, unused_stops = np.empty(height), np.empty(height), np.empty(height, np.int64)
         trace(steps, 0, 0, True, row_ys, unused_xs, unused_stops)
         trace(steps, 0, 0, False, ys, xs, stops)
 
         tops, y_weights = _weight_buffers(steps[0], 0, region, height, like)
-        lefts, x_weights = _weight_buffers(steps[0], 1, region, planes.shape[1], like)
+        lefts, x_weights = _weight_buffers(steps[0], 1, region, padded, like)
         weigh(steps[0], 0, row_ys, region, tops, y_weights)
         weigh(steps[0], 1, xs, region, lefts, x_weights)
         for x in range(width):
-            lefts[x] *= pitch
-        line = np.zeros(length + QUAD, like.dtype)
+            lefts[x] *= pitch * BAND
 
-        for y in range(height):
-            _weigh_rows(source, tops[y] * view[ROW_STRIDE], view[ROW_STRIDE], y_weights, y, line, length)
-            _weigh_columns(line, lefts, pitch, x_weights, planes, source)
-            if work.fills:
-                trace(steps, y, 0, False, ys, xs, stops)
-            finish_row(work, row, y, planes, stops, pixels)
+        lines, columns = _aligned(BAND * room, like), _aligned(BAND * room, like)
+        band, pixels = _aligned(BAND * work.channels * padded, like), _aligned(work.channels * padded, like)
+        planes = band.reshape(BAND, work.channels, padded)
+        for top in range(0, height, BAND):
+            bottom = min(top + BAND, height)
+            _weigh_rows(source, view[ROW_STRIDE], length, tops, y_weights, top, bottom, lines, columns)
+            _weigh_columns(columns, lefts, pitch * BAND, x_weights, work.channels, lines, band, source)
+            for y in range(top, bottom):
+                if work.fills:
+                    trace(steps, y, 0, False, ys, xs, stops)
+                finish_row(work, row, y, planes[y - top], stops, pixels)
 
 
 @kernel
@@ -163,6 +175,14 @@ def _row_buffers(channels: int, width: int, like: Array) -> tuple[Array, Array]:
     """A plane for each channel, in whole quads both ways, and room for the row with its channels side by side."""
     planes = np.zeros((-(-channels // QUAD) * QUAD, -(-width // QUAD) * QUAD), like.dtype)
     return planes, np.zeros(planes.size, like.dtype)
+
+
+@kernel
+def _aligned(count: int, like: Array) -> Array:
+    """Room for values, which starts a cache line."""
+    room = np.empty(count + LINE_BYTES, like.dtype)
+    start = -np.int64(room.ctypes.data) % LINE_BYTES // room.itemsize
+    return room[start : start + count]
 
 
 @kernel
@@ -205,44 +225,68 @@ def _weigh_around(
 
 
 @routine
-def _weigh_rows(source: Array, start: int, stride: int, weights: Array, y: int, line: Array, length: int) -> None:
-    taps = len(weights)
-    while taps > 1 and weights[taps - 1, y] == 0:
-        taps -= 1
-    if length < BLOCK:
-        for at in range(length):
-            single = zero_single(line)
-            for tap in range(taps):
-                single = add_weighted(single, source, start + tap * stride + at, weights[tap, y], source)
-            store(line, at, single)
-        return
-    for block in range(0, length, BLOCK):
-        at = min(block, length - BLOCK)  # the last block overlaps the one before, so as to stay within the row
-        total = zero_block(line)
-        for tap in range(taps):
-            total = add_weighted(total, source, start + tap * stride + at, weights[tap, y], source)
+def _weigh_rows(
+    source: Array,
+    stride: int,
+    length: int,
+    tops: Array,
+    weights: Array,
+    top: int,
+    bottom: int,
+    lines: Array,
+    columns: Array,
+) -> None:
+    """Fill `columns` for the output's rows from `top` to before `bottom`, by way of `lines`."""
+    line_stride = len(lines) // BAND
+    for y in range(top, bottom):
+        start, line, taps = tops[U(y)] * stride, lines[(y - top) * line_stride :], len(weights)
+        while taps > 1 and weights[U(taps - 1), U(y)] == 0:
+            taps -= 1
+        if length >= BLOCK:
+            _weigh_row(source, start, stride, length, weights[:taps, y], line, zero_block(line), BLOCK)
+        elif length >= BAND:
+            _weigh_row(source, start, stride, length, weights[:taps, y], line, zero_band(line), BAND)
+        else:
+            _weigh_row(source, start, stride, length, weights[:taps, y], line, zero_single(line), 1)
+    for at in range(0, length, BAND):
+        transpose(lines, at, line_stride, columns, at * BAND, BAND)
+
+
+@inline
+def _weigh_row(
+    source: Array, start: int, stride: int, length: int, weights: Array, line: Array, zero: Any, lanes: int
+) -> None:
+    """Add up rows of the source, in vectors like `zero`. The last overlaps the one before, to stay within the row."""
+    for block in range(0, length, lanes):
+        at, total = min(block, length - lanes), zero
+        for tap in range(len(weights)):
+            prefetch_line(source, start + (tap + _ROWS_AHEAD) * stride + at)
+            total = add_weighted(total, source, start + tap * stride + at, weights[tap], source)
         store(line, at, total)
 
 
 @routine
-def _weigh_columns(line: Array, starts: Array, pitch: int, weights: Array, planes: Array, source: Array) -> None:
-    """Four channels of four pixels at a time. Lanes beyond the last channel fill planes that nobody reads."""
-    for channel in range(0, len(planes), QUAD):
-        first, second, third, fourth = planes[channel], planes[channel + 1], planes[channel + 2], planes[channel + 3]
-        for quad in range(len(starts) // QUAD):
-            x = quad * QUAD
-            a = b = c = d = zero_quad(line)
-            for tap in range(len(weights)):
-                at = channel + tap * pitch
-                a = add_weighted(a, line, starts[x] + at, weights[tap, x], source)
-                b = add_weighted(b, line, starts[x + 1] + at, weights[tap, x + 1], source)
-                c = add_weighted(c, line, starts[x + 2] + at, weights[tap, x + 2], source)
-                d = add_weighted(d, line, starts[x + 3] + at, weights[tap, x + 3], source)
-            a, b, c, d = transposed(a, b, c, d)
-            store(first, x, a)
-            store(second, x, b)
-            store(third, x, c)
-            store(fourth, x, d)
+def _weigh_columns(
+    columns: Array, starts: Array, pitch: int, weights: Array, channels: int, square: Array, band: Array, source: Array
+) -> None:
+    """Fill the `band`, which has a plane for each channel of each row. Four sums at a time hide their latency."""
+    width = len(starts)
+    for left in range(0, width, BAND):
+        for channel in range(channels):
+            for x in range(left, left + BAND, QUAD):
+                a = b = c = d = zero_band(columns)
+                for tap in range(len(weights)):
+                    at = channel * BAND + tap * pitch
+                    a = add_weighted(a, columns, starts[U(x)] + at, weights[tap, U(x)], source)
+                    b = add_weighted(b, columns, starts[U(x + 1)] + at, weights[tap, U(x + 1)], source)
+                    c = add_weighted(c, columns, starts[U(x + 2)] + at, weights[tap, U(x + 2)], source)
+                    d = add_weighted(d, columns, starts[U(x + 3)] + at, weights[tap, U(x + 3)], source)
+                to = (x - left) * BAND
+                store(square, to, a)
+                store(square, to + BAND, b)
+                store(square, to + 2 * BAND, c)
+                store(square, to + 3 * BAND, d)
+            transpose(square, 0, BAND, band, channel * width + left, channels * width)
 
 
 # Crops, flips and quarter turns, which move bits and never compute. `like` is an array of unsigned words.

@@ -9,13 +9,16 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import models, register_model
 
 from indexers.base.intrinsics import element_pointer
 from indexers.base.jit import intrinsic
 
-BLOCK = 32  # lanes: enough registers to hide the latency of a multiply-add
+BLOCK = 64  # lanes: enough registers to hide the latency of a multiply-add
 QUAD = 4
+# Rows that are resampled together: the floats in a register. numba files its cache under the same features.
+BAND = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 8
 LINE_BYTES = 64
 
 
@@ -49,7 +52,7 @@ def _zeros(lanes: int) -> Callable[..., Any]:
 
 
 # Each takes an array, for its dtype.
-zero_block, zero_quad, zero_single = _zeros(BLOCK), _zeros(QUAD), _zeros(1)
+zero_block, zero_band, zero_quad, zero_single = _zeros(BLOCK), _zeros(BAND), _zeros(QUAD), _zeros(1)
 
 
 @intrinsic
@@ -101,18 +104,26 @@ def stream_line(_typing: Any, values: Any, _index: Any, out: Any) -> Any:
 
 
 @intrinsic
-def transposed(_typing: Any, quad: Vector, _second: Any, _third: Any, _fourth: Any) -> Any:
-    """Four quads, as the rows of a matrix, turned into its columns."""
-    result = types.UniTuple(quad, QUAD)
+def transpose(_typing: Any, source: Any, _start: Any, _stride: Any, out: Any, _to: Any, _out_stride: Any) -> Any:
+    """Copy a square of BAND rows from `source`, with its columns as rows."""
 
-    def build(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        halves = [
-            [_shuffled(builder, pair[0], pair[1], lanes) for pair in (args[:2], args[2:])]
-            for lanes in ([0, 4, 1, 5], [2, 6, 3, 7])
-        ]
-        columns = [
-            _shuffled(builder, half[0], half[1], lanes) for half in halves for lanes in ([0, 1, 4, 5], [2, 3, 6, 7])
-        ]
-        return context.make_tuple(builder, result, columns)
+    def build(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        def pointers(array_type: Any, array: Any, start: Any, stride: Any) -> list[Any]:
+            starts = (builder.add(start, builder.mul(stride, stride.type(row))) for row in range(BAND))
+            return [_vector_pointer(context, builder, array_type, array, at, BAND) for at in starts]
 
-    return result(quad, quad, quad, quad), build
+        rows = [builder.load(pointer, align=1) for pointer in pointers(source, *args[:3])]
+        # Each round takes every other value of two rows, within 16 bytes at first and then 16 bytes at a time.
+        for bit in range(BAND.bit_length() - 1):
+            unit, group = (1, QUAD) if bit < 2 else (QUAD, BAND)
+            starts = [side + start for start in range(0, BAND, group) for side in (0, BAND)]
+            evens = [start + at + k for start in starts for at in range(0, group, 2 * unit) for k in range(unit)]
+            step = 1 << bit
+            rows = [
+                _shuffled(builder, rows[k & ~step], rows[k | step], [at + unit if k & step else at for at in evens])
+                for k in range(BAND)
+            ]
+        for row, pointer in zip(rows, pointers(out, *args[3:]), strict=True):
+            builder.store(row, pointer, align=1)
+
+    return types.void(source, types.int64, types.int64, out, types.int64, types.int64), build
