@@ -1,20 +1,25 @@
-"""An export as tasks, one for each part. A task needs no other, and running it twice does no harm."""
+"""What is done to one part of an export: writing, restoring and verifying it.
+
+A part needs no other, and making it twice does no harm.
+"""
 
 import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpudata.datasets.base import Origin, Places, Reading, Samples, sifted
 from gpudata.datasets.columns import Columns, common_shape
+from gpudata.datasets.base import Origin, Places, Reading
+from gpudata.datasets.columns import Columns, common_shape, decoded_images
 from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.encoded import as_bytes
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.keys import numbered
@@ -22,17 +27,22 @@ from gpudata.datasets.scalars import HEADER, scalars
 from gpudata.datasets.times import times_of
 from gpudata.exporting.claim import Claim, Staging
 from gpudata.exporting.encoding import Encoder, Piece
+from gpudata.exporting.extras import Records
 from gpudata.exporting.feed import Chunk
+from gpudata.exporting.schema import quality_of
 from gpudata.fields import Field
 from gpudata.loading.order import Order, Picks
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
 from indexers.base.tasks import abandoned_likewise
+from indexers.base.errors import DataError, despite_damage
+from indexers.base.tasks import Task, stream_tasks
 from indexers.codecs.cards import Header
+from indexers.contract import Pixels
 from indexers.formats.arrays.series import bytes_of
 from indexers.formats.registry import side_writer
 from indexers.formats.writers import ShardWriter, StackWriter
-from indexers.index.exports.manifest import FURTHER, NO_SERIES, TIME, Part, Runs, runs_of
+from indexers.index.exports.manifest import EXPORT_AGAIN, FURTHER, NO_SERIES, TIME, Part, Runs, runs_of, understood
 from indexers.index.exports.tables import NO_AXIS
 from indexers.storage.folder import Output
 from indexers.storage.paths import folder_at
@@ -48,12 +58,10 @@ MOST_LOSSES = 100  # that an export lists
 _MOST_WARNINGS = 5  # for one part
 _MOST_AXES = 64
 
-# Recording where and when samples lay in the source, which windows and splits of the export go by.
-
 
 @dataclass(frozen=True)
 class Origins:
-    """The series and positions of all samples of a dataset, and their times if any has one."""
+    """Where and when a dataset's samples lay in its source, which windows and splits of the export go by."""
 
     runs: Runs
     times: Array | None
@@ -133,12 +141,11 @@ class _FewFiles(Samples):
         return Places(self._paths[indices], np.zeros_like(indices), indices, whole_files=True)
 
 
-# An export as tasks, one for each part. A task needs no other, and running it twice does no harm.
-
-
 @dataclass(frozen=True)
-class Job:
-    """Positions run through one epoch after another. Part n has `part_size` of them, from `n * part_size` on.
+class ExportJob:
+    """An export, cut into parts.
+
+    Positions run through one epoch after another. Part n has `part_size` of them, from `n * part_size` on.
 
     helpers: threads that a task may add, where parts are too few to keep all busy.
     """
@@ -179,9 +186,9 @@ class Job:
     def shards(self) -> list[str]:
         """The data files whose names are known before any sample is read."""
         layout = self.encoder.feed.settings.layout
-        fields: list[str | None] = (
-            [None] if layout == "shards" else [*self.encoder.schema] if layout == "stacks" else []
-        )
+        if layout == "files":
+            return []
+        fields: list[str | None] = [None] if layout == "shards" else [*self.encoder.schema]
         return [self.shard(number, "data", field) for number in range(self.parts) for field in fields]
 
     def write(self, number: int, watch: Watch) -> bytes | None:
@@ -228,22 +235,21 @@ class Job:
     def map_chunks(self, number: int, work: Callable[[Chunk], T]) -> Iterator[tuple[Chunk, T | None]]:
         """A part's chunks in order, with what `work` makes of those that are sound. Each lasts until the next."""
 
-        def make(picks: Picks, arena: Arena) -> list[tuple[Chunk, T | None]]:
-            arena.reset()
-            return [(chunk, None if chunk.error else work(chunk)) for chunk in self.encoder.feed.read(picks, arena)]
+        spare: deque[Arena] = deque()
 
-        calls = zip(self._picks(number), itertools.cycle([Arena() for _ in range(self.helpers + 1)]))
-        if not self.helpers:
-            yield from itertools.chain.from_iterable(itertools.starmap(make, calls))
-            return
-        with ThreadPoolExecutor(self.helpers, "gpudata-export") as helpers:
-            ahead: deque[Future[list[tuple[Chunk, T | None]]]] = deque()
-            for call in calls:
-                ahead.append(helpers.submit(abandoned_likewise(partial(make, *call))))
-                if len(ahead) > self.helpers:
-                    yield from ahead.popleft().result()
-            while ahead:
-                yield from ahead.popleft().result()
+        def make(picks: Picks) -> tuple[Arena, list[tuple[Chunk, T | None]]]:
+            try:
+                arena = spare.pop()
+            except IndexError:
+                arena = Arena()
+            chunks = self.encoder.feed.read(picks, arena)
+            return arena, [(chunk, None if chunk.error else work(chunk)) for chunk in chunks]
+
+        tasks = [Task(partial(make, picks)) for picks in self._picks(number)]
+        for arena, made in stream_tasks(tasks, self.helpers) if self.helpers else (task() for task in tasks):
+            yield from made
+            arena.reset()
+            spare.append(arena)
 
     def _picks(self, number: int) -> Iterator[Picks]:
         """The loader's batches, cut where the part begins and ends."""
@@ -274,10 +280,61 @@ def described(error: DataError) -> str:
     return scrub(f"{Origin(error.path, error.place)}: {error.cause}")
 
 
-class _Shards:
-    """Takes a part's pieces, and keeps open the files that they add to."""
+@dataclass(frozen=True)
+class Verifier:
+    """The comparison of an export, read back, with what its source gives."""
 
-    def __init__(self, job: Job, number: int, staging: Staging) -> None:
+    job: ExportJob
+    exported: Dataset
+
+    def check(self, number: int, part: Part, index: int, watch: Watch) -> None:
+        """Raise a DataError if a part differs from its source. `index` is that of its first sample in the export."""
+        target, end = self.job.claim.target, index + part.samples
+        for file in part.files:
+            with understood(path := target.path(file.path)):
+                crc = target.checksum(file.path)
+            if crc != file.crc32c:
+                raise DataError(
+                    "it has changed since it was written: its checksum differs", path=path, advice=EXPORT_AGAIN
+                )
+        for chunk, _ in self.job.map_chunks(number, len):
+            if chunk.error is None and (index := index + len(chunk)) <= end:
+                self._compare(chunk, np.arange(index - len(chunk), index))
+            watch(len(chunk))
+        if index != end:
+            raise DataError(f"part {number} lacks or adds samples", path=target.root, advice=EXPORT_AGAIN)
+
+    def _compare(self, chunk: Chunk, indices: Array) -> None:
+        if chunk.frames is not None:
+            records = Records.behind(self.exported, self.job.encoder.feed.settings)
+            if records is None or not np.array_equal(records.frames(indices, Arena()), chunk.frames):
+                raise self._difference(indices[0], None, f"one of the {len(chunk):,} records from here on")
+            return
+        encoder, settings = self.job.encoder, self.job.encoder.feed.settings
+        columns = self.exported.read(indices, list(encoder.schema), Reading())
+        for name, stored in encoder.schema.items():
+            expected, found, field = chunk.samples.columns[name], columns[name], self.exported.fields[name]
+            rough = quality_of(stored, settings) or (
+                settings.quantize and field.kind == "image" and field.dtype.kind == "f"
+            )
+            if isinstance(found, Pixels):
+                pictures = as_bytes(found, name) if any(isinstance(value, bytes) for value in expected) else None
+                images = enumerate(zip(expected, decoded_images(found, field), strict=True))
+                found = [pictures[row] if pictures and isinstance(old, bytes) else new for row, (old, new) in images]
+            if not (isinstance(expected, np.ndarray) and _same(expected, found, bool(rough))):
+                for row, pair in enumerate(zip(expected, found, strict=True)):
+                    if not _same(*pair, bool(rough)):
+                        raise self._difference(indices[row], name, f"the field {name!r}")
+
+    def _difference(self, index: int, name: str | None, what: str) -> DataError:
+        advice = "If the source and the ops give the same samples every time, export it again with --overwrite."
+        return self.exported.origin(int(index), name, Reading()).error(f"{what} differs from the source's", advice)
+
+
+class _Shards:
+    """The files of a part, of which those that pieces add to are kept open."""
+
+    def __init__(self, job: ExportJob, number: int, staging: Staging) -> None:
         self._settings, self._schema, self._staging = job.encoder.feed.settings, job.encoder.schema, staging
         self._path = partial(job.shard, number)
         self._open: dict[tuple[str, str | None], Output] = {}
@@ -335,3 +392,19 @@ class _Shards:
 def _padded(shapes: Iterable[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
     most = max(map(len, shapes))
     return (shape + (NO_AXIS,) * (most - len(shape)) for shape in shapes)
+
+
+def _same(expected: Any, found: Any, rough: bool) -> bool:
+    """Whether values are equal: bit for bit, or if they were stored `rough`, in shape and in what is finite."""
+    if expected is None or found is None or isinstance(expected, bytes | str):
+        return bool(isinstance(found, bytes | str | None) and expected == found)
+    if isinstance(expected, list) or np.asarray(expected).dtype.hasobject:
+        return len(expected) == len(found) and all(_same(*pair, rough) for pair in zip(expected, found, strict=True))
+    if isinstance(found, list):
+        return False
+    expected, found = np.asarray(expected), np.asarray(found)
+    if (expected.dtype, expected.shape) != (found.dtype, found.shape):
+        return False
+    if rough:
+        return np.array_equal(np.isfinite(expected), np.isfinite(found))
+    return np.array_equal(bytes_of(expected), bytes_of(found))

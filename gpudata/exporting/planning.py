@@ -17,7 +17,7 @@ from gpudata.datasets.scalars import spread
 from gpudata.exporting.claim import Claim
 from gpudata.exporting.encoding import Encoder
 from gpudata.exporting.feed import Chunk, Feed
-from gpudata.exporting.job import Job, Origins
+from gpudata.exporting.job import ExportJob, Origins
 from gpudata.exporting.schema import Names, Schema, distinct_folders, losses, schema_of
 from gpudata.loading.order import Order
 from gpudata.ops.base import Trait, traits_of
@@ -50,7 +50,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExportPlan:
     """How an export is cut into parts, and what it will hold.
 
     nbytes: an estimate.
@@ -65,13 +65,13 @@ class Plan:
     recipe: dict[str, Any]
     fingerprint: str
 
-    def job(self, feed: Feed, claim: Claim, helpers: int = 0) -> Job:
+    def job(self, feed: Feed, claim: Claim, helpers: int = 0) -> ExportJob:
         encoder = Encoder(feed, self.trial.schema, self.trial.names, self.trial.classes)
-        return Job(encoder, self.order, self.part_size, claim, self.trial.origins, helpers)
+        return ExportJob(encoder, self.order, self.part_size, claim, self.trial.origins, helpers)
 
 
 def try_out(feed: Feed) -> Trial:
-    """The one step of planning that reads samples."""
+    """What a few samples show. This is the one step of planning that reads any."""
     dataset, settings = feed.dataset, feed.settings
     probes = _probes(feed)
     schema = schema_of(feed, probes)
@@ -93,7 +93,7 @@ def try_out(feed: Feed) -> Trial:
     )
 
 
-def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
+def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> ExportPlan:
     dataset, settings, schema, names = feed.dataset, feed.settings, trial.schema, trial.names
     most = _MOST_COPIED if feed.records else _MOST_MADE if names is None else _MOST_FILES
     least = _LEAST_MIXED if Trait.ENDS_PASS in traits_of(feed.ops) else 1
@@ -113,7 +113,7 @@ def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> Plan:
     recipe = json.loads(json.dumps({"sources": origins[:_MOST_SOURCES], **recipe, "notes": notes}, default=_as_json))
     nbytes = round(total * trial.sample_bytes)
     lossy = list(dict.fromkeys([*losses(feed, schema), *trial.lossy]))
-    return Plan(
+    return ExportPlan(
         trial,
         order,
         part_size,

@@ -16,9 +16,8 @@ from typing import Any, Generic, TypeVar, cast
 from gpudata.datasets.dataset import Dataset
 from gpudata.exporting.claim import Claim
 from gpudata.exporting.feed import Feed
-from gpudata.exporting.job import Job
-from gpudata.exporting.planning import Plan, Trial, try_out
-from gpudata.exporting.verifying import Verifier
+from gpudata.exporting.job import ExportJob, Verifier
+from gpudata.exporting.planning import ExportPlan, Trial, try_out
 from gpudata.runtime.cluster import ClusterError, client_of
 from gpudata.version import VERSION
 from indexers.base.tasks import Sealed, Task, is_abandoned, report, run_tasks
@@ -66,7 +65,7 @@ class Tasks:
     """What is done to one part of an export. It is small, however large the dataset is."""
 
     feed: Shared[Feed]
-    plan: Shared[Plan]
+    plan: Shared[ExportPlan]
     claim: Claim
     helpers: int
 
@@ -82,7 +81,7 @@ class Tasks:
     def verify(self, exported: Shared[Dataset], number: int, part: Part, first: int) -> None:
         Verifier(self._job(), exported()).check(number, part, first, _watch)
 
-    def _job(self) -> Job:
+    def _job(self) -> ExportJob:
         return self.plan().job(self.feed(), self.claim, self.helpers)
 
 

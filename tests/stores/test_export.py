@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import gpudata as gd
-from gpudata.exporting.job import Job
+from gpudata.exporting.job import ExportJob
 from gpudata_cli.main import main
 from indexers.storage.remote import folder as bucket
 from indexers.storage.remote.folder import RemoteFolder
@@ -173,7 +173,9 @@ def test_nor_for_a_silent_source_that_helper_threads_read(tmp_path, place, proxy
         if silences and silences[0].hits:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Job, "write", lambda *all, write=Job.write: (silences.append(proxy.hang()), write(*all))[1])
+    monkeypatch.setattr(
+        ExportJob, "write", lambda *all, write=ExportJob.write: (silences.append(proxy.hang()), write(*all))[1]
+    )
     with pytest.raises(KeyboardInterrupt):
         gd.export(source, tmp_path / "out", to="tfrecord", threads=4, progress=going_silent)
 

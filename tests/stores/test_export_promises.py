@@ -329,7 +329,7 @@ def test_a_rerun_takes_the_same_data_in_other_files_and_compares_it_once(tmp_pat
     place.remove("2.npy")
     assert export(source, to="npy")["resumed"] < 3
     assert export(moved := source.rename(tmp_path / "moved"), to="npy")["resumed"] == 3
-    monkeypatch.delattr("gpudata.exporting.job.Job.compare")
+    monkeypatch.delattr("gpudata.exporting.job.ExportJob.compare")
     assert export(moved, to="npy")["resumed"] == 3
     assert values(place.s3) == [0, 1, 2]
 

@@ -45,7 +45,7 @@ _GROWTHS = {None: 1, "deflate": DEFLATE_GROWTH}
 
 
 @dataclass
-class Entry:
+class StoredArray:
     """One array of a file.
 
     form: JSON, with what is likely to be the same in other files. Every format gives "place" (for messages),
@@ -66,7 +66,7 @@ class Entry:
     details: Sequence[int] = field(default_factory=tuple)
 
 
-def scan_of(entries: Iterable[Entry], damage: Sequence[DataError] = (), **layout: Any) -> Scan:
+def scan_of(entries: Iterable[StoredArray], damage: Sequence[DataError] = (), **layout: Any) -> Scan:
     forms, packed = [], bytearray()
     for entry in entries:
         forms.append(entry.form | {"at": len(packed) // 8, "ndim": len(entry.shape)})

@@ -12,7 +12,7 @@ from indexers.base.errors import DataError
 from indexers.base.limits import PIXELS
 from indexers.codecs.cards import CARD, COPY_AGAIN, Header, Value, as_column, padded
 from indexers.contract import Catalog, Column, Feature, Options, Scan, Subject
-from indexers.formats.arrays.series import NO_CHECKSUM, Entry, Form, scan_of
+from indexers.formats.arrays.series import NO_CHECKSUM, Form, StoredArray, scan_of
 from indexers.formats.arrays.table import ArrayTable, leave_out
 from indexers.formats.fits.series import FitsSeries
 from indexers.formats.fits.tiling import describe_tiling
@@ -38,7 +38,7 @@ def scan_file(file: File, salvage: bool) -> Scan:
         cause = f"not a FITS file: it starts with {start!r}, and not with a SIMPLE card"
         raise DataError(cause, path=file.path, advice=COPY_AGAIN)
     hdus: list[dict[str, Any]] = []
-    images: list[Entry] = []
+    images: list[StoredArray] = []
     damage, offset = [], 0
     try:
         # Whatever follows the last HDU is allowed, unless it starts like another.
@@ -60,7 +60,7 @@ def _list_hdus(hdus: list[dict[str, Any]]) -> str:
     return ", ".join([f"HDU {number}{name}: {hdus[number]['kind']}" for number, name in enumerate(names)] + more)
 
 
-def _scan_hdu(file: File, offset: int, hdus: list[dict[str, Any]], images: list[Entry]) -> int:
+def _scan_hdu(file: File, offset: int, hdus: list[dict[str, Any]], images: list[StoredArray]) -> int:
     """The next HDU's offset. This one is added to `hdus`, and to `images` if it is one."""
     header = Header.read(file, offset, f"HDU {len(hdus)}")
     data_offset = offset + padded(len(header.cards) + 1)
@@ -81,7 +81,7 @@ def _scan_hdu(file: File, offset: int, hdus: list[dict[str, Any]], images: list[
             PIXELS.check(math.prod(shape), path=file.path, place=header.place)
         form = {"hdu": len(hdus), "place": header.place, "fortran": False, "encoding": None}
         form["stored"] = ("=" if compressed else ">") + _STORED[bitpix]
-        entry = Entry(form, shape, data_offset, nbytes, offset, len(header.cards), _datasum(header))
+        entry = StoredArray(form, shape, data_offset, nbytes, offset, len(header.cards), _datasum(header))
         if len(shape) > _MOST_AXES:
             raise header.error(f"the image has {len(shape)} axes, and at most {_MOST_AXES} can be read")
         blank = describe_tiling(header, entry, bitpix) if compressed else header.get("BLANK")
@@ -117,7 +117,7 @@ def _datasum(header: Header) -> int:
     return int(text) if text.isascii() and text.isdigit() and int(text) < 2**32 else NO_CHECKSUM
 
 
-def _describe_scaling(header: Header, entry: Entry, bitpix: int, blank: int | None) -> None:
+def _describe_scaling(header: Header, entry: StoredArray, bitpix: int, blank: int | None) -> None:
     entry.scale, entry.zero = header.real("BSCALE", 1.0), header.real("BZERO", 0.0)
     least = 0 if bitpix == 8 else -(2 ** (abs(bitpix) - 1))
     entry.form["has_blank"] = blank is not None and least <= blank < least + 2**bitpix

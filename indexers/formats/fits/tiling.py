@@ -8,14 +8,14 @@ import numpy as np
 
 from indexers.codecs.cards import Header, Value
 from indexers.codecs.records import DITHER_1, DITHER_2, NO_DITHER, NOT_QUANTISED
-from indexers.formats.arrays.series import Entry
+from indexers.formats.arrays.series import StoredArray
 
 CODECS = ("RICE_1", "GZIP_1", "GZIP_2", "PLIO_1", "HCOMPRESS_1", "NOCOMPRESS")
 
 _QUANTISATIONS = {"NONE": NO_DITHER, "NO_DITHER": NO_DITHER}
 _QUANTISATIONS |= {"SUBTRACTIVE_DITHER_1": DITHER_1, "SUBTRACTIVE_DITHER_2": DITHER_2}
 
-# The details of an Entry: these, then the tile's shape. Scale, zero and null count where there is no such column.
+# The details of a StoredArray: these, then the tile's shape. Scale, zero and null count where there is no such column.
 DETAILS = np.dtype([("heap_start", "<i8"), ("seed", "<i8"), ("scale", "<f8"), ("zero", "<f8"), ("null", "<i8")])
 NO_NULL = 2**40  # no tile holds it
 
@@ -26,7 +26,7 @@ _SIZES = {"L": 1, "B": 1, "A": 1, "I": 2, "J": 4, "E": 4, "K": 8, "D": 8, "C": 8
 NUMBER_TYPES = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
 
 
-def describe_tiling(header: Header, entry: Entry, bitpix: int) -> Value:
+def describe_tiling(header: Header, entry: StoredArray, bitpix: int) -> Value:
     """Fill in the encoding and the details of a compressed image, and give its BLANK."""
     shape = entry.shape
     tile = [header.integer(f"ZTILE{axis}", 1 if axis > 1 else shape[-1], least=1) for axis in range(len(shape), 0, -1)]

@@ -17,7 +17,7 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable, warn
 from indexers.base.limits import EXPANDED_BYTES
 from indexers.contract import Catalog, Options, Scan
-from indexers.formats.arrays.series import DEFLATE_GROWTH, MOST_BYTES, Entry, Form, Series, scan_of
+from indexers.formats.arrays.series import DEFLATE_GROWTH, MOST_BYTES, Form, Series, StoredArray, scan_of
 from indexers.formats.arrays.table import ArrayTable, leave_out, without_rows
 from indexers.formats.npy.header import SAVE_AGAIN, NpyHeader, PickledError, read_header
 from indexers.storage.files import File
@@ -35,7 +35,9 @@ def scan_file(file: File) -> Scan:
         return _scan_archive(file)
     header = read_header(functools.partial(file.read, 0), file.path, None)
     _check_length(header, file.size, file.path, None)
-    entry = Entry(_form("data", None, header, None), header.shape, header.nbytes, header.data_nbytes, 0, header.nbytes)
+    entry = StoredArray(
+        _form("data", None, header, None), header.shape, header.nbytes, header.data_nbytes, 0, header.nbytes
+    )
     return scan_of([entry])
 
 
@@ -69,7 +71,7 @@ def _scan_archive(file: File) -> Scan:
     return scan_of(entries, archive=True, pickled=list(pickled))
 
 
-def _scan_member(file: File, name: str, info: zipfile.ZipInfo) -> Entry:
+def _scan_member(file: File, name: str, info: zipfile.ZipInfo) -> StoredArray:
     place = f"member {name!r}"
 
     def refuse(cause: str, advice: str = SAVE_AGAIN) -> DataError:
@@ -92,11 +94,13 @@ def _scan_member(file: File, name: str, info: zipfile.ZipInfo) -> Entry:
         header = read_header(lambda nbytes: file.read(start, min(nbytes, size)), file.path, place)
         _check_length(header, size, file.path, place)
         form = _form(name, place, header, None)
-        return Entry(form, header.shape, start + header.nbytes, size - header.nbytes, start, header.nbytes, info.CRC)
+        return StoredArray(
+            form, header.shape, start + header.nbytes, size - header.nbytes, start, header.nbytes, info.CRC
+        )
     header = read_header(lambda nbytes: b"".join(_inflated(file, start, size, nbytes, place)), file.path, place)
     EXPANDED_BYTES.check(header.data_nbytes, path=file.path, place=place)
     _check_length(header, min(info.file_size, size * DEFLATE_GROWTH), file.path, place)
-    return Entry(_form(name, place, header, "deflate"), header.shape, start, size, start, header.nbytes, info.CRC)
+    return StoredArray(_form(name, place, header, "deflate"), header.shape, start, size, start, header.nbytes, info.CRC)
 
 
 def table_of(catalog: Catalog, options: Options) -> ArrayTable:

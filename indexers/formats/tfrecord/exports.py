@@ -9,11 +9,11 @@ import numpy as np
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.limits import RECORD_BYTES
 from indexers.contract import Column, Feature, Table
-from indexers.formats.tfrecord.examples import BYTES, FLOATS, INTEGERS, NO_KIND, Examples, read_lists
+from indexers.formats.tfrecord.examples import Examples, read_lists
 from indexers.formats.tfrecord.records import RecordTable
 from indexers.formats.tfrecord.schema import Spec
 from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
-from indexers.formats.tfrecord.wire import Key
+from indexers.formats.tfrecord.wire import BYTES, FLOATS, INTEGERS, NO_KIND, Key
 from indexers.formats.tfrecord.writing import TENSOR_CODES, encode_feature, encode_tensor, example_of, frame
 from indexers.formats.writers import (
     Copier,
