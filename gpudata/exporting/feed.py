@@ -151,7 +151,8 @@ class Feed:
             if is_decoded and name not in samples.pictures:
                 columns = (self.dataset.read(one, [name], past_caches)[name] for one in indices[:, np.newaxis])
                 frames = self.dataset.fields[name].frames
-                found = (_pictures_in(pixels, frames, not self.ops) or [None] * (frames or 1) for pixels in columns)
+                count = 1 if frames is None else frames
+                found = (_pictures_in(pixels, frames, not self.ops) or [None] * count for pixels in columns)
                 samples.pictures[name] = [picture for some in found for picture in some]
 
     def _update_headers(self, chunk: Chunk, name: str) -> None:

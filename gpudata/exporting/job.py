@@ -15,8 +15,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpudata.datasets.base import Origin, Places, Reading, Samples, sifted
-from gpudata.datasets.columns import Columns, common_shape
-from gpudata.datasets.base import Origin, Places, Reading
 from gpudata.datasets.columns import Columns, common_shape, decoded_images
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.encoded import as_bytes
@@ -34,8 +32,6 @@ from gpudata.fields import Field
 from gpudata.loading.order import Order, Picks
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
-from indexers.base.tasks import abandoned_likewise
-from indexers.base.errors import DataError, despite_damage
 from indexers.base.tasks import Task, stream_tasks
 from indexers.codecs.cards import Header
 from indexers.contract import Pixels

@@ -1,4 +1,8 @@
-"""What a TFDS folder declares: dtypes and shapes in features.json, and class names in text files."""
+"""What a TFDS folder declares: dtypes and shapes in features.json, and class names in text files.
+
+A feature is a protocol buffer as JSON, which may hold further JSON as text ("jsonFeature"). Or it is the older
+{"type": class, "content": ...}, whose content is such a message if there is a "proto_cls", and else plain JSON.
+"""
 
 import json
 import math
@@ -35,11 +39,6 @@ _KINDS = {
     "translation": ("TranslationVariableLanguages", "TranslationFeature"),
 }
 _KIND_OF_CLASS = {name: kind for kind, names in _KINDS.items() for name in names}
-
-# The features.json of TensorFlow Datasets, in each spelling that TFDS reads.
-#
-# A feature is a protocol buffer as JSON, which may hold further JSON as text ("jsonFeature"). Or it is the older
-# {"type": class, "content": ...}, whose content is such a message if there is a "proto_cls", and else plain JSON.
 
 
 class Declaration(NamedTuple):
@@ -108,11 +107,8 @@ def _length(stated: str | int | None) -> int | None:
     return None if stated is None or int(stated) < 0 else int(stated)
 
 
-# What a TFDS folder declares about its features: dtypes and shapes in features.json, class names in text files.
-
-
 def with_declarations(specs: dict[str, Spec], paths: Sequence[str]) -> dict[str, Spec]:
-    """Add what the first shard's folder declares, if it is a TFDS folder."""
+    """The specs with what the first shard's folder declares, if it is a TFDS folder."""
     folder = os.path.dirname(paths[0]) if len(paths) else ""
     if not specs or not exists(os.path.join(folder, INFO)):
         return specs

@@ -93,7 +93,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`parts` has the `count` and `crc32c` of the list of parts, and `fingerprint` tells one export from another."""
+    """The description of a finished export.
+
+    `parts` has the `count` and `crc32c` of the list of parts, and `fingerprint` tells one export from another.
+    """
 
     format: str
     layout: str
@@ -144,7 +147,7 @@ def read_parts(path: str, crc: int | None = None) -> Iterator[Part]:
 
 @contextmanager
 def understood(path: str) -> Iterator[None]:
-    """Whatever goes wrong with one of an export's own files is a DataError."""
+    """Make a DataError of whatever goes wrong with one of an export's own files."""
     try:
         yield
     except OSError as error:
@@ -170,9 +173,6 @@ def replacement_folder(fingerprint: str) -> str:
     return f"{NEXT}/{fingerprint[:16]}"
 
 
-# Where and when an export's samples lay in its source, so that shards neither add breaks nor hide gaps.
-
-
 def runs_of(series: Array, positions: Array) -> Array:
     """A row for each run of neighbours: its series, its first position and its length."""
     firsts = np.flatnonzero(np.append(True, (np.diff(series) != 0) | (np.diff(positions) != 1)))[: len(series)]
@@ -192,7 +192,10 @@ class Runs:
 
 
 class Timeline:
-    """Gives the series, positions and times of samples. `kept` has the places of those left, if not all are."""
+    """Where and when an export's samples lay in its source, so that shards neither add breaks nor hide gaps.
+
+    `kept` has the places of the samples that are left, if not all are.
+    """
 
     def __init__(self, parts: Sequence[Part], kept: Array | None) -> None:
         runs = [np.array(part.runs, np.int64) for part in parts]

@@ -23,11 +23,12 @@ _TEXT = Feature("value", np.dtype(object), ())
 
 NO_AXIS = -1  # pads the shapes of samples with fewer axes than others
 
-# The FITS headers that go with an export's fields: "header", "header/KEYWORD", and both after "FIELD/".
 
+def _header_feature(name: str, fields: Mapping[str, StoredField]) -> tuple[str, str] | None:
+    """The field whose header a name is about, and the name without that field.
 
-def header_feature(name: str, fields: Mapping[str, StoredField]) -> tuple[str, str] | None:
-    """The field whose header a name is about, and the name without that field."""
+    The names are "header" and "header/KEYWORD", alone or after "FIELD/".
+    """
     owners = [owner for owner, stored in fields.items() if stored.headers]
     for owner, prefix in [*((owner, f"{owner}/") for owner in owners), *((owner, "") for owner in owners[:1])]:
         if f"{name}/".startswith(f"{prefix}header/"):
@@ -48,7 +49,7 @@ class SideHeaders:
     _files: RecentFiles = field(default_factory=RecentFiles)
 
     def feature(self, name: str) -> Feature | None:
-        if (found := header_feature(name, self.fields)) is None:
+        if (found := _header_feature(name, self.fields)) is None:
             return None
         owner, inner = found
         if inner == "header":
@@ -61,7 +62,10 @@ class SideHeaders:
         return column[0] if (column := self._keywords[name]) else None
 
     def read(self, name: str, indices: Array) -> Array | list[Any]:
-        found, lines = header_feature(name, self.fields), indices if self.positions is None else self.positions[indices]
+        found, lines = (
+            _header_feature(name, self.fields),
+            indices if self.positions is None else self.positions[indices],
+        )
         if found is None or self.feature(name) is None:
             raise KeyError(name)
         if column := self._keywords.get(name):
@@ -79,12 +83,12 @@ class SideHeaders:
             return str(json.loads(file.readline())[owner])
 
 
-# What an export keeps beyond its fields, where its own format has no place for it.
-
-
 @dataclass(frozen=True)
 class SideRecords:
-    """`table` has an Example for each sample in `owners`, which ascend. `kept` is as for a Timeline."""
+    """What an export keeps beyond its fields, where its own format has no place for it.
+
+    `table` has a record for each sample in `owners`, which ascend. `kept` is as for a Timeline.
+    """
 
     table: Table
     owners: Array
@@ -107,11 +111,11 @@ class SideRecords:
         return values
 
 
-# Arrays of unequal shapes that lie end to end in npy files. A crop reads only the rows under it.
-
-
 class PackedTable(Table):
-    """`table` has a sample for each file. `shapes` has a table for each file, with a row for each array in it."""
+    """Arrays of unequal shapes that lie end to end in stacks. A crop reads only the rows under it.
+
+    `table` has a sample for each file. `shapes` has a table for each file, with a row for each array in it.
+    """
 
     def __init__(self, table: Table, shapes: Sequence[Array]) -> None:
         self.files, self.features, self.dtype = table.files, table.features, table.features["data"].dtype
@@ -160,10 +164,10 @@ class _PackedArrays(Arrays):
         return [np.ndarray(shape, self.dtype, data, at) for shape, at in zip(shapes, starts.tolist(), strict=True)]
 
     def pixels(self, channels_first: bool) -> Pixels:
-        return PackedPixels(self, channels_first)
+        return _PackedPixels(self, channels_first)
 
 
-class PackedPixels(Pixels):
+class _PackedPixels(Pixels):
     def __init__(self, arrays: _PackedArrays, channels_first: bool) -> None:
         lengths, self._arrays, self.dtype = arrays.lengths, arrays, arrays.dtype
         self.sizes = np.ascontiguousarray(lengths[:, -2:] if channels_first else lengths[:, :2])
@@ -182,12 +186,10 @@ class PackedPixels(Pixels):
         return [RawPixels.read(arrays.files, arrays.numbers[rows], images, regions, picks, self.dtype, arena)]
 
 
-# An export with a folder for each field, as one table.
-
-
 class FolderTable(Table):
-    """`tables` has one for each field that has files. Its files and places are the first one's.
+    """An export with a folder for each field, as one table.
 
+    `tables` has one for each field that has files. Its files and places are the first one's.
     Without `headers`, they are in the tables themselves.
     """
 
@@ -210,7 +212,7 @@ class FolderTable(Table):
     def feature(self, name: str) -> Feature | None:
         if name in self.features:
             return self.features[name]
-        if found := header_feature(name, self._fields):
+        if found := _header_feature(name, self._fields):
             return self._headers.feature(name) if self._headers else self.tables[found[0]].feature(found[1])
         if self.further and (feature := self.further.feature(name)):
             return feature
@@ -248,7 +250,7 @@ class FolderTable(Table):
             return self._fields[name].restored(columns[feature]), nbytes
         if name in self._fields:
             return self._labels[indices].astype(self.features[name].dtype), 0
-        if found := header_feature(name, self._fields):
+        if found := _header_feature(name, self._fields):
             if self._headers:
                 return self._headers.read(name, indices), 0
             return self.tables[found[0]].read(indices, [found[1]], arena)[0][found[1]], 0
