@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudata.datasets.base import Node, Reading
-from gpudata.datasets.columns import MixedPixels, to_samples
+from gpudata.datasets.columns import MixedPixels
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import Files, opened_sources
 from gpudata.datasets.join import Join
@@ -20,7 +20,7 @@ from indexers.codecs.cards import Cards
 from indexers.codecs.pictures.writing import Tags
 from indexers.contract import Pixels
 from indexers.formats.registry import FORMATS, side_writer
-from indexers.formats.writers import RECORD, Copier, ShardWriter
+from indexers.formats.writers import AS_FOUND, RECORD, Copier, ShardWriter
 
 BY_CHOICE = "which is not among the chosen fields"
 BY_OPS = "which cannot follow the ops or max_side"
@@ -116,7 +116,7 @@ class Omissions:
 
     unchosen: what `fields=` or `hdu=` has left.
     unread: what a format has passed over, such as the pickled members of an npz file.
-    hdus: the further HDUs of FITS files, with whether each is an image that every sample has.
+    hdus: the further HDUs of FITS files, with whether each is an image.
     rare: by what stands before "record" in the name of the samples' payloads.
     """
 
@@ -215,9 +215,11 @@ class Keeper:
         elif found.hdus and settings.writer.keeps_headers and not found.unchosen and self._has_whole_hdus():
             self._in_files = list(dataset.fields)
         elif found.hdus:
-            self._images = [name for name, readable in found.hdus.items() if readable and dataset.field(name)]
+            self._images = [
+                name for name, readable in found.hdus.items() if readable and dataset.field(name + AS_FOUND)
+            ]
             if others := [name for name in found.hdus if name not in self._images]:
-                self.lossy.append(f"{_listed(others)}: only FITS keeps HDUs that are no image of every sample")
+                self.lossy.append(f"{_listed(others)}: only whole FITS files keep HDUs that are no image of a sample")
 
     def read(self, indices: Array, reading: Reading, has_all_fields: bool) -> Kept:
         """has_all_fields: False if an op has removed fields, and so has chosen among them."""
@@ -226,7 +228,10 @@ class Keeper:
             self._add_rare(kept, indices, reading, start, rare._replace(wanted=rare.wanted and has_all_fields))
         for name in self._images:
             self._add_image(kept, indices, reading, name)
-        for name, pixels in (self._dataset.read(indices, self._in_files, reading) if self._in_files else {}).items():
+        past_caches = replace(reading, allow_missing=True)
+        for name, pixels in (
+            self._dataset.read(indices, self._in_files, past_caches) if self._in_files else {}
+        ).items():
             found = other_hdus_of(pixels)
             kept.hdus[name] = [hdus or b"" for hdus in found]
             if None in found:
@@ -238,18 +243,21 @@ class Keeper:
         if all(field.has_pixels and field.frames is None for field in fields.values()):
             for index in range(min(len(self._dataset), _MOST_NAMED)):
                 with despite_damage():
-                    columns = self._dataset.read(np.array([index]), list(fields), Reading())
+                    columns = self._dataset.read(np.array([index]), list(fields), Reading(allow_missing=True))
                     return all(None not in other_hdus_of(pixels) for pixels in columns.values())
         return False
 
     def _add_image(self, kept: Kept, indices: Array, reading: Reading, name: str) -> None:
         """One sample at a time, since those from another part of a concatenation have none."""
-        declared = self._dataset.field(name)
-        assert declared is not None
+        feature, reading = name + AS_FOUND, replace(reading, allow_missing=True)
         for row in range(len(indices)):
-            columns = self._dataset.read(indices[row : row + 1], [name], replace(reading, allow_missing=True))
-            if (image := to_samples(columns, {name: declared}, 1)[0][name]) is not None:
-                kept.add(row, name, np.asarray(image))
+            (found,) = self._dataset.read(indices[row : row + 1], [feature], reading)[feature]
+            frames = found if isinstance(found, list) else [found]  # a list comes from a window
+            kinds = {None if frame is None else (frame.dtype, frame.shape) for frame in frames}
+            if len(kinds) > 1:
+                kept.lose(f"{name}, in which the frames of a window differ")
+            elif None not in kinds:
+                kept.add(row, name, np.asarray(found))
 
     def _add_rare(self, kept: Kept, indices: Array, reading: Reading, start: str, rare: Rare) -> None:
         declared = self._dataset.field(start + RECORD)

@@ -18,6 +18,7 @@ from indexers.contract import Arrays, Blobs, Column, Feature, Table
 from indexers.formats.arrays.series import stored_dtype
 
 RECORD = "record"  # the feature that gives a sample's whole payload, in formats that have one
+AS_FOUND = "?"  # after a further feature's name: each array in its own dtype and shape, or None where there is none
 
 Shape = tuple[int | None, ...] | None
 Buffers = Sequence[bytes | Bytes]

@@ -16,6 +16,7 @@ from indexers.formats.arrays.series import NO_CHECKSUM, Form, StoredArray, scan_
 from indexers.formats.arrays.table import ArrayTable, leave_out
 from indexers.formats.fits.series import FitsSeries
 from indexers.formats.fits.tiling import describe_tiling
+from indexers.formats.writers import AS_FOUND
 from indexers.storage.files import File
 
 _STORED = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
@@ -194,15 +195,20 @@ class FitsTable(ArrayTable):
     def further_features(self) -> dict[str, bool]:
         """The HDUs with data that were not chosen: by name where that is unambiguous, else by number."""
         counts, layouts = np.diff(self.first_samples), self._catalog.layouts
-        keys: dict[str, None] = {}
+        readable: dict[str, bool] = {}
         for layout_id in np.unique(self._catalog.layout_ids[counts > 0]).tolist():
             hdus = layouts[layout_id]["hdus"]
             chosen = {form["hdu"] for series in self._chosen if (form := series.forms[layout_id])}
             times = Counter(hdu["name"] for hdu in hdus)
             for number, hdu in enumerate(hdus):
                 if number not in chosen and hdu["kind"] != "empty":
-                    keys[hdu["name"] if times[hdu["name"]] == 1 and _is_name(hdu["name"]) else str(number)] = None
-        return {f"hdu/{key}": not self._problems(self._series_of(key), key, counts, counts > 0) for key in keys}
+                    key = hdu["name"] if times[hdu["name"]] == 1 and _is_name(hdu["name"]) else str(number)
+                    form = _find(layouts[layout_id], key)
+                    readable[key] = readable.get(key, True) and form is not None and "unsupported" not in form
+        for key in filter(readable.get, readable):
+            series = self._series_of(key)
+            readable[key] = not self._problems(series, key, counts, series.present & (counts > 0))
+        return {f"hdu/{key}": is_readable for key, is_readable in readable.items()}
 
     def feature(self, name: str) -> Feature | None:
         known = self.features.get(name) or self._extra_features.get(name)
@@ -214,6 +220,9 @@ class FitsTable(ArrayTable):
             values = self.files.map(lambda number: _header_value(self._image, number, keyword), range(len(self.files)))
             if any(value is not None for value in values):
                 self._extra_features[name], self._header_columns[name] = as_column(values)
+        elif group == "hdu" and key.endswith(AS_FOUND):
+            self._series[name] = self._series_of(key.removesuffix(AS_FOUND))
+            self._extra_features[name] = Feature("value", np.dtype(object), ())
         elif group == "hdu":
             series, counts = self._series_of(key), np.diff(self.first_samples)
             if problems := self._problems(series, key, counts, counts > 0):
@@ -226,6 +235,11 @@ class FitsTable(ArrayTable):
             return self.files.map(lambda number: header_text(self._image, number), numbers.tolist())
         if self.feature(name) is None:
             raise KeyError(name)
+        if name.endswith(AS_FOUND) and name in self._series:
+            series = self._series[name]
+            series.notice_whole_reads(numbers)
+            samples = zip(numbers.tolist(), slots.tolist(), strict=True)
+            return self.files.map(lambda at: series.fetch(*at)[0] if series.present[at[0]] else None, samples)
         if name not in self._header_columns:
             return super()._column(name, numbers, slots)
         values: Array = self._header_columns[name][numbers]

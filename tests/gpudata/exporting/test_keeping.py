@@ -107,6 +107,26 @@ def test_a_fits_file_keeps_its_other_hdus_as_they_are(tmp_path, options):
         assert (hdus["ERR"].header["BUNIT"], hdus["STARS"].data["x"].tolist()) == ("ADU", [2])
 
 
+@pytest.mark.parametrize("to", ["npy", "fits"])
+def test_a_further_image_may_be_rare_or_unlike_those_of_other_files(tmp_path, to):
+    odd = {1: np.eye(2, dtype="f4"), 2: np.eye(2, dtype="f4"), 3: np.ones((3, 2, 2), "f4")}
+    for number in range(4):
+        further = [fits.ImageHDU(odd[number], name="ERR")] if number in odd else []
+        further.append(fits.ImageHDU(np.eye(2, dtype="i2" if number else "u1"), name="DQ"))
+        fits.HDUList([fits.PrimaryHDU(np.ones((2, 2))), *further]).writeto(tmp_path / f"{number}.fits")
+    source = gd.open(f"{tmp_path}/*.fits")
+    assert gd.export(source.cache(), tmp_path / "o/all", to=to).lossy == ()
+    if to == "fits":
+        np.testing.assert_array_equal(fits.getdata(tmp_path / "o/all/3.fits", "ERR"), odd[3])
+        return
+    kept = gd.open(tmp_path / "o/all", "hdu/ERR")
+    assert (kept[0]["hdu/ERR"], kept[1]["hdu/ERR"].tolist()) == (None, odd[1].tolist())
+    np.testing.assert_array_equal(kept[3]["hdu/ERR"], odd[3])
+    summary = gd.export(gd.windows(source, 2), tmp_path / "o/windows", to=to)
+    assert "hdu/ERR, in which the frames of a window differ" in summary.lossy
+    assert gd.open(tmp_path / "o/windows", "hdu/ERR")[1]["hdu/ERR"].shape == (2, 2, 2)
+
+
 def test_hdus_that_are_given_up_are_listed(tmp_path):
     whole = with_errors(tmp_path / "in", table=True)
     for number, (dataset, ops, to, words) in enumerate(
@@ -114,7 +134,7 @@ def test_hdus_that_are_given_up_are_listed(tmp_path):
             (gd.open(tmp_path / "in", hdu="SCI"), [], "fits", "not chosen: hdu/DQ, hdu/ERR, hdu/STARS"),
             (gd.open(tmp_path / "in", ["data", "hdu/ERR"]), [], "fits", "not chosen: hdu/DQ, hdu/STARS"),
             (whole, [gd.CenterCrop(4)], "fits", "hdu/DQ, hdu/ERR, hdu/STARS, which cannot follow the ops"),
-            (whole, [], "npy", "hdu/STARS: only FITS keeps"),
+            (whole, [], "npy", "hdu/STARS: only whole FITS files keep"),
         ]
     ):
         (loss,) = gd.export(dataset, tmp_path / str(number), ops, to=to).lossy

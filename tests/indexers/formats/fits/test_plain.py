@@ -173,7 +173,7 @@ def test_further_images_are_listed(tmp_path):
         "hdu/2": True,
         "hdu/3": True,
         "hdu/4": False,
-        "hdu/RARE": False,
+        "hdu/RARE": True,
     }
     assert_same(column(table, "hdu/3").load()[0], IMAGE + 1)
     assert not table.narrowed
