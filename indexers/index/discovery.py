@@ -1,5 +1,7 @@
 """The parts of a source, and whether its sets of files named like `train-00002-of-00008` are complete."""
 
+import fnmatch
+import glob
 import os
 import re
 from collections import defaultdict
@@ -16,6 +18,7 @@ Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _NAME = re.compile(r"(.*?)([0-9]{1,9})([-_]of[-_]([0-9]{1,9})(?![0-9])[^?]*)")
 _SUBSET_SHARE = 1 / 4  # a part that is no larger was taken on purpose
+_MOST_HOLES = 100_000  # that are held against the globs
 _ADVICE = 'Finish the download or copy, or open it with on_error="skip" to go on without the missing shards.'
 
 
@@ -40,21 +43,23 @@ class _Set(NamedTuple):
     total: int
 
 
-def missing_shards(paths: Sequence[str], skip_bad: bool) -> list[DataError]:
+def missing_shards(paths: Sequence[str], origins: Sequence[str], skip_bad: bool) -> list[DataError]:
     """An error for each shard that a set lacks on disk. Without `skip_bad` the first is raised.
 
-    A source that leaves out shards that are there has chosen a subset, and nothing is missing from that.
+    A source that leaves out shards that are there has chosen a subset, which lacks only what its globs would match.
     """
     damage = []
     for names, shards in _sets(paths):
-        if len(shards) >= names.total or may_lie_beside(shards[min(shards)], _absent(names, shards)):
+        if len(shards) >= names.total:
             continue
         count = f"{len(shards):,} of {names.total:,} shards"
-        if len(shards) <= names.total * _SUBSET_SHARE:
+        lacking: Iterable[str] = islice(_absent(names, shards), names.total - len(shards))
+        if _has_others_on_disk(names, shards):
+            lacking = _holes(names, shards, origins)
+        elif len(shards) <= names.total * _SUBSET_SHARE:
             warn(f"{shards[min(shards)]}: its set has only {count} here, which are taken for a subset made on purpose.")
             continue
         cause = f"this shard is missing: the source has {count}"
-        lacking = islice(_absent(names, shards), names.total - len(shards))
         damage += [DataError(cause, path=path, advice=_ADVICE) for path in lacking]
     if damage and not skip_bad:
         raise damage[0]
@@ -83,3 +88,21 @@ def _absent(names: _Set, shards: dict[int, str]) -> Iterator[str]:
     for number in range(first, last + 1):
         if number not in shards:
             yield f"{folder}{os.sep}{names.before}{number:0{width}}{names.after}"
+
+
+def _has_others_on_disk(names: _Set, shards: dict[int, str]) -> bool:
+    path = shards[min(shards)]
+    if may_lie_beside(path, _absent(names, shards)):
+        return True
+    real = os.path.realpath(path)  # a folder of links may choose among the shards of another
+    is_link = os.path.islink(path) and os.path.basename(real) == os.path.basename(path)
+    return is_link and _has_others_on_disk(names, shards | {min(shards): real})
+
+
+def _holes(names: _Set, shards: dict[int, str], origins: Sequence[str]) -> list[str]:
+    """The shards between the first and the last that a glob would have given, if they were there."""
+    first, last = shards[min(shards)], shards[max(shards)]
+    globs = list(filter(glob.has_magic, origins))
+    between = (path for path in islice(_absent(names, shards), _MOST_HOLES if globs else 0) if first < path < last)
+    matched = (path for path in between if any(fnmatch.fnmatchcase(path, one) for one in globs))
+    return [path for path in matched if not may_lie_beside(first, [path])]

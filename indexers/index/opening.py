@@ -61,7 +61,7 @@ def open_table(
     if indexed is None:
         paths = chosen_files(find_files(parts, means.listed), options)
         alone = len(paths) == 1 and absolute(paths[0]) == origins[0]  # a shard that is named is wanted by itself
-        missing = [] if alone else missing_shards(paths, options.skip_bad)
+        missing = [] if alone else missing_shards(paths, origins, options.skip_bad)
         indexed = index_files(paths, replace(options, origins=origins), means)
         indexed = replace(indexed, damage=(*missing, *indexed.damage))
     return replace(indexed, origins=origins)

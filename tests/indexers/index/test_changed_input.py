@@ -134,6 +134,18 @@ def test_whole_sets_and_chosen_shards_are_taken_in_silence(data, tmp_path):
         assert [len(gd.open(source)) for source in sources] == [4, 3, 2, 2, 1, 1]
 
 
+def test_links_choose_among_shards_and_a_glob_misses_those_that_it_would_match(data, tmp_path):
+    paths = shards(data, range(6), 6)
+    (links := tmp_path / "links").mkdir()
+    for path in paths[:4]:
+        (links / path.name).symlink_to(path)
+    paths[1].unlink()
+    (links / paths[1].name).unlink()
+    assert [len(gd.open(source)) for source in (links, data / "train-0000[024]-*")] == [3, 3]
+    with pytest.raises(gd.DataError, match=r"train-00001-of-00006\.npy: this shard is missing"):
+        gd.open(data / "train-0000[0-3]-*")
+
+
 def test_a_small_part_of_a_set_is_a_subset(data):
     shards(data, (0, 1), 1024)
     with pytest.warns(gd.DataWarning, match="only 2 of 1,024 shards"):
