@@ -60,7 +60,7 @@ def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
         summary = gd.export(dataset, out, ops, progress=progress, **options)
     seconds = time.perf_counter() - start
     record = dataclasses.asdict(summary) | {"dry_run": options["dry_run"], "seconds": seconds}
-    console.report(record, _lines(summary, name_of(out), seconds))
+    console.report(record, _lines(summary, name_of(out), seconds, bool(ops)))
 
 
 def _choices(recipe: gd.Recipe) -> dict[str, Any]:
@@ -70,7 +70,7 @@ def _choices(recipe: gd.Recipe) -> dict[str, Any]:
     return parts | {name: value for name, value in choices.items() if value != getattr(gd.Recipe, name)}
 
 
-def _lines(summary: Summary, out: str, seconds: float) -> Iterator[str]:
+def _lines(summary: Summary, out: str, seconds: float, has_ops: bool) -> Iterator[str]:
     samples, size = text.count(summary.samples, "sample"), text.size(summary.bytes)
     if summary.files is None:
         yield f"Would write {samples} as {summary.format} to {out}: about {size}"
@@ -82,7 +82,7 @@ def _lines(summary: Summary, out: str, seconds: float) -> Iterator[str]:
         yield from text.wrap(", ".join(summary.further), "Also:     ")
     yield from text.wrap("; ".join(summary.lossy) or "nothing", "Lossy:    ")
     if summary.skipped:
-        yield f"Left out: {summary.skipped:,}, for damage"
+        yield f"Left out: {summary.skipped:,}"
         yield from (f"          {printable(line)}" for line in summary.left_out[:_MOST_NAMED])
         if summary.left_out[_MOST_NAMED:]:
             yield "          --json lists them all"
@@ -91,5 +91,6 @@ def _lines(summary: Summary, out: str, seconds: float) -> Iterator[str]:
     if summary.verified:
         yield "Verified: every checksum and every sample"
     if summary.files is not None:
-        yield f"Use:      gd.open({out!r}), or as a SOURCE with the same ops and step"
+        ops = "without the ops, which are applied" if has_ops else "with the same ops and step"
+        yield f"Use:      gd.open({out!r}), or as a SOURCE {ops}"
         yield f"Next:     gpudata bench {shlex.quote(out)}"

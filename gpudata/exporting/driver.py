@@ -46,7 +46,8 @@ class Driver:
         target = replace(target.as_private_as(_forerunners(target, sources)), advice=GO_ON)
         self._site = Site(Claim(target, self._plan.fingerprint), self._checksums)
         self._job = self._plan.job(feed, self._site.claim)
-        self._left_out = [described(error) for source in opened_sources(feed.dataset) for error in source.damage]
+        errors = (error for source in opened_sources(feed.dataset) for error in (*source.damage, *source.passed_over))
+        self._left_out = list(map(described, errors))
         # Nothing but the samples can show that the data which the user's own code reads is still the same.
         self._is_opaque = bool(sources_in(feed.dataset)) or reads_files(*feed.ops)
 

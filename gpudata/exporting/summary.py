@@ -8,7 +8,7 @@ class Summary:
     """What an export holds. After a dry run, `bytes` is an estimate and `files` is None.
 
     lossy: what was given up, in words.
-    skipped: how many damaged files and samples were left out.
+    skipped: how many files and samples were left out, being damaged or in no known format.
     resumed: the samples that an earlier run had written.
     left_out: each of those that were skipped, with its cause.
     further: what is kept beyond the fields, such as rare features. `fields=` of `gd.open` takes these names.

@@ -39,6 +39,7 @@ class Indexed:
     index_dir: the cache folder or URL, or None if the index could not be saved.
     scanned: how many files had to be scanned for it.
     damage: all that `Options.skip_bad` left out.
+    passed_over: the files in no known format, which need not be data at all.
     origins: the files, folders and globs that it was opened by, as absolute paths or names of URLs.
     declared: for an export, the arguments of each feature's `gd.Field`.
     more_seek_points: for an export whose fields have their own, those of each field after the first.
@@ -53,6 +54,7 @@ class Indexed:
     scanned: int
     damage: tuple[DataError, ...]
     seek_points: SeekPoints
+    passed_over: tuple[DataError, ...] = ()
     origins: tuple[str, ...] = ()
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)
     more_seek_points: tuple[SeekPoints, ...] = ()
@@ -68,14 +70,12 @@ class Indexed:
         yield from (f"{name} {count}" for name, count in zip(_relative(table.files.paths), counts, strict=True))
 
     def versions(self) -> Iterator[str]:
-        """A text for each file as it is now, which changes with any write to it. A lost file is a DataError."""
+        """A text for each file as it is now, which changes with any write to it, and as it was opened."""
         for files in self.table.file_sets():
-            now, errors = stamps_of(files.paths, {})
-            if errors:
-                raise next(iter(errors.values()))
-            for path, location in zip(files.paths, files.locations, strict=True):
-                # An expanded copy keeps what the file held at opening, whatever has become of the file.
-                yield f"{path} {tuple(now[path])} {'' if location == path else _name(location)}"
+            now, _ = stamps_of(files.paths, {})  # a lost file is told if it is read
+            for path, location, then in zip(files.paths, files.locations, files.mtimes_ns.tolist(), strict=True):
+                # A cache or an expanded copy keeps what the file held at opening, whatever has become of the file.
+                yield f"{path} {tuple(now.get(path, ()))} {then if location == path else _name(location)}"
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
         )
     format = format_of(paths, findings)
     with _offering_to_skip(paths, options):
-        damage = judge_damage(paths, findings, format, options)
+        damage, strangers = judge_damage(paths, findings, format, options)
     paths = [path for path in paths if path in findings.entries]
     nbytes = sum(findings.entries[path].stamp.size for path in paths)
     scanned = sum(path in findings.entries for path in unknown)
@@ -148,7 +148,9 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
     if options.seek_points and not failure:
         find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
     saved_in = None if failure else home.root
-    return Indexed(table, format, len(table.files), nbytes, saved_in, scanned, (*damage, *table.damage), points)
+    left_out = (*damage, *table.damage)
+    passed_over = tuple(DataError("it is in no known format", path=path) for path in strangers)
+    return Indexed(table, format, len(table.files), nbytes, saved_in, scanned, left_out, points, passed_over)
 
 
 @contextmanager

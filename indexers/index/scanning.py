@@ -215,10 +215,12 @@ def format_of(paths: list[str], findings: Findings) -> Format:
     return registry.FORMATS[next(iter(counts))]
 
 
-def judge_damage(paths: list[str], findings: Findings, format: Format, options: Options) -> list[DataError]:
-    """A file of no known format is damage if it is named like the data, and is passed over otherwise."""
+def judge_damage(
+    paths: list[str], findings: Findings, format: Format, options: Options
+) -> tuple[list[DataError], list[str]]:
+    """The damage, and the files that are passed over: those in no known format that are not named like the data."""
     if not findings.damage:
-        return []
+        return [], []
     suffixes = {_suffix(path) for path in findings.entries}
     damage: list[DataError] = []
     empty, strangers = [], []
@@ -240,7 +242,7 @@ def judge_damage(paths: list[str], findings: Findings, format: Format, options: 
         warn(f"{_some(empty)}: an empty shard, with no records. If it should have some, write or copy it again.")
     if strangers:
         warn(f"{_some(strangers)}: passed over, being in no known format. A glob that leaves it out ends this.")
-    return damage
+    return damage, strangers
 
 
 def _suffix(path: str) -> str:

@@ -321,6 +321,15 @@ def test_a_rerun_notices_a_source_that_was_replaced_with_its_size_and_time(tmp_p
         export(source, to="npy", stack=True)
 
 
+def test_a_rerun_notices_that_a_cache_held_what_its_file_no_longer_does(tmp_path):
+    cached = gd.open(source := arrays(tmp_path / "in", 200)).cache()
+    list(gd.Loader(cached, batch_size=200))
+    np.save(source / "7.npy", np.array([-1]))
+    gd.export(cached, tmp_path / "out", to="npy", stack=True)
+    with refused("an export of other data"):
+        gd.export(source, tmp_path / "out", to="npy", stack=True)
+
+
 def test_a_rerun_takes_the_same_data_in_other_files_and_compares_it_once(tmp_path, way, monkeypatch):
     (place, export), source = way, arrays(tmp_path / "in")
     export(source, to="npy")
@@ -440,6 +449,16 @@ def test_files_and_samples_that_are_left_out_are_counted_and_named(tmp_path, way
         assert (summary["samples"], summary["skipped"]) == (2, 2)
         assert [Path(line.partition(".fits")[0]).name for line in summary["left_out"]] == ["sun-1", "sun-2"]
     assert json.loads(place.read(MANIFEST))["left_out"] == list(summary["left_out"])
+
+
+@pytest.mark.filterwarnings("ignore::gpudata.DataWarning")
+def test_files_of_no_known_format_and_those_lost_since_opening_are_named(tmp_path):
+    (arrays(source := tmp_path / "in") / "photo.heic").write_bytes(b"not for gpudata")
+    dataset = gd.open(source)
+    (source / "1.npy").unlink()
+    summary = gd.export(dataset, tmp_path / "out", to="npy", on_error="skip")
+    assert [Path(line.partition(": ")[0]).name for line in summary.left_out] == ["photo.heic", "1.npy"]
+    assert (summary.samples, summary.skipped) == (2, 2)
 
 
 def test_what_no_field_holds_goes_along(tmp_path, way):
