@@ -37,6 +37,8 @@ from indexers.storage.listing import MARKER, NEXT, holding
 Checksums = Callable[[Folder, Sequence[str]], list[int]]
 Describe = Callable[[Iterable[Part], int], Manifest]  # given the parts, and the checksum of their list
 
+_CHEAP_BYTES, _OPENING_BYTES = 2**28, 2**16  # what every rerun may read, and what a file counts for besides
+
 GO_ON = "When that is put right, the same export goes on from where it stopped"
 _OVERWRITE = "Choose another folder, or add --overwrite (overwrite=True), which removes only what an export wrote"
 
@@ -286,7 +288,7 @@ class Site:
         doubted = self.target.newer_than(PARTS, [name for name in files if sizes[name] == files[name].nbytes])
         found = zip(doubted, self.checksums(self.target, doubted), strict=True)
         changed += [name for name, crc in found if crc != files[name].crc32c]
-        if doubted and not changed:
+        if not changed and sum(files[name].nbytes + _OPENING_BYTES for name in doubted) > _CHEAP_BYTES:
             self.target.touch(PARTS)  # so that the next run need not read them again
         return {name for name, size in sizes.items() if size is None}, changed
 

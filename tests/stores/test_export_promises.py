@@ -321,6 +321,16 @@ def test_a_rerun_notices_a_source_that_was_replaced_with_its_size_and_time(tmp_p
         export(source, to="npy", stack=True)
 
 
+def test_a_large_copy_of_an_export_is_read_through_only_once(tmp_path, monkeypatch):
+    gd.export(numbers(), tmp_path / "first", to="npy")
+    os.utime(shutil.copytree(tmp_path / "first", tmp_path / "copy") / "gpudata-parts.jsonl", (1, 1))
+    monkeypatch.setattr("gpudata.exporting.claim._CHEAP_BYTES", 0)
+    assert gd.export(numbers(), tmp_path / "copy", to="npy").resumed == 4
+    assert (tmp_path / "copy/gpudata-parts.jsonl").stat().st_mtime_ns >= (
+        tmp_path / "copy/000003.npy"
+    ).stat().st_ctime_ns
+
+
 def test_a_rerun_notices_that_a_cache_held_what_its_file_no_longer_does(tmp_path):
     cached = gd.open(source := arrays(tmp_path / "in", 200)).cache()
     list(gd.Loader(cached, batch_size=200))
