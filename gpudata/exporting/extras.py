@@ -208,6 +208,8 @@ class Keeper:
         self._in_files: list[str] = []  # the fields whose files take their sources' other HDUs
         self._images: list[str] = []
         self.lossy = [f"what was not chosen: {_listed(found.unchosen)}"] if found.unchosen else []
+        for part, count in (entry for join in dataset.walk(Join) for entry in join.dropped.items() if entry[1]):
+            self.lossy.append(f"{count:,} of the samples of {part!r}, for which the join has no partner")
         if found.unread:
             self.lossy.append(f"{_listed(found.unread)}, which the source was opened without")
         if found.hdus and changes_pixels:

@@ -76,6 +76,13 @@ def test_members_that_were_left_out_are_listed(tmp_path):
     assert gd.export(dataset, tmp_path / "out", to="npy").lossy == ("info, mean, which the source was opened without",)
 
 
+def test_samples_that_a_join_drops_are_listed(tmp_path):
+    with pytest.warns(gd.DataWarning, match="dropped"):
+        joined = gd.join({"a": frames(tmp_path / "a", 3), "b": frames(tmp_path / "b", 1)}, missing="drop")
+    (loss,) = gd.export(joined, tmp_path / "out", to="fits").lossy
+    assert loss == "2 of the samples of 'a', for which the join has no partner"
+
+
 def with_errors(folder, table=False):
     folder.mkdir()
     for number in range(4):
