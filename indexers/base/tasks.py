@@ -25,6 +25,7 @@ GRACE_SECONDS = 2.0  # for saving what is finished
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MOST_SUBMITTED = 2**14  # to another's executor, whose size is unknown
+_LAST_SECONDS = 10.0  # well within the half minute that schedulers leave before they kill
 _TICK_SECONDS = 0.1  # waking also lets Ctrl-C be seen
 
 _thread = threading.local()
@@ -104,7 +105,9 @@ class _Run(Generic[T]):
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self._stop.set()
         begun = [future for future in self._running if not future.cancel()]
-        if self._is_own:
+        if isinstance(error, Terminated):  # the process is to end, even if a task hangs
+            wait(begun, _LAST_SECONDS if self._is_own else GRACE_SECONDS)
+        elif self._is_own:
             self._pool.shutdown()
         else:  # a task in another process cannot be told to stop
             wait(begun, GRACE_SECONDS if isinstance(error, KeyboardInterrupt) else None)

@@ -284,7 +284,8 @@ class Folder(ABC):
         try:
             yield
         except OSError as error:
-            raise OSError(error.errno, f"cannot be written: {error.strerror}. {self.advice}", str(path)) from error
+            cause = f"cannot be written: {error.strerror}. {self.advice}".rstrip()
+            raise OSError(error.errno, cause, str(path)) from error
 
 
 class LocalFolder(Folder):

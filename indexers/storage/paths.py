@@ -1,4 +1,7 @@
-"""Questions about a local path or a URL's name alike. Nothing of a store is imported until a URL is met."""
+"""The way into storage: whatever is asked of a local path or a URL alike.
+
+`indexers.storage.remote` brings in asyncio and fsspec, so it is imported only when a URL is met.
+"""
 
 import errno
 import io
@@ -31,7 +34,7 @@ def folder_at(place: Folder | str | os.PathLike[str]) -> Folder:
         return LocalFolder(str(Path(text).expanduser().absolute()))
     from indexers.storage.remote.folder import RemoteFolder
 
-    return RemoteFolder(absolute(text))
+    return RemoteFolder(remember(text).rstrip("/"))
 
 
 def writable_folder_at(place: str | os.PathLike[str]) -> Folder:

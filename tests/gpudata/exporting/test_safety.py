@@ -29,6 +29,8 @@ import signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 from indexers.storage.folder import Output
 from gpudata_cli.main import main
+from indexers.base import tasks
+tasks._LAST_SECONDS = 0.1
 def write(self, buffers, write=Output.write):
     write(self, buffers)
     if "00002-of" in self.path:
@@ -125,7 +127,7 @@ def test_a_stop_at_any_step_shows_no_part_of_an_export_and_is_resumed(tmp_path, 
     assert 10 < steps < 99
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_killed_command_is_resumed(tmp_path, number):
     shard, out = write_shard(tmp_path / "shard", [example({"n": n}) for n in range(10)]), tmp_path / "out"
     gd.export(shard, tmp_path / "unbroken", to="tfrecord", shard_size="2")
@@ -138,7 +140,7 @@ def test_a_killed_command_is_resumed(tmp_path, number):
         finally:
             process.send_signal(number)
             process.communicate()  # closing the pipe first would end it in another way
-    assert process.returncode == {signal.SIGKILL: -9, signal.SIGINT: 130}[number]
+    assert process.returncode == {signal.SIGKILL: -9, signal.SIGINT: 130, signal.SIGTERM: -15}[number]
     assert len(list(out.glob("*.tfrecord"))) == 2
     assert gd.export(shard, out, to="tfrecord", shard_size="2", threads=3).resumed == 4
     assert contents(out) == contents(tmp_path / "unbroken")
