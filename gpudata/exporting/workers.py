@@ -20,9 +20,10 @@ from gpudata.exporting.job import ExportJob, Verifier
 from gpudata.exporting.planning import ExportPlan, Trial, try_out
 from gpudata.runtime.cluster import ClusterError, client_of
 from gpudata.version import VERSION
-from indexers.base.tasks import Sealed, Task, is_abandoned, report, run_tasks
+from indexers.base.tasks import Task, is_abandoned, report, run_tasks
 from indexers.index.exports.manifest import Part
 from indexers.storage.folder import Folder
+from indexers.storage.urls import Sealed
 
 T = TypeVar("T")
 Shared = Callable[[], T]  # gives the value, wherever it is called

@@ -25,7 +25,7 @@ import cloudpickle
 import numpy as np
 
 from gpudata.runtime.workers import Workers
-from indexers.base.tasks import for_workers
+from indexers.storage.urls import for_workers
 
 _CHUNKS_A_THREAD = 4
 _SMALLEST_SHARED = 1 << 12

@@ -1,9 +1,8 @@
-"""Long work as tasks, on threads or on any executor: how they are run, counted, sent elsewhere and stopped."""
+"""Long work as tasks, on threads or on any executor: how they are run, counted and stopped."""
 
 import itertools
 import math
 import os
-import pickle
 import queue
 import signal
 import sys
@@ -11,12 +10,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar, cast
-
-import cloudpickle
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 Progress = Callable[[int, int], object]  # is told how much is done, and the total
@@ -29,7 +25,6 @@ _LAST_SECONDS = 10.0  # well within the half minute that schedulers leave before
 _TICK_SECONDS = 0.1  # waking also lets Ctrl-C be seen
 
 _thread = threading.local()
-_sending = ContextVar("sending", default=False)
 
 
 @dataclass(frozen=True, repr=False)  # executors log the repr, and the work may hold credentials
@@ -180,31 +175,6 @@ def usable_cores() -> float:
     return cores
 
 
-class Sealed(Generic[T]):
-    """A value for workers, pickled once and with the credentials that other pickles leave out. Never store it."""
-
-    def __init__(self, value: T) -> None:
-        with for_workers():
-            self.data: bytes = cloudpickle.dumps(value)
-
-    def open(self) -> T:
-        return cast(T, pickle.loads(self.data))
-
-
-@contextmanager
-def for_workers() -> Iterator[None]:
-    """Have the pickles that this thread makes meanwhile keep their credentials. They must never be stored."""
-    token = _sending.set(True)
-    try:
-        yield
-    finally:
-        _sending.reset(token)
-
-
-def is_for_workers() -> bool:
-    return _sending.get()
-
-
 @contextmanager
 def abandoned_on(stop: threading.Event) -> Iterator[None]:
     """Once `stop` is set, this thread's requests end with a CancelledError, however silent the store is."""
@@ -213,17 +183,6 @@ def abandoned_on(stop: threading.Event) -> Iterator[None]:
         yield
     finally:
         _thread.stop = before
-
-
-def abandoned_likewise(work: Callable[[], T]) -> Callable[[], T]:
-    """Work for another thread, whose requests end when this one's do."""
-    stop = getattr(_thread, "stop", None) or threading.Event()
-
-    def run() -> T:
-        with abandoned_on(stop):
-            return work()
-
-    return run
 
 
 def is_abandoned() -> bool:

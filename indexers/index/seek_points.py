@@ -22,7 +22,6 @@ from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError, Unavailable, is_shortage
 from indexers.base.tasks import (
     Progress,
-    Sealed,
     Task,
     brief_after_interrupt,
     core_count,
@@ -39,6 +38,7 @@ from indexers.index.learning import FOLDER, LearntPoints, save_notes, share_for
 from indexers.storage.cache import digest
 from indexers.storage.folder import Folder
 from indexers.storage.paths import file_set, names_in, real
+from indexers.storage.urls import Sealed
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 

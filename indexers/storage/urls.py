@@ -7,14 +7,17 @@ be stored, as in a checkpoint.
 
 import hashlib
 import os
+import pickle
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 from urllib.parse import quote
 
-from indexers.base.tasks import is_for_workers
+T = TypeVar("T")
 
 WEB = ("http://", "https://")
 
@@ -35,6 +38,7 @@ _SPOILT_SECRET = re.compile(r"\b(https?:|s3:|gs:)/(?=[^/\s]\S*[@?])", re.I)
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 _addresses: dict[str, str] = {}  # by name: the URLs that this process was given, where they hold more than their names
+_sending = ContextVar("sending", default=False)
 
 
 def is_url(text: object) -> bool:
@@ -183,6 +187,29 @@ def scrub(text: str) -> str:
     return text
 
 
+class Sealed(Generic[T]):
+    """A value for workers, pickled once and with the credentials that other pickles leave out. Never store it."""
+
+    def __init__(self, value: T) -> None:
+        import cloudpickle  # which `gpudata --help` should not wait for
+
+        with for_workers():
+            self.data: bytes = cloudpickle.dumps(value)
+
+    def open(self) -> T:
+        return cast(T, pickle.loads(self.data))
+
+
+@contextmanager
+def for_workers() -> Iterator[None]:
+    """Have the pickles that this thread makes meanwhile keep their credentials. They must never be stored."""
+    token = _sending.set(True)
+    try:
+        yield
+    finally:
+        _sending.reset(token)
+
+
 class Addresses:
     """A stand-in for `addresses(names)` in a pickle, which comes out of it as that."""
 
@@ -190,7 +217,7 @@ class Addresses:
         self._by_name = addresses(names)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if is_for_workers():
+        if _sending.get():
             return self.reduce_whole()
         return dict, ({name: url for name, url in self._by_name.items() if is_public(url)},)
 
@@ -207,7 +234,7 @@ class Url(str):
         return repr(name_of(str(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if is_for_workers():
+        if _sending.get():
             return self.reduce_whole()
         return str, (remember(str(self)),)  # so that a copy still works in this process
 

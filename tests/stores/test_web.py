@@ -18,9 +18,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from indexers.base.tasks import for_workers
 from indexers.storage import urls
-from indexers.storage.urls import name_of
+from indexers.storage.urls import for_workers, name_of
 from tests.gpudata_cli.conftest import run  # noqa: F401
 from tests.makers import faults
 from tests.stores.reading import assert_same, numbers, own_caches, shard  # noqa: F401
