@@ -85,7 +85,7 @@ def export(
         raise TypeError("executor takes a concurrent.futures.Executor. For a Dask client, give client.get_executor()")
 
     # These bring in numba, which `import gpudata` should not wait for.
-    from gpudata.exporting.driver import Driver
+    from gpudata.exporting.driver import Exporter
     from gpudata.exporting.feed import Feed
     from gpudata.exporting.workers import Runner
 
@@ -102,5 +102,5 @@ def export(
         closing(Feed(dataset, ops, settings, device, decode, threads)) as feed,
         Runner(executor, threads, progress) as runner,
     ):
-        driver = Driver(feed, target, notes or {}, runner)
-        return driver.estimate(overwrite) if dry_run else driver.run(overwrite, verify, idx_target, index_dir)
+        exporter = Exporter(feed, target, notes or {}, runner)
+        return exporter.estimate(overwrite) if dry_run else exporter.run(overwrite, verify, idx_target, index_dir)

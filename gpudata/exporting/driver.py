@@ -35,7 +35,7 @@ _MOST_WARNINGS = 10
 _MOST_CHECKING_TASKS = 1024
 
 
-class Driver:
+class Exporter:
     """One export, planned and ready to be run or estimated."""
 
     def __init__(self, feed: Feed, target: Folder, notes: Mapping[str, Any], runner: Runner) -> None:

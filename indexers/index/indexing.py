@@ -20,7 +20,7 @@ from indexers.formats.base import Format
 from indexers.index import packs
 from indexers.index.cache import IndexCache, distinct, release_indexes
 from indexers.index.expansion import Copies
-from indexers.index.scanning import Findings, Marks, Scanner, format_of, is_of_version_1, judge_damage
+from indexers.index.scanning import Marks, Scanner, Scans, format_of, is_of_version_1, judge_damage
 from indexers.index.seek_points import SeekPoints, find_seek_points
 from indexers.storage.files import Stamp
 from indexers.storage.folder import Folder
@@ -106,36 +106,36 @@ class _WrongIndex(Exception):
 
 def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> Indexed:
     home = means.home
-    indexes, copies, findings = IndexCache(home), Copies(home.nearby()), Findings()
+    indexes, copies, scans = IndexCache(home), Copies(home.nearby()), Scans()
 
     def unknown_among(paths: list[str]) -> dict[str, Stamp]:
         stamps, errors = stamps_of(paths, means.listed)
-        findings.damage |= {path: (error,) for path, error in errors.items()}
-        return _recall(stamps, indexes, copies, findings) if trusting else stamps
+        scans.damage |= {path: (error,) for path, error in errors.items()}
+        return _recall(stamps, indexes, copies, scans) if trusting else stamps
 
     unknown = unknown_among(paths)
-    if findings.damage and not options.skip_bad:  # a file that is not there is told before any long scan
-        raise next(iter(findings.damage.values()))[0]
+    if scans.damage and not options.skip_bad:  # a file that is not there is told before any long scan
+        raise next(iter(scans.damage.values()))[0]
     failure = None
     if unknown:
         with indexes.turn(os.path.dirname(paths[0])):
             unknown = unknown_among(list(unknown))  # another rank may have done the work meanwhile
             with _offering_to_skip(paths, options):
-                failure = _scan(unknown, findings, copies, options.skip_bad, means)
+                failure = _scan(unknown, scans, copies, options.skip_bad, means)
     if failure:
         warn(
             f"cannot save the index in {home} ({failure}), so it is made again on every run. "
             "Set GPUDATA_INDEX_DIR to a folder that can be written."
         )
-    format = format_of(paths, findings)
+    format = format_of(paths, scans)
     with _offering_to_skip(paths, options):
-        damage, strangers = judge_damage(paths, findings, format, options)
-    paths = [path for path in paths if path in findings.entries]
-    nbytes = sum(findings.entries[path].stamp.size for path in paths)
-    scanned = sum(path in findings.entries for path in unknown)
-    recalled, catalog = scanned < len(findings.entries), _catalog(paths, format, findings, means.disk_cache)
-    is_old = any(map(is_of_version_1, findings.entries.values()))
-    findings.entries.clear()  # they hold a second copy of the numbers
+        damage, strangers = judge_damage(paths, scans, format, options)
+    paths = [path for path in paths if path in scans.entries]
+    nbytes = sum(scans.entries[path].stamp.size for path in paths)
+    scanned = sum(path in scans.entries for path in unknown)
+    recalled, catalog = scanned < len(scans.entries), _catalog(paths, format, scans, means.disk_cache)
+    is_old = any(map(is_of_version_1, scans.entries.values()))
+    scans.entries.clear()  # they hold a second copy of the numbers
     try:
         table = format.table(catalog, registry.options_for(format, options))
     except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
@@ -164,14 +164,14 @@ def _offering_to_skip(paths: list[str], options: Options) -> Iterator[None]:
         raise
 
 
-def _scan(stamps: dict[str, Stamp], findings: Findings, copies: Copies, salvage: bool, means: Means) -> str | None:
+def _scan(stamps: dict[str, Stamp], scans: Scans, copies: Copies, salvage: bool, means: Means) -> str | None:
     """Scan files and store their entries, so that no error or signal loses a finished one. Gives why storing failed."""
     unsaved, saved_at, failure = list(stamps), time.monotonic(), None
 
     def save() -> None:
         nonlocal unsaved, saved_at, failure
-        finished = {path: None for path in unsaved if path in findings.entries}
-        failure = _save(finished, findings, means.home) or failure
+        finished = {path: None for path in unsaved if path in scans.entries}
+        failure = _save(finished, scans, means.home) or failure
         unsaved, saved_at = [path for path in unsaved if path not in finished], time.monotonic()
 
     def progress(done: int, total: int) -> None:
@@ -182,10 +182,10 @@ def _scan(stamps: dict[str, Stamp], findings: Findings, copies: Copies, salvage:
     _outwait_clock(stamps.values())
     with tidy_on_sigterm():
         try:
-            scanner, left = Scanner(findings, copies, salvage), stamps
+            scanner, left = Scanner(scans, copies, salvage), stamps
             if left and means.executor:
                 scanner.scan_through(means.executor, left, means.home.nearby(), progress)
-                left = {p: stamp for p, stamp in left.items() if not (p in findings.entries or p in findings.damage)}
+                left = {p: stamp for p, stamp in left.items() if not (p in scans.entries or p in scans.damage)}
             if left:
                 scanner.scan_all(left, progress)
             save()
@@ -221,8 +221,8 @@ def _name(path: str) -> str:
     return path.rpartition(os.sep)[2]  # several times as fast as os.path, for a million files
 
 
-def _recall(stamps: dict[str, Stamp], indexes: IndexCache, copies: Copies, findings: Findings) -> dict[str, Stamp]:
-    """Add what the stored indexes know of these files to the findings, and give the stamps of the rest."""
+def _recall(stamps: dict[str, Stamp], indexes: IndexCache, copies: Copies, scans: Scans) -> dict[str, Stamp]:
+    """Add what the stored indexes know of these files to the scans, and give the stamps of the rest."""
     unknown, folders = {}, _by_folder(stamps)
     for inside, stored in zip(folders.values(), indexes.load_all(list(folders)), strict=True):
         for path in inside:
@@ -230,21 +230,21 @@ def _recall(stamps: dict[str, Stamp], indexes: IndexCache, copies: Copies, findi
             if entry is None or entry.stamp != stamp:
                 unknown[path] = stamp
             elif not entry.kind.compressed:
-                findings.entries[path] = entry
+                scans.entries[path] = entry
             elif copy := copies.find(path, stamp):
-                findings.entries[path], findings.copies[path] = entry, copy
+                scans.entries[path], scans.copies[path] = entry, copy
             else:
                 unknown[path] = stamp
     return unknown
 
 
-def _save(paths: Iterable[str], findings: Findings, home: Folder) -> str | None:
+def _save(paths: Iterable[str], scans: Scans, home: Folder) -> str | None:
     """Store entries, and give the reason if that fails. Damaged files are left out, so that every run sees them."""
-    sound = _by_folder(path for path in paths if path in findings.entries and path not in findings.damage)
+    sound = _by_folder(path for path in paths if path in scans.entries and path not in scans.damage)
     for folder, inside in sound.items():
         packs.home_of(home, folder).restrict(inside)  # whose modes may have changed
     try:
-        entries = {folder: {_name(path): findings.entries[path] for path in inside} for folder, inside in sound.items()}
+        entries = {folder: {_name(path): scans.entries[path] for path in inside} for folder, inside in sound.items()}
         IndexCache(home).add_all(entries)
     except OSError as error:
         return error.strerror or str(error)
@@ -253,13 +253,13 @@ def _save(paths: Iterable[str], findings: Findings, home: Folder) -> str | None:
     return None
 
 
-def _catalog(paths: list[str], format: Format, findings: Findings, disk_cache: int) -> Catalog:
-    entries = [findings.entries[path] for path in paths]
+def _catalog(paths: list[str], format: Format, scans: Scans, disk_cache: int) -> Catalog:
+    entries = [scans.entries[path] for path in paths]
     sizes = np.array([entry.stamp.size for entry in entries], np.int64)
     mtimes_ns = np.array([entry.stamp.mtime_ns for entry in entries], np.int64)
-    locations = list(paths) if findings.copies else paths
-    for number, path in enumerate(paths if findings.copies else ()):
-        if copy := findings.copies.get(path):
+    locations = list(paths) if scans.copies else paths
+    for number, path in enumerate(paths if scans.copies else ()):
+        if copy := scans.copies.get(path):
             locations[number], sizes[number], mtimes_ns[number] = copy.location, copy.size, copy.mtime_ns
     kinds, kind_ids = distinct([entry.kind for entry in entries])
     numbers = [entry.numbers for entry in entries]

@@ -72,7 +72,7 @@ class Marks:
 
 
 @dataclass
-class Findings:
+class Scans:
     """What is known of a source's files, by path. A file has an entry, damage, or both if it was salvaged."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
@@ -81,10 +81,10 @@ class Findings:
 
 
 class Scanner:
-    """Adds files to the findings. Without `salvage`, the error of the first file that has one is raised."""
+    """Adds files to the scans. Without `salvage`, the error of the first file that has one is raised."""
 
-    def __init__(self, findings: Findings, copies: Copies, salvage: bool) -> None:
-        self._findings, self._copies, self._salvage = findings, copies, salvage
+    def __init__(self, scans: Scans, copies: Copies, salvage: bool) -> None:
+        self._scans, self._copies, self._salvage = scans, copies, salvage
 
     def scan_all(self, stamps: dict[str, Stamp], progress: Progress) -> None:
         """Scan files on threads of this process."""
@@ -103,15 +103,15 @@ class Scanner:
         ]
         run_tasks(tasks, executor, progress, self._adopt)
 
-    def _adopt(self, found: Findings) -> None:
+    def _adopt(self, found: Scans) -> None:
         for path, entry in found.entries.items():
             if entry.kind.compressed:
                 if not (copy := self._copies.find(path, entry.stamp)):
                     found.damage.pop(path, None)
                     continue
-                self._findings.copies[path] = copy
-            self._findings.entries[path] = entry
-        self._findings.damage |= found.damage
+                self._scans.copies[path] = copy
+            self._scans.entries[path] = entry
+        self._scans.damage |= found.damage
 
     def _scan_some(self, stamps: dict[str, Stamp]) -> None:
         kind = None
@@ -124,7 +124,7 @@ class Scanner:
                 skipped = self._salvage or isinstance(error, registry.UnknownContent)
                 if isinstance(error, Unavailable) or not skipped:
                     raise
-                self._findings.damage[path] = (error.with_traceback(None),)
+                self._scans.damage[path] = (error.with_traceback(None),)
 
     def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
         with open_file(path, path, stamp.size, stamp.mtime_ns) as file:
@@ -139,8 +139,8 @@ class Scanner:
             # An object has its ETag instead, and a compressed file is not read again.
             mark = 0 if compression or file.remote else mark_of(file, head, kind, numbers)
         if scan.damage:
-            self._findings.damage[path] = scan.damage
-        self._findings.entries[path] = Entry(stamp, kind, numbers, mark)
+            self._scans.damage[path] = scan.damage
+        self._scans.entries[path] = Entry(stamp, kind, numbers, mark)
         return kind
 
     def _identify(self, file: File, head: bytes) -> tuple[Format, str | None]:
@@ -170,18 +170,18 @@ class Scanner:
                 scan = format.scan(expanded, self._salvage)
             except DataError as error:
                 raise (copy.damage[0] if copy.damage else error) from None
-        self._findings.copies[file.path] = copy
+        self._scans.copies[file.path] = copy
         return replace(scan, damage=copy.damage + scan.damage)
 
 
-def _scan_elsewhere(stamps: dict[str, Stamp], given: dict[str, str], cache: Path, salvage: bool) -> Findings:
+def _scan_elsewhere(stamps: dict[str, Stamp], given: dict[str, str], cache: Path, salvage: bool) -> Scans:
     """What a worker finds of some files. `given` has the credentials for them."""
     adopt(given)
     if unseen := next(filter(is_gone, stamps), None):
         advice = "Every worker needs the same files under the same paths."
         raise Unavailable(f"the worker on {os.uname().nodename} cannot see this file", path=unseen, advice=advice)
-    Scanner(found := Findings(), Copies(cache), salvage)._scan_some(stamps)
-    return Findings(found.entries, damage=found.damage)
+    Scanner(found := Scans(), Copies(cache), salvage)._scan_some(stamps)
+    return Scans(found.entries, damage=found.damage)
 
 
 def _batches(stamps: dict[str, Stamp], workers: int) -> Iterator[tuple[dict[str, Stamp], int]]:
@@ -198,34 +198,30 @@ def _batches(stamps: dict[str, Stamp], workers: int) -> Iterator[tuple[dict[str,
         yield batch, nbytes
 
 
-def format_of(paths: list[str], findings: Findings) -> Format:
+def format_of(paths: list[str], scans: Scans) -> Format:
     """The one format of the files that could be scanned."""
-    counts = Counter(entry.kind.format for entry in findings.entries.values())
+    counts = Counter(entry.kind.format for entry in scans.entries.values())
     if not counts:
-        first, *others = (
-            findings.damage[path][0] for path in list(filter(registry.is_named_like_data, paths)) or paths
-        )
+        first, *others = (scans.damage[path][0] for path in list(filter(registry.is_named_like_data, paths)) or paths)
         first.others = tuple(others)
         raise first
     if len(counts) > 1:
-        examples = {findings.entries[path].kind.format: path for path in reversed(paths) if path in findings.entries}
+        examples = {scans.entries[path].kind.format: path for path in reversed(paths) if path in scans.entries}
         found = ", ".join(f"{count:,} {name} (such as {examples[name]})" for name, count in counts.most_common())
         advice = "Choose one with a glob, or open them apart and join them."
         raise DataError(f"the source mixes formats: {found}", advice=advice)
     return registry.FORMATS[next(iter(counts))]
 
 
-def judge_damage(
-    paths: list[str], findings: Findings, format: Format, options: Options
-) -> tuple[list[DataError], list[str]]:
+def judge_damage(paths: list[str], scans: Scans, format: Format, options: Options) -> tuple[list[DataError], list[str]]:
     """The damage, and the files that are passed over: those in no known format that are not named like the data."""
-    if not findings.damage:
+    if not scans.damage:
         return [], []
-    suffixes = {_suffix(path) for path in findings.entries}
+    suffixes = {_suffix(path) for path in scans.entries}
     damage: list[DataError] = []
     empty, strangers = [], []
     for path in paths:
-        for error in findings.damage.get(path, ()):
+        for error in scans.damage.get(path, ()):
             if not isinstance(error, registry.UnknownContent):
                 damage.append(error)
             elif is_side_file(os.path.basename(path)):
