@@ -65,6 +65,7 @@ class Pixels(ABC):
     dtype: np.dtype[Any]
     channels: int
     sizes: Array  # int64 (n, 2): height and width
+    rows_together = 1  # how many large images it is quicker to decode in one call than one by one
 
     @abstractmethod
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
@@ -99,7 +100,7 @@ class Pixels(ABC):
 
 @dataclass
 class Tally:
-    """Of the regions read where seek points exist: those that used them, and those that took the ordinary path."""
+    """Counts of the regions read where seek points exist: those that used them, and those that did not."""
 
     cut: int = 0
     ordinary: int = 0
@@ -170,7 +171,7 @@ class Learnt(Protocol):
         """Whether each is still to be looked at."""
 
     def read_into(self, parts: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array) -> None:
-        """As `Directory.read_into`."""
+        """Copy parts of entries, as `Directory.read_into` does."""
 
     def keep(self, parts: Array, data: Bytes, starts: Array, sizes: Array, replace: Array | bool = False) -> None:
         """Take new entries of whole words; an empty one means "cannot be cut". A known one stays unless `replace`."""
@@ -212,7 +213,7 @@ class Subject(ABC):
 
     @abstractmethod
     def items(self) -> tuple[Array, Array, Array]:
-        """For each item its file, a number that tells it from the file's others, and roughly its bytes."""
+        """Each item's file, a number that tells it from the file's others, and roughly its bytes."""
 
     def parts(self, per_mille: int) -> tuple[Array, Array]:
         """The file of each part that loaders learn an entry for, and a number that tells it from the file's others."""
@@ -276,13 +277,13 @@ class Arrays(ABC):
 
     @abstractmethod
     def pixels(self, channels_first: bool) -> Pixels:
-        """See them as images: (H, W), else (channels..., H, W) or (H, W, channels...), with several axes as one.
+        """The arrays as images: (H, W), else (channels..., H, W) or (H, W, channels...), with several axes as one.
 
         A DataError names the file whose dtype or channel count is not the feature's.
         """
 
     def frames(self, channels_first: bool) -> Pixels | None:
-        """See each as images along its first axis, a row for each, if they can be read apart. All have one count."""
+        """Each array as images along its first axis, a row for each, if they can be read apart. All have one count."""
         return None
 
 

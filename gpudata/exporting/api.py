@@ -86,7 +86,7 @@ def export(
 
     # These bring in numba, which `import gpudata` should not wait for.
     from gpudata.exporting.driver import Exporter
-    from gpudata.exporting.feed import Feed
+    from gpudata.exporting.feed import ExportFeed
     from gpudata.exporting.workers import Runner
 
     target, idx_target = writable_folder_at(out), None if idx is None else writable_folder_at(idx)
@@ -99,7 +99,7 @@ def export(
     ops = checked_ops(ops)
     with (
         tidy_on_sigterm(),
-        closing(Feed(dataset, ops, settings, device, decode, threads)) as feed,
+        closing(ExportFeed(dataset, ops, settings, device, decode, threads)) as feed,
         Runner(executor, threads, progress) as runner,
     ):
         exporter = Exporter(feed, target, notes or {}, runner)

@@ -12,7 +12,7 @@ from gpudata.datasets.files import Files, PathLike, opened_sources
 from gpudata.datasets.fingerprints import reads_files
 from gpudata.datasets.sources import sources_in
 from gpudata.exporting.claim import GO_ON, Claim, Replacement, Site
-from gpudata.exporting.feed import Feed
+from gpudata.exporting.feed import ExportFeed
 from gpudata.exporting.job import MOST_LOSSES, described
 from gpudata.exporting.planning import plan
 from gpudata.exporting.schema import settled
@@ -38,7 +38,7 @@ _MOST_CHECKING_TASKS = 1024
 class Exporter:
     """One export, planned and ready to be run or estimated."""
 
-    def __init__(self, feed: Feed, target: Folder, notes: Mapping[str, Any], runner: Runner) -> None:
+    def __init__(self, feed: ExportFeed, target: Folder, notes: Mapping[str, Any], runner: Runner) -> None:
         sources = opened_sources(feed.dataset)
         _refuse_own_input(target, sources, feed.settings.to)
         self._feed, self._runner, self._shared_feed = feed, runner, runner.share(feed)

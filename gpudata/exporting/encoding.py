@@ -10,7 +10,7 @@ import numpy as np
 
 from gpudata.datasets.base import Reading
 from gpudata.exporting.extras import Kept
-from gpudata.exporting.feed import Chunk, Feed, Picture
+from gpudata.exporting.feed import Chunk, ExportFeed, Picture
 from gpudata.exporting.schema import Names, Schema, quality_of
 from gpudata.exporting.settings import targets_that
 from indexers.base.arena import Array
@@ -49,7 +49,7 @@ class Piece(NamedTuple):
 class Encoder:
     """The encoder of an export's chunks. `classes` has the folder of each class, if classes have names."""
 
-    feed: Feed
+    feed: ExportFeed
     schema: Schema
     names: Names | None
     classes: Sequence[str]

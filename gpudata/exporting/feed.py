@@ -89,7 +89,7 @@ class Chunk:
         return len(self.picks.indices)
 
 
-class Feed:
+class ExportFeed:
     """The source of an export's chunks. Threads may read at once, and it pickles if the dataset and the ops do."""
 
     def __init__(
@@ -283,7 +283,7 @@ def _this_process() -> tuple[str, int]:
     return socket.gethostname(), os.getpid()
 
 
-def _elsewhere(origin: tuple[str, int], dataset: Dataset, ops: Sequence[Op], *arguments: Any) -> Feed:
+def _elsewhere(origin: tuple[str, int], dataset: Dataset, ops: Sequence[Op], *arguments: Any) -> ExportFeed:
     """A feed in another process. If that lacks the files, their samples must not be skipped as damaged."""
     for files in (source.table.files for source in opened_sources(dataset)):
         for number in spread(len(files), _FILES_TRIED).tolist():
@@ -300,4 +300,4 @@ def _elsewhere(origin: tuple[str, int], dataset: Dataset, ops: Sequence[Op], *ar
     ]
     if functions and origin != _this_process():  # or every worker would repeat the draws of the user's generators
         reseed(functions)
-    return Feed(dataset, ops, *arguments)
+    return ExportFeed(dataset, ops, *arguments)

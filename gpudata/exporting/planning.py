@@ -16,7 +16,7 @@ from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.scalars import spread
 from gpudata.exporting.claim import Claim
 from gpudata.exporting.encoding import Encoder
-from gpudata.exporting.feed import Chunk, Feed
+from gpudata.exporting.feed import Chunk, ExportFeed
 from gpudata.exporting.job import ExportJob, Origins
 from gpudata.exporting.schema import Names, Schema, distinct_folders, losses, schema_of
 from gpudata.loading.order import Order
@@ -65,12 +65,12 @@ class ExportPlan:
     recipe: dict[str, Any]
     fingerprint: str
 
-    def job(self, feed: Feed, claim: Claim, helpers: int = 0) -> ExportJob:
+    def job(self, feed: ExportFeed, claim: Claim, helpers: int = 0) -> ExportJob:
         encoder = Encoder(feed, self.trial.schema, self.trial.names, self.trial.classes)
         return ExportJob(encoder, self.order, self.part_size, claim, self.trial.origins, helpers)
 
 
-def try_out(feed: Feed) -> Trial:
+def try_out(feed: ExportFeed) -> Trial:
     """What a few samples show. This is the one step of planning that reads any."""
     dataset, settings = feed.dataset, feed.settings
     probes = _probes(feed)
@@ -93,7 +93,7 @@ def try_out(feed: Feed) -> Trial:
     )
 
 
-def plan(feed: Feed, trial: Trial, notes: Mapping[str, Any]) -> ExportPlan:
+def plan(feed: ExportFeed, trial: Trial, notes: Mapping[str, Any]) -> ExportPlan:
     dataset, settings, schema, names = feed.dataset, feed.settings, trial.schema, trial.names
     most = _MOST_COPIED if feed.records else _MOST_MADE if names is None else _MOST_FILES
     least = _LEAST_MIXED if Trait.ENDS_PASS in traits_of(feed.ops) else 1
@@ -139,7 +139,7 @@ def _without_secrets(value: Any) -> Any:
     return scrub(value) if isinstance(value, str) else value
 
 
-def _probes(feed: Feed) -> list[Chunk]:
+def _probes(feed: ExportFeed) -> list[Chunk]:
     """Single samples from all over the dataset."""
     order, chunks, nbytes = Order(len(feed.dataset), 1, shuffle=True), list[Chunk](), 0
     for step in range(min(order.steps, _PROBES)):

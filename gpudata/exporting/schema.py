@@ -18,7 +18,7 @@ from gpudata.datasets.columns import common_shape
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.keys import SUFFIX
 from gpudata.exporting.extras import has_headers
-from gpudata.exporting.feed import Chunk, Feed
+from gpudata.exporting.feed import Chunk, ExportFeed
 from gpudata.exporting.settings import Settings, targets_that
 from gpudata.fields import Field, Shape
 from gpudata.loading.order import Picks
@@ -32,7 +32,7 @@ _AT_ONCE = 2**17
 Schema = dict[str, StoredField]
 
 
-def schema_of(feed: Feed, probes: Sequence[Chunk]) -> Schema:
+def schema_of(feed: ExportFeed, probes: Sequence[Chunk]) -> Schema:
     """How each field is stored, judged by a few chunks. The shapes are settled when all samples have been seen."""
     with_headers = {name for chunk in probes for name in chunk.headers}
     if feed.records is not None:
@@ -79,7 +79,7 @@ def settled(schema: Schema, shapes: Mapping[str, Shape | None], as_planned: bool
     return result
 
 
-def losses(feed: Feed, schema: Schema) -> list[str]:
+def losses(feed: ExportFeed, schema: Schema) -> list[str]:
     """What the options and the choice of fields give up, beyond what ops are for."""
     settings, found = feed.settings, list(feed.keeper.lossy if feed.keeper else ())
     if removed := [name for name in feed.dataset.fields if name not in schema]:

@@ -62,7 +62,9 @@ class Settings:
             able = " or ".join(name for name, format in targets().items() if "stacks" in format.export_layouts)
             raise ValueError(f"stack is for {able}, not for {self.to}")
         if self.quantize and not (self.compress and self.compress == self.writer.quantising):
-            ways = (f"{name} and the compression {one.quantising}" for name, one in writers().items() if one.quantising)
+            ways = (
+                f"{name} and the compression {one.quantising}" for name, one in _writers().items() if one.quantising
+            )
             raise ValueError(f"quantize goes with {', or '.join(ways)}")
         if self.decoded and not self.writer.keeps_arrays:
             raise ValueError(f"decoded pixels need {targets_that(lambda writer: writer.keeps_arrays)}")
@@ -108,11 +110,12 @@ class Settings:
         return math.ceil(total / max(math.ceil(total * sample_bytes / nbytes), 1))
 
 
-def writers() -> dict[str, Writer]:
+def _writers() -> dict[str, Writer]:
     """The default writer of each target, in the order of their names."""
     return {name: format.writer(format.export_layouts[0]) for name, format in sorted(targets().items())}
 
 
 def targets_that(is_able: Callable[[Writer], object]) -> str:
     """The names of the targets whose writers can do something, for a message. It is empty if there is none."""
-    return " or ".join(name for name, writer in writers().items() if is_able(writer))
+    names = [name for name, writer in _writers().items() if is_able(writer)]
+    return f"{', '.join(names[:-1])} or {names[-1]}" if len(names) > 1 else "".join(names)

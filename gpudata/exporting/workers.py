@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from gpudata.datasets.dataset import Dataset
 from gpudata.exporting.claim import Claim
-from gpudata.exporting.feed import Feed
+from gpudata.exporting.feed import ExportFeed
 from gpudata.exporting.job import ExportJob, Verifier
 from gpudata.exporting.planning import ExportPlan, Trial, try_out
 from gpudata.runtime.cluster import ClusterError, client_of
@@ -65,7 +65,7 @@ class Runner(ExitStack):
 class Tasks:
     """What is done to one part of an export. It is small, however large the dataset is."""
 
-    feed: Shared[Feed]
+    feed: Shared[ExportFeed]
     plan: Shared[ExportPlan]
     claim: Claim
     helpers: int
@@ -86,7 +86,7 @@ class Tasks:
         return self.plan().job(self.feed(), self.claim, self.helpers)
 
 
-def trial_of(feed: Shared[Feed]) -> Trial:
+def trial_of(feed: Shared[ExportFeed]) -> Trial:
     return try_out(feed())
 
 

@@ -81,9 +81,10 @@ def _open_export(origins: Sequence[str], options: Options, index: Index, executo
         if len(origins) == 1 and options.given.keys() <= implied:
             return _opened(folder, manifest, options, index, executor)
         if manifest.layout == "stacks" or any(stored.folder for stored in manifest.fields.values()):
+            without = f" and without {' or '.join(options.given)}" if options.given else ""
             raise ValueError(
-                f"{folder} is an export whose files are not its samples. Open it alone and without "
-                f"{' or '.join(options.given) or 'options that choose among files'}; gd.concat puts datasets together"
+                f"{folder} is an export whose files are not its samples. Open it alone{without}; "
+                "gd.concat puts datasets together"
             )
     return None
 

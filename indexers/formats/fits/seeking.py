@@ -161,6 +161,6 @@ class RiceSubject(Subject):
 
 
 def _expanded(firsts: Array, counts: Array) -> tuple[Array, Array]:
-    """For each member of some ranges, which range it is in, and its value."""
+    """The range that each member of some ranges is in, and its value."""
     owners = np.arange(len(counts)).repeat(counts)
     return owners, np.arange(len(owners)) + (firsts - (counts.cumsum() - counts))[owners]

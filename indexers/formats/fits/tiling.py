@@ -78,7 +78,7 @@ def describe_tiling(header: Header, entry: StoredArray, bitpix: int) -> Value:
 
 
 def _columns(header: Header, row_nbytes: int) -> dict[str, tuple[int, str, str]]:
-    """For each column that matters: its offset in a row, "P" or "Q" if it points into the heap, and its type."""
+    """The columns that matter, each with its offset in a row, "P" or "Q" if it points into the heap, and its type."""
     columns, offset = {}, 0
     for number in range(1, header.integer("TFIELDS", most=999) + 1):
         name, form = header.text(f"TTYPE{number}"), header.text(f"TFORM{number}")

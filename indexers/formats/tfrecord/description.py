@@ -17,7 +17,7 @@ from indexers.base.errors import DataError
 from indexers.base.limits import RECORD_BYTES
 from indexers.contract import Feature
 from indexers.formats.tfrecord import wire
-from indexers.formats.tfrecord.schema import BYTE_STRINGS, Shape, Spec
+from indexers.formats.tfrecord.schema import BYTE_STRINGS, FeatureSpec, Shape
 from indexers.formats.tfrecord.tfds import ADVICE, INFO, parse_json
 from indexers.storage.paths import exists, read_texts
 
@@ -107,7 +107,7 @@ def _length(stated: str | int | None) -> int | None:
     return None if stated is None or int(stated) < 0 else int(stated)
 
 
-def with_declarations(specs: dict[str, Spec], paths: Sequence[str]) -> dict[str, Spec]:
+def with_declarations(specs: dict[str, FeatureSpec], paths: Sequence[str]) -> dict[str, FeatureSpec]:
     """The specs with what the first shard's folder declares, if it is a TFDS folder."""
     folder = os.path.dirname(paths[0]) if len(paths) else ""
     if not specs or not exists(os.path.join(folder, INFO)):
@@ -142,7 +142,7 @@ def _class_names(folder: str, features: dict[str, Declaration | None]) -> dict[s
     }
 
 
-def _declared(spec: Spec, declaration: Declaration) -> Spec:
+def _declared(spec: FeatureSpec, declaration: Declaration) -> FeatureSpec:
     """The spec as declared, or as it was where the declaration cannot be about what is stored."""
     _, dtype, shape, encoding = declaration
     if encoding == "picture":
@@ -151,18 +151,20 @@ def _declared(spec: Spec, declaration: Declaration) -> Spec:
     if shape.count(None) > 1:
         return spec
     if encoding in ("bytes", "zlib") and spec.kind == wire.BYTES and not dtype.hasobject:
-        return Spec(spec.key, spec.kind, (None,), feature, "zlib" if encoding == "zlib" else "raw", declared=True)
+        return FeatureSpec(
+            spec.key, spec.kind, (None,), feature, "zlib" if encoding == "zlib" else "raw", declared=True
+        )
     kind = {"O": wire.BYTES, "f": wire.FLOATS}.get(dtype.kind, wire.INTEGERS)
     if spec.kind not in (kind, wire.NO_KIND) or (dtype.hasobject and len(shape) != 1):
         return spec
-    return Spec(spec.key, kind, shape, feature, declared=True)
+    return FeatureSpec(spec.key, kind, shape, feature, declared=True)
 
 
-def _declared_picture(spec: Spec, declaration: Declaration) -> Spec:
+def _declared_picture(spec: FeatureSpec, declaration: Declaration) -> FeatureSpec:
     """Floats and alpha, which a picture column would not give, are decoded as they are read."""
     _, dtype, shape, _ = declaration
     if spec.encoding != "picture" or len(shape) != 3:
         return spec
     if (dtype.name, shape[2]) in (("float32", 1), ("uint8", 2), ("uint8", 4)):
-        return Spec(spec.key, spec.kind, (), Feature("image", dtype, shape), "bands", declared=True)
+        return FeatureSpec(spec.key, spec.kind, (), Feature("image", dtype, shape), "bands", declared=True)
     return spec

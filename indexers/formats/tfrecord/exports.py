@@ -11,7 +11,7 @@ from indexers.base.limits import RECORD_BYTES
 from indexers.contract import Column, Feature, Table
 from indexers.formats.tfrecord.examples import Examples, read_lists
 from indexers.formats.tfrecord.records import RecordTable
-from indexers.formats.tfrecord.schema import Spec
+from indexers.formats.tfrecord.schema import FeatureSpec
 from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
 from indexers.formats.tfrecord.wire import BYTES, FLOATS, INTEGERS, NO_KIND, Key
 from indexers.formats.tfrecord.writing import TENSOR_CODES, encode_feature, encode_tensor, example_of, frame
@@ -143,7 +143,7 @@ class _ExportedRecords(RecordTable):
         return self._side.feature(name) if self._side and name not in self.stored else None
 
 
-def _spec(stored: StoredField, feature: Mapping[str, Any]) -> Spec:
+def _spec(stored: StoredField, feature: Mapping[str, Any]) -> FeatureSpec:
     encoding: Any = stored.encoding if stored.encoding in _IN_BYTE_STRINGS else "bytes"
     key = Key(feature["key"], feature["stepped"])
-    return Spec(key, _LISTS[feature["list"]], tuple(feature["shape"]), stored.as_feature(), encoding)
+    return FeatureSpec(key, _LISTS[feature["list"]], tuple(feature["shape"]), stored.as_feature(), encoding)

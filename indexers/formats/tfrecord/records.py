@@ -14,7 +14,7 @@ from indexers.formats.tfrecord import wire
 from indexers.formats.tfrecord.description import with_declarations
 from indexers.formats.tfrecord.examples import Examples, verdicts_of
 from indexers.formats.tfrecord.scanning import Survey, spread
-from indexers.formats.tfrecord.schema import BYTE_STRINGS, Spec, from_json, specs_of
+from indexers.formats.tfrecord.schema import BYTE_STRINGS, FeatureSpec, from_json, specs_of
 from indexers.formats.tfrecord.signature import FRAME_SIZE, HEADER_SIZE
 from indexers.formats.tfrecord.tfds import stated_counts
 from indexers.formats.tfrecord.values import CHECK_WRITER, ColumnReader
@@ -104,7 +104,7 @@ class RecordTable(Table):
             _, offsets, sizes = self.extents(np.arange(start, min(end, start + _LINES_AT_ONCE)))
             yield b"%d %d\n" * len(sizes) % tuple(np.column_stack([offsets, sizes]).ravel().tolist())
 
-    def spec(self, name: str) -> Spec | None:
+    def spec(self, name: str) -> FeatureSpec | None:
         """How to read a feature. One that the index missed is sought in a larger sample, and then in every record."""
         if name in self._specs or name == RECORD or not self._unsurveyed:
             return self._specs.get(name)
@@ -195,7 +195,7 @@ class RecordTable(Table):
             columns[RECORD] = Blobs(data, bounds[:-1] + HEADER_SIZE, np.diff(bounds) - FRAME_SIZE, blame)
         return {name: columns[name] for name in names}, len(data)
 
-    def _parse(self, data: Bytes, bounds: Array, specs: dict[str, Spec], blame: Blame) -> dict[str, Column]:
+    def _parse(self, data: Bytes, bounds: Array, specs: dict[str, FeatureSpec], blame: Blame) -> dict[str, Column]:
         examples = Examples(data, bounds, len(self._specs))
         if examples.broken.any():
             advice = f'{CHECK_WRITER} The feature "{RECORD}" gives any payload as bytes.'

@@ -84,7 +84,7 @@ def from_json(shards: Iterable[list[Any]]) -> Schema:
 
 
 @dataclass(frozen=True)
-class Spec:
+class FeatureSpec:
     """How to read one feature.
 
     shape: of one stored list (of one step's, in a feature list), with at most one None.
@@ -101,7 +101,7 @@ class Spec:
     declared: bool = False
 
 
-def specs_of(schema: Schema) -> dict[str, Spec]:
+def specs_of(schema: Schema) -> dict[str, FeatureSpec]:
     """By the name that users see: the stored one, unless a feature list shares it with a context feature."""
     return {
         f"feature_lists/{key.name}" if key.stepped and Key(key.name, False) in schema else key.name: _spec(key, seen)
@@ -109,16 +109,18 @@ def specs_of(schema: Schema) -> dict[str, Spec]:
     }
 
 
-def _spec(key: Key, seen: Seen) -> Spec:
+def _spec(key: Key, seen: Seen) -> FeatureSpec:
     shape = _list_shape(key, seen)
     dtype = DTYPES.get(seen.kind, BYTE_STRINGS)
     if key.stepped:
-        return Spec(key, seen.kind, shape, Feature("value", dtype, (seen.steps if seen.steps > 0 else None, *shape)))
+        return FeatureSpec(
+            key, seen.kind, shape, Feature("value", dtype, (seen.steps if seen.steps > 0 else None, *shape))
+        )
     if seen.kind == wire.BYTES and seen.content and shape == ():
         encoding, decoded_dtype, decoded_shape = seen.content
         feature = Feature("picture" if encoding == "picture" else "value", np.dtype(decoded_dtype), decoded_shape)
-        return Spec(key, seen.kind, shape, feature, encoding)
-    return Spec(key, seen.kind, shape, Feature("value", dtype, shape))
+        return FeatureSpec(key, seen.kind, shape, feature, encoding)
+    return FeatureSpec(key, seen.kind, shape, Feature("value", dtype, shape))
 
 
 def _list_shape(key: Key, seen: Seen) -> Shape:

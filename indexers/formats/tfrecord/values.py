@@ -17,7 +17,7 @@ from indexers.codecs.pictures.readers import BadPicture
 from indexers.contract import Blame, Blobs, Column
 from indexers.formats.tfrecord import wire
 from indexers.formats.tfrecord.examples import Lists, read_lists
-from indexers.formats.tfrecord.schema import DTYPES, Shape, Spec
+from indexers.formats.tfrecord.schema import DTYPES, FeatureSpec, Shape
 from indexers.formats.tfrecord.tensor import parse_tensor
 
 CHECK_WRITER = 'Check the program that wrote it, or give the loader on_error="skip".'
@@ -28,7 +28,7 @@ _KIND_NAMES = {wire.BYTES: "byte strings", wire.FLOATS: "floats", wire.INTEGERS:
 class ColumnReader:
     """The reader of one feature in a parsed batch."""
 
-    spec: Spec
+    spec: FeatureSpec
     data: Bytes
     blame: Blame
     surprises: set[str]  # the features whose unforeseen shapes have been warned of
