@@ -15,7 +15,7 @@ from benchmarks.workloads import Batches, Folders, Trial
 from indexers.base.background import compile_in_foreground
 
 _LEARNING_EPOCHS = 4  # since each drops its last samples
-_RICE_LEARNING_EPOCHS = 200  # since each crops an eighth of an image's rows
+_RICE_LEARNING_EPOCHS = 300  # since each crops an eighth of an image's rows
 _MOST_LINKS, _MOST_LINKED_BYTES = 800, 10**10
 
 

@@ -14,15 +14,18 @@ from indexers.storage.files import FileSet
 _BAND_BYTES = 2**18  # of data. The keys of learnt entries depend on it
 _STEP_PIXELS = 2**20
 
+# Learning a band costs more than the crop that meets it, and pays only after many more. So it is rationed.
+_BANDS_AT_FIRST, _BANDS_A_MEETING = 256, 0.04
+
 _SECONDS_A_BYTE = 0.9e-9
-_NARROW_CROP = 0.365  # what a region an eighth as wide as its image costs with ideal points, in whole rows decoded
+_NARROW_CROP = 3  # what a region an eighth as wide as its image costs with ideal points, in whole rows decoded
 _WAY_TO_CROP = 0.44  # and what reaching it costs without any
 
 
 class RiceSubject(Subject):
     """An item is a file's image, and its entry is a record of one size for each tile.
 
-    A crop reads only some rows, so loaders learn an entry for each band of rows, when a crop first meets it.
+    A crop reads only some rows, so loaders learn an entry for each band of rows, when a crop meets it.
 
     numbers: the files with Rice images. tilings, images: of all files.
     """
@@ -47,6 +50,7 @@ class RiceSubject(Subject):
         self._band_counts = -(-self._tile_counts // self._band_tiles) * self._has_rows
         self._first_bands = self._band_counts.cumsum() - self._band_counts
         self._record_sizes: dict[int, Array] = {}
+        self._ration: float = _BANDS_AT_FIRST
 
     def items(self) -> tuple[Array, Array, Array]:
         return self._numbers, self._tilings["table_offset"][self._numbers], self._tilings["heap_nbytes"][self._numbers]
@@ -116,9 +120,12 @@ class RiceSubject(Subject):
         numbers, firsts, steps = numbers[runs], firsts[runs], steps[runs]
         parts, sizes = self._first_bands[numbers] + bands, self._record_bytes(learnt.per_mille)[numbers]
         if learnt.takes_notes and not self._files.remote:  # in a store, the further rows would cost requests
+            self._ration = min(self._ration + _BANDS_A_MEETING * len(parts), _BANDS_AT_FIRST)
             wanted = learnt.lacks(parts) & (lefts[runs] * sizes >= 8 * self._images["width"][numbers])
-            for size in set(sizes[wanted].tolist()):
-                self._learn(learnt, np.unique(parts[wanted & (sizes == size)]), size)
+            if self._ration >= 1 and len(chosen := np.flatnonzero(wanted)[: int(self._ration)]):
+                self._ration -= len(chosen)
+                for size in set(sizes[chosen].tolist()):
+                    self._learn(learnt, np.unique(parts[chosen][sizes[chosen] == size]), size)
         lows, highs = np.maximum(firsts, bands * steps), np.minimum(firsts + counts[runs], (bands + 1) * steps)
         offsets, starts = (lows - bands * steps) * sizes, starts[runs] + (lows - firsts) * sizes
         learnt.read_into(parts, offsets, (highs - lows) * sizes, out, starts)

@@ -134,7 +134,7 @@ def test_found_points_serve_beside_learnt_ones(folder, cache):
 
 def test_a_cache_of_stored_bytes_has_points_from_its_first_epoch(shard):
     with loader_of(gd.open(shard).cache()) as loader:
-        assert [used_in_epoch(loader), used_in_epoch(loader)] == [16, 16]
+        assert [used_in_epoch(loader), used_in_epoch(loader)] == [15, 15]  # one is read before any epoch
 
 
 def test_one_pass_jobs_store_none(shard, cache, tmp_path):
@@ -310,6 +310,11 @@ def test_rice_learns_the_bands_that_crops_meet(rice, cache):
     assert [used_in_crops(*rice, height, 50) for height in (8, 20, 26)] == [2, 2, 2]
     assert 0 < rows < stored_rows(cache)
     assert stored_bytes(cache) <= 0.015 * sum(path.stat().st_size for path in rice[0].iterdir())
+
+
+def test_rice_learns_few_bands_at_a_time(rice, cache, monkeypatch):
+    monkeypatch.setattr("indexers.formats.fits.seeking._BANDS_AT_FIRST", 3)
+    assert [used_in_crops(*rice, 26, 90), stored_rows(cache)] == [0, 3]
 
 
 def test_a_changed_rice_image_gives_its_new_pixels(rice):
