@@ -1,17 +1,20 @@
-"""Check `gd.bench` against plain loops: python -m benchmarks.truth [rate] [gain] [instruments]
+"""Check `gd.bench` against plain loops: python -m benchmarks.truth [rate] [epochs] [gain] [instruments]
 
 Run it on an idle machine. `gain` needs PyTorch. It exits 1 if a figure is outside its tolerance.
 """
 
 import argparse
+import itertools
 import math
 import statistics
 import sys
+import tempfile
 import time
 import timeit
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -21,6 +24,7 @@ from gpudata.runtime.meter import Clock, Meter
 
 _BATCH = 32
 _PAIRS_A_ROUND = 8
+_COPIES, _ONE_EPOCH = 12, 0.01  # the second is in seconds
 
 
 class Finding(NamedTuple):
@@ -29,8 +33,8 @@ class Finding(NamedTuple):
     tolerance: float
 
 
-def photographs(**options: Any) -> gd.Loader:
-    dataset = gd.open(sample_data()[0])
+def photographs(dataset: gd.Dataset | None = None, **options: Any) -> gd.Loader:
+    dataset = dataset or gd.open(sample_data()[0])
     return gd.Loader(*gd.preset("imagenet-train", dataset), batch_size=_BATCH, shuffle=True, **options)
 
 
@@ -53,6 +57,24 @@ def rate(rounds: int, seconds: float) -> Iterator[Finding]:
             timed.append(stopwatch(loader, 2 * seconds))
     ours, theirs = statistics.median(reported), statistics.median(timed)
     yield Finding(f"rate: bench {ours:,.0f} samples/s, stopwatch {theirs:,.0f}", ours / theirs - 1, 0.10)
+
+
+def epochs(rounds: int, seconds: float) -> Iterator[Finding]:
+    """A plain loop's first and second epoch over links to the sample data, each time with an empty cache folder."""
+    reported, timed = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as scratch:
+            (links := Path(scratch, "links")).mkdir()
+            for copy, path in itertools.product(range(_COPIES), sample_data()[0].glob("*.tfrecord")):
+                (links / f"{copy}_{path.name}").symlink_to(path)
+            with photographs(gd.open(links, index_dir=Path(scratch, "cache"))) as loader:
+                found = gd.bench(loader, seconds=seconds)["epochs"]
+                for kind in ("first", "later"):
+                    reported[kind].append(found[kind]["samples_per_s"])
+                    timed[kind].append(stopwatch(loader, _ONE_EPOCH))
+    for kind in reported:
+        ours, theirs = statistics.median(reported[kind]), statistics.median(timed[kind])
+        yield Finding(f"epochs, {kind}: bench {ours:,.0f} samples/s, stopwatch {theirs:,.0f}", ours / theirs - 1, 0.10)
 
 
 def gain(rounds: int, seconds: float) -> Iterator[Finding]:
@@ -117,14 +139,14 @@ class _NoClock:
 
 
 def main() -> int:
-    proofs = {proof.__name__: proof for proof in (rate, gain, instruments)}
+    proofs = {proof.__name__: proof for proof in (rate, epochs, gain, instruments)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("proofs", nargs="*", metavar="PROOF", help="by default all")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=1, help="of each measurement")
     arguments, failed = parser.parse_args(), False
-    for name in set(arguments.proofs) - proofs.keys():
-        parser.error(f"there is no proof {name!r}")
+    if unknown := set(arguments.proofs) - proofs.keys():
+        parser.error(f"there is no proof {min(unknown)!r}")
     for name in arguments.proofs or proofs:
         for what, error, tolerance in proofs[name](arguments.rounds, arguments.seconds):
             failed |= (outside := abs(error) > tolerance)

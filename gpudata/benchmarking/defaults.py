@@ -103,7 +103,7 @@ def loader_for(recipe: Recipe, dataset: Dataset) -> tuple[Loader, list[str]]:
 
 
 def synthetic_recipe(recipe: Recipe, shape: str, dtype: str) -> tuple[Recipe, Dataset]:
-    """For a shape such as "224x224x3". A number as the recipe's `classes` is their count."""
+    """The recipe and the made-up data for a shape such as "224x224x3". A number as `classes` is their count."""
     if not re.fullmatch(r"\d+([xX,]\d+){1,2}", shape):
         raise ValueError(
             f"a synthetic shape is HEIGHTxWIDTH or HEIGHTxWIDTHxCHANNELS, such as 224x224x3, not {shape!r}"

@@ -25,7 +25,7 @@ _UNSTEADY = 0.1  # the error of a rate, as a share of it
 
 
 @dataclass(frozen=True)
-class Findings:
+class Measurements:
     """What a run has measured.
 
     timings: by rung, and "synthetic step", "real step" and "warm". FIRST or LATER is the epoch that the rungs are not.

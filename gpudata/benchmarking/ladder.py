@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from gpudata.benchmarking import machine, remedies
-from gpudata.benchmarking.findings import FIRST, LATER, Findings
+from gpudata.benchmarking.findings import FIRST, LATER, Measurements
 from gpudata.benchmarking.rehearsal import Rehearsal, noted_by
 from gpudata.benchmarking.report import Report
 from gpudata.benchmarking.synthetic import Replay, replay_of, steps_of
-from gpudata.benchmarking.timing import Feed, RanOut, Step, Timing, bytes_in, measure, samples_in, simulated_step
+from gpudata.benchmarking.timing import RanOut, Step, Supply, Timing, bytes_in, measure, samples_in, simulated_step
 from gpudata.datasets.base import Node
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
@@ -155,14 +155,14 @@ class _Run:
         if self.progress:
             self.progress(name, len(self.timings), None)
 
-    def _findings(self, replay: Replay, startup: float) -> Findings:
+    def _findings(self, replay: Replay, startup: float) -> Measurements:
         seconds = {"seconds": startup, "compile_seconds": machine.compile_seconds() - self.compiled_before}
-        return Findings(self.timings, bytes_in(replay.batches[0]), replay.steps, seconds, self.step_ms, self.cold)
+        return Measurements(self.timings, bytes_in(replay.batches[0]), replay.steps, seconds, self.step_ms, self.cold)
 
     def _step(self, scale: float = 1) -> Step | None:
         return self.step if self.step_ms is None else simulated_step(self.step_ms * scale)
 
-    def _time(self, name: str, feed: Feed, length: float = 1, step: Step | None = None) -> Timing:
+    def _time(self, name: str, feed: Supply, length: float = 1, step: Step | None = None) -> Timing:
         self._begin(name)
         self.timings[name] = measure(feed, length * self.seconds, step)
         return self.timings[name]
@@ -174,7 +174,7 @@ class _Run:
             variant.epochs.set_epoch(1000 * len(self.timings))
         return variant
 
-    def _time_main(self, synthetic: Feed, real: Feed, alone: bool) -> None:
+    def _time_main(self, synthetic: Supply, real: Supply, alone: bool) -> None:
         """The real feed runs on from the rung into the step, with no pause in which batches could pile up."""
         step = self._step()
         self._time("synthetic", synthetic, 0.1)
@@ -259,8 +259,8 @@ class _Run:
         return remedies.best_remedies(trials, report["step"]["real"] if report["step"] else report["rungs"][-1])
 
 
-def of_loader(loader: Engine, cold: bool = False) -> Feed:
-    """With `cold`, the files leave the page cache and the disk cache before every epoch."""
+def of_loader(loader: Engine, cold: bool = False) -> Supply:
+    """A loader's batches. With `cold`, the files leave the page cache and the disk cache before every epoch."""
     batches = _epochs(loader.batches, lambda: drop_from_cache(loader.dataset) if cold else None)
     burst = min(loader.pipeline.workers.count, loader.prefetch, loader.epochs.steps or loader.prefetch)
     counted = loader.meter.counts["samples"]
@@ -270,19 +270,19 @@ def of_loader(loader: Engine, cold: bool = False) -> Feed:
         before, counted = counted, loader.meter.counts["samples"]
         return counted - before
 
-    return Feed(batches, burst, size, loader.pipeline.device.synchronize, loader.meter)
+    return Supply(batches, burst, size, loader.pipeline.device.synchronize, loader.meter)
 
 
-def of_iterable(loader: Iterable[Any]) -> Feed:
+def of_iterable(loader: Iterable[Any]) -> Supply:
     workers = getattr(loader, "num_workers", None)
-    return Feed(_epochs(lambda: iter(loader), lambda: None), max(workers, 1) if isinstance(workers, int) else 1)
+    return Supply(_epochs(lambda: iter(loader), lambda: None), max(workers, 1) if isinstance(workers, int) else 1)
 
 
-def of_replay(replay: Replay) -> Feed:
-    return Feed(replay.forever(), size=lambda _batch: replay.samples)
+def of_replay(replay: Replay) -> Supply:
+    return Supply(replay.forever(), size=lambda _batch: replay.samples)
 
 
-def with_copy(replay: Replay, loader: Engine) -> Feed:
+def with_copy(replay: Replay, loader: Engine) -> Supply:
     """Each batch after as many bytes have gone to the loader's device; on the CPU, after they were copied once."""
     device, nbytes = loader.pipeline.device, bytes_in(replay.batches[0])
 
@@ -293,10 +293,10 @@ def with_copy(replay: Replay, loader: Engine) -> Feed:
             device.copy_in(nbytes)
             yield batch
 
-    return Feed(batches(), size=lambda _batch: replay.samples, synchronize=device.synchronize)
+    return Supply(batches(), size=lambda _batch: replay.samples, synchronize=device.synchronize)
 
 
-def made_ahead(feed: Feed) -> Feed:
+def made_ahead(feed: Supply) -> Supply:
     """The same batches, each made by a thread while the one before is in use, as a loader would."""
 
     def batches() -> Generator[Any, None, None]:

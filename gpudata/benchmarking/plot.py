@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpudata import text
-from gpudata.benchmarking.report import set_up, stage_label
+from gpudata.benchmarking.verdict import set_up, stage_label
 from gpudata.loading.stats import Record
 from indexers.base.errors import printable
 
@@ -93,7 +93,7 @@ def _rate_bars(axes: Axes, names: Sequence[str], rates: Sequence[Record], colour
             axes.annotate(text.number(value), (value + spread, place), (4, 0), **label)
         else:
             axes.barh(place, min(value, edge), 0.7, color=colour, alpha=0.45 if value > edge else 1)
-            beyond = " (off scale)" * (value > edge)
+            beyond = " (off scale)" if value > edge else ""
             axes.annotate(text.number(value) + beyond, (min(value, edge), place), (-4, 0), ha="right", **label)
     _finish(axes, names, "samples/s", edge)
 

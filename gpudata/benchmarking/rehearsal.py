@@ -27,7 +27,7 @@ class Rehearsal:
 
     @contextmanager
     def using(self, stores: list[LearntPoints]) -> Iterator[None]:
-        """For the loaders that begin and end meanwhile."""
+        """Give these stores to the loaders that begin and end meanwhile."""
         before = [subject.learnt for subject in self._subjects]
         for subject, store in zip(self._subjects, stores, strict=True):
             subject.learnt = store

@@ -9,8 +9,7 @@ from typing import Any
 
 from gpudata import text
 from gpudata.benchmarking.remedies import flags
-from gpudata.benchmarking.verdict import NEGLIGIBLE
-from gpudata.datasets.files import summary
+from gpudata.benchmarking.verdict import NEGLIGIBLE, set_up, stage_label
 from gpudata.loading.stats import Record
 from gpudata.text import number
 from indexers.base.errors import printable
@@ -157,17 +156,6 @@ def lines(report: Record, details: bool = False) -> Iterator[str]:
     for section in map(list, sections):
         yield from ["", *section] if section else []
     yield from text.wrap(" ".join(report["notes"]), "Note: ")
-
-
-def set_up(report: Record) -> str:
-    loader, batches = report["loader"], f"batches of {report['loader']['batch_size']:,}"
-    if report["dataset"] is None:
-        return f"{loader['type']}; {batches}"
-    return f"{summary(report['dataset'])}; {batches}, {text.count(loader['threads'], 'thread')}, {loader['device']}"
-
-
-def stage_label(stage: Record, most: int) -> str:
-    return text.shorten(stage["name"], most) + (" (device)" if stage["on"] == "device" else "")
 
 
 def _rates(report: Record, details: bool) -> list[str]:

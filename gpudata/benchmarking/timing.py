@@ -79,7 +79,7 @@ class RanOut(Exception):
 
 
 @dataclass
-class Feed:
+class Supply:
     """Batches without end.
 
     burst: how many are made side by side, and so tend to arrive together.
@@ -107,7 +107,7 @@ class Turn(NamedTuple):
 
 @dataclass
 class Timing:
-    """cpu_seconds: of the whole process and its children."""
+    """One measurement. `cpu_seconds` are those of the whole process and its children."""
 
     windows: list[Window] = field(default_factory=list)
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=_KEPT_TURNS))
@@ -141,7 +141,7 @@ class Timing:
         }
 
 
-def measure(feed: Feed, seconds: float, step: Step | None = None) -> Timing:
+def measure(feed: Supply, seconds: float, step: Step | None = None) -> Timing:
     """Warm up, and then time about `seconds` in several windows.
 
     The warm-up takes batches as the measurement does, so none that were made ahead in a pause are counted. It is
@@ -164,7 +164,7 @@ def measure(feed: Feed, seconds: float, step: Step | None = None) -> Timing:
             return timing
 
 
-def _time_windows(feed: Feed, seconds: float, step: Step | None, timing: Timing) -> None:
+def _time_windows(feed: Supply, seconds: float, step: Step | None, timing: Timing) -> None:
     cpu, queued, stored = machine.family_cpu_seconds(), machine.queued_seconds(), machine.storage_bytes()
     before = feed.meter.totals()
     try:
@@ -177,7 +177,7 @@ def _time_windows(feed: Feed, seconds: float, step: Step | None, timing: Timing)
         timing.storage_bytes = None if stored is None else (machine.storage_bytes() or 0) - stored
 
 
-def _window(feed: Feed, seconds: float, step: Step | None, timing: Timing) -> Window:
+def _window(feed: Supply, seconds: float, step: Step | None, timing: Timing) -> Window:
     """It holds whole bursts, so that as much work is under way at its end as at its start."""
     start = asked = time.perf_counter()
     batches, samples, result = 0, 0, None

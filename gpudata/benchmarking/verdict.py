@@ -1,10 +1,11 @@
-"""From measurements to a verdict. Nothing here reads a clock."""
+"""A verdict on measurements, and the words around it. Nothing here reads a clock."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from gpudata import text
+from gpudata.datasets.files import summary
 from gpudata.loading.stats import Record
 
 NEGLIGIBLE = 0.05  # a smaller share of the time is no reason to change anything
@@ -33,7 +34,10 @@ def slowest(stages: Sequence[Record], rate: float, has_ops: bool) -> tuple[str, 
 
 
 def judge(feeding: Record, step: Record | None, limit: tuple[str, str], steps: int | None) -> Record:
-    """feeding: the rung of the input alone. limit: what `slowest` gave. steps: in an epoch."""
+    """The verdict of a report.
+
+    feeding: the rung of the input alone. limit: what `slowest` gave. steps: in an epoch.
+    """
     bottleneck, stage = limit
     culprit = stage if stage.startswith("Map") else _DOINGS.get(stage, _DOINGS[bottleneck])
     now = feeding if step is None else step["real"]
@@ -63,6 +67,18 @@ def judge(feeding: Record, step: Record | None, limit: tuple[str, str], steps: i
         verdict |= {"bottleneck": "step", "stage": "step"}
         return verdict | {"summary": _step_bound(verdict, feeding["batches_per_s"] / now["batches_per_s"])}
     return verdict | {"summary": _input_bound(verdict, culprit, 1 - kept - waiting)}
+
+
+def set_up(report: Record) -> str:
+    """The data and the loader, in a line."""
+    loader, batches = report["loader"], f"batches of {report['loader']['batch_size']:,}"
+    if report["dataset"] is None:
+        return f"{loader['type']}; {batches}"
+    return f"{summary(report['dataset'])}; {batches}, {text.count(loader['threads'], 'thread')}, {loader['device']}"
+
+
+def stage_label(stage: Record, most: int) -> str:
+    return text.shorten(stage["name"], most) + (" (device)" if stage["on"] == "device" else "")
 
 
 def noise_between(first: Record, second: Record) -> float:

@@ -151,6 +151,8 @@ class Engine:
         sources = [points for points in seek_points_of(self.dataset) if points.subjects]
         for points in sources:
             self.to_close.enter_context(points.learning())
+        if sources:
+            self.to_close.callback(save_notes)
         return sources
 
     def _epoch(self, epoch: Iterator[Made], framework: str | None, output: Nest) -> Iterator[Any]:

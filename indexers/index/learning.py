@@ -35,7 +35,7 @@ _MOST_OF_LIMIT = 0.8  # for one source, which leaves room for its validation set
 _HELD, _UNCUT = -2, -3  # in place of a pack's number
 
 _ROUND_SECONDS, _ROUND_BYTES = 5, 2**24  # either brings on a round of saving
-_REST_A_ROUND = 50  # times as long as it took
+_REST_A_ROUND, _MOST_REST_SECONDS = 50, 300  # the first is in lengths of the last round
 _MOST_HELD_BYTES = 2**26  # in a process, while saving fails
 _TURN_SECONDS, _POLL_SECONDS = 2, 0.01
 _SMALL_PACK_BYTES, _MOST_SMALL_PACKS = 2**25, 12
@@ -180,7 +180,7 @@ class LearntPoints:
         return places, self._keys[places] == rows["key"]
 
     def _are_stale(self, others: Array) -> Array:
-        """Of rows that have no place: whether each is of an earlier version of one of our files."""
+        """Whether each of some rows that have no place is of an earlier version of one of our files."""
         if not len(others):
             return np.zeros(0, bool)
         return np.isin(others["name"], self._names) & ~np.isin(others["file"], self._files)
@@ -218,7 +218,7 @@ class LearntPoints:
 
     @property
     def paths(self) -> list[str]:
-        """Of the packs that it uses."""
+        """The paths of the packs that it uses."""
         return [pack.path for pack in self._packs]
 
     def save(self, home: Path, space: "_Space") -> None:
@@ -349,7 +349,8 @@ class _Rounds:
             with _lock:
                 self.held_bytes = sum(member.held_bytes for member in members)
             self._due_bytes = self.held_bytes + _ROUND_BYTES
-            self._due_at = ended + max(_ROUND_SECONDS * all(had_turns), _REST_A_ROUND * (ended - began), _POLL_SECONDS)
+            least = _ROUND_SECONDS if all(had_turns) else _POLL_SECONDS
+            self._due_at = ended + min(max(least, _REST_A_ROUND * (ended - began)), _MOST_REST_SECONDS)
         finally:
             self._running.release()
 

@@ -34,7 +34,7 @@ from indexers.codecs.pictures.seeking import PictureSubject
 from indexers.contract import NOT_LOOKED_AT, Blobs, Column, Directory, Subject, Table, Tally
 from indexers.index import packs
 from indexers.index.cache import IndexCache
-from indexers.index.learning import FOLDER, LearntPoints, save_notes, share_for
+from indexers.index.learning import FOLDER, LearntPoints, share_for
 from indexers.storage.cache import digest
 from indexers.storage.folder import Folder
 from indexers.storage.paths import file_set, names_in, real
@@ -77,15 +77,13 @@ class SeekPoints:
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
-        """For as long as a loader is open: use what has been learnt and, if allowed, learn more."""
+        """Use what has been learnt and, if allowed, learn more. A loader calls `save_notes` before it leaves this."""
         stores = self.learnt()
         for store in stores:
             store.loaders += self.learns
         try:
             yield
         finally:
-            if self.learns and any(store.has_work for store in stores):
-                save_notes()
             for store in stores:
                 store.loaders -= self.learns
 
@@ -107,7 +105,7 @@ class SeekPoints:
         return LearntPoints(home, rows, per_mille)
 
     def learnt_share(self) -> int:
-        """In per mille of the data."""
+        """The per mille of the data that learnt points may take."""
         return share_for(int(self.files.sizes.sum()))
 
     def _root(self) -> str:
@@ -352,7 +350,7 @@ def _find(subject: Subject, items: Array, arena: Arena, skip_bad: bool) -> list[
 
 @dataclass(frozen=True)
 class Coverage:
-    """Of the pictures or images that were looked at: those that have seek points, and those that cannot be cut."""
+    """How many of the pictures or images that were looked at have seek points, and how many cannot be cut."""
 
     noun: str
     cut: int
@@ -383,7 +381,7 @@ def coverage(points: SeekPoints) -> list[Coverage]:
 
 
 def learnt_coverage(points: SeekPoints) -> list[Coverage]:
-    """For Rice it counts bands of rows."""
+    """What loaders have learnt, in pictures or in bands of rows."""
     found = []
     for subject in points.subjects:
         if points.has_learnt(subject):

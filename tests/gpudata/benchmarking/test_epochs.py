@@ -3,28 +3,30 @@ import pytest
 import gpudata as gd
 from gpudata.benchmarking import ladder, machine
 from indexers.codecs.jpeg import decoder
+from indexers.codecs.pictures.seeking import PictureSubject
 from tests.indexers.index.seek_points.test_learning import PICTURES, stored, used_in_run
 from tests.makers.tfrecord import example, write_shard
 
 
 @pytest.fixture
 def shard(tmp_path, monkeypatch, clock):
-    """A picture takes 1 ms from seek points, and 3 ms without."""
+    """A picture takes 0.5 ms to read, and to decode 0.5 ms from seek points and 2.5 ms without."""
     monkeypatch.setenv("GPUDATA_INDEX_DIR", str(tmp_path / "cache"))
-    decode = decoder.decode
+    decode, read = decoder.decode, PictureSubject.read
 
     def timed(*arguments, **options):
         decoded = decode(*arguments, **options)
-        clock.work((0.003 - 0.002 * decoded.used_entry).sum())
+        clock.work((0.0025 - 0.002 * decoded.used_entry).sum())
         return decoded
 
     monkeypatch.setattr(decoder, "decode", timed)
+    monkeypatch.setattr(PictureSubject, "read", lambda *given: clock.work(0.0005 * len(given[1])) or read(*given))
     return write_shard(tmp_path / "a.tfrecord", [example({"image": data}) for data in PICTURES * 12])
 
 
 def report_on(shard, seconds, **options):
     ops = [gd.CenterCrop(24), gd.MapBatch(dict)]
-    with gd.Loader(gd.open(shard, **options), ops, batch_size=4, threads=1, prefetch=1, device="cpu") as loader:
+    with gd.Loader(gd.open(shard, **options), ops, batch_size=8, threads=1, prefetch=1, device="cpu") as loader:
         return gd.bench(loader, seconds=seconds)
 
 

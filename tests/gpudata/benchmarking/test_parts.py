@@ -7,7 +7,7 @@ import pytest
 import gpudata as gd
 from gpudata.benchmarking import ladder, remedies, verdict
 from gpudata.benchmarking import remedies as ranking
-from gpudata.benchmarking.findings import Findings
+from gpudata.benchmarking.findings import Measurements
 from gpudata.benchmarking.remedies import Idea
 from gpudata.benchmarking.timing import Timing, Window
 from gpudata.loader import engine_of
@@ -95,7 +95,7 @@ def test_time_off_the_cpu_stays_with_the_decoding_that_was_timed_as_reading():
     def timing(seconds, cpu_seconds):
         return Timing([Window(1, 1, 1000)], spent=Totals(1, {"read": seconds}, {"read": cpu_seconds}, {}, Counter()))
 
-    stages = Findings({"read": timing(1.5, 0.3), "pipeline": timing(7, 1.4)}, 0, 1, 0, None, False)._stages(2)
+    stages = Measurements({"read": timing(1.5, 0.3), "pipeline": timing(7, 1.4)}, 0, 1, 0, None, False)._stages(2)
     assert {stage["name"]: stage["ms_per_sample"] for stage in stages} == pytest.approx({"read": 1.5, "decode": 5.5})
 
 
