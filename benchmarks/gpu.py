@@ -25,7 +25,7 @@ from benchmarks import gpu_tests, gpu_training
 from benchmarks import workloads as w
 from benchmarks.gpu_rates import Record
 from benchmarks.workloads import Folders
-from gpudata.backends.cuda.opening import Unavailable, check_libraries, find_driver
+from gpudata.backends.cuda.opening import UnusableGpu, check_libraries, find_driver
 from gpudata.inspecting.diagnosis import diagnose
 
 Cases = dict[str, Callable[[], Record]]
@@ -158,7 +158,7 @@ def _outcome_of(case: Callable[[], Record]) -> str:
     try:
         return json.dumps(case())
     except Exception as error:
-        cause = error.__cause__ if isinstance(error, Unavailable) else error
+        cause = error.__cause__ if isinstance(error, UnusableGpu) else error
         if isinstance(cause, ModuleNotFoundError) and gpu_tests.is_foreign(cause.name or ""):
             return json.dumps({"skipped": str(cause)})
         return json.dumps({"error": f"{type(error).__name__}: {error}", "trace": traceback.format_exc()})
@@ -176,7 +176,7 @@ def problems(results: dict[str, Record]) -> list[str]:
 def driver() -> Record:
     try:
         check_libraries(find_driver(), "cpu")
-    except Unavailable as error:
+    except UnusableGpu as error:
         return {"problem": str(error)}
     return {}
 

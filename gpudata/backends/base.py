@@ -85,7 +85,7 @@ class Backend(ABC):
         return {"device": 0, "pinned": 0}
 
     def copy_in(self, nbytes: int) -> None:
-        """For measuring: send this many bytes the way a batch goes to the device, and do nothing with them.
+        """Send this many bytes the way a batch goes to the device, only to measure that.
 
         It may return before they arrive. On the CPU there is no such way.
         """

@@ -3,7 +3,7 @@
 import re
 
 from gpudata.backends.base import Backend
-from gpudata.backends.cuda.opening import NoGpu, Unavailable, open_gpu
+from gpudata.backends.cuda.opening import NoGpu, UnusableGpu, open_gpu
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.errors import warn
@@ -22,7 +22,7 @@ def open_backend(device: str, decode: str, host: Backend, workers: Workers, mete
         return host
     try:
         return open_gpu(int(parts[1]) if parts[1] else None, decode, workers, meter, prefetch)
-    except Unavailable as error:
+    except UnusableGpu as error:
         if device != "auto":
             raise
         if not isinstance(error, NoGpu):

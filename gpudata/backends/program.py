@@ -25,7 +25,7 @@ _CHUNK_BYTES = 1 << 24  # the most that stays in the last cache between decoding
 
 
 class Program:
-    """Every array has a row for each row of the pixels.
+    """A plan, ready to run. Every array has a row for each row of the pixels.
 
     table: the steps, as `gpudata.plans.steps` lays them out.
     sizes: (height, width) of each output.
@@ -44,17 +44,21 @@ class Program:
         self.is_dense = not np.count_nonzero(self.sizes != self.sizes[0])
         self.working_dtype = working_dtype(pixels.dtype)
         self._pixel_bytes = pixels.channels * pixels.dtype.itemsize
+        self._together = pixels.rows_together
 
     def chunks(self, threads: int) -> list[slice]:
-        return chunks(len(self.regions), int(self.regions[:, 2] @ self.regions[:, 3]) * self._pixel_bytes, threads)
+        nbytes = int(self.regions[:, 2] @ self.regions[:, 3]) * self._pixel_bytes
+        return chunks(len(self.regions), nbytes, threads, self._together)
 
 
-def chunks(count: int, nbytes: int, threads: int) -> list[slice]:
+def chunks(count: int, nbytes: int, threads: int, together: int = 1) -> list[slice]:
     """Runs of rows for threads to share, from `count` rows that decode to `nbytes`.
 
-    Large ones hide the Python around each. Two batches must still have one for every thread.
+    Large ones hide the Python around each, and large images go `together` where memory allows. Two batches must still
+    have one for every thread.
     """
-    chunk_bytes = min(max(2 * nbytes // threads, _CHUNK_BYTES // 8), _CHUNK_BYTES)
+    most = min(max(together * nbytes // count, _CHUNK_BYTES), 8 * _CHUNK_BYTES)
+    chunk_bytes = min(max(2 * nbytes // threads, _CHUNK_BYTES // 8), most)
     size = -(-count // max(round(nbytes / chunk_bytes), 1))
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 

@@ -7,7 +7,7 @@ import warnings
 from importlib import metadata
 from typing import Any
 
-from gpudata.backends.cuda.opening import NoGpu, Unavailable, check_libraries, engine_problem, find_driver, open_gpu
+from gpudata.backends.cuda.opening import NoGpu, UnusableGpu, check_libraries, engine_problem, find_driver, open_gpu
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from gpudata.version import VERSION
@@ -46,7 +46,7 @@ def _cuda() -> tuple[Record, bool]:
         driver = find_driver()
         cuda["driver"] = "{}.{}".format(*driver.cuda)
         check_libraries(driver, "cpu")
-    except Unavailable as error:
+    except UnusableGpu as error:
         return cuda | {"problem": str(error)}, isinstance(error, NoGpu)
     cuda["devices"] = [_device(index) for index in range(driver.device_count)]
     return cuda, not any(device["self_check"]["cpu"] for device in cuda["devices"])
@@ -73,6 +73,6 @@ def _problem(index: int, decode: str) -> str | None:
     try:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the engines get a line of their own
             open_gpu(index, decode, Workers(1), Meter(), 1).close()
-    except Unavailable as error:
+    except UnusableGpu as error:
         return str(error)
     return None

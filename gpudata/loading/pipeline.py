@@ -143,6 +143,8 @@ def open_pipeline(options: LoaderOptions, threads: int, prefetch: int, meter: Me
     except BaseException:
         workers.close()
         raise
+    if device is host and options.ops and any(field.encoded for field in samples.fields.values()):
+        host.expect_pictures()
     capacity = options.batch_size * (1 + math.ceil(prefetch / patches))
     decoded = _DecodedSamples(samples, capacity, workers, meter) if patches > 1 else None
     layout, ragged = options.layout, options.ragged_names

@@ -12,7 +12,7 @@ _SLIVER = 1e-3  # pixels: what float32 coordinates leave of a box that ends on t
 
 
 class BoxSet:
-    """`counts` says how many each sample began with, and `alive` which of them are still in view."""
+    """A batch's boxes. `counts` says how many each sample began with, and `alive` which are still in view."""
 
     def __init__(self, column: Sequence[Array]) -> None:
         self.counts = np.array([len(boxes) for boxes in column])

@@ -1,4 +1,7 @@
-"""A plan: the ops on one image field, folded into steps that one pass over the pixels can run."""
+"""A plan: the ops on one image field, folded into steps that one pass over the pixels can run.
+
+Everything here is arithmetic on whole batches. A matrix is (n, 3, 3) and maps an op's output (y, x, 1) to its input.
+"""
 
 import copy
 from dataclasses import dataclass, field, replace
@@ -15,14 +18,10 @@ _IDENTITY = np.eye(3)
 # Nearest neighbour must break a tie the same way whatever flips are folded around it.
 _TIE_BREAK = np.array([[1, 0, 1e-7], [0, 1, 1e-7], [0, 0, 1]])
 
-# A plan: the ops on one image field, folded into steps that one pass over the pixels can run.
-#
-# Everything here is arithmetic on whole batches. A matrix is (n, 3, 3) and maps an op's output (y, x, 1) to its input.
-
 
 @dataclass
 class Step:
-    """See `gpudata.plans.steps`. Each member is for all samples, or has a sample on its first axis."""
+    """One of `gpudata.plans.steps`. Each member is for all samples, or has a sample on its first axis."""
 
     operation: Any
     a: ArrayLike = 0.0  # (), (channels,), (n, 1) or (n, channels)
@@ -94,7 +93,7 @@ class Plan:
     def resample(
         self, matrix: Array, sizes: Array, filter: int, antialias: bool, fill: ArrayLike | None = None
     ) -> None:
-        """With a `fill`, the matrix may be any; without, it scales the axes and stays inside the image."""
+        """Add a resampling. With a `fill` the matrix may be any, and else it scales the axes inside the image."""
         step = Step(steps.WARP, matrix=matrix, filter=filter)
         if fill is not None:
             step.a, step.border = fill, steps.FILL
@@ -200,9 +199,6 @@ def _frames(sizes: Array) -> Array:
     frames = np.zeros((len(sizes), 4))
     frames[:, 2:] = sizes
     return frames
-
-
-# Decoding pictures at a reduced size, where a plan would shrink them anyway.
 
 
 def reduce(pixels: Pixels, plan: Plan) -> tuple[Pixels, Plan]:

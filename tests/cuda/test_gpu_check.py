@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks import gpu, gpu_rates, gpu_tests
 from benchmarks import workloads as w
-from gpudata.backends.cuda.opening import Driver, check_libraries
+from gpudata.backends.cuda.opening import GpuDriver, check_libraries
 from tests.cuda.emulation.installing import install_driver
 from tests.cuda.emulation.machine import Machine
 from tests.cuda.helpers import files_of, picture
@@ -72,7 +72,7 @@ def test_only_a_missing_package_of_another_project_skips_a_case(
     machine: Machine, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", None)
-    assert "nvimgcodec" in gpu.isolated(partial(check_libraries, Driver((13, 0), 1), "gpu"), 60)["skipped"]
+    assert "nvimgcodec" in gpu.isolated(partial(check_libraries, GpuDriver((13, 0), 1), "gpu"), 60)["skipped"]
     assert "gpudata.absent" in gpu.isolated(partial(__import__, "gpudata.absent"), 60)["error"]
 
 

@@ -11,7 +11,7 @@ import weakref
 import numpy as np
 import pytest
 
-from gpudata.backends.cuda.opening import Driver, check_libraries
+from gpudata.backends.cuda.opening import GpuDriver, check_libraries
 from tests.cuda.emulation import stand_in
 from tests.cuda.emulation.machine import Fault
 
@@ -78,7 +78,7 @@ def test_the_installed_libraries_are_found(libraries, monkeypatch):
     import cupy
 
     monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 1)  # the one call that needs a driver
-    check_libraries(Driver((13, 0), 1), "gpu")
+    check_libraries(GpuDriver((13, 0), 1), "gpu")
 
 
 def test_cupy_builds_arrays_on_our_memory(libraries):

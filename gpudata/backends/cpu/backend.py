@@ -13,14 +13,15 @@ import numpy as np
 from gpudata.backends.base import Backend, Job, Rendered, Rendering
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.backends.cpu.kernels import render_copy, render_exact, render_turned, render_upright
-from gpudata.backends.cpu.rows import Pass, finisher
+from gpudata.backends.cpu.rows import Pass, blank_pass, finisher
 from gpudata.backends.program import Program, chunks
 from gpudata.datasets.columns import HeldPixels
-from gpudata.plans import steps
+from gpudata.plans.steps import CONTRAST, GREY_WEIGHTS, MATRIX, OPERATION, PAIRS
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import from_numpy
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Arena, Array, Bytes, address_of, aligned_bytes, mapped_bytes
+from indexers.base.background import Compilation
 from indexers.base.jit import brief
 from indexers.codecs.records import STREAM_BYTES
 from indexers.contract import CHANNEL_STRIDE, COLUMN_STRIDE, Pixels
@@ -28,191 +29,20 @@ from indexers.contract import CHANNEL_STRIDE, COLUMN_STRIDE, Pixels
 _SMALLEST_POOLED = 1 << 16  # malloc reuses smaller blocks by itself
 
 _CODES = {np.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
-_OFF_DIAGONAL = slice(steps.MATRIX + 1, steps.MATRIX + 4, 2)
-
-# Memory for batches, reused once the user has let go of every view of it.
-
-
-class Pool:
-    """Grows while the user holds all of it, and keeps at most `spare` idle blocks of each size."""
-
-    def __init__(self, spare: int) -> None:
-        self._idle: dict[int, deque[Bytes]] = defaultdict(lambda: deque(maxlen=spare))
-
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        nbytes = math.prod(shape) * dtype.itemsize
-        if nbytes < _SMALLEST_POOLED:
-            return aligned_bytes(nbytes).view(dtype).reshape(shape)
-        size = 1 << (nbytes - 1).bit_length()  # pages that are never written cost nothing
-        idle = self._idle[size]
-        try:
-            block = idle.pop()
-        except IndexError:
-            block = mapped_bytes(size)
-        # NumPy makes `lease` the base of all its views, since its own base is no array.
-        lease = np.frombuffer(block.data, np.uint8, nbytes)
-        weakref.finalize(lease, _give_back, weakref.ref(idle), block).atexit = False
-        return lease.view(dtype).reshape(shape)
-
-    def close(self) -> None:
-        self._idle.clear()
-
-
-def _give_back(idle: "weakref.ref[deque[Bytes]]", block: Bytes) -> None:
-    if (blocks := idle()) is not None:
-        blocks.append(block)
-
-
-# The short cut for plain crops and flips: the format reads straight into the batch.
-
-
-def crops_and_flips(rendering: Rendering) -> tuple[Array, Array] | None:
-    """Each row's region, and whether it is flipped along (y, x). None where the plan asks for more than that."""
-    pixels, plan = rendering.pixels, rendering.plan
-    planar = pixels.channels == 1 or (rendering.stored_channels_first and rendering.channels_first)
-    if not planar or not rendering.only_copies:
-        return None
-    regions, flips = np.empty((len(pixels.sizes), 4), np.int64), np.empty((len(pixels.sizes), 2), bool)
-    fits = _read_matrices(plan.steps[0].matrix.reshape(-1, 3, 3), np.ascontiguousarray(plan.sizes), regions, flips)
-    return (regions, flips) if fits else None
-
-
-@brief
-def _read_matrices(matrices: Array, sizes: Array, regions: Array, flips: Array) -> bool:
-    for row in range(len(regions)):
-        matrix, size = matrices[row * len(matrices) // len(regions)], sizes[row * len(sizes) // len(regions)]
-        for axis in range(2):
-            if matrix[axis, axis] == 0 or size[axis] != sizes[0, axis]:
-                return False
-            flips[row, axis] = matrix[axis, axis] < 0
-            regions[row, axis], regions[row, axis + 2] = matrix[axis, 2] - size[axis] * flips[row, axis], size[axis]
-    return True
-
-
-# One pass over one image field of a batch: which kernel runs on which rows.
-
-
-class Renderer:
-    """Writes to `addresses`, one for each row. Threads may render different rows at once."""
-
-    def __init__(self, rendering: Rendering, program: Program, addresses: Array) -> None:
-        pixels, plan = rendering.pixels, rendering.plan
-        self._program, self._source_dtype = program, pixels.dtype
-        self._like = np.empty(0, program.working_dtype)
-        areas = np.zeros((len(addresses), 4), np.int64)
-        areas[:, 2:] = program.sizes
-        fills = any(step.fills for step in plan.steps)
-        plain = plan.steps[0].plain and not any(step.rectangle is not None for step in plan.steps[1:])
-        self._copies = rendering.only_copies
-        common = plan.dtype == np.float32 and not fills and all(step.is_warp or step.is_linear for step in plan.steps)
-        common &= program.working_dtype == np.float32
-        self._work = Pass(
-            program.table,
-            program.regions,
-            areas,
-            addresses,
-            0 if self._copies else finisher(program.working_dtype, common),
-            _code(pixels.dtype),
-            pixels.channels,
-            plan.working_channels,
-            _code(plan.dtype),
-            plan.channels,
-            rendering.channels_first,
-            len(areas) * math.prod(program.sizes[0].tolist()) * plan.channels * plan.dtype.itemsize >= STREAM_BYTES,
-            fills,
-            plain,
-        )
-        slants = program.table[:, program.resampler or 0 :, _OFF_DIAGONAL]
-        self._turned: Any = slants.any(axis=(1, 2)) if np.count_nonzero(slants) else np.zeros(len(areas), bool)
-        if plan.needs_mean_grey:
-            self._set_mean_grey(rendering)
-
-    def render(self, views: Array, rows: Array, arena: Arena) -> None:
-        if self._copies:
-            render_copy(self._work, views, rows, np.empty(0, f"u{self._source_dtype.itemsize}"))
-        elif self._program.resampler is None:
-            render_exact(self._work, views, rows, self._like)
-        else:
-            self._resample(views, rows, arena)
-
-    def _resample(self, views: Array, rows: Array, arena: Arena) -> None:
-        work, source_dtype, first = self._work, self._source_dtype, self._program.resampler
-        if first or not self._can_weigh(views):
-            views, source_dtype = self._prepare(views, rows, arena), self._like.dtype
-            table = np.ascontiguousarray(work.table[rows, first:])
-            work = work._replace(
-                table=table, regions=self._program.weighed[rows], areas=work.areas[rows], addresses=work.addresses[rows]
-            )
-            turned, rows = self._turned[rows], np.arange(len(rows))
-        else:
-            turned = self._turned[rows]
-        source_like = np.empty(0, source_dtype)
-        if not np.count_nonzero(turned):
-            render_upright(work, views, rows, source_like, self._like)
-            return
-        render_turned(work, views[turned], rows[turned], source_like, self._like)
-        if not turned.all():
-            render_upright(work, views[~turned], rows[~turned], source_like, self._like)
-
-    def _can_weigh(self, views: Array) -> bool:
-        channels = self._work.channels
-        most = views.max(axis=0)
-        side_by_side = most[COLUMN_STRIDE] <= channels + 1 and (channels == 1 or most[CHANNEL_STRIDE] == 1)
-        return bool(
-            side_by_side
-            and channels == self._work.source_channels
-            and self._source_dtype in (np.uint8, self._like.dtype)
-        )
-
-    def _prepare(self, views: Array, rows: Array, arena: Arena) -> Array:
-        """Run the steps before the filter once for each pixel that it weighs, into scratch memory."""
-        work, areas = self._work, self._program.weighed[rows]
-        nbytes = areas[:, 2] * areas[:, 3] * (work.channels * self._like.itemsize)
-        addresses = address_of(arena.take(int(nbytes.sum()))) + nbytes.cumsum() - nbytes
-        before = work._replace(
-            table=np.ascontiguousarray(work.table[rows, : self._program.resampler]),
-            regions=work.regions[rows],
-            areas=areas,
-            addresses=addresses,
-            out_code=_code(self._like.dtype),
-            out_channels=work.channels,
-            channels_first=False,
-            streams=False,
-            plain=False,
-        )
-        render_exact(before, views, np.arange(len(rows)), self._like)
-        ones = np.ones_like(addresses)
-        return np.column_stack((addresses, areas[:, 3] * work.channels, ones * work.channels, ones))
-
-    def _set_mean_grey(self, rendering: Rendering) -> None:
-        """The source is a pass's result, with channels first."""
-        assert isinstance(rendering.pixels, HeldPixels)
-        images = rendering.pixels.images
-        means = (
-            images.mean(axis=(2, 3))
-            if isinstance(images, np.ndarray)
-            else np.array([image.mean(axis=(1, 2)) for image in images])
-        )
-        greys = (means * steps.GREY_WEIGHTS).sum(axis=1) if means.shape[1] == 3 else means[:, 0]
-        table = self._program.table
-        rows, places = np.nonzero(table[:, :, steps.OPERATION] == steps.CONTRAST)
-        table[rows, places, steps.PAIRS + 1] = greys[rows]
-
-
-def _code(dtype: np.dtype[np.generic]) -> int:
-    return _CODES[dtype] if dtype in _CODES else DTYPE_NAMES.index(dtype.name)
-
-
-# The CPU back end: chunks of a batch go through read, decode and kernel while they are still in the cache.
+_OFF_DIAGONAL = slice(MATRIX + 1, MATRIX + 4, 2)
 
 
 class CpuBackend(Backend, Job):
-    """It does all work at once and keeps nothing for a batch, so it is its own job."""
+    """Renders on the loader's threads. It does all work at once and keeps nothing, so it is its own job."""
 
     name = "cpu"
 
     def __init__(self, workers: Workers, meter: Meter, spare_batches: int) -> None:
-        self._workers, self._meter, self._pool = workers, meter, Pool(spare_batches)
+        self._workers, self._meter, self._pool = workers, meter, _Blocks(spare_batches)
+
+    def expect_pictures(self) -> None:
+        """On the first run ever, have another process compile the resampler while this one compiles the readers."""
+        Compilation(render_upright, f"import {__name__} as backend; backend.compile_resampler()").is_under_way()
 
     @contextmanager
     def job(self) -> Iterator[Job]:
@@ -234,7 +64,7 @@ class CpuBackend(Backend, Job):
         else:
             out = [self._empty(rendering, size) for size in program.sizes]
             addresses = np.array([address_of(image) for image in out])
-        renderer = Renderer(rendering, program, addresses)
+        renderer = _Renderer(rendering, program, addresses)
         self._workers.share(
             partial(self._render_rows, rendering.pixels, program, renderer), program.chunks(self._workers.count)
         )
@@ -245,7 +75,7 @@ class CpuBackend(Backend, Job):
         shape = (plan.channels, height, width) if rendering.channels_first else (height, width, plan.channels)
         return self._pool.empty((*count, *shape), plan.dtype)
 
-    def _render_rows(self, pixels: Pixels, program: Program, renderer: Renderer, chunk: slice) -> None:
+    def _render_rows(self, pixels: Pixels, program: Program, renderer: "_Renderer", chunk: slice) -> None:
         rows = np.arange(chunk.start, chunk.stop)
         with self._workers.scratch() as arena:
             clock = self._meter.clock()
@@ -261,8 +91,8 @@ class CpuBackend(Backend, Job):
                         clock.lap("augment")
 
     def _read_directly(self, rendering: Rendering) -> Array | None:
-        """None where the plan or the format has no such short cut."""
-        if (found := crops_and_flips(rendering)) is None:
+        """Plain crops and flips, which the format reads straight into the batch. None where it cannot."""
+        if (found := _crops_and_flips(rendering)) is None:
             return None
         regions, flips = found
         out, declined = self._empty(rendering, regions[0, 2:], len(regions)), []
@@ -300,3 +130,183 @@ class CpuBackend(Backend, Job):
 
     def to_host(self, array: Any) -> Array:
         return np.asarray(array)
+
+
+def compile_resampler() -> None:
+    """Put the resampler of 8-bit pictures into the cache."""
+    work = blank_pass()
+    render_upright(work, work.regions, work.addresses, np.empty(0, np.uint8), np.empty(0, np.float32))
+
+
+class _Renderer:
+    """One pass over an image field: which kernel runs on which rows.
+
+    It writes to `addresses`, one for each row. Threads may render different rows at once.
+    """
+
+    def __init__(self, rendering: Rendering, program: Program, addresses: Array) -> None:
+        pixels, plan = rendering.pixels, rendering.plan
+        self._program, self._source_dtype = program, pixels.dtype
+        self._like = np.empty(0, program.working_dtype)
+        areas = np.zeros((len(addresses), 4), np.int64)
+        areas[:, 2:] = program.sizes
+        fills = any(step.fills for step in plan.steps)
+        plain = plan.steps[0].plain and not any(step.rectangle is not None for step in plan.steps[1:])
+        self._copies = rendering.only_copies
+        common = plan.dtype == np.float32 and not fills and all(step.is_warp or step.is_linear for step in plan.steps)
+        common &= program.working_dtype == np.float32
+        self._work = Pass(
+            program.table,
+            program.regions,
+            areas,
+            addresses,
+            0 if self._copies else finisher(program.working_dtype, common),
+            _code(pixels.dtype),
+            pixels.channels,
+            plan.working_channels,
+            _code(plan.dtype),
+            plan.channels,
+            rendering.channels_first,
+            len(areas) * math.prod(program.sizes[0].tolist()) * plan.channels * plan.dtype.itemsize >= STREAM_BYTES,
+            fills,
+            plain,
+        )
+        slants = program.table[:, program.resampler or 0 :, _OFF_DIAGONAL]
+        self._turned: Any = slants.any(axis=(1, 2)) if np.count_nonzero(slants) else None
+        if plan.needs_mean_grey:
+            self._set_mean_grey(rendering)
+
+    def render(self, views: Array, rows: Array, arena: Arena) -> None:
+        if self._copies:
+            render_copy(self._work, views, rows, np.empty(0, f"u{self._source_dtype.itemsize}"))
+        elif self._program.resampler is None:
+            render_exact(self._work, views, rows, self._like)
+        else:
+            self._resample(views, rows, arena)
+
+    def _resample(self, views: Array, rows: Array, arena: Arena) -> None:
+        work, source_dtype, first = self._work, self._source_dtype, self._program.resampler
+        turned = None if self._turned is None else self._turned[rows]
+        if first or not self._can_weigh(views):
+            views, source_dtype = self._prepare(views, rows, arena), self._like.dtype
+            table = np.ascontiguousarray(work.table[rows, first:])
+            work = work._replace(
+                table=table, regions=self._program.weighed[rows], areas=work.areas[rows], addresses=work.addresses[rows]
+            )
+            rows = np.arange(len(rows))
+        source_like = np.empty(0, source_dtype)
+        if turned is None or not turned.any():
+            render_upright(work, views, rows, source_like, self._like)
+            return
+        render_turned(work, views[turned], rows[turned], source_like, self._like)
+        if not turned.all():
+            render_upright(work, views[~turned], rows[~turned], source_like, self._like)
+
+    def _can_weigh(self, views: Array) -> bool:
+        """Whether the filter can take the source as it lies."""
+        channels = self._work.channels
+        is_taken = channels == self._work.source_channels and self._source_dtype in (np.uint8, self._like.dtype)
+        return is_taken and _lie_side_by_side(views, channels)
+
+    def _prepare(self, views: Array, rows: Array, arena: Arena) -> Array:
+        """Run the steps before the filter once for each pixel that it weighs, into scratch memory."""
+        work, areas = self._work, self._program.weighed[rows]
+        nbytes = areas[:, 2] * areas[:, 3] * (work.channels * self._like.itemsize)
+        addresses = address_of(arena.take(int(nbytes.sum()))) + nbytes.cumsum() - nbytes
+        before = work._replace(
+            table=np.ascontiguousarray(work.table[rows, : self._program.resampler]),
+            regions=work.regions[rows],
+            areas=areas,
+            addresses=addresses,
+            out_code=_code(self._like.dtype),
+            out_channels=work.channels,
+            channels_first=False,
+            streams=False,
+            plain=False,
+        )
+        render_exact(before, views, np.arange(len(rows)), self._like)
+        ones = np.ones_like(addresses)
+        return np.column_stack((addresses, areas[:, 3] * work.channels, ones * work.channels, ones))
+
+    def _set_mean_grey(self, rendering: Rendering) -> None:
+        """Give the CONTRAST steps their mean grey. The source is a pass's result, with channels first."""
+        assert isinstance(rendering.pixels, HeldPixels)
+        images = rendering.pixels.images
+        means = (
+            images.mean(axis=(2, 3))
+            if isinstance(images, np.ndarray)
+            else np.array([image.mean(axis=(1, 2)) for image in images])
+        )
+        greys = (means * GREY_WEIGHTS).sum(axis=1) if means.shape[1] == 3 else means[:, 0]
+        table = self._program.table
+        rows, places = np.nonzero(table[:, :, OPERATION] == CONTRAST)
+        table[rows, places, PAIRS + 1] = greys[rows]
+
+
+@brief
+def _lie_side_by_side(views: Array, channels: int) -> bool:
+    """Whether each view has a pixel's channels together, with at most one more between pixels."""
+    together = True
+    for k in range(len(views)):
+        together &= views[k, COLUMN_STRIDE] <= channels + 1 and (channels == 1 or views[k, CHANNEL_STRIDE] == 1)
+    return together
+
+
+def _code(dtype: np.dtype[np.generic]) -> int:
+    return _CODES[dtype] if dtype in _CODES else DTYPE_NAMES.index(dtype.name)
+
+
+def _crops_and_flips(rendering: Rendering) -> tuple[Array, Array] | None:
+    """Each row's region, and whether it is flipped along (y, x). None where the plan asks for more than that."""
+    pixels, plan = rendering.pixels, rendering.plan
+    planar = pixels.channels == 1 or (rendering.stored_channels_first and rendering.channels_first)
+    if not planar or not rendering.only_copies:
+        return None
+    regions, flips = np.empty((len(pixels.sizes), 4), np.int64), np.empty((len(pixels.sizes), 2), bool)
+    fits = _read_matrices(plan.steps[0].matrix.reshape(-1, 3, 3), np.ascontiguousarray(plan.sizes), regions, flips)
+    return (regions, flips) if fits else None
+
+
+@brief
+def _read_matrices(matrices: Array, sizes: Array, regions: Array, flips: Array) -> bool:
+    for row in range(len(regions)):
+        matrix, size = matrices[row * len(matrices) // len(regions)], sizes[row * len(sizes) // len(regions)]
+        for axis in range(2):
+            if matrix[axis, axis] == 0 or size[axis] != sizes[0, axis]:
+                return False
+            flips[row, axis] = matrix[axis, axis] < 0
+            regions[row, axis], regions[row, axis + 2] = matrix[axis, 2] - size[axis] * flips[row, axis], size[axis]
+    return True
+
+
+class _Blocks:
+    """Memory for batches, which is reused once the user has let go of every view of it.
+
+    It grows while the user holds all of it, and keeps at most `spare` idle blocks of each size.
+    """
+
+    def __init__(self, spare: int) -> None:
+        self._idle: dict[int, deque[Bytes]] = defaultdict(lambda: deque(maxlen=spare))
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes < _SMALLEST_POOLED:
+            return aligned_bytes(nbytes).view(dtype).reshape(shape)
+        size = 1 << (nbytes - 1).bit_length()  # pages that are never written cost nothing
+        idle = self._idle[size]
+        try:
+            block = idle.pop()
+        except IndexError:
+            block = mapped_bytes(size)
+        # NumPy makes `lease` the base of all its views, since its own base is no array.
+        lease = np.frombuffer(block.data, np.uint8, nbytes)
+        weakref.finalize(lease, _give_back, weakref.ref(idle), block).atexit = False
+        return lease.view(dtype).reshape(shape)
+
+    def close(self) -> None:
+        self._idle.clear()
+
+
+def _give_back(idle: "weakref.ref[deque[Bytes]]", block: Bytes) -> None:
+    if (blocks := idle()) is not None:
+        blocks.append(block)

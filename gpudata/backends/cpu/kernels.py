@@ -1,4 +1,8 @@
-"""The fused kernels. Each makes its output a row at a time: sample the source, run the value steps, write."""
+"""The fused kernels. Each makes its output a row at a time: sample the source, run the value steps, write.
+
+They take `views` of the source regions for some `rows` of a Pass. `like` is an array of the working dtype, and
+`source_like` one of the source's. Filter weights are Pillow's.
+"""
 
 import math
 from typing import Any
@@ -31,15 +35,127 @@ U = np.uint64
 _ROWS_AHEAD = 3  # that are fetched early, since a source has left the nearer caches by the time that it is weighed
 
 
+@kernel
+def render_exact(work: Pass, views: Array, rows: Array, like: Array) -> None:
+    """Render steps without a filter: each output pixel comes from one source pixel, or from a fill."""
+    for k in range(len(rows)):
+        row, view = rows[k], views[k]
+        steps, region, area = work.table[row], work.regions[row], work.areas[row]
+        width, extent = area[3], _source_extent(view, region, work.source_channels)
+        planes, pixels = _row_buffers(work.channels, width, like)
+        ys, xs, stops, offsets = np.empty(width), np.empty(width), np.empty(width, np.int64), np.empty(width, np.int64)
+        start = 0
+        for y in range(area[2]):
+            if y == 0 or not work.plain:
+                trace(steps, area[0] + y, area[1], False, ys, xs, stops)
+                for x in range(width):
+                    down = min(max(np.int32(ys[x]) - region[0], 0), region[2] - 1)
+                    across = min(max(np.int32(xs[x]) - region[1], 0), region[3] - 1)
+                    offsets[x] = down * view[ROW_STRIDE] + across * view[COLUMN_STRIDE]
+            else:  # every row is the one before it, moved along
+                start += int(steps[0, MATRIX]) * view[ROW_STRIDE] + int(steps[0, MATRIX + 3]) * view[COLUMN_STRIDE]
+            for channel in range(work.channels):
+                first = start + min(channel, work.source_channels - 1) * view[CHANNEL_STRIDE]
+                gather(view[ADDRESS], extent, work.source_code, offsets, work.plain, first, planes[channel])
+            finish_row(work, row, y, planes, stops, pixels)
+
+
+@kernel
+def render_upright(work: Pass, views: Array, rows: Array, source_like: Array, like: Array) -> None:
+    """Render steps whose first has a filter, where rows stay rows. A pixel's channels must lie side by side.
+
+    It makes a BAND of output rows at a time. The source's rows are weighed into lines, which are transposed so that
+    one vector holds a column of the band. Those columns are weighed, and transposed back.
+    """
+    for k in range(len(rows)):
+        row, view = rows[k], views[k]
+        steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
+        source = array_at(view[ADDRESS], _source_extent(view, region, work.channels), source_like.dtype)
+        pitch, length = view[COLUMN_STRIDE], (region[3] - 1) * view[COLUMN_STRIDE] + work.channels
+        # An odd count of vectors in a line keeps the lines from competing for one set of the cache.
+        padded, room = -(-width // BAND) * BAND, (-(-length // BAND) | 1) * BAND
+        ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
+        row_ys, unused_xs, unused_stops = np.empty(height), np.empty(height), np.empty(height, np.int64)
+        trace(steps, 0, 0, True, row_ys, unused_xs, unused_stops)
+        trace(steps, 0, 0, False, ys, xs, stops)
+
+        tops, y_weights = _weight_buffers(steps[0], 0, region, height, like)
+        lefts, x_weights = _weight_buffers(steps[0], 1, region, padded, like)
+        _weigh(steps[0], 0, row_ys, region, tops, y_weights)
+        _weigh(steps[0], 1, xs, region, lefts, x_weights)
+        for x in range(width):
+            lefts[x] *= pitch * BAND
+
+        lines, columns = _aligned(BAND * room, like), _aligned(BAND * room, like)
+        band, pixels = _aligned(BAND * work.channels * padded, like), _aligned(work.channels * padded, like)
+        planes = band.reshape(BAND, work.channels, padded)
+        for top in range(0, height, BAND):
+            bottom = min(top + BAND, height)
+            _weigh_rows(source, view[ROW_STRIDE], length, tops, y_weights, top, bottom, lines, columns)
+            _weigh_columns(columns, lefts, pitch * BAND, x_weights, work.channels, lines, band, source)
+            for y in range(top, bottom):
+                if work.fills:
+                    trace(steps, y, 0, False, ys, xs, stops)
+                finish_row(work, row, y, planes[y - top], stops, pixels)
+
+
+@kernel
+def render_turned(work: Pass, views: Array, rows: Array, source_like: Array, like: Array) -> None:
+    """Render steps whose first has a filter, under any matrix: each output pixel weighs its own neighbourhood."""
+    for k in range(len(rows)):
+        row, view = rows[k], views[k]
+        steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
+        source = array_at(view[ADDRESS], _source_extent(view, region, work.channels), source_like.dtype)
+        planes, pixels = _row_buffers(work.channels, width, like)
+        ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
+        tops, y_weights = _weight_buffers(steps[0], 0, region, width, like)
+        lefts, x_weights = _weight_buffers(steps[0], 1, region, width, like)
+        for y in range(height):
+            trace(steps, y, 0, False, ys, xs, stops)
+            _weigh(steps[0], 0, ys, region, tops, y_weights)
+            _weigh(steps[0], 1, xs, region, lefts, x_weights)
+            for x in range(width):
+                if stops[x] < 0:
+                    corner = tops[x] * view[ROW_STRIDE] + lefts[x] * view[COLUMN_STRIDE]
+                    _weigh_around(source, corner, view, y_weights, x_weights, x, planes, work.channels, pixels)
+            finish_row(work, row, y, planes, stops, pixels)
+
+
 @inline
-def tap_count(step: Array, axis: int, region: Array) -> int:
+def _source_extent(view: Array, region: Array, channels: int) -> int:
+    last = (region[2] - 1) * view[ROW_STRIDE] + (region[3] - 1) * view[COLUMN_STRIDE]
+    return int(last + (channels - 1) * view[CHANNEL_STRIDE] + 1)
+
+
+@kernel
+def _row_buffers(channels: int, width: int, like: Array) -> tuple[Array, Array]:
+    """A plane for each channel, in whole quads both ways, and room for the row with its channels side by side."""
+    planes = np.zeros((-(-channels // QUAD) * QUAD, -(-width // QUAD) * QUAD), like.dtype)
+    return planes, np.zeros(planes.size, like.dtype)
+
+
+@kernel
+def _aligned(count: int, like: Array) -> Array:
+    """Room for values, which starts a cache line."""
+    room = np.empty(count + LINE_BYTES, like.dtype)
+    start = -np.int64(room.ctypes.data) % LINE_BYTES // room.itemsize
+    return room[start : start + count]
+
+
+@kernel
+def _weight_buffers(step: Array, axis: int, region: Array, count: int, like: Array) -> tuple[Array, Array]:
+    return np.zeros(count, np.int64), np.zeros((_tap_count(step, axis, region), count), like.dtype)
+
+
+@inline
+def _tap_count(step: Array, axis: int, region: Array) -> int:
     """The most pixels along an axis that can have a weight."""
     return int(min(math.ceil(2 * FILTER_RADII[int(step[FILTER])] * step[SUPPORT + axis] - 1e-9), region[axis + 2]))
 
 
 @routine
-def weigh(step: Array, axis: int, positions: Array, region: Array, firsts: Array, weights: Array) -> None:
-    """`weights[tap, i]` is that of the region's pixel `firsts[i] + tap` at position i. This uses up `positions`."""
+def _weigh(step: Array, axis: int, positions: Array, region: Array, firsts: Array, weights: Array) -> None:
+    """Set `weights[tap, i]` for the region's pixel `firsts[i] + tap` at position i. This uses up `positions`."""
     kind, support, count = int(step[FILTER]), step[SUPPORT + axis], len(positions)
     reach, last_first, low = FILTER_RADII[kind] * support, float(region[axis + 2] - len(weights)), region[axis]
     for i in range(count):
@@ -72,124 +188,6 @@ def _filter(kind: int, distance: float) -> float:
     return ((-0.5 * distance + 2.5) * distance - 4) * distance + 2 if distance < 2 else 0.0
 
 
-# The fused kernels. Each makes its output a row at a time: sample the source, run the value steps, write.
-#
-# They take `views` of the source regions for some `rows` of a Pass. `like` is an array of the working dtype and
-# `source_like` one of the source's.
-
-
-@kernel
-def render_exact(work: Pass, views: Array, rows: Array, like: Array) -> None:
-    """For steps without a filter: each output pixel comes from one source pixel, or from a fill."""
-    for k in range(len(rows)):
-        row, view = rows[k], views[k]
-        steps, region, area = work.table[row], work.regions[row], work.areas[row]
-        width, extent = area[3], source_extent(view, region, work.source_channels)
-        planes, pixels = _row_buffers(work.channels, width, like)
-        ys, xs, stops, offsets = np.empty(width), np.empty(width), np.empty(width, np.int64), np.empty(width, np.int64)
-        start = 0
-        for y in range(area[2]):
-            if y == 0 or not work.plain:
-                trace(steps, area[0] + y, area[1], False, ys, xs, stops)
-                for x in range(width):
-                    down = min(max(np.int32(ys[x]) - region[0], 0), region[2] - 1)
-                    across = min(max(np.int32(xs[x]) - region[1], 0), region[3] - 1)
-                    offsets[x] = down * view[ROW_STRIDE] + across * view[COLUMN_STRIDE]
-            else:  # every row is the one before it, moved along
-                start += int(steps[0, MATRIX]) * view[ROW_STRIDE] + int(steps[0, MATRIX + 3]) * view[COLUMN_STRIDE]
-            for channel in range(work.channels):
-                first = start + min(channel, work.source_channels - 1) * view[CHANNEL_STRIDE]
-                gather(view[ADDRESS], extent, work.source_code, offsets, work.plain, first, planes[channel])
-            finish_row(work, row, y, planes, stops, pixels)
-
-
-@kernel
-def render_upright(work: Pass, views: Array, rows: Array, source_like: Array, like: Array) -> None:
-    """For a first step with a filter, where rows stay rows. A source pixel's channels must lie side by side.
-
-    It makes a BAND of output rows at a time. The source's rows are weighed into lines, which are transposed so that
-    one vector holds a column of the band. Those columns are weighed, and transposed back.
-    """
-    for k in range(len(rows)):
-        row, view = rows[k], views[k]
-        steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
-        source = array_at(view[ADDRESS], source_extent(view, region, work.channels), source_like.dtype)
-        pitch, length = view[COLUMN_STRIDE], (region[3] - 1) * view[COLUMN_STRIDE] + work.channels
-        # An odd count of vectors in a line keeps the lines from competing for one set of the cache.
-        padded, room = -(-width // BAND) * BAND, (-(-length // BAND) | 1) * BAND
-        ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
-        row_ys, unused_xs, unused_stops = np.empty(height), np.empty(height), np.empty(height, np.int64)
-        trace(steps, 0, 0, True, row_ys, unused_xs, unused_stops)
-        trace(steps, 0, 0, False, ys, xs, stops)
-
-        tops, y_weights = _weight_buffers(steps[0], 0, region, height, like)
-        lefts, x_weights = _weight_buffers(steps[0], 1, region, padded, like)
-        weigh(steps[0], 0, row_ys, region, tops, y_weights)
-        weigh(steps[0], 1, xs, region, lefts, x_weights)
-        for x in range(width):
-            lefts[x] *= pitch * BAND
-
-        lines, columns = _aligned(BAND * room, like), _aligned(BAND * room, like)
-        band, pixels = _aligned(BAND * work.channels * padded, like), _aligned(work.channels * padded, like)
-        planes = band.reshape(BAND, work.channels, padded)
-        for top in range(0, height, BAND):
-            bottom = min(top + BAND, height)
-            _weigh_rows(source, view[ROW_STRIDE], length, tops, y_weights, top, bottom, lines, columns)
-            _weigh_columns(columns, lefts, pitch * BAND, x_weights, work.channels, lines, band, source)
-            for y in range(top, bottom):
-                if work.fills:
-                    trace(steps, y, 0, False, ys, xs, stops)
-                finish_row(work, row, y, planes[y - top], stops, pixels)
-
-
-@kernel
-def render_turned(work: Pass, views: Array, rows: Array, source_like: Array, like: Array) -> None:
-    """For a first step with a filter, under any matrix: each output pixel weighs its own neighbourhood."""
-    for k in range(len(rows)):
-        row, view = rows[k], views[k]
-        steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
-        source = array_at(view[ADDRESS], source_extent(view, region, work.channels), source_like.dtype)
-        planes, pixels = _row_buffers(work.channels, width, like)
-        ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
-        tops, y_weights = _weight_buffers(steps[0], 0, region, width, like)
-        lefts, x_weights = _weight_buffers(steps[0], 1, region, width, like)
-        for y in range(height):
-            trace(steps, y, 0, False, ys, xs, stops)
-            weigh(steps[0], 0, ys, region, tops, y_weights)
-            weigh(steps[0], 1, xs, region, lefts, x_weights)
-            for x in range(width):
-                if stops[x] < 0:
-                    corner = tops[x] * view[ROW_STRIDE] + lefts[x] * view[COLUMN_STRIDE]
-                    _weigh_around(source, corner, view, y_weights, x_weights, x, planes, work.channels, pixels)
-            finish_row(work, row, y, planes, stops, pixels)
-
-
-@inline
-def source_extent(view: Array, region: Array, channels: int) -> int:
-    last = (region[2] - 1) * view[ROW_STRIDE] + (region[3] - 1) * view[COLUMN_STRIDE]
-    return int(last + (channels - 1) * view[CHANNEL_STRIDE] + 1)
-
-
-@kernel
-def _row_buffers(channels: int, width: int, like: Array) -> tuple[Array, Array]:
-    """A plane for each channel, in whole quads both ways, and room for the row with its channels side by side."""
-    planes = np.zeros((-(-channels // QUAD) * QUAD, -(-width // QUAD) * QUAD), like.dtype)
-    return planes, np.zeros(planes.size, like.dtype)
-
-
-@kernel
-def _aligned(count: int, like: Array) -> Array:
-    """Room for values, which starts a cache line."""
-    room = np.empty(count + LINE_BYTES, like.dtype)
-    start = -np.int64(room.ctypes.data) % LINE_BYTES // room.itemsize
-    return room[start : start + count]
-
-
-@kernel
-def _weight_buffers(step: Array, axis: int, region: Array, count: int, like: Array) -> tuple[Array, Array]:
-    return np.zeros(count, np.int64), np.zeros((tap_count(step, axis, region), count), like.dtype)
-
-
 @inline
 def _weigh_around(
     source: Array,
@@ -202,14 +200,14 @@ def _weigh_around(
     channels: int,
     spare: Array,
 ) -> None:
-    """Four channels at a time, unless the last of them would lie beyond the source."""
+    """Weigh one pixel's neighbourhood, four channels at a time unless the last would lie beyond the source."""
     down, across = view[ROW_STRIDE], view[COLUMN_STRIDE]
     if corner + (len(y_weights) - 1) * down + (len(x_weights) - 1) * across + len(planes) <= len(source):
         for channel in range(0, channels, QUAD):
             total = zero_quad(planes)
             for i in range(len(y_weights)):
                 for j in range(len(x_weights)):
-                    weight = y_weights[i, np.uint64(x)] * x_weights[j, np.uint64(x)]
+                    weight = y_weights[i, U(x)] * x_weights[j, U(x)]
                     total = add_weighted(total, source, corner + i * down + j * across + channel, weight, source)
             store(spare, channel, total)
     else:
@@ -221,7 +219,7 @@ def _weigh_around(
                     single = add_weighted(single, source, corner + i * down + j * across + channel, weight, source)
             store(spare, channel, single)
     for channel in range(channels):
-        planes[channel, np.uint64(x)] = spare[channel]
+        planes[channel, U(x)] = spare[channel]
 
 
 @routine
@@ -289,16 +287,14 @@ def _weigh_columns(
             transpose(square, 0, BAND, band, channel * width + left, channels * width)
 
 
-# Crops, flips and quarter turns, which move bits and never compute. `like` is an array of unsigned words.
-
-
 @routine
 def render_copy(work: Pass, views: Array, rows: Array, like: Array) -> None:
+    """Render crops, flips and quarter turns, which move bits. `like` is an array of unsigned words."""
     channels = work.channels
     for k in range(len(rows)):
         row, view = rows[k], views[k]
         step, region, height, width = work.table[row, 0], work.regions[row], work.areas[row, 2], work.areas[row, 3]
-        source = array_at(view[ADDRESS], source_extent(view, region, channels), like.dtype)
+        source = array_at(view[ADDRESS], _source_extent(view, region, channels), like.dtype)
         out = array_at(work.addresses[row], height * width * channels, like.dtype)
         down = int(step[MATRIX]) * view[ROW_STRIDE] + int(step[MATRIX + 3]) * view[COLUMN_STRIDE]
         across = int(step[MATRIX + 1]) * view[ROW_STRIDE] + int(step[MATRIX + 4]) * view[COLUMN_STRIDE]
@@ -314,13 +310,13 @@ def render_copy(work: Pass, views: Array, rows: Array, like: Array) -> None:
 
 @routine
 def _copy(source: Array, start: int, stride: int, out: Array, at: int, out_stride: int, count: int) -> None:
-    """The loops with constant strides vectorise."""
+    """Copy values between strided rows. The loops with constant strides vectorise."""
     if out_stride == 1 and stride == 1:
         for i in range(count):
-            out[np.uint64(at + i)] = source[np.uint64(start + i)]
+            out[U(at + i)] = source[U(start + i)]
     elif out_stride == 1 and stride == -1:
         for i in range(count):
-            out[np.uint64(at + i)] = source[np.uint64(start - i)]
+            out[U(at + i)] = source[U(start - i)]
     else:
         for i in range(count):
-            out[np.uint64(at + i * out_stride)] = source[np.uint64(start + i * stride)]
+            out[U(at + i * out_stride)] = source[U(start + i * stride)]

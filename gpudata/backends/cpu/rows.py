@@ -1,4 +1,8 @@
-"""A plan's steps on one row of pixels: the walk back through its warps, its value steps, and the write."""
+"""A plan's steps on one row of pixels: the walk back through its warps, its value steps, and the write.
+
+A row has a plane for each channel. Nothing uses fastmath, since NaN must stay NaN. Kernels finish a row through a
+pointer: linked in, that code would be compiled again with each of them, for seconds each time.
+"""
 
 import functools
 import math
@@ -43,8 +47,6 @@ from indexers.base.jit import inline, intrinsic, routine
 UNSTOPPED = -1
 
 _HALF_ROOT_TWO_BITS = 0x3FE6A09E667F3BCD
-
-# The walk back through a plan's steps, for a line of output pixels at a time.
 
 
 @routine
@@ -95,9 +97,6 @@ def _confine(step: Array, axis: int, positions: Array, count: int) -> None:
     snaps = step[FILTER] == NEAREST
     for i in range(count):
         positions[i] = min(max(np.floor(positions[i]) + 0.5 if snaps else positions[i], low), high)
-
-
-# Value steps, on one row of pixels with a plane for each channel. No fastmath: NaN must stay NaN.
 
 
 @routine
@@ -228,11 +227,6 @@ def _dip(sixths: float, like: Array) -> float:
     return max(real(0), min(k, real(4) - k, real(1)))  # type: ignore[no-any-return]
 
 
-# What every kernel does with a row once it has sampled it: run the value steps, and write.
-#
-# Kernels call this through a pointer. Linked in, it would be compiled again with each of them, for seconds each time.
-
-
 class Pass(NamedTuple):
     """One pass over a column of images. The arrays have a row for each."""
 
@@ -252,12 +246,17 @@ class Pass(NamedTuple):
     plain: bool  # whether the only geometry is the first step's crops, flips and quarter turns
 
 
+def blank_pass() -> Pass:
+    """A pass without rows, which has the types to compile for."""
+    table, boxes = np.empty((0, 0, 0)), np.empty((0, 4), np.int64)
+    return Pass(table, boxes, boxes, boxes.ravel(), 0, 0, 0, 0, 0, 0, False, False, False, False)
+
+
 @functools.cache
 def finisher(dtype: np.dtype[Any], common: bool) -> int:
-    """For `Pass.finisher`. The `common` one, which only scales, clips and writes float32, compiles much sooner."""
-    table, integers, planes = np.empty((0, 0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0), dtype)
-    work = Pass(table, integers, integers, integers.ravel(), 0, 0, 0, 0, 0, 0, False, False, False, False)
-    signature = tuple(map(numba.typeof, (work, 0, 0, planes, integers.ravel(), planes.ravel())))
+    """The address for `Pass.finisher`. The `common` one only scales, clips and writes float32, and compiles sooner."""
+    work, planes = blank_pass(), np.empty((0, 0), dtype)
+    signature = tuple(map(numba.typeof, (work, 0, 0, planes, work.addresses, planes.ravel())))
     function: Any = _finish_common if common else _finish_any
     function.compile(signature)
     compiled = function.overloads[signature]
@@ -266,7 +265,7 @@ def finisher(dtype: np.dtype[Any], common: bool) -> int:
 
 @intrinsic
 def finish_row(_typing: Any, work: Any, _row: Any, _y: Any, planes: Any, stops: Any, pixels: Any) -> Any:
-    """Row `y` of the pass's `row` is in `planes`, but for the fills that `stops` marks. `pixels` is scratch."""
+    """Run the value steps on line `y` of a `row`, and write it. `stops` marks its fills, and `pixels` is scratch."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         convention = context.call_conv

@@ -22,15 +22,16 @@ BAND = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] 
 LINE_BYTES = 64
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class _Floats(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, lanes: int) -> None:
+        """numba's type for a vector of `lanes` floats."""
         self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"Vector({dtype}, {lanes})")
+        super().__init__(f"Floats({dtype}, {lanes})")
 
 
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vector: Vector) -> None:
+@register_model(_Floats)
+class _FloatsModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _Floats) -> None:
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
@@ -45,7 +46,7 @@ def _shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
 
 def _zeros(lanes: int) -> Callable[..., Any]:
     def zeros(_typing: Any, like: Any) -> Any:
-        vector = Vector(like.dtype, lanes)
+        vector = _Floats(like.dtype, lanes)
         return vector(like), lambda context, *_: context.get_constant_null(vector)
 
     return intrinsic(zeros)
@@ -56,7 +57,7 @@ zero_block, zero_band, zero_quad, zero_single = _zeros(BLOCK), _zeros(BAND), _ze
 
 
 @intrinsic
-def add_weighted(_typing: Any, total: Vector, array: Any, _index: Any, _weight: Any, source: Any) -> Any:
+def add_weighted(_typing: Any, total: _Floats, array: Any, _index: Any, _weight: Any, source: Any) -> Any:
     """`total + array[index : index + lanes] * weight`, for a uint8 or float array.
 
     Where `source` is a float array there may be NaN, and a weight of zero then adds nothing.
@@ -80,7 +81,7 @@ def add_weighted(_typing: Any, total: Vector, array: Any, _index: Any, _weight: 
 
 
 @intrinsic
-def store(_typing: Any, array: Any, _index: Any, vector: Vector) -> Any:
+def store(_typing: Any, array: Any, _index: Any, vector: _Floats) -> Any:
     def build(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         builder.store(args[2], _vector_pointer(context, builder, array, args[0], args[1], vector.lanes), align=1)
 

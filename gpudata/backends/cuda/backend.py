@@ -2,7 +2,7 @@
 
 import math
 import queue
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -32,6 +32,7 @@ from gpudata.backends.cuda.sources import LANES, SUMS, THREADS, TILE_HEIGHT, TIL
 from gpudata.backends.program import Program
 from gpudata.datasets.columns import HeldPixels
 from gpudata.runtime.meter import Meter
+from gpudata.runtime.tensors import leaves, map_nest
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Array
 from indexers.contract import Pixels
@@ -42,6 +43,9 @@ _FILTERED = {
     np.dtype(np.float32): "float, float, double",
     np.dtype(np.float64): "double, double, double",
 }
+
+
+_leaves, _mapped = partial(leaves, into=list), partial(map_nest, into=list)
 
 
 class Side(NamedTuple):
@@ -139,7 +143,7 @@ class CudaJob(Job):
         return out
 
     def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:
-        if all(isinstance(one, np.ndarray) for one in leaves(images)):
+        if all(isinstance(one, np.ndarray) for one in _leaves(images)):
             return HeldPixels(images, channels_first)
         return DevicePixels(self._own(images), channels_first, self._read_back)
 
@@ -188,8 +192,8 @@ class CudaJob(Job):
 
     def _own(self, values: Any, alignment: int = 1) -> Any:
         """Arrays of numbers, alone or in lists, as contiguous arrays in the pool."""
-        uploads = iter(self._upload([one for one in leaves(values) if _is_numeric(one)]))
-        return mapped(lambda one: next(uploads) if _is_numeric(one) else self._adopt(one, alignment), values)
+        uploads = iter(self._upload([one for one in _leaves(values) if _is_numeric(one)]))
+        return _mapped(lambda one: next(uploads) if _is_numeric(one) else self._adopt(one, alignment), values)
 
     def _upload(self, arrays: list[Array]) -> list[Any]:
         """The arrays on the device. They travel with the slot, and then leave it in one copy on the device."""
@@ -223,15 +227,7 @@ class CudaJob(Job):
     def _read_back(self, images: Rendered) -> Any:
         self._schedule.run()
         self._meter.count(READ_BACK, len(images))
-        return mapped(self.to_host, images)
-
-
-def leaves(value: Any) -> list[Any]:
-    return [leaf for one in value for leaf in leaves(one)] if isinstance(value, list) else [value]
-
-
-def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    return [mapped(change, one) for one in value] if isinstance(value, list) else change(value)
+        return _mapped(self.to_host, images)
 
 
 def _is_numeric(value: Any) -> bool:
@@ -275,7 +271,7 @@ class CudaBackend(Backend):
         with self._device.current():
             self._pool.recycle()
             handover = Handover(self._pool, framework, self._consumers)
-            return {name: mapped(handover, value) for name, value in batch.items()}
+            return {name: _mapped(handover, value) for name, value in batch.items()}
 
     def synchronize(self) -> None:
         with self._device.current():

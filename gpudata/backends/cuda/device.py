@@ -39,7 +39,7 @@ class Allocation:
 
 
 class Device:
-    """Make it in a thread whose current device is `index`. All kernels run on `compute`, in the order of launch."""
+    """A GPU, made in a thread whose current device it is. All kernels run on `compute`, in the order of launch."""
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -50,7 +50,7 @@ class Device:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """A user's thread gets its own device back. Ours stay, since going back would start a context on device 0."""
+        """Make it the current device. A user's thread gets its own back; ours stay, so device 0 gets no context."""
         previous = runtime.getDevice()
         runtime.setDevice(self.index)
         try:

@@ -188,7 +188,7 @@ class DevicePixels(Pixels):
         self._held: HeldPixels | None = None
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        """For `min_valid`, which must see pixels before it can plan."""
+        """The regions on the host, for `min_valid`, which must see pixels before it can plan."""
         self._held = self._held or HeldPixels(self._read_back(self._images), self._channels_first)
         return self._held.read(rows, regions, arena)
 

@@ -1,4 +1,7 @@
-"""Giving a batch to its consumer with no copy: it must not read too early, and we must not write again too soon."""
+"""Giving a batch to its consumer with no copy: it must not read too early, and we must not write again too soon.
+
+A *reader* may still be reading a batch that the user has let go of, and a *fence* marks the end of its work.
+"""
 
 import importlib
 import threading
@@ -22,14 +25,13 @@ _RANGES = {"i": (-(2**31), 2**31 - 1), "u": (0, 2**32 - 1)}
 _DEFAULT_STREAM = 1  # cudaStreamLegacy, which DLPack calls by the same number
 _NO_WAIT = -1
 
-# Whether 64-bit integers fit in 32 bits. JAX narrows what it takes by DLPack, and wraps the rest in silence.
-
 
 def is_wide(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in _RANGES and dtype.itemsize == 8
 
 
 def fits_32_bits(array: Array) -> bool:
+    """Whether 64-bit integers fit in 32 bits. JAX narrows what it takes by DLPack, and wraps the rest in silence."""
     least, most = _RANGES[array.dtype.kind]
     return least <= int(array.min()) and int(array.max()) <= most
 
@@ -52,9 +54,6 @@ class RangeCheck:
             runtime.memcpyAsync(flag.host_address, flag.address, 1, runtime.memcpyDeviceToHost, stream.ptr)
             stream.record(cupy.cuda.Event(block=True, disable_timing=True)).synchronize()
             return not flag.host[0]
-
-
-# Who may still be reading a batch that the user has let go of, and the fences that mark the end of their work.
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ class TensorFlowReader:
 
 
 class _TensorFlowFence(Fence):
-    """TensorFlow cannot be asked without waiting, so it counts as passed once some thread has waited."""
+    """A fence of TensorFlow's. It cannot be asked without waiting, so it has passed once a thread has waited."""
 
     def __init__(self, total: Any) -> None:
         self._total, self._passed = total, False
@@ -123,9 +122,6 @@ class _TensorFlowFence(Fence):
     def hold_thread(self) -> None:
         self._total.numpy()
         self._passed = True
-
-
-# Giving a batch to its consumer with no copy: it must not read too early, and we must not write again too soon.
 
 
 class Consumers:
@@ -162,7 +158,7 @@ class Consumers:
 
 
 class Handover:
-    """One batch's. Use it in the user's thread, on the loader's device."""
+    """The hand-over of one batch. Use it in the user's thread, on the loader's device."""
 
     def __init__(self, pool: Pool, framework: str | None, consumers: Consumers) -> None:
         self._pool, self._framework, self._consumers = pool, framework, consumers
@@ -230,7 +226,7 @@ def _renumbered(array: Any, number: int) -> Any:
 
 
 class _Export:
-    """CuPy's own export would make the consumer wait for this thread's stream, which did not write the array."""
+    """An export that waits for nothing. CuPy's would wait for this thread's stream, which did not write it."""
 
     def __init__(self, array: Any, wait_on: Any) -> None:
         self._array, self._wait_on = array, wait_on

@@ -1,4 +1,7 @@
-"""Memory on the way to the kernels and from them: a ring of slots, and a pool of blocks for batches."""
+"""Memory on the way to the kernels and from them: a ring of slots, and a pool of blocks for batches.
+
+A *slot* is the memory that one batch passes through on its way to the kernels.
+"""
 
 import threading
 import weakref
@@ -25,8 +28,6 @@ ALIGNMENT = 256  # of every array, as DLPack asks
 
 _SMALLEST_BLOCK = 1 << 16
 _SIZES_AN_OCTAVE_BITS = 3
-
-# A slot of the ring: the memory that one batch passes through on its way to the kernels.
 
 
 @dataclass
@@ -118,7 +119,7 @@ class Slot(Arena):
 
     @contextmanager
     def timed(self, stage: str, stream: Any) -> Iterator[Any]:
-        """Around all work on a stream that touches the slot. Gives the event that will mark its end."""
+        """Time a stream's work on the slot, as all such work must be. Gives the event that will mark its end."""
         start, end = stream.record(cupy.cuda.Event()), cupy.cuda.Event(block=True)
         try:
             yield end
@@ -143,9 +144,6 @@ class Slot(Arena):
         self.settle()
         for things in (self.in_use, self._staged.blocks, self._scratch.blocks):
             things.clear()
-
-
-# Device memory for batches. It is written again only when no view of it lives and its readers' work is done.
 
 
 class Fence(ABC):
@@ -182,11 +180,14 @@ class Block:
 
 
 class _Lease:
-    """Lives as long as any array on its block."""
+    """A claim on a block, which lives as long as any array on it."""
 
 
 class Pool:
-    """It grows while the user holds all of it."""
+    """Device memory for batches, which grows while the user holds all of it.
+
+    A block is written again only when no view of it lives and its readers' work is done.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device, self._lock, self._closed = device, threading.Lock(), False

@@ -1,4 +1,7 @@
-"""Starting on a GPU: find it or say what is missing, check it once, and make its back end."""
+"""Starting on a GPU: find it or say what is missing, check it once, and make its back end.
+
+The driver is asked first, since CuPy imports slowly.
+"""
 
 import ctypes
 import functools
@@ -22,18 +25,16 @@ T = TypeVar("T")
 
 _WITH_ENGINES = {(8, 0), (9, 0), (10, 0)}  # compute capabilities of the A100 and A30, the H100 and H200, and the B200
 
-# Whether there is a GPU to use, and if not, what is missing. The driver is asked first, since CuPy imports slowly.
 
-
-class Unavailable(ValueError):
+class UnusableGpu(ValueError):
     """The GPU cannot be used. One line says what is missing and how to get it."""
 
 
-class NoGpu(Unavailable):
+class NoGpu(UnusableGpu):
     """Nothing is amiss: this process has no GPU."""
 
 
-class Driver(NamedTuple):
+class GpuDriver(NamedTuple):
     cuda: tuple[int, int]  # the newest version that it runs
     device_count: int
 
@@ -42,7 +43,7 @@ class Driver(NamedTuple):
         return f"pip install 'gpudata[cuda{min(self.cuda[0], 13)}]'"
 
 
-def find_driver() -> Driver:
+def find_driver() -> GpuDriver:
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -52,31 +53,31 @@ def find_driver() -> Driver:
     status = library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count))
     if status == _NOT_INITIALISED:
         cause = "the NVIDIA driver did not start (CUDA error 3), as happens in a fork of a process that has used it"
-        raise Unavailable(f'{cause}. Start processes with "spawn", {_OR_THE_CPU}')
+        raise UnusableGpu(f'{cause}. Start processes with "spawn", {_OR_THE_CPU}')
     if status not in (0, _NO_DEVICE):
-        raise Unavailable(f"the NVIDIA driver did not start (CUDA error {status}). See nvidia-smi, {_OR_THE_CPU}")
+        raise UnusableGpu(f"the NVIDIA driver did not start (CUDA error {status}). See nvidia-smi, {_OR_THE_CPU}")
     if not count.value:
         raise NoGpu(f"the NVIDIA driver sees no device. Check nvidia-smi and CUDA_VISIBLE_DEVICES, {_OR_THE_CPU}")
     library.cuDriverGetVersion(ctypes.byref(version))
-    driver = Driver((version.value // 1000, version.value % 1000 // 10), count.value)
+    driver = GpuDriver((version.value // 1000, version.value % 1000 // 10), count.value)
     if driver.cuda[0] < _OLDEST_CUDA:
-        raise Unavailable(
+        raise UnusableGpu(
             f"the NVIDIA driver is for CUDA {driver.cuda[0]}, not {_OLDEST_CUDA}. Update it, {_OR_THE_CPU}"
         )
     return driver
 
 
-def check_libraries(driver: Driver, decode: str) -> None:
+def check_libraries(driver: GpuDriver, decode: str) -> None:
     cupy = _imported("cupy", "CuPy", driver)
     try:
         cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
         cause = f"CuPy does not suit this driver, which is for CUDA {driver.cuda[0]} ({one_line(error)})"
-        raise Unavailable(f"{cause}. Uninstall it, and run {driver.install}") from error
+        raise UnusableGpu(f"{cause}. Uninstall it, and run {driver.install}") from error
     try:
         cupy.cuda.nvrtc.getVersion()
     except (ImportError, RuntimeError) as error:
-        raise Unavailable(f"NVRTC, which compiles the kernels, was not found. Run {driver.install}") from error
+        raise UnusableGpu(f"NVRTC, which compiles the kernels, was not found. Run {driver.install}") from error
     if decode == "gpu":
         _imported("nvidia.nvimgcodec", 'nvImageCodec, which decode="gpu" needs,', driver)
 
@@ -85,22 +86,19 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:300]
 
 
-def _imported(module: str, name: str, driver: Driver) -> ModuleType:
+def _imported(module: str, name: str, driver: GpuDriver) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         state = "is not installed" if isinstance(error, ModuleNotFoundError) else f"does not load ({one_line(error)})"
-        raise Unavailable(f"{name} {state}. Run {driver.install}") from error
-
-
-# Starting on a GPU: find it, check it once, and make its back end.
+        raise UnusableGpu(f"{name} {state}. Run {driver.install}") from error
 
 
 def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, prefetch: int) -> Backend:
-    """Without an `index`, the local rank's GPU; with no rank either, this thread's current one."""
+    """A GPU's back end. Without an `index` it is the local rank's GPU, or else this thread's current one."""
     driver = find_driver()
     if index is not None and index >= driver.device_count:
-        raise Unavailable(
+        raise UnusableGpu(
             f"there is no cuda:{index}, as this process sees {driver.device_count} GPU(s), from cuda:0 on"
         )
     check_libraries(driver, decode)
@@ -115,7 +113,7 @@ def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, pre
             runtime.setDevice(index)
             _check_once(index, decode)
         except Exception as error:
-            raise Unavailable(f"cuda:{index} failed its self-check: {one_line(error)}") from error
+            raise UnusableGpu(f"cuda:{index} failed its self-check: {one_line(error)}") from error
         return CudaBackend(index, decode, workers, meter, prefetch)
 
     backend = _in_a_thread(start)
@@ -130,7 +128,7 @@ def engine_problem(index: int) -> str | None:
 
 
 def _in_a_thread(work: Callable[[], T]) -> T:
-    """The user's thread keeps its device that way, and device 0 gets no stray context."""
+    """The result of work in a new thread. The user's keeps its device that way, and device 0 gets no stray context."""
     with ThreadPoolExecutor(1, "gpudata") as thread:
         return thread.submit(work).result()
 

@@ -55,12 +55,12 @@ class Schedule:
     def launch(
         self, name: str, threads: int, rows: int, *args: float, stage: str = AUGMENT, block: int = THREADS
     ) -> None:
-        """With this many threads for each of `rows` images. Addresses among `args` are plain ints."""
+        """Note down a kernel, with this many threads for each of `rows` images. Addresses are plain ints."""
         grid = (-(-threads // block), min(rows, _MOST_ROWS), -(-rows // _MOST_ROWS))
         self.call(partial(self.device.kernel(name), grid, (block,), args), stage)
 
     def call(self, work: Callable[[], object], stage: str = AUGMENT) -> None:
-        """`work` will run with the compute stream as the current one."""
+        """Note down `work`, which will run with the compute stream as the current one."""
         self._work[stage].append(work)
 
     def wait_for(self, event: Any) -> None:

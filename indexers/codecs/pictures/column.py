@@ -53,6 +53,7 @@ JPEG_BY_LIBJPEG = "jpeg_by_libjpeg"
 
 _FACTORS = np.array([1, 2, 4, 8])
 _FEWEST_COMPILED = 8  # fewer headers are not worth loading the compiler for
+_JPEGS_TOGETHER = 4
 _JPEG_BAND_BYTES = 2**27  # decoding takes up to twice this
 _TURNED_AT_ONCE = 2**27  # bytes
 
@@ -77,6 +78,9 @@ class Pictures(Pixels):
             swapped = self._facts[:, ORIENTATION] >= FIRST_SWAPPED
             self.sizes[swapped] = self.sizes[swapped, ::-1]
         self._check_pixel_limit()
+        # A JPEG without seek points may occupy only one of the decoder's lanes.
+        has_points = blobs.seek_points is not None and np.count_nonzero(blobs.seek_points.sizes) == len(blobs)
+        self.rows_together = 1 if has_points or self._readers else _JPEGS_TOGETHER
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         if not self._readers:
@@ -101,7 +105,7 @@ class Pictures(Pixels):
         return reader.file if reader else InMemory(self._blobs.data.data[start : start + size])
 
     def reduced(self, most: Array) -> tuple[Self, Array]:
-        """As `Pixels.reduced`. Only upright JPEGs get smaller."""
+        """The same pictures with upright JPEGs up to `most` times smaller, and by what factors."""
         able = _is_upright_jpeg(self._facts) & (self.sizes.min(axis=1) >= _FACTORS[-1])
         factors = _FACTORS[_FACTORS[1:].searchsorted(most, "right") * able]
         smaller = copy.copy(self)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
 import gpudata as gd
+from gpudata.backends.program import chunks
 from indexers.base.errors import DataError
 from indexers.codecs.pictures.column import JpegPixels, Pictures
 from tests.indexers.codecs.pictures.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
@@ -126,3 +127,9 @@ def test_a_grey_mask_has_one_channel(either_path):
 def test_twelve_bits_are_refused():
     with pytest.raises(DataError, match="12-bit JPEG"):
         decoded(jpeg_of("444").replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0c"))
+
+
+def test_large_jpegs_without_seek_points_share_a_chunk():
+    together, nbytes = Pictures(blobs_of(jpeg_of("CMYK"))).rows_together, 8 * 3000 * 4000 * 2
+    assert chunks(8, nbytes, 2, together) == [slice(0, 4), slice(4, 8)]
+    assert len(chunks(8, nbytes, 16, together)) == len(chunks(8, 10 * nbytes, 2, together)) == 8
