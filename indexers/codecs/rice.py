@@ -1,4 +1,4 @@
-"""Rice-compressed tiles as stored."""
+"""Rice-compressed tiles: reading those under some regions, and decoding them on the CPU."""
 
 import functools
 from collections.abc import Callable
@@ -55,7 +55,7 @@ class RicePixels(Stored):
         return self.bytes_read
 
     def narrowed(self, most: int = 1) -> "RicePixels":
-        """With only what is needed of each tile that has seek points, in up to `most` pieces for threads to share."""
+        """The same regions, with each tile that has seek points cut to what is needed, in up to `most` pieces."""
         if (points := self.seek_points) is None:
             return self
         pieces, ordinary = self.tiles, len(self.regions)

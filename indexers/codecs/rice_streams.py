@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.cpython.unsafe.numbers import leading_zeros
 
 from indexers.base.arena import Array, Bytes
@@ -28,11 +29,15 @@ U = np.uint64
 _SURE_BITS = 57  # of a word that is loaded from any bit position
 _SUMMED = 8  # differences at a time
 _BLOCK = 32  # the only size that the lanes take; writers use no other by default
-_FEWEST_LANES = 4  # fewer streams are quicker one by one
 _MOST_SPLIT_OF_FOUR = 10  # so that four differences nearly always fit into a word
 _BYTES_AHEAD = 192
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
 _INTS, _WORDS = ir.VectorType(_INT, LANES), ir.VectorType(_WORD, LANES)
+
+# Few streams are quicker one by one. So are any, on an x86 that cannot shift each lane by its own count.
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_COUNTS_ZEROS = "+avx512cd" in _FEATURES or not _TRIPLE.startswith("x86")
+_FEWEST_LANES = 5 if _COUNTS_ZEROS else 9 if "+avx2" in _FEATURES else LANES + 1
 
 
 @inline
@@ -77,7 +82,7 @@ def _add_up_vector(_typing: Any, out: Any, _index: Any, _last: Any) -> Any:
 
 @inline
 def _add_up(out: Array, count: int, last: Any) -> None:
-    """Turn differences into values. Even ones go up, and odd ones down."""
+    """Turn codes into values, each a difference from the last. Even ones go up, and odd ones down."""
     for index in range(0, count - _SUMMED + 1, _SUMMED):
         last = _add_up_vector(out, index, last)
     for index in range(count - count % _SUMMED, count):
@@ -196,7 +201,7 @@ class _Lanes:
         ahead = self._load(b.add(b.load(position), _words(_SURE_BITS)))  # loaded before it is waited for
         (high, low), used, lengths = self._halves(b.load(words)), _ints(0), _ints(0)
         for k in range(count):
-            zeros = self._call("ctlz.v16i32", high, ir.IntType(1)(0))
+            zeros = self._leading_zeros(high)
             length = b.add(zeros, marks)
             taken = b.and_(length, mask)
             code = b.add(b.lshr(high, b.and_(b.neg(length), _ints(31))), b.shl(b.sub(zeros, _ints(1)), split))
@@ -209,6 +214,14 @@ class _Lanes:
         b.store(b.add(b.load(position), used), position)
         gone, kept = (b.and_(bits, _words(63)) for bits in (used, b.sub(_words(_SURE_BITS), used)))
         b.store(b.or_(b.shl(b.load(words), gone), b.lshr(ahead, kept)), words)
+
+    def _leading_zeros(self, values: Any) -> Any:
+        """Their count in each value, or a larger number if it is over 23."""
+        if _COUNTS_ZEROS:
+            return self._call("ctlz.v16i32", values, ir.IntType(1)(0))
+        b = self._builder
+        floats = b.sitofp(b.lshr(values, _ints(8)), ir.VectorType(ir.FloatType(), LANES))  # exact, in 24 bits
+        return b.sub(_ints(127 + 23), b.lshr(b.bitcast(floats, _INTS), _ints(23)))
 
     def _write_values(self, lasts: Any) -> Any:
         """Add up the codes, write each stream's values to its own row, and give the last ones."""

@@ -1,4 +1,4 @@
-"""One image of every FITS file, and its seek points."""
+"""One image of every FITS file: how its values convert, and how it is read if it is compressed."""
 
 import functools
 import math
@@ -29,6 +29,8 @@ _SUM_CHUNK_BYTES = 2**20
 
 
 class FitsSeries(Series):
+    """Rice images are decoded in batches, and other compressed ones a tile at a time."""
+
     channels_first = True
 
     def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
@@ -54,7 +56,7 @@ class FitsSeries(Series):
         self._details[numbers], self._tile_shapes[numbers, :ndim] = details, tiles
 
         columns = tiling["columns"]
-        usual = {"COMPRESSED_DATA": "B", "ZSCALE": "D", "ZZERO": "D", "ZBLANK": "J" * tiling["quantisation"]}
+        usual = {"COMPRESSED_DATA": "B", "ZSCALE": "D", "ZZERO": "D", "ZBLANK": "J" if tiling["quantisation"] else ""}
         odd = any(name in columns and columns[name][2] not in codes for name, codes in usual.items())
         if form["encoding"] != "RICE_1" or "COMPRESSED_DATA" not in columns or odd or ndim - self.rows < 2:
             return
@@ -85,7 +87,7 @@ class FitsSeries(Series):
 
     @functools.cached_property
     def _conversions(self) -> list[int]:
-        """By form. Where some images of an integer type are scaled or declare BLANK, all of them give floats."""
+        """Each form's conversion. If some images of an integer type are scaled or have BLANK, all give floats."""
         stored = [dtype.newbyteorder("=") for dtype in self.stored_dtypes]
         scalings = [form["scaling"] if form else "none" for form in self.forms]
         in_use = np.unique(self.form_ids).tolist()
@@ -215,7 +217,7 @@ class FitsSeries(Series):
         return self._convert(values, number).reshape(-1, height, width), reader.nbytes
 
     def _reader(self, file: File, number: int, slot: int) -> TileReader:
-        shape = [int(self.counts[number])] * self.rows + list(self.shape(number))
+        shape = [int(self.counts[number]), *self.shape(number)] if self.rows else list(self.shape(number))
         tile_shape = self._tile_shapes[number, : len(shape)].tolist()
         blame = functools.partial(self._tile_error, number, slot)
         return TileReader(

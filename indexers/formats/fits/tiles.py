@@ -132,7 +132,7 @@ def _gunzip(cell: Array, count: int) -> Array:
 
 
 def _numbers(data: Array, count: int, floats: bool) -> Array:
-    """Writers differ in the width that they store, so it is taken from the length."""
+    """The `count` numbers in some bytes. Writers differ in their width, so it is taken from the length."""
     size, rest = divmod(len(data), count)
     if rest or size not in ((4, 8) if floats else _INTEGERS):
         raise ValueError(f"it has {len(data):,} bytes for {count:,} pixels")
@@ -162,7 +162,7 @@ def _through_astropy(form: Form, cell: Array, shape: list[int]) -> Array:
 
 
 def _check_plio(words: Array) -> None:
-    """The C code trusts the length and the header size that a line list starts with."""
+    """Refuse a line list with a wrong length or header size, both of which the C code trusts."""
     head = words[:5].tolist()
     if len(head) < 5 or (head[2] if head[2] > 0 else (head[4] << 15) + head[3]) > len(words) or head[1] < 0:
         raise ValueError("its PLIO line list is cut short")

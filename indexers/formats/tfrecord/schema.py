@@ -54,7 +54,10 @@ class Seen(NamedTuple):
 
 
 def _common(first: int, second: int) -> int:
-    return first or second if first == second or not (first and second) else VARIES
+    """The count of two sets of records together, where 0 is no count yet."""
+    if first and second and first != second:
+        return VARIES
+    return first or second
 
 
 Schema = dict[Key, Seen]
@@ -102,7 +105,7 @@ class FeatureSpec:
 
 
 def specs_of(schema: Schema) -> dict[str, FeatureSpec]:
-    """By the name that users see: the stored one, unless a feature list shares it with a context feature."""
+    """Each feature's spec under its stored name, unless a feature list shares that with a context feature."""
     return {
         f"feature_lists/{key.name}" if key.stepped and Key(key.name, False) in schema else key.name: _spec(key, seen)
         for key, seen in sorted(schema.items())
