@@ -104,8 +104,10 @@ def picture_field(picture: GivenPicture) -> Field:
 
 def declarations_of(features: list[str], fields: Declarations | None) -> dict[str, Declaration]:
     """How `fields` declare those of these features that are read in one way alone."""
+    if not isinstance(fields, Mapping):
+        return {}
     found: dict[str, list[Declaration | str]] = {}
-    for name, declared in fields.items() if isinstance(fields, Mapping) else ():
+    for name, declared in fields.items():
         feature = declared if isinstance(declared, str) else declared.feature
         if feature is None:
             feature = features[0] if len(features) == 1 else name

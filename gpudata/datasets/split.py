@@ -81,7 +81,7 @@ def _cuts(fractions: list[Any], count: int) -> Array:
 
 
 def _at_random(count: int, cuts: Array, seed: int) -> list[Array]:
-    from gpudata.randomness import key_of, permuted  # NumPy's shuffle may change between its releases
+    from gpudata.randomness import key_of, permuted  # with numba; NumPy's shuffle may change between releases
 
     return [np.sort(part) for part in np.split(permuted(np.arange(count), count, key_of("split", seed)), cuts)]
 

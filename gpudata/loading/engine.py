@@ -14,7 +14,7 @@ import numpy as np
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import reads_objects, seek_points_of
 from gpudata.loading.epochs import Epochs, Made
-from gpudata.loading.nests import Batch, arranged, check_names, names_in
+from gpudata.loading.nests import Batch, arranged, check_names
 from gpudata.loading.options import LoaderOptions
 from gpudata.loading.state import State, digest, place_in, roster, to_state
 from gpudata.ops.base import Trait
@@ -191,7 +191,7 @@ class Engine:
                 self._check_names(names)
 
     def _check_names(self, delivered: list[str]) -> None:
-        check_names("output", names_in(self.options.output), delivered)
+        check_names("output", self.options.output_names, delivered)
         if not isinstance(ragged := self.options.ragged_names, bool):
             check_names("ragged", ragged, dict.fromkeys([*delivered, *self.dataset.fields]))
 

@@ -96,7 +96,12 @@ class LoaderOptions:
             return 0
         return self.shuffle_buffer or (_SHUFFLE_BUFFER if self.shuffle else 0)
 
-    @property
+    @cached_property
+    def output_names(self) -> list[str]:
+        """The fields that `output` names."""
+        return names_in(self.output)
+
+    @cached_property
     def ragged_names(self) -> bool | tuple[str, ...]:
         """The names of the ragged fields, or whether all are."""
         return self.ragged if isinstance(self.ragged, bool) else arg.as_tuple(self.ragged)

@@ -163,7 +163,9 @@ class _Cluster(Executor):
                 error = self._paused() if self._ask("ncores") else self._deserted()
             except Exception:
                 error = self._lost()
-            for future in list(self._pending) if time.monotonic() - last_seen >= PATIENCE.value else ():
+            if time.monotonic() - last_seen < PATIENCE.value:
+                continue
+            for future in list(self._pending):
                 with suppress(InvalidStateError):
                     future.set_exception(error)
 
