@@ -86,6 +86,38 @@ class Trace(NamedTuple):
     windows: "tuple[Samples, Array] | None" = None
 
 
+class Rare(NamedTuple):
+    """Records that may have more features than the `known` ones. `wanted` is False if the user chose among them."""
+
+    known: frozenset[str]
+    wanted: bool
+
+
+@dataclasses.dataclass
+class Omissions:
+    """What a dataset's sources hold that none of its fields gives, by the names that the dataset answers to.
+
+    unchosen: what `fields=` or `hdu=` has left.
+    unread: what a format has passed over, such as the pickled members of an npz file.
+    hdus: the further HDUs of FITS files, with whether each is an image.
+    rare: by what stands before "record" in the name of the samples' payloads.
+    """
+
+    unchosen: list[str] = dataclasses.field(default_factory=list)
+    unread: list[str] = dataclasses.field(default_factory=list)
+    hdus: dict[str, bool] = dataclasses.field(default_factory=dict)
+    rare: dict[str, Rare] = dataclasses.field(default_factory=dict)
+
+    def add(self, other: "Omissions", prefix: str = "") -> None:
+        self.unchosen = list(dict.fromkeys([*self.unchosen, *(prefix + name for name in other.unchosen)]))
+        self.unread = list(dict.fromkeys([*self.unread, *(prefix + name for name in other.unread)]))
+        for name, readable in other.hdus.items():
+            self.hdus[prefix + name] = readable and self.hdus.get(prefix + name, True)
+        for start, (known, wanted) in other.rare.items():
+            before = self.rare.get(prefix + start, Rare(known, wanted))
+            self.rare[prefix + start] = Rare(known | before.known, wanted and before.wanted)
+
+
 T = TypeVar("T")
 Kind = TypeVar("Kind", bound="Node")
 
@@ -102,6 +134,13 @@ class Node(ABC):
     @abstractmethod
     def identity(self) -> str:
         """A digest of what decides its samples, as things are now. It is equal in another process."""
+
+    def omissions(self) -> Omissions:
+        """What its sources hold beyond its fields, which an export takes along or reports. No sample is read."""
+        found = Omissions()
+        for child in self.children():
+            found.add(child.omissions())
+        return found
 
     def check_fixed(self) -> None:
         """Raise a ValueError if an index stands for another sample in each epoch."""

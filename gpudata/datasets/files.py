@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpudata import text
-from gpudata.datasets.base import Node, Origin, Places, Reading, Samples
+from gpudata.datasets.base import Node, Omissions, Origin, Places, Rare, Reading, Samples
 from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.scalars import HEADER, spread
@@ -170,6 +170,16 @@ class Files(Samples):
             return None
         return [text or "" for text in self.read(indices, [feature], reading)[feature]] if len(indices) else []
 
+    def omissions(self) -> Omissions:
+        table = self.table
+        further = {} if self.indexed.format.is_sharded else table.further_features()  # which would read every shard
+        hdus = {name: readable for name, readable in further.items() if "hdu" in name.split("/")[:-1]}
+        found = Omissions(unchosen=list(hdus)) if table.narrowed else Omissions(hdus=hdus)
+        found.unread = [name for name in further if name not in hdus]
+        if (known := table.listed_keys()) is not None:
+            found.rare[""] = Rare(known, True)
+        return found
+
     def left_out(self) -> list[DataError]:
         """What `on_error="skip"` left out on opening."""
         return list(self.indexed.damage)
@@ -225,6 +235,12 @@ def _natural_field(feature: Feature) -> Field:
 def opened_sources(dataset: Node) -> list[Indexed]:
     """Each source that a dataset reads from, however it is wrapped, joined or concatenated."""
     return [files.indexed for files in dataset.walk(Files)]
+
+
+def has_headers(dataset: Node) -> bool:
+    """Whether any of a dataset's files have headers, in or beside them, that are not among their fields."""
+    sources = (files for files in dataset.walk(Files) if files.indexed.format.has_headers or files.indexed.declared)
+    return any("header" not in files.fields and files.field("header") for files in sources)
 
 
 def seek_points_of(dataset: Node) -> list[SeekPoints]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpudata.datasets import files
 from gpudata.datasets.alignment import warn_of_misalignment
-from gpudata.datasets.base import Node, Origin, Places, Reading, Trace
+from gpudata.datasets.base import Node, Omissions, Origin, Places, Reading, Trace
 from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
@@ -280,6 +280,12 @@ class Join(Dataset):
         part, inner = self._routes_to(name)[0]
         return self.parts[part].headers(inner, self._indices_in(part, indices, reading), reading)
 
+    def omissions(self) -> Omissions:
+        found = Omissions()
+        for name, part in self.parts.items():
+            found.add(part.omissions(), f"{name}/")
+        return found
+
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         parts = [(part, None) for part in self.parts] if name is None else self._routes_to(name)[:1]
         for part, inner in parts:
@@ -328,3 +334,8 @@ class _RandomJoin(Join):
         key, count = key_of("join", part, reading.seed, reading.epoch), len(self.parts[part])
         picked: Array = (permuted(indices, self._length, key) + int(key) % count) % count  # moves the extra turns
         return picked
+
+
+def dropped_in(dataset: Node) -> list[tuple[str, int]]:
+    """Each part of any join within a dataset that has lost samples, with how many."""
+    return [(part, count) for join in dataset.walk(Join) for part, count in join.dropped.items() if count]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Origin, Reading, Samples, Trace, Wrapper
+from gpudata.datasets.base import Omissions, Origin, Rare, Reading, Samples, Trace, Wrapper
 from gpudata.datasets.columns import Columns, decode_whole, decoded_images, field_of, to_column, to_pixels
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.values import Reinterpretation, StackedPixels, plain_values, stacked_field, stacked_values
@@ -26,6 +26,7 @@ from gpudata.fields import (
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, despite_damage, suggestion, warn
 from indexers.contract import Arrays, Blame, Blobs, Pixels, holds_pixels
+from indexers.formats.writers import RECORD
 from indexers.storage.urls import scrub
 
 _NORMALIZED_MARGIN = 1.0  # boxes may stick out of their image, but not by more than its size
@@ -34,7 +35,7 @@ _PROBES = 8
 
 
 @dataclass(frozen=True)
-class Binding(ABC):
+class _Binding(ABC):
     """The way from some stored features to one field."""
 
     name: str
@@ -53,7 +54,7 @@ class Selection(Wrapper):
     """The samples of `base` with the fields that were asked for. It turns a format's columns into ordinary ones."""
 
     def __init__(self, base: Samples, fields: Declarations | None) -> None:
-        self.base, self.chosen = base, fields is not None
+        self.base, self._is_chosen = base, fields is not None
         self.declarations = wanted = _with_optional_box_labels(_as_mapping(fields, base), base)
         self._bindings = {name: self._probed(self._bind(name, declaration)) for name, declaration in wanted.items()}
         self.fields = {name: binding.field for name, binding in self._bindings.items()}
@@ -65,9 +66,9 @@ class Selection(Wrapper):
         return fingerprint("select", self.base, self.declarations)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        bindings = {name: self.binding(name) for name in names}
+        bindings = {name: self._binding(name) for name in names}
         owners = {name: self.fields[name].of or "" for name, binding in bindings.items() if binding.normalized}
-        bindings |= {owner: self.binding(owner) for owner in owners.values()}
+        bindings |= {owner: self._binding(owner) for owner in owners.values()}
         features = dict.fromkeys(feature for binding in bindings.values() for feature in binding.features)
         stored = self.base.read(indices, list(features), reading)
 
@@ -93,33 +94,47 @@ class Selection(Wrapper):
     def field(self, name: str) -> Field | None:
         if name in self.fields:
             return self.fields[name]
-        return None if self.base.field(name) is None else self.binding(name).field
+        return None if self.base.field(name) is None else self._binding(name).field
 
     def unlisted(self) -> list[str]:
         return [name for name in (*self.base.fields, *self.base.unlisted()) if name not in self.fields]
 
     def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
-        features = self.binding(name).features
+        features = self._binding(name).features
         return self.base.headers(features[0], indices, reading) if features else None
 
     def is_as_stored(self) -> bool:
         whole = Selection(self.base, None)
-        same = (repr(self.binding(name)) == repr(whole.binding(name)) for name in whole.fields)
+        same = (repr(self._binding(name)) == repr(whole._binding(name)) for name in whole.fields)
         return self.base.is_as_stored() and self.fields == whole.fields and all(same)
 
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         if name is None:
             return self.base.trace(indices)
-        features = self.binding(name).features
+        features = self._binding(name).features
         return self.base.trace(indices, features[0]) if features else iter(())
 
-    def binding(self, name: str) -> Binding:
+    def omissions(self) -> Omissions:
+        found = self.base.omissions()
+        if not self._is_chosen:
+            return found
+        used = {feature for name in self.fields for feature in self._binding(name).features}
+        if RECORD in used:  # a payload has it all
+            return Omissions()
+        offered = (*found.unchosen, *self.base.fields, *found.hdus, *found.unread)
+        rare = {
+            start: Rare(known | {name.removeprefix(start) for name in used}, False)
+            for start, (known, _) in found.rare.items()
+        }
+        return Omissions([name for name in offered if name not in used], rare=rare)
+
+    def _binding(self, name: str) -> _Binding:
         """A field's binding. Those that were not chosen stay within reach, so that `where` can filter on them."""
         if name not in self._bindings:
             self._bindings[name] = self._bind(name, name)
         return self._bindings[name]
 
-    def _bind(self, name: str, wanted: str | Declaration) -> Binding:
+    def _bind(self, name: str, wanted: str | Declaration) -> _Binding:
         if not isinstance(wanted, str | Declaration):
             raise TypeError(f"field {name!r} must be a feature's name, Image, Mask, Boxes or Value, not {wanted!r}")
         feature = wanted if isinstance(wanted, str) else wanted.feature
@@ -129,7 +144,7 @@ class Selection(Wrapper):
         features = (feature,) if isinstance(feature, str) else tuple(feature)
         return _bound(name, wanted, {feature: self.base.field(feature) for feature in features}, self.base.fields)
 
-    def _probed(self, binding: Binding) -> Binding:
+    def _probed(self, binding: _Binding) -> _Binding:
         """The binding with what its pictures decode to, which the index cannot say of masks, or of plain bytes."""
         if not binding.field.encoded or self.base.field(binding.features[0]) == binding.field:
             return binding
@@ -191,7 +206,7 @@ def _with_optional_box_labels(wanted: Mapping[str, str | Declaration], base: Sam
     return result
 
 
-def _bound(name: str, wanted: str | Declaration, sources: Mapping[str, Field | None], known: Iterable[str]) -> Binding:
+def _bound(name: str, wanted: str | Declaration, sources: Mapping[str, Field | None], known: Iterable[str]) -> _Binding:
     """The binding for a declaration. `sources` has its features, with None for those that are not there."""
     if isinstance(wanted, Image | Value) and not isinstance(wanted.feature, str | None):
         parts = [_bound(name, replace(wanted, feature=one), {one: sources[one]}, known) for one in wanted.feature]
@@ -231,7 +246,7 @@ def _bound(name: str, wanted: str | Declaration, sources: Mapping[str, Field | N
 
 
 @dataclass(frozen=True)
-class _Constant(Binding):
+class _Constant(_Binding):
     """A default in the place of a feature that no sample has."""
 
     value: Any
@@ -247,7 +262,7 @@ class _Constant(Binding):
 
 
 @dataclass(frozen=True)
-class _Values(Binding):
+class _Values(_Binding):
     source: Field
     reinterpretation: Reinterpretation
 
@@ -274,7 +289,7 @@ class _Values(Binding):
 
 
 @dataclass(frozen=True)
-class _Images(Binding):
+class _Images(_Binding):
     source: Field
     reinterpretation: Reinterpretation
     exif: bool
@@ -343,13 +358,13 @@ class _Images(Binding):
 
 
 @dataclass(frozen=True)
-class _Stack(Binding):
+class _Stack(_Binding):
     """Several features as the channels of one image, or along the first axis of one value."""
 
-    parts: tuple[Binding, ...]
+    parts: tuple[_Binding, ...]
 
     @classmethod
-    def declared(cls, name: str, parts: list[Binding]) -> "_Stack":
+    def declared(cls, name: str, parts: list[_Binding]) -> "_Stack":
         features = tuple(dict.fromkeys(feature for part in parts for feature in part.features))
         return cls(name, features, stacked_field(name, features, [part.field for part in parts]), tuple(parts))
 
@@ -369,7 +384,7 @@ def _is_missing(column: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class _Boxes(Binding):
+class _Boxes(_Binding):
     format: str
 
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> list[Array]:

@@ -1,18 +1,20 @@
-"""What samples hold beyond their fields. An export takes it along, or says that it is lost."""
+"""What samples hold beyond their fields: whole records, headers, further HDUs and rare features.
+
+An export takes it along, or says that it is lost.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Node, Reading
+from gpudata.datasets.base import Rare, Reading
 from gpudata.datasets.columns import MixedPixels
 from gpudata.datasets.dataset import Dataset
-from gpudata.datasets.files import Files, opened_sources
-from gpudata.datasets.join import Join
-from gpudata.datasets.selection import Selection
+from gpudata.datasets.files import opened_sources
+from gpudata.datasets.join import dropped_in
 from gpudata.exporting.settings import Settings
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import despite_damage
@@ -26,8 +28,6 @@ BY_CHOICE = "which is not among the chosen fields"
 BY_OPS = "which cannot follow the ops or max_side"
 _MOST_NAMED = 20
 
-# What lies behind a dataset's fields: records that can be copied as they are, and FITS headers.
-
 
 @dataclass(frozen=True)
 class Records:
@@ -38,7 +38,7 @@ class Records:
 
     @classmethod
     def behind(cls, dataset: Dataset, settings: Settings) -> "Records | None":
-        """None unless the target can take them as they are."""
+        """A dataset's records, or None unless the target can take them as they are."""
         if not (isinstance(settings.writer, ShardWriter) and dataset.is_as_stored()):
             return None
         sources = opened_sources(dataset)
@@ -56,14 +56,8 @@ class Records:
         return next(self.dataset.trace(indices)).indices
 
 
-def has_headers(dataset: Dataset) -> bool:
-    """Whether any of its files do, in or beside them."""
-    sources = (files for files in dataset.walk(Files) if files.indexed.format.has_headers or files.indexed.declared)
-    return any("header" not in files.fields and files.field("header") for files in sources)
-
-
 class Headers:
-    """Reads the headers of the fields that have some."""
+    """A reader of the headers of those fields that have some."""
 
     def __init__(self, dataset: Dataset) -> None:
         in_files = any(source.format.has_headers for source in opened_sources(dataset))
@@ -100,80 +94,6 @@ def other_hdus_of(pixels: Pixels) -> list[bytes | None]:
     return [found[place] for place in pixels.places.tolist()]
 
 
-# What a dataset's sources hold that none of its fields gives: rare features, further HDUs, and what was not chosen.
-
-
-class Rare(NamedTuple):
-    """Records that may have more features than the `known` ones. `wanted` is False if the user chose among them."""
-
-    known: frozenset[str]
-    wanted: bool
-
-
-@dataclass
-class Omissions:
-    """All by the names that the dataset answers to.
-
-    unchosen: what `fields=` or `hdu=` has left.
-    unread: what a format has passed over, such as the pickled members of an npz file.
-    hdus: the further HDUs of FITS files, with whether each is an image.
-    rare: by what stands before "record" in the name of the samples' payloads.
-    """
-
-    unchosen: list[str] = field(default_factory=list)
-    unread: list[str] = field(default_factory=list)
-    hdus: dict[str, bool] = field(default_factory=dict)
-    rare: dict[str, Rare] = field(default_factory=dict)
-
-    def add(self, other: "Omissions", prefix: str = "") -> None:
-        self.unchosen = list(dict.fromkeys([*self.unchosen, *(prefix + name for name in other.unchosen)]))
-        self.unread = list(dict.fromkeys([*self.unread, *(prefix + name for name in other.unread)]))
-        for name, readable in other.hdus.items():
-            self.hdus[prefix + name] = readable and self.hdus.get(prefix + name, True)
-        for start, (known, wanted) in other.rare.items():
-            before = self.rare.get(prefix + start, Rare(known, wanted))
-            self.rare[prefix + start] = Rare(known | before.known, wanted and before.wanted)
-
-
-def omissions_of(node: Node) -> Omissions:
-    """No sample is read for this."""
-    if isinstance(node, Files):
-        return _of_files(node)
-    found = Omissions()
-    prefixes = [f"{part}/" for part in node.parts] if isinstance(node, Join) else [""] * len(node.children())
-    for prefix, child in zip(prefixes, node.children(), strict=True):
-        found.add(omissions_of(child), prefix)
-    return _after_choice(found, node) if isinstance(node, Selection) and node.chosen else found
-
-
-def _of_files(files: Files) -> Omissions:
-    table = files.table
-    further = {} if files.indexed.format.is_sharded else table.further_features()  # which would read every shard
-    hdus = {name: readable for name, readable in further.items() if "hdu" in name.split("/")[:-1]}
-    found = Omissions(unchosen=list(hdus)) if table.narrowed else Omissions(hdus=hdus)
-    found.unread = [name for name in further if name not in hdus]
-    if (known := table.listed_keys()) is not None:
-        found.rare[""] = Rare(known, True)
-    return found
-
-
-def _after_choice(found: Omissions, selection: Selection) -> Omissions:
-    used = {feature for name in selection.fields for feature in selection.binding(name).features}
-    if RECORD in used:  # a payload has it all
-        return Omissions()
-    unchosen = [
-        name for name in (*found.unchosen, *selection.base.fields, *found.hdus, *found.unread) if name not in used
-    ]
-    rare = {
-        start: Rare(known | {name.removeprefix(start) for name in used}, False)
-        for start, (known, _) in found.rare.items()
-    }
-    return Omissions(unchosen, rare=rare)
-
-
-# Taking along what samples hold beyond their fields, or saying that it is lost.
-
-
 @dataclass
 class Kept:
     """What goes with the samples of a chunk.
@@ -200,15 +120,15 @@ class Kept:
 
 
 class Keeper:
-    """Reads what a dataset's fields leave of its sources. `lossy` has what is given up whatever the samples are."""
+    """A reader of what a dataset's fields leave of its sources. `lossy` has what is lost whatever the samples are."""
 
     def __init__(self, dataset: Dataset, settings: Settings, changes_pixels: bool) -> None:
-        self._dataset, self._changes_pixels, found = dataset, changes_pixels, omissions_of(dataset)
+        self._dataset, self._changes_pixels, found = dataset, changes_pixels, dataset.omissions()
         self._rare = {start: rare for start, rare in found.rare.items() if dataset.field(start + RECORD)}
         self._in_files: list[str] = []  # the fields whose files take their sources' other HDUs
         self._images: list[str] = []
         self.lossy = [f"what was not chosen: {_listed(found.unchosen)}"] if found.unchosen else []
-        for part, count in (entry for join in dataset.walk(Join) for entry in join.dropped.items() if entry[1]):
+        for part, count in dropped_in(dataset):
             self.lossy.append(f"{count:,} of the samples of {part!r}, for which the join has no partner")
         if found.unread:
             self.lossy.append(f"{_listed(found.unread)}, which the source was opened without")
@@ -224,7 +144,7 @@ class Keeper:
                 self.lossy.append(f"{_listed(others)}: only whole FITS files keep HDUs that are no image of a sample")
 
     def read(self, indices: Array, reading: Reading, has_all_fields: bool) -> Kept:
-        """has_all_fields: False if an op has removed fields, and so has chosen among them."""
+        """What goes with some samples. `has_all_fields` is False if an op has chosen among their fields."""
         kept = Kept()
         for start, rare in self._rare.items():
             self._add_rare(kept, indices, reading, start, rare._replace(wanted=rare.wanted and has_all_fields))
@@ -250,7 +170,7 @@ class Keeper:
         return False
 
     def _add_image(self, kept: Kept, indices: Array, reading: Reading, name: str) -> None:
-        """One sample at a time, since those from another part of a concatenation have none."""
+        """Keep a further image. Samples are read singly, as those of another part of a concatenation have none."""
         feature, reading = name + AS_FOUND, replace(reading, allow_missing=True)
         for row in range(len(indices)):
             (found,) = self._dataset.read(indices[row : row + 1], [feature], reading)[feature]

@@ -16,8 +16,8 @@ import numpy as np
 from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import common_shape
 from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.files import has_headers
 from gpudata.datasets.keys import SUFFIX
-from gpudata.exporting.extras import has_headers
 from gpudata.exporting.feed import Chunk, ExportFeed
 from gpudata.exporting.settings import Settings, targets_that
 from gpudata.fields import Field, Shape
