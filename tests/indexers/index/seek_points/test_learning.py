@@ -177,9 +177,9 @@ def test_a_kill_while_saving_leaves_nothing_that_matters(shard, cache):
 
     used_in_run(shard, seek_points=False)
     assert status_of(fork(killed)) == -signal.SIGKILL
-    assert [len(list(cache.rglob(".pack.*"))), stored(cache)] == [1, []]
+    assert [len(list(cache.rglob("learnt/*/.*"))), stored(cache)] == [1, []]
     assert [used_in_run(shard), used_in_run(shard)] == [0, 16]
-    assert not list(cache.rglob(".pack.*"))
+    assert not list(cache.rglob("learnt/*/.*"))
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
@@ -191,7 +191,7 @@ def test_notes_serve_from_memory_until_the_disk_takes_them(shard, cache, monkeyp
         with monkeypatch.context() as patch:
             patch.setattr(*((packs, "_encode") if code == errno.ENOSPC else (os, "mkdir")), refuse)
             assert [used_in_epoch(loader), used_in_epoch(loader)] == [0, 16]
-        assert not list(cache.rglob("*.points")) + list(cache.rglob(".pack.*"))
+        assert not list(cache.rglob("*.points")) + list(cache.rglob("learnt/*/.*"))
     assert used_in_run(shard) == 16
 
 
@@ -238,6 +238,12 @@ def test_a_damaged_pack_is_mended(shard, cache, at, left):
     assert used_in_run(shard) == left
     used_in_run(shard)
     assert (used_in_run(shard), stored_rows(cache)) == (16, 16)
+
+
+def test_a_picture_with_damage_below_the_crop_gives_the_same_in_every_epoch(tmp_path):
+    damaged = PICTURES[0][:-900] + b"\xff\x00" * 40 + PICTURES[0][-820:]
+    shard = write_shard(tmp_path / "a.tfrecord", [example({"image": data}) for data in (damaged, PICTURES[1])])
+    assert [used_in_run(shard, PICTURES[:2], seek_points=choice) for choice in (False, None, None)] == [0, 0, 1]
 
 
 def test_the_folder_may_be_deleted_under_a_loader(shard, cache):
