@@ -21,7 +21,7 @@ _JFIF, _ADOBE, _RGB = int.from_bytes(b"JFIF\0"), int.from_bytes(b"Adobe"), int.f
 _DC, _AC, _QUANTISERS = 0, 4, 8  # where the four tables of each kind start in `defined_at`
 _LONGEST_SIDE, _MOST_BLOCKS = 65500, 10
 
-find_frame = inline(usual_frame_at)
+find_frame: Any = inline(usual_frame_at)  # compiled, it takes an array
 
 
 def integers(names: str, count: int = 0) -> list[Any]:

@@ -1,7 +1,5 @@
 """The frame headers of ordinary JPEGs, in compiled code. `read_header` judges every other picture."""
 
-from typing import Any
-
 from indexers.base.arena import Array, Bytes
 from indexers.base.jit import brief
 from indexers.codecs.jpeg.header import be16, find_frame
@@ -26,8 +24,7 @@ def read_frames(data: Bytes, starts: Array, sizes: Array, mask: bool, facts: Arr
     """Fill in the rows of `facts` that are such pictures, and give their count."""
     count = 0
     for row in range(len(facts)):
-        picture: Any = data[starts[row] : starts[row] + max(sizes[row], 0)]
-        frame = find_frame(picture)
+        frame = find_frame(data[starts[row] : starts[row] + max(sizes[row], 0)])
         if not frame:
             continue
         at = starts[row] + frame

@@ -168,7 +168,7 @@ def test_compiled_code_reads_the_headers_that_python_reads(mask, monkeypatch):
     items.append(encode(Image.fromarray(colour).convert("CMYK"), "JPEG"))
     expected, left = [read_header(item, mask) for item in items], []
     monkeypatch.setattr(
-        "indexers.codecs.pictures.headers.read_header", lambda *given: left.append(1) or read_header(*given)
+        "indexers.codecs.pictures.column.read_header", lambda *given: left.append(1) or read_header(*given)
     )
     assert list(map(header_in, read_facts(blobs_of(*items, *items), mask, False))) == 2 * expected
     assert len(left) == 4
