@@ -8,6 +8,7 @@ from indexers.formats.registry import FORMATS
 from indexers.index.indexing import Indexed
 from indexers.storage.folder import Folder
 from indexers.storage.paths import folder_at
+from indexers.storage.urls import name_of
 
 
 def write_idx(source: Indexed, place: Folder | str | os.PathLike[str]) -> list[str]:
@@ -15,7 +16,7 @@ def write_idx(source: Indexed, place: Folder | str | os.PathLike[str]) -> list[s
     folder = folder_at(place)
     shards = _shards_by_idx(source, folder)
     folder.map(lambda name: folder.write(name, source.format.idx_lines(source.table, shards[name])), shards)
-    return list(map(folder.path, shards))
+    return [os.path.join(name_of(str(place)), name) for name in shards]
 
 
 def foreign_idx(source: Indexed, folder: Folder) -> str | None:

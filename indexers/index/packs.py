@@ -1,6 +1,5 @@
 """Stored seek points: packs of entries, written once and never changed. docs/seek-points.md gives the format."""
 
-import contextlib
 import os
 import stat
 import struct
@@ -12,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from indexers.base.arena import Array, Bytes
-from indexers.base.errors import DataError, despite_damage
+from indexers.base.errors import despite_damage
 from indexers.storage.cache import digest
 from indexers.storage.files import File
 from indexers.storage.folder import Folder
@@ -68,7 +67,7 @@ def load_all(cache: Folder, folders: Sequence[str], thorough: bool = False) -> l
     found: dict[str, Pack | None] = {}
 
     def read(name: str) -> None:
-        with contextlib.suppress(DataError):
+        with root.passing_over_refusals():
             with root.open(name, stamps[name]) as file:
                 pack = _parse(file, stamps[name].mtime_ns, thorough)
             found[name] = pack

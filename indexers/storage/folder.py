@@ -22,6 +22,7 @@ from typing import BinaryIO, ClassVar, Self, TypeVar
 from crc32c import crc32c
 
 from indexers.base.arena import Bytes
+from indexers.base.errors import DataError
 from indexers.storage import privacy
 from indexers.storage.cache import draft, remove_abandoned_drafts, user_cache
 from indexers.storage.files import File, Stamp, open_local
@@ -156,6 +157,10 @@ class Folder(ABC):
     @abstractmethod
     def open(self, name: str, stamp: Stamp) -> AbstractContextManager[File]:
         """A file that `stamps_in` has listed. A DataError is raised if it is gone, forbidden or changed."""
+
+    def passing_over_refusals(self) -> AbstractContextManager[None]:
+        """End a block quietly if a file is gone or cannot be read. The outage of a store is still raised."""
+        return suppress(DataError)
 
     @abstractmethod
     def checksum(self, name: str) -> int:

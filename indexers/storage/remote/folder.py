@@ -39,6 +39,9 @@ class RemoteFolder(Folder):
     def open(self, name: str, stamp: Stamp) -> AbstractContextManager[File]:
         return opened(self.path(name), Version(stamp.size, stamp.mtime_ns))
 
+    def passing_over_refusals(self) -> AbstractContextManager[None]:
+        return suppress(NotFound, Denied)
+
     def stamps_in(self, folders: Sequence[str]) -> list[dict[str, Stamp]]:
         found: dict[str, dict[str, Stamp]] = {folder: {} for folder in folders}
         with suppress(Denied):  # one listing costs less than one for each
