@@ -27,7 +27,9 @@ def picture_loader(
 
 
 def pictures(folders: Folders, train: bool, first: bool = False, **settings: int) -> Batches:
-    loader_of = partial(picture_loader, train=train, **settings)
+    def loader_of(source: Path) -> gd.Loader:
+        return picture_loader(source, train, **settings)
+
     if first:
         return _first_epochs(folders, w.PICTURES, loader_of, "image")
     return _later_epochs(partial(loader_of, folders.data / w.PICTURES), "image", _LEARNING_EPOCHS)

@@ -198,7 +198,7 @@ class _Run:
                 for store in rehearsal.later:
                     store.drop_unsaved()
                 self._learn(self._variant(loader, dataset=few, **_ONE_PLAIN_PASS), rehearsal.later)
-                with closing(self._variant(loader, dataset=few, **_ONE_PLAIN_PASS | {"repeat": True})) as later:
+                with closing(self._variant(loader, None, dataset=few, **_ONE_PLAIN_PASS | {"repeat": True})) as later:
                     self._time(LATER, of_loader(later))
         if self.is_learnt:
             with rehearsal.using(rehearsal.first), closing(self._variant(loader)) as first:

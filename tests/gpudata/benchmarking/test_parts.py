@@ -104,4 +104,4 @@ def test_pictures_that_cannot_use_seek_points_are_fallbacks(tmp_path):
     ops = [gd.CenterCrop(8), gd.MapBatch(dict)]  # a user's function is not run ahead into the next epoch
     with gd.Loader(gd.open(shard, seek_points=True), ops, batch_size=2) as loader:
         list(loader)
-        assert loader.stats()["fallbacks"] == {"seek_points_unused": 1}
+        assert loader.stats()["fallbacks"] == {"seek_points_unused": 1, "jpeg_by_libjpeg": 1}
