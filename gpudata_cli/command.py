@@ -19,7 +19,7 @@ from indexers.storage.urls import scrub
 
 # Ops have arguments named like other flags, and `--op` takes those as in Python.
 _OPTIONS = "on_error|max_errors|split|rows|classes|hdu|on|within|time|missing|last_batch|ragged|threads|processes"
-_VALUE = r"""(?:"(?P<text>[^"]*)"|'(?P<quoted>[^']*)'|(?P<number>\d+)\b|True|\[[^\]]*\]|(?=[ ,.:;]|$))"""
+_VALUE = r"""(?:"(?P<text>[^"]*)"|'(?P<quoted>[^']*)'|(?P<number>\d+)\b(?!,\d)|True|\[[^\]]*\]|(?=[ ,.:;]|$))"""
 _SETTING = re.compile(rf"(?<![\w/(=-])(?P<name>{_OPTIONS})={_VALUE}")
 _DECLARATION = re.compile(r"""fields=\{(?:\.\.\., )?["']([^"']+)["']: (?:gd\.(\w+\([^{}]*\))|"([^"]+)")\}""")
 

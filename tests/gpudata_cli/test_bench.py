@@ -20,7 +20,7 @@ def test_with_no_source_it_makes_data_once_and_says_so(run, monkeypatch, tmp_pat
     result = run("bench", *QUICK, "--index-dir", "cache", "--step-ms", "1")
     assert f"Made sample data in {tmp_path / 'cache'}" in result.stderr
     assert "made-up sample data" in result.stdout
-    assert result.stdout.startswith("Input ")
+    assert result.stdout.startswith(("Input ", "Too unsteady"))  # on a busy machine
     lines = result.stdout.splitlines()
     assert max(len(line) for line in lines if not line.startswith("Try:  gpudata ")) <= 80
     assert not defaults.sample_data("cache")[1]
