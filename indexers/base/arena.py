@@ -23,7 +23,10 @@ def aligned_bytes(nbytes: int) -> Bytes:
 
 
 def mapped_bytes(nbytes: int) -> Bytes:
-    """For blocks that are reused for long. When they die they go back to the system, where malloc would keep them."""
+    """Memory for a block that is reused for long.
+
+    It goes back to the system when it dies, where malloc would keep it.
+    """
     if nbytes >= _SMALLEST_MAPPED:
         with suppress(OSError):
             memory = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)

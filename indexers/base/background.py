@@ -47,7 +47,10 @@ class Compilation:
         return True
 
     def _is_cached(self) -> bool:
-        """Also if there is no telling, or no cache that another process could fill."""
+        """Whether the kernel is in the cache.
+
+        True also if there is no telling, or no cache that another process could fill.
+        """
         with suppress(Exception):  # these names are numba's private ones, and a damaged index can raise anything
             machine = self._kernel.targetctx.codegen().magic_tuple()
             return any(key[1] == machine for key in self._kernel._cache._cache_file._load_index())
