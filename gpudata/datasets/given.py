@@ -11,8 +11,8 @@ import numpy as np
 
 from gpudata.fields import Declaration, Declarations, Field, Image, Mask
 from indexers.base.arena import Array
-from indexers.base.errors import DataError
-from indexers.codecs.pictures.readers import BadPicture, decoding
+from indexers.base.errors import BadPicture, DataError
+from indexers.codecs.pictures.readers import decoding
 from indexers.codecs.pictures.samples import as_rgb, dense, through_palette
 
 _DEEP_DTYPES = {"I;16": "u2", "I;16L": "u2", "I;16B": "u2", "I;16N": "u2", "I": "i4", "F": "f4"}

@@ -30,6 +30,16 @@ class Unavailable(DataError):
     """The data cannot be had, as when a store is down. It may well be sound, so this is never skipped."""
 
 
+class BadPicture(Exception):
+    """Some bytes give no picture. Whoever knows where they came from makes a DataError of this."""
+
+    advice = 'Replace or remove the picture, or go on without it: open and load with on_error="skip".'
+
+    def __init__(self, cause: str, advice: str | None = None) -> None:
+        super().__init__(cause)
+        self.advice = advice or self.advice
+
+
 class DataWarning(UserWarning):
     """Something about the data deserves a look, but reading can go on."""
 

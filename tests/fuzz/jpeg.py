@@ -30,8 +30,8 @@ def seeds():
 
 
 def run(data, _folder):
+    from indexers.base.errors import BadPicture
     from indexers.codecs.jpeg.markers import read_frame
-    from indexers.codecs.pictures.readers import BadPicture
     from tests.indexers.codecs.decoding import by_draft, by_lanes, crop, entries_in, entry_of, random_regions
 
     rng, height, width = random.Random(data), 9, 9

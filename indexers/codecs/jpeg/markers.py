@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 
-from indexers.codecs.pictures.readers import BadPicture
+from indexers.base.errors import BadPicture
 
 Data = bytes | memoryview
 

@@ -5,8 +5,8 @@ import re
 from simplejpeg import decode_jpeg, decode_jpeg_header
 
 from indexers.base.arena import Bytes
+from indexers.base.errors import BadPicture
 from indexers.codecs.jpeg import markers
-from indexers.codecs.pictures.readers import BadPicture
 
 _STRAY_BYTES = "extraneous bytes before marker"  # which is what the rows under a cut look like
 _REACHED_THE_END = f"{_STRAY_BYTES} 0xd9"  # libjpeg reports only its first warning, so all went well before this

@@ -4,17 +4,9 @@ import numpy as np
 from PIL import Image
 
 from indexers.base.arena import Array, Bytes
+from indexers.base.errors import BadPicture
 from indexers.codecs.pictures.pillow import loaded, opened
-from indexers.codecs.pictures.readers import (
-    BadPicture,
-    Extras,
-    PictureFile,
-    PictureReader,
-    Ranges,
-    Region,
-    cropped,
-    decoding,
-)
+from indexers.codecs.pictures.readers import Extras, PictureFile, PictureReader, Ranges, Region, cropped, decoding
 from indexers.codecs.pictures.samples import as_rgb, through_palette
 
 _HEAD_BYTES = 2**11  # enough for any header and palette

@@ -14,7 +14,7 @@ import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Arena, Array, Bytes, address_of
-from indexers.base.errors import DataError
+from indexers.base.errors import BadPicture, DataError
 from indexers.codecs.jpeg import turbo
 from indexers.codecs.pictures.headers import (
     BY_TURBO,
@@ -35,15 +35,7 @@ from indexers.codecs.pictures.headers import (
     read_jpeg_orientation,
     turn,
 )
-from indexers.codecs.pictures.readers import (
-    FORMATS,
-    BadPicture,
-    InMemory,
-    PictureFile,
-    PictureReader,
-    Region,
-    picture_format,
-)
+from indexers.codecs.pictures.readers import FORMATS, InMemory, PictureFile, PictureReader, Region, picture_format
 from indexers.codecs.pictures.samples import copy_pixels
 from indexers.contract import ADDRESS, ROW_STRIDE, Blobs, Pixels, Stored, Views
 

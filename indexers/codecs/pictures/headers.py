@@ -6,18 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexers.base.arena import Arena, Array
-from indexers.base.errors import despite_damage
+from indexers.base.errors import BadPicture, despite_damage
 from indexers.codecs.jpeg import markers
 from indexers.codecs.jpeg.markers import Data
-from indexers.codecs.pictures.readers import (
-    FORMATS,
-    BadPicture,
-    Extras,
-    InMemory,
-    PictureFile,
-    PictureReader,
-    picture_format,
-)
+from indexers.codecs.pictures.readers import FORMATS, Extras, InMemory, PictureFile, PictureReader, picture_format
 from indexers.contract import Blobs, Feature, Table
 
 # Under an EXIF orientation a stored picture is flipped, and from 5 on its height and width are then swapped.

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from indexers.base.arena import Array, Bytes
+from indexers.base.errors import BadPicture
 from indexers.codecs.pictures import pillow
 from indexers.codecs.pictures.readers import (
     CONVERT,
-    BadPicture,
     Extras,
     PictureFile,
     PictureReader,

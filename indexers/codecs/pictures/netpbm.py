@@ -7,7 +7,8 @@ import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Array, Bytes
-from indexers.codecs.pictures.readers import BadPicture, PictureFile, PictureReader, Ranges, Region, cropped, decoding
+from indexers.base.errors import BadPicture
+from indexers.codecs.pictures.readers import PictureFile, PictureReader, Ranges, Region, cropped, decoding
 from indexers.codecs.pictures.samples import as_rgb, stretched, unpacked
 
 _GAP = rb"(?:\s|#[^\r\n]*+[\r\n])++"

@@ -13,11 +13,11 @@ from PIL import ExifTags, Image
 from PIL.ImageFile import ImageFile
 
 from indexers.base.arena import Array, Bytes
+from indexers.base.errors import BadPicture
 from indexers.codecs.jpeg import markers
 from indexers.codecs.jpeg.markers import Data
 from indexers.codecs.pictures.readers import (
     CONVERT,
-    BadPicture,
     Extras,
     PictureFile,
     PictureReader,

@@ -10,8 +10,8 @@ import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Array, Bytes
+from indexers.base.errors import BadPicture
 from indexers.codecs.pictures.readers import (
-    BadPicture,
     Extras,
     PictureFile,
     PictureReader,

@@ -17,7 +17,7 @@ import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Array, Bytes
-from indexers.base.errors import DataError, is_shortage
+from indexers.base.errors import BadPicture, DataError, is_shortage
 from indexers.base.limits import Limit
 from indexers.storage.files import File, FileSet
 
@@ -69,16 +69,6 @@ _SMALLEST_LARGE_OF_ANY_NAME = 2**26
 _SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".svs", ".bmp", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm"})
 _MOST_KEPT = 256
 _READ_AHEAD = 2**22
-
-
-class BadPicture(Exception):
-    """Some bytes give no picture. Whoever knows where they came from makes a DataError of this."""
-
-    advice = 'Replace or remove the picture, or go on without it: open and load with on_error="skip".'
-
-    def __init__(self, cause: str, advice: str | None = None) -> None:
-        super().__init__(cause)
-        self.advice = advice or self.advice
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Array, Bytes
-from indexers.codecs.pictures.readers import BadPicture
+from indexers.base.errors import BadPicture
 
 PIECE_BYTES = 2**20
 _LOOKED_UP_AT_ONCE = 2**18  # NumPy widens each index to eight bytes

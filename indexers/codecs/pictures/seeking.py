@@ -6,8 +6,8 @@ from typing import cast
 import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.errors import BadPicture
 from indexers.codecs.pictures.headers import read_header
-from indexers.codecs.pictures.readers import BadPicture
 from indexers.contract import (
     FOUND_PER_MILLE,
     NOT_LOOKED_AT,

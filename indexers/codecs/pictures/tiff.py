@@ -13,11 +13,11 @@ from PIL import Image
 
 from indexers.base import limits
 from indexers.base.arena import Array, Bytes
+from indexers.base.errors import BadPicture
 from indexers.codecs.pictures import pillow
 from indexers.codecs.pictures.headers import FIRST_SWAPPED, as_stored, turn
 from indexers.codecs.pictures.readers import (
     CONVERT,
-    BadPicture,
     Extras,
     PictureFile,
     PictureReader,

@@ -15,11 +15,11 @@ import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Array, Bytes
+from indexers.base.errors import BadPicture
 from indexers.codecs.jpeg import markers
 from indexers.codecs.pictures import pillow
 from indexers.codecs.pictures.readers import (
     CONVERT,
-    BadPicture,
     PictureFile,
     Ranges,
     Region,

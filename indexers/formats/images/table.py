@@ -7,9 +7,9 @@ import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Arena, Array
-from indexers.base.errors import DataError
+from indexers.base.errors import BadPicture, DataError
 from indexers.codecs.pictures.headers import PictureHeader, header_of, read_header
-from indexers.codecs.pictures.readers import BadPicture, InFile, LargeFiles, is_large, picture_format
+from indexers.codecs.pictures.readers import InFile, LargeFiles, is_large, picture_format
 from indexers.contract import Blobs, Catalog, Column, Feature, Options, Scan, Table
 from indexers.formats.images.classes import label_files
 from indexers.storage.files import File

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Array, Bytes
-from indexers.base.errors import DataError, warn
+from indexers.base.errors import BadPicture, DataError, warn
 from indexers.base.limits import PIXELS, RECORD_BYTES
 from indexers.codecs.pictures.headers import read_header
-from indexers.codecs.pictures.readers import BadPicture
 from indexers.contract import Blame, Blobs, Column
 from indexers.formats.tfrecord import wire
 from indexers.formats.tfrecord.examples import Lists, read_lists

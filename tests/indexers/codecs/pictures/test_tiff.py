@@ -230,7 +230,7 @@ WITHOUT_IMAGECODECS = """
 import pathlib, sys
 sys.modules["imagecodecs"] = None
 import numpy as np
-from indexers.codecs.pictures.readers import BadPicture
+from indexers.base.errors import BadPicture
 from indexers.codecs.pictures.readers import InMemory
 for path in pathlib.Path(sys.argv[1]).glob("*.tif"):
     try:
