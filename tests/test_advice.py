@@ -14,9 +14,9 @@ import pytest
 
 import gpudata as gd
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.codecs.pictures.decoding import encode, noise
-from tests.indexers.formats.fits.writing import plain
+from tests.makers.decoding import encode, noise
 from tests.makers.faults import FAULTS, npy, write
+from tests.makers.fits import plain
 from tests.makers.tfrecord import example, record
 
 # ruff: noqa: F811

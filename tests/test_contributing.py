@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import gpudata as gd
-from tests.gpudata.helpers import dataset_of, noise, one_batch
+from tests.makers.batches import dataset_of, noise, one_batch
 
 ROOT = Path(__file__).parents[1]
 OP, FORMAT = re.findall(r"^```python\n(.*?)^```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL | re.MULTILINE)

@@ -13,9 +13,9 @@ import pytest
 
 import gpudata as gd
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.formats.fits.writing import compressed, hdu_bytes, plain, with_cards
 from tests.makers import faults
 from tests.makers.faults import BAD, COUNT, FAULTS, MISFITS, SOUND, numbers_in, write
+from tests.makers.fits import compressed, hdu_bytes, plain, with_cards
 from tests.makers.tfrecord import masked_crc
 
 # ruff: noqa: F811

@@ -1,25 +1,13 @@
 """The code of the worked guides, run on small data in the layouts that they describe."""
 
 import io
-import re
-from datetime import datetime, timedelta
-from pathlib import Path
 
 import numpy as np
-from astropy.io import fits
 from PIL import Image
 
-from tests.gpudata.helpers import coordinates, magnetogram, noise, one_batch
+from tests.makers.batches import coordinates, noise, one_batch
+from tests.makers.guides import run_page, write_solar_data
 from tests.makers.tfrecord import example, write_shard
-
-
-def run_page(name, without=None):
-    """Leave out the blocks that import the module `without`."""
-    text = (Path(__file__).parents[1] / "docs" / name).read_text()
-    names = {"__name__": __name__}
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    exec("\n".join(block for block in blocks if f"import {without}\n" not in block), names)
-    return names
 
 
 def encoded(image, kind):
@@ -44,20 +32,6 @@ def test_vision_guide(tmp_path, monkeypatch):
     )
 
     assert set(run_page("vision.md")["batch"]["mask"].ravel()) == {0, 5, 10, 255}
-
-
-def write_solar_data():
-    for folder in ("low", "high", "hmi", "aia"):
-        Path(folder).mkdir()
-    for frame in range(20):
-        time, low = datetime(2020, 5, 12) + frame * timedelta(hours=6), magnetogram(32, frame)
-        high = low.repeat(4, axis=0).repeat(4, axis=1)
-        np.save(f"low/{time:%Y%m%d_%H%M%S}", low)
-        np.save(f"high/{time:%Y%m%d_%H%M%S}", high)
-        hmi = fits.CompImageHDU(np.nan_to_num(high * 10, nan=-(2**31)).astype(np.int32))
-        hmi.header.update(BSCALE=0.1, BLANK=-(2**31), QUALITY=int(frame == 3))
-        hmi.writeto(f"hmi/hmi.m_720s.{time:%Y%m%d_%H%M%S}_TAI.1.magnetogram.fits")
-        fits.writeto(f"aia/AIA{time:%Y%m%d_%H%M%S}_0193.fits", noise((8, 8), np.int16), fits.Header({"EXPTIME": 2.9}))
 
 
 def test_solar_guide(tmp_path, monkeypatch):

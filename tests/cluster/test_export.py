@@ -17,7 +17,7 @@ from gpudata.exporting import delivery
 from gpudata.runtime.cluster import ClusterError, client_of
 from gpudata_cli.main import main
 from tests.cluster.mishaps import SHARDS, Twice, dying_once, in_a_part, meeting, wait_for
-from tests.gpudata.exporting.checks import contents, frames, pets
+from tests.makers.exports import contents, frames, pets
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -1,6 +1,6 @@
 from tests.gpudata_cli.conftest import run  # noqa: F401
 from tests.makers import faults
-from tests.stores.test_executors import SHARDS, no_local_work, stored  # noqa: F401
+from tests.makers.executors import SHARDS, no_local_work, stored  # noqa: F401
 
 
 def test_a_cluster_makes_the_index_of_a_local_run(nodes, run, tmp_path, no_local_work):  # noqa: F811

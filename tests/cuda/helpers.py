@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import gpudata as gd
-from tests.indexers.formats.fits import writing
+from tests.makers import fits
 from tests.makers.tfrecord import example, write_shard
 
 
@@ -81,5 +81,5 @@ def files_of(folder, contents, suffix=".fits"):
 
 
 def rice_files(folder, count=4):
-    images = [writing.noise((24, 30), np.int16, seed=seed) for seed in range(count)]
-    return files_of(folder, map(writing.compressed, images)), images
+    images = [fits.noise((24, 30), np.int16, seed=seed) for seed in range(count)]
+    return files_of(folder, map(fits.compressed, images)), images

@@ -7,7 +7,7 @@ import pytest
 
 import gpudata as gd
 from tests.cuda.conftest import REAL
-from tests.gpudata.helpers import dataset_of, noise
+from tests.makers.batches import dataset_of, noise
 
 SLOW = (2**26,)
 

@@ -23,8 +23,8 @@ from tests.cuda.helpers import (
     rice_files,
     shard_of,
 )
-from tests.gpudata.helpers import dataset_of, magnetogram, noise
-from tests.indexers.formats.fits import writing
+from tests.makers import fits as writing
+from tests.makers.batches import dataset_of, magnetogram, noise
 
 COUNT = 5
 

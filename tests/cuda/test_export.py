@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.exporting.checks import frames, pets
+from tests.makers.exports import frames, pets
 
 
 @pytest.mark.parametrize(

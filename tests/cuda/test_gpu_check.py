@@ -17,7 +17,7 @@ from gpudata.backends.cuda.opening import GpuDriver, check_libraries
 from tests.cuda.emulation.installing import install_driver
 from tests.cuda.emulation.machine import Machine
 from tests.cuda.helpers import files_of, picture
-from tests.indexers.formats.fits.writing import compressed, noise, plain
+from tests.makers.fits import compressed, noise, plain
 
 
 def test_the_cases_run_and_a_failure_ends_none_of_the_others(

@@ -11,7 +11,7 @@ import gpudata as gd
 from gpudata.loader import engine_of
 from tests.cuda.emulation import consumers, stand_in
 from tests.cuda.emulation.machine import Fault, Machine
-from tests.gpudata.helpers import dataset_of, noise
+from tests.makers.batches import dataset_of, noise
 
 IMAGES = noise((12, 8, 8, 3))
 ONE_AT_A_TIME = {"batch_size": 1, "threads": 1, "prefetch": 1, "device": "cuda"}

@@ -13,8 +13,8 @@ from tests import reference
 from tests.cuda.conftest import require
 from tests.cuda.emulation.shim import SANITISED
 from tests.cuda.helpers import assert_alike, assert_as_on_cpu, load
-from tests.gpudata.helpers import dataset_of, magnetogram, noise
 from tests.gpudata.ops import test_chains as chains
+from tests.makers.batches import dataset_of, magnetogram, noise
 
 ROUNDING = 2e-5
 EXAMPLES = 25 if SANITISED in os.environ else 80

@@ -16,7 +16,7 @@ from gpudata_cli.main import main
 from tests.cuda.emulation import stand_in
 from tests.cuda.emulation.installing import PACKAGE, emulated, install_driver
 from tests.cuda.emulation.machine import Machine
-from tests.gpudata.helpers import dataset_of, noise
+from tests.makers.batches import dataset_of, noise
 
 DATASET = dataset_of(noise((2, 4, 4, 3)))
 

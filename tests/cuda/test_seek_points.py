@@ -5,8 +5,8 @@ from PIL import Image
 import gpudata as gd
 from gpudata.datasets.files import opened_sources
 from tests.cuda.helpers import assert_alike, assert_as_on_cpu, decoded, load, picture
-from tests.indexers.codecs.pictures.decoding import encode, noise
-from tests.indexers.index.seek_points.test_rice import IMAGES
+from tests.makers.decoding import encode, noise
+from tests.makers.seek_points import IMAGES
 
 
 @pytest.mark.parametrize("name", ["u1", "i2", "cube", "dithered", "with NaN"])

@@ -9,7 +9,7 @@ from astropy.io import fits
 import gpudata as gd
 from gpudata.backends import program
 from tests.cuda.helpers import assert_alike, assert_as_on_cpu, files_of, load
-from tests.indexers.formats.fits.writing import compressed, noise, plain, tile_spans
+from tests.makers.fits import compressed, noise, plain, tile_spans
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid 'BLANK'")
 

@@ -17,8 +17,8 @@ from gpudata.loader import engine_of
 from tests.cuda.emulation import consumers, stand_in
 from tests.cuda.emulation.installing import PACKAGE, emulated
 from tests.cuda.helpers import decoded, files_of, load, picture, rice_files, shard_of
-from tests.gpudata.helpers import dataset_of, noise
-from tests.indexers.formats.fits import writing
+from tests.makers import fits
+from tests.makers.batches import dataset_of, noise
 
 IMAGES = noise((12, 8, 8, 3))
 ONE_AT_A_TIME = {"batch_size": 1, "threads": 1, "prefetch": 1, "device": "cuda"}
@@ -166,8 +166,8 @@ def test_a_slot_that_is_outgrown_frees_nothing_and_stops_growing(machine):
 
 
 def test_stored_bytes_cross_the_bus_and_only_those_under_the_crop(machine, tmp_path):
-    image = writing.noise((400, 400), np.int16, spread=4)
-    dataset = files_of(tmp_path, [writing.compressed(image, ("BSCALE", 0.5))] * 2)
+    image = fits.noise((400, 400), np.int16, spread=4)
+    dataset = files_of(tmp_path, [fits.compressed(image, ("BSCALE", 0.5))] * 2)
     with gd.Loader(dataset, [gd.CenterCrop((40, 400))], **ONE_AT_A_TIME | {"batch_size": 2}) as loader:
         batch = next(iter(loader))
     launches = machine.calls["expand_rice"]

@@ -1,4 +1,4 @@
-from tests.frameworks.test_frameworks import CHECKS, run
+from tests.makers.frameworks import CHECKS, run
 
 
 def test_tensorflow_reads_exports():

@@ -1,33 +1,13 @@
 """Each file in checks/ runs in a process of its own, since a Keras back end and TensorFlow's devices are set once."""
 
-import importlib.util
 import json
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-CHECKS = Path(__file__).with_name("checks")
+from tests.makers.frameworks import CHECKS, run
+
 TRAINERS = ["lightning", "transformers", "accelerate"]
-
-
-def run(arguments, needs, **variables):
-    for module in needs:
-        if importlib.util.find_spec(module) is None:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{module} is not installed")
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "2", "HF_HUB_OFFLINE": "1"}
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        cwd=CHECKS.parents[2],
-        env=environment | variables,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])

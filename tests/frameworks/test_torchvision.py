@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.helpers import coordinates, dataset_of, noise, one_batch, through
+from tests.makers.batches import coordinates, dataset_of, noise, one_batch, through
 
 PICTURE = noise((37, 52, 3)).astype(np.float32) / 255
 

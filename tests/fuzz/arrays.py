@@ -11,8 +11,8 @@ import numpy as np
 
 from indexers.formats import fits, npy
 from tests.fuzz.driver import Target
-from tests.indexers.formats.arrays.reading import assert_crop, column, crops, open_files
-from tests.indexers.formats.fits.writing import compressed, noise, plain, tile_spans
+from tests.makers.arrays import assert_crop, column, crops, open_files
+from tests.makers.fits import compressed, noise, plain, tile_spans
 
 SMALL_LIMITS = {"GPUDATA_MAX_PIXELS": "1e6", "GPUDATA_MAX_EXPANDED_BYTES": "1e7"}
 

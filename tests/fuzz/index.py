@@ -22,7 +22,7 @@ from indexers.index.opening import open_table
 from indexers.storage.compression import compression_of, expand
 from indexers.storage.files import File
 from tests.fuzz.driver import Target
-from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.makers.decoding import encode, noise
 from tests.makers.tfrecord import example, record, sequence_example, tensor
 
 PAYLOADS = [b"\0" * size for size in (1, 5, 5, 40)]

@@ -9,8 +9,8 @@ import numpy as np
 
 from tests.fuzz.driver import Target
 from tests.fuzz.seek import forged, sealed
-from tests.indexers.codecs.pictures.decoding import encode, noise
-from tests.indexers.codecs.writing import written
+from tests.makers.decoding import encode, noise
+from tests.makers.jpeg_writer import written
 
 _MOST_PIXELS = 10**6
 
@@ -32,7 +32,7 @@ def seeds():
 def run(data, _folder):
     from indexers.base.errors import BadPicture
     from indexers.codecs.jpeg.markers import read_frame
-    from tests.indexers.codecs.decoding import by_draft, by_lanes, crop, entries_in, entry_of, random_regions
+    from tests.makers.jpeg_decoding import by_draft, by_lanes, crop, entries_in, entry_of, random_regions
 
     rng, height, width = random.Random(data), 9, 9
     with contextlib.suppress(BadPicture):

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 
 from tests.fuzz.driver import Target
-from tests.indexers.codecs.pictures.decoding import blobs_of, by_pillow, encode, noise, regions_of
+from tests.makers.decoding import blobs_of, by_pillow, encode, noise, regions_of
 
 
 def seeds():

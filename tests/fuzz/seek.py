@@ -27,11 +27,11 @@ def forged(entry, rng):
 
 def tiles():
     """The bytes of a value, and the code of 500 pixels."""
-    from tests.indexers.formats.fits import writing
+    from tests.makers import fits
 
     for dtype, spread in (("u1", 3), ("i2", 0), ("i2", 1e4), ("i4", 100), ("i4", 1e6)):
-        data = writing.compressed(writing.noise((1, 500), dtype, spread))
-        ((start, nbytes),), _ = writing.tile_spans(data)
+        data = fits.compressed(fits.noise((1, 500), dtype, spread))
+        ((start, nbytes),), _ = fits.tile_spans(data)
         yield bytes([np.dtype(dtype).itemsize]) + data[start : start + nbytes]
 
 

@@ -19,7 +19,7 @@ from indexers.formats.tfrecord.examples import Examples, read_lists
 from indexers.formats.tfrecord.scanning import Survey
 from indexers.formats.tfrecord.tensor import parse_tensor
 from tests.fuzz.driver import Target
-from tests.indexers.formats.tfrecord.shards import catalog_of, dict_node, sequence_node, table_of, tensor_node, values
+from tests.makers.shards import catalog_of, dict_node, sequence_node, table_of, tensor_node, values
 from tests.makers.tfrecord import (
     entry,
     example,

@@ -17,7 +17,7 @@ from PIL import Image
 
 import gpudata as gd
 from gpudata.loader import engine_of
-from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise, one_batch
+from tests.makers.batches import coordinates, dataset_of, magnetogram, noise, one_batch
 from tests.makers.tfrecord import example, write_shard
 
 

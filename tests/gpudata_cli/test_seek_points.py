@@ -1,7 +1,6 @@
-from tests.indexers.index.seek_points.test_learning import PICTURES as LEARNABLE
-from tests.indexers.index.seek_points.test_learning import used_in_run
-from tests.indexers.index.seek_points.test_rice import IMAGES
-from tests.indexers.index.seek_points.test_storing import PICTURES
+from tests.makers.learning import PICTURES as LEARNABLE
+from tests.makers.learning import used_in_run
+from tests.makers.seek_points import IMAGES, PICTURES
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.indexers.codecs.pictures.decoding import encode
-from tests.indexers.formats.fits.writing import compressed, plain, tile_spans
+from tests.makers.decoding import encode
+from tests.makers.fits import compressed, plain, tile_spans
 from tests.makers.tfrecord import example, record
 
 COUNT, BAD = 12, 6  # in three shards, the bad sample is record 2 of the second

@@ -14,8 +14,8 @@ import gpudata as gd
 from indexers.base.errors import Unavailable
 from indexers.storage import urls
 from tests.gpudata_cli.conftest import run  # noqa: F401
+from tests.makers.web import PASSWORD, fresh_process, site  # noqa: F401
 from tests.stores.reading import own_caches, shard  # noqa: F401
-from tests.stores.test_web import PASSWORD, fresh_process, site  # noqa: F401
 
 
 @pytest.fixture

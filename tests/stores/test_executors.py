@@ -7,16 +7,15 @@ from concurrent.futures import Executor, Future
 import pytest
 
 import gpudata as gd
-from indexers.index import seek_points
-from indexers.index.scanning import Scanner
 from indexers.storage import urls
-from tests.indexers.index.seek_points.test_storing import PICTURES
 from tests.makers import faults
-from tests.makers.tfrecord import example, record
+from tests.makers.executors import (
+    SHARDS,
+    no_local_work,  # noqa: F401
+    stored,
+)
+from tests.makers.web import PASSWORD, site  # noqa: F401
 from tests.stores.reading import numbers, own_caches, shard  # noqa: F401
-from tests.stores.test_web import PASSWORD, site  # noqa: F401
-
-SHARDS = {f"train-{n}-of-3": b"".join(record(example({"image": data})) for data in PICTURES[n::3]) for n in range(3)}
 
 
 class Twice(Executor):
@@ -39,23 +38,6 @@ class Twice(Executor):
             future.set_exception(pickle.loads(pickle.dumps(error)))
         urls._addresses = known
         return future
-
-
-def stored(folder):
-    return {
-        path.relative_to(folder): path.read_bytes()
-        for path in folder.rglob("*")
-        if path.suffix in (".index", ".points")
-    }
-
-
-@pytest.fixture
-def no_local_work(monkeypatch):
-    def forbid():
-        for kind, name in ((Scanner, "scan_all"), (seek_points, "_run_here")):
-            monkeypatch.setattr(kind, name, lambda *_: pytest.fail("the driver did the work"))
-
-    return forbid
 
 
 @pytest.mark.parametrize("remote", [False, True])

@@ -14,8 +14,8 @@ from gpudata.exporting.job import ExportJob
 from gpudata_cli.main import main
 from indexers.storage.remote import folder as bucket
 from indexers.storage.remote.folder import RemoteFolder
-from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
-from tests.gpudata.helpers import noise
+from tests.makers.batches import noise
+from tests.makers.exports import assert_same, contents, frames, pets
 from tests.stores.reading import shard
 from tests.stores.servers import KEY_ID, SECRET
 

@@ -16,7 +16,7 @@ import gpudata as gd
 from gpudata_cli.main import main
 from indexers.storage.folder import Output
 from indexers.storage.remote.folder import RemoteFolder
-from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
+from tests.makers.exports import assert_same, contents, frames, pets
 from tests.makers.tfrecord import example, write_shard
 
 MANIFEST = "gpudata-export.json"

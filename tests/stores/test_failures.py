@@ -16,9 +16,9 @@ from indexers.base import tasks
 from indexers.base.errors import Unavailable
 from indexers.storage.remote import requests
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.codecs.pictures.decoding import encode, noise
-from tests.indexers.formats.fits.writing import plain
 from tests.makers import faults
+from tests.makers.decoding import encode, noise
+from tests.makers.fits import plain
 from tests.stores.reading import numbers, own_caches, put, reads, shard  # noqa: F401
 from tests.stores.servers import KEY_ID, SECRET
 

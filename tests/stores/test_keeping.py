@@ -17,9 +17,9 @@ from indexers.base.errors import Unavailable
 from indexers.base.limits import disk_cache_bytes
 from indexers.storage.remote.cache import BLOCK_BYTES, IDLE_SECONDS
 from tests.gpudata_cli.conftest import run  # noqa: F401
-from tests.indexers.codecs.pictures.decoding import noise
-from tests.indexers.formats.fits.writing import compressed
-from tests.indexers.index.seek_points.test_storing import PICTURES, points_of, tally_of_crops
+from tests.makers.decoding import noise
+from tests.makers.fits import compressed
+from tests.makers.seek_points import PICTURES, points_of, tally_of_crops
 from tests.stores.reading import assert_same, batches, numbers, own_caches, payload, put, reads, shard  # noqa: F401
 
 ALL, RECORD_BYTES = list(range(20)), 100_000

@@ -8,9 +8,9 @@ import pytest
 
 import gpudata as gd
 from tests.makers import faults
+from tests.makers.google import bucket  # noqa: F401
+from tests.makers.web import PASSWORD, Handler, fresh_process, serving  # noqa: F401
 from tests.stores.reading import own_caches, shard  # noqa: F401
-from tests.stores.test_google import bucket  # noqa: F401
-from tests.stores.test_web import PASSWORD, Handler, fresh_process, serving  # noqa: F401
 
 FILES = {f"pets/{folder}/1.jpg": faults.jpeg(0) for folder in ("train/a", "train/b", "train/c", "val/a", "val/c")}
 FILES |= {"pets/train/annotations/all.json": b"{}"}

@@ -3,8 +3,8 @@
 import numpy as np
 
 import gpudata as gd
-from tests.indexers.codecs.pictures.decoding import encode, noise
-from tests.indexers.codecs.pictures.test_tiff import with_bands
+from tests.makers.decoding import encode, noise
+from tests.makers.tiff import with_bands
 from tests.stores.reading import batches, own_caches, put, reads  # noqa: F401
 
 

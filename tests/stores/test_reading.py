@@ -14,11 +14,11 @@ from gpudata.datasets.base import Reading
 from gpudata.datasets.files import opened_sources
 from indexers.storage.remote import objects as ranges
 from indexers.storage.remote.objects import Access
-from tests.indexers.codecs.pictures.decoding import encode, noise
-from tests.indexers.formats.fits.writing import compressed, plain
-from tests.indexers.formats.tfrecord.shards import dict_node
 from tests.makers import faults
+from tests.makers.decoding import encode, noise
 from tests.makers.faults import npy
+from tests.makers.fits import compressed, plain
+from tests.makers.shards import dict_node
 from tests.stores.reading import assert_same, batches, numbers, own_caches, payload, put, reads, shard  # noqa: F401
 
 CROP = [gd.RandomCrop(7), gd.RandomHorizontalFlip(), gd.RandomVerticalFlip()]

@@ -1,17 +1,12 @@
 """A plain web server, and the credentials that URLs carry."""
 
-import base64
-import contextlib
-import functools
 import gzip
-import http.server
 import json
 import logging
 import os
 import pickle
 import subprocess
 import sys
-import threading
 import traceback
 
 import numpy as np
@@ -22,53 +17,17 @@ from indexers.storage import urls
 from indexers.storage.urls import for_workers, name_of
 from tests.gpudata_cli.conftest import run  # noqa: F401
 from tests.makers import faults
+from tests.makers.web import (
+    PASSWORD,
+    Handler,
+    fresh_process,  # noqa: F401
+    serving,
+    site,  # noqa: F401
+)
 from tests.stores.reading import assert_same, numbers, own_caches, shard  # noqa: F401
-from tests.stores.servers import KEY_ID, LOOPBACK, SECRET
+from tests.stores.servers import KEY_ID, SECRET
 
-PASSWORD = "hunter2hunter2"
-
-
-class Handler(http.server.SimpleHTTPRequestHandler):
-    """Python's own server: it ignores Range, has no ETags, and shows folders as pages. This one wants a password."""
-
-    def do_GET(self):
-        if self.headers["Authorization"] != "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode():
-            return self.send_error(401)
-        return super().do_GET()
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(http.server.ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def handle_error(self, *_):
-        """Clients hang up once they have their range."""
-
-
-@contextlib.contextmanager
-def serving(handler):
-    with Server((LOOPBACK, 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"{LOOPBACK}:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-@pytest.fixture(autouse=True)
-def fresh_process(monkeypatch):
-    monkeypatch.setattr(urls, "_addresses", {})
-    monkeypatch.setenv("NO_PROXY", "*")
-
-
-@pytest.fixture
-def site(tmp_path):
-    for number, folder in enumerate(["cat", "cat", "hot dög", "hot dög"]):
-        faults.write(tmp_path / "site" / "pets" / folder, {f"{number}%.jpg": faults.jpeg(number), "notes.txt": b"."})
-    with serving(functools.partial(Handler, directory=tmp_path / "site")) as host:
-        yield f"http://me:{PASSWORD}@{host}"
+# ruff: noqa: F811
 
 
 @pytest.mark.parametrize("source", ["pets", "pets/", "pets/*/*.jpg", "pets/cat/[01]*"])
@@ -208,7 +167,7 @@ def test_text_loses_its_credentials():
     assert urls.scrub("url='https://me:it's@host/a?sig=1', then s3://b/k") == "url='https://host/a', then s3://b/k"
 
 
-def test_credentials_are_kept_out_of_everything(site, private_place, proxy, tmp_path, run, caplog, monkeypatch):  # noqa: F811
+def test_credentials_are_kept_out_of_everything(site, private_place, proxy, tmp_path, run, caplog, monkeypatch):
     caplog.set_level(logging.DEBUG, "fsspec")
     private_place.write("b.tfrecord", shard([1]))
     (tmp_path / "site" / "a.tfrecord").write_bytes(shard([0]))
@@ -250,7 +209,7 @@ def test_credentials_are_kept_out_of_everything(site, private_place, proxy, tmp_
     assert [text for text in shown if any(secret in text for secret in secrets)] == []
 
 
-def test_a_url_that_is_signed_again_keeps_its_index(private_place, run):  # noqa: F811
+def test_a_url_that_is_signed_again_keeps_its_index(private_place, run):
     private_place.write("a", shard([1]))
     urls = [private_place.files.sign(f"{private_place.key}/a", seconds) for seconds in (100, 200)]
     assert [run("index", url, "--json").record["scanned_files"] for url in urls] == [1, 0]

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import gpudata as gd
 from indexers.formats.tfrecord.writing import TENSOR_CODES, encode_tensor
-from tests.gpudata.helpers import noise
+from tests.makers.batches import noise
 
 
 @pytest.mark.parametrize("dtype", TENSOR_CODES)

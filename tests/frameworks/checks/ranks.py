@@ -8,8 +8,8 @@ import torch
 
 import gpudata as gd
 from tests.frameworks.checks.loopback import keep_groups_local
-from tests.gpudata.numbered import numbered
-from tests.test_guides import run_page
+from tests.makers.guides import run_page
+from tests.makers.numbered import numbered
 
 keep_groups_local(sys.argv[1])
 checkpoint = run_page("pytorch.md")["checkpoint"]

@@ -6,7 +6,7 @@ import numpy as np
 import gpudata as gd
 from gpudata.runtime.tensors import from_numpy
 from indexers.base.arena import aligned_bytes
-from tests.gpudata.helpers import dataset_of, noise, one_batch
+from tests.makers.batches import dataset_of, noise, one_batch
 
 
 def check_tensors(framework, kind, to_float):

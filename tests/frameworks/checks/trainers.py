@@ -7,7 +7,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 import gpudata as gd
 from gpudata.huggingface import Trainer
-from tests.gpudata.numbered import numbered
+from tests.makers.numbered import numbered
 
 DRAW = gd.Map(lambda sample, rng: sample | {"draw": rng.integers(2**40)})
 

@@ -4,7 +4,7 @@ import pytest
 
 from gpudata.runtime.tensors import from_numpy
 from tests.frameworks.checks.tensors import check_tensors
-from tests.test_guides import run_page
+from tests.makers.guides import run_page
 
 
 def test_tensors():

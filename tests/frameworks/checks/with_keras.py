@@ -8,8 +8,8 @@ import pytest
 import gpudata as gd
 from gpudata.frameworks import keras_calls
 from tests.frameworks.checks.recording import recorder, seen_in_fit
-from tests.gpudata.numbered import numbered, numbered_stream
-from tests.test_guides import run_page
+from tests.makers.guides import run_page
+from tests.makers.numbered import numbered, numbered_stream
 
 
 def loader_of(data=None, **options):

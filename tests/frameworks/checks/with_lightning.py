@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.frameworks.checks.trainers import Module, epochs_of, fit, lightning_trainer, loader_of, noted
-from tests.gpudata.numbered import numbered, numbered_stream
-from tests.test_guides import run_page
+from tests.makers.guides import run_page
+from tests.makers.numbered import numbered, numbered_stream
 
 EACH_STEP = {"every_n_train_steps": 1}
 

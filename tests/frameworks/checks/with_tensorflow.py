@@ -6,8 +6,8 @@ import tensorflow as tf
 import gpudata as gd
 from tests.frameworks.checks.recording import recorder, seen_in_fit
 from tests.frameworks.checks.tensors import check_tensors
-from tests.gpudata.numbered import ids_of, numbered, numbered_stream
-from tests.test_guides import run_page
+from tests.makers.guides import run_page
+from tests.makers.numbered import ids_of, numbered, numbered_stream
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

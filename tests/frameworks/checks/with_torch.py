@@ -5,9 +5,9 @@ import torch
 
 import gpudata as gd
 from tests.frameworks.checks.tensors import check_tensors
-from tests.gpudata.helpers import coordinates, one_batch
-from tests.gpudata.numbered import ids_of, numbered
-from tests.test_guides import run_page, write_solar_data
+from tests.makers.batches import coordinates, one_batch
+from tests.makers.guides import run_page, write_solar_data
+from tests.makers.numbered import ids_of, numbered
 
 
 def test_tensors():

@@ -10,7 +10,7 @@ from tests.frameworks.checks.trainers import (
     noted,
     trained_by,
 )
-from tests.gpudata.numbered import numbered_stream
+from tests.makers.numbered import numbered_stream
 
 
 class OwnTrainer(transformers.Trainer):

@@ -4,7 +4,7 @@ import gpudata as gd
 from gpudata.benchmarking import ladder, machine
 from indexers.codecs.jpeg import decoder
 from indexers.codecs.pictures.seeking import PictureSubject
-from tests.indexers.index.seek_points.test_learning import PICTURES, stored, used_in_run
+from tests.makers.learning import PICTURES, stored, used_in_run
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -13,7 +13,7 @@ from gpudata.benchmarking.timing import Timing, Window
 from gpudata.loader import engine_of
 from gpudata.loading import stats
 from gpudata.runtime.meter import Totals
-from tests.indexers.index.seek_points.test_storing import PICTURES
+from tests.makers.seek_points import PICTURES
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -4,7 +4,7 @@ import pytest
 import gpudata as gd
 from gpudata.datasets.base import Reading
 from indexers.base.arena import Arena
-from tests.gpudata.datasets.making import marks, png, read, write_fits, write_npy
+from tests.makers.sources import marks, png, read, write_fits, write_npy
 
 
 def images(values, shape=(4, 6), dtype="float32", declared=gd.Image()):  # noqa: B008

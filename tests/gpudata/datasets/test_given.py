@@ -9,7 +9,7 @@ from astropy.utils.masked import Masked
 from PIL import Image
 
 import gpudata as gd
-from tests.indexers.codecs.pictures.decoding import decoded, encode, noise
+from tests.makers.decoding import decoded, encode, noise
 
 COLOUR = Image.fromarray(noise(6, 8, 4))
 GREYS = [COLOUR.convert(mode) for mode in ("1", "L", "LA")] + [COLOUR.convert("RGB").convert("P")]

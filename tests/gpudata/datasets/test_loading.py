@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.datasets.making import write_fits, write_npy
+from tests.makers.sources import write_fits, write_npy
 
 RAMP = np.arange(16 * 16, dtype=np.float32).reshape(16, 16)
 

@@ -7,7 +7,7 @@ import gpudata as gd
 from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import view_as_array
 from indexers.base.arena import Arena
-from tests.gpudata.datasets.making import read
+from tests.makers.sources import read
 
 PIXELS = np.arange(4 * 5 * 6 * 3, dtype=np.uint16).reshape(4, 5, 6, 3)
 

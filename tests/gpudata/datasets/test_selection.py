@@ -7,7 +7,7 @@ import PIL.Image
 import pytest
 
 import gpudata as gd
-from tests.gpudata.datasets.making import marks, open_examples, png, read, write_examples, write_fits, write_npy
+from tests.makers.sources import marks, open_examples, png, read, write_examples, write_fits, write_npy
 
 RGB = np.arange(6 * 8 * 3, dtype=np.uint8).reshape(6, 8, 3)
 CORNERS = ["x0", "y0", "x1", "y1"]

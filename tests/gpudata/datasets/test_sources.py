@@ -8,8 +8,8 @@ import pytest
 
 import gpudata as gd
 from gpudata.datasets.sources import sources_in
-from tests.gpudata.datasets.making import png
-from tests.gpudata.helpers import coordinates, one_batch
+from tests.makers.batches import coordinates, one_batch
+from tests.makers.sources import png
 
 PICTURE = coordinates(6, 8)
 

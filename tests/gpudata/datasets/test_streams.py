@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.numbered import ids_of, numbered_stream, steps_of
+from tests.makers.numbered import ids_of, numbered_stream, steps_of
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import gpudata as gd
-from tests.gpudata.datasets.making import marks
+from tests.makers.sources import marks
 
 
 def test_pixels_are_truncated_normal():

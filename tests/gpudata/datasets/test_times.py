@@ -5,7 +5,7 @@ from astropy.utils import iers
 
 import gpudata as gd
 from gpudata.datasets.times import as_moment, times_of
-from tests.gpudata.datasets.making import write_fits
+from tests.makers.sources import write_fits
 
 
 @pytest.mark.parametrize(

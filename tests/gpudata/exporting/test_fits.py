@@ -8,8 +8,8 @@ from astropy.io import fits
 from astropy.wcs import WCS
 
 import gpudata as gd
-from tests.gpudata.exporting.checks import assert_same, contents, exact, frames
-from tests.gpudata.helpers import magnetogram, noise
+from tests.makers.batches import magnetogram, noise
+from tests.makers.exports import assert_same, contents, exact, frames
 
 SKY = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CRVAL1": 30.0, "CRVAL2": 40.0, "CRPIX1": 7.25, "CRPIX2": -3.0}
 STEPS = {"CDELT1": -0.01, "CDELT2": 0.02}

@@ -8,8 +8,8 @@ from astropy.io import fits
 from PIL import Image, ImageCms
 
 import gpudata as gd
-from tests.gpudata.exporting.checks import assert_same, frames, picture
-from tests.gpudata.helpers import noise
+from tests.makers.batches import noise
+from tests.makers.exports import assert_same, frames, picture
 from tests.makers.tfrecord import example, sequence_example, write_shard
 
 ARRAYS = [{"to": "npy"}, {"to": "npy", "stack": True, "shard_size": 3}, {"to": "tfrecord", "decoded": True}]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
-from tests.gpudata.helpers import dataset_of, magnetogram, noise
+from tests.makers.batches import dataset_of, magnetogram, noise
+from tests.makers.exports import assert_same, contents, frames, pets
 from tests.makers.tfrecord import example, write_shard
 
 

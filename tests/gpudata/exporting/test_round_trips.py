@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import gpudata as gd
-from tests.gpudata.exporting.checks import assert_same, contents, exact, frames, pets, picture
-from tests.gpudata.helpers import coordinates, noise, one_batch
+from tests.makers.batches import coordinates, noise, one_batch
+from tests.makers.exports import assert_same, contents, exact, frames, pets, picture
 from tests.makers.tfrecord import example, record, sequence_example, write_shard
 
 TARGETS = {

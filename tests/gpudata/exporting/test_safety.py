@@ -13,8 +13,8 @@ import pytest
 
 import gpudata as gd
 from indexers.storage.folder import Output
-from tests.gpudata.exporting.checks import assert_same, contents, frames, pets
-from tests.gpudata.helpers import noise
+from tests.makers.batches import noise
+from tests.makers.exports import assert_same, contents, frames, pets
 from tests.makers.tfrecord import example, write_shard
 
 LAYOUTS = [

@@ -4,7 +4,7 @@ import pytest
 import gpudata as gd
 from gpudata.frameworks.weights import weighers
 from gpudata.loader import engine_of
-from tests.gpudata.numbered import numbered_stream
+from tests.makers.numbered import numbered_stream
 
 LABELS, MASKS = np.array([0, 2, 2, 2]), np.array([[[0, 0], [0, 1]]] * 4, "uint8")
 DATA = gd.arrays(

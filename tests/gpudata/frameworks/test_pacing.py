@@ -5,7 +5,7 @@ from itertools import islice
 import pytest
 
 import gpudata as gd
-from tests.gpudata.numbered import numbered, numbered_stream, saved, steps_of
+from tests.makers.numbered import numbered, numbered_stream, saved, steps_of
 
 
 def make(data=numbered, **options):

@@ -7,8 +7,8 @@ from PIL import Image
 import gpudata as gd
 from gpudata.inspecting import chunks
 from gpudata.inspecting.health import health
-from tests.gpudata.helpers import dataset_of, noise
-from tests.indexers.codecs.pictures.decoding import encode
+from tests.makers.batches import dataset_of, noise
+from tests.makers.decoding import encode
 from tests.makers.faults import SOUND, flipped, records, write
 
 

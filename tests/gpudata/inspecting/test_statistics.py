@@ -9,7 +9,7 @@ from gpudata.inspecting import chunks
 from gpudata.inspecting.overview import Moments
 from gpudata.inspecting.statistics import statistics
 from gpudata.recipes.spelling import parse_op
-from tests.gpudata.helpers import dataset_of, magnetogram, noise
+from tests.makers.batches import dataset_of, magnetogram, noise
 
 
 @pytest.fixture(autouse=True)

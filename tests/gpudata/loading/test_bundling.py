@@ -5,7 +5,7 @@ import pytest
 
 import gpudata as gd
 from gpudata.loading.pipeline import Pipeline
-from tests.gpudata.helpers import noise
+from tests.makers.batches import noise
 
 OPS = [gd.CenterCrop(21), gd.RandomResizedCrop(12), gd.RandomRot90(), gd.RandomErasing(value="random")]
 

@@ -7,8 +7,8 @@ import pytest
 import gpudata as gd
 from gpudata.loader import engine_of
 from gpudata.runtime.workers import Workers
-from tests.gpudata.numbered import ids_of, numbered, numbered_stream, steps_of
-from tests.test_guides import run_page
+from tests.makers.guides import run_page
+from tests.makers.numbered import ids_of, numbered, numbered_stream, steps_of
 
 both_kinds = pytest.mark.parametrize("data", [numbered, numbered_stream])
 

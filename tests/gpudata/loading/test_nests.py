@@ -5,7 +5,7 @@ import pytest
 
 import gpudata as gd
 from gpudata.loading.nests import Spec
-from tests.gpudata.helpers import dataset_of, noise
+from tests.makers.batches import dataset_of, noise
 
 DATA = gd.arrays(
     {"image": noise((5, 8, 6, 3)), "label": np.arange(5), "name": [b"a"] * 5},

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import gpudata as gd
 from gpudata.loading.order import Blocks, Order
-from tests.gpudata.datasets.making import open_examples
-from tests.gpudata.numbered import ids_of, numbered, numbered_stream
+from tests.makers.numbered import ids_of, numbered, numbered_stream
+from tests.makers.sources import open_examples
 
 
 def test_weights_set_how_often_samples_come():

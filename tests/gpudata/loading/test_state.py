@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.helpers import noise
-from tests.gpudata.numbered import ids_of, numbered, numbered_stream, saved
+from tests.makers.batches import noise
+from tests.makers.numbered import ids_of, numbered, numbered_stream, saved
 
 COUNT = 14
 IMAGES, FIELDS = noise((COUNT, 8, 8, 3)), {"image": gd.Image(), "id": "id"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.helpers import dataset_of, noise, one_batch
+from tests.makers.batches import dataset_of, noise, one_batch
 
 
 @pytest.mark.parametrize(

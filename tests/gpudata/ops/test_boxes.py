@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudata as gd
-from tests.gpudata.datasets.making import open_examples, png
-from tests.gpudata.helpers import one_batch
+from tests.makers.batches import one_batch
+from tests.makers.sources import open_examples, png
 
 BOXES = [[2, 3, 10, 9], [20, 14, 38, 28], [12, 0, 18, 30]]
 

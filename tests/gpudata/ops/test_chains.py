@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import gpudata as gd
 from tests import reference
-from tests.gpudata.helpers import noise, through
+from tests.makers.batches import noise, through
 
 lengths = st.integers(1, 40)
 sizes = st.tuples(lengths, lengths)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.helpers import coordinates, noise, one_batch
+from tests.makers.batches import coordinates, noise, one_batch
 
 IMAGES = noise((6, 8, 10, 3))
 DATASET = gd.arrays({"image": IMAGES, "label": np.arange(6)}, {"image": gd.Image(), "label": "label"})

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import gpudata as gd
-from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise, one_batch, through
+from tests.makers.batches import coordinates, dataset_of, magnetogram, noise, one_batch, through
 
 PILLOW = {"nearest": Image.NEAREST, "bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC}
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.helpers import dataset_of, one_batch
+from tests.makers.batches import dataset_of, one_batch
 
 
 def flat_pictures(count=6, **more):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.indexers.codecs.pictures.decoding import noise
-from tests.indexers.codecs.pictures.test_png import png_of
-from tests.indexers.codecs.pictures.test_tiff import with_bands
+from tests.makers.decoding import noise
+from tests.makers.pictures import png_of
+from tests.makers.tiff import with_bands
 
 RGBA = noise(8, 8, 4) // 3 * 3
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageEnhance
 
 import gpudata as gd
-from tests.gpudata.helpers import dataset_of, magnetogram, noise, one_batch, through
+from tests.makers.batches import dataset_of, magnetogram, noise, one_batch, through
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 EVERY_FLOAT16 = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)

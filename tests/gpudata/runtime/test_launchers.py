@@ -8,8 +8,8 @@ import pytest
 import gpudata as gd
 from gpudata.benchmarking.defaults import loader_for
 from gpudata.runtime.launchers import local_rank
-from tests.gpudata.datasets.making import open_examples
-from tests.gpudata.numbered import ids_of, numbered, numbered_stream, saved, steps_of
+from tests.makers.numbered import ids_of, numbered, numbered_stream, saved, steps_of
+from tests.makers.sources import open_examples
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 
 import gpudata as gd
 from gpudata.loader import engine_of
-from tests.gpudata.numbered import ids_of, numbered
+from tests.makers.numbered import ids_of, numbered
 
 
 def is_running(pid):

@@ -1,30 +1,17 @@
-import functools
 import os
 import subprocess
 import sys
-from unittest import mock
 
 import numpy as np
 import pytest
-import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.indexers.codecs.decoding import by_draft, by_lanes, crop, entries_in, entry_of, random_regions
-from tests.indexers.codecs.pictures.decoding import encode, noise
-from tests.indexers.codecs.writing import segment, written
-from tests.indexers.formats.arrays.reading import regions_in
+from tests.makers.arrays import regions_in
+from tests.makers.jpeg import SAVED_AS, picture_of
+from tests.makers.jpeg_decoding import by_draft, by_lanes, crop, entries_in, entry_of, random_regions
+from tests.makers.jpeg_writer import segment, written
 
-SAVED_AS = {
-    "4:2:0": {},
-    "4:2:2": {"optimize": True, "subsampling": 1},
-    "finest": {"quality": 100, "subsampling": 0, "optimize": True},
-    "coarsest": {"quality": 1, "optimize": True},
-    "restart each MCU": {"restart_marker_blocks": 1},
-    "restart inside rows": {"restart_marker_blocks": 5, "subsampling": 0, "optimize": True},
-    "restart each row": {"restart_marker_rows": 1},
-    "restart every other row": {"restart_marker_rows": 2, "subsampling": 0},
-}
 KINDS = [*SAVED_AS, "440", "Gray"]
 SAMPLINGS = [
     *([luma, (1, 1), (1, 1)] for luma in ((1, 1), (2, 1), (1, 2), (2, 2))),
@@ -32,18 +19,6 @@ SAMPLINGS = [
     [(2, 2)],
 ]
 CORNER = (0, 0, 4, 4)
-
-
-@functools.cache
-def picture_of(kind, content="noise", height=70, width=150):
-    """A ramp has the smallest DC steps, and squares have the largest."""
-    y, x = np.mgrid[:height, :width]
-    plain = {"ramp": y + x // 2, "squares": (y // 8 + x // 8) % 2 * 255}
-    pixels = noise(height, width, 3) if content == "noise" else np.dstack([plain[content]] * 3).astype(np.uint8)
-    if kind in SAVED_AS:
-        with mock.patch("PIL.ImageFile.MAXBLOCK", 2**20):  # an optimised picture must fit into Pillow's buffer
-            return encode(pixels, "JPEG", **SAVED_AS[kind])
-    return simplejpeg.encode_jpeg(pixels, colorsubsampling=kind)
 
 
 def assert_like_pillow(data, regions, factor=1, room=2**20):

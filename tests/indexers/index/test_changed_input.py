@@ -15,7 +15,7 @@ from astropy.io import fits
 import gpudata as gd
 from indexers.base.errors import Unavailable
 from indexers.storage import files
-from tests.indexers.codecs.pictures.decoding import encode
+from tests.makers.decoding import encode
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -12,7 +12,7 @@ from indexers.base.errors import DataError, DataWarning
 from indexers.contract import Options
 from indexers.index import expansion
 from indexers.index.opening import open_table
-from tests.indexers.index.test_indexing import SKIP, records_of
+from tests.makers.indexing import SKIP, records_of
 from tests.makers.tfrecord import record
 
 PAYLOADS = [b"\0" + np.random.default_rng(number).bytes(2000) + bytes(20000) for number in range(100)]

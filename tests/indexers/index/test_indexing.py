@@ -3,22 +3,15 @@ import pickle
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
-from indexers.base.arena import Arena
 from indexers.base.errors import DataError, DataWarning
 from indexers.contract import Options
 from indexers.index.cache import IndexCache, cache_folder
 from indexers.index.opening import open_table
-from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.makers.decoding import encode, noise
+from tests.makers.indexing import SKIP, records_of
 from tests.makers.tfrecord import write_shard
-
-SKIP = Options(skip_bad=True)
-
-
-def records_of(indexed):
-    return indexed.table.read(np.arange(len(indexed.table)), ["record"], Arena())[0]["record"].tolist()
 
 
 def payloads(name, count=3):

@@ -19,7 +19,7 @@ from indexers.index import indexing
 from indexers.index.cache import IndexCache
 from indexers.index.opening import open_table
 from indexers.storage.cache import draft, remove_abandoned_drafts
-from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.makers.decoding import encode, noise
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ from PIL import Image, ImageCms
 
 from indexers.codecs.pictures.headers import decode_alpha, extras_of
 from indexers.codecs.pictures.readers import Extras
-from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.makers.decoding import encode, noise
 
 RGBA = Image.fromarray(noise(16, 16, 4))
 RGB = RGBA.convert("RGB")

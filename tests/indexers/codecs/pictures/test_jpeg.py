@@ -1,9 +1,7 @@
-import functools
 import io
 
 import numpy as np
 import pytest
-import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFile
@@ -12,35 +10,10 @@ import gpudata as gd
 from gpudata.backends.program import chunks
 from indexers.base.errors import DataError
 from indexers.codecs.pictures.column import JpegPixels, Pictures
-from tests.indexers.codecs.pictures.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
+from tests.makers.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
+from tests.makers.pictures import KINDS, jpeg_of
 
-THUMBNAIL = b"Exif\0\0II*\0\x08\0\0\0" + bytes(6) + encode(noise(8, 8, 3), "JPEG")
-SAVED_AS = {
-    "4:2:0": {},
-    "optimised": {"optimize": True, "subsampling": 1},
-    "progressive": {"progressive": True},
-    "restarts": {"restart_marker_blocks": 3},
-    "thumbnail": {"exif": THUMBNAIL},
-    "rgb": {"keep_rgb": True},
-}
-KINDS = [*SAVED_AS, "444", "440", "411", "Gray", "CMYK", "MPO", "trailer", "stray bytes"]
 TOP_CORNER = (0, 0, 4, 4)
-
-
-@functools.cache
-def jpeg_of(kind, height=64, width=48):
-    pixels = noise(height, width, 3)
-    if kind in SAVED_AS:
-        return encode(pixels, "JPEG", **SAVED_AS[kind])
-    if kind == "CMYK":
-        return encode(Image.fromarray(pixels).convert("CMYK"), "JPEG")
-    if kind == "MPO":
-        return encode(pixels, "MPO", save_all=True, append_images=[Image.new("RGB", (5, 5))])
-    if kind == "trailer":
-        return encode(pixels, "JPEG") + b"what a phone appends"
-    if kind == "stray bytes":
-        return encode(pixels, "JPEG").replace(b"\xff\xc0", b"\0\0\0\xff\xff\xc0", 1)[:-2] + b"abc\xff\xd9"
-    return simplejpeg.encode_jpeg(pixels, colorsubsampling=kind)
 
 
 @pytest.fixture(params=["our decoder", "libjpeg"])

@@ -12,9 +12,9 @@ from gpudata.datasets.columns import view_as_array
 from indexers.base.arena import Arena
 from indexers.codecs.pictures import column, readers, tiff_pages
 from indexers.codecs.pictures.column import Pictures
-from tests.indexers.codecs.pictures.decoding import blobs_of, decoded, encode, noise
-from tests.indexers.codecs.pictures.test_png import png_of
-from tests.indexers.codecs.pictures.test_tiff import with_bands, written
+from tests.makers.decoding import blobs_of, decoded, encode, noise
+from tests.makers.pictures import png_of
+from tests.makers.tiff import with_bands, written
 
 GREY, COLOUR = noise(1100, 1000, 1), noise(37, 45, 3)
 TURNED = Image.Exif()

@@ -9,7 +9,7 @@ from PIL import Image, ImageFile, ImageOps, features
 from indexers.base.errors import DataError
 from indexers.codecs.pictures.column import Pictures, read_facts
 from indexers.codecs.pictures.headers import describe_picture, header_in, read_header
-from tests.indexers.codecs.pictures.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
+from tests.makers.decoding import blobs_of, by_pillow, decoded, encode, noise, regions_of
 
 COLOUR = Image.fromarray(noise(16, 20, 4))
 PNG = encode(COLOUR, "PNG")

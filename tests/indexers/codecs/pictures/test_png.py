@@ -1,6 +1,4 @@
-import struct
 import tracemalloc
-import zlib
 
 import numpy as np
 import pytest
@@ -8,39 +6,11 @@ from PIL import Image, PngImagePlugin
 
 from indexers.base.errors import DataError
 from indexers.codecs.pictures import png
-from tests.indexers.codecs.pictures.decoding import by_pillow, decoded, encode, noise
+from tests.makers.decoding import by_pillow, decoded, encode, noise
+from tests.makers.pictures import chunk, png_of
 
 SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 KINDS = [(0, 1), (0, 2), (0, 4), (3, 1), (3, 4), (3, 8), *((kind, bits) for kind in (0, 2, 4, 6) for bits in (8, 16))]
-ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
-
-
-def chunk(kind, content=b""):
-    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-
-
-def filtered(values, bits):
-    """Rows under each filter in turn, as the specification defines them."""
-    shifts = np.arange(bits)[::-1]
-    rows = np.packbits((values.reshape(len(values), -1, 1) >> shifts & 1).reshape(len(values), -1), axis=1).astype(int)
-    step = max(values.shape[2] * bits // 8, 1)
-    padded = np.pad(rows, ((1, 0), (step, 0)))
-    near = np.stack([padded[1:, :-step], padded[:-1, step:], padded[:-1, :-step]])
-    left, above, corner = near
-    paeth = np.choose(abs(left + above - corner - near).argmin(axis=0), near)
-    guesses = [0 * left, left, above, (left + above) // 2, paeth]
-    return b"".join(
-        bytes([(4 - row) % 5, *(rows[row] - guesses[(4 - row) % 5][row]) % 256]) for row in range(len(rows))
-    )
-
-
-def png_of(values, kind, bits, interlaced=False, height=None, before=b"", after=b""):
-    passes = [values[y::down, x::across] for y, x, down, across in ADAM7] if interlaced else [values]
-    pixels = zlib.compress(b"".join(filtered(one, bits) for one in passes if one.size))
-    header = struct.pack(">IIBB2xB", values.shape[1], height or len(values), bits, kind, interlaced)
-    palette = chunk(b"PLTE", noise(3 * 2**bits).tobytes()) if kind == 3 else b""
-    chunks = b"".join(chunk(b"IDAT", pixels[at : at + 99]) for at in range(0, len(pixels), 99))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + palette + before + chunks + after + chunk(b"IEND")
 
 
 @pytest.mark.parametrize("interlaced", [False, True])

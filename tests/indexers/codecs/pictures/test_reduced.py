@@ -7,11 +7,11 @@ import gpudata as gd
 from indexers.base.errors import DataError
 from indexers.codecs.jpeg import turbo
 from indexers.codecs.pictures.column import Pictures
-from tests.indexers.codecs.decoding import by_draft, crop, entry_of
-from tests.indexers.codecs.pictures.decoding import blobs_of, encode, noise, regions_of
-from tests.indexers.codecs.pictures.test_jpeg import KINDS, jpeg_of
-from tests.indexers.formats.arrays.reading import regions_in
-from tests.indexers.index.seek_points.cutting import with_points
+from tests.makers.arrays import regions_in
+from tests.makers.decoding import blobs_of, encode, noise, regions_of
+from tests.makers.entries import with_points
+from tests.makers.jpeg_decoding import by_draft, crop, entry_of
+from tests.makers.pictures import KINDS, jpeg_of
 
 
 @settings(max_examples=150)

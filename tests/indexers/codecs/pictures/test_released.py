@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.indexers.codecs.pictures.test_tiff import values_of, with_bands
+from tests.makers.tiff import values_of, with_bands
 
 
 @pytest.mark.parametrize("to", ["tfrecord", "images"])

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.indexers.codecs.pictures.decoding import by_pillow, decoded
+from tests.makers.decoding import by_pillow, decoded
 
 
 def assert_region_matches(data, whole, rng):

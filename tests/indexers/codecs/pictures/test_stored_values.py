@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageFile
 
 from indexers.base.errors import DataError
-from tests.indexers.codecs.pictures.decoding import by_pillow, decoded, encode, noise
-from tests.indexers.codecs.pictures.test_tiff import assert_regions
+from tests.makers.decoding import by_pillow, decoded, encode, noise
+from tests.makers.tiff import assert_regions
 
 
 def up_to(white, channels):

@@ -12,31 +12,11 @@ from PIL import Image
 from indexers.base.errors import DataError
 from indexers.codecs.pictures import tiff_pages
 from indexers.codecs.pictures.headers import extras_of
-from tests.indexers.codecs.pictures.decoding import by_pillow, decoded, encode, noise
+from tests.makers.decoding import by_pillow, decoded, encode, noise
+from tests.makers.tiff import assert_regions, values_of, with_bands, written
 
 DTYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
 COLOUR = Image.fromarray(noise(37, 45, 4))
-
-
-def values_of(dtype, *shape):
-    if np.dtype(dtype).kind == "f":
-        return np.random.default_rng(shape).normal(0, 99, shape).astype(dtype)
-    return noise(*shape, dtype=np.dtype(dtype).str.replace("i", "u")).view(dtype)
-
-
-def written(array, **options):
-    out = io.BytesIO()
-    tifffile.imwrite(out, array, **options)
-    return out.getvalue()
-
-
-def with_bands(values, planar=False, **options):
-    """A TIFF of (H, W, bands) values, none of which is alpha."""
-    options = {"photometric": "minisblack", "metadata": None} | options
-    if values.shape[2] == 1:
-        return written(values[..., 0], **options)
-    stored = values.transpose(2, 0, 1) if planar else values
-    return written(stored, planarconfig="separate" if planar else "contig", **options)
 
 
 def with_tag(data, code, value):
@@ -44,14 +24,6 @@ def with_tag(data, code, value):
     with tifffile.TiffFile(stream) as tiff:
         tiff.pages.first.tags[code].overwrite(value)
     return stream.getvalue()
-
-
-def assert_regions(data, values, **options):
-    assert (whole := decoded(data, **options)).dtype == values.dtype
-    assert np.array_equal(whole, values)
-    for top, left, height, width in [(3, 17, 20, 9), (len(values) - 1, values.shape[1] - 1, 1, 1)]:
-        found = decoded(data, (top, left, height, width), **options)
-        assert np.array_equal(found, values[top : top + height, left : left + width])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -11,16 +11,8 @@ from hypothesis.extra import numpy as arrays
 from indexers.base.arena import Arena
 from indexers.base.errors import DataError
 from indexers.codecs.rice import RicePixels
-from tests.indexers.formats.arrays.reading import assert_crop, assert_same, column, crops, regions_in
-from tests.indexers.formats.fits.writing import (
-    assert_like_astropy,
-    by_astropy,
-    compressed,
-    noise,
-    opened,
-    tile_spans,
-    with_cards,
-)
+from tests.makers.arrays import assert_crop, assert_same, column, crops, regions_in
+from tests.makers.fits import assert_like_astropy, by_astropy, compressed, noise, opened, tile_spans, with_cards
 
 IMAGE = noise((40, 200), "i4")
 

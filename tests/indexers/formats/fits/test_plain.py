@@ -9,16 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from indexers.base.errors import DataError
-from tests.indexers.formats.arrays.reading import assert_crop, assert_same, column, crops
-from tests.indexers.formats.fits.writing import (
-    assert_like_astropy,
-    by_astropy,
-    compressed,
-    hdu_bytes,
-    noise,
-    opened,
-    plain,
-)
+from tests.makers.arrays import assert_crop, assert_same, column, crops
+from tests.makers.fits import assert_like_astropy, by_astropy, compressed, hdu_bytes, noise, opened, plain
 
 STORED = ["u1", "i2", "i4", "i8", "f4", "f8"]
 EMPTY = hdu_bytes([("SIMPLE", True), ("BITPIX", 8), ("NAXIS", 0), ("TELESCOP", "SDO"), ("EXPTIME", 9)])

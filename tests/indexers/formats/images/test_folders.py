@@ -8,7 +8,7 @@ from indexers.base.arena import Arena
 from indexers.base.errors import DataError, DataWarning
 from indexers.contract import Options
 from indexers.index.opening import open_table
-from tests.indexers.codecs.pictures.decoding import encode, noise
+from tests.makers.decoding import encode, noise
 
 PNG = encode(noise(4, 6), "PNG")
 

@@ -14,7 +14,7 @@ import gpudata as gd
 from indexers.base.arena import Arena
 from indexers.base.errors import DataError, DataWarning
 from indexers.formats import npy
-from tests.indexers.formats.arrays.reading import assert_crop, assert_same, column, crops, open_files, regions_in
+from tests.makers.arrays import assert_crop, assert_same, column, crops, open_files, regions_in
 
 SAVERS = [np.savez, np.savez_compressed]
 

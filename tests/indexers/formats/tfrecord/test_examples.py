@@ -9,7 +9,7 @@ from PIL import Image
 from indexers.base.errors import DataError, DataWarning
 from indexers.contract import Blobs, Feature
 from indexers.formats.tfrecord import records, scanning
-from tests.indexers.formats.tfrecord.shards import column, table_of, values
+from tests.makers.shards import column, table_of, values
 from tests.makers.tfrecord import entry, example, feature, field, sequence_example, tensor, write_shard
 
 NO_INTEGERS = np.zeros(0, np.int64)

@@ -17,7 +17,7 @@ from indexers.formats.tfrecord import scanning
 from indexers.formats.tfrecord.signature import is_tfrecord
 from indexers.index.opening import open_table
 from indexers.storage.files import File, FileSet
-from tests.indexers.formats.tfrecord.shards import catalog_of, table_of, values
+from tests.makers.shards import catalog_of, table_of, values
 from tests.makers.tfrecord import example, masked_crc, record, write_shard
 
 PAYLOADS = [b"first", b"the second", b"", b"fourth"]

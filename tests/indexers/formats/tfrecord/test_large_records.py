@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from indexers.formats.tfrecord import wire
-from tests.indexers.formats.tfrecord.shards import catalog_of
+from tests.makers.shards import catalog_of
 from tests.makers.tfrecord import example, record, sequence_example, write_shard
 
 

@@ -11,7 +11,7 @@ from indexers.base.errors import DataError, DataWarning
 from indexers.contract import Options
 from indexers.formats.registry import chosen_files
 from indexers.index.opening import open_table
-from tests.indexers.formats.tfrecord.shards import column, dict_node, sequence_node, table_of, tensor_node, values
+from tests.makers.shards import column, dict_node, sequence_node, table_of, tensor_node, values
 from tests.makers.tfrecord import example, write_shard
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 import gpudata as gd
 from gpudata.datasets.files import opened_sources
 from indexers.index import cache
-from tests.gpudata.helpers import noise, one_batch
+from tests.makers.batches import noise, one_batch
 from tests.makers.tfrecord import example, write_shard
 
 

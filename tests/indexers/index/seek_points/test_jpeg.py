@@ -4,11 +4,11 @@ from PIL import Image
 
 from indexers.base.errors import DataError
 from indexers.contract import Tally
-from tests.indexers.codecs.decoding import crop, entry_of, random_regions
-from tests.indexers.codecs.pictures.decoding import by_pillow, decoded, encode, noise, regions_of
-from tests.indexers.codecs.pictures.test_jpeg import jpeg_of
-from tests.indexers.codecs.test_jpeg import picture_of
-from tests.indexers.index.seek_points.cutting import with_points
+from tests.makers.decoding import by_pillow, decoded, encode, noise, regions_of
+from tests.makers.entries import with_points
+from tests.makers.jpeg import picture_of
+from tests.makers.jpeg_decoding import crop, entry_of, random_regions
+from tests.makers.pictures import jpeg_of
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

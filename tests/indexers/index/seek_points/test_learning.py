@@ -13,11 +13,9 @@ import gpudata as gd
 from gpudata.datasets.files import seek_points_of
 from indexers.index import learning, packs
 from indexers.index.seek_points import advise, learnt_coverage
-from tests.indexers.codecs.pictures.decoding import by_pillow, encode, noise
-from tests.indexers.formats.fits import writing
+from tests.makers import fits
+from tests.makers.learning import PICTURES, loader_of, middle, stored, used_by, used_in_epoch, used_in_run
 from tests.makers.tfrecord import example, write_shard
-
-PICTURES = [encode(noise(96, 160 + 2 * n, 3), "JPEG", quality=98, subsampling=n % 3) for n in range(16)]
 
 
 @pytest.fixture(autouse=True)
@@ -37,39 +35,6 @@ def folder(tmp_path):
 @pytest.fixture
 def shard(tmp_path):
     return write_shard(tmp_path / "train.tfrecord", [example({"image": data}) for data in PICTURES])
-
-
-def loader_of(dataset, **options):
-    """Its function keeps it from running ahead into the next epoch."""
-    ops = [gd.CenterCrop(24), gd.MapBatch(dict)]
-    return gd.Loader(dataset, ops, batch_size=4, layout="NHWC", device="cpu", **options)
-
-
-def middle(image, height, width):
-    top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
-    return image[top : top + height, left : left + width]
-
-
-def used_in_epoch(loader, pictures=PICTURES):
-    """Check an epoch's pixels, and count the pictures that were decoded from learnt points."""
-    before = used_by(loader.dataset)
-    found = np.concatenate([batch["image"] for batch in loader])
-    assert np.array_equal(found, [middle(by_pillow(data), 24, 24) for data in pictures])
-    return used_by(loader.dataset) - before
-
-
-def used_by(dataset):
-    subjects = (subject for points in seek_points_of(dataset) for subject in points.subjects)
-    return sum(subject.learnt.tally.cut for subject in subjects if subject.learnt)
-
-
-def used_in_run(source, pictures=PICTURES, part=slice(None), **options):
-    with loader_of(gd.open(source, **options)[part]) as loader:
-        return used_in_epoch(loader, pictures[part])
-
-
-def stored(cache):
-    return sorted(cache.rglob("*.points"))
 
 
 def stored_bytes(cache):
@@ -293,9 +258,9 @@ def rice(tmp_path, monkeypatch):
     """Two cubes whose records differ in size, and whose bands cross their planes."""
     monkeypatch.setattr("indexers.formats.fits.seeking._BAND_BYTES", 2**15)
     (tmp_path / "rice").mkdir()
-    images = [writing.noise((2, 26, 3000), "i4", spread=spread) for spread in (1e3, 1e6)]
+    images = [fits.noise((2, 26, 3000), "i4", spread=spread) for spread in (1e3, 1e6)]
     for n, image in enumerate(images):
-        (tmp_path / "rice" / f"{n}.fits").write_bytes(writing.compressed(image))
+        (tmp_path / "rice" / f"{n}.fits").write_bytes(fits.compressed(image))
     return tmp_path / "rice", images
 
 
@@ -327,7 +292,7 @@ def test_a_changed_rice_image_gives_its_new_pixels(rice):
     source, images = rice
     used_in_crops(source, images, 2, 90)
     before, images[0] = (source / "0.fits").stat(), images[0] + 1
-    (source / "0.fits").write_bytes(writing.compressed(images[0]))
+    (source / "0.fits").write_bytes(fits.compressed(images[0]))
     os.utime(source / "0.fits", ns=(0, before.st_mtime_ns))
     assert used_in_crops(source, images, 2, 90) == 1
 
@@ -335,6 +300,6 @@ def test_a_changed_rice_image_gives_its_new_pixels(rice):
 def test_damage_beside_a_rice_crop_is_not_met_by_learning(rice):
     source, images = rice
     data = bytearray((source / "0.fits").read_bytes())
-    data[writing.tile_spans(data)[0][11][0] + 4] = 0xFF
+    data[fits.tile_spans(data)[0][11][0] + 4] = 0xFF
     (source / "0.fits").write_bytes(data)
     assert used_in_crops(source, images, 2, 90) == 2

@@ -9,9 +9,10 @@ from indexers.contract import Options, Tally
 from indexers.index import packs
 from indexers.index.opening import open_table
 from indexers.index.seek_points import Coverage, advise, coverage
-from tests.indexers.codecs.decoding import random_regions
-from tests.indexers.formats.arrays.reading import assert_crop, column, crops
-from tests.indexers.formats.fits.writing import by_astropy, compressed, noise, tile_spans
+from tests.makers.arrays import assert_crop, column, crops
+from tests.makers.fits import by_astropy, compressed, noise, tile_spans
+from tests.makers.jpeg_decoding import random_regions
+from tests.makers.seek_points import IMAGES, patchy
 
 REGION = (1, 1500, 3, 200)
 
@@ -20,21 +21,6 @@ def opened(folder, data=None, **options):
     if data is not None:
         (folder / "image.fits").write_bytes(data)
     return open_table(folder / "image.fits", Options(**{"seek_points": True} | options), index_dir=folder / "cache")
-
-
-def patchy(dtype):
-    """With flat runs, and stretches too rough to be compressed."""
-    values = noise((6, 2001), dtype)
-    values[:, 300:700], values[:, 900:1000] = 7, noise((6, 100), dtype, spread=2e9)
-    return values
-
-
-IMAGES = {
-    **{dtype: lambda dtype=dtype: compressed(patchy(dtype)) for dtype in ("u1", "i2", "u2", "i4")},
-    "cube": lambda: compressed(noise((3, 4, 1000), "i2")),
-    "dithered": lambda: compressed(noise((3, 21000), "f4"), quantize_method=1, dither_seed=9999),
-    "with NaN": lambda: compressed(np.where(patchy("i2") % 9, noise((6, 2001), "f8"), np.nan), quantize_method=2),
-}
 
 
 @pytest.mark.parametrize("name", IMAGES)

@@ -2,22 +2,18 @@ import os
 import pickle
 import shutil
 
-import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.base import Reading
-from gpudata.datasets.files import opened_sources
 from indexers.base.errors import DataError
 from indexers.codecs.pictures.seeking import PictureSubject
 from indexers.contract import Tally
 from indexers.index import packs, seek_points
 from indexers.index.seek_points import advise, coverage, find_seek_points
 from indexers.storage.cache import draft
-from tests.indexers.codecs.pictures.decoding import by_pillow, encode, noise, regions_of
+from tests.makers.decoding import encode, noise
+from tests.makers.seek_points import PICTURES, points_of, tally_of_crops
 from tests.makers.tfrecord import example, write_shard
-
-PICTURES = [encode(noise(96, 120 + n, 3), "JPEG", quality=95, progressive=n == 5) for n in range(6)]
 
 
 @pytest.fixture(autouse=True)
@@ -37,19 +33,6 @@ def folder(tmp_path):
 @pytest.fixture
 def shard(tmp_path):
     return write_shard(tmp_path / "train.tfrecord", [example({"image": data}) for data in PICTURES])
-
-
-def points_of(dataset):
-    return opened_sources(dataset)[0].seek_points
-
-
-def tally_of_crops(dataset, pictures=PICTURES):
-    """Check a crop of each picture, and tell how they were decoded."""
-    rows = np.arange(len(dataset))
-    pixels = dataset.read(rows, ["image"], Reading())["image"]
-    for data, found in zip(pictures, regions_of(pixels, rows, [(40, 70, 16, 9)] * len(rows)), strict=True):
-        assert np.array_equal(found, by_pillow(data)[40:56, 70:79])
-    return points_of(dataset).tally
 
 
 @pytest.mark.parametrize("source", ["folder", "shard"])

@@ -5,8 +5,8 @@ import pytest
 
 import gpudata as gd
 from gpudata.loader import engine_of
-from tests.gpudata.datasets.making import open_examples, png, read, write_npy
-from tests.gpudata.helpers import noise, one_batch
+from tests.makers.batches import noise, one_batch
+from tests.makers.sources import open_examples, png, read, write_npy
 
 
 @pytest.fixture

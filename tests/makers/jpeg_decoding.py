@@ -7,7 +7,7 @@ from PIL import Image
 
 from indexers.base.arena import Arena
 from indexers.codecs.jpeg.decoder import decode, find_points
-from tests.indexers.codecs.pictures.decoding import blobs_of
+from tests.makers.decoding import blobs_of
 
 
 def by_draft(data, factor=1):

@@ -7,7 +7,7 @@ from astropy.io import fits
 from PIL import Image
 
 import gpudata as gd
-from tests.gpudata.helpers import coordinates, noise
+from tests.makers.batches import coordinates, noise
 
 
 def picture(pixels, kind="JPEG", **options):

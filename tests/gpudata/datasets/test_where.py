@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.datasets.making import marks, open_examples, png, write_fits
+from tests.makers.sources import marks, open_examples, png, write_fits
 
 HEADERS = [
     {"QUALITY": 0, "EXPTIME": 2.0, "DATE-OBS": "2011-01-01", "CAMERA": "a`b", "OPEN": True},

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import gpudata as gd
 from gpudata.datasets.base import Reading
-from tests.gpudata.datasets.making import marks, write_examples, write_fits, write_npy
+from tests.makers.sources import marks, write_examples, write_fits, write_npy
 
 
 def pairs(joined, **circumstances):

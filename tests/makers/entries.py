@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from indexers.codecs.pictures.column import Pictures
 from indexers.contract import Entries, Tally
-from tests.indexers.codecs.pictures.decoding import blobs_of
+from tests.makers.decoding import blobs_of
 
 
 def with_points(pictures, entries, **options):

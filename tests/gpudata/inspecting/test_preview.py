@@ -5,7 +5,7 @@ import tifffile
 import gpudata as gd
 from gpudata.inspecting.preview import NAN_COLOUR, SIDE, class_colour, sheet, tiles_of
 from gpudata.inspecting.samples import show
-from tests.gpudata.helpers import coordinates, dataset_of, magnetogram, noise
+from tests.makers.batches import coordinates, dataset_of, magnetogram, noise
 
 
 def tiles(dataset, *ops):

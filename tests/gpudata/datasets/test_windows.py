@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.gpudata.datasets.making import png, read, write_examples, write_fits, write_npy
+from tests.makers.sources import png, read, write_examples, write_fits, write_npy
 
 
 def frames(dataset, name="data"):

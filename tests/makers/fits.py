@@ -7,7 +7,7 @@ import numpy as np
 from astropy.io import fits
 
 import indexers.formats.fits
-from tests.indexers.formats.arrays.reading import assert_crop, assert_same, column, open_files
+from tests.makers.arrays import assert_crop, assert_same, column, open_files
 
 
 def noise(shape, dtype, spread=100, seed=0):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudata as gd
-from tests.gpudata.datasets.making import marks, read, write_npy
+from tests.makers.sources import marks, read, write_npy
 
 
 def members(parts, name="k"):
