@@ -9,6 +9,7 @@ from unittest import mock
 import gpudata as gd
 from gpudata.benchmarking import remedies
 from gpudata.inspecting import diagnosis
+from indexers.index.seek_points import Advice
 from tests.compatibility.fixtures import run
 
 # Objects whose keys come from the data, the machine or the call.
@@ -44,7 +45,8 @@ def records():
     """Pairs of a name and a record. The working folder must be a copy of the fixtures."""
     Path("data/pictures/dog/cut.jpg").write_bytes(Path("data/pictures/cat/a.jpg").read_bytes()[:1000])
     yield "index", run("index", "data/pictures", "--verify", code=1)
-    yield "index", run("index", "data/rice", "--index-dir", "empty")
+    with mock.patch("gpudata_cli.index.advise", return_value=Advice(1, 1, 2, "crops")):  # tiny files gain nothing
+        yield "index", run("index", "data/rice", "--index-dir", "empty")
     yield "inspect", run("inspect", "data/fits", "--stats", "--op", "CenterCrop(2)")
     yield "doctor", _doctor_with_a_gpu()
     yield "error", run("index", "data/absent", code=1)

@@ -102,7 +102,7 @@ def test_what_is_missing_is_none_or_its_default(tmp_path):
 def test_a_default_for_a_feature_that_nobody_has(tmp_path):
     with pytest.warns(gd.DataWarning, match="every sample goes without") as caught:
         dataset = open_examples(tmp_path, [{"a": 1}] * 2, {"w": gd.Value("weight", dtype="float32", default=1)})
-    assert caught[0].filename.endswith("making.py")
+    assert caught[0].filename.endswith("sources.py")
     assert [(sample["w"], sample["w"].dtype) for sample in read(dataset)] == [(1, np.float32)] * 2
 
 

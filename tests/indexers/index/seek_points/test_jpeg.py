@@ -32,9 +32,9 @@ def test_what_cannot_be_cut_takes_the_ordinary_path_and_is_counted():
     pictures, tally = with_points(items, list(map(entry_of, items)))
     for data, found in zip(items[::-1], regions_of(pictures, [5, 4, 3, 2, 1, 0], [region] * 6), strict=True):
         assert np.array_equal(found, crop(by_pillow(data), region))
-    assert tally == Tally(2, 4)
+    assert tally == Tally(2, 3)  # a PNG can have no points, so it lacks none
     regions_of(pictures, [2], [region])
-    assert tally == Tally(2, 5)
+    assert tally == Tally(2, 4)
 
 
 def test_an_entry_with_any_bit_flipped_is_not_used():
