@@ -337,3 +337,10 @@ def test_arrays_read_as_values_count_their_bytes(tmp_path):
 def test_pickling_a_loader_says_what_to_save_instead():
     with gd.Loader(gd.arrays({"x": np.arange(4)}), batch_size=2) as loader, pytest.raises(TypeError, match="state_d"):
         pickle.dumps(loader)
+
+
+def test_a_short_last_batch_takes_the_memory_of_a_full_one():
+    dataset = gd.arrays({"image": np.zeros((11, 128, 128, 3), np.uint8)}, {"image": gd.Image()})
+    with gd.Loader(dataset, [gd.Normalize(0, 2), gd.MapBatch(dict)], batch_size=8, threads=1, prefetch=1) as loader:
+        blocks = {len(batch["image"]): batch["image"].base.base.nbytes for batch in loader}
+    assert blocks[3] == blocks[8]

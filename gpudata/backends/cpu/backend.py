@@ -287,12 +287,17 @@ class _Blocks:
 
     def __init__(self, spare: int) -> None:
         self._idle: dict[int, deque[Bytes]] = defaultdict(lambda: deque(maxlen=spare))
+        self._most_rows: dict[tuple[int, ...], int] = {}  # of the batches with each shape of image
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         nbytes = math.prod(shape) * dtype.itemsize
         if nbytes < _SMALLEST_POOLED:
             return aligned_bytes(nbytes).view(dtype).reshape(shape)
-        size = 1 << (nbytes - 1).bit_length()  # pages that are never written cost nothing
+        room = nbytes
+        if len(shape) == 4:  # an epoch's short last batch takes a full one's block, and needs none of its own
+            rows = self._most_rows[shape[1:]] = max(shape[0], self._most_rows.get(shape[1:], 0))
+            room = nbytes // shape[0] * rows
+        size = 1 << (room - 1).bit_length()  # pages that are never written cost nothing
         idle = self._idle[size]
         try:
             block = idle.pop()
