@@ -1,7 +1,7 @@
 """What passes between formats, codecs and the library: scans of files, a table over them, its columns and pixels.
 
 A table gives a column for each feature, in which row r belongs to the r-th index asked for. Images go from `Pixels`,
-whose sizes are known, through `read` to `Stored` bytes, and through `decode` to `Views`. A *region* is a row of an
+whose sizes are known, through `read` to `Stored` bytes, and through `decode` to `Rasters`. A *region* is a row of an
 int64 table: (top, left, height, width), inside its image and at least 1x1.
 """
 
@@ -17,7 +17,7 @@ from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
 from indexers.storage.files import FileSet
 
-# Columns of `Views.table`. The address is that of the region's first pixel; strides are in elements, above zero.
+# Columns of `Rasters.table`. The address is that of the region's first pixel; strides are in elements, above zero.
 ADDRESS, ROW_STRIDE, COLUMN_STRIDE, CHANNEL_STRIDE = range(4)
 
 MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
@@ -35,7 +35,7 @@ _counting = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Views:
+class Rasters:
     """Decoded regions in native byte order, aligned for their dtype: an int64 table (n, 4), and what it points into."""
 
     table: Array
@@ -55,8 +55,8 @@ class Stored(ABC):
         """How much was read to get them, not counting what `Table.read` had read already."""
 
     @abstractmethod
-    def decode(self, arena: Arena) -> Views:
-        """Decode on the CPU, once: it may work in place. The views last until either arena is reset."""
+    def decode(self, arena: Arena) -> Rasters:
+        """Decode on the CPU, once: it may work in place. The rasters last until either arena is reset."""
 
 
 class Pixels(ABC):
@@ -71,7 +71,7 @@ class Pixels(ABC):
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         """Fetch the bytes under `regions[k]` of image `rows[k]`: one Stored for each encoding among them."""
 
-    def bands(self, row: int, step: int) -> Iterator[Views]:
+    def bands(self, row: int, step: int) -> Iterator[Rasters]:
         """One image from top to bottom, `step` rows at a time. A band lasts until the next is asked for.
 
         An encoding that can be decoded only from the top overrides this, so that it need not start again for each.
@@ -254,9 +254,9 @@ class Blobs:
         if len(self) > 1 and 0 < (size := int(self.sizes.min())) == self.sizes.max():  # NumPy makes these faster
             everywhere = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))
             return everywhere[self.starts].tolist()  # type: ignore[no-any-return]
-        view = self.data.data
+        raster = self.data.data
         spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
-        strings = [view[start : start + size].tobytes() if size >= 0 else None for start, size in spans]
+        strings = [raster[start : start + size].tobytes() if size >= 0 else None for start, size in spans]
         for row, file in self.unread.items():
             strings[row] = file.whole()
         return strings

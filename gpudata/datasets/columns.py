@@ -16,7 +16,7 @@ import numpy as np
 from gpudata.datasets.given import GivenPicture, picture_field
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array, address_of
-from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Stored, Views, holds_pixels
+from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Rasters, Stored, holds_pixels
 
 Counted = Callable[[int], None]
 
@@ -59,7 +59,7 @@ class HeldPixels(Pixels):
         table = self.table[rows]
         elements = regions[:, 0] * table[:, ROW_STRIDE] + regions[:, 1] * table[:, COLUMN_STRIDE]
         table[:, ADDRESS] += elements * self.dtype.itemsize
-        return [HeldRegions(np.arange(len(rows)), Views(table, self.images))]
+        return [HeldRegions(np.arange(len(rows)), Rasters(table, self.images))]
 
 
 @dataclass
@@ -67,15 +67,15 @@ class HeldRegions(Stored):
     """Regions of images that are in memory already, and need no decoding."""
 
     picks: Array
-    views: Views
+    rasters: Rasters
     bytes_read: int = 0
 
     @property
     def nbytes(self) -> int:
         return self.bytes_read
 
-    def decode(self, arena: Arena) -> Views:
-        return self.views
+    def decode(self, arena: Arena) -> Rasters:
+        return self.rasters
 
 
 class MixedPixels(Pixels):
@@ -97,7 +97,7 @@ class MixedPixels(Pixels):
                 found.append(stored)
         return found
 
-    def bands(self, row: int, step: int) -> Iterator[Views]:
+    def bands(self, row: int, step: int) -> Iterator[Rasters]:
         return self.columns[int(self._numbers[row])].bands(int(self._rows[row]), step)
 
     def reduced(self, most: Array) -> tuple[Pixels, Array]:
@@ -145,9 +145,9 @@ def _plain(array: Array) -> Array:
     return np.require(array, array.dtype.newbyteorder("="), ("C_CONTIGUOUS", "ALIGNED"))
 
 
-def view_as_array(view: Sequence[int], shape: tuple[int, int, int], dtype: np.dtype[Any]) -> Array:
-    """One row of `Views.table` as an (H, W, C) array, which does not keep its memory alive."""
-    address, *strides = view
+def raster_as_array(raster: Sequence[int], shape: tuple[int, int, int], dtype: np.dtype[Any]) -> Array:
+    """One row of `Rasters.table` as an (H, W, C) array, which does not keep its memory alive."""
+    address, *strides = raster
     extent = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True)) + 1
     memory = (ctypes.c_char * (extent * dtype.itemsize)).from_address(address)
     return np.ndarray(shape, dtype, memoryview(memory), strides=[stride * dtype.itemsize for stride in strides])
@@ -163,9 +163,9 @@ def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None =
         nbytes = pixels.read_into(rows, regions, image[np.newaxis], arena) if pixels.channels == 1 else None
         if nbytes is None:
             (stored,) = pixels.read(rows, regions, arena)
-            views, nbytes = stored.decode(arena), stored.nbytes
-            view = view_as_array(views.table[0].tolist(), shape, pixels.dtype)
-            image[...] = view.transpose(2, 0, 1) if channels_first else view
+            rasters, nbytes = stored.decode(arena), stored.nbytes
+            raster = raster_as_array(rasters.table[0].tolist(), shape, pixels.dtype)
+            image[...] = raster.transpose(2, 0, 1) if channels_first else raster
         if counted is not None:
             counted(nbytes)
         images.append(image)

@@ -30,7 +30,7 @@ from gpudata.datasets.given import (
 )
 from gpudata.fields import Declaration, Declarations, Field, Mask
 from indexers.base.arena import Arena, Array
-from indexers.contract import Arrays, Pixels, Stored, Views
+from indexers.contract import Arrays, Pixels, Rasters, Stored
 from indexers.storage.urls import scrub
 
 _SLICING = threading.RLock()  # netCDF4, for one, crashes if two threads call it
@@ -322,7 +322,7 @@ class _SlicedPixels(Pixels):
             key = (*source.keys[row], *channels, slice(top, top + height), slice(left, left + width))
             parts.append(_slice_of(source.arrays[row], key).astype(self.dtype, copy=False))
         held = HeldPixels(parts, self._channels_first)
-        return [HeldRegions(np.arange(len(rows)), Views(held.table, held.images), sum(part.nbytes for part in parts))]
+        return [HeldRegions(np.arange(len(rows)), Rasters(held.table, held.images), sum(part.nbytes for part in parts))]
 
 
 def _picklable(array: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpudata.datasets.columns import common_shape, stacked_if_alike, view_as_array
+from gpudata.datasets.columns import common_shape, raster_as_array, stacked_if_alike
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array
 from indexers.codecs.raw import DecodedPixels
@@ -219,9 +219,9 @@ class StackedPixels(Pixels):
         first, nbytes = 0, 0
         for part in self._parts:
             for stored in part.read(rows, regions, arena):
-                views, nbytes = stored.decode(arena), nbytes + stored.nbytes
-                for pick, view in zip(stored.picks.tolist(), views.table.tolist(), strict=True):
+                rasters, nbytes = stored.decode(arena), nbytes + stored.nbytes
+                for pick, raster in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
                     out = crops[pick][first : first + part.channels].transpose(1, 2, 0)
-                    out[...] = view_as_array(view, out.shape, self.dtype)
+                    out[...] = raster_as_array(raster, out.shape, self.dtype)
             first += part.channels
         return [DecodedPixels(np.arange(len(rows)), crops, nbytes)]

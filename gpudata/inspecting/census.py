@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from gpudata.datasets.columns import view_as_array
+from gpudata.datasets.columns import raster_as_array
 from gpudata.datasets.encoded import as_files
 from gpudata.fields import Field
 from gpudata.inspecting import overview
@@ -197,11 +197,11 @@ def _decoded_parts(pixels: Pixels, wanted: bool) -> Iterator[tuple[int, Array]]:
     for rows in np.split(small, np.flatnonzero(np.diff(nbytes[small].cumsum() // CHUNK_BYTES)) + 1):
         regions = np.column_stack((np.zeros((len(rows), 2), np.int64), pixels.sizes[rows]))
         for stored in pixels.read(rows, regions, arena) if len(rows) else ():
-            views = stored.decode(arena)
+            rasters = stored.decode(arena)
             if wanted:
-                for row, view in zip(rows[stored.picks].tolist(), views.table.tolist(), strict=True):
+                for row, raster in zip(rows[stored.picks].tolist(), rasters.table.tolist(), strict=True):
                     height, width = pixels.sizes[row].tolist()
-                    yield row, view_as_array(view, (height, width, pixels.channels), pixels.dtype)
+                    yield row, raster_as_array(raster, (height, width, pixels.channels), pixels.dtype)
         arena.reset()
     for row in np.flatnonzero(nbytes > overview.BAND_BYTES).tolist():
         for band in overview.stored_bands(pixels, row):

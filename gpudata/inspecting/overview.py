@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.columns import view_as_array
+from gpudata.datasets.columns import raster_as_array
 from gpudata.fields import Field
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans.plan import scaling
@@ -109,8 +109,10 @@ def stored_bands(pixels: Pixels, row: int) -> Iterator[Array]:
     """One image from top to bottom, as (rows, width, channels). A band lasts until the next is asked for."""
     height, width = pixels.sizes[row].tolist()
     step = max(BAND_BYTES // (width * pixels.channels * pixels.dtype.itemsize), 1)
-    for top, views in zip(range(0, height, step), pixels.bands(row, step), strict=True):
-        yield view_as_array(views.table[0].tolist(), (min(step, height - top), width, pixels.channels), pixels.dtype)
+    for top, rasters in zip(range(0, height, step), pixels.bands(row, step), strict=True):
+        yield raster_as_array(
+            rasters.table[0].tolist(), (min(step, height - top), width, pixels.channels), pixels.dtype
+        )
 
 
 class _Frame:

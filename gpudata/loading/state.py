@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Reading, Samples
-from gpudata.datasets.columns import content, view_as_array
+from gpudata.datasets.columns import content, raster_as_array
 from gpudata.datasets.keys import SUFFIX
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.selection import Selection
@@ -118,5 +118,5 @@ def _middle_row(column: Any, reading: Reading) -> Any:
         return column[0]
     height, width = column.sizes[0].tolist()
     (stored,) = column.read(np.array([0]), np.array([[height // 2, 0, 1, width]]), reading.arena)
-    views = stored.decode(reading.arena)
-    return [height, view_as_array(views.table[0].tolist(), (1, width, column.channels), column.dtype).copy()]
+    rasters = stored.decode(reading.arena)
+    return [height, raster_as_array(rasters.table[0].tolist(), (1, width, column.channels), column.dtype).copy()]

@@ -7,7 +7,7 @@ import numpy as np
 
 from indexers.base.arena import ALIGNMENT, Arena, Array, Bytes, address_of
 from indexers.codecs.records import REGION, STRIP_BYTES
-from indexers.contract import Stored, Views
+from indexers.contract import Rasters, Stored
 from indexers.storage.files import FileSet, run_on
 
 _WIDEST_GAP = 2**17  # between lines in a store: beyond it, a request for each costs less than the bytes between
@@ -41,14 +41,14 @@ class RawPixels(Stored):
     def nbytes(self) -> int:
         return self.bytes_read
 
-    def decode(self, arena: Arena) -> Views:
+    def decode(self, arena: Arena) -> Rasters:
         from indexers.codecs.raw_kernels import convert_regions
 
         growth = self.dtype.itemsize // int(self.table["itemsize"].min(initial=self.dtype.itemsize))
         out = self.data if growth == 1 else arena.take(growth * len(self.data))
-        views = np.empty((len(self.table), 4), np.int64)
-        convert_regions(self.table, self.data, out, growth, views)
-        return Views(views, out)
+        rasters = np.empty((len(self.table), 4), np.int64)
+        convert_regions(self.table, self.data, out, growth, rasters)
+        return Rasters(rasters, out)
 
 
 def read_plain_into(
@@ -132,9 +132,9 @@ class DecodedPixels(Stored):
     def nbytes(self) -> int:
         return self.bytes_read
 
-    def decode(self, arena: Arena) -> Views:
+    def decode(self, arena: Arena) -> Rasters:
         rows = []
         for crop in self.crops:
             channel, row, column = (max(stride // crop.itemsize, 1) for stride in crop.strides)
             rows.append((address_of(crop), row, column, channel))
-        return Views(np.array(rows, np.int64).reshape(-1, 4), self.crops)
+        return Rasters(np.array(rows, np.int64).reshape(-1, 4), self.crops)

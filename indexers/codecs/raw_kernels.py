@@ -349,7 +349,7 @@ def _least(one: int, other: int) -> Any:
 
 
 @routine
-def convert_regions(table: Array, data: Bytes, out: Bytes, growth: int, views: Array) -> None:
+def convert_regions(table: Array, data: Bytes, out: Bytes, growth: int, rasters: Array) -> None:
     """Convert each region to `growth` times its offset in `out`, which may be `data` if that is 1."""
     for k in range(len(table)):
         region = table[k]
@@ -357,5 +357,5 @@ def convert_regions(table: Array, data: Bytes, out: Bytes, growth: int, views: A
             count = region.height * region.width * region.channels
             stream = (growth != 1) & (count * region.itemsize * growth >= STREAM_BYTES)
             convert(data, region.offset, out, region.offset * growth, count, region, stream)
-        views[k, ADDRESS], views[k, ROW_STRIDE] = address_in(out) + region.offset * growth, region.row_stride
-        views[k, COLUMN_STRIDE], views[k, CHANNEL_STRIDE] = region.column_stride, region.channel_stride
+        rasters[k, ADDRESS], rasters[k, ROW_STRIDE] = address_in(out) + region.offset * growth, region.row_stride
+        rasters[k, COLUMN_STRIDE], rasters[k, CHANNEL_STRIDE] = region.column_stride, region.channel_stride

@@ -11,7 +11,7 @@ from indexers.base.arena import Arena, Array, Bytes, address_of
 from indexers.base.errors import DataError
 from indexers.codecs.raw import aligned
 from indexers.codecs.records import CONVERSION, PADDING, RANDOM_COUNT, RICE_REGION, TILE
-from indexers.contract import Entries, Stored, Views
+from indexers.contract import Entries, Rasters, Stored
 from indexers.storage.files import FileSet
 
 _MOST_PIXELS_A_LANE = 2**18  # larger tiles are decoded one by one, to bound the memory
@@ -75,12 +75,12 @@ class RicePixels(Stored):
         cause = f"the tile is damaged: its {nbytes:,} bytes are not the Rice code of {count:,} pixels"
         return self.blame(int(tile["region"]), int(tile["number"]), cause)
 
-    def decode(self, arena: Arena) -> Views:
+    def decode(self, arena: Arena) -> Rasters:
         height, width = self.regions["height"], self.regions["width"]
         spans = aligned(height * width * self.regions["channels"] * self.dtype.itemsize)
         out, starts = arena.take(int(spans.sum())), spans.cumsum() - spans
         self.decode_into(out, starts, arena)
-        return Views(np.column_stack((address_of(out) + starts, width, np.ones_like(width), height * width)), out)
+        return Rasters(np.column_stack((address_of(out) + starts, width, np.ones_like(width), height * width)), out)
 
     def decode_into(self, out: Bytes, starts: Array, arena: Arena) -> None:
         """Write each region to `out[starts[k]:]`, but for its empty tiles."""

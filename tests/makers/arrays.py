@@ -36,9 +36,9 @@ def crops(pixels, rows, regions):
     """Regions as (channels, height, width) by way of `read` and `decode`, and the bytes read."""
     arena, found, nbytes = Arena(), {}, 0
     for stored in pixels.read(np.array(rows), np.array(regions), arena):
-        views = stored.decode(arena)
+        rasters = stored.decode(arena)
         nbytes += stored.nbytes
-        for pick, (address, row, col, channel) in zip(stored.picks.tolist(), views.table.tolist(), strict=True):
+        for pick, (address, row, col, channel) in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
             assert address % pixels.dtype.itemsize == 0
             assert min(row, col, channel) > 0
             first = np.frombuffer((ctypes.c_char * pixels.dtype.itemsize).from_address(address), pixels.dtype)

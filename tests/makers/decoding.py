@@ -34,11 +34,11 @@ def blobs_of(*items):
 
 
 def regions_of(pictures, rows, regions):
-    arena, views = Arena(), np.zeros((len(rows), 4), np.int64)
+    arena, rasters = Arena(), np.zeros((len(rows), 4), np.int64)
     for stored in pictures.read(np.array(rows), np.array(regions), arena):
-        views[stored.picks] = stored.decode(arena).table
+        rasters[stored.picks] = stored.decode(arena).table
     arrays = []
-    for (address, *strides), (_, _, *size) in zip(views.tolist(), regions, strict=True):
+    for (address, *strides), (_, _, *size) in zip(rasters.tolist(), regions, strict=True):
         shape, strides = (*size, pictures.channels), np.array(strides) * pictures.dtype.itemsize
         nbytes = int((np.array(shape) - 1) @ strides) + pictures.dtype.itemsize
         memory = (ctypes.c_uint8 * nbytes).from_address(address)

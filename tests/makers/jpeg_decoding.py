@@ -41,4 +41,4 @@ def by_lanes(pictures, regions, entries=None, channels=3, **options):
     decoded = decode(
         blobs_of(*pictures), rows, np.array(regions), arena, channels=channels, entries=entries, wait=True, **options
     )
-    return [decoded.pixels(k).copy() if address else None for k, address in enumerate(decoded.views[:, 0])], decoded
+    return [decoded.pixels(k).copy() if address else None for k, address in enumerate(decoded.rasters[:, 0])], decoded

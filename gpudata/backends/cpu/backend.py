@@ -82,12 +82,12 @@ class CpuBackend(Backend, Job):
             for stored in pixels.read(rows, program.regions[chunk], arena):
                 clock.lap("read", stored.nbytes)
                 if self.until != "read":
-                    views = stored.decode(arena)
+                    rasters = stored.decode(arena)
                     clock.lap("decode")
-                    for name, count in views.fallbacks.items():
+                    for name, count in rasters.fallbacks.items():
                         self._meter.count(name, count)
                     if self.until is None:
-                        renderer.render(views.table, rows[stored.picks], arena)
+                        renderer.render(rasters.table, rows[stored.picks], arena)
                         clock.lap("augment")
 
     def _read_directly(self, rendering: Rendering) -> Array | None:
@@ -176,19 +176,19 @@ class _Renderer:
         if plan.needs_mean_grey:
             self._set_mean_grey(rendering)
 
-    def render(self, views: Array, rows: Array, arena: Arena) -> None:
+    def render(self, rasters: Array, rows: Array, arena: Arena) -> None:
         if self._copies:
-            render_copy(self._work, views, rows, np.empty(0, f"u{self._source_dtype.itemsize}"))
+            render_copy(self._work, rasters, rows, np.empty(0, f"u{self._source_dtype.itemsize}"))
         elif self._program.resampler is None:
-            render_exact(self._work, views, rows, self._like)
+            render_exact(self._work, rasters, rows, self._like)
         else:
-            self._resample(views, rows, arena)
+            self._resample(rasters, rows, arena)
 
-    def _resample(self, views: Array, rows: Array, arena: Arena) -> None:
+    def _resample(self, rasters: Array, rows: Array, arena: Arena) -> None:
         work, source_dtype, first = self._work, self._source_dtype, self._program.resampler
         turned = None if self._turned is None else self._turned[rows]
-        if first or not self._can_weigh(views):
-            views, source_dtype = self._prepare(views, rows, arena), self._like.dtype
+        if first or not self._can_weigh(rasters):
+            rasters, source_dtype = self._prepare(rasters, rows, arena), self._like.dtype
             table = np.ascontiguousarray(work.table[rows, first:])
             work = work._replace(
                 table=table, regions=self._program.weighed[rows], areas=work.areas[rows], addresses=work.addresses[rows]
@@ -196,19 +196,19 @@ class _Renderer:
             rows = np.arange(len(rows))
         source_like = np.empty(0, source_dtype)
         if turned is None or not turned.any():
-            render_upright(work, views, rows, source_like, self._like)
+            render_upright(work, rasters, rows, source_like, self._like)
             return
-        render_turned(work, views[turned], rows[turned], source_like, self._like)
+        render_turned(work, rasters[turned], rows[turned], source_like, self._like)
         if not turned.all():
-            render_upright(work, views[~turned], rows[~turned], source_like, self._like)
+            render_upright(work, rasters[~turned], rows[~turned], source_like, self._like)
 
-    def _can_weigh(self, views: Array) -> bool:
+    def _can_weigh(self, rasters: Array) -> bool:
         """Whether the filter can take the source as it lies."""
         channels = self._work.channels
         is_taken = channels == self._work.source_channels and self._source_dtype in (np.uint8, self._like.dtype)
-        return is_taken and _lie_side_by_side(views, channels)
+        return is_taken and _lie_side_by_side(rasters, channels)
 
-    def _prepare(self, views: Array, rows: Array, arena: Arena) -> Array:
+    def _prepare(self, rasters: Array, rows: Array, arena: Arena) -> Array:
         """Run the steps before the filter once for each pixel that it weighs, into scratch memory."""
         work, areas = self._work, self._program.weighed[rows]
         nbytes = areas[:, 2] * areas[:, 3] * (work.channels * self._like.itemsize)
@@ -224,7 +224,7 @@ class _Renderer:
             streams=False,
             plain=False,
         )
-        render_exact(before, views, np.arange(len(rows)), self._like)
+        render_exact(before, rasters, np.arange(len(rows)), self._like)
         ones = np.ones_like(addresses)
         return np.column_stack((addresses, areas[:, 3] * work.channels, ones * work.channels, ones))
 
@@ -244,11 +244,11 @@ class _Renderer:
 
 
 @brief
-def _lie_side_by_side(views: Array, channels: int) -> bool:
-    """Whether each view has a pixel's channels together, with at most one more between pixels."""
+def _lie_side_by_side(rasters: Array, channels: int) -> bool:
+    """Whether each raster has a pixel's channels together, with at most one more between pixels."""
     together = True
-    for k in range(len(views)):
-        together &= views[k, COLUMN_STRIDE] <= channels + 1 and (channels == 1 or views[k, CHANNEL_STRIDE] == 1)
+    for k in range(len(rasters)):
+        together &= rasters[k, COLUMN_STRIDE] <= channels + 1 and (channels == 1 or rasters[k, CHANNEL_STRIDE] == 1)
     return together
 
 

@@ -1,6 +1,6 @@
 """The fused kernels. Each makes its output a row at a time: sample the source, run the value steps, write.
 
-They take `views` of the source regions for some `rows` of a Pass. `like` is an array of the working dtype, and
+They take `rasters` of the source regions for some `rows` of a Pass. `like` is an array of the working dtype, and
 `source_like` one of the source's. Filter weights are Pillow's.
 """
 
@@ -36,12 +36,12 @@ _ROWS_AHEAD = 3  # that are fetched early, since a source has left the nearer ca
 
 
 @kernel
-def render_exact(work: Pass, views: Array, rows: Array, like: Array) -> None:
+def render_exact(work: Pass, rasters: Array, rows: Array, like: Array) -> None:
     """Render steps without a filter: each output pixel comes from one source pixel, or from a fill."""
     for k in range(len(rows)):
-        row, view = rows[k], views[k]
+        row, raster = rows[k], rasters[k]
         steps, region, area = work.table[row], work.regions[row], work.areas[row]
-        width, extent = area[3], _source_extent(view, region, work.source_channels)
+        width, extent = area[3], _source_extent(raster, region, work.source_channels)
         planes, pixels = _row_buffers(work.channels, width, like)
         ys, xs, stops, offsets = np.empty(width), np.empty(width), np.empty(width, np.int64), np.empty(width, np.int64)
         start = 0
@@ -51,27 +51,27 @@ def render_exact(work: Pass, views: Array, rows: Array, like: Array) -> None:
                 for x in range(width):
                     down = min(max(np.int32(ys[x]) - region[0], 0), region[2] - 1)
                     across = min(max(np.int32(xs[x]) - region[1], 0), region[3] - 1)
-                    offsets[x] = down * view[ROW_STRIDE] + across * view[COLUMN_STRIDE]
+                    offsets[x] = down * raster[ROW_STRIDE] + across * raster[COLUMN_STRIDE]
             else:  # every row is the one before it, moved along
-                start += int(steps[0, MATRIX]) * view[ROW_STRIDE] + int(steps[0, MATRIX + 3]) * view[COLUMN_STRIDE]
+                start += int(steps[0, MATRIX]) * raster[ROW_STRIDE] + int(steps[0, MATRIX + 3]) * raster[COLUMN_STRIDE]
             for channel in range(work.channels):
-                first = start + min(channel, work.source_channels - 1) * view[CHANNEL_STRIDE]
-                gather(view[ADDRESS], extent, work.source_code, offsets, work.plain, first, planes[channel])
+                first = start + min(channel, work.source_channels - 1) * raster[CHANNEL_STRIDE]
+                gather(raster[ADDRESS], extent, work.source_code, offsets, work.plain, first, planes[channel])
             finish_row(work, row, y, planes, stops, pixels)
 
 
 @kernel
-def render_upright(work: Pass, views: Array, rows: Array, source_like: Array, like: Array) -> None:
+def render_upright(work: Pass, rasters: Array, rows: Array, source_like: Array, like: Array) -> None:
     """Render steps whose first has a filter, where rows stay rows. A pixel's channels must lie side by side.
 
     It makes a BAND of output rows at a time. The source's rows are weighed into lines, which are transposed so that
     one vector holds a column of the band. Those columns are weighed, and transposed back.
     """
     for k in range(len(rows)):
-        row, view = rows[k], views[k]
+        row, raster = rows[k], rasters[k]
         steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
-        source = array_at(view[ADDRESS], _source_extent(view, region, work.channels), source_like.dtype)
-        pitch, length = view[COLUMN_STRIDE], (region[3] - 1) * view[COLUMN_STRIDE] + work.channels
+        source = array_at(raster[ADDRESS], _source_extent(raster, region, work.channels), source_like.dtype)
+        pitch, length = raster[COLUMN_STRIDE], (region[3] - 1) * raster[COLUMN_STRIDE] + work.channels
         # An odd count of vectors in a line keeps the lines from competing for one set of the cache.
         padded, room = -(-width // BAND) * BAND, (-(-length // BAND) | 1) * BAND
         ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
@@ -91,7 +91,7 @@ def render_upright(work: Pass, views: Array, rows: Array, source_like: Array, li
         planes = band.reshape(BAND, work.channels, padded)
         for top in range(0, height, BAND):
             bottom = min(top + BAND, height)
-            _weigh_rows(source, view[ROW_STRIDE], length, tops, y_weights, top, bottom, lines, columns)
+            _weigh_rows(source, raster[ROW_STRIDE], length, tops, y_weights, top, bottom, lines, columns)
             _weigh_columns(columns, lefts, pitch * BAND, x_weights, work.channels, lines, band, source)
             for y in range(top, bottom):
                 if work.fills:
@@ -100,12 +100,12 @@ def render_upright(work: Pass, views: Array, rows: Array, source_like: Array, li
 
 
 @kernel
-def render_turned(work: Pass, views: Array, rows: Array, source_like: Array, like: Array) -> None:
+def render_turned(work: Pass, rasters: Array, rows: Array, source_like: Array, like: Array) -> None:
     """Render steps whose first has a filter, under any matrix: each output pixel weighs its own neighbourhood."""
     for k in range(len(rows)):
-        row, view = rows[k], views[k]
+        row, raster = rows[k], rasters[k]
         steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
-        source = array_at(view[ADDRESS], _source_extent(view, region, work.channels), source_like.dtype)
+        source = array_at(raster[ADDRESS], _source_extent(raster, region, work.channels), source_like.dtype)
         planes, pixels = _row_buffers(work.channels, width, like)
         ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
         tops, y_weights = _weight_buffers(steps[0], 0, region, width, like)
@@ -116,15 +116,15 @@ def render_turned(work: Pass, views: Array, rows: Array, source_like: Array, lik
             _weigh(steps[0], 1, xs, region, lefts, x_weights)
             for x in range(width):
                 if stops[x] < 0:
-                    corner = tops[x] * view[ROW_STRIDE] + lefts[x] * view[COLUMN_STRIDE]
-                    _weigh_around(source, corner, view, y_weights, x_weights, x, planes, work.channels, pixels)
+                    corner = tops[x] * raster[ROW_STRIDE] + lefts[x] * raster[COLUMN_STRIDE]
+                    _weigh_around(source, corner, raster, y_weights, x_weights, x, planes, work.channels, pixels)
             finish_row(work, row, y, planes, stops, pixels)
 
 
 @inline
-def _source_extent(view: Array, region: Array, channels: int) -> int:
-    last = (region[2] - 1) * view[ROW_STRIDE] + (region[3] - 1) * view[COLUMN_STRIDE]
-    return int(last + (channels - 1) * view[CHANNEL_STRIDE] + 1)
+def _source_extent(raster: Array, region: Array, channels: int) -> int:
+    last = (region[2] - 1) * raster[ROW_STRIDE] + (region[3] - 1) * raster[COLUMN_STRIDE]
+    return int(last + (channels - 1) * raster[CHANNEL_STRIDE] + 1)
 
 
 @kernel
@@ -192,7 +192,7 @@ def _filter(kind: int, distance: float) -> float:
 def _weigh_around(
     source: Array,
     corner: int,
-    view: Array,
+    raster: Array,
     y_weights: Array,
     x_weights: Array,
     x: int,
@@ -201,7 +201,7 @@ def _weigh_around(
     spare: Array,
 ) -> None:
     """Weigh one pixel's neighbourhood, four channels at a time unless the last would lie beyond the source."""
-    down, across = view[ROW_STRIDE], view[COLUMN_STRIDE]
+    down, across = raster[ROW_STRIDE], raster[COLUMN_STRIDE]
     if corner + (len(y_weights) - 1) * down + (len(x_weights) - 1) * across + len(planes) <= len(source):
         for channel in range(0, channels, QUAD):
             total = zero_quad(planes)
@@ -288,24 +288,24 @@ def _weigh_columns(
 
 
 @routine
-def render_copy(work: Pass, views: Array, rows: Array, like: Array) -> None:
+def render_copy(work: Pass, rasters: Array, rows: Array, like: Array) -> None:
     """Render crops, flips and quarter turns, which move bits. `like` is an array of unsigned words."""
     channels = work.channels
     for k in range(len(rows)):
-        row, view = rows[k], views[k]
+        row, raster = rows[k], rasters[k]
         step, region, height, width = work.table[row, 0], work.regions[row], work.areas[row, 2], work.areas[row, 3]
-        source = array_at(view[ADDRESS], _source_extent(view, region, channels), like.dtype)
+        source = array_at(raster[ADDRESS], _source_extent(raster, region, channels), like.dtype)
         out = array_at(work.addresses[row], height * width * channels, like.dtype)
-        down = int(step[MATRIX]) * view[ROW_STRIDE] + int(step[MATRIX + 3]) * view[COLUMN_STRIDE]
-        across = int(step[MATRIX + 1]) * view[ROW_STRIDE] + int(step[MATRIX + 4]) * view[COLUMN_STRIDE]
+        down = int(step[MATRIX]) * raster[ROW_STRIDE] + int(step[MATRIX + 3]) * raster[COLUMN_STRIDE]
+        across = int(step[MATRIX + 1]) * raster[ROW_STRIDE] + int(step[MATRIX + 4]) * raster[COLUMN_STRIDE]
         corner = max(-down, 0) * (height - 1) + max(-across, 0) * (width - 1)
-        side_by_side = not work.channels_first and across == channels and view[CHANNEL_STRIDE] == 1
+        side_by_side = not work.channels_first and across == channels and raster[CHANNEL_STRIDE] == 1
         runs, count, stride = (1, width * channels, 1) if side_by_side else (channels, width, across)
         out_stride = 1 if work.channels_first else runs
         for y in range(height):
             for run in range(runs):
                 at = (run * height + y) * width if work.channels_first else y * width * channels + run
-                _copy(source, corner + y * down + run * view[CHANNEL_STRIDE], stride, out, at, out_stride, count)
+                _copy(source, corner + y * down + run * raster[CHANNEL_STRIDE], stride, out, at, out_stride, count)
 
 
 @routine

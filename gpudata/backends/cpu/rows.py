@@ -231,7 +231,7 @@ class Pass(NamedTuple):
     """One pass over a column of images. The arrays have a row for each."""
 
     table: Array  # the steps
-    regions: Array  # (top, left, height, width) of the source that the views show
+    regions: Array  # (top, left, height, width) of the source that the rasters show
     areas: Array  # the same for what is to be made of the last step's output
     addresses: Array  # where that goes
     finisher: int

@@ -22,7 +22,7 @@ from gpudata.backends.cuda.fetching import (
     DevicePixels,
     Fetcher,
     cropped,
-    dense_views,
+    dense_rasters,
     scratch_for,
 )
 from gpudata.backends.cuda.handover import Consumers, Handover, fits_32_bits, is_wide
@@ -51,7 +51,7 @@ _leaves, _mapped = partial(leaves, into=list), partial(map_nest, into=list)
 class Side(NamedTuple):
     """The images that a launch reads or writes. `boxes` has the (top, left, height, width) that each one covers."""
 
-    places: Array  # views to read, or addresses to write to
+    places: Array  # rasters to read, or addresses to write to
     boxes: Array
     dtype: np.dtype[Any]
     channels: int
@@ -69,17 +69,17 @@ class _Launcher:
         self._table = schedule.slot.send(program.table)
         self._count, self._step_count, self._columns = program.table.shape
 
-    def set_mean_grey(self, views: Array, frames: Array) -> None:
-        """Give the CONTRAST steps their mean grey, from views of whole images."""
+    def set_mean_grey(self, rasters: Array, frames: Array) -> None:
+        """Give the CONTRAST steps their mean grey, from rasters of whole images."""
         schedule, slot, pixels, count = self._schedule, self._schedule.slot, self._rendering.pixels, self._count
         sums = slot.scratch(8 * SUMS * count)
-        args = (slot.send(views), slot.send(frames), count, pixels.channels, sums)
+        args = (slot.send(rasters), slot.send(frames), count, pixels.channels, sums)
         schedule.launch(f"sum_grey<{C_NAMES[pixels.dtype]}>", SUMS, count, *args)
         schedule.launch("set_mean_grey", count, 1, sums, count, self._table, self._step_count, self._columns)
 
-    def render(self, views: Array, addresses: Array) -> None:
+    def render(self, rasters: Array, addresses: Array) -> None:
         pixels, plan, program = self._rendering.pixels, self._rendering.plan, self._program
-        source = Side(views, program.regions, pixels.dtype, pixels.channels)
+        source = Side(rasters, program.regions, pixels.dtype, pixels.channels)
         out = Side(addresses, frames_of(program.sizes), plan.dtype, plan.channels)
         exact, first = f"Exact<{C_NAMES[program.working_dtype]}>", self._rendering.channels_first
         if plan.only_copies and (plan.dtype, plan.channels) == (pixels.dtype, pixels.channels):
@@ -99,7 +99,7 @@ class _Launcher:
         channels = self._rendering.plan.working_channels
         addresses = scratch_for(self._schedule, boxes[:, 2] * boxes[:, 3] * (channels * dtype.itemsize))
         self._run_steps(sampler, steps, source, Side(addresses, boxes, dtype, channels), channels_first=True)
-        return Side(dense_views(addresses, boxes[:, 2:], channels, channels_first=True), boxes, dtype, channels)
+        return Side(dense_rasters(addresses, boxes[:, 2:], channels, channels_first=True), boxes, dtype, channels)
 
     def _run_steps(self, sampler: str, steps: range, source: Side, out: Side, channels_first: bool) -> None:
         channels, columns = self._rendering.plan.working_channels, self._columns
@@ -130,16 +130,16 @@ class CudaJob(Job):
     def render(self, rendering: Rendering) -> Rendered:
         pixels, program, whole = rendering.pixels, Program(rendering), rendering.plan.needs_mean_grey
         regions = frames_of(pixels.sizes) if whole else program.regions
-        views = self._fetcher.fetch(pixels, regions, program.chunks(self._fetcher.workers.count))
+        rasters = self._fetcher.fetch(pixels, regions, program.chunks(self._fetcher.workers.count))
         out, addresses = self._allocate(rendering, program)
         if self._until == "read":
             self._schedule.slot.withhold()
         elif self._until is None:
             launcher = _Launcher(self._schedule, rendering, program)
             if whole:
-                launcher.set_mean_grey(views, regions)
-                views = cropped(views, program.regions, pixels.dtype.itemsize)
-            launcher.render(views, addresses)
+                launcher.set_mean_grey(rasters, regions)
+                rasters = cropped(rasters, program.regions, pixels.dtype.itemsize)
+            launcher.render(rasters, addresses)
         return out
 
     def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:

@@ -1,4 +1,4 @@
-"""From a column of images to views of their regions on the device.
+"""From a column of images to rasters of their regions on the device.
 
 npy and FITS cross the bus as they are stored, and the GPU decodes them in one launch for each codec. What it has no
 decoder for is decoded on the host.
@@ -38,7 +38,7 @@ _Part = tuple[Array, Stored]  # rows, and their bytes
 class Decoder(NamedTuple):
     """How the device decodes one codec.
 
-    decode: gives views of all the parts' regions, with an address of 0 for each that it refuses. None refuses all.
+    decode: gives rasters of all the parts' regions, with an address of 0 for each that it refuses. None refuses all.
     fallback: the count of the regions that the CPU then decodes.
     prepare: what a host thread does with a part when it has read it.
     """
@@ -59,25 +59,25 @@ class Fetcher:
 
     def fetch(self, pixels: Pixels, regions: Array, chunks: list[slice]) -> Array:
         if isinstance(pixels, DevicePixels):
-            return cropped(pixels.views, regions, pixels.dtype.itemsize)
-        views, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
+            return cropped(pixels.rasters, regions, pixels.dtype.itemsize)
+        rasters, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
         left: list[_Part] = []
-        read = partial(self._read, pixels, regions, views)
+        read = partial(self._read, pixels, regions, rasters)
         self.workers.share(lambda rows: left.extend(read(every_row[rows], on_host=False)), chunks)
         if not self._decodes:
-            return views
+            return rasters
         left.sort(key=lambda part: part[0][0])  # so that the first damage is the one that the CPU would report
         for codec, decoder in self._decoders.items():
             if decoder.decode and (parts := [part for part in left if part[1].codec == codec]):
                 rows, stored = zip(*parts, strict=True)
-                views[np.concatenate(rows)] = decoder.decode(self._schedule, stored)
-        if not views[:, ADDRESS].all():
-            refused = [rows for chunk in chunks if len(rows := every_row[chunk][views[chunk, ADDRESS] == 0])]
+                rasters[np.concatenate(rows)] = decoder.decode(self._schedule, stored)
+        if not rasters[:, ADDRESS].all():
+            refused = [rows for chunk in chunks if len(rows := every_row[chunk][rasters[chunk, ADDRESS] == 0])]
             self.workers.share(lambda rows: left.extend(read(rows, on_host=True)), refused)
-        return views
+        return rasters
 
-    def _read(self, pixels: Pixels, regions: Array, views: Array, rows: Array, on_host: bool) -> list[_Part]:
-        """Fill in the views of what the host decodes, and give the parts that are left for the device."""
+    def _read(self, pixels: Pixels, regions: Array, rasters: Array, rows: Array, on_host: bool) -> list[_Part]:
+        """Fill in the rasters of what the host decodes, and give the parts that are left for the device."""
         slot, clock, left = self._schedule.slot, self._meter.clock(), []
         for stored in pixels.read(rows, regions[rows], slot):
             clock.lap("read", stored.nbytes)
@@ -88,7 +88,7 @@ class Fetcher:
                 left.append((picked, decoder.prepare(stored)))
                 continue
             decoded = stored.decode(slot)
-            views[picked] = self._staged(decoded.table, regions[picked], pixels)
+            rasters[picked] = self._staged(decoded.table, regions[picked], pixels)
             clock.lap("decode")
             for name, count in decoded.fallbacks.items():
                 self._meter.count(name, count)
@@ -96,22 +96,22 @@ class Fetcher:
                 self._meter.count(decoder.fallback, len(picked))
         return left
 
-    def _staged(self, views: Array, regions: Array, pixels: Pixels) -> Array:
-        """Views in host memory as views on the device. Those outside the slot are copied into it."""
-        slot, views = self._schedule.slot, views.copy()
-        addresses = [slot.to_device(address) for address in views[:, ADDRESS].tolist()]
+    def _staged(self, rasters: Array, regions: Array, pixels: Pixels) -> Array:
+        """Rasters in host memory as rasters on the device. Those outside the slot are copied into it."""
+        slot, rasters = self._schedule.slot, rasters.copy()
+        addresses = [slot.to_device(address) for address in rasters[:, ADDRESS].tolist()]
         if all(addresses):
-            views[:, ADDRESS] = addresses
-            return views
+            rasters[:, ADDRESS] = addresses
+            return rasters
         spans = aligned(regions[:, 2] * regions[:, 3] * (pixels.channels * pixels.dtype.itemsize))
         out, starts = slot.take(int(spans.sum())), spans.cumsum() - spans
-        _pack(views, regions, pixels.channels, pixels.dtype.itemsize, out, starts)
-        views[:, ADDRESS] = slot.send(out) + starts
-        return views
+        _pack(rasters, regions, pixels.channels, pixels.dtype.itemsize, out, starts)
+        rasters[:, ADDRESS] = slot.send(out) + starts
+        return rasters
 
 
 def _unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
-    """Views of all the parts' regions, on the device."""
+    """Rasters of all the parts' regions, on the device."""
     slot, table, itemsize = schedule.slot, _joined([part.table for part in parts]), parts[0].dtype.itemsize
     table["offset"] += np.repeat([slot.send(part.data) for part in parts], [len(part.table) for part in parts])
     lengths, grows = _lengths(table), (table["itemsize"] != itemsize).any()
@@ -123,7 +123,7 @@ def _unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
 
 
 def _expand_rice(schedule: Schedule, parts: Sequence[RicePixels]) -> Array:
-    """Views of the regions of Rice tiles, on the device. A damaged one is raised when the schedule runs."""
+    """Rasters of the regions of Rice tiles, on the device. A damaged one is raised when the schedule runs."""
     slot, itemsize = schedule.slot, parts[0].dtype.itemsize
     regions, tiles = _joined([part.regions for part in parts]), _joined([part.tiles for part in parts])
     tile_counts, region_counts = np.array([(len(part.tiles), len(part.regions)) for part in parts]).T
@@ -184,7 +184,7 @@ class DevicePixels(Pixels):
         heights, widths, channels = np.broadcast_to(axes, (len(addresses), 3)).T
         self.dtype = (images[0] if isinstance(images, list) else images).dtype
         self.sizes, self.channels = np.column_stack((heights, widths)), int(channels[0])
-        self.views = dense_views(addresses, self.sizes, self.channels, channels_first)
+        self.rasters = dense_rasters(addresses, self.sizes, self.channels, channels_first)
         self._held: HeldPixels | None = None
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
@@ -193,29 +193,31 @@ class DevicePixels(Pixels):
         return self._held.read(rows, regions, arena)
 
 
-def dense_views(addresses: Array, sizes: Array, channels: int, channels_first: bool) -> Array:
-    views, pixel = np.empty((len(sizes), 4), np.int64), 1 if channels_first else channels
+def dense_rasters(addresses: Array, sizes: Array, channels: int, channels_first: bool) -> Array:
+    rasters, pixel = np.empty((len(sizes), 4), np.int64), 1 if channels_first else channels
     strides = sizes[:, 1] * pixel, pixel, sizes[:, 0] * sizes[:, 1] if channels_first else 1
     for column, values in enumerate((addresses, *strides)):
-        views[:, column] = values
-    return views
+        rasters[:, column] = values
+    return rasters
 
 
-def cropped(views: Array, regions: Array, itemsize: int) -> Array:
-    """Views of regions, from views of whole images."""
-    views = views.copy()
-    views[:, ADDRESS] += (regions[:, 0] * views[:, ROW_STRIDE] + regions[:, 1] * views[:, COLUMN_STRIDE]) * itemsize
-    return views
+def cropped(rasters: Array, regions: Array, itemsize: int) -> Array:
+    """Rasters of regions, from rasters of whole images."""
+    rasters = rasters.copy()
+    rasters[:, ADDRESS] += (
+        regions[:, 0] * rasters[:, ROW_STRIDE] + regions[:, 1] * rasters[:, COLUMN_STRIDE]
+    ) * itemsize
+    return rasters
 
 
 @routine
-def _pack(views: Array, regions: Array, channels: int, itemsize: int, out: Bytes, starts: Array) -> None:
-    """Copy each region to `out[starts[k]:]`, and give its view the strides that it has there."""
-    for k in range(len(views)):
-        view, height, width = views[k], regions[k, 2], regions[k, 3]
-        down, across, deeper = view[ROW_STRIDE], view[COLUMN_STRIDE], view[CHANNEL_STRIDE]
+def _pack(rasters: Array, regions: Array, channels: int, itemsize: int, out: Bytes, starts: Array) -> None:
+    """Copy each region to `out[starts[k]:]`, and give its raster the strides that it has there."""
+    for k in range(len(rasters)):
+        raster, height, width = rasters[k], regions[k, 2], regions[k, 3]
+        down, across, deeper = raster[ROW_STRIDE], raster[COLUMN_STRIDE], raster[CHANNEL_STRIDE]
         extent = (height - 1) * down + (width - 1) * across + (channels - 1) * deeper + 1
-        source = array_at(view[ADDRESS], extent * itemsize, np.uint8)
+        source = array_at(raster[ADDRESS], extent * itemsize, np.uint8)
         together = channels if deeper == 1 else 1  # channels that lie side by side stay so
         runs, run = (1, width * together) if across == together else (width, together)
         at = starts[k]
@@ -224,5 +226,5 @@ def _pack(views: Array, regions: Array, channels: int, itemsize: int, out: Bytes
                 for x in range(runs):
                     copy(source, (plane * deeper + y * down + x * across) * itemsize, out, at, run * itemsize)
                     at += run * itemsize
-        view[ROW_STRIDE], view[COLUMN_STRIDE] = width * together, together
-        view[CHANNEL_STRIDE] = 1 if deeper == 1 else height * width
+        raster[ROW_STRIDE], raster[COLUMN_STRIDE] = width * together, together
+        raster[CHANNEL_STRIDE] = 1 if deeper == 1 else height * width

@@ -14,7 +14,7 @@ import numpy as np
 from nvidia import nvimgcodec
 
 from gpudata.backends.cuda.device import Device
-from gpudata.backends.cuda.fetching import cropped, dense_views, scratch_for
+from gpudata.backends.cuda.fetching import cropped, dense_rasters, scratch_for
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from indexers.base.arena import Array, Bytes
 from indexers.codecs.pictures.column import JpegPixels
@@ -56,7 +56,7 @@ class JpegDecoder:
             self._idle.put(_Lane(cupy.cuda.Stream(non_blocking=True)))
 
     def decode(self, schedule: Schedule, parts: Sequence[JpegPixels]) -> Array:
-        """Views of all the parts' regions, on the device, with an address of 0 for each that was not decoded."""
+        """Rasters of all the parts' regions, on the device, with an address of 0 for each that was not decoded."""
         regions = np.concatenate([part.regions for part in parts])
         sizes = np.concatenate([part.facts[:, HEIGHT : WIDTH + 1] for part in parts])
         boxes = _with_margins(regions, sizes)
@@ -66,9 +66,9 @@ class JpegDecoder:
         if len(tried):
             with self._lane(sizes[tried]) as lane:
                 addresses[tried] = self._decode_on(lane, schedule, [offered[k] for k in tried], boxes[tried, 2:])
-        views = cropped(dense_views(addresses, boxes[:, 2:], 3, channels_first=False), regions - boxes, 1)
-        views[addresses == 0, ADDRESS] = 0
-        return views
+        rasters = cropped(dense_rasters(addresses, boxes[:, 2:], 3, channels_first=False), regions - boxes, 1)
+        rasters[addresses == 0, ADDRESS] = 0
+        return rasters
 
     def _decode_on(self, lane: _Lane, schedule: Schedule, sources: list[Any], sizes: Array) -> Array:
         """The address of each source's pixels, or 0."""

@@ -42,12 +42,12 @@ class Notes:
 class Decoded:
     """What `decode` gives. Each array has a row for each region.
 
-    views: a table for `Views`, with an address of 0 where the picture is unusual or unsound, and left to others.
+    rasters: a table for `Rasters`, with an address of 0 where the picture is unusual or unsound, and left to others.
     used_entry: whether decoding started from the picture's seek points.
     was_tried: False if all were left because the decoder is being compiled.
     """
 
-    views: Array
+    rasters: Array
     used_entry: Array
     notes: Notes
     was_tried: bool
@@ -56,7 +56,7 @@ class Decoded:
 
     def pixels(self, k: int) -> Array:
         """A region that was decoded, as an array of shape (height, width, channels)."""
-        address, *strides = self.views[k].tolist()
+        address, *strides = self.rasters[k].tolist()
         shape = (*self._regions[k, 2:].tolist(), strides[1])
         return np.ndarray(shape, np.uint8, self._memory, address - address_of(self._memory), strides)
 
@@ -103,21 +103,21 @@ def decode(
         its end, and gets as many points as fit, if that is one for each row of MCUs or more. Its region may be empty.
     wait: for the compiler, on first use. Otherwise every picture is left while another process compiles.
     """
-    tasks, views = np.zeros(len(rows), TASK), np.zeros((len(rows), 4), np.int64)
+    tasks, rasters = np.zeros(len(rows), TASK), np.zeros((len(rows), 4), np.int64)
     out = notes = _NOTHING.data
     if was_tried := wait or not _compilation.is_under_way():
         tasks["factor"], tasks["room"] = factors, rooms
         strings = *_unpacked(pictures), *_unpacked(_NOTHING if entries is None else entries)
-        needs = _plan_tasks(*strings, _plain(rows), _plain(regions), channels, tasks, views)
+        needs = _plan_tasks(*strings, _plain(rows), _plain(regions), channels, tasks, rasters)
         out_bytes, note_bytes, stream_bytes, plane_bytes = needs
         out, notes = arena.take(out_bytes), np.empty(note_bytes, np.uint8)
         scratch = _scratch.take(LANES * stream_bytes + min(len(rows), LANES) * plane_bytes)
         streams, planes = scratch[: LANES * stream_bytes], scratch[LANES * stream_bytes :]
         own, order = (_scratch.state, _scratch.lanes, _scratch.pictures), tasks["rank"].argsort()
         decode_tasks(*own, tasks, order, channels, streams, stream_bytes, planes, plane_bytes, notes, out)
-        views[:, 0] = tasks["pixels_address"]
+        rasters[:, 0] = tasks["pixels_address"]
     noted = Notes(notes, tasks["note_at"], tasks["noted_bytes"])
-    return Decoded(views, tasks["used_entry"], noted, was_tried, regions, out)
+    return Decoded(rasters, tasks["used_entry"], noted, was_tried, regions, out)
 
 
 def find_points(pictures: Strings, rows: Array, rooms: Array) -> Notes:
@@ -164,9 +164,9 @@ def _plan_tasks(
     regions: Array,
     channels: int,
     tasks: Array,
-    views: Array,
+    rasters: Array,
 ) -> tuple[int, int, int, int]:
-    """Fill in the tasks and the views' strides. Give the bytes for all pixels, all notes, a stream and a picture."""
+    """Fill in the tasks and the rasters' strides. Give the bytes for all pixels, all notes, a stream and a picture."""
     out_bytes = note_bytes = longest = largest = 0
     for k in range(len(tasks)):
         task, height, width = tasks[k], regions[k, 2], regions[k, 3]
@@ -176,8 +176,8 @@ def _plan_tasks(
         task.out_at, task.note_at, task.room = out_bytes, note_bytes, max(task.room, 0)
         # A picture without points occupies one lane to its end. The longest go first, so that lanes finish together.
         task.rank = k if task.entry_bytes else -task.nbytes
-        views[k, 1], views[k, 2], views[k, 3] = (width + 1) * channels, channels, 1
-        out_bytes += max(height * views[k, 1], 0) + 3 * RUN
+        rasters[k, 1], rasters[k, 2], rasters[k, 3] = (width + 1) * channels, channels, 1
+        out_bytes += max(height * rasters[k, 1], 0) + 3 * RUN
         note_bytes += task.room
         longest = max(longest, task.nbytes)
         largest = max(largest, (height + _AROUND_REGION) * (width + _AROUND_REGION + MARGIN))

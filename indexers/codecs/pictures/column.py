@@ -37,9 +37,9 @@ from indexers.codecs.pictures.headers import (
 )
 from indexers.codecs.pictures.readers import FORMATS, InMemory, PictureFile, PictureReader, Region, picture_format
 from indexers.codecs.pictures.samples import copy_pixels
-from indexers.contract import ADDRESS, ROW_STRIDE, Blobs, Pixels, Stored, Views
+from indexers.contract import ADDRESS, ROW_STRIDE, Blobs, Pixels, Rasters, Stored
 
-View = tuple[int, int, int, int]  # a row of `Views.table`
+Raster = tuple[int, int, int, int]  # a row of `Rasters.table`
 
 JPEG_BY_LIBJPEG = "jpeg_by_libjpeg"
 
@@ -81,7 +81,7 @@ class Pictures(Pixels):
         kinds = (np.flatnonzero(is_jpeg), self._jpegs), (np.flatnonzero(~is_jpeg), self._fetch)
         return [read(picks, rows[picks], regions[picks]) for picks, read in kinds if len(picks)]
 
-    def bands(self, row: int, step: int) -> Iterator[Views]:
+    def bands(self, row: int, step: int) -> Iterator[Rasters]:
         facts, (height, width) = self._facts[row], self.sizes[row].tolist()
         if facts[FORMAT] != JPEG:
             return _bands(self._readers[row], self._blobs, row, facts, self._mask, step)
@@ -197,16 +197,16 @@ class JpegPixels(Stored):
         """Whether each is grey or of three colours, and wanted as RGB that is neither turned nor reduced."""
         return np.asarray(_is_upright_jpeg(self.facts) & (self.facts[:, FACTOR] == 1) & (not self.mask))
 
-    def decode(self, arena: Arena) -> Views:
-        views = self._decode_sequential(arena)
-        left = [k for k, address in enumerate(views[:, ADDRESS].tolist()) if not address]
+    def decode(self, arena: Arena) -> Rasters:
+        rasters = self._decode_sequential(arena)
+        left = [k for k, address in enumerate(rasters[:, ADDRESS].tolist()) if not address]
         for k in left:
             with _blaming(self.blobs, int(self.rows[k])):
-                views[k] = self._decode_by_libjpeg(k, arena)
-        return Views(views, fallbacks={JPEG_BY_LIBJPEG: len(left)} if left else {})
+                rasters[k] = self._decode_by_libjpeg(k, arena)
+        return Rasters(rasters, fallbacks={JPEG_BY_LIBJPEG: len(left)} if left else {})
 
     def _decode_sequential(self, arena: Arena) -> Array:
-        """Views of what our own decoder takes, with an address of 0 for the rest."""
+        """Rasters of what our own decoder takes, with an address of 0 for the rest."""
         from indexers.codecs.jpeg.decoder import decode, least_room
 
         blobs, rows, facts, entries = self.blobs, self.rows, self.facts, self.blobs.seek_points
@@ -220,19 +220,19 @@ class JpegPixels(Stored):
         decoded = decode(
             blobs, rows, regions, arena, channels=self.channels, factors=facts[:, FACTOR], entries=entries, rooms=rooms
         )
-        views, notes = decoded.views, decoded.notes
+        rasters, notes = decoded.rasters, decoded.notes
         for k in turned:
             is_sound = decoded.used_entry[k] or notes.sizes[k]
-            views[k] = _copied(turn(decoded.pixels(k), facts[k, ORIENTATION]), arena) if is_sound else 0
+            rasters[k] = _copied(turn(decoded.pixels(k), facts[k, ORIENTATION]), arena) if is_sound else 0
         if entries:
             used = int(np.count_nonzero(decoded.used_entry))
             entries.tally.add(used, len(rows) - used)
             if notebook and decoded.was_tried and used < len(rows):
                 notebook.keep(rows, notes.data, notes.starts, notes.sizes)
-        return views
+        return rasters
 
-    def _decode_by_libjpeg(self, k: int, arena: Arena) -> View:
-        """The view of one region, by simplejpeg or else by Pillow."""
+    def _decode_by_libjpeg(self, k: int, arena: Arena) -> Raster:
+        """The raster of one region, by simplejpeg or else by Pillow."""
         start, size = self.blobs.starts[self.rows[k]], self.blobs.sizes[self.rows[k]]
         data = self.blobs.data.data[start : start + size]
         header, (orientation, factor) = header_in(self.facts[k]), self.facts[k, ORIENTATION:].tolist()
@@ -286,8 +286,8 @@ class ReaderPixels(Stored):
         """The bytes fetched. A reader that asked for none goes through its whole file."""
         return sum(len(data) or self.readers[k].file.size for k, data in self.data.items())
 
-    def decode(self, arena: Arena) -> Views:
-        views = np.empty((len(self.rows), 4), np.int64)
+    def decode(self, arena: Arena) -> Rasters:
+        rasters = np.empty((len(self.rows), 4), np.int64)
         for k, (reader, facts) in enumerate(zip(self.readers, self.facts, strict=True)):
             with _blaming(self.blobs, int(self.rows[k])):
                 region, data = _as_stored(reader, facts, self.regions[k]), self.data.get(k)
@@ -296,11 +296,11 @@ class ReaderPixels(Stored):
                 pixels = turn(pixels, facts[ORIENTATION])
                 out = arena.take(pixels.nbytes).view(reader.dtype).reshape(pixels.shape)
                 copy_pixels(pixels, out)
-                views[k] = _view_of(out)
-        return Views(views)
+                rasters[k] = _raster_of(out)
+        return Rasters(rasters)
 
 
-def _bands(reader: PictureReader, blobs: Blobs, row: int, facts: Array, mask: bool, step: int) -> Iterator[Views]:
+def _bands(reader: PictureReader, blobs: Blobs, row: int, facts: Array, mask: bool, step: int) -> Iterator[Rasters]:
     """`Pixels.bands` for a picture that has a reader."""
     with _blaming(blobs, row):
         orientation = int(facts[ORIENTATION])
@@ -313,9 +313,9 @@ def _bands(reader: PictureReader, blobs: Blobs, row: int, facts: Array, mask: bo
                 copy_pixels(block[:count], band[filled : filled + count])
                 block, filled = block[count:], (filled + count) % len(band)
                 if not filled:
-                    yield Views(np.array([_view_of(band)]), band)
+                    yield Rasters(np.array([_raster_of(band)]), band)
         if filled:
-            yield Views(np.array([_view_of(band)]), band)
+            yield Rasters(np.array([_raster_of(band)]), band)
 
 
 def _turned_blocks(reader: PictureReader, facts: Array, mask: bool, band: Array) -> Iterator[Array]:
@@ -328,13 +328,13 @@ def _turned_blocks(reader: PictureReader, facts: Array, mask: bool, band: Array)
         yield turn(reader.read(_as_stored(reader, facts, region), mask), facts[ORIENTATION])
 
 
-def _divided(spans: Iterator[Views], height: int, step: int, count: int) -> Iterator[Views]:
-    """Views of 8-bit pixels that are `count` bands high, as single bands."""
+def _divided(spans: Iterator[Rasters], height: int, step: int, count: int) -> Iterator[Rasters]:
+    """Rasters of 8-bit pixels that are `count` bands high, as single bands."""
     for top, span in zip(range(0, height, count * step), spans, strict=True):
         for first in range(0, min(count * step, height - top), step):
             table = span.table.copy()
             table[:, ADDRESS] += first * table[:, ROW_STRIDE]
-            yield Views(table, span.memory)
+            yield Rasters(table, span.memory)
 
 
 def _as_stored(reader: PictureReader, facts: Array, region: Array) -> Region:
@@ -347,7 +347,7 @@ def _check(pixels: Array, size: tuple[int, int], reader: PictureReader, facts: A
         raise BadPicture(f"the {reader.file.format} picture is damaged: its pixels are not as its header says")
 
 
-def _view_of(pixels: Array) -> View:
+def _raster_of(pixels: Array) -> Raster:
     _, width, channels = pixels.shape
     return address_of(pixels), width * channels, channels, 1
 
@@ -360,11 +360,11 @@ def _blaming(blobs: Blobs, row: int) -> Iterator[None]:
         raise blobs.blame(row, str(error), error.advice) from error
 
 
-def _copied(pixels: Array, arena: Arena) -> View:
-    """The view of a copy of 8-bit pixels."""
+def _copied(pixels: Array, arena: Arena) -> Raster:
+    """The raster of a copy of 8-bit pixels."""
     out = arena.take(pixels.size).reshape(pixels.shape)
     out[...] = pixels
-    return _view_of(out)
+    return _raster_of(out)
 
 
 def _is_upright_jpeg(facts: Array) -> Array:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.datasets.columns import HeldPixels, field_of, to_column, to_samples, view_as_array
+from gpudata.datasets.columns import HeldPixels, field_of, raster_as_array, to_column, to_samples
 from indexers.base.arena import Arena
 
 IMAGE = gd.Field("image", np.dtype("int16"), (None, None, 2), axes="HWC")
@@ -19,8 +19,8 @@ def test_held_regions(channels_first, as_given):
     pixels = HeldPixels(as_given(PIXELS.transpose(0, 3, 1, 2) if channels_first else PIXELS), channels_first)
     (stored,) = pixels.read(np.array([2, 0]), np.array([[1, 2, 3, 4], [4, 5, 1, 1]]), Arena())
     table = stored.decode(Arena()).table.tolist()
-    np.testing.assert_array_equal(view_as_array(table[0], (3, 4, 2), pixels.dtype), PIXELS[2, 1:4, 2:])
-    np.testing.assert_array_equal(view_as_array(table[1], (1, 1, 2), pixels.dtype), PIXELS[0, 4:, 5:])
+    np.testing.assert_array_equal(raster_as_array(table[0], (3, 4, 2), pixels.dtype), PIXELS[2, 1:4, 2:])
+    np.testing.assert_array_equal(raster_as_array(table[1], (1, 1, 2), pixels.dtype), PIXELS[0, 4:, 5:])
 
 
 def test_samples_survive_being_columns():

@@ -5,7 +5,7 @@ import pytest
 
 import gpudata as gd
 from gpudata.datasets.base import Reading
-from gpudata.datasets.columns import view_as_array
+from gpudata.datasets.columns import raster_as_array
 from indexers.base.arena import Arena
 from tests.makers.sources import read
 
@@ -93,8 +93,8 @@ def test_of_an_array_on_disk_only_the_crop_is_read(as_list, axes):
     assert sum(one.count for one in stored) == 0
     column = dataset.read(np.array([3, 1]), ["x"], Reading())["x"]
     (part,) = column.read(np.array([1]), np.array([[1, 2, 3, 4]]), Arena())
-    views = part.decode(Arena())
-    assert np.array_equal(view_as_array(views.table[0].tolist(), (3, 4, 3), column.dtype), PIXELS[1, 1:4, 2:6])
+    rasters = part.decode(Arena())
+    assert np.array_equal(raster_as_array(rasters.table[0].tolist(), (3, 4, 3), column.dtype), PIXELS[1, 1:4, 2:6])
     assert sum(one.count for one in stored) == 3 * 4 * 3
     np.testing.assert_equal(read(dataset.select({"x": gd.Value()}), [3, 1, 1]), [{"x": values[k]} for k in (3, 1, 1)])
 

@@ -5,16 +5,16 @@ static_assert(SUMS_A_SIDE * SUMS_A_SIDE == SUMS);
 
 // The first half of a mean: each image's pixels fall into SUMS sums, always in one order.
 template <class Real>
-__global__ void sum_grey(const View* views, const Box* boxes, i64 count, i64 channels, double* sums) {
+__global__ void sum_grey(const Raster* rasters, const Box* boxes, i64 count, i64 channels, double* sums) {
     const int row = own_row();
     if (row >= count) return;
-    const View view = views[row];
-    const i64 height = boxes[row].height, width = boxes[row].width, next = view.channel_stride;
+    const Raster raster = rasters[row];
+    const i64 height = boxes[row].height, width = boxes[row].width, next = raster.channel_stride;
     ACROSS(part, SUMS) {
         double sum = 0;
         for (i64 y = part / SUMS_A_SIDE; y < height; y += SUMS_A_SIDE) {
             for (i64 x = part % SUMS_A_SIDE; x < width; x += SUMS_A_SIDE) {
-                const Real* pixel = at<const Real>(view.address) + y * view.row_stride + x * view.column_stride;
+                const Real* pixel = at<const Real>(raster.address) + y * raster.row_stride + x * raster.column_stride;
                 if (channels != 3) sum += pixel[0];
                 else sum += pixel[0] * GREY_WEIGHTS_0 + pixel[next] * GREY_WEIGHTS_1 + pixel[2 * next] * GREY_WEIGHTS_2;
             }

@@ -30,8 +30,8 @@ INLINE float from_float16(u16 bits) {
 }
 #endif
 
-// A row of `indexers.contract.Views.table`.
-struct View {
+// A row of `indexers.contract.Rasters.table`.
+struct Raster {
     i64 address, row_stride, column_stride, channel_stride;
 };
 

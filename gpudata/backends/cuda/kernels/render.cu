@@ -48,7 +48,7 @@ INLINE void trace(const double* step, int place, Positions& positions) {
 
 // The source of a strip. `lanes` says where each of its channels lies in a pixel; a grey source gives all its one.
 struct Source {
-    View view;
+    Raster raster;
     int top, left, height, width;  // of the region
     i64 lanes[LANES];
     int code, size;  // of the dtype
@@ -62,10 +62,11 @@ template <class R> struct Exact {
         EACH(p, STRIP) {
             const int y = clamped(int(positions.ys[p]) - source.top, 0, source.height - 1);
             const int x = clamped(int(positions.xs[p]) - source.left, 0, source.width - 1);
-            const i64 first = y * source.view.row_stride + x * source.view.column_stride;
+            const i64 first = y * source.raster.row_stride + x * source.raster.column_stride;
+            const auto address = source.raster.address;
             EACH(c, LANES) {
                 if (c > 0 && source.lanes[c] == source.lanes[0]) values[p][c] = values[p][0];
-                else values[p][c] = load<Real>(source.view.address, first + source.lanes[c], source.code, source.size);
+                else values[p][c] = load<Real>(address, first + source.lanes[c], source.code, source.size);
             }
         }
     }
@@ -133,13 +134,13 @@ template <class Stored, class R, class Weight> struct Filtered {
         int first = source.height, end = 0;
         EACH(p, N) rows[p] = down.around(ys[p]), first = least(first, rows[p].first), end = most(end, rows[p].end);
         Weight totals[N] = {}, line_total = 0;
-        const Stored* start = at<const Stored>(source.view.address) + columns.first * source.view.column_stride;
+        const Stored* start = at<const Stored>(source.raster.address) + columns.first * source.raster.column_stride;
         _Pragma("unroll 1") for (int y = first; y < end; ++y) {
             bool wanted = false;
             EACH(p, N) wanted |= y >= rows[p].first && y < rows[p].end;
             if (!wanted) continue;
             Real line[LANES] = {};
-            line_total = weigh_line(source, across, columns, start + y * source.view.row_stride, line);
+            line_total = weigh_line(source, across, columns, start + y * source.raster.row_stride, line);
             EACH(p, N) {
                 const Weight weight = down.weight(rows[p].offset + Weight(y - rows[p].first));
                 if (y < rows[p].first || y >= rows[p].end || !counts(weight)) continue;
@@ -163,7 +164,7 @@ template <class Stored, class R, class Weight> struct Filtered {
                 total += weight;
                 EACH(c, LANES) line[c] = fma(Real(weight), Real(__ldg(pixel + source.lanes[c])), line[c]);
             }
-            pixel += source.view.column_stride;
+            pixel += source.raster.column_stride;
         }
         return total;
     }
@@ -188,9 +189,9 @@ __global__ void __launch_bounds__(THREADS, 1) render(
     for (int place = last; place >= 0; --place) trace(steps + place * columns, place, positions);
 
     const Box& box = image.region;
-    Source source{image.view, int(box.top), int(box.left), int(box.height), int(box.width)};
+    Source source{image.raster, int(box.top), int(box.left), int(box.height), int(box.width)};
     source.code = int(source_code), source.size = int(source_size);
-    EACH(c, LANES) source.lanes[c] = least(strip.channel + c, int(source_channels) - 1) * image.view.channel_stride;
+    EACH(c, LANES) source.lanes[c] = least(strip.channel + c, int(source_channels) - 1) * image.raster.channel_stride;
     Values<typename Sampler::Real> values = {};
     Sampler::sample(source, steps, positions, values);
 

@@ -1,9 +1,9 @@
 // A thread makes a strip: STRIP pixels, one under another, in up to LANES channels. It thus decodes each step once for
 // several values, its neighbours in a warp write beside it, and any count of channels fits its registers.
 
-// One image of a pass: the `region` of its source that `view` shows, the `area` to make, and where that goes.
+// One image of a pass: the `region` of its source that `raster` shows, the `area` to make, and where that goes.
 struct Image {
-    View view;
+    Raster raster;
     Box region, area;
     i64 out;
 };
@@ -54,16 +54,16 @@ __global__ void copy(
     Strip strip;
     if (row >= count || !find_strip(images[row].area, int(channels), strip)) return;
     const double* m = steps + row * columns + MATRIX;
-    const View view = images[row].view;
+    const Raster raster = images[row].raster;
     const Box area = images[row].area;
-    const i64 down = int(m[0]) * view.row_stride + int(m[3]) * view.column_stride;
-    const i64 across = int(m[1]) * view.row_stride + int(m[4]) * view.column_stride;
+    const i64 down = int(m[0]) * raster.row_stride + int(m[3]) * raster.column_stride;
+    const i64 across = int(m[1]) * raster.row_stride + int(m[4]) * raster.column_stride;
     const i64 corner = most(-down, i64(0)) * (area.height - 1) + most(-across, i64(0)) * (area.width - 1);
-    const i64 first = corner + strip.y * down + strip.x * across + strip.channel * view.channel_stride;
+    const i64 first = corner + strip.y * down + strip.x * across + strip.channel * raster.channel_stride;
     Values<Word> words = {};
     EACH(p, STRIP) EACH(c, LANES) {
         if (p < strip.rows && c < strip.lanes)
-            words[p][c] = at<const Word>(view.address)[first + p * down + c * view.channel_stride];
+            words[p][c] = at<const Word>(raster.address)[first + p * down + c * raster.channel_stride];
     }
     Word* out = at<Word>(images[row].out);
     Places(strip, area, channels, channels_first).write(words, [=](i64 index, Word word) { out[index] = word; });

@@ -8,7 +8,7 @@ from PIL import Image
 
 import gpudata as gd
 from gpudata.datasets.base import Reading
-from gpudata.datasets.columns import view_as_array
+from gpudata.datasets.columns import raster_as_array
 from indexers.base.arena import Arena
 from indexers.codecs.pictures import column, readers, tiff_pages
 from indexers.codecs.pictures.column import Pictures
@@ -38,7 +38,7 @@ def test_a_crop_of_a_large_file_reads_little_of_it(name, make, tmp_path, monkeyp
     pixels = ds.read(np.array([0]), ["image"], reading)["image"]
     (stored,) = pixels.read(np.array([0]), np.array([[500, 600, 40, 50]]), arena := Arena())
     assert np.array_equal(
-        view_as_array(stored.decode(arena).table[0].tolist(), (40, 50, 1), pixels.dtype), GREY[500:540, 600:650]
+        raster_as_array(stored.decode(arena).table[0].tolist(), (40, 50, 1), pixels.dtype), GREY[500:540, 600:650]
     )
     assert 0 < reading.nbytes + stored.nbytes < len(data) / 10
     as_bytes = ds.select({"image": gd.Value()})
@@ -88,6 +88,6 @@ def test_bands_make_up_the_picture(data, monkeypatch):
     monkeypatch.setattr(tiff_pages, "_TALL_BYTES", 100)
     whole = decoded(data, exif=True)
     bands = Pictures(blobs_of(data), exif=True).bands(0, 5)
-    for top, views in zip(range(0, len(whole), 5), bands, strict=True):
+    for top, rasters in zip(range(0, len(whole), 5), bands, strict=True):
         expected = whole[top : top + 5]
-        assert np.array_equal(view_as_array(views.table[0].tolist(), expected.shape, whole.dtype), expected)
+        assert np.array_equal(raster_as_array(rasters.table[0].tolist(), expected.shape, whole.dtype), expected)
