@@ -335,8 +335,8 @@ class _Shards:
         self._path = partial(job.shard, number)
         self._open: dict[tuple[str, str | None], Output] = {}
         self._shapes: dict[str, list[tuple[tuple[int, ...], int]]] = {}  # with how often each comes in a row
-        if self._settings.layout == "shards":  # also if all its samples are skipped
-            self._output("data", None)
+        writer = self._settings.writer
+        self._shard = writer.shard(self._schema, self._settings.compress) if isinstance(writer, ShardWriter) else None
 
     def add(self, piece: Piece) -> None:
         if piece.path is not None:
@@ -350,9 +350,11 @@ class _Shards:
                 output.write([bytes(self._header_size(piece.field))])
             runs = ((shape, len(list(same))) for shape, same in itertools.groupby(piece.shapes))
             self._shapes.setdefault(piece.field, []).extend(runs)
-        output.write(piece.buffers)
+        output.write(self._shard.add(piece.buffers) if self._shard and piece.role == "data" else piece.buffers)
 
     def close(self) -> None:
+        if self._shard:  # also if all its samples are skipped
+            self._output("data", None).write(self._shard.end())
         for name, runs in self._shapes.items():
             shapes, counts = zip(*runs, strict=True)
             # Byte strings and arrays whose shapes differ lie end to end, and a second file has their shapes.

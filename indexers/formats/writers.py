@@ -159,10 +159,29 @@ class Copier(ABC):
         """The `encoding` and `feature` of a field's StoredField."""
 
 
+class Shard:
+    """One file that is being written. This one is its records end to end; a subclass may rework them or add a footer.
+
+    Its calls come in order, from one thread, and what they return is appended to the file.
+    """
+
+    def add(self, records: Buffers) -> Buffers:
+        """What is ready to be written, now that one more result of `ShardWriter.records` has come."""
+        return records
+
+    def end(self) -> Buffers:
+        """The rest of the file, which may have got no records."""
+        return []
+
+
 class ShardWriter(Writer):
-    """The writer of the layout "shards". A file is records, end to end."""
+    """The writer of the layout "shards". A file is what its `Shard` makes of the records."""
 
     suffix: str
+
+    def shard(self, fields: Mapping[str, StoredField], compress: str | None) -> Shard:
+        """A new file. The export itself applies the compression "gzip", to the whole of it."""
+        return Shard()
 
     @abstractmethod
     def feature(self, name: str, dtype: np.dtype[Any], shape: Shape, encoding: str) -> dict[str, Any]:
