@@ -1,12 +1,14 @@
 """What a field is: the declarations that users write, and the `Field` that a dataset reports."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from indexers.base.axes import Axes
 from indexers.contract import MOST_CHANNELS
 
 Shape = tuple[int | None, ...]
@@ -19,6 +21,7 @@ class Image:
 
     feature: the stored feature; by default the field's own name, or the only one there is. Several are channels.
     axes: such as "HW", "HWC", "CHW" or "THWC", where a stored array has more than two. A first T is an axis of frames.
+        "DHW", "CDHW" and "DHWC" are volumes, whose depth may vary.
     dtype, shape: how to read raw bytes or a flat list of numbers.
     exif: turn a picture as its EXIF orientation says.
     reduce: decode a JPEG at 1/2, 1/4 or 1/8 of its size where the ops shrink it that much. This changes its pixels.
@@ -108,7 +111,8 @@ class Field:
 
     dtype: `object` for bytes and text.
     shape: of one sample, with None for a length that varies; None if even the axes vary.
-    axes: "HW", "HWC" or "CHW" for images and masks, where C may stand for several axes; None if nobody has said.
+    axes: "HW", "HWC" or "CHW" for images and masks, and "DHW", "DHWC" or "CDHW" for volumes. C may stand for several
+        axes. None if nobody has said.
     frames: the length of a first axis, before `axes`, along which images are stacked.
     encoded: whether it is stored as a picture file (JPEG, PNG and so on).
     reduce: as in `Image`.
@@ -137,22 +141,30 @@ class Field:
     def has_pixels(self) -> bool:
         return self.kind in ("image", "mask")
 
+    @cached_property
+    def stored_axes(self) -> Axes:
+        """An image whose axes are unknown is carried as channels first, which leaves its bytes in order."""
+        axes = self.axes or "CHW"
+        return Axes(not axes.endswith("C"), self.frames is not None, "D" in axes)
+
     @property
     def channels_first(self) -> bool:
-        """An image whose axes are unknown is carried as channels first, which leaves its bytes in order."""
-        return self.axes != "HWC"
+        return self.stored_axes.channels_first
 
     @property
     def channel_shape(self) -> tuple[int, ...]:
-        axes = (self.shape or ())[self.frames is not None :]
-        return tuple(length or 0 for length in (axes[:-2] if self.channels_first else axes[2:]))
+        return tuple(length or 0 for length in self.stored_axes.split(self.shape or ())[1])
 
-    def shape_at(self, height: int, width: int) -> tuple[int, ...]:
-        """The shape of one sample of an image field, at a given size."""
-        frames = () if self.frames is None else (self.frames,)
-        if self.channels_first:
-            return (*frames, *self.channel_shape, height, width)
-        return (*frames, height, width, *self.channel_shape)
+    def shape_at(self, *size: int) -> tuple[int, ...]:
+        """The shape of one sample of an image field, at a given (height, width) or (depth, height, width)."""
+        return self.stored_axes.join(() if self.frames is None else (self.frames,), self.channel_shape, size)
+
+    def with_channels(self, channels: int, first: bool) -> "Field":
+        """The same image field with one axis of channels, first or last."""
+        frames, _, size = self.stored_axes.split(self.shape or ())
+        sides = "DHW"[-len(size) :]
+        shape = self.stored_axes._replace(channels_first=first).join(frames, (channels,), size)
+        return replace(self, shape=shape, axes=f"C{sides}" if first else f"{sides}C")
 
 
 def evident_axes(shape: Shape) -> str | None:
@@ -165,11 +177,13 @@ def evident_axes(shape: Shape) -> str | None:
 
 def parse_axes(name: str, axes: str, shape: Shape) -> tuple[str | None, int | None]:
     """What a user wrote, as the `axes` and `frames` of a Field."""
-    before, found, after = axes.upper().partition("HW")
+    sides = "DHW" if "DHW" in axes.upper() else "HW"
+    before, found, after = axes.upper().partition(sides)
     if len(axes) != len(shape) or not found or (after and (len(before) > 1 or before == "C")):
         raise ValueError(
             f"{name!r} has {len(shape)} axes, which axes={axes!r} does not describe. "
-            'Give a letter for each, with H right before W and frames first: "HW", "HWC", "CHW", "TCHW" or "THWC"'
+            'Give a letter for each, with H right before W and frames first: "HW", "HWC", "CHW", "TCHW" or "THWC", '
+            'or for a volume "DHW", "CDHW" or "DHWC"'
         )
     frames = None
     if before.startswith("T") or (before and after):
@@ -178,4 +192,4 @@ def parse_axes(name: str, axes: str, shape: Shape) -> tuple[str | None, int | No
                 f"{name!r} has the shape {shape}, whose first axis varies in length, so its samples cannot be stacked"
             )
         before = before[1:]
-    return "CHW" if before else "HWC" if after else "HW", frames
+    return f"C{sides}" if before else f"{sides}C" if after else sides, frames

@@ -14,6 +14,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.axes import Axes
 from indexers.base.errors import DataError
 from indexers.storage.files import FileSet
 
@@ -60,11 +61,16 @@ class Stored(ABC):
 
 
 class Pixels(ABC):
-    """A column of images with one dtype and channel count. Threads may read different rows at once."""
+    """A column of images with one dtype and channel count. Threads may read different rows at once.
+
+    A sample has a row for each of its frames, and a volume one for each of its planes. So to read a range of planes
+    is to read those rows.
+    """
 
     dtype: np.dtype[Any]
     channels: int
     sizes: Array  # int64 (n, 2): height and width
+    depths: Array | None = None  # int64: how many rows each volume has, one volume after another
     rows_together = 1  # how many large images it is quicker to decode in one call than one by one
 
     @abstractmethod
@@ -276,15 +282,11 @@ class Arrays(ABC):
         """All of every array, in new memory and native byte order: stacked if shapes and dtypes agree."""
 
     @abstractmethod
-    def pixels(self, channels_first: bool) -> Pixels:
-        """The arrays as images: (H, W), else (channels..., H, W) or (H, W, channels...), with several axes as one.
+    def pixels(self, axes: Axes) -> Pixels | None:
+        """The arrays as images with these axes, or None if frames or planes cannot be read apart.
 
         A DataError names the file whose dtype or channel count is not the feature's.
         """
-
-    def frames(self, channels_first: bool) -> Pixels | None:
-        """Each array as images along its first axis, a row for each, if they can be read apart. All have one count."""
-        return None
 
 
 # An array is dense, a row on its first axis, in memory of its own. A list holds values of unequal shape (arrays,

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpudata.plans.plan import Plan
 from indexers.base.arena import Array
+from indexers.base.axes import Axes
 from indexers.contract import Pixels
 
 # On the job's device: one array of (rows, C, H, W) or (rows, H, W, C), or a list of images where sizes differ.
@@ -40,7 +41,7 @@ class Job(ABC):
         """Read and decode what the plan needs, and write each output value once."""
 
     @abstractmethod
-    def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:
+    def as_pixels(self, images: Rendered, axes: Axes) -> Pixels:
         """Images on this device, as the source of another pass."""
 
     def stack(self, frames: Sequence[Rendered]) -> Rendered:

@@ -110,7 +110,7 @@ class Cache(Wrapper):
 
             return as_pictures(from_held(values, blame), name, field, blame, exif=self._turned[name], alone=False)
         if field.has_pixels and not field.frames:  # they were checked on the way in
-            return HeldPixels(values, field.channels_first)
+            return HeldPixels(values, field.stored_axes)
         # Images are only read. A value may reach the user, who may write to it.
         return to_column(values if field.has_pixels else [_own(value) for value in values], name, field, blame)
 

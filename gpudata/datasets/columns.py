@@ -1,6 +1,6 @@
 """Columns, which datasets give and ops work on, and the way between them and samples, which users see.
 
-An image or mask column is a `Pixels`, with `frames` rows a sample where the field has frames. A box column is a list
+An image or mask column is a `Pixels`, with a row for each frame and for each plane of a volume. A box column is a list
 of float32 (count, 4) arrays in pixels. A value column is a dense array, or a list with None for what is missing.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 from gpudata.datasets.given import GivenPicture, picture_field
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array, address_of
+from indexers.base.axes import Axes, Rows, places_within
 from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Rasters, Stored, holds_pixels
 
 Counted = Callable[[int], None]
@@ -27,33 +28,27 @@ _FEWEST_BYTES_A_CALL = 2**18  # below this, a call into a part costs more than t
 
 
 class HeldPixels(Pixels):
-    """A view, not a copy, of images of one dtype and channel count: (H, W), (channels..., H, W) or (H, W, channels...).
+    """A view, not a copy, of arrays of one dtype and channel count that have these axes.
 
-    `images` is a sequence of them, or one array with an image at each place on its first axis, of which `rows`
-    may choose some.
+    `images` is a sequence of them, or one array with one at each place on its first axis, of which `rows` may choose
+    some.
     """
 
-    def __init__(self, images: Array | Sequence[Array], channels_first: bool, rows: Array | None = None) -> None:
-        self.channels_first = channels_first
+    def __init__(self, images: Array | Sequence[Array], axes: Axes, rows: Array | None = None) -> None:
+        self.axes = axes
         self.images: Array | list[Array]
         if isinstance(images, np.ndarray):
             if rows is not None and not (images.flags.c_contiguous and images.flags.aligned and images.dtype.isnative):
                 images, rows = images[rows], None  # so that only these are copied
             self.images, rows = _plain(images), np.arange(len(images)) if rows is None else rows
             addresses = address_of(self.images) + rows * self.images[0].nbytes
-            shapes = np.full((len(rows), 3), self._height_width_channels(images.shape[1:]))
+            lengths = np.full((len(rows), 5), axes.lengths(images.shape[1:]))
         else:
             self.images = [_plain(image) for image in images]
             addresses = np.array([address_of(image) for image in self.images])
-            shapes = np.array([self._height_width_channels(image.shape) for image in self.images])
-        self.dtype, self.sizes, self.channels = self.images[0].dtype, shapes[:, :2].copy(), int(shapes[0, 2])
-        heights, widths, channels = shapes.T
-        ones = np.ones_like(widths)
-        strides = (widths, ones, heights * widths) if channels_first else (widths * channels, channels, ones)
-        self.table = np.column_stack((addresses, *strides))
-
-    def _height_width_channels(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*shape[-2:], math.prod(shape[:-2])) if self.channels_first else (*shape[:2], math.prod(shape[2:]))
+            lengths = np.array([axes.lengths(image.shape) for image in self.images])
+        held, self.dtype, self.channels = Rows(lengths, axes), self.images[0].dtype, int(lengths[0, 1])
+        self.sizes, self.depths, self.table = held.sizes, held.depths, held.rasters(addresses, self.dtype.itemsize)
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         table = self.table[rows]
@@ -68,11 +63,10 @@ class HeldRegions(Stored):
 
     picks: Array
     rasters: Rasters
-    bytes_read: int = 0
 
     @property
     def nbytes(self) -> int:
-        return self.bytes_read
+        return 0
 
     def decode(self, arena: Arena) -> Rasters:
         return self.rasters
@@ -81,8 +75,8 @@ class HeldRegions(Stored):
 class MixedPixels(Pixels):
     """Several image columns as one: row r is row `places[r]` of them laid end to end."""
 
-    def __init__(self, columns: Sequence[Pixels], places: Array) -> None:
-        self.columns, self.places = columns, places
+    def __init__(self, columns: Sequence[Pixels], places: Array, depths: Array | None = None) -> None:
+        self.columns, self.places, self.depths = columns, places, depths
         self.dtype, self.channels = columns[0].dtype, columns[0].channels
         self.sizes = np.concatenate([column.sizes for column in columns])[places]
         firsts = np.cumsum([0, *(len(column.sizes) for column in columns)])
@@ -128,12 +122,33 @@ class MixedPixels(Pixels):
 def interleaved(pieces: Sequence[Any], places: Array) -> Any:
     """One column from several, whose sample s is sample `places[s]` of the pieces laid end to end."""
     if isinstance(pieces[0], Pixels):
-        frames = sum(len(piece.sizes) for piece in pieces) // len(places)
-        return MixedPixels(pieces, (places[:, np.newaxis] * frames + np.arange(frames)).ravel())
+        depths = np.concatenate([depths_of(piece) for piece in pieces])
+        volumes = np.arange(len(depths)).reshape(len(places), -1)[places].ravel()  # a sample has one for each frame
+        rows = (depths.cumsum() - depths)[volumes].repeat(depths[volumes]) + places_within(depths[volumes])
+        return MixedPixels(pieces, rows, None if pieces[0].depths is None else depths[volumes])
     if all(isinstance(piece, np.ndarray) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces):
         return np.concatenate(pieces)[places]
     values = [value for piece in pieces for value in piece]
     return [values[place] for place in places.tolist()]
+
+
+def depths_of(pixels: Pixels) -> Array:
+    """How many rows each volume has, taking a flat image for a volume of one plane."""
+    return np.ones(len(pixels.sizes), np.int64) if pixels.depths is None else pixels.depths
+
+
+def first_rows(pixels: Pixels, field: Field) -> Array | slice:
+    """The first row of each sample."""
+    if pixels.depths is None:
+        return slice(None, None, field.frames)
+    firsts: Array = (pixels.depths.cumsum() - pixels.depths)[:: field.frames]
+    return firsts
+
+
+def sample_sizes(pixels: Pixels, field: Field) -> Array:
+    """Each sample's (height, width), or (depth, height, width) for a volume."""
+    sizes = pixels.sizes[first_rows(pixels, field)]
+    return sizes if pixels.depths is None else np.column_stack((pixels.depths[:: field.frames], sizes))
 
 
 def groups_of(numbers: Array) -> Iterator[tuple[int, Array]]:
@@ -188,10 +203,14 @@ def decoded_images(pixels: Pixels, field: Field, counted: Counted | None = None)
     """Each sample's image in memory of its own, in the field's shape."""
     if field.encoded and pixels.channels != math.prod(field.channel_shape):  # an odd picture, read on its own
         return decode_whole(pixels, False, counted)
-    images, sizes = decode_whole(pixels, field.channels_first, counted), pixels.sizes.tolist()
+    images = decode_whole(pixels, field.channels_first, counted)
+    if pixels.depths is not None:
+        spans = pairwise([0, *pixels.depths.cumsum().tolist()])
+        images = [np.stack(images[first:stop], axis=int(field.channels_first)) for first, stop in spans]
     if field.frames is not None:
         images = [np.stack(images[first : first + field.frames]) for first in range(0, len(images), field.frames)]
-    return [image.reshape(field.shape_at(*size)) for image, size in zip(images, sizes[:: field.frames], strict=True)]
+    sizes = sample_sizes(pixels, field).tolist()
+    return [image.reshape(field.shape_at(*size)) for image, size in zip(images, sizes, strict=True)]
 
 
 def to_column(values: Sequence[Any], name: str, field: Field, blame: Blame) -> Any:
@@ -219,12 +238,7 @@ def to_pixels(values: Array | Sequence[Any], name: str, field: Field, blame: Bla
     for row, value in enumerate(values[:1] if dense else values):
         if problem := _misfit(value, field):
             raise blame(row, f"field {name!r} {problem}", f"Every sample must be like the rest: {field}.")
-    if isinstance(values, np.ndarray):
-        return HeldPixels(
-            values if field.frames is None else values.reshape(-1, *values.shape[2:]), field.channels_first
-        )
-    images = values if field.frames is None else [frame for value in values for frame in value]
-    return HeldPixels(images, field.channels_first)
+    return HeldPixels(values, field.stored_axes)
 
 
 def _misfit(value: Any, field: Field) -> str | None:
@@ -237,7 +251,7 @@ def _misfit(value: Any, field: Field) -> str | None:
         return f"has dtype {value.dtype}"
     if value.ndim != len(field.shape or ()) or value.size == 0:
         return f"has shape {value.shape}"
-    size = value.shape[-2:] if field.channels_first else value.shape[field.frames is not None :][:2]
+    size = field.stored_axes.split(value.shape)[2]
     return None if value.shape == field.shape_at(*size) else f"has shape {value.shape}"
 
 

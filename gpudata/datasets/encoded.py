@@ -12,6 +12,7 @@ import numpy as np
 from gpudata.datasets.columns import HeldPixels, MixedPixels
 from gpudata.datasets.given import GivenPicture
 from gpudata.fields import Field
+from indexers.base.axes import HWC
 from indexers.codecs.pictures.column import Pictures
 from indexers.codecs.pictures.readers import InMemory, PictureFile
 from indexers.codecs.pictures.seeking import entries_of
@@ -75,7 +76,7 @@ class _Given(HeldPixels, KeptPictures):
                 found = f"{image.dtype} with {image.shape[2]} channel(s)"
                 cause = f"the picture is {found}, but others are {dtype} with {channels}"
                 raise blame(row, cause, "Convert all pictures of a field to one mode.")
-        super().__init__(images, channels_first=False)
+        super().__init__(images, HWC)
         self._pictures, self._blame, self.turned = pictures, blame, exif
 
     @cached_property

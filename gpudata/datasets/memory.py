@@ -5,7 +5,6 @@ An array is in memory, or else it is read by slicing it, as those of h5py, Zarr,
 
 import copy
 import importlib
-import math
 import sys
 import threading
 from abc import ABC, abstractmethod
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Origin, Reading, Samples
-from gpudata.datasets.columns import Columns, HeldPixels, HeldRegions, common_shape, field_of, stacked_if_alike
+from gpudata.datasets.columns import Columns, HeldPixels, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.given import (
@@ -29,8 +28,10 @@ from gpudata.datasets.given import (
     unmasked,
 )
 from gpudata.fields import Declaration, Declarations, Field, Mask
-from indexers.base.arena import Arena, Array
-from indexers.contract import Arrays, Pixels, Rasters, Stored
+from indexers.base.arena import Array
+from indexers.base.axes import Axes
+from indexers.codecs.sliced import SlicedPixels
+from indexers.contract import Arrays, Pixels
 from indexers.storage.urls import scrub
 
 _SLICING = threading.RLock()  # netCDF4, for one, crashes if two threads call it
@@ -222,8 +223,8 @@ class _Rows(Arrays):
     def load(self) -> Array:
         return np.ascontiguousarray(self.array[self.rows], self.array.dtype.newbyteorder("="))
 
-    def pixels(self, channels_first: bool) -> Pixels:
-        return HeldPixels(self.array, channels_first, self.rows)
+    def pixels(self, axes: Axes) -> Pixels:
+        return HeldPixels(self.array, axes, self.rows)
 
 
 @dataclass(frozen=True)
@@ -242,8 +243,8 @@ class _Entries(Arrays):
     def load(self) -> Array | list[Any]:
         return stacked_if_alike([None if value is None else value.astype(self.dtype)[()] for value in self.values])
 
-    def pixels(self, channels_first: bool) -> Pixels:
-        return HeldPixels(self.values, channels_first)
+    def pixels(self, axes: Axes) -> Pixels:
+        return HeldPixels(self.values, axes)
 
 
 def _is_sliced(value: Any) -> bool:
@@ -301,28 +302,12 @@ class _SlicedArrays(Arrays):
             return _rows_of(self.arrays[0], np.ravel(self.keys))
         return stacked_if_alike([_slice_of(array, (slice(None),)).astype(self.dtype) for array in self.arrays])
 
-    def pixels(self, channels_first: bool) -> Pixels:
-        return _SlicedPixels(self, channels_first)
+    def pixels(self, axes: Axes) -> Pixels:
+        return SlicedPixels(self.sample_shapes, self.dtype, axes, self._box)
 
-
-class _SlicedPixels(Pixels):
-    """An image column from arrays on disk, of which only the region is sliced."""
-
-    def __init__(self, source: _SlicedArrays, channels_first: bool) -> None:
-        self._source, self._channels_first, shapes = source, channels_first, source.sample_shapes
-        self.dtype, self.channels = source.dtype, math.prod(shapes[0][:-2] if channels_first else shapes[0][2:])
-        self.sizes = np.array([shape[-2:] if channels_first else shape[:2] for shape in shapes], np.int64)
-
-    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        if not len(rows):
-            return []
-        source, parts = self._source, []
-        for row, (top, left, height, width) in zip(rows.tolist(), regions.tolist(), strict=True):
-            channels = [slice(None)] * (len(source.sample_shapes[row]) - 2) if self._channels_first else []
-            key = (*source.keys[row], *channels, slice(top, top + height), slice(left, left + width))
-            parts.append(_slice_of(source.arrays[row], key).astype(self.dtype, copy=False))
-        held = HeldPixels(parts, self._channels_first)
-        return [HeldRegions(np.arange(len(rows)), Rasters(held.table, held.images), sum(part.nbytes for part in parts))]
+    def _box(self, number: int, key: tuple[slice, ...]) -> tuple[Array, int]:
+        box = _slice_of(self.arrays[number], (*self.keys[number], *key))
+        return box, box.nbytes
 
 
 def _picklable(array: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Omissions, Origin, Rare, Reading, Samples, Trace, Wrapper
-from gpudata.datasets.columns import Columns, decode_whole, decoded_images, field_of, to_column, to_pixels
+from gpudata.datasets.columns import Columns, decode_whole, decoded_images, field_of, sample_sizes, to_column, to_pixels
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.values import Reinterpretation, StackedPixels, plain_values, stacked_field, stacked_values
 from gpudata.fields import (
@@ -83,7 +83,7 @@ class Selection(Wrapper):
             if not isinstance(columns[owner], Pixels):  # the one sample lacks its image, so its boxes have no size
                 columns[name] = [None]
                 continue
-            scales = columns[owner].sizes[:: self.fields[owner].frames, [1, 0, 1, 0]].astype("float32")
+            scales = sample_sizes(columns[owner], self.fields[owner])[:, [-1, -2, -1, -2]].astype("float32")
             columns[name] = [boxes * scale for boxes, scale in zip(columns[name], scales, strict=True)]
         return {name: columns[name] for name in names}
 
@@ -346,12 +346,12 @@ class _Images(_Binding):
 
             return as_pictures(column, self.name, field, blame, exif=self.exif, alone=reading.allow_missing)
         if isinstance(column, Pixels):
-            same = (field.channels_first, field.frames) == (self.source.channels_first, self.source.frames)
+            same = field.stored_axes == self.source.stored_axes
             if same and self.reinterpretation.changes_nothing:
                 return column
             column = decoded_images(column, self.source)
         if isinstance(column, Arrays) and self.reinterpretation.changes_nothing:
-            unread = (column.pixels if field.frames is None else column.frames)(field.channels_first)
+            unread = column.pixels(field.stored_axes)
             if unread is not None:
                 return unread
         return to_pixels(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)

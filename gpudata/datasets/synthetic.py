@@ -73,7 +73,7 @@ class _Synthetic(Dataset):
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         columns = {
-            "image": HeldPixels(self._images, self.fields["image"].channels_first, indices % len(self._images)),
+            "image": HeldPixels(self._images, self.fields["image"].stored_axes, indices % len(self._images)),
             "label": self._labels[indices % len(self._labels)],
         }
         return {name: columns[name] for name in names}

@@ -45,7 +45,7 @@ def _valid_share(image: ImageDraft, row: int, top: int, left: int, bottom: int, 
     frames = image.field.frames or 1
     valid = 0
     for frame in held.images[row * frames : (row + 1) * frames]:
-        crop = frame[(..., *window) if held.channels_first else window]
+        crop = frame[(..., *window) if held.axes.channels_first else window]
         valid += crop.size - int(np.count_nonzero(np.isnan(crop)))
     return valid / ((bottom - top) * (right - left) * held.channels * frames)
 

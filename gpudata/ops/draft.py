@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, SupportsInt, TypeVar
 
@@ -18,6 +17,7 @@ from gpudata.plans.plan import Plan, reduce, working_dtype
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Array
+from indexers.base.axes import Axes
 from indexers.base.errors import DataError, suggestion
 from indexers.contract import Blame, Pixels
 
@@ -83,8 +83,11 @@ class ImageDraft:
 
     def hold(self) -> HeldPixels:
         """The pass's source images, whole and in a list. The pass then starts from them, so nothing is read twice."""
-        if not isinstance(self.pixels, HeldPixels) or not isinstance(self.pixels.images, list):
-            self.pixels = HeldPixels(decode_whole(self.pixels, self._channels_first), self._channels_first)
+        pixels, axes = self.pixels, Axes(self._channels_first)
+        if isinstance(pixels, HeldPixels) and isinstance(pixels.images, list) and pixels.axes == axes:
+            return pixels
+        self.pixels = HeldPixels(decode_whole(pixels, axes.channels_first), axes)
+        self.pixels.depths = pixels.depths
         return self.pixels
 
     def render(self, job: Job, channels_first: bool) -> Rendered:
@@ -95,7 +98,7 @@ class ImageDraft:
 
     def continue_from(self, rendered: Rendered, job: Job, channels_first: bool) -> None:
         """Begin a new pass, on the result of the last."""
-        self._start_pass(job.as_pixels(rendered, channels_first), channels_first, rendered)
+        self._start_pass(job.as_pixels(rendered, Axes(channels_first)), channels_first, rendered)
 
     def end_pass(self, job: Job) -> None:
         """Run the plan so far, without rounding, for an op that must see its result. Channels come first."""
@@ -181,12 +184,10 @@ class Draft:
     def set_channels(self, image: ImageDraft, channels: int) -> None:
         """Make an image grey or coloured. One without a channel axis gains it last."""
         image.plan.channels, image.plan.working_channels = channels, max(channels, image.plan.working_channels)
-        if image.field.axes != "HW" or channels > 1:
-            frames = (image.field.shape or ())[: image.field.frames is not None]
-            axes, shape = (
-                ("CHW", (channels, None, None)) if image.field.axes == "CHW" else ("HWC", (None, None, channels))
-            )
-            self.fields[image.name] = image.field = replace(image.field, axes=axes, shape=frames + shape)
+        field = image.field
+        if field.channel_shape or channels > 1 or field.axes is None:
+            first = bool(field.axes and field.channel_shape) and field.channels_first
+            self.fields[image.name] = image.field = field.with_channels(channels, first)
 
     def timed(self, function: Callable[..., T]) -> Callable[..., T]:
         """The same function, with its time put down to the present stage."""

@@ -241,9 +241,5 @@ def _reopen_image(draft: Draft, image: ImageDraft, array: Any) -> None:
     if draft.layout is not None:
         given = replace(given, axes=draft.layout.removeprefix("N"), shape=sample_shape(image, draft.layout, 1, 1))
     field = _with_shape(given, shape)
-    if field.frames is not None:
-        array = (
-            [one for frames in array for one in frames] if isinstance(array, list) else array.reshape(-1, *shape[1:])
-        )
-    draft.add({image.name: draft.job.as_pixels(array, field.channels_first)}, {image.name: field})
+    draft.add({image.name: draft.job.as_pixels(array, field.stored_axes)}, {image.name: field})
     draft.images[image.name].inherit(image)

@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 
+from indexers.base.axes import CHW
 from indexers.formats import fits, npy
 from tests.fuzz.driver import Target
 from tests.makers.arrays import assert_crop, column, crops, open_files
@@ -28,7 +29,7 @@ def read_everything(module, data, folder, **options):
         for name, feature in table.features.items():
             arrays = column(table, name, [index])
             if feature.kind == "image":
-                pixels = arrays.pixels(True)
+                pixels = arrays.pixels(CHW)
                 height, width = pixels.sizes[0].tolist()
                 region = (height // 3, width // 4, (height + 1) // 2, (width + 1) // 2)
                 crops(pixels, [0], [region])  # first, since a region may be readable where the whole is not

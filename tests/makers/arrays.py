@@ -8,6 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from indexers.base.arena import Arena
+from indexers.base.axes import Axes
 from indexers.contract import Catalog, Options
 from indexers.storage.files import File, FileSet
 
@@ -62,7 +63,7 @@ def assert_crop(table, index, expected, region, channels_first=True, name="data"
     else:
         stored_order = expected[window].reshape(height, width, -1)
         planar = stored_order.transpose(2, 0, 1)
-    pixels = column(table, name, [index]).pixels(channels_first)
+    pixels = column(table, name, [index]).pixels(Axes(channels_first))
     assert_same(crops(pixels, [0], [region])[0][0], planar)
     out = np.zeros((1, *stored_order.shape), pixels.dtype)
     if pixels.read_into(np.array([0]), np.array([region]), out, Arena()) is not None:

@@ -21,6 +21,7 @@ from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import from_numpy
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Arena, Array, Bytes, address_of, aligned_bytes, mapped_bytes
+from indexers.base.axes import Axes
 from indexers.base.background import Compilation
 from indexers.base.jit import brief
 from indexers.codecs.records import STREAM_BYTES
@@ -109,8 +110,8 @@ class CpuBackend(Backend, Job):
         self._workers.share(read, chunks(len(out), out.nbytes, self._workers.count))
         return None if declined else out
 
-    def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:
-        return HeldPixels(images, channels_first)
+    def as_pixels(self, images: Rendered, axes: Axes) -> Pixels:
+        return HeldPixels(images, axes)
 
     def blend(self, images: Rendered, shift: int, share: float) -> Rendered:
         out, spare = self._pool.empty(images.shape, images.dtype), np.empty_like(images[0])

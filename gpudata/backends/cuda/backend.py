@@ -35,6 +35,7 @@ from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import leaves, map_nest
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Array
+from indexers.base.axes import Axes
 from indexers.contract import Pixels
 
 C_NAMES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
@@ -142,10 +143,10 @@ class CudaJob(Job):
             launcher.render(rasters, addresses)
         return out
 
-    def as_pixels(self, images: Rendered, channels_first: bool) -> Pixels:
+    def as_pixels(self, images: Rendered, axes: Axes) -> Pixels:
         if all(isinstance(one, np.ndarray) for one in _leaves(images)):
-            return HeldPixels(images, channels_first)
-        return DevicePixels(self._own(images), channels_first, self._read_back)
+            return HeldPixels(images, axes)
+        return DevicePixels(self._own(images), axes, self._read_back)
 
     def stack(self, frames: Sequence[Rendered]) -> Rendered:
         """One array over the frames, which lie one after another already."""

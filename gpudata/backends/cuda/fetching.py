@@ -4,7 +4,6 @@ npy and FITS cross the bus as they are stored, and the GPU decodes them in one l
 decoder for is decoded on the host.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from gpudata.datasets.columns import HeldPixels
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.axes import Axes, Rows
 from indexers.base.errors import DataError
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import routine
@@ -173,23 +173,22 @@ def _joined(tables: Sequence[Array]) -> Array:
 class DevicePixels(Pixels):
     """`HeldPixels` for C-contiguous arrays on the device, whose values may still be promises."""
 
-    def __init__(self, images: Any, channels_first: bool, read_back: Callable[[Any], Any]) -> None:
-        self._images, self._channels_first, self._read_back = images, channels_first, read_back
+    def __init__(self, images: Any, axes: Axes, read_back: Callable[[Any], Any]) -> None:
+        self._images, self._axes, self._read_back = images, axes, read_back
         if isinstance(images, list):
             shapes, addresses = [image.shape for image in images], np.array([image.data.ptr for image in images])
         else:
             shapes = [images.shape[1:]]
             addresses = images.data.ptr + np.arange(len(images)) * (images.nbytes // len(images))
-        axes = [(*s[-2:], math.prod(s[:-2])) if channels_first else (*s[:2], math.prod(s[2:])) for s in shapes]
-        heights, widths, channels = np.broadcast_to(axes, (len(addresses), 3)).T
-        self.dtype = (images[0] if isinstance(images, list) else images).dtype
-        self.sizes, self.channels = np.column_stack((heights, widths)), int(channels[0])
-        self.rasters = dense_rasters(addresses, self.sizes, self.channels, channels_first)
+        lengths = np.broadcast_to([axes.lengths(shape) for shape in shapes], (len(addresses), 5))
+        rows, self.dtype = Rows(lengths, axes), (images[0] if isinstance(images, list) else images).dtype
+        self.sizes, self.depths, self.channels = rows.sizes, rows.depths, int(lengths[0, 1])
+        self.rasters = rows.rasters(addresses, self.dtype.itemsize)
         self._held: HeldPixels | None = None
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         """The regions on the host, for `min_valid`, which must see pixels before it can plan."""
-        self._held = self._held or HeldPixels(self._read_back(self._images), self._channels_first)
+        self._held = self._held or HeldPixels(self._read_back(self._images), self._axes)
         return self._held.read(rows, regions, arena)
 
 

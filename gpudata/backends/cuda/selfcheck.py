@@ -16,6 +16,7 @@ from gpudata.plans.plan import Plan, scaling
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Array
+from indexers.base.axes import HWC
 from indexers.base.errors import DataError
 from indexers.codecs.pictures.column import Pictures
 from indexers.contract import Blobs, Pixels
@@ -28,7 +29,7 @@ _TOLERANCES = {"cpu": 0.01, "gpu": 6.0, "engines": 6.0}  # in levels of 255; JPE
 def self_check(index: int, decode: str) -> None:
     """Raise whatever goes wrong with a `decode` of CudaBackend's. Call it in a thread whose device is `index`."""
     workers, meter, labels = Workers(1), Meter(), np.array([7, -1, 0])
-    pixels = HeldPixels(_images(), channels_first=False) if decode == "cpu" else _encoded()
+    pixels = HeldPixels(_images(), HWC) if decode == "cpu" else _encoded()
     with closing(CpuBackend(workers, Meter(), 0)) as cpu, closing(CudaBackend(index, decode, workers, meter, 1)) as gpu:
         expected, batch = _batch(cpu, pixels, labels), _batch(gpu, pixels, labels)
         found = {name: array.get() for name, array in batch.items()}

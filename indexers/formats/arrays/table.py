@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from indexers.base.arena import Arena, Array
+from indexers.base.axes import Axes
 from indexers.base.errors import DataError
 from indexers.codecs.raw import RawPixels, read_plain_into
 from indexers.codecs.records import STRIP_BYTES
@@ -110,13 +111,11 @@ class SeriesArrays(Arrays):
             sample[...] = sample.view(series.stored_dtypes[series.form_ids[numbers[row]]]).copy()
         return out
 
-    def pixels(self, channels_first: bool) -> Pixels:
-        return SeriesPixels(self._series, self._numbers, self._slots, channels_first)
-
-    def frames(self, channels_first: bool) -> Pixels | None:
-        """The frames, if they are channels-first and lie one after another in their files."""
-        series, numbers = self._series, self._numbers
-        if not (channels_first and series.plain[numbers].all()) or series.fortran[numbers].any():
+    def pixels(self, axes: Axes) -> Pixels | None:
+        series, numbers, channels_first = self._series, self._numbers, axes.channels_first
+        if not (axes.frames or axes.depth):
+            return SeriesPixels(series, numbers, self._slots, channels_first)
+        if axes.depth or not (channels_first and series.plain[numbers].all()) or series.fortran[numbers].any():
             return None
         leading = {shape[:-2] for shape in self.shapes()}
         if len(leading) != 1 or leading == {()}:

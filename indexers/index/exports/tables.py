@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Arena, Array
+from indexers.base.axes import Axes
 from indexers.base.errors import DataError
 from indexers.codecs.cards import Header, as_column
 from indexers.codecs.raw import RawPixels
@@ -163,8 +164,8 @@ class _PackedArrays(Arrays):
             return np.ndarray((len(shapes), *shapes[0]), self.dtype, data)
         return [np.ndarray(shape, self.dtype, data, at) for shape, at in zip(shapes, starts.tolist(), strict=True)]
 
-    def pixels(self, channels_first: bool) -> Pixels:
-        return _PackedPixels(self, channels_first)
+    def pixels(self, axes: Axes) -> Pixels | None:
+        return None if axes.frames or axes.depth else _PackedPixels(self, axes.channels_first)
 
 
 class _PackedPixels(Pixels):

@@ -4,6 +4,7 @@ import pytest
 import gpudata as gd
 from gpudata.datasets.columns import HeldPixels, field_of, raster_as_array, to_column, to_samples
 from indexers.base.arena import Arena
+from indexers.base.axes import Axes
 
 IMAGE = gd.Field("image", np.dtype("int16"), (None, None, 2), axes="HWC")
 PIXELS = np.arange(3 * 5 * 6 * 2, dtype=np.int16).reshape(3, 5, 6, 2)
@@ -16,7 +17,7 @@ def blame(row, cause, advice):
 @pytest.mark.parametrize("channels_first", [False, True])
 @pytest.mark.parametrize("as_given", [np.asarray, list])
 def test_held_regions(channels_first, as_given):
-    pixels = HeldPixels(as_given(PIXELS.transpose(0, 3, 1, 2) if channels_first else PIXELS), channels_first)
+    pixels = HeldPixels(as_given(PIXELS.transpose(0, 3, 1, 2) if channels_first else PIXELS), Axes(channels_first))
     (stored,) = pixels.read(np.array([2, 0]), np.array([[1, 2, 3, 4], [4, 5, 1, 1]]), Arena())
     table = stored.decode(Arena()).table.tolist()
     np.testing.assert_array_equal(raster_as_array(table[0], (3, 4, 2), pixels.dtype), PIXELS[2, 1:4, 2:])

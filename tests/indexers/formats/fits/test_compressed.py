@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from indexers.base.arena import Arena
+from indexers.base.axes import CHW
 from indexers.base.errors import DataError
 from indexers.codecs.rice import RicePixels
 from tests.makers.arrays import assert_crop, assert_same, column, crops, regions_in
@@ -153,13 +154,13 @@ def test_a_compressed_cube_seen_channels_last(tmp_path):
 def test_a_crop_reads_only_the_tiles_under_it(tmp_path, codec):
     data = compressed(IMAGE, codec=codec, tile_shape=(10, 50))
     spans = tile_spans(data)[0]
-    nbytes = crops(column(opened(tmp_path, data)).pixels(True), [0], [(12, 60, 3, 50)])[1]
+    nbytes = crops(column(opened(tmp_path, data)).pixels(CHW), [0], [(12, 60, 3, 50)])[1]
     assert nbytes == spans[5][1] + spans[6][1] + 2 * 8
 
 
 def test_a_batch_of_rice_regions_is_one_piece_as_stored(tmp_path):
     files = [compressed(IMAGE), compressed(IMAGE + 1, tile_shape=(16, 64))]
-    pixels, regions = column(opened(tmp_path, *files)).pixels(True), [(15, 60, 2, 9), (3, 0, 1, 200)]
+    pixels, regions = column(opened(tmp_path, *files)).pixels(CHW), [(15, 60, 2, 9), (3, 0, 1, 200)]
     (stored,) = pixels.read(np.array([1, 0]), np.array(regions), Arena())
     assert isinstance(stored, RicePixels)
     places = [(0, 0, -15, -60), (0, 1, -15, 4), (0, 4, 1, -60), (0, 5, 1, 4), (1, 3, 0, 0)]
@@ -176,7 +177,7 @@ def test_decoding_stops_at_the_regions_right_edge(tmp_path):
     data = bytearray(compressed(IMAGE))
     offset, nbytes = tile_spans(data)[0][7]
     data[offset + nbytes // 2 : offset + nbytes] = bytes(nbytes - nbytes // 2)
-    pixels = column(opened(tmp_path, data)).pixels(True)
+    pixels = column(opened(tmp_path, data)).pixels(CHW)
     assert_same(crops(pixels, [0], [(5, 0, 5, 60)])[0][0][0], IMAGE[5:10, :60])
     with pytest.raises(DataError, match=r"0\.fits, HDU 1, tile 7: the tile is damaged"):
         crops(pixels, [0], [(5, 0, 5, 200)])

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from indexers.base.axes import CHW
 from indexers.base.errors import DataError
 from tests.makers.arrays import assert_crop, assert_same, column, crops
 from tests.makers.fits import assert_like_astropy, by_astropy, compressed, hdu_bytes, noise, opened, plain
@@ -67,7 +68,7 @@ def test_integers_join_their_like_that_give_floats(tmp_path):
     table = opened(tmp_path, *files)
     assert_same(column(table).load(), expected)
     assert_same(
-        np.stack(crops(column(table).pixels(True), range(5), [(1, 1, 3, 30)] * 5)[0]), expected[:, None, 1:4, 1:31]
+        np.stack(crops(column(table).pixels(CHW), range(5), [(1, 1, 3, 30)] * 5)[0]), expected[:, None, 1:4, 1:31]
     )
     with pytest.raises(DataError, match=r"2\.fits, HDU 0: the array is int32, but most are int16"):
         column(opened(tmp_path, plain(IMAGE), plain(IMAGE), plain(IMAGE.astype("i4")))).load()
@@ -138,7 +139,7 @@ def test_a_wrong_datasum_is_damage(tmp_path, monkeypatch):
     damaged[9000] ^= 1
     table = opened(tmp_path, stream.getvalue(), compressed(IMAGE.astype("u1"), checksum=True), damaged)
     column(table, indices=[0, 1]).load()
-    pixels = column(table).pixels(True)
+    pixels = column(table).pixels(CHW)
     crops(pixels, [2], [(0, 0, 9, 9)])
     for read in (lambda: crops(pixels, [2], [(0, 0, 1025, 1025)]), column(table).load, lambda: table.check_sums(2)):
         with pytest.raises(DataError, match=r"2\.fits, HDU 0: .*DATASUM.*GPUDATA_IGNORE_DATASUM=1"):

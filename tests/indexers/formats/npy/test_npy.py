@@ -12,6 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 import gpudata as gd
 from indexers.base.arena import Arena
+from indexers.base.axes import CHW, HWC
 from indexers.base.errors import DataError, DataWarning
 from indexers.formats import npy
 from tests.makers.arrays import assert_crop, assert_same, column, crops, open_files, regions_in
@@ -74,7 +75,7 @@ def test_large_images_cross_strips_and_crops_read_only_their_rows(tmp_path, dtyp
     table = saved(tmp_path, array)
     for region in [(0, 0, *array.shape), (3, 7, 100, 50), (1, 1, len(array) - 1, width - 1)]:
         assert_crop(table, 0, array, region)
-    nbytes = crops(column(table).pixels(True), [0], [(3, 7, 100, 50)])[1]
+    nbytes = crops(column(table).pixels(CHW), [0], [(3, 7, 100, 50)])[1]
     assert 100 * 50 * 4 <= nbytes <= 100 * (50 if width == 5000 else width) * 4
 
 
@@ -83,7 +84,7 @@ def test_one_batch_mixes_sizes_byte_orders_and_axis_orders(tmp_path):
     table = saved(tmp_path, *images)
     assert (table.features["data"].kind, table.features["data"].shape) == ("image", (None, None))
     assert column(table).shapes() == [(5, 9), (7, 6), (6, 8)]
-    found, _ = crops(column(table).pixels(False), [2, 0, 1], [(1, 2, 3, 4)] * 3)
+    found, _ = crops(column(table).pixels(HWC), [2, 0, 1], [(1, 2, 3, 4)] * 3)
     for crop, row in zip(found, [2, 0, 1], strict=True):
         assert_same(crop[0], images[row][1:4, 2:6])
         assert_same(column(table).load()[row], images[row])
@@ -113,13 +114,13 @@ def test_an_array_without_axes_has_no_rows(tmp_path):
 
 def test_the_odd_file_is_named(tmp_path):
     table = saved(tmp_path, ramp((2, 2, 3), "f8"), ramp((2, 2, 3)), ramp((2, 2, 3)), ramp((2, 2, 4)), ramp((5,)))
-    for read in (lambda arrays: arrays.load(), lambda arrays: arrays.pixels(False)):
+    for read in (lambda arrays: arrays.load(), lambda arrays: arrays.pixels(HWC)):
         with pytest.raises(DataError, match=r"0\.npy: the array is float64, but most are float32"):
             read(column(table, indices=[1, 0]))
     with pytest.raises(DataError, match=r"3\.npy: .*4 channels, but most have 3"):
-        column(table, indices=[3]).pixels(False)
+        column(table, indices=[3]).pixels(HWC)
     with pytest.raises(DataError, match=r"4\.npy: .*shape \(5,\) is not an image"):
-        column(table, indices=[4]).pixels(False)
+        column(table, indices=[4]).pixels(HWC)
 
 
 def test_strings_of_unequal_length_are_one_feature(tmp_path):
@@ -145,14 +146,14 @@ def test_refusals(tmp_path, content, cause):
 
 
 def test_a_file_that_shrinks_is_an_error(tmp_path):
-    pixels = column(saved(tmp_path, ramp((64, 64)))).pixels(True)
+    pixels = column(saved(tmp_path, ramp((64, 64)))).pixels(CHW)
     os.truncate(tmp_path / "0.npy", 200)
     with pytest.raises(DataError, match=r"0\.npy: the file shrank"):
         pixels.read_into(np.array([0]), np.array([[9, 0, 8, 8]]), np.empty((1, 8, 8), "f4"), Arena())
 
 
 def test_a_region_must_fit_its_image_and_its_output(tmp_path):
-    pixels = column(saved(tmp_path, ramp((8, 8)))).pixels(True)
+    pixels = column(saved(tmp_path, ramp((8, 8)))).pixels(CHW)
     with pytest.raises(ValueError, match="outside"):
         crops(pixels, [0], [(1, 0, 8, 8)])
     with pytest.raises(ValueError, match="do not fill"):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from indexers.base.arena import Arena
+from indexers.base.axes import CHW
 from indexers.base.errors import DataError
 from indexers.contract import Options, Tally
 from indexers.index import packs
@@ -36,7 +37,7 @@ def test_any_region_is_astropys(tmp_path, name):
 @pytest.mark.parametrize("name", IMAGES)
 def test_pieces_for_threads_give_the_same_pixels(tmp_path, name):
     data = IMAGES[name]()
-    pixels, expected = column(opened(tmp_path, data).table).pixels(True), by_astropy(data)
+    pixels, expected = column(opened(tmp_path, data).table).pixels(CHW), by_astropy(data)
     (stored,) = pixels.read(np.array([0]), np.array([[0, 0, *expected.shape[-2:]]]), Arena())
     pieces, out = stored.narrowed(most=5), np.zeros(expected.shape, pixels.dtype)
     pieces.decode_into(out.reshape(-1).view(np.uint8), np.array([0]), Arena())
@@ -45,7 +46,7 @@ def test_pieces_for_threads_give_the_same_pixels(tmp_path, name):
 
 
 def test_a_crop_skips_the_columns_to_its_left(tmp_path):
-    pixels = column(opened(tmp_path, IMAGES["i4"]()).table).pixels(True)
+    pixels = column(opened(tmp_path, IMAGES["i4"]()).table).pixels(CHW)
     (stored,) = pixels.read(np.array([0]), np.array([REGION]), Arena())
     tiles = stored.narrowed().tiles
     assert len(tiles) == 3
@@ -56,7 +57,7 @@ def test_a_crop_skips_the_columns_to_its_left(tmp_path):
 def test_a_crop_of_a_cube_reads_only_the_points_of_its_rows(tmp_path):
     indexed = opened(tmp_path, data := compressed(noise((3, 200, 1000), "i2")))
     regions = [(7, 600, 2, 50), (190, 300, 5, 9)]
-    pixels = column(indexed.table).pixels(True)
+    pixels = column(indexed.table).pixels(CHW)
     (stored,) = pixels.read(np.array([0, 0]), np.array(regions), Arena())
     assert len(stored.seek_points.data) <= 0.06 * len(stored.data)
     for found, (top, left, height, width) in zip(crops(pixels, [0, 0], regions)[0], regions, strict=True):
