@@ -29,6 +29,9 @@ class Format(ABC):
 
     name: str  # as indexes and manifests store it, and as `to=` takes it
     suffixes: tuple[str, ...] = ()  # in lower case. They tell a damaged file from a stranger, but decide no format
+    # Names of JSON files that make their whole folder one file of this format. `scan` is given the first that a folder
+    # has, on every opening, since the folder may change without it. The table's `paths` are the folders.
+    keystones: tuple[str, ...] = ()
     options: tuple[str, ...] = ()  # those of `gd.open` that it finds in `Options.given`
     pattern: Any = dict  # of a scan's layout: see `conforms`
 

@@ -16,6 +16,7 @@ HEAD_BYTES = 512
 _FOLDERS = ("tfrecord", "npy", "fits", "images")
 
 FORMATS: dict[str, Format] = {name: importlib.import_module(f"indexers.formats.{name}").FORMAT for name in _FOLDERS}
+KEYSTONES = {name: format for format in FORMATS.values() for name in format.keystones}
 
 _FETCH_AGAIN = "Download or copy the file again."
 _UNPACK = "Unpack it first."

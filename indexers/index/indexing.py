@@ -240,7 +240,8 @@ def _recall(stamps: dict[str, Stamp], indexes: IndexCache, copies: Copies, scans
 
 def _save(paths: Iterable[str], scans: Scans, home: Folder) -> str | None:
     """Store entries, and give the reason if that fails. Damaged files are left out, so that every run sees them."""
-    sound = _by_folder(path for path in paths if path in scans.entries and path not in scans.damage)
+    lasting = (path for path in paths if _name(path) not in registry.KEYSTONES)
+    sound = _by_folder(path for path in lasting if path in scans.entries and path not in scans.damage)
     for folder, inside in sound.items():
         packs.home_of(home, folder).restrict(inside)  # whose modes may have changed
     try:
@@ -263,9 +264,12 @@ def _catalog(paths: list[str], format: Format, scans: Scans, disk_cache: int) ->
             locations[number], sizes[number], mtimes_ns[number] = copy.location, copy.size, copy.mtime_ns
     kinds, kind_ids = distinct([entry.kind for entry in entries])
     numbers = [entry.numbers for entry in entries]
+    if format.keystones:
+        paths = [path.rpartition(os.sep)[0] for path in paths]
     files = file_set(paths, sizes, mtimes_ns, locations, disk_cache)
     ctimes_ns = np.array([0 if entry.kind.compressed else entry.stamp.ctime_ns for entry in entries], np.int64)
-    files.watch(ctimes_ns, Marks(format, np.array([entry.mark for entry in entries], np.int64)).is_same)
+    if not format.keystones:
+        files.watch(ctimes_ns, Marks(format, np.array([entry.mark for entry in entries], np.int64)).is_same)
     return Catalog(
         files=files,
         layouts=[kind.layout for kind in kinds],

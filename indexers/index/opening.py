@@ -16,7 +16,7 @@ from indexers.base.errors import DataError, Unavailable
 from indexers.base.tasks import Progress
 from indexers.codecs.pictures.headers import as_decoded_now
 from indexers.contract import Options, Table
-from indexers.formats.registry import FORMATS, chosen_files, is_named_like_data
+from indexers.formats.registry import FORMATS, KEYSTONES, chosen_files, is_named_like_data
 from indexers.formats.writers import ShardWriter, StackWriter
 from indexers.index.cache import index_home
 from indexers.index.discovery import Source, missing_shards, parts_of
@@ -59,7 +59,7 @@ def open_table(
     means = Means(index_home(index_dir), progress, executor, limits.disk_cache_bytes(disk_cache))
     indexed = _open_export(origins, options, partial(index_files, means=means), executor)
     if indexed is None:
-        paths = chosen_files(find_files(parts, means.listed), options)
+        paths = chosen_files(find_files(parts, means.listed, list(KEYSTONES)), options)
         alone = len(paths) == 1 and absolute(paths[0]) == origins[0]  # a shard that is named is wanted by itself
         missing = [] if alone else missing_shards(paths, origins, options.skip_bad)
         indexed = index_files(paths, replace(options, origins=origins), means)

@@ -145,7 +145,7 @@ class Scanner:
 
     def _identify(self, file: File, head: bytes) -> tuple[Format, str | None]:
         """The file's format, and its compression if it has one."""
-        if format := registry.sniff(head):
+        if format := registry.KEYSTONES.get(file.path.rpartition("/")[2]) or registry.sniff(head):
             return format, None
         if compression := compression_of(head):
             try:

@@ -1,6 +1,9 @@
 """From a local file, folder or glob to the data files that it names, and the rules that listings of stores share.
 
 A folder that an export is still writing has a marker, and is refused: its files would be only some of the data.
+
+A folder that is one piece of data, as a Zarr store is, has a *keystone*: a file whose name tells so. A listing gives
+the first of `keystones` that a folder has, and nothing else from it.
 """
 
 import fnmatch
@@ -23,17 +26,17 @@ NO_DATA, NO_MATCH = "the folder holds no data files", "no data file matches this
 WHAT_COUNTS = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
 
 
-def files_of(text: str) -> list[str]:
+def files_of(text: str, keystones: Sequence[str] = ()) -> list[str]:
     """The absolute paths of the data files that a local file, folder or glob names, sorted."""
     if not os.path.lexists(text):
         text = os.path.expanduser(text)
     path = str(Path(text).absolute())
     if os.path.isdir(path):
-        found, nothing = _walk([path]), NO_DATA
+        found, nothing = _walk([path], keystones), NO_DATA
     elif os.path.lexists(path):
         return [path]
     elif glob.escape(text) != text:
-        found, nothing = _matches(Path(path)), NO_MATCH
+        found, nothing = _matches(Path(path), keystones), NO_MATCH
     else:
         raise DataError("no such file or folder", path=path, advice="Check the spelling and the working folder.")
     if not found:
@@ -42,7 +45,7 @@ def files_of(text: str) -> list[str]:
     return sorted(found)
 
 
-def _matches(pattern: Path) -> list[str]:
+def _matches(pattern: Path, keystones: Sequence[str]) -> list[str]:
     # The part that exists is taken as it is spelt: "run [2]/train-*" has one wildcard.
     base = next(parent for parent in pattern.parents if os.path.isdir(parent))
     rest = pattern.relative_to(base).parts
@@ -50,12 +53,12 @@ def _matches(pattern: Path) -> list[str]:
         paths = _glob(str(base), rest)
         folders = set(filter(os.path.isdir, paths))
         files = [path for path in paths if path not in folders and not is_side_file(os.path.basename(path))]
-        return files + _walk(sorted(folders))
+        return files + _walk(sorted(folders), keystones)
     # Our own walk stands in for "**", since glob's follows loops of links.
     at = rest.index("**")
     tops = [os.path.join(top, "") for top in _glob(str(base), rest[:at]) if os.path.isdir(top)]
     wanted = re.compile(tail_expression(rest[at:]), re.DOTALL)
-    return [path for top in tops for path in _walk([top]) if wanted.fullmatch(f"{path[len(top) :]}/")]
+    return [path for top in tops for path in _walk([top], keystones) if wanted.fullmatch(f"{path[len(top) :]}/")]
 
 
 def _glob(base: str, parts: tuple[str, ...]) -> list[str]:
@@ -101,7 +104,7 @@ def _is_side(entry: os.DirEntry[str]) -> bool:
     return not entry.is_file(follow_symlinks=False) and is_side_folder(entry.name)
 
 
-def _walk(tops: list[str]) -> list[str]:
+def _walk(tops: list[str], keystones: Sequence[str]) -> list[str]:
     """The files under some folders. Each real folder is entered once, by its own name rather than by a link."""
     found: list[str] = []
     seen: set[str] = set()
@@ -114,6 +117,9 @@ def _walk(tops: list[str]) -> list[str]:
         seen.add(real)
         if os.path.exists(os.path.join(real, MARKER)) and not real.endswith(f"/{NEXT}"):  # it may have no data file yet
             raise unfinished(real)
+        if keystone := next(filter(os.path.lexists, (os.path.join(folder, name) for name in keystones)), None):
+            found.append(keystone)
+            continue
         try:
             with os.scandir(folder) as listing:
                 entries = sorted((entry for entry in listing if not _is_side(entry)), key=lambda entry: entry.name)

@@ -53,18 +53,20 @@ def writable_folder_at(place: str | os.PathLike[str]) -> Folder:
     return folder_at(text)
 
 
-def find_files(parts: Sequence[str], known: dict[str, Stamp]) -> list[str]:
+def find_files(parts: Sequence[str], known: dict[str, Stamp], keystones: Sequence[str] = ()) -> list[str]:
     """The absolute paths and names of the data in files, folders and globs, each sorted in itself.
 
     Listing a store shows the stamps of its objects, which are put into `known`.
+
+    keystones: the names of JSON files, each of which is given in place of all else in its folder.
     """
     urls = dict.fromkeys(part for part in urls_among(parts) if not os.path.lexists(part))
-    found = {part: files_of(part) for part in parts if part not in urls}
+    found = {part: files_of(part, keystones) for part in parts if part not in urls}
     refuse_unfinished({path.rpartition(os.sep)[0] or os.sep for paths in found.values() for path in paths})
     if urls:
         from indexers.storage.remote.listing import objects_of
 
-        for url, versions in zip(urls, objects_of(list(urls)), strict=True):
+        for url, versions in zip(urls, objects_of(list(urls), keystones), strict=True):
             found[url] = list(versions)
             known |= {name: Stamp(*version, 0) for name, version in versions.items()}
     return [path for part in parts for path in found[part]]

@@ -7,8 +7,9 @@ links.
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin
 
@@ -34,12 +35,13 @@ _DEEPEST_PAGE, _MOST_PAGES = 16, 100_000  # a web server may follow a loop of li
 Versions = dict[str, Version]
 
 _WORTH_A_LISTING = 16  # objects of one folder
+_KEYSTONE_BYTES = 64
 
 
-def objects_of(given: Sequence[str]) -> list[Versions]:
+def objects_of(given: Sequence[str], keystones: Sequence[str]) -> list[Versions]:
     """The data that each URL of an object, a folder or a glob names, sorted."""
     accesses = {access.name: access for access in map(Access.to, given)}
-    found = dict(zip(accesses, each(_resolve, list(accesses.values())), strict=True))
+    found = dict(zip(accesses, each(partial(_resolve, keystones), list(accesses.values())), strict=True))
     refuse_unfinished({folder for folders, _ in found.values() for folder in folders})
     for name, (_, objects) in found.items():
         if not objects:
@@ -83,7 +85,7 @@ def under(folders: Sequence[str]) -> list[Versions]:
     return each(listed, list(map(Access.to, folders)))
 
 
-async def _resolve(access: Access) -> tuple[set[str], Versions]:
+async def _resolve(keystones: Sequence[str], access: Access) -> tuple[set[str], Versions]:
     """The folders that may lie in unfinished exports, and the objects."""
     name, refusal = access.name, None
     if not name.endswith("/") and "*" not in name and name.count("/") > 2:
@@ -93,24 +95,40 @@ async def _resolve(access: Access) -> tuple[set[str], Versions]:
             version, refusal = None, error
         if version and (version.size or name.startswith(WEB) or not await _has_content(access)):
             return set() if urls.has_query(name) else {name.rpartition("/")[0]}, {name: version}
+    if "*" not in name and not urls.has_query(name) and (keystone := await _keystone_in(name, keystones)):
+        return {name.rstrip("/")}, keystone  # such a folder may hold millions of objects, and needs no listing
     folders: set[str] = set()
     for base, pattern in _readings(name):
         try:
             start = re.split(r"[*?\[]", pattern[0])[0] if pattern else ""
-            listed = await _list(Access.to(urls.inside(name, base)), start, data_only=True)
+            listed = await _list(Access.to(urls.inside(name, base)), start, keystones)
         except (NotFound, Denied) as error:
             refusal = refusal or error
             continue
         refusal = None if listed or (pattern and not isinstance(refusal, Denied)) else refusal
         folders.add(base)
-        if data := _matching(name.rstrip("/"), base, pattern, listed):
+        if data := _matching(name.rstrip("/"), base, pattern, listed, keystones):
             return folders, {path: listed[path] for path in data}
     if refusal:
         raise refusal
     return folders, {}
 
 
-def _matching(name: str, base: str, pattern: tuple[str, ...], listed: Versions) -> list[str]:
+async def _keystone_in(folder: str, keystones: Sequence[str]) -> Versions:
+    """The first keystone that a folder has, or nothing."""
+
+    async def version_of(name: str) -> Version | None:
+        with suppress(NotFound, Denied):
+            reply = await Access.to(name).get(0, _KEYSTONE_BYTES)
+            return reply.version if reply.data.lstrip().startswith(b"{") else None  # some servers answer anything
+        return None
+
+    names = [f"{folder.rstrip('/')}/{name}" for name in keystones]
+    found = zip(names, await gather(version_of, names), strict=True)
+    return next(({name: version} for name, version in found if version), {})
+
+
+def _matching(name: str, base: str, pattern: tuple[str, ...], listed: Versions, keystones: Sequence[str]) -> list[str]:
     """The data that a name reaches in a listing of `base`, sorted. An unfinished export among it is refused."""
     if pattern and name in listed:  # as on a disk, what exists is taken as it is spelt
         return [name]
@@ -121,7 +139,21 @@ def _matching(name: str, base: str, pattern: tuple[str, ...], listed: Versions) 
     for folder in (path.removesuffix(MARKER) for path in listed if path.endswith(f"/{MARKER}")):
         if (at := bisect_left(reached, folder)) < len(reached) and reached[at].startswith(folder):
             raise unfinished(folder.rstrip("/"))
-    return [path for path in reached if _is_data(path[skipped:])]
+    claimed = {
+        path.removesuffix(keystone): path
+        for keystone in reversed(keystones)
+        for path in reached
+        if path.endswith(f"/{keystone}")
+    }
+    found, inside = [], None
+    for path in reached:
+        if inside and path.startswith(inside):
+            continue
+        folders = (path[: at + 1] for at in range(len(base), len(path)) if path[at] == "/") if claimed else ()
+        inside = next((folder for folder in folders if folder in claimed), None)
+        if _is_data((inside or path)[skipped:]):
+            found.append(claimed[inside] if inside else path)
+    return found
 
 
 async def _has_content(folder: Access) -> bool:
@@ -149,24 +181,31 @@ def _is_data(relative: str) -> bool:
     return not (any(map(is_side_folder, folders)) or is_side_file(name))
 
 
-def _is_data_or_marker(relative: str) -> bool:
-    return _is_data(relative) or relative.endswith(MARKER)
+async def _list(folder: Access, start: str = "", keystones: Sequence[str] | None = None) -> Versions:
+    """The objects under a folder whose paths in it begin with `start`.
 
-
-async def _list(folder: Access, start: str = "", *, data_only: bool = False) -> Versions:
-    """The objects under a folder whose paths in it begin with `start`. With `data_only`, side files may be left out."""
+    With `keystones` only data is wanted, so side files and what lies beside a keystone may be left out.
+    """
     if folder.name.startswith(WEB):
-        return await _crawl(folder.name.rstrip("/") + "/", start, _is_data_or_marker if data_only else bool)
+        return await _crawl(folder.name.rstrip("/") + "/", start, keystones)
     return await folder.objects(start)
 
 
-async def _crawl(top: str, start: str, is_wanted: Callable[[str], bool]) -> dict[str, Version]:
+async def _crawl(top: str, start: str, keystones: Sequence[str] | None) -> dict[str, Version]:
     """The wanted files under a folder, whose URL ends in a slash, if their paths in it begin with `start`."""
     found: dict[str, Version] = {}
     level, count = [top], 0
+
+    async def wanted_on(folder: str) -> list[str]:
+        links = await _links_on(folder)
+        if keystones is None:
+            return links
+        claims = [folder + name for name in keystones if folder + name in links]
+        data = claims or [link for link in links if _is_data(link[len(top) :])]
+        return data + [link for link in links if link.endswith(MARKER)]
+
     for _ in range(_DEEPEST_PAGE):
-        links = [link for page in await gather(_links_on, level) for link in page]
-        links = [link for link in links if link.startswith(top + start) and is_wanted(link[len(top) :])]
+        links = [link for page in await gather(wanted_on, level) for link in page if link.startswith(top + start)]
         folders = {link for link in links if link.endswith("/")}
         files = [link for link in links if link not in folders]
         for name, version in zip(files, await gather(lambda name: Access.to(name).version(), files), strict=True):

@@ -84,3 +84,10 @@ def test_nothing_found(found, source, message):
 def test_wrong_calls(source, error):
     with pytest.raises(error, match="source"):
         parts_of(source)
+
+
+@pytest.mark.parametrize("source", ["d", "d/*", "d/**/*"])
+def test_a_keystone_stands_for_all_that_lies_in_its_folder(found, source):
+    found("d", "d/a/.second", "d/a/first.json", "d/a/x/first.json", "d/a/x/0", "d/b/.second", "d/b/0", "d/c/0")
+    paths = find_files([source], {}, ["first.json", ".second"])
+    assert list(map(os.path.relpath, paths)) == ["d/a/first.json", "d/b/.second", "d/c/0"]
