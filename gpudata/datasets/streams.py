@@ -39,10 +39,16 @@ def stream(factory: Factory, fields: Declarations | None = None, *, repeatable: 
 
 
 class Item(NamedTuple):
-    """A sample as it was drawn, and its number in its run."""
+    """A sample as it was drawn, and its number in its run.
+
+    name: the path of the file that it stands for, by which an export names it.
+    header: the FITS cards that an export gives its first field.
+    """
 
     number: int
     content: Any
+    name: str = ""
+    header: str = ""
 
 
 class Stream(Node):
@@ -109,7 +115,7 @@ class _Generated(Stream):
         return self._compared(items) if self._is_unproven else items
 
     def view(self, items: Sequence[Item]) -> Samples:
-        return _Drawn(items, self._first_fields)
+        return Drawn(items, self._first_fields)
 
     def _compared(self, items: Iterator[Item]) -> Iterator[Item]:
         """The items of the second run, which shows at no cost whether the first is repeated."""
@@ -146,8 +152,8 @@ def _origin(number: int) -> Origin:
     return Origin(None, f"sample {number} of the stream")
 
 
-class _Drawn(UsersSamples):
-    """Some items of a stream, by index."""
+class Drawn(UsersSamples):
+    """Some items of a stream, by index. Each has a flat dict of NumPy values, and only a selection reads them."""
 
     def __init__(self, items: Sequence[Item], fields: Mapping[str, Field]) -> None:
         self._items, self.fields = items, fields
@@ -162,7 +168,8 @@ class _Drawn(UsersSamples):
         return self.columns([self._items[index].content for index in indices.tolist()], indices, names, reading)
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
-        return _origin(self._items[index].number)
+        item = self._items[index]
+        return _origin(item.number)._replace(path=item.name or None)
 
 
 class _Unshared(Selection):
@@ -243,7 +250,7 @@ class _Zipped(Stream):
             raise ValueError(f"two streams have a field {twice[0]!r}. Rename one: .select({{'other': {twice[0]!r}}})")
         self._parts, self._strict, self.repeatable = parts, strict, all(part.repeatable for part in parts)
         firsts = zip(*(part.first_items for part in parts), strict=False)
-        self.first_items = [Item(number, row) for number, row in enumerate(firsts)]
+        self.first_items = [row[0]._replace(content=row) for row in firsts]
 
     def children(self) -> Sequence[Stream]:
         return self._parts
@@ -260,7 +267,7 @@ class _Zipped(Stream):
                     )
                     raise DataError(cause, advice="To stop with the shortest, zip with strict=False.")
                 return
-            yield Item(number, row)
+            yield row[0]._replace(content=row)
 
     def view(self, items: Sequence[Item]) -> Samples:
         return _Beside([part.view([item.content[at] for item in items]) for at, part in enumerate(self._parts)])

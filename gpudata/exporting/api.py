@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import fields
 from typing import Any
 
 from gpudata.datasets import files
 from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.streams import Stream
 from gpudata.exporting.settings import Settings
 from gpudata.exporting.summary import Summary
 from gpudata.ops import arguments as arg
@@ -17,9 +18,11 @@ from indexers.base.tasks import core_count, tidy_on_sigterm
 from indexers.formats.registry import FORMATS
 from indexers.storage.paths import writable_folder_at
 
+_HELD_OF_A_STREAM = 2**24  # bytes of its samples that threads work on at once, if one sample is no larger
+
 
 def export(
-    dataset: Dataset | files.Source,
+    dataset: Dataset | Stream | files.Source,
     out: files.PathLike,
     ops: Sequence[Op] = (),
     *,
@@ -49,10 +52,10 @@ def export(
     index_dir: files.PathLike | None = None,
     progress: Callable[[str, int, int], object] | None = None,
 ) -> Summary:
-    """Write a dataset, after some ops, to a folder that `gd.open` reads back with the same fields.
+    """Write a dataset or a stream, after some ops, to a folder that `gd.open` reads back with the same fields.
 
     Nothing is lost unless an option asks for it. The same call again finishes an export that was stopped, and
-    writes again what it has lost.
+    writes again what it has lost. A stream is run once, into a temporary file, and is exported by this process.
 
     out: a local folder, or an s3:// or gs:// URL.
     to: "tfrecord", "npy", "fits" or "images".
@@ -87,20 +90,33 @@ def export(
     # These bring in numba, which `import gpudata` should not wait for.
     from gpudata.exporting.driver import Exporter
     from gpudata.exporting.feed import ExportFeed
+    from gpudata.exporting.spool import Spool
     from gpudata.exporting.workers import Runner
 
     target, idx_target = writable_folder_at(out), None if idx is None else writable_folder_at(idx)
     if isinstance(dataset, str | os.PathLike | list | tuple):
         dataset = files.open(dataset, on_error=on_error, index_dir=index_dir, executor=executor)
-    if not isinstance(dataset, Dataset):
-        raise TypeError(f"export takes a source or a dataset with a length, not a {type(dataset).__name__}")
-    if not len(dataset):
-        raise ValueError("the dataset has no samples to export")
+    if not isinstance(dataset, Dataset | Stream):
+        raise TypeError(
+            f"export takes a source, a dataset or a stream, not a {type(dataset).__name__}. "
+            "Wrap your own samples in gd.arrays, gd.source or gd.stream"
+        )
     ops = checked_ops(ops)
-    with (
-        tidy_on_sigterm(),
-        closing(ExportFeed(dataset, ops, settings, device, decode, threads)) as feed,
-        Runner(executor, threads, progress) as runner,
-    ):
-        exporter = Exporter(feed, target, notes or {}, runner)
+
+    def exporter_of(samples: Dataset, executor: Executor | None, threads: int, stack: ExitStack) -> Exporter:
+        if not len(samples):
+            raise ValueError("the dataset has no samples to export")
+        feed = stack.enter_context(closing(ExportFeed(samples, ops, settings, device, decode, threads)))
+        return Exporter(feed, target, notes or {}, stack.enter_context(Runner(executor, threads, progress)))
+
+    with tidy_on_sigterm(), ExitStack() as held:
+        if isinstance(dataset, Stream):
+            if epochs > 1 and not dataset.repeatable:
+                raise ValueError("epochs= writes the same samples again, so it needs a stream with repeatable=True")
+            with ExitStack() as trial:  # what can be refused is refused before the stream is spent
+                firsts = trial.enter_context(closing(Spool(dataset, dataset.first_items, target)))
+                exporter_of(firsts, None, 1, trial).check(overwrite)
+            dataset = held.enter_context(closing(Spool(dataset, dataset.items(), target)))
+            executor, threads = None, min(threads, 1 + _HELD_OF_A_STREAM // (dataset.largest + 1))
+        exporter = exporter_of(dataset, executor, threads, held)
         return exporter.estimate(overwrite) if dry_run else exporter.run(overwrite, verify, idx_target, index_dir)

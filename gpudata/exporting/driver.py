@@ -51,6 +51,10 @@ class Exporter:
         # Nothing but the samples can show that the data which the user's own code reads is still the same.
         self._is_opaque = bool(sources_in(feed.dataset)) or reads_files(*feed.ops)
 
+    def check(self, overwrite: bool) -> None:
+        """Raise a ValueError if the folder would be refused, whatever further samples there are."""
+        self._site.check(overwrite or bool(self._site.held() & {MARKER, MANIFEST}))
+
     def estimate(self, overwrite: bool) -> Summary:
         self._site.check(overwrite)
         return self._planned()
