@@ -36,9 +36,13 @@ class Rendering:
 class Job(ABC):
     """The device's work on one batch. Until `deliver` returns, results may be no more than promises."""
 
-    @abstractmethod
     def render(self, rendering: Rendering) -> Rendered:
         """Read and decode what the plan needs, and write each output value once."""
+        return self.render_together([rendering])[0]
+
+    @abstractmethod
+    def render_together(self, renderings: Sequence[Rendering]) -> list[Rendered]:
+        """The same for one pass, or for several whose pixels have one stock, which is then read and decoded once."""
 
     @abstractmethod
     def as_pixels(self, images: Rendered, axes: Axes) -> Pixels:

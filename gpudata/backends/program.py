@@ -43,12 +43,6 @@ class Program:
         _find_regions(self.table, self.sizes, np.ascontiguousarray(pixels.sizes, np.int64), self.regions, self.weighed)
         self.is_dense = not np.count_nonzero(self.sizes != self.sizes[0])
         self.working_dtype = working_dtype(pixels.dtype)
-        self._pixel_bytes = pixels.channels * pixels.dtype.itemsize
-        self._together = pixels.rows_together
-
-    def chunks(self, threads: int) -> list[slice]:
-        nbytes = int(self.regions[:, 2] @ self.regions[:, 3]) * self._pixel_bytes
-        return chunks(len(self.regions), nbytes, threads, self._together)
 
 
 def chunks(count: int, nbytes: int, threads: int, together: int = 1) -> list[slice]:

@@ -10,6 +10,7 @@ import numpy as np
 from gpudata.backends.base import Job, Rendered, Rendering
 from gpudata.datasets.base import Origin
 from gpudata.datasets.columns import Columns, HeldPixels, decode_whole
+from gpudata.datasets.sharing import LARGEST_SHARED, Stock, stock_of
 from gpudata.fields import Field
 from gpudata.plans import steps
 from gpudata.plans.boxes import BoxSet
@@ -17,7 +18,7 @@ from gpudata.plans.plan import Plan, reduce, working_dtype
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Array
-from indexers.base.axes import Axes
+from indexers.base.axes import HWC, Axes
 from indexers.base.errors import DataError, suggestion
 from indexers.contract import Blame, Pixels
 
@@ -90,9 +91,15 @@ class ImageDraft:
         self.pixels.depths = pixels.depths
         return self.pixels
 
-    def render(self, job: Job, channels_first: bool) -> Rendered:
+    def rendering(self, channels_first: bool) -> Rendering:
         pixels, plan = reduce(self.pixels, self.plan) if self.field.reduce else (self.pixels, self.plan)
-        rendering = Rendering(pixels, plan, self._channels_first, channels_first)
+        return Rendering(pixels, plan, self._channels_first, channels_first)
+
+    def render(self, job: Job, channels_first: bool) -> Rendered:
+        """Its pass, run alone. See `render_shared` for images that start from the same ones."""
+        if found := stock_of(self.pixels):
+            _decode_for_others(found[0], job)
+        rendering = self.rendering(channels_first)
         in_place = self._rendered is not None and channels_first == self._channels_first and not self.plan.moved
         return self._rendered if in_place and rendering.only_copies else job.render(rendering)
 
@@ -117,6 +124,31 @@ class ImageDraft:
         self.pixels, self._channels_first, self._rendered = pixels, channels_first, rendered
         self.plan = Plan(pixels.sizes[:: self.field.frames], pixels.channels, pixels.dtype)
         self.resized = self.is_first_pass = False
+
+
+def render_shared(job: Job, images: Iterable[tuple[ImageDraft, bool]]) -> None:
+    """Run together the passes of those images that have one stock. Each comes with whether its channels go first.
+
+    They then begin a new pass, so that `render` has nothing left to do.
+    """
+    groups: dict[Stock, list[tuple[ImageDraft, bool]]] = {}
+    for image, channels_first in images:
+        if found := stock_of(image.pixels):
+            groups.setdefault(found[0], []).append((image, channels_first))
+    for group in groups.values():
+        if len(group) > 1:
+            results = job.render_together([image.rendering(channels_first) for image, channels_first in group])
+            for (image, channels_first), rendered in zip(group, results, strict=True):
+                image.continue_from(rendered, job, channels_first)
+
+
+def _decode_for_others(stock: Stock, job: Job) -> None:
+    """Decode pictures whole and keep them, if one field needs its pixels before the others know their regions."""
+    pixels = stock.pixels
+    nbytes = pixels.sizes.prod(axis=1).max() * pixels.channels * pixels.dtype.itemsize
+    if len(stock.users) > 1 and stock.are_pictures and nbytes <= LARGEST_SHARED:
+        whole = job.render(Rendering(pixels, Plan(pixels.sizes, pixels.channels, pixels.dtype), False, False))
+        stock.pixels, stock.are_pictures = job.as_pixels(whole, HWC), False
 
 
 class Draft:

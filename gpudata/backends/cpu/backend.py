@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.backends.cpu.kernels import render_copy, render_exact, render_turned, render_upright
 from gpudata.backends.cpu.rows import Pass, blank_pass, finisher
 from gpudata.backends.program import Program, chunks
+from gpudata.backends.reads import Reads
 from gpudata.datasets.columns import HeldPixels
 from gpudata.plans.steps import CONTRAST, GREY_WEIGHTS, MATRIX, OPERATION, PAIRS
 from gpudata.runtime.meter import Meter
@@ -55,32 +56,39 @@ class CpuBackend(Backend, Job):
     def close(self) -> None:
         self._pool.close()
 
-    def render(self, rendering: Rendering) -> Rendered:
-        if self.until != "read" and (direct := self._read_directly(rendering)) is not None:
-            return direct
-        program = Program(rendering)
+    def render_together(self, renderings: Sequence[Rendering]) -> list[Rendered]:
+        outs: list[Rendered] = [None if self.until == "read" else self._read_directly(one) for one in renderings]
+        columns, regions, renderers = [], [], []
+        for number, rendering in enumerate(renderings):
+            if outs[number] is None:
+                program = Program(rendering)
+                outs[number], addresses = self._allocate(rendering, program)
+                columns.append(rendering.pixels)
+                regions.append(program.regions)
+                renderers.append(_Renderer(rendering, program, addresses))
+        if renderers:
+            reads = Reads(columns, regions)
+            self._workers.share(partial(self._render_rows, reads, renderers), reads.chunks(self._workers.count))
+        return outs
+
+    def _allocate(self, rendering: Rendering, program: Program) -> tuple[Rendered, Array]:
+        """Memory for a pass's output, and the address of each row."""
         if program.is_dense:
-            out: Rendered = self._empty(rendering, program.sizes[0], len(program.sizes))
-            addresses = address_of(out) + np.arange(0, out.nbytes, out.nbytes // len(out))
-        else:
-            out = [self._empty(rendering, size) for size in program.sizes]
-            addresses = np.array([address_of(image) for image in out])
-        renderer = _Renderer(rendering, program, addresses)
-        self._workers.share(
-            partial(self._render_rows, rendering.pixels, program, renderer), program.chunks(self._workers.count)
-        )
-        return out
+            out = self._empty(rendering, program.sizes[0], len(program.sizes))
+            return out, address_of(out) + np.arange(0, out.nbytes, out.nbytes // len(out))
+        images = [self._empty(rendering, size) for size in program.sizes]
+        return images, np.array([address_of(image) for image in images])
 
     def _empty(self, rendering: Rendering, size: Array, *count: int) -> Array:
         plan, (height, width) = rendering.plan, size.tolist()
         shape = (plan.channels, height, width) if rendering.channels_first else (height, width, plan.channels)
         return self._pool.empty((*count, *shape), plan.dtype)
 
-    def _render_rows(self, pixels: Pixels, program: Program, renderer: "_Renderer", chunk: slice) -> None:
+    def _render_rows(self, reads: Reads, renderers: Sequence["_Renderer"], chunk: slice) -> None:
         rows = np.arange(chunk.start, chunk.stop)
         with self._workers.scratch() as arena:
             clock = self._meter.clock()
-            for stored in pixels.read(rows, program.regions[chunk], arena):
+            for stored in reads.pixels.read(rows, reads.regions[chunk], arena):
                 clock.lap("read", stored.nbytes)
                 if self.until != "read":
                     rasters = stored.decode(arena)
@@ -88,7 +96,8 @@ class CpuBackend(Backend, Job):
                     for name, count in rasters.fallbacks.items():
                         self._meter.count(name, count)
                     if self.until is None:
-                        renderer.render(rasters.table, rows[stored.picks], arena)
+                        for number, table, own_rows in reads.dealt(rasters.table, rows[stored.picks]):
+                            renderers[number].render(table, own_rows, arena)
                         clock.lap("augment")
 
     def _read_directly(self, rendering: Rendering) -> Array | None:

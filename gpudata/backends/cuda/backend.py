@@ -30,6 +30,7 @@ from gpudata.backends.cuda.memory import ALIGNMENT, Pool, Slot
 from gpudata.backends.cuda.schedule import Schedule, array_in
 from gpudata.backends.cuda.sources import LANES, SUMS, THREADS, TILE_HEIGHT, TILE_WIDTH, VALUES_A_THREAD
 from gpudata.backends.program import Program
+from gpudata.backends.reads import Reads
 from gpudata.datasets.columns import HeldPixels
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import leaves, map_nest
@@ -128,17 +129,25 @@ class CudaJob(Job):
     def __init__(self, schedule: Schedule, fetcher: Fetcher, meter: Meter, until: str | None) -> None:
         self._schedule, self._fetcher, self._meter, self._until = schedule, fetcher, meter, until
 
-    def render(self, rendering: Rendering) -> Rendered:
-        pixels, program, whole = rendering.pixels, Program(rendering), rendering.plan.needs_mean_grey
-        regions = frames_of(pixels.sizes) if whole else program.regions
-        rasters = self._fetcher.fetch(pixels, regions, program.chunks(self._fetcher.workers.count))
+    def render_together(self, renderings: Sequence[Rendering]) -> list[Rendered]:
+        programs = [Program(rendering) for rendering in renderings]
+        regions = [
+            frames_of(rendering.pixels.sizes) if rendering.plan.needs_mean_grey else program.regions
+            for rendering, program in zip(renderings, programs, strict=True)
+        ]
+        reads = Reads([rendering.pixels for rendering in renderings], regions)
+        fetched = self._fetcher.fetch(reads.pixels, reads.regions, reads.chunks(self._fetcher.workers.count))
+        dealt = reads.dealt(fetched, np.arange(len(fetched)))
+        return [self._launch(renderings[number], programs[number], rasters) for number, rasters, _ in dealt]
+
+    def _launch(self, rendering: Rendering, program: Program, rasters: Array) -> Rendered:
         out, addresses = self._allocate(rendering, program)
         if self._until == "read":
             self._schedule.slot.withhold()
         elif self._until is None:
-            launcher = _Launcher(self._schedule, rendering, program)
-            if whole:
-                launcher.set_mean_grey(rasters, regions)
+            launcher, pixels = _Launcher(self._schedule, rendering, program), rendering.pixels
+            if rendering.plan.needs_mean_grey:
+                launcher.set_mean_grey(rasters, frames_of(pixels.sizes))
                 rasters = cropped(rasters, program.regions, pixels.dtype.itemsize)
             launcher.render(rasters, addresses)
         return out
