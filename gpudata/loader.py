@@ -44,6 +44,8 @@ class Loader:
     steps_per_epoch: end each epoch after this many steps, and go on from there in the next.
     repeat: begin the data again when it runs out. Without `steps_per_epoch`, an epoch never ends.
     on_epoch_end: called with an epoch's number once all of it was delivered.
+    repeats: how often each chosen sample comes, side by side, with draws of its own and from one decode. An epoch keeps
+        its length, and so has that many times fewer different samples.
     weights: a number for each sample, or a field with them. Samples are drawn in proportion.
     balance: a field of classes, which are then drawn equally often.
     shuffle_block: shuffle runs of this many neighbouring samples, for disks that are slow to seek.
@@ -77,6 +79,7 @@ class Loader:
         steps_per_epoch: int | None = None,
         repeat: bool = False,
         on_epoch_end: Callable[[int], object] | None = None,
+        repeats: int = 1,
         weights: str | Sequence[float] | Array | None = None,
         balance: str | None = None,
         shuffle_block: int | None = None,
@@ -104,6 +107,7 @@ class Loader:
             steps_per_epoch=steps_per_epoch,
             repeat=repeat,
             on_epoch_end=on_epoch_end,
+            repeats=repeats,
             weights=weights,
             balance=balance,
             shuffle_block=shuffle_block,

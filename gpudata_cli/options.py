@@ -13,6 +13,7 @@ import click
 from click.core import ParameterSource
 
 from gpudata import Dataset, Recipe
+from gpudata.ops.presets import PRESETS
 from gpudata.recipes.recipe import read_config
 from gpudata.recipes.spelling import parse_fields, parse_op
 from gpudata.runtime.tensors import FRAMEWORKS
@@ -81,12 +82,13 @@ _SOURCE = {
     "disk_cache": _data("--disk-cache", metavar="SIZE", help="Keep so much of what URLs give, such as 20GB."),
 }
 _PIPELINE = {
-    "preset": _pipeline("--preset", metavar="NAME", help="imagenet-train or imagenet-eval."),
+    "preset": _pipeline("--preset", metavar="NAME", help=f"One of {', '.join(PRESETS)}."),
     "ops": _pipeline("--op", "ops", multiple=True, metavar="OP", help="An op as in Python: 'Resize(256)'."),
     "no_ops": _pipeline("--no-ops", is_flag=True, help="Leave out the preset and the ops of --config."),
     "seed": _pipeline("--seed", type=int, metavar="N", help="For the order and the random ops."),
     "batch_size": _pipeline("--batch-size", type=_COUNT, metavar="N", help="Samples in a batch."),
     "shuffle": _pipeline("--shuffle/--no-shuffle", help="Read in a random order."),
+    "repeats": _pipeline("--repeats", type=_COUNT, metavar="N", help="Times that each chosen sample comes in a step."),
     "layout": _pipeline("--layout", type=_choice("NHWC", "NCHW"), metavar="[NHWC|NCHW]", help="Of images."),
     "framework": _pipeline("--framework", type=_choice(*FRAMEWORKS), help="Whose arrays --step gets; else NumPy's."),
     "device": _pipeline("--device", metavar="DEVICE", help="auto (the default), cpu, cuda or cuda:N."),

@@ -1,7 +1,7 @@
 """`fields=`: a dataset's fields chosen, renamed and declared, each through a binding to its stored features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -45,6 +45,11 @@ class _Binding(ABC):
     normalized = False  # boxes that still have to be scaled by their image's size
     inherited = False  # boxes that an earlier selection declared
 
+    @property
+    def key(self) -> Hashable:
+        """What is equal for bindings that can have one column between them."""
+        return self.name
+
     @abstractmethod
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
         """The field's column, from the stored columns of `count` samples."""
@@ -75,10 +80,11 @@ class Selection(Wrapper):
         def blame(name: str, row: int, cause: str, advice: str) -> DataError:
             return self.origin(int(indices[row]), name, reading).error(cause, advice)
 
-        columns = {
-            name: binding.convert(stored, len(indices), partial(blame, name), reading)
-            for name, binding in bindings.items()
-        }
+        columns, converted = {}, dict[Hashable, Any]()
+        for name, binding in bindings.items():
+            if (key := binding.key) not in converted:
+                converted[key] = binding.convert(stored, len(indices), partial(blame, name), reading)
+            columns[name] = converted[key]
         for name, owner in owners.items():
             if not isinstance(columns[owner], Pixels):  # the one sample lacks its image, so its boxes have no size
                 columns[name] = [None]
@@ -336,6 +342,10 @@ class _Images(_Binding):
         if not all(field.channel_shape):
             raise ValueError(f"{name!r} cannot be an image: its shape is {shape}, and only height and width may vary")
         return cls(name, features, field, source, change, wanted.exif)
+
+    @property
+    def key(self) -> Hashable:
+        return self.features, self.field, self.exif
 
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
         column, field = stored[self.features[0]], self.field

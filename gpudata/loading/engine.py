@@ -128,7 +128,13 @@ class Engine:
     def in_record_order(self, **changes: Any) -> "Engine":
         """A variant that gives every sample once, in its turn."""
         unset = dict.fromkeys(["steps_per_epoch", "weights", "balance", "shuffle_block", "shuffle_buffer"])
-        plain: dict[str, Any] = {"shuffle": False, "repeat": False, "last_batch": "short", "shard": (0, 1)}
+        plain: dict[str, Any] = {
+            "shuffle": False,
+            "repeat": False,
+            "repeats": 1,
+            "last_batch": "short",
+            "shard": (0, 1),
+        }
         return self.variant(None, **plain | unset | changes)
 
     def _ordering(self) -> State:
@@ -141,6 +147,7 @@ class Engine:
             "global_batch_size": order.step_size,
             "drop_last": options.last_batch == "drop",
             "patches": order.patches,
+            "repeats": order.repeats,
             "steps_per_epoch": options.steps_per_epoch,
             "repeat": bool(options.repeat),
         }

@@ -18,7 +18,7 @@ from gpudata.runtime.tensors import FRAMEWORKS, Nest
 from indexers.base.arena import Array
 
 _SHUFFLE_BUFFER = 1000
-_LEAST = {"batch_size": 1, "seed": -math.inf, "processes": 0, "max_errors": 0}
+_LEAST = {"batch_size": 1, "repeats": 1, "seed": -math.inf, "processes": 0, "max_errors": 0}
 _OPTIONAL_COUNTS = ("threads", "prefetch", "steps_per_epoch", "shuffle_block", "shuffle_buffer")
 _SAMPLERS = ("weights", "balance", "shuffle_block")
 
@@ -46,6 +46,7 @@ class LoaderOptions:
     steps_per_epoch: int | None
     repeat: bool
     on_epoch_end: Callable[[int], object] | None
+    repeats: int
     weights: str | Sequence[float] | Array | None
     balance: str | None
     shuffle_block: int | None
@@ -116,7 +117,8 @@ class LoaderOptions:
     def _check_choices(self) -> None:
         if self.repeat not in (True, False):
             raise ValueError(
-                f"repeat must be True or False, not {self.repeat!r}. Each pass is an epoch: loop over them"
+                f"repeat must be True or False, not {self.repeat!r}. Each pass is an epoch: loop over them. "
+                "To have each sample several times in a step, use repeats="
             )
         arg.choice("on_error", self.on_error, dict.fromkeys(("raise", "skip", "replace")))
         for name, choices in {"framework": FRAMEWORKS, "layout": ("NHWC", "NCHW")}.items():
@@ -130,10 +132,14 @@ class LoaderOptions:
 
     def _check_order(self) -> None:
         samplers = self._samplers()
+        counts = {"RandomCrop(patches=)": self.patches, "repeats": self.repeats}
+        repeating = [name for name, count in counts.items() if count > 1]
         if isinstance(self.dataset, Stream):
-            if samplers or self.patches > 1:
-                name = samplers[0] if samplers else "RandomCrop(patches=)"
+            if samplers or repeating:
+                name = (samplers + repeating)[0]
                 raise ValueError(f"{name} needs samples by index, which a stream cannot give. Use gd.source or gd.open")
+        elif len(repeating) > 1:
+            raise ValueError(f"{repeating[0]} and {repeating[1]} each bring a sample several times: choose one")
         elif self.shuffle_buffer is not None:
             raise ValueError("shuffle_buffer is for streams. A dataset is shuffled in full by shuffle=True")
         elif len(samplers) > 1:

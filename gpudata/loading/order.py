@@ -49,7 +49,10 @@ class Picks(NamedTuple):
 
 @dataclass(frozen=True)
 class Order:
-    """One rank's share of the epochs over `count` samples, each of which comes `patches` times."""
+    """One rank's share of the epochs over `count` samples, each of which comes `patches` times.
+
+    With `repeats`, that many neighbouring positions have one sample, and so an epoch gets through fewer samples.
+    """
 
     count: int
     batch_size: int
@@ -59,6 +62,7 @@ class Order:
     rank: int = 0
     world_size: int = 1
     patches: int = 1
+    repeats: int = 1
 
     def __post_init__(self) -> None:
         if self.last_batch not in _LAST_BATCHES:
@@ -121,6 +125,10 @@ class Order:
             groups, within = np.divmod(positions, self.step_size * self.patches)
             firsts = groups * self.step_size
             positions = firsts + within % np.minimum(self.step_size, self.count - firsts)
+        if self.repeats > 1:
+            positions = positions // self.repeats
+            if not self.shuffle:  # go on where the last epoch ended, or all would have the same first samples
+                positions = (positions + epoch * -(-self.count // self.repeats) % self.count) % self.count
         key = key_of("order", self.seed, epoch)
         if isinstance(self.shuffle, Sampler):
             return self.shuffle.indices(positions, self.count, key)
@@ -142,7 +150,9 @@ def order_for(options: LoaderOptions, shard: tuple[int, int]) -> Order:
         count = options.batch_size * world_size
     else:
         count, shuffle = len(dataset), _sampler(dataset, options) or bool(options.shuffle)
-    return Order(count, options.batch_size, shuffle, options.seed, options.last_batch, *shard, options.patches)
+    return Order(
+        count, options.batch_size, shuffle, options.seed, options.last_batch, *shard, options.patches, options.repeats
+    )
 
 
 def _sampler(dataset: Dataset, options: LoaderOptions) -> Sampler | None:

@@ -16,6 +16,7 @@ from gpudata.backends.choice import open_backend
 from gpudata.backends.cpu.backend import CpuBackend
 from gpudata.datasets.base import Origin, Reading, Samples, sifted
 from gpudata.datasets.columns import Columns, Sample, to_column, to_samples
+from gpudata.datasets.sharing import at_full_size, taken, with_twins_shared
 from gpudata.loading.epochs import Made
 from gpudata.loading.nests import Batch
 from gpudata.loading.options import LoaderOptions
@@ -50,6 +51,7 @@ class Pipeline:
     workers: Workers
     meter: Meter
     decoded: "_DecodedSamples | None" = None
+    repeats: int = 1
 
     def make(self, picks: Picks) -> Batch:
         with self.workers.scratch() as arena, self.host.job() as host, self.device.job() as device:
@@ -91,17 +93,28 @@ class Pipeline:
         def origin(row: int, name: str | None) -> Origin:
             return self.dataset.origin(int(picks.indices[row]), name if name in self.dataset.fields else None, reading)
 
-        if self.decoded is None:
-            clock = self.meter.clock()
-            columns = self.dataset.read(picks.indices, list(self.dataset.fields), reading)
-            clock.lap("read", reading.nbytes)
-        else:
+        fields = self.dataset.fields
+        if self.decoded is not None:
             columns = self.decoded.read(picks.indices, reading)
+        elif self.repeats == 1:
+            columns = self._columns(picks.indices, reading)
+        else:
+            is_first = np.diff(picks.indices, prepend=-1) != 0
+            once, samples = self._columns(picks.indices[is_first], reading), is_first.cumsum() - 1
+            columns = {name: taken(column, fields[name], samples) for name, column in once.items()}
+            fields = {name: at_full_size(field) for name, field in fields.items()}
         draft = Draft(len(picks.indices), origin, host, self.workers, self.meter, self.layout, self.ragged)
-        draft.add(columns, self.dataset.fields)
+        draft.repeats = self.repeats
+        draft.add(columns, fields)
         for image in draft.images.values():
             image.is_first_pass = True
         return draft
+
+    def _columns(self, indices: Array, reading: Reading) -> Columns:
+        clock = self.meter.clock()
+        columns = self.dataset.read(indices, list(self.dataset.fields), reading)
+        clock.lap("read", reading.nbytes)
+        return with_twins_shared(columns, self.dataset.fields)
 
     def _plan(self, draft: Draft, picks: Picks, device: Job) -> None:
         self._apply(draft, picks, range(self._ops_on_host))
@@ -148,7 +161,9 @@ def open_pipeline(options: LoaderOptions, threads: int, prefetch: int, meter: Me
     capacity = options.batch_size * (1 + math.ceil(prefetch / patches))
     decoded = _DecodedSamples(samples, capacity, workers, meter) if patches > 1 else None
     layout, ragged = options.layout, options.ragged_names
-    return Pipeline(samples, options.ops, options.seed, layout, ragged, host, device, workers, meter, decoded)
+    return Pipeline(
+        samples, options.ops, options.seed, layout, ragged, host, device, workers, meter, decoded, options.repeats
+    )
 
 
 def _processes(options: LoaderOptions) -> Processes | None:
@@ -185,7 +200,7 @@ def _make_without_bad(pipeline: Pipeline, picks: Picks, order: Order, replace: b
             return Made(batch, 0 if standing_in else len(picks.indices), losses)
         is_bad = np.isin(np.arange(len(picks.indices)), list(bad))
         if replace or is_bad.all():
-            draws = Draws(key_of("replace", attempt, pipeline.seed, picks.epoch), picks.positions)
+            draws = Draws(key_of("replace", attempt, pipeline.seed, picks.epoch), picks.positions // order.repeats)
             others = order.any_samples(draws.uniform(1)[:, 0], len(pipeline.dataset))
             picks, standing_in = picks._replace(indices=np.where(is_bad, others, picks.indices)), not replace
         else:

@@ -42,6 +42,7 @@ def place_in(state: Any, identity: State) -> Place:
     for name in Place._fields:
         if type(state.get(name)) is not int or state[name] < 0:
             raise ValueError(f"the state is damaged: its {name} is {state.get(name)!r:.40}. Use another checkpoint")
+    state = {"repeats": 1, **state}  # a state need not have it
     for name, own in identity.items():
         if name == "samples":
             if state.get(name, own) != own:  # a state need not have it

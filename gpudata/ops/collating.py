@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.columns import stacked_if_alike
-from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.ops.draft import Draft, ImageDraft, render_shared
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 
@@ -29,6 +29,7 @@ def collate(draft: Draft) -> dict[str, Any]:
     for image in draft.images.values():
         if not _may_be_ragged(draft, image.name):
             check_sizes(draft, image)
+    render_shared(draft.job, ((image, channels_first(image, draft.layout)) for image in draft.images.values()))
     for name, image in draft.images.items():
         images = rendered(draft, image, draft.layout)
         arrays[name] = list(images) if _may_be_ragged(draft, name) else images
@@ -41,7 +42,9 @@ def sample_columns(draft: Draft, names: Sequence[str]) -> dict[str, Any]:
     for name in [name for name in names if name in draft.boxes]:
         flat, counts = surviving(draft, name)
         columns |= {key: np.split(entries, counts.cumsum()[:-1]) for key, entries in flat.items()}
-    columns |= {name: rendered(draft, draft.images[name], None) for name in names if name in draft.images}
+    images = [draft.images[name] for name in names if name in draft.images]
+    render_shared(draft.job, ((image, channels_first(image, None)) for image in images))
+    columns |= {image.name: rendered(draft, image, None) for image in images}
     return {name: columns[name] for name in draft.fields if name in columns}
 
 

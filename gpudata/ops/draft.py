@@ -154,7 +154,7 @@ def _decode_for_others(stock: Stock, job: Job) -> None:
 class Draft:
     """A batch while ops work on it.
 
-    job: where pixels are rendered now. layout, ragged: the loader's.
+    job: where pixels are rendered now. layout, ragged, repeats: the loader's.
     stage: the name under which the meter counts the user's function of the present op.
     """
 
@@ -170,7 +170,7 @@ class Draft:
     ) -> None:
         self.count, self.origin, self.job, self.workers = count, origin, job, workers
         self.meter, self.stage = meter, ""
-        self.layout, self.ragged = layout, ragged
+        self.layout, self.ragged, self.repeats = layout, ragged, 1
         self.fields: dict[str, Field] = {}
         self.images: dict[str, ImageDraft] = {}
         self.boxes: dict[str, BoxSet] = {}

@@ -13,7 +13,7 @@ from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, Trait
 from gpudata.ops.canvas import Canvas, Geometry
 from gpudata.ops.collating import box_labels, channels_first, check_sizes, dense_values
-from gpudata.ops.draft import Draft
+from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans.plan import working_dtype
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
@@ -149,11 +149,21 @@ class _Mix(Geometry):
                     raise ValueError(f"{self.name} cannot mix the class numbers in {name!r}: give num_classes=")
                 OneHot(self.num_classes, fields=name).apply(draft, draws)
             labels = dense_values(draft, name)
-            draft.values[name] = share * labels + (1 - share) * np.roll(labels, 1, axis=0)
+            draft.values[name] = share * labels + (1 - share) * np.roll(labels, _distance(draft), axis=0)
 
     @abstractmethod
     def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:
         """Mix the images, and return the share that each sample really keeps of itself."""
+
+
+def _distance(draft: Draft) -> int:
+    """How many samples back a partner is: past the repeats of a sample, which lie side by side."""
+    return min(draft.repeats, draft.count)
+
+
+def _shift(draft: Draft, image: ImageDraft) -> int:
+    """The same in an image's rows."""
+    return _distance(draft) * (image.field.frames or 1)
 
 
 class MixUp(_Mix):
@@ -170,7 +180,7 @@ class MixUp(_Mix):
                 raise ValueError(f"MixUp cannot blend the mask {image.name!r}: use CutMix, or {cure}")
             dtype, first = image.plan.dtype, channels_first(image, canvas.draft.layout)
             image.plan.dtype = working_dtype(dtype)
-            image.continue_from(job.blend(image.render(job, first), image.field.frames or 1, share), job, first)
+            image.continue_from(job.blend(image.render(job, first), _shift(canvas.draft, image), share), job, first)
             if dtype.kind not in "biu":
                 image.plan.dtype = dtype
         return share
@@ -193,5 +203,5 @@ class CutMix(_Mix):
         for image, (starts, ends) in zip(canvas.images, edges, strict=True):
             first, window = channels_first(image, canvas.draft.layout), tuple(map(slice, starts, ends))
             window = (slice(None), *window) if first else (*window, slice(None))
-            image.continue_from(job.paste(image.render(job, first), image.field.frames or 1, window), job, first)
+            image.continue_from(job.paste(image.render(job, first), _shift(canvas.draft, image), window), job, first)
         return float(1 - np.prod((end - start) / cells))
