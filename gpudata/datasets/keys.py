@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.base import Places, Samples
-from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.base import Places, Reading, Samples
 from gpudata.datasets.scalars import single_values
 from gpudata.datasets.times import as_comparable, is_time, seconds_in
 from indexers.base.arena import Array
@@ -61,8 +60,25 @@ def keys_by_pattern(parts: Sequence[Places], pattern: re.Pattern[str]) -> list[A
     return _keys_by_path(parts, captured)
 
 
-def keys_by_values(parts: Sequence[Dataset], names: Sequence[str | Sequence[str]], option: str) -> list[Array]:
+def keys_by_values(parts: Sequence[Samples], names: Sequence[str | Sequence[str]], option: str) -> list[Array]:
     """The values of some fields or header keywords of each part. "name" is the file's name."""
+    return _numbered_values(parts, names, option)[1]
+
+
+def groups_by(dataset: Samples, names: str | Sequence[str], option: str) -> tuple[list[tuple[Any, ...]], Array]:
+    """The distinct values of some fields or keywords, and each sample's number among them. None may be absent."""
+    values, (keys,) = _numbered_values([dataset], [names], option)
+    if (absent := np.flatnonzero(keys == NO_KEY)).size:
+        raise dataset.origin(int(absent[0]), None, Reading()).error(
+            f"it has no value for {option}={names!r}",
+            "Leave such samples out with where, as in where('NAME is not None').",
+        )
+    return values, keys.astype(np.int64)
+
+
+def _numbered_values(
+    parts: Sequence[Samples], names: Sequence[str | Sequence[str]], option: str
+) -> tuple[list[tuple[Any, ...]], list[Array]]:
     listed = [[one] if isinstance(one, str) else one for one in names]
     for one in listed:
         if not isinstance(one, Sequence) or not one or not all(isinstance(name, str) for name in one):
@@ -70,18 +86,19 @@ def keys_by_values(parts: Sequence[Dataset], names: Sequence[str | Sequence[str]
     if len({len(one) for one in listed}) > 1:
         raise ValueError(f"{option}= must name as many keys for each part, which {list(names)} does not")
     columns = [_alike(parts, across, option) for across in zip(*listed, strict=True)]
-    numbers: dict[Hashable, int] = {}
-    return [
+    numbers: dict[tuple[Any, ...], int] = {}
+    keys = [
         np.array([NO_KEY if None in key else numbers.setdefault(key, len(numbers)) for key in zip(*own, strict=True)])
         for own in zip(*columns, strict=True)
     ]
+    return list(numbers), keys
 
 
-def _alike(parts: Sequence[Dataset], names: Sequence[str], option: str) -> list[list[Hashable]]:
+def _alike(parts: Sequence[Samples], names: Sequence[str], option: str) -> list[list[Hashable]]:
     """One key's values in each part, such that those are equal that mean the same."""
     is_file = [name == "name" and name not in part.fields for part, name in zip(parts, names, strict=True)]
     columns = [
-        [path and path.rpartition("/")[2] for path in part.paths()] if of_file else single_values(part, name, option)
+        _file_names(part) if of_file else single_values(part, name, option)
         for part, name, of_file in zip(parts, names, is_file, strict=True)
     ]
     has_numbers = any(isinstance(value, int | float) for column in columns for value in column)
@@ -99,6 +116,10 @@ def _alike(parts: Sequence[Dataset], names: Sequence[str], option: str) -> list[
         return known
 
     return [list(map(meaning, column)) for column in columns]
+
+
+def _file_names(dataset: Samples) -> list[str | None]:
+    return [path.rpartition("/")[2] or None for path in dataset.places(np.arange(len(dataset))).paths.tolist()]
 
 
 def keys_by_time(parts: Sequence[Array], within: np.timedelta64) -> list[Array]:
@@ -175,7 +196,7 @@ def _any_shared(keys: Sequence[Array]) -> bool:
     return all(np.isin(part, keys[0]).any() for part in keys[1:])
 
 
-def numbered(dataset: Dataset, places: Places, heed_gaps: bool = True) -> Places:
+def numbered(dataset: Samples, places: Places, heed_gaps: bool = True) -> Places:
     """The places of all samples, where files of one frame each have positions that follow the numbers in their names.
 
     Each folder begins a new series. With `heed_gaps`, so does a jump in the numbers, or a name of another clip.
