@@ -18,7 +18,6 @@ from gpudata.datasets.join import dropped_in
 from gpudata.exporting.settings import Settings
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import despite_damage
-from indexers.codecs.cards import Cards
 from indexers.codecs.pictures.writing import Tags
 from indexers.contract import Pixels
 from indexers.formats.registry import FORMATS, side_writer
@@ -54,35 +53,6 @@ class Records:
 
     def _in_table(self, indices: Array) -> Array:
         return next(self.dataset.trace(indices)).indices
-
-
-class Headers:
-    """A reader of the headers of those fields that have some."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        in_files = any(source.format.has_headers for source in opened_sources(dataset))
-        fields = {name: field for name, field in dataset.fields.items() if field.frames is None}
-        self._dataset = dataset
-        self._images = [name for name, field in fields.items() if in_files and field.has_pixels and not field.encoded]
-        self._texts = [name for name in dataset.fields if dataset.headers(name, np.arange(0), Reading()) is not None]
-
-    def read(self, indices: Array, reading: Reading) -> dict[str, list[Cards]]:
-        columns = self._dataset.read(indices, self._images, reading) if self._images else {}
-        headers = {name: found for name, pixels in columns.items() if (found := _headers_of(pixels))}
-        for name in self._texts:
-            found = headers.setdefault(name, [Cards() for _ in indices])
-            if rows := [row for row, header in enumerate(found) if not header.entries]:
-                for row, text in zip(rows, self._dataset.headers(name, indices[rows], reading) or (), strict=True):
-                    found[row] = Cards(text)
-        return headers
-
-
-def _headers_of(pixels: Pixels) -> list[Cards] | None:
-    if not isinstance(pixels, MixedPixels):
-        return next(filter(None, (format.headers(pixels) for format in FORMATS.values())), None)
-    found = [_headers_of(column) or [Cards() for _ in column.sizes] for column in pixels.columns]
-    headers = [header for some in found for header in some]
-    return [headers[place] for place in pixels.places.tolist()]
 
 
 def other_hdus_of(pixels: Pixels) -> list[bytes | None]:

@@ -16,9 +16,10 @@ from gpudata.datasets.columns import MixedPixels, common_shape
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.encoded import KeptPictures, as_bytes
 from gpudata.datasets.files import opened_sources
+from gpudata.datasets.headers import Headers
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.sources import sources_in
-from gpudata.exporting.extras import Headers, Keeper, Kept, Records
+from gpudata.exporting.extras import Keeper, Kept, Records
 from gpudata.exporting.settings import Settings
 from gpudata.fields import Field, Shape
 from gpudata.loader import Loader, engine_of
