@@ -14,7 +14,7 @@ from indexers.base.arena import Array
 from indexers.codecs.cards import Cards
 
 _LINEAR = r"(?:CRPIX\d+|CRVAL\d+|CDELT\d+|CTYPE\d+|CROTA\d+|(?:PC|CD)\d+_\d+)([A-Z]?)"
-_SIP = r"[AB]P?_(ORDER|DMAX|\d+_\d+)"  # polynomials around CRPIX, which a shift leaves true
+_SIP = r"[AB]P?_(ORDER|DMAX|\d+_\d+)"  # polynomials around CRPIX, which follow shifts, flips and scalings
 _TIED_TO_PIXELS = (  # look-up tables, plate solutions and old spellings
     r"(C[PQ]DIS|C[PQ]ERR|D[PQ]\d|D2IM[A-Z]*|CNPIX|AMD[XY]|PPO|PLT[A-Z]+|[XY]PIXELSZ|AXISCORR)\d*[A-Z]?|(PC|CD)\d{6}|"
     r"WAT\d_\d+"
@@ -36,8 +36,9 @@ def follow(cards: Cards, to_source: Array | None) -> bool:
     cards.remove(_SECTIONS)
     if to_source is not None and not cards.matching(_TIED_TO_PIXELS):
         linear, shift = to_source[1::-1, 1::-1], to_source[1::-1, 2]
-        if np.array_equal(linear, np.eye(2)) or not cards.matching(_SIP):
+        if not (linear[0, 1] or linear[1, 0]) or not cards.matching(_SIP):
             try:
+                _scale_polynomials(cards, linear[0, 0], linear[1, 1])
                 for letter in sorted({match[1] for match in cards.matching(_LINEAR)}):
                     _move(cards, letter, linear, shift)
             except ValueError:  # a card that should be a number is none
@@ -53,6 +54,26 @@ def fits_shape(cards: Cards, shape: tuple[int, ...]) -> bool:
     """Whether a header was written for pixels in this shape."""
     lengths = [cards.get(f"NAXIS{axis}") or 1 for axis in range(1, max(len(shape), int(cards.number("NAXIS", 0))) + 1)]
     return lengths == [*reversed(shape), *[1] * (len(lengths) - len(shape))]
+
+
+def set_shape(cards: Cards, shape: tuple[int, ...]) -> None:
+    """Make a header that of pixels in this shape. Any further axes stay, with a length of 1."""
+    count = max(len(shape), int(cards.number("NAXIS", 0)))
+    cards.set("NAXIS", count)
+    for axis, length in enumerate([*reversed(shape), *[1] * (count - len(shape))], 1):
+        cards.set(f"NAXIS{axis}", length)
+
+
+def follow_planes(cards: Cards, first: int, step: float) -> None:
+    """Make a cube's header describe planes that begin at its plane `first`, and are each `step` of its own thick."""
+    for letter in sorted({match[1] for match in cards.matching(r"(?:CRPIX|CRVAL|CTYPE)3([A-Z]?)")}):
+        _set(cards, f"CRPIX3{letter}", (cards.number(f"CRPIX3{letter}", 0) - 0.5 - first) / step + 0.5)
+        if step != 1:
+            keywords = {match[0] for match in cards.matching(rf"(PC|CD)\d+_3{letter}")}
+            if cards.matching(rf"PC\d+_\d+{letter}"):
+                keywords.add(f"PC3_3{letter}")
+            for keyword in sorted(keywords) or [f"CDELT3{letter}"]:
+                _set(cards, keyword, cards.number(keyword, 1) * step)
 
 
 def needs_other_hdus(cards: Cards) -> bool:
@@ -99,6 +120,16 @@ def _move(cards: Cards, letter: str, linear: Array, shift: Array) -> None:
         cards.remove(rf"CD\d+_\d+{letter}")
     if not letter:
         cards.remove(r"CROTA\d*")
+
+
+def _scale_polynomials(cards: Cards, step_x: float, step_y: float) -> None:
+    """Make SIP's corrections take and give distances in pixels that are so many of the old ones wide and high."""
+    if step_x == step_y == 1:
+        return
+    cards.remove("[AB]P?_DMAX")
+    for keyword, axis, x, y in (match.group(0, 1, 2, 3) for match in cards.matching(r"([AB])P?_(\d)_(\d)")):
+        factor = step_x ** int(x) * step_y ** int(y) / (step_x if axis == "A" else step_y)
+        _set(cards, keyword, cards.number(keyword, 0) * factor)
 
 
 def _rotation(cards: Cards) -> float:

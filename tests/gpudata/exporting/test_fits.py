@@ -64,10 +64,17 @@ def test_the_wcs_follows_through_other_formats_and_a_shift_keeps_distortion(tmp_
     assert_true_wcs(source, tmp_path / "out")
 
 
+@pytest.mark.parametrize("ops", [[gd.RandomVerticalFlip(1)], GEOMETRIES["stretch"]])
+def test_distortion_follows_flips_and_scaling(tmp_path, ops):
+    source = ramps(tmp_path / "a.fits", **SYSTEMS["cd"], **SIP)
+    gd.export(source, tmp_path / "out", ops, to="fits")
+    assert_true_wcs(source, tmp_path / "out")
+
+
 @pytest.mark.parametrize(
     ("cards", "ops"),
     [
-        (SIP, [gd.RandomVerticalFlip(1)]),
+        (SIP, [gd.RandomRot90(1)]),
         ({"CPDIS1": "Lookup"}, [gd.CenterCrop(8)]),
         ({"CDELT1": "nan"}, [gd.RandomHorizontalFlip(1)]),
         ({}, [gd.Map(lambda sample, rng: {"data": sample["data"][:, ::-1]})]),
