@@ -9,11 +9,12 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 from gpudata.fields import Boxes, Declaration, Image, Value
-from gpudata.ops.base import Op
+from gpudata.ops.base import Op, all_ops
 from indexers.base.errors import suggestion
 
 _DECLARATIONS = (Image, Boxes, Value)
@@ -55,11 +56,12 @@ def parse_fields(texts: Iterable[str]) -> dict[str, str | Declaration]:
 
 
 def spell(op: Op) -> str:
-    """The text that `parse_op` turns into this op, if its function can be imported."""
-    if (function := op.function) is None:
-        return repr(op)
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return repr(op).replace(repr(function), repr(f"{named.__module__}:{named.__qualname__}"), 1)
+    """The text that `parse_op` turns into this op, if its functions can be imported."""
+    text = repr(op)
+    for function in (one.function for one in all_ops([op]) if one.function):
+        named = function if hasattr(function, "__qualname__") else type(function)
+        text = text.replace(repr(function), repr(f"{named.__module__}:{named.__qualname__}"), 1)
+    return text
 
 
 def import_function(name: str, folder: Path | None = None) -> Any:
@@ -114,8 +116,10 @@ def _call(node: ast.expr, kinds: tuple[type, ...], folder: Path | None) -> Any:
     if name not in known:
         raise ValueError(f"there is no {'op' if Op in kinds else 'kind of field'} {name!r}. {suggestion(name, known)}")
     signature = inspect.signature(known[name])
-    arguments = [_literal(argument) for argument in call.args]
-    keywords = {keyword.arg or "**": _literal(keyword.value) for keyword in call.keywords}
+    holds_ops = getattr(known[name], "children", Op.children) is not Op.children
+    literal = partial(_literal, kinds=(Op,) if holds_ops else _DECLARATIONS, folder=folder)
+    arguments = [literal(argument) for argument in call.args]
+    keywords = {keyword.arg or "**": literal(keyword.value) for keyword in call.keywords}
     if unknown := keywords.keys() - signature.parameters.keys():
         wrong = min(unknown)
         raise ValueError(f"{name} has no argument {wrong!r}. {suggestion(wrong, signature.parameters)}")
@@ -128,14 +132,20 @@ def _call(node: ast.expr, kinds: tuple[type, ...], folder: Path | None) -> Any:
     return known[name](*bound.args, **bound.kwargs)
 
 
-def _literal(node: ast.expr) -> Any:
+def _literal(node: ast.expr, kinds: tuple[type, ...] = (), folder: Path | None = None) -> Any:
+    """An argument, in which calls give things of these `kinds`."""
     match node:
         case ast.Constant(value):
             return value
         case ast.Tuple(items) | ast.List(items):
-            return tuple(map(_literal, items))
+            return tuple(_literal(item, kinds, folder) for item in items)
         case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
-            return {_literal(key): _literal(value) for key, value in zip(keys, values, strict=True) if key}
+            names = [_literal(key) for key in keys if key]
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"{twice[0]!r} is given twice")
+            return {name: _literal(value, kinds, folder) for name, value in zip(names, values, strict=True)}
+        case ast.Dict(keys) if bare := [key.id for key in keys if isinstance(key, ast.Name)]:
+            raise ValueError(f'{bare[0]} is no value. If it is a name, put it in quotes: "{bare[0]}"')
         case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
             return _ARITHMETIC[type(sign)](_number(operand))
         case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
@@ -144,10 +154,12 @@ def _literal(node: ast.expr) -> Any:
             return _CONSTANTS[name.lower()]
         case ast.Name(name) | ast.Attribute(ast.Name("np"), name) if _DTYPE.fullmatch(name):
             return name
+        case ast.Name(name) | ast.Attribute(ast.Name("gd"), name) if Op in kinds and name[0].isupper():
+            return _call(node, kinds, folder)
         case ast.Name(name):
             raise ValueError(f'{name} is no value. If it is text, put it in quotes: "{name}"')
-        case ast.Call(ast.Name() | ast.Attribute(ast.Name("gd"))):
-            return _call(node, _DECLARATIONS, None)
+        case ast.Call(ast.Name() | ast.Attribute(ast.Name("gd"))) if kinds:
+            return _call(node, kinds, folder)
     raise ValueError(f"{ast.unparse(node):.200} is no plain value: use numbers, text in quotes, tuples and dicts")
 
 
