@@ -39,16 +39,17 @@ class Measurements:
     step_ms: float | None
     cold: bool
 
-    def report(self, loader: Engine | None, upkeep: Record, spans: Iterable[Span]) -> Report:
-        """All of it but the sweep and the remedies."""
+    def report(self, loader: Engine | None, upkeep: Record, spans: Iterable[Span], ops: list[Record]) -> Report:
+        """All of it but the sweep and the remedies. `ops` is what `op_costs` gave."""
         has_data = loader is not None and "pipeline" in self.timings
         stages, step = self._stages(loader.pipeline.workers.count) if loader and has_data else [], self._step()
         report = Report(
             schema=SCHEMA,
-            verdict=verdict.judge(self._feeding.record(), step, self._limit(loader, stages), self.steps),
+            verdict=verdict.judge(self._feeding.record(), step, self._limit(loader, stages), self.steps, ops),
             rungs=[self._rung(name, has_data) for name in _RUNGS if name in self.timings],
             step=step,
             stages=stages,
+            ops=ops,
             usage=self._usage() | upkeep,
             storage=self._storage(loader) if has_data else None,
             epochs=self._epochs(),

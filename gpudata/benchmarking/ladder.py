@@ -15,6 +15,7 @@ import numpy as np
 
 from gpudata.benchmarking import machine, remedies
 from gpudata.benchmarking.findings import FIRST, LATER, Measurements
+from gpudata.benchmarking.op_costs import op_costs
 from gpudata.benchmarking.rehearsal import Rehearsal, noted_by
 from gpudata.benchmarking.report import Report
 from gpudata.benchmarking.synthetic import Replay, replay_of, steps_of
@@ -121,11 +122,13 @@ class _Run:
             copying = with_copy(replay, real)
             self._time_main(of_replay(replay), copying if alone else of_loader(real, self.cold), alone)
             upkeep, spans = stats.upkeep(real), real.meter.spans.copy()
+        ops: list[Record] = []
         if not alone:
             with closing(loader.variant()) as idle:
                 self._time("synthetic_copy", with_copy(replay, idle), 0.25)
             self._time_stages(loader)
-        report = self._findings(replay, startup).report(loader, upkeep, spans)
+            ops = self._time_ops(loader) if loader.ops else []
+        report = self._findings(replay, startup).report(loader, upkeep, spans, ops)
         report["sweep"] = [self._point(loader, {name: value}) for name, values in sweep.items() for value in values]
         ideas = [] if alone else remedies.ideas(report, loader)
         report["remedies"] = self._remedies(report, ideas, loader, started + _TRIALS_UNTIL * self.seconds)
@@ -146,7 +149,7 @@ class _Run:
             feed.size = lambda _batch: stated
         replay = Replay(first, feed.size(first[0]), steps)
         self._time_main(of_replay(replay), feed, alone=False)
-        report = self._findings(replay, startup).report(None, {"peak_host_bytes": stats.peak_host_bytes()}, ())
+        report = self._findings(replay, startup).report(None, {"peak_host_bytes": stats.peak_host_bytes()}, (), [])
         report["loader"] = {"type": type(loader).__name__, "batch_size": replay.samples}
         report["remedies"] = self._remedies(report, remedies.ideas(report, None), None, 0)
         return report
@@ -228,6 +231,11 @@ class _Run:
             with closing(self._variant(loader, dataset=few, **_ONE_PLAIN_PASS)) as warm:
                 deque(warm.batches(), maxlen=0)
                 self._time("warm", of_loader(warm), 0.5)
+
+    def _time_ops(self, loader: Engine) -> list[Record]:
+        self._begin("ops")
+        with closing(loader.variant(threads=1)) as alone:
+            return op_costs(alone, self.timings["pipeline"].rate / loader.threads * self.seconds / 2)
 
     def _point(self, loader: Engine, options: dict[str, Any]) -> Record:
         """The rate with some options changed. A simulated step grows with the batch."""

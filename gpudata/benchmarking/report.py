@@ -19,7 +19,7 @@ SCHEMA = 1
 _STUDENT_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36)  # two-sided, by degrees of freedom from 1
 
 _EPOCHS = {"first": "pipeline, first epoch", "later": "pipeline, later"}
-_MOST_DIFFERENCES = 4
+_MOST_DIFFERENCES, _MOST_OPS = 4, 3
 
 PathLike = str | os.PathLike[str]
 
@@ -123,7 +123,7 @@ def _rates_by_name(report: Record) -> dict[str, Record]:
 
 def _set_up(report: Record) -> dict[str, Any]:
     data = {key: (report["dataset"] or {}).get(key) for key in ("samples", "bytes")}
-    set_up = {**report["loader"], **data, **report["hardware"], **report["versions"]}
+    set_up = {"repeats": 1, **report["loader"], **data, **report["hardware"], **report["versions"]}
     set_up["cold"] = bool(report["storage"] and report["storage"]["cold"])
     set_up["first_epoch"] = (report.get("epochs") or {}).get("rungs") == "first"
     set_up["step_ms"] = (report["step"] or {}).get("ms")
@@ -151,7 +151,7 @@ def lines(report: Record, details: bool = False) -> Iterator[str]:
     """A report as text of 80 columns. It fits one screen but for the details, a sweep and a comparison."""
     yield from text.wrap(report["verdict"]["summary"])
     yield from text.wrap(set_up(report))
-    why = ["", *_stages(report), *_usage(report)] if details else _costs(report)
+    why = ["", *_stages(report), *_ops(report), *_usage(report)] if details else _costs(report)
     sections = [[*_rates(report, details), *why], _sweep(report), _comparison(report), _remedies(report)]
     for section in map(list, sections):
         yield from ["", *section] if section else []
@@ -203,7 +203,18 @@ def _costs(report: Record) -> Iterator[str]:
     )
     start_up = _start_up(report["startup"])
     yield from text.wrap(f"Time: {shares}. {start_up}" if shares else start_up, "  ")
+    yield from _ops(report, _MOST_OPS)
     yield _cpu(report["usage"])
+
+
+def _ops(report: Record, most: int | None = None) -> Iterator[str]:
+    """The ops by their share of what all ops cost. An earlier report may lack them."""
+    shares = [
+        f"{text.shorten(op['name'], 32)} {op['share']:.0%}"
+        for op in report.get("ops", [])[:most]
+        if op["share"] >= 0.005
+    ]
+    yield from text.wrap(", ".join(shares), "  Costliest ops: ") if shares else ()
 
 
 def _usage(report: Record) -> Iterator[str]:

@@ -33,13 +33,17 @@ def slowest(stages: Sequence[Record], rate: float, has_ops: bool) -> tuple[str, 
     return name, max(groups[name], key=lambda stage: stage["ms_per_sample"])["name"]
 
 
-def judge(feeding: Record, step: Record | None, limit: tuple[str, str], steps: int | None) -> Record:
+def judge(
+    feeding: Record, step: Record | None, limit: tuple[str, str], steps: int | None, ops: Sequence[Record] = ()
+) -> Record:
     """The verdict of a report.
 
-    feeding: the rung of the input alone. limit: what `slowest` gave. steps: in an epoch.
+    feeding: the rung of the input alone. limit: what `slowest` gave. steps: in an epoch. ops: the costliest first.
     """
     bottleneck, stage = limit
     culprit = stage if stage.startswith("Map") else _DOINGS.get(stage, _DOINGS[bottleneck])
+    if stage == "augment" and len(ops) > 1:
+        culprit += f" ({ops[0]['name']} above all)"
     now = feeding if step is None else step["real"]
     epoch = None if steps is None else steps / now["batches_per_s"]
     verdict = {

@@ -140,8 +140,7 @@ class Pipeline:
         """What `stats()` calls the user's function of each op, such as "Map(blur)" and then "Map(blur) #2"."""
         stages, seen = [], Counter[str]()
         for op in self.ops:
-            function = getattr(op.function, "func", op.function)  # of a partial
-            name = f"{op.name}({getattr(function, '__name__', type(function).__name__)})"
+            name = next((one.label for one in all_ops([op]) if one.function), op.name)
             seen[name] += 1
             stages.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
         return stages

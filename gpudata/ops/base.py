@@ -61,6 +61,13 @@ class Op(ABC):
         return type(self).__name__
 
     @property
+    def label(self) -> str:
+        """What reports call it: its name, with that of the user's function if it has one, as in "Map(blur)"."""
+        if (function := getattr(self.function, "func", self.function)) is None:  # of a partial
+            return self.name
+        return f"{self.name}({getattr(function, '__name__', type(function).__name__)})"
+
+    @property
     def names(self) -> tuple[str, ...]:
         """`fields`, as a tuple."""
         return (self.fields,) if isinstance(self.fields, str) else tuple(self.fields or ())

@@ -173,3 +173,18 @@ def test_a_source_that_takes_turns(clock, monkeypatch, thread_safe):
     report = bench(gd.source(Remote(), {"data": gd.Image()}, thread_safe=thread_safe), seconds=1)
     assert report["verdict"]["bottleneck"] == "read"
     assert ("thread_safe=True" in str(report)) != thread_safe
+
+
+def test_the_costliest_op_is_named(dataset, plant, clock, monkeypatch):
+    plant(read_ms=0, decode_ms=1)
+    for kind, milliseconds in {gd.RandomErasing: 6, gd.RandomVerticalFlip: 2}.items():
+
+        def laborious(self, draft, draws, apply=kind.apply, milliseconds=milliseconds):
+            clock.work(draft.count * milliseconds / 1000)
+            apply(self, draft, draws)
+
+        monkeypatch.setattr(kind, "apply", laborious)
+    report = bench(dataset, gd.RandomVerticalFlip(), gd.RandomErasing(), seconds=0.5)
+    costs = {op["name"]: op["ms_per_sample"] for op in report["ops"]}
+    assert costs == pytest.approx({"RandomErasing": 6, "RandomVerticalFlip": 2, "RandomResizedCrop": 0}, abs=0.1)
+    assert "Costliest ops: RandomErasing 75%, RandomVerticalFlip 25%" in str(report)
