@@ -4,22 +4,25 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpudata.plans.depth import Taps
 from gpudata.plans.plan import Plan
 from indexers.base.arena import Array
 from indexers.base.axes import Axes
 from indexers.contract import Pixels
 
 # On the job's device: one array of (rows, C, H, W) or (rows, H, W, C), or a list of images where sizes differ.
+# Volumes have their depth before H.
 Rendered = Any
 
 
 @dataclass(frozen=True)
 class Rendering:
-    """One pass over an image field. With frames, `pixels` has that many rows for each sample of the plan."""
+    """One pass over an image field. `pixels` has a row for each frame and plane that a sample's output has."""
 
     pixels: Pixels
     plan: Plan
@@ -31,6 +34,14 @@ class Rendering:
         """Whether every output value is a source value, bit for bit."""
         same_values = self.plan.dtype == self.pixels.dtype and self.plan.channels == self.pixels.channels
         return same_values and self.plan.only_copies
+
+    @cached_property
+    def shapes(self) -> Array:
+        """The shape of each image or volume in the output."""
+        pixels, sizes = self.pixels, self.plan.full_sizes
+        shapes = np.full((len(sizes), sizes.shape[1] + 1), self.plan.channels)
+        shapes[:, slice(1, None) if self.channels_first else slice(-1)] = sizes
+        return shapes.repeat(len(pixels.sizes if pixels.depths is None else pixels.depths) // len(sizes), axis=0)
 
 
 class Job(ABC):
@@ -51,6 +62,10 @@ class Job(ABC):
     def stack(self, frames: Sequence[Rendered]) -> Rendered:
         """The frames of one sample, out of a list that `render` gave, as one array."""
         return np.stack(frames)
+
+    @abstractmethod
+    def weigh_planes(self, volumes: Rendered, taps: Taps, frames: int) -> Rendered:
+        """Float volumes with their channels first, resampled along depth. A sample has `frames` of them."""
 
     @abstractmethod
     def blend(self, images: Rendered, shift: int, share: float) -> Rendered:

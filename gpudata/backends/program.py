@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gpudata.backends.base import Rendering
+from gpudata.datasets.columns import depths_of
 from gpudata.plans.plan import working_dtype
 from gpudata.plans.steps import (
     BORDER,
@@ -12,6 +13,7 @@ from gpudata.plans.steps import (
     FILTER_RADII,
     MATRIX,
     NEAREST,
+    NOTHING,
     OPERATION,
     RECTANGLE,
     REFLECT,
@@ -19,6 +21,7 @@ from gpudata.plans.steps import (
     WARP,
 )
 from indexers.base.arena import Array
+from indexers.base.axes import places_within
 from indexers.base.jit import brief, inline
 
 _CHUNK_BYTES = 1 << 24  # the most that stays in the last cache between decoding and the kernel
@@ -29,6 +32,7 @@ class Program:
 
     table: the steps, as `gpudata.plans.steps` lays them out.
     sizes: (height, width) of each output.
+    channel_strides: how many values lie between its channels, if they come first.
     regions: (top, left, height, width) of the source pixels that can reach the output.
     weighed: the same for the input of the step at `resampler`, where there is one.
     """
@@ -36,13 +40,30 @@ class Program:
     def __init__(self, rendering: Rendering) -> None:
         pixels, plan = rendering.pixels, rendering.plan
         self.table, self.sizes = plan.table(), np.ascontiguousarray(plan.sizes, np.int64)
-        if (frames := len(pixels.sizes) // len(plan.sizes)) > 1:
-            self.table, self.sizes = self.table.repeat(frames, axis=0), self.sizes.repeat(frames, axis=0)
+        self._rendering, self._planes = rendering, None if pixels.depths is None else places_within(pixels.depths)
+        if len(pixels.sizes) > len(plan.sizes) or pixels.depths is not None:
+            samples = np.arange(len(plan.sizes)).repeat(len(rendering.shapes) // len(plan.sizes))
+            samples = samples.repeat(depths_of(pixels))
+            self.table, self.sizes = self.table[samples], self.sizes[samples]
+            for place, step in enumerate(plan.steps):
+                if step.planes is not None:
+                    self.table[~step.planes[samples, self._planes], place, OPERATION] = NOTHING
+        self.channel_strides = self.sizes[:, 0] * self.sizes[:, 1]
+        if pixels.depths is not None:
+            self.channel_strides *= pixels.depths.repeat(pixels.depths)
         self.resampler = plan.resampler
         self.regions, self.weighed = np.empty((2, len(self.sizes), 4), np.int64)
         _find_regions(self.table, self.sizes, np.ascontiguousarray(pixels.sizes, np.int64), self.regions, self.weighed)
-        self.is_dense = not np.count_nonzero(self.sizes != self.sizes[0])
         self.working_dtype = working_dtype(pixels.dtype)
+
+    def addresses(self, starts: Array) -> Array:
+        """Where each row's output goes, if the images or volumes of `Rendering.shapes` start at these addresses."""
+        rendering = self._rendering
+        if (depths := rendering.pixels.depths) is None:
+            return starts
+        pixel_bytes = rendering.plan.dtype.itemsize * (1 if rendering.channels_first else rendering.plan.channels)
+        addresses: Array = starts.repeat(depths) + self._planes * self.sizes.prod(axis=1) * pixel_bytes
+        return addresses
 
 
 def chunks(count: int, nbytes: int, threads: int, together: int = 1) -> list[slice]:

@@ -25,6 +25,7 @@ Sample = dict[str, Any]
 Columns = dict[str, Any]
 
 _FEWEST_BYTES_A_CALL = 2**18  # below this, a call into a part costs more than the copy that it saves
+_MOST_BYTES_A_READ = 2**26
 
 
 class HeldPixels(Pixels):
@@ -188,6 +189,35 @@ def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None =
     return images
 
 
+def decode_volumes(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
+    """The same for volumes, as (C, D, H, W) or (D, H, W, C). A read takes many planes, which may share chunks."""
+    volumes, arena = [], Arena()
+    for first, stop in pairwise([0, *depths_of(pixels).cumsum().tolist()]):
+        *size, channels = shape = (stop - first, *pixels.sizes[first].tolist(), pixels.channels)
+        volumes.append(np.empty((channels, *size) if channels_first else shape, pixels.dtype))
+        planes = np.moveaxis(volumes[-1], 0, -1) if channels_first else volumes[-1]
+        for plane, values in decoded_rows(pixels, np.arange(first, stop), arena, counted):
+            planes[plane] = values
+    return volumes
+
+
+def decoded_rows(
+    pixels: Pixels, rows: Array, arena: Arena, counted: Counted | None = None
+) -> Iterator[tuple[int, Array]]:
+    """Some whole rows of one size, as (H, W, C), each after its place in `rows`. Each lasts until the next is taken."""
+    shape = (*pixels.sizes[rows[0]].tolist(), pixels.channels)
+    step = max(_MOST_BYTES_A_READ // (math.prod(shape) * pixels.dtype.itemsize), 1)
+    for first in range(0, len(rows), step):
+        some = rows[first : first + step]
+        for stored in pixels.read(some, np.tile([0, 0, *shape[:2]], (len(some), 1)), arena):
+            rasters = stored.decode(arena)
+            for pick, raster in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
+                yield first + pick, raster_as_array(raster, shape, pixels.dtype)
+            if counted is not None:
+                counted(stored.nbytes)
+        arena.reset()
+
+
 def to_samples(
     columns: Columns, fields: Mapping[str, Field], count: int, counted: Counted | None = None
 ) -> list[Sample]:
@@ -203,10 +233,8 @@ def decoded_images(pixels: Pixels, field: Field, counted: Counted | None = None)
     """Each sample's image in memory of its own, in the field's shape."""
     if field.encoded and pixels.channels != math.prod(field.channel_shape):  # an odd picture, read on its own
         return decode_whole(pixels, False, counted)
-    images = decode_whole(pixels, field.channels_first, counted)
-    if pixels.depths is not None:
-        spans = pairwise([0, *pixels.depths.cumsum().tolist()])
-        images = [np.stack(images[first:stop], axis=int(field.channels_first)) for first, stop in spans]
+    decode = decode_whole if pixels.depths is None else decode_volumes
+    images = decode(pixels, field.channels_first, counted)
     if field.frames is not None:
         images = [np.stack(images[first : first + field.frames]) for first in range(0, len(images), field.frames)]
     sizes = sample_sizes(pixels, field).tolist()

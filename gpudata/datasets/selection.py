@@ -340,7 +340,10 @@ class _Images(_Binding):
             axes, frames = evident_axes(shape), None
         field = Field(kind, change.dtype, shape, axes=axes, frames=frames)
         if not all(field.channel_shape):
-            raise ValueError(f"{name!r} cannot be an image: its shape is {shape}, and only height and width may vary")
+            raise ValueError(
+                f"{name!r} cannot be an image: its shape is {shape}, and only height and width may vary. "
+                'If it is a volume, say axes="DHW", "CDHW" or "DHWC"'
+            )
         return cls(name, features, field, source, change, wanted.exif)
 
     @property

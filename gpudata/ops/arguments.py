@@ -19,6 +19,7 @@ FILTERS = {
     "nearest": steps.NEAREST,
     "nearest-exact": steps.NEAREST,
     "bilinear": steps.BILINEAR,
+    "trilinear": steps.BILINEAR,
     "bicubic": steps.BICUBIC,
 }
 BORDERS = {"constant": steps.FILL, "edge": steps.EDGE, "reflect": steps.REFLECT, "symmetric": steps.SYMMETRIC}
@@ -61,6 +62,14 @@ def height_width(name: str, size: Size) -> tuple[int, int]:
     if len(lengths) not in (1, 2):
         raise ValueError(f"{name} must be one number or (height, width), not {size!r}")
     return whole(name, lengths[0]), whole(name, lengths[-1])
+
+
+def sides(name: str, size: Size) -> tuple[int, ...]:
+    """(height, width), or (depth, height, width) from three numbers."""
+    lengths = as_tuple(size)
+    if len(lengths) not in (1, 2, 3):
+        raise ValueError(f"{name} must be one number, (height, width) or (depth, height, width), not {size!r}")
+    return tuple(whole(name, length) for length in (lengths * 2 if len(lengths) == 1 else lengths))
 
 
 def interval(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:

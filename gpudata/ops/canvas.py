@@ -1,6 +1,6 @@
 """One draw for all of a sample's images, masks and boxes, whatever their resolutions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from gpudata.ops.arguments import Numbers, fill_for
 from gpudata.ops.base import Op
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans import steps
+from gpudata.plans.depth import run_of_planes
 from gpudata.plans.plan import scaling
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
@@ -23,7 +24,7 @@ class Geometry(Op):
 
     of: str | None = field(default=None, kw_only=True)
 
-    def canvas(self, draft: Draft, *, masks: bool = True) -> "Canvas":
+    def canvas(self, draft: Draft, *, masks: bool = True, sides: int = 2) -> "Canvas":
         images = self.images(draft, masks=masks)
         names = {image.name for image in images}
         if masks:
@@ -38,23 +39,33 @@ class Geometry(Op):
             draft.check_names(self.name, [self.of])
             if self.of not in names:
                 raise ValueError(f"{self.name}: of={self.of!r} must be among the images that it applies to")
-        first = next((image for image in images if not image.is_mask), images[0])
-        return Canvas(self.name, draft, images, draft.images[self.of or first.name])
+        first = min(images, key=lambda image: (image.field.stored_axes.sides < sides, image.is_mask))
+        return Canvas(self.name, draft, images, draft.images[self.of or first.name], sides)
 
 
 class Canvas:
     """The images of a batch that one op moves together, with their masks and boxes.
 
-    Lengths are (n, 2) arrays of (y, x), in the pixels of the `reference` image.
+    Lengths are (n, 2) arrays of (y, x), in the pixels of the `reference` image. With three `sides` they are (z, y, x),
+    and images that are no volumes follow the last two.
     """
 
-    def __init__(self, user: str, draft: Draft, images: Sequence[ImageDraft], reference: ImageDraft) -> None:
+    def __init__(
+        self, user: str, draft: Draft, images: Sequence[ImageDraft], reference: ImageDraft, sides: int = 2
+    ) -> None:
         self.user, self.draft, self.images, self.reference = user, draft, images, reference
-        self.sizes = reference.plan.sizes
+        if sides == 3:
+            self._check_volumes()
+        self.sizes = reference.plan.full_sizes if sides == 3 else reference.plan.sizes
         for image in images:
             image.need_axes(user)
         others = (image for image in images if image is not reference)
-        self._other_resolutions = [image for image in others if np.count_nonzero(image.plan.sizes != self.sizes)]
+        self._other_resolutions = [image for image in others if np.count_nonzero(self.sizes_of(image) != self.sizes)]
+
+    def sizes_of(self, image: ImageDraft) -> Array:
+        if self.sizes.shape[1] == 2:
+            return image.plan.sizes
+        return np.column_stack((self.sizes[:, 0] if image.plan.depths is None else image.plan.depths, image.plan.sizes))
 
     def each(self, lengths: ArrayLike) -> Array:
         """The same lengths for every sample."""
@@ -67,7 +78,7 @@ class Canvas:
         grid, unrelated = self._common_grid()
         if unrelated.any():
             row = int(unrelated.argmax())
-            other = next(image for image in self._other_resolutions if (image.plan.sizes[row] != self.sizes[row]).any())
+            other = next(image for image in self._other_resolutions if (self.sizes_of(image) != self.sizes)[row].any())
             advice = "Resize one to match the other first, or give each an op of its own with fields=."
             raise self._mismatch(other, row, "they share no grid of pixels", advice)
         return grid
@@ -97,20 +108,22 @@ class Canvas:
     def in_pixels_of(self, image: ImageDraft, lengths: Array) -> Array:
         if image not in self._other_resolutions:
             return lengths
-        scaled, rest = np.divmod(lengths * image.plan.sizes, self.sizes)
+        scaled, rest = np.divmod(lengths * self.sizes_of(image), self.sizes)
         if rest.any():
             row = int(rest.any(axis=1).argmax())
             cell = (self.each(0) + self.grid())[row]
-            cause = f"{_size(lengths[row])} pixels of the first are no whole pixels of the second"
+            cause = f"{spelled(lengths[row])} pixels of the first are no whole pixels of the second"
             raise self._mismatch(
-                image, row, cause, f"Use multiples of {_size(cell)}, or name the coarser field with of=."
+                image, row, cause, f"Use multiples of {spelled(cell)}, or name the coarser field with of=."
             )
         result: Array = scaled
         return result
 
     def crop(self, corners: Array, sizes: Array) -> None:
         for image, (own_corners, own_sizes) in self._in_pixels_of_each(corners, sizes):
-            self._move(image, scaling(1, own_corners, len(sizes)), own_sizes)
+            self._move(image, scaling(1, own_corners[:, -2:], len(sizes)), own_sizes[:, -2:])
+            if self._moves_planes(image):
+                image.plan.take_planes(run_of_planes(own_corners[:, 0], own_sizes[:, 0]), own_sizes[:, 0])
         self.sizes = sizes
 
     def pad(self, before: Array, after: Array, border: int, fill: Numbers, mask_fill: Numbers) -> None:
@@ -118,17 +131,20 @@ class Canvas:
         if border != steps.FILL:
             self._refuse_boxes()
         for image, (own_before, own_sizes) in self._in_pixels_of_each(before, sizes):
-            matrix = scaling(1, -own_before, len(sizes))
-            image.plan.pad(matrix, own_sizes, border, self._fill(image, fill, mask_fill))
+            matrix, own_fill = scaling(1, -own_before[:, -2:], len(sizes)), self._fill(image, fill, mask_fill)
+            image.plan.pad(matrix, own_sizes[:, -2:], border, own_fill)
+            if self._moves_planes(image):
+                image.plan.pad_planes(own_before[:, 0], own_sizes[:, 0], border, own_fill)
             self._move_boxes(image, matrix)
         self.sizes = sizes
 
     def resize(self, sizes: Array, filter: int, antialias: bool) -> None:
         for image in self.images:
             own_sizes = self._resized(image, sizes)
-            self._resample(
-                image, scaling(image.plan.sizes / own_sizes, 0, len(sizes)), own_sizes, filter, antialias, None
-            )
+            matrix = scaling(image.plan.sizes / own_sizes[:, -2:], 0, len(sizes))
+            self._resample(image, matrix, own_sizes[:, -2:], filter, antialias, None)
+            if self._moves_planes(image):
+                image.resize_depth(own_sizes[:, 0], _filter_for(image, filter), antialias, self.draft.job)
         self.sizes = sizes
 
     def warp(self, matrix: Array, sizes: Array, filter: int, fill: Numbers, mask_fill: Numbers) -> None:
@@ -150,6 +166,28 @@ class Canvas:
             self._move(image, *(mover(image.plan.sizes) if image in self._other_resolutions else shared))
         self.sizes = shared[1]
 
+    def flip_depth(self, flipped: Array) -> None:
+        """Reverse the planes of the samples that `flipped` marks."""
+        for plan in (image.plan for image in self.images):
+            if plan.depths is not None:
+                plan.take_planes(run_of_planes(flipped * (plan.depths - 1), plan.depths, 1 - 2 * flipped), plan.depths)
+
+    def _moves_planes(self, image: ImageDraft) -> bool:
+        return self.sizes.shape[1] == 3 and image.plan.depths is not None
+
+    def _check_volumes(self) -> None:
+        """Raise if the reference is no volume, or if another field looks like one that would be left behind."""
+        depths = self.reference.plan.depths
+        for image in (self.reference, *self.images):
+            field = image.field
+            lengths = {*field.channel_shape, field.frames or 1} - {1, self.reference.field.frames}
+            if image.plan.depths is None and (depths is None or field.axes is None or lengths & {*depths.tolist()}):
+                raise ValueError(
+                    f"{self.user} works along depth, but {image.name!r} ({field}) is not declared as a volume. "
+                    f'Say so with fields={{{image.name!r}: gd.{field.kind.title()}(axes="DHW")}}, "CDHW" or "DHWC", '
+                    "or narrow the op with fields="
+                )
+
     def _refuse_boxes(self) -> None:
         """Raise if boxes follow these images: copied objects would have none, and be taught as background."""
         moved = {image.name for image in self.images}
@@ -162,7 +200,7 @@ class Canvas:
 
     def _common_grid(self) -> tuple[Array, Array]:
         """The grid, and which samples have none. Those get the reference's pixels as their grid."""
-        sizes = np.array([image.plan.sizes for image in (self.reference, *self._other_resolutions)])
+        sizes = np.array([self.sizes_of(image) for image in (self.reference, *self._other_resolutions)])
         cells = np.gcd.reduce(sizes)
         unrelated = (sizes.min(axis=0) > _COARSEST_CELL * cells).any(axis=1)
         return np.where(unrelated[:, np.newaxis], 1, self.sizes // cells), unrelated
@@ -174,8 +212,7 @@ class Canvas:
     def _resample(
         self, image: ImageDraft, matrix: Array, sizes: Array, filter: int, antialias: bool, fill: Array | None
     ) -> None:
-        exact = image.is_mask or image.plan.dtype.kind == "b"
-        filter, resampler = steps.NEAREST if exact else filter, image.plan.resampler
+        filter, resampler = _filter_for(image, filter), image.plan.resampler
         if (
             filter != steps.NEAREST
             and resampler is not None
@@ -188,7 +225,7 @@ class Canvas:
     def _resized(self, image: ImageDraft, sizes: Array) -> Array:
         if image not in self._other_resolutions:
             return sizes
-        resized: Array = np.maximum(np.rint(sizes * image.plan.sizes / self.sizes).astype(np.int64), 1)
+        resized: Array = np.maximum(np.rint(sizes * self.sizes_of(image) / self.sizes).astype(np.int64), 1)
         return resized
 
     def _in_pixels_of_each(self, *lengths: Array) -> Iterator[tuple[ImageDraft, list[Array]]]:
@@ -205,11 +242,15 @@ class Canvas:
         return fill_for(self.user, *(("mask_fill", mask_fill) if image.is_mask else ("fill", fill)), image)
 
     def _mismatch(self, other: ImageDraft, row: int, cause: str, advice: str) -> DataError:
-        sizes = (
-            f"{self.reference.name!r} is {_size(self.sizes[row])} and {other.name!r} is {_size(other.plan.sizes[row])}"
-        )
+        own, others = (spelled(sizes[row]) for sizes in (self.sizes, self.sizes_of(other)))
+        sizes = f"{self.reference.name!r} is {own} and {other.name!r} is {others}"
         return self.draft.error(other.name, row, f"{self.user}: {sizes}, so {cause}", advice)
 
 
-def _size(size: Array) -> str:
-    return f"{size[0]}x{size[1]}"
+def _filter_for(image: ImageDraft, filter: int) -> int:
+    """Masks gain no new values."""
+    return steps.NEAREST if image.is_mask or image.plan.dtype.kind == "b" else filter
+
+
+def spelled(size: Iterable[int]) -> str:
+    return "x".join(map(str, size))

@@ -58,28 +58,30 @@ def rendered(draft: Draft, image: ImageDraft, layout: str | None) -> Any:
         image.need_axes(f"layout={layout!r}")
     images = image.render(draft.job, channels_first(image, layout))
     if not isinstance(images, list):
-        return images.reshape(draft.count, *sample_shape(image, layout, *image.plan.sizes[0].tolist()))
+        return images.reshape(draft.count, *sample_shape(image, layout, *image.plan.full_sizes[0].tolist()))
     if frames := image.field.frames:
         images = [draft.job.stack(images[first : first + frames]) for first in range(0, len(images), frames)]
     return [
         one.reshape(sample_shape(image, layout, *size))
-        for one, size in zip(images, image.plan.sizes.tolist(), strict=True)
+        for one, size in zip(images, image.plan.full_sizes.tolist(), strict=True)
     ]
 
 
-def sample_shape(image: ImageDraft, layout: str | None, height: int, width: int) -> tuple[int, ...]:
+def sample_shape(image: ImageDraft, layout: str | None, *size: int) -> tuple[int, ...]:
     if image.reshape is not None:
-        return image.reshape(image.field.shape_at(height, width))
+        return image.reshape(image.field.shape_at(*size))
     if layout is None:
-        return image.field.shape_at(height, width)
+        return image.field.shape_at(*size)
     frames, channels = () if image.field.frames is None else (image.field.frames,), image.plan.channels
-    return (*frames, channels, height, width) if layout == "NCHW" else (*frames, height, width, channels)
+    return (*frames, channels, *size) if layout == "NCHW" else (*frames, *size, channels)
 
 
 def check_sizes(draft: Draft, image: ImageDraft) -> None:
-    if np.count_nonzero(image.plan.sizes != image.plan.sizes[0]):
-        shapes = [image.field.shape_at(*size) for size in image.plan.sizes.tolist()]
+    if np.count_nonzero((sizes := image.plan.full_sizes) != sizes[0]):
+        shapes = [image.field.shape_at(*size) for size in sizes.tolist()]
         cure = "Crop or resize it to one size (Resize(224) sets only the shorter side, and Resize((224, 224)) both)"
+        if image.plan.depths is not None:
+            cure = "Crop or resize it to one size, with three numbers for (depth, height, width)"
         raise _unequal(draft, image.name, shapes, cure)
 
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from gpudata.datasets.columns import depths_of
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.base import Trait
-from gpudata.ops.canvas import Canvas, Geometry
+from gpudata.ops.canvas import Canvas, Geometry, spelled
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans import steps
 from gpudata.plans.plan import mapped_rectangles, scaling
@@ -32,22 +33,26 @@ def valid_shares(canvas: Canvas, corners: Array, sizes: Array, rows: Array) -> A
     shares = np.ones(len(rows))
     for image in canvas.images:
         if not image.is_mask and image.pixels.dtype.kind == "f":
-            crops = np.hstack([canvas.in_pixels_of(image, edge) for edge in (corners, corners + sizes)])
-            rectangles = np.rint(mapped_rectangles(image.plan.to_source(), crops)).astype(np.int64)
-            shares = np.minimum(shares, [_valid_share(image, row, *rectangles[row].tolist()) for row in rows.tolist()])
+            starts, ends = (canvas.in_pixels_of(image, edge) for edge in (corners, corners + sizes))
+            crops = np.hstack((starts[:, -2:], ends[:, -2:]))
+            rectangles = np.rint(mapped_rectangles(image.plan.to_source(), crops)).astype(np.int64).tolist()
+            for place, row in enumerate(rows.tolist()):
+                planes = slice(starts[row, 0], ends[row, 0]) if sizes.shape[1] == 3 else slice(None)
+                shares[place] = min(shares[place], _valid_share(image, row, planes, *rectangles[row]))
     return shares
 
 
-def _valid_share(image: ImageDraft, row: int, top: int, left: int, bottom: int, right: int) -> float:
-    held = image.hold()
+def _valid_share(image: ImageDraft, row: int, planes: slice, top: int, left: int, bottom: int, right: int) -> float:
+    held, plan, frames = image.hold(), image.plan, image.field.frames or 1
     bottom, right = max(bottom, top + 1), max(right, left + 1)
     window = np.s_[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
-    frames = image.field.frames or 1
+    depths, taken = depths_of(held), plan.seen_planes(row)[planes]
     valid = 0
-    for frame in held.images[row * frames : (row + 1) * frames]:
-        crop = frame[(..., *window) if held.axes.channels_first else window]
-        valid += crop.size - int(np.count_nonzero(np.isnan(crop)))
-    return valid / ((bottom - top) * (right - left) * held.channels * frames)
+    for first in (depths.cumsum() - depths)[row * frames : (row + 1) * frames]:
+        for plane in taken[taken >= 0]:
+            crop = held.images[first + plane][(..., *window) if held.axes.channels_first else window]
+            valid += crop.size - int(np.count_nonzero(np.isnan(crop)))
+    return valid / ((bottom - top) * (right - left) * held.channels * frames * len(taken))
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,18 +82,19 @@ class Pad(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Geometry):
-    """The central `size`. A smaller image is padded with zeros."""
+    """The central `size`, which has three numbers for volumes. A smaller image is padded with zeros."""
 
     size: Size
 
     own_traits: ClassVar[Trait] = Trait.CROPS
 
     def check(self) -> None:
-        arg.height_width("size", self.size)
+        arg.sides("size", self.size)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        canvas = self.canvas(draft)
-        sizes = canvas.each(arg.height_width("size", self.size))
+        size = arg.sides("size", self.size)
+        canvas = self.canvas(draft, sides=len(size))
+        sizes = canvas.each(size)
         if (lack := np.maximum(sizes - canvas.sizes, 0)).any():
             before = lack // (2 * canvas.grid()) * canvas.grid()
             canvas.pad(before, lack - before, steps.FILL, 0, 0)
@@ -97,7 +103,7 @@ class CenterCrop(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class RandomCrop(Geometry):
-    """A crop of `size`, anywhere in the image after `padding`.
+    """A crop of `size`, anywhere in the image after `padding`. Three sizes crop volumes along their depth too.
 
     patches: how many crops an epoch takes of each sample, from one read. They go to different batches.
     min_valid: the least share of a crop that is not NaN. If 32 draws all fall short, the best is taken.
@@ -116,7 +122,7 @@ class RandomCrop(Geometry):
     own_traits: ClassVar[Trait] = Trait.CROPS
 
     def check(self) -> None:
-        arg.height_width("size", self.size)
+        arg.sides("size", self.size)
         arg.margins(self.padding or 0)
         arg.whole("patches", self.patches)
         arg.number("min_valid", self.min_valid, 0, 1)
@@ -130,30 +136,32 @@ class RandomCrop(Geometry):
         return replace(self, patches=1)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        canvas = self.canvas(draft)
-        sizes = canvas.each(arg.height_width("size", self.size))
+        size = arg.sides("size", self.size)
+        canvas = self.canvas(draft, sides=len(size))
+        sizes = canvas.each(size)
         if self.padding or self.pad_if_needed:
-            margins = arg.margins(self.padding or 0)
-            before, after = canvas.each(margins[:2]), canvas.each(margins[2:])
+            top, left, bottom, right = arg.margins(self.padding or 0)
+            deeper = top if len(arg.as_tuple(self.padding)) == 1 else 0  # one number pads every side
+            before, after = (
+                canvas.each((deeper, *margins)[-len(size) :]) for margins in ((top, left), (bottom, right))
+            )
             lack = np.maximum(sizes - canvas.sizes - before - after, 0) * self.pad_if_needed
             canvas.pad(before + lack, after + lack, arg.BORDERS[self.padding_mode], self.fill, self.mask_fill)
         if np.count_nonzero(too_small := canvas.sizes < sizes):
             row, name = too_small.any(axis=1).argmax(), canvas.reference.name
-            cause = "{!r} is {}x{}, which is smaller than the {}x{} of RandomCrop".format(
-                name, *canvas.sizes[row], *sizes[row]
-            )
-            larger = [image.name for image in canvas.images if (image.plan.sizes >= sizes).all()]
+            cause = f"{name!r} is {spelled(canvas.sizes[row])}, which is smaller than the {spelled(size)} of RandomCrop"
+            larger = [image.name for image in canvas.images if (canvas.sizes_of(image) >= sizes).all()]
             meant = f"If the size is in the pixels of {larger[0]!r}, give of={larger[0]!r}." if larger else None
             raise draft.error(name, row, cause, meant or "Resize it first, or give pad_if_needed=True.")
         corners = (
             self._valid_corners(canvas, sizes, draws)
             if self.min_valid
-            else canvas.random_corners(sizes, draws.uniform(2))
+            else canvas.random_corners(sizes, draws.uniform(len(size)))
         )
         canvas.crop(corners, sizes)
 
     def _valid_corners(self, canvas: Canvas, sizes: Array, draws: "Draws") -> Array:
-        attempts = draws.uniform(2 * _VALID_ATTEMPTS).reshape(-1, _VALID_ATTEMPTS, 2)
+        attempts = draws.uniform(sizes.shape[1] * _VALID_ATTEMPTS).reshape(len(sizes), _VALID_ATTEMPTS, -1)
         chosen, best = np.zeros_like(sizes), np.full(len(sizes), -1.0)
         for attempt in range(_VALID_ATTEMPTS):
             if not (rows := np.flatnonzero(best < self.min_valid)).size:
@@ -250,6 +258,13 @@ class RandomVerticalFlip(_RandomFlip):
     """Mirror top and bottom, with probability `p`."""
 
     axes = (True, False)
+
+
+class RandomDepthFlip(_RandomFlip):
+    """Reverse the planes of volumes, with probability `p`."""
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        self.canvas(draft, sides=3).flip_depth(draws.uniform(1)[:, 0] < self.p)
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,11 +9,12 @@ import numpy as np
 
 from gpudata.backends.base import Job, Rendered, Rendering
 from gpudata.datasets.base import Origin
-from gpudata.datasets.columns import Columns, HeldPixels, decode_whole
+from gpudata.datasets.columns import Columns, HeldPixels, MixedPixels, decode_whole, depths_of, sample_sizes
 from gpudata.datasets.sharing import LARGEST_SHARED, Stock, stock_of
 from gpudata.fields import Field
 from gpudata.plans import steps
 from gpudata.plans.boxes import BoxSet
+from gpudata.plans.depth import nearest_planes, taps_for
 from gpudata.plans.plan import Plan, reduce, working_dtype
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
@@ -93,6 +94,8 @@ class ImageDraft:
 
     def rendering(self, channels_first: bool) -> Rendering:
         pixels, plan = reduce(self.pixels, self.plan) if self.field.reduce else (self.pixels, self.plan)
+        if plan.moved and plan.depths is not None:
+            pixels = _planes_of(pixels, plan)
         return Rendering(pixels, plan, self._channels_first, channels_first)
 
     def render(self, job: Job, channels_first: bool) -> Rendered:
@@ -105,7 +108,8 @@ class ImageDraft:
 
     def continue_from(self, rendered: Rendered, job: Job, channels_first: bool) -> None:
         """Begin a new pass, on the result of the last."""
-        self._start_pass(job.as_pixels(rendered, Axes(channels_first)), channels_first, rendered)
+        axes = Axes(channels_first, depth=self.plan.depths is not None)
+        self._start_pass(job.as_pixels(rendered, axes), channels_first, rendered)
 
     def end_pass(self, job: Job) -> None:
         """Run the plan so far, without rounding, for an op that must see its result. Channels come first."""
@@ -116,14 +120,39 @@ class ImageDraft:
     def scale_frames(self, factors: Array, job: Job) -> None:
         """Multiply each frame by its own factor. A plan is the same for all frames, so this takes its own pass."""
         self.end_pass(job)
-        self.plan = Plan(self.pixels.sizes, self.plan.channels, self.plan.dtype)
+        self.plan = Plan(
+            self.plan.full_sizes.repeat(self.field.frames or 1, axis=0), self.plan.channels, self.plan.dtype
+        )
         self.plan.change_values(steps.SHIFT_SCALE, 0, factors)
         self.end_pass(job)
 
+    def resize_depth(self, depths: Array, filter: int, antialias: bool, job: Job) -> None:
+        """Resample a volume along its depth. Unless it only picks planes, that is a kernel between two passes."""
+        plan, frames = self.plan, self.field.frames or 1
+        assert plan.depths is not None
+        if filter == steps.NEAREST:
+            plan.take_planes(nearest_planes(plan.depths, depths), depths)
+            return
+        taps = taps_for(plan.depths.repeat(frames), depths.repeat(frames), filter, antialias)
+        dtype, plan.dtype = plan.dtype, working_dtype(self.pixels.dtype)
+        self.continue_from(job.weigh_planes(self.render(job, True), taps, frames), job, True)
+        self.plan.dtype = dtype
+        self.plan.clip_overshoot(filter)
+
     def _start_pass(self, pixels: Pixels, channels_first: bool, rendered: Rendered | None) -> None:
         self.pixels, self._channels_first, self._rendered = pixels, channels_first, rendered
-        self.plan = Plan(pixels.sizes[:: self.field.frames], pixels.channels, pixels.dtype)
+        self.plan = Plan(sample_sizes(pixels, self.field), pixels.channels, pixels.dtype)
         self.resized = self.is_first_pass = False
+
+
+def _planes_of(pixels: Pixels, plan: Plan) -> Pixels:
+    """The planes that a plan takes of some volumes, in its order."""
+    assert plan.depths is not None
+    assert plan.planes is not None
+    stored = depths_of(pixels)
+    depths, planes = (one.repeat(len(stored) // len(plan.depths), axis=0) for one in (plan.depths, plan.planes))
+    rows = (stored.cumsum() - stored)[:, np.newaxis] + planes
+    return MixedPixels([pixels], rows[np.arange(rows.shape[1]) < depths[:, np.newaxis]], depths)
 
 
 def render_shared(job: Job, images: Iterable[tuple[ImageDraft, bool]]) -> None:

@@ -12,7 +12,7 @@ from gpudata.datasets.columns import Sample, field_of, to_column
 from gpudata.datasets.given import GivenPicture, is_pillow_picture, unmasked
 from gpudata.fields import Field, Image, Mask, evident_axes, parse_axes
 from gpudata.ops.base import Op, Trait
-from gpudata.ops.collating import collate, sample_columns, sample_shape
+from gpudata.ops.collating import collate, sample_columns
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.runtime.processes import call_each
 from indexers.base.arena import Array
@@ -239,7 +239,7 @@ def _reopen_image(draft: Draft, image: ImageDraft, array: Any) -> None:
     if len(shape) < 2 or image.reshape is not None:
         raise ValueError(f"ops cannot follow a MapBatch that gives the image {image.name!r} with the shape {shape}")
     if draft.layout is not None:
-        given = replace(given, axes=draft.layout.removeprefix("N"), shape=sample_shape(image, draft.layout, 1, 1))
+        given = given.with_channels(image.plan.channels, first=draft.layout == "NCHW")
     field = _with_shape(given, shape)
     draft.add({image.name: draft.job.as_pixels(array, field.stored_axes)}, {image.name: field})
     draft.images[image.name].inherit(image)

@@ -203,5 +203,8 @@ class CutMix(_Mix):
         for image, (starts, ends) in zip(canvas.images, edges, strict=True):
             first, window = channels_first(image, canvas.draft.layout), tuple(map(slice, starts, ends))
             window = (slice(None), *window) if first else (*window, slice(None))
-            image.continue_from(job.paste(image.render(job, first), _shift(canvas.draft, image), window), job, first)
+            images, shift = image.render(job, first), _shift(canvas.draft, image)
+            planes = images.reshape(-1, *images.shape[-3:])  # the rectangle goes through a volume
+            pasted = job.paste(planes, shift * len(planes) // len(images), window)
+            image.continue_from(pasted.reshape(images.shape), job, first)
         return float(1 - np.prod((end - start) / cells))

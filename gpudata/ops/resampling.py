@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Resize(Geometry):
-    """Resize to (height, width). One number sets the shorter side, and `max_size` then limits the longer."""
+    """Resize to (height, width), or volumes to (depth, height, width).
+
+    One number sets the shorter of height and width, and `max_size` then limits the longer.
+    """
 
     size: Size
     interpolation: str = "bilinear"
@@ -27,20 +30,21 @@ class Resize(Geometry):
     antialias: bool = True
 
     def check(self) -> None:
-        shorter, _ = arg.height_width("size", self.size)
+        shorter = arg.sides("size", self.size)[0]
         arg.choice("interpolation", self.interpolation, arg.FILTERS)
-        if self.max_size is not None and len(arg.as_tuple(self.size)) == 2:
+        if self.max_size is not None and len(arg.as_tuple(self.size)) > 1:
             raise ValueError("max_size goes with one number for size, not with (height, width)")
         if self.max_size is not None:
             arg.whole("max_size", self.max_size, shorter)
 
     @property
     def short_side(self) -> int:
-        return int(np.max(self.size))
+        return max(arg.sides("size", self.size)[-2:])
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        canvas, filter = self.canvas(draft), arg.choice("interpolation", self.interpolation, arg.FILTERS)
-        sizes = canvas.each(arg.height_width("size", self.size))
+        size, filter = arg.sides("size", self.size), arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        canvas = self.canvas(draft, sides=len(size))
+        sizes = canvas.each(size)
         if len(arg.as_tuple(self.size)) == 1:
             sizes = sizes * canvas.sizes // canvas.sizes.min(axis=1, keepdims=True)
             if self.max_size is not None:

@@ -288,8 +288,10 @@ class _Reshaping(Op):
 
     def _reshape_image(self, draft: Draft, image: ImageDraft) -> None:
         before: Reshaping = image.reshape or (lambda shape: shape)
-        for row in np.unique(image.plan.sizes, axis=0, return_index=True)[1].tolist():
-            self._checked(before(image.field.shape_at(*image.plan.sizes[row].tolist())), row, draft.blame(image.name))
+        for row in np.unique(image.plan.full_sizes, axis=0, return_index=True)[1].tolist():
+            self._checked(
+                before(image.field.shape_at(*image.plan.full_sizes[row].tolist())), row, draft.blame(image.name)
+            )
         image.reshape = lambda shape: self._reshaped(before(shape))
 
     def _checked(self, shape: tuple[int, ...], row: int, blame: Blame) -> tuple[int, ...]:
@@ -322,7 +324,8 @@ class Reshape(_Reshaping):
 class ExpandDims(_Reshaping):
     """Add an axis of length 1 to each sample. `fields` may name masks and values too.
 
-    First or last on a 2-D image it is the channel axis, and geometry may follow. Otherwise it is a Reshape.
+    First or last on an image or volume without channels it is the channel axis, and geometry may follow.
+    Otherwise it is a Reshape.
     """
 
     axis: int = -1
@@ -335,8 +338,9 @@ class ExpandDims(_Reshaping):
 
     def _reshape_image(self, draft: Draft, image: ImageDraft) -> None:
         field = image.field
-        if field.axes == "HW" and field.frames is None and image.reshape is None and self.axis in (0, -3, 2, -1):
-            axes, shape = ("CHW", (1, None, None)) if self.axis in (0, -3) else ("HWC", (None, None, 1))
-            draft.fields[image.name] = image.field = replace(field, axes=axes, shape=shape)
+        rank = len(field.shape or ())
+        is_bare = field.axes in ("HW", "DHW") and field.frames is None and image.reshape is None
+        if is_bare and self.axis in (0, -rank - 1, rank, -1):
+            draft.fields[image.name] = image.field = field.with_channels(1, first=self.axis in (0, -rank - 1))
         else:
             super()._reshape_image(draft, image)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpudata.plans import steps
+from gpudata.plans.depth import mirrored, run_of_planes
 from indexers.base.arena import Array
 from indexers.contract import Pixels
 
@@ -32,6 +33,7 @@ class Step:
     filter: int = steps.CONTINUOUS
     support: ArrayLike = 1.0
     plain: bool = False  # a WARP of crops, flips and quarter turns alone
+    planes: Array | None = None  # bool, like `Plan.planes`: those that it applies to, if not to all
 
     @property
     def is_warp(self) -> bool:
@@ -55,12 +57,21 @@ class Plan:
 
     sizes, channels, dtype: of the output so far. Values are rounded to `dtype` only when they are written.
     working_channels: how many the steps work on: the source's, or three copies of its one.
+    depths, planes: for volumes, the output's depths and the source plane of each of its planes. Steps work on each
+        plane by itself. `sizes` then gives the source's (depth, height, width), and keeps only the last two.
     """
 
     def __init__(self, sizes: Array, channels: int, dtype: np.dtype[Any]) -> None:
-        self.sizes, self.channels, self.working_channels, self.dtype = sizes, channels, channels, dtype
-        self.steps = [Step(steps.WARP, rectangle=_frames(sizes), plain=True)]
+        self.sizes, self.channels, self.working_channels, self.dtype = sizes[:, -2:], channels, channels, dtype
+        self.steps = [Step(steps.WARP, rectangle=_frames(self.sizes), plain=True)]
         self.moved = False
+        self.depths = sizes[:, 0] if sizes.shape[1] == 3 else None
+        self.planes = None if self.depths is None else run_of_planes(0 * self.depths, self.depths)
+
+    @property
+    def full_sizes(self) -> Array:
+        """`sizes`, after the depth of volumes."""
+        return self.sizes if self.depths is None else np.column_stack((self.depths, self.sizes))
 
     @property
     def only_copies(self) -> bool:
@@ -90,6 +101,24 @@ class Plan:
     def pad(self, matrix: Array, sizes: Array, border: int, fill: ArrayLike) -> None:
         self._append(Step(steps.WARP, fill, matrix=matrix, border=border), sizes)
 
+    def take_planes(self, planes: Array, depths: Array) -> None:
+        """Make new volumes of these depths from the planes so far. Places past an end mean the plane at that end."""
+        assert self.depths is not None
+        assert self.planes is not None
+        planes = planes.clip(0, self.depths[:, np.newaxis] - 1)
+        self.planes, self.depths, self.moved = np.take_along_axis(self.planes, planes, axis=1), depths, True
+        for step in self.steps:
+            if step.planes is not None:
+                step.planes = np.take_along_axis(step.planes, planes, axis=1)
+
+    def pad_planes(self, before: Array, depths: Array, border: int, fill: ArrayLike) -> None:
+        assert self.depths is not None
+        planes = run_of_planes(-before, depths)
+        added = (planes < 0) | (planes >= self.depths[:, np.newaxis])
+        self.take_planes(mirrored(planes, self.depths, border) if border >= steps.REFLECT else planes, depths)
+        if border == steps.FILL:
+            self.steps.append(Step(steps.ERASE, fill, rectangle=_frames(self.sizes), planes=added))
+
     def resample(
         self, matrix: Array, sizes: Array, filter: int, antialias: bool, fill: ArrayLike | None = None
     ) -> None:
@@ -110,8 +139,19 @@ class Plan:
             step.filter = steps.CONTINUOUS
             self._append(step, sizes)
         self._widen_filter(filter, antialias)
+        self.clip_overshoot(filter)
+
+    def clip_overshoot(self, filter: int) -> None:
+        """Hold integers within their range, which a filter with negative weights may leave."""
         if filter == steps.BICUBIC and self.dtype.kind in "iu":
             self.change_values(steps.CLIP, float(np.iinfo(self.dtype).min), float(np.iinfo(self.dtype).max))
+
+    def seen_planes(self, sample: int) -> Array:
+        """The source plane of each of a sample's planes, or -1 where it is filled in. A flat image has one plane."""
+        if self.depths is None or self.planes is None:
+            return np.zeros(1, np.int64)
+        filled = np.any([step.planes[sample] for step in self.steps if step.planes is not None], axis=0)
+        return np.where(filled, -1, self.planes[sample])[: self.depths[sample]]
 
     def to_source(self) -> Array:
         """The matrix from the output so far to the source image, borders aside."""
@@ -204,7 +244,7 @@ def _frames(sizes: Array) -> Array:
 def reduce(pixels: Pixels, plan: Plan) -> tuple[Pixels, Plan]:
     """The smallest pixels that still have one for each of the output's, and the same geometry on them."""
     place = plan.resampler
-    if place is None or len(pixels.sizes) != len(plan.sizes):
+    if place is None or len(pixels.sizes) != len(plan.sizes) or plan.depths is not None:
         return pixels, plan
     step, before = plan.steps[place], plan.steps[:place]
     if step.rectangle is None or step.border != steps.EDGE or any(other.rectangle is not None for other in before):

@@ -1,5 +1,6 @@
 """Regions of uncompressed images, and regions that were decoded on the host."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -58,6 +59,26 @@ def read_plain_into(
     flips = np.zeros((len(regions), 2), bool) if flips is None else flips
     data, starts = places_in(out, regions, int(images["channels"][0]))
     return _read(files, numbers, images, regions, flips, data, starts, out.itemsize, arena.take(2 * STRIP_BYTES))
+
+
+def read_plain_box(
+    files: FileSet, number: int, image: np.void, shape: tuple[int, ...], key: tuple[slice, ...], dtype: np.dtype[Any]
+) -> tuple[Array, int]:
+    """A slice along each axis of an array in C order, whose offset and conversion `image` has, and the bytes read."""
+    out = np.empty([part.stop - part.start for part in key], dtype)
+    last = max((axis for axis, length in enumerate(shape) if out.shape[axis] < length), default=0)
+    down, along = (
+        max(last - 1, 0),
+        max(last, 1),
+    )  # the axes after these are whole, and are read as channels
+    planes = np.arange(math.prod(shape[:down])).reshape(shape[:down])[key[:down]].ravel()
+    images = np.full(len(planes), image)
+    images["height"], images["width"], images["channels"] = shape[down], shape[along], math.prod(shape[along + 1 :])
+    images["transposed"], images["interleaved"] = 0, 1
+    images["offset"] += planes * (math.prod(shape[down:]) * image["itemsize"])
+    regions = np.tile([key[down].start, key[along].start, out.shape[down], out.shape[along]], (len(planes), 1))
+    numbers = np.full(len(planes), number)
+    return out, read_plain_into(files, numbers, images, regions, out.reshape(len(planes), -1), Arena())
 
 
 def _read(files: FileSet, numbers: Array, images: Array, regions: Array, *arguments: object) -> int:

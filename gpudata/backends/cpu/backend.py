@@ -12,11 +12,13 @@ import numpy as np
 
 from gpudata.backends.base import Backend, Job, Rendered, Rendering
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
+from gpudata.backends.cpu.depth import weigh_planes
 from gpudata.backends.cpu.kernels import render_copy, render_exact, render_turned, render_upright
 from gpudata.backends.cpu.rows import Pass, blank_pass, finisher
 from gpudata.backends.program import Program, chunks
 from gpudata.backends.reads import Reads
 from gpudata.datasets.columns import HeldPixels
+from gpudata.plans.depth import Taps
 from gpudata.plans.steps import CONTRAST, GREY_WEIGHTS, MATRIX, OPERATION, PAIRS
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import from_numpy
@@ -62,27 +64,22 @@ class CpuBackend(Backend, Job):
         for number, rendering in enumerate(renderings):
             if outs[number] is None:
                 program = Program(rendering)
-                outs[number], addresses = self._allocate(rendering, program)
+                outs[number], starts = self._allocate(rendering.shapes, rendering.plan.dtype)
                 columns.append(rendering.pixels)
                 regions.append(program.regions)
-                renderers.append(_Renderer(rendering, program, addresses))
+                renderers.append(_Renderer(rendering, program, program.addresses(starts)))
         if renderers:
             reads = Reads(columns, regions)
             self._workers.share(partial(self._render_rows, reads, renderers), reads.chunks(self._workers.count))
         return outs
 
-    def _allocate(self, rendering: Rendering, program: Program) -> tuple[Rendered, Array]:
-        """Memory for a pass's output, and the address of each row."""
-        if program.is_dense:
-            out = self._empty(rendering, program.sizes[0], len(program.sizes))
+    def _allocate(self, shapes: Array, dtype: np.dtype[Any]) -> tuple[Rendered, Array]:
+        """Memory for images of these shapes, and the address of each."""
+        if not np.count_nonzero(shapes != shapes[0]):
+            out = self._pool.empty((len(shapes), *shapes[0].tolist()), dtype)
             return out, address_of(out) + np.arange(0, out.nbytes, out.nbytes // len(out))
-        images = [self._empty(rendering, size) for size in program.sizes]
+        images = [self._pool.empty(tuple(shape), dtype) for shape in shapes.tolist()]
         return images, np.array([address_of(image) for image in images])
-
-    def _empty(self, rendering: Rendering, size: Array, *count: int) -> Array:
-        plan, (height, width) = rendering.plan, size.tolist()
-        shape = (plan.channels, height, width) if rendering.channels_first else (height, width, plan.channels)
-        return self._pool.empty((*count, *shape), plan.dtype)
 
     def _render_rows(self, reads: Reads, renderers: Sequence["_Renderer"], chunk: slice) -> None:
         rows = np.arange(chunk.start, chunk.stop)
@@ -105,7 +102,8 @@ class CpuBackend(Backend, Job):
         if (found := _crops_and_flips(rendering)) is None:
             return None
         regions, flips = found
-        out, declined = self._empty(rendering, regions[0, 2:], len(regions)), []
+        images = self._pool.empty((len(rendering.shapes), *rendering.shapes[0].tolist()), rendering.plan.dtype)
+        out, declined = images.reshape(len(regions), -1, *regions[0, 2:].tolist()), []
 
         def read(chunk: slice) -> None:
             with self._workers.scratch() as arena:
@@ -117,10 +115,24 @@ class CpuBackend(Backend, Job):
                 clock.lap("read", nbytes)
 
         self._workers.share(read, chunks(len(out), out.nbytes, self._workers.count))
-        return None if declined else out
+        return None if declined else images
 
     def as_pixels(self, images: Rendered, axes: Axes) -> Pixels:
         return HeldPixels(images, axes)
+
+    def weigh_planes(self, volumes: Rendered, taps: Taps, frames: int) -> Rendered:
+        shapes = np.array([volume.shape for volume in volumes])
+        shapes[:, 1] = taps.depths
+        out = self._allocate(shapes, volumes[0].dtype)[0]
+
+        def weigh(number: int) -> None:
+            clock = self._meter.clock()
+            source, target = (one.reshape(*one.shape[:2], -1) for one in (volumes[number], out[number]))
+            weigh_planes(source, taps.firsts[number], taps.weights[number], target)
+            clock.lap("augment")
+
+        self._workers.share(weigh, range(len(shapes)))
+        return out
 
     def blend(self, images: Rendered, shift: int, share: float) -> Rendered:
         out, spare = self._pool.empty(images.shape, images.dtype), np.empty_like(images[0])
@@ -269,8 +281,10 @@ def _code(dtype: np.dtype[np.generic]) -> int:
 def _crops_and_flips(rendering: Rendering) -> tuple[Array, Array] | None:
     """Each row's region, and whether it is flipped along (y, x). None where the plan asks for more than that."""
     pixels, plan = rendering.pixels, rendering.plan
-    planar = pixels.channels == 1 or (rendering.stored_channels_first and rendering.channels_first)
-    if not planar or not rendering.only_copies:
+    planar = rendering.stored_channels_first and rendering.channels_first and plan.depths is None
+    if not (planar or pixels.channels == 1) or not rendering.only_copies:
+        return None
+    if plan.depths is not None and np.count_nonzero(plan.depths != plan.depths[0]):
         return None
     regions, flips = np.empty((len(pixels.sizes), 4), np.int64), np.empty((len(pixels.sizes), 2), bool)
     fits = _read_matrices(plan.steps[0].matrix.reshape(-1, 3, 3), np.ascontiguousarray(plan.sizes), regions, flips)
@@ -304,7 +318,7 @@ class _Blocks:
         if nbytes < _SMALLEST_POOLED:
             return aligned_bytes(nbytes).view(dtype).reshape(shape)
         room = nbytes
-        if len(shape) == 4:  # an epoch's short last batch takes a full one's block, and needs none of its own
+        if len(shape) >= 4:  # an epoch's short last batch takes a full one's block, and needs none of its own
             rows = self._most_rows[shape[1:]] = max(shape[0], self._most_rows.get(shape[1:], 0))
             room = nbytes // shape[0] * rows
         size = 1 << (room - 1).bit_length()  # pages that are never written cost nothing

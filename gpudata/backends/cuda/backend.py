@@ -32,6 +32,7 @@ from gpudata.backends.cuda.sources import LANES, SUMS, THREADS, TILE_HEIGHT, TIL
 from gpudata.backends.program import Program
 from gpudata.backends.reads import Reads
 from gpudata.datasets.columns import HeldPixels
+from gpudata.plans.depth import Taps
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import leaves, map_nest
 from gpudata.runtime.workers import Workers
@@ -141,7 +142,7 @@ class CudaJob(Job):
         return [self._launch(renderings[number], programs[number], rasters) for number, rasters, _ in dealt]
 
     def _launch(self, rendering: Rendering, program: Program, rasters: Array) -> Rendered:
-        out, addresses = self._allocate(rendering, program)
+        out, starts = self._allocate(rendering.shapes, rendering.plan.dtype, len(rendering.plan.sizes))
         if self._until == "read":
             self._schedule.slot.withhold()
         elif self._until is None:
@@ -149,7 +150,7 @@ class CudaJob(Job):
             if rendering.plan.needs_mean_grey:
                 launcher.set_mean_grey(rasters, frames_of(pixels.sizes))
                 rasters = cropped(rasters, program.regions, pixels.dtype.itemsize)
-            launcher.render(rasters, addresses)
+            launcher.render(rasters, program.addresses(starts))
         return out
 
     def as_pixels(self, images: Rendered, axes: Axes) -> Pixels:
@@ -160,6 +161,18 @@ class CudaJob(Job):
     def stack(self, frames: Sequence[Rendered]) -> Rendered:
         """One array over the frames, which lie one after another already."""
         return cupy.ndarray((len(frames), *frames[0].shape), frames[0].dtype, frames[0].data)
+
+    def weigh_planes(self, volumes: Rendered, taps: Taps, frames: int) -> Rendered:
+        volumes, send = list(self._own(volumes)), self._schedule.slot.send
+        shapes, dtype = np.array([volume.shape for volume in volumes]), volumes[0].dtype
+        depths, shapes[:, 1] = shapes[:, 1].copy(), taps.depths
+        out, addresses = self._allocate(shapes, dtype, len(shapes) // frames)
+        sources = [volume.data.ptr for volume in volumes]
+        table = np.column_stack((sources, addresses, depths, taps.depths, shapes[:, 2] * shapes[:, 3]))
+        args = (send(table), len(table), int(shapes[0, 0]), send(taps.firsts), send(taps.weights))
+        threads = int(shapes.prod(axis=1).max()) // VALUES_A_THREAD + 1
+        self._schedule.launch(f"weigh_planes<{C_NAMES[dtype]}>", threads, len(table), *args, *taps.weights.shape[1:])
+        return out
 
     def blend(self, images: Rendered, shift: int, share: float) -> Rendered:
         return self._mix(f"blend<{C_NAMES[images.dtype]}>", images, math.prod(images.shape[1:]), shift, share)
@@ -180,18 +193,16 @@ class CudaJob(Job):
         host: Array = array.get()
         return host
 
-    def _allocate(self, rendering: Rendering, program: Program) -> tuple[Rendered, Array]:
-        plan, count = rendering.plan, len(program.sizes)
-        shapes, channels = program.sizes[: 1 if program.is_dense else None].tolist(), [plan.channels]
-        shapes = [channels + size if rendering.channels_first else size + channels for size in shapes]
-        nbytes = program.sizes.prod(axis=1) * (plan.channels * plan.dtype.itemsize)
-        if program.is_dense:
-            out = self._schedule.empty((count, *shapes[0]), plan.dtype)
+    def _allocate(self, shapes: Array, dtype: np.dtype[Any], samples: int) -> tuple[Rendered, Array]:
+        """Memory for images of these shapes, and the address of each."""
+        nbytes = shapes.prod(axis=1) * dtype.itemsize
+        if not np.count_nonzero(shapes != shapes[0]):
+            out = self._schedule.empty((len(shapes), *shapes[0].tolist()), dtype)
             return out, out.data.ptr + nbytes.cumsum() - nbytes
-        by_sample = nbytes.reshape(len(plan.sizes), -1)  # a sample's frames, which `stack` wants without gaps
+        by_sample = nbytes.reshape(samples, -1)  # a sample's frames, which `stack` wants without gaps
         memory, starts = self._schedule.reserve(by_sample.sum(axis=1))
         starts = (starts[:, np.newaxis] + by_sample.cumsum(axis=1) - by_sample).ravel()
-        images = [array_in(memory, *place, plan.dtype) for place in zip(starts.tolist(), shapes, strict=True)]
+        images = [array_in(memory, *place, dtype) for place in zip(starts.tolist(), shapes.tolist(), strict=True)]
         return images, memory.ptr + starts
 
     def _mix(self, kernel: str, images: Rendered, *args: float) -> Rendered:

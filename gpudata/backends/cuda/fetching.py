@@ -12,7 +12,7 @@ import numpy as np
 
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.backends.cuda.sources import VALUES_A_THREAD
-from gpudata.datasets.columns import HeldPixels
+from gpudata.datasets.columns import HeldPixels, MixedPixels
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Arena, Array, Bytes
@@ -58,8 +58,8 @@ class Fetcher:
         self._decoders, self._decodes = decoders, decodes
 
     def fetch(self, pixels: Pixels, regions: Array, chunks: list[slice]) -> Array:
-        if isinstance(pixels, DevicePixels):
-            return cropped(pixels.rasters, regions, pixels.dtype.itemsize)
+        if (whole := _on_device(pixels)) is not None:
+            return cropped(whole, regions, pixels.dtype.itemsize)
         rasters, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
         left: list[_Part] = []
         read = partial(self._read, pixels, regions, rasters)
@@ -190,6 +190,14 @@ class DevicePixels(Pixels):
         """The regions on the host, for `min_valid`, which must see pixels before it can plan."""
         self._held = self._held or HeldPixels(self._read_back(self._images), self._axes)
         return self._held.read(rows, regions, arena)
+
+
+def _on_device(pixels: Pixels) -> Array | None:
+    """Rasters of a column's whole images, if they are on the device already."""
+    if isinstance(pixels, MixedPixels) and len(pixels.columns) == 1:
+        rasters = _on_device(pixels.columns[0])
+        return None if rasters is None else rasters[pixels.places]
+    return pixels.rasters if isinstance(pixels, DevicePixels) else None
 
 
 def dense_rasters(addresses: Array, sizes: Array, channels: int, channels_first: bool) -> Array:

@@ -29,6 +29,7 @@ KERNELS = {
     **{f"copy<u{bits}>": ("strip",) for bits in (8, 16, 32, 64)},
     **dict.fromkeys(["unpack", "expand_rice"], ("stored",)),
     **{f"{name}<{real}>": ("batch",) for name in ("sum_grey", "blend") for real in ("float", "double")},
+    **{f"weigh_planes<{real}>": ("depth",) for real in ("float", "double")},
     **dict.fromkeys(["set_mean_grey", "paste", "find_outside"], ("batch",)),
 }
 

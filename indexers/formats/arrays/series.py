@@ -16,7 +16,7 @@ from numpy.lib.format import descr_to_dtype
 
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
-from indexers.codecs.raw import DecodedPixels
+from indexers.codecs.raw import DecodedPixels, read_plain_box
 from indexers.codecs.records import IMAGE
 from indexers.contract import MOST_CHANNELS, Catalog, Feature, Scan, Stored, holds_pixels
 
@@ -310,6 +310,16 @@ class Series(ABC):
     @abstractmethod
     def fetch(self, number: int, slot: int) -> tuple[Array, int]:
         """Any one sample, in new memory and native byte order, and the bytes read for it."""
+
+    def box(self, number: int, slot: int, key: tuple[slice, ...]) -> tuple[Array, int]:
+        """A slice along each axis of a sample, and the bytes read for it. This one reads plain arrays in any order."""
+        shape, order = self.shape(number), -1 if self.fortran[number] else 1
+        if self.rows:
+            shape, key = (int(self.counts[number]), *shape), (slice(slot, slot + 1), *key)
+        image = self.images(True).records[number]
+        box, nbytes = read_plain_box(self.files, number, image, shape[::order], key[::order], self.dtype)
+        box = box.T if self.fortran[number] else box
+        return box[0] if self.rows else box, nbytes
 
     def read_encoded(
         self, numbers: Array, slots: Array, regions: Array, picks: Array, channels_first: bool, arena: Arena

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from indexers.base.arena import Arena, Array
-from indexers.base.axes import Axes
+from indexers.base.axes import Axes, Rows
 from indexers.base.errors import DataError
 from indexers.codecs.raw import RawPixels, read_plain_into
 from indexers.codecs.records import STRIP_BYTES
+from indexers.codecs.sliced import SlicedPixels
 from indexers.contract import Arrays, Column, Pixels, Stored, Table, holds_pixels
 from indexers.formats.arrays.series import Series
 from indexers.storage.files import FileSet
@@ -112,15 +113,17 @@ class SeriesArrays(Arrays):
         return out
 
     def pixels(self, axes: Axes) -> Pixels | None:
-        series, numbers, channels_first = self._series, self._numbers, axes.channels_first
+        series, numbers, slots = self._series, self._numbers, self._slots
         if not (axes.frames or axes.depth):
-            return SeriesPixels(series, numbers, self._slots, channels_first)
-        if axes.depth or not (channels_first and series.plain[numbers].all()) or series.fortran[numbers].any():
+            return SeriesPixels(series, numbers, slots, axes.channels_first)
+        shapes = self.shapes()
+        parts = {axes.split(shape)[:2] for shape in shapes}
+        alike = len(parts) == 1 and all(len(shape) >= axes.frames + axes.sides and 0 not in shape for shape in shapes)
+        if not (alike and series.of_feature_dtype[numbers].all()) or series.inflated[numbers].any():
             return None
-        leading = {shape[:-2] for shape in self.shapes()}
-        if len(leading) != 1 or leading == {()}:
-            return None
-        return SeriesFrames(series, numbers, self._slots, leading.pop()[0])
+        if series.plain[numbers].all() and not series.fortran[numbers].any():
+            return SeriesPlanes(series, numbers, slots, shapes, axes)
+        return SeriesBoxes(series, numbers, slots, shapes, axes)
 
 
 class SeriesPixels(Pixels):
@@ -191,12 +194,60 @@ class SeriesPixels(Pixels):
         return numbers, self._images.take(rows), regions
 
 
-class SeriesFrames(SeriesPixels):
-    """Each sample's channels, cut into `count` images."""
+class SeriesRows(Pixels):
+    """Some samples of a series with a row for each frame and plane. `numbers` and `slots` have one entry a sample."""
 
-    def __init__(self, series: Series, numbers: Array, slots: Array, count: int) -> None:
-        super().__init__(series, numbers.repeat(count), slots.repeat(count), True)
-        self.channels //= count
-        self._images["channels"] = self.channels
-        frame_nbytes = series.sample_nbytes[self.numbers] // count
-        self._images["offset"] += np.tile(np.arange(count), len(numbers)) * frame_nbytes
+    def __init__(self, series: Series, numbers: Array, slots: Array, shapes: list[tuple[int, ...]], axes: Axes) -> None:
+        self.series, self.numbers, self.slots = series, numbers, slots
+        self.lengths = np.array([axes.lengths(shape) for shape in shapes], np.int64)
+        self.rows, self.dtype, self.channels = Rows(self.lengths, axes), series.dtype, int(self.lengths[0, 1])
+        self.sizes, self.depths = self.rows.sizes, self.rows.depths
+        self._unread = np.ones(len(self.sizes), bool)
+
+    def _notice(self, rows: Array, regions: Array) -> None:
+        """Compare the checksums of the samples that are now read whole."""
+        if self.series.checks_whole_reads:
+            self._unread[rows[(regions[:, 2:] == self.sizes[rows]).all(1)]] = False
+            self.series.notice_whole_reads(self.numbers[np.bincount(self.rows.arrays, self._unread) == 0])
+
+
+class SeriesPlanes(SeriesRows):
+    """Plain arrays in C order. A volume lies as one tall image would, so a plane is a region of that."""
+
+    def __init__(self, series: Series, numbers: Array, slots: Array, shapes: list[tuple[int, ...]], axes: Axes) -> None:
+        super().__init__(series, numbers, slots, shapes, axes)
+        frames, _, depths, heights, widths = self.lengths.T
+        images = self._images = series.images(axes.channels_first).records.take(numbers)
+        images["height"], images["width"], images["channels"] = depths * heights, widths, self.channels
+        images["offset"], self._frame_nbytes = series.offsets(numbers, slots), series.sample_nbytes[numbers] // frames
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        picks = np.arange(len(rows))
+        return [RawPixels.read(self.series.files, *self._select(rows, regions), picks, self.dtype, arena)]
+
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
+        if flips is not None and np.count_nonzero(flips) and regions[0, 3] * out.itemsize > STRIP_BYTES:
+            return None
+        return read_plain_into(self.series.files, *self._select(rows, regions), out, arena, flips)
+
+    def _select(self, rows: Array, regions: Array) -> tuple[Array, Array, Array]:
+        self._notice(rows, regions)
+        samples, regions = self.rows.arrays[rows], np.array(regions, np.int64, order="C")
+        images = self._images.take(samples)
+        images["offset"] += self.rows.frames[rows] * self._frame_nbytes[samples]
+        regions[:, 0] += self.rows.planes[rows] * self.sizes[rows, 0]
+        return self.numbers[samples], images, regions
+
+
+class SeriesBoxes(SeriesRows):
+    """Arrays that are compressed or in Fortran order, of which the format fetches a box at a time."""
+
+    def __init__(self, series: Series, numbers: Array, slots: Array, shapes: list[tuple[int, ...]], axes: Axes) -> None:
+        super().__init__(series, numbers, slots, shapes, axes)
+        self._sliced = SlicedPixels(shapes, self.dtype, axes, lambda k, key: series.box(numbers[k], slots[k], key))
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        self._notice(rows, regions)
+        return self._sliced.read(rows, regions, arena)

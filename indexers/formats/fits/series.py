@@ -137,6 +137,25 @@ class FitsSeries(Series):
             out, nbytes = self._decode_on_host(number, slot, region[0])
         return out.reshape(self.shape(number)), nbytes
 
+    def box(self, number: int, slot: int, key: tuple[slice, ...]) -> tuple[Array, int]:
+        if self.plain[number]:
+            return super().box(number, slot, key)
+        shape = [part.stop - part.start for part in key]
+        if not self._batched[number]:
+            key = (slice(slot, slot + 1), *key) if self.rows else key
+            with self.files.open(number) as file:
+                reader = self._reader(file, number, slot)
+                values = reader.box([part.start for part in key], [part.stop for part in key])
+            return self._convert(values, number).reshape(shape), reader.nbytes
+        leading = self.shape(number)[:-2]
+        planes = np.arange(math.prod(leading)).reshape(leading)[key[:-2]].reshape(-1, shape[-3])
+        firsts, numbers = slot * math.prod(leading) + planes[:, 0], np.full(len(planes), number)
+        regions = np.tile([key[-2].start, key[-1].start, *shape[-2:]], (len(planes), 1))
+        slots, out, arena = np.full(len(planes), slot), np.empty((len(planes), *shape[-3:]), self.dtype), Arena()
+        rice = self._read_rice(numbers, slots, regions, np.arange(len(planes)), self.dtype, arena, (firsts, shape[-3]))
+        rice.decode_into(*places_in(out, regions, shape[-3]), arena)
+        return out.reshape(shape), rice.nbytes + self._fill_fallbacks(rice, numbers, slots, out)
+
     def read_encoded(
         self, numbers: Array, slots: Array, regions: Array, picks: Array, channels_first: bool, arena: Arena
     ) -> list[Stored]:
@@ -165,13 +184,22 @@ class FitsSeries(Series):
         return rice.nbytes + self._fill_fallbacks(rice, numbers, slots, out.reshape(-1, channels, *regions[0, 2:]))
 
     def _read_rice(
-        self, numbers: Array, slots: Array, regions: Array, picks: Array, dtype: np.dtype[Any], arena: Arena
+        self,
+        numbers: Array,
+        slots: Array,
+        regions: Array,
+        picks: Array,
+        dtype: np.dtype[Any],
+        arena: Arena,
+        runs: tuple[Array, int] | None = None,
     ) -> RicePixels:
+        """The tiles under regions of whole samples, or of `runs` of planes: the first of each, and their length."""
+
         def blame(region: int, tile: int, cause: str) -> DataError:
             return self._tile_error(numbers[region], slots[region], tile, cause)
 
         tilings, images = self._tilings.take(numbers), self.images(True).records.take(numbers)
-        planes = slots * images["channels"]
+        planes, images["channels"] = runs or (slots * images["channels"], images["channels"])
         data, table, tiles, nbytes = read_tiles(self.files, numbers, tilings, images, planes, regions, arena, blame)
         points = self.seeking.read(numbers, regions, tiles) if self.seeking else None
         return RicePixels(picks, data, table, tiles, dtype, nbytes + (len(points.data) if points else 0), blame, points)

@@ -11,7 +11,7 @@ from tests.makers.batches import dataset_of, noise, one_batch
     ("make", "message"),
     [
         (lambda: gd.Resize(0), "Resize: size must be a whole number of at least 1"),
-        (lambda: gd.RandomCrop((1, 2, 3)), r"one number or \(height, width\)"),
+        (lambda: gd.RandomCrop((1, 2, 3, 4)), r"or \(depth, height, width\)"),
         (lambda: gd.Resize(8, "bilnear"), "Did you mean 'bilinear'"),
         (lambda: gd.Resize((8, 8), max_size=9), "max_size goes with one number"),
         (lambda: gd.RandomResizedCrop(8, scale=(1, 0.5)), r"scale must be \(lowest, highest\)"),
