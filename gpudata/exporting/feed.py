@@ -186,6 +186,7 @@ class _Collector:
         if self.max_side is not None:
             self._shrink(draft, self.max_side, untouched)
         result = Collected(dict(draft.fields), sample_columns(draft, [*draft.values, *draft.boxes]))
+        result.rescaled |= draft.rescaled
         for name, column in result.columns.items():
             if shapes := _shapes_in(column):
                 result.shapes[name] = common_shape(shapes)

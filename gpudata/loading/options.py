@@ -82,6 +82,15 @@ class LoaderOptions:
         return sources_in(self.samples)
 
     @property
+    def has_fixed_samples(self) -> bool:
+        """Whether an index is sure to give the same sample each time."""
+        try:
+            self.dataset.check_fixed()
+        except ValueError:
+            return False
+        return not self.sources and not isinstance(self.dataset, Stream)
+
+    @property
     def patches(self) -> int:
         """How many times each sample comes in an epoch."""
         return math.prod(op.outputs_per_sample for op in all_ops(self.ops))

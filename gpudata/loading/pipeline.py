@@ -16,6 +16,7 @@ from gpudata.backends.choice import open_backend
 from gpudata.backends.cpu.backend import CpuBackend
 from gpudata.datasets.base import Origin, Reading, Samples, sifted
 from gpudata.datasets.columns import Columns, Sample, to_column, to_samples
+from gpudata.datasets.foreground import Foregrounds
 from gpudata.datasets.sharing import at_full_size, taken, with_twins_shared
 from gpudata.loading.epochs import Made
 from gpudata.loading.nests import Batch
@@ -52,6 +53,7 @@ class Pipeline:
     meter: Meter
     decoded: "_DecodedSamples | None" = None
     repeats: int = 1
+    foregrounds: Foregrounds | None = None
 
     def make(self, picks: Picks) -> Batch:
         with self.workers.scratch() as arena, self.host.job() as host, self.device.job() as device:
@@ -104,7 +106,7 @@ class Pipeline:
             columns = {name: taken(column, fields[name], samples) for name, column in once.items()}
             fields = {name: at_full_size(field) for name, field in fields.items()}
         draft = Draft(len(picks.indices), origin, host, self.workers, self.meter, self.layout, self.ragged)
-        draft.repeats = self.repeats
+        draft.repeats, draft.indices, draft.foregrounds = self.repeats, picks.indices, self.foregrounds
         draft.add(columns, fields)
         for image in draft.images.values():
             image.is_first_pass = True
@@ -160,9 +162,10 @@ def open_pipeline(options: LoaderOptions, threads: int, prefetch: int, meter: Me
     capacity = options.batch_size * (1 + math.ceil(prefetch / patches))
     decoded = _DecodedSamples(samples, capacity, workers, meter) if patches > 1 else None
     layout, ragged = options.layout, options.ragged_names
-    return Pipeline(
+    pipeline = Pipeline(
         samples, options.ops, options.seed, layout, ragged, host, device, workers, meter, decoded, options.repeats
     )
+    return replace(pipeline, foregrounds=Foregrounds()) if options.has_fixed_samples else pipeline
 
 
 def _processes(options: LoaderOptions) -> Processes | None:

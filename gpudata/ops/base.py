@@ -142,10 +142,19 @@ class Op(ABC):
     def _no_image(self, draft: Draft, names: Sequence[str]) -> ValueError:
         found = ", ".join(f"{name!r} ({draft.fields[name]})" for name in names)
         likeliest = next((name for name in names if draft.fields[name].shape != ()), names[0])
-        return ValueError(
-            f"{self.name} finds no image in {found}. Declare one with fields={{{likeliest!r}: gd.Image()}}, "
-            "and give it shape= and dtype= if it is stored flat"
-        )
+        field = draft.fields[likeliest]
+        cure = f"Declare one with fields={{{likeliest!r}: gd.Image()}}"
+        if field.dtype.kind in "biuf" and len(field.shape or ()) < 2:
+            cure = (
+                f"If it is one that is stored flat, declare fields={{{likeliest!r}: gd.Image(shape=(height, width))}}. "
+                f"A value op, such as Normalize, takes any numbers that it names, as with fields={likeliest!r}"
+            )
+        elif field.dtype.kind == "O":
+            cure += ", and give it shape= and dtype= if it is stored flat"
+        elif None in (field.shape or ())[:-2]:
+            axes = '"DHW"' if len(field.shape or ()) == 3 else '"CDHW"' if (field.shape or (0,))[0] else '"DHWC"'
+            cure = f"If it holds volumes, declare fields={{{likeliest!r}: gd.Image(axes={axes})}}"
+        return ValueError(f"{self.name} finds no image in {found}. {cure}")
 
 
 def checked_ops(ops: Any) -> tuple[Op, ...]:

@@ -95,9 +95,14 @@ class Canvas:
         snapped: Array = np.maximum(np.rint(lengths / grid).astype(np.int64), 1) * grid
         return snapped
 
-    def random_corners(self, sizes: Array, uniform: Array) -> Array:
+    def random_corners(self, sizes: Array, uniform: Array, covering: Array | None = None) -> Array:
+        """The corners of crops anywhere, or anywhere over the pixels that `covering` has in place of -1."""
         grid = self.grid()
-        corners: Array = (uniform * ((self.sizes - sizes) // grid + 1)).astype(np.int64) * grid
+        first, last = np.zeros_like(sizes), (self.sizes - sizes) // grid
+        if covering is not None:
+            first = np.maximum((covering - sizes) // grid + 1, 0)
+            last = np.where(covering < 0, last, np.minimum(covering // grid, last))
+        corners: Array = (first + (uniform * (last - first + 1)).astype(np.int64)) * grid
         return corners
 
     def central_corners(self, sizes: Array, rounding: np.ufunc = np.rint) -> Array:

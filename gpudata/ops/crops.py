@@ -10,6 +10,7 @@ import numpy as np
 from gpudata.datasets.columns import depths_of
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
+from gpudata.ops.around import PLACES_TRIED, foreground_places
 from gpudata.ops.base import Trait
 from gpudata.ops.canvas import Canvas, Geometry, spelled
 from gpudata.ops.draft import Draft, ImageDraft
@@ -107,6 +108,7 @@ class RandomCrop(Geometry):
 
     patches: how many crops an epoch takes of each sample, from one read. They go to different batches.
     min_valid: the least share of a crop that is not NaN. If 32 draws all fall short, the best is taken.
+    around, p: a mask, and the share of the crops that are made to contain a place where it is not zero.
     """
 
     size: Size
@@ -118,6 +120,8 @@ class RandomCrop(Geometry):
     mask_fill: Numbers = 0
     patches: int = 1
     min_valid: float = 0
+    around: str | None = None
+    p: float = 1
 
     own_traits: ClassVar[Trait] = Trait.CROPS
 
@@ -126,6 +130,10 @@ class RandomCrop(Geometry):
         arg.margins(self.padding or 0)
         arg.whole("patches", self.patches)
         arg.number("min_valid", self.min_valid, 0, 1)
+        if not isinstance(self.around, str | None):
+            raise ValueError(f"around must be the name of a mask, not {self.around!r}")
+        if arg.number("p", self.p, 0, 1) != 1 and self.around is None:
+            raise ValueError("p is the share of the crops that lie around a mask, so name one with around=")
         _check_filling(self)
 
     @property
@@ -153,20 +161,35 @@ class RandomCrop(Geometry):
             larger = [image.name for image in canvas.images if (canvas.sizes_of(image) >= sizes).all()]
             meant = f"If the size is in the pixels of {larger[0]!r}, give of={larger[0]!r}." if larger else None
             raise draft.error(name, row, cause, meant or "Resize it first, or give pad_if_needed=True.")
-        corners = (
-            self._valid_corners(canvas, sizes, draws)
-            if self.min_valid
-            else canvas.random_corners(sizes, draws.uniform(len(size)))
-        )
-        canvas.crop(corners, sizes)
+        covering = None if self.around is None else self._places(canvas, self.around, draws)
+        if self.min_valid:
+            canvas.crop(self._valid_corners(canvas, sizes, covering, draws), sizes)
+        else:
+            canvas.crop(canvas.random_corners(sizes, draws.uniform(len(size)), covering), sizes)
 
-    def _valid_corners(self, canvas: Canvas, sizes: Array, draws: "Draws") -> Array:
+    def _places(self, canvas: Canvas, name: str, draws: "Draws") -> Array:
+        """The pixel of the reference that each crop must cover, or -1."""
+        draft = canvas.draft
+        draft.check_names(self.name, [name])
+        if (mask := draft.images.get(name)) not in canvas.images or mask is None or not mask.is_mask:
+            raise ValueError(
+                f"RandomCrop: around={name!r} must be a mask that it crops, and is {draft.fields[name]}. "
+                f"Declare it with fields={{{name!r}: gd.Mask()}}, and name it in the op's fields= if it has any"
+            )
+        uniform = draws.uniform(3 * _VALID_ATTEMPTS + 1 + PLACES_TRIED)[:, 3 * _VALID_ATTEMPTS :]
+        places = foreground_places(draft, mask, np.flatnonzero(uniform[:, 0] < self.p), uniform[:, 1:])
+        if mask.plan.depths is None:
+            places[:, 0] = -1
+        places = places[:, -canvas.sizes.shape[1] :]
+        return np.where(places < 0, -1, places * canvas.sizes // canvas.sizes_of(mask))
+
+    def _valid_corners(self, canvas: Canvas, sizes: Array, covering: Array | None, draws: "Draws") -> Array:
         attempts = draws.uniform(sizes.shape[1] * _VALID_ATTEMPTS).reshape(len(sizes), _VALID_ATTEMPTS, -1)
         chosen, best = np.zeros_like(sizes), np.full(len(sizes), -1.0)
         for attempt in range(_VALID_ATTEMPTS):
             if not (rows := np.flatnonzero(best < self.min_valid)).size:
                 break
-            corners = canvas.random_corners(sizes, attempts[:, attempt])
+            corners = canvas.random_corners(sizes, attempts[:, attempt], covering)
             shares = valid_shares(canvas, corners, sizes, rows)
             improved = shares > best[rows]
             chosen[rows[improved]], best[rows[improved]] = corners[rows[improved]], shares[improved]

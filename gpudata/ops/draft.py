@@ -10,6 +10,7 @@ import numpy as np
 from gpudata.backends.base import Job, Rendered, Rendering
 from gpudata.datasets.base import Origin
 from gpudata.datasets.columns import Columns, HeldPixels, MixedPixels, decode_whole, depths_of, sample_sizes
+from gpudata.datasets.foreground import Foregrounds
 from gpudata.datasets.sharing import LARGEST_SHARED, Stock, stock_of
 from gpudata.fields import Field
 from gpudata.plans import steps
@@ -185,6 +186,7 @@ class Draft:
 
     job: where pixels are rendered now. layout, ragged, repeats: the loader's.
     stage: the name under which the meter counts the user's function of the present op.
+    indices, foregrounds: the samples' numbers in the dataset, and what is kept by them if they always give the same.
     """
 
     def __init__(
@@ -200,10 +202,13 @@ class Draft:
         self.count, self.origin, self.job, self.workers = count, origin, job, workers
         self.meter, self.stage = meter, ""
         self.layout, self.ragged, self.repeats = layout, ragged, 1
+        self.indices = np.arange(count)
+        self.foregrounds: Foregrounds | None = None
         self.fields: dict[str, Field] = {}
         self.images: dict[str, ImageDraft] = {}
         self.boxes: dict[str, BoxSet] = {}
         self.values: dict[str, Any] = {}
+        self.rescaled: set[str] = set()  # the values that ops have given other units
         self.finished: dict[str, Any] | None = None  # set by MapBatch, which makes the batch itself
 
     def add(self, columns: Columns, fields: Mapping[str, Field]) -> None:
@@ -217,9 +222,16 @@ class Draft:
                 self.values[name] = column
 
     def add_image(self, image: ImageDraft) -> None:
-        if image.name in self.fields:
-            raise ValueError(f"there is a field named {image.name!r} already: rename it with fields=")
+        self._check_new(image.name)
         self.images[image.name], self.fields[image.name] = image, image.field
+
+    def add_value(self, name: str, column: Any, field: Field) -> None:
+        self._check_new(name)
+        self.values[name], self.fields[name] = column, field
+
+    def _check_new(self, name: str) -> None:
+        if name in self.fields:
+            raise ValueError(f"there is a field named {name!r} already: rename it with fields=")
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:

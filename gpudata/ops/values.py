@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from gpudata.datasets.columns import stacked_if_alike
 from gpudata.datasets.values import converted
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 
 _DTYPE_NAMES = ("float32", "float16", "bfloat16", "float64", "uint8", "uint16", "int16", "int32", "int64")
+_FLOAT32 = np.dtype(np.float32)
 
 Reshaping = Callable[[tuple[int, ...]], tuple[int, ...]]
 
@@ -49,7 +51,10 @@ class Normalize(Op):
             raise ValueError(f"mean has {len(means)} numbers, but std has {len(stds)}")
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        for image in self.images(draft):
+        values, images = self.values_and_images(draft)
+        for name in values:
+            _change_numbers(self, draft, name, lambda x, mean, std: (x * self.scale - mean) / std, self.mean, self.std)
+        for image in images:
             mean, std = (
                 arg.per_channel(self.name, "mean", self.mean, image),
                 arg.per_channel(self.name, "std", self.std, image),
@@ -70,69 +75,59 @@ class Normalize(Op):
 
     def inverse(self, values: Any, *, channel_axis: int | None = None) -> Any:
         """The values in their original units. `channel_axis` is needed only where the shape leaves it in doubt."""
-        library = _library_of(values)
-        mean, std = np.broadcast_arrays(
-            np.array(self.mean, np.float32, ndmin=1), np.array(self.std, np.float32, ndmin=1)
-        )
-        if len(mean) == 1:
-            values = np.asarray(values) if library is np else values  # a tensor keeps its gradient
-            return (values * float(std[0]) + float(mean[0])) / self.scale
-        shape = tuple(np.shape(values))
-        axes = [
-            axis
-            for axis in ((-1, -3) if channel_axis is None else (channel_axis,))
-            if shape[axis:][:1] == (len(mean),) and -axis <= len(shape)
-        ]
-        if len(axes) != 1:
-            raise ValueError(
-                f"Normalize.inverse: say with channel_axis= which axis of {shape} has the {len(mean)} channels"
-            )
-        where = {"device": values.device} if library.__name__ == "torch" else {}
-        mean, std = (
-            library.asarray(one.reshape(-1, *[1] * (len(shape[axes[0] :]) - 1)).copy(), **where) for one in (mean, std)
-        )
-        return (values * std + mean) / self.scale
+        mean, std = (_by_channel(self, values, one, channel_axis) for one in (self.mean, self.std))
+        return (_as_array(values) * std + mean) / self.scale
 
 
 @dataclass(frozen=True, repr=False)
-class SignedLog(Op):
-    """`sign(x) * log(1 + |x| / scale)` as float32: linear within `scale` of zero, logarithmic beyond."""
-
-    scale: float = 1
+class _Stretch(Op):
+    scale: Numbers = 1
+    operation: ClassVar[int]
 
     def check(self) -> None:
-        arg.positive("scale", self.scale)
+        for one in arg.numbers("scale", self.scale):
+            arg.positive("scale", one)
 
     def in_stored_units(self, planes: Array) -> None:
         return None
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        for image in self.images(draft):
-            _normalise(image, steps.SIGNED_LOG, 1 / self.scale)
+        values, images = self.values_and_images(draft)
+        for name in values:
+            _change_numbers(self, draft, name, lambda x, scale: self._stretched(x / scale), self.scale)
+        for image in images:
+            _normalise(image, self.operation, 1 / arg.per_channel(self.name, "scale", self.scale, image))
 
-    def inverse(self, values: Any) -> Any:
-        library = _library_of(values)
-        return library.sign(values) * library.expm1(library.abs(values)) * self.scale
+    @abstractmethod
+    def _stretched(self, values: Array) -> Any: ...
 
 
-@dataclass(frozen=True, repr=False)
-class Asinh(Op):
-    """`asinh(x / scale)` as float32."""
+class SignedLog(_Stretch):
+    """`sign(x) * log(1 + |x| / scale)` as float32: linear within `scale` of zero, logarithmic beyond.
 
-    scale: float = 1
+    `scale` is one number, or one for each channel.
+    """
 
-    def check(self) -> None:
-        arg.positive("scale", self.scale)
+    operation = steps.SIGNED_LOG
 
-    def in_stored_units(self, planes: Array) -> None:
-        return None
+    def inverse(self, values: Any, *, channel_axis: int | None = None) -> Any:
+        library, scale = _library_of(values), _by_channel(self, values, self.scale, channel_axis)
+        return library.sign(values) * library.expm1(library.abs(values)) * scale
 
-    def apply(self, draft: Draft, draws: "Draws") -> None:
-        for image in self.images(draft):
-            _normalise(image, steps.ASINH, 1 / self.scale)
+    def _stretched(self, values: Array) -> Any:
+        return np.sign(values) * np.log1p(np.abs(values))
 
-    def inverse(self, values: Any) -> Any:
-        return _library_of(values).sinh(values) * self.scale
+
+class Asinh(_Stretch):
+    """`asinh(x / scale)` as float32. `scale` is one number, or one for each channel."""
+
+    operation = steps.ASINH
+
+    def inverse(self, values: Any, *, channel_axis: int | None = None) -> Any:
+        return _library_of(values).sinh(values) * _by_channel(self, values, self.scale, channel_axis)
+
+    def _stretched(self, values: Array) -> Any:
+        return np.arcsinh(values)
 
 
 @dataclass(frozen=True, repr=False)
@@ -151,7 +146,7 @@ class DivideBy(Op):
                 'A FITS keyword becomes one with fields={..., "exptime": "header/EXPTIME"}'
             )
         divisors = dense_values(draft, self.divisor)
-        images, each = self.images(draft), divisors.size // draft.count
+        (values, images), each = self.values_and_images(draft), divisors.size // draft.count
         if divisors.dtype.kind not in "iuf" or any(each not in (1, image.field.frames) for image in images):
             found = draft.fields[self.divisor]
             raise ValueError(f"DivideBy: {self.divisor!r} is {found}, not one number, or one for each frame")
@@ -159,30 +154,60 @@ class DivideBy(Op):
         if (bad := ~np.isfinite(divisors) | (divisors == 0)).any():
             cause = f"cannot divide by {self.divisor!r}, which is {divisors[bad][0]}"
             raise draft.error(self.divisor, bad.argmax() // each, cause, "Leave such samples out with where().")
+        for name in values:
+            self._divide_numbers(draft, name, divisors.reshape(draft.count, each))
         for image in images:
             if each > 1:
                 image.scale_frames(1 / divisors, draft.job)
             _normalise(image, steps.SHIFT_SCALE, 0, 1 if each > 1 else 1 / divisors)
 
+    def _divide_numbers(self, draft: Draft, name: str, divisors: Array) -> None:
+        """Divide a value field by a number for each sample, or for each place on a sample's first axis."""
+        _change_numbers(self, draft, name, lambda x: x, dtype=np.dtype(np.float64))
+        quotients = []
+        for row, (value, own) in enumerate(zip(draft.values[name], divisors, strict=True)):
+            if value is not None and len(own) > 1 and np.shape(value)[:1] != own.shape:
+                cause = f"{name!r} has the shape {np.shape(value)}, but {self.divisor!r} has {len(own)} numbers"
+                raise draft.error(name, row, cause, "Divide by one number, or by one for each frame.")
+            quotients.append(None if value is None else (value.T / (own if len(own) > 1 else own[0])).T)
+        draft.values[name] = stacked_if_alike(quotients)
+        _change_numbers(self, draft, name, lambda x: x)
+
 
 @dataclass(frozen=True, repr=False)
 class Clip(Op):
-    """Hold values within `min` and `max`. NaN stays NaN."""
+    """Hold values within `min` and `max`, each one number or one for each channel. NaN stays NaN."""
 
-    min: float | None = None
-    max: float | None = None
+    min: Numbers | None = None
+    max: Numbers | None = None
 
     def check(self) -> None:
         if self.min is None and self.max is None:
             raise ValueError("give min, max or both")
-        arg.interval("(min, max)", self._bounds())
+        lows, highs = (arg.numbers(name, bound) for name, bound in self._bounds().items())
+        if len({len(lows), len(highs)} - {1}) > 1:
+            raise ValueError(f"min has {len(lows)} numbers, but max has {len(highs)}")
+        for pair in zip(lows * len(highs), highs * len(lows), strict=True):
+            arg.interval("(min, max)", pair)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        for image in self.images(draft):
-            image.plan.change_values(steps.CLIP, *self._bounds())
+        (values, images), bounds = self.values_and_images(draft), self._bounds()
+        for name in values:
+            _change_numbers(self, draft, name, _clipped, *bounds.values(), dtype=draft.fields[name].dtype)
+        for image in images:
+            image.plan.change_values(steps.CLIP, *(arg.per_channel(self.name, *one, image) for one in bounds.items()))
 
-    def _bounds(self) -> tuple[float, float]:
-        return -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+    def _bounds(self) -> dict[str, Numbers]:
+        return {"min": -math.inf if self.min is None else self.min, "max": math.inf if self.max is None else self.max}
+
+
+def _clipped(values: Array, low: Array, high: Array) -> Array:
+    """Values within the bounds stay exact. Integers take the nearest to a bound that their dtype holds."""
+    if values.dtype.kind in "iu":
+        least, most = float(np.iinfo(values.dtype).min), np.nextafter(np.iinfo(values.dtype).max + 1.0, 0)
+        ends = [np.rint(bound).clip(least, most).astype(values.dtype) for bound in (low, high)]
+        return np.select([values < low, values > high], ends, values)
+    return values.clip(low, high)
 
 
 @dataclass(frozen=True, repr=False)
@@ -200,7 +225,17 @@ class FillNaN(Op):
             raise ValueError(f"mask must be True or False, not {self.mask!r}; the field is named <name>_valid")
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        for image in self.images(draft):
+        values, images = self.values_and_images(draft)
+        for name in values:
+            dtype = draft.fields[name].dtype
+            if self.mask:
+                draft.add_value(valid_name := f"{name}_valid", draft.values[name], draft.fields[name])
+                _change_numbers(self, draft, valid_name, lambda x: ~np.isnan(x), dtype=np.dtype(bool))
+            if dtype.kind not in "biu":
+                _change_numbers(
+                    self, draft, name, lambda x, fill: np.where(np.isnan(x), fill, x), self.value, dtype=dtype
+                )
+        for image in images:
             if self.mask:
                 valid = image.twin(f"{image.name}_valid")
                 valid.plan.change_values(steps.VALID)
@@ -258,7 +293,58 @@ def _dtype_named(name: DTypeLike) -> np.dtype[Any]:
 
 def _normalise(image: ImageDraft, operation: int, a: ArrayLike, b: ArrayLike = 0.0) -> None:
     image.plan.change_values(operation, a, b)
-    image.plan.dtype, image.full_scale = np.dtype(np.float32), None
+    image.plan.dtype, image.full_scale = _FLOAT32, None
+
+
+def _change_numbers(
+    op: Op, draft: Draft, name: str, change: Callable[..., Any], *arguments: Numbers, dtype: np.dtype[Any] | None = None
+) -> None:
+    """Apply `change(values, *arguments)` to a value field. Several numbers go along its last axis, or its first.
+
+    Without a `dtype`, the result is float32 in other units.
+    """
+    field = draft.fields[name]
+    if dtype is None:
+        dtype = _FLOAT32
+        draft.rescaled.add(name)
+    if not holds_pixels(field.dtype):
+        raise ValueError(f"{op.name} takes numbers, but {name!r} is {field}. Declare its dtype= with gd.Value")
+
+    def along_channels(numbers: Numbers, shape: tuple[int, ...], blame: Blame) -> Array:
+        array = np.array(numbers, np.float64, ndmin=1)
+        declared = field.shape if field.shape is not None and len(field.shape) == len(shape) else shape
+        ends = {0, len(shape) - 1} if shape else set()
+        axes = [axis for axis in ends if shape[axis] == len(array) and declared[axis] is not None]
+        if len(array) > 1 and len(axes) != 1:
+            cause = f"{op.name} has {len(array)} numbers, and {name!r} has the shape {shape}"
+            raise blame(0, cause, "Give one number, or as many as only its first or only its last axis has.")
+        return array if len(array) == 1 else array.reshape(-1, *[1] * (len(shape) - 1 - axes[0]))
+
+    def changed(rows: Array, blame: Blame) -> Array:
+        return np.asarray(change(rows, *(along_channels(one, rows.shape[1:], blame) for one in arguments)), dtype)
+
+    change_values(draft, name, dtype, changed)
+
+
+def _by_channel(op: Op, values: Any, numbers: Numbers, channel_axis: int | None) -> Any:
+    """One number as it is, or one for each channel as an array that broadcasts against `values`."""
+    if len(each := arg.as_tuple(numbers)) == 1:
+        return each[0]
+    shape, library = tuple(np.shape(values)), _library_of(values)
+    fitting = [axis for axis in range(-len(shape), len(shape)) if shape[axis] == len(each)]
+    axes = [axis for axis in fitting if axis in ((-1, -3) if channel_axis is None else (channel_axis,))]
+    if channel_axis is None and not axes:  # volumes with their channels first
+        axes = [axis for axis in fitting if axis == -4]
+    if len(axes) != 1:
+        raise ValueError(
+            f"{op.name}.inverse: say with channel_axis= which axis of {shape} has the {len(each)} channels"
+        )
+    where = {"device": values.device} if library.__name__ == "torch" else {}
+    return library.asarray(np.array(each, np.float32).reshape(-1, *[1] * (len(shape[axes[0] :]) - 1)), **where)
+
+
+def _as_array(values: Any) -> Any:
+    return np.asarray(values) if _library_of(values) is np else values  # a tensor keeps its gradient
 
 
 def _library_of(values: Any) -> Any:
