@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -141,7 +140,7 @@ class Field:
     def has_pixels(self) -> bool:
         return self.kind in ("image", "mask")
 
-    @cached_property
+    @property
     def stored_axes(self) -> Axes:
         """An image whose axes are unknown is carried as channels first, which leaves its bytes in order."""
         axes = self.axes or "CHW"
