@@ -74,7 +74,8 @@ class Dataset(Samples):
         self,
         *fractions: float | Sequence[float],
         seed: int = 0,
-        by: str = "random",
+        by: str | Sequence[str] = "random",
+        stratify: str | Sequence[str] | None = None,
         gap: Duration | None = None,
         at: Moment | Sequence[Moment] | None = None,
         time: str | None = None,
@@ -84,12 +85,15 @@ class Dataset(Samples):
         Nor do they share a frame: overlapping windows stay together, and those across a cut are left out.
 
         fractions: they add up to 1. A single one leaves the rest to a second part.
-        by: "random", or "time" for parts that follow one another.
+        by: "random", or "time" for parts that follow one another. Or a field, a header keyword or "name", or several:
+            samples that agree in it are a group, which stays whole, and stays in its part when samples are added.
+        stratify: a field of classes, which get the same shares in every part.
         gap: the least time between parts, such as "12h". It is taken from the end of the earlier one.
         at: the dates at which new parts begin, instead of fractions.
         time: the header keyword or field with the time, or "name" for the file name.
         """
-        return tuple(_Subset(self, indices) for indices in split_indices(self, fractions, seed, by, gap, at, time))
+        parts = split_indices(self, fractions, seed, by, stratify, gap, at, time)
+        return tuple(_Subset(self, indices) for indices in parts)
 
 
 class SelectedDataset(Selection, Dataset):

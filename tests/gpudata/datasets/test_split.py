@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudata as gd
-from tests.makers.sources import marks, read, write_npy
+from tests.makers.sources import marks, read, write_fits, write_npy
 
 
 def members(parts, name="k"):
@@ -67,7 +67,8 @@ def test_samples_without_times():
         ((0.99,), {"by": "time"}, "part 2 of 2 would have none"),
         ((), {}, "either fractions"),
         ((0.5,), {"gap": "1h"}, 'for by="time"'),
-        ((0.5,), {"by": "date"}, '"random" or "time"'),
+        ((0.5,), {"by": "date"}, "no field or header keyword 'date'"),
+        ((0.5,), {"by": "time", "stratify": "name"}, "cannot be stratified"),
         ((0.5,), {"by": "time", "gap": "1d"}, "shorten the gap"),
         ((), {"by": "time", "at": "1999-01-01"}, r"run from 20\d\d-.* to 20\d\d-"),
         ((), {"by": "time", "at": ["2021-01-01", "2020-01-01"]}, "rising order"),
@@ -133,3 +134,74 @@ def test_samples_that_do_not_overlap_split_as_any_others():
     assert members(gd.windows(plain, 2, stride=2).split(0.8)) == members(plain[::2].split(0.8))
     with pytest.raises(ValueError, match="overlap too much"):
         gd.windows(plain, 38).split(0.5)
+
+
+def regions(count, frames=5):
+    return gd.arrays({"k": range(count * frames), "region": np.arange(count).repeat(frames)})
+
+
+def test_groups_stay_whole_and_come_close_to_the_fractions():
+    parts = regions(1000).split(0.7, 0.2, 0.1, by="region")
+    groups = [set(marks(part, "region")) for part in parts]
+    assert sum(map(len, groups)) == 1000
+    assert [len(part) for part in parts] == [5 * len(own) for own in groups]
+    assert np.allclose([len(own) / 1000 for own in groups], [0.7, 0.2, 0.1], atol=0.04)
+    assert set(marks(regions(1000).split(0.7, 0.2, 0.1, by="region", seed=1)[2], "region")) != groups[2]
+
+
+def test_a_group_stays_in_its_part_when_samples_are_added_or_its_type_changes():
+    _, test = regions(40).split(0.8, by="region")
+    held_out = sorted(set(marks(test, "region")))
+    assert held_out == [0, 1, 10, 13, 22, 29, 36, 39]  # and so from release to release
+    for spell in (int, float, "{:04}".format):
+        more = gd.arrays({"k": range(90, -1, -1), "region": [spell(k) for k in range(90, -1, -1)]})
+        assert sorted(k for k in marks(more.split(0.8, by="region")[1], "k") if k < 40) == held_out
+
+
+def test_groups_by_keyword_and_by_file_name(tmp_path):
+    headers = {f"{k:02}.fits": {"HARPNUM": k // 3} for k in range(60)}
+    train, test = gd.open(write_fits(tmp_path / "sharps", headers)).split(0.5, by="HARPNUM")
+    assert not set(marks(train.select("header/HARPNUM"), "header/HARPNUM")) & set(
+        marks(test.select("header/HARPNUM"), "header/HARPNUM")
+    )
+    for scan in range(12):
+        np.save(tmp_path / f"{scan}.npy", np.zeros((4, 2, 2)))
+    train, test = gd.open(tmp_path / "*.npy", rows=True).split(0.5, by="name")
+    assert not set(train.paths()) & set(test.paths())
+    assert len(train) + len(test) == 48
+
+
+def test_a_sample_without_a_group_is_named():
+    with pytest.raises(gd.DataError, match="no value for by='region'"):
+        gd.arrays({"region": [1, np.nan, 2]}).split(0.5, by="region")
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=6), st.integers(0, 3))
+def test_stratified_parts_keep_the_share_of_each_class(counts, seed):
+    labels = np.random.default_rng(0).permutation(np.arange(len(counts) + 1).repeat([10, *counts]))
+    dataset = gd.arrays({"k": range(len(labels)), "label": labels})
+    train, test = members(dataset.split(0.75, stratify="label", seed=seed))
+    assert sorted(train + test) == list(range(len(labels)))
+    assert len(train) == round(0.75 * len(labels))
+    found, total = np.bincount(labels[test], minlength=len(counts) + 1), np.bincount(labels)
+    assert np.abs(found - total * len(test) / len(labels)).max() <= 1
+
+
+def test_groups_and_classes_are_kept_together():
+    region = np.arange(200).repeat(np.random.default_rng(0).integers(1, 9, 200))
+    flare = region % 20 == 0
+    dataset = gd.arrays({"k": range(len(region)), "region": region, "flare": flare})
+    tests = [members(dataset.split(0.8, by="region", stratify="flare", seed=seed)) for seed in range(3)]
+    for train, test in tests:
+        assert not set(region[train]) & set(region[test])
+        assert len(test) / len(region) == pytest.approx(0.2, abs=0.01)
+        assert flare[test].sum() / flare.sum() == pytest.approx(0.2, abs=0.05)
+    assert tests[0] != tests[1]
+
+
+def test_stratified_windows_share_no_frame():
+    k = np.arange(200)
+    clips = gd.windows(gd.arrays({"k": k, "clip": k // 10, "label": k // 10 % 2}), 3, by="clip")
+    train, test = (np.array([sample["k"] for sample in part]) for part in clips.split(0.8, stratify="label"))
+    assert not set(train.ravel()) & set(test.ravel())
+    assert np.bincount(test[:, 0] // 10 % 2).tolist() == [16, 16]
