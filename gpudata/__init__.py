@@ -6,12 +6,14 @@ from gpudata import hints
 from gpudata.benchmarking.ladder import bench
 from gpudata.benchmarking.synthetic import synthetic
 from gpudata.datasets.concatenation import concat
+from gpudata.datasets.cutouts import cutouts
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import open
 from gpudata.datasets.join import join
 from gpudata.datasets.memory import arrays
 from gpudata.datasets.sources import source
 from gpudata.datasets.streams import Stream, stream
+from gpudata.datasets.tiles import tiles
 from gpudata.datasets.windows import windows
 from gpudata.exporting.api import export
 from gpudata.fields import Boxes, Field, Image, Mask, Value
@@ -82,6 +84,7 @@ __all__ = [
     "arrays",
     "bench",
     "concat",
+    "cutouts",
     "export",
     "join",
     "open",
@@ -89,6 +92,7 @@ __all__ = [
     "source",
     "stream",
     "synthetic",
+    "tiles",
     "windows",
 ]
 

@@ -64,10 +64,11 @@ class HeldRegions(Stored):
 
     picks: Array
     rasters: Rasters
+    bytes_read: int = 0
 
     @property
     def nbytes(self) -> int:
-        return 0
+        return self.bytes_read
 
     def decode(self, arena: Arena) -> Rasters:
         return self.rasters

@@ -23,6 +23,7 @@ class Headers:
         self._dataset = dataset
         self._images = [name for name, field in fields.items() if in_files and field.has_pixels and not field.encoded]
         self._texts = [name for name in names if dataset.headers(name, np.arange(0), Reading()) is not None]
+        self.names = {*self._images, *self._texts}
 
     def read(self, indices: Array, reading: Reading) -> dict[str, list[Cards]]:
         columns = self._dataset.read(indices, self._images, reading) if self._images else {}

@@ -33,6 +33,7 @@ def owners(folder):
         "gd": gd,
         "Dataset": dataset,
         "Join": gd.join({"a": dataset, "b": dataset}, on="position"),
+        "Tiles": gd.tiles(gd.synthetic((4, 4, 3), count=1), 2),
         "Stream": gd.stream([1, 2]),
         "Field": dataset.fields["x"],
         "Loader": loader,

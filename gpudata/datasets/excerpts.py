@@ -1,0 +1,212 @@
+"""What tiles and cut-outs share: samples that are rectangles of one size, taken from another dataset's images."""
+
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.base import Omissions, Places, Reading, Wrapper
+from gpudata.datasets.columns import Columns, HeldRegions, depths_of, interleaved, raster_as_array, sample_sizes
+from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.headers import Headers
+from gpudata.fields import Field
+from indexers.base.arena import Arena, Array, address_of
+from indexers.base.errors import warn
+from indexers.codecs import wcs
+from indexers.codecs.cards import Cards
+from indexers.contract import Pixels, Rasters, Stored
+from indexers.storage.urls import scrub
+
+_MEASURED_AT_ONCE = 64
+_NO_ROW = -1
+
+
+def image_sizes(dataset: Dataset, caller: str) -> dict[str, Array]:
+    """The (height, width), or (depth, height, width), of each sample in each image field. No pixel is decoded."""
+    if not isinstance(dataset, Dataset):
+        raise TypeError(f"{caller} takes a dataset, such as gd.open(source), not {scrub(repr(dataset)):.60}")
+    dataset.check_fixed()
+    images = {name: field for name, field in dataset.fields.items() if field.has_pixels}
+    if not images or not len(dataset):
+        raise ValueError(f"{caller} finds no image in {dataset!r}. Declare one with gd.Image")
+    sizes = {}
+    for name, field in dataset.fields.items():
+        if field.of is not None or field.kind == "boxes":
+            raise ValueError(f"{caller} cannot cut {name!r}, which is {field}. Leave it out with select")
+        if field.has_pixels and field.axes is None:
+            raise ValueError(f'{caller} needs the axes of {name!r}, which is {field}: declare gd.Image(axes="CHW")')
+    for name, field in images.items():
+        if None not in (size := field.stored_axes.split(field.shape or ())[2]):
+            sizes[name] = np.broadcast_to(size, (len(dataset), len(size)))
+        else:
+            chunks = np.array_split(np.arange(len(dataset)), math.ceil(len(dataset) / _MEASURED_AT_ONCE))
+            sizes[name] = np.concatenate(
+                [sample_sizes(dataset.read(chunk, [name], Reading())[name], field) for chunk in chunks]
+            )
+    return sizes
+
+
+def lengths(given: int | Sequence[int], sides: int, option: str, least: int) -> Array:
+    """One whole number for each side, from one for all. Two stay two, also for a volume."""
+    numbers = [operator.index(number) for number in np.ravel(given)]
+    if len(numbers) not in (1, 2, sides) or min(numbers) < least:
+        raise ValueError(f"{option} must be one or {sides} numbers of at least {least}, not {given!r}")
+    return np.array(numbers * sides if len(numbers) == 1 else numbers)
+
+
+def with_all_planes(size: Array, name: str, sizes: Array) -> Array:
+    """A size with the depth of the volumes, if it has none and they do."""
+    if len(size) == sizes.shape[1]:
+        return size
+    if (sizes[:, 0] != sizes[0, 0]).any():
+        raise ValueError(f"the volumes of {name!r} differ in depth, so parts with all planes would too")
+    return np.append(sizes[0, 0], size)
+
+
+def holds(dtype: np.dtype[Any], fill: float) -> bool:
+    """Whether pixels of a dtype can have this value."""
+    with np.errstate(invalid="ignore"):
+        return dtype.kind not in "biu" or bool(np.array(fill).astype(dtype) == fill)
+
+
+def follow_header(cards: Cards, field: Field, corner: Array, steps: Array, shape: tuple[int, ...]) -> str:
+    """A source's header, for an array that begins at its `corner` and whose pixels are `steps` of its own in size."""
+    if not cards.entries:
+        return ""
+    cards = Cards(str(cards))
+    cards.remove("DATAMIN|DATAMAX")
+    to_source = np.array([[steps[-2], 0, corner[-2]], [0, steps[-1], corner[-1]], [0, 0, 1]], np.float64)
+    if not wcs.follow(cards, to_source if field.channels_first else None):
+        warn("the WCS is tied to the pixels of the whole image, so it is dropped from the header of each part.")
+    elif len(corner) == 3:
+        wcs.follow_planes(cards, int(corner[0]), float(steps[0]))
+    wcs.set_shape(cards, shape)
+    return str(cards)
+
+
+class Excerpts(Wrapper, Dataset):
+    """Rectangles of the images of `base`, each with the other fields of its sample there.
+
+    sizes: of the rectangles in each image field.
+    fill: the value of what lies past an edge.
+    """
+
+    def __init__(self, base: Dataset, sizes: Mapping[str, Array], fill: float) -> None:
+        self.base, self._sizes, self._fill = base, sizes, fill
+        self.fields = {
+            name: replace(field, shape=field.shape_at(*sizes[name].tolist()), encoded=False, reduce=False)
+            if name in sizes
+            else field
+            for name, field in base.fields.items()
+        }
+
+    @abstractmethod
+    def _corners(self, name: str, indices: Array) -> Array:
+        """The first pixel of each rectangle in an image field. It may lie outside."""
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        owners, places = np.unique(self._in_base(indices), return_inverse=True)
+        columns = self._read_base(indices, owners, names, reading)
+        return {
+            name: _ExcerptPixels(
+                column, len(owners), places, self._corners(name, indices), self._sizes[name], self._fill
+            )
+            if isinstance(column, Pixels)
+            else interleaved([column], places)
+            for name, column in columns.items()
+        }
+
+    def field(self, name: str) -> Field | None:
+        field = super().field(name)
+        return field if name in self.fields or field is None or not field.has_pixels else None
+
+    def places(self, indices: Array) -> Places:
+        owners = self._in_base(indices)
+        return replace(self.base.places(owners), series=owners, positions=indices, whole_files=False, times=None)
+
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        if name not in self._sizes:
+            return super().headers(name, indices, reading)
+        reader, field = Headers(self.base, [name]), self.fields[name]
+        if not (reader.names and len(indices)):
+            return [] if reader.names else None
+        owners, places = np.unique(self._in_base(indices), return_inverse=True)
+        found = reader.read(owners, reading).get(name) or [Cards()] * len(owners)
+        shape = field.shape_at(*self._sizes[name].tolist())
+        corners = zip(places.tolist(), self._corners(name, indices), strict=True)
+        return [follow_header(found[place], field, corner, np.ones(3), shape) for place, corner in corners]
+
+    def omissions(self) -> Omissions:
+        found = self.base.omissions()  # what the fields leave is as large as the whole image, and cannot be cut
+        rare = {start: own._replace(wanted=False) for start, own in found.rare.items()}
+        return Omissions([*found.unchosen, *found.hdus], found.unread, rare=rare)
+
+    def is_as_stored(self) -> bool:
+        return False
+
+    def _read_base(self, indices: Array, owners: Array, names: Sequence[str], reading: Reading) -> Columns:
+        """The columns of the samples that the rectangles at `indices` lie in."""
+        return self.base.read(owners, names, reading)
+
+
+class _ExcerptPixels(Pixels):
+    """A rectangle at each of `corners`, from sample `places[k]` of a source with `count` samples.
+
+    A region inside its image is read as the source's own, so it costs what a crop does, on any device.
+    """
+
+    def __init__(self, source: Pixels, count: int, places: Array, corners: Array, size: Array, fill: float) -> None:
+        self._source, self._fill, self.dtype, self.channels = source, fill, source.dtype, source.channels
+        depths, depth = depths_of(source), math.prod(size[:-2].tolist())
+        volumes = np.arange(len(depths)).reshape(count, -1)[places, :, np.newaxis]  # a sample has one for each frame
+        planes = corners[:, :-2].sum(axis=1).reshape(-1, 1, 1) + np.arange(depth)
+        rows = np.where(planes < depths[volumes], (depths.cumsum() - depths)[volumes] + planes, _NO_ROW)
+        self._rows, self._corners = rows.ravel(), corners[:, -2:].repeat(rows[0].size, axis=0)
+        self.sizes = np.tile(size[-2:], (rows.size, 1))
+        self.depths = None if source.depths is None else np.full(volumes.size, depth)
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        rows, wanted, there = self._in_source(rows, regions)
+        is_inside, found = (wanted == there).all(axis=1), []
+        if (inside := np.flatnonzero(is_inside)).size:
+            found = self._source.read(rows[inside], there[inside], arena)
+            for stored in found:
+                stored.picks = inside[stored.picks]
+        if (outside := np.flatnonzero(~is_inside)).size:
+            found.append(self._filled(outside, rows[outside], wanted[outside], there[outside], arena))
+        return found
+
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
+        rows, wanted, there = self._in_source(rows, regions)
+        return self._source.read_into(rows, there, out, arena, flips) if (wanted == there).all() else None
+
+    def _in_source(self, rows: Array, regions: Array) -> tuple[Array, Array, Array]:
+        """The source's rows, the regions in them, and the part of each that lies in its image."""
+        own, firsts = self._rows[rows], regions[:, :2] + self._corners[rows]
+        sizes = np.where(own[:, np.newaxis] == _NO_ROW, 0, self._source.sizes[own])
+        starts, stops = firsts.clip(0, sizes), (firsts + regions[:, 2:]).clip(0, sizes)
+        return own, np.hstack((firsts, regions[:, 2:])), np.hstack((starts, stops - starts))
+
+    def _filled(self, picks: Array, rows: Array, wanted: Array, there: Array, arena: Arena) -> Stored:
+        """Regions that reach past an edge, decoded and put on a ground of the fill."""
+        heights, widths, itemsize = wanted[:, 2], wanted[:, 3], self.dtype.itemsize
+        counts = heights * widths * self.channels
+        ground = arena.take(int(counts.sum()) * itemsize).view(self.dtype)
+        ground[:] = self._fill
+        addresses = address_of(ground) + (counts.cumsum() - counts) * itemsize
+        table = np.column_stack((addresses, widths, np.ones_like(widths), heights * widths))
+        some, scratch, nbytes = np.flatnonzero(there[:, 2:].all(axis=1)), Arena(), 0
+        for stored in self._source.read(rows[some], there[some], scratch) if some.size else ():
+            rasters, nbytes = stored.decode(scratch), nbytes + stored.nbytes
+            for k, raster in zip(some[stored.picks].tolist(), rasters.table.tolist(), strict=True):
+                (top, left), (height, width) = there[k, :2] - wanted[k, :2], there[k, 2:].tolist()
+                whole = raster_as_array(table[k].tolist(), (int(heights[k]), int(widths[k]), self.channels), self.dtype)
+                part = raster_as_array(raster, (height, width, self.channels), self.dtype)
+                whole[top : top + height, left : left + width] = part
+        return HeldRegions(picks, Rasters(table, ground), nbytes)

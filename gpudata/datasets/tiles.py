@@ -1,0 +1,201 @@
+"""`gd.tiles`: each image or volume as a grid of tiles, which a model can take one batch at a time."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpudata.datasets.base import Reading, Samples
+from gpudata.datasets.columns import Columns, HeldRegions, groups_of
+from gpudata.datasets.dataset import Dataset
+from gpudata.datasets.excerpts import Excerpts, holds, image_sizes, lengths, with_all_planes
+from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.stitching import Grid, Stitched
+from gpudata.datasets.streams import Stream
+from indexers.base.arena import Arena, Array
+from indexers.base.errors import suggestion
+from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Pixels, Rasters, Stored
+
+_NEAR = 32  # batches; threads make them side by side, so those of one pass may come this far out of order
+
+
+def tiles(
+    dataset: Dataset,
+    size: int | Sequence[int],
+    *,
+    overlap: int | Sequence[int] = 0,
+    of: str | None = None,
+    fill: float = 0,
+) -> "Tiles":
+    """Tiles of one size that cover each image or volume, row by row. `stitch` puts a model's outputs together again.
+
+    The last tile of a row or column ends at the image's edge, so it may overlap by more.
+
+    size, overlap: one number, or one for each side. Two on a volume give tiles with all its planes.
+    of: the image that they are measured in; by default the first. Others are cut at the same places.
+    fill: what stands past the edge of an image that is smaller than a tile.
+    """
+    sizes = image_sizes(dataset, "gd.tiles")
+    of = next(iter(sizes)) if of is None else of
+    if of not in sizes:
+        raise ValueError(f"of={of!r} names no image. {suggestion(of, sizes)}")
+    sides = sizes[of].shape[1]
+    own = lengths(size, sides, "size", 1)
+    overlaps = lengths(overlap, len(own), "overlap", 0)
+    own, overlaps = with_all_planes(own, of, sizes[of]), np.pad(overlaps, (sides - len(overlaps), 0))
+    if (overlaps >= own).any():
+        raise ValueError(f"overlap must be less than the size, which {overlap!r} is not for {size!r}")
+    grid = Grid(sizes[of], own, own - overlaps)
+    for name, found in sizes.items():
+        _check_ratio(dataset, name, found, of, grid)
+        if not holds(dataset.fields[name].dtype, fill) and (grid.sizes < own).any():
+            raise ValueError(f"{name!r} is {dataset.fields[name]}, which cannot hold fill={fill}")
+    return Tiles(dataset, of, grid, {name: found[0] for name, found in sizes.items()}, fill)
+
+
+def _check_ratio(dataset: Dataset, name: str, sizes: Array, of: str, grid: Grid) -> None:
+    """Raise unless a field's size is a fixed multiple of the grid's, and each tile begins and ends at its pixels."""
+    if (sides := sizes.shape[1]) > len(grid.size):
+        raise ValueError(f"{name!r} is a volume and {of!r} is not. Measure the tiles in the volume: of={name!r}")
+    measured = grid.sizes[:, -sides:]
+    if (odd := np.flatnonzero((sizes * measured[0] != measured * sizes[0]).any(axis=1))).size:
+        found, other = ("x".join(map(str, some[odd[0]])) for some in (sizes, measured))
+        raise dataset.origin(int(odd[0]), name, Reading()).error(
+            f"{name!r} is {found} and {of!r} is {other}, which is not their ratio in the first sample",
+            "Leave the sample out, or make tiles of each image apart.",
+        )
+    units = measured[0] // np.gcd(measured[0], sizes[0])
+    if (grid.size[-sides:] % units).any() or (grid.steps[-sides:] % units).any():
+        raise ValueError(f"{name!r} is coarser than {of!r}, so size and overlap must be multiples of {units.max()}")
+
+
+class Tiles(Excerpts):
+    """What `gd.tiles` gives. Tiles that are taken in order come from one decoding of their image."""
+
+    def __init__(self, base: Dataset, of: str, grid: Grid, first_sizes: Mapping[str, Array], fill: float) -> None:
+        self._of, self._grid, self._first_sizes, self._visits = of, grid, first_sizes, _Visits(base, grid)
+        super().__init__(base, {name: self._scaled(name, grid.size) for name in first_sizes}, fill)
+
+    def __len__(self) -> int:
+        return len(self._grid)
+
+    def stitch(self, outputs: Iterable[Any], *, layout: str | None = None) -> Stream:
+        """A stream of whole images, in the field "data", from batches that have an output for each tile, in order.
+
+        Outputs may be larger or smaller than tiles. Floats are blended where tiles overlap. Integers may be classes,
+        so each comes from the tile whose middle is nearest.
+
+        outputs: NumPy, CuPy, torch, JAX or TensorFlow arrays; or one array with all tiles.
+        layout: "NCHW" or "NHWC", where the outputs' shape leaves it in doubt.
+        """
+        if layout not in (None, "NCHW", "NHWC"):
+            raise ValueError(f'layout must be "NCHW" or "NHWC", not {layout!r}')
+        batches = [outputs] if hasattr(outputs, "shape") else outputs
+        return Stitched(self, self._of, self._grid, batches, layout, self._visits.check_order)
+
+    def identity(self) -> str:
+        return fingerprint("tiles", self.base, self._of, self._grid.size, self._grid.steps, self._fill)
+
+    def _in_base(self, indices: int | Array) -> Any:
+        return self._grid.images(indices)
+
+    def _corners(self, name: str, indices: Array) -> Array:
+        return self._scaled(name, self._grid.corners(indices))
+
+    def _scaled(self, name: str, lengths: Array) -> Array:
+        """Lengths in the pixels of another field."""
+        own = self._first_sizes[name]
+        scaled: Array = lengths[..., -len(own) :] * own // self._grid.sizes[0, -len(own) :]
+        return scaled
+
+    def _read_base(self, indices: Array, owners: Array, names: Sequence[str], reading: Reading) -> Columns:
+        columns = self.base.read(owners, names, reading)
+        kept = self._visits.samples(indices, owners.tolist()) if self._sizes.keys() & names else None
+        return {
+            name: _KeptPixels(column, name, kept) if kept and isinstance(column, Pixels) else column
+            for name, column in columns.items()
+        }
+
+
+class _KeptSample:
+    """The images of one sample, each decoded whole when it is first asked for."""
+
+    def __init__(self, dataset: Samples, index: int) -> None:
+        self._dataset, self._index, self._lock = dataset, index, threading.Lock()
+        self._rasters: dict[str, Rasters] = {}
+
+    def rasters(self, name: str) -> tuple[Rasters, int]:
+        """A field's rows, and the bytes that this call has read for them."""
+        with self._lock:
+            if name in self._rasters:
+                return self._rasters[name], 0
+            reading = Reading()
+            pixels = self._dataset.read(np.array([self._index]), [name], reading)[name]
+            regions = np.hstack((np.zeros_like(pixels.sizes), pixels.sizes))
+            table, memory = np.empty_like(regions), [reading.arena]
+            for stored in pixels.read(np.arange(len(regions)), regions, reading.arena):
+                decoded = stored.decode(reading.arena)
+                table[stored.picks], memory = decoded.table, [*memory, decoded.memory]
+                reading.nbytes += stored.nbytes
+            self._rasters[name] = Rasters(table, memory)
+            return self._rasters[name], reading.nbytes
+
+
+class _KeptPixels(Pixels):
+    """An unread column, served from the decoded images of its samples."""
+
+    def __init__(self, column: Pixels, name: str, samples: Sequence[_KeptSample]) -> None:
+        self.dtype, self.channels, self.sizes, self.depths = column.dtype, column.channels, column.sizes, column.depths
+        self._name, self._samples = name, samples
+        counts = np.ones(len(self.sizes), np.int64) if self.depths is None else self.depths
+        self._firsts = np.append(0, counts.reshape(len(samples), -1).sum(axis=1).cumsum())
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        return list(self._held(rows, regions))
+
+    def _held(self, rows: Array, regions: Array) -> Iterator[Stored]:
+        for number, picks in groups_of(self._firsts.searchsorted(rows, "right") - 1):
+            whole, nbytes = self._samples[number].rasters(self._name)
+            table = whole.table[rows[picks] - self._firsts[number]]
+            elements = regions[picks, 0] * table[:, ROW_STRIDE] + regions[picks, 1] * table[:, COLUMN_STRIDE]
+            table[:, ADDRESS] += elements * self.dtype.itemsize
+            yield HeldRegions(picks, Rasters(table, whole.memory), nbytes)
+
+
+class _Visits:
+    """How the tiles have been asked for, and the samples that are kept for those that come in order."""
+
+    def __init__(self, dataset: Samples, grid: Grid) -> None:
+        self._dataset, self._grid, self._lock = dataset, grid, threading.Lock()
+        self._kept: dict[int, tuple[_KeptSample, set[int]]] = {}  # with the tiles that are still to come
+        self._last, self._began, self._shuffled = -_NEAR - 1, False, False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Visits, (self._dataset, self._grid)
+
+    def samples(self, indices: Array, owners: list[int]) -> list[_KeptSample] | None:
+        """The kept sample of each owner. None for tiles that jump about, each of which would decode a whole image."""
+        steps, first = np.diff(indices), int(indices[0])
+        is_run = bool((steps == 1).all())
+        with self._lock:
+            in_order = is_run and (len(indices) > 1 or 0 < first - self._last <= _NEAR)
+            self._last, self._began = first, self._began or (is_run and first == 0)
+            self._shuffled |= bool((steps < 0).any())
+            if not in_order and not self._kept.keys() >= set(owners):
+                return None
+            for owner, (_, to_come) in list(self._kept.items()):
+                own = self._grid.tiles(owner)
+                distance = max(own.start - first, first - own.stop)
+                if owner not in owners and (not to_come or distance > _NEAR * len(indices)):
+                    del self._kept[owner]
+            for owner in owners:
+                if owner not in self._kept:
+                    self._kept[owner] = _KeptSample(self._dataset, owner), set(self._grid.tiles(owner))
+                self._kept[owner][1].difference_update(indices.tolist())
+            return [self._kept[owner][0] for owner in owners]
+
+    def check_order(self) -> None:
+        """Raise if the outputs can only have come from shuffled tiles."""
+        if self._shuffled and not self._began:
+            raise ValueError("stitch takes the tiles in order, but these were shuffled. Load them without shuffle=True")
