@@ -35,6 +35,7 @@ from gpudata.ops.labels import CutMix, LabelOffset, MixUp, OneHot
 from gpudata.ops.presets import preset
 from gpudata.ops.resampling import BlockMean, RandomAffine, RandomRotation, Resize
 from gpudata.ops.values import Asinh, Cast, Clip, DivideBy, ExpandDims, FillNaN, Normalize, Reshape, SignedLog
+from gpudata.ops.views import Views
 from gpudata.recipes.recipe import Recipe
 from indexers.base.errors import DataError, DataWarning
 
@@ -81,6 +82,7 @@ __all__ = [
     "SignedLog",
     "Stream",
     "Value",
+    "Views",
     "arrays",
     "bench",
     "concat",

@@ -34,6 +34,10 @@ class Draws:
         _fill_uniform(self.key, self.positions, numbers)
         return numbers
 
+    def child(self, *parts: int | str) -> "Draws":
+        """Other numbers, for an op that this one holds."""
+        return Draws(key_of(int(self.key), *parts), self.positions)
+
     def generator(self, row: int) -> np.random.Generator:
         """One sample's own generator."""
         return np.random.default_rng((int(self.key), int(self.positions[row])))

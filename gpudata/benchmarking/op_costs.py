@@ -2,23 +2,18 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpudata.loading import stats
 from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
-from gpudata.ops.base import Op, Trait, all_ops
-from gpudata.ops.draft import Draft
+from gpudata.ops.base import LeftOut, Op, Trait, all_ops, rewritten
 from gpudata.runtime.meter import OTHER
 from indexers.base.errors import DataError
-
-if TYPE_CHECKING:
-    from gpudata.randomness import Draws
 
 _ROUNDS = 3  # of which the quickest counts, since the first may compile
 _FEWEST_SAMPLES = 4
@@ -33,7 +28,7 @@ def op_costs(engine: Engine, samples: float) -> list[Record]:
     fixed = [op for op in units if Trait.CROPS in op.traits or op.short_side or Trait.NORMALISES in op.traits]
     names = list(dict.fromkeys(_name(op) for op in units if op not in fixed))
     rows = max(math.ceil(samples / (_ROUNDS * (len(names) + 1))), _FEWEST_SAMPLES)
-    trials = [_without(engine.ops, names[count:]) for count in range(len(names) + 1)]
+    trials = [rewritten(engine.ops, partial(_unless_named, names[count:])) for count in range(len(names) + 1)]
     rounds = [
         [engine.pipeline.workers.submit(partial(_cost, engine, ops, rows)).result() for ops in trials]
         for _ in range(_ROUNDS)
@@ -94,22 +89,7 @@ def _name(op: Op) -> str:
     return " or ".join(dict.fromkeys(one.label for one in all_ops([op]) if not one.children))
 
 
-class _LeftOut(Op):
-    """It keeps an op's place, so that the others keep their draws."""
-
-    def apply(self, draft: Draft, draws: "Draws") -> None:
-        pass
-
-
-def _without(value: Any, names: Sequence[str]) -> Any:
-    """Ops, or an op's argument, with the named ops left out at any depth."""
-    if isinstance(value, Mapping):
-        return {key: _without(part, names) for key, part in value.items()}
-    if isinstance(value, tuple | list):
-        return tuple(_without(part, names) for part in value)
-    if not isinstance(value, Op):
-        return value
-    if _is_unit(value):
-        return _LeftOut() if _name(value) in names else value
-    members = {member.name: getattr(value, member.name) for member in dataclasses.fields(value)}
-    return dataclasses.replace(value, **_without(members, names))
+def _unless_named(names: Sequence[str], op: Op) -> Op | None:
+    if not _is_unit(op):
+        return None
+    return LeftOut() if _name(op) in names else op

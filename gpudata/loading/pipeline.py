@@ -23,9 +23,10 @@ from gpudata.loading.nests import Batch
 from gpudata.loading.options import LoaderOptions
 from gpudata.loading.order import Order, Picks
 from gpudata.ops.base import Op, Trait, all_ops
-from gpudata.ops.collating import UnequalShapes, collate
+from gpudata.ops.collating import UnequalShapes, collate, names_after_collating
 from gpudata.ops.draft import Draft
 from gpudata.ops.functions import reopen
+from gpudata.ops.views import apply_op, gather_views
 from gpudata.randomness import Draws, key_of
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.processes import Callers, Function, Processes
@@ -69,6 +70,7 @@ class Pipeline:
             draft = self._read(picks, arena, host)
             self._plan(draft, picks, device)
             reopen(draft)
+            gather_views(draft, None)
             yield draft
 
     def check(self, picks: Picks) -> list[str] | None:
@@ -82,7 +84,8 @@ class Pipeline:
             self._apply(draft, picks, range(planned))
         if planned < len(self.ops):
             return None
-        return [*draft.fields, *(f"{name}_count" for name in draft.boxes), *([] if picks.valid is None else ["valid"])]
+        of_views = [name for views in draft.views.values() for name in views.public_names()]
+        return [*names_after_collating(draft), *of_views, *([] if picks.valid is None else ["valid"])]
 
     def close(self) -> None:
         for part in (self.workers, self.decoded, self.device, self.host):
@@ -124,6 +127,7 @@ class Pipeline:
         self._apply(draft, picks, range(self._ops_on_host, len(self.ops)))
 
     def _render(self, draft: Draft, picks: Picks) -> Batch:
+        gather_views(draft, self.layout)
         batch = collate(draft)
         return batch if picks.valid is None else batch | {"valid": picks.valid}
 
@@ -131,7 +135,8 @@ class Pipeline:
         for place in places:
             reopen(draft)
             draft.stage = self._stages[place]
-            self.ops[place].apply(draft, Draws(key_of("op", place, self.seed, picks.epoch), picks.positions))
+            draws = Draws(key_of("op", place, self.seed, picks.epoch), picks.positions)
+            apply_op(self.ops[place], draft, draws, self.ops[place + 1 :])
 
     @cached_property
     def _ops_on_host(self) -> int:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, Flag, auto
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -27,6 +27,7 @@ class Trait(Flag):
     NORMALISES = auto()  # it gives float32
     CASTS = auto()
     RECODES_LABELS = auto()
+    MAKES_VIEWS = auto()
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -155,6 +156,25 @@ class Op(ABC):
             axes = '"DHW"' if len(field.shape or ()) == 3 else '"CDHW"' if (field.shape or (0,))[0] else '"DHWC"'
             cure = f"If it holds volumes, declare fields={{{likeliest!r}: gd.Image(axes={axes})}}"
         return ValueError(f"{self.name} finds no image in {found}. {cure}")
+
+
+class LeftOut(Op):
+    """No op. It keeps another's place, so that those after it keep their draws."""
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        pass
+
+
+def rewritten(value: Any, change: Callable[[Op], Op | None]) -> Any:
+    """An op, or ops in any nest, with what `change` gives for each. None means to go into that op's children."""
+    if isinstance(value, Mapping):
+        return {key: rewritten(part, change) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(rewritten(part, change) for part in value)
+    if not isinstance(value, Op):
+        return value
+    members = {member.name: getattr(value, member.name) for member in dataclasses.fields(value)}
+    return change(value) or dataclasses.replace(value, **rewritten(members, change))
 
 
 def checked_ops(ops: Any) -> tuple[Op, ...]:

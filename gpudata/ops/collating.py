@@ -36,6 +36,11 @@ def collate(draft: Draft) -> dict[str, Any]:
     return {name: arrays[name] for name in draft.fields} | arrays
 
 
+def names_after_collating(draft: Draft) -> list[str]:
+    """The names of the arrays that `collate` will give."""
+    return [*draft.fields, *(f"{name}_count" for name in draft.boxes)]
+
+
 def sample_columns(draft: Draft, names: Sequence[str]) -> dict[str, Any]:
     """Some fields with an entry for each sample: images in their stored order of axes, and boxes without padding."""
     columns = {name: draft.values[name] for name in names if name in draft.values}

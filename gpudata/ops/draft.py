@@ -11,7 +11,7 @@ from gpudata.backends.base import Job, Rendered, Rendering
 from gpudata.datasets.base import Origin
 from gpudata.datasets.columns import Columns, HeldPixels, MixedPixels, decode_whole, depths_of, sample_sizes
 from gpudata.datasets.foreground import Foregrounds
-from gpudata.datasets.sharing import LARGEST_SHARED, Stock, stock_of
+from gpudata.datasets.sharing import LARGEST_SHARED, Stock, at_full_size, shared, stock_of, taken
 from gpudata.fields import Field
 from gpudata.plans import steps
 from gpudata.plans.boxes import BoxSet
@@ -61,6 +61,25 @@ class ImageDraft:
         twin.name, twin.plan = name, copy.deepcopy(self.plan)
         return twin
 
+    def share(self) -> None:
+        """Let the images that `take` gives have one decode between them."""
+        self.pixels = shared(self.pixels, self.field)
+
+    def take(self, samples: Array) -> "ImageDraft":
+        """The same field so far, of some samples, which may come several times."""
+        image = copy.copy(self)
+        image.field, image.pixels = at_full_size(self.field), taken(self.pixels, self.field, samples)
+        image.plan, image._rendered = self.plan.take(samples), None
+        return image
+
+    def regrouped(self, name: str, field: Field) -> "ImageDraft":
+        """An image that has just begun a pass, as a field with another number of frames to a sample."""
+        image = copy.copy(self)
+        image.name, image.field = name, field
+        is_dense = not isinstance(self._rendered, list)  # in a list, a sample's frames must lie together
+        image._start_pass(self.pixels, self._channels_first, self._rendered if is_dense else None)
+        return image
+
     def inherit(self, earlier: "ImageDraft") -> None:
         """Keep what was known of the field before a user's function, as far as its dtype bears that out."""
         self.follows = earlier.follows
@@ -89,7 +108,13 @@ class ImageDraft:
         pixels, axes = self.pixels, Axes(self._channels_first)
         if isinstance(pixels, HeldPixels) and isinstance(pixels.images, list) and pixels.axes == axes:
             return pixels
-        self.pixels = HeldPixels(decode_whole(pixels, axes.channels_first), axes)
+        if found := stock_of(pixels):
+            stock, rows = found
+            images = decode_whole(stock.pixels, axes.channels_first)
+            stock.pixels, stock.are_pictures = HeldPixels(images, axes), False
+            self.pixels = HeldPixels([images[row] for row in rows.tolist()], axes)
+        else:
+            self.pixels = HeldPixels(decode_whole(pixels, axes.channels_first), axes)
         self.pixels.depths = pixels.depths
         return self.pixels
 
@@ -209,6 +234,7 @@ class Draft:
         self.boxes: dict[str, BoxSet] = {}
         self.values: dict[str, Any] = {}
         self.rescaled: set[str] = set()  # the values that ops have given other units
+        self.views: dict[str, Any] = {}  # by name, the drafts of views that are not yet among the fields
         self.finished: dict[str, Any] | None = None  # set by MapBatch, which makes the batch itself
 
     def add(self, columns: Columns, fields: Mapping[str, Field]) -> None:

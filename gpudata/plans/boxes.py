@@ -1,5 +1,6 @@
 """The boxes of a batch, as they follow their image."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,13 @@ class BoxSet:
         self.alive = np.arange(self.counts.max()) < self.counts[:, np.newaxis]
         self._rectangles = np.zeros((*self.alive.shape, 4))
         self._rectangles[self.alive] = np.concatenate(column)[:, _SWAP_AXES]
+
+    def take(self, samples: Array) -> "BoxSet":
+        """The boxes of these samples, which may repeat."""
+        taken = copy.copy(self)
+        taken.counts, taken.alive = self.counts[samples], self.alive[samples]
+        taken._rectangles = self._rectangles[samples]
+        return taken
 
     def follow(self, matrix: Array, sizes: Array) -> None:
         """Move with an op whose matrix maps its output, of these sizes, to its input."""

@@ -18,6 +18,7 @@ from indexers.contract import Pixels
 _IDENTITY = np.eye(3)
 # Nearest neighbour must break a tie the same way whatever flips are folded around it.
 _TIE_BREAK = np.array([[1, 0, 1e-7], [0, 1, 1e-7], [0, 0, 1]])
+_OWN_AXES = {"operation": 0, "a": 1, "b": 1, "matrix": 2, "rectangle": 1, "support": 1, "planes": 1}
 
 
 @dataclass
@@ -50,6 +51,12 @@ class Step:
     def is_one_of(self, *operations: int) -> bool:
         """Whether it is so for every sample, as far as one can tell without looking at each."""
         return isinstance(self.operation, int) and self.operation in operations
+
+    def take(self, rows: Array) -> "Step":
+        """The step of these samples."""
+        members = {name: getattr(self, name) for name in _OWN_AXES}
+        own = {name: value[rows] for name, value in members.items() if np.ndim(value) > _OWN_AXES[name]}
+        return replace(self, **own)
 
 
 class Plan:
@@ -86,6 +93,14 @@ class Plan:
     def resampler(self) -> int | None:
         """The place of the one step that weighs pixels."""
         return next((place for place, step in enumerate(self.steps) if step.filter > steps.NEAREST), None)
+
+    def take(self, rows: Array) -> "Plan":
+        """A plan of its own for these samples."""
+        plan = copy.copy(self)
+        plan.sizes, plan.steps = self.sizes[rows], [step.take(rows) for step in self.steps]
+        if self.depths is not None and self.planes is not None:
+            plan.depths, plan.planes = self.depths[rows], self.planes[rows]
+        return plan
 
     def change_values(self, operation: Any, a: ArrayLike = 0.0, b: ArrayLike = 0.0) -> None:
         self.steps.append(Step(operation, a, b))

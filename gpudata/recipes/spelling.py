@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from gpudata.fields import Boxes, Declaration, Image, Value
-from gpudata.ops.base import Op, all_ops
+from gpudata.ops.base import LeftOut, Op, all_ops
 from indexers.base.errors import suggestion
 
 _DECLARATIONS = (Image, Boxes, Value)
@@ -102,7 +102,7 @@ def _spellable(kinds: Iterable[type]) -> Iterator[type]:
     """These classes and those below them, as far as they are public ops or declarations."""
     for kind in kinds:
         is_ours = kind.__module__.startswith(("gpudata.ops.", "gpudata.fields"))
-        if is_ours and not kind.__name__.startswith("_") and not inspect.isabstract(kind):
+        if is_ours and kind is not LeftOut and not kind.__name__.startswith("_") and not inspect.isabstract(kind):
             yield kind
         yield from _spellable(kind.__subclasses__())
 

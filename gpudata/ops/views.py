@@ -1,0 +1,290 @@
+"""`Views`, and how the ops after it find them.
+
+The views of one name are a draft of their own, with a row for each view of each sample, so ops need not know of them.
+They become fields of the batch's draft when an op needs whole samples, or when all ops are done.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from gpudata.datasets.columns import content, field_of
+from gpudata.datasets.sharing import taken
+from gpudata.ops import arguments as arg
+from gpudata.ops.base import LeftOut, Op, Trait, all_ops, checked_ops, rewritten, traits_of
+from gpudata.ops.canvas import Geometry
+from gpudata.ops.collating import channels_first, collate, names_after_collating, sample_shape
+from gpudata.ops.draft import Draft, ImageDraft, render_shared
+from gpudata.ops.functions import reopen
+from indexers.base.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+Kind = tuple[int, Sequence[Op]]  # how many views, and their ops
+
+_NEED_WHOLE_SAMPLES = Trait.USERS_CODE | Trait.MIXES_SAMPLES
+
+
+@dataclass(frozen=True, repr=False)
+class Views(Op):
+    """Replace an image by fields of shape (batch, count, ...), given as `{name: (count, ops)}`.
+
+    Each view has its own draws, and the picture is decoded once. Later ops apply to every view. Masks and boxes follow
+    into each, as `name/FIELD`. For views with different ops in one field, give a list of (count, ops).
+
+    of: the image; by default the first.
+    fields: the images and masks that go into the views with it, in place of all masks.
+    """
+
+    views: Mapping[str, Kind | Sequence[Kind]]
+    _: KW_ONLY
+    of: str | None = None
+
+    own_traits: ClassVar[Trait] = Trait.MAKES_VIEWS
+
+    def check(self) -> None:
+        if (
+            not isinstance(self.views, Mapping)
+            or not self.views
+            or not all(isinstance(n, str) and n for n in self.views)
+        ):
+            raise ValueError(f'give names with (count, ops), as in {{"big": (2, [...])}}, not {self.views!r:.200}')
+        kinds = {name: _kinds(name, given) for name, given in self.views.items()}
+        object.__setattr__(self, "views", {name: own if own[1:] else own[0] for name, own in kinds.items()})
+        if Trait.MAKES_VIEWS in traits_of(self.children):
+            raise ValueError("views cannot have views of their own")
+        if any(op.outputs_per_sample > 1 for op in all_ops(self.children)):
+            raise ValueError("in place of patches=, raise the count of the views")
+
+    @property
+    def children(self) -> tuple[Op, ...]:
+        return tuple(op for name in self.views for _, ops in self._kinds_of(name) for op in ops)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        self._divide(draft)
+        for name in self.views:
+            views, kinds = draft.views[name], self._kinds_of(name)
+            own_draws = views.draws(draws)
+            for place, op in enumerate(kinds[0][1]):
+                reopen(views)
+                op.apply(views, own_draws.child(place))
+            reopen(views)
+
+    def _kinds_of(self, name: str) -> Sequence[Kind]:
+        given: Any = self.views[name]
+        return [given] if isinstance(given[0], int) else given
+
+    def _divide(self, draft: Draft) -> None:
+        """Move the image, and all that follows it, to a draft for each name."""
+        images = self._images(draft)
+        names = [image.name for image in images]
+        for boxes in [name for name in draft.boxes if draft.owner_of(name) in names]:
+            names += [boxes, *(label for label in draft.fields[boxes].labels if label in draft.fields)]
+        for image in images:
+            image.share()
+        counts = {name: sum(count for count, _ in self._kinds_of(name)) for name in self.views}
+        made = {name: ViewsDraft(draft, name, count, list(dict.fromkeys(names))) for name, count in counts.items()}
+        if not self.names and any(not image.is_mask and image.name not in names for image in draft.images.values()):
+            unclaimed = [image.name for image in images[1:] if not image.follows]  # they may be those images' masks
+            names = [name for name in names if name not in unclaimed]
+        draft.remove(names)
+        for views in made.values():
+            if clashes := [name for name in views.public_names() if name in draft.fields or name in draft.views]:
+                raise ValueError(f"Views: there is a field named {clashes[0]!r} already. Give the views another name")
+        draft.views |= made
+
+    def _images(self, draft: Draft) -> list[ImageDraft]:
+        """The image, and then the images and masks that go with it."""
+        images = self.images(draft, masks=True)
+        main = self.of or min(images, key=lambda image: image.is_mask).name
+        draft.check_names(self.name, [main])
+        if main not in draft.images:
+            raise ValueError(f"Views: of={main!r} must name an image, but that is {draft.fields[main]}")
+        others = images if self.names else [image for image in images if image.is_mask and not image.follows]
+        return draft.with_followers([draft.images[main], *(image for image in others if image.name != main)])
+
+
+def _kinds(name: str, given: Any) -> tuple[Kind, ...]:
+    """What a user gave for one name, as a tuple of (count, ops)."""
+    is_list = isinstance(given, list | tuple) and given and all(isinstance(one, list | tuple) for one in given)
+    kinds = given if is_list else [given]
+    if not all(isinstance(kind, list | tuple) and len(kind) == 2 and not isinstance(kind[0], Op) for kind in kinds):
+        raise ValueError(f"{name!r} must be (count, ops), as in (2, [RandomResizedCrop(224)]), not {given!r:.200}")
+    return tuple((arg.whole(f"the count of {name!r}", count), checked_ops(ops)) for count, ops in kinds)
+
+
+class ViewsDraft(Draft):
+    """The views of one name, in which the image and what follows it have their old names.
+
+    each: how many rows a sample has.
+    fields_before: the batch's fields that stand before these.
+    """
+
+    def __init__(self, parent: Draft, name: str, each: int, names: Sequence[str]) -> None:
+        origin, samples = parent.origin, np.arange(parent.count).repeat(each)
+        super().__init__(
+            len(samples),
+            lambda row, field: origin(row // each, field),
+            parent.job,
+            parent.workers,
+            parent.meter,
+            parent.layout,
+            parent.ragged is True,
+        )
+        self.name, self.each, self.stage, self.repeats = name, each, parent.stage, parent.repeats * each
+        self.fields_before = list(takewhile(names[0].__ne__, parent.fields))
+        self._main, self.indices, self.foregrounds = names[0], parent.indices[samples], parent.foregrounds
+        # Ops may look at the other values, such as an exposure time. Those are delivered only if an op changes them.
+        self._lent = {key: column for key, column in parent.values.items() if key not in names}
+        for key in [*names, *self._lent]:
+            self.fields[key] = field = parent.fields[key]
+            if key in parent.images:
+                self.images[key] = parent.images[key].take(samples)
+                self.fields[key] = self.images[key].field
+            elif key in parent.boxes:
+                self.boxes[key] = parent.boxes[key].take(samples)
+            else:
+                self.values[key] = taken(parent.values[key], field, samples)
+        self._lent = {key: self.values[key] for key in self._lent}
+
+    def draws(self, draws: "Draws") -> "Draws":
+        """A sample's draws as those of each of its views."""
+        positions = draws.positions[:, np.newaxis] * self.each + np.arange(self.each)
+        return replace(draws.child("views", self.name), positions=positions.ravel())
+
+    def public(self, name: str) -> str:
+        """What a batch calls one of its fields."""
+        return self.name if name == self._main else f"{self.name}/{name}"
+
+    def public_names(self) -> dict[str, str]:
+        """The name here of each field that it gives to a batch."""
+        return {self.public(name): name for name in names_after_collating(self) if not self._is_as_lent(name)}
+
+    def _is_as_lent(self, name: str) -> bool:
+        if name not in self._lent or name not in self.values:
+            return False
+        now, before = self.values[name], self._lent[name]
+        return now is before or content(list(now)) == content(list(before))
+
+
+def apply_op(op: Op, draft: Draft, draws: "Draws", later: Sequence[Op]) -> None:
+    """Apply an op to a batch, and with draws of their own to each of its views. `later` are the ops that follow."""
+    if not draft.views or Trait.MAKES_VIEWS in op.traits:
+        op.apply(draft, draws)
+        return
+    names = {name: views.public_names() for name, views in draft.views.items()}
+    in_views = {public for own in names.values() for public in own}
+    if op.traits & _NEED_WHOLE_SAMPLES:
+        if not op.names or in_views.intersection(op.names):
+            _refuse_to_leave_boxes(op, later, draft)
+            gather_views(draft, None if Trait.ON_HOST in op.traits else draft.layout)
+        op.apply(draft, draws)
+        return
+    for name, views in draft.views.items():
+        views.job = draft.job
+        _apply_narrowed(rewritten(op, partial(_for_views, names[name])), views, views.draws(draws))
+    has_image = any(not image.is_mask for image in draft.images.values())
+    _apply_narrowed(rewritten(op, partial(_for_the_rest, in_views, has_image)), draft, draws)
+
+
+def _apply_narrowed(op: Op, draft: Draft, draws: "Draws") -> None:
+    if not all(one.children or one == LeftOut() for one in all_ops([op])):
+        op.apply(draft, draws)
+
+
+def _for_views(names: Mapping[str, str], op: Op) -> Op | None:
+    """An op as it applies to the views that have these names. None leaves that to the ops within it."""
+    if op.names:
+        own = [names[name] for name in op.names if name in names]
+        op = replace(op, fields=own) if own else LeftOut()
+    elif op.children:
+        return None
+    elif Trait.RECODES_LABELS in op.traits:
+        return LeftOut()
+    reference = {"of": names[of]} if (of := getattr(op, "of", None)) in names else {}
+    return replace(op, **reference) if reference else op
+
+
+def _for_the_rest(in_views: set[str], has_image: bool, op: Op) -> Op | None:
+    """The same for the fields that are in no view."""
+    if op.names:
+        own = [name for name in op.names if name not in in_views]
+        return replace(op, fields=own) if own else LeftOut()
+    if op.children:
+        return None
+    return op if has_image or Trait.RECODES_LABELS in op.traits else LeftOut()
+
+
+def _refuse_to_leave_boxes(op: Op, later: Sequence[Op], draft: Draft) -> None:
+    """Raise if geometry is to come, which boxes cannot follow once their views are gathered."""
+    boxes = [views.public(name) for views in draft.views.values() for name in views.boxes]
+    movers = [one.name for one in all_ops([op, *later]) if isinstance(one, Geometry)]
+    if boxes and movers:
+        raise ValueError(
+            f"{movers[0]} cannot move the boxes {boxes[0]!r} once {op.name} has taken the views as whole samples. "
+            f"Put {op.name} among the ops of the views, or narrow it to other fields with fields="
+        )
+
+
+def gather_views(draft: Draft, layout: str | None) -> None:
+    """Render the views in this layout, and make them fields of the batch: images whose frames are the views."""
+    if not draft.views:
+        return
+    every, draft.views = list(draft.views.values()), {}
+    images = [image for one in (*every, draft) for image in one.images.values()]
+    render_shared(draft.job, ((image, channels_first(image, layout)) for image in images))
+    ragged = draft.ragged
+    for views in reversed(every):
+        names = views.public_names()
+        views.job, views.layout = draft.job, layout
+        for image in views.images.values():
+            _check_sizes(views, image)
+            first = channels_first(image, layout)
+            image.continue_from(image.render(draft.job, first), draft.job, first)
+        views.remove([name for name in views.values if name not in names.values()])
+        lists = [own for name, own in names.items() if ragged is True or name in (ragged or ())]
+        views.ragged = (*views.images, *lists)
+        arrays = collate(views)
+        for name, own in names.items():
+            if own in views.images:
+                draft.add_image(_as_frames(views, views.images[own], layout))
+            else:
+                column = _by_sample(arrays[own], views.each)
+                draft.add_value(name, column, field_of(column[0]))
+        draft.reorder([*views.fields_before, *names])
+
+
+def _check_sizes(views: ViewsDraft, image: ImageDraft) -> None:
+    sizes = image.plan.full_sizes.reshape(views.count // views.each, views.each, -1)
+    if (odd := (sizes != sizes[:, :1]).any(axis=(1, 2))).any():
+        found = " and ".join(dict.fromkeys("x".join(map(str, size)) for size in sizes[odd.argmax()].tolist()))
+        raise ValueError(
+            f"the views {views.name!r} of one sample are {found}. Crop or resize them to one size, "
+            "or give them different names"
+        )
+
+
+def _as_frames(views: ViewsDraft, image: ImageDraft, layout: str | None) -> ImageDraft:
+    """An image of the views, which is rendered, with a sample's views as its frames."""
+    field, each, inner = image.field, views.each, image.twin(image.name)
+    frames = each * (field.frames or 1)
+    shape = (frames, *(field.shape or ())[field.frames is not None :])
+    gathered = image.regrouped(views.public(image.name), replace(field, frames=frames, shape=shape, encoded=False))
+    gathered.follows = image.follows and views.public(image.follows)
+    if field.frames is not None or image.reshape is not None:  # there is no letter for a second axis of frames
+        if layout is not None and image.reshape is None:
+            gathered.field = gathered.field.with_channels(image.plan.channels, first=layout == "NCHW")
+        split = gathered.field.stored_axes.split
+        gathered.reshape = lambda whole: (each, *sample_shape(inner, layout, *split(whole)[2]))
+    return gathered
+
+
+def _by_sample(column: Array | list[Any], each: int) -> Any:
+    if isinstance(column, list):
+        return [column[first : first + each] for first in range(0, len(column), each)]
+    return column.reshape(len(column) // each, each, *column.shape[1:])

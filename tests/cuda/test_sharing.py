@@ -1,0 +1,73 @@
+"""Views, repeats and two fields of one picture decode it once, on every device."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import gpudata as gd
+from gpudata.backends.reads import Reads
+from indexers.codecs.pictures.column import Pictures
+from tests.cuda.helpers import assert_alike, decoded, load, picture, shard_of
+
+COUNT = 6
+CROP = gd.RandomResizedCrop(12)
+TWINS = {"a": gd.Image("image"), "b": gd.Image("image")}
+TWO_PASSES = [gd.Resize(20), gd.Resize((8, 8))]
+SHARING = {
+    "views": ([gd.Views({"a": (2, [CROP, gd.ColorJitter(0.4, 0.4)]), "b": (3, [gd.RandomCrop(8)])})], None, 1),
+    "views with two passes": ([gd.Views({"a": (2, TWO_PASSES), "b": (3, [CROP])})], None, 1),
+    "ragged views": ([gd.Views({"a": (2, [gd.RandomHorizontalFlip()])})], None, 1),
+    "repeats": ([CROP], None, 3),
+    "repeated views": ([gd.Views({"a": (2, [CROP]), "b": (1, [CROP])}), gd.CutMix(labels=())], None, 2),
+    "two fields": ([gd.RandomCrop(8, fields="a"), gd.RandomCrop(9, fields="b")], TWINS, 1),
+    "two fields and a function": ([CROP, gd.Map(lambda sample, rng: sample, fields="a")], TWINS, 1),
+}
+
+
+@pytest.fixture
+def decodes(monkeypatch):
+    """The regions that are asked of picture files, by whichever decoder."""
+    regions, read = [], Pictures.read
+
+    def counted(self, rows, wanted, arena):
+        if threading.current_thread() is not threading.main_thread():  # where a new loader tries its ops
+            regions.extend(wanted.tolist())
+        return read(self, rows, wanted, arena)
+
+    monkeypatch.setattr(Pictures, "read", counted)
+    return regions
+
+
+def one_epoch(dataset, ops, device, **options):
+    """With a function, the loader does not run ahead into the next."""
+    return load(dataset, [*ops, gd.MapBatch(dict)], device=device, decode="cpu", **options)[0]
+
+
+@pytest.mark.parametrize("case", SHARING)
+def test_each_picture_is_decoded_once(device, case, decodes, tmp_path):
+    ops, fields, repeats = SHARING[case]
+    shard = shard_of(tmp_path, [picture(number, "PNG" if number == 1 else "JPEG") for number in range(COUNT)])
+    dataset, options = gd.concat([shard[:2], shard[2:]]).select(fields or ["image"]), {"ragged": "ragged" in case}
+    found = one_epoch(dataset, ops, device, repeats=repeats, **options)
+    assert len(decodes) == COUNT // repeats
+    pixels = [decoded(picture(number, "PNG" if number == 1 else "JPEG")) for number in range(COUNT)]
+    in_memory = gd.arrays(dict.fromkeys(dataset.fields, pixels), dict.fromkeys(dataset.fields, gd.Image()))
+    assert_alike(found, one_epoch(in_memory, ops, "cpu", repeats=repeats, **options), tolerance=1e-5)
+
+
+def test_only_the_union_of_the_regions_is_decoded(decodes, tmp_path):
+    views = gd.Views({"wide": (2, [gd.CenterCrop((4, 20))]), "high": (1, [gd.CenterCrop((10, 2))])})
+    one_epoch(shard_of(tmp_path, [picture(0)]), [views], "cpu")
+    assert decodes == [[15, 25, 10, 20]]
+
+
+def test_small_crops_of_a_large_array_are_read_one_by_one(device, tmp_path, monkeypatch):
+    np.save(tmp_path / "a.npy", np.arange(2**20, dtype=np.float32).reshape(1024, 1024))
+    areas, chunks = [], Reads.chunks
+    monkeypatch.setattr(
+        Reads, "chunks", lambda self, n: areas.append(self.regions[:, 2:].prod(1).sum()) or chunks(self, n)
+    )
+    (views,) = one_epoch(gd.open(tmp_path), [gd.Views({"v": (8, [gd.RandomCrop(2)])})], device)["v"]
+    assert areas == [8 * 4]
+    assert (views - views[:, :1, :1] == [[0, 1], [1024, 1025]]).all()
