@@ -93,6 +93,22 @@ def _fits(case: str, title: str, name: str, cropped: bool) -> Case:
     return Case(f"{case}-{extent}", f"{title}, {extent}", (name,), tuple(rows), batch)
 
 
+def _stamps() -> Case:
+    peer = Contestant("astropy, kept open", "peers.arrays:astropy_stamps", tuned_malloc=True)
+    rows = (
+        Ratio(_ours("ours:stamps", learnt=True), peer, 10),
+        Ratio(_ours("ours:stamps", "seek_points=False", learnt=False), peer),
+    )
+    batch = Batch((w.STAMP_BATCH, w.STAMP, w.STAMP), "int32")
+    return Case("stamps", "Stamps from Rice mosaics", ("fits_rice",), rows, batch)
+
+
+def _stitching() -> Case:
+    row = Ratio(_ours("ours:stitched", "tiled and stitched"), _ours("ours:unstitched", "read whole"), 0.34)
+    batch = Batch(w.FITS_SETS["fits_rice"].batch_shape(cropped=False), "float32")
+    return Case("stitching", "Tiling and stitching Rice FITS", ("fits_rice",), (row,), batch)
+
+
 def _w6_read() -> Case:
     row = Ratio(_ours("ours:records"), Contestant("tf.data", "peers.tfdata:records", {}, "tensorflow"), 2)
     return Case("w6-read", "W6 read small records", (w.SMALL_RECORDS,), (row,), Batch((w.RECORD_BATCH,), "int64"))
@@ -187,6 +203,8 @@ CASES = {
         _w2(),
         _w3(),
         *(_fits(*names, cropped) for names in _FITS for cropped in (True, False)),
+        _stamps(),
+        _stitching(),
         _w6_read(),
         _w6_index("small", w.SMALL_RECORDS, 5),
         _w6_index("large", w.LARGE_RECORDS, 0.7),

@@ -59,6 +59,34 @@ def rice_crops(folders: Folders, first: bool = False, seek_points: bool = False)
     return _later_epochs(partial(loader_of, source), "data", _RICE_LEARNING_EPOCHS)
 
 
+def stamps(folders: Folders, learnt: bool) -> Batches:
+    paths, y, x = map(list, zip(*folders.catalogue(), strict=True))
+    rows = {"x": x, "y": y, "file": [Path(path).name for path in paths]}
+
+    def loader() -> gd.Loader:
+        mosaics = gd.open(sorted(set(paths)), seek_points=None if learnt else False)
+        return _shuffled(gd.cutouts(mosaics, rows, w.STAMP, at=("x", "y"), pixels=True, on="file"), [], w.STAMP_BATCH)
+
+    return _later_epochs(loader, "data", 1) if learnt else _endless(loader(), "data")
+
+
+def stitched(folders: Folders) -> Batches:
+    def model(batch: Any) -> Any:
+        """It changes the tiles' edges, so that every overlap needs blending."""
+        batch[:, 0] += 1
+        batch[:, :, 0] += 1
+        return batch
+
+    tiles = gd.tiles(gd.open(folders.data / "fits_rice"), w.TILE, overlap=w.TILE_OVERLAP)
+    loader = gd.Loader(tiles, [gd.Cast("float32")], batch_size=w.TILE_BATCH, threads=w.THREADS, output="data")
+    while True:
+        yield from ([image["data"][None]] for image in tiles.stitch(map(model, loader)))
+
+
+def unstitched(folders: Folders) -> Batches:
+    return _endless(_shuffled(gd.open(folders.data / "fits_rice"), [gd.Cast("float32")], 1), "data")
+
+
 def records(folders: Folders) -> Batches:
     return _endless(_in_order(gd.open(folders.data / w.SMALL_RECORDS)), w.LABEL)
 

@@ -19,6 +19,9 @@ SETTLING_EPOCHS, LATER_EPOCHS = 5, 20  # for measuring memory
 PARTS, PART_SIDE, PART_BATCH = ("a", "b", "c"), 512, 8
 NPY_HEADER_BYTES = 128
 
+STAMP, STAMP_BATCH, STAMP_MOSAICS, SOURCES = 64, 64, 3, 20_000
+TILE, TILE_OVERLAP, TILE_BATCH = 256, 32, 16
+
 RECORD_BATCH = 4096
 LARGE_RECORDS, SMALL_RECORDS = "index/big.tfrecord", "index/small.tfrecord"
 MILLION, TEN_MILLION = "scale/1m", "scale/10m"
@@ -61,6 +64,12 @@ class Folders:
     def shuffle_buffer(self) -> int:
         """For peers that read pictures in order. Large ones would take gigabytes, and a smaller buffer is no slower."""
         return 100 if self.data.name == LARGE else 1000
+
+    def catalogue(self) -> list[tuple[str, int, int]]:
+        """The mosaic, y and x of each source."""
+        paths, generator = self.files("fits_rice/*")[:STAMP_MOSAICS], random.Random(0)
+        places = range(STAMP, FITS_SETS["fits_rice"].side - STAMP)
+        return [(generator.choice(paths), generator.choice(places), generator.choice(places)) for _ in range(SOURCES)]
 
     def triples(self) -> list[tuple[str, ...]]:
         return list(zip(*(self.files(f"npy/{part}/*") for part in PARTS), strict=True))

@@ -69,6 +69,17 @@ def astropy_images(folders: Folders, name: str, cropped: bool, kept_open: bool) 
     return _filled(fill, len(paths), images.batch_shape(cropped), images.dtype, processes=True)
 
 
+def astropy_stamps(folders: Folders) -> Batches:
+    sources, half = folders.catalogue(), w.STAMP // 2
+    section = cache(lambda path: fits.open(path)[1].section)
+
+    def fill(row: int, out: NDArray[Any]) -> None:
+        path, y, x = sources[row]
+        out[:] = section(path)[y - half : y + half, x - half : x + half]
+
+    return _filled(fill, len(sources), (w.STAMP_BATCH, w.STAMP, w.STAMP), "int32", processes=True)
+
+
 def astropy_to_npy(folders: Folders, source: str) -> Trial:
     """A process for each core, started before the clock is."""
     paths, pool = folders.files(f"{source}/*"), _FORK.Pool(w.THREADS)
