@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,18 @@ class Format(ABC):
         is_foreign: whether a path is named like a file of another format.
         """
         return paths
+
+    def matches_further_in(self, file: File) -> bool:
+        """Whether a file that is named like this format's, but starts like no format, is one after all."""
+        return False
+
+    def folder_bytes(self, table: Table) -> int:
+        """The size of what lies beside a table's keystones."""
+        return 0
+
+    def folder_versions(self, folders: Sequence[str]) -> Iterator[str]:
+        """Texts that change with any write to what lies beside the keystones of these folders."""
+        return iter(())
 
     def salvages(self, file: File) -> bool:
         """Whether a file that starts like no format has sound samples of this one."""

@@ -13,7 +13,7 @@ from indexers.formats.writers import SideWriter
 HEAD_BYTES = 512
 
 # Each is a folder here with a `FORMAT`. TFRecord is first: it starts with a length, which can look like any signature.
-_FOLDERS = ("tfrecord", "npy", "fits", "images")
+_FOLDERS = ("tfrecord", "npy", "fits", "images", "hdf5", "zarr")
 
 FORMATS: dict[str, Format] = {name: importlib.import_module(f"indexers.formats.{name}").FORMAT for name in _FOLDERS}
 KEYSTONES = {name: format for format in FORMATS.values() for name in format.keystones}
@@ -28,7 +28,6 @@ _STRANGERS = (
     (rb"PK\x03\x04", "this is a zip archive, and no npz", _UNPACK),
     (rb"(?s).{257}ustar", "this is a tar archive", _UNPACK),
     (rb"\xfd7zXZ|\x28\xb5\x2f\xfd", "this is compressed with xz or Zstandard, which are not supported", _UNPACK),
-    (rb"\x89HDF", "this is an HDF5 file, which is not supported", "Convert it to npy."),
     (rb"\0+\Z", "the file starts with nothing but zeros", _FETCH_AGAIN),
 )
 

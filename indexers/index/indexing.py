@@ -76,6 +76,7 @@ class Indexed:
             for path, location, then in zip(files.paths, files.locations, files.mtimes_ns.tolist(), strict=True):
                 # A cache or an expanded copy keeps what the file held at opening, whatever has become of the file.
                 yield f"{path} {tuple(now.get(path, ()))} {then if location == path else _name(location)}"
+        yield from self.format.folder_versions(self.table.files.paths)
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,7 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
     points = SeekPoints(table, home, means.disk_cache, learns=options.seek_points is None)
     if options.seek_points and not failure:
         find_seek_points(points, skip_bad=options.skip_bad, progress=means.progress, executor=means.executor)
+    nbytes += format.folder_bytes(table)
     saved_in = None if failure else home.root
     left_out = (*damage, *table.damage)
     passed_over = tuple(DataError("it is in no known format", path=path) for path in strangers)

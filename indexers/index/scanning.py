@@ -155,6 +155,9 @@ class Scanner:
                     raise
             if format := registry.sniff(head):
                 return format, compression
+        for format in registry.FORMATS.values():
+            if format.is_named_like(file.path) and format.matches_further_in(file):
+                return format, None
         if self._salvage and not compression:
             for format in registry.FORMATS.values():
                 if format.salvages(file):

@@ -9,7 +9,7 @@ import re
 import string
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from urllib.parse import quote
 from indexers.base import limits
 from indexers.base.errors import Unavailable
 from indexers.base.tasks import GRACE_SECONDS
+from indexers.storage.files import R
 from indexers.storage.remote.requests import (
     Denied,
     NotFound,
@@ -358,6 +359,17 @@ def read_all(names: Sequence[str], limit: limits.Limit | None = None) -> list[by
         return None
 
     return each(read, list(map(Access.to, names)))
+
+
+def if_present(request: Callable[[Access], Awaitable[R]], names: Sequence[str]) -> list[R | None]:
+    """The result of a request for each object, or None if it is absent. A refusal is raised: it may well be there."""
+
+    async def ask(access: Access) -> R | None:
+        with suppress(NotFound):
+            return await request(access)
+        return None
+
+    return each(ask, list(map(Access.to, names)))
 
 
 def first_bytes(names: Sequence[str]) -> list[bytes | None]:

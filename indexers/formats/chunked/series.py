@@ -1,0 +1,288 @@
+"""A series: the same chunked array of every file, from which boxes are read.
+
+A file's layout has a *form* for each array, and its numbers have the array's shape, that of its chunks, and whatever
+else its format needs. An array without axes is stored as one of length one.
+"""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.format import dtype_to_descr
+
+from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.errors import DataError
+from indexers.base.limits import PIXELS, RECORD_BYTES, Limit
+from indexers.contract import Catalog, Scan
+from indexers.formats.arrays.series import MOST_BYTES, Form, groups, stored_dtype, unsound_index, words_at
+from indexers.formats.base import SIZE, conforms, maybe
+from indexers.formats.chunked import steps
+from indexers.formats.chunked.conventions import Convention, convention_of, delivered, inherit_time_units
+from indexers.formats.chunked.grid import Boxes, Cover, counts_under, strides_of
+
+CHUNKS = Limit("chunks under one sample", "GPUDATA_MAX_CHUNKS", 2**22)
+COPY_AGAIN = "Copy or download it again."
+ABSENT = -1
+
+_SLAB_BYTES = 2**26  # of chunks, decoded, whose stored bytes are held at once
+
+_FORM = {
+    "name": str,
+    "at": SIZE,
+    "ndim": range(33),
+    "stored": lambda description: stored_dtype(description).itemsize > 0,
+    "fill": lambda text: bytes.fromhex(text) is not None,
+    "steps": maybe([(set(steps.NAMES), SIZE[1:])]),
+    "dimensions": [maybe(str)],
+    "convention": dict,
+}
+
+
+@dataclass
+class ChunkedArray:
+    """One array of a file, as a scan finds it.
+
+    fill: the bytes of a value that no chunk holds.
+    steps: a name and an argument for each step of decoding, or None if only the format's library can take them.
+    dimensions: the name of each axis, where it has one.
+    own: more of its form. "order" is that of the axes within a chunk, and "contiguous" says that a chunk's values
+        can be read apart.
+    details: more numbers.
+    """
+
+    name: str
+    stored: np.dtype[Any]
+    shape: Sequence[int]
+    chunks: Sequence[int]
+    fill: bytes
+    steps: list[list[Any]] | None
+    dimensions: list[str | None]
+    attributes: dict[str, Any]
+    own: Form = field(default_factory=dict)
+    details: Array = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def check(self) -> None:
+        """Raise a ValueError if its numbers are no array's."""
+        if len(self.shape) > 32 or len(self.chunks) != len(self.shape) or 0 in (*self.chunks, self.stored.itemsize):
+            raise ValueError(f"it has the shape {self.shape}, chunks of {self.chunks} and values of {self.stored}")
+        for lengths in (self.shape, self.chunks):
+            if math.prod(max(length, 1) for length in lengths) * self.stored.itemsize > MOST_BYTES:
+                raise ValueError(f"it claims the shape {lengths}, which nothing can hold")
+
+
+def scan_of(arrays: Sequence[ChunkedArray], unread: dict[str, str], path: str) -> Scan:
+    """The scan of a file with these arrays. `unread` has the reason for each further one."""
+    inherit_time_units({array.name: array.attributes for array in arrays})
+    forms, numbers, at = [], [], 0
+    for array in arrays:
+        try:
+            array.check()
+            convention = convention_of(array.stored, array.attributes)
+        except ValueError as error:
+            unread[array.name] = str(error)
+            continue
+        form = {"name": array.name, "at": at, "ndim": len(array.shape), "stored": dtype_to_descr(array.stored)}
+        form |= {"fill": array.fill.hex(), "steps": array.steps, "dimensions": array.dimensions}
+        forms.append(form | {"convention": convention} | array.own)
+        numbers += [np.array([*(array.shape or [1]), *(array.chunks or [1])], np.int64), array.details]
+        at += len(numbers[-2]) + len(numbers[-1])
+    if not forms and unread:
+        raise unreadable_array(path, *next(iter(unread.items())))
+    if not forms:
+        raise DataError("it holds no array", path=path, advice="Leave it out of the source.")
+    return Scan(json.loads(json.dumps({"arrays": forms, "unread": unread})), np.concatenate(numbers))
+
+
+def is_layout(layout: Any) -> bool:
+    return conforms(layout, {"arrays": [_FORM], "unread": dict}) and bool(layout["arrays"])
+
+
+def unreadable_array(path: str, name: str, reason: str) -> DataError:
+    advice = "Choose other arrays with fields=, or read this one with its own library through gd.source."
+    return DataError(f"it is not read, since {reason}", path=path, place=f"array {name!r}", advice=advice)
+
+
+class Fetched(NamedTuple):
+    """Stored chunks. Chunk k is `data[starts[k]:][:sizes[k]]`, unless its size is ABSENT.
+
+    skipped: for each, a bit for each step that it has not been through, the last step's lowest.
+    """
+
+    data: Bytes
+    starts: Array
+    sizes: Array
+    skipped: Array | int = 0
+
+
+class ChunkedSeries(ABC):
+    """The same array of every file, whose form in each layout is given if it has one.
+
+    form_ids: by file, which of `forms` it has, or ABSENT.
+    ndims, shapes, chunks: by file. The last two are padded with ones.
+    details: by file, where the further numbers start in the catalog.
+    """
+
+    def __init__(self, catalog: Catalog, name: str, forms: Mapping[int, Form]) -> None:
+        self.catalog, self.files, self.name = catalog, catalog.files, name
+        distinct: dict[str, int] = {}
+        ids, places = np.full((2, len(catalog.layouts)), ABSENT)
+        for layout_id, form in forms.items():
+            ids[layout_id], places[layout_id] = (
+                distinct.setdefault(json.dumps(form | {"at": 0}), len(distinct)),
+                form["at"],
+            )
+        self.forms: list[Form] = list(map(json.loads, distinct))
+        self.form_ids = ids[catalog.layout_ids]
+        self.present = self.form_ids != ABSENT
+        self.ndims = np.array([*(form["ndim"] for form in self.forms), 0])[self.form_ids]
+        widths = np.maximum(self.ndims, 1)
+        self.shapes, self.chunks = np.ones((2, len(widths), int(widths.max())), np.int64)
+        self.details = catalog.number_starts[:-1] + places[catalog.layout_ids] + 2 * widths
+        for width, numbers in groups(widths * self.present):
+            if width:
+                words = words_at(catalog, numbers, places[catalog.layout_ids[numbers]], 2 * width)
+                self.shapes[numbers, :width], self.chunks[numbers, :width] = np.hsplit(words, 2)
+        spans = np.maximum(self.shapes, self.chunks).prod(axis=1, dtype=np.float64)
+        if (wrong := (self.shapes < 0).any(axis=1) | (self.chunks < 1).any(axis=1) | (spans > MOST_BYTES**2)).any():
+            raise unsound_index(catalog, int(wrong.argmax()))
+        self.stored_dtypes = [stored_dtype(form["stored"]) for form in self.forms]
+        self.dtypes = [
+            np.dtype(form["convention"].get("delivered") or stored.newbyteorder("="))
+            for form, stored in zip(self.forms, self.stored_dtypes, strict=True)
+        ]
+        self.dtype = _commonest(self.dtypes, np.bincount(self.form_ids[self.present]).tolist())
+
+    def error(self, number: int, cause: str, advice: str, cell: Array | None = None) -> DataError:
+        place = f"array {self.name!r}" + ("" if cell is None else f", chunk {tuple(cell.tolist())}")
+        return DataError(cause, path=self.files.paths[number], place=place, advice=advice)
+
+    def read(self, boxes: Boxes, arena: Arena | None) -> "Unpacking":
+        """Fetch the chunks under boxes of files that have one form. Without an arena, the values get new memory."""
+        first, form_id = int(boxes.numbers[0]), self.form_ids[boxes.numbers[0]]
+        dtype, lengths = self.dtypes[form_id], self.chunks[boxes.numbers, : boxes.lows.shape[1]]
+        if dtype != self.dtype and not (dtype.kind == self.dtype.kind and dtype.kind in "SU"):
+            cause = f"the array is {dtype}, but most are {self.dtype}"
+            raise self.error(first, cause, f"Save it as {self.dtype}, or leave the file out.")
+        limits = [(CHUNKS, counts_under(boxes, lengths), 1)]
+        if not self.forms[form_id].get("contiguous"):  # else the file itself is as large as its header claims
+            limits += [(PIXELS, boxes.sizes, 1), (RECORD_BYTES, lengths, self.stored_dtypes[form_id].itemsize)]
+        for limit, factors, unit in limits:
+            amounts = factors.prod(axis=1, dtype=np.float64) * unit
+            path = self.files.paths[boxes.numbers[amounts.argmax()]]
+            limit.check(int(amounts.max()), path=path, place=f"array {self.name!r}")
+        return Unpacking(self, form_id, boxes, lengths, arena)
+
+    @abstractmethod
+    def fetch(self, form: Form, numbers: Array, cells: Array, spans: Array, arena: Arena) -> Fetched:
+        """The chunks at these cells of these files' grids.
+
+        spans: for each, the offset and the size of what is wanted once it is decoded. That is all of it, unless
+            the form is contiguous.
+        """
+
+    @abstractmethod
+    def slice_into(self, form: Form, boxes: Boxes, outs: Sequence[Array]) -> int:
+        """Fill an array for each box with its stored values, through the format's library. Gives the bytes read."""
+
+
+class Unpacking:
+    """Boxes on their way from chunks to values. They lie end to end, each in C order, from `starts` on.
+
+    Where the chunks are too many to be held at once, all but the last few are decoded as they are read.
+
+    fallback: the name of the slower path that was taken, if one was.
+    """
+
+    def __init__(self, series: ChunkedSeries, form_id: int, boxes: Boxes, lengths: Array, arena: Arena | None) -> None:
+        self._series, self._form, self._first = series, series.forms[form_id], int(boxes.numbers[0])
+        self._arena, stored, counts = arena or Arena(), series.stored_dtypes[form_id], boxes.sizes.prod(axis=1)
+        self.starts, self.nbytes, self.fallback = counts.cumsum() - counts, 0, ""
+        is_kept = arena is None or stored.hasobject
+        total = int(counts.sum())
+        self._out = np.empty(total, stored) if is_kept else self._arena.take(total * stored.itemsize).view(stored)
+        self._finish: Any = None
+        if total and (table := steps.compiled(self._form["steps"])) is not None:
+            self._begin(table, boxes, lengths)
+        elif total:
+            outs = [
+                self._out[at : at + count].reshape(size)
+                for at, count, size in zip(self.starts, counts, boxes.sizes, strict=True)
+            ]
+            self.nbytes, self.fallback = series.slice_into(self._form, boxes, outs), "chunks decoded in Python"
+
+    def values(self) -> Array:
+        """The delivered values of all boxes. It may be called once."""
+        if self._finish:
+            self._finish()
+            self._finish = None
+        convention: Convention = self._form["convention"]
+        try:
+            return delivered(self._out, convention).astype(self._series.dtype, copy=False)
+        except OverflowError as error:
+            raise self._series.error(self._first, str(error), "Choose the other arrays with fields=.") from None
+
+    def _begin(self, table: Array, boxes: Boxes, lengths: Array) -> None:
+        itemsize, is_contiguous = self._out.itemsize, bool(self._form.get("contiguous"))
+        cover = Cover(boxes, lengths, shares_chunks=not is_contiguous)
+        order = self._form.get("order") or list(range(lengths.shape[1]))
+        from_strides = strides_of(lengths[:, order])[:, np.argsort(order)][cover.boxes] * itemsize
+        to_strides = strides_of(boxes.sizes)[cover.boxes] * itemsize
+        sources = (cover.in_chunk * from_strides).sum(axis=1)
+        targets = (cover.in_box * to_strides).sum(axis=1) + self.starts[cover.boxes] * itemsize
+        spans = np.zeros((len(cover.cells), 2), np.int64)
+        if is_contiguous:
+            spans[:, 0], spans[:, 1] = sources, ((cover.extents - 1) * from_strides).sum(axis=1) + itemsize
+            sources = np.zeros_like(sources)
+        else:
+            spans[:, 1] = cover.lengths.prod(axis=1) * itemsize
+        pieces = np.column_stack((sources, targets, cover.extents, from_strides, to_strides))
+        cuts = np.flatnonzero(np.diff((spans[:, 1].cumsum() - spans[:, 1]) // _SLAB_BYTES)) + 1
+        arena = Arena() if len(cuts) else self._arena
+        for first, stop in pairwise([0, *cuts.tolist(), len(spans)]):
+            if self._finish:
+                self._finish()
+                arena.reset()
+            some = slice(first, stop)
+            fetched = self._series.fetch(self._form, cover.numbers[some], cover.cells[some], spans[some], arena)
+            self.nbytes += int(fetched.sizes.clip(0).sum())
+            self._finish = partial(self._decode, table, cover, pieces, first, fetched, spans[some, 1], arena)
+
+    def _decode(
+        self, table: Array, cover: Cover, pieces: Array, first: int, fetched: Fetched, sizes: Array, arena: Arena
+    ) -> None:
+        from indexers.formats.chunked.kernels import unpack
+
+        out, skipped = self._out, np.broadcast_to(fetched.skipped, len(sizes))
+        chunks = np.column_stack((fetched.starts, fetched.sizes, skipped, sizes))
+        longest = int(cover.extents[:, -1].max()) if ABSENT in fetched.sizes else 0
+        fill = np.tile(np.frombuffer(bytes.fromhex(self._form["fill"]).ljust(out.itemsize, b"\0"), np.uint8), longest)
+        scratch = arena.take(2 * room_for(int(sizes.max())) if len(table) else 8)
+        arguments = fetched.data, chunks, cover.bounds[first:], pieces, out.itemsize, fill, scratch, out.view(np.uint8)
+        failed, step = unpack(steps.functions(), table, *arguments)
+        if failed >= 0:
+            name = self._form["steps"][step][0] if step < len(table) else None
+            cause = f"{name} fails on it" if name else f"it does not hold the {sizes[failed]:,} bytes that are due"
+            number, cell = cover.numbers[first + failed], cover.cells[first + failed]
+            raise self._series.error(number, f"the chunk is damaged: {cause}", COPY_AGAIN, cell)
+
+
+def room_for(nbytes: int) -> int:
+    """The most that a chunk of so many bytes takes when it is stored, or on its way there."""
+    return nbytes + nbytes // 16 + 1024
+
+
+def _commonest(dtypes: Sequence[np.dtype[Any]], counts: Iterable[int]) -> np.dtype[Any]:
+    """The commonest dtype. Strings of all lengths count as one kind, and take the longest."""
+    votes: Counter[Any] = Counter()
+    for dtype, count in zip(dtypes, counts, strict=False):
+        votes[dtype.kind if dtype.kind in "SU" else dtype] += count
+    winner = votes.most_common(1)[0][0]
+    alike = (dtype for dtype in dtypes if (dtype.kind if dtype.kind in "SU" else dtype) == winner)
+    return max(alike, key=lambda dtype: dtype.itemsize)

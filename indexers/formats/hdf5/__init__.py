@@ -1,0 +1,36 @@
+"""HDF5 files, which NetCDF-4 files and MATLAB's of version 7.3 are too. h5py finds their arrays and chunks."""
+
+from indexers.contract import Catalog, Options, Scan, Table
+from indexers.formats.base import Format
+from indexers.formats.chunked.series import is_layout
+from indexers.formats.chunked.table import ChunkedTable
+from indexers.formats.hdf5.scanning import scan_file
+from indexers.formats.hdf5.series import Hdf5Series
+from indexers.storage.files import File
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class Hdf5Format(Format):
+    name = "hdf5"
+    noun = "HDF5"
+    suffixes = (".h5", ".hdf5", ".he5", ".nc", ".nc4")
+    options = ("rows",)
+    pattern = staticmethod(is_layout)
+    needs_decoding = True
+
+    def matches(self, head: bytes) -> bool:
+        return head.startswith((_SIGNATURE, b"MATLAB 7.3 MAT-file"))
+
+    def matches_further_in(self, file: File) -> bool:
+        """Whether the signature follows a user block, whose size is a power of two."""
+        return any(file.read(2**power, len(_SIGNATURE)) == _SIGNATURE for power in range(9, 25))
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        return scan_file(file)
+
+    def table(self, catalog: Catalog, options: Options) -> Table:
+        return ChunkedTable(catalog, options, Hdf5Series)
+
+
+FORMAT = Hdf5Format()

@@ -1,0 +1,99 @@
+"""Reading the chunks of HDF5 arrays: by their places in the index, or else through h5py."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Arena, Array
+from indexers.formats.arrays.series import Form, groups, unsound_index
+from indexers.formats.chunked.grid import Boxes, slices, strides_of
+from indexers.formats.chunked.series import ABSENT, COPY_AGAIN, ChunkedSeries, Fetched, room_for
+from indexers.formats.hdf5.scanning import FAILURES, library, opened
+
+_IMPORT_PLUGIN = (
+    f"If its filter is not part of HDF5, install hdf5plugin and import it first. If it is damaged: {COPY_AGAIN}"
+)
+
+
+class Hdf5Series(ChunkedSeries):
+    """An array's further numbers are its offset if it is contiguous, and otherwise the list of its chunks."""
+
+    def fetch(self, form: Form, numbers: Array, cells: Array, spans: Array, arena: Arena) -> Fetched:
+        if (self.details[numbers] >= self.catalog.number_starts[numbers + 1]).any():
+            raise unsound_index(self.catalog, numbers[0])
+        if form.get("contiguous"):
+            shapes, lengths = (table[numbers, : cells.shape[1]] for table in (self.shapes, self.chunks))
+            elements = (cells * lengths * strides_of(shapes)).sum(axis=1)
+            offsets = elements * self.stored_dtypes[self.form_ids[numbers[0]]].itemsize + spans[:, 0]
+            offsets, sizes, skipped = (
+                offsets + self.catalog.numbers[self.details[numbers]],
+                spans[:, 1].copy(),
+                np.array(0),
+            )
+        else:
+            offsets, sizes, skipped = self._listed(numbers, cells)
+        here = sizes != ABSENT
+        is_outside = (offsets < 0) | (sizes < 0) | (sizes > self.files.sizes[numbers] - offsets)
+        if (wrong := here & (is_outside | (sizes > room_for(int(spans[:, 1].max()))))).any():
+            cause = f"the chunk is damaged: it claims {sizes[wrong][0]:,} bytes at {offsets[wrong][0]:,}"
+            raise self.error(numbers[wrong][0], cause, COPY_AGAIN, cells[wrong][0])
+        held = sizes * here
+        data, starts = arena.take(int(held.sum())), held.cumsum() - held
+        self.files.read_ranges(numbers[here], offsets[here], sizes[here], data, starts[here])
+        return Fetched(data, starts, sizes, skipped)
+
+    def _listed(self, numbers: Array, cells: Array) -> tuple[Array, Array, Array]:
+        """The offsets, sizes and skipped filters of some chunks."""
+        from indexers.formats.chunked.kernels import find_cells
+
+        words, details, ndim = self.catalog.numbers, self.details[numbers], cells.shape[1]
+        counts, starts, places = words[details], details + 1 + ndim, np.empty(len(cells), np.int64)
+        room = (self.catalog.number_starts[numbers + 1] - starts) // 4
+        if (wrong := (counts < 0) | (counts > room.clip(0))).any():
+            raise unsound_index(self.catalog, numbers[wrong.argmax()])
+        grids = words.take(details[:, None] + 1 + np.arange(ndim), mode="clip")
+        keys = np.where((cells < grids).all(axis=1), (cells * strides_of(grids)).sum(axis=1), ABSENT)
+        find_cells(words, starts, counts, keys, places)
+        offsets, sizes, skipped = (words[places + column * counts] for column in (1, 2, 3))
+        return offsets, np.where(places < 0, ABSENT, sizes), skipped
+
+    def slice_into(self, form: Form, boxes: Boxes, outs: Sequence[Array]) -> int:
+        for number, picks in groups(boxes.numbers):
+            try:
+                with self.files.open(number) as file, opened(file) as root:
+                    dataset = _own_dataset(root, form["path"])
+                    for pick in picks.tolist():
+                        key = slices(boxes.lows[pick], boxes.sizes[pick])[: form["ndim"]]
+                        outs[pick].ravel()[:] = _sliced(dataset, key, form).ravel()
+            except FAILURES as error:
+                with self.files.open(number):  # which tells if it has changed
+                    raise self.error(number, f"h5py cannot read it: {error}", _IMPORT_PLUGIN) from None
+        return sum(out.nbytes for out in outs)
+
+
+def _own_dataset(root: Any, path: str) -> Any:
+    """The array at a path, if its values are still the file's own."""
+    node = root
+    for name in path.encode(errors="surrogateescape").split(b"/"):
+        if node.id.links.get_info(name).type != library().h5l.TYPE_HARD:
+            raise ValueError("it has become a link")
+        node = node[name]
+    if node.is_virtual or node.external:
+        raise ValueError("its values have moved to other files")
+    return node
+
+
+def _sliced(dataset: Any, key: tuple[slice, ...], form: Form) -> Array:
+    """A box of an array as its form describes it."""
+    axes = form.get("axes", len(key))
+    values: Array = dataset[(*key[:axes], ...)][(..., *key[axes:])]
+    if "letters" in form:
+        values = np.ascontiguousarray(values).view(f"S{form['letters']}")
+        return np.strings.decode(values, errors="replace") if form["stored"] == "|O" else values
+    if values.dtype.hasobject and "element" not in form:
+        strings = [bytes(value) for value in values.ravel()]
+        return np.array(
+            [one.decode(errors="surrogateescape") for one in strings] if form.get("text") else strings, object
+        )
+    return values

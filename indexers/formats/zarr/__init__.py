@@ -1,0 +1,56 @@
+"""Zarr stores of versions 2 and 3. A store is a folder, whose chunks are found by name when they are read."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+
+from indexers.contract import Catalog, Options, Scan, Table
+from indexers.formats.base import Format
+from indexers.formats.chunked.table import ChunkedTable
+from indexers.formats.zarr.scanning import KEYSTONES, scan_store
+from indexers.formats.zarr.series import ZarrSeries
+from indexers.storage.files import File, FileSet
+from indexers.storage.loose import stamps_under
+from indexers.storage.paths import file_set
+
+
+class ZarrTable(ChunkedTable):
+    """Its `files` have the stores for paths, and their keystones for locations."""
+
+    def __init__(self, catalog: Catalog, options: Options) -> None:
+        super().__init__(catalog, options, ZarrSeries)
+
+    def file_sets(self) -> list[FileSet]:
+        return [file_set(self.files.locations, self.files.sizes, self.files.mtimes_ns)]
+
+
+class ZarrFormat(Format):
+    name = "zarr"
+    noun = "Zarr"
+    suffixes = (".zarr",)
+    keystones = KEYSTONES
+    options = ("rows",)
+    needs_decoding = True
+
+    def matches(self, head: bytes) -> bool:
+        return False
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        return scan_store(file)
+
+    def table(self, catalog: Catalog, options: Options) -> Table:
+        return ZarrTable(catalog, options)
+
+    def folder_bytes(self, table: Table) -> int:
+        """The size of the arrays once they are decoded, since to add up the chunks would be to list them."""
+        assert isinstance(table, ZarrTable)
+        return int(
+            sum(one.shapes[one.present].prod(1, float).sum() * one.dtype.itemsize for one in table.series.values())
+        )
+
+    def folder_versions(self, folders: Sequence[str]) -> Iterator[str]:
+        for folder in folders:
+            stamps = stamps_under(folder)
+            yield secrets.token_hex() if stamps is None else repr(stamps)  # what cannot be seen may have changed
+
+
+FORMAT = ZarrFormat()
