@@ -9,12 +9,20 @@ from gpudata.datasets.columns import depths_of
 from gpudata.plans.plan import working_dtype
 from gpudata.plans.steps import (
     BORDER,
+    CONTINUOUS,
+    EDGE,
+    ERASE,
     FILTER,
     FILTER_RADII,
+    FIRST_WITH_MARGIN,
+    FIRST_WITH_STATISTIC,
+    GRAIN,
     MATRIX,
     NEAREST,
+    NOISE,
     NOTHING,
     OPERATION,
+    PAIRS,
     RECTANGLE,
     REFLECT,
     SUPPORT,
@@ -30,11 +38,11 @@ _CHUNK_BYTES = 1 << 24  # the most that stays in the last cache between decoding
 class Program:
     """A plan, ready to run. Every array has a row for each row of the pixels.
 
-    table: the steps, as `gpudata.plans.steps` lays them out.
+    table: the steps, as `gpudata.plans.steps` lays them out. Geometry that would change nothing is left out.
     sizes: (height, width) of each output.
     channel_strides: how many values lie between its channels, if they come first.
     regions: (top, left, height, width) of the source pixels that can reach the output.
-    weighed: the same for the input of the step at `resampler`, where there is one.
+    inputs: the same for the input of each step. areas: for the whole output.
     """
 
     def __init__(self, rendering: Rendering) -> None:
@@ -48,12 +56,14 @@ class Program:
             for place, step in enumerate(plan.steps):
                 if step.planes is not None:
                     self.table[~step.planes[samples, self._planes], place, OPERATION] = NOTHING
+            rows, places = np.nonzero(self.table[..., OPERATION] == GRAIN)  # each frame and plane has its own noise
+            self.table[rows, places, PAIRS + 1] += (rows - samples.searchsorted(samples[rows])) * plan.working_channels
         self.channel_strides = self.sizes[:, 0] * self.sizes[:, 1]
         if pixels.depths is not None:
             self.channel_strides *= pixels.depths.repeat(pixels.depths)
-        self.resampler = plan.resampler
-        self.regions, self.weighed = np.empty((2, len(self.sizes), 4), np.int64)
-        _find_regions(self.table, self.sizes, np.ascontiguousarray(pixels.sizes, np.int64), self.regions, self.weighed)
+        self.regions, self.areas = np.zeros((2, len(self.sizes), 4), np.int64)
+        self.areas[:, 2:], self.inputs = self.sizes, np.empty((*self.table.shape[:2], 4), np.int64)
+        _find_regions(self.table, self.sizes, np.ascontiguousarray(pixels.sizes, np.int64), self.regions, self.inputs)
         self.working_dtype = working_dtype(pixels.dtype)
 
     def addresses(self, starts: Array) -> Array:
@@ -97,17 +107,27 @@ def _input_span(step: Array, axis: int, top: float, left: float, bottom: float, 
 
 
 @brief
-def _find_regions(table: Array, sizes: Array, source_sizes: Array, regions: Array, weighed: Array) -> None:
+def _find_regions(table: Array, sizes: Array, source_sizes: Array, regions: Array, inputs: Array) -> None:
     for row in range(len(table)):
         top, left, bottom, right = 0.5, 0.5, sizes[row, 0] - 0.5, sizes[row, 1] - 0.5
         for place in range(table.shape[1] - 1, -1, -1):
             step = table[row, place]
-            if step[OPERATION] == WARP:
+            operation = step[OPERATION]
+            if operation == WARP:
                 ys, xs = _input_span(step, 0, top, left, bottom, right), _input_span(step, 1, top, left, bottom, right)
+                stays = step[MATRIX] == step[MATRIX + 4] == 1 and step[BORDER] == EDGE and step[FILTER] == CONTINUOUS
+                if stays and ys[0] == top and ys[1] == bottom and xs[0] == left and xs[1] == right:
+                    step[OPERATION] = NOTHING
                 (top, bottom), (left, right) = ys, xs
-                if step[FILTER] > NEAREST:
-                    weighed[row, 0], weighed[row, 2] = int(top), int(bottom) - int(top) + 1
-                    weighed[row, 1], weighed[row, 3] = int(left), int(right) - int(left) + 1
+            elif operation >= FIRST_WITH_MARGIN:
+                beyond = math.inf if operation >= FIRST_WITH_STATISTIC else 0.0
+                down, across = step[SUPPORT] + beyond, step[SUPPORT + 1] + beyond
+                top, bottom = max(top - down, 0.5), min(bottom + down, step[RECTANGLE + 2] - 0.5)
+                left, right = max(left - across, 0.5), min(right + across, step[RECTANGLE + 3] - 0.5)
+            elif ERASE <= operation <= NOISE and step[RECTANGLE] == step[RECTANGLE + 2]:
+                step[OPERATION] = NOTHING
+            inputs[row, place, 0], inputs[row, place, 2] = int(top), int(bottom) - int(top) + 1
+            inputs[row, place, 1], inputs[row, place, 3] = int(left), int(right) - int(left) + 1
         # Readers trust these, so they are held inside the image whatever the steps say.
         for axis, first, last in ((0, top, bottom), (1, left, right)):
             start = max(min(int(first), source_sizes[row, axis] - 1), 0)

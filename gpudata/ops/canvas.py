@@ -223,7 +223,7 @@ class Canvas:
             and resampler is not None
             and steps.BOX in (filter, image.plan.steps[resampler].filter)
         ):
-            image.end_pass(self.draft.job)  # a block mean is a reduction, and no wider filter can stand in for it
+            image.plan.seal()  # a block mean is a reduction, and no wider filter can stand in for it
         image.plan.resample(matrix, sizes, filter, antialias, fill)
         self._move_boxes(image, matrix)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
-from gpudata.ops.base import Op, Trait
+from gpudata.ops.base import Op
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.crops import ATTEMPTS, check_scale_and_ratio, random_sizes
 from gpudata.ops.draft import Draft, ImageDraft
@@ -38,10 +38,6 @@ class ColorJitter(Op):
     def check(self) -> None:
         self._intervals()
 
-    @property
-    def traits(self) -> Trait:
-        return Trait.ENDS_PASS if _CONTRAST in self._intervals() else Trait(0)
-
     def apply(self, draft: Draft, draws: "Draws") -> None:
         intervals, uniform = self._intervals(), draws.uniform(8)
         for image in self.images(draft):
@@ -54,19 +50,9 @@ class ColorJitter(Op):
             kinds = np.array([kind for kind in intervals if kind <= _CONTRAST or image.plan.channels == 3], np.int64)
             if kinds.size:
                 amounts = np.column_stack([arg.between(intervals[kind], uniform[:, kind]) for kind in kinds])
-                order = uniform[:, 4 + kinds].argsort(axis=1)
-                self._jitter(draft, image, kinds[order], np.take_along_axis(amounts, order, axis=1))
-
-    def _jitter(self, draft: Draft, image: ImageDraft, kinds: Array, amounts: Array) -> None:
-        """Add the changes in their order. Contrast needs the mean after those before it, which differ by sample."""
-        is_contrast = kinds == _CONTRAST
-        after_contrast = is_contrast.cumsum(axis=1) > 0
-        _add_jitters(image, kinds, amounts, ~after_contrast, range(kinds.shape[1] - is_contrast.any()))
-        if is_contrast.any():
-            image.end_pass(draft.job)
-            image.plan.change_values(steps.CONTRAST, amounts[is_contrast][:, np.newaxis])
-            image.plan.change_values(steps.CLIP, 0, image.full_scale or 0)
-            _add_jitters(image, kinds, amounts, after_contrast & ~is_contrast, range(1, kinds.shape[1]))
+                for turn in uniform[:, 4 + kinds].argsort(axis=1).T:
+                    own = np.take_along_axis(amounts, turn[:, np.newaxis], axis=1)
+                    _add_jitter(image, kinds[turn], own, _CONTRAST in intervals)
 
     def _intervals(self) -> dict[int, tuple[float, float]]:
         """The interval of each kind of change that does anything."""
@@ -76,12 +62,12 @@ class ColorJitter(Op):
         return {kind: bounds for kind, bounds in enumerate(intervals) if bounds != ((0, 0) if kind == _HUE else (1, 1))}
 
 
-def _add_jitters(image: ImageDraft, kinds: Array, amounts: Array, active: Array, turns: range) -> None:
-    for turn in turns:
-        amount, brightens = amounts[:, turn, np.newaxis], kinds[:, turn, np.newaxis] == _BRIGHTNESS
-        operations = np.where(active[:, turn], _JITTERS[kinds[:, turn]], steps.NOTHING)
-        image.plan.change_values(operations, np.where(brightens, 0, amount), amount)
-        image.plan.change_values(np.where(active[:, turn], steps.CLIP, steps.NOTHING), 0, image.full_scale or 0)
+def _add_jitter(image: ImageDraft, kinds: Array, amounts: Array, has_contrast: bool) -> None:
+    """One change of each sample."""
+    brightens = kinds[:, np.newaxis] == _BRIGHTNESS
+    add = image.plan.look_around if has_contrast else image.plan.change_values
+    add(_JITTERS[kinds], np.where(brightens, 0, amounts), np.where(brightens, amounts, 0))
+    image.plan.change_values(steps.CLIP, 0, image.full_scale or 0)
 
 
 @dataclass(frozen=True, repr=False)

@@ -54,7 +54,7 @@ class Resize(Geometry):
         for image in canvas.images:
             if filter != steps.NEAREST and not image.is_mask:
                 if image.resized:  # two in a row are meant to lose detail, which one folded resampling would keep
-                    image.end_pass(draft.job)
+                    image.plan.seal()
                 image.resized = True
         canvas.resize(sizes, filter, self.antialias)
 

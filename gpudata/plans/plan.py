@@ -4,7 +4,10 @@ Everything here is arithmetic on whole batches. A matrix is (n, 3, 3) and maps a
 """
 
 import copy
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,12 @@ from indexers.contract import Pixels
 _IDENTITY = np.eye(3)
 # Nearest neighbour must break a tie the same way whatever flips are folded around it.
 _TIE_BREAK = np.array([[1, 0, 1e-7], [0, 1, 1e-7], [0, 0, 1]])
-_OWN_AXES = {"operation": 0, "a": 1, "b": 1, "matrix": 2, "rectangle": 1, "support": 1, "planes": 1}
+# How many axes each member of a step has where it is for all samples.
+_OWN_AXES = {
+    **dict.fromkeys(["operation", "border", "filter"], 0),
+    **dict.fromkeys(["a", "b", "rectangle", "support", "planes"], 1),
+    "matrix": 2,
+}
 
 
 @dataclass
@@ -30,11 +38,12 @@ class Step:
     b: ArrayLike = 0.0
     matrix: Array = field(default_factory=lambda: _IDENTITY)
     rectangle: Array | None = None
-    border: int = steps.EDGE
-    filter: int = steps.CONTINUOUS
+    border: Any = steps.EDGE
+    filter: Any = steps.CONTINUOUS
     support: ArrayLike = 1.0
     plain: bool = False  # a WARP of crops, flips and quarter turns alone
     planes: Array | None = None  # bool, like `Plan.planes`: those that it applies to, if not to all
+    seals: bool = False  # no later geometry is folded into it, or into a step before it
 
     @property
     def is_warp(self) -> bool:
@@ -45,8 +54,9 @@ class Step:
         return self.is_one_of(steps.SHIFT_SCALE, steps.CLIP)
 
     @property
-    def fills(self) -> bool:
-        return self.border == steps.FILL or self.is_one_of(steps.ERASE, steps.NOISE)
+    def weighs(self) -> bool:
+        """Whether it has a filter for every sample."""
+        return isinstance(self.filter, int) and self.filter > steps.NEAREST
 
     def is_one_of(self, *operations: int) -> bool:
         """Whether it is so for every sample, as far as one can tell without looking at each."""
@@ -57,6 +67,21 @@ class Step:
         members = {name: getattr(self, name) for name in _OWN_AXES}
         own = {name: value[rows] for name, value in members.items() if np.ndim(value) > _OWN_AXES[name]}
         return replace(self, **own)
+
+    def only_for(self, chosen: Array, sizes: Array) -> "Step":
+        """The same for the chosen samples, and no change for the others, which have these sizes."""
+        if not self.is_warp:
+            planes = None if self.planes is None else self.planes & chosen[:, np.newaxis]
+            return replace(self, operation=np.where(chosen, self.operation, steps.NOTHING), planes=planes)
+        assert self.rectangle is not None
+        return replace(
+            self,
+            matrix=np.where(chosen[:, np.newaxis, np.newaxis], self.matrix, _IDENTITY),
+            rectangle=np.where(chosen[:, np.newaxis], self.rectangle, _frames(sizes)),
+            border=np.where(chosen, self.border, steps.EDGE),
+            filter=np.where(chosen, self.filter, steps.CONTINUOUS),
+            seals=not self.plain,
+        )
 
 
 class Plan:
@@ -86,13 +111,9 @@ class Plan:
         return len(self.steps) == 1 and self.steps[0].plain
 
     @property
-    def needs_mean_grey(self) -> bool:
-        return any(step.is_one_of(steps.CONTRAST) for step in self.steps)
-
-    @property
     def resampler(self) -> int | None:
-        """The place of the one step that weighs pixels."""
-        return next((place for place, step in enumerate(self.steps) if step.filter > steps.NEAREST), None)
+        """The place of the step that weighs pixels, and into which another resampling would be folded."""
+        return next((place for place in self._unsealed() if self.steps[place].weighs), None)
 
     def take(self, rows: Array) -> "Plan":
         """A plan of its own for these samples."""
@@ -105,16 +126,55 @@ class Plan:
     def change_values(self, operation: Any, a: ArrayLike = 0.0, b: ArrayLike = 0.0) -> None:
         self.steps.append(Step(operation, a, b))
 
+    def look_around(self, operation: Any, a: ArrayLike = 0.0, b: ArrayLike = 0.0, margins: ArrayLike = 0.0) -> None:
+        """Add a value step that has a margin or needs a statistic, at least for some samples."""
+        a = np.broadcast_to(a, (len(self.sizes), self.channels))
+        self.steps.append(Step(operation, a, b, rectangle=_frames(self.sizes), support=margins, seals=True))
+
+    def add_noise(self, sigma: float, seeds: Array) -> None:
+        self.steps.append(Step(steps.GRAIN, sigma, seeds, support=self.channels))
+
+    def seal(self) -> None:
+        """Have later geometry work on the result so far, and not be folded into it."""
+        self.steps.append(Step(steps.NOTHING, seals=True))
+
+    def branch(self) -> "Plan":
+        """A plan that goes on from here, and leaves this one as it is until `merge`."""
+        branch = copy.copy(self)
+        branch.steps = list(map(copy.copy, self.steps))
+        branch.seal()
+        return branch
+
+    def merge(self, branches: Sequence["Plan"], picks: Array) -> None:
+        """Give each sample the further steps of the branch that it picks. The branches must end with equal channels."""
+        tails = [branch.steps[len(self.steps) + 1 :] for branch in branches]
+        if self.depths is not None:
+            self._merge_planes(branches, picks)
+        for number, (branch, tail) in enumerate(zip(branches, tails, strict=True)):
+            chosen = picks == number
+            for step in tail:
+                own = step.only_for(chosen, self.sizes)
+                if not own.is_warp:
+                    self.steps.append(own)
+                elif own.plain:
+                    self._compose(own)
+                else:
+                    self._append(own)
+            self.sizes = np.where(chosen[:, np.newaxis], branch.sizes, self.sizes)
+        self.channels = branches[0].channels
+        self.working_channels = max(branch.working_channels for branch in branches)
+
     def erase(self, operation: int, rectangles: Array, fill: ArrayLike) -> None:
         self.steps.append(Step(operation, fill, rectangle=rectangles))
 
     def move(self, matrix: Array, sizes: Array) -> None:
         """A crop, flip or quarter turn: it maps whole pixels to whole pixels inside the image."""
-        self._compose(matrix)
+        self._compose(Step(steps.WARP, matrix=matrix, plain=True))
         self.sizes = sizes
 
     def pad(self, matrix: Array, sizes: Array, border: int, fill: ArrayLike) -> None:
-        self._append(Step(steps.WARP, fill, matrix=matrix, border=border), sizes)
+        self._append(Step(steps.WARP, fill, matrix=matrix, rectangle=_frames(self.sizes), border=border))
+        self.sizes = sizes
 
     def take_planes(self, planes: Array, depths: Array) -> None:
         """Make new volumes of these depths from the planes so far. Places past an end mean the plane at that end."""
@@ -138,21 +198,20 @@ class Plan:
         self, matrix: Array, sizes: Array, filter: int, antialias: bool, fill: ArrayLike | None = None
     ) -> None:
         """Add a resampling. With a `fill` the matrix may be any, and else it scales the axes inside the image."""
-        step = Step(steps.WARP, matrix=matrix, filter=filter)
+        step, self.sizes = Step(steps.WARP, matrix=matrix, rectangle=_frames(self.sizes), filter=filter), sizes
         if fill is not None:
             step.a, step.border = fill, steps.FILL
         if filter == steps.NEAREST:
             step.matrix = _TIE_BREAK @ matrix
-            self._append(step, sizes)
+            self._append(step)
             return
         if self.resampler is None:
-            self._append(step, sizes)
+            self._append(step)
         elif fill is None:
-            self._compose(matrix, plain=False)
-            self.sizes = sizes
+            self._compose(step)
         else:
             step.filter = steps.CONTINUOUS
-            self._append(step, sizes)
+            self._append(step)
         self._widen_filter(filter, antialias)
         self.clip_overshoot(filter)
 
@@ -170,7 +229,7 @@ class Plan:
 
     def to_source(self) -> Array:
         """The matrix from the output so far to the source image, borders aside."""
-        return self._matrix_from(0)
+        return _matrix_of(self.steps)
 
     def table(self) -> Array:
         """The steps as `gpudata.plans.steps` lays them out."""
@@ -184,32 +243,51 @@ class Plan:
             if step.is_warp:
                 rows[:, steps.MATRIX : steps.RECTANGLE] = step.matrix[..., :2, :].reshape(-1, 6)
             if not step.plain:
-                rows[:, steps.BORDER : steps.PAIRS] = step.border, step.filter, 0, 0, width
+                rows[:, steps.BORDER], rows[:, steps.FILTER], rows[:, steps.CHANNELS] = step.border, step.filter, width
                 rows[:, steps.SUPPORT : steps.CHANNELS] = step.support
                 rows[:, steps.PAIRS : steps.PAIRS + 2 * width : 2] = step.a
                 rows[:, steps.PAIRS + 1 : steps.PAIRS + 2 * width : 2] = step.b
         return table
 
-    def _compose(self, matrix: Array, plain: bool = True) -> None:
-        """Fold a map that keeps rectangles upright into the last WARP, carrying erased rectangles along."""
+    def _merge_planes(self, branches: Sequence["Plan"], picks: Array) -> None:
+        samples = np.arange(len(picks))
+        self.depths = np.array([branch.depths for branch in branches])[picks, samples]
+        for branch in branches:  # so that their tables are of one length
+            branch.take_planes(run_of_planes(0 * samples, self.depths), self.depths)
+        self.planes, self.moved = np.array([branch.planes for branch in branches])[picks, samples], True
+        for place, step in enumerate(self.steps):
+            if step.planes is not None:
+                step.planes = np.array([branch.steps[place].planes for branch in branches])[picks, samples]
+
+    def _unsealed(self) -> range:
+        """The places of the steps that geometry may be folded into, from the last backwards."""
+        last = len(self.steps) - 1
+        return range(last, next((place for place in range(last, -1, -1) if self.steps[place].seals), -1), -1)
+
+    def _compose(self, warp: Step) -> None:
+        """Fold a WARP that keeps rectangles upright into the last one, carrying erased rectangles along."""
         self.moved = True
-        for step in reversed(self.steps):
+        open_steps = [self.steps[place] for place in self._unsealed()]
+        if not any(step.is_warp for step in open_steps):
+            warp.rectangle = _frames(self.sizes) if warp.rectangle is None else warp.rectangle
+            self.steps.append(warp)
+            return
+        for step in open_steps:
             if step.is_warp:
-                step.matrix, step.plain = step.matrix @ matrix, step.plain and plain
+                step.matrix, step.plain = step.matrix @ warp.matrix, step.plain and warp.plain
                 return
             if step.rectangle is not None:
-                step.rectangle = mapped_rectangles(np.linalg.inv(matrix), step.rectangle)
+                step.rectangle = mapped_rectangles(np.linalg.inv(warp.matrix), step.rectangle)
 
-    def _append(self, warp: Step, sizes: Array) -> None:
+    def _append(self, warp: Step) -> None:
         """Add a WARP. It takes in a plain one before it, whose view becomes its window."""
+        assert warp.rectangle is not None
         self.moved = True
-        warp.rectangle = _frames(self.sizes)
-        last = next(step for step in reversed(self.steps) if step.rectangle is not None)
-        if last.plain:
-            warp.matrix, warp.rectangle = last.matrix @ warp.matrix, mapped_rectangles(last.matrix, warp.rectangle)
-            del self.steps[0]
+        last = next((place for place in self._unsealed() if self.steps[place].rectangle is not None), None)
+        if last is not None and self.steps[last].plain:
+            matrix = self.steps.pop(last).matrix
+            warp.matrix, warp.rectangle = matrix @ warp.matrix, mapped_rectangles(matrix, warp.rectangle)
         self.steps.append(warp)
-        self.sizes = sizes
 
     def _widen_filter(self, filter: int, antialias: bool) -> None:
         """Several resamplings become one, with the widest of their filters."""
@@ -218,15 +296,13 @@ class Plan:
         resampler = self.steps[place]
         resampler.filter = max(resampler.filter, filter)
         if antialias:
-            linear = self._matrix_from(place)[..., :2, :2]
+            linear = _matrix_of(self.steps[place:])[..., :2, :2]
             resampler.support = np.maximum(resampler.support, np.hypot(linear[..., 0], linear[..., 1]))
 
-    def _matrix_from(self, first: int) -> Array:
-        matrices = [step.matrix for step in self.steps[first:] if step.is_warp]
-        product = matrices[0]
-        for matrix in matrices[1:]:
-            product = product @ matrix
-        return product
+
+def _matrix_of(chain: Iterable[Step]) -> Array:
+    """The matrix from the output of these steps to their input, borders aside."""
+    return functools.reduce(np.matmul, (step.matrix for step in chain if step.is_warp))
 
 
 def working_dtype(source: np.dtype[np.generic]) -> np.dtype[np.floating]:
@@ -258,7 +334,7 @@ def _frames(sizes: Array) -> Array:
 
 def reduce(pixels: Pixels, plan: Plan) -> tuple[Pixels, Plan]:
     """The smallest pixels that still have one for each of the output's, and the same geometry on them."""
-    place = plan.resampler
+    place = next((place for place, step in enumerate(plan.steps) if step.weighs), None)
     if place is None or len(pixels.sizes) != len(plan.sizes) or plan.depths is not None:
         return pixels, plan
     step, before = plan.steps[place], plan.steps[:place]
@@ -266,7 +342,8 @@ def reduce(pixels: Pixels, plan: Plan) -> tuple[Pixels, Plan]:
         return pixels, plan
     if step.filter == steps.BOX:  # a block whose edges fall on the centres of reduced pixels would hold none
         return pixels, plan
-    linear = plan.to_source()[..., :2, :2]
+    later = takewhile(lambda other: not other.seals, plan.steps[place:])
+    linear = _matrix_of(later)[..., :2, :2]
     scales = np.hypot(linear[..., 0], linear[..., 1]).min(axis=-1)
     pixels, factors = pixels.reduced(np.broadcast_to(scales, len(plan.sizes)))
     factors = factors[:, np.newaxis]

@@ -11,29 +11,23 @@ from typing import Any
 import numpy as np
 
 from gpudata.backends.base import Backend, Job, Rendered, Rendering
-from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.backends.cpu.depth import weigh_planes
-from gpudata.backends.cpu.kernels import render_copy, render_exact, render_turned, render_upright
-from gpudata.backends.cpu.rows import Pass, blank_pass, finisher
+from gpudata.backends.cpu.kernels import render_upright
+from gpudata.backends.cpu.renderer import Renderer
 from gpudata.backends.program import Program, chunks
 from gpudata.backends.reads import Reads
 from gpudata.datasets.columns import HeldPixels
 from gpudata.plans.depth import Taps
-from gpudata.plans.steps import CONTRAST, GREY_WEIGHTS, MATRIX, OPERATION, PAIRS
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import from_numpy
 from gpudata.runtime.workers import Workers
-from indexers.base.arena import Arena, Array, Bytes, address_of, aligned_bytes, mapped_bytes
+from indexers.base.arena import Array, Bytes, address_of, aligned_bytes, mapped_bytes
 from indexers.base.axes import Axes
 from indexers.base.background import Compilation
 from indexers.base.jit import brief
-from indexers.codecs.records import STREAM_BYTES
-from indexers.contract import CHANNEL_STRIDE, COLUMN_STRIDE, Pixels
+from indexers.contract import Pixels
 
 _SMALLEST_POOLED = 1 << 16  # malloc reuses smaller blocks by itself
-
-_CODES = {np.dtype(name): code for code, name in enumerate(DTYPE_NAMES) if name != "bfloat16"}
-_OFF_DIAGONAL = slice(MATRIX + 1, MATRIX + 4, 2)
 
 
 class CpuBackend(Backend, Job):
@@ -46,7 +40,7 @@ class CpuBackend(Backend, Job):
 
     def expect_pictures(self) -> None:
         """On the first run ever, have another process compile the resampler while this one compiles the readers."""
-        Compilation(render_upright, f"import {__name__} as backend; backend.compile_resampler()").is_under_way()
+        Compilation(render_upright, f"import {Renderer.__module__} as own; own.compile_resampler()").is_under_way()
 
     @contextmanager
     def job(self) -> Iterator[Job]:
@@ -67,7 +61,7 @@ class CpuBackend(Backend, Job):
                 outs[number], starts = self._allocate(rendering.shapes, rendering.plan.dtype)
                 columns.append(rendering.pixels)
                 regions.append(program.regions)
-                renderers.append(_Renderer(rendering, program, program.addresses(starts)))
+                renderers.append(Renderer(rendering, program, program.addresses(starts)))
         if renderers:
             reads = Reads(columns, regions)
             self._workers.share(partial(self._render_rows, reads, renderers), reads.chunks(self._workers.count))
@@ -81,7 +75,7 @@ class CpuBackend(Backend, Job):
         images = [self._pool.empty(tuple(shape), dtype) for shape in shapes.tolist()]
         return images, np.array([address_of(image) for image in images])
 
-    def _render_rows(self, reads: Reads, renderers: Sequence["_Renderer"], chunk: slice) -> None:
+    def _render_rows(self, reads: Reads, renderers: Sequence[Renderer], chunk: slice) -> None:
         rows = np.arange(chunk.start, chunk.stop)
         with self._workers.scratch() as arena:
             clock = self._meter.clock()
@@ -152,130 +146,6 @@ class CpuBackend(Backend, Job):
 
     def to_host(self, array: Any) -> Array:
         return np.asarray(array)
-
-
-def compile_resampler() -> None:
-    """Put the resampler of 8-bit pictures into the cache."""
-    work = blank_pass()
-    render_upright(work, work.regions, work.addresses, np.empty(0, np.uint8), np.empty(0, np.float32))
-
-
-class _Renderer:
-    """One pass over an image field: which kernel runs on which rows.
-
-    It writes to `addresses`, one for each row. Threads may render different rows at once.
-    """
-
-    def __init__(self, rendering: Rendering, program: Program, addresses: Array) -> None:
-        pixels, plan = rendering.pixels, rendering.plan
-        self._program, self._source_dtype = program, pixels.dtype
-        self._like = np.empty(0, program.working_dtype)
-        areas = np.zeros((len(addresses), 4), np.int64)
-        areas[:, 2:] = program.sizes
-        fills = any(step.fills for step in plan.steps)
-        plain = plan.steps[0].plain and not any(step.rectangle is not None for step in plan.steps[1:])
-        self._copies = rendering.only_copies
-        common = plan.dtype == np.float32 and not fills and all(step.is_warp or step.is_linear for step in plan.steps)
-        common &= program.working_dtype == np.float32
-        self._work = Pass(
-            program.table,
-            program.regions,
-            areas,
-            addresses,
-            0 if self._copies else finisher(program.working_dtype, common),
-            _code(pixels.dtype),
-            pixels.channels,
-            plan.working_channels,
-            _code(plan.dtype),
-            plan.channels,
-            rendering.channels_first,
-            len(areas) * math.prod(program.sizes[0].tolist()) * plan.channels * plan.dtype.itemsize >= STREAM_BYTES,
-            fills,
-            plain,
-        )
-        slants = program.table[:, program.resampler or 0 :, _OFF_DIAGONAL]
-        self._turned: Any = slants.any(axis=(1, 2)) if np.count_nonzero(slants) else None
-        if plan.needs_mean_grey:
-            self._set_mean_grey(rendering)
-
-    def render(self, rasters: Array, rows: Array, arena: Arena) -> None:
-        if self._copies:
-            render_copy(self._work, rasters, rows, np.empty(0, f"u{self._source_dtype.itemsize}"))
-        elif self._program.resampler is None:
-            render_exact(self._work, rasters, rows, self._like)
-        else:
-            self._resample(rasters, rows, arena)
-
-    def _resample(self, rasters: Array, rows: Array, arena: Arena) -> None:
-        work, source_dtype, first = self._work, self._source_dtype, self._program.resampler
-        turned = None if self._turned is None else self._turned[rows]
-        if first or not self._can_weigh(rasters):
-            rasters, source_dtype = self._prepare(rasters, rows, arena), self._like.dtype
-            table = np.ascontiguousarray(work.table[rows, first:])
-            work = work._replace(
-                table=table, regions=self._program.weighed[rows], areas=work.areas[rows], addresses=work.addresses[rows]
-            )
-            rows = np.arange(len(rows))
-        source_like = np.empty(0, source_dtype)
-        if turned is None or not turned.any():
-            render_upright(work, rasters, rows, source_like, self._like)
-            return
-        render_turned(work, rasters[turned], rows[turned], source_like, self._like)
-        if not turned.all():
-            render_upright(work, rasters[~turned], rows[~turned], source_like, self._like)
-
-    def _can_weigh(self, rasters: Array) -> bool:
-        """Whether the filter can take the source as it lies."""
-        channels = self._work.channels
-        is_taken = channels == self._work.source_channels and self._source_dtype in (np.uint8, self._like.dtype)
-        return is_taken and _lie_side_by_side(rasters, channels)
-
-    def _prepare(self, rasters: Array, rows: Array, arena: Arena) -> Array:
-        """Run the steps before the filter once for each pixel that it weighs, into scratch memory."""
-        work, areas = self._work, self._program.weighed[rows]
-        nbytes = areas[:, 2] * areas[:, 3] * (work.channels * self._like.itemsize)
-        addresses = address_of(arena.take(int(nbytes.sum()))) + nbytes.cumsum() - nbytes
-        before = work._replace(
-            table=np.ascontiguousarray(work.table[rows, : self._program.resampler]),
-            regions=work.regions[rows],
-            areas=areas,
-            addresses=addresses,
-            out_code=_code(self._like.dtype),
-            out_channels=work.channels,
-            channels_first=False,
-            streams=False,
-            plain=False,
-        )
-        render_exact(before, rasters, np.arange(len(rows)), self._like)
-        ones = np.ones_like(addresses)
-        return np.column_stack((addresses, areas[:, 3] * work.channels, ones * work.channels, ones))
-
-    def _set_mean_grey(self, rendering: Rendering) -> None:
-        """Give the CONTRAST steps their mean grey. The source is a pass's result, with channels first."""
-        assert isinstance(rendering.pixels, HeldPixels)
-        images = rendering.pixels.images
-        means = (
-            images.mean(axis=(2, 3))
-            if isinstance(images, np.ndarray)
-            else np.array([image.mean(axis=(1, 2)) for image in images])
-        )
-        greys = (means * GREY_WEIGHTS).sum(axis=1) if means.shape[1] == 3 else means[:, 0]
-        table = self._program.table
-        rows, places = np.nonzero(table[:, :, OPERATION] == CONTRAST)
-        table[rows, places, PAIRS + 1] = greys[rows]
-
-
-@brief
-def _lie_side_by_side(rasters: Array, channels: int) -> bool:
-    """Whether each raster has a pixel's channels together, with at most one more between pixels."""
-    together = True
-    for k in range(len(rasters)):
-        together &= rasters[k, COLUMN_STRIDE] <= channels + 1 and (channels == 1 or rasters[k, CHANNEL_STRIDE] == 1)
-    return together
-
-
-def _code(dtype: np.dtype[np.generic]) -> int:
-    return _CODES[dtype] if dtype in _CODES else DTYPE_NAMES.index(dtype.name)
 
 
 def _crops_and_flips(rendering: Rendering) -> tuple[Array, Array] | None:

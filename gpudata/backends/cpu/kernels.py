@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.backends.cpu.conversion import gather
-from gpudata.backends.cpu.rows import Pass, finish_row, trace
+from gpudata.backends.cpu.rows import Pass, any_fills, finish_row, span_of, trace
 from gpudata.backends.cpu.vectors import (
     BAND,
     BLOCK,
@@ -24,7 +24,20 @@ from gpudata.backends.cpu.vectors import (
     zero_quad,
     zero_single,
 )
-from gpudata.plans.steps import BILINEAR, BOX, FILTER, FILTER_RADII, MATRIX, SUPPORT, ZERO_WEIGHT
+from gpudata.plans.steps import (
+    BILINEAR,
+    BORDER,
+    BOX,
+    CONTINUOUS,
+    EDGE,
+    FILTER,
+    FILTER_RADII,
+    MATRIX,
+    OPERATION,
+    SUPPORT,
+    WARP,
+    ZERO_WEIGHT,
+)
 from indexers.base.arena import Array
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import inline, kernel, routine
@@ -40,24 +53,36 @@ def render_exact(work: Pass, rasters: Array, rows: Array, like: Array) -> None:
     """Render steps without a filter: each output pixel comes from one source pixel, or from a fill."""
     for k in range(len(rows)):
         row, raster = rows[k], rasters[k]
-        steps, region, area = work.table[row], work.regions[row], work.areas[row]
+        steps, region, area = work.table[span_of(work, row)], work.regions[row], work.areas[row]
         width, extent = area[3], _source_extent(raster, region, work.source_channels)
         planes, pixels = _row_buffers(work.channels, width, like)
         ys, xs, stops, offsets = np.empty(width), np.empty(width), np.empty(width, np.int64), np.empty(width, np.int64)
-        start = 0
+        plain, start, shift = _is_plain(steps, region, area), 0, 0
         for y in range(area[2]):
-            if y == 0 or not work.plain:
+            if y < 2 or not plain:
+                before = offsets[0]
                 trace(steps, area[0] + y, area[1], False, ys, xs, stops)
                 for x in range(width):
                     down = min(max(np.int32(ys[x]) - region[0], 0), region[2] - 1)
                     across = min(max(np.int32(xs[x]) - region[1], 0), region[3] - 1)
                     offsets[x] = down * raster[ROW_STRIDE] + across * raster[COLUMN_STRIDE]
+                shift = offsets[0] - before
             else:  # every row is the one before it, moved along
-                start += int(steps[0, MATRIX]) * raster[ROW_STRIDE] + int(steps[0, MATRIX + 3]) * raster[COLUMN_STRIDE]
+                start += shift
             for channel in range(work.channels):
                 first = start + min(channel, work.source_channels - 1) * raster[CHANNEL_STRIDE]
-                gather(raster[ADDRESS], extent, work.source_code, offsets, work.plain, first, planes[channel])
+                gather(raster[ADDRESS], extent, work.source_code, offsets, plain, first, planes[channel])
             finish_row(work, row, y, planes, stops, pixels)
+
+
+@inline
+def _is_plain(steps: Array, region: Array, area: Array) -> bool:
+    """Whether the only geometry is crops, flips and quarter turns. Repeated edges would make the area the larger."""
+    plain = region[2] * region[3] == area[2] * area[3] and not any_fills(steps)
+    for place in range(len(steps)):
+        if steps[place, OPERATION] == WARP:
+            plain &= steps[place, BORDER] == EDGE and steps[place, FILTER] == CONTINUOUS
+    return bool(plain)
 
 
 @kernel
@@ -69,15 +94,16 @@ def render_upright(work: Pass, rasters: Array, rows: Array, source_like: Array, 
     """
     for k in range(len(rows)):
         row, raster = rows[k], rasters[k]
-        steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
+        steps, region, area = work.table[span_of(work, row)], work.regions[row], work.areas[row]
+        first_y, first_x, height, width = area[0], area[1], area[2], area[3]
         source = array_at(raster[ADDRESS], _source_extent(raster, region, work.channels), source_like.dtype)
         pitch, length = raster[COLUMN_STRIDE], (region[3] - 1) * raster[COLUMN_STRIDE] + work.channels
         # An odd count of vectors in a line keeps the lines from competing for one set of the cache.
         padded, room = -(-width // BAND) * BAND, (-(-length // BAND) | 1) * BAND
         ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
         row_ys, unused_xs, unused_stops = np.empty(height), np.empty(height), np.empty(height, np.int64)
-        trace(steps, 0, 0, True, row_ys, unused_xs, unused_stops)
-        trace(steps, 0, 0, False, ys, xs, stops)
+        trace(steps, first_y, first_x, True, row_ys, unused_xs, unused_stops)
+        trace(steps, first_y, first_x, False, ys, xs, stops)
 
         tops, y_weights = _weight_buffers(steps[0], 0, region, height, like)
         lefts, x_weights = _weight_buffers(steps[0], 1, region, padded, like)
@@ -88,14 +114,14 @@ def render_upright(work: Pass, rasters: Array, rows: Array, source_like: Array, 
 
         lines, columns = _aligned(BAND * room, like), _aligned(BAND * room, like)
         band, pixels = _aligned(BAND * work.channels * padded, like), _aligned(work.channels * padded, like)
-        planes = band.reshape(BAND, work.channels, padded)
+        planes, fills = band.reshape(BAND, work.channels, padded), any_fills(steps)
         for top in range(0, height, BAND):
             bottom = min(top + BAND, height)
             _weigh_rows(source, raster[ROW_STRIDE], length, tops, y_weights, top, bottom, lines, columns)
             _weigh_columns(columns, lefts, pitch * BAND, x_weights, work.channels, lines, band, source)
             for y in range(top, bottom):
-                if work.fills:
-                    trace(steps, y, 0, False, ys, xs, stops)
+                if fills:
+                    trace(steps, first_y + y, first_x, False, ys, xs, stops)
                 finish_row(work, row, y, planes[y - top], stops, pixels)
 
 
@@ -104,14 +130,15 @@ def render_turned(work: Pass, rasters: Array, rows: Array, source_like: Array, l
     """Render steps whose first has a filter, under any matrix: each output pixel weighs its own neighbourhood."""
     for k in range(len(rows)):
         row, raster = rows[k], rasters[k]
-        steps, region, height, width = work.table[row], work.regions[row], work.areas[row, 2], work.areas[row, 3]
+        steps, region, area = work.table[span_of(work, row)], work.regions[row], work.areas[row]
+        first_y, first_x, height, width = area[0], area[1], area[2], area[3]
         source = array_at(raster[ADDRESS], _source_extent(raster, region, work.channels), source_like.dtype)
         planes, pixels = _row_buffers(work.channels, width, like)
         ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
         tops, y_weights = _weight_buffers(steps[0], 0, region, width, like)
         lefts, x_weights = _weight_buffers(steps[0], 1, region, width, like)
         for y in range(height):
-            trace(steps, y, 0, False, ys, xs, stops)
+            trace(steps, first_y + y, first_x, False, ys, xs, stops)
             _weigh(steps[0], 0, ys, region, tops, y_weights)
             _weigh(steps[0], 1, xs, region, lefts, x_weights)
             for x in range(width):
@@ -293,9 +320,11 @@ def render_copy(work: Pass, rasters: Array, rows: Array, like: Array) -> None:
     channels = work.channels
     for k in range(len(rows)):
         row, raster = rows[k], rasters[k]
-        step, region, height, width = work.table[row, 0], work.regions[row], work.areas[row, 2], work.areas[row, 3]
+        step, region = work.table[work.spans[row, 0]], work.regions[row]
+        height, width = work.areas[row, 2], work.areas[row, 3]
         source = array_at(raster[ADDRESS], _source_extent(raster, region, channels), like.dtype)
-        out = array_at(work.addresses[row], height * width * channels, like.dtype)
+        plane = work.channel_strides[row] if work.channels_first else height * width
+        out = array_at(work.addresses[row], (channels - 1) * plane + height * width, like.dtype)
         down = int(step[MATRIX]) * raster[ROW_STRIDE] + int(step[MATRIX + 3]) * raster[COLUMN_STRIDE]
         across = int(step[MATRIX + 1]) * raster[ROW_STRIDE] + int(step[MATRIX + 4]) * raster[COLUMN_STRIDE]
         corner = max(-down, 0) * (height - 1) + max(-across, 0) * (width - 1)
@@ -304,7 +333,7 @@ def render_copy(work: Pass, rasters: Array, rows: Array, like: Array) -> None:
         out_stride = 1 if work.channels_first else runs
         for y in range(height):
             for run in range(runs):
-                at = (run * height + y) * width if work.channels_first else y * width * channels + run
+                at = run * plane + y * width if work.channels_first else y * width * channels + run
                 _copy(source, corner + y * down + run * raster[CHANNEL_STRIDE], stride, out, at, out_stride, count)
 
 

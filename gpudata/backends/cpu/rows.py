@@ -5,48 +5,33 @@ pointer: linked in, that code would be compiled again with each of them, for sec
 """
 
 import functools
-import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba import types
-from numba.core import cgutils
 
-from gpudata.backends.cpu.conversion import ITEMSIZES, write, write_float32
+from gpudata.backends.cpu.conversion import FLOAT32, ITEMSIZES, write, write_float32
+from gpudata.backends.cpu.pointers import address_for, call_at
+from gpudata.backends.cpu.values import fill, linear_step, other_step
 from gpudata.plans.steps import (
-    ASINH,
     BORDER,
-    CHANNELS,
     CLIP,
-    CONTRAST,
     ERASE,
     FILL,
-    FILL_NAN,
     FILTER,
-    GREY_WEIGHTS,
-    HUE,
     MATRIX,
     NEAREST,
     NOISE,
     OPERATION,
-    PAIRS,
     RECTANGLE,
     REFLECT,
-    ROUND,
-    SATURATION,
     SHIFT_SCALE,
-    SIGNED_LOG,
-    VALID,
     WARP,
 )
-from gpudata.randomness import mix
 from indexers.base.arena import Array
-from indexers.base.jit import inline, intrinsic, routine
+from indexers.base.intrinsics import array_at
+from indexers.base.jit import inline, routine
 
 UNSTOPPED = -1
-
-_HALF_ROOT_TWO_BITS = 0x3FE6A09E667F3BCD
 
 
 @routine
@@ -83,6 +68,14 @@ def fills(step: Array) -> bool:
     return bool(operation == ERASE or operation == NOISE or (operation == WARP and step[BORDER] == FILL))  # noqa: SIM109
 
 
+@inline
+def any_fills(steps: Array) -> bool:
+    found = False
+    for place in range(len(steps)):
+        found |= fills(steps[place])
+    return found
+
+
 @routine
 def _confine(step: Array, axis: int, positions: Array, count: int) -> None:
     low, high = step[RECTANGLE + axis], step[RECTANGLE + 2 + axis]
@@ -103,8 +96,7 @@ def _confine(step: Array, axis: int, positions: Array, count: int) -> None:
 def scale_only(steps: Array, planes: Array, channels: int, width: int) -> None:
     """`all_steps` for plans that only normalise and clip, which most do. It compiles in a fraction of the time."""
     for place in range(len(steps)):
-        for channel in range(channels):
-            _linear_step(steps[place], channel, planes[channel], width)
+        linear_step(steps[place], planes, channels, width)
 
 
 @routine
@@ -112,128 +104,24 @@ def all_steps(steps: Array, planes: Array, channels: int, width: int, stops: Arr
     """Take the row that starts at output pixel (y, x) through the steps."""
     for place in range(len(steps)):
         step = steps[place]
-        if step[OPERATION] == SATURATION:
-            _saturate(planes[0], planes[1], planes[2], width, step[PAIRS])
-        elif step[OPERATION] == HUE:
-            _turn_hue(planes[0], planes[1], planes[2], width, step[PAIRS])
-        else:
-            for channel in range(channels):
-                plane, a = planes[channel], planes.dtype.type(step[_pair(step, channel)])
-                if step[OPERATION] == NOISE:
-                    for i in range(width):
-                        if stops[i] == place:
-                            plane[i] = _noise(step[PAIRS], channel, y, x + i)
-                elif fills(step):
-                    for i in range(width):
-                        plane[i] = a if stops[i] == place else plane[i]
-                else:
-                    _linear_step(step, channel, plane, width)
-                    _other_step(step, channel, plane, width)
-
-
-@inline
-def _pair(step: Array, channel: int) -> int:
-    return PAIRS + 2 * (channel if step[CHANNELS] > 1 else 0)
-
-
-@routine
-def _linear_step(step: Array, channel: int, plane: Array, width: int) -> None:
-    real, pair = plane.dtype.type, _pair(step, channel)
-    a, b = real(step[pair]), real(step[pair + 1])
-    if step[OPERATION] == SHIFT_SCALE:
-        for i in range(width):
-            plane[i] = (plane[i] - a) * b
-    elif step[OPERATION] == CLIP:
-        for i in range(width):
-            value = a if plane[i] < a else plane[i]
-            plane[i] = b if value > b else value
-
-
-@routine
-def _other_step(step: Array, channel: int, plane: Array, width: int) -> None:
-    real, pair, operation = plane.dtype.type, _pair(step, channel), step[OPERATION]
-    a, b = real(step[pair]), real(step[pair + 1])
-    if operation == CONTRAST:
-        for i in range(width):
-            plane[i] = b + (plane[i] - b) * a
-    elif operation == FILL_NAN:
-        for i in range(width):
-            plane[i] = plane[i] if plane[i] == plane[i] else a
-    elif operation == VALID:
-        for i in range(width):
-            plane[i] = real(plane[i] == plane[i])
-    elif operation == ROUND:
-        for i in range(width):
-            plane[i] = np.rint(plane[i])
-    elif operation == SIGNED_LOG:
-        for i in range(width):
-            plane[i] = math.copysign(_log1p(abs(plane[i] * step[pair])), plane[i])
-    elif operation == ASINH:
-        for i in range(width):
-            size = abs(plane[i] * step[pair])
-            excess = size if size > 1e100 else size * size / (1 + math.sqrt(1 + size * size))
-            plane[i] = math.copysign(_log1p(size + excess), plane[i])
-
-
-@inline
-def _log1p(x: float) -> float:
-    """log(1 + x) for x >= 0, to 12 digits. Unlike libm's, it vectorises."""
-    whole = np.float64(1 + x)
-    exponent = (whole.view(np.int64) - _HALF_ROOT_TWO_BITS) >> 52
-    mantissa = np.int64(whole.view(np.int64) - (exponent << 52)).view(np.float64)
-    s = x / (2 + x) if exponent == 0 else (mantissa - 1) / (mantissa + 1)
-    z = s * s
-    atanh = s * (1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * (1 / 11 + z / 13))))))
-    return float(np.int32(exponent) * math.log(2) + 2 * atanh) if x < math.inf else x
-
-
-@inline
-def _noise(seed: float, channel: int, y: int, x: int) -> float:
-    """Box and Muller's transform of one hash."""
-    bits = mix(mix(np.uint64(seed) + np.uint64(channel)) + np.uint64(y << 32 | x))
-    radius, turn = (np.float64(bits >> np.uint64(32)) + 1) * 2.0**-32, np.float64(np.uint32(bits)) * 2.0**-32
-    return math.sqrt(-2 * math.log(radius)) * math.cos(2 * math.pi * turn)
-
-
-@routine
-def _saturate(red: Array, green: Array, blue: Array, width: int, factor: float) -> None:
-    real = red.dtype.type
-    keep = real(factor)
-    for i in range(width):
-        r, g, b = red[i], green[i], blue[i]
-        grey = r * real(GREY_WEIGHTS[0]) + g * real(GREY_WEIGHTS[1]) + b * real(GREY_WEIGHTS[2])
-        red[i], green[i], blue[i] = grey + (r - grey) * keep, grey + (g - grey) * keep, grey + (b - grey) * keep
-
-
-@routine
-def _turn_hue(red: Array, green: Array, blue: Array, width: int, turns: float) -> None:
-    real = red.dtype.type
-    for i in range(width):
-        r, g, b = red[i], green[i], blue[i]
-        top = max(r, g, b)
-        chroma = top - min(r, g, b)
-        rise = g - b if top == r else b - r + real(2) * chroma if top == g else r - g + real(4) * chroma
-        sixths = (rise / chroma if chroma > 0 else real(0)) + real(6 * turns)
-        red[i] = top - chroma * _dip(sixths + real(5), red)
-        green[i] = top - chroma * _dip(sixths + real(3), red)
-        blue[i] = top - chroma * _dip(sixths + real(1), red)
-
-
-@inline
-def _dip(sixths: float, like: Array) -> float:
-    """How far a channel lies under the brightest, as a share of the chroma."""
-    real = like.dtype.type
-    k = sixths - real(6) * np.floor(sixths * real(1 / 6))
-    return max(real(0), min(k, real(4) - k, real(1)))  # type: ignore[no-any-return]
+        operation = step[OPERATION]
+        if operation == SHIFT_SCALE or operation == CLIP:  # noqa: SIM109
+            linear_step(step, planes, channels, width)
+        elif fills(step):
+            fill(step, planes, channels, width, stops, place, y, x)
+        elif operation > WARP:
+            other_step(step, planes, channels, width, y, x)
 
 
 class Pass(NamedTuple):
-    """One pass over a column of images. The arrays have a row for each."""
+    """One pass over a column of images. The arrays but `table` have a row for each image, or for each stage of one."""
 
-    table: Array  # the steps
+    table: Array  # the steps of one image after another
+    spans: Array  # where a row's steps start and stop in that
     regions: Array  # (top, left, height, width) of the source that the rasters show
     areas: Array  # the same for what is to be made of the last step's output
     addresses: Array  # where that goes
+    channel_strides: Array  # how many values lie between its channels, if they come first
     finisher: int
     source_code: int
     source_channels: int
@@ -242,45 +130,35 @@ class Pass(NamedTuple):
     out_channels: int
     channels_first: bool
     streams: bool  # whether the output is too large to be still in the cache when it is used
-    fills: bool  # whether any step can fill a pixel
-    plain: bool  # whether the only geometry is the first step's crops, flips and quarter turns
 
 
 def blank_pass() -> Pass:
     """A pass without rows, which has the types to compile for."""
-    table, boxes = np.empty((0, 0, 0)), np.empty((0, 4), np.int64)
-    return Pass(table, boxes, boxes, boxes.ravel(), 0, 0, 0, 0, 0, 0, False, False, False, False)
+    boxes = np.empty((0, 4), np.int64)
+    return Pass(np.empty((0, 0)), boxes, boxes, boxes, boxes.ravel(), boxes.ravel(), 0, 0, 0, 0, 0, 0, False, False)
+
+
+@inline
+def span_of(work: Pass, row: int) -> slice:
+    return slice(work.spans[row, 0], work.spans[row, 1])
 
 
 @functools.cache
 def finisher(dtype: np.dtype[Any], common: bool) -> int:
     """The address for `Pass.finisher`. The `common` one only scales, clips and writes float32, and compiles sooner."""
     work, planes = blank_pass(), np.empty((0, 0), dtype)
-    signature = tuple(map(numba.typeof, (work, 0, 0, planes, work.addresses, planes.ravel())))
-    function: Any = _finish_common if common else _finish_any
-    function.compile(signature)
-    compiled = function.overloads[signature]
-    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+    return address_for(_finish_common if common else _finish_any, work, 0, 0, planes, work.addresses, planes.ravel())
 
 
-@intrinsic
-def finish_row(_typing: Any, work: Any, _row: Any, _y: Any, planes: Any, stops: Any, pixels: Any) -> Any:
+@inline
+def finish_row(work: Pass, row: int, y: int, planes: Array, stops: Array, pixels: Array) -> None:
     """Run the value steps on line `y` of a `row`, and write it. `stops` marks its fills, and `pixels` is scratch."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        convention = context.call_conv
-        address = builder.extract_value(args[0], Pass._fields.index("finisher"))
-        callee = builder.inttoptr(address, convention.get_function_type(types.none, signature.args).as_pointer())
-        status, _ = convention.call_function(builder, callee, types.none, signature.args, args)
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-
-    return types.none(work, types.int64, types.int64, planes, stops, pixels), build
+    call_at(work.finisher, (work, row, y, planes, stops, pixels))
 
 
 @routine
 def _finish_common(work: Pass, row: int, y: int, planes: Array, stops: Array, pixels: Array) -> None:
-    scale_only(work.table[row], planes, work.channels, work.areas[row, 3])
+    scale_only(work.table[span_of(work, row)], planes, work.channels, work.areas[row, 3])
     for run in range(_arrange(work, row, planes, pixels)):
         values, count, address = _run(work, row, y, run, planes, pixels)
         write_float32(values, count, address, work.streams)
@@ -289,10 +167,13 @@ def _finish_common(work: Pass, row: int, y: int, planes: Array, stops: Array, pi
 @routine
 def _finish_any(work: Pass, row: int, y: int, planes: Array, stops: Array, pixels: Array) -> None:
     area = work.areas[row]
-    all_steps(work.table[row], planes, work.channels, area[3], stops, area[0] + y, area[1])
+    all_steps(work.table[span_of(work, row)], planes, work.channels, area[3], stops, area[0] + y, area[1])
     for run in range(_arrange(work, row, planes, pixels)):
         values, count, address = _run(work, row, y, run, planes, pixels)
-        write(values, count, address, work.out_code)
+        if work.out_code == FLOAT32 and values.itemsize == 4:
+            write_float32(array_at(values.ctypes.data, count, np.float32), count, address, work.streams)
+        else:
+            write(values, count, address, work.out_code)
 
 
 @inline
@@ -318,5 +199,5 @@ def _run(work: Pass, row: int, y: int, run: int, planes: Array, pixels: Array) -
     """Values that lie together in the output, their count, and their address."""
     planar = work.channels_first or work.out_channels == 1
     count = work.areas[row, 3] * (1 if planar else work.out_channels)
-    address = work.addresses[row] + (run * work.areas[row, 2] + y) * count * ITEMSIZES[work.out_code]
+    address = work.addresses[row] + (run * work.channel_strides[row] + y * count) * ITEMSIZES[work.out_code]
     return planes[run] if planar else pixels, count, address

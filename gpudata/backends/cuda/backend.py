@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import cupy
 import numpy as np
 
 from gpudata.backends.base import Backend, Job, Rendered, Rendering
-from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.backends.cuda.device import Device, runtime
 from gpudata.backends.cuda.fetching import (
     DECODERS,
@@ -21,14 +20,12 @@ from gpudata.backends.cuda.fetching import (
     Decoder,
     DevicePixels,
     Fetcher,
-    cropped,
-    dense_rasters,
-    scratch_for,
 )
 from gpudata.backends.cuda.handover import Consumers, Handover, fits_32_bits, is_wide
+from gpudata.backends.cuda.launcher import C_NAMES, Launcher
 from gpudata.backends.cuda.memory import ALIGNMENT, Pool, Slot
 from gpudata.backends.cuda.schedule import Schedule, array_in
-from gpudata.backends.cuda.sources import LANES, SUMS, THREADS, TILE_HEIGHT, TILE_WIDTH, VALUES_A_THREAD
+from gpudata.backends.cuda.sources import VALUES_A_THREAD
 from gpudata.backends.program import Program
 from gpudata.backends.reads import Reads
 from gpudata.datasets.columns import HeldPixels
@@ -40,85 +37,7 @@ from indexers.base.arena import Array
 from indexers.base.axes import Axes
 from indexers.contract import Pixels
 
-C_NAMES = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
-_FILTERED = {
-    np.dtype(np.uint8): "u8, float, float",
-    np.dtype(np.float32): "float, float, double",
-    np.dtype(np.float64): "double, double, double",
-}
-
-
 _leaves, _mapped = partial(leaves, into=list), partial(map_nest, into=list)
-
-
-class Side(NamedTuple):
-    """The images that a launch reads or writes. `boxes` has the (top, left, height, width) that each one covers."""
-
-    places: Array  # rasters to read, or addresses to write to
-    boxes: Array
-    dtype: np.dtype[Any]
-    channels: int
-
-    @property
-    def format(self) -> tuple[int, int, int]:
-        return DTYPE_NAMES.index(self.dtype.name), self.dtype.itemsize, self.channels
-
-
-class _Launcher:
-    """Queues the kernels of one pass over one image field of a batch."""
-
-    def __init__(self, schedule: Schedule, rendering: Rendering, program: Program) -> None:
-        self._schedule, self._rendering, self._program = schedule, rendering, program
-        self._table = schedule.slot.send(program.table)
-        self._count, self._step_count, self._columns = program.table.shape
-
-    def set_mean_grey(self, rasters: Array, frames: Array) -> None:
-        """Give the CONTRAST steps their mean grey, from rasters of whole images."""
-        schedule, slot, pixels, count = self._schedule, self._schedule.slot, self._rendering.pixels, self._count
-        sums = slot.scratch(8 * SUMS * count)
-        args = (slot.send(rasters), slot.send(frames), count, pixels.channels, sums)
-        schedule.launch(f"sum_grey<{C_NAMES[pixels.dtype]}>", SUMS, count, *args)
-        schedule.launch("set_mean_grey", count, 1, sums, count, self._table, self._step_count, self._columns)
-
-    def render(self, rasters: Array, addresses: Array) -> None:
-        pixels, plan, program = self._rendering.pixels, self._rendering.plan, self._program
-        source = Side(rasters, program.regions, pixels.dtype, pixels.channels)
-        out = Side(addresses, frames_of(program.sizes), plan.dtype, plan.channels)
-        exact, first = f"Exact<{C_NAMES[program.working_dtype]}>", self._rendering.channels_first
-        if plan.only_copies and (plan.dtype, plan.channels) == (pixels.dtype, pixels.channels):
-            args = (self._table, self._columns, plan.channels, int(first))
-            self._launch(f"copy<u{8 * plan.dtype.itemsize}>", source, out, plan.channels, *args)
-        elif program.resampler is None:
-            self._run_steps(exact, range(self._step_count), source, out, first)
-        else:
-            if program.resampler or pixels.dtype not in _FILTERED:
-                source = self._prepared(exact, range(program.resampler), source)
-            steps = range(program.resampler, self._step_count)
-            self._run_steps(f"Filtered<{_FILTERED[source.dtype]}>", steps, source, out, first)
-
-    def _prepared(self, sampler: str, steps: range, source: Side) -> Side:
-        """Run the steps before the filter once for each pixel that it weighs, into scratch memory."""
-        boxes, dtype = self._program.weighed, self._program.working_dtype
-        channels = self._rendering.plan.working_channels
-        addresses = scratch_for(self._schedule, boxes[:, 2] * boxes[:, 3] * (channels * dtype.itemsize))
-        self._run_steps(sampler, steps, source, Side(addresses, boxes, dtype, channels), channels_first=True)
-        return Side(dense_rasters(addresses, boxes[:, 2:], channels, channels_first=True), boxes, dtype, channels)
-
-    def _run_steps(self, sampler: str, steps: range, source: Side, out: Side, channels_first: bool) -> None:
-        channels, columns = self._rendering.plan.working_channels, self._columns
-        table = (self._table + 8 * steps.start * columns, self._step_count * columns, len(steps), columns)
-        args = (*table, *source.format, channels, *out.format, int(channels_first))
-        self._launch(f"render<{sampler}>", source, out, channels, *args)
-
-    def _launch(self, name: str, source: Side, out: Side, channels: int, *args: int) -> None:
-        images = np.column_stack((source.places, source.boxes, out.boxes, out.places))
-        tiles = int((-(-out.boxes[:, 2:] // (TILE_HEIGHT, TILE_WIDTH))).prod(axis=1).max()) * -(-channels // LANES)
-        self._schedule.launch(name, tiles * THREADS, self._count, self._schedule.slot.send(images), self._count, *args)
-
-
-def frames_of(sizes: Array) -> Array:
-    """The boxes that cover whole images."""
-    return np.hstack((np.zeros_like(sizes), sizes))
 
 
 class CudaJob(Job):
@@ -132,11 +51,7 @@ class CudaJob(Job):
 
     def render_together(self, renderings: Sequence[Rendering]) -> list[Rendered]:
         programs = [Program(rendering) for rendering in renderings]
-        regions = [
-            frames_of(rendering.pixels.sizes) if rendering.plan.needs_mean_grey else program.regions
-            for rendering, program in zip(renderings, programs, strict=True)
-        ]
-        reads = Reads([rendering.pixels for rendering in renderings], regions)
+        reads = Reads([rendering.pixels for rendering in renderings], [program.regions for program in programs])
         fetched = self._fetcher.fetch(reads.pixels, reads.regions, reads.chunks(self._fetcher.workers.count))
         dealt = reads.dealt(fetched, np.arange(len(fetched)))
         return [self._launch(renderings[number], programs[number], rasters) for number, rasters, _ in dealt]
@@ -146,11 +61,7 @@ class CudaJob(Job):
         if self._until == "read":
             self._schedule.slot.withhold()
         elif self._until is None:
-            launcher, pixels = _Launcher(self._schedule, rendering, program), rendering.pixels
-            if rendering.plan.needs_mean_grey:
-                launcher.set_mean_grey(rasters, frames_of(pixels.sizes))
-                rasters = cropped(rasters, program.regions, pixels.dtype.itemsize)
-            launcher.render(rasters, program.addresses(starts))
+            Launcher(self._schedule, rendering, program).render(rasters, program.addresses(starts))
         return out
 
     def as_pixels(self, images: Rendered, axes: Axes) -> Pixels:

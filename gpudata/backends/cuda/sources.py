@@ -15,10 +15,10 @@ OPTIONS = ("--std=c++17", "--fmad=false", "--diag-suppress=177")
 STRIP, LANES = 4, 3  # rows and channels of a thread; the colour steps need three lanes
 TILE_WIDTH, TILE_HEIGHT = 32, 16  # pixels of a block of threads
 THREADS = TILE_WIDTH * TILE_HEIGHT // STRIP
-SUMS = 1024  # that an image's mean is made of
+SUMS = 1024  # parts that an image's statistic is made of
 VALUES_A_THREAD = 8  # in kernels that only stream through memory
 
-_RENDERING = ("strip", "values", "render")
+_RENDERING, _LOOKING = ("strip", "values", "render"), ("strip", "values", "neighbours")
 # Every specialisation that is ever launched, and the files that it needs. Each is compiled when it is first used.
 KERNELS = {
     "render<Exact<float>>": _RENDERING,
@@ -28,9 +28,9 @@ KERNELS = {
     "render<Filtered<double, double, double>>": _RENDERING,
     **{f"copy<u{bits}>": ("strip",) for bits in (8, 16, 32, 64)},
     **dict.fromkeys(["unpack", "expand_rice"], ("stored",)),
-    **{f"{name}<{real}>": ("batch",) for name in ("sum_grey", "blend") for real in ("float", "double")},
+    **{f"{name}<{real}>": _LOOKING for name in ("smooth", "measure", "settle") for real in ("float", "double")},
     **{f"weigh_planes<{real}>": ("depth",) for real in ("float", "double")},
-    **dict.fromkeys(["set_mean_grey", "paste", "find_outside"], ("batch",)),
+    **dict.fromkeys(["blend<float>", "blend<double>", "paste", "find_outside"], ("batch",)),
 }
 
 

@@ -32,6 +32,7 @@ inline double __longlong_as_double(long long x) { return __builtin_bit_cast(doub
 inline unsigned short to_float16(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
 inline float from_float16(unsigned short x) { return __builtin_bit_cast(_Float16, x); }
 template <class T> T __ldg(const T* at) { return *at; }
+inline void atomicAdd(int* at, int value) { *at += value; }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline double cospi(double x) { return cos(M_PI * x); }
 

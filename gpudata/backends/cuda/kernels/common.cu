@@ -1,5 +1,5 @@
 // What all kernels share. `sources.py` puts the constants and the records of the Python side before it.
-// No kernel has a barrier, an atomic or shared memory, so results do not depend on how threads are scheduled.
+// No kernel has a barrier or shared memory, and atomics only count, so results do not depend on how threads are run.
 // Every parameter takes eight bytes, as CuPy passes a Python int or float.
 
 using u8 = unsigned char;

@@ -170,18 +170,19 @@ template <class Stored, class R, class Weight> struct Filtered {
     }
 };
 
-// An image's steps are `step_count` rows of `columns` numbers, and start `table_stride` after the last image's.
+// Each step is a row of `columns` numbers.
 template <class Sampler>
 __global__ void __launch_bounds__(THREADS, 1) render(
-    const Image* images, i64 count, const double* table, i64 table_stride, i64 step_count, i64 columns,
+    const Image* images, i64 count, i64 columns,
     i64 source_code, i64 source_size, i64 source_channels, i64 channels,
     i64 out_code, i64 out_size, i64 out_channels, i64 channels_first
 ) {
-    const int row = own_row(), last = int(step_count) - 1;
+    const int row = own_row();
     Strip strip;
     if (row >= count || !find_strip(images[row].area, int(channels), strip)) return;
     const Image& image = images[row];
-    const double* steps = table + row * table_stride;
+    const double* steps = image.steps;
+    const int last = int(image.step_count) - 1;
 
     Positions positions;
     const double top = int(image.area.top) + strip.y + 0.5, left = int(image.area.left) + strip.x + 0.5;
@@ -197,5 +198,5 @@ __global__ void __launch_bounds__(THREADS, 1) render(
 
     for (int place = 0; place <= last; ++place)
         apply(steps + place * columns, place, positions.stops, strip, image.area, values);
-    store(values, Places(strip, image.area, out_channels, channels_first), image.out, int(out_code), int(out_size));
+    store(values, Places(strip, image, out_channels, channels_first), image.out, int(out_code), int(out_size));
 }

@@ -1,11 +1,13 @@
 // A thread makes a strip: STRIP pixels, one under another, in up to LANES channels. It thus decodes each step once for
 // several values, its neighbours in a warp write beside it, and any count of channels fits its registers.
 
-// One image of a pass: the `region` of its source that `raster` shows, the `area` to make, and where that goes.
+// One stage of an image: the `region` of its input that `raster` shows, the `area` to make, and where that goes.
 struct Image {
     Raster raster;
     Box region, area;
-    i64 out;
+    i64 out, channel_stride;
+    double* steps;
+    i64 step_count;
 };
 
 struct Strip {
@@ -31,9 +33,9 @@ struct Places {
     i64 first, line, plane;
     int rows, lanes;
 
-    INLINE Places(Strip strip, const Box& area, i64 channels, bool channels_first) {
+    INLINE Places(Strip strip, const Image& image, i64 channels, bool channels_first) {
         const i64 pixel = channels_first ? 1 : channels;
-        line = area.width * pixel, plane = channels_first ? area.height * area.width : 1;
+        line = image.area.width * pixel, plane = channels_first ? image.channel_stride : 1;
         first = strip.y * line + strip.x * pixel + strip.channel * plane;
         rows = strip.rows, lanes = int(channels) - strip.channel;
     }
@@ -45,15 +47,13 @@ struct Places {
     }
 };
 
-// Crops, flips and quarter turns move bits and never compute. `steps` has one plain WARP for each image.
+// Crops, flips and quarter turns move bits and never compute. Each image has one plain WARP.
 template <class Word>
-__global__ void copy(
-    const Image* images, i64 count, const double* steps, i64 columns, i64 channels, i64 channels_first
-) {
+__global__ void copy(const Image* images, i64 count, i64 channels, i64 channels_first) {
     const int row = own_row();
     Strip strip;
     if (row >= count || !find_strip(images[row].area, int(channels), strip)) return;
-    const double* m = steps + row * columns + MATRIX;
+    const double* m = images[row].steps + MATRIX;
     const Raster raster = images[row].raster;
     const Box area = images[row].area;
     const i64 down = int(m[0]) * raster.row_stride + int(m[3]) * raster.column_stride;
@@ -66,5 +66,5 @@ __global__ void copy(
             words[p][c] = at<const Word>(raster.address)[first + p * down + c * raster.channel_stride];
     }
     Word* out = at<Word>(images[row].out);
-    Places(strip, area, channels, channels_first).write(words, [=](i64 index, Word word) { out[index] = word; });
+    Places(strip, images[row], channels, channels_first).write(words, [=](i64 index, Word word) { out[index] = word; });
 }

@@ -1,4 +1,4 @@
-// Value steps on a strip, and the way from and to each dtype. They follow `gpudata.backends.cpu.rows`.
+// Value steps on a strip, and the way from and to each dtype. They follow `gpudata.backends.cpu.values`.
 
 INLINE bool fills(const double* step, int operation) {
     return operation == ERASE || operation == NOISE || (operation == WARP && step[BORDER] == FILL);
@@ -20,8 +20,21 @@ __device__ __noinline__ double compressed(int operation, double value, double sc
     return operation == ASINH ? asinh(value * scale) : copysign(log1p(fabs(value * scale)), value);
 }
 
+__device__ __noinline__ double raised(double value, double gamma, double white) {
+    return value == 0 ? value : copysign(white * pow(fabs(value / white), gamma), value);
+}
+
+// A value's place in a histogram. NaN gets 0.
+template <class Real> INLINE int level_of(Real value, Real scale) {
+    return int(fmin(fmax(value * scale, Real(0)), Real(LEVELS - 1)));
+}
+
+template <class Real> INLINE Real grey_of(Real r, Real g, Real b) {
+    return r * Real(GREY_WEIGHTS_0) + g * Real(GREY_WEIGHTS_1) + b * Real(GREY_WEIGHTS_2);
+}
+
 template <class Real> INLINE void saturate(Real (&rgb)[LANES], Real keep) {
-    const Real grey = rgb[0] * Real(GREY_WEIGHTS_0) + rgb[1] * Real(GREY_WEIGHTS_1) + rgb[2] * Real(GREY_WEIGHTS_2);
+    const Real grey = grey_of(rgb[0], rgb[1], rgb[2]);
     EACH(c, LANES) rgb[c] = grey + (rgb[c] - grey) * keep;
 }
 
@@ -56,6 +69,20 @@ INLINE void apply(
     case SHIFT_SCALE: return change(values, [&](Real x, int, int c) { return (x - a[c]) * b[c]; });
     case CLIP: return change(values, [&](Real x, int, int c) { return clamped(x, a[c], b[c]); });
     case CONTRAST: return change(values, [&](Real x, int, int c) { return b[c] + (x - b[c]) * a[c]; });
+    case STRETCH: return change(values, [&](Real x, int, int c) { return (x - a[c]) / b[c]; });
+    case EQUALIZE:
+        return change(values, [&](Real x, int, int c) {
+            const int first = stride / 2 * (strip.channel + least(c, strip.lanes - 1)) * LEVELS;
+            return x == x ? Real(at<const int>(i64(step[LEVELS_AT]))[first + level_of(x, a[c])]) * b[c] : x;
+        });
+    case FLOOR: return change(values, [&](Real x, int, int c) { return floor((x + b[c]) * (1 / a[c])) * a[c]; });
+    case SOLARIZE: return change(values, [&](Real x, int, int c) { return x >= a[c] ? b[c] - x : x; });
+    case GAMMA: return change(values, [&](Real x, int, int) { return Real(raised(x, step[PAIRS], step[PAIRS + 1])); });
+    case GRAIN:
+        return change(values, [&](Real x, int p, int c) {
+            const int channel = least(strip.channel + c, int(step[SUPPORT]) - 1);
+            return Real(x + step[PAIRS] * noise(step[PAIRS + 1], channel, area.top + strip.y + p, area.left + strip.x));
+        });
     case FILL_NAN: return change(values, [&](Real x, int, int c) { return x == x ? x : a[c]; });
     case VALID: return change(values, [&](Real x, int, int) { return Real(x == x); });
     case ROUND: return change(values, [&](Real x, int, int) { return rint(x); });
