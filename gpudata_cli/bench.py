@@ -120,11 +120,18 @@ def _pastable(change: str, data: str, given: Recipe) -> str:
     ctx = click.get_current_context()
     if change.startswith("--op ") and not ctx.params["ops"]:
         implied = [] if given.ops or given.preset else ["--preset", PRESET]
-        return f"{shlex.join(implied + [word for op in given.ops for word in ('--op', spell(op))])} {change}".strip()
+        implied += [word for op in given.ops for word in ("--op", _pastable_op(op))]
+        return f"{shlex.join(implied)} {change}".strip()
     if change.endswith(" --seek-points"):
         data = data.replace(" --no-seek-points", "")
     without_ops = " --no-ops" if change.startswith("gpudata export") and "config" in ctx.meta else ""
     return change.replace(f" {SOURCE} --", f" {data}{without_ops} --", 1)
+
+
+def _pastable_op(op: gpudata.Op) -> str:
+    """Its spelling with double quotes where those will do, since the shell's quotes are single ones."""
+    text = spell(op)
+    return text if '"' in text or "\\" in text else text.replace("'", '"')
 
 
 def _with_sample_data(recipe: Recipe) -> tuple[Recipe, str]:

@@ -130,6 +130,7 @@ _KEYS = tuple(name for name in SETTINGS if name != "on_epoch_end")  # which take
 _OF_PARTS = ("source", "fields", "hdu", "split", "rows", "classes", "on_error", "where")
 _SYNONYMS = {"sources": "source", "field": "fields", "op": "ops"}  # the flags' names
 _WORDS = ("preset", "on_error", "missing", "last_batch", "device", "decode", "framework")
+_COUNTS = [name for name, one in inspect.signature(Loader).parameters.items() if one.annotation in (int, int | None)]
 # A no-break space outside quotes, as text pasted from a web page has them, is a space.
 _QUOTED_OR_NO_BREAK = re.compile(r"""("(?:\\.|[^"\\\n])*"|'[^'\n]*')|\xa0""")
 
@@ -210,6 +211,8 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
             return _expect(key, value, str)
         case "layout":
             return _expect(key, value, str).upper()
+    if key in _COUNTS and isinstance(value, str) and value.strip().isdecimal():
+        return int(value)
     if key in _WORDS:
         return _expect(key, value, str).lower()
     return tuple(value) if isinstance(value, list) else value

@@ -89,3 +89,10 @@ def test_an_unknown_encoding_is_not_guessed(tmp_path):
 
 def test_a_no_break_space_is_a_space_only_outside_quotes(tmp_path):
     assert load(tmp_path, 'source\xa0=\xa0"my\xa0data"').source == (str(tmp_path / "my\xa0data"),)
+
+
+def test_nested_ops_on_several_lines_and_a_count_in_quotes(tmp_path):
+    text = """repeats = "3"\r\nops = ['''Views({\r\n\xa0\xa0"a": (2, [Resize(4)]),\r\n})''', "Cast('float16')"]"""
+    recipe = load(tmp_path, text)
+    assert recipe.ops == (gd.Views({"a": (2, [gd.Resize(4)])}), gd.Cast("float16"))
+    assert recipe.options == {"repeats": 3}

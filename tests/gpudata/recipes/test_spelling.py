@@ -16,6 +16,11 @@ from gpudata.recipes.spelling import parse_fields, parse_op, spell
         ("Clip(-inf, np.inf, fields='a')", gd.Clip(-math.inf, math.inf, fields="a")),
         ("Cast(np.float16)", gd.Cast("float16")),
         ("Map('math:pow', declare={'edges': gd.Mask()})", gd.Map(math.pow, declare={"edges": gd.Mask()})),
+        (
+            """Views({"a": [2, [RandomVerticalFlip, Map('math:pow')]],  # a comment
+                      "b": (1, gd.Map('math:log'))}, of="x")""",
+            gd.Views({"a": (2, [gd.RandomVerticalFlip(), gd.Map(math.pow)]), "b": (1, [gd.Map(math.log)])}, of="x"),
+        ),
     ],
 )
 def test_a_text_gives_the_op_that_python_would_and_prints_back(text, op):
@@ -38,6 +43,9 @@ def test_a_text_gives_the_op_that_python_would_and_prints_back(text, op):
         ("Resize(print('ran'))", "no kind of field 'print'"),
         ("Resize([n for n in (1,)])", "no plain value"),
         ("Resize(" + "-" * 5000 + "1)", "cannot read"),
+        ("Views({'a': (2, [Resise(4)])})", "no op 'Resise'. Did you mean 'Resize'"),
+        ("Views({a: (2, [])})", "put it in quotes"),
+        ("Views({'a': (2, []), 'a': (3, [])})", "'a' is given twice"),
         ("Map('math')", "module:function"),
         ("Map('math:sqr')", "Did you mean 'sqrt'"),
     ],
