@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, reduce
-from itertools import chain, product
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.base import Reading, Samples
+from gpudata.datasets.columns import Sample
 from gpudata.datasets.excerpts import Excerpts, follow_header
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.headers import Headers
@@ -55,70 +56,6 @@ class Grid:
         return [np.minimum(np.arange(count) * step, last) for count, step, last in along]
 
 
-class _Span(NamedTuple):
-    """A tile along one axis.
-
-    seen: how many of its first pixels earlier tiles have written.
-    weights, earlier: its share of each pixel, and that of the earlier tiles together. All shares add up to 1.
-    """
-
-    place: slice
-    seen: int
-    weights: Array
-    earlier: Array
-
-
-def _spans(starts: Array, size: int, length: int) -> list[_Span]:
-    """A tile weighs most in its middle, where a model sees most around a pixel."""
-    size = min(size, length)
-    tent = np.minimum(np.arange(size), np.arange(size)[::-1]) + 0.5
-    places = [slice(start, start + size) for start in starts.tolist()]
-    totals, so_far, spans = np.zeros(length), np.zeros(length), []
-    for place in places:
-        totals[place] += tent
-    for place in places:
-        earlier, weights = so_far[place].copy(), tent / totals[place]
-        spans.append(
-            _Span(place, int(np.count_nonzero(earlier)), weights.astype(np.float32), earlier.astype(np.float32))
-        )
-        so_far[place] += weights
-    return spans
-
-
-def _add_tile(image: Array, tile: Array, spans: Sequence[_Span]) -> None:
-    """Write a tile into an image. Both have their sides last, and the tiles before it in the grid are written."""
-    under = _part(image, [span.place for span in spans])
-    tile, blends = _part(tile, list(map(slice, under.shape[-len(spans) :]))), image.dtype.kind == "f"
-    for axis, span in enumerate(spans):
-        if blends and span.seen:
-            part = [slice(other.seen, None) for other in spans[:axis]] + [slice(span.seen)]
-            part += [slice(None)] * (len(spans) - len(part))
-            _blend(_part(under, part), _part(tile, part), spans, part)
-    fresh = [slice(span.seen if blends else span.seen // 2, None) for span in spans]
-    _part(under, fresh)[...] = _part(tile, fresh)
-
-
-def _part(array: Array, sides: Sequence[slice]) -> Array:
-    index: Any = (..., *sides)
-    part: Array = array[index]
-    return part
-
-
-def _blend(old: Array, new: Array, spans: Sequence[_Span], part: Sequence[slice]) -> None:
-    """Move a running mean towards new values. Those that are equal to it leave it exactly as it is."""
-    differs = old != new
-    if not differs.any():
-        return
-    weights = np.ix_(*(span.weights[own] for span, own in zip(spans, part, strict=True)))
-    earlier = np.ix_(*(span.earlier[own] for span, own in zip(spans, part, strict=True)))
-    total: Any = 1
-    for own, before in zip(weights[::-1], earlier[::-1], strict=True):
-        total = before + own * total
-    shares = reduce(np.multiply, weights) / total
-    with np.errstate(invalid="ignore"):
-        np.copyto(old, old * (1 - shares) + new * shares, where=differs)
-
-
 class Stitched(Stream):
     """Whole images from batches of outputs. Only the image that is being filled is held."""
 
@@ -143,6 +80,9 @@ class Stitched(Stream):
         first = next(run)
         self._begun = [chain(iter([first]), run)]
         return [first]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (item.content for item in self.items())  # nothing else has these arrays, so they need no copy
 
     def children(self) -> Sequence[Samples]:
         return [self._tiles]
@@ -209,20 +149,21 @@ class Stitched(Stream):
         return last > first
 
     def _item(self, number: int, outputs: Iterator[Array], headers: Headers) -> Item:
+        from gpudata.datasets.blending import fill_in  # with numba
+
         grid, field, first = self._grid, self._source.fields[self._of], next(outputs)
         channels, size = first.shape[: -len(grid.size)], np.array(first.shape[-len(grid.size) :])
-        spans, whole = [], []
-        for starts, length, new, old in zip(grid.starts(number), grid.sizes[number], size, grid.size, strict=True):
-            if (np.append(starts, length) * new % old).any():
+        starts, whole = [], []
+        for own, length, new, old in zip(grid.starts(number), grid.sizes[number], size, grid.size, strict=True):
+            if (np.append(own, length) * new % old).any():
                 raise self._source.origin(number, self._of, Reading()).error(
                     f"tiles of {old} have outputs of {new}, so that some would begin or end within a pixel",
                     f"Make the image's size and the overlap multiples of {old // math.gcd(old, new)}.",
                 )
             whole.append(int(length * new // old))
-            spans.append(_spans(starts * new // old, int(new), whole[-1]))
+            starts.append(own * new // old)
         image = np.empty((*channels, *whole), first.dtype)
-        for own, tile in zip(product(*spans), chain([first], outputs), strict=False):
-            _add_tile(image, tile, own)
+        fill_in(image, starts, chain([first], outputs))
         if number == len(grid.sizes) - 1:
             next(outputs, None)  # too many are an error before the last image counts as whole
         if channels[-1:] == (1,) and len(channels) > len(field.shape or ()) - len(whole):
@@ -242,4 +183,4 @@ def _on_host(batch: Any) -> Array:
     array = np.asarray(to_numpy(batch))
     if not array.ndim or not holds_pixels(array.dtype):
         raise TypeError(f'stitch takes batches of numbers, as in model(batch["data"]), not {batch!r:.60}')
-    return array.astype(np.float32) if "float16" in array.dtype.name else array
+    return array.astype(np.float32 if "float16" in array.dtype.name else array.dtype.newbyteorder("="), copy=False)
