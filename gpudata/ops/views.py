@@ -58,6 +58,8 @@ class Views(Op):
         object.__setattr__(self, "views", {name: own if own[1:] else own[0] for name, own in kinds.items()})
         if Trait.MAKES_VIEWS in traits_of(self.children):
             raise ValueError("views cannot have views of their own")
+        if Trait.MIXES_SAMPLES in traits_of(self.children):
+            raise ValueError("an op that works on the whole batch, such as a mix, must come after the views")
         if any(op.outputs_per_sample > 1 for op in all_ops(self.children)):
             raise ValueError("in place of patches=, raise the count of the views")
 
@@ -136,7 +138,7 @@ class ViewsDraft(Draft):
             parent.layout,
             parent.ragged is True,
         )
-        self.name, self.each, self.stage, self.repeats = name, each, parent.stage, parent.repeats * each
+        self.name, self.each, self.stage = name, each, parent.stage
         self.fields_before = list(takewhile(names[0].__ne__, parent.fields))
         self._main, self.indices, self.foregrounds = names[0], parent.indices[samples], parent.foregrounds
         # Ops may look at the other values, such as an exposure time. Those are delivered only if an op changes them.

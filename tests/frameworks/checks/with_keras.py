@@ -248,3 +248,16 @@ def test_sample_weights_go_with_the_samples_of_a_square_batch_of_sequences():
     data = gd.arrays({"x": np.ones((2, 2, 1), "f4"), "y": tokens, "trust": TRUST[:2]})
     loss = model.evaluate(loader_of(data, output=("x", "y", "trust")).keras(), verbose=0)
     assert loss == pytest.approx((surprise * TRUST[:2]).mean(), rel=1e-5)
+
+
+def test_views_feed_a_model_and_predict_gives_each_record_once_despite_repeats():
+    shades = np.arange(6, dtype="f4")
+    data = gd.arrays({"x": np.ones((6, 8, 8), "f4") * shades[:, None, None], "y": shades}, {"x": gd.Image(), "y": "y"})
+    views = gd.Views({"big": (2, [gd.RandomCrop(4)]), "small": (3, [gd.RandomCrop(2)])})
+    inputs = {"big": keras.Input((2, 4, 4), name="big"), "small": keras.Input((3, 2, 2), name="small")}
+    model = keras.Model(inputs, sum(keras.ops.mean(one, axis=(1, 2, 3)) for one in inputs.values()) / 2)
+    model.compile(loss="mae")
+    output = ({"big": "big", "small": "small"}, "y")
+    batches = gd.Loader(data, [views], batch_size=4, shuffle=True, repeats=2, output=output).keras(model)
+    assert model.evaluate(batches, verbose=0) == pytest.approx(0, abs=1e-6)
+    np.testing.assert_allclose(model.predict(batches, verbose=0), shades, atol=1e-6)

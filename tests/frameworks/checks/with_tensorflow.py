@@ -36,6 +36,13 @@ def test_the_dataset_mirrors_the_output():
         gd.Loader(data, batch_size=2, ragged="x").tf_dataset()
 
 
+def test_views_have_their_count_in_the_signature():
+    ops = [gd.Views({"big": (2, [gd.RandomCrop(4)])}), gd.Normalize(0, 255)]
+    dataset = gd.Loader(gd.synthetic((8, 8, 3), count=3), ops, batch_size=2, output="big").tf_dataset()
+    assert dataset.element_spec == tf.TensorSpec((None, 2, 4, 4, 3), tf.float32)
+    assert [len(batch) for batch in dataset] == [2, 1]
+
+
 def test_each_pass_is_the_next_epoch():
     loader, twin = (gd.Loader(numbered(9), batch_size=4, shuffle=True) for _ in range(2))
     dataset = loader.tf_dataset()

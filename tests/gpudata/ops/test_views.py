@@ -168,6 +168,7 @@ def test_spec_and_output_know_the_views():
         ({"a": (2, [gd.RandomCrop])}, "is no op"),
         ({"a": (2, [TWO_SIZES])}, "of their own"),
         ({"a": (2, [gd.RandomCrop(4, patches=2)])}, "patches"),
+        ({"a": (2, [gd.MixUp()])}, "after the views"),
         ({"label": (2, [])}, "named 'label' already"),
     ],
 )
