@@ -16,7 +16,7 @@ from gpudata.datasets.streams import Stream, stream
 from gpudata.datasets.tiles import tiles
 from gpudata.datasets.windows import windows
 from gpudata.exporting.api import export
-from gpudata.fields import Boxes, Field, Image, Mask, Value
+from gpudata.fields import Boxes, Field, Image, KeyPoints, Mask, Value
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.ops.colour import ColorJitter, Grayscale, RandomErasing
@@ -57,6 +57,7 @@ __all__ = [
     "FillNaN",
     "Grayscale",
     "Image",
+    "KeyPoints",
     "LabelOffset",
     "Loader",
     "Map",

@@ -11,6 +11,7 @@ from indexers.base.axes import Axes
 from indexers.contract import MOST_CHANNELS
 
 Shape = tuple[int | None, ...]
+INSTANCE_AXES = "NHW"
 BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
 
 
@@ -37,7 +38,14 @@ class Image:
 
 @dataclass(frozen=True)
 class Mask(Image):
-    """Class numbers, one a pixel. They follow geometry by nearest neighbour, and value ops leave them alone."""
+    """Class numbers, one a pixel. They follow geometry by nearest neighbour, and value ops leave them alone.
+
+    per: the boxes field, if there is a plane for each box. They are stored as an array (boxes, H, W), or as a list of
+        pictures, and a plane leaves with its box.
+    """
+
+    _: KW_ONLY
+    per: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,44 @@ class Boxes:
 
 
 @dataclass(frozen=True)
+class KeyPoints:
+    """Points for each of the boxes `per`. They are delivered as float32 (x, y) or (x, y, visibility) in output pixels.
+
+    feature: one feature, or one each for x, y and perhaps the visibility. A point of visibility 0 is (0, 0, 0).
+    flip_pairs: the numbers of the points that trade places in a mirror, such as the left eye and the right one.
+    normalized: whether coordinates are stored as shares of the image's size.
+    shape: (points, 2 or 3) of one box, where they are stored flat.
+    """
+
+    feature: str | Sequence[str] | None = None
+    _: KW_ONLY
+    per: str = "boxes"
+    flip_pairs: Sequence[Sequence[int]] = ()
+    normalized: bool = False
+    shape: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.per, str):
+            raise ValueError(f"KeyPoints: per must name a field of boxes, not {self.per!r}")
+        if not isinstance(self.feature, str | None) and len(self.feature) not in (2, 3):
+            raise ValueError(f"KeyPoints takes one feature, two or three, not {len(self.feature)}")
+        if self.shape is not None and (
+            np.shape(self.shape) != (2,) or self.shape[0] < 1 or self.shape[1] not in (2, 3)
+        ):
+            raise ValueError(f"KeyPoints: shape must be (points, 2) or (points, 3), not {self.shape!r}")
+        if any(np.shape(pair) != (2,) or np.asarray(pair).dtype.kind not in "iu" for pair in self.flip_pairs):
+            raise ValueError(f"KeyPoints: flip_pairs must be pairs of numbers, as [(1, 2)], not {self.flip_pairs!r}")
+
+    def pairs_among(self, count: int) -> tuple[tuple[int, int], ...]:
+        """`flip_pairs` without repeats, for so many points."""
+        pairs = sorted({(int(min(pair)), int(max(pair))) for pair in self.flip_pairs if pair[0] != pair[1]})
+        numbers = [number for pair in pairs for number in pair]
+        if len(set(numbers) & set(range(count))) < len(numbers):
+            raise ValueError(f"KeyPoints: flip_pairs must give each of 0 to {count - 1} at most one partner: {pairs}")
+        return tuple(pairs)
+
+
+@dataclass(frozen=True)
 class Value:
     """Anything that ops leave alone unless they name it. An encoded picture declared a Value stays bytes.
 
@@ -89,7 +135,7 @@ class Value:
     default: Any = None
 
 
-Declaration = Image | Boxes | Value
+Declaration = Image | Boxes | KeyPoints | Value
 Declarations = Mapping[str, str | Declaration] | Sequence[str] | str
 
 
@@ -111,15 +157,17 @@ class Field:
     dtype: `object` for bytes and text.
     shape: of one sample, with None for a length that varies; None if even the axes vary.
     axes: "HW", "HWC" or "CHW" for images and masks, and "DHW", "DHWC" or "CDHW" for volumes. C may stand for several
-        axes. None if nobody has said.
+        axes. "NHW" for masks with a plane for each object. None if nobody has said.
     frames: the length of a first axis, before `axes`, along which images are stacked.
     encoded: whether it is stored as a picture file (JPEG, PNG and so on).
     reduce: as in `Image`.
     classes: the names of a label's values, where they are known.
     of, labels, max_count: as in `Boxes`.
+    per: the boxes for each of which it has an entry.
+    flip_pairs: as in `KeyPoints`.
     """
 
-    kind: Literal["image", "mask", "boxes", "value"]
+    kind: Literal["image", "mask", "boxes", "keypoints", "value"]
     dtype: np.dtype[Any]
     shape: Shape | None
     _: KW_ONLY
@@ -131,6 +179,8 @@ class Field:
     of: str | None = None
     labels: tuple[str, ...] = ()
     max_count: int | None = None
+    per: str | None = None
+    flip_pairs: tuple[tuple[int, int], ...] = ()
 
     def __str__(self) -> str:
         shape = "any shape" if self.shape is None else "x".join(str("?" if n is None else n) for n in self.shape)
@@ -138,7 +188,13 @@ class Field:
 
     @property
     def has_pixels(self) -> bool:
-        return self.kind in ("image", "mask")
+        """Whether its column is a `Pixels`."""
+        return self.kind in ("image", "mask") and not self.has_instances
+
+    @property
+    def has_instances(self) -> bool:
+        """Whether it is a mask whose count of planes varies, so that its column is an `Instances`."""
+        return self.axes == INSTANCE_AXES
 
     @property
     def stored_axes(self) -> Axes:
@@ -164,6 +220,20 @@ class Field:
         sides = "DHW"[-len(size) :]
         shape = self.stored_axes._replace(channels_first=first).join(frames, (channels,), size)
         return replace(self, shape=shape, axes=f"C{sides}" if first else f"{sides}C")
+
+
+def instance_field(dtype: np.dtype[Any], per: str | None = None) -> Field:
+    return Field("mask", dtype, (None, None, None), axes=INSTANCE_AXES, per=per)
+
+
+def with_labels(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """The fields, with each that has `per` among the `labels` of its boxes."""
+    linked = dict(fields)
+    for name, field in fields.items():
+        boxes = linked.get(field.per or "")
+        if field.per and boxes and boxes.kind == "boxes" and name not in boxes.labels:
+            linked[field.per] = replace(boxes, labels=(*boxes.labels, name))
+    return linked
 
 
 def evident_axes(shape: Shape) -> str | None:

@@ -63,6 +63,14 @@ class Job(ABC):
         """The frames of one sample, out of a list that `render` gave, as one array."""
         return np.stack(frames)
 
+    def padded(self, stacks: Sequence[Rendered], shape: tuple[int, ...]) -> Rendered:
+        """Arrays as the rows of one of this shape, each followed by zeros. Only their first axes are shorter."""
+        out = np.zeros(shape, stacks[0].dtype)  # pages that are never written cost nothing
+        for row, stack in enumerate(stacks):
+            if len(stack):
+                out[row, : len(stack)] = stack
+        return out
+
     @abstractmethod
     def weigh_planes(self, volumes: Rendered, taps: Taps, frames: int) -> Rendered:
         """Float volumes with their channels first, resampled along depth. A sample has `frames` of them."""

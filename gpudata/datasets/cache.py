@@ -109,10 +109,11 @@ class Cache(Wrapper):
             from gpudata.datasets.encoded import as_pictures, from_held
 
             return as_pictures(from_held(values, blame), name, field, blame, exif=self._turned[name], alone=False)
-        if field.has_pixels and not field.frames:  # they were checked on the way in
+        if field.kind == "image" and not field.frames:  # they were checked on the way in
             return HeldPixels(values, field.stored_axes)
         # Images are only read. A value may reach the user, who may write to it.
-        return to_column(values if field.has_pixels else [_own(value) for value in values], name, field, blame)
+        is_read_only = field.has_pixels or field.has_instances
+        return to_column(values if is_read_only else [_own(value) for value in values], name, field, blame)
 
 
 def _turns(pictures: Any) -> set[bool]:

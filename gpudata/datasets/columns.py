@@ -1,7 +1,8 @@
 """Columns, which datasets give and ops work on, and the way between them and samples, which users see.
 
-An image or mask column is a `Pixels`, with a row for each frame and for each plane of a volume. A box column is a list
-of float32 (count, 4) arrays in pixels. A value column is a dense array, or a list with None for what is missing.
+An image or mask column is a `Pixels`, with a row for each frame and for each plane of a volume. Masks with a plane for
+each object are `Instances`. A box column is a list of float32 (count, 4) arrays in pixels, and keypoints are a list of
+(count, points, 2 or 3). A value column is a dense array, or a list with None for what is missing.
 """
 
 import ctypes
@@ -16,7 +17,7 @@ import numpy as np
 from gpudata.datasets.given import GivenPicture, picture_field
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array, address_of
-from indexers.base.axes import Axes, Rows, places_within
+from indexers.base.axes import CHW, Axes, Rows, places_within
 from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Rasters, Stored, holds_pixels
 
 Counted = Callable[[int], None]
@@ -121,8 +122,66 @@ class MixedPixels(Pixels):
         return total
 
 
+@dataclass(frozen=True)
+class Instances:
+    """Masks with a plane for each object. Each of `stacks` is a sample's: an array, or `Pixels` with a row a plane.
+
+    It is read like a list of arrays (objects, H, W). A sample without objects may have a size of 0, for "unknown".
+    """
+
+    stacks: Sequence[Array | Pixels]
+    dtype: np.dtype[Any]
+
+    def __len__(self) -> int:
+        return len(self.stacks)
+
+    def __getitem__(self, row: int) -> Array:
+        stack = self.stacks[row]
+        return np.concatenate(decode_whole(stack, True)) if isinstance(stack, Pixels) else stack.copy()
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def shapes(self) -> Array:
+        """Each sample's (objects, height, width)."""
+        return np.array(
+            [(len(one.sizes), *one.sizes[0]) if isinstance(one, Pixels) else one.shape for one in self.stacks]
+        )
+
+    def take(self, rows: Array) -> "Instances":
+        return Instances([self.stacks[row] for row in rows.tolist()], self.dtype)
+
+    def planes(self, row: int, picks: Array) -> Pixels:
+        """Some of a sample's planes, as a row each. Nothing is decoded."""
+        stack = self.stacks[row]
+        return MixedPixels([stack], picks) if isinstance(stack, Pixels) else HeldPixels(stack, CHW, picks)
+
+    def sized(self, sizes: Array) -> "Instances":
+        """The same, with these sizes for the samples whose own are unknown."""
+        stacks = list(self.stacks)
+        for row in np.flatnonzero(~self.shapes[:, 1:].all(axis=1)).tolist():
+            stacks[row] = np.empty((0, *sizes[row, -2:]), self.dtype)
+        return Instances(stacks, self.dtype)
+
+
+class Silhouettes(Pixels):
+    """Instance masks as one image a sample, which is set where any object is. Ops plan their geometry on it."""
+
+    def __init__(self, instances: Instances) -> None:
+        self.instances, self.sizes = instances, instances.shapes[:, 1:].copy()
+        self.dtype, self.channels = instances.dtype, 1
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        unions = [self.instances[row].any(axis=0).astype(self.dtype) for row in rows.tolist()]
+        return HeldPixels(unions, CHW).read(np.arange(len(rows)), regions, arena)
+
+
 def interleaved(pieces: Sequence[Any], places: Array) -> Any:
     """One column from several, whose sample s is sample `places[s]` of the pieces laid end to end."""
+    if any(isinstance(piece, Instances) for piece in pieces):
+        parts = (piece.stacks if isinstance(piece, Instances) else decode_whole(piece, True) for piece in pieces)
+        return Instances([stack for part in parts for stack in part], pieces[0].dtype).take(places)
     if isinstance(pieces[0], Pixels):
         depths = np.concatenate([depths_of(piece) for piece in pieces])
         volumes = np.arange(len(depths)).reshape(len(places), -1)[places].ravel()  # a sample has one for each frame
@@ -242,16 +301,56 @@ def decoded_images(pixels: Pixels, field: Field, counted: Counted | None = None)
     return [image.reshape(field.shape_at(*size)) for image, size in zip(images, sizes, strict=True)]
 
 
-def to_column(values: Sequence[Any], name: str, field: Field, blame: Blame) -> Any:
+def to_column(values: Array | Sequence[Any], name: str, field: Field, blame: Blame) -> Any:
     """One field's values, a sample each, as a column. Images are not copied."""
+    if field.has_instances or _vary_in_planes(values, field):
+        return to_instances(values, name, field, blame)
     if field.has_pixels:
         return to_pixels(values, name, field, blame)
+    if field.kind == "keypoints":
+        return [_as_points(points, row, name, field, blame) for row, points in enumerate(values)]
     if field.kind == "boxes":
         return [np.asarray(() if boxes is None else boxes, np.float32).reshape(-1, 4) for boxes in values]
     return stacked_if_alike(values)
 
 
-def stacked_if_alike(values: Sequence[Any]) -> Array | list[Any]:
+def _vary_in_planes(values: Iterable[Any], field: Field) -> bool:
+    """Whether a mask of (channels, H, W) has no channels here, or others than it began with, as objects would."""
+    if (field.kind, field.axes, field.frames, len(field.shape or ())) != ("mask", "CHW", None, 3):
+        return False
+    counts = {value.shape[:1] for value in values if isinstance(value, np.ndarray)}
+    return bool(counts - {field.channel_shape}) or (0,) in counts
+
+
+def to_instances(values: Iterable[Any], name: str, field: Field, blame: Blame) -> Instances:
+    """Arrays of (objects, H, W), or `Pixels`, as instance masks. Anything empty or missing is a sample with none."""
+    stacks: list[Array | Pixels] = []
+    for row, value in enumerate(values):
+        if isinstance(value, Pixels):
+            stacks.append(value)
+        elif value is None or np.shape(value)[:1] == (0,):
+            stacks.append(np.empty(np.shape(value) if np.ndim(value) == 3 else (0, 0, 0), field.dtype))
+        elif (array := np.asarray(value)).ndim == 3 and array.size and array.dtype.newbyteorder("=") == field.dtype:
+            stacks.append(array)
+        else:
+            cause = f"field {name!r} is {array.dtype} of shape {array.shape}"
+            raise blame(row, cause, f"Every sample needs {field.dtype} masks of the shape (objects, height, width).")
+    return Instances(stacks, field.dtype)
+
+
+def _as_points(value: Any, row: int, name: str, field: Field, blame: Blame) -> Array:
+    shape = tuple(length or 0 for length in (field.shape or ())[1:])
+    try:
+        points = np.array(() if value is None else value, np.float32)
+    except (TypeError, ValueError):
+        raise blame(row, f"keypoints {name!r} are no array of numbers", "Give every box as many points.") from None
+    is_flat = points.ndim == 1 or points.shape[1:] == (math.prod(shape),)
+    if points.size and (points.size % math.prod(shape) or not (is_flat or points.shape[1:] == shape)):
+        raise blame(row, f"keypoints {name!r} have the shape {points.shape}", f"Each box needs {shape}.")
+    return points.reshape(-1, *shape)
+
+
+def stacked_if_alike(values: Array | Sequence[Any]) -> Array | list[Any]:
     """One array if the values are numbers of one shape, and else a list."""
     alike = all(map(_is_numeric, values)) and len({np.shape(value) for value in values}) == 1
     return np.array(values) if alike else list(values)

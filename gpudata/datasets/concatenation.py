@@ -31,7 +31,8 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
 
 
 def _check_agreement(name: str, parts: Sequence[Dataset]) -> None:
-    one_a_box = any(name in field.labels for field in parts[0].fields.values())
+    fields = parts[0].fields
+    one_a_box = fields[name].kind == "value" and any(name in field.labels for field in fields.values())
     seen: dict[Field, int] = {}
     for number, part in enumerate(parts):
         field = part.fields[name]
@@ -49,7 +50,7 @@ def _difference(a: Field, b: Field, any_length: bool) -> str | None:
     fits = a.channel_shape == b.channel_shape if a.has_pixels else any_length or _shapes_fit(a.shape, b.shape)
     if not fits or (a.kind, a.dtype) != (b.kind, b.dtype):
         return f"it is {a} and {b}. Declare it alike with select"
-    for trait in ("axes", "frames", "of", "labels", "max_count"):
+    for trait in ("axes", "frames", "of", "labels", "flip_pairs"):
         if getattr(a, trait) != getattr(b, trait):
             return f"{trait} is {getattr(a, trait)!r} and {getattr(b, trait)!r}. Declare it alike with select"
     return None
@@ -68,6 +69,7 @@ def _merged(fields: Sequence[Field]) -> Field:
         dtype=fields[0].dtype if len(dtypes) == 1 else np.result_type(*dtypes),  # as header keywords may need
         shape=common_shape(field.shape for field in fields),
         encoded=all(field.encoded for field in fields),
+        max_count=max(field.max_count or 0 for field in fields) or None,
     )
 
 

@@ -227,7 +227,9 @@ class Join(Dataset):
                     raise ValueError(f"two parts would give the field {names[inner]!r}: rename one")
                 self.routes[names[inner]] = part, inner
                 labels = tuple(names[label] for label in field.labels)
-                fields[names[inner]] = replace(field, of=names.get(field.of or ""), labels=labels)
+                fields[names[inner]] = replace(
+                    field, of=names.get(field.of or ""), labels=labels, per=names.get(field.per or "")
+                )
         first_image = next((name for name, field in fields.items() if field.kind == "image"), None)
         self.fields = {
             name: replace(field, of=field.of or first_image) if field.kind == "boxes" else field

@@ -1,6 +1,5 @@
 """`fields=`: a dataset's fields chosen, renamed and declared, each through a binding to its stored features."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Omissions, Origin, Rare, Reading, Samples, Trace, Wrapper
-from gpudata.datasets.columns import Columns, decode_whole, decoded_images, field_of, sample_sizes, to_column, to_pixels
+from gpudata.datasets.binding import Binding
+from gpudata.datasets.columns import Columns, decoded_images, field_of, sample_sizes, to_column
 from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.objects import BoxBinding, InstanceBinding, PointBinding, attached, image_of, with_box_labels
 from gpudata.datasets.values import Reinterpretation, StackedPixels, plain_values, stacked_field, stacked_values
 from gpudata.fields import (
     Boxes,
@@ -18,6 +19,7 @@ from gpudata.fields import (
     Declarations,
     Field,
     Image,
+    KeyPoints,
     Mask,
     Value,
     evident_axes,
@@ -29,30 +31,7 @@ from indexers.contract import Arrays, Blame, Blobs, Pixels, holds_pixels
 from indexers.formats.writers import RECORD
 from indexers.storage.urls import scrub
 
-_NORMALIZED_MARGIN = 1.0  # boxes may stick out of their image, but not by more than its size
-
 _PROBES = 8
-
-
-@dataclass(frozen=True)
-class _Binding(ABC):
-    """The way from some stored features to one field."""
-
-    name: str
-    features: tuple[str, ...]
-    field: Field
-
-    normalized = False  # boxes that still have to be scaled by their image's size
-    inherited = False  # boxes that an earlier selection declared
-
-    @property
-    def key(self) -> Hashable:
-        """What is equal for bindings that can have one column between them."""
-        return self.name
-
-    @abstractmethod
-    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
-        """The field's column, from the stored columns of `count` samples."""
 
 
 class Selection(Wrapper):
@@ -60,20 +39,17 @@ class Selection(Wrapper):
 
     def __init__(self, base: Samples, fields: Declarations | None) -> None:
         self.base, self._is_chosen = base, fields is not None
-        self.declarations = wanted = _with_optional_box_labels(_as_mapping(fields, base), base)
+        self.declarations = wanted = with_box_labels(_as_mapping(fields, base), base)
         self._bindings = {name: self._probed(self._bind(name, declaration)) for name, declaration in wanted.items()}
-        self.fields = {name: binding.field for name, binding in self._bindings.items()}
-        for name, field in self.fields.items():
-            if field.kind == "boxes":
-                self.fields[name] = self._attach_boxes(name, field)
+        self.fields = attached(self._bindings)
 
     def identity(self) -> str:
         return fingerprint("select", self.base, self.declarations)
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         bindings = {name: self._binding(name) for name in names}
-        owners = {name: self.fields[name].of or "" for name, binding in bindings.items() if binding.normalized}
-        bindings |= {owner: self._binding(owner) for owner in owners.values()}
+        owners = [image_of(name, self.fields) or "" for name, binding in bindings.items() if binding.needs_sizes]
+        bindings |= {owner: self._binding(owner) for owner in owners}
         features = dict.fromkeys(feature for binding in bindings.values() for feature in binding.features)
         stored = self.base.read(indices, list(features), reading)
 
@@ -85,12 +61,11 @@ class Selection(Wrapper):
             if (key := binding.key) not in converted:
                 converted[key] = binding.convert(stored, len(indices), partial(blame, name), reading)
             columns[name] = converted[key]
-        for name, owner in owners.items():
-            if not isinstance(columns[owner], Pixels):  # the one sample lacks its image, so its boxes have no size
+        for name, binding in bindings.items():
+            if isinstance(pixels := columns.get(owner := image_of(name, self.fields) or ""), Pixels):
+                columns[name] = binding.fitted(columns[name], sample_sizes(pixels, self.fields[owner]))
+            elif binding.needs_sizes:  # the one sample lacks its image
                 columns[name] = [None]
-                continue
-            scales = sample_sizes(columns[owner], self.fields[owner])[:, [-1, -2, -1, -2]].astype("float32")
-            columns[name] = [boxes * scale for boxes, scale in zip(columns[name], scales, strict=True)]
         return {name: columns[name] for name in names}
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
@@ -134,15 +109,17 @@ class Selection(Wrapper):
         }
         return Omissions([name for name in offered if name not in used], rare=rare)
 
-    def _binding(self, name: str) -> _Binding:
+    def _binding(self, name: str) -> Binding:
         """A field's binding. Those that were not chosen stay within reach, so that `where` can filter on them."""
         if name not in self._bindings:
             self._bindings[name] = self._bind(name, name)
         return self._bindings[name]
 
-    def _bind(self, name: str, wanted: str | Declaration) -> _Binding:
+    def _bind(self, name: str, wanted: str | Declaration) -> Binding:
         if not isinstance(wanted, str | Declaration):
-            raise TypeError(f"field {name!r} must be a feature's name, Image, Mask, Boxes or Value, not {wanted!r}")
+            raise TypeError(
+                f"field {name!r} must be a feature's name, Image, Mask, Boxes, KeyPoints or Value, not {wanted!r}"
+            )
         feature = wanted if isinstance(wanted, str) else wanted.feature
         if feature is None:
             alone = len(self.base.fields) == 1 and self.base.field(name) is None
@@ -150,7 +127,7 @@ class Selection(Wrapper):
         features = (feature,) if isinstance(feature, str) else tuple(feature)
         return _bound(name, wanted, {feature: self.base.field(feature) for feature in features}, self.base.fields)
 
-    def _probed(self, binding: _Binding) -> _Binding:
+    def _probed(self, binding: Binding) -> Binding:
         """The binding with what its pictures decode to, which the index cannot say of masks, or of plain bytes."""
         if not binding.field.encoded or self.base.field(binding.features[0]) == binding.field:
             return binding
@@ -162,25 +139,6 @@ class Selection(Wrapper):
                 if isinstance(pixels, Pixels):
                     return replace(binding, field=_as_decoded(binding.field, pixels))
         return binding
-
-    def _attach_boxes(self, name: str, field: Field) -> Field:
-        """Settle which image the boxes follow and which fields are their labels, under today's names."""
-        binding = self._bindings[name]
-        if binding.inherited:
-            new_names = {old: new for new, other in reversed(self._bindings.items()) for old in other.features}
-            labels = tuple(new_names[label] for label in field.labels if label in new_names)
-            if field.of not in (None, *new_names) and any(other.kind == "image" for other in self.fields.values()):
-                raise ValueError(f"boxes {name!r} are in the pixels of {field.of!r}: select that image too")
-            field = replace(field, of=new_names.get(field.of or ""), labels=labels)
-        images = [other for other, candidate in self.fields.items() if candidate.kind == "image"]
-        for other, known in [(field.of, images), *((label, list(self.fields)) for label in field.labels)]:
-            if other is not None and other not in known:
-                raise ValueError(
-                    f"boxes {name!r} name the field {other!r}, which is not there. {suggestion(other, known)}"
-                )
-        if binding.normalized and not images:
-            raise ValueError(f"boxes {name!r} are normalized, so they need their image among the fields")
-        return replace(field, of=field.of or next(iter(images), None))
 
 
 def _as_decoded(field: Field, pixels: Pixels) -> Field:
@@ -197,22 +155,7 @@ def _as_mapping(fields: Declarations | None, base: Samples) -> Mapping[str, str 
     return {name: name for name in (base.fields if fields is None else [fields] if isinstance(fields, str) else fields)}
 
 
-def _with_optional_box_labels(wanted: Mapping[str, str | Declaration], base: Samples) -> dict[str, str | Declaration]:
-    """The declarations with a default for the labels of absent boxes, since their features are absent too."""
-    result = dict(wanted)
-    for boxes in wanted.values():
-        if not isinstance(boxes, Boxes):
-            continue
-        features = [boxes.feature] if isinstance(boxes.feature, str) else list(boxes.feature or ())
-        if not features or base.field(features[0]) is not None:
-            continue
-        for label in boxes.label_names:
-            if isinstance(feature := wanted.get(label), str) and base.field(feature) is None:
-                result[label] = Value(feature, default=np.empty(0, np.int64))
-    return result
-
-
-def _bound(name: str, wanted: str | Declaration, sources: Mapping[str, Field | None], known: Iterable[str]) -> _Binding:
+def _bound(name: str, wanted: str | Declaration, sources: Mapping[str, Field | None], known: Iterable[str]) -> Binding:
     """The binding for a declaration. `sources` has its features, with None for those that are not there."""
     if isinstance(wanted, Image | Value) and not isinstance(wanted.feature, str | None):
         parts = [_bound(name, replace(wanted, feature=one), {one: sources[one]}, known) for one in wanted.feature]
@@ -228,31 +171,28 @@ def _bound(name: str, wanted: str | Declaration, sources: Mapping[str, Field | N
         message = f"{problem}, so every sample goes without. {advice}"
         warn(message)
     if isinstance(wanted, Boxes):
-        for feature, found in sources.items():
-            if found is not None and found.encoded:
-                raise ValueError(f"boxes {name!r} take numbers, but {feature!r} is {found}")
-        field = Field(
-            "boxes", np.dtype("float32"), (None, 4), of=wanted.of, labels=wanted.label_names, max_count=wanted.max_count
-        )
-        features = features if isinstance(wanted.feature, str | None) else tuple(wanted.feature)  # one may come twice
-        if absent:
-            return _Constant(name, (), field, np.empty((0, 4), np.float32))
-        return (_NormalizedBoxes if wanted.normalized else _Boxes)(name, features, field, wanted.format)
+        return BoxBinding.declared(name, wanted, sources)
     source = sources[features[0]]
     if source is None:
         assert isinstance(wanted, Value)
         return _Constant.declared(name, wanted)
     if isinstance(wanted, str) and source.kind == "boxes":
-        return _InheritedBoxes(name, features, source, "xyxy")
+        return BoxBinding(name, features, source, inherited=True)
+    if isinstance(wanted, str) and source.kind == "keypoints":
+        return PointBinding(name, features, source, inherited=True)
+    if isinstance(wanted, KeyPoints):
+        return PointBinding.declared(name, features, wanted, source)
     if isinstance(wanted, str):
         wanted = Mask() if source.kind == "mask" else Image() if source.kind == "image" else Value()
     if isinstance(wanted, Value):
         return _Values.declared(name, features, wanted, source)
+    if isinstance(wanted, Mask) and InstanceBinding.suits(wanted, source):
+        return InstanceBinding.declared(name, features, wanted, source)
     return _Images.declared(name, features, wanted, source)
 
 
 @dataclass(frozen=True)
-class _Constant(_Binding):
+class _Constant(Binding):
     """A default in the place of a feature that no sample has."""
 
     value: Any
@@ -268,7 +208,7 @@ class _Constant(_Binding):
 
 
 @dataclass(frozen=True)
-class _Values(_Binding):
+class _Values(Binding):
     source: Field
     reinterpretation: Reinterpretation
 
@@ -278,7 +218,8 @@ class _Values(_Binding):
             raise ValueError(f"to keep {name!r} as bytes, declare it a Value before making windows")
         stored = Field("value", np.dtype(object), ()) if source.encoded else source
         change = Reinterpretation.declared(name, stored, wanted.dtype, wanted.shape, wanted.default)
-        return cls(name, features, Field("value", change.dtype, change.shape, classes=source.classes), source, change)
+        field = Field("value", change.dtype, change.shape, classes=source.classes, per=source.per)
+        return cls(name, features, field, source, change)
 
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
         column = stored[self.features[0]]
@@ -295,7 +236,7 @@ class _Values(_Binding):
 
 
 @dataclass(frozen=True)
-class _Images(_Binding):
+class _Images(Binding):
     source: Field
     reinterpretation: Reinterpretation
     exif: bool
@@ -367,17 +308,17 @@ class _Images(_Binding):
             unread = column.pixels(field.stored_axes)
             if unread is not None:
                 return unread
-        return to_pixels(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
+        return to_column(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
 
 
 @dataclass(frozen=True)
-class _Stack(_Binding):
+class _Stack(Binding):
     """Several features as the channels of one image, or along the first axis of one value."""
 
-    parts: tuple[_Binding, ...]
+    parts: tuple[Binding, ...]
 
     @classmethod
-    def declared(cls, name: str, parts: list[_Binding]) -> "_Stack":
+    def declared(cls, name: str, parts: list[Binding]) -> "_Stack":
         features = tuple(dict.fromkeys(feature for part in parts for feature in part.features))
         return cls(name, features, stacked_field(name, features, [part.field for part in parts]), tuple(parts))
 
@@ -394,51 +335,3 @@ def _is_missing(column: Any) -> bool:
     if isinstance(column, Blobs):
         return bool(column.sizes[0] < 0)
     return isinstance(column, list) and column[0] is None
-
-
-@dataclass(frozen=True)
-class _Boxes(_Binding):
-    format: str
-
-    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> list[Array]:
-        columns = [_numbers(stored[feature]) for feature in self.features]
-        return [self._boxes(row, parts, blame) for row, parts in enumerate(zip(*columns, strict=True))]
-
-    def _boxes(self, row: int, parts: tuple[Any, ...], blame: Blame) -> Array:
-        if len(parts) == 1 and np.ndim(parts[0]) > 1 and np.size(parts[0]) and np.shape(parts[0])[-1] != 4:
-            cause = f"boxes {self.name!r} have the shape {np.shape(parts[0])}"
-            raise blame(row, cause, "Each box needs a row of four coordinates, and nothing else in it.")
-        try:
-            lists = [np.asarray(() if part is None else part, np.float32).ravel() for part in parts]
-        except (TypeError, ValueError):
-            raise blame(row, f"boxes {self.name!r} are no numbers", "Check the features that gd.Boxes names.") from None
-        lengths = [len(numbers) for numbers in lists]
-        if len(set(lengths)) > 1 or sum(lengths) % 4:
-            cause = f"boxes {self.name!r} have {' + '.join(map(str, lengths))} coordinates"
-            raise blame(row, cause, "Each box needs four: check the features that gd.Boxes names.")
-        boxes = np.column_stack(lists).reshape(-1, 4)
-        if self.format == "yxyx":
-            boxes = boxes[:, [1, 0, 3, 2]]
-        elif self.format != "xyxy":
-            boxes[:, :2] -= boxes[:, 2:] / 2 if self.format == "cxcywh" else 0
-            boxes[:, 2:] += boxes[:, :2]
-        if not (boxes[:, 2:] >= boxes[:, :2]).all():
-            cause = f"one of the boxes {self.name!r} ends before it starts, read as {self.format}"
-            raise blame(row, cause, "Check the format and the order of the features in gd.Boxes.")
-        if self.normalized and np.abs(boxes - 0.5).max(initial=0) > 0.5 + _NORMALIZED_MARGIN:
-            cause = f"boxes {self.name!r} reach {np.abs(boxes).max():g}, so they are not shares of the image's size"
-            raise blame(row, cause, "Declare them with normalized=False.")
-        return boxes
-
-
-def _numbers(column: Any) -> Array | list[Any]:
-    """A column's coordinates. An npy file of boxes has two axes, so it passes for an image until it is declared."""
-    return [image[0] for image in decode_whole(column, True)] if isinstance(column, Pixels) else plain_values(column)
-
-
-class _NormalizedBoxes(_Boxes):
-    normalized = True
-
-
-class _InheritedBoxes(_Boxes):
-    inherited = True

@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from gpudata.datasets.columns import Columns, MixedPixels, depths_of
+from gpudata.datasets.columns import Columns, Instances, MixedPixels, Silhouettes, depths_of
 from gpudata.fields import Field
 from indexers.base.arena import Arena, Array
 from indexers.base.axes import places_within
@@ -70,6 +70,10 @@ def taken(column: Any, field: Field, samples: Array) -> Any:
     """The column of some samples, which may come several times. Images are shared, and values are copied."""
     if isinstance(column, np.ndarray):
         return column[samples]
+    if isinstance(column, Instances):
+        return column.take(samples)
+    if isinstance(column, Silhouettes):
+        return Silhouettes(column.instances.take(samples))
     if not isinstance(column, Pixels):
         values = (column[sample] for sample in samples.tolist())
         return [value.copy() if isinstance(value, np.ndarray | list) else value for value in values]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpudata.datasets.columns import common_shape, raster_as_array, stacked_if_alike
+from gpudata.datasets.columns import Instances, common_shape, raster_as_array, stacked_if_alike
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array
 from indexers.codecs.raw import DecodedPixels
@@ -20,6 +20,8 @@ def plain_values(column: Any) -> Array | list[Any]:
     """A format's column as an array or a list, in memory of its own."""
     if isinstance(column, Blobs):
         return column.tolist()
+    if isinstance(column, Instances):
+        return list(column)
     plain: Array | list[Any] = column.load() if isinstance(column, Arrays) else column
     return plain
 
@@ -159,6 +161,8 @@ def stacked_field(name: str, features: Sequence[str], parts: Sequence[Field]) ->
         raise ValueError(f"the list of features for {name!r} is empty: name at least one")
     first, shapes = parts[0], [part.shape for part in parts]
     listed = f"{name!r} cannot be made of {', '.join(features)} ({', '.join(map(str, parts))})"
+    if first.has_instances:
+        raise ValueError(f"{listed}: masks with a plane for each object need a field each")
     if not first.has_pixels:
         if any(part.dtype.kind not in "biufc" for part in parts):
             raise ValueError(f"{listed}: only numbers can be stacked. Give a dtype=, or a field for each")

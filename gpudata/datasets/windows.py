@@ -55,7 +55,7 @@ def windows(
     if min(operator.index(1 if size is None else size), operator.index(stride)) < 1:
         raise ValueError(f"size and stride must be at least 1, not {size} and {stride}")
     for name, field in dataset.fields.items():
-        if field.kind == "boxes" or field.frames is not None:
+        if field.kind == "boxes" or field.has_instances or field.frames is not None:
             raise ValueError(f"windows cannot stack {name!r}, which has boxes or frames. Leave it out with select")
     if (within if at is None else max_gap) is not None:
         raise ValueError("within= goes with at=, and max_gap= with a size")

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpudata.datasets.columns import stacked_if_alike
 from gpudata.ops.draft import Draft, ImageDraft, render_shared
+from gpudata.ops.objects import in_view, instance_masks, surviving
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 
@@ -22,16 +23,14 @@ def collate(draft: Draft) -> dict[str, Any]:
     """The arrays of a batch, with every image rendered. It is not delivered yet."""
     if draft.finished is not None:
         return draft.finished
-    arrays: dict[str, Any] = {
-        name: padded for boxes in draft.boxes for name, padded in _padded_boxes(draft, boxes).items()
-    }
+    arrays = {name: column for boxes in draft.boxes for name, column in _objects(draft, boxes).items()}
     arrays |= {name: _values(draft, name) for name in draft.values if name not in arrays}
     for image in draft.images.values():
         if not _may_be_ragged(draft, image.name):
             check_sizes(draft, image)
     render_shared(draft.job, ((image, channels_first(image, draft.layout)) for image in draft.images.values()))
     for name, image in draft.images.items():
-        images = rendered(draft, image, draft.layout)
+        images = _instances(draft, image) if image.field.has_instances else rendered(draft, image, draft.layout)
         arrays[name] = list(images) if _may_be_ragged(draft, name) else images
     return {name: arrays[name] for name in draft.fields} | arrays
 
@@ -46,7 +45,7 @@ def sample_columns(draft: Draft, names: Sequence[str]) -> dict[str, Any]:
     columns = {name: draft.values[name] for name in names if name in draft.values}
     for name in [name for name in names if name in draft.boxes]:
         flat, counts = surviving(draft, name)
-        columns |= {key: np.split(entries, counts.cumsum()[:-1]) for key, entries in flat.items()}
+        columns |= {key: _by_sample(entries, counts) for key, entries in flat.items()}
     images = [draft.images[name] for name in names if name in draft.images]
     render_shared(draft.job, ((image, channels_first(image, None)) for image in images))
     columns |= {image.name: rendered(draft, image, None) for image in images}
@@ -59,6 +58,8 @@ def channels_first(image: ImageDraft, layout: str | None) -> bool:
 
 def rendered(draft: Draft, image: ImageDraft, layout: str | None) -> Any:
     """An array with a sample on its first axis, or a list of samples."""
+    if image.field.has_instances:
+        return instance_masks(draft, image)
     if layout is not None and image.reshape is None:
         image.need_axes(f"layout={layout!r}")
     images = image.render(draft.job, channels_first(image, layout))
@@ -83,54 +84,58 @@ def sample_shape(image: ImageDraft, layout: str | None, *size: int) -> tuple[int
 
 def check_sizes(draft: Draft, image: ImageDraft) -> None:
     if np.count_nonzero((sizes := image.plan.full_sizes) != sizes[0]):
-        shapes = [image.field.shape_at(*size) for size in sizes.tolist()]
+        shapes = [tuple(size) if image.field.has_instances else image.field.shape_at(*size) for size in sizes.tolist()]
         cure = "Crop or resize it to one size (Resize(224) sets only the shorter side, and Resize((224, 224)) both)"
         if image.plan.depths is not None:
             cure = "Crop or resize it to one size, with three numbers for (depth, height, width)"
         raise _unequal(draft, image.name, shapes, cure)
 
 
-def surviving(draft: Draft, name: str) -> tuple[dict[str, Array], Array]:
-    """The boxes in view and their labels, each of one sample after another; and how many each sample has."""
-    boxes = draft.boxes[name]
-    for image in draft.images.values():
-        if boxes in draft.boxes_of(image):
-            boxes.clip(image.plan.sizes)
-    columns = {name: boxes.remaining()}
-    kept = boxes.alive[np.arange(boxes.alive.shape[1]) < boxes.counts[:, np.newaxis]]
-    for label in draft.fields[name].labels:
-        if label in draft.values:
-            columns[label] = _all_labels(draft, label, name)[kept]
-    return columns, boxes.alive.sum(axis=1)
-
-
-def box_labels(draft: Draft, label: str) -> list[Array]:
-    """The labels of each sample's boxes. As stored, one box may have a bare number, and none a missing feature."""
-    dtype = draft.fields[label].dtype
-    return [np.array(() if value is None else value, dtype, ndmin=1) for value in draft.values[label]]
-
-
-def _all_labels(draft: Draft, label: str, name: str) -> Array:
-    rows = box_labels(draft, label)
-    for row, (entries, count) in enumerate(zip(rows, draft.boxes[name].counts.tolist(), strict=True)):
-        if len(entries) != count:
-            cause = f"{label!r} has {len(entries)} entries for the {count} boxes of {name!r}"
-            raise draft.error(label, row, cause, "Each box needs one: check labels= of gd.Boxes.")
-    return np.concatenate([entries for entries in rows if len(entries)] or rows)
-
-
-def _padded_boxes(draft: Draft, name: str) -> dict[str, Array]:
+def _objects(draft: Draft, name: str) -> dict[str, Any]:
+    """Some boxes with their keypoints and labels, each padded or as a list, and their counts."""
     columns, counts = surviving(draft, name)
-    most = draft.fields[name].max_count or 0
+    batch = {
+        key: _by_sample(entries, counts) if _may_be_ragged(draft, key) else _padded(entries, counts, _room(draft, name))
+        for key, entries in columns.items()
+    }
+    return batch | {f"{name}_count": counts}
+
+
+def _by_sample(entries: Array, counts: Array) -> list[Array]:
+    return [own.copy() for own in np.split(entries, counts.cumsum()[:-1])]
+
+
+def _room(draft: Draft, name: str) -> int:
+    """The count that some boxes are padded to."""
+    counts, most = in_view(draft, name).alive.sum(axis=1), draft.fields[name].max_count or 0
     if counts.max() > most:
         cause = f"{name!r} has {counts.max()} boxes, and a batch has room for {most}"
-        raise draft.error(name, counts.argmax(), cause, "Raise max_count of gd.Boxes.")
-    batch, used = {}, np.arange(most) < counts[:, np.newaxis]
-    for key, entries in columns.items():
-        padding = {"i": -1, "O": b""}.get(entries.dtype.kind, 0)
-        batch[key] = np.full((*used.shape, *entries.shape[1:]), padding, entries.dtype)
-        batch[key][used] = entries
-    return batch | {f"{name}_count": counts}
+        raise draft.error(name, counts.argmax(), cause, "Raise max_count of gd.Boxes, or ask for lists with ragged=.")
+    return most
+
+
+def _padded(entries: Array, counts: Array, most: int) -> Array:
+    padding = {"i": -1, "O": b""}.get(entries.dtype.kind, 0)
+    padded = np.full((len(counts), most, *entries.shape[1:]), padding, entries.dtype)
+    padded[np.arange(most) < counts[:, np.newaxis]] = entries
+    return padded
+
+
+def _instances(draft: Draft, image: ImageDraft) -> Any:
+    """Masks with a plane for each object, as a list or padded like their boxes."""
+    boxes, stacks = draft.boxes_with(image.name), instance_masks(draft, image)
+    if boxes is None and image.field.per is None and draft.layout == "NHWC":
+        raise ValueError(
+            f"the count of planes in {image.name!r} varies, so they cannot be the channels of layout='NHWC'. "
+            "Declare it with gd.Mask(per=...), or leave out layout="
+        )
+    if _may_be_ragged(draft, image.name):
+        return stacks
+    if boxes is None and len({len(stack) for stack in stacks}) > 1:
+        cure = "Give it boxes, and declare it with gd.Mask(per=...)"
+        raise _unequal(draft, image.name, [stack.shape for stack in stacks], cure)
+    room = len(stacks[0]) if boxes is None else _room(draft, boxes)
+    return draft.job.padded(stacks, (draft.count, room, *stacks[0].shape[1:]))
 
 
 def _values(draft: Draft, name: str) -> Any:

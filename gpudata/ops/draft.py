@@ -1,7 +1,7 @@
 """A batch while ops work on it: plans for its images, coordinates for its boxes, and columns for the rest."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, SupportsInt, TypeVar
 
@@ -9,10 +9,10 @@ import numpy as np
 
 from gpudata.backends.base import Job, Rendered, Rendering
 from gpudata.datasets.base import Origin
-from gpudata.datasets.columns import Columns, HeldPixels, MixedPixels, decode_whole, depths_of, sample_sizes
+from gpudata.datasets.columns import Columns, HeldPixels, Instances, MixedPixels, Silhouettes, decode_whole, depths_of, sample_sizes
 from gpudata.datasets.foreground import Foregrounds
 from gpudata.datasets.sharing import LARGEST_SHARED, Stock, at_full_size, shared, stock_of, taken
-from gpudata.fields import Field
+from gpudata.fields import Field, instance_field
 from gpudata.plans import steps
 from gpudata.plans.boxes import BoxSet
 from gpudata.plans.depth import nearest_planes, taps_for
@@ -238,14 +238,36 @@ class Draft:
         self.finished: dict[str, Any] | None = None  # set by MapBatch, which makes the batch itself
 
     def add(self, columns: Columns, fields: Mapping[str, Field]) -> None:
+        """Add fields. Keypoints must come together with their boxes."""
+        self.fields |= {name: fields[name] for name in columns}
         for name, column in columns.items():
-            field = self.fields[name] = fields[name]
-            if field.has_pixels:
-                self.images[name] = ImageDraft(name, field, column)
-            elif field.kind == "boxes":
+            if isinstance(column, Pixels):
+                self.images[name] = ImageDraft(name, fields[name], column)
+            elif fields[name].kind == "boxes":
                 self.boxes[name] = BoxSet(column)
-            else:
+            elif fields[name].kind not in ("mask", "keypoints"):
                 self.values[name] = column
+        for name, column in columns.items():  # these need the others
+            if isinstance(column, Instances):
+                self._add_instances(name, column)
+            elif fields[name].kind == "keypoints":
+                self._add_points(name, column)
+
+    def _add_instances(self, name: str, instances: Instances) -> None:
+        boxes = self.boxes_with(name)
+        owner = self.owner_of(boxes) if boxes else None
+        like = self.images.get(owner or "") or next(iter(self.images.values()), None)
+        instances = instances.sized(np.ones((self.count, 2), int) if like is None else like.plan.sizes)
+        self.fields[name] = instance_field(instances.dtype, boxes)
+        self.images[name] = ImageDraft(name, self.fields[name], Silhouettes(instances))
+        self.images[name].follows = owner
+
+    def _add_points(self, name: str, column: list[Array]) -> None:
+        if (boxes := self.boxes_with(name)) is None:
+            self.values[name] = column
+        else:
+            self.check_entries(name, [len(points) for points in column], boxes)
+            self.boxes[boxes].carry(name, column, self.fields[name].flip_pairs)
 
     def add_image(self, image: ImageDraft) -> None:
         self._check_new(image.name)
@@ -275,6 +297,17 @@ class Draft:
     def owner_of(self, boxes: str) -> str | None:
         """The field that these boxes follow: by default the first image, or else the first mask."""
         return self.fields[boxes].of or min(self.images, key=lambda name: self.images[name].is_mask, default=None)
+
+    def boxes_with(self, label: str) -> str | None:
+        """The boxes for each of which a field has an entry."""
+        return next((name for name in self.boxes if label in self.fields[name].labels), None)
+
+    def check_entries(self, label: str, counts: Sequence[int], boxes: str) -> None:
+        """Raise unless a field has as many entries as each sample began with boxes."""
+        for row, (found, due) in enumerate(zip(counts, self.boxes[boxes].counts.tolist(), strict=True)):
+            if found != due:
+                cause = f"{label!r} has {found} entries for the {due} boxes of {boxes!r}"
+                raise self.error(label, row, cause, "Each box needs one: check labels= of gd.Boxes, or per=.")
 
     def with_followers(self, images: list[ImageDraft]) -> list[ImageDraft]:
         names = {image.name for image in images}

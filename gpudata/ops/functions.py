@@ -10,7 +10,7 @@ import numpy as np
 
 from gpudata.datasets.columns import Sample, field_of, to_column
 from gpudata.datasets.given import GivenPicture, is_pillow_picture, unmasked
-from gpudata.fields import Field, Image, Mask, evident_axes, parse_axes
+from gpudata.fields import Field, Image, Mask, evident_axes, instance_field, parse_axes, with_labels
 from gpudata.ops.base import Op, Trait
 from gpudata.ops.collating import collate, sample_columns
 from gpudata.ops.draft import Draft, ImageDraft
@@ -80,10 +80,11 @@ class Map(_Function):
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         draft.check_names(self.name, self.names)
-        columns = sample_columns(draft, self.names or list(draft.fields))
+        handed, untouched = _with_objects(draft, self.names or list(draft.fields), self.declare or {})
+        columns = sample_columns(draft, [*handed, *untouched])
 
         def arguments(row: int) -> tuple[Sample, tuple[int, int]]:
-            return {name: column[row] for name, column in columns.items()}, (int(draws.key), int(draws.positions[row]))
+            return {name: columns[name][row] for name in handed}, (int(draws.key), int(draws.positions[row]))
 
         def blame(error: Exception, row: int) -> None:
             draft.origin(row, None).add_to(error, "while Map worked on")
@@ -98,7 +99,7 @@ class Map(_Function):
                 cause = f"the function of Map gave the fields {list(result)}, but {list(results[0])} for another sample"
                 raise draft.error(None, row, cause, "Return the same fields for every sample.")
         given = {name: [self._as_array(draft, name, result[name]) for result in results] for name in results[0]}
-        _replace_fields(draft, list(columns), given, self.declare or {})
+        _replace_fields(draft, list(columns), {name: columns[name] for name in untouched} | given, self.declare or {})
 
     def call(self, sample: Sample, seed: tuple[int, int]) -> Sample:
         """A seed reaches a worker process far faster than a generator."""
@@ -112,6 +113,24 @@ class Map(_Function):
             return _lists_as_arrays(value)
         is_mask = draft.fields[name].kind == "mask" if declared is None else isinstance(declared, Mask)
         return GivenPicture.of(value).array(is_mask)
+
+
+def _with_objects(draft: Draft, names: Sequence[str], declared: Mapping[str, Image]) -> tuple[list[str], list[str]]:
+    """The fields that a function gets, and those that must lose the same objects although it does not get them.
+
+    Boxes come with all that has an entry for each.
+    """
+    handed, touched = set(names), set(names)
+    for boxes in draft.boxes:
+        group = {boxes, *draft.fields[boxes].labels}
+        if boxes in names:
+            handed |= group
+        gains_masks = any(isinstance(kind, Mask) and kind.per == boxes for kind in declared.values())
+        if gains_masks or (group & set(names)) - draft.values.keys():
+            touched |= group
+    return [name for name in draft.fields if name in handed], [
+        name for name in draft.fields if name in touched - handed
+    ]
 
 
 def _lists_as_arrays(value: Any) -> Any:
@@ -130,6 +149,10 @@ def _replace_fields(
         raise ValueError(f"Map declares {name!r}, which its function does not give. {suggestion(name, results)}")
     fields = {name: _field_after(draft, name, values, declared.get(name)) for name, values in results.items()}
     order = [name for name in draft.fields if name in results or name not in old_names]
+    for name, kind in declared.items():
+        if (per := fields[name].per) and (per not in draft.boxes or per in set(old_names) - results.keys()):
+            raise ValueError(f"Map declares {name!r} as {kind}, but there are no boxes {per!r}")
+    fields = with_labels(fields)
     was = dict(draft.images)
     draft.remove([*old_names, *results])
     draft.add(
@@ -142,6 +165,14 @@ def _replace_fields(
 
 def _field_after(draft: Draft, name: str, values: list[Any], declared: Image | None) -> Field:
     before = draft.fields.get(name)
+    per, is_flat = draft.boxes_with(name), getattr(values[0], "ndim", None) == 2
+    if isinstance(declared, Mask) and (declared.per or (per and not is_flat)):
+        return _instances_after(values, declared.per or per, np.dtype(np.uint8))
+    if declared is None and before is not None and before.has_instances and not is_flat:
+        return _instances_after(values, per, draft.images[name].plan.dtype)
+    if declared is None and before is not None and before.kind == "keypoints":
+        shapes = (np.shape(points)[1:] for points in values if np.ndim(points) == 3 and np.shape(points)[2] in (2, 3))
+        return _points_after(name, before, next(shapes, None))
     if declared is not None or name in draft.images:
         return _image_after(name, values[0], draft.images.get(name), declared)
     if before is not None and before.kind == "boxes":
@@ -151,6 +182,20 @@ def _field_after(draft: Draft, name: str, values: list[Any], declared: Image | N
                 raise draft.error(name, row, cause, "Return a row of (x0, y0, x1, y1) for each box.")
         return before
     return next(map(field_of, filter(_shows_dtype, values)), before or field_of(values[0]))
+
+
+def _instances_after(values: list[Any], per: str | None, usual: np.dtype[Any]) -> Field:
+    arrays = sorted((value for value in values if isinstance(value, np.ndarray)), key=lambda array: not array.size)
+    dtypes = (array.dtype.newbyteorder("=") for array in arrays if _shows_dtype(array))
+    return instance_field(next(filter(holds_pixels, dtypes), usual), per)
+
+
+def _points_after(name: str, before: Field, shape: tuple[int, ...] | None) -> Field:
+    if shape is None:
+        return before
+    if before.flip_pairs and shape[0] != (before.shape or ())[1]:
+        raise ValueError(f"Map changed the count of points in {name!r}, so its flip_pairs are void. Use a new name")
+    return replace(before, shape=(None, *shape))
 
 
 def _shows_dtype(value: Any) -> bool:
@@ -209,7 +254,8 @@ def reopen(draft: Draft) -> None:
     if draft.finished is None:
         return
     batch, draft.finished = {name: unmasked(column) for name, column in draft.finished.items()}, None
-    fields, images = dict(draft.fields), dict(draft.images)
+    fields = dict(draft.fields)
+    images = {name: image for name, image in draft.images.items() if not image.field.has_instances}
     draft.remove(fields)
     for name, column in batch.items():
         if ((len(column),) if isinstance(column, list) else np.shape(column)[:1]) != (draft.count,):
@@ -223,12 +269,21 @@ def reopen(draft: Draft) -> None:
                 raise ValueError(f"ops cannot follow a MapBatch that gives {name!r} without '{name}_count'")
             for key in host.keys() & {name, *field.labels}:
                 host[key] = [entries[:count] for entries, count in zip(host[key], counts, strict=True)]
-            draft.add({name: host.pop(name)}, fields)
-    for name, column in host.items():
-        draft.add({name: column}, {name: field_of(column[0])})
     for name in images.keys() & batch.keys():
         _reopen_image(draft, images[name], batch[name])
+    after = {name: _field_reopened(fields.get(name), column) for name, column in host.items()}
+    draft.add({name: _column_reopened(draft, name, column, after[name]) for name, column in host.items()}, after)
     draft.reorder(list(batch))
+
+
+def _field_reopened(before: Field | None, column: Any) -> Field:
+    if before is None or before.kind in ("value", "image"):
+        return field_of(column[0])
+    return _instances_after(list(column), before.per, before.dtype) if before.has_instances else before
+
+
+def _column_reopened(draft: Draft, name: str, column: Any, field: Field) -> Any:
+    return column if field.kind == "value" else to_column(column, name, field, draft.blame(name))
 
 
 def _reopen_image(draft: Draft, image: ImageDraft, array: Any) -> None:

@@ -12,8 +12,9 @@ from gpudata.datasets.columns import stacked_if_alike
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, Trait
 from gpudata.ops.canvas import Canvas, Geometry
-from gpudata.ops.collating import box_labels, channels_first, check_sizes, dense_values
+from gpudata.ops.collating import channels_first, check_sizes, dense_values
 from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.ops.objects import box_labels
 from gpudata.plans.plan import working_dtype
 from indexers.base.arena import Array
 from indexers.base.errors import DataError

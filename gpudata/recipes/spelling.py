@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from gpudata.fields import Boxes, Declaration, Image, Value
+from gpudata.fields import Boxes, Declaration, Image, KeyPoints, Value
 from gpudata.ops.base import LeftOut, Op, all_ops
 from indexers.base.errors import suggestion
 
-_DECLARATIONS = (Image, Boxes, Value)
+_DECLARATIONS = (Image, Boxes, KeyPoints, Value)
 _CALL = re.compile(r"\s*(gd\.)?\w+\(")
 _DTYPE = re.compile(r"u?int(8|16|32|64)|float(16|32|64)")
 _CONSTANTS = {"nan": math.nan, "inf": math.inf, "true": True, "false": False, "none": None}

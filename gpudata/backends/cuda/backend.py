@@ -85,6 +85,15 @@ class CudaJob(Job):
         self._schedule.launch(f"weigh_planes<{C_NAMES[dtype]}>", threads, len(table), *args, *taps.weights.shape[1:])
         return out
 
+    def padded(self, stacks: Sequence[Rendered], shape: tuple[int, ...]) -> Rendered:
+        schedule = self._schedule
+        out = schedule.empty(shape, stacks[0].dtype)
+        schedule.call(partial(runtime.memsetAsync, out.data.ptr, 0, out.nbytes, schedule.device.compute.ptr))
+        for row, stack in enumerate(stacks):
+            if len(stack):
+                schedule.call(partial(cupy.copyto, out[row, : len(stack)], stack))
+        return out
+
     def blend(self, images: Rendered, shift: int, share: float) -> Rendered:
         return self._mix(f"blend<{C_NAMES[images.dtype]}>", images, math.prod(images.shape[1:]), shift, share)
 

@@ -82,6 +82,17 @@ class runtime:
 
         machine.enqueue("a copy", queue, run)
 
+    @api
+    def memsetAsync(ptr, value, size, stream):
+        queue = _own_queue(stream)
+        machine.buffer_of(ptr, ptr + size, queue.device)
+
+        def run():
+            np.frombuffer(bytes_at(ptr, size), np.uint8)[:] = value
+            return [(ptr, ptr + size, True)]
+
+        machine.enqueue("a fill", queue, run)
+
 
 def _own_queue(ptr):
     machine.require(ptr not in (0, 1), "the default stream would hold up the user's work")

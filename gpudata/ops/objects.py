@@ -1,0 +1,77 @@
+"""What is left of a batch's objects after the ops: the boxes in view, with their labels, keypoints and masks."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpudata.backends.base import Rendering
+from gpudata.datasets.columns import Silhouettes
+from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.plans.boxes import BoxSet
+from indexers.base.arena import Array
+
+
+def in_view(draft: Draft, name: str) -> BoxSet:
+    """Some boxes, clipped to their image as it is now."""
+    if image := draft.images.get(draft.owner_of(name) or ""):
+        draft.boxes[name].clip(image.plan.sizes)
+    return draft.boxes[name]
+
+
+def surviving(draft: Draft, name: str) -> tuple[dict[str, Array], Array]:
+    """The boxes in view with their keypoints and labels, each of one sample after another; and each sample's count."""
+    boxes = in_view(draft, name)
+    columns, kept = {name: boxes.remaining(), **boxes.remaining_points()}, boxes.kept
+    for label in draft.fields[name].labels:
+        if label in draft.values:
+            columns[label] = all_labels(draft, label, name)[kept]
+    return columns, boxes.alive.sum(axis=1)
+
+
+def box_labels(draft: Draft, label: str) -> list[Array]:
+    """The labels of each sample's boxes. As stored, one box may have a bare number, and none a missing feature."""
+    dtype = draft.fields[label].dtype
+    return [np.array(() if value is None else value, dtype, ndmin=1) for value in draft.values[label]]
+
+
+def all_labels(draft: Draft, label: str, name: str) -> Array:
+    """The labels of all the boxes that the samples began with, one sample after another."""
+    rows = box_labels(draft, label)
+    draft.check_entries(label, [len(entries) for entries in rows], name)
+    return np.concatenate([entries for entries in rows if len(entries)] or rows)
+
+
+def instance_masks(draft: Draft, image: ImageDraft) -> list[Any]:
+    """Each sample's masks as (objects, H, W). Those of boxes that have left the view are not even decoded."""
+    if not isinstance(image.pixels, Silhouettes) or image.plan.channels != 1 or image.reshape is not None:
+        raise ValueError(
+            f"{image.name!r} has a plane for each object, which can only be moved and cast. "
+            "Leave it out of other ops with fields="
+        )
+    instances = image.pixels.instances
+    counts = instances.shapes[:, 0].tolist()
+    picks = [np.arange(count) for count in counts]
+    if (name := draft.boxes_with(image.name)) is not None:
+        draft.check_entries(image.name, counts, name)
+        picks = [np.flatnonzero(alive) for alive in in_view(draft, name).alive]
+    stacks = []
+    for row, (own, size) in enumerate(zip(picks, image.plan.sizes.tolist(), strict=True)):
+        if len(own):
+            rendering = Rendering(instances.planes(row, own), _take(image.plan, np.array([row])), True, True)
+            stacks.append(draft.job.render(rendering).reshape(len(own), *size))
+        else:
+            stacks.append(np.empty((0, *size), image.plan.dtype))
+    return stacks
+
+
+def _take(plan: Any, rows: Array) -> Any:
+    plan = copy.copy(plan)
+    least = {"operation": 1, "a": 2, "b": 2, "matrix": 3, "rectangle": 2, "support": 2}
+    plan.steps = [
+        replace(step, **{key: value[rows] for key, n in least.items() if np.ndim(value := getattr(step, key)) == n})
+        for step in plan.steps
+    ]
+    plan.sizes = plan.sizes[rows]
+    return plan
