@@ -30,6 +30,14 @@ from gpudata.ops.crops import (
     RandomRot90,
     RandomVerticalFlip,
 )
+from gpudata.ops.detection import (
+    PadBatch,
+    RandomIoUCrop,
+    RandomShortestSize,
+    RandomZoomOut,
+    SanitizeBoundingBoxes,
+    ScaleJitter,
+)
 from gpudata.ops.functions import Map, MapBatch
 from gpudata.ops.labels import CutMix, LabelOffset, MixUp, OneHot
 from gpudata.ops.presets import preset
@@ -68,18 +76,24 @@ __all__ = [
     "OneHot",
     "Op",
     "Pad",
+    "PadBatch",
     "RandomAffine",
     "RandomCrop",
     "RandomDepthFlip",
     "RandomErasing",
     "RandomHorizontalFlip",
+    "RandomIoUCrop",
     "RandomResizedCrop",
     "RandomRot90",
     "RandomRotation",
+    "RandomShortestSize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Recipe",
     "Reshape",
     "Resize",
+    "SanitizeBoundingBoxes",
+    "ScaleJitter",
     "SignedLog",
     "Stream",
     "Value",

@@ -35,6 +35,11 @@ class Geometry(Op):
                         f"{self.name} cannot move the boxes {name!r}, since their image {owner!r} is gone. "
                         "Let Map or MapBatch return it under that name"
                     )
+            if lone := [name for name in draft.values if draft.fields[name].kind == "keypoints"]:
+                raise ValueError(
+                    f"{self.name} cannot move the keypoints {lone[0]!r}, since their boxes are gone. "
+                    "Let Map or MapBatch return those too"
+                )
         if self.of is not None:
             draft.check_names(self.name, [self.of])
             if self.of not in names:

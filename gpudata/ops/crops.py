@@ -83,14 +83,19 @@ class Pad(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Geometry):
-    """The central `size`, which has three numbers for volumes. A smaller image is padded with zeros."""
+    """The central `size`, which has three numbers for volumes. A smaller image is padded with `fill`."""
 
     size: Size
+    fill: Numbers = 0
+    _: KW_ONLY
+    mask_fill: Numbers = 0
 
     own_traits: ClassVar[Trait] = Trait.CROPS
 
     def check(self) -> None:
         arg.sides("size", self.size)
+        arg.numbers("fill", self.fill)
+        arg.numbers("mask_fill", self.mask_fill)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         size = arg.sides("size", self.size)
@@ -98,7 +103,7 @@ class CenterCrop(Geometry):
         sizes = canvas.each(size)
         if (lack := np.maximum(sizes - canvas.sizes, 0)).any():
             before = lack // (2 * canvas.grid()) * canvas.grid()
-            canvas.pad(before, lack - before, steps.FILL, 0, 0)
+            canvas.pad(before, lack - before, steps.FILL, self.fill, self.mask_fill)
         canvas.crop(canvas.central_corners(sizes), sizes)
 
 

@@ -9,7 +9,16 @@ import numpy as np
 
 from gpudata.backends.base import Job, Rendered, Rendering
 from gpudata.datasets.base import Origin
-from gpudata.datasets.columns import Columns, HeldPixels, Instances, MixedPixels, Silhouettes, decode_whole, depths_of, sample_sizes
+from gpudata.datasets.columns import (
+    Columns,
+    HeldPixels,
+    Instances,
+    MixedPixels,
+    Silhouettes,
+    decode_whole,
+    depths_of,
+    sample_sizes,
+)
 from gpudata.datasets.foreground import Foregrounds
 from gpudata.datasets.sharing import LARGEST_SHARED, Stock, at_full_size, shared, stock_of, taken
 from gpudata.fields import Field, instance_field

@@ -46,6 +46,10 @@ class BoxSet:
         for one, other in flip_pairs:
             order[[one, other]] = other, one
 
+    def drop(self, unwanted: Array) -> None:
+        """Drop the boxes that are marked, of one sample after another."""
+        self.alive[self._given] &= ~unwanted
+
     def take(self, samples: Array) -> "BoxSet":
         """The boxes of these samples, which may repeat."""
         taken = copy.copy(self)
