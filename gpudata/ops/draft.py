@@ -72,7 +72,8 @@ class ImageDraft:
 
     def share(self) -> None:
         """Let the images that `take` gives have one decode between them."""
-        self.pixels = shared(self.pixels, self.field)
+        if not self.field.has_instances:
+            self.pixels = shared(self.pixels, self.field)
 
     def take(self, samples: Array) -> "ImageDraft":
         """The same field so far, of some samples, which may come several times."""

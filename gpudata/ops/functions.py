@@ -243,7 +243,8 @@ class MapBatch(_Function):
         draft.finished = {name: array for name, array in batch.items() if name in result or name not in given} | result
 
 
-def _on_host(draft: Draft, column: Any) -> Any:
+def on_host(draft: Draft, column: Any) -> Any:
+    """A delivered array, or a list of them, as NumPy's."""
     if isinstance(column, list):
         return [draft.job.to_host(one) if hasattr(one, "__dlpack__") else one for one in column]
     return draft.job.to_host(column)
@@ -262,7 +263,7 @@ def reopen(draft: Draft) -> None:
             raise ValueError(
                 f"ops cannot follow a MapBatch whose {name!r} has no entry for each of the batch's samples"
             )
-    host = {name: _on_host(draft, array) for name, array in batch.items() if name not in images}
+    host = {name: on_host(draft, array) for name, array in batch.items() if name not in images}
     for name, field in fields.items():
         if field.kind == "boxes" and name in host:
             if (counts := host.pop(f"{name}_count", None)) is None:

@@ -1,7 +1,5 @@
 """What is left of a batch's objects after the ops: the boxes in view, with their labels, keypoints and masks."""
 
-import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,19 +57,8 @@ def instance_masks(draft: Draft, image: ImageDraft) -> list[Any]:
     stacks = []
     for row, (own, size) in enumerate(zip(picks, image.plan.sizes.tolist(), strict=True)):
         if len(own):
-            rendering = Rendering(instances.planes(row, own), _take(image.plan, np.array([row])), True, True)
+            rendering = Rendering(instances.planes(row, own), image.plan.take(np.array([row])), True, True)
             stacks.append(draft.job.render(rendering).reshape(len(own), *size))
         else:
             stacks.append(np.empty((0, *size), image.plan.dtype))
     return stacks
-
-
-def _take(plan: Any, rows: Array) -> Any:
-    plan = copy.copy(plan)
-    least = {"operation": 1, "a": 2, "b": 2, "matrix": 3, "rectangle": 2, "support": 2}
-    plan.steps = [
-        replace(step, **{key: value[rows] for key, n in least.items() if np.ndim(value := getattr(step, key)) == n})
-        for step in plan.steps
-    ]
-    plan.sizes = plan.sizes[rows]
-    return plan

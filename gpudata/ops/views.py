@@ -19,7 +19,7 @@ from gpudata.ops.base import LeftOut, Op, Trait, all_ops, checked_ops, rewritten
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.collating import channels_first, collate, names_after_collating, sample_shape
 from gpudata.ops.draft import Draft, ImageDraft, render_shared
-from gpudata.ops.functions import reopen
+from gpudata.ops.functions import on_host, reopen
 from indexers.base.arena import Array
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class ViewsDraft(Draft):
                 self.fields[key] = self.images[key].field
             elif key in parent.boxes:
                 self.boxes[key] = parent.boxes[key].take(samples)
-            else:
+            elif key in parent.values:  # keypoints come with their boxes
                 self.values[key] = taken(parent.values[key], field, samples)
         self._lent = {key: self.values[key] for key in self._lent}
 
@@ -244,18 +244,21 @@ def gather_views(draft: Draft, layout: str | None) -> None:
     for views in reversed(every):
         names = views.public_names()
         views.job, views.layout = draft.job, layout
-        for image in views.images.values():
+        stacked = {own: image for own, image in views.images.items() if not image.field.has_instances}
+        for image in stacked.values():
             _check_sizes(views, image)
             first = channels_first(image, layout)
             image.continue_from(image.render(draft.job, first), draft.job, first)
         views.remove([name for name in views.values if name not in names.values()])
         lists = [own for name, own in names.items() if ragged is True or name in (ragged or ())]
-        views.ragged = (*views.images, *lists)
+        views.ragged = (*stacked, *lists)
         arrays = collate(views)
         for name, own in names.items():
-            if own in views.images:
-                draft.add_image(_as_frames(views, views.images[own], layout))
+            if own in stacked:
+                draft.add_image(_as_frames(views, stacked[own], layout))
             else:
+                if own in views.images:  # a plane for each object of each view is no image, and values lie on the host
+                    arrays[own] = on_host(draft, draft.job.deliver({own: arrays[own]})[own])
                 column = _by_sample(arrays[own], views.each)
                 draft.add_value(name, column, field_of(column[0]))
         draft.reorder([*views.fields_before, *names])

@@ -64,13 +64,6 @@ class BoxSet:
         for name, points in self.points.items():
             points[rows] = other.points[name][rows]
 
-    def take(self, samples: Array) -> "BoxSet":
-        """The boxes of these samples, which may repeat."""
-        taken = copy.copy(self)
-        taken.counts, taken.alive = self.counts[samples], self.alive[samples]
-        taken._rectangles = self._rectangles[samples]
-        return taken
-
     def follow(self, matrix: Array, sizes: Array) -> None:
         """Move with an op whose matrix maps its output, of these sizes, to its input."""
         forward = np.linalg.inv(matrix)

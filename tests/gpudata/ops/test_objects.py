@@ -130,6 +130,14 @@ def test_they_keep_their_boxes_through_other_datasets():
     assert_objects_agree(one_batch(scenes(), [gd.RandomCrop(12)], ragged=True, repeats=2))
 
 
+def test_they_follow_into_each_view():
+    batch = one_batch(scenes(), [gd.Views({"v": (2, [gd.RandomCrop(12)])})], ragged=True)
+    names = {"image": "v"} | {name: f"v/{name}" for name in ("boxes", "labels", "masks", "points", "boxes_count")}
+    for row in range(len(SCENES)):
+        assert_objects_agree({name: batch[public][row] for name, public in names.items()})
+    assert one_batch(scenes(), [gd.Views({"v": (2, [gd.RandomCrop(12)])})])["v/masks"].shape == (4, 2, 4, 12, 12)
+
+
 def test_records_of_the_object_detection_api(tmp_path):
     def record(boxes):
         sample = scene(boxes)
