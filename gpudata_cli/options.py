@@ -14,6 +14,7 @@ from click.core import ParameterSource
 
 from gpudata import Dataset, Recipe
 from gpudata.ops.presets import PRESETS
+from gpudata.recipes.derivations import parse_derivation
 from gpudata.recipes.recipe import read_config
 from gpudata.recipes.spelling import parse_fields, parse_op
 from gpudata.runtime.tensors import FRAMEWORKS
@@ -66,6 +67,9 @@ _SOURCE = {
         help="Keep or rename a field, or declare it, as in seg='Mask(\"labels\")'.",
     ),
     "where": _data("--where", multiple=True, metavar="CONDITION", help="Keep samples, as in 'QUALITY == 0'."),
+    "derive": _data(
+        "--derive", multiple=True, metavar="CALL", help="Make windows, cutouts, tiles or a split, as in 'tiles(256)'."
+    ),
     "hdu": _data("--hdu", multiple=True, metavar="HDU", help="The FITS HDU, by number or name."),
     "split": _data("--split", metavar="NAME", help="The split of a TFDS folder."),
     "rows": _data("--rows", is_flag=True, help="Each slice along an array's first axis is a sample."),
@@ -173,6 +177,8 @@ def _setting(name: str, value: Any) -> Any:
             return parse_fields(value)
         case "ops":
             return tuple(map(parse_op, value))
+        case "derive":
+            return tuple(map(parse_derivation, value))
         case "classes":
             return tuple(part.strip() for part in value.split(","))
         case "hdu":

@@ -147,10 +147,10 @@ def open_despite_damage(recipe: Recipe, opener: Callable[[Recipe], Dataset]) -> 
     try:
         return opener(recipe), None
     except DataError as error:
-        if isinstance(error, Unavailable) or not (joined or recipe.where):
+        if isinstance(error, Unavailable) or not (joined or recipe.where or recipe.derive):
             raise
         recipe = recipe.updated(on="random", within=None, time=None) if joined else recipe
-        return opener(recipe.updated(where=())), error
+        return opener(recipe.updated(where=(), derive=())), error
 
 
 def health(

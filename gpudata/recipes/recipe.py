@@ -20,6 +20,7 @@ from gpudata.fields import Declarations
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
 from gpudata.ops.presets import preset
+from gpudata.recipes.derivations import parse_derivation
 from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
 from indexers.base.errors import suggestion
 from indexers.storage.urls import guarded, local_path, located, scrub
@@ -40,6 +41,7 @@ class Recipe:
 
     source: what `gd.open` takes, or a mapping of names to parts, which are joined. A part is a source, or a recipe
         whose options for its files come before this one's.
+    derive: steps from the filtered dataset to another, such as its windows or tiles.
     ops: they follow the preset's.
     options: the loader's.
     """
@@ -60,6 +62,7 @@ class Recipe:
     missing: str = "raise"
     time: str | Mapping[str, str] | None = None
     where: str | Sequence[str] = ()
+    derive: Sequence[Callable[[Dataset], Dataset]] = ()
     preset: str | None = None
     ops: Sequence[Op] = ()
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -100,6 +103,8 @@ class Recipe:
             dataset = open_files(self.source, self.fields, **settings, **means)
         for condition in [self.where] if isinstance(self.where, str) else self.where:
             dataset = dataset.where(condition)
+        for derivation in self.derive:
+            dataset = derivation(dataset)
         return dataset
 
     def pipeline(self, dataset: Dataset | None = None) -> tuple[Dataset, list[Op]]:
@@ -203,6 +208,8 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
             return parse_fields(_texts(key, value))
         case "ops":
             return tuple(parse_op(text, folder) for text in _texts(key, value))
+        case "derive":
+            return tuple(parse_derivation(text, folder) for text in _texts(key, value))
         case "where" | "classes":
             return _texts(key, value)
         case "rows" | "seek_points" | "shuffle" | "repeat":
