@@ -32,7 +32,8 @@ class Loader:
 
     last_batch: "short", "drop", or "pad", which adds the boolean field `valid`.
     device: "cpu", "cuda", "cuda:N", or "auto" for the local rank's GPU where there is one.
-    decode: where JPEG is decoded on a CUDA device, "cpu" or "gpu".
+    decode: where JPEG is decoded on a CUDA device. "auto": on the GPU once a picture has seek points, with the CPU's
+        pixels. "cpu": never there. "gpu": as "auto", and pictures without points go to nvImageCodec.
     threads: by default, the cores that this process may use.
     prefetch: how many batches are made ahead; by default enough for the threads, and more if they are small.
     processes: how many worker processes run `gd.source` and `gd.Map`, for code that holds the GIL.
@@ -67,7 +68,7 @@ class Loader:
         seed: int = 0,
         last_batch: str = "short",
         device: str = "cpu",
-        decode: str = "cpu",
+        decode: str = "auto",
         threads: int | None = None,
         prefetch: int | None = None,
         processes: int = 0,

@@ -96,7 +96,7 @@ _PIPELINE = {
     "layout": _pipeline("--layout", type=_choice("NHWC", "NCHW"), metavar="[NHWC|NCHW]", help="Of images."),
     "framework": _pipeline("--framework", type=_choice(*FRAMEWORKS), help="Whose arrays --step gets; else NumPy's."),
     "device": _pipeline("--device", metavar="DEVICE", help="auto (the default), cpu, cuda or cuda:N."),
-    "decode": _pipeline("--decode", type=_choice("cpu", "gpu"), help="Where JPEG is decoded."),
+    "decode": _pipeline("--decode", type=_choice("auto", "cpu", "gpu"), help="Where JPEG is decoded."),
     "threads": _pipeline("--threads", type=_COUNT, metavar="N", help="By default, one for each usable core."),
     "prefetch": _pipeline("--prefetch", type=_COUNT, metavar="N", help="Batches that are made ahead."),
     "processes": _pipeline(

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpudata.plans.depth import Taps
 from gpudata.plans.plan import Plan
-from indexers.base.arena import Array
+from indexers.base.arena import Arena, Array
 from indexers.base.axes import Axes
 from indexers.contract import Pixels
 
@@ -46,6 +46,10 @@ class Rendering:
 
 class Job(ABC):
     """The device's work on one batch. Until `deliver` returns, results may be no more than promises."""
+
+    def arena_for_pictures(self, otherwise: Arena) -> Arena:
+        """Where to read the batch. A device that decodes pictures names memory from which it can take them."""
+        return otherwise
 
     def render(self, rendering: Rendering) -> Rendered:
         """Read and decode what the plan needs, and write each output value once."""

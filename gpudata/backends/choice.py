@@ -14,8 +14,8 @@ _DEVICE = re.compile(r"cpu|auto|cuda(?::([0-9]+))?")
 def open_backend(device: str, decode: str, host: Backend, workers: Workers, meter: Meter, prefetch: int) -> Backend:
     if not (parts := _DEVICE.fullmatch(device := str(device))):  # a torch.device prints as its name
         raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or "auto", not {device!r}')
-    if decode not in ("cpu", "gpu"):
-        raise ValueError(f'decode must be "cpu" or "gpu", not {decode!r}')
+    if decode not in ("auto", "cpu", "gpu"):
+        raise ValueError(f'decode must be "auto", "cpu" or "gpu", not {decode!r}')
     if device == "cpu":
         if decode == "gpu":
             raise ValueError('decode="gpu" needs device="cuda" or "auto"')

@@ -33,10 +33,6 @@ _MOST_THREADS = 64
 _MOST_OVERLAP = 2  # calls of a source for each core, where they mostly wait
 _PROBES = 32
 _FASTER_THAN_ANY_STEP = 10_000  # batches a second
-_PRICES = {
-    "batch_size": "another batch size may need another learning rate",
-    "decode": "the pixels of the two decoders differ slightly",
-}
 
 _MOST = 3
 _PRICE_OF_LOSS = 1.5  # how much more a remedy that changes training must gain than one that does not
@@ -75,7 +71,9 @@ def ideas(report: Record, loader: Engine | None) -> list[Idea]:
 
 def setting(why: str, gain: float, **options: Any) -> Idea:
     """The idea of giving the loader these options, with their price if they have one."""
-    prices = [_PRICES[name] for name in options if name in _PRICES]
+    prices = ["another batch size may need another learning rate"] if "batch_size" in options else []
+    if options.get("decode") == "gpu":
+        prices.append("the pixels of the two decoders differ slightly")
     return Idea(flags(options), "; ".join([why, *prices]), gain, options, lossy=bool(prices))
 
 
@@ -184,8 +182,12 @@ def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea
         yield from _for_crops(dataset, share)
     images = [name for name, field in dataset.fields.items() if field.has_pixels]
     pictures = [name for name in images if dataset.fields[name].encoded and dataset.fields[name].kind == "image"]
-    if pictures and loader.device != "cpu" and report["loader"]["decode"] == "cpu":
-        yield setting("the GPU can decode JPEG", _gain(share), decode="gpu")
+    if report["usage"]["jpeg_paths"].keys() == {"cpu"}:  # on a GPU, which has decoded none of them
+        is_learning = report["epochs"] and report["epochs"]["rungs"] == "first"
+        if loader.options.decode == "cpu" and seek_points_of(dataset):
+            yield setting("the GPU can decode JPEG, with the same pixels", _gain(share), decode="auto")
+        elif loader.options.decode != "gpu" and not is_learning:
+            yield setting("nvImageCodec can decode JPEG without seek points", _gain(share), decode="gpu")
     encoded = any(FORMATS[name].needs_decoding for name in report["dataset"]["formats"])
     if (pictures or encoded) and _is_same_in_each_epoch(dataset):
         probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))

@@ -46,7 +46,7 @@ def export(
     verify: bool = False,
     dry_run: bool = False,
     device: str = "cpu",
-    decode: str = "cpu",
+    decode: str = "auto",
     threads: int | None = None,
     executor: Executor | None = None,
     index_dir: files.PathLike | None = None,

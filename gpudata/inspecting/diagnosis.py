@@ -7,7 +7,15 @@ import warnings
 from importlib import metadata
 from typing import Any
 
-from gpudata.backends.cuda.opening import NoGpu, UnusableGpu, check_libraries, engine_problem, find_driver, open_gpu
+from gpudata.backends.cuda.opening import (
+    NoGpu,
+    UnusableGpu,
+    check_libraries,
+    decoder_problem,
+    engine_problem,
+    find_driver,
+    open_gpu,
+)
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from gpudata.version import VERSION
@@ -58,7 +66,7 @@ def _device(index: int) -> Record:
     `self_check` has, for each value of `decode`, what went wrong or None. So has `jpeg_engines`.
     """
     properties = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(index)
-    checks = {decode: _problem(index, decode) for decode in ("cpu", "gpu")}
+    checks = {decode: _problem(index, decode) for decode in ("cpu", "auto", "gpu")}
     return {
         "device": f"cuda:{index}",
         "name": properties["name"].decode(),
@@ -71,8 +79,8 @@ def _device(index: int) -> Record:
 
 def _problem(index: int, decode: str) -> str | None:
     try:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the engines get a line of their own
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # what it warns of is asked for apart
             open_gpu(index, decode, Workers(1), Meter(), 1).close()
     except UnusableGpu as error:
         return str(error)
-    return None
+    return decoder_problem(index) if decode == "auto" else None

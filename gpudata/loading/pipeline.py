@@ -58,7 +58,7 @@ class Pipeline:
 
     def make(self, picks: Picks) -> Batch:
         with self.workers.scratch() as arena, self.host.job() as host, self.device.job() as device:
-            draft = self._read(picks, arena, host)
+            draft = self._read(picks, device.arena_for_pictures(arena), host)
             self._plan(draft, picks, device)
             batch = self._render(draft, picks)
             return device.deliver(batch)
@@ -67,7 +67,7 @@ class Pipeline:
     def samples(self, picks: Picks) -> Iterator[Draft]:
         """The samples after the ops, read and planned. The caller renders what it needs, so their shapes may differ."""
         with self.workers.scratch() as arena, self.host.job() as host, self.device.job() as device:
-            draft = self._read(picks, arena, host)
+            draft = self._read(picks, device.arena_for_pictures(arena), host)
             self._plan(draft, picks, device)
             reopen(draft)
             gather_views(draft, None)
@@ -157,12 +157,14 @@ def open_pipeline(options: LoaderOptions, threads: int, prefetch: int, meter: Me
     """A loader's pipeline, with its workers and back ends, for `prefetch` batches under way."""
     workers, samples, patches = Callers(threads, _processes(options)), options.samples, options.patches
     host = CpuBackend(workers, meter, spare_batches=(prefetch + 2) * len(samples.fields))
+    has_pictures = any(field.encoded for field in samples.fields.values())
+    decode = "cpu" if options.decode == "auto" and not has_pictures else options.decode  # spares compiling a decoder
     try:
-        device = open_backend(options.device, options.decode, host, workers, meter, prefetch)
+        device = open_backend(options.device, decode, host, workers, meter, prefetch)
     except BaseException:
         workers.close()
         raise
-    if device is host and options.ops and any(field.encoded for field in samples.fields.values()):
+    if device is host and options.ops and has_pictures:
         host.expect_pictures()
     capacity = options.batch_size * (1 + math.ceil(prefetch / patches))
     decoded = _DecodedSamples(samples, capacity, workers, meter) if patches > 1 else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudata.datasets.files import seek_points_of
 from gpudata.loading.engine import Engine
-from gpudata.runtime.meter import Totals
+from gpudata.runtime.meter import JPEG_PATH, Totals
 from indexers.base.tasks import usable_cores
 
 Record = dict[str, Any]
@@ -68,9 +68,11 @@ def upkeep(engine: Engine) -> Record:
     counts = engine.meter.totals().counts
     if unused := sum(points.tally.ordinary for points in seek_points_of(engine.dataset)):
         counts["seek_points_unused"] = unused  # by any loader of this dataset
+    paths = {name.removeprefix(JPEG_PATH): counts.pop(name) for name in sorted(counts) if name.startswith(JPEG_PATH)}
     return {
         "skipped": counts["skipped"],
         "fallbacks": {name: count for name, count in counts.items() if name not in ("nbytes", "samples", "skipped")},
+        "jpeg_paths": paths,
         "peak_host_bytes": peak_host_bytes(),
         "peak_device_bytes": engine.pipeline.device.memory()["device"],  # its pools never shrink
     }

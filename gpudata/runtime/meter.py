@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from typing import NamedTuple
 
 OTHER = "other"  # what a worker does between the timed stages: planning, collating and waiting for the GIL
+JPEG_PATH = "jpeg by "  # starts the name of the count of JPEGs that one decoder took, on a GPU's back end
 _KEPT_WAITS = 10_000
 
 

@@ -65,13 +65,20 @@ def picture(number, format="JPEG", mode="RGB", **options):
     return file.getvalue()
 
 
+def grainy_picture(number):
+    """A JPEG with bytes enough for the seek points that loaders learn."""
+    pixels = np.random.default_rng(number).integers(256, size=(48 + number, 150, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=100, subsampling=number % 3)
+    return file.getvalue()
+
+
 def decoded(data):
     return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
 
 
-def shard_of(folder, pictures):
+def shard_of(folder, pictures, **options):
     records = [example({"image": data, "label": label}) for label, data in enumerate(pictures)]
-    return gd.open(write_shard(folder / "train.tfrecord", records))
+    return gd.open(write_shard(folder / "train.tfrecord", records), **options)
 
 
 def files_of(folder, contents, suffix=".fits"):

@@ -47,7 +47,9 @@ def test_kernels_are_clean_under_asan_and_ubsan(libraries, compiler):
         for name in ("libasan.so", "libstdc++.so")
     ]
     environment = {shim.SANITISED: "1", "LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": "detect_leaks=0"}
-    files = [str(Path(__file__).with_name(name)) for name in ("test_kernels.py", "test_stored.py")]
+    files = [
+        str(Path(__file__).with_name(name)) for name in ("test_kernels.py", "test_stored.py", "test_jpeg_kernels.py")
+    ]
     command = [sys.executable, "-m", "pytest", "-qsx", "-m", "not gpu", "-p", "no:cacheprovider", *files]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[:3000]

@@ -17,6 +17,7 @@ from tests.cuda.helpers import (
     assert_as_on_cpu,
     decoded,
     files_of,
+    grainy_picture,
     load,
     on_host,
     picture,
@@ -32,6 +33,11 @@ COUNT = 5
 def pictures(folder, **options):
     files = [picture(number, **options) for number in range(COUNT)]
     return shard_of(folder, files), [decoded(file) for file in files]
+
+
+def pictures_with_points(folder):
+    files = [grainy_picture(number) for number in range(COUNT)]
+    return shard_of(folder, files, seek_points=True), [decoded(file) for file in files]
 
 
 def npy(folder, convert):
@@ -71,6 +77,7 @@ def scaled(image):
 FORMATS = {
     "memory": in_memory,
     "jpeg": pictures,
+    "jpeg with seek points": pictures_with_points,
     "png": lambda folder: pictures(folder, format="PNG"),
     "npy": lambda folder: npy(folder, np.asarray),
     "npy, big-endian by columns": lambda folder: npy(folder, lambda image: image.astype(">i2", order="F")),

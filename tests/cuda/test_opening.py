@@ -7,6 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -16,6 +17,7 @@ from gpudata_cli.main import main
 from tests.cuda.emulation import stand_in
 from tests.cuda.emulation.installing import PACKAGE, emulated, install_driver
 from tests.cuda.emulation.machine import Machine
+from tests.cuda.helpers import decoded, grainy_picture, shard_of
 from tests.makers.batches import dataset_of, noise
 
 DATASET = dataset_of(noise((2, 4, 4, 3)))
@@ -86,6 +88,57 @@ def test_the_self_check_notices_wrong_pixels(compiler):
         device_for("cuda")
 
 
+def spoilt_decoder(sound, spoilt):
+    text = (Path(gpudata.backends.cuda.__file__).parent / "jpeg.py").read_text()
+    assert sound in text
+    return emulated(self_checks=True, rewritten=(f"{PACKAGE}.jpeg", ast.parse(text.replace(sound, spoilt))))
+
+
+def jpeg_paths(folder, **options):
+    files = [grainy_picture(0)]
+    dataset, ops = shard_of(folder, files, seek_points=True), [gd.MapBatch(dict)]  # which makes no batch ahead
+    with gd.Loader(dataset, ops, batch_size=1, device="cuda", **options) as loader:
+        (batch,) = loader
+        assert options or np.array_equal(batch["image"].get(), [decoded(files[0])])
+        return loader.stats()["jpeg_paths"]
+
+
+def test_our_decoder_is_checked_once_and_only_for_pictures(checked, tmp_path):
+    device_for("cuda")
+    assert not checked.calls["jpeg::paint"]
+    assert [jpeg_paths(tmp_path), jpeg_paths(tmp_path)] == [{"kernels": 1}] * 2
+    assert checked.calls["jpeg::paint"] == 3
+
+
+@pytest.mark.parametrize(
+    ("sound", "spoilt", "cause"),
+    [
+        ("runtime.memsetAsync(blocks, 0,", "runtime.memsetAsync(blocks, 1,", "they refused 6 of 6"),
+        ("(*given, blocks, channels, out)", "(*given, blocks, 1, out)", "their pixels are not the CPU's"),
+        ('"jpeg::paint"', '"absent"', "'absent'"),
+    ],
+)
+def test_if_only_our_decoder_fails_its_check_others_decode(libraries, compiler, tmp_path, sound, spoilt, cause):
+    failed = f"will decode JPEG for cuda:0, because our JPEG kernels failed their self-check: {cause}"
+    with spoilt_decoder(sound, spoilt):
+        with pytest.warns(RuntimeWarning, match=f"the CPU {failed}"):
+            assert jpeg_paths(tmp_path) == {"cpu": 1}
+        with pytest.warns(RuntimeWarning, match=f"nvImageCodec {failed}"):
+            assert jpeg_paths(tmp_path, decode="gpu") == {"nvimgcodec": 1}
+        code, text = doctor()
+        assert code == 0
+        assert f'decode="auto": our JPEG kernels failed their self-check: {cause}' in text
+
+
+def test_a_decoder_that_ruins_the_context_makes_the_gpu_unusable(checked, tmp_path):
+    def ruin(*_):
+        checked.patch.setattr(stand_in.RawKernel, "__call__", fail)
+
+    checked.patch.setattr(stand_in.runtime, "memsetAsync", ruin)
+    with pytest.raises(ValueError, match="cuda:0 failed its self-check: it is broken"):
+        jpeg_paths(tmp_path)
+
+
 def test_the_self_check_notices_a_decoder_that_refuses_everything(libraries, checked):
     checked.codec.refuses = lambda shape: True
     with pytest.raises(ValueError, match="Is nvJPEG installed"):
@@ -102,9 +155,9 @@ def test_the_self_check_notices_a_decoder_that_refuses_everything(libraries, che
 def test_the_self_check_notices_trouble_with_subsampling(
     libraries: None, compiler: None, cure: str, without: str, message: str
 ) -> None:
-    text = (Path(gpudata.backends.cuda.__file__).parent / "jpeg.py").read_text()
+    text = (Path(gpudata.backends.cuda.__file__).parent / "nvjpeg.py").read_text()
     with (
-        emulated(self_checks=True, rewritten=(f"{PACKAGE}.jpeg", ast.parse(text.replace(cure, without)))),
+        emulated(self_checks=True, rewritten=(f"{PACKAGE}.nvjpeg", ast.parse(text.replace(cure, without)))),
         pytest.raises(ValueError, match=message),
     ):
         device_for("cuda", decode="gpu")
@@ -143,7 +196,7 @@ def test_a_thread_on_another_gpu_gets_it_back(machine):
     [
         ({"device": "gpu"}, 'must be "cpu", "cuda", "cuda:N" or "auto"'),
         ({"device": "cuda:2"}, "no cuda:2, as this process sees 2"),
-        ({"device": "cuda", "decode": "nvjpeg"}, 'decode must be "cpu" or "gpu"'),
+        ({"device": "cuda", "decode": "nvjpeg"}, 'decode must be "auto", "cpu" or "gpu"'),
         ({"device": "cpu", "decode": "gpu"}, 'needs device="cuda"'),
     ],
 )
@@ -169,7 +222,7 @@ def test_doctor_lists_devices_and_their_self_checks(libraries, checked):
     report = json.loads(text)
     assert (code, report["healthy"], report["cuda"]["driver"]) == (0, True, "13.0")
     assert [(one["device"], one["self_check"]) for one in report["cuda"]["devices"]] == [
-        (f"cuda:{index}", {"cpu": None, "gpu": None}) for index in range(2)
+        (f"cuda:{index}", {"cpu": None, "auto": None, "gpu": None}) for index in range(2)
     ]
     assert [one["jpeg_engines"] for one in report["cuda"]["devices"]] == [None, None]
     assert 0 < report["cpu"]["cores"] <= report["cpu"]["machine_cores"]

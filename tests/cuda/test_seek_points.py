@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -22,19 +21,18 @@ def test_pieces_of_rice_tiles(cuda, tmp_path, name, ops):
     assert tally.ordinary == 0
 
 
-@pytest.mark.parametrize("decode", ["cpu", "gpu"])
+@pytest.mark.parametrize("decode", ["auto", "cpu", "gpu"])
 def test_pieces_of_jpegs(libraries, cuda, tmp_path, decode):
     for number in range(3):
         large = Image.fromarray(decoded(picture(number))).resize((700, 400))
         large.save(tmp_path / f"{number}.jpg", subsampling=number, quality=95)
     ops, dataset = [gd.RandomCrop((9, 13))], gd.open(tmp_path, seek_points=True)
-    (found,), (expected,) = load(dataset, ops, device=cuda, decode=decode), load(gd.open(tmp_path), ops, device="cpu")
-    assert np.abs(found["image"] - expected["image"].astype(int)).max() <= (15 if decode == "gpu" else 0)
-    assert (opened_sources(dataset)[0].seek_points.tally.cut >= 3) == (decode == "cpu")
+    assert_alike(load(dataset, ops, device=cuda, decode=decode), load(gd.open(tmp_path), ops, device="cpu"))
+    assert opened_sources(dataset)[0].seek_points.tally.cut >= 3
 
 
-@pytest.mark.parametrize(("decode", "fallbacks"), [("cpu", []), ("gpu", ["jpeg_on_cpu"])])
-def test_reduced_pictures(libraries, cuda, tmp_path, decode, fallbacks):
+@pytest.mark.parametrize("decode", ["auto", "cpu", "gpu"])
+def test_reduced_pictures(libraries, cuda, tmp_path, decode):
     (tmp_path / "a.jpg").write_bytes(encode(noise(200, 300, 3), "JPEG"))
     dataset, ops = gd.open(tmp_path, {"image": gd.Image(reduce=True)}, seek_points=True), [gd.RandomResizedCrop(16)]
-    assert_as_on_cpu(dataset, ops, device=cuda, decode=decode, fallbacks=fallbacks, tolerance=2e-5)
+    assert_as_on_cpu(dataset, ops, device=cuda, decode=decode, tolerance=2e-5)

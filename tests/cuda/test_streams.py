@@ -16,9 +16,10 @@ import gpudata.backends.cuda
 from gpudata.loader import engine_of
 from tests.cuda.emulation import consumers, stand_in
 from tests.cuda.emulation.installing import PACKAGE, emulated
-from tests.cuda.helpers import decoded, files_of, load, picture, rice_files, shard_of
+from tests.cuda.helpers import decoded, files_of, grainy_picture, load, picture, rice_files, shard_of
 from tests.makers import fits
 from tests.makers.batches import dataset_of, noise
+from tests.makers.jpeg_writer import SAMPLINGS, written
 
 IMAGES = noise((12, 8, 8, 3))
 ONE_AT_A_TIME = {"batch_size": 1, "threads": 1, "prefetch": 1, "device": "cuda"}
@@ -56,6 +57,12 @@ def from_jpeg(machine, patch, folder):
     np.testing.assert_array_equal(found, [decoded(picture(0))] * 4)
 
 
+def from_seek_points(machine, patch, folder):
+    files = [grainy_picture(0), written(48, 150, SAMPLINGS[0], largest=1000, step=16)] * 2  # its values overflow
+    found = train(machine, patch, dataset=shard_of(folder, files, seek_points=True))
+    np.testing.assert_array_equal(found, list(map(decoded, files)))
+
+
 def too_wide_for_jax(machine, patch, _folder):
     with np.testing.assert_raises_regex(ValueError, "JAX would turn"):
         train(machine, patch, "jax", dataset=dataset_of(IMAGES.astype(np.int64) << 32), ops=[gd.RandomVerticalFlip(1)])
@@ -77,7 +84,14 @@ SCENARIOS = {
     **{name or "cupy": by_framework(name) for name in (None, "torch", "jax", "tensorflow")},
     **{
         one.__name__: one
-        for one in (after_a_function, from_rice, from_jpeg, too_wide_for_jax, fetched_on_a_side_stream)
+        for one in (
+            after_a_function,
+            from_rice,
+            from_jpeg,
+            from_seek_points,
+            too_wide_for_jax,
+            fetched_on_a_side_stream,
+        )
     },
 }
 

@@ -6,6 +6,11 @@ import numpy as np
 
 DC_SYMBOLS = list(range(12))
 AC_SYMBOLS = [0, 0xF0, *(run << 4 | size for run in range(16) for size in range(1, 12))]
+SAMPLINGS = [
+    *([luma, (1, 1), (1, 1)] for luma in ((1, 1), (2, 1), (1, 2), (2, 2))),
+    *([luma, chroma, chroma] for luma, chroma in (((2, 2), (1, 2)), ((2, 2), (2, 1)), ((1, 2), (1, 2)))),
+    [(2, 2)],
+]
 
 
 def segment(marker, content):

@@ -13,15 +13,9 @@ import numpy as np
 
 from gpudata.backends.base import Backend, Job, Rendered, Rendering
 from gpudata.backends.cuda.device import Device, runtime
-from gpudata.backends.cuda.fetching import (
-    DECODERS,
-    JPEG_ON_CPU,
-    READ_BACK,
-    Decoder,
-    DevicePixels,
-    Fetcher,
-)
+from gpudata.backends.cuda.fetching import DECODERS, READ_BACK, DevicePixels, Fetcher
 from gpudata.backends.cuda.handover import Consumers, Handover, fits_32_bits, is_wide
+from gpudata.backends.cuda.jpeg import jpeg_decoder
 from gpudata.backends.cuda.launcher import C_NAMES, Launcher
 from gpudata.backends.cuda.memory import ALIGNMENT, Pool, Slot
 from gpudata.backends.cuda.schedule import Schedule, array_in
@@ -33,7 +27,7 @@ from gpudata.plans.depth import Taps
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import leaves, map_nest
 from gpudata.runtime.workers import Workers
-from indexers.base.arena import Array
+from indexers.base.arena import Arena, Array
 from indexers.base.axes import Axes
 from indexers.contract import Pixels
 
@@ -48,6 +42,9 @@ class CudaJob(Job):
 
     def __init__(self, schedule: Schedule, fetcher: Fetcher, meter: Meter, until: str | None) -> None:
         self._schedule, self._fetcher, self._meter, self._until = schedule, fetcher, meter, until
+
+    def arena_for_pictures(self, otherwise: Arena) -> Arena:
+        return self._schedule.slot.inbox if self._fetcher.decodes("jpeg") else otherwise
 
     def render_together(self, renderings: Sequence[Rendering]) -> list[Rendered]:
         programs = [Program(rendering) for rendering in renderings]
@@ -179,7 +176,7 @@ def _is_numeric(value: Any) -> bool:
 class CudaBackend(Backend):
     """A ring of slots on the way in, and a pool of blocks on the way out.
 
-    Make it in a thread whose current device is `index`. `decode` may also be "engines", to try those alone.
+    Make it in a thread whose current device is `index`. `jpeg_decoder` lists what `decode` may be.
     """
 
     def __init__(self, index: int, decode: str, workers: Workers, meter: Meter, prefetch: int) -> None:
@@ -191,12 +188,7 @@ class CudaBackend(Backend):
         self._ring: queue.SimpleQueue[Slot] = queue.SimpleQueue()
         for slot in self._slots:
             self._ring.put(slot)
-        self._decoders = DECODERS
-        if decode != "cpu":
-            from gpudata.backends.cuda.jpeg import JpegDecoder
-
-            jpeg = JpegDecoder(self._device, workers.count, engines_only=decode == "engines")
-            self._decoders = DECODERS | {"jpeg": Decoder(jpeg.decode, JPEG_ON_CPU)}
+        self._decoders = DECODERS | {"jpeg": jpeg_decoder(decode, self._device, meter, workers.count)}
 
     @contextmanager
     def job(self) -> Iterator[Job]:

@@ -2,20 +2,22 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import cupy
 import numpy as np
 
-from gpudata.backends.cuda.sources import KERNELS, OPTIONS, source
+from gpudata.backends.cuda.sources import KERNELS, OPTIONS, THREADS, source
 from indexers.base.arena import Bytes, address_of
 
 runtime = cupy.cuda.runtime
 
 _PORTABLE = 1  # cudaHostAllocPortable
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_MOST_ROWS = 65535  # along a grid's second axis
 
 _kernels: dict[tuple[int, str], Any] = {}
 _compiling = threading.Lock()
@@ -39,7 +41,7 @@ class Allocation:
 
 
 class Device:
-    """A GPU, made in a thread whose current device it is. All kernels run on `compute`, in the order of launch."""
+    """A GPU, made in a thread whose current device it is. Kernels run on `compute`, unless they decode JPEG."""
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -66,6 +68,11 @@ class Device:
                     module = cupy.RawModule(code=source(KERNELS[name]), options=OPTIONS, name_expressions=[name])
                     _kernels[key] = module.get_function(name)
         return _kernels[key]
+
+    def launcher(self, name: str, threads: int, rows: int, block: int = THREADS) -> Callable[[Any], object]:
+        """What launches a kernel on the current stream, given a tuple of arguments, with `threads` for each row."""
+        grid = (-(-threads // block), min(rows, _MOST_ROWS), -(-rows // _MOST_ROWS))
+        return partial(self.kernel(name), grid, (block,))
 
     def allocate(self, nbytes: int, pinned: bool = False) -> Allocation:
         try:

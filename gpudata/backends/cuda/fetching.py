@@ -1,7 +1,7 @@
 """From a column of images to rasters of their regions on the device.
 
-npy and FITS cross the bus as they are stored, and the GPU decodes them in one launch for each codec. What it has no
-decoder for is decoded on the host.
+npy, FITS and JPEG cross the bus as they are stored, and the GPU decodes them in a fixed number of launches for each
+codec. What it has no decoder for, or refuses, is decoded on the host.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ import numpy as np
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.backends.cuda.sources import VALUES_A_THREAD
 from gpudata.datasets.columns import HeldPixels, MixedPixels
-from gpudata.runtime.meter import Meter
+from gpudata.runtime.meter import JPEG_PATH, Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.axes import Axes, Rows
@@ -28,24 +28,25 @@ from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 
 # The meter's counts of images that the CPU decoded in the GPU's place, or had to fetch back from it.
 JPEG_ON_CPU, ARRAYS_ON_CPU, READ_BACK = "jpeg_on_cpu", "arrays_on_cpu", "images_read_back"
+BY_KERNELS, BY_LIBRARY, BY_CPU = (JPEG_PATH + name for name in ("kernels", "nvimgcodec", "cpu"))
 
 _WARP = 32  # a block of tiles: even a large batch has so few that larger blocks would leave multiprocessors idle
 _RICE_THREADS = 2**14  # for a chunk; each takes a record that crosses the bus, so more would cost more than they gain
 
-_Part = tuple[Array, Stored]  # rows, and their bytes
+_Part = tuple[Array, str, Any]  # rows, their codec, and their bytes as its decoder has prepared them
 
 
 class Decoder(NamedTuple):
     """How the device decodes one codec.
 
     decode: gives rasters of all the parts' regions, with an address of 0 for each that it refuses. None refuses all.
-    fallback: the count of the regions that the CPU then decodes.
+    counts: those that each region adds to if the CPU then decodes it.
     prepare: what a host thread does with a part when it has read it.
     """
 
     decode: Callable[[Schedule, Any], Array] | None
-    fallback: str = ARRAYS_ON_CPU
-    prepare: Callable[[Any], Stored] = lambda stored: stored
+    counts: tuple[str, ...] = (ARRAYS_ON_CPU,)
+    prepare: Callable[[Any], Any] = lambda stored: stored
 
 
 class Fetcher:
@@ -56,6 +57,10 @@ class Fetcher:
     ) -> None:
         self._schedule, self.workers, self._meter = schedule, workers, meter
         self._decoders, self._decodes = decoders, decodes
+
+    def decodes(self, codec: str) -> bool:
+        """Whether the device has a decoder for it."""
+        return self._decoders[codec].decode is not None
 
     def fetch(self, pixels: Pixels, regions: Array, chunks: list[slice]) -> Array:
         if (whole := _on_device(pixels)) is not None:
@@ -68,8 +73,8 @@ class Fetcher:
             return rasters
         left.sort(key=lambda part: part[0][0])  # so that the first damage is the one that the CPU would report
         for codec, decoder in self._decoders.items():
-            if decoder.decode and (parts := [part for part in left if part[1].codec == codec]):
-                rows, stored = zip(*parts, strict=True)
+            if decoder.decode and (parts := [part for part in left if part[1] == codec]):
+                rows, _, stored = zip(*parts, strict=True)
                 rasters[np.concatenate(rows)] = decoder.decode(self._schedule, stored)
         if not rasters[:, ADDRESS].all():
             refused = [rows for chunk in chunks if len(rows := every_row[chunk][rasters[chunk, ADDRESS] == 0])]
@@ -85,15 +90,16 @@ class Fetcher:
                 continue
             picked, decoder = rows[stored.picks], self._decoders.get(stored.codec)
             if decoder and decoder.decode and not on_host:
-                left.append((picked, decoder.prepare(stored)))
+                left.append((picked, stored.codec, decoder.prepare(stored)))
+                clock.lap("read")
                 continue
             decoded = stored.decode(slot)
             rasters[picked] = self._staged(decoded.table, regions[picked], pixels)
             clock.lap("decode")
             for name, count in decoded.fallbacks.items():
                 self._meter.count(name, count)
-            if decoder:
-                self._meter.count(decoder.fallback, len(picked))
+            for name in decoder.counts if decoder else ():
+                self._meter.count(name, len(picked))
         return left
 
     def _staged(self, rasters: Array, regions: Array, pixels: Pixels) -> Array:
@@ -112,7 +118,7 @@ class Fetcher:
 
 def _unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
     """Rasters of all the parts' regions, on the device."""
-    slot, table, itemsize = schedule.slot, _joined([part.table for part in parts]), parts[0].dtype.itemsize
+    slot, table, itemsize = schedule.slot, joined([part.table for part in parts]), parts[0].dtype.itemsize
     table["offset"] += np.repeat([slot.send(part.data) for part in parts], [len(part.table) for part in parts])
     lengths, grows = _lengths(table), (table["itemsize"] != itemsize).any()
     targets = scratch_for(schedule, lengths * itemsize) if grows else table["offset"]
@@ -125,7 +131,7 @@ def _unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
 def _expand_rice(schedule: Schedule, parts: Sequence[RicePixels]) -> Array:
     """Rasters of the regions of Rice tiles, on the device. A damaged one is raised when the schedule runs."""
     slot, itemsize = schedule.slot, parts[0].dtype.itemsize
-    regions, tiles = _joined([part.regions for part in parts]), _joined([part.tiles for part in parts])
+    regions, tiles = joined([part.regions for part in parts]), joined([part.tiles for part in parts])
     tile_counts, region_counts = np.array([(len(part.tiles), len(part.regions)) for part in parts]).T
     addresses = np.repeat([slot.send(part.data) for part in parts], tile_counts)
     tiles["start"] += addresses
@@ -149,8 +155,13 @@ def _in_pieces(part: RicePixels) -> Stored:
     return part.narrowed(most=max(_RICE_THREADS // len(part.tiles), 1))
 
 
-# By `Stored.codec`. The back end adds "jpeg" if it is to decode those.
-DECODERS = {"raw": Decoder(_unpack), "rice": Decoder(_expand_rice, prepare=_in_pieces), "array": Decoder(None)}
+# By `Stored.codec`. The back end replaces "jpeg" if it is to decode those.
+DECODERS = {
+    "raw": Decoder(_unpack),
+    "rice": Decoder(_expand_rice, prepare=_in_pieces),
+    "array": Decoder(None),
+    "jpeg": Decoder(None, (BY_CPU,)),
+}
 
 
 def scratch_for(schedule: Schedule, nbytes: Array) -> Array:
@@ -165,7 +176,7 @@ def _lengths(regions: Array) -> Array:
     return lengths
 
 
-def _joined(tables: Sequence[Array]) -> Array:
+def joined(tables: Sequence[Array]) -> Array:
     """The tables as one. They are joined as words, since NumPy joins records slowly."""
     return np.concatenate([table.view(np.int64) for table in tables]).view(tables[0].dtype)
 

@@ -34,10 +34,11 @@ _SIZES_AN_OCTAVE_BITS = 3
 class _Block:
     memory: Allocation
     used: int = 0
+    due: int = 0  # of an inbox: how much the device needs
     sent: int = 0
 
 
-class _Stack:
+class Stack:
     """Hands out pieces. A batch that outgrows it adds a block. All are kept, as freeing waits for the whole device."""
 
     def __init__(self, device: Device, pinned: bool) -> None:
@@ -53,9 +54,26 @@ class _Stack:
             block.used += span
             return block.memory, block.used - span
 
+    def address(self, nbytes: int) -> int:
+        """The address of a new piece on the device."""
+        memory, start = self.take(nbytes)
+        return memory.address + start
+
+    def piece(self, nbytes: int) -> Bytes:
+        """A new piece of pinned memory."""
+        memory, start = self.take(nbytes)
+        return memory.host[start : start + nbytes]
+
+    def find(self, address: int) -> tuple[_Block, int] | None:
+        """The block in which a host address lies, and its offset there."""
+        for block in reversed(self.blocks):
+            if 0 <= (offset := address - block.memory.host_address) < block.used:
+                return block, offset
+        return None
+
     def reset(self) -> None:
         for block in self.blocks:
-            block.used = block.sent = 0
+            block.used = block.due = block.sent = 0
 
     def _add(self, span: int) -> _Block:
         nbytes = max(span, _SMALLEST_SLOT, sum(block.used for block in self.blocks) // 2)
@@ -63,31 +81,49 @@ class _Stack:
         return self.blocks[-1]
 
 
+class Inbox(Arena):
+    """The part of a slot that a dataset reads into. It is uploaded only as far as something in it was sent."""
+
+    def __init__(self, device: Device) -> None:
+        self.stack = Stack(device, pinned=True)
+
+    def take(self, nbytes: int) -> Bytes:
+        return self.stack.piece(nbytes)
+
+    def send(self, data: Bytes) -> int:
+        """The address that bytes have on the device after the next upload, or 0 if they do not lie here."""
+        if not (found := self.stack.find(address_of(data))):
+            return 0
+        block, offset = found
+        block.due = max(block.due, offset + len(data))
+        return block.memory.address + offset
+
+    def reset(self) -> None:
+        self.stack.reset()
+
+
 class Slot(Arena):
     """Pinned memory with a twin on the device, and scratch memory there. Several threads may take from it at once."""
 
     def __init__(self, device: Device, meter: Meter) -> None:
         self._device, self._meter = device, meter
-        self._staged, self._scratch = _Stack(device, pinned=True), _Stack(device, pinned=False)
+        self._staged, self._scratch = Stack(device, pinned=True), Stack(device, pinned=False)
+        self.inbox = Inbox(device)
         self._spans: deque[tuple[str, Any, Any]] = deque()
         self._settling = threading.RLock()
         self.in_use: list[object] = []  # what the device may be reading until the slot has settled
 
     def take(self, nbytes: int) -> Bytes:
-        memory, start = self._staged.take(nbytes)
-        return memory.host[start : start + nbytes]
+        return self._staged.piece(nbytes)
 
     def scratch(self, nbytes: int) -> int:
         """The address of memory on the device alone."""
-        memory, start = self._scratch.take(nbytes)
-        return memory.address + start
+        return self._scratch.address(nbytes)
 
     def to_device(self, address: int) -> int:
         """What a host address will be on the device, or 0 if it is not in this slot."""
-        for block in reversed(self._staged.blocks):
-            if 0 <= (offset := address - block.memory.host_address) < block.used:
-                return block.memory.address + offset
-        return 0
+        found = self._staged.find(address)
+        return found[0].memory.address + found[1] if found else 0
 
     def send(self, array: Array) -> int:
         """The address that an array has on the device after the next upload. One from elsewhere is copied in."""
@@ -99,17 +135,17 @@ class Slot(Arena):
 
     def upload(self) -> Any:
         """Queue a copy of all that was taken since the last one. Gives the event of its end."""
+        ends = [(one, one.due) for one in self.inbox.stack.blocks] + [(one, one.used) for one in self._staged.blocks]
         with self.timed("copy", stream := self._device.copy) as end:
-            for block in self._staged.blocks:
-                if nbytes := block.used - block.sent:
+            for block, due in ends:
+                if nbytes := due - block.sent:
                     target, origin = block.memory.address + block.sent, block.memory.host_address + block.sent
                     runtime.memcpyAsync(target, origin, nbytes, runtime.memcpyHostToDevice, stream.ptr)
-                    block.sent = block.used
+                    block.sent = due
         return end
 
-    def download(self, host: Bytes) -> None:
-        """Queue a copy of a piece's twin back into the piece, after the kernels so far."""
-        stream = self._device.compute
+    def download(self, host: Bytes, stream: Any) -> None:
+        """Queue a copy of a piece's twin back into the piece, after a stream's kernels so far."""
         runtime.memcpyAsync(address_of(host), self.send(host), len(host), runtime.memcpyDeviceToHost, stream.ptr)
 
     def withhold(self) -> None:
@@ -137,12 +173,13 @@ class Slot(Arena):
     def reset(self) -> None:
         self.settle()
         self.in_use.clear()
+        self.inbox.reset()
         self._staged.reset()
         self._scratch.reset()
 
     def free(self) -> None:
         self.settle()
-        for things in (self.in_use, self._staged.blocks, self._scratch.blocks):
+        for things in (self.in_use, self.inbox.stack.blocks, self._staged.blocks, self._scratch.blocks):
             things.clear()
 
 

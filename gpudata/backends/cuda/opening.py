@@ -20,6 +20,7 @@ from indexers.base.errors import warn
 _OLDEST_CUDA = 12
 _NOT_INITIALISED, _NO_DEVICE = 3, 100  # the driver's codes
 _OR_THE_CPU = 'or use device="cpu"'
+_WITHOUT_OUR_DECODER = {"cpu": "cpu", "auto": "cpu", "gpu": "nvimgcodec"}  # by `decode`
 
 T = TypeVar("T")
 
@@ -108,18 +109,29 @@ def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, pre
     if index is None:  # a scheduler may show each rank its own GPU alone
         index = local_rank() % driver.device_count or runtime.getDevice()
 
-    def start() -> Backend:
+    def start() -> tuple[Backend, str | None]:
         try:
             runtime.setDevice(index)
-            _check_once(index, decode)
+            _check_once(index, _WITHOUT_OUR_DECODER[decode])
+            problem = None if decode == "cpu" else _try_decoder(index)
         except Exception as error:
             raise UnusableGpu(f"cuda:{index} failed its self-check: {one_line(error)}") from error
-        return CudaBackend(index, decode, workers, meter, prefetch)
+        return CudaBackend(
+            index, _WITHOUT_OUR_DECODER[decode] if problem else decode, workers, meter, prefetch
+        ), problem
 
-    backend = _in_a_thread(start)
+    backend, problem = _in_a_thread(start)
+    if problem:
+        instead = "nvImageCodec" if decode == "gpu" else "the CPU"
+        warn(f"{instead} will decode JPEG for cuda:{index}, because {problem}", RuntimeWarning)
     if decode == "gpu" and _has_engines(index) and (problem := engine_problem(index)):
         warn(f'decode="gpu" cannot use the JPEG engines of cuda:{index}: {problem}', RuntimeWarning)
     return backend
+
+
+def decoder_problem(index: int) -> str | None:
+    """Why our JPEG kernels cannot be used on a GPU that has passed its self-check, or None if they can."""
+    return _in_a_thread(functools.partial(_try_decoder, index))
 
 
 def engine_problem(index: int) -> str | None:
@@ -141,6 +153,20 @@ def _has_engines(index: int) -> bool:
 
 
 @functools.cache
+def _try_decoder(index: int) -> str | None:
+    from gpudata.backends.cuda.device import runtime
+    from gpudata.backends.cuda.selfcheck import self_check
+
+    try:
+        runtime.setDevice(index)
+        _check_once(index, "auto")
+    except Exception as error:
+        self_check(index, "cpu")  # a kernel's fault may have ruined the context
+        return f"our JPEG kernels failed their self-check: {one_line(error)}"
+    return None
+
+
+@functools.cache
 def _try_engines(index: int) -> str | None:
     from gpudata.backends.cuda.device import runtime
 
@@ -159,6 +185,9 @@ def _try_engines(index: int) -> str | None:
 
 @functools.cache
 def _check_once(index: int, decode: str) -> None:
-    from gpudata.backends.cuda.selfcheck import self_check
+    from gpudata.backends.cuda.selfcheck import check_jpeg_kernels, self_check
 
-    self_check(index, decode)
+    if decode == "auto":
+        check_jpeg_kernels(index)
+    else:
+        self_check(index, decode)

@@ -16,8 +16,6 @@ from indexers.base.errors import DataError
 
 DECODE, AUGMENT = "gpu_decode", "gpu_augment"
 
-_MOST_ROWS = 65535  # along a grid's second axis
-
 
 class Schedule:
     def __init__(self, device: Device, slot: Slot, pool: Pool) -> None:
@@ -56,8 +54,7 @@ class Schedule:
         self, name: str, threads: int, rows: int, *args: float, stage: str = AUGMENT, block: int = THREADS
     ) -> None:
         """Note down a kernel, with this many threads for each of `rows` images. Addresses are plain ints."""
-        grid = (-(-threads // block), min(rows, _MOST_ROWS), -(-rows // _MOST_ROWS))
-        self.call(partial(self.device.kernel(name), grid, (block,), args), stage)
+        self.call(partial(self.device.launcher(name, threads, rows, block), args), stage)
 
     def call(self, work: Callable[[], object], stage: str = AUGMENT) -> None:
         """Note down `work`, which will run with the compute stream as the current one."""
@@ -87,7 +84,7 @@ class Schedule:
                 with self.slot.timed(DECODE, compute) as decoded:
                     _call_all(self._work[DECODE])
                     for flags, _ in checks:
-                        self.slot.download(flags)
+                        self.slot.download(flags, compute)
             for fence in fences:
                 fence.hold_stream(compute)
             with self.slot.timed(AUGMENT, compute) as ready:

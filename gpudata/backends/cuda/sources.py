@@ -3,8 +3,12 @@
 import functools
 from collections.abc import Iterator
 from importlib import resources
+from typing import Any
+
+import numpy as np
 
 from gpudata.backends.cpu.conversion import DTYPE_NAMES
+from gpudata.backends.cuda import jpeg_tasks
 from gpudata.plans import steps
 from indexers.codecs import records
 
@@ -29,6 +33,7 @@ KERNELS = {
     **{f"copy<u{bits}>": ("strip",) for bits in (8, 16, 32, 64)},
     **dict.fromkeys(["unpack", "expand_rice"], ("stored",)),
     **{f"{name}<{real}>": _LOOKING for name in ("smooth", "measure", "settle") for real in ("float", "double")},
+    **{f"jpeg::{name}": ("jpeg",) for name in ("build_tables", "read_runs", "draw_blocks", "paint")},
     **{f"weigh_planes<{real}>": ("depth",) for real in ("float", "double")},
     **dict.fromkeys(["blend<float>", "blend<double>", "paste", "find_outside"], ("batch",)),
 }
@@ -47,6 +52,7 @@ def _constants() -> Iterator[str]:
         (vars(steps), vars(steps)),
         (["KEEP", "FLIP_SIGN", "SCALE_FLOAT"], vars(records)),
         (["NOT_QUANTISED", "DITHER_1", "DITHER_2", "EXACT_ZERO", "RANDOM_COUNT"], vars(records)),
+        (["QUICK_BITS", "TABLE_BYTES", "BLOCK_BYTES", "PAINTED_ROWS"], vars(jpeg_tasks)),
         (["STRIP", "LANES", "TILE_WIDTH", "TILE_HEIGHT", "THREADS", "SUMS"], globals()),
     ):
         numbers |= {name: among[name] for name in names if name.isupper()}
@@ -59,5 +65,15 @@ def _constants() -> Iterator[str]:
 
 def _records() -> Iterator[str]:
     for name, dtype in (("Region", records.REGION), ("RiceRegion", records.RICE_REGION), ("Tile", records.TILE)):
-        members = (f"{'double' if dtype[key].kind == 'f' else 'i64'} {key};" for key in dtype.names or ())
-        yield f"struct {name} {{ {' '.join(members)} }};"
+        yield f"{_struct(name, dtype)};"
+    yield f"namespace jpeg {{ {_struct('Task', jpeg_tasks.TASK)}; }}"
+
+
+def _struct(name: str, dtype: np.dtype[Any]) -> str:
+    """A record of 8-byte numbers, arrays of those and further records, as a C++ type."""
+    members = []
+    for key in dtype.names or ():
+        member = dtype[key]
+        kind = _struct(key.capitalize(), member) if member.names else "double" if member.base.kind == "f" else "i64"
+        members.append(f"{kind} {key}{''.join(f'[{length}]' for length in member.shape)};")
+    return f"struct {name} {{ {' '.join(members)} }}"

@@ -107,7 +107,7 @@ def decode(
     out = notes = _NOTHING.data
     if was_tried := wait or not _compilation.is_under_way():
         tasks["factor"], tasks["room"] = factors, rooms
-        strings = *_unpacked(pictures), *_unpacked(_NOTHING if entries is None else entries)
+        strings = *unpacked(pictures), *unpacked(_NOTHING if entries is None else entries)
         needs = _plan_tasks(*strings, _plain(rows), _plain(regions), channels, tasks, rasters)
         out_bytes, note_bytes, stream_bytes, plane_bytes = needs
         out, notes = arena.take(out_bytes), np.empty(note_bytes, np.uint8)
@@ -140,12 +140,13 @@ def _plain(numbers: Array) -> Array:
     return np.ascontiguousarray(numbers, np.int64)
 
 
-def _unpacked(strings: Strings) -> tuple[Bytes, Array, Array]:
+def unpacked(strings: Strings) -> tuple[Bytes, Array, Array]:
+    """Strings as compiled code takes them."""
     return strings.data, _plain(strings.starts), _plain(strings.sizes)
 
 
 @inline
-def _span(data: Bytes, starts: Array, sizes: Array, row: int) -> tuple[int, int]:
+def span_of(data: Bytes, starts: Array, sizes: Array, row: int) -> tuple[int, int]:
     """A string's address and size. One that does not lie in the data is empty."""
     if 0 <= row < min(len(starts), len(sizes)) and starts[row] >= 0 and 0 <= sizes[row] <= len(data) - starts[row]:
         return int64(data.ctypes.data) + starts[row], sizes[row]
@@ -170,8 +171,8 @@ def _plan_tasks(
     out_bytes = note_bytes = longest = largest = 0
     for k in range(len(tasks)):
         task, height, width = tasks[k], regions[k, 2], regions[k, 3]
-        task.address, task.nbytes = _span(data, starts, sizes, rows[k])
-        task.entry_address, task.entry_bytes = _span(entries, entry_starts, entry_sizes, rows[k])
+        task.address, task.nbytes = span_of(data, starts, sizes, rows[k])
+        task.entry_address, task.entry_bytes = span_of(entries, entry_starts, entry_sizes, rows[k])
         task.top, task.left, task.height, task.width = regions[k, 0], regions[k, 1], height, width
         task.out_at, task.note_at, task.room = out_bytes, note_bytes, max(task.room, 0)
         # A picture without points occupies one lane to its end. The longest go first, so that lanes finish together.

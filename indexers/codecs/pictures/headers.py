@@ -14,7 +14,7 @@ from indexers.contract import Blobs, Feature, Table
 
 # Under an EXIF orientation a stored picture is flipped, and from 5 on its height and width are then swapped.
 FIRST_SWAPPED = 5
-_FLIPS_ROWS, _FLIPS_COLUMNS = (3, 4, 6, 7), (2, 3, 7, 8)
+FLIPS_ROWS, FLIPS_COLUMNS = (3, 4, 6, 7), (2, 3, 7, 8)
 
 # The columns of a table of facts. The first seven are a header's, with FORMAT as a place in FORMATS and DTYPE as
 # NumPy's character. A picture is turned by its EXIF ORIENTATION, and decoded FACTOR times smaller.
@@ -62,16 +62,16 @@ def read_jpeg_orientation(data: bytes | memoryview) -> int:
 
 
 def turn(pixels: Array, orientation: int) -> Array:
-    pixels = pixels[:: -1 if orientation in _FLIPS_ROWS else 1, :: -1 if orientation in _FLIPS_COLUMNS else 1]
+    pixels = pixels[:: -1 if orientation in FLIPS_ROWS else 1, :: -1 if orientation in FLIPS_COLUMNS else 1]
     return pixels.swapaxes(0, 1) if orientation >= FIRST_SWAPPED else pixels
 
 
 def as_stored(region: list[int], orientation: int, height: int, width: int) -> list[int]:
     """Where a region of the turned picture lies in the stored one, which has this size."""
     top, left, rows, columns = [region[k] for k in (1, 0, 3, 2)] if orientation >= FIRST_SWAPPED else region
-    if orientation in _FLIPS_ROWS:
+    if orientation in FLIPS_ROWS:
         top = height - top - rows
-    if orientation in _FLIPS_COLUMNS:
+    if orientation in FLIPS_COLUMNS:
         left = width - left - columns
     return [top, left, rows, columns]
 

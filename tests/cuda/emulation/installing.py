@@ -16,7 +16,7 @@ from tests.cuda.emulation.codec import Codec
 from tests.cuda.emulation.machine import DEVICE_COUNT, Machine
 
 PACKAGE = "gpudata.backends.cuda"
-_BEFORE_CUPY = ("opening", "sources", "packing")
+_BEFORE_CUPY = ("opening", "sources", "jpeg_tasks")
 
 
 def install_driver(patch, status=0, count=DEVICE_COUNT, version=13000):
@@ -76,6 +76,7 @@ def _forget_modules():
             del sys.modules[name]
     getattr(opening._check_once, "cache_clear", lambda: None)()
     opening._try_engines.cache_clear()
+    opening._try_decoder.cache_clear()
 
 
 def _import_as(name, tree):
@@ -93,5 +94,5 @@ def fit_tightly():
         stack.blocks.append(block)
         return block.memory, 0
 
-    memory._Stack.take, memory._Stack.reset = take, lambda stack: stack.blocks.clear()
+    memory.Stack.take, memory.Stack.reset = take, lambda stack: stack.blocks.clear()
     memory._SMALLEST_BLOCK, memory._SIZES_AN_OCTAVE_BITS = 1, 64

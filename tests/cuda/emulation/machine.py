@@ -58,6 +58,7 @@ class Machine:
     def __init__(self, runs_kernels=True):
         self.runs_kernels, self.capacity = runs_kernels, 1 << 32
         self.capability = 9, 0
+        self.runs_forwards = False  # the order of a kernel's threads
         self.while_held_up = lambda: None  # is called in a thread that waits for a framework's queued work
         self.lock, self.local = threading.RLock(), threading.local()
         self.calls, self.faults, self.contexts = Counter(), [], set()

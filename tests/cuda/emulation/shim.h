@@ -77,14 +77,15 @@ call(void (*kernel)(Parameters...), const int64_t* words, std::index_sequence<k.
     kernel(__builtin_bit_cast(Parameters, words[k])...);
 }
 
-// Blocks run last to first, so that a kernel cannot lean on the obvious order. Gives the first stray address, or 0.
+// Threads run last to first unless `forwards`, so that no kernel can lean on their order. Gives any stray address, or 0.
 template <class... Parameters>
 __attribute__((no_sanitize("thread"))) int64_t
-launch(void (*kernel)(Parameters...), const Dim* shape, const int64_t* words, Watched* memory, int64_t count) {
+launch(void (*kernel)(Parameters...), const Dim* shape, const int64_t* words, Watched* memory, int64_t count,
+       bool forwards) {
     watched = memory, watched_count = count, stack_top = int64_t(__builtin_frame_address(0)), stray = 0;
     gridDim = shape[0], blockDim = shape[1];
-#define ALL(index, sizes) \
-    for (index.z = sizes.z; index.z--;) for (index.y = sizes.y; index.y--;) for (index.x = sizes.x; index.x--;)
+#define ALONG(index, size) for (unsigned k = 0; k < size && (index = forwards ? k : size - 1 - k, true); ++k)
+#define ALL(index, sizes) ALONG(index.z, sizes.z) ALONG(index.y, sizes.y) ALONG(index.x, sizes.x)
     ALL(blockIdx, gridDim) ALL(threadIdx, blockDim) call(kernel, words, std::index_sequence_for<Parameters...>());
     return stray;
 }
@@ -99,6 +100,7 @@ template <class... Parameters> const char* kinds(void (*)(Parameters...)) {
 
 #define EXPORT(number, ...)                                                                             \
     UNWATCHED const char* kinds_##number() { return kinds(__VA_ARGS__); }                               \
-    UNWATCHED int64_t launch_##number(const Dim* shape, const int64_t* words, Watched* memory, int64_t count) { \
-        return launch(__VA_ARGS__, shape, words, memory, count);                                        \
+    UNWATCHED int64_t launch_##number(const Dim* shape, const int64_t* words, Watched* memory, int64_t count, \
+                                      int64_t forwards) {                                               \
+        return launch(__VA_ARGS__, shape, words, memory, count, forwards);                              \
     }

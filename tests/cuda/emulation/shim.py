@@ -52,6 +52,6 @@ def kernel(name):
     """Its launcher, and a letter for each of its parameters."""
     number = list(KERNELS).index(name)
     launch, kinds = _library()[f"launch_{number}"], _library()[f"kinds_{number}"]
-    launch.argtypes, launch.restype = [ctypes.c_void_p] * 3 + [ctypes.c_int64], ctypes.c_int64
+    launch.argtypes, launch.restype = [ctypes.c_void_p] * 3 + [ctypes.c_int64] * 2, ctypes.c_int64
     kinds.restype = ctypes.c_char_p
     return launch, kinds().decode()

@@ -85,10 +85,11 @@ class runtime:
     @api
     def memsetAsync(ptr, value, size, stream):
         queue = _own_queue(stream)
+        machine.require(all(type(number) is int for number in (ptr, value, size)), "an address is not an int")
         machine.buffer_of(ptr, ptr + size, queue.device)
 
         def run():
-            np.frombuffer(bytes_at(ptr, size), np.uint8)[:] = value
+            bytes_at(ptr, size)[:] = value
             return [(ptr, ptr + size, True)]
 
         machine.enqueue("a fill", queue, run)
@@ -231,7 +232,7 @@ class RawKernel:
         def run():
             buffers = [(one.start, one.end, *(2**62, 0) * 2) for one in machine.buffers if one.device == queue.device]
             watched = np.array(buffers, np.int64)
-            stray = self._launch(shape.ctypes.data, words, watched.ctypes.data, len(watched))
+            stray = self._launch(shape.ctypes.data, words, watched.ctypes.data, len(watched), machine.runs_forwards)
             machine.require(not stray, f"{name} touched {stray:#x}, which is misaligned or not on its device")
             spans = [(*row[at : at + 2], at == 4) for row in watched.tolist() for at in (2, 4)]
             return [span for span in spans if span[1]]

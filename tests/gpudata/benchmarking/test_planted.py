@@ -155,8 +155,8 @@ def test_remedies_that_change_training_say_so(dataset, plant):
     report = bench(dataset)
     assert [remedy["lossy"] for remedy in report["remedies"]] == [False, True]
     assert str(report).count("changes training") == 1
-    options = [{"threads": 4}, {"batch_size": 64}, {"decode": "gpu"}]
-    assert [remedies.setting("faster", 2, **one).lossy for one in options] == [False, True, True]
+    options = [{"threads": 4}, {"batch_size": 64}, {"decode": "gpu"}, {"decode": "auto"}]
+    assert [remedies.setting("faster", 2, **one).lossy for one in options] == [False, True, True, False]
 
 
 @pytest.mark.parametrize("thread_safe", [False, True])

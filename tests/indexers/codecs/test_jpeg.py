@@ -10,14 +10,9 @@ from hypothesis import strategies as st
 from tests.makers.arrays import regions_in
 from tests.makers.jpeg import SAVED_AS, picture_of
 from tests.makers.jpeg_decoding import by_draft, by_lanes, crop, entries_in, entry_of, random_regions
-from tests.makers.jpeg_writer import segment, written
+from tests.makers.jpeg_writer import SAMPLINGS, segment, written
 
 KINDS = [*SAVED_AS, "440", "Gray"]
-SAMPLINGS = [
-    *([luma, (1, 1), (1, 1)] for luma in ((1, 1), (2, 1), (1, 2), (2, 2))),
-    *([luma, chroma, chroma] for luma, chroma in (((2, 2), (1, 2)), ((2, 2), (2, 1)), ((1, 2), (1, 2)))),
-    [(2, 2)],
-]
 CORNER = (0, 0, 4, 4)
 
 

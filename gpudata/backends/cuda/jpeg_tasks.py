@@ -1,0 +1,145 @@
+"""What the host tells the JPEG kernels: a task for each region, once its header and its entry are checked."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from indexers.base.arena import Array, Bytes
+from indexers.base.intrinsics import array_at
+from indexers.base.jit import brief, inline, routine
+from indexers.codecs.jpeg.colour import PLANES, lay_out
+from indexers.codecs.jpeg.decoder import span_of, unpacked
+from indexers.codecs.jpeg.header import HEADER, Record, integers, read_header
+from indexers.codecs.jpeg.points import stride_of
+from indexers.codecs.pictures.column import JpegPixels
+from indexers.codecs.pictures.headers import FACTOR, FIRST_SWAPPED, FLIPS_COLUMNS, FLIPS_ROWS, ORIENTATION
+from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
+
+QUICK_BITS = 10  # that one look-up decodes
+TABLE_BYTES = 3 * 128 + 6 * ((2 << QUICK_BITS) + 128)  # a picture's quantisers and Huffman tables
+BLOCK_BYTES = 128
+PAINTED_ROWS = 8  # by one thread
+
+_MOST_BLOCKS = 2**32 // BLOCK_BYTES  # under a region, since the kernels' offsets have 32 bits
+
+# A region of the stored picture, which is decoded `factor` times smaller. A picture that is left to others has 0 in all
+# fields from `nbytes` to `strips`.
+# - `stride` is its entry's, and `pairs` counts its distinct pairs of Huffman tables.
+# - It has `runs` from point to point, `runs_across` in each row of MCUs. They give `blocks`, from `first_block` on.
+# - It is painted in `strips`. Its first pixel goes to the offset `corner`, and others lie `down` and `across` it.
+TASK = np.dtype(
+    [
+        ("header", HEADER),
+        ("planes", PLANES),
+        *integers("top left height width factor orientation address entry_address"),
+        *integers("nbytes entry_bytes stride pairs runs_across runs blocks strips first_block corner down across"),
+    ]
+)
+
+
+class CheckedJpegs(NamedTuple):
+    """Some JPEGs, and a TASK for each."""
+
+    part: JpegPixels
+    tasks: Array
+
+
+class Needs(NamedTuple):
+    """The sums over a batch's tasks, and the most that one of them has."""
+
+    pictures: int
+    pixel_bytes: int
+    blocks: int
+    strips: int
+    most_runs: int
+    most_blocks: int
+    most_strips: int
+
+
+def checked(part: JpegPixels) -> CheckedJpegs:
+    """The tasks of a part. They lack their addresses and places."""
+    tasks, entries = np.zeros(len(part.rows), TASK), part.blobs.seek_points
+    if entries is not None:
+        strings, regions = (*unpacked(part.blobs), *unpacked(entries)), np.ascontiguousarray(part.regions, np.int64)
+        _check(*strings, np.ascontiguousarray(part.rows, np.int64), regions, part.facts, part.channels, tasks)
+    return CheckedJpegs(part, tasks)
+
+
+def place(tasks: Array, channels: int) -> tuple[Array, Needs]:
+    """Give the tasks their places among all blocks and pixels. The rasters have offsets in place of addresses."""
+    rasters = np.empty((len(tasks), 4), np.int64)
+    return rasters, Needs(*_place(tasks, channels, rasters))
+
+
+@inline
+def _set_region(task: Record, region: Array) -> None:
+    """Find a region of the turned picture in the stored one."""
+    swap = int(task.orientation >= FIRST_SWAPPED)
+    task.top, task.left, task.height, task.width = region[swap], region[1 - swap], region[2 + swap], region[3 - swap]
+    if task.orientation in FLIPS_ROWS:
+        task.top = task.header.height - task.top - task.height
+    if task.orientation in FLIPS_COLUMNS:
+        task.left = task.header.width - task.left - task.width
+
+
+@routine
+def _check(
+    data: Bytes,
+    starts: Array,
+    sizes: Array,
+    entries: Bytes,
+    entry_starts: Array,
+    entry_sizes: Array,
+    rows: Array,
+    regions: Array,
+    facts: Array,
+    channels: int,
+    tasks: Array,
+) -> None:
+    """Fill in the task of each picture that is one for our decoder, and whose entry is its own."""
+    for k in range(len(tasks)):
+        task, header, planes = tasks[k], tasks[k].header, tasks[k].planes
+        address, nbytes = span_of(data, starts, sizes, rows[k])
+        entry_address, entry_bytes = span_of(entries, entry_starts, entry_sizes, rows[k])
+        picture = array_at(address, nbytes, np.uint8)
+        if not entry_bytes or not read_header(picture, header) or header.components > channels:
+            continue
+        task.factor, task.orientation = facts[k, FACTOR], facts[k, ORIENTATION]
+        _set_region(task, regions[k])
+        lay_out(planes, header, task, 0)
+        inside = (task.top >= 0) & (task.height > 0) & (task.height <= planes.height - task.top)
+        inside &= (task.left >= 0) & (task.width > 0) & (task.width <= planes.width - task.left)
+        blocks = (planes.bottom - planes.top) * (planes.right - planes.left) * header.blocks
+        stride = min(stride_of(picture, array_at(entry_address, entry_bytes, np.uint8), header), header.columns)
+        if inside & (blocks < _MOST_BLOCKS) & (stride > 0):
+            tables = header.huffman_at
+            shared = (header.components == 3) & (tables[2] == tables[4]) & (tables[3] == tables[5])
+            task.nbytes, task.entry_bytes, task.stride, task.blocks = nbytes, entry_bytes, stride, blocks
+            task.pairs = header.components - shared
+            task.runs_across = (planes.right - 1) // stride - planes.left // stride + 1
+            task.runs = task.runs_across * (planes.bottom - planes.top)
+            task.strips = -(-task.height // PAINTED_ROWS) * task.width
+
+
+@brief
+def _place(tasks: Array, channels: int, rasters: Array) -> tuple[int, int, int, int, int, int, int]:
+    pictures = pixel_bytes = blocks = strips = most_runs = most_blocks = most_strips = 0
+    for k in range(len(tasks)):
+        task = tasks[k]
+        is_swapped = task.orientation >= FIRST_SWAPPED
+        line = (task.height if is_swapped else task.width) * channels
+        rasters[k, ADDRESS], rasters[k, ROW_STRIDE] = pixel_bytes, line
+        rasters[k, COLUMN_STRIDE], rasters[k, CHANNEL_STRIDE] = channels, 1
+        if not task.runs:
+            continue
+        task.first_block, task.corner = blocks, pixel_bytes
+        task.down, task.across = (channels, line) if is_swapped else (line, channels)
+        if task.orientation in FLIPS_ROWS:
+            task.corner, task.down = task.corner + (task.height - 1) * task.down, -task.down
+        if task.orientation in FLIPS_COLUMNS:
+            task.corner, task.across = task.corner + (task.width - 1) * task.across, -task.across
+        pictures, pixel_bytes = pictures + 1, pixel_bytes + task.height * task.width * channels
+        blocks, strips = blocks + task.blocks, strips + task.strips
+        most_runs, most_blocks = max(most_runs, task.runs), max(most_blocks, task.blocks)
+        most_strips = max(most_strips, task.strips)
+    return pictures, pixel_bytes, blocks, strips, most_runs, most_blocks, most_strips
