@@ -3,8 +3,7 @@
 A back end reads and decodes what they share once.
 """
 
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -83,9 +82,16 @@ def taken(column: Any, field: Field, samples: Array) -> Any:
     return SharedPixels(whole.stock, whole.places[rows], None if column.depths is None else depths[volumes])
 
 
-def at_full_size(field: Field) -> Field:
-    """The field for an image that is decoded once for several crops, each of which would want another reduction."""
-    return replace(field, reduce=False)
+def reduced_together(columns: Sequence[Pixels], mosts: Sequence[Array]) -> list[tuple[Pixels, Array]]:
+    """`Pixels.reduced` for one column, or for several with one stock. An image takes the least of its rows' limits."""
+    if not (stocks := [found for found in map(stock_of, columns) if found]):
+        return [columns[0].reduced(mosts[0])]
+    stock, rows = stocks[0][0], [own for _, own in stocks]
+    most = np.full(len(stock.pixels.sizes), np.inf)
+    np.minimum.at(most, np.concatenate(rows), np.concatenate(mosts))
+    pixels, factors = stock.pixels.reduced(most)
+    smaller = Stock(pixels, stock.are_pictures)
+    return [(SharedPixels(smaller, own, None), factors[own]) for own in rows]
 
 
 def with_twins_shared(columns: Columns, fields: Mapping[str, Field]) -> Columns:

@@ -17,7 +17,7 @@ from gpudata.backends.cpu.backend import CpuBackend
 from gpudata.datasets.base import Origin, Reading, Samples, sifted
 from gpudata.datasets.columns import Columns, Sample, to_column, to_samples
 from gpudata.datasets.foreground import Foregrounds
-from gpudata.datasets.sharing import at_full_size, taken, with_twins_shared
+from gpudata.datasets.sharing import taken, with_twins_shared
 from gpudata.loading.epochs import Made
 from gpudata.loading.nests import Batch
 from gpudata.loading.options import LoaderOptions
@@ -107,7 +107,8 @@ class Pipeline:
             is_first = np.diff(picks.indices, prepend=-1) != 0
             once, samples = self._columns(picks.indices[is_first], reading), is_first.cumsum() - 1
             columns = {name: taken(column, fields[name], samples) for name, column in once.items()}
-            fields = {name: at_full_size(field) for name, field in fields.items()}
+            # A reduction that suits all repeats would depend on which of them are in this batch.
+            fields = {name: replace(field, reduce=False) for name, field in fields.items()}
         draft = Draft(len(picks.indices), origin, host, self.workers, self.meter, self.layout, self.ragged)
         draft.repeats, draft.indices, draft.foregrounds = self.repeats, picks.indices, self.foregrounds
         draft.add(columns, fields)

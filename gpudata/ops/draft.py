@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, SupportsInt, TypeVar
 
@@ -20,12 +21,12 @@ from gpudata.datasets.columns import (
     sample_sizes,
 )
 from gpudata.datasets.foreground import Foregrounds
-from gpudata.datasets.sharing import LARGEST_SHARED, Stock, at_full_size, shared, stock_of, taken
+from gpudata.datasets.sharing import LARGEST_SHARED, Stock, reduced_together, shared, stock_of, taken
 from gpudata.fields import Field, instance_field
 from gpudata.plans import steps
 from gpudata.plans.boxes import BoxSet
 from gpudata.plans.depth import nearest_planes, taps_for
-from gpudata.plans.plan import Plan, reduce, working_dtype
+from gpudata.plans.plan import Plan, most_reduction, reduced, working_dtype
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Array
@@ -78,7 +79,7 @@ class ImageDraft:
     def take(self, samples: Array) -> "ImageDraft":
         """The same field so far, of some samples, which may come several times."""
         image = copy.copy(self)
-        image.field, image.pixels = at_full_size(self.field), taken(self.pixels, self.field, samples)
+        image.pixels = taken(self.pixels, self.field, samples)
         image.plan, image._rendered = self.plan.take(samples), None
         return image
 
@@ -129,7 +130,7 @@ class ImageDraft:
         return self.pixels
 
     def rendering(self, channels_first: bool) -> Rendering:
-        pixels, plan = reduce(self.pixels, self.plan) if self.field.reduce else (self.pixels, self.plan)
+        pixels, plan = self.pixels, self.plan
         if plan.moved and plan.depths is not None:
             pixels = _planes_of(pixels, plan)
         return Rendering(pixels, plan, self._channels_first, channels_first)
@@ -138,7 +139,7 @@ class ImageDraft:
         """Its pass, run alone. See `render_shared` for images that start from the same ones."""
         if found := stock_of(self.pixels):
             _decode_for_others(found[0], job)
-        rendering = self.rendering(channels_first)
+        (rendering,) = _renderings([(self, channels_first)])
         in_place = self._rendered is not None and channels_first == self._channels_first and not self.plan.moved
         return self._rendered if in_place and rendering.only_copies else job.render(rendering)
 
@@ -202,9 +203,21 @@ def render_shared(job: Job, images: Iterable[tuple[ImageDraft, bool]]) -> None:
             groups.setdefault(found[0], []).append((image, channels_first))
     for group in groups.values():
         if len(group) > 1:
-            results = job.render_together([image.rendering(channels_first) for image, channels_first in group])
+            results = job.render_together(_renderings(group))
             for (image, channels_first), rendered in zip(group, results, strict=True):
                 image.continue_from(rendered, job, channels_first)
+
+
+def _renderings(images: Sequence[tuple[ImageDraft, bool]]) -> list[Rendering]:
+    """The pass of one image, or those of several with one stock, on pixels as reduced as all of them allow."""
+    renderings = [image.rendering(channels_first) for image, channels_first in images]
+    if not all(image.field.reduce and len(image.pixels.sizes) == len(image.plan.sizes) for image, _ in images):
+        return renderings
+    smaller = reduced_together([one.pixels for one in renderings], [most_reduction(one.plan) for one in renderings])
+    return [
+        replace(one, pixels=pixels, plan=reduced(one.plan, factors))
+        for one, (pixels, factors) in zip(renderings, smaller, strict=True)
+    ]
 
 
 def _decode_for_others(stock: Stock, job: Job) -> None:

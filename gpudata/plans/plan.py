@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike
 from gpudata.plans import steps
 from gpudata.plans.depth import mirrored, run_of_planes
 from indexers.base.arena import Array
-from indexers.contract import Pixels
 
 _IDENTITY = np.eye(3)
 # Nearest neighbour must break a tie the same way whatever flips are folded around it.
@@ -332,20 +331,32 @@ def _frames(sizes: Array) -> Array:
     return frames
 
 
-def reduce(pixels: Pixels, plan: Plan) -> tuple[Pixels, Plan]:
-    """The smallest pixels that still have one for each of the output's, and the same geometry on them."""
-    place = next((place for place, step in enumerate(plan.steps) if step.weighs), None)
-    if place is None or len(pixels.sizes) != len(plan.sizes) or plan.depths is not None:
-        return pixels, plan
+def most_reduction(plan: Plan) -> Array:
+    """How many times smaller each source may be, and still have a pixel for each of the output's."""
+    place, ones = _first_filter(plan), np.ones(len(plan.sizes))
+    if place is None or plan.depths is not None:
+        return ones
     step, before = plan.steps[place], plan.steps[:place]
     if step.rectangle is None or step.border != steps.EDGE or any(other.rectangle is not None for other in before):
-        return pixels, plan
+        return ones
     if step.filter == steps.BOX:  # a block whose edges fall on the centres of reduced pixels would hold none
-        return pixels, plan
+        return ones
     later = takewhile(lambda other: not other.seals, plan.steps[place:])
     linear = _matrix_of(later)[..., :2, :2]
-    scales = np.hypot(linear[..., 0], linear[..., 1]).min(axis=-1)
-    pixels, factors = pixels.reduced(np.broadcast_to(scales, len(plan.sizes)))
+    most: Array = ones * np.hypot(linear[..., 0], linear[..., 1]).min(axis=-1)
+    return most
+
+
+def _first_filter(plan: Plan) -> int | None:
+    return next((place for place, step in enumerate(plan.steps) if step.weighs), None)
+
+
+def reduced(plan: Plan, factors: Array) -> Plan:
+    """The same geometry on sources that are smaller by these factors, which `most_reduction` allows."""
+    if (place := _first_filter(plan)) is None or (factors == 1).all():
+        return plan
+    step = plan.steps[place]
+    assert step.rectangle is not None
     factors = factors[:, np.newaxis]
     corners = step.rectangle / factors
     plan = copy.copy(plan)
@@ -356,4 +367,4 @@ def reduce(pixels: Pixels, plan: Plan) -> tuple[Pixels, Plan]:
         rectangle=np.hstack((np.floor(corners[:, :2]), np.ceil(corners[:, 2:]))),
         support=np.maximum(step.support / factors, 1),
     )
-    return pixels, plan
+    return plan

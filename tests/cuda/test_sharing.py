@@ -71,3 +71,11 @@ def test_small_crops_of_a_large_array_are_read_one_by_one(device, tmp_path, monk
     (views,) = one_epoch(gd.open(tmp_path), [gd.Views({"v": (8, [gd.RandomCrop(2)])})], device)["v"]
     assert areas == [8 * 4]
     assert (views - views[:, :1, :1] == [[0, 1], [1024, 1025]]).all()
+
+
+def test_a_picture_is_reduced_as_far_as_all_its_views_allow(decodes, tmp_path):
+    shard, views = shard_of(tmp_path, [picture(0)]), gd.Views({"a": (2, [gd.Resize(4)]), "b": (1, [gd.Resize(20)])})
+    small, whole = (one_epoch(shard.select({"image": gd.Image(reduce=on)}), [views], "cpu") for on in (True, False))
+    assert decodes == [[0, 0, 20, 35], [0, 0, 40, 70]]
+    for name in "ab":
+        assert np.abs(small[name].astype(int) - whole[name]).mean() < 3
