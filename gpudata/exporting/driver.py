@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from gpudata.datasets.columns import common_shape
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.files import Files, PathLike, opened_sources
@@ -63,6 +65,8 @@ class Exporter:
         site, root = self._site, self._site.target.root
         index = partial(open_table, options=Options(), index_dir=index_dir, executor=self._runner.executor)
         with site.claimed(overwrite):
+            if self._job.is_described and self._feed.settings.on_error == "skip":
+                self._even_out()
             replacement = Replacement(site, self._plan.fingerprint)
             if self._must_replace(overwrite):
                 replacement.prepare(self._job.shards(), trusted=not self._is_opaque)
@@ -88,6 +92,14 @@ class Exporter:
         out, total, left_out = self._site.target.root, self._job.total, tuple(self._left_out)
         summary = Summary(out, settings.to, settings.layout, fields, total, None, self._plan.nbytes, lossy)
         return replace(summary, skipped=len(left_out), left_out=left_out)
+
+    def _even_out(self) -> None:
+        """Find the samples that cannot be read, and move the parts' bounds so that each has as many sound ones."""
+        job, survey = self._job, self._tasks(self._site, self._job.parts).survey
+        found = self._run("checking", {number: partial(survey, number) for number in range(job.parts)})
+        sound = np.delete(np.arange(job.total), [position for some in found for position in some])
+        self._plan = replace(self._plan, bounds=(0, *sound[job.part_size :: job.part_size].tolist(), job.total))
+        self._job = self._plan.job(self._feed, self._site.claim)
 
     def _must_replace(self, overwrite: bool) -> bool:
         """Whether the export has to be written beside what the folder holds. A stopped swap is ended first."""
@@ -132,7 +144,11 @@ class Exporter:
         write = self._tasks(site, len(missing)).write
         lines = self._run("writing", {number: partial(write, number) for number in missing})
         if all(lines):  # or the same export, running beside this one, has finished it
-            site.finish(earlier | dict(zip(missing, filter(None, lines), strict=True)), self._describe)
+            receipts = earlier | dict(zip(missing, filter(None, lines), strict=True))
+            if self._job.is_described:
+                parts = [Part.from_line(receipts[number]) for number in range(len(receipts))]
+                receipts[len(parts)] = replace(self._job, claim=site.claim).describe(parts)
+            site.finish(receipts, self._describe)
         return {number for number, line in zip(missing, lines, strict=True) if line != earlier.get(number)}
 
     def _restore(self, site: Site) -> set[int]:
@@ -189,7 +205,7 @@ class Exporter:
             files=files,
             bytes=nbytes,
             fields=settled(job.encoder.schema, shapes, as_planned=not (self._feed.ops or settings.max_side)),
-            parts={"count": job.parts, "crc32c": crc},
+            parts={"count": job.parts + job.is_described, "crc32c": crc},
             lossy=list(lossy)[:MOST_LOSSES],
             recipe=self._plan.recipe,
             fingerprint=self._plan.fingerprint,

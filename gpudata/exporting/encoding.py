@@ -20,7 +20,7 @@ from indexers.codecs.pictures.headers import decode_alpha, extras_of, turn
 from indexers.codecs.pictures.writing import Tags, encode_picture, fits_png, resized
 from indexers.formats.arrays.series import bytes_of
 from indexers.formats.registry import side_writer
-from indexers.formats.writers import FileWriter, ShardWriter, StackWriter, StoredField, Trimmings, as_array
+from indexers.formats.writers import FileWriter, GridWriter, ShardWriter, StackWriter, StoredField, Trimmings, as_array
 from indexers.storage.folder import Buffer
 
 _OPAQUE = 255
@@ -123,6 +123,8 @@ class Encoder:
             return f"is {array.dtype}, but {dtype} in other samples", _ALIKE
         if stored.encoding in ("list", "scalar", "folder") and array.ndim != len(shape):
             return f"has shape {array.shape}, but {shape} in other samples", _ALIKE
+        if isinstance(writer, GridWriter) and array.ndim != (ndim := len((stored.feature or {})["room"])):
+            return f"has {array.ndim} axes, but {ndim} in other samples", "Export to npy or tfrecord."
         if stored.encoding == "array" and not writer.holds_shape(array.shape):
             able = targets_that(lambda other: other.is_general)
             return f"has shape {array.shape}, which {to} cannot hold", f"Export to {able}."
@@ -142,7 +144,7 @@ class Encoder:
         match writer := self.feed.settings.writer:
             case FileWriter():
                 yield from self._files(chunk, writer)
-            case StackWriter():
+            case StackWriter() | GridWriter():
                 yield from self._stacks(chunk)
             case ShardWriter():
                 columns = {name: self.values(chunk, name) for name in self.schema}

@@ -37,8 +37,20 @@ from indexers.codecs.cards import Header
 from indexers.contract import Pixels
 from indexers.formats.arrays.series import bytes_of
 from indexers.formats.registry import side_writer
-from indexers.formats.writers import ShardWriter, StackWriter
-from indexers.index.exports.manifest import EXPORT_AGAIN, FURTHER, NO_SERIES, TIME, Part, Runs, runs_of, understood
+from indexers.formats.writers import Additions, GridWriter, ShardWriter, StackWriter
+from indexers.index.exports.manifest import (
+    EXPORT_AGAIN,
+    FURTHER,
+    NO_SERIES,
+    PARTS,
+    TIME,
+    Part,
+    Runs,
+    extents_of,
+    read_parts,
+    runs_of,
+    understood,
+)
 from indexers.index.exports.tables import NO_AXIS
 from indexers.storage.folder import Output
 from indexers.storage.paths import folder_at
@@ -144,6 +156,7 @@ class ExportJob:
     Positions run through one epoch after another. Part n has `part_size` of them, from `n * part_size` on.
 
     helpers: threads that a task may add, where parts are too few to keep all busy.
+    bounds: where each part starts and the last ends, if that makes up for samples that are skipped.
     """
 
     encoder: Encoder
@@ -152,6 +165,7 @@ class ExportJob:
     claim: Claim
     origins: Origins
     helpers: int = 0
+    bounds: tuple[int, ...] = ()
 
     @property
     def total(self) -> int:
@@ -159,10 +173,17 @@ class ExportJob:
 
     @property
     def parts(self) -> int:
-        return math.ceil(self.total / self.part_size)
+        return len(self.bounds[1:]) or math.ceil(self.total / self.part_size)
+
+    @property
+    def is_described(self) -> bool:
+        """Whether one more part follows, with no samples, whose files describe the others."""
+        return isinstance(self.encoder.feed.settings.writer, GridWriter)
 
     def span(self, number: int) -> range:
-        return range(self.total)[number * self.part_size :][: self.part_size]
+        if number < len(self.bounds[1:]):
+            return range(*self.bounds[number : number + 2])
+        return range(self.total if number < self.parts else 0)[number * self.part_size :][: self.part_size]
 
     def shard(self, number: int, role: str, field: str | None) -> str:
         """The path of a file that holds something of all samples of a part."""
@@ -182,7 +203,7 @@ class ExportJob:
     def shards(self) -> list[str]:
         """The data files whose names are known before any sample is read."""
         layout = self.encoder.feed.settings.layout
-        if layout == "files":
+        if layout in ("files", "grids"):
             return []
         fields: list[str | None] = [None] if layout == "shards" else [*self.encoder.schema]
         return [self.shard(number, "data", field) for number in range(self.parts) for field in fields]
@@ -193,6 +214,26 @@ class ExportJob:
             return None
         with Staging(self.claim, number) as staging:
             staging.publish(part := self._make(number, staging, watch))
+        return part.to_line()
+
+    def survey(self, number: int, watch: Watch) -> list[int]:
+        """The positions in a part whose samples cannot be read."""
+        unsound = []
+        for chunk, _ in self.map_chunks(number, len):
+            if chunk.error:
+                unsound.append(chunk.picks.epoch * self.order.length + int(chunk.picks.positions[0]))
+            watch(len(chunk))
+        return unsound
+
+    def describe(self, parts: Sequence[Part]) -> bytes:
+        """Write the part that describes the others, and give its receipt."""
+        for number, part in enumerate(parts):
+            is_full = part.samples == self.part_size or (number == len(parts) - 1 and part.samples < self.part_size)
+            if not is_full or part.samples + len(part.skipped) != len(self.span(number)):
+                cause = "the samples that cannot be read are not the same each time"
+                raise DataError(cause, path=self.claim.target.root, advice="Empty the folder, and export again.")
+        with Staging(self.claim, self.parts) as staging:
+            staging.publish(part := self._description(parts, staging))
         return part.to_line()
 
     def restore(self, number: int, listed: Part, watch: Watch) -> None:
@@ -211,8 +252,20 @@ class ExportJob:
         if replace(part, warnings=listed.warnings, left_out=listed.left_out) != listed:  # those two hold paths
             raise self.claim.refusal()
 
+    def _description(self, parts: Sequence[Part], staging: Staging) -> Part:
+        writer, schema = self.encoder.feed.settings.writer, self.encoder.schema
+        assert isinstance(writer, GridWriter)
+        runs = {name: extents_of(parts, name) for name in schema}
+        for path, buffers in writer.description(schema, runs, self.part_size):
+            (output := staging.create(path, "description", None)).write(buffers)
+            output.close()
+        return Part()
+
     def _make(self, number: int, staging: Staging, watch: Watch) -> Part:
-        part, done, shards = Part(), 0, _Shards(self, number, staging)
+        if number == self.parts:  # of a finished export
+            return self._description(list(read_parts(self.claim.target.path(PARTS))), staging)
+        part, done = Part(), 0
+        shards = _Slabs(self, number, staging, part) if self.is_described else _Shards(self, number, staging)
         for chunk, pieces in self.map_chunks(number, self.encoder.encode):
             if chunk.error is None:
                 self._note(part, chunk)
@@ -385,6 +438,43 @@ class _Shards:
             gzip = role == "data" and self._settings.compress == "gzip"
             self._open[role, field] = self._staging.create(self._path(role, field), role, field, gzip)
         return self._open[role, field]
+
+
+class _Slabs(_Shards):
+    """The files of a part of grids. The shapes of its samples go on its receipt."""
+
+    def __init__(self, job: ExportJob, number: int, staging: Staging, part: Part) -> None:
+        super().__init__(job, number, staging)
+        writer = self._settings.writer
+        assert isinstance(writer, GridWriter)
+        self._slabs = {name: writer.slab(stored, number, job.part_size) for name, stored in self._schema.items()}
+        self._extents, self._files = part.extents, dict[str, Output]()
+
+    def add(self, piece: Piece) -> None:
+        if (name := piece.field) is None:
+            super().add(piece)
+            return
+        values, runs = np.frombuffer(piece.buffers[0], self._dtype(name)), self._extents.setdefault(name, [])
+        for shape, same in itertools.groupby(piece.shapes):
+            count, size = len(list(same)), math.prod(shape)
+            self._append(name, self._slabs[name].add(values[: count * size].reshape(count, *shape)))
+            values, lengths = values[count * size :], list(shape) if self._schema[name].encoding == "array" else []
+            if not runs or runs[-1][1:] != lengths:
+                runs.append([0, *lengths])
+            runs[-1][0] += count
+
+    def close(self) -> None:
+        for name, slab in self._slabs.items():
+            self._append(name, slab.end())
+        for output in self._files.values():
+            output.close()
+        super().close()
+
+    def _append(self, name: str, additions: Additions) -> None:
+        for path, buffers in additions:
+            if path not in self._files:
+                self._files[path] = self._staging.create(path, "data", name)
+            self._files[path].write(buffers)
 
 
 def _padded(shapes: Iterable[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:

@@ -55,6 +55,7 @@ class ExportPlan:
 
     nbytes: an estimate.
     fingerprint: equal for exports that write the same bytes. Its second half leaves out the files and the code.
+    bounds: as in `ExportJob`.
     """
 
     trial: Trial
@@ -64,10 +65,11 @@ class ExportPlan:
     lossy: list[str]
     recipe: dict[str, Any]
     fingerprint: str
+    bounds: tuple[int, ...] = ()
 
     def job(self, feed: ExportFeed, claim: Claim, helpers: int = 0) -> ExportJob:
         encoder = Encoder(feed, self.trial.schema, self.trial.names, self.trial.classes)
-        return ExportJob(encoder, self.order, self.part_size, claim, self.trial.origins, helpers)
+        return ExportJob(encoder, self.order, self.part_size, claim, self.trial.origins, helpers, self.bounds)
 
 
 def try_out(feed: ExportFeed) -> Trial:
@@ -84,9 +86,9 @@ def try_out(feed: ExportFeed) -> Trial:
     if feed.records is not None:
         sample_bytes = feed.records.mean_bytes(spread(len(dataset), _MOST_COPIED))
     held_bytes = max(sample_bytes, sum(map(_held_bytes, probes)) / len(probes), 1)
-    if settings.compress == "gzip":
+    if settings.compress == "gzip" or settings.layout == "grids":
         tried = b"".join(buffer[: 2**20 // len(buffers)] for buffer in buffers)
-        sample_bytes *= len(zlib.compress(tried)) / len(tried)
+        sample_bytes *= len(zlib.compress(tried)) / max(len(tried), 1)
     checksums, lossy = list(map(crc32c, buffers)), [loss for chunk in probes for loss in chunk.kept.lossy]
     return Trial(
         schema, names, folders, sample_bytes, held_bytes, checksums, Origins.of(dataset, settings.shuffle), lossy

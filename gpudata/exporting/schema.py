@@ -23,7 +23,7 @@ from gpudata.exporting.settings import Settings, targets_that
 from gpudata.fields import Field, Shape
 from gpudata.loading.order import Picks
 from indexers.codecs.pictures.writing import fits_png
-from indexers.formats.writers import ShardWriter, StoredField, Writer
+from indexers.formats.writers import GridWriter, ShardWriter, StoredField, Writer
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f]|^\.|^$|^(?=gpudata-)", re.IGNORECASE)
 _LONGEST = 200  # bytes, which leaves room for numbers and a suffix
@@ -55,14 +55,21 @@ def schema_of(feed: ExportFeed, probes: Sequence[Chunk]) -> Schema:
         name = next(name for name in labels if name != "label" or not labels[1:])
         _refuse(settings, name, planned[name][0], 0)
     filed = [name for name in planned if name not in labels and settings.layout != "shards"]
-    folders = dict(zip(filed, distinct_folders(filed), strict=True)) if filed[1:] else {}
+    wanted = filed + (writer.reserved(list(map(_safe, filed))) if isinstance(writer, GridWriter) else [])
+    folders = dict(zip(filed, distinct_folders(wanted), strict=False)) if wanted[1:] else {}
+
+    def feature(name: str, field: Field, encoding: str) -> dict[str, Any] | None:
+        if isinstance(writer, GridWriter):
+            return writer.feature(
+                field.dtype,
+                field.shape,
+                [one.samples.columns[name][0] for one in probes if name in one.samples.columns],
+            )
+        return writer.feature(name, field.dtype, field.shape, encoding) if isinstance(writer, ShardWriter) else None
+
     return {
         name: StoredField(
-            vars(field),
-            encoding,
-            folders.get(name, ""),
-            writer.feature(name, field.dtype, field.shape, encoding) if isinstance(writer, ShardWriter) else None,
-            name in with_headers,
+            vars(field), encoding, folders.get(name, ""), feature(name, field, encoding), name in with_headers
         )
         for name, (field, encoding) in planned.items()
     }

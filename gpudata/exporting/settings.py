@@ -10,7 +10,7 @@ from gpudata.ops import arguments as arg
 from indexers.base.limits import size_in_bytes
 from indexers.formats.base import Format
 from indexers.formats.registry import targets
-from indexers.formats.writers import SideWriter, Writer
+from indexers.formats.writers import GridWriter, SideWriter, Writer
 
 _DEFAULT_SHARD_BYTES = 128_000_000
 
@@ -72,7 +72,7 @@ class Settings:
             able = targets_that(lambda writer: writer.keeps_pictures)
             raise ValueError(f"quality is for JPEG, in {able} that is not decoded")
         if self.shard_size is not None and self.layout == "files":
-            sharded = [name for name, format in targets().items() if "shards" in format.export_layouts]
+            sharded = [name for name, format in targets().items() if {"shards", "grids"} & {*format.export_layouts}]
             stacked = [f"stacked {name}" for name, format in targets().items() if "stacks" in format.export_layouts]
             raise ValueError(f"only {' and '.join(sharded + stacked)} have a shard size")
 
@@ -101,13 +101,15 @@ class Settings:
     def shard_samples(self, total: int, sample_bytes: float) -> int:
         """How many samples a shard gets. Shards of a size in bytes are evened out."""
         size, nbytes = self.shard_size, float(_DEFAULT_SHARD_BYTES)
+        rounded = self.writer.part_size if isinstance(self.writer, GridWriter) else int
         if isinstance(size, str) and size.strip().lower().endswith("b"):
             nbytes = arg.positive("shard_size", size_in_bytes("shard_size", size))
         elif isinstance(size, str) and not size.strip().isdecimal():
             raise ValueError(f"shard_size is a count of samples, or bytes such as 256MB or 1GiB, not {size!r}")
         elif size is not None:
-            return arg.whole("shard_size", int(size) if isinstance(size, str) else size)
-        return math.ceil(total / max(math.ceil(total * sample_bytes / nbytes), 1))
+            count = arg.whole("shard_size", int(size) if isinstance(size, str) else size)
+            return min(count, rounded(total)) if self.layout == "grids" else count
+        return rounded(math.ceil(total / max(math.ceil(total * sample_bytes / nbytes), 1)))
 
 
 def _writers() -> dict[str, Writer]:

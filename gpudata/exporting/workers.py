@@ -73,6 +73,9 @@ class Tasks:
     def write(self, number: int) -> bytes | None:
         return self._job().write(number, _watch)
 
+    def survey(self, number: int) -> list[int]:
+        return self._job().survey(number, _watch)
+
     def restore(self, number: int, listed: Part) -> None:
         self._job().restore(number, listed, _watch)
 

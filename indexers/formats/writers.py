@@ -1,7 +1,8 @@
 """What an export asks of a format: how a field is stored, the bytes of its files, and the way back to the values.
 
 A writer derives from the class of its layout. "files" has a file for each sample and field, "stacks" one for each
-field of a part, and "shards" one for a whole part. Writers keep no state, so threads may share them.
+field of a part, and "shards" one for a whole part. "grids" has one array for each field, to which each part adds
+files. Writers keep no state, so threads may share them.
 """
 
 from abc import ABC, abstractmethod
@@ -22,6 +23,7 @@ AS_FOUND = "?"  # after a further feature's name: each array in its own dtype an
 
 Shape = tuple[int | None, ...] | None
 Buffers = Sequence[bytes | Bytes]
+Additions = Iterator[tuple[str, Buffers]]  # bytes to append to files, by their paths in the export
 Further = Mapping[tuple[str, bool], bytes]  # a sample's encoded values beyond its fields, by name and by `stepped`
 
 _MEMBERS = ("kind", "dtype", "shape", "axes", "frames", "encoded", "classes", "of", "labels", "max_count")
@@ -34,7 +36,7 @@ class StoredField:
     declared: the arguments of the `gd.Field` that it is opened as.
     encoding: how a value is stored.
     folder: where its files lie, unless it is in shards.
-    feature: in shards, what their writer needs to find it.
+    feature: in shards and grids, what their writer needs to find it.
     headers: whether FITS headers go with it.
     """
 
@@ -133,6 +135,49 @@ class StackWriter(Writer):
     @abstractmethod
     def shapes_in(self, data: bytes, path: str, count: int) -> Array:
         """The int64 table in a file that has a shape for each of `count` samples, or a ValueError."""
+
+
+class Slab(ABC):
+    """One part of one array that is being written. Its calls come in order, from one thread."""
+
+    @abstractmethod
+    def add(self, samples: Array) -> Additions:
+        """What is ready, now that some samples of one shape have come. Strings come as uint8."""
+
+    @abstractmethod
+    def end(self) -> Additions: ...
+
+
+class GridWriter(Writer):
+    """The writer of the layout "grids". All parts but the last hold equally many samples, and are compressed.
+
+    *Runs* are an int64 table with a row for each run of samples of one shape: their count, and the shape.
+    """
+
+    keystone: str  # of the finished export
+
+    @abstractmethod
+    def reserved(self, folders: Sequence[str]) -> list[str]:
+        """The names that it needs for itself, if the fields have these."""
+
+    @abstractmethod
+    def feature(self, dtype: np.dtype[Any], shape: Shape, values: Sequence[Any]) -> dict[str, Any]:
+        """The `feature` of a field's StoredField, judged by a few values. Its "room" has a length for each axis."""
+
+    @abstractmethod
+    def part_size(self, wanted: int) -> int:
+        """A count of samples, a little above the wanted one, that suits it."""
+
+    @abstractmethod
+    def slab(self, field: StoredField, number: int, part_size: int) -> Slab: ...
+
+    @abstractmethod
+    def description(self, fields: Mapping[str, StoredField], runs: Mapping[str, Array], part_size: int) -> Additions:
+        """The files that can be written only when all samples have been seen."""
+
+    @abstractmethod
+    def read_back(self, table: Table, field: StoredField, runs: Array, kept: Array | None) -> Table:
+        """One field's samples, or those at the places `kept`, from the table in which the export is one sample."""
 
 
 class SideFeatures(Protocol):

@@ -17,7 +17,7 @@ from indexers.base.tasks import Progress
 from indexers.codecs.pictures.headers import as_decoded_now
 from indexers.contract import Options, Table
 from indexers.formats.registry import FORMATS, KEYSTONES, chosen_files, is_named_like_data
-from indexers.formats.writers import ShardWriter, StackWriter
+from indexers.formats.writers import GridWriter, ShardWriter, StackWriter
 from indexers.index.cache import index_home
 from indexers.index.discovery import Source, missing_shards, parts_of
 from indexers.index.exports.manifest import (
@@ -27,6 +27,7 @@ from indexers.index.exports.manifest import (
     Manifest,
     Part,
     Timeline,
+    extents_of,
     read_parts,
     replacement_folder,
     replacement_in,
@@ -36,7 +37,7 @@ from indexers.index.exports.tables import FolderTable, PackedTable, SideHeaders,
 from indexers.index.indexing import Indexed, Means, index_files
 from indexers.index.seek_points import SeekPoints, find_seek_points
 from indexers.storage.listing import MARKER, Unfinished, exports_among, holding, refuse_unfinished
-from indexers.storage.paths import absolute, find_files, open_whole
+from indexers.storage.paths import absolute, find_files, open_whole, stamps_of
 from indexers.storage.urls import below
 
 Index = Callable[[list[str], Options], Indexed]
@@ -77,7 +78,7 @@ def _open_export(origins: Sequence[str], options: Options, index: Index, executo
             raise
     for folder in folders:
         manifest = Manifest.read(folder)
-        implied = {"rows"} if manifest.layout == "stacks" else set()
+        implied = {"rows"} if manifest.layout in ("stacks", "grids") else set()
         if len(origins) == 1 and options.given.keys() <= implied:
             return _opened(folder, manifest, options, index, executor)
         if manifest.layout == "stacks" or any(stored.folder for stored in manifest.fields.values()):
@@ -101,7 +102,7 @@ def _opened(folder: str, manifest: Manifest, options: Options, index: Index, exe
     with understood(os.path.join(folder, MANIFEST)):
         parts = [part for part in read_parts(os.path.join(folder, PARTS), manifest.parts["crc32c"]) if part.samples]
         opener = _Opener(folder, manifest, parts, options, index)
-    table = opener.records() if manifest.layout == "shards" else opener.folders()
+    table = {"shards": opener.records, "grids": opener.grids}.get(manifest.layout, opener.folders)()
     first, *others = sources = list(opener.sources.values())
     if first.format.has_seek_subjects:
         points, more_points = first.seek_points, tuple(source.seek_points for source in others)
@@ -163,6 +164,31 @@ class _Opener:
         labels = np.array([label for part in self._parts for label in part.labels], np.int64)
         labels = labels[self._positions] if len(labels) and self._positions is not None else labels
         return FolderTable(fields, tables, labels, self._side_headers(), self._side_records())
+
+    def grids(self) -> Table:
+        assert isinstance(self._writer, GridWriter)
+        files = [
+            {below(self._folder, file.path): file.nbytes for file in part.files if file.role == "data"}
+            for part in self._parts
+        ]
+        stamps, errors = stamps_of([path for sizes in files for path in sizes], {})
+        for path, nbytes in (file for sizes in files for file in sizes.items()):
+            if path not in stamps or stamps[path].size != nbytes:  # it must not pass for a shard of fill values
+                cause = (
+                    errors[path].cause if path in errors else f"it does not have the {nbytes:,} bytes that were written"
+                )
+                errors[path] = DataError(cause, path=path, advice=EXPORT_AGAIN)
+        self.damage += errors.values()
+        whole = np.array([errors.keys().isdisjoint(sizes) for sizes in files])
+        if errors and not (self._options.skip_bad and whole.any()):
+            raise self.damage[0]
+        self._positions = np.flatnonzero(whole.repeat(self._counts)) if errors else None
+        self._options, fields = replace(self._options, wanted=()), self._manifest.fields
+        store = self._open(None, [below(self._folder, self._writer.keystone)], rows=False)
+        with understood(os.path.join(self._folder, PARTS)):
+            runs = {name: extents_of(self._parts, name) for name in fields}
+            tables = {name: self._writer.read_back(store, fields[name], runs[name], self._positions) for name in fields}
+        return FolderTable(fields, tables, np.empty(0, np.int64), self._side_headers(), self._side_records())
 
     def timeline(self) -> Timeline | None:
         if not (self._is_placed and all(part.runs for part in self._parts)):

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from indexers.contract import Catalog, Options, Scan, Table
 from indexers.formats.base import Format
 from indexers.formats.chunked.table import ChunkedTable
+from indexers.formats.writers import Writer
 from indexers.formats.zarr.scanning import KEYSTONES, scan_store
 from indexers.formats.zarr.series import ZarrSeries
+from indexers.formats.zarr.writing import ZarrWriter
 from indexers.storage.files import File, FileSet
 from indexers.storage.loose import stamps_under
 from indexers.storage.paths import file_set
@@ -30,6 +32,7 @@ class ZarrFormat(Format):
     keystones = KEYSTONES
     options = ("rows",)
     needs_decoding = True
+    export_layouts = ("grids",)
 
     def matches(self, head: bytes) -> bool:
         return False
@@ -39,6 +42,9 @@ class ZarrFormat(Format):
 
     def table(self, catalog: Catalog, options: Options) -> Table:
         return ZarrTable(catalog, options)
+
+    def writer(self, layout: str) -> Writer:
+        return ZarrWriter()
 
     def folder_bytes(self, table: Table) -> int:
         """The size of the arrays once they are decoded, since to add up the chunks would be to list them."""

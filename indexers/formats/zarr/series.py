@@ -138,27 +138,29 @@ class ZarrSeries(ChunkedSeries):
 
 def _decoded(form: Form, dtype: np.dtype[Any], lengths: Array, data: Any) -> Array:
     """The values of a chunk with these stored bytes, or of one that is absent."""
+    is_text = dtype.hasobject and form["codecs"][-1]["id"] == "vlen-utf8"
     if data is None:
         fill = bytes.fromhex(form["fill"])
         if dtype.hasobject:
-            value = np.array(
-                fill.decode(errors="surrogatepass") if form["codecs"][-1]["id"] == "vlen-utf8" else fill, object
-            )
+            value = np.array(fill.decode(errors="surrogatepass") if is_text else fill, object)
         else:
             value = np.frombuffer(fill.ljust(dtype.itemsize, b"\0"), dtype)
         return np.broadcast_to(value, tuple(lengths))
-    for options in form["codecs"]:
-        if (
-            options["id"].startswith("vlen-")
-            and int.from_bytes(bytes(memoryview(data)[:4]), "little") != lengths.prod()
-        ):
-            raise ValueError("it has another count of strings")  # and numcodecs would make room for them all
+    for options in form["codecs"][: -1 if dtype.hasobject else None]:
         data = _codec(json.dumps(options)).decode(data)
-    values = (
-        data if dtype.hasobject else np.frombuffer(np.ravel(data, "K") if isinstance(data, np.ndarray) else data, dtype)
-    )
+    if dtype.hasobject:
+        values = _strings(bytes(data), int(lengths.prod()), is_text)
+    else:
+        values = np.frombuffer(np.ravel(data, "K") if isinstance(data, np.ndarray) else data, dtype)
     order = form["order"] or [0]
     return np.reshape(values, lengths[order]).transpose(np.argsort(order))
+
+
+def _strings(data: bytes, count: int, is_text: bool) -> Array:
+    if int.from_bytes(data[:4], "little") != count or 4 * count > len(data):  # numcodecs would make room for them all
+        raise ValueError("it has another count of strings")
+    strings: Array = _codec('{"id": "vlen-bytes"}').decode(data)
+    return np.array([one.decode(errors="surrogatepass") for one in strings], object) if is_text else strings
 
 
 @functools.cache

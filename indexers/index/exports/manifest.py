@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -23,14 +23,14 @@ MANIFEST, PARTS = "gpudata-export.json", "gpudata-parts.jsonl"
 FURTHER = "gpudata-further"
 EXPORT_AGAIN = "Copy the folder again, or delete what is damaged and export it again with --overwrite."
 
-_OPTIONAL = ("left_out", "lossy", "further", "owners", "runs", "times")  # keys of a part
+_OPTIONAL = ("left_out", "lossy", "further", "owners", "runs", "times", "extents")  # keys of a part
 
 TIME = np.dtype("datetime64[us]")
 NO_SERIES = -1  # of samples that have no neighbours
 
 
 class Written(NamedTuple):
-    """A file. Its `role` is "data", "shapes", "headers" or "further"; `field` is None if it holds all fields."""
+    """A file. Its `role` is "data", "shapes", "headers", "further" or "description"; `field` may be None."""
 
     path: str
     nbytes: int
@@ -52,6 +52,7 @@ class Part:
     owners: the places of the samples that have a record in the file of the role "further".
     runs: the series, first position and length of each run of neighbours in the source, end to end.
     times: each sample's microseconds since 1970, or None; empty if none has a time.
+    extents: in grids, by field, the count and then the shape of each run of samples that have one shape.
     """
 
     samples: int = 0
@@ -66,6 +67,7 @@ class Part:
     owners: list[int] = field(default_factory=list)
     runs: list[int] = field(default_factory=list)
     times: list[int | None] = field(default_factory=list)
+    extents: dict[str, list[list[int]]] = field(default_factory=dict)
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:
@@ -171,6 +173,11 @@ def replacement_in(marker: bytes | None) -> str | None:
 
 def replacement_folder(fingerprint: str) -> str:
     return f"{NEXT}/{fingerprint[:16]}"
+
+
+def extents_of(parts: Iterable[Part], name: str) -> Array:
+    """The runs of one field's shapes in all parts, as a table."""
+    return np.array([run for part in parts for run in part.extents.get(name, ())], np.int64)
 
 
 def runs_of(series: Array, positions: Array) -> Array:
