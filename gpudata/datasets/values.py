@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from gpudata.datasets.columns import Instances, common_shape, raster_as_array, stacked_if_alike
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array
+from indexers.base.gaps import gaps_in
 from indexers.codecs.raw import DecodedPixels
 from indexers.contract import Arrays, Blame, Blobs, Pixels, Stored
 
@@ -62,6 +63,8 @@ class Reinterpretation:
         return not self.converts and self.new_shape is None
 
     def apply(self, column: Array | list[Any], blame: Blame) -> Array | list[Any]:
+        if self.default is not None and isinstance(column, np.ndarray) and column.ndim == 1 and gaps_in(column).any():
+            column = [None if is_gap else value for value, is_gap in zip(column, gaps_in(column), strict=True)]
         if self.changes_nothing and (self.default is None or isinstance(column, np.ndarray)):
             return column
         if isinstance(column, np.ndarray) and self.raw_dtype is None:

@@ -114,8 +114,9 @@ class Encoder:
             fits = isinstance(value, bytes if stored.encoding == "bytes" else str)
             return None if fits else (f"is a {type(value).__name__}, but {stored.encoding} in other samples", _ALIKE)
         if dtype.hasobject:
-            fits = isinstance(value, list | np.ndarray) and all(isinstance(one, bytes) for one in value)
-            return None if fits else ("is no list of byte strings, as it is in other samples", _ALIKE)
+            kind, words = (str, "texts") if stored.encoding == "texts" else (bytes, "byte strings")
+            fits = isinstance(value, list | np.ndarray) and all(isinstance(one, kind) for one in value)
+            return None if fits else (f"is no list of {words}, as it is in other samples", _ALIKE)
         if isinstance(value, list) and len({None if frame is None else np.shape(frame) for frame in value}) > 1:
             return "has frames of unequal shapes in one window", "Export the frames, and make windows of the export."
         array = np.asarray(value)

@@ -32,6 +32,7 @@ from gpudata.fields import Field
 from gpudata.loading.order import Order, Picks
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
+from indexers.base.gaps import gaps_in
 from indexers.base.tasks import Task, stream_tasks
 from indexers.codecs.cards import Header
 from indexers.contract import Pixels
@@ -484,6 +485,8 @@ def _padded(shapes: Iterable[tuple[int, ...]]) -> Iterator[tuple[int, ...]]:
 
 def _same(expected: Any, found: Any, rough: bool) -> bool:
     """Whether values are equal: bit for bit, or if they were stored `rough`, in shape and in what is finite."""
+    if expected is None and isinstance(found, np.generic):
+        return bool(gaps_in(np.asarray(found)))
     if expected is None or found is None or isinstance(expected, bytes | str):
         return bool(isinstance(found, bytes | str | None) and expected == found)
     if isinstance(expected, list) or np.asarray(expected).dtype.hasobject:

@@ -98,7 +98,8 @@ class Writer(ABC):
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
         """How a field that is no picture is stored, judged by one of its values. None if it cannot be.
 
-        The export knows "array", "scalar", "list", "bytes", "text", and "folder" for a class that a folder holds.
+        The export knows "array", "scalar", "list", "bytes", "text", "texts" for a list of those, and "folder" for a
+        class that a folder holds.
         """
 
     def holds_shape(self, shape: tuple[int, ...]) -> bool:
