@@ -120,6 +120,15 @@ def _w6_index(size: str, source: str, target: float | None) -> Case:
     return Case(f"w6-index-{size}", f"W6 index {size} records", (source,), (row,), most_rounds=3)
 
 
+def _w9() -> Case:
+    peers = [
+        Contestant("DALI on the CPU", "peers.dali:volumes", {}, "dali"),
+        Contestant("NumPy", "peers.arrays:mapped_volumes", spared="memory maps: a file that shrinks is a crash"),
+    ]
+    batch = Batch((w.VOLUME_BATCH, 1, *[w.VOLUME_CROP] * 3), "float32")
+    return Case("w9", "W9 crops of volumes", ("volumes",), tuple(_against(_ours("ours:volumes"), peers, 2, 1)), batch)
+
+
 def _export_records(size: str, source: str, records_ahead: int, target: float) -> Case:
     ours, options = (
         _ours("ours:export", source=source, to="tfrecord"),
@@ -208,6 +217,7 @@ CASES = {
         _w6_read(),
         _w6_index("small", w.SMALL_RECORDS, 5),
         _w6_index("large", w.LARGE_RECORDS, 0.7),
+        _w9(),
         _export_records("small", w.SMALL_RECORDS, w.RECORD_BATCH, 2),
         _export_records("large", w.LARGE_RECORDS, 16, 1),
         _export_rice(),

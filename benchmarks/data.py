@@ -18,6 +18,7 @@ from indexers.formats.tfrecord.writing import encode_example, frame
 _PICTURE_SHARDS, _SCALE_SHARDS = 8, 10
 _MOSAIC_TILE = (375, 500)
 _TRIPLES, _PLAIN_FITS, _RICE_FITS = 300, 200, 8
+_VOLUMES = 12
 
 
 def make(names: Iterable[str], data: Path, photos: Path | None) -> None:
@@ -106,6 +107,15 @@ def _npy_parts(folder: Path) -> None:
             np.save(folder / part / f"{number:04}.npy", rng.random((w.PART_SIDE, w.PART_SIDE), np.float32))
 
 
+def _volumes(folder: Path) -> None:
+    rng, shape = np.random.default_rng(9), (1, *[w.VOLUME_SIDE] * 3)
+    for part in w.VOLUME_PARTS:
+        (folder / part).mkdir(parents=True)
+    for number in range(_VOLUMES):
+        np.save(folder / "image" / f"{number:04}.npy", rng.random(shape, np.float32))
+        np.save(folder / "mask" / f"{number:04}.npy", rng.integers(0, 3, shape, np.uint8))
+
+
 def _fits_files(count: int, make_hdu: Callable[[np.random.Generator, int], fits.ImageHDU], folder: Path) -> None:
     folder.mkdir()
     rng = np.random.default_rng(3)
@@ -143,6 +153,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     w.MILLION: partial(_small_shards, 1_000_000),
     w.TEN_MILLION: partial(_small_shards, 10_000_000),
     "npy": _npy_parts,
+    "volumes": _volumes,
     "fits_f32": partial(_fits_files, _PLAIN_FITS, _floats),
     "fits_i16": partial(_fits_files, _PLAIN_FITS, _scaled_integers),
     "fits_rice": partial(_fits_files, _RICE_FITS, _sun),

@@ -74,6 +74,7 @@ def gpu_cases(inputs: rates.Inputs) -> Cases:
     cases["resnet-50, decode=cpu"] = partial(gpu_training.resnet, inputs, "cpu")
     cases["fused kernel"] = partial(rates.fused_kernel, inputs.batch_size)
     cases |= {name: partial(rates.arrays, inputs, name) for name in ("fits_rice", "npy")}
+    cases["volumes"] = partial(rates.volumes, inputs)
     cases |= {f"imagenet, {name}": partial(rates.peer, inputs, name) for name in _PEERS}
     cases |= _imagenet(inputs, threads=16, seek_points=True) | _imagenet(inputs, threads=4, seek_points=False)
     cases["resnet-50, decode=gpu"] = partial(gpu_training.resnet, inputs, "gpu")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import gpudata as gd
-from benchmarks import data, gil
+from benchmarks import data, gil, ours
 from benchmarks import workloads as w
 from benchmarks.workloads import Batches, Folders
 from gpudata.benchmarking.defaults import sample_jpegs
@@ -100,7 +100,17 @@ def arrays(inputs: Inputs, name: str) -> Record:
         dataset, batch_size = gd.open(folder), 4 * w.FITS_SETS[name].batch_size
     ops = [gd.RandomHorizontalFlip()]
     with gd.Loader(dataset, ops, batch_size=batch_size, shuffle=True, device=inputs.device) as loader:
-        result = _ladder_of(loader, inputs.seconds)
+        return _against_limit(loader, inputs.seconds)
+
+
+def volumes(inputs: Inputs) -> Record:
+    """The same on W9: crops of volumes and their masks, with three flips."""
+    with ours.volume_loader(inputs.made("volumes"), device=inputs.device) as loader:
+        return _against_limit(loader, inputs.seconds)
+
+
+def _against_limit(loader: gd.Loader, seconds: float) -> Record:
+    result = _ladder_of(loader, seconds)
     rates = result["samples_per_s"]
     share = rates["pipeline"] / min(rates["synthetic_copy"], rates["read"])
     return result | {"share_of_limit": share, "met": share >= 0.8}

@@ -87,6 +87,18 @@ def unstitched(folders: Folders) -> Batches:
     return _endless(_shuffled(gd.open(folders.data / "fits_rice"), [gd.Cast("float32")], 1), "data")
 
 
+def volume_loader(source: Path, batch_size: int = w.VOLUME_BATCH, **options: Any) -> gd.Loader:
+    kinds = {"image": gd.Image(axes="CDHW"), "mask": gd.Mask(axes="CDHW")}
+    dataset = gd.join({part: gd.open(source / part, {"data": kind}) for part, kind in kinds.items()})
+    flips = [gd.RandomDepthFlip(), gd.RandomVerticalFlip(), gd.RandomHorizontalFlip()]
+    ops = [gd.RandomCrop((w.VOLUME_CROP,) * 3), *flips]
+    return gd.Loader(dataset, ops, batch_size=batch_size, shuffle=True, last_batch="drop", **options)
+
+
+def volumes(folders: Folders) -> Batches:
+    return _endless(volume_loader(folders.data / "volumes", threads=w.THREADS), "image")
+
+
 def records(folders: Folders) -> Batches:
     return _endless(_in_order(gd.open(folders.data / w.SMALL_RECORDS)), w.LABEL)
 

@@ -22,6 +22,8 @@ NPY_HEADER_BYTES = 128
 STAMP, STAMP_BATCH, STAMP_MOSAICS, SOURCES = 64, 64, 3, 20_000
 TILE, TILE_OVERLAP, TILE_BATCH = 256, 32, 16
 
+VOLUME_PARTS, VOLUME_SIDE, VOLUME_CROP, VOLUME_BATCH = ("image", "mask"), 192, 128, 2
+
 RECORD_BATCH = 4096
 LARGE_RECORDS, SMALL_RECORDS = "index/big.tfrecord", "index/small.tfrecord"
 MILLION, TEN_MILLION = "scale/1m", "scale/10m"
@@ -73,6 +75,9 @@ class Folders:
 
     def triples(self) -> list[tuple[str, ...]]:
         return list(zip(*(self.files(f"npy/{part}/*") for part in PARTS), strict=True))
+
+    def volumes(self, part: str) -> list[str]:
+        return self.files(f"volumes/{part}/*")
 
 
 def shuffled(count: int, seed: int = 0) -> Iterator[int]:

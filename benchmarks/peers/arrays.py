@@ -38,6 +38,21 @@ def plain_reads(folders: Folders) -> Batches:
     return ([batch[0][:, 0]] for batch in _filled(fill, len(triples), shape, "float32", processes=False))
 
 
+def mapped_volumes(folders: Folders) -> Batches:
+    """NumPy's memory maps, copied into ready batches. A sample's float32 crop lies before its uint8 one."""
+    pairs, side = list(zip(*map(folders.volumes, w.VOLUME_PARTS), strict=True)), w.VOLUME_CROP
+
+    def fill(index: int, out: NDArray[Any]) -> None:
+        corner = [random.randint(0, w.VOLUME_SIDE - side) for _ in range(3)]
+        box, axes = (0, *(slice(at, at + side) for at in corner)), [axis for axis in range(3) if random.random() < 0.5]
+        image, mask = (np.flip(np.load(path, mmap_mode="r")[box], axes) for path in pairs[index])
+        out[: 4 * side**3].view(np.float32).reshape(image.shape)[...] = image
+        out[4 * side**3 :].reshape(mask.shape)[...] = mask
+
+    batches = _filled(fill, len(pairs), (w.VOLUME_BATCH, 5 * side**3), "uint8", processes=True)
+    return ([batch[:, : 4 * side**3].view(np.float32).reshape(-1, 1, side, side, side)] for (batch,) in batches)
+
+
 def astropy_images(folders: Folders, name: str, cropped: bool, kept_open: bool) -> Batches:
     images, paths = w.FITS_SETS[name], folders.files(f"{name}/*")
     scaled, tiled = name == "fits_i16", name == "fits_rice"

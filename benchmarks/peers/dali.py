@@ -51,5 +51,24 @@ def _graph(folders: Folders, train: bool) -> tuple[Any, Any]:
     return image, example[w.LABEL]
 
 
+def volumes(folders: Folders) -> Batches:
+    """Its numpy reader takes only the region, from a memory map. Samples stay apart, which spares a copy."""
+
+    def graph() -> tuple[Any, ...]:
+        corner = fn.random.uniform(range=[0, w.VOLUME_SIDE - w.VOLUME_CROP], shape=[3], dtype=types.INT32)
+        region = {"roi_start": corner, "roi_shape": [w.VOLUME_CROP] * 3, "roi_axes": [1, 2, 3]}
+        flips = {axis: fn.random.coin_flip() for axis in ("depthwise", "vertical", "horizontal")}
+        parts = [
+            fn.readers.numpy(files=folders.volumes(part), shuffle_after_epoch=True, seed=1, **region)
+            for part in w.VOLUME_PARTS
+        ]
+        return tuple(fn.flip(fn.reshape(part, layout="CDHW"), **flips) for part in parts)
+
+    pipeline = pipeline_def(graph, batch_size=w.VOLUME_BATCH, num_threads=w.THREADS, device_id=None)()
+    while True:
+        images, masks = pipeline.run()
+        yield [np.asarray(sample) for sample in images], masks
+
+
 def index(folders: Folders, source: str) -> Trial:
     return job(folders, lambda out: run_tool("tfrecord2idx", folders.data / source, out / "records.idx"))

@@ -31,6 +31,8 @@ def test_the_cases_run_and_a_failure_ends_none_of_the_others(
     files_of(tmp_path / "fits_i16", [plain(noise((20, 20), "i2"))] * 4)
     files_of(tmp_path / "fits_rice", [compressed(noise((8, 400), "i2"))] * 8)
     monkeypatch.setitem(w.FITS_SETS, "fits_rice", w.FitsSet(400, 4, 1, "int16", hdu=1))
+    monkeypatch.setattr(w, "VOLUME_SIDE", 12)
+    monkeypatch.setattr(w, "VOLUME_CROP", 8)
     monkeypatch.setattr(gpu_rates, "Inputs", partial(gpu_rates.Inputs, batch_size=8))
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
@@ -40,6 +42,7 @@ def test_the_cases_run_and_a_failure_ends_none_of_the_others(
         "fused*",
         "npy",
         "fits_i16",
+        "volumes",
         "fits_rice, *",
         "ladder*",
         "resnet*cpu",
@@ -53,6 +56,7 @@ def test_the_cases_run_and_a_failure_ends_none_of_the_others(
     assert "torch" in cases["resnet-50, decode=cpu"]["skipped"]
     assert cases["fused kernel"]["ms"] == pytest.approx(0.25)
     assert cases["fits_i16"]["share_of_limit"] > 0
+    assert cases["volumes"]["share_of_limit"] > 0
     assert cases["fits_rice, seek points"]["samples_per_s"]["with"] > 0
     assert cases["ladder of pictures"]["samples_per_s"]["pipeline"] > 0
     assert cases["imagenet, decode=gpu, 4 threads"]["fallbacks"] == {}
