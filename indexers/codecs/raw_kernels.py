@@ -17,6 +17,7 @@ from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 from indexers.storage.syscalls import acquire, address_in, fill, release
 
 _LANES = 16
+_BLOCK = 64  # bytes: a cache line
 
 Step = Callable[[Any, Any, Callable[[str], Any]], Any]
 
@@ -124,6 +125,36 @@ def copy(_typing: Any, source: Any, _start: Any, out: Any, _out_start: Any, _nby
         return context.get_dummy_value()
 
     return types.none(source, types.int64, out, types.int64, types.int64), build
+
+
+@intrinsic
+def _move_blocks(
+    _typing: Any, source: Any, _at: Any, out: Any, _to: Any, _nbytes: Any, _size: Any, _stream: Any
+) -> Any:
+    """`copy` whole blocks. With a `size` other than 0, values of so many bytes go last first."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word, block = args[4].type, ir.VectorType(ir.IntType(8), _BLOCK)
+
+        def pointer(at: int, index: Any) -> Any:
+            first = element_pointer(
+                context, builder, signature.args[at], args[at], builder.add(args[at + 1], index), _BLOCK
+            )
+            return builder.bitcast(first, block.as_pointer())
+
+        for size in (0, 1, 2, 4, 8):
+            order = np.arange(_BLOCK).reshape(-1, size or _BLOCK)[::-1].ravel().tolist()
+            with (
+                builder.if_then(builder.icmp_signed("==", args[5], word(size))),
+                cgutils.for_range_slice(builder, word(0), args[4], word(_BLOCK)) as (index, _),
+            ):
+                opposite = builder.sub(builder.sub(args[4], word(_BLOCK)), index)
+                values = builder.load(pointer(0, opposite if size else index), align=1)
+                values = builder.shuffle_vector(values, values, ir.VectorType(ir.IntType(32), _BLOCK)(order))
+                _store(builder, values, pointer(2, index), args[6])
+        return context.get_dummy_value()
+
+    return types.none(source, types.int64, out, types.int64, types.int64, types.int64, types.boolean), build
 
 
 def _copying(bits: int) -> Callable[..., Any]:
@@ -273,8 +304,11 @@ def read_regions(
                 count = _least(lines - line, together)
                 at = starts[k] + (plane * lines + (lines - line - count if upside_down else line)) * run * out_size
                 nbytes = ((count - 1) * stride + run) * size
-                if flipped | (count > 1):
-                    in_place = (stride == run) & (not converting)  # the kernel's copy is the quickest way in
+                in_place = (stride == run) & (not converting)  # the kernel's copy is the quickest way in
+                if (count > 1) & (not converting) & (not in_place) & (run * size % _BLOCK == 0):
+                    succeeded &= fill(descriptor, offset, strip, 0, nbytes)
+                    _pick_lines(strip, stride * size, out[at:], count, run * size, upside_down, size * mirrored, stream)
+                elif flipped | (count > 1):
                     source, start = (out, at) if in_place else (strip, 0)
                     succeeded &= fill(descriptor, offset, source, start, nbytes)
                     for index in range(count):
@@ -297,6 +331,20 @@ def read_regions(
                 line, total = line + count, total + nbytes
         release(handles, k, names, descriptor, succeeded)
     return total
+
+
+@routine
+def _pick_lines(
+    strip: Bytes, stride: int, out: Bytes, count: int, nbytes: int, upside_down: bool, mirrored_size: int, stream: bool
+) -> None:
+    """Copy lines of whole blocks straight from a strip to their places."""
+    if ((count - 1) * stride + nbytes > len(strip)) | (count * nbytes > len(out)):
+        raise ValueError("the values do not fit their arrays")
+    for index in range(count):
+        to = (count - 1 - index if upside_down else index) * nbytes
+        _move_blocks(strip, index * stride, out, to, nbytes, mirrored_size, stream)
+    if stream:
+        _finish_streaming()
 
 
 @inline
