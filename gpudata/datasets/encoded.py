@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -12,10 +13,13 @@ import numpy as np
 from gpudata.datasets.columns import HeldPixels, MixedPixels
 from gpudata.datasets.given import GivenPicture
 from gpudata.fields import Field
+from indexers.base.arena import Array
 from indexers.base.axes import HWC
+from indexers.base.errors import BadPicture
 from indexers.codecs.pictures.column import Pictures
 from indexers.codecs.pictures.readers import InMemory, PictureFile
 from indexers.codecs.pictures.seeking import entries_of
+from indexers.codecs.sliced import SlicedPixels
 from indexers.contract import Blame, Blobs, Entries, Pixels, Tally
 
 T = TypeVar("T")
@@ -106,6 +110,40 @@ def as_pictures(column: Any, name: str, field: Field, blame: Blame, *, exif: boo
     if _are_given(column):
         return _Given(column, field, blame, exif, alone)
     return _Encoded(_as_blobs(column, blame), field, exif, alone)
+
+
+def as_volumes(column: Any, name: str, field: Field, blame: Blame, *, alone: bool) -> Pixels:
+    """Bytes or pictures that are TIFF stacks, as a column of this field. One read `alone` may differ from it."""
+    from indexers.codecs.pictures.stacks import stack_in  # it brings in tifffile
+
+    if isinstance(column, Pixels):
+        files = as_files(column, name)
+    else:
+        blobs = column if isinstance(column, Blobs) else _as_blobs(column, blame)
+        spans = enumerate(zip(blobs.starts.tolist(), blobs.sizes.clip(0).tolist(), strict=True))
+        files = [blobs.unread.get(row) or InMemory(blobs.data.data[start:][:size]) for row, (start, size) in spans]
+
+    @contextmanager
+    def blamed(row: int) -> Iterator[None]:
+        try:
+            yield
+        except BadPicture as error:
+            raise blame(row, str(error), error.advice) from error
+
+    def box(row: int, key: tuple[slice, ...]) -> tuple[Array, int]:
+        with blamed(row):
+            values, nbytes = stacks[row].box(key)
+        return values, 0 if isinstance(files[row], InMemory) else nbytes
+
+    stacks = []
+    for row, file in enumerate(files):
+        with blamed(row):
+            stacks.append(stack := stack_in(file, field.axes or ""))
+        is_like = (stack.dtype, field.stored_axes.split(stack.shape)[1]) == (field.dtype, field.channel_shape)
+        if not is_like and not alone:
+            cause = f"the stack is {stack.dtype} of shape {stack.shape}"
+            raise blame(row, cause, f"Every sample must be like the rest: {field}.")
+    return SlicedPixels([stack.shape for stack in stacks], stacks[0].dtype, field.stored_axes, box)
 
 
 def as_bytes(column: Pixels | list[Any], name: str) -> list[bytes | None]:

@@ -32,6 +32,7 @@ from indexers.formats.writers import RECORD
 from indexers.storage.urls import scrub
 
 _PROBES = 8
+_VOLUMES = ("DHW", "CDHW", "DHWC")
 
 
 class Selection(Wrapper):
@@ -129,7 +130,8 @@ class Selection(Wrapper):
 
     def _probed(self, binding: Binding) -> Binding:
         """The binding with what its pictures decode to, which the index cannot say of masks, or of plain bytes."""
-        if not binding.field.encoded or self.base.field(binding.features[0]) == binding.field:
+        are_files = binding.field.encoded or isinstance(binding, _Volumes)
+        if not are_files or self.base.field(binding.features[0]) == binding.field:
             return binding
         for index in range(min(len(self), _PROBES)):
             with despite_damage():  # it is raised again when that sample is read
@@ -142,6 +144,8 @@ class Selection(Wrapper):
 
 
 def _as_decoded(field: Field, pixels: Pixels) -> Field:
+    if field.axes in _VOLUMES:
+        return _as_volumes(field, pixels.dtype, pixels.channels)
     flat = field.kind == "mask" and pixels.channels == 1
     frames, channels = () if field.frames is None else (field.frames,), () if flat else (pixels.channels,)
     return replace(field, dtype=pixels.dtype, shape=(*frames, None, None, *channels), axes="HW" if flat else "HWC")
@@ -242,10 +246,12 @@ class _Images(Binding):
     exif: bool
 
     @classmethod
-    def declared(cls, name: str, features: tuple[str, ...], wanted: Image, source: Field) -> "_Images":
+    def declared(cls, name: str, features: tuple[str, ...], wanted: Image, source: Field) -> Binding:
         kind: Any = "mask" if isinstance(wanted, Mask) else "image"
         change = Reinterpretation.declared(name, source, wanted.dtype, wanted.shape, None)
         if source.encoded or (source.dtype.kind == "O" and wanted.dtype is None):
+            if wanted.axes in _VOLUMES and (wanted.dtype, wanted.shape, source.frames) == (None, None, None):
+                return _Volumes.declared(name, features, Field(kind, source.dtype, None, axes=wanted.axes))
             if (wanted.axes or "HWC") not in ("HW", "HWC") or wanted.dtype is not None or wanted.shape is not None:
                 raise ValueError(
                     f"{name!r} is an encoded picture: leave out axes, dtype and shape, and use layout= or ops"
@@ -309,6 +315,26 @@ class _Images(Binding):
             if unread is not None:
                 return unread
         return to_column(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
+
+
+class _Volumes(Binding):
+    """Pictures that are stacks of planes. Their dtype and channels are settled by a look at the first."""
+
+    @classmethod
+    def declared(cls, name: str, features: tuple[str, ...], field: Field) -> "_Volumes":
+        dtype = field.dtype if holds_pixels(field.dtype) else np.dtype(np.uint8)
+        return cls(name, features, _as_volumes(field, dtype, 1))
+
+    def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
+        from gpudata.datasets.encoded import as_volumes
+
+        if reading.allow_missing and _is_missing(stored[self.features[0]]):
+            return [None]
+        return as_volumes(stored[self.features[0]], self.name, self.field, blame, alone=reading.allow_missing)
+
+
+def _as_volumes(field: Field, dtype: np.dtype[Any], channels: int) -> Field:
+    return replace(field, dtype=dtype, shape=tuple(channels if axis == "C" else None for axis in field.axes or ""))
 
 
 @dataclass(frozen=True)

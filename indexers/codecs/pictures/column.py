@@ -163,6 +163,7 @@ def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, PictureR
                 orientation = read_jpeg_orientation(data) if exif else 1
             else:
                 reader = (blobs.unread.get(row) or InMemory(data)).open()
+                reader.check_flat()
                 name, height, width, dtype, *rest = header_of(reader, mask)
                 orientation = reader.orientation() if exif else 1
                 if readers is not None:

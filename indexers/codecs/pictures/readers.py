@@ -146,6 +146,9 @@ class PictureReader(ABC):
     def __init__(self, file: "PictureFile") -> None:
         self.file = file
 
+    def check_flat(self) -> None:  # noqa: B027
+        """Raise BadPicture for a file that is sound, but can only be read as a volume."""
+
     def ranges(self, region: Region) -> Ranges:
         """The bytes that `decode` must be given."""
         return np.zeros(1, np.int64), np.array([self.file.size])
@@ -180,6 +183,7 @@ class PictureFile(ABC):
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.stacks: dict[str, Any] = {}  # its `Stack` for each declaration of axes, once it is parsed
 
     @abstractmethod
     def read(self, offset: int, nbytes: int) -> bytes:

@@ -47,10 +47,11 @@ class Tiff(PictureReader):
 
     def __init__(self, file: PictureFile) -> None:
         super().__init__(file)
-        with _parsed(file) as tiff:
+        with parsed(file) as tiff:
             first = tiff.pages.first
             self._orientation = int(turned) if (turned := first.tags.valueof(_ORIENTATION)) in range(1, 9) else 1
-            pages, self._pages_are_rows = _pages_of_picture(tiff)
+            self._unnamed = _unnamed_shape(tiff)
+            pages, self._pages_are_rows = ([first], False) if self._unnamed else _pages_of_picture(tiff)
             self._take_meaning(first, is_alone=len(pages) == 1)
             self._has_frames = _has_further_pages(tiff, len(pages))
             self._profile = usable_profile(first.iccprofile)
@@ -96,6 +97,14 @@ class Tiff(PictureReader):
         if is_old and is_subsampled and (page.compression == RAW or not self.is_ordinary):
             raise BadPicture("a TIFF with subsampled chroma is read only if it is compressed 8-bit colour", CONVERT)
         return bool(is_old and self.is_ordinary)
+
+    def check_flat(self) -> None:
+        if self._unnamed:
+            raise BadPicture(
+                f"the TIFF holds an array of shape {self._unnamed}, and does not say which axis has frames or bands",
+                'Declare a volume with gd.Image(axes="DHW"). Or write it with metadata={"axes": "CYX"} or "YXC" for '
+                'bands, or "TYX" to read only the first frame.',
+            )
 
     def ranges(self, region: Region) -> Ranges:
         if not self._pages:
@@ -161,7 +170,8 @@ class Tiff(PictureReader):
 
 
 @contextmanager
-def _parsed(file: PictureFile) -> Iterator[Any]:
+def parsed(file: PictureFile) -> Iterator[Any]:
+    """The file as tifffile has opened it."""
     token = _is_parsing.set(True)
     try:
         # Other files that an OME-TIFF names are not opened.
@@ -182,27 +192,30 @@ def _pages_of_picture(tiff: Any) -> tuple[list[Any], bool]:
     axes, shape = series.axes, series.shape
     # Given an array of three axes and no more, tifffile and scikit-image write a page for each entry of the first.
     if first.is_shaped and len(shape) == 3 and first.shape == shape[1:] and axes in ("QYX", "YXC", "YXS"):
-        return _pages_at(series, range(shape[0])), axes != "QYX" or _has_bands_last(shape)
+        return pages_at(series, range(shape[0])), axes != "QYX" or _has_bands_last(shape)
     outer = len(shape) - len(first.shape)
     if (at := axes.find("C", 0, outer)) < 0:
         return [first], False
     stride = math.prod(shape[at + 1 : outer])
-    return _pages_at(series, range(0, shape[at] * stride, stride)), False
+    return pages_at(series, range(0, shape[at] * stride, stride)), False
 
 
 def _has_bands_last(shape: tuple[int, ...]) -> bool:
     """Whether an array that does not name its axes is (height, width, bands), and not (bands, height, width)."""
-    if shape[2] < min(shape[:2]) and shape[2] <= _SURELY_BANDS:
-        return True
-    if shape[0] <= _SURELY_BANDS:
-        return False
-    raise BadPicture(
-        f"the TIFF holds an array of shape {shape}, and does not say which axis has frames or bands",
-        'Write it with metadata={"axes": "CYX"} or "YXC" for bands, or "TYX" to read only the first frame.',
-    )
+    return shape[2] < min(shape[:2]) and shape[2] <= _SURELY_BANDS
 
 
-def _pages_at(series: Any, places: range) -> list[Any]:
+def _unnamed_shape(tiff: Any) -> tuple[int, ...] | None:
+    """The shape of an array of three axes without names, if none is short enough to be surely its bands."""
+    first = tiff.pages.first
+    if not (first.is_shaped and tiff.pages.is_multipage and tiff.series[0].axes == "QYX"):
+        return None
+    shape: tuple[int, ...] = tiff.series[0].shape
+    return shape if first.shape == shape[1:] and shape[0] > _SURELY_BANDS and not _has_bands_last(shape) else None
+
+
+def pages_at(series: Any, places: range) -> list[Any]:
+    """Some pages of one of tifffile's series, each with all its tags."""
     pages = [series[place] if place < len(series) else None for place in places]
     if any(page is None for page in pages):
         raise BadPicture(f"the TIFF lacks some of the {len(places):,} pages of its picture", CONVERT)
