@@ -72,6 +72,7 @@ class Pixels(ABC):
     sizes: Array  # int64 (n, 2): height and width
     depths: Array | None = None  # int64: how many rows each volume has, one volume after another
     rows_together = 1  # how many large images it is quicker to decode in one call than one by one
+    reads_volumes_whole = False  # whether planes share what is decoded, so that one call should take all of a volume's
 
     @abstractmethod
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:

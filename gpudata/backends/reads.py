@@ -29,7 +29,10 @@ class Reads:
 
     def chunks(self, threads: int) -> list[slice]:
         nbytes = sum(int(regions[:, 2] @ regions[:, 3]) for regions in self._wanted) * self._pixel_bytes
-        return chunks(len(self.regions), nbytes, threads, self.pixels.rows_together)
+        if (depths := self.pixels.depths) is None or not self.pixels.reads_volumes_whole:
+            return chunks(len(self.regions), nbytes, threads, self.pixels.rows_together)
+        firsts = [0, *depths.cumsum().tolist()]
+        return [slice(firsts[some.start], firsts[some.stop]) for some in chunks(len(depths), nbytes, threads)]
 
     def dealt(self, rasters: Array, reads: Array) -> Iterator[tuple[int, Array, Array]]:
         """From the rasters of some reads: the number of each column that they serve, its rasters, and their rows."""

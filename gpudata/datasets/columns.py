@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from indexers.base.arena import Arena, Array, address_of
 from indexers.base.axes import CHW, Axes, Rows, places_within
 from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Rasters, Stored, holds_pixels
 
+T = TypeVar("T")
 Counted = Callable[[int], None]
 
 Sample = dict[str, Any]
@@ -81,6 +82,7 @@ class MixedPixels(Pixels):
     def __init__(self, columns: Sequence[Pixels], places: Array, depths: Array | None = None) -> None:
         self.columns, self.places, self.depths = columns, places, depths
         self.dtype, self.channels = columns[0].dtype, columns[0].channels
+        self.reads_volumes_whole = any(column.reads_volumes_whole for column in columns)
         self.sizes = np.concatenate([column.sizes for column in columns])[places]
         firsts = np.cumsum([0, *(len(column.sizes) for column in columns)])
         self._numbers = firsts.searchsorted(places, "right") - 1
@@ -204,6 +206,12 @@ def first_rows(pixels: Pixels, field: Field) -> Array | slice:
         return slice(None, None, field.frames)
     firsts: Array = (pixels.depths.cumsum() - pixels.depths)[:: field.frames]
     return firsts
+
+
+def of_first_planes(by_row: list[T], pixels: Pixels) -> list[T]:
+    """Of a list with an entry for each row, the one for each image or volume."""
+    depths = depths_of(pixels)
+    return [by_row[row] for row in (depths.cumsum() - depths).tolist()]
 
 
 def sample_sizes(pixels: Pixels, field: Field) -> Array:

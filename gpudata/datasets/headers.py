@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpudata.datasets.base import Reading, Samples
-from gpudata.datasets.columns import MixedPixels
+from gpudata.datasets.columns import MixedPixels, of_first_planes
 from gpudata.datasets.files import opened_sources
 from indexers.base.arena import Array
 from indexers.codecs.cards import Cards
@@ -27,7 +27,9 @@ class Headers:
 
     def read(self, indices: Array, reading: Reading) -> dict[str, list[Cards]]:
         columns = self._dataset.read(indices, self._images, reading) if self._images else {}
-        headers = {name: found for name, pixels in columns.items() if (found := _headers_of(pixels))}
+        headers = {
+            name: of_first_planes(found, pixels) for name, pixels in columns.items() if (found := _headers_of(pixels))
+        }
         for name in self._texts:
             found = headers.setdefault(name, [Cards() for _ in indices])
             if rows := [row for row, header in enumerate(found) if not header.entries]:

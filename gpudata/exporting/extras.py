@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Rare, Reading
-from gpudata.datasets.columns import MixedPixels
+from gpudata.datasets.columns import MixedPixels, of_first_planes
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.join import dropped_in
@@ -124,7 +124,7 @@ class Keeper:
         for name, pixels in (
             self._dataset.read(indices, self._in_files, past_caches) if self._in_files else {}
         ).items():
-            found = other_hdus_of(pixels)
+            found = of_first_planes(other_hdus_of(pixels), pixels)
             kept.hdus[name] = [hdus or b"" for hdus in found]
             if None in found:
                 kept.lose(f"the other HDUs of those samples of {name!r} that do not come straight from FITS files")

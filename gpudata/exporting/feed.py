@@ -62,7 +62,8 @@ class Collected:
     columns: an array or a list, with an entry for each sample. A picture that is kept as it was stored is bytes.
     shapes: what the entries of a column have in common; absent if all are missing.
     changed: the images that ops have touched, each with its matrices to the source if those are known.
-    rescaled: the images whose values are no longer in the source's unit.
+    planes: for the volumes among those, each sample's `_run_in` its source.
+    rescaled: the fields whose values are no longer in the source's unit.
     pictures: for the images that were decoded from picture files, those files.
     """
 
@@ -70,6 +71,7 @@ class Collected:
     columns: dict[str, Any] = field(default_factory=dict)
     shapes: dict[str, Shape | None] = field(default_factory=dict)
     changed: dict[str, Array | None] = field(default_factory=dict)
+    planes: dict[str, list[tuple[int, int] | None]] = field(default_factory=dict)
     rescaled: set[str] = field(default_factory=set)
     pictures: dict[str, list[Picture | None]] = field(default_factory=dict)
 
@@ -165,7 +167,10 @@ class ExportFeed:
                 header.remove("DATAMIN|DATAMAX|BUNIT" if name in samples.rescaled else "DATAMIN|DATAMAX")
             # A declaration can give the stored values another shape.
             moved = changed or (isinstance(value, np.ndarray) and not wcs.fits_shape(header, value.shape))
-            if moved and not wcs.follow(header, None if matrices is None else matrices[row]):
+            run = samples.planes[name][row] if name in samples.planes else (0, 1)
+            if run is not None and run != (0, 1):
+                wcs.follow_planes(header, *run)
+            if moved and not wcs.follow(header, None if matrices is None or run is None else matrices[row]):
                 chunk.warnings.append(
                     f"the WCS of {name!r} cannot follow its pixels, so it is dropped from its headers"
                 )
@@ -210,7 +215,7 @@ class _Collector:
         for name, image in draft.images.items():
             shapes = _shapes_in(result.columns[name]) if name in pending else set()
             result.shapes[name] = common_shape(
-                shapes or (image.field.shape_at(*size) for size in image.plan.sizes.tolist())
+                shapes or (image.field.shape_at(*size) for size in image.plan.full_sizes.tolist())
             )
             result.fields[name] = replace(image.field, dtype=image.plan.dtype)
             if image.reshape is not None:  # nobody has said what its axes are now
@@ -224,8 +229,10 @@ class _Collector:
             if any(step.is_one_of(*_RESCALING) for step in image.plan.steps):
                 result.rescaled.add(name)
             if not untouched[name].all():
-                known = image.is_first_pass and image.field.axes != "HWC" and image.reshape is None
+                known = image.is_first_pass and image.field.channels_first and image.reshape is None
                 result.changed[name] = np.broadcast_to(image.plan.to_source(), (draft.count, 3, 3)) if known else None
+                if image.plan.depths is not None:
+                    result.planes[name] = [_run_in(image.plan.seen_planes(row)) for row in range(draft.count)]
 
     def _is_untouched(self, image: ImageDraft) -> bool:
         plan, pixels = image.plan, image.pixels
@@ -241,6 +248,15 @@ class _Collector:
             untouched[name] &= longer[:, 0] == side
             if (longer > side).any():
                 canvas.resize(np.maximum((sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
+
+
+def _run_in(planes: Array) -> tuple[int, int] | None:
+    """The edge at which a volume's planes begin in their source, and their direction. None if they are no run."""
+    places = np.flatnonzero(planes >= 0)  # the others are padding
+    for step in (1, -1):
+        if len(firsts := set((planes[places] - step * places).tolist())) == 1:
+            return firsts.pop() + (step < 0), step
+    return None
 
 
 def _pictures_in(pixels: Pixels, frames: int | None = None, is_traced: bool = True) -> list[Picture | None]:

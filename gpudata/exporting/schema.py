@@ -123,7 +123,7 @@ def _encoding(settings: Settings, writer: Writer, field: Field, value: Any) -> s
     """How a writer stores a field, or None if it cannot."""
     if field.has_pixels and writer.keeps_pictures and not settings.decoded:
         wanted = field.encoded or not writer.keeps_arrays or settings.quality
-        plain = field.axes is not None and field.frames is None and len(field.shape or ()) <= 3
+        plain = field.axes in ("HW", "HWC", "CHW") and field.frames is None and len(field.shape or ()) <= 3
         if isinstance(value, bytes) or (wanted and plain and fits_png(field.dtype, math.prod(field.channel_shape))):
             return "picture"
     return writer.encoding(field.kind, field.dtype, field.shape, value)

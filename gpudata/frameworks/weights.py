@@ -140,9 +140,9 @@ def _counting_engine(engine: Engine, name: str) -> Engine:
 
 
 def _pixel_axes(engine: Engine, name: str) -> int:
-    """How many axes a field has for height, width and any frames. A value has none."""
+    """How many axes a field has for its size and any frames. A value has none."""
     field = engine.dataset.fields.get(name)
-    return 2 + (field.frames is not None) if field is not None and field.has_pixels else 0
+    return field.stored_axes.sides + field.stored_axes.frames if field is not None and field.has_pixels else 0
 
 
 def _rank_of_weights(target: Any) -> int:
@@ -167,7 +167,7 @@ def _labels(name: str, target: Array, pixel_axes: int) -> tuple[Array, bool]:
 def _without_channel(array: Array) -> Array:
     if array.ndim > 1 and array.shape[-1] == 1:
         return array[..., 0]
-    return array[:, 0] if array.ndim == 4 and array.shape[1] == 1 else array
+    return array[:, 0] if array.ndim in (4, 5) and array.shape[1] == 1 else array
 
 
 def _on_host(array: Any) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from gpudata.datasets.columns import raster_as_array
+from gpudata.datasets.columns import depths_of, raster_as_array, sample_sizes
 from gpudata.datasets.encoded import as_files
 from gpudata.fields import Field
 from gpudata.inspecting import overview
@@ -130,15 +130,16 @@ class Census:
 
     def count_pixels(self, pixels: Pixels, described: Field, indices: Array) -> None:
         """Decode every pixel."""
-        for index, size in zip(indices.tolist(), pixels.sizes[:: described.frames].tolist(), strict=True):
+        for index, size in zip(indices.tolist(), sample_sizes(pixels, described).tolist(), strict=True):
             self.shapes.add(described.shape_at(*size), [index])
         floats, nans, infinities = np.zeros((3, len(indices)), np.int64)
+        volumes = np.arange(len(depths := depths_of(pixels))).repeat(depths)
         for row, part in _decoded_parts(pixels, wanted=pixels.dtype.kind == "f" or self.labels is not None):
             if self.labels is not None and part.dtype.kind in "biu":
                 self.labels.update(_occurrences(part))
                 self._give_up_many_labels()
             elif part.dtype.kind == "f":
-                sample = row // (described.frames or 1)
+                sample = volumes[row] // (described.frames or 1)
                 floats[sample] += part.size
                 if not np.isfinite(part).all():
                     nans[sample] += np.count_nonzero(np.isnan(part))

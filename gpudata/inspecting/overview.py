@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.columns import raster_as_array
+from gpudata.datasets.columns import decoded_rows, depths_of, raster_as_array, sample_sizes
 from gpudata.fields import Field
 from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.plans.depth import run_of_planes
 from gpudata.plans.plan import scaling
-from indexers.base.arena import Array
+from indexers.base.arena import Arena, Array
 from indexers.contract import Pixels, holds_pixels
 
 _BLOCK = 2**16  # values, so that the passes over a block stay in the cache
@@ -101,8 +102,10 @@ class Moments:
 
 
 def is_large(pixels: Pixels) -> bool:
-    """Whether any of these images takes more than one band."""
-    return bool(pixels.sizes.prod(axis=1).max() * pixels.channels * pixels.dtype.itemsize > BAND_BYTES)
+    """Whether any of these images or volumes takes more than one band."""
+    return bool(
+        pixels.sizes.prod(axis=1).max() * depths_of(pixels).max() * pixels.channels * pixels.dtype.itemsize > BAND_BYTES
+    )
 
 
 def stored_bands(pixels: Pixels, row: int) -> Iterator[Array]:
@@ -133,6 +136,13 @@ class _Frame:
             np.logical_or.at(self._gaps, (self.top + np.arange(len(cells))) // self.stride, cells)
         self.top += band.shape[1]
 
+    def add_plane(self, plane: Array, is_shown: bool) -> None:
+        """Take in a plane of a volume, of which only one is shown."""
+        if is_shown:
+            self.add(plane)
+        else:
+            self.moments.append(Moments.of(plane.reshape(len(plane), -1)))
+
     def small(self) -> Array:
         small = np.concatenate(self.strips, axis=1)
         if self._gaps.any():  # so that even a single NaN shows
@@ -145,6 +155,7 @@ class Overview:
     """Stands in for the array of a large image.
 
     size: its height and width. moments: of each frame, by channel. small: a thinned copy, as (frames, channels, y, x).
+    Of a volume, that shows the middle plane.
     """
 
     shape: tuple[int, ...]
@@ -153,9 +164,9 @@ class Overview:
     small: Array
 
     @classmethod
-    def _of(cls, frames: list[_Frame], field: Field, height: int, width: int) -> "Overview":
+    def _of(cls, frames: list[_Frame], field: Field, *size: int) -> "Overview":
         moments = [reduce(add, frame.moments) for frame in frames]
-        return cls(field.shape_at(height, width), (height, width), moments, np.stack([one.small() for one in frames]))
+        return cls(field.shape_at(*size), (size[-2], size[-1]), moments, np.stack([one.small() for one in frames]))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -168,11 +179,16 @@ class Overview:
 def stored_overview(pixels: Pixels, field: Field) -> Overview:
     """The overview of a column that holds one sample."""
     height, width = pixels.sizes[0].tolist()
-    frames = [_Frame(height, width) for _ in pixels.sizes]
-    for row, frame in enumerate(frames):
-        for band in stored_bands(pixels, row):
-            frame.add(band.transpose(2, 0, 1))
-    return Overview._of(frames, field, height, width)
+    frames = [_Frame(height, width) for _ in depths_of(pixels)]
+    for number, frame in enumerate(frames):
+        if pixels.depths is None:
+            for band in stored_bands(pixels, number):
+                frame.add(band.transpose(2, 0, 1))
+        else:
+            depth = int(pixels.depths[0])
+            for z, plane in decoded_rows(pixels, number * depth + np.arange(depth), Arena()):
+                frame.add_plane(plane.transpose(2, 0, 1), z == depth // 2)
+    return Overview._of(frames, field, *sample_sizes(pixels, field)[0].tolist())
 
 
 def planned_overviews(draft: Draft, image: ImageDraft) -> list[Overview]:
@@ -181,15 +197,24 @@ def planned_overviews(draft: Draft, image: ImageDraft) -> list[Overview]:
     if draft.count == 1 and not image.plan.moved and image.plan.only_copies and image.plan.dtype == image.pixels.dtype:
         return [stored_overview(image.pixels, image.field)]
     samples = [[_Frame(*size) for _ in range(count)] for size in sizes.tolist()]
-    most = max(image.pixels.sizes.prod(axis=1).sum(), count * sizes.prod(axis=1).sum())
+    lengths = image.plan.full_sizes[:, 0]  # bands of a volume are runs of planes
+    most = max(image.pixels.sizes.prod(axis=1).sum(), count * image.plan.full_sizes.prod(axis=1).sum())
     nbytes = most * image.plan.working_channels * max(image.plan.dtype.itemsize, image.pixels.dtype.itemsize)
-    steps = -(-sizes[:, 0] // -(-nbytes // BAND_BYTES))
-    for number in range(int((-(-sizes[:, 0] // steps)).max())):
-        left = sizes[:, 0] - number * steps  # a sample that has no rows left gives its last one again, for nothing
-        corners = np.column_stack((np.minimum(number * steps, sizes[:, 0] - 1), np.zeros_like(steps)))
-        band = image.twin(image.name)
-        band.plan.move(scaling(1, corners, len(sizes)), np.column_stack((left.clip(1, steps), sizes[:, 1])))
-        for place, planes in enumerate(band.render(draft.job, channels_first=True)):
-            if left[place // count] > 0:
-                samples[place // count][place % count].add(planes)
-    return [Overview._of(frames, image.field, *size) for frames, size in zip(samples, sizes.tolist(), strict=True)]
+    steps = -(-lengths // -(-nbytes // BAND_BYTES))
+    for number in range(int((-(-lengths // steps)).max())):
+        left = lengths - number * steps  # a sample that has no rows left gives its last one again, for nothing
+        firsts, band = np.minimum(number * steps, lengths - 1), image.twin(image.name)
+        if image.plan.depths is None:
+            corners = np.column_stack((firsts, np.zeros_like(steps)))
+            band.plan.move(scaling(1, corners, len(sizes)), np.column_stack((left.clip(1, steps), sizes[:, 1])))
+        else:
+            band.plan.take_planes(run_of_planes(firsts, left.clip(1, steps)), left.clip(1, steps))
+        for place, values in enumerate(band.render(draft.job, channels_first=True)):
+            row, frame = place // count, samples[place // count][place % count]
+            if left[row] > 0 and image.plan.depths is None:
+                frame.add(values)
+            elif left[row] > 0:
+                for z, plane in enumerate(values.swapaxes(0, 1), firsts[row]):
+                    frame.add_plane(plane, z == lengths[row] // 2)
+    full_sizes = image.plan.full_sizes.tolist()
+    return [Overview._of(frames, image.field, *size) for frames, size in zip(samples, full_sizes, strict=True)]

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from gpudata import text
 from gpudata.inspecting.overview import Moments, Overview
-from gpudata.inspecting.samples import Shown, Stage, figure, in_words, kind_of, planes, value_range
+from gpudata.inspecting.samples import Shown, Stage, figure, in_words, kind_of, middle_planes, planes, value_range
 from gpudata.ops.base import Op, Trait, traits_of
 from indexers.base.arena import Array
 
@@ -193,7 +193,7 @@ def _image_tiles(name: str, stage: Stage, as_bytes: Array | None, signed: bool |
     values = _planes(stage, name)
     # A picture's file gives a fourth channel where it is a band, such as near infrared. An array's is taken for alpha.
     is_array_of_bytes = as_bytes is not None and field.axes is not None and not field.encoded
-    coloured = values.shape[1] in (3, 4) if is_array_of_bytes else values.shape[1] == 3 and field.axes == "HWC"
+    coloured = values.shape[1] in (3, 4) if is_array_of_bytes else values.shape[1] == 3 and not field.channels_first
     coloured |= values.shape[1] == 3 and field.encoded
     for words, part in _parts(values.shape, coloured):
         if as_bytes is not None and (coloured or as_bytes[part].max() > _MOST_CLASSES):  # a few levels would be black
@@ -201,7 +201,7 @@ def _image_tiles(name: str, stage: Stage, as_bytes: Array | None, signed: bool |
         else:
             scale = Scale.fitted(values[part], False if coloured else signed)
             picture = painted(values[part], scale)
-        caption = [name + words, f"{kind_of(value)}, {_range(stage, name, part)}"]
+        caption = [_titled(name, stage) + words, f"{kind_of(value)}, {_range(stage, name, part)}"]
         size = value.size if isinstance(value, Overview) else values.shape[2:]
         yield Tile(name, picture, caption, scale, boxes=list(_boxes(name, stage, picture.size, size)))
 
@@ -212,7 +212,7 @@ def _mask_tiles(name: str, stage: Stage, under: Image.Image | None) -> Iterator[
         found = np.unique(values[part]).tolist()
         is_thinned = isinstance(stage.values[name], Overview)  # and so may lack some of its values
         held = _range(stage, name, part) if is_thinned else text.count(len(found), "value")
-        caption = [name + words, f"{kind_of(stage.values[name])}, {held}"]
+        caption = [_titled(name, stage) + words, f"{kind_of(stage.values[name])}, {held}"]
         classes = [(figure(value), class_colour(value)) for value in found if value][:_MOST_CLASSES]
         yield Tile(name, painted_mask(values[part][0], under), caption, classes=classes)
 
@@ -228,15 +228,21 @@ def _parts(shape: tuple[int, ...], coloured: bool) -> Iterator[tuple[str, tuple[
         yield words, (frame, slice(3) if coloured else slice(channel, channel + 1))
 
 
+def _titled(name: str, stage: Stage) -> str:
+    axes = stage.fields[name].stored_axes
+    depth = axes.lengths(stage.values[name].shape)[2]
+    return f"{name}, plane {depth // 2} of {depth}" if axes.depth else name
+
+
 def _planes(stage: Stage, name: str) -> Array:
     value = stage.values[name]
-    return value.small if isinstance(value, Overview) else planes(value, stage.fields[name])
+    return value.small if isinstance(value, Overview) else middle_planes(value, stage.fields[name])
 
 
 def _range(stage: Stage, name: str, part: tuple[int, slice]) -> str:
     if isinstance(value := stage.values[name], Overview):
         return value_range(value.moments[part[0]].pooled(part[1]))
-    return value_range(Moments.of(_planes(stage, name)[part].reshape(1, -1)))
+    return value_range(Moments.of(planes(value, stage.fields[name])[part].reshape(1, -1)))
 
 
 def _boxes(image: str, stage: Stage, size: tuple[int, int], shape: tuple[int, ...]) -> Iterator[Box]:

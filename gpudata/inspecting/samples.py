@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudata import text
 from gpudata.datasets.base import Origin, Reading
-from gpudata.datasets.columns import Sample, to_samples
+from gpudata.datasets.columns import Sample, sample_sizes, to_samples
 from gpudata.datasets.dataset import Dataset
 from gpudata.fields import Field
 from gpudata.inspecting import overview
@@ -88,19 +88,24 @@ def _outcome(draft: Draft) -> Outcome:
 def _is_large(image: ImageDraft) -> bool:
     """Whether its output, or the part of its source that the output comes from, takes more than one band."""
     plan, pixels = image.plan, image.pixels
-    made = plan.sizes.prod(axis=1)
-    read = np.minimum(made * np.abs(np.linalg.det(plan.to_source())), pixels.sizes[:: image.field.frames].prod(axis=1))
+    made = plan.full_sizes.prod(axis=1)
+    read = np.minimum(made * np.abs(np.linalg.det(plan.to_source())), sample_sizes(pixels, image.field).prod(axis=1))
     nbytes = max(made.max() * plan.channels * plan.dtype.itemsize, read.max() * pixels.channels * pixels.dtype.itemsize)
     return bool(nbytes > overview.BAND_BYTES)
 
 
 def planes(images: Array, field: Field, stacked: bool = False) -> Array:
-    """An image, or a stack of them, as (frames, channels, height, width)."""
-    lead = stacked + (field.frames is not None)
-    images = images.reshape(-1, *images.shape[lead:])
+    """An image, or a stack of them, as (frames, channels, height, width). A volume's planes lie one under another."""
+    _, channels, depth, height, width = field.stored_axes.lengths(images.shape[stacked:])
     if field.channels_first:
-        return images.reshape(len(images), -1, *images.shape[-2:])
-    return images.reshape(*images.shape[:3], -1).transpose(0, 3, 1, 2)
+        return images.reshape(-1, channels, depth * height, width)
+    return images.reshape(-1, depth * height, width, channels).transpose(0, 3, 1, 2)
+
+
+def middle_planes(image: Array, field: Field) -> Array:
+    """The same for an image, and for the middle plane of a volume."""
+    *_, depth, height, _ = field.stored_axes.lengths(image.shape)
+    return planes(image, field)[:, :, depth // 2 * height :][:, :, :height]
 
 
 @dataclass(frozen=True)

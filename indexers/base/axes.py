@@ -35,6 +35,11 @@ class Axes(NamedTuple):
         """The shape, or the index, that has these parts."""
         return (*frames, *channels, *size) if self.channels_first else (*frames, *size, *channels)
 
+    def fits_all(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        """Whether arrays of these shapes have these axes, and agree in their frames and channels."""
+        have_pixels = all(len(shape) >= self.frames + self.sides and 0 not in shape for shape in shapes)
+        return have_pixels and len({self.split(shape)[:2] for shape in shapes}) == 1
+
     def lengths(self, shape: Sequence[int]) -> tuple[int, ...]:
         """(frames, channels, depth, height, width), with 1 for what a shape lacks."""
         frames, channels, size = self.split(shape)

@@ -18,6 +18,8 @@ Slicer = Callable[[int, tuple[slice, ...]], tuple[Array, int]]
 class SlicedPixels(Pixels):
     """Arrays of these shapes as images. Neighbouring rows of an array that share a region are sliced as one box."""
 
+    reads_volumes_whole = True
+
     def __init__(self, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any], axes: Axes, slicer: Slicer) -> None:
         lengths = np.array([axes.lengths(shape) for shape in shapes], np.int64)
         self._shapes, self._axes, self._slicer, self._rows = shapes, axes, slicer, Rows(lengths, axes)

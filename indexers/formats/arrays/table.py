@@ -117,9 +117,7 @@ class SeriesArrays(Arrays):
         if not (axes.frames or axes.depth):
             return SeriesPixels(series, numbers, slots, axes.channels_first)
         shapes = self.shapes()
-        parts = {axes.split(shape)[:2] for shape in shapes}
-        alike = len(parts) == 1 and all(len(shape) >= axes.frames + axes.sides and 0 not in shape for shape in shapes)
-        if not (alike and series.of_feature_dtype[numbers].all()) or series.inflated[numbers].any():
+        if not (axes.fits_all(shapes) and series.of_feature_dtype[numbers].all()) or series.inflated[numbers].any():
             return None
         if series.plain[numbers].all() and not series.fortran[numbers].any():
             return SeriesPlanes(series, numbers, slots, shapes, axes)
@@ -142,6 +140,11 @@ class SeriesPixels(Pixels):
             self._images["offset"] = series.offsets(numbers, slots)
         if np.count_nonzero(fit) < len(fit):
             raise self._misfit(int(fit.argmin()))
+
+    @property
+    def samples(self) -> Array:
+        """Each row's place in `numbers` and `slots`."""
+        return np.arange(len(self.numbers))
 
     def _misfit(self, row: int) -> DataError:
         series, number, slot = self.series, self.numbers[row], self.slots[row]
@@ -201,14 +204,14 @@ class SeriesRows(Pixels):
         self.series, self.numbers, self.slots = series, numbers, slots
         self.lengths = np.array([axes.lengths(shape) for shape in shapes], np.int64)
         self.rows, self.dtype, self.channels = Rows(self.lengths, axes), series.dtype, int(self.lengths[0, 1])
-        self.sizes, self.depths = self.rows.sizes, self.rows.depths
+        self.sizes, self.depths, self.samples = self.rows.sizes, self.rows.depths, self.rows.arrays
         self._unread = np.ones(len(self.sizes), bool)
 
     def _notice(self, rows: Array, regions: Array) -> None:
         """Compare the checksums of the samples that are now read whole."""
         if self.series.checks_whole_reads:
             self._unread[rows[(regions[:, 2:] == self.sizes[rows]).all(1)]] = False
-            self.series.notice_whole_reads(self.numbers[np.bincount(self.rows.arrays, self._unread) == 0])
+            self.series.notice_whole_reads(self.numbers[np.bincount(self.samples, self._unread) == 0])
 
 
 class SeriesPlanes(SeriesRows):
@@ -234,7 +237,7 @@ class SeriesPlanes(SeriesRows):
 
     def _select(self, rows: Array, regions: Array) -> tuple[Array, Array, Array]:
         self._notice(rows, regions)
-        samples, regions = self.rows.arrays[rows], np.array(regions, np.int64, order="C")
+        samples, regions = self.samples[rows], np.array(regions, np.int64, order="C")
         images = self._images.take(samples)
         images["offset"] += self.rows.frames[rows] * self._frame_nbytes[samples]
         regions[:, 0] += self.rows.planes[rows] * self.sizes[rows, 0]
@@ -243,6 +246,8 @@ class SeriesPlanes(SeriesRows):
 
 class SeriesBoxes(SeriesRows):
     """Arrays that are compressed or in Fortran order, of which the format fetches a box at a time."""
+
+    reads_volumes_whole = True
 
     def __init__(self, series: Series, numbers: Array, slots: Array, shapes: list[tuple[int, ...]], axes: Axes) -> None:
         super().__init__(series, numbers, slots, shapes, axes)

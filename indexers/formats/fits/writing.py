@@ -25,7 +25,7 @@ from indexers.codecs.cards import (
 )
 from indexers.codecs.wcs import take_slice
 from indexers.contract import Pixels
-from indexers.formats.arrays.table import SeriesPixels
+from indexers.formats.arrays.table import SeriesPixels, SeriesRows
 from indexers.formats.fits.series import FitsSeries
 from indexers.formats.fits.table import OF_THE_TABLE, header_text
 from indexers.formats.writers import Buffers, FileWriter, Shape, Trimmings
@@ -61,7 +61,7 @@ def _can_be_tiled(array: Array) -> bool:
 
 def source_headers(pixels: Pixels) -> list[Cards] | None:
     """The header of each image that is read from FITS, with what the primary header adds to it."""
-    if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels.series, FitsSeries)):
+    if not (isinstance(pixels, SeriesPixels | SeriesRows) and isinstance(series := pixels.series, FitsSeries)):
         return None
     headers = []
     for number, slot in zip(pixels.numbers.tolist(), pixels.slots.tolist(), strict=True):
@@ -76,19 +76,22 @@ def source_headers(pixels: Pixels) -> list[Cards] | None:
         if series.rows:
             take_slice(cards, form["ndim"], slot)
         headers.append(cards)
-    return headers
+    return [headers[sample] for sample in pixels.samples.tolist()]
 
 
 def other_hdus(pixels: Pixels) -> list[bytes] | None:
     """The other extensions of each image's file as they are stored, if the images are whole HDUs."""
-    if not (isinstance(pixels, SeriesPixels) and isinstance(series := pixels.series, FitsSeries)) or series.rows:
+    if (
+        not (isinstance(pixels, SeriesPixels | SeriesRows) and isinstance(series := pixels.series, FitsSeries))
+        or series.rows
+    ):
         return None
     found = []
     for number in pixels.numbers.tolist():
         with series.files.open(number) as file:
             others = (span for place, span in enumerate(_spans(file)) if place not in (0, series.form(number)["hdu"]))
             found.append(b"".join(_checked(file, *span) for span in others))
-    return found
+    return [found[sample] for sample in pixels.samples.tolist()]
 
 
 def _spans(file: File) -> Iterator[tuple[Header, int, int, int]]:

@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from indexers.base.arena import Arena, Array
 from indexers.base.axes import Axes
 from indexers.base.errors import DataError
 from indexers.codecs.cards import Header, as_column
-from indexers.codecs.raw import RawPixels
+from indexers.codecs.raw import RawPixels, read_plain_box
 from indexers.codecs.records import IMAGE
+from indexers.codecs.sliced import SlicedPixels
 from indexers.contract import Arrays, Blobs, Column, Feature, Pixels, Stored, Table
 from indexers.formats.writers import RECORD, StoredField
 from indexers.index.exports.manifest import EXPORT_AGAIN, understood
@@ -165,7 +167,15 @@ class _PackedArrays(Arrays):
         return [np.ndarray(shape, self.dtype, data, at) for shape, at in zip(shapes, starts.tolist(), strict=True)]
 
     def pixels(self, axes: Axes) -> Pixels | None:
-        return None if axes.frames or axes.depth else _PackedPixels(self, axes.channels_first)
+        if not (axes.frames or axes.depth):
+            return _PackedPixels(self, axes.channels_first)
+        shapes = self.shapes()
+        return SlicedPixels(shapes, self.dtype, axes, partial(self._box, shapes)) if axes.fits_all(shapes) else None
+
+    def _box(self, shapes: list[tuple[int, ...]], row: int, key: tuple[slice, ...]) -> tuple[Array, int]:
+        image = np.zeros(1, IMAGE)[0]
+        image["offset"], image["itemsize"] = self.offsets[row], self.dtype.itemsize
+        return read_plain_box(self.files, self.numbers[row], image, shapes[row], key, self.dtype)
 
 
 class _PackedPixels(Pixels):
