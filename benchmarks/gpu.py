@@ -1,6 +1,6 @@
 """`make gpu-check`: the tests that need a GPU, then the GPU benchmarks, into one JSON file. It needs no network.
 
-With --host-only it needs no GPU either, and measures what does not depend on one: the Python that holds the GIL.
+With --host-only it needs no GPU either, and measures what does not depend on one: the GIL, and the host's CPU time.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
 from functools import partial
@@ -37,6 +37,8 @@ _LIMITS = {"tests": gpu_tests.MOST_SECONDS}
 _SHORTEST_SECONDS = 20  # with less left, a case is not begun
 _TOO_SLOW = "it ran out of time"
 _PEERS = ("torchvision", "dali")
+_RACE = [(decode, rates.usual_points(decode)) for decode in ("auto", "cpu", "gpu")]
+_MARGINS = {"imagenet, torchvision": 2, "imagenet, decode=gpu, 16 threads, no points": 2, "imagenet, dali": 1}
 _DETAILS = ("report", "trace", "not_run")  # for the file alone
 _SHARING_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
@@ -70,36 +72,47 @@ def gpu_cases(inputs: rates.Inputs) -> Cases:
     """In order of worth, since the time may run out: correctness, the figures that have targets, and the rest."""
     cases: Cases = {"doctor": doctor, "tests": partial(gpu_tests.run, inputs)}
     cases |= {f"slow consumer, {name}": partial(gpu_training.slow_consumer, inputs, name) for name in ("torch", "jax")}
-    cases |= _imagenet(inputs, threads=16, seek_points=False)
-    cases["resnet-50, decode=cpu"] = partial(gpu_training.resnet, inputs, "cpu")
+    cases |= _imagenet(inputs, 16, _RACE)
+    cases["resnet-50, decode=auto"] = partial(gpu_training.resnet, inputs, "auto")
+    cases |= {f"imagenet, {name}": partial(rates.peer, inputs, name) for name in _PEERS}
     cases["fused kernel"] = partial(rates.fused_kernel, inputs.batch_size)
     cases |= {name: partial(rates.arrays, inputs, name) for name in ("fits_rice", "npy")}
     cases["volumes"] = partial(rates.volumes, inputs)
-    cases |= {f"imagenet, {name}": partial(rates.peer, inputs, name) for name in _PEERS}
-    cases |= _imagenet(inputs, threads=16, seek_points=True) | _imagenet(inputs, threads=4, seek_points=False)
-    cases["resnet-50, decode=gpu"] = partial(gpu_training.resnet, inputs, "gpu")
+    cases |= _imagenet(inputs, 4, _RACE) | _imagenet(inputs, 16, [("auto", True), ("auto", False)])
+    cases |= {f"resnet-50, decode={decode}": partial(gpu_training.resnet, inputs, decode) for decode in ("cpu", "gpu")}
     cases["ladder of pictures"] = partial(rates.ladder, inputs)
     cases["fits_rice, seek points"] = partial(rates.rice_crops, inputs)
-    cases |= _imagenet(inputs, threads=4, seek_points=True)
     cases |= {name: partial(rates.arrays, inputs, name) for name in w.FITS_SETS if name not in cases}
-    cases |= {f"GIL, decode={decode}": partial(rates.gil_held, inputs, decode) for decode in ("cpu", "gpu")}
+    cases |= _on_the_host(inputs, threads=None)
     return cases | {"compute-sanitizer": partial(gpu_tests.sanitise, inputs)}
 
 
-def _imagenet(inputs: rates.Inputs, threads: int, seek_points: bool) -> Cases:
-    rest = f"{threads} threads, seek points" if seek_points else f"{threads} threads"
+def _imagenet(inputs: rates.Inputs, threads: int, settings: Iterable[tuple[str, bool | None]]) -> Cases:
+    """A case for each pair of `decode` and `seek_points`."""
     return {
-        f"imagenet, decode={decode}, {rest}": partial(rates.imagenet, inputs, decode, threads, seek_points)
-        for decode in ("cpu", "gpu")
+        _name_of(decode, threads, points): partial(rates.imagenet, inputs, decode, threads, points)
+        for decode, points in settings
+    }
+
+
+def _name_of(decode: str, threads: int, seek_points: bool | None) -> str:
+    return f"imagenet, decode={decode}, {threads} threads, {rates.POINTS[seek_points]}"
+
+
+def _on_the_host(inputs: rates.Inputs, threads: int | None) -> Cases:
+    return {
+        f"{name}, decode={decode}": partial(measure, inputs, decode, threads)
+        for name, measure in {"GIL": rates.gil_held, "host CPU": rates.host_cpu}.items()
+        for decode, _ in _RACE
     }
 
 
 def host_cases(inputs: rates.Inputs) -> Cases:
-    def emulating(decode: str) -> Record:
+    def emulating(case: Callable[[], Record]) -> Record:
         with importlib.import_module("tests.cuda.emulation.installing").emulated(runs_kernels=False):
-            return rates.gil_held(inputs, decode, threads=1)
+            return case()
 
-    return {"doctor": doctor} | {f"GIL, decode={decode}": partial(emulating, decode) for decode in ("cpu", "gpu")}
+    return {"doctor": doctor} | {name: partial(emulating, case) for name, case in _on_the_host(inputs, 1).items()}
 
 
 def run(cases: Cases, started: float, out: Path, on_a_gpu: bool) -> dict[str, Record]:
@@ -168,10 +181,11 @@ def _outcome_of(case: Callable[[], Record]) -> str:
 def problems(results: dict[str, Record]) -> list[str]:
     found = [f"FAILED {name}: {result['error']}" for name, result in results.items() if "error" in result]
     found += [f"MISSED {name}: its target" for name, result in results.items() if result.get("met") is False]
-    speeds = {name: result.get("samples_per_s", 0) for name, result in results.items() if name.startswith("imagenet")}
-    ours = max((speed for name, speed in speeds.items() if "decode=" in name and "seek" not in name), default=0)
-    ahead = [name for name in _PEERS if 0 < ours < speeds.get(f"imagenet, {name}", 0)]
-    return found + [f"MISSED imagenet: {name} is ahead" for name in ahead]
+    speeds = {name: result["samples_per_s"] for name, result in results.items() if "samples_per_s" in result}
+    if ours := speeds.get(_name_of("auto", 16, None)):
+        slower = {name: margin for name, margin in _MARGINS.items() if ours < margin * speeds.get(name, 0)}
+        found += [f"MISSED imagenet: decode=auto is under {margin}x '{name}'" for name, margin in slower.items()]
+    return found
 
 
 def driver() -> Record:

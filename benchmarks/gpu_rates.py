@@ -4,7 +4,9 @@ import importlib
 import math
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,15 @@ from benchmarks import workloads as w
 from benchmarks.workloads import Batches, Folders
 from gpudata.benchmarking.defaults import sample_jpegs
 from gpudata.loader import engine_of
+from indexers.base.background import compile_in_foreground
 from indexers.base.tasks import usable_cores
 
 Record = dict[str, Any]
 
+POINTS = {None: "learnt points", True: "found points", False: "no points"}  # by `seek_points`
+TARGET_RATE = 40_000  # pictures a second, for decode="auto" with 16 threads on an H100
+_MOST_GIL_MS = {"auto": 2, "cpu": 5, "gpu": 5}  # for a batch of 256, by `decode`
+_MOST_CPU_MS = 0.12  # for a picture that our kernels decode
 _MEAN_CROP = (256, 340, 3)  # of ImageNet's training crops
 
 
@@ -41,12 +48,11 @@ class Inputs:
             data.make([name], self.folders.data, photos)
         return self.folders.data / name
 
-    def opened(self, source: Path, seek_points: bool) -> gd.Dataset:
-        """Seek points get a cache folder of their own, or later cases would use them unasked."""
-        index_dir = self.folders.scratch / "with-points" if seek_points else None
-        return gd.open(source, seek_points=seek_points, index_dir=index_dir)
+    def opened(self, source: Path, seek_points: bool | None) -> gd.Dataset:
+        """Each kind of seek points gets a cache folder of its own, or later cases would use them unasked."""
+        return gd.open(source, seek_points=seek_points, index_dir=self.folders.scratch / POINTS[seek_points])
 
-    def picture_loader(self, seek_points: bool = False, **options: Any) -> gd.Loader:
+    def picture_loader(self, seek_points: bool | None = None, **options: Any) -> gd.Loader:
         """ImageNet's training pipeline, without end."""
         self.made("imagenet")
         dataset, ops = gd.preset("imagenet-train", self.opened(self.folders.data / w.PICTURES, seek_points))
@@ -137,11 +143,20 @@ def rice_crops(inputs: Inputs) -> Record:
     return {"samples_per_s": rates}
 
 
-def imagenet(inputs: Inputs, decode: str, threads: int, seek_points: bool) -> Record:
+def imagenet(inputs: Inputs, decode: str, threads: int, seek_points: bool | None) -> Record:
     with inputs.picture_loader(seek_points, decode=decode, threads=threads) as loader:
+        learn(loader)
         found, stats = _rate_of(loader, "image", inputs.seconds), loader.stats()
-    pictures = "photographs" if inputs.photos else "generated"
-    return {"samples_per_s": found, "pictures": pictures, "fallbacks": stats["fallbacks"], "report": stats}
+    result = {"samples_per_s": found, "pictures": "photographs" if inputs.photos else "generated"}
+    target = {"met": found >= TARGET_RATE} if decode == "auto" and threads >= 16 else {}
+    return result | target | {"jpeg_paths": stats["jpeg_paths"], "fallbacks": stats["fallbacks"], "report": stats}
+
+
+def learn(loader: gd.Loader) -> None:
+    """Go through the data once, so that what follows is a later epoch, whose seek points are stored."""
+    compile_in_foreground()  # or libjpeg would decode meanwhile, and learn nothing
+    with closing(engine_of(loader).in_record_order()) as first_epoch:
+        deque(first_epoch.batches(), maxlen=0)
 
 
 def peer(inputs: Inputs, name: str) -> Record:
@@ -156,10 +171,26 @@ def peer(inputs: Inputs, name: str) -> Record:
 def gil_held(inputs: Inputs, decode: str, threads: int | None = None) -> Record:
     if not Path(sys.executable).with_name("py-spy").exists():
         return {"skipped": "py-spy is not installed"}
-    with inputs.picture_loader(decode=decode, threads=threads) as loader:
+    with inputs.picture_loader(usual_points(decode), decode=decode, threads=threads) as loader:
+        learn(loader)
         rate(batches := _column(loader, "image"), 1, engine_of(loader).pipeline.device.synchronize)
         held = gil.held(batches)["microseconds"] * inputs.batch_size / 1000
-    return {"ms_a_batch": held, "met": held <= 5}
+    return {"ms_a_batch": held, "met": held <= _MOST_GIL_MS[decode]}
+
+
+def host_cpu(inputs: Inputs, decode: str, threads: int | None = None) -> Record:
+    """The CPU time of the whole process for a picture, in the median of five stretches."""
+    with inputs.picture_loader(usual_points(decode), decode=decode, threads=threads) as loader:
+        learn(loader)
+        batches, synchronize = _column(loader, "image"), engine_of(loader).pipeline.device.synchronize
+        rates = [rate(batches, inputs.seconds / 4, synchronize, clock=time.process_time) for _ in range(5)]
+        taken, paths = 1000 / float(np.median(rates)), loader.stats()["jpeg_paths"]
+    return {"ms_a_picture": taken, "jpeg_paths": paths} | ({"met": taken <= _MOST_CPU_MS} if decode == "auto" else {})
+
+
+def usual_points(decode: str) -> bool | None:
+    """The `seek_points` that a decoder is measured with. Under "gpu" it takes none to leave all to nvImageCodec."""
+    return False if decode == "gpu" else None
 
 
 def _rate_of(loader: gd.Loader, field: str, seconds: float) -> float:
@@ -172,7 +203,13 @@ def _column(batches: Iterable[dict[str, Any]], field: str) -> Batches:
     return ((batch[field],) for batch in batches)
 
 
-def rate(batches: Batches, seconds: float, synchronize: Callable[[], object], burst: int = 1) -> float:
+def rate(
+    batches: Batches,
+    seconds: float,
+    synchronize: Callable[[], object],
+    burst: int = 1,
+    clock: Callable[[], float] = time.perf_counter,
+) -> float:
     """Samples a second, after half as long to warm up. The device is idle whenever the clock is read.
 
     burst: how many batches are made side by side and so arrive together. Only whole bursts are counted.
@@ -180,8 +217,8 @@ def rate(batches: Batches, seconds: float, synchronize: Callable[[], object], bu
     next(batches)
     for length in (seconds / 2, seconds):
         synchronize()
-        start, samples = time.perf_counter(), 0
-        while not samples or time.perf_counter() - start < length:
+        start, samples = clock(), 0
+        while not samples or clock() - start < length:
             samples += sum(len(next(batches)[0]) for _ in range(burst))
     synchronize()
-    return samples / (time.perf_counter() - start)
+    return samples / (clock() - start)

@@ -20,7 +20,7 @@ GPU_TESTS = ("cuda", "gpudata/benchmarking/test_device.py")
 _SECONDS, _SANITISED_SECONDS, _GRACE_SECONDS = 180, 70, 15
 MOST_SECONDS = _SECONDS + 2 * _GRACE_SECONDS
 _MOST_WORKERS = 8  # each has a CUDA context
-_SANITISED_TESTS = ("cuda/test_kernels.py", "cuda/test_stored.py")
+_SANITISED_TESTS = ("cuda/test_kernels.py", "cuda/test_stored.py", "cuda/test_jpeg_kernels.py")
 _OPTIONS = "-q --tb=short -m gpu -p no:cacheprovider -o faulthandler_timeout=90 --continue-on-collection-errors"
 _MISSING = re.compile(r"^E +ModuleNotFoundError: (No module named '(\w+).*)", re.MULTILINE)
 _OURS = ("benchmarks", "gpudata", "gpudata_cli", "indexers", "tests")

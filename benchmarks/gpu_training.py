@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import gpudata as gd
-from benchmarks.gpu_rates import Inputs, Record, rate
+from benchmarks.gpu_rates import Inputs, Record, learn, rate, usual_points
 from benchmarks.workloads import Batches
 
-TARGET_SHARE = 0.95  # of the rate on synthetic input
+TARGET_SHARE, THREADS = 0.98, 4  # of the rate on synthetic input, with so many threads
 STEPS = 40  # of a slow consumer: several times the batches that a loader has memory for
 MATRIX_SIDE, PRODUCTS = 4096, 24  # its work before it reads a batch, which takes a GPU longer than loading one does
 
@@ -43,14 +43,16 @@ def resnet(inputs: Inputs, decode: str) -> Record:
             yield (batch["label"],)
 
     synchronize = getattr(torch, inputs.device).synchronize
-    with inputs.picture_loader(decode=decode, framework="torch") as loader:
+    with inputs.picture_loader(usual_points(decode), decode=decode, threads=THREADS, framework="torch") as loader:
+        learn(loader)
         synthetic, real = trained_on(gd.synthetic(loader)), trained_on(loader)
         # The ceiling is measured on both sides, since a GPU's clock falls as it warms.
         before = rate(synthetic, inputs.seconds, synchronize)
         found, stats = rate(real, 2 * inputs.seconds, synchronize), loader.stats()
         ceiling = (before + rate(synthetic, inputs.seconds, synchronize)) / 2
     share = found / ceiling
-    return {"samples_per_s": found, "synthetic": ceiling, "share": share, "met": share >= TARGET_SHARE, "report": stats}
+    target = {"met": share >= TARGET_SHARE} if decode == "auto" else {}
+    return {"samples_per_s": found, "synthetic": ceiling, "share": share, "report": stats} | target
 
 
 def slow_consumer(inputs: Inputs, framework: str) -> Record:

@@ -16,7 +16,7 @@ from benchmarks import workloads as w
 from gpudata.backends.cuda.opening import GpuDriver, check_libraries
 from tests.cuda.emulation.installing import install_driver
 from tests.cuda.emulation.machine import Machine
-from tests.cuda.helpers import files_of, picture
+from tests.cuda.helpers import files_of, grainy_picture
 from tests.makers.fits import compressed, noise, plain
 
 
@@ -27,7 +27,7 @@ def test_the_cases_run_and_a_failure_ends_none_of_the_others(
     for name in ("photos", "fits_i16", "fits_rice", "npy"):  # the last is left empty
         (tmp_path / name).mkdir()
     for number in range(64):
-        (tmp_path / f"photos/{number}.jpg").write_bytes(picture(number % 5))
+        (tmp_path / f"photos/{number}.jpg").write_bytes(grainy_picture(number % 5))
     files_of(tmp_path / "fits_i16", [plain(noise((20, 20), "i2"))] * 4)
     files_of(tmp_path / "fits_rice", [compressed(noise((8, 400), "i2"))] * 8)
     monkeypatch.setitem(w.FITS_SETS, "fits_rice", w.FitsSet(400, 4, 1, "int16", hdu=1))
@@ -37,15 +37,16 @@ def test_the_cases_run_and_a_failure_ends_none_of_the_others(
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     names = [
-        "*gpu, 4 threads",
-        "*cpu, 4 threads, seek*",
+        "*gpu, 4 threads*",
+        "*auto, 4 threads*",
+        "host CPU*auto",
         "fused*",
         "npy",
         "fits_i16",
         "volumes",
         "fits_rice, *",
         "ladder*",
-        "resnet*cpu",
+        "resnet*auto",
     ]
     arguments = f"--out {tmp_path}/out/it.json --data {tmp_path} --photos {tmp_path}/photos --seconds 0.02"
     monkeypatch.setattr("sys.argv", ["gpu", *names, *arguments.split()])
@@ -53,14 +54,15 @@ def test_the_cases_run_and_a_failure_ends_none_of_the_others(
     cases = json.loads((tmp_path / "out/it.json").read_text())["cases"]
     assert [name for name, case in cases.items() if "error" in case] == ["npy"]
     assert "in arrays" in cases["npy"]["trace"]
-    assert "torch" in cases["resnet-50, decode=cpu"]["skipped"]
+    assert "torch" in cases["resnet-50, decode=auto"]["skipped"]
     assert cases["fused kernel"]["ms"] == pytest.approx(0.25)
     assert cases["fits_i16"]["share_of_limit"] > 0
     assert cases["volumes"]["share_of_limit"] > 0
     assert cases["fits_rice, seek points"]["samples_per_s"]["with"] > 0
     assert cases["ladder of pictures"]["samples_per_s"]["pipeline"] > 0
-    assert cases["imagenet, decode=gpu, 4 threads"]["fallbacks"] == {}
-    assert "seek_points_unused" in cases["imagenet, decode=cpu, 4 threads, seek points"]["fallbacks"]  # too small
+    assert list(cases["imagenet, decode=gpu, 4 threads, no points"]["jpeg_paths"]) == ["nvimgcodec"]
+    assert list(cases["imagenet, decode=auto, 4 threads, learnt points"]["jpeg_paths"]) == ["kernels"]
+    assert cases["host CPU, decode=auto"]["ms_a_picture"] > 0
 
 
 def test_correctness_comes_first_and_results_are_written_as_they_come(tmp_path: Path) -> None:
@@ -121,10 +123,14 @@ def test_a_case_that_the_end_of_the_run_cuts_short_is_no_failure(
 
 
 def test_missed_targets_are_problems():
-    rates = {"decode=cpu": 5, "decode=gpu": 8, "decode=cpu, seek points": 10, "torchvision": 7, "dali": 9}
+    rates = {"decode=auto, 16 threads, learnt points": 10, "decode=gpu, 16 threads, no points": 5}
+    rates |= {"torchvision": 6, "dali": 9}
     results = {f"imagenet, {name}": {"samples_per_s": rate} for name, rate in rates.items()}
     results |= {"npy": {"met": True}, "fused kernel": {"met": False}, "GIL": {"skipped": "no py-spy"}}
-    assert gpu.problems(results) == ["MISSED fused kernel: its target", "MISSED imagenet: dali is ahead"]
+    assert gpu.problems(results) == [
+        "MISSED fused kernel: its target",
+        "MISSED imagenet: decode=auto is under 2x 'imagenet, torchvision'",
+    ]
 
 
 def test_without_a_gpu_it_says_so_and_writes_nothing(monkeypatch, tmp_path):
