@@ -109,7 +109,7 @@ def _on_the_host(inputs: rates.Inputs, threads: int | None) -> Cases:
 
 def host_cases(inputs: rates.Inputs) -> Cases:
     def emulating(case: Callable[[], Record]) -> Record:
-        with importlib.import_module("tests.cuda.emulation.installing").emulated(runs_kernels=False):
+        with importlib.import_module("tests.cuda.emulation.installing").emulated(idle=True):
             return case()
 
     return {"doctor": doctor} | {name: partial(emulating, case) for name, case in _on_the_host(inputs, 1).items()}

@@ -1,6 +1,7 @@
 """Our JPEG kernels against Pillow and the CPU's decoder. test_compiling.py also runs this under ASan and UBSan."""
 
 import importlib
+import os
 import random
 from contextlib import closing
 from dataclasses import replace
@@ -185,8 +186,8 @@ def test_public_samples(gpu, samples):
 
 def test_photographs(gpu, both_orders, photos):
     """Whole, from points as sparse as learnt ones; and a crop from points as dense as found ones."""
-    rng = np.random.default_rng(0)
-    for path in sorted(photos.glob("*.JPEG")):
+    rng, paths = np.random.default_rng(0), sorted(photos.rglob("*.[jJ][pP]*[gG]"))
+    for path in paths if os.environ.get("GPUDATA_TEST_ALL_PHOTOS") else paths[:: len(paths) // 5 + 1]:
         if entry_of(data := path.read_bytes()):
             height, width, _ = by_draft(data).shape
             assert_like_pillow(gpu, data, [(0, 0, height, width)], room_of(data, 2))

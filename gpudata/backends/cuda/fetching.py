@@ -33,7 +33,7 @@ BY_KERNELS, BY_LIBRARY, BY_CPU = (JPEG_PATH + name for name in ("kernels", "nvim
 _WARP = 32  # a block of tiles: even a large batch has so few that larger blocks would leave multiprocessors idle
 _RICE_THREADS = 2**14  # for a chunk; each takes a record that crosses the bus, so more would cost more than they gain
 
-_Part = tuple[Array, str, Any]  # rows, their codec, and their bytes as its decoder has prepared them
+_Part = tuple[Array, Stored]  # rows, and their bytes
 
 
 class Decoder(NamedTuple):
@@ -46,7 +46,7 @@ class Decoder(NamedTuple):
 
     decode: Callable[[Schedule, Any], Array] | None
     counts: tuple[str, ...] = (ARRAYS_ON_CPU,)
-    prepare: Callable[[Any], Any] = lambda stored: stored
+    prepare: Callable[[Any], Stored] = lambda stored: stored
 
 
 class Fetcher:
@@ -73,8 +73,8 @@ class Fetcher:
             return rasters
         left.sort(key=lambda part: part[0][0])  # so that the first damage is the one that the CPU would report
         for codec, decoder in self._decoders.items():
-            if decoder.decode and (parts := [part for part in left if part[1] == codec]):
-                rows, _, stored = zip(*parts, strict=True)
+            if decoder.decode and (parts := [part for part in left if part[1].codec == codec]):
+                rows, stored = zip(*parts, strict=True)
                 rasters[np.concatenate(rows)] = decoder.decode(self._schedule, stored)
         if not rasters[:, ADDRESS].all():
             refused = [rows for chunk in chunks if len(rows := every_row[chunk][rasters[chunk, ADDRESS] == 0])]
@@ -90,8 +90,7 @@ class Fetcher:
                 continue
             picked, decoder = rows[stored.picks], self._decoders.get(stored.codec)
             if decoder and decoder.decode and not on_host:
-                left.append((picked, stored.codec, decoder.prepare(stored)))
-                clock.lap("read")
+                left.append((picked, decoder.prepare(stored)))
                 continue
             decoded = stored.decode(slot)
             rasters[picked] = self._staged(decoded.table, regions[picked], pixels)
@@ -118,7 +117,7 @@ class Fetcher:
 
 def _unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
     """Rasters of all the parts' regions, on the device."""
-    slot, table, itemsize = schedule.slot, joined([part.table for part in parts]), parts[0].dtype.itemsize
+    slot, table, itemsize = schedule.slot, _joined([part.table for part in parts]), parts[0].dtype.itemsize
     table["offset"] += np.repeat([slot.send(part.data) for part in parts], [len(part.table) for part in parts])
     lengths, grows = _lengths(table), (table["itemsize"] != itemsize).any()
     targets = scratch_for(schedule, lengths * itemsize) if grows else table["offset"]
@@ -131,7 +130,7 @@ def _unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
 def _expand_rice(schedule: Schedule, parts: Sequence[RicePixels]) -> Array:
     """Rasters of the regions of Rice tiles, on the device. A damaged one is raised when the schedule runs."""
     slot, itemsize = schedule.slot, parts[0].dtype.itemsize
-    regions, tiles = joined([part.regions for part in parts]), joined([part.tiles for part in parts])
+    regions, tiles = _joined([part.regions for part in parts]), _joined([part.tiles for part in parts])
     tile_counts, region_counts = np.array([(len(part.tiles), len(part.regions)) for part in parts]).T
     addresses = np.repeat([slot.send(part.data) for part in parts], tile_counts)
     tiles["start"] += addresses
@@ -176,7 +175,7 @@ def _lengths(regions: Array) -> Array:
     return lengths
 
 
-def joined(tables: Sequence[Array]) -> Array:
+def _joined(tables: Sequence[Array]) -> Array:
     """The tables as one. They are joined as words, since NumPy joins records slowly."""
     return np.concatenate([table.view(np.int64) for table in tables]).view(tables[0].dtype)
 

@@ -11,9 +11,8 @@ from indexers.codecs.jpeg.colour import PLANES, lay_out
 from indexers.codecs.jpeg.decoder import span_of, unpacked
 from indexers.codecs.jpeg.header import HEADER, Record, integers, read_header
 from indexers.codecs.jpeg.points import stride_of
-from indexers.codecs.pictures.column import JpegPixels
 from indexers.codecs.pictures.headers import FACTOR, FIRST_SWAPPED, FLIPS_COLUMNS, FLIPS_ROWS, ORIENTATION
-from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
+from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE, Blobs, Entries
 
 QUICK_BITS = 10  # that one look-up decodes
 TABLE_BYTES = 3 * 128 + 6 * ((2 << QUICK_BITS) + 128)  # a picture's quantisers and Huffman tables
@@ -37,11 +36,13 @@ TASK = np.dtype(
 )
 
 
-class CheckedJpegs(NamedTuple):
-    """Some JPEGs, and a TASK for each."""
+class Wanted(NamedTuple):
+    """The rows, regions and facts of several `JpegPixels`, one after another."""
 
-    part: JpegPixels
-    tasks: Array
+    rows: Array
+    regions: Array
+    facts: Array
+    channels: int
 
 
 class Needs(NamedTuple):
@@ -56,13 +57,9 @@ class Needs(NamedTuple):
     most_strips: int
 
 
-def checked(part: JpegPixels) -> CheckedJpegs:
-    """The tasks of a part. They lack their addresses and places."""
-    tasks, entries = np.zeros(len(part.rows), TASK), part.blobs.seek_points
-    if entries is not None:
-        strings, regions = (*unpacked(part.blobs), *unpacked(entries)), np.ascontiguousarray(part.regions, np.int64)
-        _check(*strings, np.ascontiguousarray(part.rows, np.int64), regions, part.facts, part.channels, tasks)
-    return CheckedJpegs(part, tasks)
+def check(blobs: Blobs, entries: Entries, chosen: Array, wanted: Wanted, tasks: Array) -> int:
+    """Fill in the `chosen` tasks, but for their addresses and places, and give the count of those that are not left."""
+    return _check(*unpacked(blobs), *unpacked(entries), chosen, *wanted, tasks)
 
 
 def place(tasks: Array, channels: int) -> tuple[Array, Needs]:
@@ -90,14 +87,16 @@ def _check(
     entries: Bytes,
     entry_starts: Array,
     entry_sizes: Array,
+    chosen: Array,
     rows: Array,
     regions: Array,
     facts: Array,
     channels: int,
     tasks: Array,
-) -> None:
-    """Fill in the task of each picture that is one for our decoder, and whose entry is its own."""
-    for k in range(len(tasks)):
+) -> int:
+    """A picture must be one for our decoder, and its entry must be its own."""
+    count = 0
+    for k in chosen:
         task, header, planes = tasks[k], tasks[k].header, tasks[k].planes
         address, nbytes = span_of(data, starts, sizes, rows[k])
         entry_address, entry_bytes = span_of(entries, entry_starts, entry_sizes, rows[k])
@@ -119,6 +118,8 @@ def _check(
             task.runs_across = (planes.right - 1) // stride - planes.left // stride + 1
             task.runs = task.runs_across * (planes.bottom - planes.top)
             task.strips = -(-task.height // PAINTED_ROWS) * task.width
+            count += 1
+    return count
 
 
 @brief

@@ -13,7 +13,7 @@ import pytest
 from gpudata.backends.cuda import opening
 from tests.cuda.emulation import stand_in
 from tests.cuda.emulation.codec import Codec
-from tests.cuda.emulation.machine import DEVICE_COUNT, Machine
+from tests.cuda.emulation.machine import DEVICE_COUNT, IdleMachine, Machine
 
 PACKAGE = "gpudata.backends.cuda"
 _BEFORE_CUPY = ("opening", "sources", "jpeg_tasks")
@@ -42,9 +42,9 @@ def install_driver(patch, status=0, count=DEVICE_COUNT, version=13000):
 
 
 @contextmanager
-def emulated(runs_kernels=True, self_checks=False, rewritten=None):
+def emulated(idle=False, self_checks=False, rewritten=None):
     """A new machine, which must have seen no fault by the end. `rewritten` is a module's name, and a tree for it."""
-    machine = stand_in.machine = Machine(runs_kernels)
+    machine = stand_in.machine = IdleMachine() if idle else Machine()
     with pytest.MonkeyPatch.context() as patch:
         install_driver(patch)
         # Some of the real CuPy's modules load when they are first looked at, and would then import the stand-in.

@@ -53,10 +53,10 @@ class Work:
 
 
 class Machine:
-    """runs_kernels: without it, nothing is computed or checked, and what is left to measure is the host's code."""
+    """runs_kernels: without it, nothing is computed, and no race is seen."""
 
-    def __init__(self, runs_kernels=True):
-        self.runs_kernels, self.capacity = runs_kernels, 1 << 32
+    def __init__(self):
+        self.runs_kernels, self.capacity = True, 1 << 32
         self.capability = 9, 0
         self.runs_forwards = False  # the order of a kernel's threads
         self.while_held_up = lambda: None  # is called in a thread that waits for a framework's queued work
@@ -147,3 +147,19 @@ class Machine:
             self.require(not clash or other.is_before(work.clock), f"nothing orders {work.name} and {other.name}")
         touches[work.queue, start, end, writes] = work
         work.run = None
+
+
+class IdleMachine(Machine):
+    """It drops all work and keeps no clocks, so what is left to measure is the host's code."""
+
+    def __init__(self):
+        super().__init__()
+        self.runs_kernels = False
+
+    def has_reached(self, clock):
+        return True
+
+    def _ignore(self, *_):
+        return
+
+    enqueue = record = wait = reach = buffer_of = _ignore
