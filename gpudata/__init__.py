@@ -19,7 +19,8 @@ from gpudata.exporting.api import export
 from gpudata.fields import Boxes, Field, Image, KeyPoints, Mask, Value
 from gpudata.loader import Loader
 from gpudata.ops.base import Op
-from gpudata.ops.colour import ColorJitter, Grayscale, RandomErasing
+from gpudata.ops.choices import RandomApply, RandomChoice
+from gpudata.ops.colour import ColorJitter, Grayscale, RandomErasing, RandomGrayscale
 from gpudata.ops.crops import (
     CenterCrop,
     Pad,
@@ -30,6 +31,7 @@ from gpudata.ops.crops import (
     RandomRot90,
     RandomVerticalFlip,
 )
+from gpudata.ops.degrading import GaussianBlur, GaussianNoise, RandomGamma
 from gpudata.ops.detection import (
     PadBatch,
     RandomIoUCrop,
@@ -40,8 +42,17 @@ from gpudata.ops.detection import (
 )
 from gpudata.ops.functions import Map, MapBatch
 from gpudata.ops.labels import CutMix, LabelOffset, MixUp, OneHot
+from gpudata.ops.policies import AutoAugment, RandAugment, TrivialAugmentWide
 from gpudata.ops.presets import preset
 from gpudata.ops.resampling import BlockMean, RandomAffine, RandomRotation, Resize
+from gpudata.ops.tones import (
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+)
 from gpudata.ops.values import Asinh, Cast, Clip, DivideBy, ExpandDims, FillNaN, Normalize, Reshape, SignedLog
 from gpudata.ops.views import Views
 from gpudata.recipes.recipe import Recipe
@@ -49,6 +60,7 @@ from indexers.base.errors import DataError, DataWarning
 
 __all__ = [
     "Asinh",
+    "AutoAugment",
     "BlockMean",
     "Boxes",
     "Cast",
@@ -63,6 +75,8 @@ __all__ = [
     "ExpandDims",
     "Field",
     "FillNaN",
+    "GaussianBlur",
+    "GaussianNoise",
     "Grayscale",
     "Image",
     "KeyPoints",
@@ -77,16 +91,27 @@ __all__ = [
     "Op",
     "Pad",
     "PadBatch",
+    "RandAugment",
+    "RandomAdjustSharpness",
     "RandomAffine",
+    "RandomApply",
+    "RandomAutocontrast",
+    "RandomChoice",
     "RandomCrop",
     "RandomDepthFlip",
+    "RandomEqualize",
     "RandomErasing",
+    "RandomGamma",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
     "RandomIoUCrop",
+    "RandomPosterize",
     "RandomResizedCrop",
     "RandomRot90",
     "RandomRotation",
     "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "RandomZoomOut",
     "Recipe",
@@ -96,6 +121,7 @@ __all__ = [
     "ScaleJitter",
     "SignedLog",
     "Stream",
+    "TrivialAugmentWide",
     "Value",
     "Views",
     "arrays",

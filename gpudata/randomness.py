@@ -34,6 +34,12 @@ class Draws:
         _fill_uniform(self.key, self.positions, numbers)
         return numbers
 
+    def normal(self, count: int) -> Array:
+        """The same for standard normal numbers, by Box and Muller's transform."""
+        uniform = self.uniform(2 * count)
+        numbers: Array = np.sqrt(-2 * np.log1p(-uniform[:, ::2])) * np.cos(2 * np.pi * uniform[:, 1::2])
+        return numbers
+
     def child(self, *parts: int | str) -> "Draws":
         """Other numbers, for an op that this one holds."""
         return Draws(key_of(int(self.key), *parts), self.positions)

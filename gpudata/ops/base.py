@@ -21,6 +21,7 @@ class Trait(Flag):
 
     ENDS_PASS = auto()  # it needs the pixels that the ops before it make
     MIXES_SAMPLES = auto()  # a sample's result depends on the others in its batch
+    WHOLE_BATCH = auto()  # it cannot be applied to only some samples of a batch
     USERS_CODE = auto()
     ON_HOST = auto()  # it and all ops before it run on the CPU
     CROPS = auto()
@@ -116,6 +117,9 @@ class Op(ABC):
 
     @abstractmethod
     def apply(self, draft: Draft, draws: "Draws") -> None: ...
+
+    def skip(self, draft: Draft) -> None:  # noqa: B027
+        """Give a batch for which it was not chosen the dtypes and shapes of one for which it was."""
 
     def images(self, draft: Draft, *, masks: bool = False) -> list[ImageDraft]:
         """The image fields that it applies to. Masks count if `masks` says so, or if `fields` names them."""

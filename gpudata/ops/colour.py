@@ -12,6 +12,7 @@ from gpudata.ops.base import Op
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.crops import ATTEMPTS, check_scale_and_ratio, random_sizes
 from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.ops.tones import white_of
 from gpudata.plans import steps
 from indexers.base.arena import Array
 
@@ -41,18 +42,15 @@ class ColorJitter(Op):
     def apply(self, draft: Draft, draws: "Draws") -> None:
         intervals, uniform = self._intervals(), draws.uniform(8)
         for image in self.images(draft):
-            _check_colour(self.name, image)
-            if image.full_scale is None:
-                raise ValueError(
-                    f"ColorJitter must know the white of {image.name!r}: put it before any normalisation, "
-                    "and before a function that gives floats"
-                )
+            check_colour(self.name, image)
+            white = white_of(self.name, image)
             kinds = np.array([kind for kind in intervals if kind <= _CONTRAST or image.plan.channels == 3], np.int64)
             if kinds.size:
                 amounts = np.column_stack([arg.between(intervals[kind], uniform[:, kind]) for kind in kinds])
                 for turn in uniform[:, 4 + kinds].argsort(axis=1).T:
                     own = np.take_along_axis(amounts, turn[:, np.newaxis], axis=1)
                     _add_jitter(image, kinds[turn], own, _CONTRAST in intervals)
+                    image.plan.change_values(steps.CLIP, 0, white)
 
     def _intervals(self) -> dict[int, tuple[float, float]]:
         """The interval of each kind of change that does anything."""
@@ -67,7 +65,6 @@ def _add_jitter(image: ImageDraft, kinds: Array, amounts: Array, has_contrast: b
     brightens = kinds[:, np.newaxis] == _BRIGHTNESS
     add = image.plan.look_around if has_contrast else image.plan.change_values
     add(_JITTERS[kinds], np.where(brightens, 0, amounts), np.where(brightens, amounts, 0))
-    image.plan.change_values(steps.CLIP, 0, image.full_scale or 0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,13 +79,30 @@ class Grayscale(Op):
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         for image in self.images(draft):
-            _check_colour(self.name, image)
+            check_colour(self.name, image)
             if image.plan.channels == 3:
                 image.plan.change_values(steps.SATURATION, 0)
             draft.set_channels(image, self.num_output_channels)
 
 
-def _check_colour(user: str, image: ImageDraft) -> None:
+@dataclass(frozen=True, repr=False)
+class RandomGrayscale(Op):
+    """Make images grey with probability `p`. They keep their channels."""
+
+    p: float = 0.1
+
+    def check(self) -> None:
+        arg.number("p", self.p, 0, 1)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        operations = np.where(draws.uniform(1)[:, 0] < self.p, steps.SATURATION, steps.NOTHING)
+        for image in self.images(draft):
+            check_colour(self.name, image)
+            if image.plan.channels == 3:
+                image.plan.change_values(operations, 0)
+
+
+def check_colour(user: str, image: ImageDraft) -> None:
     image.need_axes(user)
     if image.plan.channels not in (1, 3):
         raise ValueError(f"{user} takes 1 or 3 channels, but {image.name!r} has {image.plan.channels}")

@@ -233,6 +233,7 @@ class Draft:
     """A batch while ops work on it.
 
     job: where pixels are rendered now. layout, ragged, repeats: the loader's.
+    chosen: which samples the user's function is to be called for, if a choice holds it.
     stage: the name under which the meter counts the user's function of the present op.
     indices, foregrounds: the samples' numbers in the dataset, and what is kept by them if they always give the same.
     """
@@ -251,6 +252,7 @@ class Draft:
         self.meter, self.stage = meter, ""
         self.layout, self.ragged, self.repeats = layout, ragged, 1
         self.indices = np.arange(count)
+        self.chosen: Array | None = None
         self.foregrounds: Foregrounds | None = None
         self.fields: dict[str, Field] = {}
         self.images: dict[str, ImageDraft] = {}

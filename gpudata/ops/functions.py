@@ -83,17 +83,25 @@ class Map(_Function):
         handed, untouched = _with_objects(draft, self.names or list(draft.fields), self.declare or {})
         columns = sample_columns(draft, [*handed, *untouched])
 
-        def arguments(row: int) -> tuple[Sample, tuple[int, int]]:
-            return {name: columns[name][row] for name in handed}, (int(draws.key), int(draws.positions[row]))
+        rows = list(range(draft.count)) if draft.chosen is None else np.flatnonzero(draft.chosen).tolist()
 
-        def blame(error: Exception, row: int) -> None:
-            draft.origin(row, None).add_to(error, "while Map worked on")
+        def sample(row: int) -> Sample:
+            return {name: columns[name][row] for name in handed}
+
+        def arguments(number: int) -> tuple[Sample, tuple[int, int]]:
+            return sample(rows[number]), (int(draws.key), int(draws.positions[rows[number]]))
+
+        def blame(error: Exception, number: int) -> None:
+            draft.origin(rows[number], None).add_to(error, "while Map worked on")
 
         if getattr(draft.workers, "processes", None):  # they know only the task itself
-            results = call_each(self.call, draft.count, arguments, blame)
+            results = call_each(self.call, len(rows), arguments, blame)
             draft.meter.resumed_clock().lap(draft.stage)
         else:
-            results = call_each(draft.timed(self.call), draft.count, arguments, blame)
+            results = call_each(draft.timed(self.call), len(rows), arguments, blame)
+        if draft.chosen is not None:
+            made = {row: self._like(draft, sample(row), result) for row, result in zip(rows, results, strict=True)}
+            results = [made.get(row) or sample(row) for row in range(draft.count)]
         for row, result in enumerate(results):
             if result.keys() != results[0].keys():
                 cause = f"the function of Map gave the fields {list(result)}, but {list(results[0])} for another sample"
@@ -105,6 +113,22 @@ class Map(_Function):
         """A seed reaches a worker process far faster than a generator."""
         result = self._as_dict(self.fn(sample, np.random.default_rng(seed)))
         return {name: unmasked(value) for name, value in result.items()}
+
+    def _like(self, draft: Draft, sample: Sample, result: Sample) -> Sample:
+        """The result for a chosen sample, which must be able to share a batch with those that are left alone."""
+        result = {name: self._as_array(draft, name, value) for name, value in result.items()}
+        found, due = (
+            {name: str(getattr(value, "dtype", "")) if name in draft.images else "" for name, value in one.items()}
+            for one in (result, sample)
+        )
+        if odd := [name for name in due | found if found.get(name) != due.get(name)]:
+            name = odd[0]
+            change = f"makes {name!r} {found[name]}" if name in found and name in due else f"adds or drops {name!r}"
+            raise ValueError(
+                f"{self.label} {change}, but only for the samples that drew it. "
+                "Within a choice, return the same fields, and images of the dtype that they came in"
+            )
+        return {name: result[name] for name in sample}
 
     def _as_array(self, draft: Draft, name: str, value: Any) -> Any:
         """A Pillow picture for an image or a mask gives what its file would."""
@@ -234,6 +258,8 @@ class MapBatch(_Function):
 
     Fields keep their kinds by name, for the ops that follow. With `fields`, it gets only those.
     """
+
+    own_traits: ClassVar[Trait] = _Function.own_traits | Trait.WHOLE_BATCH
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         draft.check_names(self.name, self.names)

@@ -62,9 +62,9 @@ class OneHot(Op):
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         for name in label_fields(self.name, self.names, draft):
-            change_values(draft, name, np.dtype(np.float32), self._encoded)
+            change_values(draft, name, np.dtype(np.float32), self.encoded)
 
-    def _encoded(self, labels: Array, blame: Blame) -> Array:
+    def encoded(self, labels: Array, blame: Blame) -> Array:
         labels, floor = _checked(labels, 0, self.num_classes, blame), self.smoothing / self.num_classes
         encoded = np.full((*labels.shape, self.num_classes), floor, np.float32)
         np.put_along_axis(encoded, labels[..., np.newaxis], floor + 1 - self.smoothing, axis=-1)
@@ -127,7 +127,7 @@ class _Mix(Geometry):
     num_classes: int | None = None
     labels: str | Sequence[str] = "label"
 
-    own_traits: ClassVar[Trait] = Trait.ENDS_PASS | Trait.MIXES_SAMPLES
+    own_traits: ClassVar[Trait] = Trait.ENDS_PASS | Trait.MIXES_SAMPLES | Trait.WHOLE_BATCH
 
     def check(self) -> None:
         arg.positive("alpha", self.alpha)
@@ -140,17 +140,26 @@ class _Mix(Geometry):
             if draft.boxes_of(image):
                 raise ValueError(f"{self.name} cannot mix the boxes of {image.name!r}: leave them out with fields=")
             check_sizes(draft, image)
+        names, generator = self._one_hot_labels(draft), draws.generator(0)
+        share = self._mix_images(canvas, float(generator.beta(self.alpha, self.alpha)), generator)
+        for name in names:
+            labels = dense_values(draft, name)
+            draft.values[name] = share * labels + (1 - share) * np.roll(labels, _distance(draft), axis=0)
+
+    def skip(self, draft: Draft) -> None:
+        self._one_hot_labels(draft)
+
+    def _one_hot_labels(self, draft: Draft) -> tuple[str, ...]:
+        """Make the labels floats that can be mixed, and give their names."""
         if self.labels == "label" and "label" not in draft.fields:
             raise ValueError(f"{self.name} finds no field 'label': name the labels with labels=, or give labels=()")
-        generator = draws.generator(0)
-        share = self._mix_images(canvas, float(generator.beta(self.alpha, self.alpha)), generator)
-        for name in label_fields(self.name, arg.as_tuple(self.labels), draft) if self.labels else ():
+        names = label_fields(self.name, arg.as_tuple(self.labels), draft) if self.labels else ()
+        for name in names:
             if draft.fields[name].dtype.kind != "f":
                 if self.num_classes is None:
                     raise ValueError(f"{self.name} cannot mix the class numbers in {name!r}: give num_classes=")
-                OneHot(self.num_classes, fields=name).apply(draft, draws)
-            labels = dense_values(draft, name)
-            draft.values[name] = share * labels + (1 - share) * np.roll(labels, _distance(draft), axis=0)
+                change_values(draft, name, np.dtype(np.float32), OneHot(self.num_classes).encoded)
+        return names
 
     @abstractmethod
     def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:
@@ -172,6 +181,12 @@ class MixUp(_Mix):
 
     labels: the value fields to mix alike. Class numbers need `num_classes`, and become one-hot.
     """
+
+    def skip(self, draft: Draft) -> None:
+        super().skip(draft)
+        for image in self.images(draft):
+            if image.plan.dtype.kind in "biu":
+                image.plan.dtype = working_dtype(image.plan.dtype)
 
     def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:
         job = canvas.draft.job

@@ -103,7 +103,7 @@ class RandomRotation(Geometry):
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas = self.canvas(draft)
         angles = arg.between(arg.spread("degrees", self.degrees), draws.uniform(1)[:, 0])
-        forward, sizes = _about(canvas, None if self.expand else self.center, _rotation(-angles)), canvas.sizes
+        forward, sizes = about(canvas, None if self.expand else self.center, rotation(-angles)), canvas.sizes
         if self.expand:
             reached = mapped_rectangles(forward, np.hstack((0 * sizes, sizes))).round(6)
             sizes = canvas.snapped(np.ceil(reached[:, 2:]) - np.floor(reached[:, :2]))
@@ -145,9 +145,9 @@ class RandomAffine(Geometry):
             np.tan(np.radians(arg.between(*pair))) for pair in zip(self._shears(), uniform.T, strict=False)
         )
         shear = np.moveaxis(np.array([[1 + along_x * along_y, -along_y], [-along_x, np.ones_like(along_x)]]), -1, 0)
-        rotation = _rotation(arg.between(arg.spread("degrees", self.degrees), uniform[:, 2]))
+        turn = rotation(arg.between(arg.spread("degrees", self.degrees), uniform[:, 2]))
         scales = arg.between(self.scale or (1, 1), uniform[:, 3])
-        forward = _about(canvas, self.center, rotation @ shear * scales[:, np.newaxis, np.newaxis])
+        forward = about(canvas, self.center, turn @ shear * scales[:, np.newaxis, np.newaxis])
         shifts = (2 * uniform[:, 4:] - 1) * canvas.sizes * (self.translate or (0, 0))[::-1]
         forward[:, :2, 2] += canvas.whole_shifts(shifts)
         _warp(self, canvas, forward, canvas.sizes)
@@ -169,13 +169,13 @@ def _check_affine(op: RandomRotation | RandomAffine) -> None:
         raise ValueError("degrees and center must be finite")
 
 
-def _rotation(clockwise_degrees: Array) -> Array:
+def rotation(clockwise_degrees: Array) -> Array:
     """Rotation matrices (n, 2, 2) on (y, x). They are rounded, so that right angles are exact."""
     cos, sin = (function(np.radians(clockwise_degrees)).round(15) for function in (np.cos, np.sin))
     return np.moveaxis(np.array([[cos, sin], [-sin, cos]]), -1, 0)
 
 
-def _about(canvas: Canvas, center: tuple[float, float] | None, linear: Array) -> Array:
+def about(canvas: Canvas, center: tuple[float, float] | None, linear: Array) -> Array:
     """The matrices that apply `linear` and keep the centre in place."""
     centres = canvas.sizes / 2 if center is None else canvas.each(center[::-1])
     forward = scaling(0, centres - (linear @ centres[..., np.newaxis])[..., 0], len(linear))

@@ -22,7 +22,7 @@ ASINH = 9  # asinh(x * A)
 SATURATION = 10  # grey + (x - grey) * A, on three channels
 HUE = 11  # add A turns to the hue, on three channels
 ROUND = 12  # to the nearest integer, ties to even
-FLOOR = 13  # x + B, down to a multiple of A
+FLOOR = 13  # down to a multiple of A
 SOLARIZE = 14  # B - x where x >= A
 GAMMA = 15  # sign(x) * B * (|x| / B) ** A
 GRAIN = 16  # x + A * noise, seeded by B as NOISE is by A. SUPPORT says how many channels have noise of their own

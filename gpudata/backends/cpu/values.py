@@ -119,7 +119,7 @@ def _change_plane(step: Array, channel: int, plane: Array, width: int) -> None:
     elif operation == FLOOR:
         shrink = real(1) / a
         for i in range(width):
-            plane[i] = np.floor((plane[i] + b) * shrink) * a
+            plane[i] = np.floor(plane[i] * shrink) * a
     elif operation == SOLARIZE:
         for i in range(width):
             plane[i] = b - plane[i] if plane[i] >= a else plane[i]

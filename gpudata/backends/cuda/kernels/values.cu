@@ -75,7 +75,7 @@ INLINE void apply(
             const int first = stride / 2 * (strip.channel + least(c, strip.lanes - 1)) * LEVELS;
             return x == x ? Real(at<const int>(i64(step[LEVELS_AT]))[first + level_of(x, a[c])]) * b[c] : x;
         });
-    case FLOOR: return change(values, [&](Real x, int, int c) { return floor((x + b[c]) * (1 / a[c])) * a[c]; });
+    case FLOOR: return change(values, [&](Real x, int, int c) { return floor(x * (1 / a[c])) * a[c]; });
     case SOLARIZE: return change(values, [&](Real x, int, int c) { return x >= a[c] ? b[c] - x : x; });
     case GAMMA: return change(values, [&](Real x, int, int) { return Real(raised(x, step[PAIRS], step[PAIRS + 1])); });
     case GRAIN:

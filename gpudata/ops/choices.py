@@ -1,0 +1,141 @@
+"""Ops that choose among other ops."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpudata.ops import arguments as arg
+from gpudata.ops.base import Op, Trait, checked_ops, rewritten
+from gpudata.ops.branches import choose, no_change
+from gpudata.ops.draft import Draft
+from gpudata.ops.functions import reopen
+from indexers.base.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+
+@dataclass(frozen=True, repr=False)
+class _Choice(Op):
+    ops: Op | Sequence[Op | Sequence[Op]]
+
+    @property
+    @abstractmethod
+    def _branches(self) -> list[tuple[float, tuple[Op, ...]]]:
+        """The weight and the ops of each."""
+
+    @property
+    def children(self) -> tuple[Op, ...]:
+        return tuple(op for _, ops in self._branches for op in ops)
+
+    def check(self) -> None:
+        if Trait.MAKES_VIEWS in self.traits:
+            raise ValueError("every sample must have the same views. Put the choice among the ops of Views")
+        if self.names:  # the ops have the fields from here on, so that they can be narrowed one by one
+            ops = rewritten(self.ops, lambda op: op if op.names else replace(op, fields=self.fields))
+            object.__setattr__(self, "ops", ops)
+            object.__setattr__(self, "fields", None)
+
+    def once_per_sample(self) -> Op:
+        return replace(self, ops=rewritten(self.ops, lambda op: op.once_per_sample()))
+
+    def in_stored_units(self, planes: Array) -> Array | None:
+        return planes if all(op.in_stored_units(planes) is planes for op in self.children) else None
+
+    def skip(self, draft: Draft) -> None:
+        for weight, ops in self._branches:
+            for op in ops if weight else ():
+                op.skip(draft)
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        numbered = [(number, weight, ops) for number, (weight, ops) in enumerate(self._branches) if weight]
+        branches = [[(op, draws.child(number, place)) for place, op in enumerate(ops)] for number, _, ops in numbered]
+        bounds = np.cumsum([weight for _, weight, _ in numbered])
+        picks = bounds[:-1].searchsorted(draws.uniform(1)[:, 0] * bounds[-1], "right")
+        if Trait.WHOLE_BATCH in self.traits:
+            for op in (op for number, branch in enumerate(branches) if number != picks[0] for op, _ in branch):
+                op.skip(draft)
+            _apply_all(branches[picks[0]], draft)
+        elif Trait.USERS_CODE in self.traits:
+            self._apply_in_turn(branches, picks, draft)
+        elif len(branches) == 1:
+            _apply_all(branches[0], draft)
+        else:
+            choose(self.name, draft, [partial(_apply_all, branch) for branch in branches], picks)
+
+    def _apply_in_turn(self, branches: list[list[tuple[Op, "Draws"]]], picks: Array, draft: Draft) -> None:
+        """Apply ops among which is the user's function. That must be called only for the samples that drew it."""
+        outer = draft.chosen
+        for number, branch in enumerate(branches):
+            chosen = (picks == number) & (True if outer is None else outer)
+            for is_users, run in groupby(branch, lambda pair: Trait.USERS_CODE in pair[0].traits):
+                if is_users:
+                    draft.chosen = chosen if len(branches) > 1 else outer
+                    _apply_all(list(run), draft)
+                elif len(branches) == 1 and outer is None:
+                    _apply_all(list(run), draft)
+                else:
+                    choose(self.name, draft, [no_change, partial(_apply_all, list(run))], chosen.astype(np.int64))
+        draft.chosen = outer
+
+
+def _apply_all(ops: Sequence[tuple[Op, "Draws"]], draft: Draft) -> None:
+    for op, draws in ops:
+        reopen(draft)
+        op.apply(draft, draws)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomApply(_Choice):
+    """Apply all of `ops`, in order, to each sample with probability `p`. If a mix is among them, to each batch."""
+
+    p: float = 0.5
+
+    def check(self) -> None:
+        object.__setattr__(self, "ops", _listed(self.ops))
+        arg.number("p", self.p, 0, 1)
+        super().check()
+
+    @property
+    def _branches(self) -> list[tuple[float, tuple[Op, ...]]]:
+        return [(self.p, checked_ops(self.ops)), (1 - self.p, ())]
+
+
+@dataclass(frozen=True, repr=False)
+class RandomChoice(_Choice):
+    """Apply one of `ops` to each sample. If a mix is among them, to each batch. An entry may be a list of ops.
+
+    p: a weight for each; they need not add up to 1. By default all are as likely.
+    """
+
+    p: Sequence[float] | None = None
+
+    def check(self) -> None:
+        entries = [checked_ops(entry) for entry in _listed(self.ops, of_lists=True)]
+        object.__setattr__(self, "ops", tuple(ops[0] if len(ops) == 1 else ops for ops in entries))
+        if self.p is not None:
+            weights = [arg.number("p", weight, 0) for weight in arg.as_tuple(self.p)]
+            if len(weights) != len(entries) or not 0 < sum(weights) < math.inf:
+                raise ValueError(f"p must have a weight for each of the {len(entries)} ops, not all 0, not {self.p!r}")
+        super().check()
+
+    @property
+    def _branches(self) -> list[tuple[float, tuple[Op, ...]]]:
+        entries = arg.as_tuple(self.ops)
+        weights = (1,) * len(entries) if self.p is None else arg.as_tuple(self.p)
+        return [(weight, checked_ops(entry)) for weight, entry in zip(weights, entries, strict=True)]
+
+
+def _listed(ops: Any, of_lists: bool = False) -> tuple[Any, ...]:
+    entries = arg.as_tuple(ops)
+    if not entries:
+        raise ValueError("give at least one op")
+    for entry in entries:
+        checked_ops(entry if of_lists and isinstance(entry, tuple) else [entry])
+    return entries

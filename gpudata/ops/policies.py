@@ -1,0 +1,179 @@
+"""The policies, which draw changes of geometry and tone for each sample, within torchvision's ranges."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpudata.ops import arguments as arg
+from gpudata.ops.arguments import Numbers
+from gpudata.ops.branches import choose, no_change
+from gpudata.ops.canvas import Geometry
+from gpudata.ops.colour import check_colour
+from gpudata.ops.draft import Draft
+from gpudata.ops.resampling import about, rotation
+from gpudata.ops.sub_policies import CHANGES, SUB_POLICIES
+from gpudata.ops.tones import Tone, change_tones, white_of
+from indexers.base.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+_IDENTITY, _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE = range(6)  # as in CHANGES; tones follow
+_TONES = np.array([Tone.__members__.get(name.upper(), Tone.UNCHANGED) for name in CHANGES])
+_USUAL = CHANGES.index("Invert")  # how many changes there are without AutoAugment's own
+
+
+class _Ranges(NamedTuple):
+    """How far each change goes at the highest magnitude."""
+
+    shear: float = 0.3
+    shift: float = 0  # in pixels
+    shift_share: float = 150 / 331
+    degrees: float = 30
+    factor: float = 0.9
+    lost_bits: int = 4
+
+
+class _Turn(NamedTuple):
+    """One change for each sample: its place in CHANGES, its magnitude in bins, and a number in [0, 1) for its sign."""
+
+    changes: Array
+    magnitudes: Array
+    sides: Array
+
+
+class _Policy(Geometry):
+    num_magnitude_bins: int
+    interpolation: str
+    fill: Numbers | None
+    mask_fill: Numbers
+    ranges: ClassVar[_Ranges] = _Ranges()
+
+    def check(self) -> None:
+        arg.whole("num_magnitude_bins", self.num_magnitude_bins, 2)
+        arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        arg.numbers("fill", 0 if self.fill is None else self.fill)
+        arg.numbers("mask_fill", self.mask_fill)
+
+    @abstractmethod
+    def _turns(self, draws: "Draws") -> Iterator[_Turn]: ...
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        pictures = [image for image in self.canvas(draft).images if not image.is_mask]
+        for turn in self._turns(draws):
+            for image in pictures:
+                check_colour(self.name, image)
+                white = white_of(self.name, image)
+                change_tones(image, white, _TONES[turn.changes], self._amounts(turn, white), looks_around=True)
+            moves = (turn.changes != _IDENTITY) & (turn.changes <= _ROTATE) & (turn.magnitudes > 0)
+            choose(self.name, draft, [no_change, partial(self._move, turn)], moves.astype(np.int64))
+
+    def _amounts(self, turn: _Turn, white: float) -> Array:
+        tones = _TONES[turn.changes]
+        bits = np.rint(8 - turn.magnitudes / ((self.num_magnitude_bins - 1) / self.ranges.lost_bits))
+        thresholds = white * self._spaced(turn, 1, 0)
+        factors = 1 + self._signed(turn, self.ranges.factor)
+        return np.where(tones == Tone.POSTERIZE, bits, np.where(tones == Tone.SOLARIZE, thresholds, factors))
+
+    def _move(self, turn: _Turn, draft: Draft) -> None:
+        canvas, ranges, changes = self.canvas(draft), self.ranges, turn.changes
+        forward = about(canvas, None, rotation(self._signed(turn, ranges.degrees) * (changes == _ROTATE)))
+        shears = self._signed(turn, ranges.shear)  # about the top left corner
+        forward[:, 1, 0] += shears * (changes == _SHEAR_X)
+        forward[:, 0, 1] += shears * (changes == _SHEAR_Y)
+        shifts = np.trunc(self._signed(turn, ranges.shift + ranges.shift_share * canvas.sizes.T))
+        forward[:, :2, 2] += canvas.whole_shifts((shifts * [changes == _TRANSLATE_Y, changes == _TRANSLATE_X]).T)
+        filter = arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        canvas.warp(np.linalg.inv(forward), canvas.sizes, filter, self.fill or 0, self.mask_fill)
+
+    def _signed(self, turn: _Turn, most: ArrayLike) -> Array:
+        signed: Array = self._spaced(turn, 0, most) * np.where(turn.sides < 0.5, -1, 1)
+        return signed
+
+    def _spaced(self, turn: _Turn, first: float, last: ArrayLike) -> Array:
+        """Each magnitude's share of the way, rounded as `torch.linspace` does: thresholds and shifts depend on that."""
+        bins, last = self.num_magnitude_bins, np.asarray(last, np.float32)
+        step = ((last - np.float32(first)) / np.float32(bins - 1)).astype(np.float64)
+        up, down = first + step * turn.magnitudes, last - step * (bins - 1 - turn.magnitudes)
+        return np.where(turn.magnitudes < bins // 2, up, down).astype(np.float32).astype(np.float64)
+
+
+@dataclass(frozen=True, repr=False)
+class RandAugment(_Policy):
+    """Make `num_ops` random changes to each sample, at a `magnitude` from 0 to `num_magnitude_bins - 1`.
+
+    magnitude_std: timm's spread, in the same bins. Each change draws its magnitude from a normal distribution, which is
+        cut at both ends. With `inf`, it draws evenly from 0 to `magnitude`.
+    """
+
+    num_ops: int = 2
+    magnitude: float = 9
+    num_magnitude_bins: int = 31
+    interpolation: str = "nearest"
+    fill: Numbers | None = None
+    _: KW_ONLY
+    magnitude_std: float = 0
+    mask_fill: Numbers = 0
+
+    def check(self) -> None:
+        super().check()
+        arg.whole("num_ops", self.num_ops, 0)
+        arg.number("magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
+        arg.number("magnitude_std", self.magnitude_std, 0)
+
+    def _turns(self, draws: "Draws") -> Iterator[_Turn]:
+        for number in range(self.num_ops):
+            changes, sides, shares = draws.child(number).uniform(3).T
+            if self.magnitude_std == math.inf:
+                magnitudes = self.magnitude * shares
+            else:
+                magnitudes = self.magnitude + self.magnitude_std * draws.child(number, "spread").normal(1)[:, 0]
+            yield _Turn((changes * _USUAL).astype(np.int64), magnitudes.clip(0, self.num_magnitude_bins - 1), sides)
+
+
+@dataclass(frozen=True, repr=False)
+class TrivialAugmentWide(_Policy):
+    """Make one random change to each sample, at a random one of `num_magnitude_bins` magnitudes."""
+
+    num_magnitude_bins: int = 31
+    interpolation: str = "nearest"
+    fill: Numbers | None = None
+    _: KW_ONLY
+    mask_fill: Numbers = 0
+
+    ranges = _Ranges(shear=0.99, shift=32, shift_share=0, degrees=135, factor=0.99, lost_bits=6)
+
+    def _turns(self, draws: "Draws") -> Iterator[_Turn]:
+        changes, sides, shares = draws.uniform(3).T
+        yield _Turn((changes * _USUAL).astype(np.int64), np.floor(shares * self.num_magnitude_bins), sides)
+
+
+@dataclass(frozen=True, repr=False)
+class AutoAugment(_Policy):
+    """Give each sample one of the 25 pairs of changes that were learnt for "imagenet", "cifar10" or "svhn"."""
+
+    policy: str = "imagenet"
+    interpolation: str = "nearest"
+    fill: Numbers | None = None
+    _: KW_ONLY
+    mask_fill: Numbers = 0
+
+    num_magnitude_bins = 10
+
+    def check(self) -> None:
+        super().check()
+        arg.choice("policy", self.policy, SUB_POLICIES)
+
+    def _turns(self, draws: "Draws") -> Iterator[_Turn]:
+        uniform, pairs = draws.uniform(5).T, SUB_POLICIES[self.policy]
+        own = pairs[(uniform[0] * len(pairs)).astype(np.int64)]
+        for number in range(2):
+            changes, chances, magnitudes = own[:, number].T
+            changes = np.where(uniform[1 + number] < chances, changes, _IDENTITY).astype(np.int64)
+            yield _Turn(changes, magnitudes, uniform[3 + number])

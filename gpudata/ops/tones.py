@@ -1,0 +1,176 @@
+"""Changes of tone between black and white: as ops of their own, and as what the policies draw from."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpudata.ops import arguments as arg
+from gpudata.ops.base import Op
+from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.plans import steps
+from indexers.base.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
+
+TO_LEVELS = 255.999  # torchvision's factor from floats to 8 bits, which it then rounds down
+
+
+class Tone(IntEnum):
+    """A kind of change. Its amount is a factor, a number of bits, a threshold, or nothing."""
+
+    UNCHANGED = 0
+    BRIGHTNESS = 1
+    COLOR = 2
+    CONTRAST = 3
+    SHARPNESS = 4
+    POSTERIZE = 5
+    SOLARIZE = 6
+    INVERT = 7
+    AUTOCONTRAST = 8
+    EQUALIZE = 9
+
+
+def white_of(user: str, image: ImageDraft) -> float:
+    image.need_axes(user)
+    if image.full_scale is None:
+        raise ValueError(
+            f"{user} must know the white of {image.name!r}, as of uint8, uint16 or floats from 0 to 1: "
+            "put it before any normalisation, and before a function that gives floats"
+        )
+    return image.full_scale
+
+
+def change_tones(image: ImageDraft, white: float, tones: Array, amounts: Array, looks_around: bool) -> None:
+    """Give each sample its own change, in one step. `looks_around` says whether any could have drawn such a one.
+
+    Integers are rounded before and rounded down after, which gives the levels of torchvision's look-up tables.
+    """
+    plan, whole = image.plan, image.plan.dtype.kind in "iu"
+    factor_is_one = (tones <= Tone.SHARPNESS) & (amounts == 1)
+    tones = np.where(factor_is_one | ((tones == Tone.COLOR) & (plan.channels != 3)), Tone.UNCHANGED, tones)
+    band = (white + whole) * 2.0 ** -np.where(tones == Tone.POSTERIZE, amounts, 0)
+    level = (white + 1) / steps.LEVELS
+    choices: list[tuple[int, ArrayLike, ArrayLike]] = [  # in the order of Tone
+        (steps.NOTHING, 0, 0),
+        (steps.SHIFT_SCALE, 0, amounts),
+        (steps.SATURATION, amounts, 0),
+        (steps.CONTRAST, amounts, whole),
+        (steps.SHARPEN, amounts, whole),
+        (steps.FLOOR, band, 0),
+        (steps.SOLARIZE, amounts, white),
+        (steps.SOLARIZE, -np.inf, white),
+        (steps.STRETCH, 0, white),
+        (steps.EQUALIZE, *((1 / level, level) if whole else (TO_LEVELS / white, white / 255))),
+    ]
+    operations, a, b = (np.choose(tones, column) for column in zip(*choices, strict=True))
+    changed = tones != Tone.UNCHANGED
+    if whole:
+        plan.change_values(np.where(changed, steps.ROUND, steps.NOTHING))
+    if looks_around:
+        plan.look_around(operations, a[:, np.newaxis], b[:, np.newaxis], margins=1)
+    else:
+        plan.change_values(operations, a[:, np.newaxis], b[:, np.newaxis])
+    highest = np.where(tones == Tone.POSTERIZE, white + whole - band, white)
+    clipped = changed & (operations != steps.SOLARIZE)
+    plan.change_values(np.where(clipped, steps.CLIP, steps.NOTHING), 0, highest[:, np.newaxis])
+    if whole:
+        plan.change_values(np.where(clipped, steps.FLOOR, steps.NOTHING), 1)
+
+
+class _RandomTone(Op):
+    p: float
+    tone: ClassVar[Tone]
+
+    def check(self) -> None:
+        arg.number("p", self.p, 0, 1)
+
+    def _amount(self, image: ImageDraft, white: float) -> float:
+        return 0
+
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        tones = np.where(draws.uniform(1)[:, 0] < self.p, self.tone, Tone.UNCHANGED)
+        looks_around = self.tone in (Tone.SHARPNESS, Tone.AUTOCONTRAST, Tone.EQUALIZE)
+        for image in self.images(draft):
+            white = white_of(self.name, image)
+            change_tones(image, white, tones, np.full(draft.count, float(self._amount(image, white))), looks_around)
+
+
+@dataclass(frozen=True, repr=False)
+class RandomInvert(_RandomTone):
+    """Swap black and white, with probability `p`."""
+
+    p: float = 0.5
+    tone = Tone.INVERT
+
+
+@dataclass(frozen=True, repr=False)
+class RandomSolarize(_RandomTone):
+    """Invert the values from `threshold` on, with probability `p`. It is in the image's units, as 128 for 8 bits."""
+
+    threshold: float
+    p: float = 0.5
+    tone = Tone.SOLARIZE
+
+    def check(self) -> None:
+        super().check()
+        arg.number("threshold", self.threshold)
+
+    def _amount(self, image: ImageDraft, white: float) -> float:
+        if self.threshold > white:
+            raise ValueError(
+                f"RandomSolarize: the threshold {self.threshold} is above the white of {image.name!r}. "
+                f"Give one from 0 to {white:g}"
+            )
+        return self.threshold
+
+
+@dataclass(frozen=True, repr=False)
+class RandomPosterize(_RandomTone):
+    """Keep only the highest `bits` of each value, with probability `p`."""
+
+    bits: int
+    p: float = 0.5
+    tone = Tone.POSTERIZE
+
+    def check(self) -> None:
+        super().check()
+        arg.number("bits", arg.whole("bits", self.bits, 0), 0, 8)
+
+    def _amount(self, image: ImageDraft, white: float) -> float:
+        return self.bits
+
+
+@dataclass(frozen=True, repr=False)
+class RandomAutocontrast(_RandomTone):
+    """Stretch each channel from black to white, with probability `p`."""
+
+    p: float = 0.5
+    tone = Tone.AUTOCONTRAST
+
+
+@dataclass(frozen=True, repr=False)
+class RandomEqualize(_RandomTone):
+    """Flatten each channel's histogram of 256 levels, with probability `p`."""
+
+    p: float = 0.5
+    tone = Tone.EQUALIZE
+
+
+@dataclass(frozen=True, repr=False)
+class RandomAdjustSharpness(_RandomTone):
+    """Change the sharpness, with probability `p`. A factor of 0 smooths, 1 changes nothing, and 2 sharpens."""
+
+    sharpness_factor: float
+    p: float = 0.5
+    tone = Tone.SHARPNESS
+
+    def check(self) -> None:
+        super().check()
+        arg.number("sharpness_factor", self.sharpness_factor, 0, 1e6)
+
+    def _amount(self, image: ImageDraft, white: float) -> float:
+        return self.sharpness_factor
