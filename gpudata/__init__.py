@@ -45,6 +45,7 @@ from gpudata.ops.labels import CutMix, LabelOffset, MixUp, OneHot
 from gpudata.ops.policies import AutoAugment, RandAugment, TrivialAugmentWide
 from gpudata.ops.presets import preset
 from gpudata.ops.resampling import BlockMean, RandomAffine, RandomRotation, Resize
+from gpudata.ops.stacking import Stack
 from gpudata.ops.tones import (
     RandomAdjustSharpness,
     RandomAutocontrast,
@@ -120,6 +121,7 @@ __all__ = [
     "SanitizeBoundingBoxes",
     "ScaleJitter",
     "SignedLog",
+    "Stack",
     "Stream",
     "TrivialAugmentWide",
     "Value",

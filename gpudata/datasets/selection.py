@@ -12,7 +12,8 @@ from gpudata.datasets.binding import Binding
 from gpudata.datasets.columns import Columns, decoded_images, field_of, sample_sizes, to_column
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.objects import BoxBinding, InstanceBinding, PointBinding, attached, image_of, with_box_labels
-from gpudata.datasets.values import Reinterpretation, StackedPixels, plain_values, stacked_field, stacked_values
+from gpudata.datasets.stacked import stacked_features
+from gpudata.datasets.values import Reinterpretation, plain_values, stacked_field, stacked_values
 from gpudata.fields import (
     Boxes,
     Declaration,
@@ -354,7 +355,7 @@ class _Stack(Binding):
             return stacked_values(columns, self.name, self.field, blame)
         if not all(isinstance(column, Pixels) for column in columns):
             return [None]
-        return StackedPixels(columns, self.name, self.field, blame)
+        return stacked_features(columns, self.name, self.field, blame)
 
 
 def _is_missing(column: Any) -> bool:

@@ -52,7 +52,7 @@ class Op(ABC):
         members = sorted(dataclasses.fields(self), key=lambda member: member.kw_only is True)
         given = [(member, getattr(self, member.name)) for member in members]
         arguments = [
-            repr(value) if member.default is dataclasses.MISSING else f"{member.name}={value!r}"
+            repr(value) if member.default is dataclasses.MISSING and not member.kw_only else f"{member.name}={value!r}"
             for member, value in given
             if value != member.default
         ]

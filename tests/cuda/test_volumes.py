@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.cuda.helpers import assert_as_on_cpu
+from tests.cuda.helpers import assert_as_on_cpu, rice_files
 from tests.makers.batches import noise
 from tests.makers.volumes import numbered_volume
 
@@ -28,3 +28,17 @@ def test_as_on_the_cpu(cuda, tmp_path, axes, ops, options):
     kinds = {"image": gd.Image(axes=axes), "mask": gd.Mask(axes="DHW")}
     dataset = gd.join({part: gd.open(tmp_path / part, {"data": kind}) for part, kind in kinds.items()})
     assert_as_on_cpu(dataset, ops, device=cuda, tolerance=1e-3, **options)
+
+
+@pytest.mark.parametrize("before", [[gd.Asinh(50, fields="a")], [gd.RandomVerticalFlip(1, fields="b")]])
+def test_the_parts_of_a_stack_are_decoded_on_the_device(cuda, tmp_path, before):
+    rice, images = rice_files(tmp_path)
+    dataset = gd.join({"a": rice, "b": gd.arrays({"b": np.float32(images)[::-1]}, {"b": gd.Image()})}, on="position")
+    ops = [*before, gd.Stack(["a", "b"], into="image"), gd.RandomResizedCrop(9), gd.Clip((-1, 0), (2, 80))]
+    assert_as_on_cpu(dataset, ops, device=cuda, tolerance=1e-5)
+
+
+def test_a_stack_of_two_fields_of_one_image(cuda, tmp_path):
+    twins = rice_files(tmp_path)[0].select({"a": "image", "b": "image"})
+    ops = [gd.Stack(["a", "b"], into="image"), gd.RandomCrop(5)]
+    assert_as_on_cpu(twins, ops, device=cuda, repeats=2)

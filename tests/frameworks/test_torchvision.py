@@ -110,3 +110,18 @@ def test_inverse_keeps_tensors():
     values = torch.linspace(-2, 2, 24).reshape(3, 2, 4)
     for op in (gd.Normalize((1, 2, 3), 4), gd.SignedLog(5), gd.Asinh(5)):
         np.testing.assert_allclose(op.inverse(values).numpy(), op.inverse(values.numpy()), rtol=1e-6)
+
+
+@pytest.mark.parametrize("size", [(4, 9, 30), (23, 40, 7), (11, 11, 11)])
+def test_volumes_are_resized_as_by_interpolate(v2, size):
+    import torch
+
+    volumes = noise((2, 3, 11, 14, 17), np.float32)
+    dataset = gd.arrays(
+        {"image": volumes, "mask": volumes}, {"image": gd.Image(axes="CDHW"), "mask": gd.Mask(axes="CDHW")}
+    )
+    batch = one_batch(dataset, [gd.Resize(size, antialias=False)])
+    for name, mode in {"image": "trilinear", "mask": "nearest-exact"}.items():
+        np.testing.assert_allclose(
+            batch[name], torch.nn.functional.interpolate(torch.tensor(volumes), size, mode=mode), atol=1e-3
+        )

@@ -132,10 +132,10 @@ def _change_plane(step: Array, channel: int, plane: Array, width: int) -> None:
     elif operation == ROUND:
         for i in range(width):
             plane[i] = np.rint(plane[i])
-    elif operation == SIGNED_LOG:
+    elif (operation == SIGNED_LOG) & (step[pair] != 0):
         for i in range(width):
             plane[i] = math.copysign(_log1p(abs(plane[i] * step[pair])), plane[i])
-    elif operation == ASINH:
+    elif (operation == ASINH) & (step[pair] != 0):
         for i in range(width):
             size = abs(plane[i] * step[pair])
             excess = size if size > 1e100 else size * size / (1 + math.sqrt(1 + size * size))

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpudata.backends.base import Backend, Job, Rendered, Rendering
 from gpudata.backends.cuda.device import Device, runtime
-from gpudata.backends.cuda.fetching import DECODERS, READ_BACK, DevicePixels, Fetcher
+from gpudata.backends.cuda.fetching import DECODERS, READ_BACK, DevicePixels, Fetcher, dense_rasters, scratch_for
 from gpudata.backends.cuda.handover import Consumers, Handover, fits_32_bits, is_wide
 from gpudata.backends.cuda.jpeg import jpeg_decoder
 from gpudata.backends.cuda.launcher import C_NAMES, Launcher
@@ -22,8 +22,10 @@ from gpudata.backends.cuda.schedule import Schedule, array_in
 from gpudata.backends.cuda.sources import VALUES_A_THREAD
 from gpudata.backends.program import Program
 from gpudata.backends.reads import Reads
-from gpudata.datasets.columns import HeldPixels
+from gpudata.datasets.columns import HeldPixels, MixedPixels
+from gpudata.datasets.stacked import StackedPixels
 from gpudata.plans.depth import Taps
+from gpudata.plans.plan import Plan, scaling
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.tensors import leaves, map_nest
 from gpudata.runtime.workers import Workers
@@ -49,9 +51,29 @@ class CudaJob(Job):
     def render_together(self, renderings: Sequence[Rendering]) -> list[Rendered]:
         programs = [Program(rendering) for rendering in renderings]
         reads = Reads([rendering.pixels for rendering in renderings], [program.regions for program in programs])
-        fetched = self._fetcher.fetch(reads.pixels, reads.regions, reads.chunks(self._fetcher.workers.count))
+        fetched = self._fetch(reads)
         dealt = reads.dealt(fetched, np.arange(len(fetched)))
         return [self._launch(renderings[number], programs[number], rasters) for number, rasters, _ in dealt]
+
+    def _fetch(self, reads: Reads) -> Array:
+        """Rasters on the device. The parts of a stack go there one by one, so that the GPU decodes what it can."""
+        pixels, regions, rows = reads.pixels, reads.regions, np.arange(len(reads.regions))
+        while isinstance(pixels, MixedPixels) and len(pixels.columns) == 1:
+            pixels, rows = pixels.columns[0], pixels.places[rows]
+        if not isinstance(pixels, StackedPixels):
+            return self._fetcher.fetch(reads.pixels, regions, reads.chunks(self._fetcher.workers.count))
+        channel_bytes = regions[:, 2] * regions[:, 3] * pixels.dtype.itemsize
+        addresses = targets = scratch_for(self._schedule, channel_bytes * pixels.channels)
+        for part in pixels.parts:
+            plan = Plan(pixels.sizes[rows], part.channels, pixels.dtype)
+            plan.move(scaling(1, regions[:, :2], len(rows)), regions[:, 2:])
+            own = Reads([MixedPixels([part], rows, reads.pixels.depths)], [regions])
+            ((_, rasters, _),) = own.dealt(self._fetch(own), np.arange(len(own.regions)))
+            rendering = Rendering(MixedPixels([part], rows), plan, True, True)
+            if self._until is None:
+                Launcher(self._schedule, rendering, Program(rendering)).render(rasters, targets)
+            targets = targets + channel_bytes * part.channels
+        return dense_rasters(addresses, regions[:, 2:], pixels.channels, channels_first=True)
 
     def _launch(self, rendering: Rendering, program: Program, rasters: Array) -> Rendered:
         out, starts = self._allocate(rendering.shapes, rendering.plan.dtype, len(rendering.plan.sizes))

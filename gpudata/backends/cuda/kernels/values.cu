@@ -17,6 +17,7 @@ __device__ __noinline__ double noise(double seed, int channel, i64 y, i64 x) {
 }
 
 __device__ __noinline__ double compressed(int operation, double value, double scale) {
+    if (scale == 0) return value;
     return operation == ASINH ? asinh(value * scale) : copysign(log1p(fabs(value * scale)), value);
 }
 
