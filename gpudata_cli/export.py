@@ -20,7 +20,20 @@ from indexers.storage.urls import name_of
 
 _OF_THE_LOADER = ("shuffle", "batch_size", "device", "decode", "threads")
 _COMPRESSIONS = list(dict.fromkeys(name for format in targets().values() for name in format.compressions))
-_OF_THE_DATASET = ("fields", "hdu", "split", "rows", "classes", "on", "within", "missing", "time", "where", "preset")
+_OF_THE_DATASET = (
+    "fields",
+    "hdu",
+    "split",
+    "rows",
+    "classes",
+    "annotations",
+    "on",
+    "within",
+    "missing",
+    "time",
+    "where",
+    "preset",
+)
 _MOST_NAMED = 10
 _COUNT = click.IntRange(min=1)
 

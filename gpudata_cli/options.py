@@ -74,6 +74,7 @@ _SOURCE = {
     "split": _data("--split", metavar="NAME", help="The split of a TFDS folder."),
     "rows": _data("--rows", is_flag=True, help="Each slice along an array's first axis is a sample."),
     "classes": _data("--classes", metavar="A,B,...", help="Class folders in the order of their labels."),
+    "annotations": _data("--annotations", metavar="PATH", help="A COCO JSON file, or a folder of YOLO labels."),
     "on": _data("--on", metavar="RULE", help="Join by name, position, time, random or a (regex)."),
     "within": _data("--within", metavar="TIME", help="How far apart partners may be, such as 90s."),
     "time": _data("--time", metavar="KEYWORD", help="Where a join finds the time; 'name' for file names."),

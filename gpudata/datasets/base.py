@@ -99,6 +99,7 @@ class Omissions:
 
     unchosen: what `fields=` or `hdu=` has left.
     unread: what a format has passed over, such as the pickled members of an npz file.
+    on_request: what is a field only if it is asked for, such as the masks of annotations.
     hdus: the further HDUs of FITS files, with whether each is an image.
     rare: by what stands before "record" in the name of the samples' payloads.
     """
@@ -107,10 +108,12 @@ class Omissions:
     unread: list[str] = dataclasses.field(default_factory=list)
     hdus: dict[str, bool] = dataclasses.field(default_factory=dict)
     rare: dict[str, Rare] = dataclasses.field(default_factory=dict)
+    on_request: list[str] = dataclasses.field(default_factory=list)
 
     def add(self, other: "Omissions", prefix: str = "") -> None:
         self.unchosen = list(dict.fromkeys([*self.unchosen, *(prefix + name for name in other.unchosen)]))
         self.unread = list(dict.fromkeys([*self.unread, *(prefix + name for name in other.unread)]))
+        self.on_request = list(dict.fromkeys([*self.on_request, *(prefix + name for name in other.on_request)]))
         for name, readable in other.hdus.items():
             self.hdus[prefix + name] = readable and self.hdus.get(prefix + name, True)
         for start, (known, wanted) in other.rare.items():

@@ -17,6 +17,7 @@ from indexers.base.arena import Array
 from indexers.base.axes import HWC
 from indexers.base.errors import BadPicture
 from indexers.codecs.pictures.column import Pictures
+from indexers.codecs.pictures.headers import ORIENTATION
 from indexers.codecs.pictures.readers import InMemory, PictureFile
 from indexers.codecs.pictures.seeking import entries_of
 from indexers.codecs.sliced import SlicedPixels
@@ -38,6 +39,10 @@ class KeptPictures(Pixels):
     def file(self, row: int) -> PictureFile: ...
 
     @abstractmethod
+    def orientations(self) -> Array:
+        """The EXIF orientation that is applied to each."""
+
+    @abstractmethod
     def held(self) -> list["HeldPicture"]:
         """What a cache keeps of each."""
 
@@ -54,6 +59,9 @@ class _Encoded(Pictures, KeptPictures):
     @property
     def source(self) -> Blobs:
         return self._source
+
+    def orientations(self) -> Array:
+        return self._facts[:, ORIENTATION] if self.turned else np.ones(len(self.sizes), np.int64)
 
     def held(self) -> list["HeldPicture"]:
         if (points := self.source.seek_points) is None:
@@ -89,6 +97,9 @@ class _Given(HeldPixels, KeptPictures):
 
     def file(self, row: int) -> PictureFile:
         return InMemory(self._pictures[row].encoded())
+
+    def orientations(self) -> Array:
+        return np.array([picture.orientation() if self.turned else 1 for picture in self._pictures])
 
     def held(self) -> list["HeldPicture"]:
         return [HeldPicture(picture, b"", None) for picture in self._pictures]

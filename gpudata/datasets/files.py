@@ -4,12 +4,14 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gpudata import text
+from gpudata.datasets.annotated import Annotated
 from gpudata.datasets.base import Node, Omissions, Origin, Places, Rare, Reading, Samples
 from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset, SelectedDataset
@@ -21,6 +23,8 @@ from indexers.base.names import mixed_folders, mixed_shards
 from indexers.base.tasks import Progress
 from indexers.contract import Feature, Options, holds_pixels
 from indexers.formats.registry import FORMATS
+from indexers.index.annotations import open_annotations
+from indexers.index.cache import index_home
 from indexers.index.indexing import Indexed
 from indexers.index.opening import open_table
 from indexers.index.seek_points import SeekPoints
@@ -40,6 +44,7 @@ def open(
     split: str | None = None,
     rows: bool = False,
     classes: Sequence[str] | None = None,
+    annotations: PathLike | None = None,
     on_error: str = "raise",
     index_dir: PathLike | None = None,
     seek_points: bool | None = None,
@@ -49,11 +54,13 @@ def open(
     """Open TFRecord shards, npy, npz or FITS files, or pictures, and index what is not indexed yet.
 
     source: a file, folder or glob, local or a URL, or a list of them. Format and compression come from content.
-    fields: names to keep, or a mapping from new names to stored features, `Image`, `Mask`, `Boxes` or `Value`.
+    fields: names to keep, or a mapping from new names to stored features, `Image`, `Mask`, `Boxes` and so on.
     hdu: the FITS HDU, by number or name, or several for a field each. By default the first with an image.
     split: the split of a TFDS folder.
     rows: make each slice along an array's first axis a sample.
-    classes: the class folders in the order of their labels.
+    classes: the class folders, or the classes of the annotations, in the order of their labels.
+    annotations: a COCO JSON file or a folder of YOLO labels. Pictures then have `boxes` and `classes`, and on request
+        `masks` and `keypoints`.
     on_error: "skip" leaves out what cannot be indexed, with a warning.
     index_dir: the folder or URL where indexes are kept; by default GPUDATA_INDEX_DIR, or the user's cache folder.
     seek_points: by default loaders learn them, and so decode crops of JPEG and Rice faster. True finds them all now,
@@ -68,6 +75,7 @@ def open(
         split=split,
         rows=rows,
         classes=classes,
+        annotations=annotations,
         on_error=on_error,
         index_dir=index_dir,
         seek_points=seek_points,
@@ -84,6 +92,7 @@ def open_files(
     split: str | None,
     rows: bool,
     classes: Sequence[str] | None,
+    annotations: PathLike | None,
     on_error: str,
     index_dir: PathLike | None,
     seek_points: bool | None,
@@ -98,22 +107,28 @@ def open_files(
         "hdu": hdu if isinstance(hdu, int | str | None) else tuple(hdu),
         "split": split,
         "rows": rows or None,
-        "classes": None if classes is None else tuple(classes),
+        "classes": None if classes is None or annotations is not None else tuple(classes),
     }
     options = Options(
         {name: value for name, value in given.items() if value is not None},
         skip_bad=on_error == "skip",
         seek_points=seek_points,
-        wanted=named_features(fields),
+        wanted=named_features(fields) if annotations is None else (),
     )
     indexed = open_table(
         source, options, index_dir=index_dir, disk_cache=disk_cache, executor=executor, progress=progress
     )
+    files = Files(indexed)
+    samples: Files | Annotated = files
+    if annotations is not None:
+        objects, version = open_annotations(annotations, index_home(index_dir))
+        samples = Annotated(files, objects, version, classes, options.skip_bad)
+        indexed = files.indexed = replace(indexed, damage=(*indexed.damage, *samples.damage))
     for error in indexed.damage[:_MOST_WARNINGS]:
         warn(f"left out what is damaged in {Origin(error.path, error.place)}: {error.cause}.")
     if others := indexed.damage[_MOST_WARNINGS:]:
         warn(f"left out {len(others):,} more that are damaged. `gpudata index --verify` lists them all.")
-    return SelectedDataset(Files(indexed), fields)
+    return SelectedDataset(samples, fields)
 
 
 class Files(Samples):

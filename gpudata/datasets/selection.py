@@ -104,7 +104,7 @@ class Selection(Wrapper):
         used = {feature for name in self.fields for feature in self._binding(name).features}
         if RECORD in used:  # a payload has it all
             return Omissions()
-        offered = (*found.unchosen, *self.base.fields, *found.hdus, *found.unread)
+        offered = (*found.unchosen, *self.base.fields, *found.on_request, *found.hdus, *found.unread)
         rare = {
             start: Rare(known | {name.removeprefix(start) for name in used}, False)
             for start, (known, _) in found.rare.items()

@@ -102,6 +102,8 @@ def export(
             "Wrap your own samples in gd.arrays, gd.source or gd.stream"
         )
     ops = checked_ops(ops)
+    if isinstance(dataset, Dataset) and (extra := list(filter(dataset.field, dataset.omissions().on_request))):
+        dataset = dataset.select([*dataset.fields, *extra])
 
     def exporter_of(samples: Dataset, executor: Executor | None, threads: int, stack: ExitStack) -> Exporter:
         if not len(samples):

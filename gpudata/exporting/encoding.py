@@ -17,7 +17,7 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.codecs.cards import Cards, described
 from indexers.codecs.pictures.headers import decode_alpha, extras_of, turn
-from indexers.codecs.pictures.writing import Tags, encode_picture, fits_png, resized
+from indexers.codecs.pictures.writing import Tags, encode_mask, encode_picture, fits_png, resized
 from indexers.formats.arrays.series import bytes_of
 from indexers.formats.registry import side_writer
 from indexers.formats.writers import FileWriter, GridWriter, ShardWriter, StackWriter, StoredField, Trimmings, as_array
@@ -89,6 +89,8 @@ class Encoder:
         for row, value in enumerate(column[:1] if dense else column):
             if problem := self._misfit(column[row, ...] if dense else value, stored):
                 raise self._error(chunk, name, row, f"the field {name!r} {problem[0]}", problem[1])
+        if stored.encoding == "planes":
+            return [list(map(encode_mask, masks)) for masks in column]
         return column if dense else [_plain(value, stored) for value in column]
 
     def _keep_extras(self, chunk: Chunk) -> None:

@@ -100,8 +100,8 @@ class Keeper:
         self.lossy = [f"what was not chosen: {_listed(found.unchosen)}"] if found.unchosen else []
         for part, count in dropped_in(dataset):
             self.lossy.append(f"{count:,} of the samples of {part!r}, for which the join has no partner")
-        if found.unread:
-            self.lossy.append(f"{_listed(found.unread)}, which the source was opened without")
+        if unread := found.unread + found.on_request:
+            self.lossy.append(f"{_listed(unread)}, which the source was opened without")
         if found.hdus and changes_pixels:
             self.lossy.append(f"{_listed(list(found.hdus))}, {BY_OPS}")
         elif found.hdus and settings.writer.keeps_headers and not found.unchosen and self._has_whole_hdus():

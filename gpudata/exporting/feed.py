@@ -204,6 +204,8 @@ class _Collector:
 
     def _add_images(self, draft: Draft, untouched: dict[str, Array], result: Collected) -> None:
         copied = {name for name, image in draft.images.items() if self.copies_pictures and _is_stored(image)}
+        for name in copied:
+            untouched[name] &= ~_are_turned(draft.images[name].pixels)
         pending = {
             name: rendered(draft, image, None)
             for name, image in draft.images.items()
@@ -272,14 +274,23 @@ def _pictures_in(pixels: Pixels, frames: int | None = None, is_traced: bool = Tr
 
 
 def _is_stored(image: ImageDraft) -> bool:
-    """Whether its pixels are those of picture files, with no turn that a reader would have to be told of."""
+    """Whether its pixels are those of picture files."""
 
     def plain(pixels: Pixels) -> bool:
         if isinstance(pixels, MixedPixels):
             return all(map(plain, pixels.columns))
-        return isinstance(pixels, KeptPictures) and not pixels.turned
+        return isinstance(pixels, KeptPictures)
 
     return image.field.frames is None and plain(image.pixels)
+
+
+def _are_turned(pixels: Pixels) -> Array:
+    """Whether each picture has had a turn that a reader of its file would have to be told of."""
+    if isinstance(pixels, MixedPixels):
+        turned: Array = np.concatenate(list(map(_are_turned, pixels.columns)))[pixels.places]
+        return turned
+    assert isinstance(pixels, KeptPictures)
+    return pixels.orientations() != 1
 
 
 def _shapes_in(column: Any) -> set[tuple[int, ...]]:

@@ -80,7 +80,7 @@ def settled(schema: Schema, shapes: Mapping[str, Shape | None], as_planned: bool
     result = dict(schema)
     for name, shape in shapes.items():
         declared = schema[name].declared
-        if as_planned or declared["kind"] == "boxes":
+        if as_planned or declared["kind"] in ("boxes", "keypoints"):
             shape = common_shape([shape, declared["shape"]])
         result[name] = replace(schema[name], declared=declared | {"shape": shape})
     return result
@@ -121,6 +121,8 @@ def quality_of(stored: StoredField, settings: Settings) -> int | None:
 
 def _encoding(settings: Settings, writer: Writer, field: Field, value: Any) -> str | None:
     """How a writer stores a field, or None if it cannot."""
+    if field.has_instances and writer.keeps_planes and field.dtype == np.uint8 and not settings.decoded:
+        return "planes"
     if field.has_pixels and writer.keeps_pictures and not settings.decoded:
         wanted = field.encoded or not writer.keeps_arrays or settings.quality
         plain = field.axes in ("HW", "HWC", "CHW") and field.frames is None and len(field.shape or ()) <= 3

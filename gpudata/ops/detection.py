@@ -1,7 +1,7 @@
 """The ops of detection recipes: random scales, crops and margins that mind the boxes, and padding for a batch."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from gpudata.ops.canvas import Canvas, Geometry
 from gpudata.ops.draft import Draft
 from gpudata.ops.objects import all_labels, in_view
 from gpudata.plans import steps
-from gpudata.randomness import Draws, key_of
 from indexers.base.arena import Array
+
+if TYPE_CHECKING:
+    from gpudata.randomness import Draws
 
 _OVERLAPS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 _MOST_ROUNDS = 100  # torchvision would go on for ever where no crop can pass
@@ -41,7 +43,7 @@ class ScaleJitter(Geometry):
     def short_side(self) -> int:
         return int(np.ceil(np.max(self.target_size) * self.scale_range[1]))
 
-    def apply(self, draft: Draft, draws: Draws) -> None:
+    def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, target = self.canvas(draft), arg.height_width("target_size", self.target_size)[::-1]
         fitting = (target / canvas.sizes).min(axis=1, keepdims=True)
         _rescale(self, canvas, fitting * arg.between(self.scale_range, draws.uniform(1)))
@@ -67,7 +69,7 @@ class RandomShortestSize(Geometry):
     def short_side(self) -> int:
         return int(np.max(self.min_size))
 
-    def apply(self, draft: Draft, draws: Draws) -> None:
+    def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, choices = self.canvas(draft), np.array(arg.as_tuple(self.min_size))
         factors = _one_of(choices, draws.uniform(1)) / canvas.sizes.min(axis=1, keepdims=True)
         if self.max_size is not None:
@@ -107,7 +109,7 @@ class RandomZoomOut(Geometry):
         arg.positive("side_range", arg.interval("side_range", self.side_range, 1)[1])
         arg.number("p", self.p, 0, 1)
 
-    def apply(self, draft: Draft, draws: Draws) -> None:
+    def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, uniform = self.canvas(draft), draws.uniform(4)
         factors = np.where(uniform[:, :1] < self.p, arg.between(self.side_range, uniform[:, 1:2]), 1)
         margins = _on_grid(canvas, canvas.sizes * factors) - canvas.sizes
@@ -140,7 +142,7 @@ class RandomIoUCrop(Geometry):
             arg.numbers("sampler_options", self.sampler_options)
         arg.whole("trials", self.trials)
 
-    def apply(self, draft: Draft, draws: Draws) -> None:
+    def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas = self.canvas(draft)
         owners = {name: image for name in draft.boxes for image in canvas.images if draft.owner_of(name) == image.name}
         if not owners:
@@ -155,7 +157,7 @@ class RandomIoUCrop(Geometry):
             boxes.alive &= _hold_centres(crops[:, np.newaxis], own) | ~is_cropped[:, np.newaxis]
         canvas.crop(crops[:, :2], crops[:, 2:] - crops[:, :2])
 
-    def _crops(self, canvas: Canvas, boxes: Array, alive: Array, draws: Draws) -> tuple[Array, Array]:
+    def _crops(self, canvas: Canvas, boxes: Array, alive: Array, draws: "Draws") -> tuple[Array, Array]:
         """Each sample's crop as (top, left, bottom, right), and whether it got one."""
         crops, is_cropped = np.hstack((0 * canvas.sizes, canvas.sizes)), np.zeros(len(boxes), bool)
         options, grid = np.array(self.sampler_options or _OVERLAPS, ndmin=1), canvas.each(canvas.grid())
@@ -163,7 +165,7 @@ class RandomIoUCrop(Geometry):
         for number in range(_MOST_ROUNDS):
             if not len(rows):
                 break
-            uniform = Draws(key_of(int(draws.key), number), draws.positions[rows]).uniform(1 + 4 * self.trials)
+            uniform = replace(draws.child(number), positions=draws.positions[rows]).uniform(1 + 4 * self.trials)
             overlaps = _one_of(options, uniform[:, 0])
             rows, uniform, overlaps = rows[overlaps < 1], uniform[overlaps < 1, 1:], overlaps[overlaps < 1]
             tried = self._trials(canvas.sizes[rows], grid[rows], uniform.reshape(len(rows), self.trials, 4))
@@ -216,7 +218,7 @@ class SanitizeBoundingBoxes(Op):
         arg.number("min_size", self.min_size, 0)
         arg.number("min_area", self.min_area, 0)
 
-    def apply(self, draft: Draft, draws: Draws) -> None:
+    def apply(self, draft: Draft, draws: "Draws") -> None:
         draft.check_names(self.name, self.names)
         names = self.names or list(draft.boxes)
         if not names or not draft.boxes.keys() >= set(names):
@@ -252,7 +254,7 @@ class PadBatch(Geometry):
         arg.numbers("fill", self.fill)
         arg.numbers("mask_fill", self.mask_fill)
 
-    def apply(self, draft: Draft, draws: Draws) -> None:
+    def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, multiple = self.canvas(draft), arg.height_width("multiple", self.multiple)
         if (lack := -(-canvas.sizes.max(axis=0) // multiple) * multiple - canvas.sizes).any():
             canvas.pad(0 * lack, lack, steps.FILL, self.fill, self.mask_fill)

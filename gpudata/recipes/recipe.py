@@ -25,7 +25,7 @@ from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
 from indexers.base.errors import suggestion
 from indexers.storage.urls import guarded, local_path, located, scrub
 
-_OF_FILES = ("hdu", "split", "rows", "classes", "on_error", "index_dir", "seek_points", "disk_cache")
+_OF_FILES = ("hdu", "split", "rows", "classes", "annotations", "on_error", "index_dir", "seek_points", "disk_cache")
 _OF_JOINS = ("on", "within", "missing", "time")
 
 VERSION = 1
@@ -53,6 +53,7 @@ class Recipe:
     split: str | None = None
     rows: bool = False
     classes: Sequence[str] | None = None
+    annotations: PathLike | None = None
     on_error: str = "raise"
     index_dir: PathLike | None = None
     seek_points: bool | None = None
@@ -68,7 +69,7 @@ class Recipe:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in ("source", "index_dir"):  # so that no repr or pickle shows a URL's password
+        for name in ("source", "annotations", "index_dir"):  # so that no repr or pickle shows a URL's password
             object.__setattr__(self, name, guarded(getattr(self, name)))
 
     @classmethod
@@ -132,7 +133,7 @@ SETTINGS = (*_OWN, *(name for name in inspect.signature(Loader).parameters if na
 
 
 _KEYS = tuple(name for name in SETTINGS if name != "on_epoch_end")  # which takes a function
-_OF_PARTS = ("source", "fields", "hdu", "split", "rows", "classes", "on_error", "where")
+_OF_PARTS = ("source", "fields", "hdu", "split", "rows", "classes", "annotations", "on_error", "where")
 _SYNONYMS = {"sources": "source", "field": "fields", "op": "ops"}  # the flags' names
 _WORDS = ("preset", "on_error", "missing", "last_batch", "device", "decode", "framework")
 _COUNTS = [name for name, one in inspect.signature(Loader).parameters.items() if one.annotation in (int, int | None)]
@@ -200,7 +201,7 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
             return {name: _part(name, part, folder) for name, part in value.items()}
         case "source":
             return tuple(located(text, folder) for text in _texts(key, value))
-        case "index_dir":
+        case "annotations" | "index_dir":
             return located(_expect(key, value, str), folder)
         case "fields" if isinstance(value, dict):
             return {name: parse_field(_feature(name, text)) for name, text in value.items()}
@@ -226,7 +227,7 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
 
 
 def _part(name: str, part: Any, folder: Path) -> Any:
-    if name.lower() in set(_KEYS) - {"source", "output", "weights"}:  # which may well name a part
+    if name.lower() in set(_KEYS) - {"source", "output", "weights", "annotations"}:  # which may well name a part
         raise _misplaced("source", name)
     if isinstance(part, dict):
         return _recipe(_folded(part), folder, _OF_PARTS)

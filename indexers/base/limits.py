@@ -54,6 +54,7 @@ def disk_cache_bytes(size: int | str | None) -> int:
 
 RECORD_BYTES = Limit("bytes in one record", "GPUDATA_MAX_RECORD_BYTES", 2**31)
 HEADER_BYTES = Limit("bytes of header", "GPUDATA_MAX_HEADER_BYTES", 2**24)
+ANNOTATION_BYTES = Limit("bytes of annotations in one file", "GPUDATA_MAX_ANNOTATION_BYTES", 2**32)
 PIXELS = Limit("pixels in one compressed image", "GPUDATA_MAX_PIXELS", 2**30)
 EXPANDED_BYTES = Limit("decompressed bytes", "GPUDATA_MAX_EXPANDED_BYTES", 2**36)
 TABLE_BYTES = Limit("bytes of text in one table", "GPUDATA_MAX_TABLE_BYTES", 2**30)

@@ -27,6 +27,7 @@ Additions = Iterator[tuple[str, Buffers]]  # bytes to append to files, by their 
 Further = Mapping[tuple[str, bool], bytes]  # a sample's encoded values beyond its fields, by name and by `stepped`
 
 _MEMBERS = ("kind", "dtype", "shape", "axes", "frames", "encoded", "classes", "of", "labels", "max_count")
+_RARE_MEMBERS = ("per", "flip_pairs")  # stored only if they are set
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,20 @@ class StoredField:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         members = {name: stored["field"][name] for name in _MEMBERS}
         declared = {name: tuple(value) if isinstance(value, list) else value for name, value in members.items()}
-        declared["dtype"] = stored_dtype(stored["field"]["dtype"])
+        declared["dtype"], declared["per"] = stored_dtype(stored["field"]["dtype"]), stored["field"].get("per")
+        declared["flip_pairs"] = tuple((one, other) for one, other in stored["field"].get("flip_pairs", ()))
         return cls(declared, stored["encoding"], stored["folder"], stored["feature"], stored["headers"])
 
     def to_json(self) -> dict[str, Any]:
         declared = {name: self.declared[name] for name in _MEMBERS} | {"dtype": dtype_to_descr(self.declared["dtype"])}
+        declared |= {name: self.declared[name] for name in _RARE_MEMBERS if self.declared[name]}
         storage = {"encoding": self.encoding, "folder": self.folder, "feature": self.feature, "headers": self.headers}
         return {"field": declared, **storage}
 
     def as_feature(self) -> Feature:
         declared = self.declared
+        if self.encoding == "planes":
+            return Feature("value", np.dtype(object), (None,))
         return Feature("picture" if declared["encoded"] else "value", declared["dtype"], declared["shape"])
 
     def restored(self, column: Column) -> Any:
@@ -87,6 +92,7 @@ class Writer(ABC):
     """What the writers of all layouts have in common."""
 
     keeps_pictures = False  # as picture files
+    keeps_planes = False  # instance masks as a list of picture files, in the encoding "planes"
     keeps_arrays = True  # and so decoded pixels
     keeps_missing = False  # values that some samples lack
     keeps_headers = False  # and other HDUs, in its own files. Else headers are written beside them

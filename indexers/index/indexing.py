@@ -181,7 +181,7 @@ def _scan(stamps: dict[str, Stamp], scans: Scans, copies: Copies, salvage: bool,
         if time.monotonic() - saved_at > _SAVE_SECONDS:
             save()
 
-    _outwait_clock(stamps.values())
+    outwait_clock(stamps.values())
     with tidy_on_sigterm():
         try:
             scanner, left = Scanner(scans, copies, salvage), stamps
@@ -198,7 +198,7 @@ def _scan(stamps: dict[str, Stamp], scans: Scans, copies: Copies, salvage: bool,
     return failure
 
 
-def _outwait_clock(stamps: Iterable[Stamp]) -> None:
+def outwait_clock(stamps: Iterable[Stamp]) -> None:
     """Wait until a write would give each file a new ctime. The clock of a file system moves in ticks."""
     newest_ns = max((stamp.ctime_ns for stamp in stamps), default=0)
     tick_ns = _TICK_NS if newest_ns % 10**9 else 10**9  # some keep only whole seconds

@@ -47,6 +47,11 @@ def encode_picture(pixels: Array, quality: int | None, tags: Tags = Tags()) -> b
     return stream.getvalue()
 
 
+def encode_mask(plane: Array) -> bytes:
+    """A uint8 (H, W) mask as PNG. One of only 0 and 1 gets a bit for each pixel, which is several times as quick."""
+    return encode_picture((plane.view(bool) if plane.max() <= 1 else plane)[..., np.newaxis], None)
+
+
 def resized(alpha: Array, height: int, width: int) -> Array:
     """An alpha channel at the size of pixels that were shrunk."""
     from PIL import Image

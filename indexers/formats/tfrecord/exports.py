@@ -31,7 +31,7 @@ _IN_BYTE_STRINGS = ("picture", "tensor", "raw", "zlib")
 
 
 class RecordWriter(SideWriter):
-    keeps_pictures = keeps_missing = is_general = True
+    keeps_pictures = keeps_planes = keeps_missing = is_general = True
     suffix = ".tfrecord"
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
@@ -46,7 +46,7 @@ class RecordWriter(SideWriter):
 
     def feature(self, name: str, dtype: np.dtype[Any], shape: Shape, encoding: str) -> dict[str, Any]:
         kind = "bytes" if encoding != "list" or dtype.hasobject else "float" if dtype.kind == "f" else "int64"
-        several = encoding == "list" and (shape != () or dtype.hasobject)
+        several = encoding == "planes" or (encoding == "list" and (shape != () or dtype.hasobject))
         return {"key": name, "stepped": False, "list": kind, "shape": [None] if several else []}
 
     def records(
