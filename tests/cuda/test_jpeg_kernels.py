@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from gpudata.backends.base import Rendering
+from gpudata.backends.cuda import jpeg_tasks
 from gpudata.plans.plan import Plan, scaling
 from gpudata.runtime.meter import JPEG_PATH, Meter
 from gpudata.runtime.workers import Workers
@@ -144,6 +145,18 @@ def test_stale_and_damaged_entries_are_not_used(gpu):
     found, decoded = gpu(column_of([data] * len(entries), entries), [(9, 20, 40, 50)] * len(entries))
     assert decoded == 2
     assert all(np.array_equal(image, by_draft(data)[9:49, 20:70]) for image in found)
+
+
+def test_a_huge_batch_is_decoded_in_rounds(gpu, monkeypatch):
+    monkeypatch.setattr(jpeg_tasks, "BLOCKS_A_ROUND", 100)
+    overflowing = written(40, 40, SAMPLINGS[0], largest=1000, step=16)
+    pictures = [picture_of("4:2:0", "noise", side, side) for side in (20, 21, 90, 22, 23, 24)] + [overflowing] * 2
+    entries = [b"" if number == 3 else entry_of(data) for number, data in enumerate(pictures)]
+    wholes = [by_draft(data) for data in pictures]
+    found, decoded = gpu(column_of(pictures, entries), [(0, 0, *one.shape[:2]) for one in wholes])
+    assert all(entries[-2:])
+    assert decoded == 5
+    assert all(map(np.array_equal, found, wholes))
 
 
 def outcome(work):

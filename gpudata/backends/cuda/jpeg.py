@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudata.backends.cuda.device import Device, runtime
 from gpudata.backends.cuda.fetching import BY_CPU, BY_KERNELS, DECODERS, JPEG_ON_CPU, Decoder
-from gpudata.backends.cuda.jpeg_tasks import BLOCK_BYTES, QUICK_BITS, TABLE_BYTES, TASK, Needs, Wanted, check, place
+from gpudata.backends.cuda.jpeg_tasks import BLOCK_BYTES, QUICK_BITS, TABLE_BYTES, TASK, Round, Wanted, check, place
 from gpudata.backends.cuda.memory import Slot, Stack
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.runtime.meter import Meter
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gpudata.backends.cuda.nvjpeg import LibraryDecoder
 
 _WARP = 32  # a block of runs: a batch has so few that larger blocks would leave multiprocessors idle
-_MOST_TURNS = 16  # of a thread in the largest picture of a batch
+_TABLE_THREADS = 4 << QUICK_BITS  # most pictures have four Huffman tables
 
 _Column = tuple[Blobs, Entries, Array]  # pictures, their seek points, and which of a batch's regions lie in them
 
@@ -44,14 +44,15 @@ class KernelDecoder:
         """Rasters of all the parts' regions, on the device, with an address of 0 for each that was not decoded."""
         slot, channels, columns = schedule.slot, parts[0].channels, _columns_with_points(parts)
         tasks = self._tasks(slot, parts, columns)
-        rasters, needs = place(tasks, channels)
-        if needs.pictures:
-            out, flags = slot.scratch(needs.pixel_bytes), slot.take(len(tasks))
+        rasters, nbytes, rounds = place(tasks, channels)
+        if rounds:
+            out, flags = slot.scratch(nbytes), slot.take(len(tasks))
             flags[:] = tasks["runs"] == 0
-            self._run(slot, tasks, needs, channels, out, flags)
+            self._run(slot, tasks, rounds, channels, out, flags)
             rasters[:, ADDRESS] = np.where(flags, 0, rasters[:, ADDRESS] + out)
             for _, entries, chosen in columns:
-                entries.tally.add(count := len(chosen) - int(np.count_nonzero(flags[chosen])), 0)
+                count = len(chosen) - int(np.count_nonzero(flags[chosen]))
+                entries.tally.add(count, 0)
                 self._meter.count(BY_KERNELS, count)
         if self._library and (left := rasters[:, ADDRESS] == 0).any():
             rasters[left] = self._library.decode(schedule, parts, left)[left]
@@ -59,10 +60,8 @@ class KernelDecoder:
 
     def _tasks(self, slot: Slot, parts: Sequence[JpegPixels], columns: list[_Column]) -> Array:
         """A task for each region, with the addresses that its picture and its entry will have on the device."""
-        clock, fields = (
-            self._meter.clock(),
-            zip(*((part.rows, part.regions, part.facts) for part in parts), strict=True),
-        )
+        clock = self._meter.clock()
+        fields = zip(*((part.rows, part.regions, part.facts) for part in parts), strict=True)
         rows, regions, facts = (np.concatenate(arrays, dtype=np.int64) for arrays in fields)
         tasks = np.zeros(len(rows), TASK)
         for blobs, entries, chosen in columns:
@@ -72,22 +71,24 @@ class KernelDecoder:
         clock.lap("decode")
         return tasks
 
-    def _run(self, slot: Slot, tasks: Array, needs: Needs, channels: int, out: int, flags: Bytes) -> None:
+    def _run(self, slot: Slot, tasks: Array, rounds: list[Round], channels: int, out: int, flags: Bytes) -> None:
         """Decode, and wait for the flags: only the kernels can tell that values overflow, which needs libjpeg."""
-        device, stream, count = self._device, self._stream, len(tasks)
-        given, flagged = (slot.send(tasks.view(np.int64)), count), slot.send(flags)
-        drawing = max(needs.blocks // needs.pictures, -(-needs.most_blocks // _MOST_TURNS))
-        painting = max(needs.strips // needs.pictures, -(-needs.most_strips // _MOST_TURNS))
-        with device.launching, stream:
+        launcher, stream = self._device.launcher, self._stream
+        tasks_at, flags_at = slot.send(tasks.view(np.int64)), slot.send(flags)
+        with self._device.launching, stream:
             self._memory.reset()
-            tables, blocks = self._memory.address(count * TABLE_BYTES), self._memory.address(needs.blocks * BLOCK_BYTES)
+            tables = self._memory.address(len(tasks) * TABLE_BYTES)
+            blocks = self._memory.address(max(one.blocks for one in rounds) * BLOCK_BYTES)
             stream.wait_event(slot.upload())
             with slot.timed(DECODE, stream) as decoded:
-                runtime.memsetAsync(blocks, 0, needs.blocks * BLOCK_BYTES, stream.ptr)
-                device.launcher("jpeg::build_tables", 4 << QUICK_BITS, count)((*given, tables, flagged))
-                device.launcher("jpeg::read_runs", needs.most_runs, count, _WARP)((*given, tables, blocks, flagged))
-                device.launcher("jpeg::draw_blocks", drawing, count)((*given, tables, blocks, flagged))
-                device.launcher("jpeg::paint", painting, count)((*given, blocks, channels, out))
+                for one in rounds:
+                    count, flagged = one.end - one.first, flags_at + one.first
+                    given = tasks_at + one.first * TASK.itemsize, count
+                    runtime.memsetAsync(blocks, 0, one.blocks * BLOCK_BYTES, stream.ptr)
+                    launcher("jpeg::build_tables", _TABLE_THREADS, count)((*given, tables, flagged))
+                    launcher("jpeg::read_runs", one.runs, count, _WARP)((*given, tables, blocks, flagged))
+                    launcher("jpeg::draw_blocks", one.drawers, count)((*given, tables, blocks, flagged))
+                    launcher("jpeg::paint", one.painters, count)((*given, blocks, channels, out))
                 slot.download(flags, stream)
         decoded.synchronize()
 

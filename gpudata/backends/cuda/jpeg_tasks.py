@@ -18,8 +18,10 @@ QUICK_BITS = 10  # that one look-up decodes
 TABLE_BYTES = 3 * 128 + 6 * ((2 << QUICK_BITS) + 128)  # a picture's quantisers and Huffman tables
 BLOCK_BYTES = 128
 PAINTED_ROWS = 8  # by one thread
+BLOCKS_A_ROUND = 2**29 // BLOCK_BYTES  # unless one region has more. They hold about 1,100 ImageNet crops
 
 _MOST_BLOCKS = 2**32 // BLOCK_BYTES  # under a region, since the kernels' offsets have 32 bits
+_MOST_TURNS = 16  # of a thread in a round's largest picture
 
 # A region of the stored picture, which is decoded `factor` times smaller. A picture that is left to others has 0 in all
 # fields from `nbytes` to `strips`.
@@ -45,16 +47,19 @@ class Wanted(NamedTuple):
     channels: int
 
 
-class Needs(NamedTuple):
-    """The sums over a batch's tasks, and the most that one of them has."""
+class Round(NamedTuple):
+    """The tasks from `first` to before `end`, which the kernels take at once. All but huge batches are one round.
 
-    pictures: int
-    pixel_bytes: int
+    blocks: of all those tasks.
+    runs, drawers, painters: the threads that each task gets, for its runs, its blocks and its strips.
+    """
+
+    first: int
+    end: int
     blocks: int
-    strips: int
-    most_runs: int
-    most_blocks: int
-    most_strips: int
+    runs: int
+    drawers: int
+    painters: int
 
 
 def check(blobs: Blobs, entries: Entries, chosen: Array, wanted: Wanted, tasks: Array) -> int:
@@ -62,10 +67,12 @@ def check(blobs: Blobs, entries: Entries, chosen: Array, wanted: Wanted, tasks: 
     return _check(*unpacked(blobs), *unpacked(entries), chosen, *wanted, tasks)
 
 
-def place(tasks: Array, channels: int) -> tuple[Array, Needs]:
-    """Give the tasks their places among all blocks and pixels. The rasters have offsets in place of addresses."""
-    rasters = np.empty((len(tasks), 4), np.int64)
-    return rasters, Needs(*_place(tasks, channels, rasters))
+def place(tasks: Array, channels: int) -> tuple[Array, int, list[Round]]:
+    """Give the tasks their places. The result is rasters with offsets for addresses, their bytes, and the rounds."""
+    rasters, rounds = np.empty((len(tasks), 4), np.int64), [Round(0, 0, 0, 0, 0, 0)]
+    while (first := rounds[-1].end) < len(tasks):
+        rounds.append(Round(first, *_place_blocks(tasks, first, BLOCKS_A_ROUND)))
+    return rasters, _place_pixels(tasks, channels, rasters), [one for one in rounds if one.blocks]
 
 
 @inline
@@ -123,24 +130,36 @@ def _check(
 
 
 @brief
-def _place(tasks: Array, channels: int, rasters: Array) -> tuple[int, int, int, int, int, int, int]:
-    pictures = pixel_bytes = blocks = strips = most_runs = most_blocks = most_strips = 0
+def _place_blocks(tasks: Array, first: int, room: int) -> tuple[int, int, int, int, int]:
+    """The rest of the Round that starts at `first`.
+
+    A mean picture has a thread for each block and strip, since one huge picture would make the grid too large.
+    """
+    end, blocks, strips, most_runs, most_blocks, most_strips = first, 0, 0, 0, 0, 0
+    while end < len(tasks) and (blocks == 0 or blocks + tasks[end].blocks <= room):
+        task = tasks[end]
+        task.first_block, most_runs = blocks, max(most_runs, task.runs)
+        most_blocks, most_strips = max(most_blocks, task.blocks), max(most_strips, task.strips)
+        end, blocks, strips = end + 1, blocks + task.blocks, strips + task.strips
+    drawers = max(blocks // (end - first), most_blocks // _MOST_TURNS + 1)
+    painters = max(strips // (end - first), most_strips // _MOST_TURNS + 1)
+    return end, blocks, most_runs, drawers, painters
+
+
+@brief
+def _place_pixels(tasks: Array, channels: int, rasters: Array) -> int:
+    nbytes = 0
     for k in range(len(tasks)):
         task = tasks[k]
         is_swapped = task.orientation >= FIRST_SWAPPED
         line = (task.height if is_swapped else task.width) * channels
-        rasters[k, ADDRESS], rasters[k, ROW_STRIDE] = pixel_bytes, line
+        rasters[k, ADDRESS], rasters[k, ROW_STRIDE] = nbytes, line
         rasters[k, COLUMN_STRIDE], rasters[k, CHANNEL_STRIDE] = channels, 1
-        if not task.runs:
-            continue
-        task.first_block, task.corner = blocks, pixel_bytes
+        task.corner = nbytes
         task.down, task.across = (channels, line) if is_swapped else (line, channels)
         if task.orientation in FLIPS_ROWS:
             task.corner, task.down = task.corner + (task.height - 1) * task.down, -task.down
         if task.orientation in FLIPS_COLUMNS:
             task.corner, task.across = task.corner + (task.width - 1) * task.across, -task.across
-        pictures, pixel_bytes = pictures + 1, pixel_bytes + task.height * task.width * channels
-        blocks, strips = blocks + task.blocks, strips + task.strips
-        most_runs, most_blocks = max(most_runs, task.runs), max(most_blocks, task.blocks)
-        most_strips = max(most_strips, task.strips)
-    return pictures, pixel_bytes, blocks, strips, most_runs, most_blocks, most_strips
+        nbytes += task.height * task.width * channels if task.runs else 0
+    return nbytes

@@ -47,7 +47,8 @@ __global__ void build_tables(const Task* tasks, i64 count, Tables* tables, u8* f
         bool sound = true;
         for (int length = 1; length <= 16; ++length) {
             const int many = file[counts_at + length - 1], place = (bits << (16 - QUICK_BITS) >> (16 - length)) - code;
-            if (length <= QUICK_BITS && place >= 0 && place < many) entry = length << 8 | file[symbols_at + codes + place];
+            if (length <= QUICK_BITS && place >= 0 && place < many)
+                entry = length << 8 | file[symbols_at + codes + place];
             if (bits == length) {
                 table.limits[length - 1] = (code + many) << (16 - length);
                 table.offsets[length - 1] = symbols_at + codes - code;
@@ -245,7 +246,8 @@ template <int size> INLINE void transform(const u32 (&x)[8], int shift, u32 cent
         put(0, mean + turned, 20995, 7373, -4926, -4176);
         put(1, mean - turned, 8697, -17799, 11893, -1730);
     } else {
-        const u32 middle = x[4] << CONSTANT_BITS, outer = x[2] * 10703 + x[6] * 4433, inner = x[2] * 4433 - x[6] * 10704;
+        const u32 middle = x[4] << CONSTANT_BITS;
+        const u32 outer = x[2] * 10703 + x[6] * 4433, inner = x[2] * 4433 - x[6] * 10704;
         put(0, mean + middle + outer, 11363, 9633, 6437, 2260);
         put(1, mean - middle + inner, 9633, -2259, -11362, -6436);
         put(2, mean - middle - inner, 6437, -11362, 2261, 9633);
@@ -302,7 +304,7 @@ __global__ void draw_blocks(const Task* tasks, i64 count, const Tables* tables, 
     }
 }
 
-// Where a component's samples lie among a picture's blocks: a sample's offset is that of its row plus that of its column.
+// Where a component's samples lie among a picture's blocks. An offset is that of a row plus that of a column.
 class Plane {
   public:
     INLINE Plane(const Task& task, int component)
