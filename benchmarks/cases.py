@@ -120,6 +120,17 @@ def _w6_index(size: str, source: str, target: float | None) -> Case:
     return Case(f"w6-index-{size}", f"W6 index {size} records", (source,), (row,), most_rounds=3)
 
 
+def _w8() -> Case:
+    peer = Contestant(
+        "PyTorch with torchvision", "peers.pytorch:views", {}, "pytorch", "no CRC or parsing", tuned_malloc=True
+    )
+    count, side, _ = w.VIEWS["big"]
+    rows = tuple(Ratio(ours, peer, 6) for ours in _by_epoch("ours:views"))
+    return Case(
+        "w8", "W8 DINO's ten views", ("imagenet",), rows, Batch((w.VIEWS_BATCH, count, side, side, 3), "float32")
+    )
+
+
 def _w9() -> Case:
     peers = [
         Contestant("DALI on the CPU", "peers.dali:volumes", {}, "dali"),
@@ -217,6 +228,7 @@ CASES = {
         _w6_read(),
         _w6_index("small", w.SMALL_RECORDS, 5),
         _w6_index("large", w.LARGE_RECORDS, 0.7),
+        _w8(),
         _w9(),
         _export_records("small", w.SMALL_RECORDS, w.RECORD_BATCH, 2),
         _export_records("large", w.LARGE_RECORDS, 16, 1),

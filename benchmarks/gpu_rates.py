@@ -1,6 +1,6 @@
 """The GPU check's cases that measure the loader alone."""
 
-import importlib
+import importlib.util
 import math
 import sys
 import time
@@ -16,6 +16,7 @@ import numpy as np
 import gpudata as gd
 from benchmarks import data, gil, ours
 from benchmarks import workloads as w
+from benchmarks.ours import view_ops
 from benchmarks.workloads import Batches, Folders
 from gpudata.benchmarking.defaults import sample_jpegs
 from gpudata.loader import engine_of
@@ -157,6 +158,21 @@ def learn(loader: gd.Loader) -> None:
     compile_in_foreground()  # or libjpeg would decode meanwhile, and learn nothing
     with closing(engine_of(loader).in_record_order()) as first_epoch:
         deque(first_epoch.batches(), maxlen=0)
+
+
+def views(inputs: Inputs) -> Record:
+    """DINO's ten views, beside torchvision's DataLoader with a worker on each core, where that is installed."""
+    inputs.made("imagenet")
+    theirs = None
+    if importlib.util.find_spec("torchvision"):  # first, since its workers are forks, which CUDA does not survive
+        workers = math.ceil(usable_cores())
+        with closing(importlib.import_module("benchmarks.peers.pytorch").views(inputs.folders, workers)) as batches:
+            theirs = rate(batches, inputs.seconds, lambda: None, burst=workers)
+    dataset = gd.open(inputs.folders.data / w.PICTURES, {"image": w.PICTURE})
+    options: Record = {"shuffle": True, "repeat": True, "last_batch": "drop", "layout": "NCHW", "device": inputs.device}
+    with gd.Loader(dataset, view_ops(), batch_size=inputs.batch_size // 4, **options) as loader:
+        found = _rate_of(loader, "big", inputs.seconds)
+    return {"samples_per_s": found} | ({"torchvision": theirs, "met": found >= 6 * theirs} if theirs else {})
 
 
 def peer(inputs: Inputs, name: str) -> Record:

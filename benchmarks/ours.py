@@ -41,6 +41,28 @@ def decoded_pictures(folders: Folders) -> Batches:
     return _endless(picture_loader(out), "image")
 
 
+def view_ops() -> list[gd.Op]:
+    tail = [
+        gd.RandomHorizontalFlip(),
+        gd.RandomApply([gd.ColorJitter(*w.JITTER)], p=0.8),
+        gd.RandomGrayscale(0.2),
+        gd.RandomApply([gd.GaussianBlur(*w.BLUR)], p=0.5),
+    ]
+    views = {
+        name: (count, [gd.RandomResizedCrop(side, areas), *tail]) for name, (count, side, areas) in w.VIEWS.items()
+    }
+    return [gd.Views(views), gd.Normalize(w.MEAN, w.STD)]
+
+
+def views(folders: Folders, first: bool = False) -> Batches:
+    def loader_of(source: Path) -> gd.Loader:
+        return _shuffled(gd.open(source, {"image": w.PICTURE}), view_ops(), w.VIEWS_BATCH)
+
+    if first:
+        return _first_epochs(folders, w.PICTURES, loader_of, "big")
+    return _later_epochs(partial(loader_of, folders.data / w.PICTURES), "big", 1)
+
+
 def triples(folders: Folders) -> Batches:
     dataset = gd.join({part: folders.data / "npy" / part for part in w.PARTS})
     return _endless(_shuffled(dataset, [gd.RandomHorizontalFlip(), gd.RandomVerticalFlip()], w.PART_BATCH), w.PARTS[0])

@@ -2,6 +2,7 @@
 """PyTorch's DataLoader with Pillow. Workers send uint8 and the main process normalises, which is the faster way."""
 
 import io
+from typing import Any
 
 import torch
 from PIL import Image
@@ -10,6 +11,8 @@ from torchvision.transforms import v2
 from benchmarks import workloads as w
 from benchmarks.peers.pictures import Jpegs, central_box
 from benchmarks.workloads import Batches, Folders
+
+_MEAN, _SCALE = torch.tensor(w.MEAN).view(3, 1, 1), 1 / torch.tensor(w.STD).view(3, 1, 1)
 
 
 class _Pictures:
@@ -30,16 +33,47 @@ class _Pictures:
 
 
 def pictures(folders: Folders, train: bool) -> Batches:
-    torch.set_num_threads(1)
     jpegs = Jpegs(folders)
-    mean, scale = torch.tensor(w.MEAN).view(3, 1, 1), 1 / torch.tensor(w.STD).view(3, 1, 1)
-    loader = torch.utils.data.DataLoader(
-        _Pictures(jpegs, train),
-        w.PICTURE_BATCH,
-        sampler=w.shuffled(len(jpegs)),
-        num_workers=w.THREADS,
+    for images, labels in _loader(_Pictures(jpegs, train), len(jpegs), w.PICTURE_BATCH):
+        yield _normalised(images), labels
+
+
+def _loader(dataset: Any, count: int, batch_size: int, workers: int = w.THREADS) -> Any:
+    torch.set_num_threads(1)
+    return torch.utils.data.DataLoader(
+        dataset,
+        batch_size,
+        sampler=w.shuffled(count),
+        num_workers=workers,
         in_order=False,
         multiprocessing_context="fork",
     )
-    for images, labels in loader:
-        yield images.float().sub_(mean).mul_(scale), labels
+
+
+def _normalised(images: torch.Tensor) -> torch.Tensor:
+    return images.float().sub_(_MEAN).mul_(_SCALE)
+
+
+class _Views:
+    def __init__(self, jpegs: Jpegs) -> None:
+        tail = [
+            v2.RandomHorizontalFlip(),
+            v2.RandomApply([v2.ColorJitter(*w.JITTER)], 0.8),
+            v2.RandomGrayscale(0.2),
+            v2.RandomApply([v2.GaussianBlur(*w.BLUR)], 0.5),
+            v2.PILToTensor(),
+        ]
+        self._jpegs = jpegs
+        self._kinds = [
+            (count, v2.Compose([v2.RandomResizedCrop(side, areas), *tail])) for count, side, areas in w.VIEWS.values()
+        ]
+
+    def __getitem__(self, index: int) -> list[torch.Tensor]:
+        image = Image.open(io.BytesIO(self._jpegs[index][0])).convert("RGB")
+        return [torch.stack([transform(image) for _ in range(count)]) for count, transform in self._kinds]
+
+
+def views(folders: Folders, workers: int = w.THREADS) -> Batches:
+    jpegs = Jpegs(folders)
+    for batch in _loader(_Views(jpegs), len(jpegs), w.VIEWS_BATCH, workers):
+        yield list(map(_normalised, batch))
