@@ -1,12 +1,14 @@
 """The code of the worked guides, run on small data in the layouts that they describe."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+import gpudata as gd
 from tests.makers.batches import coordinates, noise, one_batch
-from tests.makers.guides import run_page, write_solar_data
+from tests.makers.guides import blocks_of, run_page, write_solar_data
 from tests.makers.tfrecord import example, write_shard
 
 
@@ -31,7 +33,16 @@ def test_vision_guide(tmp_path, monkeypatch):
         "segmentation/train", [example(one | {feature: encoded(masks[k], "PNG")}) for k, one in enumerate(pictures)]
     )
 
-    assert set(run_page("vision.md")["batch"]["mask"].ravel()) == {0, 5, 10, 255}
+    for number, picture in enumerate(pictures):
+        Path(f"pictures/{number % 3}").mkdir(parents=True, exist_ok=True)
+        Path(f"pictures/{number % 3}/{number}.jpg").write_bytes(picture["image/encoded"])
+
+    names = run_page("vision.md")
+    assert set(names["batch"]["mask"].ravel()) == {0, 5, 10, 255}
+    for preset, name in {"resnet-v2": "resnet", "deit": "deit", "dino": "dino"}.items():
+        assert gd.preset(preset, names["pictures"])[1] == names[name]
+    Path("views.toml").write_text(*blocks_of("vision.md", "toml"))
+    assert next(iter(gd.Recipe.load("views.toml").loader()))["small"].shape == (4, 8, 96, 96, 3)
 
 
 def test_solar_guide(tmp_path, monkeypatch):

@@ -57,7 +57,7 @@ class _Choice(Op):
         numbered = [(number, weight, ops) for number, (weight, ops) in enumerate(self._branches) if weight]
         branches = [[(op, draws.child(number, place)) for place, op in enumerate(ops)] for number, _, ops in numbered]
         bounds = np.cumsum([weight for _, weight, _ in numbered])
-        picks = bounds[:-1].searchsorted(draws.uniform(1)[:, 0] * bounds[-1], "right")
+        picks = bounds[:-1].searchsorted(self._places(draws, bounds[-1]), "right")
         if Trait.WHOLE_BATCH in self.traits:
             for op in (op for number, branch in enumerate(branches) if number != picks[0] for op, _ in branch):
                 op.skip(draft)
@@ -68,6 +68,10 @@ class _Choice(Op):
             _apply_all(branches[0], draft)
         else:
             choose(self.name, draft, [partial(_apply_all, branch) for branch in branches], picks)
+
+    def _places(self, draws: "Draws", total: float) -> Array:
+        """Where each sample falls among the weights, laid end to end."""
+        return draws.uniform(1)[:, 0] * total
 
     def _apply_in_turn(self, branches: list[list[tuple[Op, "Draws"]]], picks: Array, draft: Draft) -> None:
         """Apply ops among which is the user's function. That must be called only for the samples that drew it."""
@@ -130,6 +134,16 @@ class RandomChoice(_Choice):
         entries = arg.as_tuple(self.ops)
         weights = (1,) * len(entries) if self.p is None else arg.as_tuple(self.p)
         return [(weight, checked_ops(entry)) for weight, entry in zip(weights, entries, strict=True)]
+
+
+class _Rota(RandomChoice):
+    def _places(self, draws: "Draws", total: float) -> Array:
+        return draws.positions % total
+
+
+def by_turns(counts: Sequence[int], branches: Sequence[Sequence[Op]]) -> Op:
+    """An op that gives the first `counts[0]` positions the first branch, and so on round and round."""
+    return _Rota(branches, counts)
 
 
 def _listed(ops: Any, of_lists: bool = False) -> tuple[Any, ...]:

@@ -15,10 +15,10 @@ from gpudata.ops.arguments import Numbers
 from gpudata.ops.branches import choose, no_change
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.colour import check_colour
-from gpudata.ops.draft import Draft
+from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.ops.resampling import about, rotation
 from gpudata.ops.sub_policies import CHANGES, SUB_POLICIES
-from gpudata.ops.tones import Tone, change_tones, white_of
+from gpudata.ops.tones import Tone, change_tones, lighten_lower_half, white_of
 from indexers.base.arena import Array
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _IDENTITY, _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE = range(6)  # as in CHANGES; tones follow
 _TONES = np.array([Tone.__members__.get(name.upper(), Tone.UNCHANGED) for name in CHANGES])
 _USUAL = CHANGES.index("Invert")  # how many changes there are without AutoAugment's own
+_SOLARIZE_ADD = CHANGES.index("SolarizeAdd")  # timm's own
 
 
 class _Ranges(NamedTuple):
@@ -69,10 +70,12 @@ class _Policy(Geometry):
         for turn in self._turns(draws):
             for image in pictures:
                 check_colour(self.name, image)
-                white = white_of(self.name, image)
-                change_tones(image, white, _TONES[turn.changes], self._amounts(turn, white), looks_around=True)
+                self._change_tones(turn, image, white_of(self.name, image))
             moves = (turn.changes != _IDENTITY) & (turn.changes <= _ROTATE) & (turn.magnitudes > 0)
             choose(self.name, draft, [no_change, partial(self._move, turn)], moves.astype(np.int64))
+
+    def _change_tones(self, turn: _Turn, image: ImageDraft, white: float) -> None:
+        change_tones(image, white, _TONES[turn.changes], self._amounts(turn, white), looks_around=True)
 
     def _amounts(self, turn: _Turn, white: float) -> Array:
         tones = _TONES[turn.changes]
@@ -110,6 +113,8 @@ class RandAugment(_Policy):
 
     magnitude_std: timm's spread, in the same bins. Each change draws its magnitude from a normal distribution, which is
         cut at both ends. With `inf`, it draws evenly from 0 to `magnitude`.
+    space: "torchvision", or "timm" for the 15 changes of its "rand-inc1", each made half the time that it is drawn.
+        Magnitudes then run from 0 to 10, unless `num_magnitude_bins` is changed.
     """
 
     num_ops: int = 2
@@ -120,9 +125,13 @@ class RandAugment(_Policy):
     _: KW_ONLY
     magnitude_std: float = 0
     mask_fill: Numbers = 0
+    space: str = "torchvision"
 
     def check(self) -> None:
         super().check()
+        arg.choice("space", self.space, dict.fromkeys(("torchvision", "timm")))
+        if self.space == "timm" and self.num_magnitude_bins == RandAugment.num_magnitude_bins:
+            object.__setattr__(self, "num_magnitude_bins", 11)
         arg.whole("num_ops", self.num_ops, 0)
         arg.number("magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
         arg.number("magnitude_std", self.magnitude_std, 0)
@@ -134,7 +143,23 @@ class RandAugment(_Policy):
                 magnitudes = self.magnitude * shares
             else:
                 magnitudes = self.magnitude + self.magnitude_std * draws.child(number, "spread").normal(1)[:, 0]
-            yield _Turn((changes * _USUAL).astype(np.int64), magnitudes.clip(0, self.num_magnitude_bins - 1), sides)
+            if self.space == "timm":
+                changes = np.where(changes < 0.5, 1 + 2 * changes * (len(CHANGES) - 1), _IDENTITY)
+            else:
+                changes = changes * _USUAL
+            yield _Turn(changes.astype(np.int64), magnitudes.clip(0, self.num_magnitude_bins - 1), sides)
+
+    def _change_tones(self, turn: _Turn, image: ImageDraft, white: float) -> None:
+        if self.space != "timm":
+            super()._change_tones(turn, image, white)
+            return
+        tones, shares = _TONES[turn.changes], turn.magnitudes / (self.num_magnitude_bins - 1)
+        bits, thresholds = 4 - np.floor(4 * shares), (256 - np.floor(256 * shares)) * white / 255
+        amounts = np.select(
+            [tones == Tone.POSTERIZE, tones == Tone.SOLARIZE], [bits, thresholds], self._amounts(turn, white)
+        )
+        change_tones(image, white, tones, amounts, looks_around=True)
+        lighten_lower_half(image, white, np.floor(110 * shares) * (turn.changes == _SOLARIZE_ADD))
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sized
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,17 @@ from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.scalars import spread
 from gpudata.fields import Image
 from gpudata.ops.base import Op
+from gpudata.ops.choices import RandomApply, RandomChoice
+from gpudata.ops.colour import ColorJitter, RandomErasing, RandomGrayscale
 from gpudata.ops.crops import CenterCrop, RandomHorizontalFlip, RandomResizedCrop
+from gpudata.ops.degrading import GaussianBlur
 from gpudata.ops.functions import Map
+from gpudata.ops.labels import CutMix, MixUp, OneHot
+from gpudata.ops.policies import RandAugment, TrivialAugmentWide
 from gpudata.ops.resampling import Resize
-from gpudata.ops.values import Normalize
+from gpudata.ops.tones import RandomSolarize
+from gpudata.ops.values import Cast, Normalize
+from gpudata.ops.views import Views
 from indexers.base.errors import despite_damage, suggestion
 
 if TYPE_CHECKING:
@@ -23,19 +30,64 @@ if TYPE_CHECKING:
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's, where white is 255
 _RGB = {"image": Image(axes="HWC")}
 _PROBES = 8
-# Each goes on with `Normalize`.
-PRESETS: dict[str, tuple[Op, ...]] = {
-    "imagenet-train": (RandomResizedCrop(224), RandomHorizontalFlip()),
-    "imagenet-eval": (Resize(256), CenterCrop(224)),
+_IMAGENET_CLASSES = 1000
+
+
+class _Preset(NamedTuple):
+    """A recipe's ops before `Normalize` and after it.
+
+    mixes: the alphas of MixUp and CutMix, of which each batch gets one. smoothing: of the labels that they mix.
+    changes_tones: whether its ops must have 8-bit RGB to do what the recipe does.
+    """
+
+    before: tuple[Op, ...]
+    after: tuple[Op, ...] = ()
+    mixes: tuple[float, float] | None = None
+    smoothing: float = 0
+    changes_tones: bool = False
+
+
+def _dino_view(size: int, scale: tuple[float, float], *last: Op) -> list[Op]:
+    colours = [RandomApply([ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8), RandomGrayscale(0.2)]
+    return [RandomResizedCrop(size, scale, interpolation="bicubic"), RandomHorizontalFlip(), *colours, *last]
+
+
+_BLUR = GaussianBlur(13, (0.1, 2))  # Pillow's has no edge, and this one reaches three deviations
+_DINO = {
+    "big": [
+        (1, _dino_view(224, (0.4, 1), _BLUR)),
+        (1, _dino_view(224, (0.4, 1), RandomApply([_BLUR], p=0.1), RandomSolarize(128, p=0.2))),
+    ],
+    "small": (8, _dino_view(96, (0.05, 0.4), RandomApply([_BLUR], p=0.5))),
+}
+_DEIT = RandAugment(2, 9, interpolation="bicubic", fill=(124, 116, 104), magnitude_std=0.5, space="timm")
+PRESETS = {
+    "imagenet-train": _Preset((RandomResizedCrop(224), RandomHorizontalFlip())),
+    "imagenet-eval": _Preset((Resize(256), CenterCrop(224))),
+    "resnet-v2": _Preset(
+        (RandomResizedCrop(176), RandomHorizontalFlip(), TrivialAugmentWide(interpolation="bilinear")),
+        (RandomErasing(0.1),),
+        mixes=(0.2, 1),
+        changes_tones=True,
+    ),
+    "deit": _Preset(
+        (RandomResizedCrop(224, interpolation="bicubic"), RandomHorizontalFlip(), _DEIT),
+        (RandomErasing(0.25, (0.02, 1 / 3), (0.3, 1 / 0.3), "random"),),
+        mixes=(0.8, 1),
+        smoothing=0.1,
+        changes_tones=True,
+    ),
+    "dino": _Preset((Views(_DINO),), changes_tones=True),
 }
 _USUAL_PICTURES = ("image", "image/encoded")
 _USUAL_LABELS = ("label", "image/class/label")
 
 
 def preset(name: str, dataset: Dataset) -> tuple[Dataset, list[Op]]:
-    """A dataset's picture and label, as `image` and `label`, and the ops of "imagenet-train" or "imagenet-eval".
+    """A dataset's picture and label, as `image` and `label`, and the ops of a recipe.
 
-    Labels stay as stored, and 16-bit pictures come out as their 8-bit versions would.
+    The names are "imagenet-train", "imagenet-eval", "resnet-v2", "deit" and "dino".
+    Labels keep their stored numbers, and 16-bit pictures come out as their 8-bit versions would.
     Use it as `gd.Loader(*gd.preset("imagenet-train", dataset), batch_size=256)`.
     """
     if name not in PRESETS:
@@ -53,17 +105,38 @@ def preset(name: str, dataset: Dataset) -> tuple[Dataset, list[Op]]:
     chosen = {"image": _the_one(name, "image", pictures, _USUAL_PICTURES)}
     if labels:
         chosen["label"] = _the_one(name, "label", labels, _USUAL_LABELS)
-    dataset = dataset.select(chosen)
-    return dataset, [*PRESETS[name], *_normalizing(name, dataset)]
+    dataset, recipe = dataset.select(chosen), PRESETS[name]
+    to_rgb, scale = _conversion(name, dataset)
+    if recipe.changes_tones:
+        to_bytes = (
+            [] if scale == 1 and dataset.fields["image"].dtype == np.uint8 else [Normalize(0, 1, scale), Cast("uint8")]
+        )
+        ops = [*to_rgb, *to_bytes, *recipe.before, Normalize(_MEAN, _STD), *recipe.after]
+    else:
+        ops = [*recipe.before, *to_rgb, Normalize(_MEAN, _STD, scale)]
+    if recipe.mixes and labels:
+        ops += _mixing(recipe.mixes, recipe.smoothing, _class_count(chosen["label"], dataset))
+    return dataset, ops
 
 
-def _normalizing(name: str, dataset: Dataset) -> list[Op]:
-    """The ops that bring a dataset's image to ImageNet's three channels, mean and deviation."""
+def _mixing(alphas: tuple[float, float], smoothing: float, classes: int) -> list[Op]:
+    choice = RandomChoice([MixUp(alphas[0], num_classes=classes), CutMix(alphas[1], num_classes=classes)])
+    return [OneHot(classes, smoothing=smoothing), choice] if smoothing else [choice]
+
+
+def _class_count(feature: str, dataset: Dataset) -> int:
+    """That of the label's names, or else ImageNet's. Its TFRecords count from 1, and leave 0 for the background."""
+    names = dataset.fields["label"].classes
+    return len(names) if names else _IMAGENET_CLASSES + (feature == "image/class/label")
+
+
+def _conversion(name: str, dataset: Dataset) -> tuple[list[Op], float]:
+    """The ops that give a dataset's image three channels, and the factor that brings its white to 255."""
     field = dataset.fields["image"]
     channels = math.prod(field.channel_shape)
     if field.dtype == np.uint8 and channels == 3:
-        return [Normalize(_MEAN, _STD)]
-    instead = f"Give the ops yourself: {', '.join(map(repr, PRESETS[name]))} and a Normalize that suits the data"
+        return [], 1
+    instead = f"Give the ops yourself: {', '.join(map(repr, PRESETS[name].before))} and a Normalize that suits the data"
     if field.dtype not in (np.uint8, np.uint16):
         raise ValueError(f"the preset {name} cannot tell which value is white in an image of {field.dtype}. {instead}")
     readers = _some_readers(dataset) if field.encoded and isinstance(dataset, Sized) else []
@@ -73,7 +146,7 @@ def _normalizing(name: str, dataset: Dataset) -> list[Op]:
     most = int(np.iinfo(field.dtype).max)
     white = max((reader.white or most for reader in readers), default=most)
     to_rgb = Map(_planes_as_rgb if field.channels_first else _pixels_as_rgb, fields="image", declare=_RGB)
-    return [*([] if channels == 3 else [to_rgb]), Normalize(_MEAN, _STD, 255 / white)]
+    return [] if channels == 3 else [to_rgb], 255 / white
 
 
 def _some_readers(dataset: Dataset) -> list["PictureReader"]:

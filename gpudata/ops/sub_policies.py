@@ -6,7 +6,7 @@ from indexers.base.arena import Array
 
 CHANGES = (
     *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness", "Color", "Contrast"),
-    *("Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize", "Invert"),
+    *("Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize", "Invert", "SolarizeAdd"),
 )
 
 # Each change has its probability, and its magnitude from 0 to 9.

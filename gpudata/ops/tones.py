@@ -81,6 +81,17 @@ def change_tones(image: ImageDraft, white: float, tones: Array, amounts: Array, 
         plan.change_values(np.where(clipped, steps.FLOOR, steps.NOTHING), 1)
 
 
+def lighten_lower_half(image: ImageDraft, white: float, amounts: Array) -> None:
+    """timm's SolarizeAdd: add each sample's amount, in levels of 255 and under 128, to the darker half of values."""
+    plan, whole = image.plan, image.plan.dtype.kind in "iu"
+    amounts, level = amounts[:, np.newaxis], white / 255
+    if whole:
+        plan.change_values(np.where(amounts[:, 0], steps.ROUND, steps.NOTHING))
+    # Three mirrorings: the light half to below zero, then the dark half, and then both back.
+    for start, axis in ((128 * level, amounts * level), (0, 0), (-np.inf, amounts * level)):
+        plan.change_values(np.where(amounts[:, 0], steps.SOLARIZE, steps.NOTHING), start, axis)
+
+
 class _RandomTone(Op):
     p: float
     tone: ClassVar[Tone]

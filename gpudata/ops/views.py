@@ -17,6 +17,7 @@ from gpudata.datasets.sharing import taken
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import LeftOut, Op, Trait, all_ops, checked_ops, rewritten, traits_of
 from gpudata.ops.canvas import Geometry
+from gpudata.ops.choices import by_turns
 from gpudata.ops.collating import channels_first, collate, names_after_collating, sample_shape
 from gpudata.ops.draft import Draft, ImageDraft, render_shared
 from gpudata.ops.functions import on_host, reopen
@@ -48,11 +49,8 @@ class Views(Op):
     own_traits: ClassVar[Trait] = Trait.MAKES_VIEWS
 
     def check(self) -> None:
-        if (
-            not isinstance(self.views, Mapping)
-            or not self.views
-            or not all(isinstance(n, str) and n for n in self.views)
-        ):
+        names = list(self.views) if isinstance(self.views, Mapping) else []
+        if not names or not all(isinstance(name, str) and name for name in names):
             raise ValueError(f'give names with (count, ops), as in {{"big": (2, [...])}}, not {self.views!r:.200}')
         kinds = {name: _kinds(name, given) for name, given in self.views.items()}
         object.__setattr__(self, "views", {name: own if own[1:] else own[0] for name, own in kinds.items()})
@@ -70,9 +68,9 @@ class Views(Op):
     def apply(self, draft: Draft, draws: "Draws") -> None:
         self._divide(draft)
         for name in self.views:
-            views, kinds = draft.views[name], self._kinds_of(name)
+            views = draft.views[name]
             own_draws = views.draws(draws)
-            for place, op in enumerate(kinds[0][1]):
+            for place, op in enumerate(_merged(self._kinds_of(name))):
                 reopen(views)
                 op.apply(views, own_draws.child(place))
             reopen(views)
@@ -120,6 +118,14 @@ def _kinds(name: str, given: Any) -> tuple[Kind, ...]:
     return tuple((arg.whole(f"the count of {name!r}", count), checked_ops(ops)) for count, ops in kinds)
 
 
+def _merged(kinds: Sequence[Kind]) -> list[Op]:
+    """One list of ops for all the views of a name: those that all begin with, and then each kind's own."""
+    counts, lists = zip(*kinds, strict=True)
+    common = [ops[0] for ops in takewhile(lambda ops: ops.count(ops[0]) == len(ops), zip(*lists, strict=False))]
+    rests = [ops[len(common) :] for ops in lists]
+    return [*common, by_turns(counts, rests)] if any(rests) else common
+
+
 class ViewsDraft(Draft):
     """The views of one name, in which the image and what follows it have their old names.
 
@@ -144,14 +150,13 @@ class ViewsDraft(Draft):
         # Ops may look at the other values, such as an exposure time. Those are delivered only if an op changes them.
         self._lent = {key: column for key, column in parent.values.items() if key not in names}
         for key in [*names, *self._lent]:
-            self.fields[key] = field = parent.fields[key]
+            self.fields[key] = parent.fields[key]
             if key in parent.images:
                 self.images[key] = parent.images[key].take(samples)
-                self.fields[key] = self.images[key].field
             elif key in parent.boxes:
                 self.boxes[key] = parent.boxes[key].take(samples)
             elif key in parent.values:  # keypoints come with their boxes
-                self.values[key] = taken(parent.values[key], field, samples)
+                self.values[key] = taken(parent.values[key], self.fields[key], samples)
         self._lent = {key: self.values[key] for key in self._lent}
 
     def draws(self, draws: "Draws") -> "Draws":

@@ -10,11 +10,14 @@ from astropy.io import fits
 from tests.makers.batches import magnetogram, noise
 
 
+def blocks_of(name, language):
+    text = (Path(__file__).parents[2] / "docs" / name).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
 def run_page(name, without=None):
     """Leave out the blocks that import the module `without`."""
-    text = (Path(__file__).parents[2] / "docs" / name).read_text()
-    names = {"__name__": __name__}
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    names, blocks = {"__name__": __name__}, blocks_of(name, "python")
     exec("\n".join(block for block in blocks if f"import {without}\n" not in block), names)
     return names
 

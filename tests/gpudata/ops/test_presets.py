@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.recipes.spelling import parse_op, spell
+from tests.makers.batches import dataset_of, one_batch
 from tests.makers.decoding import noise
 from tests.makers.pictures import png_of
 from tests.makers.tiff import with_bands
@@ -47,3 +49,36 @@ def test_so_do_grey_arrays_and_pictures_that_state_their_white():
 def test_other_images_are_refused(picture, cause):
     with pytest.raises(ValueError, match=f"{cause}.*Resize"):
         gd.preset("imagenet-eval", of_picture(picture))
+
+
+@pytest.mark.parametrize("name", ["resnet-v2", "deit", "dino"])
+def test_recipes_take_16_bit_grey_as_its_8_bit_version_and_print_back(name):
+    grey = RGBA[..., :1]
+    ordinary, deep = of_picture(png_of(grey, 0, 8)), of_picture(png_of(grey.astype(np.uint16) * 257, 0, 16))
+    (_, ops), (_, more) = gd.preset(name, ordinary), gd.preset(name, deep)
+    assert more[-len(ops) :] == ops == [parse_op(spell(op)) for op in ops]
+    np.testing.assert_array_equal(one_batch(deep, more[: -len(ops)])["image"], one_batch(ordinary)["image"])
+
+
+@pytest.mark.parametrize(("feature", "columns"), [("label", 1000), ("image/class/label", 1001)])
+def test_mixed_labels_keep_their_numbers(feature, columns):
+    dataset = gd.arrays(
+        {"image": [RGBA[..., :3]] * 2, feature: [columns - 1] * 2}, {"image": gd.Image(), feature: feature}
+    )
+    labels = one_batch(*gd.preset("deit", dataset))["label"]
+    np.testing.assert_allclose(labels, [0.9 * np.eye(columns)[-1] + 0.1 / columns] * 2, rtol=1e-5)
+
+
+def test_timm_s_changes_come_as_often_and_as_strongly_as_there():
+    ramp = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    found = one_batch(dataset_of([ramp] * 1500), [gd.RandAugment(1, 9, space="timm")])["image"]
+    tables = {
+        "posterize": ramp & 128,
+        "solarize": np.where(ramp < 26, ramp, 255 - ramp),
+        "solarize and add": np.where(ramp < 128, ramp + 99, ramp),
+        "invert": 255 - ramp,
+    }
+    shares = {name: (found == table).all(axis=(1, 2)).mean() for name, table in tables.items()}
+    assert shares == pytest.approx(dict.fromkeys(tables, 1 / 30), abs=0.012)
+    # A grey ramp is also left alone by colour, autocontrast, equalising and, inside its edge, sharpness.
+    assert (found == ramp).all(axis=(1, 2)).mean() == pytest.approx(1 / 2 + 4 / 30, abs=0.04)

@@ -50,6 +50,22 @@ def test_a_later_random_op_draws_for_each_view_and_fields_narrows_it():
     assert [array.dtype for array in batch.values()] == [np.uint8, np.float16, np.float16]
 
 
+def test_views_of_one_name_may_have_different_ops():
+    crop = gd.CenterCrop(8)
+    views = gd.Views(
+        {"v": [(1, [crop]), (2, [crop, gd.RandomInvert(1)]), (1, [gd.CenterCrop(8), gd.RandomVerticalFlip(1)])]}
+    )
+    plain = one_batch(labelled(), [crop])["image"]
+    expected = np.stack([plain, 255 - plain, 255 - plain, plain[:, ::-1]], axis=1)
+    np.testing.assert_array_equal(one_batch(labelled(), [views])["v"], expected)
+
+
+def test_a_later_choice_is_made_for_each_view_and_narrowed_op_by_op():
+    views, choice = gd.Views({"a": (9, []), "b": (9, [])}), gd.RandomApply([gd.RandomInvert(1, fields="a")])
+    batch = one_batch(dataset_of(np.zeros((1, 2, 2), np.uint8)), [views, choice])
+    assert (set(batch["a"].ravel()), set(batch["b"].ravel())) == ({0, 255}, {0})
+
+
 def test_views_do_not_depend_on_threads_ranks_or_resuming():
     def loader(**options):
         return gd.Loader(labelled(), [TWO_SIZES, gd.RandomHorizontalFlip()], shuffle=True, **options)
