@@ -87,6 +87,8 @@ def _outcome(draft: Draft) -> Outcome:
 
 def _is_large(image: ImageDraft) -> bool:
     """Whether its output, or the part of its source that the output comes from, takes more than one band."""
+    if image.field.has_instances:  # an overview would have one plane for all objects
+        return False
     plan, pixels = image.plan, image.pixels
     made = plan.full_sizes.prod(axis=1)
     read = np.minimum(made * np.abs(np.linalg.det(plan.to_source())), sample_sizes(pixels, image.field).prod(axis=1))
@@ -183,7 +185,7 @@ def in_words(value: Any, field: Field) -> str:
         return f"{len(array)} {'box' if len(array) == 1 else 'boxes'}{first}"
     if array.ndim == 0:
         return _single(array.item(), field.classes)
-    if array.ndim == 1 and (array.size <= _MOST_ITEMS or not is_numeric(array.dtype)):
+    if array.ndim == 1 and (array.size <= _MOST_ITEMS or field.classes or not is_numeric(array.dtype)):
         return _listed([_single(item, field.classes) for item in array[:_MOST_ITEMS].tolist()], len(array))
     if is_numeric(array.dtype) and array.size:
         return f"{kind_of(array)}, {value_range(Moments.of(array.reshape(1, -1)))}"

@@ -80,6 +80,11 @@ class Op(ABC):
         return ()
 
     @property
+    def view_ops(self) -> Mapping[str, Sequence["Op"]]:
+        """The fields of views that it makes, each with the ops of its first view."""
+        return {}
+
+    @property
     def traits(self) -> Trait:
         """Its own traits and those of its children."""
         return self.own_traits | traits_of(self.children)

@@ -65,6 +65,10 @@ class Views(Op):
     def children(self) -> tuple[Op, ...]:
         return tuple(op for name in self.views for _, ops in self._kinds_of(name) for op in ops)
 
+    @property
+    def view_ops(self) -> Mapping[str, Sequence[Op]]:
+        return {name: self._kinds_of(name)[0][1] for name in self.views}
+
     def apply(self, draft: Draft, draws: "Draws") -> None:
         self._divide(draft)
         for name in self.views:

@@ -62,4 +62,6 @@ def test_a_config_file_and_the_other_commands(run, tmp_path):
         """
     )
     assert run("index", "--config", "in/a.toml", "--verify", "--json").record["fields"]["p"]["kind"] == "keypoints"
-    assert "[0 (cat), 1 (dog), 2 (no)]" in run("inspect", "--config", "in/a.toml", "--stats").stdout
+    assert (
+        "[0 (cat), 1 (dog), 2 (no)]" in run("inspect", "--config", "in/a.toml", "--stats", "--preview", "a.png").stdout
+    )

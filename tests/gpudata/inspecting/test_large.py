@@ -6,9 +6,10 @@ import pytest
 import gpudata as gd
 from gpudata.inspecting import overview
 from gpudata.inspecting.health import health
-from gpudata.inspecting.preview import NAN_COLOUR, tiles_of
+from gpudata.inspecting.painting import NAN_COLOUR
 from gpudata.inspecting.samples import show
 from gpudata.inspecting.statistics import statistics
+from gpudata.inspecting.tiles import tiles_of
 from indexers.formats.arrays.table import SeriesPixels
 
 BAND = 2**12

@@ -3,9 +3,12 @@ import pytest
 import tifffile
 
 import gpudata as gd
-from gpudata.inspecting.preview import NAN_COLOUR, SIDE, class_colour, sheet, tiles_of
+from gpudata.inspecting.painting import NAN_COLOUR, SIDE, class_colour
+from gpudata.inspecting.preview import sheet
 from gpudata.inspecting.samples import show
+from gpudata.inspecting.tiles import tiles_of
 from tests.makers.batches import coordinates, dataset_of, magnetogram, noise
+from tests.makers.objects import BOXES, scenes
 
 
 def tiles(dataset, *ops):
@@ -99,3 +102,34 @@ def test_text_is_one_plain_line_however_long_or_odd():
         return sheet(show(dataset, [], [0], {}), [], label)
 
     assert drawn("a\n\x1b[31m\u202e$x$ 太陽" * 10_000).size == drawn("a").size
+
+
+def test_objects_have_the_colours_of_their_boxes_and_points_that_of_their_side():
+    dataset = scenes([BOXES], points=gd.KeyPoints(flip_pairs=[(0, 1)]))
+    [image, masks], [flipped, _] = tiles(dataset, gd.RandomHorizontalFlip(1))
+    assert masks.caption == ["masks", "uint8 3x30x40, 3 objects"]
+    for box, (x, y) in zip(image.boxes, [(8, 6), (29, 21), (14, 20)], strict=True):  # the first lies on the third
+        shown = np.asarray(masks.picture)[int(y * SIDE / 40), int(x * SIDE / 40)]
+        assert np.ptp(shown - 0.65 * np.array(box.colour)) <= 1
+    assert [(point.x, point.y) for point in image.points[:2]] == [
+        pytest.approx((16, 22.4)),
+        pytest.approx((60.8, 54.4)),
+    ]
+    assert image.points[0].colour == flipped.points[0].colour != image.points[1].colour
+    assert flipped.points[0].x == pytest.approx(SIDE - 60.8)
+
+
+def test_each_view_is_drawn_in_its_colours_with_its_objects():
+    views = gd.Views({"a": (5, [gd.CenterCrop(12), gd.Normalize(9, 50)]), "b": (1, [])})
+    before, after = tiles(scenes([BOXES]), views, gd.Normalize(1, 2, fields="b"))
+    assert [tile.caption[0] for tile in after[-4:]] == [
+        "a, view 4 of 5",
+        "a/masks, view 4 of 5",
+        "b, view 0 of 1",
+        "b/masks, view 0 of 1",
+    ]
+    assert [box.label for box in after[0].boxes] == ["2", "3"]
+    assert set(np.unique(after[0].picture)) == {0, 120, 180}
+    for stored, viewed in zip(before, after[-2:], strict=True):
+        np.testing.assert_array_equal(viewed.picture, stored.picture)
+        assert (viewed.boxes, viewed.points) == (stored.boxes, stored.points)

@@ -5,9 +5,10 @@ import pytest
 
 import gpudata as gd
 from gpudata.inspecting import overview
-from gpudata.inspecting.preview import sheet, tiles_of
+from gpudata.inspecting.preview import sheet
 from gpudata.inspecting.samples import show
 from gpudata.inspecting.statistics import statistics
+from gpudata.inspecting.tiles import tiles_of
 from tests.makers.volumes import numbered_volume, volumes_of
 
 
