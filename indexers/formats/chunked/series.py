@@ -6,9 +6,10 @@ else its format needs. An array without axes is stored as one of length one.
 
 import json
 import math
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -27,11 +28,12 @@ from indexers.formats.chunked import steps
 from indexers.formats.chunked.conventions import Convention, convention_of, delivered, inherit_time_units
 from indexers.formats.chunked.grid import Boxes, Cover, counts_under, strides_of
 
-CHUNKS = Limit("chunks under one sample", "GPUDATA_MAX_CHUNKS", 2**22)
+CHUNKS = Limit("chunks under one sample", "GPUDATA_MAX_CHUNKS", 2**20)
 COPY_AGAIN = "Copy or download it again."
 ABSENT = -1
 
 _SLAB_BYTES = 2**26  # of chunks, decoded, whose stored bytes are held at once
+_STRUCTURAL = re.compile(r"_.*|CLASS|NAME|(DIMENSION|REFERENCE)_LIST|missing_value|scale_factor|add_offset|dtype")
 
 _FORM = {
     "name": str,
@@ -77,8 +79,8 @@ class ChunkedArray:
                 raise ValueError(f"it claims the shape {lengths}, which nothing can hold")
 
 
-def scan_of(arrays: Sequence[ChunkedArray], unread: dict[str, str], path: str) -> Scan:
-    """The scan of a file with these arrays. `unread` has the reason for each further one."""
+def scan_of(arrays: Sequence[ChunkedArray], unread: dict[str, str], attributes: Iterable[str], path: str) -> Scan:
+    """The scan of a file with these arrays, and attributes of these names. `unread` has why further arrays are not."""
     inherit_time_units({array.name: array.attributes for array in arrays})
     forms, numbers, at = [], [], 0
     for array in arrays:
@@ -97,11 +99,12 @@ def scan_of(arrays: Sequence[ChunkedArray], unread: dict[str, str], path: str) -
         raise unreadable_array(path, *next(iter(unread.items())))
     if not forms:
         raise DataError("it holds no array", path=path, advice="Leave it out of the source.")
-    return Scan(json.loads(json.dumps({"arrays": forms, "unread": unread})), np.concatenate(numbers))
+    layout = {"arrays": forms, "unread": unread, "has_attributes": not all(map(_STRUCTURAL.fullmatch, attributes))}
+    return Scan(json.loads(json.dumps(layout)), np.concatenate(numbers))
 
 
 def is_layout(layout: Any) -> bool:
-    return conforms(layout, {"arrays": [_FORM], "unread": dict}) and bool(layout["arrays"])
+    return conforms(layout, {"arrays": [_FORM], "unread": dict, "has_attributes": bool}) and bool(layout["arrays"])
 
 
 def unreadable_array(path: str, name: str, reason: str) -> DataError:
@@ -163,8 +166,17 @@ class ChunkedSeries(ABC):
         place = f"array {self.name!r}" + ("" if cell is None else f", chunk {tuple(cell.tolist())}")
         return DataError(cause, path=self.files.paths[number], place=place, advice=advice)
 
-    def read(self, boxes: Boxes, arena: Arena | None) -> "Unpacking":
-        """Fetch the chunks under boxes of files that have one form. Without an arena, the values get new memory."""
+    def is_direct(self, form_id: int) -> bool:
+        """Whether compiled code makes a form's chunks into values that are delivered as they are."""
+        form = self.forms[form_id]
+        is_as_stored = self.stored_dtypes[form_id] == self.dtype and not form["convention"]
+        return is_as_stored and steps.compiled(form["steps"]) is not None
+
+    def read(self, boxes: Boxes, arena: Arena | None, out: Array | None = None) -> "Unpacking":
+        """Fetch the chunks under boxes of files that have one form.
+
+        Their stored values go to `out`, or else to the arena, or without one to new memory.
+        """
         first, form_id = int(boxes.numbers[0]), self.form_ids[boxes.numbers[0]]
         dtype, lengths = self.dtypes[form_id], self.chunks[boxes.numbers, : boxes.lows.shape[1]]
         if dtype != self.dtype and not (dtype.kind == self.dtype.kind and dtype.kind in "SU"):
@@ -177,7 +189,10 @@ class ChunkedSeries(ABC):
             amounts = factors.prod(axis=1, dtype=np.float64) * unit
             path = self.files.paths[boxes.numbers[amounts.argmax()]]
             limit.check(int(amounts.max()), path=path, place=f"array {self.name!r}")
-        return Unpacking(self, form_id, boxes, lengths, arena)
+        stored, count = self.stored_dtypes[form_id], int(boxes.sizes.prod(axis=1).sum())
+        if out is None:
+            out = arena.take(count * stored.itemsize).view(stored) if arena else np.empty(count, stored)
+        return Unpacking(self, boxes, lengths, arena or Arena(), out)
 
     @abstractmethod
     def fetch(self, form: Form, numbers: Array, cells: Array, spans: Array, arena: Arena) -> Fetched:
@@ -200,21 +215,15 @@ class Unpacking:
     fallback: the name of the slower path that was taken, if one was.
     """
 
-    def __init__(self, series: ChunkedSeries, form_id: int, boxes: Boxes, lengths: Array, arena: Arena | None) -> None:
-        self._series, self._form, self._first = series, series.forms[form_id], int(boxes.numbers[0])
-        self._arena, stored, counts = arena or Arena(), series.stored_dtypes[form_id], boxes.sizes.prod(axis=1)
+    def __init__(self, series: ChunkedSeries, boxes: Boxes, lengths: Array, arena: Arena, out: Array) -> None:
+        self._series, self._arena, self._out, self._first = series, arena, out, int(boxes.numbers[0])
+        self._form, counts = series.forms[series.form_ids[self._first]], boxes.sizes.prod(axis=1)
         self.starts, self.nbytes, self.fallback = counts.cumsum() - counts, 0, ""
-        is_kept = arena is None or stored.hasobject
-        total = int(counts.sum())
-        self._out = np.empty(total, stored) if is_kept else self._arena.take(total * stored.itemsize).view(stored)
-        self._finish: Any = None
-        if total and (table := steps.compiled(self._form["steps"])) is not None:
+        self._finish: Callable[[], None] | None = None
+        if len(out) and (table := steps.compiled(self._form["steps"])) is not None:
             self._begin(table, boxes, lengths)
-        elif total:
-            outs = [
-                self._out[at : at + count].reshape(size)
-                for at, count, size in zip(self.starts, counts, boxes.sizes, strict=True)
-            ]
+        elif len(out):
+            outs = list(map(np.reshape, np.split(out, self.starts[1:]), boxes.sizes))
             self.nbytes, self.fallback = series.slice_into(self._form, boxes, outs), "chunks decoded in Python"
 
     def values(self) -> Array:
@@ -243,7 +252,8 @@ class Unpacking:
         else:
             spans[:, 1] = cover.lengths.prod(axis=1) * itemsize
         pieces = np.column_stack((sources, targets, cover.extents, from_strides, to_strides))
-        cuts = np.flatnonzero(np.diff((spans[:, 1].cumsum() - spans[:, 1]) // _SLAB_BYTES)) + 1
+        rooms = room_for(spans[:, 1])
+        cuts = np.flatnonzero(np.diff((rooms.cumsum() - rooms) // _SLAB_BYTES)) + 1
         arena = Arena() if len(cuts) else self._arena
         for first, stop in pairwise([0, *cuts.tolist(), len(spans)]):
             if self._finish:
@@ -273,7 +283,7 @@ class Unpacking:
             raise self._series.error(number, f"the chunk is damaged: {cause}", COPY_AGAIN, cell)
 
 
-def room_for(nbytes: int) -> int:
+def room_for(nbytes: Any) -> Any:
     """The most that a chunk of so many bytes takes when it is stored, or on its way there."""
     return nbytes + nbytes // 16 + 1024
 

@@ -45,6 +45,7 @@ class ChunkedTable(Table):
         self.series = {name: make_series(catalog, name, forms) for name, forms in _forms_by_name(catalog).items()}
         wanted = [name.removeprefix("/") for name in options.wanted]
         self._unread = _unread_in(catalog, wanted)
+        self._has_attributes = any(layout["has_attributes"] for layout in catalog.layouts)
         self._sliced: set[str] = set()
         counts, listed = np.ones(len(self.files), np.int64), list(self.series)
         if self._has_rows:
@@ -69,7 +70,8 @@ class ChunkedTable(Table):
         return self.features.get(name) or (self._feature(name) if name in self.series else None)
 
     def further_features(self) -> dict[str, bool]:
-        return dict.fromkeys(self._unread, False) | {name: True for name in self.series if name not in self.features}
+        unread = dict.fromkeys([*self._unread, *(["the attributes"] if self._has_attributes else [])], False)
+        return unread | {name: True for name in self.series if name not in self.features}
 
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
         numbers, rows = self.locate(indices)
@@ -97,24 +99,17 @@ class ChunkedTable(Table):
 
     def _count_rows(self, wanted: list[str], skip_bad: bool) -> Array:
         """The rows of each file. This also settles which arrays are sliced, and leaves out those that cannot be."""
-        every = list(self.series.values())
-        totals = [(one.shapes.prod(axis=1, dtype=np.float64) @ one.present) * one.dtype.itemsize + 1 for one in every]
-        sizes = [
-            (one.ndims > 0) * total * (1e20 if one.name in wanted else 1)
-            for one, total in zip(every, totals, strict=True)
-        ]
-        leaders, files = np.argmax(sizes, axis=0), np.arange(len(self.files))
+        every = _by_rank(list(self.series.values()), wanted)
+        has_axes, files = np.array([one.ndims > 0 for one in every]), np.arange(len(self.files))
+        leaders = has_axes.argmax(axis=0)
         counts = np.array([one.shapes[:, 0] for one in every])[leaders, files]
-        advice = "Leave out rows=True, or this file."
-        flat = np.flatnonzero(np.max(sizes, axis=0) == 0).tolist()
-        problems = {
-            n: DataError("no array has axes, so there are no rows", path=self.files.paths[n], advice=advice)
-            for n in flat
-        }
+        cause, advice = "no array has axes, so there are no rows", "Leave out rows=True, or this file."
+        flat = np.flatnonzero(~has_axes.any(axis=0)).tolist()
+        problems = {number: DataError(cause, path=self.files.paths[number], advice=advice) for number in flat}
         self.damage = leave_out(problems, counts, skip_bad)
         counted = int(np.argmax(counts > 0))
         leader = every[leaders[counted]]
-        dimension = next(iter(leader.forms[leader.form_ids[counted]]["dimensions"]), None)
+        dimension = _first_dimension(leader)
         for one in every:
             names = [form["dimensions"] for form in one.forms]
             if all(not own or (dimension and all(own) and dimension not in own) for own in names):
@@ -135,6 +130,17 @@ class ChunkedTable(Table):
             self._unread[one.name] = reason
             del self.series[one.name]
         return counts
+
+
+def _by_rank(every: list[ChunkedSeries], wanted: Sequence[str]) -> list[ChunkedSeries]:
+    """The series by their claim to set the rows: the wanted, those along the largest one's dimension, the large."""
+    sizes = {one: (one.shapes.prod(axis=1, dtype=np.float64) @ one.present) * one.dtype.itemsize for one in every}
+    main = _first_dimension(max(every, key=sizes.__getitem__))
+    return sorted(every, key=lambda one: (one.name not in wanted, _first_dimension(one) != main, -sizes[one]))
+
+
+def _first_dimension(series: ChunkedSeries) -> str | None:
+    return next(iter(series.forms[0]["dimensions"]), None)
 
 
 def _forms_by_name(catalog: Catalog) -> dict[str, dict[int, Form]]:
@@ -233,10 +239,24 @@ class _ChunkedPixels(Pixels):
         self.sizes, self.depths = self._rows.sizes, self._rows.depths
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        if ((regions[:, :2] < 0) | (regions[:, 2:] < 1) | (regions[:, :2] + regions[:, 2:] > self.sizes[rows])).any():
-            raise ValueError("a region is empty or outside its image")
+        self._check(rows, regions)
         form_ids = self._series.form_ids[self._whole.numbers[self._rows.arrays[rows]]]
         return [self._read(rows[picks], regions[picks], picks, arena) for _, picks in groups(form_ids)]
+
+    def read_into(
+        self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
+    ) -> int | None:
+        self._check(rows, regions)
+        series, axes, boxes = self._series, self._axes, self._boxes(self._rows.arrays[rows], regions)
+        form_ids = series.form_ids[boxes.numbers]
+        is_plain = not (axes.frames or axes.depth or (flips is not None and flips.any()))
+        if not (is_plain and len(rows) and (form_ids == form_ids[0]).all() and series.is_direct(form_ids[0])):
+            return None
+        if (out.dtype, out.size) != (self.dtype, boxes.sizes.prod(axis=1).sum()) or not out.flags.c_contiguous:
+            raise ValueError(f"out must be a C-contiguous array of {self.dtype} that the regions fill")
+        unpacking = series.read(boxes, arena, out.reshape(-1))
+        unpacking.values()
+        return unpacking.nbytes
 
     def bands(self, row: int, step: int) -> Iterator[Rasters]:
         number, height = self._whole.numbers[self._rows.arrays[row]], int(self.sizes[row, 0])
@@ -247,12 +267,21 @@ class _ChunkedPixels(Pixels):
                 table[:, 0] += skipped * table[:, 1] * self.dtype.itemsize
                 yield Rasters(table, rasters.memory)
 
+    def _check(self, rows: Array, regions: Array) -> None:
+        if ((regions[:, :2] < 0) | (regions[:, 2:] < 1) | (regions[:, :2] + regions[:, 2:] > self.sizes[rows])).any():
+            raise ValueError("a region is empty or outside its image")
+
+    def _boxes(self, samples: Array, regions: Array) -> Boxes:
+        """These regions of all frames and planes of some samples."""
+        boxes, columns = Boxes(*(column[samples] for column in self._whole)), self._columns[2][-2:]
+        boxes.lows[:, columns], boxes.sizes[:, columns] = regions[:, :2], regions[:, 2:]
+        return boxes
+
     def _read(self, rows: Array, regions: Array, picks: Array, arena: Arena) -> Stored:
         samples, (frame_columns, _, size_columns) = self._rows.arrays[rows], self._columns
         is_first = np.append(True, np.diff(np.column_stack((samples, regions)), axis=0).any(axis=1))
         firsts, owners = np.flatnonzero(is_first), is_first.cumsum() - 1
-        boxes = Boxes(*(column[samples[firsts]] for column in self._whole))
-        boxes.lows[:, size_columns[-2:]], boxes.sizes[:, size_columns[-2:]] = regions[firsts, :2], regions[firsts, 2:]
+        boxes = self._boxes(samples[firsts], regions[firsts])
         within = np.zeros_like(rows)  # each row's place among those of its box
         for columns, places in ((frame_columns, self._rows.frames[rows]), (size_columns[:-2], self._rows.planes[rows])):
             for column in columns:

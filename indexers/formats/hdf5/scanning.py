@@ -45,16 +45,15 @@ def opened(file: File) -> Iterator[Any]:
 def scan_file(file: File) -> Scan:
     try:
         with opened(file) as root:
-            arrays, unread = _arrays_in(root, file)
+            return _scan_root(root, file)
     except FAILURES as error:
         raise DataError(f"the file is cut short or damaged: {error}", path=file.path, advice=COPY_AGAIN) from None
-    return scan_of(arrays, unread, file.path)
 
 
-def _arrays_in(root: Any, file: File) -> tuple[list[ChunkedArray], dict[str, str]]:
+def _scan_root(root: Any, file: File) -> Scan:
     h5py, paths = library(), list[bytes]()
     root.id.links.visit(paths.append)  # which enters each group once, and by hard links alone
-    datasets, aliases, unread = {}, {}, {}
+    datasets, aliases, unread, attributes = {}, {}, {}, set(root.attrs)
     for path in paths:
         name, kind = path.decode(errors="surrogateescape"), root.id.links.get_info(path).type
         if kind == h5py.h5l.TYPE_SOFT:
@@ -62,8 +61,10 @@ def _arrays_in(root: Any, file: File) -> tuple[list[ChunkedArray], dict[str, str
             aliases[name] = posixpath.normpath(posixpath.join("/", posixpath.dirname(name), target)).lstrip("/")
         elif kind != h5py.h5l.TYPE_HARD:
             unread[name] = "it is a link to another file"
-        elif isinstance(found := root[path], h5py.Dataset):
-            datasets[name] = found
+        else:
+            attributes.update((found := root[path]).attrs)
+            if isinstance(found, h5py.Dataset):
+                datasets[name] = found
     scales = {one.id: name for name, one in datasets.items() if _attribute(one, "CLASS") == "DIMENSION_SCALE"}
     bare = {name for name in scales.values() if str(_attribute(datasets[name], "NAME")).startswith(_BARE_DIMENSION)}
     arrays = {}
@@ -80,7 +81,7 @@ def _arrays_in(root: Any, file: File) -> tuple[list[ChunkedArray], dict[str, str
             arrays[name] = replace(arrays[target], name=name)
         else:
             unread[name] = f"it is a link to {target!r:.200}: use that path"
-    return list(arrays.values()), unread
+    return scan_of(list(arrays.values()), unread, map(str, attributes), file.path)
 
 
 def _array(name: str, dataset: Any, dimensions: list[str | None], bare: set[str], file: File) -> ChunkedArray:

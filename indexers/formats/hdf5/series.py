@@ -63,9 +63,7 @@ class Hdf5Series(ChunkedSeries):
             try:
                 with self.files.open(number) as file, opened(file) as root:
                     dataset = _own_dataset(root, form["path"])
-                    for pick in picks.tolist():
-                        key = slices(boxes.lows[pick], boxes.sizes[pick])[: form["ndim"]]
-                        outs[pick].ravel()[:] = _sliced(dataset, key, form).ravel()
+                    _fill(dataset, form, boxes.lows[picks], boxes.sizes[picks], [outs[pick] for pick in picks])
             except FAILURES as error:
                 with self.files.open(number):  # which tells if it has changed
                     raise self.error(number, f"h5py cannot read it: {error}", _IMPORT_PLUGIN) from None
@@ -84,16 +82,27 @@ def _own_dataset(root: Any, path: str) -> Any:
     return node
 
 
-def _sliced(dataset: Any, key: tuple[slice, ...], form: Form) -> Array:
+def _fill(dataset: Any, form: Form, lows: Array, sizes: Array, outs: Sequence[Array]) -> None:
+    """Read some boxes, as one if they lie close together."""
+    corner = lows.min(axis=0)
+    extent = (lows + sizes).max(axis=0) - corner
+    is_dense = extent.prod(dtype=np.float64) <= 2 * sizes.prod(axis=1).sum()
+    around = _sliced(dataset, form, corner, extent) if is_dense else None
+    for low, size, out in zip(lows, sizes, outs, strict=True):
+        out[...] = _sliced(dataset, form, low, size) if around is None else around[slices(low - corner, size)]
+
+
+def _sliced(dataset: Any, form: Form, low: Array, size: Array) -> Array:
     """A box of an array as its form describes it."""
+    key = slices(low, size)[: form["ndim"]]
     axes = form.get("axes", len(key))
     values: Array = dataset[(*key[:axes], ...)][(..., *key[axes:])]
     if "letters" in form:
         values = np.ascontiguousarray(values).view(f"S{form['letters']}")
-        return np.strings.decode(values, errors="replace") if form["stored"] == "|O" else values
-    if values.dtype.hasobject and "element" not in form:
+        values = np.strings.decode(values, errors="replace") if form["stored"] == "|O" else values
+    elif values.dtype.hasobject and "element" not in form:
         strings = [bytes(value) for value in values.ravel()]
-        return np.array(
-            [one.decode(errors="surrogateescape") for one in strings] if form.get("text") else strings, object
+        values = np.array(
+            [one.decode(errors="surrogateescape") if form.get("text") else one for one in strings], object
         )
-    return values
+    return values.reshape(size)

@@ -25,12 +25,11 @@ from indexers.storage.paths import entries_in, read_small, real
 from indexers.storage.urls import below
 
 DOCUMENT, GROUP, ARRAY = KEYSTONES = ("zarr.json", ".zgroup", ".zarray")
-EXPORTED = "gpudata"  # an attribute of the root group of an export
 
 Document = dict[str, Any]
 
 _ATTRIBUTES, _CONSOLIDATED = ".zattrs", ".zmetadata"
-_FAILURES = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, NotImplementedError)
+_FAILURES = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, AssertionError)
 _OWN_CODECS = ("gzip", "zstd", "blosc", "crc32c", "vlen-utf8", "vlen-bytes")  # which numcodecs knows by these names
 _OF_VALUES = ("delta", "fixedscaleoffset", "astype", "packbits")
 _ROUNDING = ("bitround", "quantize")  # after which there is nothing to undo
@@ -44,24 +43,27 @@ def scan_store(file: File) -> Scan:
     """The scan of the store whose keystone this is."""
     store, _, keystone = file.path.rpartition("/")
     try:
-        root, documents = _documents(store, keystone, file.remote)
+        nodes = _nodes(store, keystone, file.remote)
+        documents = {path: node for path, node in nodes.items() if "shape" in node}
+        attributes = {name for node in nodes.values() for name in node.get("attributes") or ()}
     except _FAILURES as error:
         raise DataError(f"its description is damaged: {error!r:.200}", path=store, advice=COPY_AGAIN) from None
     arrays, unread = [], {}
     for path, document in sorted(documents.items()):
         try:
-            arrays.append(_array(path, document, is_complete=EXPORTED in root))
+            arrays.append(_array(path, document))
         except _FAILURES as error:
             unread[path or "data"] = f"{error!s:.300}" if type(error) is ValueError else f"zarr says {error!r:.300}"
-    return scan_of(arrays, unread, store)
+    return scan_of(arrays, unread, map(str, attributes), store)
 
 
-def _documents(store: str, keystone: str, is_remote: bool) -> tuple[Document, dict[str, Document]]:
-    """The root's attributes, and each array's document by its path, with its attributes in it."""
+def _nodes(store: str, keystone: str, is_remote: bool) -> dict[str, Document]:
+    """The document of each array and group by its path, with its attributes in it."""
     (root,) = _read_nodes(store, [""], keystone == DOCUMENT)
-    assert root is not None, "the keystone has gone"
+    if not root:
+        raise ValueError(f"{keystone} is empty")
     if "shape" in root:
-        return {}, {"": root}
+        return {"": root}
     # On a disk the folders are quickly listed, and they may be newer than the summary.
     nodes = _summary(store, root) if is_remote else None
     if nodes is None:
@@ -81,7 +83,7 @@ def _documents(store: str, keystone: str, is_remote: bool) -> tuple[Document, di
         if not nodes and is_remote:
             advice = "Open an array by its own URL, or run zarr.consolidate_metadata on the store."
             raise DataError("its arrays cannot be listed, and it has no summary of them", path=store, advice=advice)
-    return dict(root.get("attributes") or {}), {path: node for path, node in nodes.items() if "shape" in node}
+    return nodes | {"": root}
 
 
 def _read_nodes(store: str, paths: Sequence[str], is_version_3: bool) -> list[Document | None]:
@@ -117,7 +119,7 @@ def _summary(store: str, root: Document) -> dict[str, Document] | None:
     return {path: files[f"{path}/{ARRAY}"] | {"attributes": files.get(f"{path}/{_ATTRIBUTES}", {})} for path in paths}
 
 
-def _array(path: str, document: Document, is_complete: bool) -> ChunkedArray:
+def _array(path: str, document: Document) -> ChunkedArray:
     """An array, or an error whose text says why it is not read."""
     if path and ("\0" in path or not {"", ".", ".."}.isdisjoint(path.replace("\\", "/").split("/"))):
         raise ValueError("its path leads out of the store")
@@ -131,7 +133,7 @@ def _array(path: str, document: Document, is_complete: bool) -> ChunkedArray:
         attributes["_FillValue"] = fill
     elif isinstance(attributes.get("_FillValue"), str):
         attributes["_FillValue"] = _spelt_float(attributes["_FillValue"])
-    own = array.own | {"folder": f"{path}/".lstrip("/"), "complete": is_complete}
+    own = array.own | {"folder": f"{path}/".lstrip("/")}
     names = [name if isinstance(name, str) else None for name in dimensions]
     return replace(array, name=path or "data", dimensions=names, attributes=attributes, own=own)
 
@@ -180,7 +182,6 @@ def _described(text: str) -> tuple[ChunkedArray, Any]:
             fill.encode(errors="surrogatepass") if isinstance(fill, str) else fill if isinstance(fill, bytes) else b""
         )
     else:
-        HEADER_BYTES.check(dtype.itemsize)
         stored_fill = b"" if fill is None else np.asarray(fill, dtype).tobytes()
     own |= {"codecs": codecs, "order": order}
     shape, chunks = list(map(int, metadata.shape)), list(map(int, chunks))

@@ -18,7 +18,7 @@ from indexers.formats.arrays.series import Form
 from indexers.formats.chunked.grid import Boxes, Cover, slices, strides_of
 from indexers.formats.chunked.series import ABSENT, COPY_AGAIN, ChunkedSeries, Fetched, room_for
 from indexers.storage import loose
-from indexers.storage.files import Stamp
+from indexers.storage.files import FileSet, Stamp, stamp_of
 from indexers.storage.urls import below
 
 _INDEX_BYTES = 2**26  # that a series keeps of its shards' indexes
@@ -28,9 +28,15 @@ _Shard = tuple[Stamp, Array]  # with the offset and size of each chunk
 
 
 class ZarrSeries(ChunkedSeries):
+    """An array of some stores. Its files are the stores' keystones, and its chunks are looked for by name."""
+
+    is_complete = False  # whether every chunk is known to have been written, so that an absent one is damage
+
     def __init__(self, catalog: Catalog, name: str, forms: dict[int, Form]) -> None:
         super().__init__(catalog, name, forms)
         self._shards: dict[str, _Shard] = {}
+        # The array's own documents tell if it is written anew. In a store that would cost a request for each read.
+        self._guides = None if self.files.remote else self._guides_now()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_shards": {}}
@@ -43,11 +49,11 @@ class ZarrSeries(ChunkedSeries):
             fetched = self._from_shards(form | {"shard": None}, numbers, cells, most, arena)
         else:
             fetched = Fetched(*loose.read_whole(*self._paths(form, numbers, cells), most, self.files, arena))
-        if not self.files.remote:  # a store that is written anew has a new keystone
+        if self._guides is not None:
             stores = np.unique(numbers)
             zeros = np.zeros_like(stores)
-            self.files.read_ranges(stores, zeros, zeros, fetched.data, zeros)
-        if form["complete"] and ABSENT in fetched.sizes:
+            self._guides.read_ranges(stores, zeros, zeros, fetched.data, zeros)
+        if self.is_complete and ABSENT in fetched.sizes:
             k = int(fetched.sizes.argmin())
             raise self.error(numbers[k], "the chunk is missing", "Run the same export again, to restore it.", cells[k])
         return fetched
@@ -75,6 +81,12 @@ class ZarrSeries(ChunkedSeries):
                     outs[cover.boxes[piece]][slices(cover.in_box[piece], cover.extents[piece])] = values
                 nbytes += max(size, 0)
         return nbytes
+
+    def _guides_now(self) -> FileSet:
+        names = [form["folder"] + form["guide"] for form in self.forms]
+        paths = [f"{store}/{names[form_id]}" for store, form_id in zip(self.files.paths, self.form_ids, strict=True)]
+        stamps = [stamp_of(path) if here else (0, 0, 0) for path, here in zip(paths, self.present, strict=True)]
+        return FileSet(paths, *np.array(stamps, np.int64).T[:2].copy())
 
     def _paths(self, form: Form, numbers: Array, cells: Array) -> tuple[list[str], list[str]]:
         """The files at some cells of the grid, and the document of each one's array."""

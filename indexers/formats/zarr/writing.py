@@ -20,7 +20,8 @@ from indexers.formats.arrays.series import bytes_of
 from indexers.formats.chunked.series import ABSENT
 from indexers.formats.chunked.table import ChunkedArrays, ChunkedTable
 from indexers.formats.writers import Additions, GridWriter, Shape, Slab, StoredField, string_encoding
-from indexers.formats.zarr.scanning import DOCUMENT, EXPORTED, library
+from indexers.formats.zarr.scanning import DOCUMENT, library
+from indexers.formats.zarr.series import ZarrSeries
 from indexers.storage.files import FileSet
 
 _LARGEST_CHUNK, _SMALLEST_CHUNK = 2**18, 2**14  # bytes: a large sample is cut up, and small ones share a chunk
@@ -80,7 +81,7 @@ class ZarrWriter(GridWriter):
             dtype = {"text": "string", "bytes": "variable_length_bytes"}.get(field.encoding, field.declared["dtype"])
             nodes[folder] = _document(dtype, shape, chunks, shards, dimensions, attributes)
         summary = {"kind": "inline", "must_understand": False, "metadata": nodes}
-        root = {"zarr_format": 3, "node_type": "group", "attributes": {EXPORTED: "export"}}
+        root = {"zarr_format": 3, "node_type": "group", "attributes": {}}
         for folder, node in (*nodes.items(), ("", root | {"consolidated_metadata": summary})):  # the root comes last
             yield f"{folder}/{DOCUMENT}".lstrip("/"), [json.dumps(node, indent=1).encode()]
 
@@ -207,11 +208,14 @@ class _Exported(Table):
     """One field of an export, without its padding. `kept` has the rows that are left, if some are not."""
 
     def __init__(self, table: ChunkedTable, field: StoredField, runs: Array, kept: Array | None) -> None:
-        self._table, self._series, self._is_text = table, table.series[field.folder], field.encoding == "text"
+        series = table.series[field.folder]
+        assert isinstance(series, ZarrSeries)
+        self._table, self._series, self._is_text = table, series, field.encoding == "text"
         self._firsts, self._shapes, self._kept = runs[:, 0].cumsum() - runs[:, 0], runs[:, 1:], kept
         count = int(runs[:, 0].sum())
         if self._series.shapes[0].tolist() != [count, *self._shapes.max(axis=0).tolist()] or (runs < 0).any():
             raise ValueError(f"the array {field.folder!r} does not have the shape that was written")
+        self._series.is_complete = True
         self.files, self.features = table.files, {"data": field.as_feature()}
         self.first_samples = np.array([0, count if kept is None else len(kept)])
 

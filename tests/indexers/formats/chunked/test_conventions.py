@@ -107,6 +107,13 @@ def test_rows_go_by_the_dimension_and_not_by_its_length(written):
     assert batch["lat"].tolist() == [[0, 1, 2, 3]] * 4
 
 
+def test_a_large_constant_does_not_set_the_rows_and_an_export_tells_what_it_lacks(written, tmp_path):
+    dataset = gd.open(written, ["land", "time"], rows=True)
+    assert dataset.fields["land"].shape == (4, 6)
+    (lost,) = gd.export(gd.open(written, rows=True), tmp_path / "out", to="npy").lossy
+    assert {"the attributes", "land", "lat", "version"} <= set(lost.split(", "))
+
+
 def test_each_file_has_its_own_scale_and_epoch(tmp_path):
     for number in range(2):
         attributes = {"x": {"scale_factor": number + 1.0}, "t": {"units": f"days since 202{number}-01-01"}}

@@ -51,7 +51,7 @@ def test_long_lines_and_many_chunks_are_read_a_few_at_a_time(tmp_path, monkeypat
     assert_crops(hdf5(tmp_path / "b.h5", {"x": values}, chunks=(2, 4, 50), compression="gzip"), values, "HW", 6)
 
 
-@pytest.mark.parametrize(("axes", "size"), [("DHWC", (3, 4, 5)), ("TCHW", 4), ("THWC", 4)])
+@pytest.mark.parametrize(("axes", "size"), [("CDHW", (3, 4, 5)), ("DHWC", (3, 4, 5)), ("TCHW", 4), ("THWC", 4)])
 def test_volumes_and_frames(tmp_path, axes, size):
     values = noise((3, 6, 10, 11, 12), "i2")
     assert_crops(hdf5(tmp_path / "a.h5", {"x": values}, chunks=(1, 4, 4, 4, 5), compression="gzip"), values, axes, size)

@@ -79,7 +79,11 @@ def test_a_store_is_seen_as_it_is_now(tmp_path):
         dataset[0]
     store(path, {"x": np.ones(4)}, chunks=(2,))
     shutil.rmtree(tmp_path / "moved")
-    with pytest.raises(DataError, match="changed or vanished"):
+    with pytest.raises(DataError, match="after it was indexed"):
+        dataset[0]
+    dataset = gd.open(path)
+    zarr.create_array(path / "x", data=np.ones(4, "i8"), chunks=(2,), overwrite=True)
+    with pytest.raises(DataError, match="after it was indexed"):
         dataset[0]
 
 
