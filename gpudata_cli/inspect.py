@@ -65,7 +65,7 @@ def _described(shown: Shown) -> dict[str, Any]:
 def _draw(dataset: Dataset, ops: Sequence[Op], shown: Sequence[Shown], title: str, path: str) -> None:
     from gpudata.inspecting.preview import sheet
 
-    inputs = (file for source in opened_sources(dataset) for file in source.table.files.paths)
+    inputs = (file for source in opened_sources(dataset) for file in source.table.files.holders.paths)
     if os.path.exists(path) and any(os.path.exists(file) and os.path.samefile(path, file) for file in inputs):
         raise ValueError(f"{path} is one of the dataset's files. Write the preview somewhere else")
     sheet(shown, ops, title).save(path, "PNG")

@@ -212,6 +212,7 @@ class Subject(ABC):
     name: str
     noun: str
     part_noun: str
+    files: FileSet | None = None  # that `items` numbers, if they need not be the table's
     directory: Directory | None = None  # of what was found on request
     learnt: Learnt | None = None  # once a loader has begun
 
@@ -392,8 +393,8 @@ class Table(ABC):
         return None
 
     def file_sets(self) -> list[FileSet]:
-        """All files that features are read from."""
-        return [self.files]
+        """All files that features are read from. For members of archives, those are the archives."""
+        return [self.files.holders]
 
     def has_sums(self) -> bool:
         """Whether `check_sums` has anything to compare."""

@@ -53,10 +53,11 @@ def open(
 ) -> Dataset:
     """Open TFRecord shards, npy, npz or FITS files, or pictures, and index what is not indexed yet.
 
-    source: a file, folder or glob, local or a URL, or a list of them. Format and compression come from content.
+    source: a file, folder, glob or `train-{0000..0146}.tar`, local or a URL, or a list of them. A tar or zip archive
+        is read where it lies. Format and compression come from content.
     fields: names to keep, or a mapping from new names to stored features, `Image`, `Mask`, `Boxes` and so on.
     hdu: the FITS HDU, by number or name, or several for a field each. By default the first with an image.
-    split: the split of a TFDS folder.
+    split: such as "train": it chooses among folders or shards that are named for splits, also inside archives.
     rows: make each slice along an array's first axis a sample.
     classes: the class folders, or the classes of the annotations, in the order of their labels.
     annotations: a COCO JSON file or a folder of YOLO labels. Pictures then have `boxes` and `classes`, and on request
@@ -179,7 +180,8 @@ class Files(Samples):
 
     def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
         """The headers of a field. An export may have one for each field, and FITS files have that of their first."""
-        is_first_hdu = self.indexed.format.has_headers and name == next(iter(self.fields))
+        format = self.indexed.format
+        is_first_hdu = format.has_headers and not format.is_archive and name == next(iter(self.fields))
         feature = f"{name}/header" if self.indexed.declared else "header" if is_first_hdu else None
         if feature is None or feature in self.fields or self.field(feature) is None:
             return None
@@ -187,7 +189,8 @@ class Files(Samples):
 
     def omissions(self) -> Omissions:
         table = self.table
-        further = {} if self.indexed.format.is_sharded else table.further_features()  # which would read every shard
+        is_costly = self.indexed.format.is_sharded and not self.indexed.format.is_archive  # it would read every shard
+        further = {} if is_costly else table.further_features()
         hdus = {name: readable for name, readable in further.items() if "hdu" in name.split("/")[:-1]}
         found = Omissions(unchosen=list(hdus)) if table.narrowed else Omissions(hdus=hdus)
         found.unread = [name for name in further if name not in hdus]
@@ -220,18 +223,19 @@ def _warn_of_mixed_splits(indexed: Indexed) -> None:
     """Warn of several splits in one source, since a model must not train on those that it is judged by."""
     if len(indexed.origins) != 1:
         return
-    source, paths = indexed.origins[0], indexed.table.files.paths
+    source, files = indexed.origins[0], indexed.table.files
+    paths = files.holders.paths if indexed.format.is_archive else files.paths
     if globs := mixed_shards(paths, all_are_shards=indexed.format.is_sharded):
         example = globs.get("train") or next(iter(globs.values()))
         warn(
             f"{source} has {' and '.join(globs)} shards, which make one dataset here. "
-            f"Choose one with a glob such as {example!r}, or list a glob for each to mix them."
+            f"Choose one with split= or a glob such as {example!r}, or list a glob for each to mix them."
         )
     elif not indexed.declared and (folders := mixed_folders(paths)):  # an export's folders mirror a chosen source
         example = next((folder for folder in folders if "train" in os.path.basename(folder).lower()), folders[0])
         warn(
             f"{source} has the splits {' and '.join(map(os.path.basename, folders))}, which make one dataset here. "
-            f"Open one, such as {example!r}, or list the folders to mix them."
+            f"Choose one with split=, open one such as {example!r}, or list the folders to mix them."
         )
 
 

@@ -58,11 +58,11 @@ def export(
     writes again what it has lost. A stream is run once, into a temporary file, and is exported by this process.
 
     out: a local folder, or an s3:// or gs:// URL.
-    to: "tfrecord", "npy", "fits" or "images".
+    to: "tfrecord", "webdataset", "npy", "fits" or "images".
     name: what the names of shards begin with.
     shard_size: a count of samples, or about so many bytes, such as "256MB".
     stack: npy shards with many samples each, in place of a file for each sample.
-    compress: "gzip" for tfrecord, or "rice" for fits.
+    compress: "gzip" for tfrecord and webdataset, or "rice" for fits.
     quantize: with "rice", round float images to this many levels for each standard deviation of their noise.
     decoded: store pictures in tfrecord as pixels. In npy and fits they always are.
     quality: store 8-bit images as JPEG of this quality. Without it, a picture that has changed becomes PNG.
@@ -70,7 +70,7 @@ def export(
     epochs: how many passes to write, each with its own order and random draws, as a loader's epochs have.
     batch_size: how many samples the ops see at once, which matters to those that mix them.
     on_error: "skip" leaves out files and samples that cannot be read, and names them in the summary.
-    idx: a folder or URL for the `.idx` files of DALI and the tfrecord package.
+    idx: a folder or URL for the `.idx` files that DALI and the tfrecord package want beside shards.
     notes: kept in the manifest beside the ops and options, such as how the samples were chosen.
     overwrite: replace an earlier export in `out` once this one is whole, and allow other files there. Those, and
         files that were edited since that export, are never touched.
@@ -82,7 +82,7 @@ def export(
     given = locals()
     settings = Settings(**{member.name: given[member.name] for member in fields(Settings)})
     if idx is not None and (compress or not (to in FORMATS and FORMATS[to].has_idx)):
-        raise ValueError("idx files point into tfrecord shards that are not compressed")
+        raise ValueError("idx files point into tfrecord or webdataset shards that are not compressed")
     threads = core_count() if threads is None else arg.whole("threads", threads)
     if not isinstance(executor, Executor | None):
         raise TypeError("executor takes a concurrent.futures.Executor. For a Dask client, give client.get_executor()")

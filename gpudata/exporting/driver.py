@@ -225,7 +225,7 @@ class Exporter:
 def _refuse_own_input(target: Folder, sources: list[Indexed], to: str) -> None:
     """Raise a ValueError if the export would lie around the files that it reads, or where their source finds it."""
     for source in sources:
-        if place := target.first_inside(source.table.files.paths):
+        if place := target.first_inside(source.table.files.holders.paths):
             raise ValueError(f"{target} holds the input, such as {place}: export to another folder")
         for origin in source.origins:
             if target.lies_in(origin, named_alike=source.format.name == to):

@@ -20,7 +20,16 @@ from indexers.codecs.pictures.headers import decode_alpha, extras_of, turn
 from indexers.codecs.pictures.writing import Tags, encode_mask, encode_picture, fits_png, resized
 from indexers.formats.arrays.series import bytes_of
 from indexers.formats.registry import side_writer
-from indexers.formats.writers import FileWriter, GridWriter, ShardWriter, StackWriter, StoredField, Trimmings, as_array
+from indexers.formats.writers import (
+    NAMES,
+    FileWriter,
+    GridWriter,
+    ShardWriter,
+    StackWriter,
+    StoredField,
+    Trimmings,
+    as_array,
+)
 from indexers.storage.folder import Buffer
 
 _OPAQUE = 255
@@ -151,6 +160,8 @@ class Encoder:
                 yield from self._stacks(chunk)
             case ShardWriter():
                 columns = {name: self.values(chunk, name) for name in self.schema}
+                if self.names:
+                    columns[NAMES] = self.names.of(self.feed.dataset, chunk.picks)
                 further = chunk.kept.further if self.feed.settings.keeps_further else {}
                 yield Piece("data", None, [writer.records(self.schema, columns, further)])
 

@@ -6,6 +6,7 @@ import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,8 +79,10 @@ def try_out(feed: ExportFeed) -> Trial:
     probes = _probes(feed)
     schema = schema_of(feed, probes)
     classes = next((one.declared["classes"] for one in schema.values() if one.encoding == "folder"), None)
-    names = Names.for_export(dataset, feed.length, settings.epochs) if settings.layout == "files" else None
+    names = Names.for_export(dataset, feed.length, settings.epochs) if settings.writer.keeps_names else None
     encoder = Encoder(feed, schema, names, folders := distinct_folders(classes or ()))
+    schema = settings.writer.completed(schema, partial(_example, encoder, probes))
+    encoder = dataclasses.replace(encoder, schema=schema)
     buffers = [view_of(one) for chunk in probes for piece in encoder.encode(chunk) for one in piece.buffers]
 
     sample_bytes = sum(map(len, buffers)) / len(probes)
@@ -95,13 +98,18 @@ def try_out(feed: ExportFeed) -> Trial:
     )
 
 
+def _example(encoder: Encoder, probes: list[Chunk], name: str) -> Any:
+    """A field's value as it is stored, in the first probe that has it."""
+    return next((value for chunk in probes if (value := encoder.values(chunk, name)[0]) is not None), None)
+
+
 def plan(feed: ExportFeed, trial: Trial, notes: Mapping[str, Any]) -> ExportPlan:
-    dataset, settings, schema, names = feed.dataset, feed.settings, trial.schema, trial.names
-    most = _MOST_COPIED if feed.records else _MOST_MADE if names is None else _MOST_FILES
+    dataset, settings, schema = feed.dataset, feed.settings, trial.schema
+    most = _MOST_COPIED if feed.records else _MOST_FILES if settings.layout == "files" else _MOST_MADE
     least = _LEAST_MIXED if Trait.ENDS_PASS in traits_of(feed.ops) else 1
     batch_size = settings.batch_size or max(min(int(_CHUNK_BYTES / trial.held_bytes), most), least)
     total = feed.length * settings.epochs
-    if names is None:
+    if settings.layout != "files":
         part_size = settings.shard_samples(total, trial.sample_bytes)
     else:
         part_size = batch_size * min(math.ceil(total / batch_size / _PARTS), _MOST_CHUNKS)

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,6 +24,7 @@ from gpudata.exporting.settings import Settings, targets_that
 from gpudata.fields import Field, Shape
 from gpudata.loading.order import Picks
 from indexers.codecs.pictures.writing import fits_png
+from indexers.formats.registry import is_named_like_archive
 from indexers.formats.writers import GridWriter, ShardWriter, StoredField, Writer
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f]|^\.|^$|^(?=gpudata-)", re.IGNORECASE)
@@ -209,7 +211,8 @@ class Names:
 
     def _stem(self, path: str) -> str:
         relative = SUFFIX.sub("", os.path.normpath(path).removeprefix(self.root or "").lstrip("/"))
-        return "/".join(map(_safe, relative.split("/")))
+        *folders, name = relative.split("/")
+        return "/".join(map(_safe, [*filterfalse(is_named_like_archive, folders), name]))
 
 
 def _root(dataset: Dataset) -> str | None:

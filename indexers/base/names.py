@@ -24,13 +24,13 @@ _PICTURE_NAME = re.compile(
     re.IGNORECASE,
 )
 
-_ROLES = {
+ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val"),
     **dict.fromkeys(("test", "testing", "holdout"), "test"),
     **dict.fromkeys(("unlabeled", "unlabelled"), "unlabelled"),
 }
-_FOLDER = re.compile(rf"(|.*[^a-z])({'|'.join(_ROLES)})((?:set|data|images)?(?:[^a-z].*)?)", re.DOTALL)
+_FOLDER = re.compile(rf"(|.*[^a-z])({'|'.join(ROLES)})((?:set|data|images)?(?:[^a-z].*)?)", re.DOTALL)
 _SHARD = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test)(?![a-z])")
 
 
@@ -68,7 +68,7 @@ def split_of(name: str) -> Split | None:
     if match is None:
         return None
     prefix, word, suffix = match.groups()
-    return Split(_ROLES[word], (re.sub(r"\d", "", prefix), re.sub(r"[-_ ]?\d", "", suffix)), prefix)
+    return Split(ROLES[word], (re.sub(r"\d", "", prefix), re.sub(r"[-_ ]?\d", "", suffix)), prefix)
 
 
 def splits_among(names: Iterable[str]) -> list[str]:

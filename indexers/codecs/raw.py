@@ -84,15 +84,18 @@ def read_plain_box(
 def _read(files: FileSet, numbers: Array, images: Array, regions: Array, *arguments: object) -> int:
     from indexers.codecs.raw_kernels import read_regions
 
-    if not (files.remote and len(numbers)):
-        return files.run(read_regions, numbers, images, regions, *arguments)
+    if not (len(numbers) and (files.remote or files.are_compressed(numbers))):
+        if files.holders is not files:
+            (numbers, offsets), images = files.locate(numbers), images.copy()
+            images["offset"] += offsets
+        return files.holders.run(read_regions, numbers, images, regions, *arguments)
     data, images, regions = _fetch_regions(files, numbers, images, regions)
     run_on(data, read_regions, len(numbers), images, regions, *arguments)
     return len(data)
 
 
 def _fetch_regions(files: FileSet, numbers: Array, images: Array, regions: Array) -> tuple[Bytes, Array, Array]:
-    """The lines under the regions, from a store, and the images and regions that they make in those bytes."""
+    """The lines under the regions, fetched or expanded, and the images and regions that they make in those bytes."""
     images, regions = images.copy(), regions.copy()
     rows, nbytes = [], 0
     for number, image, region in zip(numbers.tolist(), images, regions, strict=True):

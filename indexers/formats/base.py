@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from indexers.contract import Catalog, Options, Pixels, Scan, Table
 from indexers.formats.writers import Writer
 from indexers.storage.files import File
 
+HEAD_BYTES = 512
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zz", ".zlib")
 
 # Patterns that several formats share.
@@ -37,11 +38,14 @@ class Format(ABC):
 
     is_sharded = False  # whether files are shards, with any number of samples, whose features may differ
     checks_records = False  # whether each record has a checksum, so that the sound ones of a broken file can be told
+    is_archive = False  # whether its files hold files of other formats
     is_pictures = False  # whether each file is one encoded picture
     has_headers = False  # whether images have FITS headers: the feature "header", and `headers`
     has_seek_subjects = False  # whether its tables have `seek_subjects`
     has_idx = False  # whether it has `idx_lines`
     needs_decoding = False  # whether its arrays cost more to read than plain ones do
+
+    peers: ClassVar[Mapping[str, "Format"]]  # all formats, as the registry sets them: an archive holds files of any
 
     export_layouts: tuple[str, ...] = ()  # that it has a `writer` for, the default first
     compressions: tuple[str, ...] = ()  # that its writers offer
@@ -66,6 +70,18 @@ class Format(ABC):
     def is_named_like(self, path: str) -> bool:
         stem, suffix = os.path.splitext(path.lower())
         return (os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix) in self.suffixes
+
+    def matches_by_name(self, head: bytes, path: str) -> bool:
+        """Whether a file is this format's by its name, though its first bytes may pass for another's or for none."""
+        return False
+
+    def is_one_value(self, path: str) -> bool:
+        """Whether a file of this name is one value in this format, so that it can be a field of a sample in a shard."""
+        return "files" in self.export_layouts and self.is_named_like(path)
+
+    def holds_folders(self, catalog: Catalog, options: Options) -> bool:
+        """Whether these are archives whose members are read as the unpacked files would be, in place of `table`."""
+        return False
 
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
         """The files that its options leave of a source. Every format is asked, before any file is scanned.
@@ -120,6 +136,14 @@ class Format(ABC):
     def writer(self, layout: str) -> Writer:
         """The writer of one of its `export_layouts`."""
         raise NotImplementedError(f"{self.name} cannot be written")
+
+
+def sniff(formats: Sequence[Format], head: bytes, path: str) -> Format | None:
+    """The format that a file's first HEAD_BYTES belong to. Its name settles only what they leave open."""
+    for format in formats:
+        if format.matches_by_name(head, path):
+            return format
+    return next((format for format in formats if format.matches(head)), None)
 
 
 def conforms(value: Any, pattern: Any) -> bool:

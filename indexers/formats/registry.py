@@ -7,26 +7,45 @@ from functools import partial
 
 from indexers.base.errors import DataError
 from indexers.contract import Options
+from indexers.formats import base
 from indexers.formats.base import Format
 from indexers.formats.writers import SideWriter
 
-HEAD_BYTES = 512
-
 # Each is a folder here with a `FORMAT`. TFRecord is first: it starts with a length, which can look like any signature.
-_FOLDERS = ("tfrecord", "npy", "fits", "images", "hdf5", "zarr")
+_FOLDERS = ("tfrecord", "npy", "fits", "images", "hdf5", "zarr", "webdataset", "zip")
 
 FORMATS: dict[str, Format] = {name: importlib.import_module(f"indexers.formats.{name}").FORMAT for name in _FOLDERS}
+Format.peers = FORMATS
 KEYSTONES = {name: format for format in FORMATS.values() for name in format.keystones}
 
 _FETCH_AGAIN = "Download or copy the file again."
 _UNPACK = "Unpack it first."
+_ALONE = "Open it alone, after unpacking any archive around it."
+_AS_CSV = "Save a spreadsheet as CSV."
+
+
+def _not_read(what: str, library: str, other_way: str = "") -> tuple[str, str]:
+    way_in = f"Open it with {library}, and give gd.source an object with len() and indexing that returns its samples."
+    return f"this is {what}, which is not read directly", f"{way_in} {other_way}".strip()
+
+
 _STRANGERS = (
     (rb"\Z", "the file is empty", _FETCH_AGAIN),
     (rb"version https://git-lfs", "this is a Git LFS pointer, not the data", "Run `git lfs pull` to fetch the data."),
     (rb"(?is)(\xef\xbb\xbf)?\s*<(.*<)?(!doctype html|html|head|body)", "this is an HTML page, not data", _FETCH_AGAIN),
     (rb"(\xef\xbb\xbf)?\s*<\?xml", "this is an XML document, not data", _FETCH_AGAIN),
-    (rb"PK\x03\x04", "this is a zip archive, and no npz", _UNPACK),
-    (rb"(?s).{257}ustar", "this is a tar archive", _UNPACK),
+    (rb"(?s)PK\x03\x04.{26}[^/]*/data\.pkl", *_not_read("a file of torch.save", "torch")),
+    (rb"(?s)PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)", "this is an office document", _AS_CSV),
+    (rb"(?s)PK\x03\x04|.{257}ustar", "this is an archive inside another, or beside other data", _ALONE),
+    (rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", "this is a 7z or RAR archive, which is not supported", _UNPACK),
+    (rb"CDF[\x01\x02\x05]", *_not_read("a NetCDF-3 file", "xarray", "`nccopy -k nc4` makes NetCDF-4 of it, which is.")),
+    (rb"(?s).{344}n[+i]1\0|.{4}n[+i]2\0\r\n", *_not_read("a NIfTI file", "nibabel")),
+    (rb"(?s)(.{12}|.{16})\xde\xc0\xef\xbe", *_not_read("an LMDB database", "lmdb")),
+    (rb"(?s)ARROW1|FEA1|\xff{4}...\0\x10\0\0\0", *_not_read("an Arrow file", "pyarrow or datasets")),
+    (rb"(?s).{128}DICM", *_not_read("a DICOM file", "pydicom")),
+    (rb"MATLAB 5", *_not_read("a MATLAB file", "scipy.io")),
+    (rb"SQLite format 3", *_not_read("an SQLite database", "sqlite3")),
+    (rb"\x80[\x02-\x05][\x95}\](c]", *_not_read("a pickle", "pickle, if you trust it")),
     (rb"\xfd7zXZ|\x28\xb5\x2f\xfd", "this is compressed with xz or Zstandard, which are not supported", _UNPACK),
     (rb"\0+\Z", "the file starts with nothing but zeros", _FETCH_AGAIN),
 )
@@ -38,12 +57,9 @@ class UnknownContent(DataError):
     empty = False
 
 
-def sniff(head: bytes) -> Format | None:
+def sniff(head: bytes, path: str = "") -> Format | None:
     """The format that a file's first HEAD_BYTES belong to."""
-    for format in FORMATS.values():
-        if format.matches(head):
-            return format
-    return None
+    return base.sniff(list(FORMATS.values()), head, path)
 
 
 def unknown_content(head: bytes, path: str) -> UnknownContent:
@@ -58,6 +74,10 @@ def unknown_content(head: bytes, path: str) -> UnknownContent:
 
 def is_named_like_data(path: str, other_than: Format | None = None) -> bool:
     return any(format.is_named_like(path) for format in FORMATS.values() if format is not other_than)
+
+
+def is_named_like_archive(path: str) -> bool:
+    return any(format.is_archive and format.is_named_like(path) for format in FORMATS.values())
 
 
 def options_for(format: Format, options: Options) -> Options:

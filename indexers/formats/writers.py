@@ -6,7 +6,7 @@ files. Writers keep no state, so threads may share them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -19,6 +19,7 @@ from indexers.contract import Arrays, Blobs, Column, Feature, Table
 from indexers.formats.arrays.series import stored_dtype
 
 RECORD = "record"  # the feature that gives a sample's whole payload, in formats that have one
+NAMES = "\0names"  # among the columns for a writer that `keeps_names`: each sample's, as a relative path
 AS_FOUND = "?"  # after a further feature's name: each array in its own dtype and shape, or None where there is none
 
 Shape = tuple[int | None, ...] | None
@@ -95,6 +96,7 @@ class Writer(ABC):
     keeps_planes = False  # instance masks as a list of picture files, in the encoding "planes"
     keeps_arrays = True  # and so decoded pixels
     keeps_missing = False  # values that some samples lack
+    keeps_names = False  # of samples
     keeps_headers = False  # and other HDUs, in its own files. Else headers are written beside them
     is_general = False  # whether it is suggested for what others cannot hold
     quantising: str | None = None  # the compression that can quantise floats
@@ -107,6 +109,10 @@ class Writer(ABC):
         The export knows "array", "scalar", "list", "bytes", "text", "texts" for a list of those, and "folder" for a
         class that a folder holds.
         """
+
+    def completed(self, fields: Mapping[str, StoredField], example_of: Callable[[str], Any]) -> dict[str, StoredField]:
+        """The fields with what depends on all of them, or on the stored value that `example_of` gives for a name."""
+        return dict(fields)
 
     def holds_shape(self, shape: tuple[int, ...]) -> bool:
         """Whether a value of the encoding "array" may have this shape."""
@@ -124,6 +130,8 @@ class Trimmings(NamedTuple):
 
 class FileWriter(Writer):
     """The writer of the layout "files"."""
+
+    keeps_names = True
 
     @abstractmethod
     def file(self, value: Array | bytes, trimmings: Trimmings) -> tuple[str, Buffers]:
@@ -248,6 +256,10 @@ class ShardWriter(Writer):
     @abstractmethod
     def read_back(self, table: Table, fields: Mapping[str, StoredField], side: SideFeatures | None) -> Table:
         """An export's shards, read as its manifest says rather than as a sample of them suggests."""
+
+    def stored_names(self, fields: Mapping[str, StoredField]) -> tuple[str, ...]:
+        """The features that `read_back` needs of the shards, as `Options.wanted`."""
+        return tuple(fields)
 
     def copier(self, table: Table) -> Copier | None:
         """The records of a table, if they can go into this writer's shards as they are."""

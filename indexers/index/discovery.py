@@ -2,11 +2,12 @@
 
 import fnmatch
 import glob
+import math
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 from indexers.base.errors import DataError, warn
@@ -17,13 +18,15 @@ from indexers.storage.urls import path_text, scrub
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _NAME = re.compile(r"(.*?)([0-9]{1,9})([-_]of[-_]([0-9]{1,9})(?![0-9])[^?]*)")
+_BRACES = re.compile(r"\{(?:(?P<first>[0-9]{1,18})\.\.(?P<last>[0-9]{1,18})|(?P<list>[^{}]*,[^{}]*))\}")
+_MOST_IN_BRACES = 10**6
 _SUBSET_SHARE = 1 / 4  # a part that is no larger was taken on purpose
 _MOST_HOLES = 100_000  # that are held against the globs
 _ADVICE = 'Finish the download or copy, or open it with on_error="skip" to go on without the missing shards.'
 
 
 def parts_of(source: Source) -> list[str]:
-    """The files, folders and globs of a source, as they were given."""
+    """The files, folders and globs of a source, as they were given but for braces."""
     parts = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
     if not all(isinstance(part, str | os.PathLike) for part in parts):
         found = f"{type(source).__name__} {scrub(repr(source)):.80}"
@@ -32,7 +35,26 @@ def parts_of(source: Source) -> list[str]:
         raise ValueError("the list of sources is empty: give at least one file, folder or glob")
     if "" in parts:
         raise ValueError("a source is an empty string: give a file, folder or glob")
-    return [path_text(part) for part in parts]
+    return [one for part in parts for one in _without_braces(path_text(part))]
+
+
+def _without_braces(part: str) -> list[str]:
+    """What `train-{0000..0146}.tar` or `{a,b}.tar` stands for, as in a shell. What exists is taken as it is spelt."""
+    choices, at = list[Sequence[str]](), 0
+    for braces in _BRACES.finditer(part):
+        if not os.path.lexists(part[: braces.end()] + part[braces.end() :].partition("/")[0]):
+            choices += [[part[at : braces.start()]], braces["list"].split(",") if braces["list"] else _counted(braces)]
+            at = braces.end()
+    if math.prod(map(len, choices)) > _MOST_IN_BRACES:
+        raise ValueError(f"{scrub(part)} stands for over {_MOST_IN_BRACES:,} files: use a glob, or fewer numbers")
+    return ["".join(chosen) + part[at:] for chosen in product(*choices)]
+
+
+def _counted(braces: re.Match[str]) -> list[str]:
+    first, last = braces["first"], braces["last"]
+    width = max(len(first), len(last)) if any(len(end) > 1 and end[0] == "0" for end in (first, last)) else 0
+    step = 1 if int(first) <= int(last) else -1
+    return [f"{number:0{width}}" for number in range(int(first), int(last) + step, step)[: _MOST_IN_BRACES + 1]]
 
 
 class _Set(NamedTuple):

@@ -33,7 +33,7 @@ def foreign_idx(source: Indexed, folder: Folder) -> str | None:
 
 def _shards_by_idx(source: Indexed, folder: Folder) -> dict[str, int]:
     """The number of each shard, by the name of its file in `folder`."""
-    files = source.table.files
+    files = source.table.files.holders
     if not source.format.has_idx:
         able = " and ".join(name for name, other in FORMATS.items() if other.has_idx)
         raise ValueError(f"only {able} shards have .idx files; leave out --idx")

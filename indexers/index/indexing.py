@@ -22,6 +22,7 @@ from indexers.index.cache import IndexCache, distinct, release_indexes
 from indexers.index.expansion import Copies
 from indexers.index.scanning import Marks, Scanner, Scans, format_of, is_of_version_1, judge_damage
 from indexers.index.seek_points import SeekPoints, find_seek_points
+from indexers.index.unpacking import unpack
 from indexers.storage.files import Stamp
 from indexers.storage.folder import Folder
 from indexers.storage.paths import file_set, stamps_of
@@ -121,7 +122,7 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
     if unknown:
         with indexes.turn(os.path.dirname(paths[0])):
             unknown = unknown_among(list(unknown))  # another rank may have done the work meanwhile
-            with _offering_to_skip(paths, options):
+            with _offering_to_skip(len(paths) > 1, options):
                 failure = _scan(unknown, scans, copies, options.skip_bad, means)
     if failure:
         warn(
@@ -129,7 +130,7 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
             "Set GPUDATA_INDEX_DIR to a folder that can be written."
         )
     format = format_of(paths, scans)
-    with _offering_to_skip(paths, options):
+    with _offering_to_skip(len(paths) > 1, options):
         damage, strangers = judge_damage(paths, scans, format, options)
     paths = [path for path in paths if path in scans.entries]
     nbytes = sum(scans.entries[path].stamp.size for path in paths)
@@ -138,6 +139,10 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
     is_old = any(map(is_of_version_1, scans.entries.values()))
     scans.entries.clear()  # they hold a second copy of the numbers
     try:
+        if format.holds_folders(catalog, options):
+            with _offering_to_skip(True, options):
+                format, catalog, inner_damage, inner_strangers = unpack(catalog, options)
+            damage, strangers = damage + inner_damage, strangers + inner_strangers
         table = format.table(catalog, registry.options_for(format, options))
     except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
         if not recalled:
@@ -152,16 +157,21 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
     saved_in = None if failure else home.root
     left_out = (*damage, *table.damage)
     passed_over = tuple(DataError("it is in no known format", path=path) for path in strangers)
-    return Indexed(table, format, len(table.files), nbytes, saved_in, scanned, left_out, points, passed_over)
+    files = len(table.files.holders if format.is_archive else table.files)
+    return Indexed(table, format, files, nbytes, saved_in, scanned, left_out, points, passed_over)
 
 
 @contextmanager
-def _offering_to_skip(paths: list[str], options: Options) -> Iterator[None]:
+def _offering_to_skip(has_others: bool, options: Options) -> Iterator[None]:
     """Add to the advice for a damaged file that the others can be opened without it."""
     try:
         yield
     except DataError as error:
-        if paths[1:] and not (options.skip_bad or isinstance(error, Unavailable) or "on_error" in str(error)):
+        if (
+            has_others
+            and error.path
+            and not (options.skip_bad or isinstance(error, Unavailable) or "on_error" in str(error))
+        ):
             error.advice = f'{error.advice or ""} To go on without it, open with on_error="skip".'.lstrip()
         raise
 

@@ -7,16 +7,19 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable
+from indexers.base.splits import is_called, of_split
 from indexers.base.tasks import Progress
 from indexers.codecs.pictures.headers import as_decoded_now
 from indexers.contract import Options, Table
-from indexers.formats.registry import FORMATS, KEYSTONES, chosen_files, is_named_like_data
+from indexers.formats.archives.base import into_archive
+from indexers.formats.registry import FORMATS, KEYSTONES, chosen_files, is_named_like_archive, is_named_like_data
 from indexers.formats.writers import GridWriter, ShardWriter, StackWriter
 from indexers.index.cache import index_home
 from indexers.index.discovery import Source, missing_shards, parts_of
@@ -33,7 +36,7 @@ from indexers.index.exports.manifest import (
     replacement_in,
     understood,
 )
-from indexers.index.exports.tables import FolderTable, PackedTable, SideHeaders, SideRecords
+from indexers.index.exports.tables import FolderTable, PackedTable, SideHeaders, SideRecords, Sides
 from indexers.index.indexing import Indexed, Means, index_files
 from indexers.index.seek_points import SeekPoints, find_seek_points
 from indexers.storage.listing import MARKER, Unfinished, exports_among, holding, refuse_unfinished
@@ -58,14 +61,35 @@ def open_table(
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
     origins, progress = tuple(map(absolute, parts)), progress or (lambda _done, _total: None)
     means = Means(index_home(index_dir), progress, executor, limits.disk_cache_bytes(disk_cache))
-    indexed = _open_export(origins, options, partial(index_files, means=means), executor)
+    outer = _outside_archives(parts)
+    open_export = partial(_open_export, index=partial(index_files, means=means), executor=executor)
+    indexed = open_export(origins if outer is parts else list(map(absolute, outer)), options)
+    paths = [] if indexed else chosen_files(find_files(outer, means.listed, list(KEYSTONES)), options)
+    split = options.given.get("split")
+    # Archives whose own names tell of no split may have folders that do.
+    if paths and split is not None and (chosen := of_split(paths, split, not all(map(is_named_like_archive, paths)))):
+        paths = list(compress(paths, chosen))
+        others = {name: value for name, value in options.given.items() if name != "split"}
+        indexed = open_export([_folder_of_split(paths, split)], replace(options, given=others))
     if indexed is None:
-        paths = chosen_files(find_files(parts, means.listed, list(KEYSTONES)), options)
         alone = len(paths) == 1 and absolute(paths[0]) == origins[0]  # a shard that is named is wanted by itself
         missing = [] if alone else missing_shards(paths, origins, options.skip_bad)
         indexed = index_files(paths, replace(options, origins=origins), means)
         indexed = replace(indexed, damage=(*missing, *indexed.damage))
     return replace(indexed, origins=origins)
+
+
+def _outside_archives(parts: list[str]) -> list[str]:
+    """The parts of a source with each archive, once, in place of the paths that lead into it."""
+    cuts = [into_archive(part, FORMATS.values()) for part in parts]
+    return list(dict.fromkeys(outer for outer, _ in cuts)) if any(rest for _, rest in cuts) else parts
+
+
+def _folder_of_split(paths: list[str], split: str) -> str:
+    """The folder of a split's files that is named for it, which may be an export. Without one, a file."""
+    steps = os.path.commonprefix(paths).split(os.sep)[:-1]  # noqa: RUF071, as commonpath mangles URLs
+    named = [level for level, step in enumerate(steps) if is_called(step, split)]
+    return os.sep.join(steps[: named[-1] + 1]) if named else paths[0]
 
 
 def _open_export(origins: Sequence[str], options: Options, index: Index, executor: Executor | None) -> Indexed | None:
@@ -148,9 +172,11 @@ class _Opener:
     def records(self) -> Table:
         assert isinstance(self._writer, ShardWriter)
         paths = self._paths("data", None)
+        self._options = replace(self._options, wanted=self._writer.stored_names(self._manifest.fields))
         table = self._open(None, paths, rows=False)
         whole = self._is_placed = bool(self._whole_units(table, paths, self._counts).all())
-        return self._writer.read_back(table, self._manifest.fields, self._side_headers() if whole else None)
+        side = Sides(self._side_headers(), self._side_records()) if whole else None
+        return self._writer.read_back(table, self._manifest.fields, side)
 
     def folders(self) -> Table:
         fields, every = self._manifest.fields, np.arange(len(self._counts))
@@ -220,9 +246,10 @@ class _Opener:
         return source.table
 
     def _whole_units(self, table: Table, paths: list[str], counts: Array) -> Array:
-        found = np.diff(table.first_samples)
+        files, (holders, _) = table.files.holders, table.files.locate(np.arange(len(table.files)))
+        found = np.bincount(holders, np.diff(table.first_samples), len(files)).astype(np.int64)
         if len(found) != len(paths):
-            by_path = dict(zip(table.files.paths, found.tolist(), strict=True))
+            by_path = dict(zip(files.paths, found.tolist(), strict=True))
             found = np.array([by_path.get(path, 0) for path in paths])
         told = {error.path for error in self.damage}
         for unit in np.flatnonzero(found != counts).tolist():

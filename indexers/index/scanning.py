@@ -17,7 +17,7 @@ from indexers.base.names import is_side_file
 from indexers.base.tasks import Progress, Task, core_count, is_abandoned, run_tasks
 from indexers.contract import Options, Scan
 from indexers.formats import registry
-from indexers.formats.base import Format
+from indexers.formats.base import HEAD_BYTES, Format
 from indexers.index.cache import Entry, Kind, scan_checksum
 from indexers.index.expansion import Copies, Copy
 from indexers.storage.compression import compression_of, expanded_head
@@ -128,8 +128,8 @@ class Scanner:
 
     def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
         with open_file(path, path, stamp.size, stamp.mtime_ns) as file:
-            head = file.read(0, registry.HEAD_BYTES if file.remote else PIECE_BYTES)
-            format, compression = self._identify(file, head[: registry.HEAD_BYTES])
+            head = file.read(0, HEAD_BYTES if file.remote else PIECE_BYTES)
+            format, compression = self._identify(file, head[:HEAD_BYTES])
             if compression:
                 scan = self._scan_expanded(file, stamp, format, compression)
             else:
@@ -145,15 +145,15 @@ class Scanner:
 
     def _identify(self, file: File, head: bytes) -> tuple[Format, str | None]:
         """The file's format, and its compression if it has one."""
-        if format := registry.KEYSTONES.get(file.path.rpartition("/")[2]) or registry.sniff(head):
+        if format := registry.KEYSTONES.get(file.path.rpartition("/")[2]) or registry.sniff(head, file.path):
             return format, None
         if compression := compression_of(head):
             try:
-                head = expanded_head(file, compression, registry.HEAD_BYTES)
+                head = expanded_head(file, compression, HEAD_BYTES)
             except DataError:
                 if compression != "ZLIB":  # whose two bytes of signature may be chance
                     raise
-            if format := registry.sniff(head):
+            if format := registry.sniff(head, file.path):
                 return format, compression
         for format in registry.FORMATS.values():
             if format.is_named_like(file.path) and format.matches_further_in(file):
@@ -204,6 +204,12 @@ def _batches(stamps: dict[str, Stamp], workers: int) -> Iterator[tuple[dict[str,
 def format_of(paths: list[str], scans: Scans) -> Format:
     """The one format of the files that could be scanned."""
     counts = Counter(entry.kind.format for entry in scans.entries.values())
+    if len(counts) > 1:  # many a program's own files are zip archives under another name
+        for path, entry in list(scans.entries.items()):
+            format = registry.FORMATS[entry.kind.format]
+            if format.is_archive and not format.is_named_like(path) and len(counts) > 1:
+                scans.damage[path] = (registry.UnknownContent("this is an archive beside other data", path=path),)
+                counts -= Counter([scans.entries.pop(path).kind.format])
     if not counts:
         first, *others = (scans.damage[path][0] for path in list(filter(registry.is_named_like_data, paths)) or paths)
         first.others = tuple(others)

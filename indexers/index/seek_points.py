@@ -59,7 +59,7 @@ class SeekPoints:
     """
 
     def __init__(self, table: Table, cache: Folder, disk_cache: int = 0, learns: bool = False) -> None:
-        self.files, self.cache, self.tally = table.files, cache, Tally()
+        self.files, self._table_files, self.cache, self.tally = table.files.holders, table.files, cache, Tally()
         self.disk_cache, self.learns = disk_cache, learns
         pictures = [name for name, feature in table.features.items() if feature.kind == "picture"]
         self._pictures = {name: PictureSubject(table, name) for name in pictures}
@@ -99,10 +99,15 @@ class SeekPoints:
 
     def new_store(self, subject: Subject, home: Path | None) -> LearntPoints:
         per_mille = self.learnt_share()
-        numbers, slots = subject.parts(per_mille)
+        numbers, slots = self.placed(subject, *subject.parts(per_mille))
         rows = self._stamped(_hash_names(self.files.paths, len(self._root())), np.arange(len(self.files)))[numbers]
         rows["key"] = _mix(rows["key"], slots)
         return LearntPoints(home, rows, per_mille)
+
+    def placed(self, subject: Subject, numbers: Array, slots: Array) -> tuple[Array, Array]:
+        """For items in some files, the number among `files` of each, and what tells it from the others there."""
+        holders, offsets = (subject.files or self._table_files).locate(numbers)
+        return holders, slots.astype(np.uint64) + offsets.astype(np.uint64) * _ODD
 
     def learnt_share(self) -> int:
         """The per mille of the data that learnt points may take."""
@@ -149,7 +154,7 @@ class SeekPoints:
 
     def rows_of(self, subject: Subject) -> Array:
         """A pack's row for each item. A key only finds an entry: its checksums decide whether it is used."""
-        numbers, slots, _ = subject.items()
+        numbers, slots = self.placed(subject, *subject.items()[:2])
         rows = self.stamps(np.arange(len(self.files)))[numbers]
         folders, folder_of = self.folders()
         homes = _hash_names([packs.name_for(folder) + subject.name for folder in folders])
@@ -260,7 +265,8 @@ def _runs(labels: Array) -> list[Array]:
 
 
 def _orders(points: SeekPoints, subject: Subject) -> Iterator[_Order]:
-    (folders, folder_of), (numbers, _, sizes), items = points.folders(), subject.items(), pending(subject)
+    (folders, folder_of), (numbers, slots, sizes), items = points.folders(), subject.items(), pending(subject)
+    numbers, _ = points.placed(subject, numbers, slots)
     items, rows = items[folder_of[numbers[items]].argsort(kind="stable")], points.rows_of(subject)
     most = np.clip(sizes[items].sum() // (4 * core_count()), _LEAST_PACK_BYTES, _MOST_PACK_BYTES)
     for inside in (items[run] for run in _runs(folder_of[numbers[items]])):

@@ -1,4 +1,4 @@
-"""GZIP, ZLIB and bzip2 streams that wrap a whole file."""
+"""GZIP, ZLIB and bzip2 streams that wrap a whole file, or a member of an archive."""
 
 import bz2
 import contextlib
@@ -15,6 +15,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "GZIP": lambda: zlib.decompressobj(31),
     "ZLIB": zlib.decompressobj,
     "bzip2": bz2.BZ2Decompressor,
+    "deflate": lambda: zlib.decompressobj(-zlib.MAX_WBITS),  # which has no signature: a zip archive tells of it
 }
 
 

@@ -153,6 +153,22 @@ def unreadable(path: str, error: OSError) -> DataError:
     return DataError(cause, path=path, advice="Check that the file is there and that you may read it.")
 
 
+class Tree:
+    """The folders that the members of archives would lie in once unpacked. This one has nothing in it."""
+
+    def paths(self) -> list[str]:
+        """Where each file of a set would lie."""
+        return []
+
+    def origins(self) -> list[str]:
+        """The folders and globs that would name them."""
+        return []
+
+    def entries_in(self, folder: str) -> Iterator[tuple[str, bool]]:
+        """Each name directly in a folder, and whether it is a folder's."""
+        return iter(())
+
+
 class FileSet:
     """The files of a source, each with the size and modification time at which it was indexed.
 
@@ -161,6 +177,8 @@ class FileSet:
 
     remote = False  # if set, some files are objects in a store, and `run` is not for them
     cache: "DiskCache | None" = None  # of those objects
+    tree: Tree | None = None  # if the files are members of archives
+    has_sums = False  # whether `check_sum` has anything to compare
 
     def __init__(self, paths: Sequence[str], sizes: Array, mtimes_ns: Array, locations: Sequence[str] | None = None):
         self.paths, self.sizes, self.mtimes_ns = paths, sizes, mtimes_ns
@@ -193,6 +211,22 @@ class FileSet:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    @property
+    def holders(self) -> "FileSet":
+        """The files or objects that these lie in. They are others only for members of archives."""
+        return self
+
+    def locate(self, numbers: Array) -> tuple[Array, Array]:
+        """The number of each file among the `holders`, and the offset at which it starts there."""
+        return numbers, np.zeros_like(numbers)
+
+    def are_compressed(self, numbers: Array) -> bool:
+        """Whether some of these files are not plain ranges of their `holders`."""
+        return False
+
+    def check_sum(self, number: int) -> None:
+        """Raise a DataError if a file fails the checksum that its archive has for it."""
 
     @contextmanager
     def open(self, number: int) -> Iterator[File]:

@@ -244,7 +244,7 @@ def _read(path: str, limit: Limit | None) -> bytes | None:
         if limit:
             limit.check(os.stat(path).st_size, path=path)
         return Path(path).read_bytes()
-    except (FileNotFoundError, UnicodeEncodeError):
+    except (FileNotFoundError, NotADirectoryError, UnicodeEncodeError):
         return None
     except OSError as error:
         if error.errno == errno.ENAMETOOLONG:

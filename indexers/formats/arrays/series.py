@@ -165,7 +165,7 @@ class Series(ABC):
         self.lengths: Array = lengths[:, 1:] if rows else lengths
         self.sample_nbytes = self.lengths.prod(1) * self.itemsizes
         self.unchecked = self.present & (self.entries["checksum"] != NO_CHECKSUM)
-        self.checks_whole_reads = bool(self.unchecked.any()) and not rows
+        self.checks_whole_reads = (self.files.has_sums or bool(self.unchecked.any())) and not rows
         self._images: dict[bool, Images] = {}
 
     def _impossible(self, lengths: Array) -> Array:
@@ -295,6 +295,7 @@ class Series(ABC):
 
     def notice_whole_reads(self, numbers: Array) -> None:
         """Compare checksums, the first time that a file's array is read whole. Inflating compares its own."""
+        self.files.map(self.files.check_sum, set(numbers.tolist()) if self.files.has_sums else ())
         self.files.map(self.check_sum_once, set(numbers[self.unchecked[numbers] & ~self.inflated[numbers]].tolist()))
 
     def check_sum_once(self, number: int) -> None:

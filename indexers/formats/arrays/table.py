@@ -40,9 +40,10 @@ class ArrayTable(Table):
         return dict.fromkeys(self.passed_over, False)
 
     def has_sums(self) -> bool:
-        return any((series.unchecked & ~series.inflated).any() for series in self._series.values())
+        return self.files.has_sums or any((one.unchecked & ~one.inflated).any() for one in self._series.values())
 
     def check_sums(self, file_number: int) -> None:
+        self.files.check_sum(file_number)
         for series in list(self._series.values()):
             series.check_sum_once(file_number)
 

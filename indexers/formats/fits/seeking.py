@@ -31,6 +31,7 @@ class RiceSubject(Subject):
     """
 
     name, noun, part_noun = "Rice", "Rice image", "band"
+    files: FileSet
 
     def __init__(
         self,
@@ -40,7 +41,7 @@ class RiceSubject(Subject):
         images: Array,
         blame: Callable[[int, int, str], DataError],  # (file, tile, cause)
     ) -> None:
-        self._files, self._numbers, self._tilings, self._images, self._blame = files, numbers, tilings, images, blame
+        self.files, self._numbers, self._tilings, self._images, self._blame = files, numbers, tilings, images, blame
         self._tile_counts = (tilings["planes"] * images["height"]).clip(1)
         self._has_rows = (tilings["tile_depth"] * tilings["tile_height"] == 1) & (
             tilings["tile_width"] == images["width"]
@@ -119,7 +120,7 @@ class RiceSubject(Subject):
         runs, bands = _expanded(firsts // steps, (firsts + counts - 1) // steps + 1 - firsts // steps)
         numbers, firsts, steps = numbers[runs], firsts[runs], steps[runs]
         parts, sizes = self._first_bands[numbers] + bands, self._record_bytes(learnt.per_mille)[numbers]
-        if learnt.takes_notes and not self._files.remote:  # in a store, the further rows would cost requests
+        if learnt.takes_notes and not self.files.remote:  # in a store, the further rows would cost requests
             self._ration = min(self._ration + _BANDS_A_MEETING * len(parts), _BANDS_AT_FIRST)
             wanted = learnt.lacks(parts) & (lefts[runs] * sizes >= 8 * self._images["width"][numbers])
             if self._ration >= 1 and len(chosen := np.flatnonzero(wanted)[: int(self._ration)]):
@@ -164,7 +165,7 @@ class RiceSubject(Subject):
         def blame(region: int, tile: int, cause: str) -> DataError:
             return self._blame(int(numbers[region]), tile, cause)
 
-        return read_tiles(self._files, numbers, tilings, images, planes[firsts], regions, arena, blame)[:3]
+        return read_tiles(self.files, numbers, tilings, images, planes[firsts], regions, arena, blame)[:3]
 
 
 def _expanded(firsts: Array, counts: Array) -> tuple[Array, Array]:

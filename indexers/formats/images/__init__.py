@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Array
+from indexers.base.names import is_named_like_picture
 from indexers.codecs.pictures.readers import is_picture
 from indexers.codecs.pictures.writing import suffix_of
 from indexers.contract import Catalog, Options, Scan, Table
@@ -30,6 +31,9 @@ class PictureFormat(Format):
 
     def matches(self, head: bytes) -> bool:
         return is_picture(head)
+
+    def is_one_value(self, path: str) -> bool:
+        return is_named_like_picture(path)
 
     def scan(self, file: File, salvage: bool) -> Scan:
         return scan_file(file)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from typing import Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, suggestion, warn
 from indexers.base.names import is_named_like_picture, is_side_file, is_side_folder, split_of, splits_among, splits_with
+from indexers.storage.files import FileSet
 from indexers.storage.paths import absolute, entries_in
 from indexers.storage.urls import depth_of, inside
 
@@ -19,21 +20,28 @@ _DEEPEST = 4  # levels under a class folder that are searched for a picture
 _LITTER = ("thumbs.db", "desktop.ini", "readme")  # a folder with no more than these is empty
 
 Folders = dict[str, list[str]]  # the levels of each folder's path
+Entries = Callable[[str], Iterator[tuple[str, bool]]]  # the names in a folder, and whether each is a folder's
 
 
 def label_files(
-    paths: Sequence[str], classes: tuple[str, ...] | None, origins: Sequence[str]
+    files: FileSet, classes: tuple[str, ...] | None, origins: Sequence[str]
 ) -> tuple[tuple[str, ...], Array]:
     """The class names, none if these are no class folders, and each file's number among them.
 
     origins: the files, folders and globs of the source, which tell whether it has chosen among the classes.
     """
+    entries: Entries
+    paths, entries = files.paths, entries_in
+    if files.tree is not None:
+        paths, origins, entries = files.tree.paths(), files.tree.origins(), files.tree.entries_in
+    if not paths:
+        return (), np.empty(0, np.int64)
     homes = [path.rpartition(os.sep)[0] for path in paths]
     folders = {folder: folder.split(os.sep) for folder in dict.fromkeys(homes)}
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False))))
     if classes is None:
         level = _level_of_classes(folders, shared)
-        classes = () if level is None else _classes_at(folders, level, origins)
+        classes = () if level is None else _classes_at(folders, level, origins, entries)
         if level is None or len(classes) < 2:
             return (), np.empty(0, np.int64)
     elif len(set(classes)) < len(classes) or not classes:
@@ -45,7 +53,7 @@ def label_files(
         if level >= len(parts) or parts[level] not in numbers:
             name = parts[: level + 1][-1]
             advice = f"{suggestion(name, classes)} Add the folder to classes=, or leave it out of the source."
-            path = paths[homes.index(folder)]
+            path = files.paths[homes.index(folder)]
             raise DataError(f"its folder {name!r} is not among the classes", path=path, advice=advice)
     return classes, np.array([numbers[folders[home][level]] for home in homes], np.int64)
 
@@ -82,7 +90,7 @@ def _level_under_split(parts: list[str]) -> int | None:
     return len(parts) - 1 if any(split_of(parts[level - 1]) for level in levels) else None
 
 
-def _classes_at(folders: Folders, level: int, origins: Sequence[str]) -> tuple[str, ...]:
+def _classes_at(folders: Folders, level: int, origins: Sequence[str], entries: Entries) -> tuple[str, ...]:
     """The classes in the order of their labels, with those of which the source has no picture.
 
     Every split gets the same numbers: first the training split's classes, and then those that only others have.
@@ -91,10 +99,10 @@ def _classes_at(folders: Folders, level: int, origins: Sequence[str]) -> tuple[s
     homes = {os.sep.join(parts[:level]) for parts in folders.values()}
     whole = _takes_every_class(origins, min(homes))
     lists_files = len(present) > 1 and any(map(is_named_like_picture, origins[:1]))  # which is no choice of classes
-    splits = _splits_beside(min(homes)) if whole or lists_files else {}
+    splits = _splits_beside(min(homes), entries) if whole or lists_files else {}
     if not (splits or (whole and len(present) > 1)):
         return tuple(sorted(present))
-    found = {home: _class_folders(home, present) for home in homes | splits.keys()}
+    found = {home: _class_folders(home, present, entries) for home in homes | splits.keys()}
     own = present.union(*(found[home] for home in homes))
     training = set[str]().union(*(found[home] for home, role in splits.items() if role == "train"))
     if not training & own:  # splits may have classes of their own, as for few-shot learning
@@ -113,14 +121,14 @@ def _takes_every_class(origins: Sequence[str], home: str) -> bool:
     return False
 
 
-def _splits_beside(home: str) -> dict[str, str]:
+def _splits_beside(home: str, entries: Entries) -> dict[str, str]:
     """The folder of classes in each split with the split's role, if `home` is that of one. It is among them."""
     parts = home.split(os.sep)
     for level in range(len(parts) - 1, len(parts) - 1 - min(_SPLIT_LEVELS, depth_of(home)), -1):
         if split_of(own := parts[level]):
             above = os.sep.join(parts[:level])
-            entries = entries_in(inside(home, above))
-            if roles := splits_with(own, (name for name, is_folder in entries if is_folder)):
+            beside = entries(inside(home, above))
+            if roles := splits_with(own, (name for name, is_folder in beside if is_folder)):
                 # An archive often unpacks to a folder inside one of the same name, as in seg_test/seg_test.
                 return {
                     os.sep.join([above, *(name if part == own else part for part in parts[level:])]): role
@@ -129,15 +137,15 @@ def _splits_beside(home: str) -> dict[str, str]:
     return {}
 
 
-def _class_folders(home: str, known: set[str]) -> set[str]:
-    names = [name for name, is_folder in entries_in(home) if is_folder and not is_side_folder(name)]
-    return {name for name in names if name in known or _content(f"{home}{os.sep}{name}", _DEEPEST) != "other"}
+def _class_folders(home: str, known: set[str], entries: Entries) -> set[str]:
+    names = [name for name, is_folder in entries(home) if is_folder and not is_side_folder(name)]
+    return {name for name in names if name in known or _content(f"{home}{os.sep}{name}", _DEEPEST, entries) != "other"}
 
 
-def _content(folder: str, depth: int) -> Literal["pictures", "other", "nothing"]:
+def _content(folder: str, depth: int, entries: Entries) -> Literal["pictures", "other", "nothing"]:
     """What a folder holds. One with only other files, such as `annotations`, is no class, while an empty one is."""
     inner, other = [], False
-    for name, is_folder in entries_in(folder):
+    for name, is_folder in entries(folder):
         if is_folder:
             if depth and not is_side_folder(name):
                 inner.append(name)
@@ -146,7 +154,7 @@ def _content(folder: str, depth: int) -> Literal["pictures", "other", "nothing"]
         elif not (name.startswith(".") or name.lower().startswith(_LITTER)):
             other = True
     for name in inner:
-        if (content := _content(f"{folder}{os.sep}{name}", depth - 1)) == "pictures":
+        if (content := _content(f"{folder}{os.sep}{name}", depth - 1, entries)) == "pictures":
             return content
         other |= content == "other"
     return "other" if other else "nothing"

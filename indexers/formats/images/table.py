@@ -49,7 +49,7 @@ class PictureFiles(Table):
         self.files, self._large = catalog.files, LargeFiles(catalog.files)
         self.first_samples = np.arange(len(self.files) + 1, dtype=np.int64)
         features = {"image": _image_feature(catalog)}
-        classes, self._labels = label_files(self.files.paths, options.given.get("classes"), options.origins)
+        classes, self._labels = label_files(self.files, options.given.get("classes"), options.origins)
         if classes:
             features["label"] = Feature("value", np.dtype(np.int64), (), classes=classes)
         self.features = features

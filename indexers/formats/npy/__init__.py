@@ -35,6 +35,9 @@ class NpyFormat(Format):
             return first_member.endswith(b".npy")
         return head.startswith((MAGIC, b"PK\x05\x06"))
 
+    def is_one_value(self, path: str) -> bool:
+        return self.is_named_like(path) and ".npz" not in path
+
     def scan(self, file: File, salvage: bool) -> Scan:
         return scan_file(file)
 

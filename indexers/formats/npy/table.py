@@ -1,26 +1,22 @@
 """The arrays of npy and npz files: their scan, and the table that reads them."""
 
 import functools
-import os
 import struct
-import tempfile
-import threading
-import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from indexers.base.arena import Array
-from indexers.base.errors import DataError, Unavailable, warn
+from indexers.base.errors import DataError, warn
 from indexers.base.limits import EXPANDED_BYTES
 from indexers.contract import Catalog, Options, Scan
 from indexers.formats.arrays.series import DEFLATE_GROWTH, MOST_BYTES, Form, Series, StoredArray, scan_of
 from indexers.formats.arrays.table import ArrayTable, leave_out, without_rows
 from indexers.formats.npy.header import SAVE_AGAIN, NpyHeader, PickledError, read_header
 from indexers.storage.files import File
+from indexers.storage.spill import Spill
 
 CHUNK_BYTES = 2**20
 
@@ -162,7 +158,7 @@ def _warn_left_out(catalog: Catalog, names: Iterable[str], reason: str) -> None:
 class _NpySeries(Series):
     def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
         super().__init__(catalog, forms, rows)
-        self._spill = _Spill()
+        self._spill = Spill()
 
     def fetch(self, number: int, slot: int) -> tuple[Array, int]:
         entry, data = self.entries[number], np.empty(self.sample_nbytes[number], np.uint8)
@@ -244,37 +240,3 @@ def _inflated(file: File, offset: int, nbytes: int, most: int, place: str | None
             return
         most -= len(chunk)
         yield chunk
-
-
-class _Spill:
-    """Inflated members, kept in a nameless temporary file so that their rows can be read in any order."""
-
-    def __init__(self) -> None:
-        self._offsets: dict[int, int] = {}
-        self._file: File | None = None
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Spill, ()
-
-    def locate(self, key: int, chunks: Callable[[], Iterable[bytes]]) -> tuple[File, int]:
-        """Where the chunks of `key` lie. They are asked for once."""
-        with self._lock:
-            try:
-                file = self._file = self._file or self._create()
-                if key not in self._offsets:
-                    with open(file.descriptor, "ab", closefd=False) as stream:
-                        offset = stream.tell()
-                        stream.writelines(chunks())
-                    self._offsets[key] = offset
-            except OSError as error:
-                cause = f"a compressed npz member cannot be expanded in the temporary folder: {error.strerror}"
-                advice = "Point TMPDIR at a folder with room, or save the arrays with numpy.savez."
-                raise Unavailable(cause, advice=advice) from error
-        return file, self._offsets[key]
-
-    def _create(self) -> File:
-        descriptor, path = tempfile.mkstemp(prefix="gpudata-")
-        os.unlink(path)
-        weakref.finalize(self, os.close, descriptor)
-        return File(path, 0, descriptor)

@@ -17,7 +17,7 @@ _VARIABLES = {"{SHARD_X_OF_Y}": r"(\d+)-of-\d+", "{SHARD_INDEX}": r"(\d+)", "{NU
 
 
 def files_of_split(paths: list[str], split: str | None, is_foreign: Callable[[str], bool]) -> list[str]:
-    """The shards of one split. With no split, all the paths, unless that would mix several splits.
+    """The shards of one split. With no split or no TFDS shards, all the paths, unless that would mix splits.
 
     is_foreign: whether a path is named like a file of another format.
     """
@@ -35,7 +35,7 @@ def files_of_split(paths: list[str], split: str | None, is_foreign: Callable[[st
             raise ValueError(f"this TFDS dataset has several splits: pass split= (--split) one of {sorted(by_split)}")
         return paths
     if not by_split:
-        raise ValueError(f"split={split!r} needs TFDS shards beside a {INFO}; choose other files with a glob instead")
+        return paths
     if split not in by_split:
         raise ValueError(f"there are no shards of split {split!r}. {suggestion(split, sorted(by_split))}")
     chosen = by_split[split]

@@ -114,6 +114,23 @@ class SideRecords:
         return values
 
 
+@dataclass(frozen=True)
+class Sides:
+    """All that lies beside an export's shards, as `SideFeatures`."""
+
+    headers: SideHeaders | None
+    further: SideRecords | None
+
+    def feature(self, name: str) -> Feature | None:
+        return (self.headers and self.headers.feature(name)) or (self.further and self.further.feature(name))
+
+    def read(self, name: str, indices: Array) -> Array | list[Any]:
+        if self.headers and self.headers.feature(name):
+            return self.headers.read(name, indices)
+        assert self.further is not None
+        return self.further.read(name, indices, Arena())
+
+
 class PackedTable(Table):
     """Arrays of unequal shapes that lie end to end in stacks. A crop reads only the rows under it.
 

@@ -1,18 +1,24 @@
 """A format is named in its own folder and in the registry, and nowhere else."""
 
 import ast
+import gzip
+import pickle
 import re
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
+import gpudata as gd
 from indexers.formats.registry import FORMATS
+from tests.makers.archives import saved, zip_of
 
 ROOT = Path(__file__).parents[3]
 PACKAGES = ("indexers", "gpudata", "gpudata_cli")
 
 ALLOWED = {
     ("gpudata/benchmarking/defaults.py", "tfrecord"),  # it writes sample data, as a user's program would
+    ("gpudata/datasets/streams.py", "zip"),  # Python's function
 }
 
 
@@ -64,3 +70,33 @@ def test_each_format_is_called_as_its_folder_and_writes_its_layouts():
     for name, format in FORMATS.items():
         assert format.name == name
         assert len({type(format.writer(layout)) for layout in format.export_layouts}) == len(format.export_layouts)
+
+
+def arrow_stream():
+    with pa.ipc.new_stream(out := pa.BufferOutputStream(), (table := pa.table({"a": [1]})).schema) as writer:
+        writer.write_table(table)
+    return out.getvalue().to_pybytes()
+
+
+NIFTI = (348).to_bytes(4, "little") + bytes(340) + b"n+1\0" + bytes(8)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "called"),
+    [
+        ("a.nc", b"CDF\x01" + bytes(28), "NetCDF-3"),
+        ("a.nii", NIFTI, "NIfTI"),
+        ("a.nii.gz", gzip.compress(NIFTI), "NIfTI"),
+        ("data.mdb", bytes(10) + b"\x08" + bytes(5) + b"\xde\xc0\xef\xbe\x01" + bytes(99), "LMDB"),
+        ("data-00000-of-00001.arrow", arrow_stream(), "Arrow"),
+        ("a.feather", b"ARROW1\0\0" + arrow_stream(), "Arrow"),
+        ("a.pt", zip_of({"archive/data.pkl": b"."}), "torch.save"),
+        ("data_batch_1", pickle.dumps({"a": 1}, 2), "pickle"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_format_that_is_not_read_is_named_with_the_way_in(tmp_path, name, data, called):
+    for source in (saved(tmp_path / "in" / name, data).parent, saved(tmp_path / "a.zip", zip_of({name: data}))):
+        with pytest.raises(gd.DataError, match=f"{name}: this is .*{called}.*gd.source") as raised:
+            gd.open(source)
+        assert "damaged" not in str(raised.value)

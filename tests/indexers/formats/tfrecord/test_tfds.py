@@ -51,8 +51,7 @@ def test_other_files_have_no_splits(tmp_path):
     (tmp_path / "dataset_info.json").write_text('{"splits": {"train": {}}}')
     paths = [str(tmp_path / "x-train.tfrecord-00000-of-00001")]
     assert shards_of_split(paths, None) == paths
-    with pytest.raises(ValueError, match="needs TFDS shards"):
-        shards_of_split(paths, "train")
+    assert shards_of_split(paths, "train") == paths
 
 
 def test_shapes_dtypes_and_classes_are_as_declared(tmp_path):

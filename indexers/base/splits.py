@@ -1,0 +1,82 @@
+"""`split=`: which files belong to a split, as the names of their folders or their own names say."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from indexers.base.errors import suggestion
+from indexers.base.names import ROLES, is_named_like_picture, split_of, splits_among
+
+_WORD = re.compile(rf"(?<![a-z])({'|'.join(ROLES)})(?:set|data)?(?![a-z])")
+_LEVELS_ABOVE = 2  # how far above its files' common folder a source's only split may be named
+
+
+def of_split(paths: Sequence[str], split: str, required: bool = False) -> list[bool] | None:
+    """Whether each file belongs to a split. If no name tells of any, None, or a ValueError if that is `required`.
+
+    A name such as "val" also stands for `valid`, `validation` and `val2017`, unless there is one of just that name.
+    """
+    homes = [path.rpartition(os.sep)[0] for path in paths]
+    folders = {home: home.split(os.sep) for home in dict.fromkeys(homes)}
+    shared = len(os.path.commonprefix(list(folders.values())))  # noqa: RUF071, as these are lists
+    for level in range(shared, max(map(len, folders.values()))):
+        names = {steps[level] for steps in folders.values() if len(steps) > level}
+        if splits := splits_among(names) or sorted(names if _are_all_splits(names) else ()):
+            chosen = _among_folders(names, splits, split)
+            is_chosen = {home: len(steps) > level and steps[level] in chosen for home, steps in folders.items()}
+            return [is_chosen[home] for home in homes]
+    if found := _among_files([path.rpartition(os.sep)[2].lower() for path in paths], split):
+        return found
+    above = next(iter(folders.values()))[max(shared - _LEVELS_ABOVE, 0) : shared]
+    if any(is_called(name, split) for name in above):
+        return [True] * len(paths)
+    if required:
+        raise ValueError(
+            f"split={split!r} finds no folder or shard that is named for it under {os.sep.join(above) or os.sep}. "
+            "Leave it out, and choose files with a glob or divide the samples with Dataset.split"
+        )
+    return None
+
+
+def _are_all_splits(names: set[str]) -> bool:
+    """Whether folders are splits though their names are of different makes, as `train`, `val2017` and `test_a` are."""
+    roles = [found.role for name in names if (found := split_of(name))]
+    return len(roles) == len(names) and len(set(roles)) > 1
+
+
+def is_called(name: str, split: str) -> bool:
+    """Whether a folder's name stands for a split."""
+    found = split_of(name)
+    return name.lower() == split.lower() or (found is not None and found.role == ROLES.get(split.lower()))
+
+
+def _among_folders(names: set[str], splits: list[str], split: str) -> set[str]:
+    exact = {name for name in names if name == split} or {name for name in names if name.lower() == split.lower()}
+    alike = {name for name in splits if is_called(name, split)} or {name for name in names if is_called(name, split)}
+    if not (exact or alike):
+        raise ValueError(f"there is no folder for the split {split!r}. {suggestion(split, splits)}")
+    return exact or alike
+
+
+def _among_files(names: Sequence[str], split: str) -> list[bool] | None:
+    words = [set(_WORD.findall(name)) for name in names]
+    if (common := set.intersection(*words)) and any(own - common for own in words):  # as in test_digits-train-01.tar
+        words = [own - common or own for own in words]
+    wanted = split.lower()
+    if wanted in ROLES:
+        found = [wanted in own for own in words]
+        found = found if any(found) else [ROLES[wanted] in map(ROLES.get, own) for own in words]
+        whole = re.compile(rf"(?<![a-z_]){wanted}(?![a-z]|_[a-z])")  # "train" is not "train_extra", if both are there
+        exact = [is_found and bool(whole.search(name)) for is_found, name in zip(found, names, strict=True)]
+        found = exact if any(exact) else found
+    else:
+        spelt = re.compile(rf"(?<![a-z]){re.escape(wanted)}(?![a-z]{'|[0-9]' if wanted[-1:].isdigit() else ''})")
+        found = [bool(spelt.search(name.rpartition(".")[0] or name)) for name in names]
+    known = sorted(set[str]().union(*words))
+    if all(map(is_named_like_picture, names)) and not (all(words) and (len(known) > 1 or all(found))):
+        return None  # train_0001.jpg may show a train
+    if any(found):
+        return found
+    if len({ROLES[word] for word in known}) > 1 or (known and all(words)):
+        raise ValueError(f"there are no files of the split {split!r}. {suggestion(split, known)}")
+    return None

@@ -1,0 +1,1 @@
+"""What tar and zip share: the index of an archive's members, and the scans of what those hold."""

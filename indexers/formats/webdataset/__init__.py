@@ -1,0 +1,82 @@
+"""Tar archives: WebDataset shards, whose members make samples by their keys, or archives of folders."""
+
+import os
+from collections.abc import Iterator
+
+from indexers.contract import Catalog, Options, Scan, Table
+from indexers.formats.archives.base import ArchiveFormat, is_numbered
+from indexers.formats.archives.contents import Contents
+from indexers.formats.webdataset.exports import SampleWriter, shards_of
+from indexers.formats.webdataset.table import Shards
+from indexers.formats.writers import Writer
+from indexers.storage.files import File
+
+_BLOCK, _CHECKSUM = 512, slice(148, 156)
+_LAYOUT = {"suffixes": [str], "flat": bool, "shared": bool, "regular": bool, "damaged": bool}
+
+
+class WebDatasetFormat(ArchiveFormat):
+    name = "webdataset"
+    suffixes = (".tar", ".tgz", ".tbz2")
+    options = ("split", "hdu")
+    pattern = _LAYOUT
+    is_sharded = checks_records = has_idx = has_headers = True
+    export_layouts = ("shards",)
+    compressions = ("gzip",)
+
+    @property
+    def noun(self) -> str:
+        return "tar"
+
+    def matches(self, head: bytes) -> bool:
+        """The oldest archives have no signature, so the checksum of the first header tells."""
+        stated = head[_CHECKSUM].strip(b" \0")
+        if len(head) < _BLOCK or not stated or stated.strip(b"01234567"):
+            return head[257:262] == b"ustar"
+        return int(stated, 8) == sum(head[:_BLOCK]) - sum(head[_CHECKSUM]) + 8 * ord(" ") or head[257:262] == b"ustar"
+
+    def matches_by_name(self, head: bytes, path: str) -> bool:
+        """An archive starts with a member's name, which may look like any signature. An empty one is only zeros."""
+        return (head[257:262] == b"ustar" or head == bytes(_BLOCK)) and self.is_named_like(path)
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        from indexers.formats.webdataset.samples import scan_tar
+
+        return scan_tar(file, salvage, list(self.peers.values()))
+
+    def names(self, file: File) -> list[str]:
+        from indexers.formats.webdataset.tar import list_tar
+
+        return os.fsdecode(list_tar(file, salvage=False)[0].names).split("\0")[:-1]
+
+    def holds_folders(self, catalog: Catalog, options: Options) -> bool:
+        """Shards have several members for most keys, or are numbered and have no folders. `fields=` can tell too."""
+        suffixes = {suffix for layout in catalog.layouts for suffix in layout["suffixes"]}
+        named = {suffix for name in options.wanted for suffix in name.partition("/")[0].split(";")}
+        if named & suffixes:
+            return False
+        if options.given.keys() - {*self.options, "rows"} or named & {"image", "data", "label"}:
+            return True
+        layouts = [catalog.layouts[layout_id] for layout_id in catalog.layout_ids.tolist()]
+        votes = [
+            layout["regular"] and (layout["shared"] or (layout["flat"] and is_numbered(path)))
+            for path, layout, count in zip(catalog.files.paths, layouts, _counts(catalog), strict=True)
+            if count
+        ]
+        return 2 * sum(votes) < len(votes) or bool(options.given.get("rows"))
+
+    def table(self, catalog: Catalog, options: Options) -> Table:
+        return Shards(Contents(catalog, self.peers), options)
+
+    def idx_lines(self, table: Table, file_number: int) -> Iterator[bytes]:
+        return shards_of(table).idx_lines(file_number)
+
+    def writer(self, layout: str) -> Writer:
+        return SampleWriter(self.peers)
+
+
+def _counts(catalog: Catalog) -> list[int]:
+    return list(catalog.numbers[catalog.number_starts[:-1]].tolist())
+
+
+FORMAT = WebDatasetFormat()

@@ -1,0 +1,120 @@
+"""Zip archives of folders. The standard library reads their directories, and their members are read where they lie."""
+
+import os
+import re
+import stat
+import struct
+import zipfile
+from contextlib import suppress
+from typing import Any
+
+from indexers.base.errors import DataError
+from indexers.base.limits import EXPANDED_BYTES
+from indexers.contract import Catalog, Options, Scan, Table
+from indexers.formats.archives.base import ArchiveFormat
+from indexers.formats.archives.listing import Listing, is_data, new_members
+from indexers.formats.archives.records import DAMAGED, FOLDER, SIDE
+from indexers.formats.arrays.series import DEFLATE_GROWTH
+from indexers.storage.files import File
+from indexers.storage.members import COMPRESSIONS, COPY_AGAIN, DEFLATE, member_file, plain_name
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+_OF_A_PROGRAM = re.compile(rb"[^/]*/data\.pkl|\[Content_Types|_rels/|docProps/|xl/|mimetype")  # the first member's name
+_METHODS = {zipfile.ZIP_STORED: 0, zipfile.ZIP_DEFLATED: DEFLATE, zipfile.ZIP_BZIP2: COMPRESSIONS.index("bzip2")}
+_ENCRYPTED, _UTF_8 = 1, 1 << 11
+_LONGEST_LINK = 4096
+
+
+class ZipFormat(ArchiveFormat):
+    name = "zip"
+    suffixes = (".zip",)
+
+    def matches(self, head: bytes) -> bool:
+        return head.startswith(_SIGNATURES) and not _OF_A_PROGRAM.match(head, _LOCAL_HEADER.size)
+
+    def matches_by_name(self, head: bytes, path: str) -> bool:
+        """An npz file is a zip archive too."""
+        return head.startswith(_SIGNATURES) and self.is_named_like(path)
+
+    def names(self, file: File) -> list[str]:
+        return list(map(_name, _directory(file)))
+
+    def scan(self, file: File, salvage: bool) -> Scan:
+        infos = sorted(_directory(file), key=lambda info: info.header_offset)
+        names = list(map(_name, infos))
+        listing = Listing(new_members(len(infos)), os.fsencode("".join(f"{name}\0" for name in names)))
+        ends, links = [*(info.header_offset for info in infos[1:]), file.size], {}
+        for number, (info, name) in enumerate(zip(infos, names, strict=True)):
+            member = listing.members[number]
+            if not is_data(plain_name(name)) or name.endswith("/"):
+                member["kind"] = FOLDER if name.endswith("/") else SIDE
+            elif cause := _place(file, info, min(ends[number], file.size), member):
+                member["kind"], listing.refused[number] = DAMAGED, cause
+            elif stat.S_ISLNK(info.external_attr >> 16):
+                target = member_file(file, f"{file.path}/{name}", member).read(0, _LONGEST_LINK)
+                links[number] = os.path.join(os.path.dirname(name), os.fsdecode(target))
+        listing.follow(links)
+        listing.look_inside(file, list(self.peers.values()))
+        return listing.as_scan()
+
+    def holds_folders(self, catalog: Catalog, options: Options) -> bool:
+        return True
+
+    def table(self, catalog: Catalog, options: Options) -> Table:
+        raise NotImplementedError("the members of a zip archive are read by their own format")
+
+
+def _directory(file: File) -> list[zipfile.ZipInfo]:
+    try:
+        with file.stream() as stream, zipfile.ZipFile(stream) as archive:
+            return archive.infolist()
+    except (zipfile.BadZipFile, ValueError, OSError, OverflowError, NotImplementedError, struct.error) as error:
+        cause = f"the zip archive is cut short or damaged: its directory cannot be read ({error})"
+        raise DataError(cause, path=file.path, place=_last_member(file), advice=COPY_AGAIN) from None
+
+
+def _last_member(file: File) -> str | None:
+    """The member in which an archive ends, if the headers before each member lead to one."""
+    at = 0
+    while len(header := file.read(at, 30)) == 30 and header.startswith(b"PK\3\4"):
+        flags, stored, name_bytes, extra_bytes = struct.unpack("<6xH10xI4xHH", header)
+        if flags & 8 or stored == 0xFFFFFFFF:  # the size is told elsewhere
+            return None
+        start, at = at + 30, at + 30 + name_bytes + extra_bytes + stored
+        if at > file.size:
+            return f"member {os.fsdecode(file.read(start, name_bytes))!r}"
+    return None
+
+
+def _name(info: zipfile.ZipInfo) -> str:
+    """Many tools write UTF-8 without saying so, and some on Windows write backslashes."""
+    name = info.filename.replace("\\", "/")
+    if not info.flag_bits & _UTF_8:
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return name or "."
+
+
+def _place(file: File, info: zipfile.ZipInfo, end: int, member: Any) -> str | None:
+    """Fill in where a member lies, which is before `end`, or say why it cannot be read."""
+    if info.flag_bits & _ENCRYPTED:
+        return "it is encrypted"
+    if (method := _METHODS.get(info.compress_type)) is None:
+        return f"it is compressed with {zipfile.compressor_names.get(info.compress_type, 'an unknown method')}"  # type: ignore[attr-defined]
+    # The local header has extra fields of its own, so only it tells where the data starts.
+    local = file.read(info.header_offset, _LOCAL_HEADER.size) if 0 <= info.header_offset < end else b""
+    if len(local) < _LOCAL_HEADER.size or not local.startswith(b"PK\3\4"):
+        return "its zip header is damaged"
+    start = info.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(local)[1:])
+    if start + info.compress_size > end:
+        return "it is damaged: it runs on into what follows it in the archive"
+    most = {0: info.compress_size, DEFLATE: info.compress_size * DEFLATE_GROWTH}.get(method, EXPANDED_BYTES.value)
+    if info.file_size > most or (not method and info.file_size < most):
+        return f"it is damaged: its {info.compress_size:,} bytes cannot hold the {info.file_size:,} that are listed"
+    member["offset"], member["stored"], member["method"] = start, info.compress_size, method
+    member["nbytes"], member["size"], member["crc"], member["has_crc"] = info.file_size, info.file_size, info.CRC, 1
+    return None
+
+
+FORMAT = ZipFormat()

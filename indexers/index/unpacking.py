@@ -1,0 +1,187 @@
+"""Archives of folders as the files in them, by the rules for the folder that they would unpack to."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from indexers.base.arena import Array
+from indexers.base.errors import DataError, despite_damage
+from indexers.base.names import split_of, splits_with
+from indexers.base.splits import of_split
+from indexers.contract import Catalog, Options
+from indexers.formats import registry
+from indexers.formats.archives.base import ArchiveFormat, is_numbered, stem_of
+from indexers.formats.archives.contents import Contents
+from indexers.formats.archives.listing import is_data, is_hidden
+from indexers.formats.archives.records import FOLDER
+from indexers.formats.base import HEAD_BYTES, Format
+from indexers.index.cache import Entry, Kind
+from indexers.index.scanning import Scans, format_of, judge_damage
+from indexers.storage.files import Stamp, Tree
+from indexers.storage.listing import WHAT_COUNTS
+from indexers.storage.members import plain_name
+from indexers.storage.paths import entries_in, open_file, stamps_of
+
+_NO_NUMBERS = np.empty(0, np.int64)
+
+
+class Unpacked(NamedTuple):
+    """The data files in some archives, with what is left out as damaged and what is passed over."""
+
+    format: Format
+    catalog: Catalog
+    damage: list[DataError]
+    strangers: list[str]
+
+
+def unpack(catalog: Catalog, options: Options) -> Unpacked:
+    """The members of archives that the source and the options choose, in the order of their names."""
+    contents = Contents(catalog, registry.FORMATS)
+    names = list(map(plain_name, contents.names))
+    _refuse_claimed_folders(contents, names)
+    numbers = _data_members(contents, names)
+    numbers = numbers[contents.within(numbers, options.origins)]
+    if not len(numbers):
+        raise DataError(
+            "there are no data files here", path=(*options.origins, catalog.files.paths[0])[0], advice=WHAT_COUNTS
+        )
+    paths = contents.paths(numbers)[:]
+    kept = paths
+    for format in (format for format in registry.FORMATS.values() if format.is_archive):
+        kept = format.choose(kept, options, partial(registry.is_named_like_data, other_than=format))
+    if len(kept) < len(paths):
+        numbers, paths = numbers[list(map(set(kept).__contains__, paths))], kept
+    if (split := options.given.get("split")) is not None:
+        chosen = of_split(paths, split, required=True) or []
+        numbers, paths = numbers[chosen], list(compress(paths, chosen))
+    scans = _scans(contents, numbers, paths)
+    try:
+        format = format_of(paths, scans)
+    except DataError as error:
+        if error.path is None:  # which formats are mixed
+            error.advice = (
+                f"Choose one with a folder or glob in the archive, such as '{catalog.files.paths[0]}/**/*.SUFFIX'."
+            )
+        raise
+    damage, strangers = judge_damage(paths, scans, format, options)
+    numbers = numbers[contents.kinds[numbers] >= 0]
+    return Unpacked(
+        format, contents.catalog(numbers, _Tree(contents, names, numbers, options.origins)), damage, strangers
+    )
+
+
+def _refuse_claimed_folders(contents: Contents, names: Sequence[str]) -> None:
+    for number, name in enumerate(names if registry.KEYSTONES else ()):
+        if format := registry.KEYSTONES.get(name.rpartition("/")[2]):
+            cause = f"this archive holds a {format.noun} store, which is read only from a folder"
+            raise DataError(cause, path=contents.archives.paths[contents.owners[number]], advice="Unpack it first.")
+
+
+def _data_members(contents: Contents, names: Sequence[str]) -> Array:
+    """The members that a listing would give. Of two with one name, the later replaces the earlier."""
+    numbers = []
+    for first, end in zip(contents.firsts[:-1].tolist(), contents.firsts[1:].tolist(), strict=True):
+        files = np.flatnonzero(contents.kinds[first:end] != FOLDER) + first
+        latest = {names[number]: number for number in files.tolist() if is_data(names[number])}
+        numbers += [latest[name] for name in sorted(latest)]
+    return np.array(numbers, np.int64)
+
+
+def _scans(contents: Contents, numbers: Array, paths: list[str]) -> Scans:
+    """The members as the scans of files, which tell only their formats and their damage."""
+    entries = [Entry(Stamp(0, 0, 0), Kind(format.name, False, {}), _NO_NUMBERS) for format in contents.formats]
+    scans, heads = Scans(), dict[str, bytes]()
+    for path, number, kind in zip(paths, numbers.tolist(), contents.kinds[numbers].tolist(), strict=True):
+        if kind >= 0:
+            scans.entries[path] = entries[kind]
+        elif error := contents.refusal(number):
+            scans.damage[path] = (error,)
+        else:  # an archive may hold a million strangers, of which one for each suffix is looked at
+            if (suffix := os.path.splitext(path)[1]) not in heads or registry.is_named_like_data(path):
+                heads[suffix] = contents.head(number, HEAD_BYTES)
+            scans.damage[path] = (registry.unknown_content(heads[suffix], path),)
+    return scans
+
+
+class _Tree(Tree):
+    """The folders that archives would unpack to, under a root of their own.
+
+    Archives unpack into the folder that they lie in. One whose name says what its members' folders do not, as `cat.zip`
+    of pictures or `train.zip` of classes, gets a folder of that name.
+    """
+
+    def __init__(self, contents: Contents, names: Sequence[str], numbers: Array, origins: Sequence[str]) -> None:
+        self._contents, self._names, self._numbers, self._origins = contents, names, numbers, origins
+
+    def __reduce__(self) -> tuple[type[Tree], tuple[()]]:
+        return Tree, ()
+
+    @cached_property
+    def _homes(self) -> list[str]:
+        archives, firsts = self._contents.archives.paths, self._contents.firsts.tolist()
+        shared = os.path.commonprefix(list(archives)).rfind(os.sep)  # noqa: RUF071, as commonpath mangles URLs
+        return [
+            _home(archive[shared:], self._names[firsts[number] : firsts[number + 1]])
+            for number, archive in enumerate(archives)
+        ]
+
+    def paths(self) -> list[str]:
+        owners = self._contents.owners[self._numbers].tolist()
+        return [
+            f"{self._homes[owner]}/{self._names[number]}"
+            for owner, number in zip(owners, self._numbers.tolist(), strict=True)
+        ]
+
+    def origins(self) -> list[str]:
+        inner = self._contents.inner_patterns(self._origins)
+        return [f"{home}/{rest}" for home, rests in zip(self._homes, inner, strict=True) for rest in rests or ["**"]]
+
+    def entries_in(self, folder: str) -> Iterator[tuple[str, bool]]:
+        return iter(self._entries.get(folder.rstrip("/"), {}).items())
+
+    @cached_property
+    def _entries(self) -> dict[str, dict[str, bool]]:
+        contents, entries = self._contents, dict[str, dict[str, bool]]()
+        members = zip(contents.owners.tolist(), self._names, (contents.kinds == FOLDER).tolist(), strict=True)
+        every = [(f"{self._homes[owner]}/{name}", is_folder) for owner, name, is_folder in members if name]
+        for path, is_folder in (*every, *self._of_training_split()):
+            while path:
+                path, _, name = path.rpartition("/")
+                if name in entries.setdefault(path, {}):
+                    break
+                entries[path][name], is_folder = is_folder, True
+        return entries
+
+    def _of_training_split(self) -> Iterator[tuple[str, bool]]:
+        """The members of `train.zip`, where the source is the `val.zip` beside it. Its classes number those of both."""
+        folder, _, name = (first := self._contents.archives.paths[0]).rpartition(os.sep)
+        if (own := split_of(name)) is None or own.role == "train":
+            return
+        beside = [
+            other
+            for other, is_folder in entries_in(folder)
+            if not is_folder and other.endswith(name[len(stem_of(first)) :])
+        ]
+        training = [f"{folder}/{other}" for other, role in splits_with(name, beside).items() if role == "train"]
+        for path, stamp in stamps_of([path for path in training if path not in self._contents.archives.paths], {})[
+            0
+        ].items():
+            with despite_damage(), suppress(OSError), open_file(path, path, stamp.size, stamp.mtime_ns) as file:
+                format = registry.sniff(file.read(0, HEAD_BYTES), path)
+                names = format.names(file) if isinstance(format, ArchiveFormat) else []
+                home = _home(path[len(folder) :], list(map(plain_name, names)))
+                yield from ((f"{home}/{plain_name(name)}", name.endswith("/")) for name in names if plain_name(name))
+
+
+def _home(archive: str, names: Sequence[str]) -> str:
+    """The folder that an archive with these members unpacks into."""
+    folder, stem = archive.rpartition(os.sep)[0], stem_of(archive)
+    tops = {name.partition("/")[0] for name in names if "/" in name and not is_hidden(name)}
+    if split_of(stem):
+        return folder if any(map(split_of, tops)) and len(tops) == 1 else f"{folder}/{stem.rstrip('0123456789-_.')}"
+    return folder if tops or is_numbered(archive) else f"{folder}/{stem}"
