@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -49,7 +50,7 @@ class ColorJitter(Op):
                 amounts = np.column_stack([arg.between(intervals[kind], uniform[:, kind]) for kind in kinds])
                 for turn in uniform[:, 4 + kinds].argsort(axis=1).T:
                     own = np.take_along_axis(amounts, turn[:, np.newaxis], axis=1)
-                    _add_jitter(image, kinds[turn], own, _CONTRAST in intervals)
+                    _add_jitter(draft, image, kinds[turn], own, _CONTRAST in intervals)
                     image.plan.change_values(steps.CLIP, 0, white)
 
     def _intervals(self) -> dict[int, tuple[float, float]]:
@@ -60,10 +61,10 @@ class ColorJitter(Op):
         return {kind: bounds for kind, bounds in enumerate(intervals) if bounds != ((0, 0) if kind == _HUE else (1, 1))}
 
 
-def _add_jitter(image: ImageDraft, kinds: Array, amounts: Array, has_contrast: bool) -> None:
+def _add_jitter(draft: Draft, image: ImageDraft, kinds: Array, amounts: Array, has_contrast: bool) -> None:
     """One change of each sample."""
     brightens = kinds[:, np.newaxis] == _BRIGHTNESS
-    add = image.plan.look_around if has_contrast else image.plan.change_values
+    add = partial(image.look_around, draft.job) if has_contrast else image.plan.change_values
     add(_JITTERS[kinds], np.where(brightens, 0, amounts), np.where(brightens, amounts, 0))
 
 

@@ -30,7 +30,7 @@ from gpudata.plans.plan import Plan, most_reduction, reduced, working_dtype
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Array
-from indexers.base.axes import HWC, Axes
+from indexers.base.axes import CHW, HWC, Axes
 from indexers.base.errors import DataError, suggestion
 from indexers.contract import Blame, Pixels
 
@@ -162,6 +162,20 @@ class ImageDraft:
         )
         self.plan.change_values(steps.SHIFT_SCALE, 0, factors)
         self.end_pass(job)
+
+    def look_around(self, job: Job, operations: Array, a: Array, b: Array, margins: float = 0) -> None:
+        """`Plan.look_around`. A volume's statistics are those of all its planes, which takes a pass of its own."""
+        measures = operations >= steps.FIRST_WITH_STATISTIC
+        if self.plan.depths is not None and measures.any():
+            dtype, self.plan.dtype = self.plan.dtype, working_dtype(self.pixels.dtype)
+            volumes = self.render(job, True)
+            tall = job.as_pixels([volume.reshape(len(volume), -1, volume.shape[-1]) for volume in volumes], CHW)
+            plan = Plan(tall.sizes[:: self.field.frames], tall.channels, tall.dtype)
+            plan.look_around(np.where(measures, operations, steps.NOTHING), a, b)
+            results = zip(job.render(Rendering(tall, plan, True, True)), volumes, strict=True)
+            self.continue_from([result.reshape(volume.shape) for result, volume in results], job, True)
+            self.plan.dtype, operations = dtype, np.where(measures, steps.NOTHING, operations)
+        self.plan.look_around(operations, a, b, margins)
 
     def resize_depth(self, depths: Array, filter: int, antialias: bool, job: Job) -> None:
         """Resample a volume along its depth. Unless it only picks planes, that is a kernel between two passes."""

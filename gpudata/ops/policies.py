@@ -70,12 +70,12 @@ class _Policy(Geometry):
         for turn in self._turns(draws):
             for image in pictures:
                 check_colour(self.name, image)
-                self._change_tones(turn, image, white_of(self.name, image))
+                self._change_tones(draft, turn, image, white_of(self.name, image))
             moves = (turn.changes != _IDENTITY) & (turn.changes <= _ROTATE) & (turn.magnitudes > 0)
             choose(self.name, draft, [no_change, partial(self._move, turn)], moves.astype(np.int64))
 
-    def _change_tones(self, turn: _Turn, image: ImageDraft, white: float) -> None:
-        change_tones(image, white, _TONES[turn.changes], self._amounts(turn, white), looks_around=True)
+    def _change_tones(self, draft: Draft, turn: _Turn, image: ImageDraft, white: float) -> None:
+        change_tones(draft.job, image, white, _TONES[turn.changes], self._amounts(turn, white), looks_around=True)
 
     def _amounts(self, turn: _Turn, white: float) -> Array:
         tones = _TONES[turn.changes]
@@ -149,16 +149,16 @@ class RandAugment(_Policy):
                 changes = changes * _USUAL
             yield _Turn(changes.astype(np.int64), magnitudes.clip(0, self.num_magnitude_bins - 1), sides)
 
-    def _change_tones(self, turn: _Turn, image: ImageDraft, white: float) -> None:
+    def _change_tones(self, draft: Draft, turn: _Turn, image: ImageDraft, white: float) -> None:
         if self.space != "timm":
-            super()._change_tones(turn, image, white)
+            super()._change_tones(draft, turn, image, white)
             return
         tones, shares = _TONES[turn.changes], turn.magnitudes / (self.num_magnitude_bins - 1)
         bits, thresholds = 4 - np.floor(4 * shares), (256 - np.floor(256 * shares)) * white / 255
         amounts = np.select(
             [tones == Tone.POSTERIZE, tones == Tone.SOLARIZE], [bits, thresholds], self._amounts(turn, white)
         )
-        change_tones(image, white, tones, amounts, looks_around=True)
+        change_tones(draft.job, image, white, tones, amounts, looks_around=True)
         lighten_lower_half(image, white, np.floor(110 * shares) * (turn.changes == _SOLARIZE_ADD))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpudata.backends.base import Job
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op
 from gpudata.ops.draft import Draft, ImageDraft
@@ -44,7 +45,7 @@ def white_of(user: str, image: ImageDraft) -> float:
     return image.full_scale
 
 
-def change_tones(image: ImageDraft, white: float, tones: Array, amounts: Array, looks_around: bool) -> None:
+def change_tones(job: Job, image: ImageDraft, white: float, tones: Array, amounts: Array, looks_around: bool) -> None:
     """Give each sample its own change, in one step. `looks_around` says whether any could have drawn such a one.
 
     Integers are rounded before and rounded down after, which gives the levels of torchvision's look-up tables.
@@ -71,7 +72,8 @@ def change_tones(image: ImageDraft, white: float, tones: Array, amounts: Array, 
     if whole:
         plan.change_values(np.where(changed, steps.ROUND, steps.NOTHING))
     if looks_around:
-        plan.look_around(operations, a[:, np.newaxis], b[:, np.newaxis], margins=1)
+        image.look_around(job, operations, a[:, np.newaxis], b[:, np.newaxis], margins=1)
+        plan = image.plan
     else:
         plan.change_values(operations, a[:, np.newaxis], b[:, np.newaxis])
     highest = np.where(tones == Tone.POSTERIZE, white + whole - band, white)
@@ -107,7 +109,9 @@ class _RandomTone(Op):
         looks_around = self.tone in (Tone.SHARPNESS, Tone.AUTOCONTRAST, Tone.EQUALIZE)
         for image in self.images(draft):
             white = white_of(self.name, image)
-            change_tones(image, white, tones, np.full(draft.count, float(self._amount(image, white))), looks_around)
+            change_tones(
+                draft.job, image, white, tones, np.full(draft.count, float(self._amount(image, white))), looks_around
+            )
 
 
 @dataclass(frozen=True, repr=False)

@@ -16,6 +16,7 @@ from tests.makers.volumes import numbered_volume
         ("DHWC", [gd.CenterCrop((6, 8, 8)), gd.Asinh((1, 9))], {"layout": "NCHW"}),
         ("CDHW", [gd.RandomCrop(5)], {"layout": "NHWC", "ragged": True}),
         ("CDHW", [gd.Resize((5, 6, 7)), gd.RandomCrop((3, 4, 4)), gd.RandomDepthFlip(), gd.Cast("float16")], {}),
+        ("DHW", [gd.RandomAutocontrast(1), gd.RandomDepthFlip()], {"ragged": True}),
         ("TCDHW", [gd.Resize((9, 6, 7), "bicubic"), gd.CutMix(labels=())], {}),
     ],
 )

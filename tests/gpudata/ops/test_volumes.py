@@ -121,3 +121,31 @@ def test_functions_and_mixes_take_volumes():
     assert mixed.shape == (3, 2, 8, 8, 2)
     assert [set(volume.flat) for volume in mixed] == [{0, 2}, {0, 1}, {1, 2}]
     assert (mixed == mixed[:, :1, ..., :1]).all()
+
+
+@pytest.mark.parametrize("op", [gd.RandomAutocontrast(), gd.RandomEqualize(), gd.ColorJitter(0.3, 0.5)])
+def test_statistics_are_those_of_the_whole_volume(op):
+    images = [
+        noise((depth, 20, 30)) // np.arange(2, depth + 2, dtype=np.uint8).reshape(-1, 1, 1) for depth in (2, 5, 3, 4)
+    ]
+    found = one_batch(volumes_of(images, "DHW"), [op], ragged=True)["image"]
+    tall = one_batch(volumes_of([image.reshape(-1, 30) for image in images], "HW"), [op], ragged=True)["image"]
+    np.testing.assert_equal([volume.reshape(-1, 30) for volume in found], tall)
+
+
+@pytest.mark.parametrize("op", [gd.RandomDepthFlip(1), gd.CenterCrop((9, 4, 4)), gd.Resize((3, 4, 5))])
+def test_a_choice_moves_the_planes_of_some_samples(op):
+    dataset = volumes_of([numbered_volume("CDHW", depth) for depth in (5, 7) * 6], "CDHW")
+    choices = [one_batch(dataset, ops, ragged=True)["image"] for ops in ([], [op], [gd.RandomApply([op])])]
+    same = [[np.array_equal(one, chosen) for one in both] for *both, chosen in zip(*choices, strict=True)]
+    assert {tuple(pair) for pair in same} == {(True, False), (False, True)}
+
+
+def test_windows_views_caches_and_concatenations_of_volumes():
+    images = [numbered_volume("DHW", depth, start=1000 * number) for number, depth in enumerate((6, 6, 6, 4))]
+    dataset = gd.concat([volumes_of(images[:1], "DHW"), volumes_of(images[1:], "DHW").cache()])
+    views = gd.Views({"crops": (3, [gd.RandomCrop((2, 3, 4)), gd.RandomDepthFlip()])})
+    for crops, image in zip(one_batch(dataset, [views])["crops"], images, strict=True):
+        np.testing.assert_array_equal(crops, [source_of(crop, image, "DHW")[0] for crop in crops])
+    pairs = one_batch(gd.windows(dataset[1:3], 2, time="position"), [gd.CenterCrop((2, 10, 12))], layout="NCHW")
+    np.testing.assert_array_equal(pairs["image"][0, :, 0], np.stack(images[1:3])[:, 2:4])
