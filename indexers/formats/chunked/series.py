@@ -20,7 +20,7 @@ from numpy.lib.format import dtype_to_descr
 
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
-from indexers.base.limits import PIXELS, RECORD_BYTES, Limit
+from indexers.base.limits import EXPANDED_BYTES, HEADER_BYTES, PIXELS, RECORD_BYTES, Limit
 from indexers.contract import Catalog, Scan
 from indexers.formats.arrays.series import MOST_BYTES, Form, groups, stored_dtype, unsound_index, words_at
 from indexers.formats.base import SIZE, conforms, maybe
@@ -72,7 +72,7 @@ class ChunkedArray:
 
     def check(self) -> None:
         """Raise a ValueError if its numbers are no array's."""
-        if len(self.shape) > 32 or len(self.chunks) != len(self.shape) or 0 in (*self.chunks, self.stored.itemsize):
+        if len(self.shape) > 32 or len(self.chunks) != len(self.shape) or min([*self.chunks, self.stored.itemsize]) < 1:
             raise ValueError(f"it has the shape {self.shape}, chunks of {self.chunks} and values of {self.stored}")
         for lengths in (self.shape, self.chunks):
             if math.prod(max(length, 1) for length in lengths) * self.stored.itemsize > MOST_BYTES:
@@ -101,6 +101,12 @@ def scan_of(arrays: Sequence[ChunkedArray], unread: dict[str, str], attributes: 
         raise DataError("it holds no array", path=path, advice="Leave it out of the source.")
     layout = {"arrays": forms, "unread": unread, "has_attributes": not all(map(_STRUCTURAL.fullmatch, attributes))}
     return Scan(json.loads(json.dumps(layout)), np.concatenate(numbers))
+
+
+def check_value_size(dtype: np.dtype[Any]) -> None:
+    """Raise a ValueError if a single value, such as the fill value, would be too large to hold."""
+    if dtype.itemsize > HEADER_BYTES.value:
+        raise ValueError(f"each of its values claims {dtype.itemsize:,} bytes, which is over {HEADER_BYTES.variable}")
 
 
 def is_layout(layout: Any) -> bool:
@@ -184,7 +190,8 @@ class ChunkedSeries(ABC):
             raise self.error(first, cause, f"Save it as {self.dtype}, or leave the file out.")
         limits = [(CHUNKS, counts_under(boxes, lengths), 1)]
         if not self.forms[form_id].get("contiguous"):  # else the file itself is as large as its header claims
-            limits += [(PIXELS, boxes.sizes, 1), (RECORD_BYTES, lengths, self.stored_dtypes[form_id].itemsize)]
+            size = self.stored_dtypes[form_id].itemsize
+            limits += [(PIXELS, boxes.sizes, 1), (EXPANDED_BYTES, boxes.sizes, size), (RECORD_BYTES, lengths, size)]
         for limit, factors, unit in limits:
             amounts = factors.prod(axis=1, dtype=np.float64) * unit
             path = self.files.paths[boxes.numbers[amounts.argmax()]]

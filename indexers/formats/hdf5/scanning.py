@@ -16,7 +16,7 @@ from indexers.base.extras import import_extra
 from indexers.contract import Scan
 from indexers.formats.chunked.conventions import ATTRIBUTES
 from indexers.formats.chunked.grid import strides_of
-from indexers.formats.chunked.series import ABSENT, COPY_AGAIN, ChunkedArray, scan_of
+from indexers.formats.chunked.series import ABSENT, COPY_AGAIN, ChunkedArray, check_value_size, scan_of
 from indexers.storage.files import File
 
 FAILURES = (OSError, ValueError, LookupError, RuntimeError, TypeError, OverflowError)  # what h5py makes of damage
@@ -90,8 +90,9 @@ def _array(name: str, dataset: Any, dimensions: list[str | None], bare: set[str]
         raise _Unread("its values lie in other files")
     try:
         dtype, shape = dataset.dtype, dataset.shape
-    except (TypeError, ValueError):
-        raise _Unread("NumPy has no such type") from None
+        check_value_size(dtype)
+    except (TypeError, ValueError) as error:
+        raise _Unread(f"its type has no use here: {error}") from None
     if shape is None:
         raise _Unread("it has no values")
     attributes = {key: _attribute(dataset, key) for key in ATTRIBUTES if key in dataset.attrs}

@@ -18,7 +18,7 @@ from indexers.base.extras import import_extra
 from indexers.base.limits import HEADER_BYTES
 from indexers.contract import Scan
 from indexers.formats.chunked.conventions import ATTRIBUTES
-from indexers.formats.chunked.series import CHUNKS, COPY_AGAIN, ChunkedArray, scan_of
+from indexers.formats.chunked.series import CHUNKS, COPY_AGAIN, ChunkedArray, check_value_size, scan_of
 from indexers.formats.chunked.steps import NAMES
 from indexers.storage.files import File
 from indexers.storage.paths import entries_in, read_small, real
@@ -157,6 +157,7 @@ def _described(text: str) -> tuple[ChunkedArray, Any]:
         metadata = zarr.Array.from_dict(zarr.storage.StorePath(zarr.storage.MemoryStore()), json.loads(text)).metadata
     dtype, fill = metadata.dtype.to_native_dtype(), metadata.fill_value
     dtype = np.dtype(object) if dtype.kind == "T" else dtype
+    check_value_size(dtype)
     if document["zarr_format"] == 2:
         codecs = [*(document.get("filters") or ()), *filter(None, [document.get("compressor")])]
         chunks, order = metadata.chunks, list(range(len(metadata.shape)))[:: -1 if metadata.order == "F" else 1]
@@ -164,7 +165,7 @@ def _described(text: str) -> tuple[ChunkedArray, Any]:
     else:
         own = {"guide": DOCUMENT, "separator": metadata.chunk_key_encoding.separator}
         own["prefix"] = {"default": "c", "v2": ""}[metadata.chunk_key_encoding.name]
-        chunks, listed = metadata.chunk_grid.chunk_shape, document["codecs"]
+        chunks, listed = document["chunk_grid"]["configuration"]["chunk_shape"], document["codecs"]
         if len(listed) == 1 and listed[0]["name"] == "sharding_indexed":
             sharding = listed[0]["configuration"]
             own["shard"] = _shard(sharding, chunks)
