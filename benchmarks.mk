@@ -6,5 +6,5 @@ compare: $(call installed,compare)
 	$(PYTHON) -m benchmarks.compare $(if $(PHOTOS),--photos "$(PHOTOS)") $(ARGS)
 
 $(VENV)/.compare: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install --quiet --editable . matplotlib py-spy
+	$(VENV)/bin/python -m pip install --quiet --editable '.[hdf5,zarr]' matplotlib py-spy
 	@touch $@

@@ -109,6 +109,20 @@ def _stitching() -> Case:
     return Case("stitching", "Tiling and stitching Rice FITS", ("fits_rice",), (row,), batch)
 
 
+def _chunked(kind: str, title: str, library: str) -> Case:
+    peers = [
+        Contestant(
+            f"{library}, two {workers}",
+            "peers.arrays:chunked_crops",
+            {"kind": kind, "processes": workers == "processes"},
+            tuned_malloc=True,
+        )
+        for workers in ("processes", "threads")
+    ]
+    rows = tuple(_against(_ours("ours:chunked_crops", kind=kind), peers, 2, 2))
+    return Case(f"{kind}-crop", f"Crops of {title}", ("chunked",), rows, Batch(w.CHUNKED_BATCH, "float32"))
+
+
 def _w6_read() -> Case:
     row = Ratio(_ours("ours:records"), Contestant("tf.data", "peers.tfdata:records", {}, "tensorflow"), 2)
     return Case("w6-read", "W6 read small records", (w.SMALL_RECORDS,), (row,), Batch((w.RECORD_BATCH,), "int64"))
@@ -225,6 +239,8 @@ CASES = {
         *(_fits(*names, cropped) for names in _FITS for cropped in (True, False)),
         _stamps(),
         _stitching(),
+        _chunked("hdf5", "HDF5", "h5py"),
+        _chunked("zarr", "Zarr", "zarr"),
         _w6_read(),
         _w6_index("small", w.SMALL_RECORDS, 5),
         _w6_index("large", w.LARGE_RECORDS, 0.7),

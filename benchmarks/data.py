@@ -116,6 +116,20 @@ def _volumes(folder: Path) -> None:
         np.save(folder / "mask" / f"{number:04}.npy", rng.integers(0, 3, shape, np.uint8))
 
 
+def _chunked(folder: Path) -> None:
+    """Smooth fields with noise, compressed as netCDF4 and zarr do it by default."""
+    import h5py
+    import zarr
+
+    folder.mkdir()
+    time, y, x = np.ogrid[tuple(map(slice, w.CHUNKED_SHAPE))]
+    fields = (280 + 20 * np.sin(x / 90 + time) * np.cos(y / 70)).astype(np.float32)
+    fields += np.random.default_rng(5).standard_normal(w.CHUNKED_SHAPE, np.float32)
+    with h5py.File(folder.parent / w.CHUNKED["hdf5"], "w") as file:
+        file.create_dataset("x", data=fields, chunks=w.CHUNK_SHAPE, compression="gzip", shuffle=True)
+    zarr.open_group(folder.parent / w.CHUNKED["zarr"], mode="w").create_array("x", data=fields, chunks=w.CHUNK_SHAPE)
+
+
 def _fits_files(count: int, make_hdu: Callable[[np.random.Generator, int], fits.ImageHDU], folder: Path) -> None:
     folder.mkdir()
     rng = np.random.default_rng(3)
@@ -154,6 +168,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     w.TEN_MILLION: partial(_small_shards, 10_000_000),
     "npy": _npy_parts,
     "volumes": _volumes,
+    "chunked": _chunked,
     "fits_f32": partial(_fits_files, _PLAIN_FITS, _floats),
     "fits_i16": partial(_fits_files, _PLAIN_FITS, _scaled_integers),
     "fits_rice": partial(_fits_files, _RICE_FITS, _sun),

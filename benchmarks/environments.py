@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 OWN = "gpudata"  # the running interpreter, which has astropy too
-OWN_PACKAGES = ("gpudata", "astropy", "numba", "numpy", "simplejpeg")
+OWN_PACKAGES = ("gpudata", "astropy", "h5py", "zarr", "imagecodecs", "numba", "numpy", "simplejpeg")
 PEER_PACKAGES = {
     "tensorflow": ("tensorflow-cpu", "numpy"),
     "dali": ("nvidia-dali-cuda130", "numpy"),

@@ -121,6 +121,11 @@ def volumes(folders: Folders) -> Batches:
     return _endless(volume_loader(folders.data / "volumes", threads=w.THREADS), "image")
 
 
+def chunked_crops(folders: Folders, kind: str) -> Batches:
+    dataset, (batch_size, *size) = gd.open(folders.data / w.CHUNKED[kind], rows=True), w.CHUNKED_BATCH
+    return _endless(_shuffled(dataset, [gd.RandomCrop(size)], batch_size), "x")
+
+
 def records(folders: Folders) -> Batches:
     return _endless(_in_order(gd.open(folders.data / w.SMALL_RECORDS)), w.LABEL)
 

@@ -95,6 +95,25 @@ def astropy_stamps(folders: Folders) -> Batches:
     return _filled(fill, len(sources), (w.STAMP_BATCH, w.STAMP, w.STAMP), "int32", processes=True)
 
 
+def chunked_crops(folders: Folders, kind: str, processes: bool) -> Batches:
+    """h5py or zarr, with the array kept open. HDF5's cache is off, since crops do not come back to its few chunks."""
+    import h5py
+    import zarr
+
+    path, (count, *size) = folders.data / w.CHUNKED[kind], w.CHUNKED_SHAPE
+    array = cache(lambda: (h5py.File(path, rdcc_nbytes=0) if kind == "hdf5" else zarr.open_group(path, mode="r"))["x"])
+
+    def fill(index: int, out: NDArray[Any]) -> None:
+        top, left = (random.randint(0, whole - side) for whole, side in zip(size, out.shape, strict=True))
+        crop = np.s_[index, top : top + out.shape[0], left : left + out.shape[1]]
+        if kind == "hdf5":
+            array().read_direct(out, crop)
+        else:
+            out[:] = array()[crop]
+
+    return _filled(fill, count, w.CHUNKED_BATCH, "float32", processes=processes)
+
+
 def astropy_to_npy(folders: Folders, source: str) -> Trial:
     """A process for each core, started before the clock is."""
     paths, pool = folders.files(f"{source}/*"), _FORK.Pool(w.THREADS)
