@@ -49,8 +49,11 @@ class Stack:
         span = aligned(nbytes + SLACK)
         with self._lock:
             # Later blocks are larger, so a batch lies in few of them, and each costs a copy.
-            fitting = (block for block in reversed(self.blocks) if block.used + span <= block.memory.nbytes)
-            block = next(fitting, None) or self._add(span)
+            for block in reversed(self.blocks):
+                if block.used + span <= block.memory.nbytes:
+                    break
+            else:
+                block = self._add(span)
             block.used += span
             return block.memory, block.used - span
 

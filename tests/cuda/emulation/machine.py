@@ -55,6 +55,8 @@ class Work:
 class Machine:
     """runs_kernels: without it, nothing is computed, and no race is seen."""
 
+    dropped = frozenset()  # the calls that return at once
+
     def __init__(self):
         self.runs_kernels, self.capacity = True, 1 << 32
         self.capability = 9, 0
@@ -152,6 +154,8 @@ class Machine:
 class IdleMachine(Machine):
     """It drops all work and keeps no clocks, so what is left to measure is the host's code."""
 
+    dropped = frozenset({"__call__", "memcpyAsync", "memsetAsync", "wait_event", "streamWaitEvent", "synchronize"})
+
     def __init__(self):
         super().__init__()
         self.runs_kernels = False
@@ -159,7 +163,5 @@ class IdleMachine(Machine):
     def has_reached(self, clock):
         return True
 
-    def _ignore(self, *_):
+    def record(self, event, queue):
         return
-
-    enqueue = record = wait = reach = buffer_of = _ignore

@@ -21,6 +21,8 @@ H2D, D2H, D2D = 1, 2, 3
 def api(function):
     @functools.wraps(function)
     def call(*args, **options):
+        if function.__name__ in machine.dropped:
+            return None
         with machine.lock:
             machine.enter(function.__qualname__.removesuffix(".__init__"))
             return function(*args, **options)
