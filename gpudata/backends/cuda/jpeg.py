@@ -47,11 +47,12 @@ class KernelDecoder:
         rasters, nbytes, rounds = place(tasks, channels)
         if rounds:
             out, flags = slot.scratch(nbytes), slot.take(len(tasks))
-            flags[:] = tasks["runs"] == 0
+            flags[:] = 0
             self._run(slot, tasks, rounds, channels, out, flags)
-            rasters[:, ADDRESS] = np.where(flags, 0, rasters[:, ADDRESS] + out)
+            is_done = (tasks["runs"] > 0) & (flags == 0)
+            rasters[:, ADDRESS] = np.where(is_done, rasters[:, ADDRESS] + out, 0)
             for _, entries, chosen in columns:
-                count = len(chosen) - int(np.count_nonzero(flags[chosen]))
+                count = int(np.count_nonzero(is_done[chosen]))
                 entries.tally.add(count, 0)
                 self._meter.count(BY_KERNELS, count)
         if self._library and (left := rasters[:, ADDRESS] == 0).any():

@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -130,8 +130,8 @@ def compile_now() -> None:
     find_points(_NOTHING, _NOTHING.starts, _NOTHING.sizes)
 
 
-def least_room(height: int) -> int:
-    """Enough room for an entry of any picture of this height."""
+def least_room(height: Any) -> Any:
+    """Enough room for an entry of any picture of this height, or of each of an array of them."""
     return 24 + 8 * -(-height // 8)
 
 

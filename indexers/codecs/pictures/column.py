@@ -37,6 +37,7 @@ from indexers.codecs.pictures.headers import (
 )
 from indexers.codecs.pictures.readers import FORMATS, InMemory, PictureFile, PictureReader, Region, picture_format
 from indexers.codecs.pictures.samples import copy_pixels
+from indexers.codecs.pictures.seeking import shared_out
 from indexers.contract import ADDRESS, ROW_STRIDE, Blobs, Pixels, Rasters, Stored
 
 Raster = tuple[int, int, int, int]  # a row of `Rasters.table`
@@ -212,7 +213,11 @@ class JpegPixels(Stored):
 
         blobs, rows, facts, entries = self.blobs, self.rows, self.facts, self.blobs.seek_points
         notebook = entries.notebook if entries else None
-        regions, rooms = self.regions.copy(), notebook.rooms[rows] if notebook else np.zeros(len(rows), np.int64)
+        granted = notebook.rooms[rows] if notebook else np.zeros(len(rows), np.int64)
+        if entries and notebook and np.count_nonzero(is_new := entries.sizes[rows] == 0) > 1:
+            is_new &= (granted > 0) & (facts[:, CUT_AT] > 0) & (facts[:, BY_TURBO] == 1)
+            granted[is_new] = shared_out(granted[is_new], least_room(facts[is_new, HEIGHT]))
+        regions, rooms = self.regions.copy(), granted.copy()
         turned = np.flatnonzero(facts[:, ORIENTATION] != 1).tolist() if self.may_turn else []
         for k in turned:
             height, width = facts[k, HEIGHT : WIDTH + 1].tolist()
@@ -229,7 +234,7 @@ class JpegPixels(Stored):
             used = int(np.count_nonzero(decoded.used_entry))
             entries.tally.add(used, len(rows) - used)
             if notebook and decoded.was_tried and used < len(rows):
-                notebook.keep(rows, notes.data, notes.starts, notes.sizes)
+                notebook.keep(rows, notes.data, notes.starts, np.where(notes.sizes <= granted, notes.sizes, 0))
         return rasters
 
     def _decode_by_libjpeg(self, k: int, arena: Arena) -> Raster:

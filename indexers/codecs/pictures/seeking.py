@@ -61,7 +61,7 @@ class PictureSubject(Subject):
             learnt.read_into(items, zeros, learnt_sizes, data, starts)
             if learnt.takes_notes:
                 rooms = room_for(blobs.sizes, learnt.per_mille) * is_learnt
-                notebook = Notebook(rooms, partial(_keep, learnt, items, rooms, learnt_sizes > 0))
+                notebook = Notebook(rooms, partial(_keep, learnt, items, learnt_sizes > 0))
         return Entries(data, starts, sizes, source.tally, notebook)
 
     def find(self, items: Array, arena: Arena) -> list[Bytes]:
@@ -100,12 +100,23 @@ def entries_of(blobs: Blobs, entries: Entries) -> list[bytes]:
     return found
 
 
+def shared_out(rooms: Array, needs: Array) -> Array:
+    """The rooms of pictures that are learnt together, once the large ones have given the small ones what they need.
+
+    They give up to half of what they can spare. A GPU decodes no picture without points, however small it is.
+    """
+    lacking, spare = (needs - rooms).clip(0), (rooms - needs).clip(0)
+    order, available = lacking.argsort(), int(spare.sum())
+    lacking[order[lacking[order].cumsum() > available // 2]] = 0
+    return np.asarray(rooms + lacking + spare * -lacking.sum() // max(available, 1))
+
+
 def _keep(
-    learnt: Learnt, items: Array, rooms: Array, had_entry: Array, rows: Array, data: Bytes, starts: Array, sizes: Array
+    learnt: Learnt, items: Array, had_entry: Array, rows: Array, data: Bytes, starts: Array, sizes: Array
 ) -> None:
     """A note for a picture that had an entry shows that entry to be stale or damaged."""
     if np.count_nonzero(sizes):
-        noted = (sizes > 0) & (sizes <= rooms[rows])
+        noted = sizes > 0
         learnt.keep(items[rows[noted]], data, starts[noted], sizes[noted], replace=had_entry[rows[noted]])
 
 

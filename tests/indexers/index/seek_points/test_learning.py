@@ -14,6 +14,7 @@ from gpudata.datasets.files import seek_points_of
 from indexers.index import learning, packs
 from indexers.index.seek_points import advise, learnt_coverage
 from tests.makers import fits
+from tests.makers.decoding import encode, noise
 from tests.makers.learning import PICTURES, loader_of, middle, stored, used_by, used_in_epoch, used_in_run
 from tests.makers.tfrecord import example, write_shard
 
@@ -69,6 +70,16 @@ def test_later_epochs_and_runs_use_what_the_first_epoch_noted(source, request, c
         assert loader.stats()["fallbacks"] == {}
     assert 0 < stored_bytes(cache) <= 0.015 * sum(map(len, PICTURES))
     assert [one.cut for one in learnt_coverage(*seek_points_of(gd.open(source)))] == [16]
+
+
+@pytest.mark.parametrize(("small", "fewest"), [(1, 17), (8, 24), (100, 40)])
+def test_large_pictures_spare_room_for_small_ones_within_the_bound(tmp_path, cache, small, fewest):
+    pictures = [*PICTURES, *[encode(noise(96, 60, 3), "JPEG", quality=85)] * small]
+    dataset = gd.open(write_shard(tmp_path / "train.tfrecord", [example({"image": data}) for data in pictures]))
+    with gd.Loader(dataset, [gd.CenterCrop(8)], batch_size=len(pictures), threads=1, prefetch=1) as loader:
+        next(iter(loader))
+    assert stored_rows(cache) >= fewest
+    assert stored_bytes(cache) <= 0.015 * sum(map(len, pictures))
 
 
 def test_false_stores_none_but_uses_what_is_stored(shard, cache):
