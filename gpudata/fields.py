@@ -126,6 +126,7 @@ class Value:
     dtype: the type to convert numbers to, or to read raw bytes as.
     shape: of one sample; one length may be -1, and None is a length that varies.
     default: what stands in for a missing feature.
+    classes: give labels as the numbers of their classes, which are in this order, or with True in sorted order.
     """
 
     feature: str | Sequence[str] | None = None
@@ -133,6 +134,15 @@ class Value:
     dtype: DTypeLike | None = None
     shape: Sequence[int | None] | None = None
     default: Any = None
+    classes: bool | Sequence[str | int] = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.classes, str | set) or not (
+            isinstance(self.classes, bool | None) or np.iterable(self.classes)
+        ):
+            raise TypeError(f"Value: classes must be True or a list of the labels in order, not {self.classes!r:.80}")
+        if np.iterable(self.classes):
+            object.__setattr__(self, "classes", tuple(self.classes))
 
 
 Declaration = Image | Boxes | KeyPoints | Value

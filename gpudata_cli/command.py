@@ -1,6 +1,7 @@
 """What all commands share: their common flags, and errors as messages with advice that can be typed."""
 
 import functools
+import json
 import os
 import re
 import shlex
@@ -21,6 +22,7 @@ from indexers.storage.urls import scrub
 _OPTIONS = "on_error|max_errors|split|rows|classes|hdu|on|within|time|missing|last_batch|ragged|threads|processes"
 _VALUE = r"""(?:"(?P<text>[^"]*)"|'(?P<quoted>[^']*)'|(?P<number>\d+)\b(?!,\d)|True|\[[^\]]*\]|(?=[ ,.:;]|$))"""
 _SETTING = re.compile(rf"(?<![\w/(=-])(?P<name>{_OPTIONS})={_VALUE}")
+_KEYS = re.compile(r'\bon=(\{(?:"[^"\\]*": "[^"\\]*"(?:, )?)+\})')
 _DECLARATION = re.compile(r"""fields=\{(?:\.\.\., )?["']([^"']+)["']: (?:gd\.(\w+\([^{}]*\))|"([^"]+)")\}""")
 
 FAILED, WRONG_CALL, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
@@ -41,7 +43,10 @@ def with_flags(text: str, command: click.Command) -> str:
     def declaration(match: re.Match[str]) -> str:
         return shlex.join(["--field", f"{match[1]}={match[2] or match[3]}"])
 
-    spelled = _SETTING.sub(setting, text)
+    def keys(match: re.Match[str]) -> str:
+        return shlex.join(word for part, key in json.loads(match[1]).items() for word in ("--on", f"{part}={key}"))
+
+    spelled = _SETTING.sub(setting, _KEYS.sub(keys, text))
     return _DECLARATION.sub(declaration, spelled) if "fields" in options else spelled
 
 

@@ -75,7 +75,12 @@ _SOURCE = {
     "rows": _data("--rows", is_flag=True, help="Each slice along an array's first axis is a sample."),
     "classes": _data("--classes", metavar="A,B,...", help="Class folders in the order of their labels."),
     "annotations": _data("--annotations", metavar="PATH", help="A COCO JSON file, or a folder of YOLO labels."),
-    "on": _data("--on", metavar="RULE", help="Join by name, position, time, random or a (regex)."),
+    "on": _data(
+        "--on",
+        multiple=True,
+        metavar="RULE",
+        help="Join by name, position, time, random, a (regex) or a field; or by PART=KEY for each part.",
+    ),
     "within": _data("--within", metavar="TIME", help="How far apart partners may be, such as 90s."),
     "time": _data("--time", metavar="KEYWORD", help="Where a join finds the time; 'name' for file names."),
     "missing": _data("--missing", type=_choice("raise", "drop"), help="For a sample without a partner."),
@@ -94,6 +99,7 @@ _PIPELINE = {
     "batch_size": _pipeline("--batch-size", type=_COUNT, metavar="N", help="Samples in a batch."),
     "shuffle": _pipeline("--shuffle/--no-shuffle", help="Read in a random order."),
     "repeats": _pipeline("--repeats", type=_COUNT, metavar="N", help="Times that each chosen sample comes in a step."),
+    "shuffle_block": _pipeline("--shuffle-block", type=_COUNT, metavar="N", help="Shuffle runs of N neighbours."),
     "layout": _pipeline("--layout", type=_choice("NHWC", "NCHW"), metavar="[NHWC|NCHW]", help="Of images."),
     "framework": _pipeline("--framework", type=_choice(*FRAMEWORKS), help="Whose arrays --step gets; else NumPy's."),
     "device": _pipeline("--device", metavar="DEVICE", help="auto (the default), cpu, cuda or cuda:N."),
@@ -182,10 +188,27 @@ def _setting(name: str, value: Any) -> Any:
             return tuple(map(parse_derivation, value))
         case "classes":
             return tuple(part.strip() for part in value.split(","))
+        case "on":
+            return _keys(value)
         case "hdu":
             hdus = tuple(int(hdu) if hdu.lstrip("-").isdecimal() else hdu for hdu in value)
             return hdus[0] if len(hdus) == 1 else hdus
     return value
+
+
+def _keys(arguments: tuple[str, ...]) -> str | list[str] | dict[str, list[str]]:
+    """What --on gives: a rule, keys such as "HARPNUM,T_REC", or "image=name,table=id" in one flag or several."""
+    if len(arguments) == 1 and ("(" in arguments[0].partition("=")[0] or not re.search("[=,]", arguments[0])):
+        return arguments[0]
+    keys: dict[str, list[str]] = {}
+    part = ""
+    for word in (word.strip() for argument in arguments for word in argument.split(",")):
+        if named := _NAMED.fullmatch(word):
+            part, word = named.groups()
+        keys.setdefault(part, []).append(word)
+    if "" in keys and len(keys) > 1:
+        raise ValueError(f"--on {keys[''][0]} names no part. Give each its key, as in --on image=name --on table=id")
+    return keys.get("") or keys
 
 
 def _source(arguments: tuple[str, ...]) -> tuple[str, ...] | dict[str, tuple[str, ...]]:

@@ -396,6 +396,10 @@ class Table(ABC):
         """All files that features are read from. For members of archives, those are the archives."""
         return [self.files.holders]
 
+    def rows_read_together(self) -> int:
+        """How many neighbours typically have to be read for any one of them."""
+        return 1
+
     def has_sums(self) -> bool:
         """Whether `check_sums` has anything to compare."""
         return False

@@ -5,20 +5,17 @@ import json
 
 import numpy as np
 import pytest
+from astropy.io import fits
 
 import gpudata as gd
 from gpudata.datasets.files import opened_sources
 from gpudata.inspecting.health import health
 
 REFUSALS = {
-    "fits/ascii.fits": "holds no image.*table",
-    "fits/bt12.fits.fz": "holds no image.*table",
-    "fits/gbm.fits": "holds no image.*table",
+    "fits/bt12.fits.fz": "compressed tables.*funpack",
     "fits/mq130812.084253.fits": r"HDU 0: cut short: expected [\d,]+ bytes, found 5,264",
     "fits/not_actually_fits.fits": "HTML page",
     "fits/random_groups.fits": "holds no image.*random groups",
-    "fits/variable_length_table.fits": "holds no image.*table",
-    "fits/zerowidth.fits": "holds no image.*table",
     "images/cat-3449999_640_grayscale_12bit.jpg": "12-bit JPEG",
     "images/cat-3504008_640_grayscale_16bit.jpg": "empty",
     "npy/py2-objarr.npy": "pickled",
@@ -71,7 +68,19 @@ def check_crop(dataset, whole, field):
     np.testing.assert_array_equal(crop, planar[..., top : top + height, left : left + width], strict=True)
 
 
+def check_table(path):
+    dataset, expected = gd.open(path), fits.getdata(path, 1)
+    assert (list(dataset.fields), len(dataset)) == (expected.names, len(expected))
+    for row, sample in enumerate(dataset):
+        for name, value in sample.items():
+            if value is not None:  # astropy has 0 for a null
+                np.testing.assert_array_equal(value, expected[name][row])
+
+
 def check_fits(path, answer):
+    if not answer["image_hdus"]:
+        check_table(path)
+        return
     hdus = {str(image["hdu"]): image for image in answer["image_hdus"]}
     assert_figures(gd.open(path)[0]["data"], answer["image_hdus"][0])
     check_arrays(gd.open(path, hdu=[int(hdu) for hdu in hdus]), hdus)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from gpudata import text
-from gpudata.benchmarking import machine, verdict
+from gpudata.benchmarking import machine, remedies, verdict
 from gpudata.benchmarking.report import SCHEMA, Report
 from gpudata.benchmarking.timing import Timing, events
 from gpudata.datasets.dataset import Dataset
@@ -61,7 +61,7 @@ class Measurements:
             hardware=machine.hardware(loader.device if loader else None),
             versions=machine.versions(),
         )
-        report["notes"], report.events = list(_notes(report)), events(self._training, spans, step is not None)
+        report["notes"], report.events = list(_notes(report, loader)), events(self._training, spans, step is not None)
         return report
 
     @property
@@ -163,8 +163,10 @@ def _settings(loader: Engine) -> Record:
     return {"type": "gpudata.Loader", "ops": [spell(op) for op in loader.ops], **plain, **chosen}
 
 
-def _notes(report: Record) -> Iterator[str]:
+def _notes(report: Record, loader: Engine | None) -> Iterator[str]:
     step, storage, usage = report["step"], report["storage"], report["usage"]
+    if loader and (rows := remedies.slow_row_groups(report, loader)):
+        yield f"Row groups of {rows:,} rows make this shuffle slow, as each is read for a few of its rows."
     if step and step["simulated"]:
         yield "A simulated step cannot show contention for the device."
     if step and report["rungs"][-1]["name"] != "pipeline":

@@ -16,7 +16,7 @@ from gpudata.benchmarking.synthetic import steps_of
 from gpudata.benchmarking.verdict import NEGLIGIBLE, noise_between
 from gpudata.datasets.base import Reading
 from gpudata.datasets.dataset import Dataset
-from gpudata.datasets.files import seek_points_of
+from gpudata.datasets.files import opened_sources, seek_points_of
 from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
 from gpudata.ops.base import Trait, all_ops, traits_of
@@ -33,6 +33,8 @@ _MOST_THREADS = 64
 _MOST_OVERLAP = 2  # calls of a source for each core, where they mostly wait
 _PROBES = 32
 _FASTER_THAN_ANY_STEP = 10_000  # batches a second
+_MOST_SPARE = 3  # times a sample's bytes, that may be read for it
+_GROUPS_A_BLOCK, _LEAST_BLOCKS = 4, 8  # a block's edges move, so it reads one group more than it has
 
 _MOST = 3
 _PRICE_OF_LOSS = 1.5  # how much more a remedy that changes training must gain than one that does not
@@ -107,6 +109,9 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
     if _is_held_up_by_turns(report, loader, host):
         yield from _for_turns(report)
         return
+    if rows := slow_row_groups(report, loader):
+        yield from _for_row_groups(loader, rows, shares["read"])
+        return
     yield from _for_threads(report, loader, sum(idle.values()))
     yield from _more_cores(report)
     yield from _for_storage(report, idle.get("read", 0) - report["usage"]["cores_taken"] / loader.threads)
@@ -129,6 +134,30 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
         yield Idea(f"Replace {name} by built-in ops", why, _gain(shares[name]))
     if report["step"] is None or report["step"]["simulated"]:  # a real step may not take other batches
         yield from _for_batches(report, loader, shares)
+
+
+def slow_row_groups(report: Record, loader: Engine) -> int | None:
+    """The rows of a group, if the order has whole groups read for a few of their rows, and that takes its time."""
+    rows = max((source.table.rows_read_together() for source in opened_sources(loader.dataset)), default=1)
+    if rows == 1 or not loader.options.is_shuffled or not report["dataset"] or not report["stages"]:
+        return None
+    rung = next(rung for rung in report["rungs"] if rung["name"] == "pipeline")
+    stored = report["dataset"]["bytes"] / max(len(source.table) for source in opened_sources(loader.dataset))
+    host = {stage["name"]: stage["ms_per_sample"] for stage in report["stages"] if stage["on"] == "host"}
+    is_slow = host.get("read", 0) > _WORTH_A_LOOK * sum(host.values())
+    return rows if is_slow and 1e6 * rung["mb_per_s"] / rung["samples_per_s"] > _MOST_SPARE * stored else None
+
+
+def _for_row_groups(loader: Engine, rows: int, share: float) -> Iterator[Idea]:
+    dataset, options = loader.dataset, loader.options
+    assert isinstance(dataset, Dataset)
+    why, gain = f"a row is read with its whole row group of {rows:,}", _gain(share * (1 - 2 / max(rows, 2)))
+    size = min(_GROUPS_A_BLOCK * rows, len(dataset) // _LEAST_BLOCKS)
+    if size > (options.shuffle_block or 1) and options.weights is None and options.balance is None:
+        price = "batches then hold neighbours, so the rows should be stored in a random order"
+        yield replace(setting(f"{why}; {price}", gain, shuffle_block=size), lossy=True)
+    if _is_same_in_each_epoch(dataset):
+        yield _export("--to tfrecord", "records", f"{why}, but a record by itself", gain)
 
 
 def _is_held_up_by_turns(report: Record, loader: Engine, host: dict[str, Record]) -> bool:

@@ -104,7 +104,7 @@ def _rows_by_mosaic(mosaics: Dataset, catalogue: Dataset, on: str | None) -> lis
     """The rows that name each mosaic, or None if any row may lie in any."""
     if on is None:
         return None
-    own, named = keys_by_values([mosaics, catalogue], ["name", on], "on")
+    _, (own, named) = keys_by_values([mosaics, catalogue], ["name", on], "on")
     order = named.argsort(kind="stable")
     spans = zip(own, named[order].searchsorted(own), named[order].searchsorted(own, "right"), strict=True)
     return [order[:0] if key == NO_KEY else order[first:stop] for key, first, stop in spans]

@@ -189,7 +189,7 @@ class Files(Samples):
 
     def omissions(self) -> Omissions:
         table = self.table
-        is_costly = self.indexed.format.is_sharded and not self.indexed.format.is_archive  # it would read every shard
+        is_costly = self.indexed.format.checks_records and not self.indexed.format.is_archive  # it reads every record
         further = {} if is_costly else table.further_features()
         hdus = {name: readable for name, readable in further.items() if "hdu" in name.split("/")[:-1]}
         found = Omissions(unchosen=list(hdus)) if table.narrowed else Omissions(hdus=hdus)

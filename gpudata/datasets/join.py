@@ -1,11 +1,12 @@
 """`gd.join`: one sample from several sources."""
 
+import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.keys import (
     NO_KEY,
     combined,
+    is_file_name,
     keys_by_name,
     keys_by_pattern,
     keys_by_time,
@@ -50,6 +52,7 @@ def join(
     on: "name" (the file's, without its suffix), a regular expression whose groups capture a key from that name,
         "position", "time", or "random" for unpaired sets, which are shuffled separately in each epoch.
         Or fields and header keywords that partners agree in: one, a list, or a mapping from each part to its own.
+        A row of a table then serves all samples that have its key.
     within: how far apart in time partners may be, such as "90s".
     missing: "drop" leaves out samples without exactly one partner, with a warning. `dropped` counts them by part.
     time: the header keyword or field with the time, or "name" for the file name; or one of these by part.
@@ -95,9 +98,22 @@ def _by_values(
 ) -> dict[str, Array]:
     if isinstance(on, Mapping) and on.keys() != parts.keys():
         raise ValueError(f"on= must give the key of each of the parts {list(parts)}, but names {list(on)}")
-    keys = keys_by_values(list(parts.values()), [on[name] if isinstance(on, Mapping) else on for name in parts], "on")
+    names = {name: on[name] if isinstance(on, Mapping) else on for name in parts}
+    values, keys = keys_by_values(list(parts.values()), list(names.values()), "on")
     advice = "Check that the sources belong together, and that on= names the same keys in each."
-    return _pair_up(parts, dict(zip(parts, keys, strict=True)), repr(on), drop, advice)
+    return _pair_up(parts, dict(zip(parts, keys, strict=True)), repr(on), drop, advice, _served(parts, names), values)
+
+
+def _served(parts: Mapping[str, Dataset], names: Mapping[str, str | Sequence[str]]) -> str | None:
+    """The part whose samples may share a key, because all others are tables: parts without images.
+
+    Two files of one name may not, since a row cannot be about both.
+    """
+    with_images = [name for name, part in parts.items() if any(field.has_pixels for field in part.fields.values())]
+    of_files = [name for name in parts if is_file_name(parts[name], names[name])]
+    served, *others = with_images or of_files or [next(iter(parts))]
+    is_named = served in of_files and parts[served].places(np.arange(0)).whole_files
+    return None if others or is_named else served
 
 
 def _key_pattern(on: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -125,6 +141,9 @@ def _by_name(parts: Mapping[str, Dataset], pattern: re.Pattern[str] | None, drop
     keys = keys_by_name(listed) if pattern is None else keys_by_pattern(listed, pattern)
     rule = "file name" if pattern is None else f"the pattern {pattern.pattern}"
     advice = 'Check that the sources belong together, or change the rule, as to on="time" and within="90s".'
+    if tables := [name for name, found in places.items() if not found.whole_files and len(set(found.paths)) == 1]:
+        example = {name: next(iter(part.fields)) if name in tables else "name" for name, part in parts.items()}
+        advice = f"If {tables[0]!r} is a table, name the column that has the key, as in on={json.dumps(example)}."
     return _pair_up(parts, dict(zip(parts, keys, strict=True)), rule, drop, advice)
 
 
@@ -164,19 +183,29 @@ def _by_time(
 
 
 def _pair_up(
-    parts: Mapping[str, Dataset], keys: Mapping[str, Array], rule: str, drop: bool, advice: str
+    parts: Mapping[str, Dataset],
+    keys: Mapping[str, Array],
+    rule: str,
+    drop: bool,
+    advice: str,
+    served: str | None = None,
+    values: Sequence[tuple[Any, ...]] = (),
 ) -> dict[str, Array]:
     """Each part's indices of the samples whose key every part has exactly once, in the first part's order.
 
     advice: what to try if the parts have no key in common.
+    served: a part that may have a key several times.
+    values: what the keys stand for, for messages.
     """
     size = max(int(part.max()) for part in keys.values()) + 2  # NO_KEY indexes the last place, which stays empty
     counts = {name: np.bincount(part[part != NO_KEY], minlength=size) for name, part in keys.items()}
+    counts |= {served: counts[served].clip(max=1)} if served else {}
     complete = np.logical_and.reduce([count == 1 for count in counts.values()])
-    first = next(iter(keys.values()))
-    paired = first[complete[first]]
-    if left_over := sum(len(part) - len(paired) for part in keys.values()):
-        account = "; ".join(_account(parts, keys, counts, _MOST_LISTED if paired.size else _EXAMPLES))
+    lead = served or next(iter(keys))
+    leading = np.flatnonzero(complete[keys[lead]])
+    paired = keys[lead][leading]
+    if left_over := sum(np.count_nonzero(~complete[part]) for part in keys.values()):
+        account = "; ".join(_account(parts, keys, counts, values, _MOST_LISTED if paired.size else _EXAMPLES))
         if not paired.size:
             if np.logical_and.reduce([count > 0 for count in counts.values()]).any():
                 advice = "Join on keys that tell these samples apart, or keep one of each with where."
@@ -186,7 +215,9 @@ def _pair_up(
             raise DataError(f"not every sample pairs up by {rule}: {account}", advice=advice)
         message = f"joining by {rule} made {len(paired):,} samples and dropped {left_over:,}: {account}."
         warn(message)
-    return {name: _indices_by_key(part, size)[paired] for name, part in keys.items()}
+    picks = {name: leading if name == lead else _indices_by_key(part, size)[paired] for name, part in keys.items()}
+    order = next(iter(picks.values())).argsort(kind="stable")
+    return {name: indices[order] for name, indices in picks.items()}
 
 
 def _indices_by_key(keys: Array, size: int) -> Array:
@@ -196,7 +227,11 @@ def _indices_by_key(keys: Array, size: int) -> Array:
 
 
 def _account(
-    parts: Mapping[str, Dataset], keys: Mapping[str, Array], counts: Mapping[str, Array], most: int
+    parts: Mapping[str, Dataset],
+    keys: Mapping[str, Array],
+    counts: Mapping[str, Array],
+    values: Sequence[tuple[Any, ...]],
+    most: int,
 ) -> Iterator[str]:
     """What is wrong with the samples that are left over, in words, with up to `most` of each kind by name."""
     for name, own in keys.items():
@@ -207,9 +242,17 @@ def _account(
         for fault, faulty in faults.items():
             if (indices := np.flatnonzero(faulty)).size:
                 listed = indices[own[indices].argsort(kind="stable")][:most].tolist()
-                files = " | ".join(str(parts[name].origin(index, None, Reading())) for index in listed)
+                files = " | ".join(_spelled(parts[name], index, own[index], values) for index in listed)
                 more = f" and {len(indices) - len(listed):,} more" if len(indices) > len(listed) else ""
                 yield f"{name!r} has {len(indices):,} {fault} ({files}{more})"
+
+
+def _spelled(part: Dataset, index: int, key: int, values: Sequence[tuple[Any, ...]]) -> str:
+    """Where a sample lies, and its key if a file's name does not show that."""
+    origin = part.origin(index, None, Reading())
+    if not (values and origin.place) or key == NO_KEY:
+        return str(origin)
+    return f"{origin}: {', '.join(repr(one) if isinstance(one, str) else str(one) for one in values[key]):.100}"
 
 
 class Join(Dataset):
@@ -217,7 +260,9 @@ class Join(Dataset):
 
     def __init__(self, parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
         self.parts, self._picks = parts, picks
-        self.dropped = {name: len(parts[name]) - len(indices) for name, indices in picks.items()}
+        self.dropped = {
+            name: len(parts[name]) - int(np.count_nonzero(np.bincount(indices))) for name, indices in picks.items()
+        }
         self.routes: dict[str, tuple[str, str]] = {}  # a field's part, and its name there
         fields = {}
         for part, dataset in parts.items():

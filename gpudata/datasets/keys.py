@@ -5,8 +5,10 @@ the numbers in the names of their files.
 """
 
 import datetime
+import posixpath
 import re
 import statistics
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -19,14 +21,17 @@ import numpy as np
 
 from gpudata.datasets.base import Places, Reading, Samples
 from gpudata.datasets.scalars import single_values
-from gpudata.datasets.times import as_comparable, is_time, seconds_in
+from gpudata.datasets.times import as_comparable, is_time, seconds_in, times_of
 from indexers.base.arena import Array
+from indexers.base.names import split_of
 from indexers.formats.registry import FORMATS
 
 NO_KEY = -1
 
 _DATA_SUFFIX = "|".join(re.escape(suffix[1:]) for format in FORMATS.values() for suffix in format.suffixes)
 SUFFIX = re.compile(rf"\.(?:(?:(?:{_DATA_SUFFIX})\.)?(?:fz\.)?(?:gz|bz2|fz|zz|zlib)|[a-z][a-z0-9]*)$", re.IGNORECASE)
+_DATA_NAME = re.compile(rf"\.(?:{_DATA_SUFFIX}|gz|bz2|jp2|ppm|pgm|avif|dcm)$", re.IGNORECASE)
+_MAY_BE_TIME = re.compile(r"\n\s*(19|20)\d\d+[-./_T ]")
 
 GAP_IN_CADENCES = 1.5  # halfway between jitter and one missing frame
 
@@ -60,14 +65,9 @@ def keys_by_pattern(parts: Sequence[Places], pattern: re.Pattern[str]) -> list[A
     return _keys_by_path(parts, captured)
 
 
-def keys_by_values(parts: Sequence[Samples], names: Sequence[str | Sequence[str]], option: str) -> list[Array]:
-    """The values of some fields or header keywords of each part. "name" is the file's name."""
-    return _numbered_values(parts, names, option)[1]
-
-
 def groups_by(dataset: Samples, names: str | Sequence[str], option: str) -> tuple[list[tuple[Any, ...]], Array]:
     """The distinct values of some fields or keywords, and each sample's number among them. None may be absent."""
-    values, (keys,) = _numbered_values([dataset], [names], option)
+    values, (keys,) = keys_by_values([dataset], [names], option)
     if (absent := np.flatnonzero(keys == NO_KEY)).size:
         raise dataset.origin(int(absent[0]), None, Reading()).error(
             f"it has no value for {option}={names!r}",
@@ -76,9 +76,10 @@ def groups_by(dataset: Samples, names: str | Sequence[str], option: str) -> tupl
     return values, keys.astype(np.int64)
 
 
-def _numbered_values(
+def keys_by_values(
     parts: Sequence[Samples], names: Sequence[str | Sequence[str]], option: str
 ) -> tuple[list[tuple[Any, ...]], list[Array]]:
+    """The distinct values of some fields or header keywords, and each part's keys. "name" is the file's name."""
     listed = [[one] if isinstance(one, str) else one for one in names]
     for one in listed:
         if not isinstance(one, Sequence) or not one or not all(isinstance(name, str) for name in one):
@@ -94,32 +95,98 @@ def _numbered_values(
     return list(numbers), keys
 
 
+def is_file_name(dataset: Samples, name: str | Sequence[str]) -> bool:
+    """Whether a key is the name of each sample's file, and not a field."""
+    return name in ("name", ("name",), ["name"]) and "name" not in dataset.fields
+
+
 def _alike(parts: Sequence[Samples], names: Sequence[str], option: str) -> list[list[Hashable]]:
     """One key's values in each part, such that those are equal that mean the same."""
-    is_file = [name == "name" and name not in part.fields for part, name in zip(parts, names, strict=True)]
-    columns = [
-        _file_names(part) if of_file else single_values(part, name, option)
-        for part, name, of_file in zip(parts, names, is_file, strict=True)
+    are_paths = [is_file_name(part, name) for part, name in zip(parts, names, strict=True)]
+    columns: list[list[Any]] = [
+        part.places(np.arange(len(part))).paths.tolist() if is_path else single_values(part, name, option)
+        for part, name, is_path in zip(parts, names, are_paths, strict=True)
     ]
-    has_numbers = any(isinstance(value, int | float) for column in columns for value in column)
-
-    def meaning(value: Any) -> Hashable:
-        if isinstance(value, str):
-            value = _stem(value, folders=0) if any(is_file) else value
-            if has_numbers and value.isdecimal():
-                return int(value)
-        if isinstance(value, datetime.date | np.datetime64) or (isinstance(value, str) and is_time(value)):
-            moment = np.array(as_comparable(value))
-            in_microseconds = moment.astype("datetime64[us]")
-            value = (in_microseconds if in_microseconds == moment else moment)[()]
-        known: Hashable = value if value == value else None  # NaN and NaT are absent
-        return known
-
-    return [list(map(meaning, column)) for column in columns]
+    if all(are_paths):
+        columns = [[_stem(path, folders=0) for path in column] for column in columns]
+    elif len(parts) > 1:
+        are_names = [is_path or _has_suffix(column[0]) for column, is_path in zip(columns, are_paths, strict=True)]
+        spelling = min(range(len(parts)), key=lambda at: (are_paths[at], are_names[at]))
+        for at, part in enumerate(parts):
+            if are_names[at] and at != spelling:
+                columns[at] = _spelled_like(columns[spelling], columns[at], part if are_paths[at] else None)
+    kinds = {kind for column in columns for kind in set(map(type, column))}
+    if kinds == {str} and not any(_MAY_BE_TIME.search("\n" + "\n".join(column)) for column in columns):
+        return [[value or None for value in column] for column in columns]
+    has_numbers = any(issubclass(kind, int | float | np.floating) for kind in kinds)
+    return [[_meaning(value, has_numbers) for value in column] for column in columns]
 
 
-def _file_names(dataset: Samples) -> list[str | None]:
-    return [path.rpartition("/")[2] or None for path in dataset.places(np.arange(len(dataset))).paths.tolist()]
+def _meaning(value: Any, among_numbers: bool) -> Hashable:
+    if isinstance(value, str):
+        if among_numbers and value.removeprefix("-").isdecimal():
+            return int(value)
+        if not (value.lstrip().startswith(("19", "20")) and is_time(value)):
+            return value or None
+    if isinstance(value, str | datetime.date | np.datetime64):
+        moment = np.array(as_comparable(value))
+        in_microseconds = moment.astype("datetime64[us]")
+        value = (in_microseconds if in_microseconds == moment else moment)[()]
+    known: Hashable = value if value == value else None  # NaN and NaT are absent
+    return known
+
+
+def _has_suffix(value: Any) -> bool:
+    """Whether it is named like a data file. The end of an id such as "J0437.a" is no suffix."""
+    return isinstance(value, str) and _DATA_NAME.search(value) is not None
+
+
+def _spelled_like(values: Sequence[Any], paths: Sequence[Any], files: Samples | None) -> list[Any]:
+    """For each path the one of the values that names it, or else its own name, which may yet be a number or a time."""
+    texts = {value: value for value in values if isinstance(value, str)}
+    if "/" in (spelled := "".join(texts)) or "\\" in spelled:
+        texts = {posixpath.normpath(text.replace("\\", "/")).lstrip("/"): text for text in texts if text}
+    if not spelled.isascii():  # macOS spells the accents in file names in its own way
+        texts = {unicodedata.normalize("NFC", text): value for text, value in texts.items()}
+        paths = [unicodedata.normalize("NFC", path) if isinstance(path, str) else path for path in paths]
+    found = _named(texts, paths)
+    if not any(found) and (folder := posixpath.commonpath([posixpath.dirname(text) for text in texts] or [""])):
+        # The table was made where the files lay elsewhere. Those of another split would get wrong labels.
+        listed, own = (_splits_in(path) for path in (folder, str(paths[0]).rpartition("/")[0]))
+        if not (listed and own and listed[-1] != own[-1]):
+            found = _named({text[len(folder) + 1 :]: value for text, value in texts.items()}, paths)
+    if files is not None and not all(found) and all(map(_is_moment, filter(None, values))):
+        return list(times_of(files, "name"))
+    return [
+        value or (_stem(path, folders=0) if isinstance(path, str) else path)
+        for value, path in zip(found, paths, strict=True)
+    ]
+
+
+def _named(texts: dict[str, str], paths: Sequence[Any]) -> list[str | None]:
+    """The value of the text that each path ends in, with or without its suffix. More folders make a better match."""
+    depths = sorted({text.count("/") for text in texts}, reverse=True)
+    bare: dict[str, str | None] = {}
+    for text in filter(_DATA_NAME.search, texts):  # "a.jpg" names a.png too, unless another text could as well
+        short = SUFFIX.sub("", text)
+        bare[short] = None if short in bare else texts[text]
+
+    def value_of(path: str) -> str | None:
+        for depth in depths:
+            tail = "/".join(path.rsplit("/", depth + 1)[-depth - 1 :]) if depth else path.rpartition("/")[2]
+            if value := texts.get(tail) or texts.get(stem := SUFFIX.sub("", tail)) or bare.get(stem):
+                return value
+        return None
+
+    return [value_of(path) if isinstance(path, str) else None for path in paths]
+
+
+def _splits_in(folder: str) -> list[str]:
+    return [split.role for split in map(split_of, folder.split("/")[-2:]) if split]
+
+
+def _is_moment(value: Any) -> bool:
+    return isinstance(value, datetime.date | np.datetime64) or (isinstance(value, str) and is_time(value))
 
 
 def keys_by_time(parts: Sequence[Array], within: np.timedelta64) -> list[Array]:

@@ -18,6 +18,7 @@ from gpudata.datasets.base import Origin, Reading, Samples
 from gpudata.datasets.columns import Columns, HeldPixels, common_shape, field_of, stacked_if_alike
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.frames import columns_of, is_frame
 from gpudata.datasets.given import (
     GivenPicture,
     check_fillable,
@@ -39,14 +40,16 @@ _SLICING = threading.RLock()  # netCDF4, for one, crashes if two threads call it
 _TEXT_OR_OBJECTS = "OSUT"
 
 
-def arrays(mapping: Mapping[str, Any], fields: Declarations | None = None) -> Dataset:
+def arrays(mapping: Mapping[str, Any] | Any, fields: Declarations | None = None) -> Dataset:
     """Samples along the first axis of arrays, or along lists of numbers, bytes, text, pictures or arrays of any size.
 
     Arrays are not copied, so a `np.memmap` or an array of h5py's or Zarr's stays on disk, and its file must stay open.
     Pillow pictures are images, and every other field is a value until `fields` declares it.
+    A pandas DataFrame stands for the mapping of its columns.
     """
+    mapping = columns_of(mapping) if is_frame(mapping) else mapping
     if not isinstance(mapping, Mapping) or not mapping:
-        raise TypeError('gd.arrays takes a mapping of names to arrays, such as {"x": x, "y": y}')
+        raise TypeError('gd.arrays takes a mapping of names to arrays, such as {"x": x, "y": y}, or a DataFrame')
     return SelectedDataset(UsersArrays(mapping, fields), fields)
 
 

@@ -12,6 +12,7 @@ from indexers.base.arena import Array
 from indexers.base.errors import printable, suggestion
 
 HEADER = "header/"
+_PLAIN = {str, int, float, bool, type(None)}
 _CHUNK_BYTES = 2**25
 _FIRST_CHUNK, _LONGEST_CHUNK = 16, 2**14
 
@@ -66,6 +67,8 @@ def single_values(dataset: Samples, written: str, option: str) -> list[Any]:
     if field.kind != "value":
         raise ValueError(f"{option} takes a field of single values, but {written!r} is {field}")
     values = [value for chunk in scalar_chunks(dataset, [name], np.arange(len(dataset))) for value in chunk[name]]
+    if set(map(type, values)) <= _PLAIN:
+        return values
     for index, value in enumerate(values):
         if not isinstance(value, list | np.ndarray):
             continue
@@ -86,7 +89,7 @@ def single_values(dataset: Samples, written: str, option: str) -> list[Any]:
 def _python_values(column: Array | list[Any]) -> list[Any]:
     if isinstance(column, np.ndarray) and column.size == len(column) and _python_holds(column.dtype):
         return list(column.ravel().tolist())
-    return [_python_value(value) for value in column]
+    return list(column) if set(map(type, column)) <= _PLAIN else [_python_value(value) for value in column]
 
 
 def _python_value(value: Any) -> Any:

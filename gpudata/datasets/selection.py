@@ -9,6 +9,7 @@ import numpy as np
 
 from gpudata.datasets.base import Omissions, Origin, Rare, Reading, Samples, Trace, Wrapper
 from gpudata.datasets.binding import Binding
+from gpudata.datasets.classes import LabelBinding
 from gpudata.datasets.columns import Columns, decoded_images, field_of, sample_sizes, to_column
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.objects import BoxBinding, InstanceBinding, PointBinding, attached, image_of, with_box_labels
@@ -127,6 +128,8 @@ class Selection(Wrapper):
             alone = len(self.base.fields) == 1 and self.base.field(name) is None
             feature = next(iter(self.base.fields)) if alone else name
         features = (feature,) if isinstance(feature, str) else tuple(feature)
+        if isinstance(wanted, Value) and wanted.classes and all(map(self.base.field, features)):
+            return LabelBinding.declared(name, features, wanted, self.base)
         return _bound(name, wanted, {feature: self.base.field(feature) for feature in features}, self.base.fields)
 
     def _probed(self, binding: Binding) -> Binding:

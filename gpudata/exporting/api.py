@@ -58,11 +58,11 @@ def export(
     writes again what it has lost. A stream is run once, into a temporary file, and is exported by this process.
 
     out: a local folder, or an s3:// or gs:// URL.
-    to: "tfrecord", "webdataset", "npy", "fits" or "images".
+    to: "tfrecord", "webdataset", "parquet", "npy", "fits" or "images".
     name: what the names of shards begin with.
     shard_size: a count of samples, or about so many bytes, such as "256MB".
     stack: npy shards with many samples each, in place of a file for each sample.
-    compress: "gzip" for tfrecord and webdataset, or "rice" for fits.
+    compress: "gzip" for tfrecord and webdataset, "zstd" for parquet, or "rice" for fits.
     quantize: with "rice", round float images to this many levels for each standard deviation of their noise.
     decoded: store pictures in tfrecord as pixels. In npy and fits they always are.
     quality: store 8-bit images as JPEG of this quality. Without it, a picture that has changed becomes PNG.

@@ -58,7 +58,7 @@ class Recipe:
     index_dir: PathLike | None = None
     seek_points: bool | None = None
     disk_cache: int | str | None = None
-    on: str = "name"
+    on: str | Sequence[str] | Mapping[str, str | Sequence[str]] = "name"
     within: str | float | None = None
     missing: str = "raise"
     time: str | Mapping[str, str] | None = None
@@ -215,6 +215,10 @@ def _setting(key: str, value: Any, folder: Path) -> Any:
             return _texts(key, value)
         case "rows" | "seek_points" | "shuffle" | "repeat":
             return _expect(key, value, bool)
+        case "on" if isinstance(value, dict):
+            return {name: keys if isinstance(keys, str) else _texts(f"on.{name}", keys) for name, keys in value.items()}
+        case "on" if isinstance(value, list):
+            return _texts(key, value)
         case "split" | "on":
             return _expect(key, value, str)
         case "layout":

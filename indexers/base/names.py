@@ -34,10 +34,17 @@ _FOLDER = re.compile(rf"(|.*[^a-z])({'|'.join(ROLES)})((?:set|data|images)?(?:[^
 _SHARD = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test)(?![a-z])")
 
 
-def is_side_file(name: str) -> bool:
-    """Whether the name says that this lies beside data and is none itself."""
+def is_side_file(name: str, tables: bool = False) -> bool:
+    """Whether the name says that this lies beside data and is none itself. `tables` makes CSV and TSV files data."""
     name = name.lower()
+    if tables and asks_for_tables(name):
+        return name.startswith(".")
     return name.startswith(".") or name.endswith(_SIDE_SUFFIXES) or name in _SIDE_NAMES
+
+
+def asks_for_tables(pattern: str) -> bool:
+    """Whether a glob names CSV or TSV files outright, which are else taken for side files."""
+    return re.search(r"\.[ct]sv$", pattern, re.IGNORECASE) is not None
 
 
 def is_side_folder(name: str) -> bool:

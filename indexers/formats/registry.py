@@ -12,7 +12,7 @@ from indexers.formats.base import Format
 from indexers.formats.writers import SideWriter
 
 # Each is a folder here with a `FORMAT`. TFRecord is first: it starts with a length, which can look like any signature.
-_FOLDERS = ("tfrecord", "npy", "fits", "images", "hdf5", "zarr", "webdataset", "zip")
+_FOLDERS = ("tfrecord", "npy", "fits", "images", "hdf5", "zarr", "webdataset", "zip", "parquet", "csv")
 
 FORMATS: dict[str, Format] = {name: importlib.import_module(f"indexers.formats.{name}").FORMAT for name in _FOLDERS}
 Format.peers = FORMATS
@@ -66,6 +66,8 @@ def unknown_content(head: bytes, path: str) -> UnknownContent:
     """The error for a file that `sniff` does not know, which says what it is instead."""
     cause = f"this is no TFRecord, npy, npz, FITS or picture file: it starts with {head[:16]!r}"
     advice = "If it should be one, its start is damaged: copy it again. If not, leave it out of the source."
+    if re.fullmatch(rb"[\t\n\r -\xff]{16,}", head):
+        advice = "It is text. If it is a table, name it *.csv or *.tsv. If not, leave it out of the source."
     cause, advice = next((known[1:] for known in _STRANGERS if re.match(known[0], head)), (cause, advice))
     error = UnknownContent(cause, path=path, advice=advice)
     error.empty = not head

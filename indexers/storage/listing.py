@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from indexers.base.errors import DataError, Unavailable
-from indexers.base.names import is_side_file, is_side_folder
+from indexers.base.names import asks_for_tables, is_side_file, is_side_folder
 from indexers.storage.files import unreadable
 from indexers.storage.urls import WEB, has_query, is_url, name_of, parent_of, urls_among
 
@@ -48,17 +48,18 @@ def files_of(text: str, keystones: Sequence[str] = ()) -> list[str]:
 def _matches(pattern: Path, keystones: Sequence[str]) -> list[str]:
     # The part that exists is taken as it is spelt: "run [2]/train-*" has one wildcard.
     base = next(parent for parent in pattern.parents if os.path.isdir(parent))
-    rest = pattern.relative_to(base).parts
+    rest, tables = pattern.relative_to(base).parts, asks_for_tables(pattern.name)
     if "**" not in rest:
         paths = _glob(str(base), rest)
         folders = set(filter(os.path.isdir, paths))
-        files = [path for path in paths if path not in folders and not is_side_file(os.path.basename(path))]
+        files = [path for path in paths if path not in folders and not is_side_file(os.path.basename(path), tables)]
         return files + _walk(sorted(folders), keystones)
     # Our own walk stands in for "**", since glob's follows loops of links.
     at = rest.index("**")
     tops = [os.path.join(top, "") for top in _glob(str(base), rest[:at]) if os.path.isdir(top)]
     wanted = re.compile(tail_expression(rest[at:]), re.DOTALL)
-    return [path for top in tops for path in _walk([top], keystones) if wanted.fullmatch(f"{path[len(top) :]}/")]
+    below = ((path, path[len(top) :]) for top in tops for path in _walk([top], keystones, tables))
+    return [path for path, relative in below if wanted.fullmatch(f"{relative}/")]
 
 
 def _glob(base: str, parts: tuple[str, ...]) -> list[str]:
@@ -98,13 +99,13 @@ def tail_expression(parts: tuple[str, ...]) -> str:
     return "".join(steps) + ".*"
 
 
-def _is_side(entry: os.DirEntry[str]) -> bool:
-    if is_side_file(entry.name):
+def _is_side(entry: os.DirEntry[str], tables: bool) -> bool:
+    if is_side_file(entry.name, tables):
         return is_side_folder(entry.name) or not os.path.isdir(entry.path)
     return not entry.is_file(follow_symlinks=False) and is_side_folder(entry.name)
 
 
-def _walk(tops: list[str], keystones: Sequence[str]) -> list[str]:
+def _walk(tops: list[str], keystones: Sequence[str], tables: bool = False) -> list[str]:
     """The files under some folders. Each real folder is entered once, by its own name rather than by a link."""
     found: list[str] = []
     seen: set[str] = set()
@@ -122,7 +123,9 @@ def _walk(tops: list[str], keystones: Sequence[str]) -> list[str]:
             continue
         try:
             with os.scandir(folder) as listing:
-                entries = sorted((entry for entry in listing if not _is_side(entry)), key=lambda entry: entry.name)
+                entries = sorted(
+                    (entry for entry in listing if not _is_side(entry, tables)), key=lambda entry: entry.name
+                )
         except OSError as error:
             raise unreadable(folder, error) from error
         for entry in entries:

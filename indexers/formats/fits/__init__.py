@@ -1,4 +1,4 @@
-"""FITS images, plain or tile-compressed, with the values and dtypes that astropy gives."""
+"""FITS images, plain or tile-compressed, and FITS tables, with the values and dtypes that astropy gives."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ from indexers.codecs.cards import Cards
 from indexers.codecs.records import DITHER_1, DITHER_2
 from indexers.contract import Catalog, Options, Pixels, Scan, Table
 from indexers.formats.base import ARRAY, SIZE, Format, conforms, maybe
-from indexers.formats.fits.table import FitsTable, scan_file
+from indexers.formats.fits.rows import FitsRows
+from indexers.formats.fits.table import FitsTable, chooses_table, scan_file
 from indexers.formats.fits.tiling import CODECS, DATA_COLUMNS, NUMBER_TYPES
 from indexers.formats.fits.writing import FitsWriter, other_hdus, source_headers
 from indexers.formats.writers import Writer
@@ -19,7 +20,7 @@ def _is_layout(layout: dict[str, Any]) -> bool:
     image = ARRAY | {"hdu": range(len(layout["hdus"])), "has_blank": bool, "scaling": {"none", "sign", "linear"}}
     image |= {"ndim": range(1, 33), "fortran": {False}, "encoding": maybe(str)}
     pattern = {"hdus": [{"name": str, "kind": str, "version": lambda _: True}], "arrays": [image]}
-    return conforms(layout, pattern) and bool(layout["arrays"]) and all(map(_is_image, layout["arrays"]))
+    return conforms(layout, pattern) and all(map(_is_image, layout["arrays"]))
 
 
 def _is_image(form: dict[str, Any]) -> bool:
@@ -57,6 +58,10 @@ class FitsFormat(Format):
         return scan_file(file, salvage)
 
     def table(self, catalog: Catalog, options: Options) -> Table:
+        hdu = options.given.get("hdu")
+        choices = hdu if isinstance(hdu, tuple) else (hdu,)
+        if len(choices) == 1 and chooses_table(catalog.layouts, choices[0]):
+            return FitsRows(catalog, choices[0], options)
         return FitsTable(catalog, options)
 
     def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:

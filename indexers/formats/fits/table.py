@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -49,13 +50,13 @@ def scan_file(file: File, salvage: bool) -> Scan:
         if not (salvage and images):
             raise
         damage.append(error)
-    if not images:
-        advice = "Only images are read: leave the file out, or save its columns as npy."
-        raise DataError(f"the file holds no image ({_list_hdus(hdus)})", path=file.path, advice=advice)
+    if not images and table_number({"hdus": hdus}, None) is None:
+        cause = f"the file holds no image and no table ({list_hdus(hdus)})"
+        raise DataError(cause, path=file.path, advice="Leave the file out.")
     return scan_of(images, damage, hdus=hdus)
 
 
-def _list_hdus(hdus: list[dict[str, Any]]) -> str:
+def list_hdus(hdus: list[dict[str, Any]]) -> str:
     names = [f" {hdu['name']}" if hdu["name"] else "" for hdu in hdus[:20]]
     more = [f"{len(hdus) - 20} more"] if len(hdus) > 20 else []
     return ", ".join([f"HDU {number}{name}: {hdus[number]['kind']}" for number, name in enumerate(names)] + more)
@@ -67,10 +68,7 @@ def _scan_hdu(file: File, offset: int, hdus: list[dict[str, Any]], images: list[
     data_offset = offset + padded(len(header.cards) + 1)
     bitpix, shape = header.bitpix("BITPIX"), header.shape("NAXIS")
     kind = _kind(header, shape) if hdus else _primary_kind(header, shape)
-    count = math.prod(shape[:-1] if kind == "random groups" else shape) if shape else 0
-    if shape and kind not in ("image", "empty"):
-        count = header.integer("GCOUNT", 1) * (header.integer("PCOUNT", 0) + count)
-    nbytes = count * abs(bitpix) // 8
+    nbytes = _data_nbytes(header, bitpix, shape, kind)
     if nbytes and data_offset + nbytes > file.size:
         expected = f"{data_offset + nbytes:,}" if nbytes < 2**64 else "far more"
         raise header.error(f"cut short: expected {expected} bytes, found {file.size:,}")
@@ -90,6 +88,24 @@ def _scan_hdu(file: File, offset: int, hdus: list[dict[str, Any]], images: list[
         images.append(entry)
     hdus.append({"name": _name(header) or ("" if hdus else "PRIMARY"), "version": header.get("EXTVER"), "kind": kind})
     return data_offset + padded(nbytes)
+
+
+def _data_nbytes(header: Header, bitpix: int, shape: list[int], kind: str) -> int:
+    count = math.prod(shape[:-1] if kind == "random groups" else shape) if shape else 0
+    if shape and kind not in ("image", "empty"):
+        count = header.integer("GCOUNT", 1) * (header.integer("PCOUNT", 0) + count)
+    return count * abs(bitpix) // 8
+
+
+def headers_up_to(file: File, number: int) -> tuple[list[Header], int]:
+    """The headers of a file's HDUs up to this one, and the offset of its data."""
+    headers, offset, nbytes = [], 0, 0
+    for at in range(number + 1):
+        offset += padded(nbytes)
+        headers.append(header := Header.read(file, offset, f"HDU {at}"))
+        offset, shape = offset + padded(len(header.cards) + 1), header.shape("NAXIS")
+        nbytes = _data_nbytes(header, header.bitpix("BITPIX"), shape, (_kind if at else _primary_kind)(header, shape))
+    return headers, offset
 
 
 def _primary_kind(header: Header, shape: list[int]) -> str:
@@ -262,7 +278,8 @@ class FitsTable(ArrayTable):
                 cause = f"this kind of compression is not supported: {form['unsupported']}"
                 problems[number] = DataError(cause, path=path, place=form["place"], advice="Unpack it with funpack.")
             else:
-                cause = f"no image in HDU {choice!r} ({_list_hdus(layout['hdus'])})"
+                where = "the file" if choice is None else f"HDU {choice!r}"
+                cause = f"no image in {where} ({list_hdus(layout['hdus'])})"
                 problems[number] = DataError(
                     cause, path=path, advice="Choose an image with hdu=, or leave the file out."
                 )
@@ -275,16 +292,32 @@ def _is_name(name: str) -> bool:
 
 
 def _find(layout: dict[str, Any], choice: Choice) -> Form | None:
-    """The image that is chosen by number, by "NAME" or by "NAME,VERSION", or else the first."""
-    forms: list[Form] = layout["arrays"]
-    if choice is None:
-        return forms[0]
-    text, hdus = str(choice).strip().upper(), layout["hdus"]
+    """The image that is chosen, or else the first."""
+    chosen = _chosen(layout["hdus"], choice)
+    return next((form for form in layout["arrays"] if form["hdu"] in chosen), None)
+
+
+def table_number(layout: dict[str, Any], choice: Choice) -> int | None:
+    """The HDU of the table that is chosen, or else of the first."""
+    return next((at for at in _chosen(layout["hdus"], choice) if layout["hdus"][at]["kind"] == "table"), None)
+
+
+def chooses_table(layouts: Sequence[dict[str, Any]], choice: Choice) -> bool:
+    """Whether a choice finds a table in some file, and an image in none."""
+    has_table = any(table_number(layout, choice) is not None for layout in layouts)
+    return has_table and not any(_find(layout, choice) for layout in layouts)
+
+
+def _chosen(hdus: list[dict[str, Any]], choice: Choice) -> list[int]:
+    """The HDUs that a number, a "NAME" or a "NAME,VERSION" stands for. None stands for all."""
+    text = str(choice).strip().upper()
     if text.removeprefix("-").isdecimal():
         number = int(text) + (len(hdus) if text.startswith("-") else 0)
-        return next((form for form in forms if form["hdu"] == number), None)
-    for form in forms:
-        hdu = hdus[form["hdu"]]
-        if text in (hdu["name"], f"{hdu['name']},{hdu['version'] or 1}") or (text, form["hdu"]) == ("PRIMARY", 0):
-            return form
-    return None
+        return [number] if 0 <= number < len(hdus) else []
+    return [
+        at
+        for at, hdu in enumerate(hdus)
+        if choice is None
+        or text in (hdu["name"], f"{hdu['name']},{hdu['version'] or 1}")
+        or (text, at) == ("PRIMARY", 0)
+    ]

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urljoin
 
 from indexers.base.errors import DataError
 from indexers.base.limits import HEADER_BYTES
-from indexers.base.names import is_side_file, is_side_folder
+from indexers.base.names import asks_for_tables, is_side_file, is_side_folder
 from indexers.storage import urls
 from indexers.storage.listing import (
     MARKER,
@@ -101,7 +101,9 @@ async def _resolve(keystones: Sequence[str], access: Access) -> tuple[set[str], 
     for base, pattern in _readings(name):
         try:
             start = re.split(r"[*?\[]", pattern[0])[0] if pattern else ""
-            listed = await _list(Access.to(urls.inside(name, base)), start, keystones)
+            listed = await _list(
+                Access.to(urls.inside(name, base)), start, None if asks_for_tables(name) else keystones
+            )
         except (NotFound, Denied) as error:
             refusal = refusal or error
             continue
@@ -151,7 +153,7 @@ def _matching(name: str, base: str, pattern: tuple[str, ...], listed: Versions, 
             continue
         folders = (path[: at + 1] for at in range(len(base), len(path)) if path[at] == "/") if claimed else ()
         inside = next((folder for folder in folders if folder in claimed), None)
-        if _is_data((inside or path)[skipped:]):
+        if _is_data((inside or path)[skipped:], asks_for_tables(name)):
             found.append(claimed[inside] if inside else path)
     return found
 
@@ -176,9 +178,9 @@ def _readings(name: str) -> list[tuple[str, tuple[str, ...]]]:
     return list(dict.fromkeys(readings))
 
 
-def _is_data(relative: str) -> bool:
+def _is_data(relative: str, tables: bool = False) -> bool:
     *folders, name = relative.split("/")
-    return not (any(map(is_side_folder, folders)) or is_side_file(name))
+    return not (any(map(is_side_folder, folders)) or is_side_file(name, tables))
 
 
 async def _list(folder: Access, start: str = "", keystones: Sequence[str] | None = None) -> Versions:

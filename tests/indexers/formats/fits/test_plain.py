@@ -83,7 +83,7 @@ def test_choosing_hdus(tmp_path):
     assert list(table.features) == ["ERR", "2"]
     assert table.feature("hdu/SCI,2") == table.features["ERR"]
     assert_crop(pickle.loads(pickle.dumps(table)), 0, IMAGE + 2, (1, 1, 2, 2), name="hdu/SCI,2")
-    for hdu in (0, 1, 9, "DQ"):
+    for hdu in (0, 9, "DQ"):
         with pytest.raises(DataError, match=r"0\.fits: no image in HDU .*HDU 1: table, HDU 2 SCI: image"):
             opened(tmp_path, data, hdu=hdu)
     table = opened(tmp_path, plain(IMAGE), data, hdu="ERR", skip_bad=True)
@@ -115,7 +115,7 @@ def without_end(data):
         (without_end(plain(any_bits((300, 300), "i4"))), "HDU 0: the header has no END card"),
         (without_end(EMPTY) + plain(IMAGE, name="A"), "HDU 0: the header has no END card"),
         (plain(IMAGE) + TABLE[:100], "HDU 1: the header has no END card"),
-        (EMPTY + TABLE, r"holds no image \(HDU 0 PRIMARY: empty, HDU 1: table\)"),
+        (EMPTY, r"holds no image and no table \(HDU 0 PRIMARY: empty\)"),
         (plain(IMAGE, ("BSCALE", "two")), "BSCALE cannot be 'two'"),
         (plain(IMAGE).replace(b"NAXIS2", b"NAXIS3"), "has no NAXIS2"),
         (plain(IMAGE, *["COMMENT"] * 2000), "over the limit.*GPUDATA_MAX_HEADER_BYTES"),

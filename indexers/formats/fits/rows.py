@@ -1,0 +1,269 @@
+"""The rows of FITS tables, binary or ASCII, with the values that astropy gives. Only the rows asked for are read."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.errors import DataError, Unavailable
+from indexers.base.gaps import with_gaps
+from indexers.codecs.cards import COPY_AGAIN, Header, as_column
+from indexers.contract import Catalog, Column, Feature, Options
+from indexers.formats.arrays.series import groups
+from indexers.formats.arrays.table import leave_out
+from indexers.formats.columnar.rows import TEXT, RowTable, common_features, distinct_names, joined
+from indexers.formats.fits.table import Choice, headers_up_to, list_hdus, table_number
+
+_STORED = {"L": "u1", "X": "u1", "A": "u1", "B": "u1", "I": ">i2", "J": ">i4", "K": ">i8"}
+_STORED |= {"E": ">f4", "D": ">f8", "C": ">c8", "M": ">c16"}
+_POINTERS = {"P": ">u4", "Q": ">u8"}
+_BINARY = re.compile(r"(\d{0,12})([PQ]?)([LXABIJKEDCM]).*")
+_ASCII = re.compile(r"([AIFED])(\d{1,9})(?:\.(\d{1,2}))?")
+_SHAPE = re.compile(r"\(\s*\d{1,12}\s*(,\s*\d{1,12}\s*){0,30}\)")
+
+
+@dataclass(frozen=True)
+class _Column:
+    """Where a column lies in a row, and what its bytes mean.
+
+    code: the letter of its TFORM. In an ASCII table, numbers are `written` and have so many `decimals`.
+    shape: of a cell; the last length of text is that of each string. A `pointer` leads to a cell of any length.
+    """
+
+    start: int
+    nbytes: int
+    code: str
+    shape: tuple[int, ...]
+    scale: float
+    zero: float
+    null: Any
+    pointer: str = ""
+    written: bool = False
+    decimals: int = 0
+
+    def feature(self) -> Feature:
+        if self.code == "A":
+            return Feature("value", TEXT.dtype, self.shape[:-1])
+        dtype = self.cells(np.empty((0, 0 if self.pointer else self.nbytes), np.uint8))[0].dtype
+        return Feature("value", dtype, (None,) if self.pointer else self.shape)
+
+    def cells(self, data: Bytes) -> tuple[Array, Array]:
+        """The values in some cells, given as rows of bytes, and which of those are null."""
+        if self.written:
+            return self._read(_texts(data, self.nbytes))
+        shape = self.shape if not self.pointer else (data.shape[1] // np.dtype(_STORED[self.code]).itemsize,)
+        if self.code == "A":
+            return _texts(data, shape[-1]).reshape(len(data), *shape[:-1]), np.zeros(len(data), bool)
+        if self.code == "X":
+            bits = np.unpackbits(data, axis=1, count=None if self.pointer else math.prod(shape)).astype(bool)
+            return bits if self.pointer else bits.reshape(len(data), *shape), np.zeros(len(data), bool)
+        stored = np.ascontiguousarray(data).view(_STORED[self.code])[:, : math.prod(shape)].reshape(len(data), *shape)
+        if self.code == "L":
+            return stored == ord("T"), stored == 0
+        stored = stored.astype(stored.dtype.newbyteorder("="))
+        return self._scaled(stored), np.isnan(stored) if stored.dtype.kind in "fc" else stored == self.null
+
+    def _read(self, texts: Array) -> tuple[Array, Array]:
+        words = [text.strip() for text in texts.tolist()]
+        missing = np.array([word in ("", self.null) for word in words], bool)
+        words = ["0" if lacks else word.upper().replace("D", "E") for word, lacks in zip(words, missing, strict=True)]
+        if self.code == "I":
+            return self._scaled(np.array(list(map(int, words)), np.int64)), missing
+        numbers = [float(word) / (10**self.decimals if word.lstrip("+-").isdigit() else 1) for word in words]
+        return self._scaled(np.array(numbers, np.float64)), missing
+
+    def _scaled(self, stored: Array) -> Array:
+        size, kind = stored.dtype.itemsize, stored.dtype.kind
+        if (self.scale, self.zero) == (1, 0):
+            return stored
+        if self.scale == 1 and kind in "iu" and self.zero == (-128 if kind == "u" else 2 ** (8 * size - 1)):
+            flipped = stored.view(f"u{size}") ^ np.array(2 ** (8 * size - 1), f"u{size}")
+            return np.asarray(flipped.view(f"{'i' if kind == 'u' else 'u'}{size}"))
+        return np.asarray(stored.astype(np.result_type(stored.dtype, np.float64)) * self.scale + self.zero)
+
+
+def _texts(data: Bytes, width: int) -> Array:
+    strings = np.ascontiguousarray(data).view(f"S{width}").ravel().tolist() if width else [b""] * len(data)
+    return np.array([string.partition(b"\0")[0].rstrip().decode(errors="replace") for string in strings], object)
+
+
+@dataclass(frozen=True)
+class _Hdu:
+    """A table in one file. `heap` is the range of the file that holds cells of any length."""
+
+    headers: tuple[Header, Header]  # its own, and the primary one
+    offset: int
+    count: int
+    row_nbytes: int
+    heap: range
+    columns: dict[str, _Column]
+
+
+def _described(header: Header, primary: Header, offset: int, file_size: int) -> _Hdu:
+    if header.get("ZTABLE") is True:
+        raise header.error("compressed tables are not supported", "Unpack the file with funpack.")
+    count, row_nbytes = header.integer("NAXIS2"), header.integer("NAXIS1", least=1)
+    end = offset + count * row_nbytes + header.integer("PCOUNT", 0)
+    if end > file_size:
+        raise header.error(f"cut short: expected {end:,} bytes, found {file_size:,}")
+    columns, start = [], 0
+    numbers = range(1, header.integer("TFIELDS", least=1, most=999) + 1)
+    for number in numbers:
+        columns.append(column := _column(header, number, start))
+        if (start := column.start + column.nbytes) > row_nbytes:
+            raise header.error(f"column {number} ends at byte {start:,} of a row of {row_nbytes:,}")
+    names = distinct_names(str(header.get(f"TTYPE{number}", "")).strip() for number in numbers)
+    heap = range(offset + header.integer("THEAP", count * row_nbytes), end)
+    return _Hdu((header, primary), offset, count, row_nbytes, heap, dict(zip(names, columns, strict=True)))
+
+
+def _column(header: Header, number: int, start: int) -> _Column:
+    form, is_ascii = header.text(f"TFORM{number}"), header.text("XTENSION") == "TABLE"
+    if not (found := (_ASCII if is_ascii else _BINARY).fullmatch(form)):
+        raise header.error(f"TFORM{number} cannot be {form!r}")
+    null = header.get(f"TNULL{number}")
+    scaling = header.real(f"TSCAL{number}", 1), header.real(f"TZERO{number}", 0)
+    if is_ascii:
+        code, width, start = found[1], int(found[2]), header.integer(f"TBCOL{number}", least=1) - 1
+        shape: tuple[int, ...] = (width,) if code == "A" else ()
+        return _Column(start, width, code, shape, *scaling, str(null).strip(), "", code != "A", int(found[3] or 0))
+    repeat, pointer, code = int(found[1] or 1), found[2], found[3]
+    shape, null = (repeat,) if repeat != 1 or code == "A" else (), null if type(null) is int else None
+    if pointer and repeat:
+        return _Column(start, 2 * np.dtype(_POINTERS[pointer]).itemsize, code, shape, *scaling, null, pointer)
+    if _SHAPE.fullmatch(stated := header.text(f"TDIM{number}")):
+        lengths = tuple(map(int, reversed(stated[1:-1].split(","))))
+        fits = math.prod(lengths) == repeat or (0 < math.prod(lengths) < repeat and code != "A")
+        shape = lengths if fits and repeat > 1 else shape
+    nbytes = -(-repeat // 8) if code == "X" else repeat * np.dtype(_STORED[code]).itemsize
+    return _Column(start, nbytes, code, shape, *scaling, null)
+
+
+class FitsRows(RowTable):
+    """The chosen table of each file, and on demand "header/KEYWORD"."""
+
+    def __init__(self, catalog: Catalog, choice: Choice, options: Options) -> None:
+        self.files, self._catalog, self._choice, self.narrowed = catalog.files, catalog, choice, choice is not None
+        found = self.files.map(self._found, range(len(self.files)))
+        self._hdus = {number: hdu for number, hdu in enumerate(found) if isinstance(hdu, _Hdu)}
+        counts = np.array([hdu.count if isinstance(hdu, _Hdu) else 0 for hdu in found], np.int64)
+        problems = {number: error for number, error in enumerate(found) if isinstance(error, DataError)}
+        self.damage = leave_out(problems, counts, options.skip_bad)
+        self.first_samples = np.append(0, counts.cumsum())
+        self.features = common_features(
+            [
+                (self.files.paths[number], {name: column.feature() for name, column in hdu.columns.items()})
+                for number, hdu in self._hdus.items()
+            ]
+        )
+        self._keywords: dict[str, tuple[Feature, Array] | None] = {}
+
+    def feature(self, name: str) -> Feature | None:
+        if name in self.features or not name.startswith("header/"):
+            return self.features.get(name)
+        if name not in self._keywords:
+            keyword = name.removeprefix("header/").strip().upper().removeprefix("HIERARCH ")
+            headers = (self._hdus[at].headers if at in self._hdus else None for at in range(len(self.files)))
+            values = [pair and pair[0].get(keyword, pair[1].get(keyword)) for pair in headers]
+            self._keywords[name] = as_column(values) if any(value is not None for value in values) else None
+        return column[0] if (column := self._keywords[name]) else None
+
+    def further_features(self) -> dict[str, bool]:
+        """The other HDUs with data, which no row can take along."""
+        return {
+            f"hdu/{hdu['name'] or number}": False
+            for layout in self._catalog.layouts
+            for number, hdu in enumerate(layout["hdus"])
+            if hdu["kind"] != "empty" and number != table_number(layout, self._choice)
+        }
+
+    def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
+        numbers, rows = self.locate(indices)
+        stored = [name for name in names if name in self.features]
+        pieces: dict[str, list[Any]] = {name: [] for name in stored}
+        order, nbytes = list[Array](), 0
+        for number, picks in groups(numbers) if stored else ():
+            data = self._rows(number, rows[picks])
+            order, nbytes = [*order, picks], nbytes + data.nbytes
+            for name in stored:
+                pieces[name].append(self._cells(name, number, data, indices[picks]))
+        places = np.concatenate(order).argsort() if order else indices[:0]
+        columns = {name: joined(pieces[name], places) for name in stored}
+        for name in set(names).difference(stored):
+            if not (self.feature(name) and (keyword := self._keywords[name])):
+                raise KeyError(name)
+            columns[name] = list(keyword[1][numbers]) if keyword[1].dtype.hasobject else keyword[1][numbers]
+        return columns, nbytes
+
+    def _found(self, number: int) -> _Hdu | DataError:
+        layout = self._catalog.layouts[self._catalog.layout_ids[number]]
+        if (wanted := table_number(layout, self._choice)) is None:
+            cause = f"no table in HDU {self._choice!r} ({list_hdus(layout['hdus'])})"
+            return DataError(
+                cause, path=self.files.paths[number], advice="Choose one with hdu=, or leave the file out."
+            )
+        try:
+            with self.files.open(number) as file:
+                headers, offset = headers_up_to(file, wanted)
+                return _described(headers[-1], headers[0], offset, file.size)
+        except Unavailable:
+            raise
+        except DataError as error:
+            return error
+
+    def _rows(self, number: int, rows: Array) -> Bytes:
+        """Some rows of a file's table as bytes. Neighbours take one read."""
+        hdu = self._hdus[number]
+        firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+        sizes = np.diff(firsts, append=len(rows)) * hdu.row_nbytes
+        data = self._ranges(number, hdu.offset + rows[firsts] * hdu.row_nbytes, sizes)
+        return data.reshape(len(rows), hdu.row_nbytes)
+
+    def _ranges(self, number: int, offsets: Array, sizes: Array) -> Bytes:
+        data = np.empty(sizes.sum(), np.uint8)
+        self.files.read_ranges(np.full(len(sizes), number), offsets, sizes, data, sizes.cumsum() - sizes)
+        return data
+
+    def _cells(self, name: str, number: int, data: Bytes, indices: Array) -> Array | list[Any]:
+        if (column := self._hdus[number].columns.get(name)) is None:
+            return [None] * len(data)
+        data, dtype = data[:, column.start : column.start + column.nbytes], self.features[name].dtype
+        if column.pointer:
+            return self._from_heap(column, number, data, indices, dtype)
+        try:
+            values, missing = column.cells(data)
+        except (ValueError, OverflowError) as error:
+            cause = f"the column {name!r} holds what is no number, in this row or soon after: {error}"
+            raise self.blame(int(indices[0]), cause, COPY_AGAIN) from None
+        if dtype.hasobject:
+            return list(values.tolist())
+        if values.ndim == 1 and dtype.kind != "c":
+            return with_gaps(values.astype(dtype), missing)
+        return _with_nan(values.astype(dtype), missing)
+
+    def _from_heap(self, column: _Column, number: int, data: Bytes, indices: Array, dtype: np.dtype[Any]) -> list[Any]:
+        heap = self._hdus[number].heap
+        counts, offsets = np.ascontiguousarray(data).view(_POINTERS[column.pointer]).astype(np.float64).T
+        sizes = np.ceil(counts / 8) if column.code == "X" else counts * np.dtype(_STORED[column.code]).itemsize
+        if (outside := (sizes > 0) & (offsets + sizes > len(heap))).any():
+            raise self.blame(int(indices[outside.argmax()]), "a cell lies outside the table's heap", COPY_AGAIN)
+        sizes, offsets = sizes.astype(np.int64), np.where(sizes > 0, heap.start + offsets, 0).astype(np.int64)
+        cells = (
+            column.cells(cell[np.newaxis])
+            for cell in np.split(self._ranges(number, offsets, sizes), sizes.cumsum()[:-1])
+        )
+        if column.code == "A":
+            return [values[0] for values, _ in cells]
+        return [
+            _with_nan(values.astype(dtype), missing)[0, : int(count)]
+            for (values, missing), count in zip(cells, counts, strict=True)
+        ]
+
+
+def _with_nan(values: Array, missing: Array) -> Array:
+    """Arrays with NaN for their nulls. Among integers, those keep the value of TNULL."""
+    return np.where(missing, np.nan, values) if values.dtype.kind == "f" and missing.any() else values

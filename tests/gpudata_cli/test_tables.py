@@ -1,0 +1,56 @@
+import shlex
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import gpudata as gd
+
+CONFIG = """
+on = { low = "name", table = "id" }
+source = { low = "low", table = "labels.csv" }
+fields = { low = "low", label = 'Value("table/breed", classes=["pug", "akita"])' }
+"""
+FIELDS = ("--field", "low", "--field", "label=Value('table/breed', classes=['pug', 'akita'])")
+
+
+@pytest.fixture
+def labels(pairs, tmp_path):
+    (tmp_path / "labels.csv").write_text("id,breed\n3,pug\n1,akita\n0,pug\n2,akita\n")
+    (tmp_path / "join.toml").write_text(CONFIG)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("low=low", "table=labels.csv", "--on", "low=name", "--on", "table=id", *FIELDS),
+        ("low=low", "table=labels.csv", "--on", "low=name,table=id", *FIELDS),
+        ("--config", "join.toml"),
+    ],
+)
+def test_a_join_by_key_from_flags_and_toml(run, labels, arguments):
+    run("export", *arguments, "--to", "parquet", "--out", "out")
+    assert [(sample["low"][0, 0], sample["label"]) for sample in gd.open("out")] == [(0, 0), (1, 1), (2, 1), (3, 0)]
+
+
+def test_the_advice_for_a_table_without_a_key_works(run, labels):
+    advice = run("index", "low=low", "table=labels.csv", code=1).output.rpartition("as in ")[2]
+    assert (
+        run("index", "low=low", "table=labels.csv", *shlex.split(advice.strip(".\n")), "--json").record["samples"] == 4
+    )
+
+
+def test_bench_names_row_groups_and_its_cure_reads_less(run, monkeypatch):
+    monkeypatch.setenv("GPUDATA_ROW_CACHE_BYTES", "1MB")
+    rows = np.random.default_rng(0).integers(0, 256, (4000, 2000), np.uint8)
+    pq.write_table(pa.table({"x": list(map(bytes, rows))}), "a.parquet", row_group_size=100)
+    options = ("a.parquet", "--batch-size", 16, "--seconds", 0.05, "--json")
+    slow = run("bench", *options).record
+    assert any("Row groups of 100 rows" in note for note in slow["notes"])
+    cured = run("bench", *options, "--shuffle-block", 400).record
+    assert not any("Row groups" in note for note in cured["notes"])
+    assert {remedy["change"] for remedy in slow["remedies"]} == {
+        "--shuffle-block 400",
+        "gpudata export a.parquet --to tfrecord --out records",
+    }
