@@ -71,7 +71,7 @@ _SOURCE = {
         "--derive", multiple=True, metavar="CALL", help="Make windows, cutouts, tiles or a split, as in 'tiles(256)'."
     ),
     "hdu": _data("--hdu", multiple=True, metavar="HDU", help="The FITS HDU, by number or name."),
-    "split": _data("--split", metavar="NAME", help="The split of a TFDS folder."),
+    "split": _data("--split", metavar="NAME", help="Such as train: it chooses among folders or shards."),
     "rows": _data("--rows", is_flag=True, help="Each slice along an array's first axis is a sample."),
     "classes": _data("--classes", metavar="A,B,...", help="Class folders in the order of their labels."),
     "annotations": _data("--annotations", metavar="PATH", help="A COCO JSON file, or a folder of YOLO labels."),

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.cuda.helpers import assert_as_on_cpu, rice_files
+from tests.cuda.helpers import assert_as_on_cpu, files_of, rice_files
 from tests.makers.batches import noise
+from tests.makers.fits import compressed
 from tests.makers.volumes import numbered_volume
 
 
@@ -43,3 +44,9 @@ def test_a_stack_of_two_fields_of_one_image(cuda, tmp_path):
     twins = rice_files(tmp_path)[0].select({"a": "image", "b": "image"})
     ops = [gd.Stack(["a", "b"], into="image"), gd.RandomCrop(5)]
     assert_as_on_cpu(twins, ops, device=cuda, repeats=2)
+
+
+def test_the_planes_of_rice_cubes_are_decoded_on_the_device(cuda, tmp_path):
+    files_of(tmp_path, [compressed(numbered_volume("DHW", depth, np.int16)) for depth in (4, 6)])
+    cubes = gd.open(tmp_path, {"image": gd.Image(axes="DHW")})
+    assert_as_on_cpu(cubes, [gd.RandomCrop((3, 4, 5)), gd.RandomDepthFlip()], device=cuda)

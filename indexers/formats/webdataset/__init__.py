@@ -12,6 +12,7 @@ from indexers.formats.writers import Writer
 from indexers.storage.files import File
 
 _BLOCK, _CHECKSUM = 512, slice(148, 156)
+_FIELDS_OF_FOLDERS = {"image", "label", "data"}
 _LAYOUT = {"suffixes": [str], "flat": bool, "shared": bool, "regular": bool, "damaged": bool}
 
 
@@ -20,7 +21,7 @@ class WebDatasetFormat(ArchiveFormat):
     suffixes = (".tar", ".tgz", ".tbz2")
     options = ("split", "hdu")
     pattern = _LAYOUT
-    is_sharded = checks_records = has_idx = has_headers = True
+    is_sharded = has_idx = has_headers = True
     export_layouts = ("shards",)
     compressions = ("gzip",)
 
@@ -53,17 +54,17 @@ class WebDatasetFormat(ArchiveFormat):
         """Shards have several members for most keys, or are numbered and have no folders. `fields=` can tell too."""
         suffixes = {suffix for layout in catalog.layouts for suffix in layout["suffixes"]}
         named = {suffix for name in options.wanted for suffix in name.partition("/")[0].split(";")}
-        if named & suffixes:
+        counts = catalog.numbers[catalog.number_starts[:-1]]
+        archives = [(catalog.files.paths[at], catalog.layouts[catalog.layout_ids[at]]) for at in counts.nonzero()[0]]
+        if named & suffixes or all(layout["regular"] and layout["shared"] and layout["flat"] for _, layout in archives):
             return False
-        if options.given.keys() - {*self.options, "rows"} or named & {"image", "data", "label"}:
+        if named & _FIELDS_OF_FOLDERS or any(options.given[name] for name in options.given.keys() - {*self.options}):
             return True
-        layouts = [catalog.layouts[layout_id] for layout_id in catalog.layout_ids.tolist()]
-        votes = [
+        shards = [
             layout["regular"] and (layout["shared"] or (layout["flat"] and is_numbered(path)))
-            for path, layout, count in zip(catalog.files.paths, layouts, _counts(catalog), strict=True)
-            if count
+            for path, layout in archives
         ]
-        return 2 * sum(votes) < len(votes) or bool(options.given.get("rows"))
+        return 2 * sum(shards) < len(shards)
 
     def table(self, catalog: Catalog, options: Options) -> Table:
         return Shards(Contents(catalog, self.peers), options)
@@ -73,10 +74,6 @@ class WebDatasetFormat(ArchiveFormat):
 
     def writer(self, layout: str) -> Writer:
         return SampleWriter(self.peers)
-
-
-def _counts(catalog: Catalog) -> list[int]:
-    return list(catalog.numbers[catalog.number_starts[:-1]].tolist())
 
 
 FORMAT = WebDatasetFormat()

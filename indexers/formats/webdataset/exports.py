@@ -32,7 +32,8 @@ from indexers.formats.writers import (
 )
 
 _BLOCK = 512
-_ENDINGS = {"scalar": "cls", "text": "txt", "list": "json", "bytes": "bin"}
+_ENDINGS = {"scalar": "cls", "text": "txt", "list": "json", "texts": "json", "bytes": "bin"}
+_LISTS = {bytes: "list", str: "texts"}
 _CUSTOMARY = {("image", "picture"), ("label", "scalar")}  # fields whose members other loaders know by the ending alone
 _NOTHING = "none"  # the suffix of the empty member that keeps a sample which lacks every field
 _ESCAPED_IN_KEY = re.compile(r"%|\.(?!.*/)|^_(?=_)")
@@ -45,7 +46,7 @@ class _Archive(Shard):
 
 
 class SampleWriter(ShardWriter):
-    """Integers become `.cls`, text `.txt`, lists of byte strings `.json`, and arrays files of their own format."""
+    """Integers become `.cls`, text `.txt`, lists of strings `.json`, and arrays files of their own format."""
 
     keeps_pictures = keeps_missing = keeps_names = True
     suffix = ".tar"
@@ -60,9 +61,10 @@ class SampleWriter(ShardWriter):
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
         if dtype.hasobject or (dtype.kind in "SU" and shape == ()):
-            strings = isinstance(value, list | np.ndarray) and all(isinstance(one, bytes) for one in value)
-            is_list = strings or (value is None and len(shape or ()) == 1)
-            return string_encoding(shape, value) or ("list" if is_list else None)
+            if isinstance(value, list | np.ndarray) or (value is None and len(shape or ()) == 1):
+                kinds = (kind for kind in _LISTS if value is None or all(isinstance(one, kind) for one in value))
+                return next(map(_LISTS.get, kinds), None)
+            return string_encoding(shape, value)
         if dtype.kind in "iu" and dtype != np.uint64 and shape == ():
             return "scalar"
         return self._arrays.encoding(kind, dtype, shape, value)
@@ -113,8 +115,9 @@ class SampleWriter(ShardWriter):
     def _content(self, encoding: str, value: Any) -> Buffers:
         if encoding == "scalar":
             return [b"%d" % value]
-        if encoding == "list":
-            return [json.dumps([one.decode(errors="surrogateescape") for one in value]).encode()]
+        if encoding in _LISTS.values():
+            texts = [one.decode(errors="surrogateescape") if encoding == "list" else one for one in value]
+            return [json.dumps(texts).encode()]
         return self._arrays.file(value, _NO_TRIMMINGS)[1] if encoding == "array" else [value]
 
     def stored_names(self, fields: Mapping[str, StoredField]) -> tuple[str, ...]:
@@ -190,8 +193,10 @@ def _restored(stored: StoredField, column: Any) -> Any:
         if isinstance(column, list):
             return [None if value is None else value.astype(dtype) for value in column]
         return column.astype(dtype, copy=False)
-    if stored.encoding == "list":
+    if stored.encoding in _LISTS.values():
         assert isinstance(column, Blobs)
-        lists = (None if data is None else json.loads(data) for data in column.tolist())
+        lists = [None if data is None else json.loads(data) for data in column.tolist()]
+        if stored.encoding == "texts":
+            return lists
         return [texts and [text.encode(errors="surrogateescape") for text in texts] for texts in lists]
     return column if isinstance(column, Arrays) else stored.restored(column)

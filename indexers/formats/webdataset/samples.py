@@ -51,7 +51,9 @@ def scan_tar(file: File, salvage: bool, formats: Sequence[Format]) -> Scan:
         is_regular = np.array([not _COUNTING.search(suffix) for suffix in suffixes])[suffix_ids]
         judged = has_data if has_data.any() else sizes > 0
         regular = np.bincount(samples[is_regular], minlength=len(sizes))[judged] > 0
-        hints = {"shared": bool((sizes[judged] > 1).mean() >= 0.5), "regular": bool(regular.mean() > 0.5)}
+        is_field = np.array([suffix != "xml" for suffix in suffixes])[suffix_ids]  # as PASCAL VOC has beside pictures
+        fields = np.bincount(samples[is_field], minlength=len(sizes))[judged]
+        hints = {"shared": bool((fields > 1).mean() >= 0.5), "regular": bool(regular.mean() > 0.5)}
         kept = np.ones(len(keyed), bool)
         if has_data.mean() >= 0.5:  # a README.txt among them is no sample
             lone = (sizes == 1) & ~has_data

@@ -40,6 +40,7 @@ def test_every_kind_of_value_comes_back(tmp_path):
             "flag": np.bool_(n % 2),
             "caption": f"007 é {n}",
             "npy": b"no array",
+            "tags": ["é", "007", ""][: n + 1],
             "mp3": bytes(range(n)),
             "words": [b"", b"\xff", b"a"][: n + 1],
         }

@@ -29,11 +29,11 @@ WRITERS = {
 }
 
 
-def written(folder, kind, axes, depths, size=(10, 24), **options):
+def written(folder, kind, axes, depths, size=(10, 24)):
     volumes = [numbered_volume(axes, depth, np.int32, size=size) for depth in depths]
     for number, volume in enumerate(volumes):
-        WRITERS[kind](folder / str(number), volume[np.newaxis].repeat(2, 0) if options else volume)
-    return gd.open(folder, {"data": gd.Image(axes=axes)}, **options), volumes
+        WRITERS[kind](folder / str(number), volume)
+    return gd.open(folder, {"data": gd.Image(axes=axes)}), volumes
 
 
 @pytest.mark.parametrize("axes", ["DHW", "CDHW", "DHWC"])
@@ -47,10 +47,12 @@ def test_crops_of_volumes_of_varying_depth(tmp_path, kind, axes):
 
 
 @pytest.mark.parametrize("kind", ["npy", "fortran", "rice", "gzip"])
-def test_rows_of_a_file_are_volumes(tmp_path, kind):
-    dataset, (volume,) = written(tmp_path, kind, "CDHW", [6], rows=True)
-    for crop in one_batch(dataset, OPS)["data"]:
-        np.testing.assert_array_equal(crop, source_of(crop, volume, "CDHW")[0])
+@pytest.mark.parametrize("axes", ["CDHW", "TDHW"])
+def test_rows_of_a_file_are_volumes(tmp_path, kind, axes):
+    WRITERS[kind](tmp_path / "0", volumes := np.stack([numbered_volume(axes, 6, "i4", n, (10, 24)) for n in (0, 9000)]))
+    crops = one_batch(gd.open(tmp_path, {"data": gd.Image(axes=axes)}, rows=True), OPS)["data"]
+    for crop, volume in zip(crops, volumes, strict=True):
+        np.testing.assert_array_equal(crop, source_of(crop, volume, axes)[0])
 
 
 @pytest.mark.parametrize("kind", [kind for kind in WRITERS if kind not in ("deflated", "cubes")])

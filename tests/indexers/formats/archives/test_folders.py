@@ -58,6 +58,27 @@ def test_an_archive_gives_what_its_folder_does(tmp_path, name, kind):
     np.testing.assert_equal(one_batch(again, ops, shuffle=True), one_batch(expected, ops, shuffle=True))
 
 
+@pytest.mark.parametrize(
+    ("name", "members", "options", "fields"),
+    [
+        ("a.tar", "1.jpg 1.txt 2.jpg 2.txt", {}, "jpg txt"),
+        ("a.tar", "a/1.jpg a/1.txt b/2.jpg b/2.txt", {}, "jpg txt"),
+        ("a.tar", "a/1.jpg a/1.txt b/2.jpg b/2.txt", {"fields": ["image", "label"]}, "image label"),
+        ("a.tar", "a/1.jpg a/1.txt b/2.jpg b/2.txt", {"classes": ["a", "b"]}, "image label"),
+        ("a.tar", "a/1.jpg a/1.xml b/2.jpg b/2.xml", {}, "image label"),
+        ("a.tar", "cat.0.jpg cat.1.jpg dog.0.jpg dog.1.jpg", {}, "image"),
+        ("a.tar", "1.jpg 2.jpg", {}, "image"),
+        ("a.tar", "1.jpg 2.jpg", {"fields": ["jpg"]}, "jpg"),
+        ("a-0.tar", "1.jpg 2.jpg", {}, "jpg"),
+        ("a-0.zip", "1.jpg 1.txt 2.jpg 2.txt", {}, "image"),
+    ],
+)
+def test_shards_are_told_from_folders(tmp_path, name, members, options, fields):
+    contents = {member: picture(0) if member.endswith("jpg") else b"text" for member in members.split()}
+    archive = saved(tmp_path / name, (zip_of if name.endswith("zip") else tar_of)(contents))
+    assert list(gd.open(archive, **options).fields) == fields.split()
+
+
 def test_classes_include_empty_folders(tmp_path):
     assert gd.open(saved(tmp_path / "a.zip", zip_of(PETS))).fields["label"].classes == ("bird", "cät", "dog")
 
