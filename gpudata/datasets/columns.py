@@ -239,6 +239,9 @@ def raster_as_array(raster: Sequence[int], shape: tuple[int, int, int], dtype: n
 
 def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
     """Every image in memory of its own, as (C, H, W) or (H, W, C). `counted` is told the bytes read for each."""
+    if pixels.depths is not None:
+        volumes = decode_volumes(pixels, channels_first, counted)
+        return [plane for volume in volumes for plane in np.moveaxis(volume, int(channels_first), 0)]
     images, arena = [], Arena()
     for row, (height, width) in enumerate(pixels.sizes.tolist()):
         rows, regions = np.array([row]), np.array([[0, 0, height, width]])

@@ -322,6 +322,14 @@ class Series(ABC):
         box = box.T if self.fortran[number] else box
         return box[0] if self.rows else box, nbytes
 
+    def decodes_planes(self, numbers: Array) -> bool:
+        """Whether `read_planes` can take these files."""
+        return False
+
+    def read_planes(self, numbers: Array, slots: Array, planes: Array, regions: Array, arena: Arena) -> Stored:
+        """Regions of single planes of samples that are not `plain`, counting all leading axes as one."""
+        raise NotImplementedError
+
     def read_encoded(
         self, numbers: Array, slots: Array, regions: Array, picks: Array, channels_first: bool, arena: Arena
     ) -> list[Stored]:

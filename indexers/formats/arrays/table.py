@@ -246,14 +246,17 @@ class SeriesPlanes(SeriesRows):
 
 
 class SeriesBoxes(SeriesRows):
-    """Arrays that are compressed or in Fortran order, of which the format fetches a box at a time."""
-
-    reads_volumes_whole = True
+    """Arrays that are compressed or in Fortran order. The format fetches a box at a time, unless a plane will do."""
 
     def __init__(self, series: Series, numbers: Array, slots: Array, shapes: list[tuple[int, ...]], axes: Axes) -> None:
         super().__init__(series, numbers, slots, shapes, axes)
         self._sliced = SlicedPixels(shapes, self.dtype, axes, lambda k, key: series.box(numbers[k], slots[k], key))
+        self.reads_volumes_whole = not (axes.channels_first and self.channels == 1 and series.decodes_planes(numbers))
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         self._notice(rows, regions)
-        return self._sliced.read(rows, regions, arena)
+        if self.reads_volumes_whole:
+            return self._sliced.read(rows, regions, arena)
+        samples, regions = self.samples[rows], np.array(regions, np.int64, order="C")
+        planes = self.rows.frames[rows] * self.lengths[samples, 2] + self.rows.planes[rows]
+        return [self.series.read_planes(self.numbers[samples], self.slots[samples], planes, regions, arena)]

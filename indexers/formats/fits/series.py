@@ -156,6 +156,17 @@ class FitsSeries(Series):
         rice.decode_into(*places_in(out, regions, shape[-3]), arena)
         return out.reshape(shape), rice.nbytes + self._fill_fallbacks(rice, numbers, slots, out)
 
+    def decodes_planes(self, numbers: Array) -> bool:
+        return not self.plain[numbers].any() and bool(
+            (self._batched[numbers] & (self._tilings["tile_depth"][numbers] == 1)).all()
+        )
+
+    def read_planes(self, numbers: Array, slots: Array, planes: Array, regions: Array, arena: Arena) -> Stored:
+        firsts = slots * self.images(True).records["channels"][numbers] + planes
+        rice = self._read_rice(numbers, slots, regions, np.arange(len(numbers)), self.dtype, arena, (firsts, 1))
+        has_others = np.count_nonzero(rice.tiles["start"] == rice.tiles["end"])
+        return self._decode_with_fallbacks(rice, numbers, slots) if has_others else rice
+
     def read_encoded(
         self, numbers: Array, slots: Array, regions: Array, picks: Array, channels_first: bool, arena: Arena
     ) -> list[Stored]:
