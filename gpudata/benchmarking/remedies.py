@@ -211,12 +211,7 @@ def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea
         yield from _for_crops(dataset, share)
     images = [name for name, field in dataset.fields.items() if field.has_pixels]
     pictures = [name for name in images if dataset.fields[name].encoded and dataset.fields[name].kind == "image"]
-    if report["usage"]["jpeg_paths"].keys() == {"cpu"}:  # on a GPU, which has decoded none of them
-        is_learning = report["epochs"] and report["epochs"]["rungs"] == "first"
-        if loader.options.decode == "cpu" and seek_points_of(dataset):
-            yield setting("the GPU can decode JPEG, with the same pixels", _gain(share), decode="auto")
-        elif loader.options.decode != "gpu" and not is_learning:
-            yield setting("nvImageCodec can decode JPEG without seek points", _gain(share), decode="gpu")
+    yield from for_jpegs(report, loader, share)
     encoded = any(FORMATS[name].needs_decoding for name in report["dataset"]["formats"])
     if (pictures or encoded) and _is_same_in_each_epoch(dataset):
         probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(np.int64))
@@ -226,6 +221,17 @@ def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea
             yield _decoded_copy(report, columns.values(), share, reduced)
             if pictures:
                 yield from _smaller_copy(loader, columns[pictures[0]], share)
+
+
+def for_jpegs(report: Record, loader: Engine, share: float) -> Iterator[Idea]:
+    """Another `decode`, if a GPU is in use and has decoded none of them."""
+    if report["usage"]["jpeg_paths"].keys() != {"cpu"}:
+        return
+    is_learning = report["epochs"] and report["epochs"]["rungs"] == "first"
+    if loader.options.decode == "cpu" and seek_points_of(loader.dataset):
+        yield setting("the GPU can decode JPEG, with the same pixels", _gain(share), decode="auto")
+    elif loader.options.decode != "gpu" and not is_learning:
+        yield setting("nvImageCodec can decode JPEG without seek points", _gain(share), decode="gpu")
 
 
 def _is_same_in_each_epoch(dataset: Dataset) -> bool:

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.benchmarking import remedies
 from gpudata.datasets.files import opened_sources
+from gpudata.loader import engine_of
 from tests.cuda.emulation import stand_in
 from tests.cuda.helpers import assert_alike, grainy_picture, load, on_host, picture, shard_of
 
@@ -93,7 +95,7 @@ def test_a_state_resumes_under_any_decoder(cuda, tmp_path):
 
 def test_files_are_read_into_pinned_memory_and_cross_the_bus_once(machine, monkeypatch, tmp_path):
     dataset = folder_of(tmp_path, FILES, seek_points=True)
-    monkeypatch.setattr("gpudata.backends.cuda.jpeg._gather", None)
+    monkeypatch.setattr("gpudata.backends.cuda.jpeg.gather", None)
     epochs(dataset, device="cuda")
     assert 1 < machine.calls["copied", stand_in.H2D] / sum(map(len, FILES)) < 1.15
 
@@ -117,6 +119,18 @@ def test_calls_do_not_grow_with_the_batch_and_memory_is_kept_until_the_end(machi
     assert found[0] == found[1]
     assert found[0]["RawKernel.__call__"] == 5
     assert not found[0].keys() & {"Memory", "PinnedMemory", "free"}
+
+
+@pytest.mark.parametrize(
+    ("decode", "seek_points", "advised"),
+    [("cpu", True, ["auto"]), ("auto", True, []), ("auto", False, ["gpu"])],
+)
+def test_bench_advises_a_decoder_that_would_use_the_gpu(machine, tmp_path, decode, seek_points, advised):
+    dataset = folder_of(tmp_path, FILES, seek_points=seek_points)
+    with gd.Loader(dataset, OPS, device="cuda", decode=decode, **OPTIONS) as loader:
+        next(iter(loader))
+        ideas = remedies.for_jpegs({"usage": loader.stats(), "epochs": None}, engine_of(loader), 0.5)
+        assert [(idea.options["decode"], idea.lossy) for idea in ideas] == [(one, one == "gpu") for one in advised]
 
 
 def test_threads_share_the_decoder(cuda, tmp_path):

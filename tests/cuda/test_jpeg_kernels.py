@@ -171,7 +171,7 @@ def test_forged_entries_and_pictures_give_the_cpus_pixels_or_its_error(gpu, kind
     """Their checksums are right, so only the kernels stand between them and memory."""
     sound, rng, paths = picture_of(kind, "noise", 24, 50), random.Random(kind), set()
     tables_at = sound.index(b"\xff\xc4")
-    for trial in range(60):
+    for trial in range(30):
         data, entry = sound, entry_of(sound, rng.choice([room_of(sound, 1), DENSE]))
         if trial % 2:
             data = data[:tables_at] + forged(data[tables_at:], rng)

@@ -8,15 +8,23 @@ import numpy as np
 
 from gpudata.backends.cuda.device import Device, runtime
 from gpudata.backends.cuda.fetching import BY_CPU, BY_KERNELS, DECODERS, JPEG_ON_CPU, Decoder
-from gpudata.backends.cuda.jpeg_tasks import BLOCK_BYTES, QUICK_BITS, TABLE_BYTES, TASK, Round, Wanted, check, place
+from gpudata.backends.cuda.jpeg_tasks import (
+    BLOCK_BYTES,
+    QUICK_BITS,
+    TABLE_BYTES,
+    TASK,
+    Round,
+    Wanted,
+    check,
+    gather,
+    place,
+)
 from gpudata.backends.cuda.memory import Slot, Stack
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.runtime.meter import Meter
 from indexers.base.arena import Array, Bytes
-from indexers.base.jit import routine
 from indexers.codecs.jpeg.decoder import Strings
 from indexers.codecs.pictures.column import JpegPixels
-from indexers.codecs.raw_kernels import copy
 from indexers.contract import ADDRESS, Blobs, Entries
 
 if TYPE_CHECKING:
@@ -121,12 +129,5 @@ def _sent(strings: Strings, rows: Array, sizes: Array, slot: Slot) -> Array:
     if address := slot.inbox.send(strings.data):
         return np.asarray(address + starts)
     out, places = slot.take(int(sizes.sum())), sizes.cumsum() - sizes
-    _gather(strings.data, starts, sizes, out, places)
+    gather(strings.data, starts, sizes, out, places)
     return np.asarray(slot.send(out) + places)
-
-
-@routine
-def _gather(data: Bytes, starts: Array, sizes: Array, out: Bytes, places: Array) -> None:
-    for k in range(len(starts)):
-        if sizes[k]:
-            copy(data, starts[k], out, places[k], sizes[k])

@@ -12,6 +12,7 @@ from indexers.codecs.jpeg.decoder import span_of, unpacked
 from indexers.codecs.jpeg.header import HEADER, Record, integers, read_header
 from indexers.codecs.jpeg.points import stride_of
 from indexers.codecs.pictures.headers import FACTOR, FIRST_SWAPPED, FLIPS_COLUMNS, FLIPS_ROWS, ORIENTATION
+from indexers.codecs.raw_kernels import copy
 from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE, Blobs, Entries
 
 QUICK_BITS = 10  # that one look-up decodes
@@ -64,7 +65,8 @@ class Round(NamedTuple):
 
 def check(blobs: Blobs, entries: Entries, chosen: Array, wanted: Wanted, tasks: Array) -> int:
     """Fill in the `chosen` tasks, but for their addresses and places, and give the count of those that are not left."""
-    return _check(*unpacked(blobs), *unpacked(entries), chosen, *wanted, tasks)
+    rows, regions, facts, channels = wanted
+    return _check(*unpacked(blobs), *unpacked(entries), chosen, rows, regions, facts, channels, tasks)
 
 
 def place(tasks: Array, channels: int) -> tuple[Array, int, list[Round]]:
@@ -73,6 +75,14 @@ def place(tasks: Array, channels: int) -> tuple[Array, int, list[Round]]:
     while (first := rounds[-1].end) < len(tasks):
         rounds.append(Round(first, *_place_blocks(tasks, first, BLOCKS_A_ROUND)))
     return rasters, _place_pixels(tasks, channels, rasters), [one for one in rounds if one.blocks]
+
+
+@routine
+def gather(data: Bytes, starts: Array, sizes: Array, out: Bytes, places: Array) -> None:
+    """Copy string k to `out[places[k]:]`."""
+    for k in range(len(starts)):
+        if sizes[k]:
+            copy(data, starts[k], out, places[k], sizes[k])
 
 
 @inline
