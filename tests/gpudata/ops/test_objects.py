@@ -26,6 +26,8 @@ STEPS = [
     gd.RandomIoUCrop(),
     gd.SanitizeBoundingBoxes(4),
     gd.PadBatch(8),
+    gd.RandomApply([gd.RandomIoUCrop(), gd.RandomVerticalFlip(1)]),
+    gd.RandomChoice([gd.RandomZoomOut(p=1), gd.SanitizeBoundingBoxes(7), gd.CenterCrop(14)]),
     gd.Map(same),
     gd.Map(same, fields="masks"),
     gd.Map(same, fields="points"),
@@ -189,3 +191,17 @@ def test_a_missing_entry_is_an_error(name):
 def test_wrong_uses(use, words):
     with pytest.raises(ValueError, match=words):
         use()
+
+
+@pytest.mark.parametrize("policy", [gd.TrivialAugmentWide(), gd.RandAugment(1, 20)])
+def test_the_geometry_of_a_policy_moves_them(policy):
+    points = np.array([[[20.5, 15.5, 2], [15.5, 12.5, 2]]])  # well inside the mask, which hence stays under them
+    dataset = gd.source([scene([[12, 9, 28, 21]]) | {"points": points}] * 60, scenes().declarations)
+    batch = one_batch(dataset, [policy], ragged=True)
+    assert len({boxes.tobytes() for boxes in batch["boxes"]}) > 5
+    for boxes, masks, points in zip(batch["boxes"], batch["masks"], batch["points"], strict=True):
+        for (x0, y0, x1, y1), mask, own in zip(boxes, masks, points, strict=True):
+            ys, xs = np.nonzero(mask)
+            assert (np.abs(xs + 0.5 - (x0 + x1) / 2) <= (x1 - x0) / 2 + 1e-3).all()
+            assert (np.abs(ys + 0.5 - (y0 + y1) / 2) <= (y1 - y0) / 2 + 1e-3).all()
+            assert all(mask[int(y), int(x)] for x, y, visibility in own if visibility)
