@@ -183,6 +183,8 @@ def in_words(value: Any, field: Field) -> str:
     if field.kind == "boxes":
         first = f", the first {_listed([figure(edge) for edge in array[0]], 4)}" if len(array) else ""
         return f"{len(array)} {'box' if len(array) == 1 else 'boxes'}{first}"
+    if array.dtype.name.endswith("64[ns]"):  # Python's own times have no nanoseconds, so these would show as numbers
+        array = array.astype(f"{array.dtype.kind}8[us]")
     if array.ndim == 0:
         return _single(array.item(), field.classes)
     if array.ndim == 1 and (array.size <= _MOST_ITEMS or field.classes or not is_numeric(array.dtype)):

@@ -14,7 +14,7 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.base.names import split_of
 from indexers.formats.annotations.objects import SHARE_UNIT, Fault, Objects, marked_spans, spans_of
-from indexers.storage.urls import parent_of
+from indexers.storage.urls import inside, parent_of
 
 SUFFIX, YAML = ".txt", (".yaml", ".yml")
 
@@ -45,7 +45,7 @@ def descriptions_near(folder: str) -> list[str]:
     folders = [folder, parent_of(folder)]
     if any(split_of(one.rpartition("/")[2]) for one in folders):
         folders.append(parent_of(folders[1]))
-    return [f"{one.rstrip('/')}/{name}" for one in folders for name in _DESCRIPTIONS]
+    return [f"{inside(folder, one).rstrip('/')}/{name}" for one in folders for name in _DESCRIPTIONS]
 
 
 def is_label_file(name: str) -> bool:
