@@ -10,7 +10,7 @@ from indexers.formats.annotations import coco, yolo
 from indexers.formats.annotations.objects import Objects
 from indexers.storage.files import Stamp
 from indexers.storage.paths import entries_in, read_small, real, stamps_of
-from indexers.storage.urls import below, parent_of, without_query
+from indexers.storage.urls import parent_of, without_query
 
 _READ_AT_ONCE = 4096
 
@@ -51,10 +51,10 @@ def find(path: str) -> Found:
 def _label_files(folder: str, seen: set[str]) -> Iterator[str]:
     seen.add(real(folder))
     for name, is_folder in entries_in(folder):
-        if is_folder and not is_side_folder(name) and real(below(folder, name)) not in seen:
-            yield from _label_files(below(folder, name), seen)
+        if is_folder and not is_side_folder(name) and real(f"{folder}/{name}") not in seen:
+            yield from _label_files(f"{folder}/{name}", seen)
         elif not is_folder and yolo.is_label_file(name):
-            yield below(folder, name)
+            yield f"{folder}/{name}"
 
 
 def _contents(paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
