@@ -47,6 +47,7 @@ def locally(tmp_path, *arguments, **options):
         (pets, {"to": "tfrecord", "shard_size": 4, "compress": "gzip"}),
         (pets, {"to": "npy", "stack": True, "shard_size": 4}),
         (pets, {"to": "images"}),
+        (pets, {"to": "zarr", "shard_size": 4}),
         (frames, {"to": "fits"}),
         (frames, {"to": "npy"}),
     ],
