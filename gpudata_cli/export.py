@@ -59,7 +59,7 @@ _COUNT = click.IntRange(min=1)
 @recipe_options(*OPS, *_OF_THE_LOADER)
 @scheduler_option
 def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
-    """Write data as TFRecord, npy, FITS or pictures. Nothing is lost unless a flag asks for it.
+    """Write data in another format, or after ops. Nothing is lost unless a flag asks for it.
 
     A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. If an export is stopped, the same command
     goes on from there.

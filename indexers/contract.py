@@ -78,6 +78,9 @@ class Pixels(ABC):
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         """Fetch the bytes under `regions[k]` of image `rows[k]`: one Stored for each encoding among them."""
 
+    def check_limits(self, regions: Array) -> None:  # noqa: B027
+        """Raise a DataError if these regions, one for each row, are too large. It precedes any allocation."""
+
     def bands(self, row: int, step: int) -> Iterator[Rasters]:
         """One image from top to bottom, `step` rows at a time. A band lasts until the next is asked for.
 

@@ -64,6 +64,7 @@ class Program:
         self.regions, self.areas = np.zeros((2, len(self.sizes), 4), np.int64)
         self.areas[:, 2:], self.inputs = self.sizes, np.empty((*self.table.shape[:2], 4), np.int64)
         _find_regions(self.table, self.sizes, np.ascontiguousarray(pixels.sizes, np.int64), self.regions, self.inputs)
+        pixels.check_limits(self.regions)
         self.working_dtype = working_dtype(pixels.dtype)
 
     def addresses(self, starts: Array) -> Array:

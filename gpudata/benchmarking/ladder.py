@@ -319,7 +319,7 @@ def made_ahead(feed: Supply) -> Supply:
 
 def drop_from_cache(dataset: Node) -> None:
     for source in opened_sources(dataset):
-        source.table.files.forget_cached()
+        source.forget_cached()
 
 
 def _epochs(begin: Callable[[], Iterator[Any]], before_each: Callable[[], None]) -> Generator[Any, None, None]:

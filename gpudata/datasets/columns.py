@@ -242,6 +242,7 @@ def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None =
     if pixels.depths is not None:
         volumes = decode_volumes(pixels, channels_first, counted)
         return [plane for volume in volumes for plane in np.moveaxis(volume, int(channels_first), 0)]
+    pixels.check_limits(np.hstack((0 * pixels.sizes, pixels.sizes)))
     images, arena = [], Arena()
     for row, (height, width) in enumerate(pixels.sizes.tolist()):
         rows, regions = np.array([row]), np.array([[0, 0, height, width]])
@@ -262,6 +263,7 @@ def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None =
 
 def decode_volumes(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
     """The same for volumes, as (C, D, H, W) or (D, H, W, C). A read takes many planes, which may share chunks."""
+    pixels.check_limits(np.hstack((0 * pixels.sizes, pixels.sizes)))
     volumes, arena = [], Arena()
     for first, stop in pairwise([0, *depths_of(pixels).cumsum().tolist()]):
         *size, channels = shape = (stop - first, *pixels.sizes[first].tolist(), pixels.channels)

@@ -58,7 +58,7 @@ def export(
     writes again what it has lost. A stream is run once, into a temporary file, and is exported by this process.
 
     out: a local folder, or an s3:// or gs:// URL.
-    to: "tfrecord", "webdataset", "parquet", "npy", "fits" or "images".
+    to: "tfrecord", "webdataset", "parquet", "npy", "zarr", "fits" or "images".
     name: what the names of shards begin with.
     shard_size: a count of samples, or about so many bytes, such as "256MB".
     stack: npy shards with many samples each, in place of a file for each sample.

@@ -23,6 +23,7 @@ from indexers.index.expansion import Copies
 from indexers.index.scanning import Marks, Scanner, Scans, format_of, is_of_version_1, judge_damage
 from indexers.index.seek_points import SeekPoints, find_seek_points
 from indexers.index.unpacking import unpack
+from indexers.storage import loose
 from indexers.storage.files import Stamp
 from indexers.storage.folder import Folder
 from indexers.storage.paths import file_set, stamps_of
@@ -78,6 +79,12 @@ class Indexed:
                 # A cache or an expanded copy keeps what the file held at opening, whatever has become of the file.
                 yield f"{path} {tuple(now.get(path, ()))} {then if location == path else _name(location)}"
         yield from self.format.folder_versions(self.table.files.paths)
+
+    def forget_cached(self) -> None:
+        """Have the next reads go to storage."""
+        self.table.files.forget_cached()
+        for folder in self.table.files.paths if self.format.keystones else ():
+            loose.forget_cached(folder, self.table.files)
 
 
 @dataclass(frozen=True)

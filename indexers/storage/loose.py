@@ -101,6 +101,12 @@ def stamps_under(folder: str) -> list[tuple[str, Stamp]] | None:
     return found
 
 
+def forget_cached(folder: str, owner: FileSet) -> None:
+    """Have the next reads of a local folder's files go to the disk."""
+    if stamps := dict(stamps_under(folder) or ()):
+        set_of(list(stamps), list(stamps.values()), owner).forget_cached()
+
+
 def _local_stamp(path: str, guide: str) -> Stamp | None:
     try:
         os.lstat(path)

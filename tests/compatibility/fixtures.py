@@ -89,6 +89,7 @@ EXPORTS = {
     "npy-stacked": (_of_every_kind, {"to": "npy", "stack": True}),
     "fits": (_with_headers, {"to": "fits", "compress": "rice"}),
     "images": (lambda: gd.open("data/pictures")[1:], {"to": "images"}),
+    "zarr": (_of_every_kind, {"to": "zarr"}),
 }
 
 

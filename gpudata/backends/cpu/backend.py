@@ -96,6 +96,7 @@ class CpuBackend(Backend, Job):
         if (found := _crops_and_flips(rendering)) is None:
             return None
         regions, flips = found
+        rendering.pixels.check_limits(regions)
         images = self._pool.empty((len(rendering.shapes), *rendering.shapes[0].tolist()), rendering.plan.dtype)
         out, declined = images.reshape(len(regions), -1, *regions[0, 2:].tolist()), []
 

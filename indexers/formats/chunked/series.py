@@ -10,7 +10,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -29,6 +29,7 @@ from indexers.formats.chunked.conventions import Convention, convention_of, deli
 from indexers.formats.chunked.grid import Boxes, Cover, counts_under, strides_of
 
 CHUNKS = Limit("chunks under one sample", "GPUDATA_MAX_CHUNKS", 2**20)
+PLANES = replace(CHUNKS, what="frames and planes in one sample")
 COPY_AGAIN = "Copy or download it again."
 ABSENT = -1
 
@@ -166,11 +167,22 @@ class ChunkedSeries(ABC):
             np.dtype(form["convention"].get("delivered") or stored.newbyteorder("="))
             for form, stored in zip(self.forms, self.stored_dtypes, strict=True)
         ]
+        self._may_be_sparse = np.array([not form.get("contiguous") for form in self.forms])
         self.dtype = _commonest(self.dtypes, np.bincount(self.form_ids[self.present]).tolist())
 
     def error(self, number: int, cause: str, advice: str, cell: Array | None = None) -> DataError:
         place = f"array {self.name!r}" + ("" if cell is None else f", chunk {tuple(cell.tolist())}")
         return DataError(cause, path=self.files.paths[number], place=place, advice=advice)
+
+    def bound(self, limit: Limit, numbers: Array, amounts: Array) -> None:
+        """Raise a DataError if a sample's amount is over a limit. `numbers` has each sample's file."""
+        limit.check(int(amounts.max()), path=self.files.paths[numbers[amounts.argmax()]], place=f"array {self.name!r}")
+
+    def bound_values(self, numbers: Array, counts: Array) -> None:
+        """The same for counts of values. A contiguous array needs no limit, as its file is as large as it claims."""
+        counts = counts * self._may_be_sparse[self.form_ids[numbers]]
+        self.bound(PIXELS, numbers, counts)
+        self.bound(EXPANDED_BYTES, numbers, counts * float(self.dtype.itemsize))
 
     def is_direct(self, form_id: int) -> bool:
         """Whether compiled code makes a form's chunks into values that are delivered as they are."""
@@ -188,14 +200,10 @@ class ChunkedSeries(ABC):
         if dtype != self.dtype and not (dtype.kind == self.dtype.kind and dtype.kind in "SU"):
             cause = f"the array is {dtype}, but most are {self.dtype}"
             raise self.error(first, cause, f"Save it as {self.dtype}, or leave the file out.")
-        limits = [(CHUNKS, counts_under(boxes, lengths), 1)]
-        if not self.forms[form_id].get("contiguous"):  # else the file itself is as large as its header claims
-            size = self.stored_dtypes[form_id].itemsize
-            limits += [(PIXELS, boxes.sizes, 1), (EXPANDED_BYTES, boxes.sizes, size), (RECORD_BYTES, lengths, size)]
-        for limit, factors, unit in limits:
-            amounts = factors.prod(axis=1, dtype=np.float64) * unit
-            path = self.files.paths[boxes.numbers[amounts.argmax()]]
-            limit.check(int(amounts.max()), path=path, place=f"array {self.name!r}")
+        self.bound(CHUNKS, boxes.numbers, counts_under(boxes, lengths).prod(axis=1))
+        self.bound_values(boxes.numbers, boxes.sizes.prod(axis=1))
+        if not self.forms[form_id].get("contiguous"):
+            self.bound(RECORD_BYTES, boxes.numbers, lengths.prod(axis=1) * float(self.stored_dtypes[form_id].itemsize))
         stored, count = self.stored_dtypes[form_id], int(boxes.sizes.prod(axis=1).sum())
         if out is None:
             out = arena.take(count * stored.itemsize).view(stored) if arena else np.empty(count, stored)

@@ -26,7 +26,7 @@ from indexers.contract import (
 from indexers.formats.arrays.series import Form, groups
 from indexers.formats.arrays.table import leave_out
 from indexers.formats.chunked.grid import Boxes
-from indexers.formats.chunked.series import ChunkedSeries, Unpacking, unreadable_array
+from indexers.formats.chunked.series import PLANES, ChunkedSeries, Unpacking, unreadable_array
 
 _MOST_ABSENT = 2**22  # arrays that files may lack, in all: each costs memory
 _MOST_NAMED = 5
@@ -234,9 +234,14 @@ class _ChunkedPixels(Pixels):
             row = int(is_empty.argmax())
             cause = f"an array of shape {arrays.shapes()[row]} is not an image"
             raise self._series.error(arrays.numbers[row], cause, "Read it as a value, or leave the file out.")
+        self._series.bound(PLANES, arrays.numbers, lengths[:, 0] * lengths[:, 2])
         self._rows = Rows(lengths, axes)
         self.dtype, self.channels = self._series.dtype, int(lengths[0, 1])
         self.sizes, self.depths = self._rows.sizes, self._rows.depths
+
+    def check_limits(self, regions: Array) -> None:
+        values = np.bincount(self._rows.arrays, regions[:, 2:].prod(axis=1) * self.channels)
+        self._series.bound_values(self._whole.numbers, values)
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         self._check(rows, regions)

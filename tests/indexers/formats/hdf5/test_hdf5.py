@@ -165,8 +165,10 @@ def test_a_damaged_chunk_is_named_and_costs_only_its_samples(tmp_path, options):
 
 def test_what_a_header_claims_is_bounded(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("x", (10**5, 10**5), "f4", chunks=(100, 100))
+        file.create_dataset("x", (10**6, 10**6), "f4", chunks=(100, 100))
     dataset = gd.open(tmp_path / "a.h5")
     assert not one_batch(dataset, [gd.RandomCrop(8)])["x"].any()
     with pytest.raises(DataError, match="over the limit"):
-        one_batch(dataset, [gd.CenterCrop(33000)])
+        dataset[0]
+    with pytest.raises(DataError, match="over the limit"):
+        one_batch(dataset)
