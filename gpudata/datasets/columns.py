@@ -295,10 +295,13 @@ def to_samples(
     columns: Columns, fields: Mapping[str, Field], count: int, counted: Counted | None = None
 ) -> list[Sample]:
     """The decoded samples of whole columns."""
-    decoded = {
-        name: decoded_images(column, fields[name], counted) if isinstance(column, Pixels) else column
-        for name, column in columns.items()
-    }
+    decoded, firsts = dict(columns), dict[int, str]()
+    for name, column in columns.items():
+        if isinstance(column, Pixels):
+            if (first := firsts.setdefault(id(column), name)) == name:
+                decoded[name] = decoded_images(column, fields[name], counted)
+            else:  # two fields of one picture
+                decoded[name] = [image.copy() for image in decoded[first]]
     return [{name: column[row] for name, column in decoded.items()} for row in range(count)]
 
 

@@ -3,7 +3,7 @@
 A back end reads and decodes what they share once.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -80,6 +80,15 @@ def taken(column: Any, field: Field, samples: Array) -> Any:
     volumes = np.arange(len(depths)).reshape(-1, field.frames or 1)[samples].ravel()
     rows = (depths.cumsum() - depths)[volumes].repeat(depths[volumes]) + places_within(depths[volumes])
     return SharedPixels(whole.stock, whole.places[rows], None if column.depths is None else depths[volumes])
+
+
+def combined(columns: Sequence[Pixels], combine: Callable[[Sequence[Pixels]], Pixels]) -> Pixels:
+    """One column that is made of several, row by row. Rows that all of them repeat alike stay shared."""
+    stocks = [found for found in map(stock_of, columns) if found]
+    if len(stocks) < len(columns) or not all(np.array_equal(rows, stocks[0][1]) for _, rows in stocks):
+        return combine(columns)
+    whole = Stock(combine([stock.pixels for stock, _ in stocks]), all(stock.are_pictures for stock, _ in stocks))
+    return SharedPixels(whole, stocks[0][1], columns[0].depths)
 
 
 def reduced_together(columns: Sequence[Pixels], mosts: Sequence[Array]) -> list[tuple[Pixels, Array]]:

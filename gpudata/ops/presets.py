@@ -21,7 +21,7 @@ from gpudata.ops.policies import RandAugment, TrivialAugmentWide
 from gpudata.ops.resampling import Resize
 from gpudata.ops.tones import RandomSolarize
 from gpudata.ops.values import Cast, Normalize
-from gpudata.ops.views import Views
+from gpudata.ops.views import Kind, Views
 from indexers.base.errors import despite_damage, suggestion
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def _dino_view(size: int, scale: tuple[float, float], *last: Op) -> list[Op]:
 
 
 _BLUR = GaussianBlur(13, (0.1, 2))  # Pillow's has no edge, and this one reaches three deviations
-_DINO = {
+_DINO: dict[str, Kind | list[Kind]] = {
     "big": [
         (1, _dino_view(224, (0.4, 1), _BLUR)),
         (1, _dino_view(224, (0.4, 1), RandomApply([_BLUR], p=0.1), RandomSolarize(128, p=0.2))),
@@ -79,8 +79,9 @@ PRESETS = {
     ),
     "dino": _Preset((Views(_DINO),), changes_tones=True),
 }
-_USUAL_PICTURES = ("image", "image/encoded")
-_USUAL_LABELS = ("label", "image/class/label")
+_USUAL_PICTURES = ("image", "image/encoded", "jpg")
+_LABEL_WORDS = ("class", "cls", "target", "y")
+_USUAL_LABELS = ("label", "image/class/label", "cls")
 
 
 def preset(name: str, dataset: Dataset) -> tuple[Dataset, list[Op]]:
@@ -97,9 +98,7 @@ def preset(name: str, dataset: Dataset) -> tuple[Dataset, list[Op]]:
     numbers = [
         key for key, field in fields.items() if field.kind == "value" and field.dtype.kind in "iu" and field.shape == ()
     ]
-    labels = [
-        key for key in numbers if "label" in key.lower() or key.lower().rpartition("/")[2] in ("class", "target", "y")
-    ]
+    labels = [key for key in numbers if "label" in key.lower() or key.lower().rpartition("/")[2] in _LABEL_WORDS]
     if not pictures:
         raise ValueError(f"the preset {name} finds no picture among {list(fields)}. Declare one with gd.Image")
     chosen = {"image": _the_one(name, "image", pictures, _USUAL_PICTURES)}

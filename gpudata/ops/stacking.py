@@ -10,6 +10,7 @@ import numpy as np
 
 from gpudata.backends.base import Job
 from gpudata.datasets.columns import sample_sizes
+from gpudata.datasets.sharing import combined
 from gpudata.datasets.stacked import StackedPixels, check_sizes, stacked_image
 from gpudata.ops.base import Op
 from gpudata.ops.draft import Draft, ImageDraft
@@ -44,7 +45,7 @@ class Stack(Op):
         check_sizes([part.plan.full_sizes for part in parts], self.into, draft.blame(parts[0].name), advice)
         steps = _steps_for(parts, draft.job)
 
-        image = ImageDraft(self.into, field, StackedPixels([part.pixels for part in parts]))
+        image = ImageDraft(self.into, field, combined([part.pixels for part in parts], StackedPixels))
         channels, image.plan = image.plan.channels, copy.copy(parts[0].plan)
         image.plan.steps, image.plan.channels, image.plan.working_channels = steps, channels, channels
         image.plan.dtype = np.result_type(*(part.plan.dtype for part in parts))

@@ -217,8 +217,7 @@ def _for_views(names: Mapping[str, str], op: Op) -> Op | None:
         return None
     elif Trait.RECODES_LABELS in op.traits:
         return LeftOut()
-    reference = {"of": names[of]} if (of := getattr(op, "of", None)) in names else {}
-    return replace(op, **reference) if reference else op
+    return replace(op, of=names[op.of]) if isinstance(op, Geometry) and op.of and op.of in names else op
 
 
 def _for_the_rest(in_views: set[str], has_image: bool, op: Op) -> Op | None:

@@ -56,6 +56,24 @@ def test_each_picture_is_decoded_once(device, case, decodes, tmp_path):
     assert_alike(found, one_epoch(in_memory, ops, "cpu", repeats=repeats, **options), tolerance=1e-5)
 
 
+def test_so_are_stacked_pictures_that_are_repeated_and_two_fields_that_give_patches(decodes, tmp_path):
+    shard = shard_of(tmp_path, [picture(0)] * 2)
+    pair = gd.join({"a": shard, "b": shard}, on="position").select({"a": "a/image", "b": "b/image"})
+    stacked = one_epoch(pair, [gd.Stack(["a", "b"], into="x"), gd.CenterCrop(4)], "cpu", repeats=2)["x"]
+    np.testing.assert_array_equal(stacked, [np.tile(decoded(picture(0))[18:22, 33:37], 2)] * 2)
+    assert len(decodes) == 2
+    one_epoch(shard.select(TWINS), [gd.RandomCrop(4, patches=2)], "cpu")
+    assert len(decodes) == 2 + 1  # the first picture is still held from the loader's trial
+
+
+@pytest.mark.parametrize("name", ["dino", "deit"])
+def test_presets_agree_with_the_cpu(cuda, name, tmp_path):
+    dataset, ops = gd.preset(name, shard_of(tmp_path, [picture(0), picture(1)]))
+    found, expected = (load(dataset, ops, device=device, decode="cpu", repeats=2)[0] for device in (cuda, "cpu"))
+    for field in found.keys() - {"label"}:  # a value that rounds the other way may cross a threshold
+        assert np.isclose(found[field], expected[field], atol=0.04).mean() > 0.999
+
+
 def test_only_the_union_of_the_regions_is_decoded(decodes, tmp_path):
     views = gd.Views({"wide": (2, [gd.CenterCrop((4, 20))]), "high": (1, [gd.CenterCrop((10, 2))])})
     one_epoch(shard_of(tmp_path, [picture(0)]), [views], "cpu")
