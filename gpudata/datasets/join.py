@@ -82,6 +82,9 @@ def join(
     elif on == "name":
         picks = _by_name(datasets, None, missing == "drop")
     elif isinstance(on, re.Pattern) or (isinstance(on, str) and not _is_known_to_all(datasets, on)):
+        if isinstance(on, str) and "(" not in on and any(part.field(on) for part in datasets.values()):
+            example = json.dumps({name: on if part.field(on) else "name" for name, part in datasets.items()})
+            raise ValueError(f"not every part has the field {on!r}. Give each its own key, as in on={example}")
         picks = _by_name(datasets, _key_pattern(on), missing == "drop")
     else:
         picks = _by_values(datasets, on, missing == "drop")

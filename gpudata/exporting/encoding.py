@@ -128,8 +128,12 @@ class Encoder:
             kind, words = (str, "texts") if stored.encoding == "texts" else (bytes, "byte strings")
             fits = isinstance(value, list | np.ndarray) and all(isinstance(one, kind) for one in value)
             return None if fits else (f"is no list of {words}, as it is in other samples", _ALIKE)
-        if isinstance(value, list) and len({None if frame is None else np.shape(frame) for frame in value}) > 1:
-            return "has frames of unequal shapes in one window", "Export the frames, and make windows of the export."
+        if _is_uneven(value):
+            if writer.keeps_uneven and stored.encoding == "list" and not any(one is None for one in value):
+                return None
+            able = targets_that(lambda other: other.keeps_uneven)
+            cure = f"Export to {able}. If they are a window's, export the frames, and make windows of the export."
+            return "has lists or frames of unequal shapes in one sample", cure
         array = np.asarray(value)
         if array.dtype != dtype:
             return f"is {array.dtype}, but {dtype} in other samples", _ALIKE
@@ -257,4 +261,13 @@ def _plain(value: Any, stored: StoredField) -> Any:
         return value
     if stored.encoding == "text":
         return value.encode(errors="surrogatepass")
-    return list(value) if stored.declared["dtype"].hasobject else np.asarray(value)
+    if stored.encoding == "texts":
+        return [text.encode(errors="surrogatepass") for text in value]
+    return list(value) if stored.declared["dtype"].hasobject or _is_uneven(value) else np.asarray(value)
+
+
+def _is_uneven(value: Any) -> bool:
+    """Whether it is a list that makes no array."""
+    if not isinstance(value, list):
+        return False
+    return any(map(_is_uneven, value)) or len({None if one is None else np.shape(one) for one in value}) > 1

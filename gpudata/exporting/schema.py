@@ -7,9 +7,9 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,13 +23,14 @@ from gpudata.exporting.feed import Chunk, ExportFeed
 from gpudata.exporting.settings import Settings, targets_that
 from gpudata.fields import Field, Shape
 from gpudata.loading.order import Picks
+from indexers.base.errors import despite_damage
 from indexers.codecs.pictures.writing import fits_png
 from indexers.formats.registry import is_named_like_archive
 from indexers.formats.writers import GridWriter, ShardWriter, StoredField, Writer
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f]|^\.|^$|^(?=gpudata-)", re.IGNORECASE)
 _LONGEST = 200  # bytes, which leaves room for numbers and a suffix
-_AT_ONCE = 2**17
+_AT_ONCE, _SEARCHED = 2**17, 2**8
 
 Schema = dict[str, StoredField]
 
@@ -47,6 +48,9 @@ def schema_of(feed: ExportFeed, probes: Sequence[Chunk]) -> Schema:
     for name in probes[0].samples.fields:
         present = [chunk.samples for chunk in probes if name in chunk.samples.shapes] or [probes[0].samples]
         field, value = present[0].fields[name], present[0].columns[name][0]
+        if field.dtype.hasobject and not _tells_its_type(value):  # text and bytes have one dtype
+            values = chain((one.columns[name][0] for one in present), _all_values(feed, name))
+            value = next(filter(_tells_its_type, values), value)
         if feed.ops or settings.max_side:
             field = replace(field, shape=common_shape(one.shapes.get(name, field.shape) for one in present))
         encoding = _encoding(settings, writer, field, value) or _refuse(settings, name, field, value)
@@ -75,6 +79,18 @@ def schema_of(feed: ExportFeed, probes: Sequence[Chunk]) -> Schema:
         )
         for name, (field, encoding) in planned.items()
     }
+
+
+def _tells_its_type(value: Any) -> bool:
+    return value is not None and not (isinstance(value, list) and not value)
+
+
+def _all_values(feed: ExportFeed, name: str) -> Iterator[Any]:
+    """A field's values as the source has them, for as long as they are asked for."""
+    dataset = feed.dataset
+    for first in range(0, len(dataset) if name in dataset.fields else 0, _SEARCHED):
+        with despite_damage():
+            yield from dataset.read(np.arange(first, min(first + _SEARCHED, len(dataset))), [name], Reading())[name]
 
 
 def settled(schema: Schema, shapes: Mapping[str, Shape | None], as_planned: bool) -> Schema:

@@ -79,6 +79,9 @@ class StoredField:
             return Pictures(column, mask=True, expected=(dtype, channels))  # as a mask is read, so that grey stays grey
         if encoding == "scalar" and isinstance(column, Arrays):
             return np.reshape(column.load(), len(column))
+        if encoding == "texts":
+            rows: Any = column
+            return [None if row is None else [one.decode(errors="surrogatepass") for one in row] for row in rows]
         if encoding == "text" or (encoding == "bytes" and (isinstance(column, Arrays) or dtype.kind == "S")):
             strings: Any = column.tolist() if isinstance(column, Blobs) else column
             if isinstance(column, Arrays):
@@ -96,6 +99,7 @@ class Writer(ABC):
     keeps_planes = False  # instance masks as a list of picture files, in the encoding "planes"
     keeps_arrays = True  # and so decoded pixels
     keeps_missing = False  # values that some samples lack
+    keeps_uneven = False  # lists of arrays that differ in length, such as polygons
     keeps_names = False  # of samples
     keeps_headers = False  # and other HDUs, in its own files. Else headers are written beside them
     is_general = False  # whether it is suggested for what others cannot hold
@@ -297,6 +301,15 @@ def string_encoding(shape: Shape, value: Any) -> str | None:
     if shape != () or not isinstance(value, bytes | str | None):
         return None
     return "text" if isinstance(value, str) else "bytes"
+
+
+def list_encoding(shape: Shape, value: Any) -> str | None:
+    """The encoding of a field that has a list of strings in each sample, or None for any other."""
+    entries = [] if value is None and len(shape or ()) == 1 else value
+    if not isinstance(entries, list | np.ndarray):
+        return None
+    kinds = {"list": bytes, "texts": str}
+    return next((name for name, kind in kinds.items() if all(isinstance(one, kind) for one in entries)), None)
 
 
 def as_array(value: Array | bytes) -> Array:

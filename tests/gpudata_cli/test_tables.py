@@ -34,8 +34,9 @@ def test_a_join_by_key_from_flags_and_toml(run, labels, arguments):
     assert [(sample["low"][0, 0], sample["label"]) for sample in gd.open("out")] == [(0, 0), (1, 1), (2, 1), (3, 0)]
 
 
-def test_the_advice_for_a_table_without_a_key_works(run, labels):
-    advice = run("index", "low=low", "table=labels.csv", code=1).output.rpartition("as in ")[2]
+@pytest.mark.parametrize(("flags", "code"), [((), 1), (("--on", "id"), 2)])
+def test_the_advice_for_a_part_without_a_key_works(run, labels, flags, code):
+    advice = run("index", "low=low", "table=labels.csv", *flags, code=code).output.rpartition("as in ")[2]
     assert (
         run("index", "low=low", "table=labels.csv", *shlex.split(advice.strip(".\n")), "--json").record["samples"] == 4
     )

@@ -110,7 +110,7 @@ def as_values(array: Any, feature: Feature, blame: Blame) -> Array | list[Any]:
                 row, f"a list of {flat.dtype} has an empty entry", "Fill it, or leave the column out with fields=."
             )
         flat = filled
-    entries = _entries(flat, levels, feature.shape or ())
+    entries = _entries(flat, levels, feature.shape or (None,) * len(levels))
     if isinstance(entries, np.ndarray) and not (missing.any() or flat.dtype.hasobject):
         return entries
     return [None if lacks else _listed(entry) for entry, lacks in zip(entries, missing.tolist(), strict=True)]

@@ -23,6 +23,7 @@ from indexers.formats.writers import (
     ShardWriter,
     SideFeatures,
     StoredField,
+    list_encoding,
     string_encoding,
 )
 
@@ -40,17 +41,13 @@ class _Records(bytes):
 class ParquetWriter(ShardWriter):
     """A picture is Hugging Face's struct of bytes and path, and an array is nested lists."""
 
-    keeps_pictures = keeps_missing = True
+    keeps_pictures = keeps_missing = keeps_uneven = True
     suffix = ".parquet"
     limits = "pictures, text, bytes, and real numbers or times with one number of axes"
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
         if dtype.hasobject or (dtype.kind in "SU" and shape == ()):
-            if isinstance(value, list | np.ndarray) or (value is None and len(shape or ()) == 1):
-                entries = () if value is None else value
-                kinds = (("list", bytes), ("texts", str))
-                return next((name for name, kind in kinds if all(isinstance(one, kind) for one in entries)), None)
-            return string_encoding(shape, value)
+            return list_encoding(shape, value) or string_encoding(shape, value)
         if shape is None or _stored_dtype(dtype) is None:
             return None
         return "list" if shape else "scalar"
@@ -130,6 +127,8 @@ def _array(name: str, stored: StoredField, values: Array | list[Any]) -> Any:
         except (pa.ArrowInvalid, UnicodeError):
             advice = "Export to tfrecord, or encode it as bytes with an op."
             raise DataError(f"the field {name!r} has text that is not valid Unicode", advice=advice) from None
+    if isinstance(values, list) and any(isinstance(value, list) for value in values):
+        return pa.array([None if value is None else _as_lists(value) for value in values], kind)
     ndim, missing = len(stored.declared["shape"]), np.zeros(len(values), bool)
     if isinstance(values, np.ndarray):
         flat, shapes = values.ravel(), np.full((len(values), ndim), values.shape[1:], np.int64)
@@ -148,6 +147,10 @@ def _array(name: str, stored: StoredField, values: Array | list[Any]) -> Any:
         mask = pa.array(missing) if axis == 0 and missing.any() else None
         array = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), array, mask=mask)
     return array
+
+
+def _as_lists(value: Array | list[Any]) -> Any:
+    return list(value) if isinstance(value, np.ndarray) and value.ndim == 1 else list(map(_as_lists, value))
 
 
 class _Groups(Shard):
@@ -226,7 +229,8 @@ class _ExportedRows(ParquetTable):
 
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
         columns, nbytes = super().read(indices, [name for name in names if name in self._stored], arena)
-        columns = {name: self._stored[name].restored(column) for name, column in columns.items()}
+        for name in (name for name in columns if self._stored[name].encoding != "texts"):  # which are text already
+            columns[name] = self._stored[name].restored(columns[name])
         if self._side:
             columns |= {name: self._side.read(name, indices) for name in names if name not in self._stored}
         return columns, nbytes

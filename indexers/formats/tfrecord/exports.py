@@ -23,6 +23,7 @@ from indexers.formats.writers import (
     SideWriter,
     StoredField,
     Unlisted,
+    list_encoding,
     string_encoding,
 )
 
@@ -36,17 +37,15 @@ class RecordWriter(SideWriter):
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
         if dtype.hasobject or (dtype.kind in "SU" and shape == ()):
-            strings = isinstance(value, list | np.ndarray) and all(isinstance(one, bytes) for one in value)
-            is_list = strings or (value is None and len(shape or ()) == 1)
-            return string_encoding(shape, value) or ("list" if is_list else None)
-        listed = dtype == np.float32 or (dtype.kind in "biu" and dtype != np.uint64)
+            return list_encoding(shape, value) or string_encoding(shape, value)
+        listed = dtype == np.float32 or (dtype.kind in "biumM" and dtype != np.uint64)
         if listed and shape is not None and len(shape) <= 1:
             return "list"
         return "tensor" if dtype in TENSOR_CODES else None
 
     def feature(self, name: str, dtype: np.dtype[Any], shape: Shape, encoding: str) -> dict[str, Any]:
         kind = "bytes" if encoding != "list" or dtype.hasobject else "float" if dtype.kind == "f" else "int64"
-        several = encoding == "planes" or (encoding == "list" and (shape != () or dtype.hasobject))
+        several = encoding in ("planes", "texts") or (encoding == "list" and (shape != () or dtype.hasobject))
         return {"key": name, "stepped": False, "list": kind, "shape": [None] if several else []}
 
     def records(
@@ -56,6 +55,8 @@ class RecordWriter(SideWriter):
         for name, values in columns.items():
             if fields[name].encoding == "tensor":
                 columns[name] = [None if value is None else encode_tensor(np.asarray(value)) for value in values]
+            elif fields[name].declared["dtype"].kind in "mM":
+                columns[name] = [None if value is None else np.asarray(value).view(np.int64) for value in values]
         records = []
         for row, sample in enumerate(zip(*columns.values(), strict=True)):
             present = ((name, value) for name, value in zip(columns, sample, strict=True) if value is not None)

@@ -168,7 +168,7 @@ def test_numpy_reads_stacks(tmp_path):
         ([b"text"], "fits", "npy or tfrecord"),
         (np.ones((1, 2), np.float16), "fits", "npy or tfrecord"),
         ([[b"a", b"b"]], "npy", "tfrecord"),
-        (np.zeros(1, "M8[s]"), "tfrecord", "npy"),
+        (np.zeros((1, 2, 2), "M8[s]"), "tfrecord", "npy"),
     ],
 )
 def test_what_a_target_cannot_hold_is_refused_before_anything_is_written(tmp_path, value, to, cure):

@@ -33,12 +33,20 @@ def test_the_paths_of_pictures_are_kept_if_chosen_and_else_said_to_be_lost(tmp_p
 
 
 def test_a_table_comes_out_as_it_went_in(tmp_path):
-    names = ["uint64", "bool", "float16", "text", "bytes", "date", "lists", "captions"]
+    names = ["uint64", "bool", "float16", "text", "bytes", "date", "lists", "captions", "polygons"]
     columns = {name: KINDS[name][0] for name in names} | {"x": pa.array([None, 1.5, None]), "y": [np.nan, None, 1]}
     exported(gd.open(written(tmp_path / "a.parquet", columns)), tmp_path / "out")
     found = pq.read_table(next((tmp_path / "out").glob("*.parquet")))
     assert repr(found.to_pydict()) == repr(pa.table(columns).to_pydict())
     assert found.schema.types == pa.table(columns).schema.types
+
+
+@pytest.mark.parametrize("to", ["parquet", "tfrecord"])
+def test_times_captions_and_text_that_few_rows_have_come_back(tmp_path, to):
+    columns = {name: KINDS[name][0].take([1] * 500 + [0, 2]) for name in ("time", "captions", "text")}
+    source = gd.open(written(tmp_path / "a.parquet", columns))
+    assert gd.export(source, tmp_path / "out", to=to, verify=True).verified
+    assert_same(gd.open(tmp_path / "out")[-3:], source[-3:])
 
 
 @pytest.mark.parametrize("code", ["?", "u1", "i2", "u8", "f2", "f8", "M8[s]", "M8[D]", "m8[ns]", "M8[h]"])
