@@ -8,7 +8,7 @@ from PIL import Image
 
 import gpudata as gd
 from tests.makers.batches import coordinates, noise, one_batch
-from tests.makers.guides import blocks_of, run_page, write_solar_data
+from tests.makers.guides import blocks_of, run_page, write_science_data
 from tests.makers.tfrecord import example, write_shard
 
 
@@ -45,10 +45,10 @@ def test_vision_guide(tmp_path, monkeypatch):
     assert next(iter(gd.Recipe.load("views.toml").loader()))["small"].shape == (4, 8, 96, 96, 3)
 
 
-def test_solar_guide(tmp_path, monkeypatch):
+def test_science_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_solar_data()
-    names = run_page("solar.md", without="torch")
+    write_science_data()
+    names = run_page("science.md", without="torch")
     batch = names["batch"]
     assert len(names["train"]) + len(names["test"]) < len(names["sun"]) == 19
     np.testing.assert_array_equal(batch["high"], batch["low"].repeat(4, axis=2).repeat(4, axis=3))
@@ -57,3 +57,9 @@ def test_solar_guide(tmp_path, monkeypatch):
     plain, turned = (one_batch(names["test"], ops) for ops in ([], [names["upright"]]))
     np.testing.assert_array_equal(turned["hmi"], plain["hmi"][:, ::-1, ::-1])
     np.testing.assert_array_equal(turned["high"], plain["high"])
+
+    assert all(case["target/flare"] == 2 * (case["past/sharp"][1, 0, 0] == 2) for case in names["cases"])
+    assert not set(names["known"].paths()) & set(names["unseen"].paths())
+    assert (len(names["stamps"]), len(gd.open("distant"))) == (3, 2)
+    for path in names["new"].paths():
+        np.testing.assert_array_equal(np.load(f"segmented/{Path(path).name}"), np.load(f"mask/{Path(path).name}"))

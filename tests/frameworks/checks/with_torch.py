@@ -6,7 +6,7 @@ import torch
 import gpudata as gd
 from tests.frameworks.checks.tensors import check_tensors
 from tests.makers.batches import coordinates, one_batch
-from tests.makers.guides import run_page, write_solar_data
+from tests.makers.guides import run_page, write_science_data
 from tests.makers.numbered import ids_of, numbered
 
 
@@ -20,12 +20,13 @@ def test_the_page():
     assert names["loss"].isfinite()
 
 
-def test_the_solar_guide(tmp_path, monkeypatch):
+def test_the_science_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_solar_data()
-    names = run_page("solar.md")
-    assert len(names["by_file"]) == len(names["test"])
-    assert all(image.shape == (1, 128, 128) and image.isfinite().all() for image in names["by_file"].values())
+    write_science_data()
+    names = run_page("science.md")
+    sharpened = gd.open("sharpened", ["data", "header/CDELT1"])
+    assert len(sharpened) == len(names["test"])
+    assert all(disc["data"].shape == (512, 512) and disc["header/CDELT1"] == 0.125 for disc in sharpened)
 
 
 @pytest.mark.filterwarnings("error")
