@@ -224,6 +224,11 @@ class Field:
         """The shape of one sample of an image field, at a given (height, width) or (depth, height, width)."""
         return self.stored_axes.join(() if self.frames is None else (self.frames,), self.channel_shape, size)
 
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        """Whether an image of this field can have a shape."""
+        is_like = len(shape) == len(self.shape or ()) and 0 not in shape
+        return is_like and shape == self.shape_at(*self.stored_axes.split(shape)[2])
+
     def with_channels(self, channels: int, first: bool) -> "Field":
         """The same image field with one axis of channels, first or last."""
         frames, _, size = self.stored_axes.split(self.shape or ())

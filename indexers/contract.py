@@ -309,6 +309,7 @@ class Feature:
     shape: of one sample after decoding, with None for a length that varies; None if even the axes vary.
     channels_first: whether the format itself says that the last two axes are height and width.
     classes: the names of a label's values, where they are known.
+    shape_of_all: where `shape` leaves out files with odd channels, the one that counts them too. Those may be planes.
     """
 
     kind: Literal["picture", "image", "value"]
@@ -316,6 +317,7 @@ class Feature:
     shape: tuple[int | None, ...] | None
     channels_first: bool = False
     classes: tuple[str, ...] | None = None
+    shape_of_all: tuple[int | None, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gpudata.datasets.columns import Columns, Sample, to_samples
-from gpudata.fields import Field
+from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError, Unavailable
 
@@ -175,6 +175,10 @@ class Samples(Node):
     def field(self, name: str) -> Field | None:
         """A field that `read` can give. There may be more than `fields` lists, such as "header/EXPTIME"."""
         return self.fields.get(name)
+
+    def shape_of_all(self, name: str) -> Shape | None:
+        """A field's shape, if it would be another with the samples whose channels are odd."""
+        return None
 
     def unlisted(self) -> list[str]:
         """The names that `field` is known to answer to beyond `fields`."""

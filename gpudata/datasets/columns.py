@@ -278,11 +278,12 @@ def decoded_rows(
     pixels: Pixels, rows: Array, arena: Arena, counted: Counted | None = None
 ) -> Iterator[tuple[int, Array]]:
     """Some whole rows of one size, as (H, W, C), each after its place in `rows`. Each lasts until the next is taken."""
-    shape = (*pixels.sizes[rows[0]].tolist(), pixels.channels)
+    height, width = pixels.sizes[rows[0]].tolist()
+    shape = height, width, pixels.channels
     step = max(_MOST_BYTES_A_READ // (math.prod(shape) * pixels.dtype.itemsize), 1)
     for first in range(0, len(rows), step):
         some = rows[first : first + step]
-        for stored in pixels.read(some, np.tile([0, 0, *shape[:2]], (len(some), 1)), arena):
+        for stored in pixels.read(some, np.tile([0, 0, height, width], (len(some), 1)), arena):
             rasters = stored.decode(arena)
             for pick, raster in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
                 yield first + pick, raster_as_array(raster, shape, pixels.dtype)
@@ -393,10 +394,7 @@ def _misfit(value: Any, field: Field) -> str | None:
         return f"is a {getattr(value, 'dtype', type(value).__name__)}, not an array of numbers"
     if value.dtype.newbyteorder("=") != field.dtype:
         return f"has dtype {value.dtype}"
-    if value.ndim != len(field.shape or ()) or value.size == 0:
-        return f"has shape {value.shape}"
-    size = field.stored_axes.split(value.shape)[2]
-    return None if value.shape == field.shape_at(*size) else f"has shape {value.shape}"
+    return None if field.fits(value.shape) else f"has shape {value.shape}"
 
 
 def field_of(value: Any) -> Field:

@@ -16,7 +16,7 @@ from gpudata.datasets.base import Node, Omissions, Origin, Places, Rare, Reading
 from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.scalars import HEADER, spread
-from gpudata.fields import Declarations, Field, evident_axes, named_features
+from gpudata.fields import Declarations, Field, Shape, evident_axes, named_features
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
 from indexers.base.names import mixed_folders, mixed_shards
@@ -155,6 +155,10 @@ class Files(Samples):
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
         numbers, _ = self.table.locate(np.array([index]))
         return Origin(self.table.files.paths[int(numbers[0])], self.table.place(index))
+
+    def shape_of_all(self, name: str) -> Shape | None:
+        feature = self.table.feature(name)
+        return None if feature is None else feature.shape_of_all
 
     def field(self, name: str) -> Field | None:
         if name not in self._looked_up:  # to find that a keyword is absent, a table reads every file

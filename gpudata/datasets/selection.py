@@ -130,7 +130,16 @@ class Selection(Wrapper):
         features = (feature,) if isinstance(feature, str) else tuple(feature)
         if isinstance(wanted, Value) and wanted.classes and all(map(self.base.field, features)):
             return LabelBinding.declared(name, features, wanted, self.base)
-        return _bound(name, wanted, {feature: self.base.field(feature) for feature in features}, self.base.fields)
+        return _bound(name, wanted, {feature: self._source(feature, wanted) for feature in features}, self.base.fields)
+
+    def _source(self, feature: str, wanted: str | Declaration) -> Field | None:
+        """A feature's field. For a volume, its sizes are those of all samples, and not only of the commonest depth."""
+        field = self.base.field(feature)
+        if field is None or field.shape is None or not isinstance(wanted, Image) or "DHW" not in (wanted.axes or ""):
+            return field
+        lengths = zip(wanted.axes or "", field.shape, self.base.shape_of_all(feature) or field.shape, strict=False)
+        shape = tuple(of_all if axis in "DHW" else usual for axis, usual, of_all in lengths)
+        return replace(field, shape=shape) if len(shape) == len(field.shape) else field
 
     def _probed(self, binding: Binding) -> Binding:
         """The binding with what its pictures decode to, which the index cannot say of masks, or of plain bytes."""
@@ -315,8 +324,9 @@ class _Images(Binding):
                 return column
             column = decoded_images(column, self.source)
         if isinstance(column, Arrays) and self.reinterpretation.changes_nothing:
-            unread = column.pixels(field.stored_axes)
-            if unread is not None:
+            axes = field.stored_axes  # formats check the channels of flat images, and `to_column` names any misfit
+            fits = not (axes.frames or axes.depth) or all(map(field.fits, column.shapes()))
+            if fits and (unread := column.pixels(axes)) is not None:
                 return unread
         return to_column(self.reinterpretation.apply(plain_values(column), blame), self.name, field, blame)
 

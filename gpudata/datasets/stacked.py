@@ -97,9 +97,9 @@ class StackedPixels(Pixels):
         for stored in part.read(rows, regions, arena):
             rasters, nbytes = stored.decode(arena), nbytes + stored.nbytes
             for pick, raster in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
-                shape = (*regions[pick, 2:].tolist(), part.channels)
-                place = out[:, starts[pick] :][:, : shape[0] * shape[1]].reshape(-1, *shape[:2])
-                place[...] = raster_as_array(raster, shape, part.dtype).transpose(2, 0, 1)
+                height, width = regions[pick, 2:].tolist()
+                place = out[:, starts[pick] :][:, : height * width].reshape(-1, height, width)
+                place[...] = raster_as_array(raster, (height, width, part.channels), part.dtype).transpose(2, 0, 1)
         return nbytes
 
 

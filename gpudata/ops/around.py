@@ -37,7 +37,7 @@ def foreground_places(draft: Draft, mask: ImageDraft, rows: Array, uniform: Arra
 def _foregrounds(draft: Draft, mask: ImageDraft, rows: list[int]) -> dict[int, Foreground]:
     """Those of the pass's source images. They are kept if that is what the dataset holds."""
     kept, frames = draft.foregrounds if mask.is_first_pass else None, mask.field.frames or 1
-    found = {row: kept and kept.get((mask.name, int(draft.indices[row]))) for row in rows}
+    found = {row: kept.get((mask.name, int(draft.indices[row]))) if kept else None for row in rows}
 
     def search(row: int) -> None:
         clock, volumes = draft.meter.clock(), range(row * frames, (row + 1) * frames)

@@ -242,7 +242,10 @@ def _no_boxes(op: Op) -> ValueError:
 
 @dataclass(frozen=True, repr=False)
 class PadBatch(Geometry):
-    """Pad at the bottom and on the right to the batch's largest height and width, rounded up to a `multiple`."""
+    """Pad at the bottom and on the right to the batch's largest height and width, rounded up to a `multiple`.
+
+    Volumes are also padded after their last plane, to a multiple unless that is given as (height, width).
+    """
 
     multiple: Size = 1
     fill: Numbers = 0
@@ -250,11 +253,14 @@ class PadBatch(Geometry):
     mask_fill: Numbers = 0
 
     def check(self) -> None:
-        arg.height_width("multiple", self.multiple)
+        arg.sides("multiple", self.multiple)
         arg.numbers("fill", self.fill)
         arg.numbers("mask_fill", self.mask_fill)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        canvas, multiple = self.canvas(draft), arg.height_width("multiple", self.multiple)
+        multiple = arg.sides("multiple", self.multiple)
+        if len(multiple) == 2 and any(image.plan.depths is not None for image in self.images(draft, masks=True)):
+            multiple = (multiple[0] if len(arg.as_tuple(self.multiple)) == 1 else 1, *multiple)
+        canvas = self.canvas(draft, sides=len(multiple))
         if (lack := -(-canvas.sizes.max(axis=0) // multiple) * multiple - canvas.sizes).any():
             canvas.pad(0 * lack, lack, steps.FILL, self.fill, self.mask_fill)

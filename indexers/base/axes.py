@@ -85,3 +85,8 @@ def places_within(counts: Array) -> Array:
     """0 to `count - 1`, for one count after another."""
     places: Array = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     return places
+
+
+def places_in_box(shape: Sequence[int], key: Sequence[slice]) -> Array:
+    """The places, counted in C order, that a slice along each axis takes of an array of this shape."""
+    return np.asarray(np.arange(math.prod(shape)).reshape(shape)[tuple(key)])

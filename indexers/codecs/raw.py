@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from indexers.base.arena import ALIGNMENT, Arena, Array, Bytes, address_of
+from indexers.base.axes import places_in_box
 from indexers.codecs.records import REGION, STRIP_BYTES
 from indexers.contract import Rasters, Stored
 from indexers.storage.files import FileSet, run_on
@@ -71,7 +72,7 @@ def read_plain_box(
         max(last - 1, 0),
         max(last, 1),
     )  # the axes after these are whole, and are read as channels
-    planes = np.arange(math.prod(shape[:down])).reshape(shape[:down])[key[:down]].ravel()
+    planes = places_in_box(shape[:down], key[:down]).ravel()
     images = np.full(len(planes), image)
     images["height"], images["width"], images["channels"] = shape[down], shape[along], math.prod(shape[along + 1 :])
     images["transposed"], images["interleaved"] = 0, 1

@@ -59,7 +59,7 @@ class CudaJob(Job):
         """Rasters on the device. The parts of a stack go there one by one, so that the GPU decodes what it can."""
         pixels, regions, rows = reads.pixels, reads.regions, np.arange(len(reads.regions))
         while isinstance(pixels, MixedPixels) and len(pixels.columns) == 1:
-            pixels, rows = pixels.columns[0], pixels.places[rows]
+            rows, pixels = pixels.places[rows], pixels.columns[0]
         if not isinstance(pixels, StackedPixels):
             return self._fetcher.fetch(reads.pixels, regions, reads.chunks(self._fetcher.workers.count))
         channel_bytes = regions[:, 2] * regions[:, 3] * pixels.dtype.itemsize

@@ -7,6 +7,7 @@ import numpy as np
 
 from indexers.base import limits
 from indexers.base.arena import Array
+from indexers.base.axes import places_in_box
 from indexers.base.errors import BadPicture
 from indexers.codecs.pictures.readers import CONVERT, PictureFile, check_limit
 from indexers.codecs.pictures.tiff import pages_at, parsed
@@ -62,18 +63,18 @@ class Stack:
         outer = len(key) - len(self._page_axes) + self._page_axes.index("Y")
         lengths, rows = self._stored_shape, key[outer]
         row_bytes = math.prod(lengths[outer + 1 :]) * self.dtype.itemsize
-        planes = np.arange(math.prod(lengths[:outer])).reshape(lengths[:outer])[(*key[:outer], ...)]
+        planes = places_in_box(lengths[:outer], key[:outer])
         offsets = self._offset + (planes.ravel() * lengths[outer] + rows.start) * row_bytes
         data = self._file.gather((offsets, np.full_like(offsets, (rows.stop - rows.start) * row_bytes)))
         values = data.view(self._stored_dtype).reshape(*planes.shape, -1, *lengths[outer + 1 :])
-        return values[(..., *key[outer + 1 :])], len(data)
+        return values[(slice(None),) * (outer + 1) + tuple(key[outer + 1 :])], len(data)
 
     def _from_pages(self, key: list[slice]) -> tuple[Array, int]:
         outer = len(key) - len(self._page_axes)
         rows, columns = (key[outer + self._page_axes.index(letter)] for letter in "YX")
         samples = key[outer + self._page_axes.index("S")] if "S" in self._page_axes else slice(None)
         region = rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start
-        numbers = np.arange(len(self._pages)).reshape(self._stored_shape[:outer])[(*key[:outer], ...)]
+        numbers = places_in_box(self._stored_shape[:outer], key[:outer])
         out, nbytes = np.empty([part.stop - part.start for part in key], self.dtype), 0
         for number, plane in zip(numbers.flat, out.reshape(-1, *out.shape[outer:]), strict=True):
             data = self._file.gather(self._pages[number].ranges(region))

@@ -124,6 +124,12 @@ def _majority(values: Array) -> Array | None:
     return alike if 2 * np.count_nonzero(alike) > len(values) else None
 
 
+def _common_shape(ndims: Array, lengths: Array) -> tuple[int | None, ...] | None:
+    if (ndims != ndims[0]).any():
+        return None
+    return tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in lengths.T[: ndims[0]])
+
+
 class Images(NamedTuple):
     """Each file's sample, seen as an image."""
 
@@ -219,12 +225,11 @@ class Series(ABC):
     def feature(self, may_be_image: bool) -> Feature:
         ndims, lengths = self.ndims[self.present], self.lengths[self.present]
         image = may_be_image and holds_pixels(self.dtype) and 2 * np.count_nonzero(ndims >= 2) > len(ndims)
+        shape, shape_of_all = _common_shape(ndims, lengths), None
         if image and (usual := self._usual_images(ndims, lengths)) is not None:
-            ndims, lengths = ndims[usual], lengths[usual]
-        shape = None
-        if (ndims == ndims[0]).all():
-            shape = tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in lengths.T[: ndims[0]])
-        return Feature("image" if image else "value", self.dtype, shape, self.channels_first)
+            alike = ndims == ndims[usual][0]
+            shape, shape_of_all = (_common_shape(ndims[some], lengths[some]) for some in (usual, alike))
+        return Feature("image" if image else "value", self.dtype, shape, self.channels_first, shape_of_all=shape_of_all)
 
     def _usual_images(self, ndims: Array, lengths: Array) -> Array | None:
         """Which have the axes and channels of most, so that an odd file is named instead of making values of all."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Arena, Array
+from indexers.base.axes import places_in_box
 from indexers.base.errors import DataError
 from indexers.base.limits import PIXELS
 from indexers.codecs.cards import COPY_AGAIN, padded
@@ -148,7 +149,7 @@ class FitsSeries(Series):
                 values = reader.box([part.start for part in key], [part.stop for part in key])
             return self._convert(values, number).reshape(shape), reader.nbytes
         leading = self.shape(number)[:-2]
-        planes = np.arange(math.prod(leading)).reshape(leading)[key[:-2]].reshape(-1, shape[-3])
+        planes = places_in_box(leading, key[:-2]).reshape(-1, shape[-3])
         firsts, numbers = slot * math.prod(leading) + planes[:, 0], np.full(len(planes), number)
         regions = np.tile([key[-2].start, key[-1].start, *shape[-2:]], (len(planes), 1))
         slots, out, arena = np.full(len(planes), slot), np.empty((len(planes), *shape[-3:]), self.dtype), Arena()

@@ -149,3 +149,9 @@ def test_windows_views_caches_and_concatenations_of_volumes():
         np.testing.assert_array_equal(crops, [source_of(crop, image, "DHW")[0] for crop in crops])
     pairs = one_batch(gd.windows(dataset[1:3], 2, time="position"), [gd.CenterCrop((2, 10, 12))], layout="NCHW")
     np.testing.assert_array_equal(pairs["image"][0, :, 0], np.stack(images[1:3])[:, 2:4])
+
+
+def test_a_batch_is_padded_along_depth_too():
+    images = [numbered_volume("DHW", depth) for depth in (3, 5)]
+    found = one_batch(volumes_of(images, "DHW"), [gd.PadBatch(4, fill=-1)])["image"]
+    np.testing.assert_array_equal(found[0], np.pad(images[0], [(0, 5), (0, 2), (0, 0)], constant_values=-1))

@@ -138,3 +138,14 @@ def test_raw_tensors_in_records(tmp_path):
     dataset = gd.open(path, {"x": gd.Image(axes="CDHW", dtype="float32", shape=(2, -1, 10, 24))})
     for crop, volume in zip(one_batch(dataset, OPS)["x"], volumes, strict=True):
         np.testing.assert_array_equal(crop, source_of(crop, volume, "CDHW")[0])
+
+
+def test_a_rare_depth_is_no_odd_file_but_a_rare_channel_count_is(tmp_path):
+    volumes = [np.zeros((2, 5, 8, 8), "i2")] * 3 + [np.zeros((2, 7, 9, 8), "i2"), np.zeros((3, 5, 8, 8), "i2")]
+    for number, volume in enumerate(volumes):
+        WRITERS["fits"](tmp_path / str(number), volume)
+    dataset = gd.open(tmp_path, {"data": gd.Image(axes="CDHW")})
+    assert dataset.fields["data"].shape == (2, None, None, 8)
+    assert one_batch(dataset[3:4])["data"].shape == (1, 2, 7, 9, 8)
+    with pytest.raises(gd.DataError, match=r"4.fits.*has shape \(3, 5, 8, 8\)"):
+        one_batch(dataset[4:])
