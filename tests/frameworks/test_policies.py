@@ -15,7 +15,7 @@ from tests.makers.batches import dataset_of, noise, one_batch, through
 # ruff: noqa: F811
 
 LOOKED_UP = ("Identity", "Brightness", "Posterize", "Solarize", "AutoContrast", "Equalize", "Invert")
-PICTURES = [PICTURE, noise((37, 70, 3)), PICTURE[..., :1], PICTURE // 40 + 90]
+PICTURES = [PICTURE, noise((37, 71, 3)), PICTURE[..., :1], PICTURE // 40 + 90]
 POLICIES = [
     ("TrivialAugmentWide", {}),
     ("RandAugment", {"num_ops": 1}),
