@@ -1,6 +1,7 @@
 """A plan made ready to run: its table of steps, and the parts of each source image that it needs."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from gpudata.plans.steps import (
     FIRST_WITH_MARGIN,
     FIRST_WITH_STATISTIC,
     GRAIN,
+    LEVELS_AT,
+    LOOK_UP,
     MATRIX,
     NEAREST,
     NOISE,
@@ -42,7 +45,8 @@ class Program:
     sizes: (height, width) of each output.
     channel_strides: how many values lie between its channels, if they come first.
     regions: (top, left, height, width) of the source pixels that can reach the output.
-    inputs: the same for the input of each step. areas: for the whole output.
+    inputs, areas: the same for the input of each step, and for the whole output.
+    spans: where its steps start and stop, among those of all rows.
     """
 
     def __init__(self, rendering: Rendering) -> None:
@@ -61,11 +65,18 @@ class Program:
         self.channel_strides = self.sizes[:, 0] * self.sizes[:, 1]
         if pixels.depths is not None:
             self.channel_strides *= pixels.depths.repeat(pixels.depths)
-        self.regions, self.areas = np.zeros((2, len(self.sizes), 4), np.int64)
-        self.areas[:, 2:], self.inputs = self.sizes, np.empty((*self.table.shape[:2], 4), np.int64)
+        count, length = self.table.shape[:2]
+        self.spans = np.arange(0, count * length, length)[:, np.newaxis] + (0, length)
+        self.regions, self.areas = np.zeros((2, count, 4), np.int64)
+        self.areas[:, 2:], self.inputs = self.sizes, np.empty((count, length, 4), np.int64)
         _find_regions(self.table, self.sizes, np.ascontiguousarray(pixels.sizes, np.int64), self.regions, self.inputs)
         pixels.check_limits(self.regions)
-        self.working_dtype = working_dtype(pixels.dtype)
+        self.working_dtype, self._levels = working_dtype(pixels.dtype), plan.levels()
+
+    def place_levels(self, address_of: Callable[[Array], int]) -> None:
+        """Tell the LOOK_UP steps where the back end has their levels."""
+        if self._levels is not None:
+            self.table[..., LEVELS_AT] += address_of(self._levels) * (self.table[..., OPERATION] == LOOK_UP)
 
     def addresses(self, starts: Array) -> Array:
         """Where each row's output goes, if the images or volumes of `Rendering.shapes` start at these addresses."""

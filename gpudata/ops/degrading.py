@@ -99,14 +99,14 @@ class RandomGamma(Op):
         for name in values:
             _change_value(self, draft, name, draws, self._raised)
         gammas = self._gammas(draws)
+        chosen = gammas[:, 0] != 1
         for image in images:
             plan, dtype = image.plan, image.plan.dtype
             white = image.full_scale or (np.iinfo(dtype).max if dtype.kind in "iu" else 1)
-            changes = [(steps.GAMMA, gammas, white)]
-            if dtype == np.uint8:  # the levels of torchvision's look-up table
-                changes = [(steps.ROUND, 0, 0), *changes, (steps.SHIFT_SCALE, 0, TO_LEVELS / 255), (steps.FLOOR, 1, 0)]
-            for operation, a, b in changes:
-                plan.change_values(np.where(gammas[:, 0] == 1, steps.NOTHING, operation), a, b)
+            if dtype == np.uint8:
+                plan.look_up(chosen, np.floor(np.linspace(0, 1, steps.LEVELS) ** gammas * TO_LEVELS))
+            else:
+                plan.change_values(np.where(chosen, steps.GAMMA, steps.NOTHING), gammas, white)
 
     def _gammas(self, draws: "Draws") -> Array:
         uniform = draws.uniform(2)

@@ -19,6 +19,8 @@ from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.ops.resampling import about, rotation
 from gpudata.ops.sub_policies import CHANGES, SUB_POLICIES
 from gpudata.ops.tones import Tone, change_tones, lighten_lower_half, white_of
+from gpudata.plans import steps
+from gpudata.plans.plan import scaling
 from indexers.base.arena import Array
 
 if TYPE_CHECKING:
@@ -72,7 +74,9 @@ class _Policy(Geometry):
                 check_colour(self.name, image)
                 self._change_tones(draft, turn, image, white_of(self.name, image))
             moves = (turn.changes != _IDENTITY) & (turn.changes <= _ROTATE) & (turn.magnitudes > 0)
-            choose(self.name, draft, [no_change, partial(self._move, turn)], moves.astype(np.int64))
+            branches = [no_change, partial(self._slant, turn), partial(self._shift, turn)]
+            shifts = (turn.changes == _TRANSLATE_X) | (turn.changes == _TRANSLATE_Y)
+            choose(self.name, draft, branches, moves * (1 + shifts))
 
     def _change_tones(self, draft: Draft, turn: _Turn, image: ImageDraft, white: float) -> None:
         change_tones(draft.job, image, white, _TONES[turn.changes], self._amounts(turn, white), looks_around=True)
@@ -84,16 +88,21 @@ class _Policy(Geometry):
         factors = 1 + self._signed(turn, self.ranges.factor)
         return np.where(tones == Tone.POSTERIZE, bits, np.where(tones == Tone.SOLARIZE, thresholds, factors))
 
-    def _move(self, turn: _Turn, draft: Draft) -> None:
-        canvas, ranges, changes = self.canvas(draft), self.ranges, turn.changes
-        forward = about(canvas, None, rotation(self._signed(turn, ranges.degrees) * (changes == _ROTATE)))
-        shears = self._signed(turn, ranges.shear)  # about the top left corner
-        forward[:, 1, 0] += shears * (changes == _SHEAR_X)
-        forward[:, 0, 1] += shears * (changes == _SHEAR_Y)
-        shifts = np.trunc(self._signed(turn, ranges.shift + ranges.shift_share * canvas.sizes.T))
-        forward[:, :2, 2] += canvas.whole_shifts((shifts * [changes == _TRANSLATE_Y, changes == _TRANSLATE_X]).T)
+    def _slant(self, turn: _Turn, draft: Draft) -> None:
+        canvas, changes = self.canvas(draft), turn.changes
+        backward = about(canvas, None, rotation(self._signed(turn, self.ranges.degrees) * (changes == _ROTATE)))
+        shears = self._signed(turn, self.ranges.shear)  # about the top left corner
+        backward[:, 1, 0] += shears * (changes == _SHEAR_X)
+        backward[:, 0, 1] += shears * (changes == _SHEAR_Y)
         filter = arg.choice("interpolation", self.interpolation, arg.FILTERS)
-        canvas.warp(np.linalg.inv(forward), canvas.sizes, filter, self.fill or 0, self.mask_fill)
+        canvas.warp(backward, canvas.sizes, filter, self.fill or 0, self.mask_fill)
+
+    def _shift(self, turn: _Turn, draft: Draft) -> None:
+        """By whole pixels, which need no filter."""
+        canvas = self.canvas(draft)
+        shifts = np.trunc(self._signed(turn, self.ranges.shift + self.ranges.shift_share * canvas.sizes.T))
+        shifts = canvas.whole_shifts((shifts * [turn.changes == _TRANSLATE_Y, turn.changes == _TRANSLATE_X]).T)
+        canvas.warp(scaling(1, -shifts, draft.count), canvas.sizes, steps.NEAREST, self.fill or 0, self.mask_fill)
 
     def _signed(self, turn: _Turn, most: ArrayLike) -> Array:
         signed: Array = self._spaced(turn, 0, most) * np.where(turn.sides < 0.5, -1, 1)

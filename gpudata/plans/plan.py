@@ -23,7 +23,7 @@ _TIE_BREAK = np.array([[1, 0, 1e-7], [0, 1, 1e-7], [0, 0, 1]])
 # How many axes each member of a step has where it is for all samples.
 _OWN_AXES = {
     **dict.fromkeys(["operation", "border", "filter"], 0),
-    **dict.fromkeys(["a", "b", "rectangle", "support", "planes"], 1),
+    **dict.fromkeys(["a", "b", "rectangle", "support", "planes", "levels"], 1),
     "matrix": 2,
 }
 
@@ -42,6 +42,7 @@ class Step:
     support: ArrayLike = 1.0
     plain: bool = False  # a WARP of crops, flips and quarter turns alone
     planes: Array | None = None  # bool, like `Plan.planes`: those that it applies to, if not to all
+    levels: Array | None = None  # (n, LEVELS), for a LOOK_UP
     seals: bool = False  # no later geometry is folded into it, or into a step before it
 
     @property
@@ -110,6 +111,11 @@ class Plan:
         return len(self.steps) == 1 and self.steps[0].plain
 
     @property
+    def has_seals(self) -> bool:
+        """Without any, every sample has the same geometry steps, and only `resampler` can begin a stage."""
+        return any(step.seals for step in self.steps)
+
+    @property
     def resampler(self) -> int | None:
         """The place of the step that weighs pixels, and into which another resampling would be folded."""
         return next((place for place in self._unsealed() if self.steps[place].weighs), None)
@@ -129,6 +135,11 @@ class Plan:
         """Add a value step that has a margin or needs a statistic, at least for some samples."""
         a = np.broadcast_to(a, (len(self.sizes), self.channels))
         self.steps.append(Step(operation, a, b, rectangle=_frames(self.sizes), support=margins, seals=True))
+
+    def look_up(self, chosen: Array, levels: Array) -> None:
+        """Put the 8-bit values of the chosen samples through a table each."""
+        self.change_values(np.where(chosen, steps.ROUND, steps.NOTHING))
+        self.steps.append(Step(np.where(chosen, steps.LOOK_UP, steps.NOTHING), 1, 1, levels=levels))
 
     def add_noise(self, sigma: float, seeds: Array) -> None:
         self.steps.append(Step(steps.GRAIN, sigma, seeds, support=self.channels))
@@ -231,7 +242,7 @@ class Plan:
         return _matrix_of(self.steps)
 
     def table(self) -> Array:
-        """The steps as `gpudata.plans.steps` lays them out."""
+        """The steps as `gpudata.plans.steps` lays them out. In place of an address, levels have one within `levels`."""
         widths = [max(np.shape(step.a)[-1:] + np.shape(step.b)[-1:], default=1) for step in self.steps]
         table = np.zeros((len(self.sizes), len(self.steps), steps.PAIRS + 2 * max(widths)))
         for place, (step, width) in enumerate(zip(self.steps, widths, strict=True)):
@@ -239,6 +250,9 @@ class Plan:
             rows[:, steps.OPERATION] = step.operation
             if step.rectangle is not None:
                 rows[:, steps.RECTANGLE : steps.BORDER] = step.rectangle
+            if step.levels is not None:
+                earlier = sum(other.levels is not None for other in self.steps[:place])
+                rows[:, steps.LEVELS_AT] = 4 * steps.LEVELS * (earlier * len(rows) + np.arange(len(rows)))
             if step.is_warp:
                 rows[:, steps.MATRIX : steps.RECTANGLE] = step.matrix[..., :2, :].reshape(-1, 6)
             if not step.plain:
@@ -247,6 +261,11 @@ class Plan:
                 rows[:, steps.PAIRS : steps.PAIRS + 2 * width : 2] = step.a
                 rows[:, steps.PAIRS + 1 : steps.PAIRS + 2 * width : 2] = step.b
         return table
+
+    def levels(self) -> Array | None:
+        """The tables of all LOOK_UP steps, if there are any."""
+        tables = [step.levels for step in self.steps if step.levels is not None]
+        return np.array(tables, np.int32) if tables else None
 
     def _merge_planes(self, branches: Sequence["Plan"], picks: Array) -> None:
         samples = np.arange(len(picks))

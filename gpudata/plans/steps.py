@@ -26,6 +26,7 @@ FLOOR = 13  # down to a multiple of A
 SOLARIZE = 14  # B - x where x >= A
 GAMMA = 15  # sign(x) * B * (|x| / B) ** A
 GRAIN = 16  # x + A * noise, seeded by B as NOISE is by A. SUPPORT says how many channels have noise of their own
+LOOK_UP = 17  # B * levels[x * A], in a table of LEVELS levels for each pair
 
 # Steps with a margin, of SUPPORT pixels along y and x. They change their stage's input before it is sampled.
 FIRST_WITH_MARGIN = BLUR = 32  # by a Gaussian with the deviation A, mirrored at the edges
@@ -35,14 +36,14 @@ SHARPEN = 33  # s + (x - s) * A, where s is x smoothed, and rounded if B. The ou
 # then runs it as a value step. They have a pair for each channel that is to be measured.
 FIRST_WITH_STATISTIC = CONTRAST = 48  # B + (x - B) * A. B becomes the mean grey: of greys rounded down, if it was 1
 STRETCH = 49  # (x - A) / B. They become what takes the channel's range to 0..B
-EQUALIZE = 50  # B * levels[x * A], where the channel's LEVELS levels flatten its histogram
+EQUALIZE = 50  # a LOOK_UP in the levels that flatten the channel's histogram
 WITHIN = 51  # no change. The next CLIP is dropped unless all values are within A..B
 LEVELS = 256
 
 # Columns
 OPERATION = 0
 MATRIX = 1  # six: input y = m0 * y + m1 * x + m2, input x = m3 * y + m4 * x + m5
-LEVELS_AT = 1  # in place of a matrix: the address of an EQUALIZE's levels, as int32 for one channel after another
+LEVELS_AT = 1  # in place of a matrix: the address of a LOOK_UP's levels, as int32 for one channel after another
 RECTANGLE = 7  # four: top, left, bottom, right. Unless it erases, the window of the step's input that may be seen
 BORDER = 11
 FILTER = 12

@@ -55,13 +55,12 @@ def test_same_gamma(v2, gamma):
 
 
 def as_theirs(transform, turn, row, size):
-    """A sample's change, and its magnitude as torchvision has it. Their shears and turns go the other way."""
+    """A sample's change, and its magnitude as torchvision has it."""
     name = CHANGES[turn.changes[row]]
     space, signed = transform._AUGMENTATION_SPACE.get(name, (lambda *_: None, False))
     magnitudes = space(getattr(transform, "num_magnitude_bins", 10), *size)
     magnitude = 0.0 if magnitudes is None else float(magnitudes[int(turn.magnitudes[row])])
-    is_negative = (turn.sides[row] < 0.5) != (name in ("ShearX", "ShearY", "Rotate"))
-    return name, -magnitude if signed and is_negative else magnitude
+    return name, -magnitude if signed and turn.sides[row] < 0.5 else magnitude
 
 
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])

@@ -25,6 +25,7 @@ from gpudata.backends.cpu.vectors import (
     zero_single,
 )
 from gpudata.plans.steps import (
+    BICUBIC,
     BILINEAR,
     BORDER,
     BOX,
@@ -137,14 +138,24 @@ def render_turned(work: Pass, rasters: Array, rows: Array, source_like: Array, l
         ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
         tops, y_weights = _weight_buffers(steps[0], 0, region, width, like)
         lefts, x_weights = _weight_buffers(steps[0], 1, region, width, like)
+        taps = len(y_weights), len(x_weights)
+        unstretched = steps[0, FILTER] if steps[0, SUPPORT] == steps[0, SUPPORT + 1] == 1 else CONTINUOUS
         for y in range(height):
             trace(steps, first_y + y, first_x, False, ys, xs, stops)
-            _weigh(steps[0], 0, ys, region, tops, y_weights)
-            _weigh(steps[0], 1, xs, region, lefts, x_weights)
-            for x in range(width):
-                if stops[x] < 0:
-                    corner = tops[x] * raster[ROW_STRIDE] + lefts[x] * raster[COLUMN_STRIDE]
-                    _weigh_around(source, corner, raster, y_weights, x_weights, x, planes, work.channels, pixels)
+            around = (source, raster, tops, lefts, y_weights, x_weights, stops)
+            if unstretched == BILINEAR and taps == (2, 2):  # these two are spelled out, so that their loops unroll
+                _weigh_two(0, ys, region, tops, y_weights)
+                _weigh_two(1, xs, region, lefts, x_weights)
+                _weigh_around(around, 2, 2, work.channels, len(planes), pixels)
+            elif unstretched == BICUBIC and taps == (4, 4):
+                _weigh_four(0, ys, region, tops, y_weights)
+                _weigh_four(1, xs, region, lefts, x_weights)
+                _weigh_around(around, 4, 4, work.channels, len(planes), pixels)
+            else:
+                _weigh(steps[0], 0, ys, region, tops, y_weights)
+                _weigh(steps[0], 1, xs, region, lefts, x_weights)
+                _weigh_around(around, taps[0], taps[1], work.channels, len(planes), pixels)
+            _deal(pixels, planes, width)
             finish_row(work, row, y, planes, stops, pixels)
 
 
@@ -215,38 +226,78 @@ def _filter(kind: int, distance: float) -> float:
     return ((-0.5 * distance + 2.5) * distance - 4) * distance + 2 if distance < 2 else 0.0
 
 
+@routine
+def _weigh_two(axis: int, positions: Array, region: Array, firsts: Array, weights: Array) -> None:
+    """`_weigh` for a bilinear filter that is not stretched, in one loop."""
+    low, last, near, far = region[axis] + 0.5, region[axis + 2] - 1.0, weights[0], weights[1]
+    for i in range(len(positions)):
+        place = min(max(positions[i] - low, 0.0), last)
+        first = min(np.floor(place), last - 1)
+        share = place - first
+        share = 0.0 if share <= ZERO_WEIGHT else 1.0 if 1 - share <= ZERO_WEIGHT else share
+        firsts[i], near[i], far[i] = np.int32(first), 1 - share, share
+
+
+@routine
+def _weigh_four(axis: int, positions: Array, region: Array, firsts: Array, weights: Array) -> None:
+    """The same for a bicubic one."""
+    low, last_first = region[axis] + 0.5, region[axis + 2] - 4.0
+    for i in range(len(positions)):
+        first = min(max(np.floor(positions[i] - low) - 1, 0.0), last_first)
+        firsts[i], positions[i] = np.int32(first), positions[i] - low - first
+    for tap in range(4):
+        for i in range(len(positions)):
+            distance = abs(positions[i] - tap)
+            near = (1.5 * distance - 2.5) * distance * distance + 1
+            far = ((-0.5 * distance + 2.5) * distance - 4) * distance + 2
+            weight = near if distance < 1 else far
+            weights[tap, i] = weight if (distance < 2) & (abs(weight) > ZERO_WEIGHT) else 0.0
+    a, b, c, d = weights[0], weights[1], weights[2], weights[3]
+    for i in range(len(positions)):
+        scale = weights.dtype.type(1) / (a[i] + b[i] + c[i] + d[i])
+        a[i], b[i], c[i], d[i] = a[i] * scale, b[i] * scale, c[i] * scale, d[i] * scale
+
+
 @inline
-def _weigh_around(
-    source: Array,
-    corner: int,
-    raster: Array,
-    y_weights: Array,
-    x_weights: Array,
-    x: int,
-    planes: Array,
-    channels: int,
-    spare: Array,
-) -> None:
-    """Weigh one pixel's neighbourhood, four channels at a time unless the last would lie beyond the source."""
+def _weigh_around(around: Any, rows: int, columns: int, channels: int, pitch: int, pixels: Array) -> None:
+    """Weigh each pixel's neighbourhood, four channels at a time unless the last would lie beyond the source."""
+    source, raster, tops, lefts, y_weights, x_weights, stops = around
     down, across = raster[ROW_STRIDE], raster[COLUMN_STRIDE]
-    if corner + (len(y_weights) - 1) * down + (len(x_weights) - 1) * across + len(planes) <= len(source):
-        for channel in range(0, channels, QUAD):
-            total = zero_quad(planes)
-            for i in range(len(y_weights)):
-                for j in range(len(x_weights)):
-                    weight = y_weights[i, U(x)] * x_weights[j, U(x)]
-                    total = add_weighted(total, source, corner + i * down + j * across + channel, weight, source)
-            store(spare, channel, total)
+    last_with_room = len(source) - (rows - 1) * down - (columns - 1) * across - pitch
+    for x in range(len(stops)):
+        corner = tops[x] * down + lefts[x] * across
+        if stops[x] >= 0:
+            continue
+        if corner <= last_with_room:
+            for channel in range(0, channels, QUAD):
+                total = zero_quad(pixels)
+                for i in range(rows):
+                    for j in range(columns):
+                        weight = y_weights[i, x] * x_weights[j, x]
+                        total = add_weighted(total, source, corner + i * down + j * across + channel, weight, source)
+                store(pixels, x * pitch + channel, total)
+        else:
+            for channel in range(channels):
+                single = zero_single(pixels)
+                for i in range(len(y_weights)):
+                    for j in range(len(x_weights)):
+                        weight = y_weights[i, x] * x_weights[j, x]
+                        single = add_weighted(single, source, corner + i * down + j * across + channel, weight, source)
+                store(pixels, x * pitch + channel, single)
+
+
+@routine
+def _deal(pixels: Array, planes: Array, width: int) -> None:
+    """From channels that lie side by side to a plane for each."""
+    if len(planes) == QUAD:  # a constant stride lets LLVM use shuffles
+        a, b, c, d = planes[0], planes[1], planes[2], planes[3]
+        for x in range(width):
+            at = U(QUAD * x)
+            a[x], b[x], c[x], d[x] = pixels[at], pixels[at + U(1)], pixels[at + U(2)], pixels[at + U(3)]
     else:
-        for channel in range(channels):
-            single = zero_single(planes)
-            for i in range(len(y_weights)):
-                for j in range(len(x_weights)):
-                    weight = y_weights[i, x] * x_weights[j, x]
-                    single = add_weighted(single, source, corner + i * down + j * across + channel, weight, source)
-            store(spare, channel, single)
-    for channel in range(channels):
-        planes[channel, U(x)] = spare[channel]
+        for x in range(width):
+            for channel in range(len(planes)):
+                planes[channel, x] = pixels[x * len(planes) + channel]
 
 
 @routine

@@ -157,9 +157,10 @@ def _equalize(plane: Array, scale: float, levels: Array) -> None:
     height, width = plane.shape
     counts, places = np.zeros((LEVELS + 1) * _TALLIES, np.int64), np.empty(width, np.uint32)
     for y in range(height):
+        line = plane[y]
         for x in range(width):
-            level = level_of(plane[y, x], scale) if plane[y, x] == plane[y, x] else LEVELS
-            places[x] = level * _TALLIES + (x & _TALLIES - 1)
+            level = level_of(line[x], scale, line)
+            places[x] = (level if line[x] == line[x] else np.int32(LEVELS)) * _TALLIES + (x & _TALLIES - 1)
         for x in range(width):
             counts[places[x]] += 1
     total = darker = 0

@@ -15,7 +15,7 @@ from gpudata.backends.cpu.rows import Pass, blank_pass, finisher, span_of
 from gpudata.backends.program import Program
 from gpudata.backends.stages import Stages
 from gpudata.plans.steps import FILL, LEVELS, MATRIX
-from indexers.base.arena import ALIGNMENT, Arena, Array
+from indexers.base.arena import ALIGNMENT, Arena, Array, address_of
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import brief, kernel
 from indexers.codecs.records import STREAM_BYTES
@@ -34,15 +34,15 @@ class Renderer:
     """
 
     def __init__(self, rendering: Rendering, program: Program, addresses: Array) -> None:
-        pixels, plan, (count, length, columns) = rendering.pixels, rendering.plan, program.table.shape
+        pixels, plan, (count, _, columns) = rendering.pixels, rendering.plan, program.table.shape
         self._program, self._source_dtype = program, pixels.dtype
         self._like, self._copies = np.empty(0, program.working_dtype), rendering.only_copies
-        is_whole = not any(step.seals for step in plan.steps)
-        common = is_whole and plan.dtype == program.working_dtype == np.float32
+        program.place_levels(address_of)
+        common = not plan.has_seals and plan.dtype == program.working_dtype == np.float32
         common = common and all(step.is_linear or (step.is_warp and step.border != FILL) for step in plan.steps)
         self._work = Pass(
             program.table.reshape(-1, columns),
-            np.arange(0, count * length, length)[:, np.newaxis] + (0, length),
+            program.spans,
             program.regions,
             program.areas,
             addresses,
@@ -56,8 +56,9 @@ class Renderer:
             rendering.channels_first,
             count * math.prod(program.sizes[0].tolist()) * plan.channels * plan.dtype.itemsize >= STREAM_BYTES,
         )
-        self._is_exact = is_whole and plan.resampler is None
-        self._is_upright = is_whole and plan.resampler == 0 and not np.count_nonzero(program.table[..., _OFF_DIAGONAL])
+        self._is_exact = not plan.has_seals and plan.resampler is None
+        self._is_upright = not plan.has_seals and plan.resampler == 0
+        self._is_upright &= not np.count_nonzero(program.table[..., _OFF_DIAGONAL])
         self._staged: dict[bool, tuple[Pass, Array, Array, int]] = {}
 
     def render(self, rasters: Array, rows: Array, arena: Arena) -> None:

@@ -18,6 +18,7 @@ from gpudata.plans.steps import (
     HUE,
     LEVELS,
     LEVELS_AT,
+    LOOK_UP,
     NOISE,
     OPERATION,
     PAIRS,
@@ -35,6 +36,7 @@ from indexers.base.arena import Array
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import inline, routine
 
+U = np.uint64
 _HALF_ROOT_TWO_BITS = 0x3FE6A09E667F3BCD
 
 
@@ -56,10 +58,12 @@ def linear_step(step: Array, planes: Array, channels: int, width: int) -> None:
 @routine
 def fill(step: Array, planes: Array, channels: int, width: int, stops: Array, place: int, y: int, x: int) -> None:
     """Fill the pixels that stop at the step's `place`, of the row that starts at output pixel (y, x)."""
-    first, end = width, 0
-    for i in range(width):
-        first, end = min(first, i if stops[i] == place else width), max(end, i + 1 if stops[i] == place else 0)
-    for channel in range(channels if end else 0):
+    first, end = 0, width
+    while first < end and stops[U(first)] != place:
+        first += 1
+    while first < end and stops[U(end - 1)] != place:
+        end -= 1
+    for channel in range(channels if first < end else 0):
         plane, own = planes[channel, first:end], stops[first:end]
         a = planes.dtype.type(0 if step[OPERATION] == NOISE else step[_pair(step, channel)])
         for i in range(end - first):
@@ -89,10 +93,11 @@ def _pair(step: Array, channel: int) -> int:
 
 
 @inline
-def level_of(value: float, scale: float) -> np.int32:
-    """A value's place in a histogram. NaN gets 0."""
-    level = value * scale
-    return np.int32((level if level < LEVELS - 1 else LEVELS - 1) if level > 0 else 0)
+def level_of(value: float, scale: float, like: Array) -> np.int32:
+    """A value's place among the levels. NaN gets 0."""
+    level, darkest, brightest = value * scale, like.dtype.type(0), like.dtype.type(LEVELS - 1)
+    level = level if level > darkest else darkest
+    return np.int32(level if level < brightest else brightest)
 
 
 @inline
@@ -111,11 +116,13 @@ def _change_plane(step: Array, channel: int, plane: Array, width: int) -> None:
     elif operation == STRETCH:
         for i in range(width):
             plane[i] = (plane[i] - a) / b
-    elif operation == EQUALIZE:
+    elif operation == LOOK_UP or operation == EQUALIZE:  # noqa: SIM109
         levels = array_at(np.int64(step[LEVELS_AT]) + (pair - PAIRS) // 2 * LEVELS * 4, LEVELS, np.int32)
+        for i in range(width):  # apart from the loads, which no CPU does faster in vectors
+            plane[i] = real(level_of(plane[i], a, plane)) if plane[i] == plane[i] else plane[i]
         for i in range(width):
-            value = real(levels[np.uint32(level_of(plane[i], a))]) * b
-            plane[i] = value if plane[i] == plane[i] else plane[i]
+            if plane[i] == plane[i]:
+                plane[i] = real(levels[np.uint8(np.int32(plane[i]))]) * b
     elif operation == FLOOR:
         shrink = real(1) / a
         for i in range(width):

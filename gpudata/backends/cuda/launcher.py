@@ -20,6 +20,7 @@ _FILTERED = {
     np.dtype(np.float32): "float, float, double",
     np.dtype(np.float64): "double, double, double",
 }
+_REGION, _AREA = slice(4, 8), slice(8, 12)  # within the kernels' `Image`
 
 
 class _Format(NamedTuple):
@@ -38,54 +39,63 @@ class Launcher:
 
     def __init__(self, schedule: Schedule, rendering: Rendering, program: Program) -> None:
         pixels, plan = rendering.pixels, rendering.plan
-        self._schedule, self._rendering, self._stages = schedule, rendering, Stages(program)
+        self._schedule, self._rendering, self._program = schedule, rendering, program
         self._source, self._out = _Format(pixels.dtype, pixels.channels), _Format(plan.dtype, plan.channels)
         self._scratch = _Format(program.working_dtype, plan.working_channels)
         self._real = C_NAMES[program.working_dtype]
-        self._columns, (starts, stops) = program.table.shape[2], self._stages.spans.T
-        steps = schedule.slot.send(program.table) + 8 * self._columns * starts
-        self._tails = np.column_stack((self._stages.channel_strides, steps, stops - starts))  # of the kernels' `Image`
+        program.place_levels(schedule.slot.send)
+        self._table, self._columns = schedule.slot.send(program.table), program.table.shape[2]
 
     def render(self, rasters: Array, addresses: Array) -> None:
-        stages, rendering = self._stages, self._rendering
-        if rendering.only_copies:
-            images = np.column_stack((rasters, stages.regions, stages.areas, addresses, self._tails))
-            args = (self._out.channels, int(rendering.channels_first))
-            self._launch(f"copy<u{8 * self._out.dtype.itemsize}>", images, stages.areas, self._out.channels, *args)
+        rendering, program, plan = self._rendering, self._program, self._rendering.plan
+        weighs = plan.resampler is not None
+        if plan.has_seals or plan.resampler or (weighs and self._source.dtype not in _FILTERED):
+            self._render_stages(Stages(program), rasters, addresses)
             return
+        images = self._images(rasters, addresses, program)  # one stage is the commonest, and needs no sorting
+        if rendering.only_copies:
+            args = (self._out.channels, int(rendering.channels_first))
+            self._launch(f"copy<u{8 * self._out.dtype.itemsize}>", images, self._out.channels, *args)
+        else:
+            self._run_steps(images, self._source, weighs, is_last=True)
+
+    def _render_stages(self, stages: Stages, rasters: Array, addresses: Array) -> None:
         skipped = stages.is_idle & (self._source.dtype in _FILTERED)
         on_source = (stages.depths == 0) | np.roll(skipped, 1)
         sources, targets = rasters[stages.rows], addresses[stages.rows]
         if (kept := np.flatnonzero(~stages.is_last & ~skipped)).size:
             targets[kept] = self._room_for(stages.areas[kept])
             sources[kept + 1] = dense_rasters(targets[kept], stages.areas[kept, 2:], self._scratch.channels, True)
-        images = np.column_stack((sources, stages.regions, stages.areas, targets, self._tails))
-        kinds = 4 * on_source + 2 * stages.weighs + stages.is_last
+        images, kinds = self._images(sources, targets, stages), 4 * on_source + 2 * stages.weighs + stages.is_last
         for depth in range(stages.depths.max() + 1):
             here = (stages.depths == depth) & ~skipped
             for chosen, look in ((here & stages.smooths, self._smooth), (here & stages.measures, self._measure)):
                 if chosen.any():
-                    look(images[chosen], stages.regions[chosen])
+                    look(images[chosen])
             for kind in np.unique(kinds[here]).tolist():
-                chosen = np.flatnonzero(here & (kinds == kind))
-                self._run_steps(images, chosen, self._source if on_source[chosen[0]] else self._scratch)
+                source = self._source if kind & 4 else self._scratch
+                self._run_steps(images[here & (kinds == kind)], source, weighs=bool(kind & 2), is_last=bool(kind & 1))
 
-    def _run_steps(self, images: Array, chosen: Array, source: _Format) -> None:
-        """Queue stages that are all of one kind."""
-        stages, channels = self._stages, self._scratch.channels
-        sampler = f"Filtered<{_FILTERED[source.dtype]}>" if stages.weighs[chosen[0]] else f"Exact<{self._real}>"
-        out, first = (self._out, self._rendering.channels_first) if stages.is_last[chosen[0]] else (self._scratch, True)
-        args = (self._columns, *source.numbers, channels, *out.numbers, int(first))
-        self._launch(f"render<{sampler}>", images[chosen], stages.areas[chosen], channels, *args)
+    def _images(self, sources: Array, targets: Array, of: Program | Stages) -> Array:
+        """The kernels' `Image` of each row of a program, or of each stage."""
+        starts, stops = of.spans.T
+        steps = self._table + 8 * self._columns * starts
+        return np.column_stack((sources, of.regions, of.areas, targets, of.channel_strides, steps, stops - starts))
 
-    def _smooth(self, images: Array, regions: Array) -> None:
-        slot, channels = self._schedule.slot, self._scratch.channels
+    def _run_steps(self, images: Array, source: _Format, weighs: bool, is_last: bool) -> None:
+        sampler = f"Filtered<{_FILTERED[source.dtype]}>" if weighs else f"Exact<{self._real}>"
+        out, channels_first = (self._out, self._rendering.channels_first) if is_last else (self._scratch, True)
+        args = (self._columns, *source.numbers, self._scratch.channels, *out.numbers, int(channels_first))
+        self._launch(f"render<{sampler}>", images, self._scratch.channels, *args)
+
+    def _smooth(self, images: Array) -> None:
+        slot, channels, regions = self._schedule.slot, self._scratch.channels, images[:, _REGION]
         args = (slot.send(images), len(images), slot.send(self._room_for(regions)), channels)
+        pixels = int(regions[:, 2:].prod(axis=1).max())
         for down in (0, 1):
-            pixels = int(regions[:, 2:].prod(axis=1).max())
             self._schedule.launch(f"smooth<{self._real}>", pixels, len(images), *args, down)
 
-    def _measure(self, images: Array, regions: Array) -> None:
+    def _measure(self, images: Array) -> None:
         slot, count, channels = self._schedule.slot, len(images), self._scratch.channels
         levels = slot.send(np.zeros((count, channels, LEVELS), np.int32))
         args = (slot.send(images), count, channels, slot.scratch(16 * SUMS * channels * count), levels)
@@ -96,6 +106,7 @@ class Launcher:
         pixel_bytes = self._scratch.channels * self._scratch.dtype.itemsize
         return scratch_for(self._schedule, boxes[:, 2] * boxes[:, 3] * pixel_bytes)
 
-    def _launch(self, name: str, images: Array, areas: Array, channels: int, *args: int) -> None:
-        tiles = int((-(-areas[:, 2:] // (TILE_HEIGHT, TILE_WIDTH))).prod(axis=1).max()) * -(-channels // LANES)
+    def _launch(self, name: str, images: Array, channels: int, *args: int) -> None:
+        sizes = images[:, _AREA][:, 2:]
+        tiles = int((-(-sizes // (TILE_HEIGHT, TILE_WIDTH))).prod(axis=1).max()) * -(-channels // LANES)
         self._schedule.launch(name, tiles * THREADS, len(images), self._schedule.slot.send(images), len(images), *args)

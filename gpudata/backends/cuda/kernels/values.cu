@@ -71,6 +71,7 @@ INLINE void apply(
     case CLIP: return change(values, [&](Real x, int, int c) { return clamped(x, a[c], b[c]); });
     case CONTRAST: return change(values, [&](Real x, int, int c) { return b[c] + (x - b[c]) * a[c]; });
     case STRETCH: return change(values, [&](Real x, int, int c) { return (x - a[c]) / b[c]; });
+    case LOOK_UP:
     case EQUALIZE:
         return change(values, [&](Real x, int, int c) {
             const int first = stride / 2 * (strip.channel + least(c, strip.lanes - 1)) * LEVELS;
