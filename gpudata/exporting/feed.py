@@ -38,7 +38,7 @@ from indexers.codecs import wcs
 from indexers.codecs.cards import Cards
 from indexers.contract import Pixels
 
-_RESCALING = (steps.SHIFT_SCALE, steps.VALID, steps.SIGNED_LOG, steps.ASINH)
+_RESCALING = (steps.SHIFT_SCALE, steps.VALID, steps.SIGNED_LOG, steps.ASINH, steps.GAMMA, steps.LOOK_UP)
 
 _FILES_TRIED = 8
 
@@ -228,7 +228,7 @@ class _Collector:
                 result.columns[name] = [picture if kept else pixels for kept, picture, pixels in rows]
             if name in pending and image.reshape is None and (found := _pictures_in(image.pixels, image.field.frames)):
                 result.pictures[name] = found
-            if any(step.is_one_of(*_RESCALING) for step in image.plan.steps):
+            if any(np.isin(step.operation, _RESCALING).any() for step in image.plan.steps):
                 result.rescaled.add(name)
             if not untouched[name].all():
                 known = image.is_first_pass and image.field.channels_first and image.reshape is None

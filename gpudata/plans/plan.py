@@ -54,6 +54,11 @@ class Step:
         return self.is_one_of(steps.SHIFT_SCALE, steps.CLIP)
 
     @property
+    def fills(self) -> bool:
+        """Whether its border is a fill for any sample."""
+        return bool(np.count_nonzero(self.border == steps.FILL))
+
+    @property
     def weighs(self) -> bool:
         """Whether it has a filter for every sample."""
         return isinstance(self.filter, int) and self.filter > steps.NEAREST
@@ -80,7 +85,7 @@ class Step:
             rectangle=np.where(chosen[:, np.newaxis], self.rectangle, _frames(sizes)),
             border=np.where(chosen, self.border, steps.EDGE),
             filter=np.where(chosen, self.filter, steps.CONTINUOUS),
-            seals=not self.plain,
+            seals=self.seals or self.weighs,
         )
 
 

@@ -14,7 +14,7 @@ from gpudata.backends.cpu.pointers import address_for, call_at
 from gpudata.backends.cpu.rows import Pass, blank_pass, finisher, span_of
 from gpudata.backends.program import Program
 from gpudata.backends.stages import Stages
-from gpudata.plans.steps import FILL, LEVELS, MATRIX
+from gpudata.plans.steps import LEVELS, MATRIX
 from indexers.base.arena import ALIGNMENT, Arena, Array, address_of
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import brief, kernel
@@ -39,7 +39,7 @@ class Renderer:
         self._like, self._copies = np.empty(0, program.working_dtype), rendering.only_copies
         program.place_levels(address_of)
         common = not plan.has_seals and plan.dtype == program.working_dtype == np.float32
-        common = common and all(step.is_linear or (step.is_warp and step.border != FILL) for step in plan.steps)
+        common = common and all(step.is_linear or (step.is_warp and not step.fills) for step in plan.steps)
         self._work = Pass(
             program.table.reshape(-1, columns),
             program.spans,

@@ -84,6 +84,12 @@ def test_a_sample_does_not_depend_on_its_batch_or_on_threads():
             np.testing.assert_array_equal(batch["image"][0], together)
 
 
+def test_padding_for_another_sample_changes_no_folding():
+    ops = [gd.Resize(14), gd.RandomApply([gd.CenterCrop((13, 15))], 0.9), gd.RandomRotation(30, "bilinear")]
+    wide, narrow = noise((20, 30, 3)), noise((20, 20, 3))
+    np.testing.assert_array_equal(through([wide, narrow], ops)[0], through([wide], ops)[0])
+
+
 def test_samples_that_did_not_draw_a_step_do_not_pay_for_it(monkeypatch):
     programs, begin = [], Program.__init__
 
