@@ -134,6 +134,23 @@ def _w6_index(size: str, source: str, target: float | None) -> Case:
     return Case(f"w6-index-{size}", f"W6 index {size} records", (source,), (row,), most_rounds=3)
 
 
+def _w7() -> Case:
+    peers = [
+        Contestant(
+            "PyTorch with torchvision", "peers.pytorch:augmented", {}, "pytorch", "no CRC or parsing", tuned_malloc=True
+        ),
+        Contestant(
+            "DALI on the CPU",
+            "peers.dali:pictures",
+            {"train": True, "policy": True},
+            "dali",
+            f"{_INEXACT}, no erasing or CRC",
+        ),
+    ]
+    rows = tuple(row for ours in _by_epoch("ours:augmented") for row in _against(ours, peers, 3.5, 3.5))
+    return Case("w7", "W7 JPEG with TrivialAugmentWide", ("imagenet",), rows, _PICTURES)
+
+
 def _w8() -> Case:
     peer = Contestant(
         "PyTorch with torchvision", "peers.pytorch:views", {}, "pytorch", "no CRC or parsing", tuned_malloc=True
@@ -244,6 +261,7 @@ CASES = {
         _w6_read(),
         _w6_index("small", w.SMALL_RECORDS, 5),
         _w6_index("large", w.LARGE_RECORDS, 0.7),
+        _w7(),
         _w8(),
         _w9(),
         _export_records("small", w.SMALL_RECORDS, w.RECORD_BATCH, 2),

@@ -80,6 +80,7 @@ def gpu_cases(inputs: rates.Inputs) -> Cases:
     cases["volumes"] = partial(rates.volumes, inputs)
     cases |= _imagenet(inputs, 4, _RACE) | _imagenet(inputs, 16, [("auto", True), ("auto", False)])
     cases |= {f"resnet-50, decode={decode}": partial(gpu_training.resnet, inputs, decode) for decode in ("cpu", "gpu")}
+    cases["w7"] = partial(rates.augmented, inputs)
     cases["w8"] = partial(rates.views, inputs)
     cases["ladder of pictures"] = partial(rates.ladder, inputs)
     cases["fits_rice, seek points"] = partial(rates.rice_crops, inputs)

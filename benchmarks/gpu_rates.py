@@ -16,7 +16,6 @@ import numpy as np
 import gpudata as gd
 from benchmarks import data, gil, ours
 from benchmarks import workloads as w
-from benchmarks.ours import view_ops
 from benchmarks.workloads import Batches, Folders
 from gpudata.benchmarking.defaults import sample_jpegs
 from gpudata.loader import engine_of
@@ -160,19 +159,30 @@ def learn(loader: gd.Loader) -> None:
         deque(first_epoch.batches(), maxlen=0)
 
 
+def augmented(inputs: Inputs) -> Record:
+    """A crop, a flip, TrivialAugmentWide, normalising and erasing."""
+    return _recipe(inputs, "augmented", ours.policy_ops(), "image", inputs.batch_size, margin=3.5)
+
+
 def views(inputs: Inputs) -> Record:
-    """DINO's ten views, beside torchvision's DataLoader with a worker on each core, where that is installed."""
+    """DINO's ten views."""
+    return _recipe(inputs, "views", ours.view_ops(), "big", inputs.batch_size // 4, margin=6)
+
+
+def _recipe(inputs: Inputs, name: str, ops: list[gd.Op], field: str, batch_size: int, margin: float) -> Record:
+    """Its rate, beside that of torchvision's DataLoader with a worker on each core, where that is installed."""
     inputs.made("imagenet")
     theirs = None
     if importlib.util.find_spec("torchvision"):  # first, since its workers are forks, which CUDA does not survive
-        workers = math.ceil(usable_cores())
-        with closing(importlib.import_module("benchmarks.peers.pytorch").views(inputs.folders, workers)) as batches:
+        workers, make = math.ceil(usable_cores()), getattr(importlib.import_module("benchmarks.peers.pytorch"), name)
+        with closing(make(inputs.folders, workers)) as batches:
             theirs = rate(batches, inputs.seconds, lambda: None, burst=workers)
     dataset = gd.open(inputs.folders.data / w.PICTURES, {"image": w.PICTURE})
+    dataset = gd.concat([dataset] * math.ceil(batch_size / len(dataset)))
     options: Record = {"shuffle": True, "repeat": True, "last_batch": "drop", "layout": "NCHW", "device": inputs.device}
-    with gd.Loader(dataset, view_ops(), batch_size=inputs.batch_size // 4, **options) as loader:
-        found = _rate_of(loader, "big", inputs.seconds)
-    return {"samples_per_s": found} | ({"torchvision": theirs, "met": found >= 6 * theirs} if theirs else {})
+    with gd.Loader(dataset, ops, batch_size=batch_size, **options) as loader:
+        found = _rate_of(loader, field, inputs.seconds)
+    return {"samples_per_s": found} | ({"torchvision": theirs, "met": found >= margin * theirs} if theirs else {})
 
 
 def peer(inputs: Inputs, name: str) -> Record:

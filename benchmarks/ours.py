@@ -41,6 +41,20 @@ def decoded_pictures(folders: Folders) -> Batches:
     return _endless(picture_loader(out), "image")
 
 
+def policy_ops() -> list[gd.Op]:
+    crop, policy = gd.RandomResizedCrop(w.SIDE, w.AREAS, w.ASPECTS), gd.TrivialAugmentWide(interpolation="bilinear")
+    return [crop, gd.RandomHorizontalFlip(), policy, gd.Normalize(w.MEAN, w.STD), gd.RandomErasing(w.ERASING)]
+
+
+def augmented(folders: Folders, first: bool = False) -> Batches:
+    def loader_of(source: Path) -> gd.Loader:
+        return _shuffled(gd.open(source, {"image": w.PICTURE, "label": w.LABEL}), policy_ops(), w.PICTURE_BATCH)
+
+    if first:
+        return _first_epochs(folders, w.PICTURES, loader_of, "image")
+    return _later_epochs(partial(loader_of, folders.data / w.PICTURES), "image", _LEARNING_EPOCHS)
+
+
 def view_ops() -> list[gd.Op]:
     tail = [
         gd.RandomHorizontalFlip(),

@@ -16,6 +16,7 @@ AREAS, ASPECTS = (0.08, 1.0), (3 / 4, 4 / 3)
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 SETTLING_EPOCHS, LATER_EPOCHS = 5, 20  # for measuring memory
 
+ERASING = 0.1  # the probability, in the ResNet-50 V2 recipe
 VIEWS_BATCH = 16
 VIEWS = {"big": (2, 224, (0.32, 1.0)), "small": (8, 96, (0.05, 0.32))}  # DINO's: count, side and shares of the area
 JITTER, BLUR = (0.4, 0.4, 0.2, 0.1), (9, (0.1, 2.0))

@@ -5,22 +5,23 @@ from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, math, pipeline_def, tfrecord, types
+from nvidia.dali.auto_aug.trivial_augment import trivial_augment_wide
 
 from benchmarks import workloads as w
 from benchmarks.timing import job, run_tool
 from benchmarks.workloads import Batches, Folders, Trial
 
 
-def pictures(folders: Folders, train: bool) -> Batches:
-    pipeline = pipeline_def(_graph, batch_size=w.PICTURE_BATCH, num_threads=w.THREADS, device_id=None, seed=1)(
-        folders, train
-    )
+def pictures(folders: Folders, train: bool, policy: bool = False) -> Batches:
+    pipeline = pipeline_def(
+        _graph, batch_size=w.PICTURE_BATCH, num_threads=w.THREADS, device_id=None, seed=1, enable_conditionals=policy
+    )(folders, train, policy)
     while True:
         outputs = pipeline.run()
         yield [np.asarray(batch.as_tensor()) if batch.is_dense_tensor() else batch.as_array() for batch in outputs]
 
 
-def _graph(folders: Folders, train: bool) -> tuple[Any, Any]:
+def _graph(folders: Folders, train: bool, policy: bool) -> tuple[Any, Any]:
     example = fn.readers.tfrecord(
         path=folders.files(w.PICTURES),
         index_path=folders.files(w.PICTURES.replace(".tfrecord", ".idx")),
@@ -40,8 +41,9 @@ def _graph(folders: Folders, train: bool) -> tuple[Any, Any]:
         shape = fn.peek_image_shape(jpeg, dtype=types.FLOAT)
         side = math.ceil(math.min(shape[0], shape[1]) * (w.SIDE / w.RESIZED_SIDE))
         region = fn.decoders.image_crop(jpeg, crop_h=side, crop_w=side, **decoding)
+    resized = fn.resize(region, size=[w.SIDE, w.SIDE], interp_type=types.INTERP_LINEAR, antialias=False)
     image = fn.crop_mirror_normalize(
-        fn.resize(region, size=[w.SIDE, w.SIDE], interp_type=types.INTERP_LINEAR, antialias=False),
+        trivial_augment_wide(resized, interp_type=types.INTERP_LINEAR) if policy else resized,
         mirror=fn.random.coin_flip() if train else 0,
         mean=w.MEAN,
         std=w.STD,

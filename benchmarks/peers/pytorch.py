@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from PIL import Image
+from torchvision.io import decode_jpeg
 from torchvision.transforms import v2
 
 from benchmarks import workloads as w
@@ -52,6 +53,32 @@ def _loader(dataset: Any, count: int, batch_size: int, workers: int = w.THREADS)
 
 def _normalised(images: torch.Tensor) -> torch.Tensor:
     return images.float().sub_(_MEAN).mul_(_SCALE)
+
+
+class _Augmented:
+    """torchvision's own decoder and tensor ops, which are faster here than Pillow's."""
+
+    def __init__(self, jpegs: Jpegs) -> None:
+        self._jpegs = jpegs
+        self._transform = v2.Compose(
+            [
+                v2.RandomResizedCrop(w.SIDE, w.AREAS, w.ASPECTS),
+                v2.RandomHorizontalFlip(),
+                v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR),
+                v2.RandomErasing(w.ERASING),
+            ]
+        )
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        jpeg, label = self._jpegs[index]
+        image = decode_jpeg(torch.frombuffer(bytearray(jpeg), dtype=torch.uint8), mode="RGB")
+        return self._transform(image).contiguous(), label
+
+
+def augmented(folders: Folders, workers: int = w.THREADS) -> Batches:
+    jpegs = Jpegs(folders)
+    for images, labels in _loader(_Augmented(jpegs), len(jpegs), w.PICTURE_BATCH, workers):
+        yield _normalised(images), labels
 
 
 class _Views:
