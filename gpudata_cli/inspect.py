@@ -54,7 +54,7 @@ def inspect(
     if stats:
         with console.progress_bar("statistics", " samples") as progress:
             record["stats"] = statistics(dataset, ops, options, limit=limit, progress=progress)
-    console.report(record, _lines(record))
+    console.report(record, _lines(record, dataset.on_request()))
 
 
 def _described(shown: Shown) -> dict[str, Any]:
@@ -71,8 +71,10 @@ def _draw(dataset: Dataset, ops: Sequence[Op], shown: Sequence[Shown], title: st
     sheet(shown, ops, title).save(path, "PNG")
 
 
-def _lines(record: Mapping[str, Any]) -> Iterator[str]:
+def _lines(record: Mapping[str, Any], on_request: Sequence[str]) -> Iterator[str]:
     yield from (summary(record), "", *field_table(record))
+    if on_request:
+        yield f"  --field can also name: {', '.join(on_request)}"
     for shown in record["shown"]:
         yield from ("", f"#{shown['sample']} {', '.join(filter(None, (shown['path'], shown['place'])))}")
         yield from _sample_lines(shown["values"], shown["after_ops"] or {})

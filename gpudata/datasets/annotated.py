@@ -73,8 +73,11 @@ class Annotated(Wrapper):
     def field(self, name: str) -> Field | None:
         return self._offered.get(name) or self.base.field(name)
 
-    def unlisted(self) -> list[str]:
+    def on_request(self) -> list[str]:
         return [name for name in self._offered if name not in self.fields]
+
+    def unlisted(self) -> list[str]:
+        return self.on_request()
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
         return super().origin(index, self._picture if name in self._offered else name, reading)
@@ -92,7 +95,7 @@ class Annotated(Wrapper):
 
     def omissions(self) -> Omissions:
         found = self.base.omissions()
-        found.on_request = self.unlisted()
+        found.on_request = self.on_request()
         found.unread += [name for name in self.base.fields if name not in (self._picture, "label")]
         bare = np.cumsum([0, *(np.diff(self._objects.arrays["outlines"])[:, 0] == 0).tolist()])
         if "masks" in found.on_request and np.diff(bare[self._spans]).any():

@@ -184,6 +184,10 @@ class Samples(Node):
         """The names that `field` is known to answer to beyond `fields`."""
         return []
 
+    def on_request(self) -> list[str]:
+        """Those among them that are worth naming to a user, such as the masks of annotations. Nothing is read."""
+        return []
+
     def places(self, indices: Array) -> Places:
         """Where the samples at `indices` lie. A ValueError if they are other samples in each epoch."""
         return Places(np.full(len(indices), "", object), np.zeros_like(indices), indices)
@@ -231,6 +235,9 @@ class Wrapper(Samples):
 
     def unlisted(self) -> list[str]:
         return self.base.unlisted()
+
+    def on_request(self) -> list[str]:
+        return self.base.on_request()
 
     def places(self, indices: Array) -> Places:
         return self.base.places(self._in_base(indices))

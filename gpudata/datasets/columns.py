@@ -351,7 +351,9 @@ def to_instances(values: Iterable[Any], name: str, field: Field, blame: Blame) -
             stacks.append(array)
         else:
             cause = f"field {name!r} is {array.dtype} of shape {array.shape}"
-            raise blame(row, cause, f"Every sample needs {field.dtype} masks of the shape (objects, height, width).")
+            raise blame(
+                row, cause, f"Every sample needs {field.dtype} of (objects, height, width), or declare a dtype=."
+            )
     return Instances(stacks, field.dtype)
 
 

@@ -80,6 +80,9 @@ class Selection(Wrapper):
             return self.fields[name]
         return None if self.base.field(name) is None else self._binding(name).field
 
+    def on_request(self) -> list[str]:
+        return [name for name in self.base.on_request() if name not in self.fields]
+
     def unlisted(self) -> list[str]:
         return [name for name in (*self.base.fields, *self.base.unlisted()) if name not in self.fields]
 
@@ -130,7 +133,8 @@ class Selection(Wrapper):
         features = (feature,) if isinstance(feature, str) else tuple(feature)
         if isinstance(wanted, Value) and wanted.classes and all(map(self.base.field, features)):
             return LabelBinding.declared(name, features, wanted, self.base)
-        return _bound(name, wanted, {feature: self._source(feature, wanted) for feature in features}, self.base.fields)
+        sources = {feature: self._source(feature, wanted) for feature in features}
+        return _bound(name, wanted, sources, [*self.base.fields, *self.base.on_request()])
 
     def _source(self, feature: str, wanted: str | Declaration) -> Field | None:
         """A feature's field. For a volume, its sizes are those of all samples, and not only of the commonest depth."""

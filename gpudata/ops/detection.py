@@ -252,6 +252,8 @@ class PadBatch(Geometry):
     _: KW_ONLY
     mask_fill: Numbers = 0
 
+    own_traits: ClassVar[Trait] = Trait.WHOLE_BATCH
+
     def check(self) -> None:
         arg.sides("multiple", self.multiple)
         arg.numbers("fill", self.fill)

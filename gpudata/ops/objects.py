@@ -1,14 +1,17 @@
 """What is left of a batch's objects after the ops: the boxes in view, with their labels, keypoints and masks."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from gpudata.backends.base import Rendering
-from gpudata.datasets.columns import Silhouettes
+from gpudata.datasets.columns import HeldPixels, Silhouettes, raster_as_array
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans.boxes import BoxSet
-from indexers.base.arena import Array
+from indexers.base.arena import Arena, Array
+from indexers.base.axes import CHW
+from indexers.contract import Pixels, Stored
 
 
 def in_view(draft: Draft, name: str) -> BoxSet:
@@ -57,8 +60,25 @@ def instance_masks(draft: Draft, image: ImageDraft) -> list[Any]:
     stacks = []
     for row, (own, size) in enumerate(zip(picks, image.plan.sizes.tolist(), strict=True)):
         if len(own):
-            rendering = Rendering(instances.planes(row, own), image.plan.take(np.array([row])), True, True)
-            stacks.append(draft.job.render(rendering).reshape(len(own), *size))
+            pixels, plan = _Channels(instances.planes(row, own)), image.plan.take(np.array([row]))
+            plan.channels = plan.working_channels = len(own)
+            stacks.append(draft.job.render(Rendering(pixels, plan, True, True)).reshape(len(own), *size))
         else:
             stacks.append(np.empty((0, *size), image.plan.dtype))
     return stacks
+
+
+class _Channels(Pixels):
+    """Planes of one size as the channels of one image, so that a kernel works out each position once for all."""
+
+    def __init__(self, planes: Pixels) -> None:
+        self._planes, self.dtype, self.channels, self.sizes = planes, planes.dtype, len(planes.sizes), planes.sizes[:1]
+
+    def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
+        size = regions[0, 2:].tolist()
+        crop = arena.take(self.channels * math.prod(size) * self.dtype.itemsize).view(self.dtype).reshape(-1, *size)
+        for stored in self._planes.read(np.arange(self.channels), regions.repeat(self.channels, axis=0), arena):
+            rasters = stored.decode(arena)
+            for plane, raster in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
+                crop[plane] = raster_as_array(raster, (size[0], size[1], 1), self.dtype)[..., 0]
+        return HeldPixels([crop], CHW).read(rows, np.array([[0, 0, *size]]), arena)

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 T = TypeVar("T")
 
@@ -118,6 +118,11 @@ def lacks_query(name: str) -> bool:
 def below(folder: str, path: str) -> str:
     """The name of the file at a relative path, in a local folder too. In a web URL, some of its signs need escapes."""
     return f"{folder}/{_SPECIAL.sub(lambda sign: quote(sign[0]), path) if folder.startswith(WEB) else path}"
+
+
+def unescaped(name: str) -> str:
+    """A path or a name, with its folders and its file spelled as they are on a disk."""
+    return unquote(name.partition("#")[0]) if name.startswith(WEB) else name
 
 
 def parent_of(folder: str) -> str:

@@ -51,6 +51,11 @@ def test_an_export_after_ops_and_one_of_chosen_fields(run):
     assert "masks" in chosen.record["lossy"][0]
 
 
+def test_what_comes_on_request_is_named(run):
+    assert "can also name: masks, keypoints, iscrowd" in run("inspect", *COCO).stdout
+    assert "Did you mean 'masks'?" in run("inspect", *COCO, "--field", "mask", code=2).output
+
+
 def test_a_config_file_and_the_other_commands(run, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "a.toml").write_text(

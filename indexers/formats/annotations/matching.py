@@ -10,6 +10,7 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
 from indexers.base.names import is_named_like_picture, split_of
 from indexers.formats.annotations.objects import Fault, Objects
+from indexers.storage.urls import unescaped
 
 Steps = tuple[str, ...]
 
@@ -35,7 +36,7 @@ def matched(objects: Objects, paths: Sequence[str], skip_bad: bool) -> tuple[Arr
 def _entries_of(objects: Objects, paths: Sequence[str]) -> Array:
     """Each picture's entry, whose name is the end of its path. If none is, ever shorter ends of the names are tried."""
     for with_suffix in (True, False) if objects.is_complete else (False,):
-        pictures = [_steps(path, with_suffix) for path in paths]
+        pictures = [_steps(unescaped(path), with_suffix) for path in paths]
         names = [_steps(name, with_suffix or not objects.is_complete) for name in objects.names]
         for most in range(max(map(len, names), default=0), 0, -1):
             if (entries := _by_ends(objects, paths, pictures, names, most)).max(initial=-1) >= 0:

@@ -14,7 +14,7 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.base.names import split_of
 from indexers.formats.annotations.objects import SHARE_UNIT, Fault, Objects, marked_spans, spans_of
-from indexers.storage.urls import inside, parent_of
+from indexers.storage.urls import inside, parent_of, unescaped
 
 SUFFIX, YAML = ".txt", (".yaml", ".yml")
 
@@ -116,7 +116,7 @@ def read(folder: str, files: Iterable[tuple[str, bytes]], description: Descripti
     arrays["classes"] = np.where(is_class, classes, 0).astype(np.int64)
     arrays["firsts"] = np.array(lines.entries).searchsorted(np.arange(len(lines.paths) + 1))
     arrays["sizes"] = np.zeros((len(lines.paths), 2), np.int64)
-    names = [path[len(folder) + 1 : -len(SUFFIX)] for path in lines.paths]
+    names = [unescaped(path)[len(unescaped(folder)) + 1 : -len(SUFFIX)] for path in lines.paths]
     pairs, faults = list(description.flip_pairs), sorted(lines.faults.values())
     return Objects(folder, names, False, True, list(description.classes), arrays, flip_pairs=pairs, faults=faults)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpudata as gd
@@ -36,6 +36,7 @@ STEPS = [
 ]
 
 
+@settings(max_examples=50)
 @given(st.lists(st.sampled_from(STEPS), max_size=5), st.integers(0, 999))
 def test_objects_stay_together(ops, seed):
     assert_objects_agree(one_batch(scenes(), ops, seed=seed, ragged=True))

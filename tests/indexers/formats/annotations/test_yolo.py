@@ -1,12 +1,15 @@
 """YOLO labels."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from pycocotools import mask as reference
 
 import gpudata as gd
 from indexers.base.errors import DataWarning
-from tests.makers.annotations import CLASSES, assert_scenes, write_pictures, write_yolo
+from tests.makers.annotations import CLASSES, assert_scenes, write_coco, write_pictures, write_yolo
+from tests.makers.web import PASSWORD, Handler, serving
 
 USUAL = ["image", "boxes", "classes"]
 
@@ -131,3 +134,20 @@ def test_wrong_places(pictures, tmp_path):
     np.save(tmp_path / "0.npy", np.zeros((4, 4)))
     with pytest.raises(ValueError, match="for picture files"):
         gd.open(tmp_path / "0.npy", annotations=write_yolo(tmp_path / "labels"))
+
+
+def test_on_a_web_server(pictures, tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "*")
+    write_yolo(tmp_path / "labels" / "train")
+    write_coco(tmp_path / "a.json")
+    (tmp_path / "data.yaml").write_text("names: [cat, dog, no]")
+    for folder, suffix in ((pictures, "png"), (tmp_path / "labels" / "train", "txt")):
+        (folder / f"3.{suffix}").rename(folder / f"3 %#.{suffix}")
+    with serving(partial(Handler, directory=tmp_path)) as host:
+        site = f"http://me:{PASSWORD}@{host}"
+        for images in (f"{site}/images/train", pictures):
+            dataset = gd.open(images, annotations=f"{site}/labels/train")
+            assert_scenes(dataset)
+            assert dataset.fields["classes"].classes == CLASSES
+        (pictures / "3 %#.png").rename(pictures / "3.png")
+        assert_scenes(gd.open(f"{site}/images/train", annotations=f"{site}/a.json"))
