@@ -79,10 +79,10 @@ def test_the_self_check_passes_and_runs_once(libraries, checked, decode):
 
 
 def test_the_self_check_notices_wrong_pixels(compiler):
-    text = (Path(gpudata.backends.cuda.__file__).parent / "backend.py").read_text()
+    text = (Path(gpudata.backends.cuda.__file__).parent / "launcher.py").read_text()
     tree = ast.parse(text.replace("int(channels_first)", "0"))
     with (
-        emulated(self_checks=True, rewritten=(f"{PACKAGE}.backend", tree)),
+        emulated(self_checks=True, rewritten=(f"{PACKAGE}.launcher", tree)),
         pytest.raises(ValueError, match="self-check: its batch is not the CPU's"),
     ):
         device_for("cuda")
