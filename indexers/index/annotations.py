@@ -13,6 +13,7 @@ from indexers.base.errors import Unavailable
 from indexers.formats import annotations
 from indexers.formats.annotations.objects import Objects
 from indexers.index.indexing import outwait_clock
+from indexers.index.side_files import side_files_at
 from indexers.storage.cache import digest, turn
 from indexers.storage.folder import Folder
 from indexers.storage.paths import absolute
@@ -27,7 +28,8 @@ def open_annotations(place: str | os.PathLike[str], home: Folder) -> tuple[Objec
     """The objects in a file or a folder, and a digest that changes with any of its files."""
     if not isinstance(place, str | os.PathLike) or not (text := path_text(place)):
         raise ValueError("annotations= is the path or URL of one COCO JSON file, or of one folder of YOLO labels")
-    found = annotations.find(path := absolute(text))
+    path = absolute(text)
+    found = annotations.find(path, side_files_at(path, home))
     version = digest(json.dumps([_VERSION, path, found.settings, found.stamps]))
     folder, name = home.within(_FOLDER), f"{digest(path)}.npz"
     with turn(home.nearby() / _FOLDER / f"{name}.lock"):

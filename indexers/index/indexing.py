@@ -113,7 +113,15 @@ class _WrongIndex(Exception):
     """A stored index passed its checksum, yet its format can make no sense of it, or the files contradict it."""
 
 
-def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> Indexed:
+def catalog_of(path: str, means: Means) -> tuple[Format, Catalog]:
+    """The format and the scan of one file, of which no table is made."""
+    scans = _scanned([path], Options(), means, trusting=True)[0]
+    format = format_of([path], scans)
+    return format, _catalog([path], format, scans, means.disk_cache)
+
+
+def _scanned(paths: list[str], options: Options, means: Means, trusting: bool) -> tuple[Scans, list[str], str | None]:
+    """The scans of files, which of those the stored indexes did not have, and why storing failed, if it did."""
     home = means.home
     indexes, copies, scans = IndexCache(home), Copies(home.nearby()), Scans()
 
@@ -136,6 +144,11 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
             f"cannot save the index in {home} ({failure}), so it is made again on every run. "
             "Set GPUDATA_INDEX_DIR to a folder that can be written."
         )
+    return scans, list(unknown), failure
+
+
+def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> Indexed:
+    home, (scans, unknown, failure) = means.home, _scanned(paths, options, means, trusting)
     format = format_of(paths, scans)
     with _offering_to_skip(len(paths) > 1, options):
         damage, strangers = judge_damage(paths, scans, format, options)

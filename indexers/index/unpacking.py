@@ -1,17 +1,17 @@
 """Archives of folders as the files in them, by the rules for the folder that they would unpack to."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, despite_damage
-from indexers.base.names import split_of, splits_with
+from indexers.base.names import asks_for_tables, split_of, splits_with
 from indexers.base.splits import of_split
 from indexers.contract import Catalog, Options
 from indexers.formats import registry
@@ -44,7 +44,9 @@ def unpack(catalog: Catalog, options: Options) -> Unpacked:
     contents = Contents(catalog, registry.FORMATS)
     names = list(map(plain_name, contents.names))
     _refuse_claimed_folders(contents, names)
-    numbers = _data_members(contents, names)
+    numbers = _data_members(contents, names, tables=any(map(asks_for_tables, options.origins)))
+    if not len(numbers):  # as in train.csv.zip
+        numbers = _data_members(contents, names, tables=True)
     numbers = numbers[contents.within(numbers, options.origins)]
     if not len(numbers):
         raise DataError(
@@ -82,12 +84,12 @@ def _refuse_claimed_folders(contents: Contents, names: Sequence[str]) -> None:
             raise DataError(cause, path=contents.archives.paths[contents.owners[number]], advice="Unpack it first.")
 
 
-def _data_members(contents: Contents, names: Sequence[str]) -> Array:
+def _data_members(contents: Contents, names: Sequence[str], tables: bool) -> Array:
     """The members that a listing would give. Of two with one name, the later replaces the earlier."""
     numbers = []
     for first, end in zip(contents.firsts[:-1].tolist(), contents.firsts[1:].tolist(), strict=True):
         files = np.flatnonzero(contents.kinds[first:end] != FOLDER) + first
-        latest = {names[number]: number for number in files.tolist() if is_data(names[number])}
+        latest = {names[number]: number for number in files.tolist() if is_data(names[number], tables)}
         numbers += [latest[name] for name in sorted(latest)]
     return np.array(numbers, np.int64)
 
@@ -146,16 +148,10 @@ class _Tree(Tree):
 
     @cached_property
     def _entries(self) -> dict[str, dict[str, bool]]:
-        contents, entries = self._contents, dict[str, dict[str, bool]]()
-        members = zip(contents.owners.tolist(), self._names, (contents.kinds == FOLDER).tolist(), strict=True)
-        every = [(f"{self._homes[owner]}/{name}", is_folder) for owner, name, is_folder in members if name]
-        for path, is_folder in (*every, *self._of_training_split()):
-            while path:
-                path, _, name = path.rpartition("/")
-                if name in entries.setdefault(path, {}):
-                    break
-                entries[path][name], is_folder = is_folder, True
-        return entries
+        owners, are_folders = self._contents.owners.tolist(), (self._contents.kinds == FOLDER).tolist()
+        members = zip(owners, self._names, are_folders, strict=True)
+        own = ((f"{self._homes[owner]}/{name}", is_folder) for owner, name, is_folder in members if name)
+        return folders_of(chain(own, self._of_training_split()))
 
     def _of_training_split(self) -> Iterator[tuple[str, bool]]:
         """The members of `train.zip`, where the source is the `val.zip` beside it. Its classes number those of both."""
@@ -176,6 +172,18 @@ class _Tree(Tree):
                 names = format.names(file) if isinstance(format, ArchiveFormat) else []
                 home = _home(path[len(folder) :], list(map(plain_name, names)))
                 yield from ((f"{home}/{plain_name(name)}", name.endswith("/")) for name in names if plain_name(name))
+
+
+def folders_of(members: Iterable[tuple[str, bool]]) -> dict[str, dict[str, bool]]:
+    """The names in each folder, and whether each is a folder's, from such pairs for paths that start with a slash."""
+    folders: dict[str, dict[str, bool]] = {}
+    for path, is_folder in members:
+        while path:
+            path, _, name = path.rpartition("/")
+            if name in folders.setdefault(path, {}):
+                break
+            folders[path][name], is_folder = is_folder, True
+    return folders
 
 
 def _home(archive: str, names: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
@@ -24,6 +24,18 @@ from indexers.storage.urls import WEB, has_query, is_url, name_of, path_text, re
 _MOST_PROBES, _MOST_REQUESTS = 1000, 4
 _KEPT_BYTES = 2**26
 _PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)  # some servers answer anything with one
+
+
+class SideFiles(Protocol):
+    """What lists and reads the small files that describe data: this module, or the members of an archive."""
+
+    def entries_in(self, folder: str) -> Iterator[tuple[str, bool]]: ...
+
+    def stamps_of(
+        self, paths: Sequence[str], known: dict[str, Stamp]
+    ) -> tuple[dict[str, Stamp], dict[str, DataError]]: ...
+
+    def read_small(self, paths: Sequence[str], limit: Limit | None = None) -> list[bytes | None]: ...
 
 
 def folder_at(place: Folder | str | os.PathLike[str]) -> Folder:

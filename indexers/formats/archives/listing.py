@@ -71,7 +71,7 @@ class Listing:
             if is_abandoned():
                 raise CancelledError
             member, name = self.members[number], plain_name(names[number])
-            if not is_data(name):
+            if not is_data(name, tables=True):
                 member["kind"] = SIDE
                 continue
             try:
@@ -106,9 +106,9 @@ def is_hidden(name: str) -> bool:
     return not last or last.startswith(".") or any(map(is_side_folder, folders))
 
 
-def is_data(name: str) -> bool:
-    """Whether a listing of the unpacked archive would give a member."""
-    return not (is_hidden(name) or is_side_file(name.rpartition("/")[2]))
+def is_data(name: str, tables: bool) -> bool:
+    """Whether a listing of the unpacked archive would give a member. `tables` makes CSV and TSV files data."""
+    return not (is_hidden(name) or is_side_file(name.rpartition("/")[2], tables))
 
 
 def scan_member(archive: File, path: str, member: Any, formats: Sequence[Format]) -> tuple[Format, Scan] | None:

@@ -40,7 +40,8 @@ def scan_tar(file: File, salvage: bool, formats: Sequence[Format]) -> Scan:
 
     suffixes, suffix_ids = _suffixes(listing.names, facts[keyed, kernels.SUFFIX], facts[keyed, kernels.DOT])
     is_side = np.array([is_side_file(f"key.{suffix}") for suffix in suffixes], bool)[suffix_ids]
-    members["kind"][keyed[is_side & (members["kind"][keyed] == UNSEEN)]] = SIDE
+    is_unread = np.array([is_side_file(f"key.{suffix}", tables=True) for suffix in suffixes], bool)[suffix_ids]
+    members["kind"][keyed[is_unread & (members["kind"][keyed] == UNSEEN)]] = SIDE
     listing.look_inside(file, formats)
 
     members["sample"], hints = NO_SAMPLE, {"shared": False, "regular": False}

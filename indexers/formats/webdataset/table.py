@@ -225,7 +225,8 @@ class Shards(Table):
         if format and not unfit.any():
             given = {name: value for name, value in self._options.given.items() if name == "hdu"}
             table = format.table(contents.catalog(numbers, Tree()), replace(self._options, given=given, skip_bad=False))
-            return _Field(Files(table, *next(iter(table.features.items()))), rows)
+            if (np.diff(table.first_samples) == 1).all():  # else the files are tables, and stay bytes
+                return _Field(Files(table, *next(iter(table.features.items()))), rows)
         if _ending(suffix) == "cls" and not unfit.any():
             return _Field(Values(contents.first_details(numbers), _INTEGERS), rows)
         files = contents.files(numbers, as_stored=True)

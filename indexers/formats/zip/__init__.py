@@ -8,15 +8,15 @@ import zipfile
 from contextlib import suppress
 from typing import Any
 
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, despite_damage
 from indexers.base.limits import EXPANDED_BYTES
 from indexers.contract import Catalog, Options, Scan, Table
 from indexers.formats.archives.base import ArchiveFormat
-from indexers.formats.archives.listing import Listing, is_data, new_members
-from indexers.formats.archives.records import DAMAGED, FOLDER, SIDE
+from indexers.formats.archives.listing import Listing, new_members
+from indexers.formats.archives.records import DAMAGED, FOLDER
 from indexers.formats.arrays.series import DEFLATE_GROWTH
 from indexers.storage.files import File
-from indexers.storage.members import COMPRESSIONS, COPY_AGAIN, DEFLATE, member_file, plain_name
+from indexers.storage.members import COMPRESSIONS, COPY_AGAIN, DEFLATE, member_file
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
@@ -47,12 +47,14 @@ class ZipFormat(ArchiveFormat):
         ends, links = [*(info.header_offset for info in infos[1:]), file.size], {}
         for number, (info, name) in enumerate(zip(infos, names, strict=True)):
             member = listing.members[number]
-            if not is_data(plain_name(name)) or name.endswith("/"):
-                member["kind"] = FOLDER if name.endswith("/") else SIDE
+            if name.endswith("/"):
+                member["kind"] = FOLDER
             elif cause := _place(file, info, min(ends[number], file.size), member):
                 member["kind"], listing.refused[number] = DAMAGED, cause
             elif stat.S_ISLNK(info.external_attr >> 16):
-                target = member_file(file, f"{file.path}/{name}", member).read(0, _LONGEST_LINK)
+                target = b""
+                with despite_damage():
+                    target = member_file(file, f"{file.path}/{name}", member).read(0, _LONGEST_LINK)
                 links[number] = os.path.join(os.path.dirname(name), os.fsdecode(target))
         listing.follow(links)
         listing.look_inside(file, list(self.peers.values()))
