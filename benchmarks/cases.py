@@ -57,6 +57,23 @@ def _w1_large() -> Case:
     return Case("w1-large", title, (f"{w.LARGE}/imagenet",), rows, _PICTURES, most_rounds=3, within=w.LARGE)
 
 
+def _w1_tar() -> Case:
+    ours = _ours("ours:pictures_from_tar", "from tar")
+    peer = Contestant("webdataset", "peers.pytorch:web_dataset", {}, "pytorch", "a full shuffle", tuned_malloc=True)
+    rows = Ratio(ours, _ours("ours:pictures", "from TFRecord", train=True), 0.9), Ratio(ours, peer, 3)
+    return Case("w1-tar", "W1 from tar, fully shuffled", ("imagenet", "webdataset"), rows, _PICTURES)
+
+
+def _index_tar() -> Case:
+    options = {"source": w.TAR_OF_MEMBERS, "tool": "wds2idx"}
+    peer = Contestant("DALI's wds2idx", "peers.dali:index", options, "dali", "reads no picture's size and no class")
+    rows = (
+        Ratio(_ours("ours:index_in_process", "gd.open", source=w.TAR_OF_MEMBERS), peer, 5),
+        Ratio(_ours("ours:index", "the command", source=w.TAR_OF_MEMBERS), peer),
+    )
+    return Case("index-tar", f"Index a tar of {w.MEMBERS:,} members", (w.TAR_OF_MEMBERS,), rows, most_rounds=3)
+
+
 def _w2() -> Case:
     (first, later), peers = _by_epoch("ours:pictures", train=False), _picture_peers(train=False)
     rows = (*(Ratio(first, peer, 1.6) for peer in peers), *(Ratio(later, peer) for peer in peers))
@@ -251,6 +268,8 @@ CASES = {
     for case in [
         _w1(),
         _w1_large(),
+        _w1_tar(),
+        _index_tar(),
         _w2(),
         _w3(),
         *(_fits(*names, cropped) for names in _FITS for cropped in (True, False)),

@@ -3,6 +3,7 @@
 import io
 import shutil
 import sys
+import tarfile
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import cycle, islice
@@ -69,6 +70,28 @@ def _picture_shards(photos: list[bytes], folder: Path) -> None:
         ):
             for pick in picks:
                 print(shard.tell(), shard.write(records[pick]), file=idx)
+
+
+def _write_tar(samples: Iterable[tuple[bytes, int]], path: Path) -> None:
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
+        for number, (picture, label) in enumerate(samples):
+            for suffix, data in ("cls", b"%d" % label), ("jpg", picture):
+                info = tarfile.TarInfo(f"{path.stem}_{number:06}.{suffix}")
+                info.size = len(data)
+                archive.addfile(info, io.BytesIO(data))
+
+
+def _picture_tars(photos: list[bytes], folder: Path) -> None:
+    """The samples of `_picture_shards`, as WebDataset."""
+    folder.mkdir()
+    order = np.random.default_rng(0).permutation(2 * len(photos)) % len(photos)
+    for number, picks in enumerate(np.array_split(order, _PICTURE_SHARDS)):
+        _write_tar(((photos[pick], pick) for pick in picks), folder / f"train-{number}.tar")
+
+
+def _many_members(path: Path) -> None:
+    Image.fromarray(np.random.default_rng(5).integers(0, 256, (32, 32, 3), np.uint8)).save(out := io.BytesIO(), "JPEG")
+    _write_tar(((out.getvalue(), number % 1000) for number in range(w.MEMBERS // 2)), path)
 
 
 def _large_picture_shards(photos: list[bytes], folder: Path) -> None:
@@ -159,6 +182,7 @@ def _sun(rng: np.random.Generator, side: int) -> fits.CompImageHDU:
 
 FROM_PHOTOS: dict[str, Callable[[list[bytes], Path], None]] = {
     "imagenet": _picture_shards,
+    "webdataset": _picture_tars,
     f"{w.LARGE}/imagenet": _large_picture_shards,
     w.LARGE_RECORDS: _large_records,
 }
@@ -166,6 +190,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     w.SMALL_RECORDS: partial(_small_records, 2_000_000),
     w.MILLION: partial(_small_shards, 1_000_000),
     w.TEN_MILLION: partial(_small_shards, 10_000_000),
+    w.TAR_OF_MEMBERS: _many_members,
     "npy": _npy_parts,
     "volumes": _volumes,
     "chunked": _chunked,

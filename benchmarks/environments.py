@@ -10,7 +10,7 @@ OWN_PACKAGES = ("gpudata", "astropy", "h5py", "zarr", "imagecodecs", "numba", "n
 PEER_PACKAGES = {
     "tensorflow": ("tensorflow-cpu", "numpy"),
     "dali": ("nvidia-dali-cuda130", "numpy"),
-    "pytorch": ("torch", "torchvision", "pillow", "numpy"),
+    "pytorch": ("torch", "torchvision", "webdataset", "pillow", "numpy"),
     "loaders": ("tensorpack", "grain", "opencv-python-headless", "simplejpeg", "numpy"),
 }
 

@@ -35,6 +35,10 @@ def pictures(folders: Folders, train: bool, first: bool = False, **settings: int
     return _later_epochs(partial(loader_of, folders.data / w.PICTURES), "image", _LEARNING_EPOCHS)
 
 
+def pictures_from_tar(folders: Folders) -> Batches:
+    return _later_epochs(partial(picture_loader, folders.data / w.TAR_PICTURES), "image", _LEARNING_EPOCHS)
+
+
 def decoded_pictures(folders: Folders) -> Batches:
     out = folders.scratch / "decoded"
     run_tool("gpudata", "export", folders.data / w.PICTURES, "--to", "npy", "--stack", "--out", out)
@@ -146,6 +150,11 @@ def records(folders: Folders) -> Batches:
 
 def index(folders: Folders, source: str) -> Trial:
     return _warmed(job(folders, lambda out: run_tool("gpudata", "index", folders.data / source, "--index-dir", out)))
+
+
+def index_in_process(folders: Folders, source: str) -> Trial:
+    """As a training script indexes, which has loaded Python and the kernels in any case."""
+    return _warmed(job(folders, lambda out: gd.open(folders.data / source, index_dir=out)))
 
 
 def export(folders: Folders, source: str, to: str) -> Trial:

@@ -10,6 +10,7 @@ THREADS = 2
 
 PICTURES = "imagenet/*.tfrecord"
 LARGE, LARGE_SIZE = "12mp", (3000, 4000)  # a data folder of its own, with PICTURES of a camera's size
+TAR_PICTURES, TAR_OF_MEMBERS, MEMBERS = "webdataset/*.tar", "index/members-0.tar", 200_000
 PICTURE, LABEL = "image/encoded", "image/class/label"
 PICTURE_BATCH, SIDE, RESIZED_SIDE = 64, 224, 256
 AREAS, ASPECTS = (0.08, 1.0), (3 / 4, 4 / 3)

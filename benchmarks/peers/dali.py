@@ -72,5 +72,5 @@ def volumes(folders: Folders) -> Batches:
         yield [np.asarray(sample) for sample in images], masks
 
 
-def index(folders: Folders, source: str) -> Trial:
-    return job(folders, lambda out: run_tool("tfrecord2idx", folders.data / source, out / "records.idx"))
+def index(folders: Folders, source: str, tool: str = "tfrecord2idx") -> Trial:
+    return job(folders, lambda out: run_tool(tool, folders.data / source, out / "records.idx"))

@@ -17,12 +17,14 @@ _MEAN, _SCALE = torch.tensor(w.MEAN).view(3, 1, 1), 1 / torch.tensor(w.STD).view
 
 
 class _Pictures:
-    def __init__(self, jpegs: Jpegs, train: bool) -> None:
+    def __init__(self, jpegs: Any, train: bool) -> None:
         self._jpegs, self._train = jpegs, train
         self._crop, self._flip = v2.RandomResizedCrop(w.SIDE, w.AREAS, w.ASPECTS), v2.RandomHorizontalFlip()
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        jpeg, label = self._jpegs[index]
+        return self.transformed(*self._jpegs[index])
+
+    def transformed(self, jpeg: bytes, label: int) -> tuple[torch.Tensor, int]:
         image: Image.Image = Image.open(io.BytesIO(jpeg))
         if image.mode != "RGB":
             image = image.convert("RGB")
@@ -36,6 +38,23 @@ class _Pictures:
 def pictures(folders: Folders, train: bool) -> Batches:
     jpegs = Jpegs(folders)
     for images, labels in _loader(_Pictures(jpegs, train), len(jpegs), w.PICTURE_BATCH):
+        yield _normalised(images), labels
+
+
+def web_dataset(folders: Folders) -> Batches:
+    """Its workers make the batches, as its guide advises. It shuffles shards and a buffer, and not fully."""
+    import webdataset
+
+    pictures = _Pictures(None, train=True)
+    shards = webdataset.WebDataset(folders.files(w.TAR_PICTURES), resampled=True, shardshuffle=False)
+    samples = shards.shuffle(folders.shuffle_buffer()).map(
+        lambda one: pictures.transformed(one["jpg"], int(one["cls"]))
+    )
+    torch.set_num_threads(1)
+    loader = torch.utils.data.DataLoader(
+        samples.batched(w.PICTURE_BATCH), None, num_workers=w.THREADS, in_order=False, multiprocessing_context="fork"
+    )
+    for images, labels in loader:
         yield _normalised(images), labels
 
 
