@@ -11,9 +11,8 @@ import numpy as np
 from gpudata.loading import stats
 from gpudata.loading.engine import Engine
 from gpudata.loading.stats import Record
-from gpudata.ops.base import LeftOut, Op, Trait, all_ops, rewritten
+from gpudata.ops.base import LeftOut, Op, Trait, all_ops, rewritten, traits_of
 from gpudata.runtime.meter import OTHER
-from indexers.base.errors import DataError
 
 _ROUNDS = 3  # of which the quickest counts, since the first may compile
 _FEWEST_SAMPLES = 4
@@ -50,15 +49,14 @@ def _cost(engine: Engine, ops: Sequence[Op], rows: int) -> float:
     """The milliseconds for a sample beyond reading and decoding, or infinity if these ops need one that is left out."""
     from gpudata.loading.pipeline import make_batch  # it brings in numba
 
-    pipeline, meter, picks = (
-        dataclasses.replace(engine.pipeline, ops=ops, ragged=True),
-        engine.meter,
-        engine.order.picks(0, 0),
-    )
+    # Without an op that pads, shapes may differ. An op on whole batches must get its arrays all the same.
+    ragged = engine.pipeline.ragged if Trait.WHOLE_BATCH in traits_of(ops) else True
+    pipeline = dataclasses.replace(engine.pipeline, ops=ops, ragged=ragged)
+    meter, picks = engine.meter, engine.order.picks(0, 0)
     picks = picks._replace(indices=picks.indices % len(pipeline.dataset)).rows(np.arange(min(rows, len(picks.indices))))
     meter.clock().lap(OTHER)
     before = meter.totals()
-    with suppress(DataError, ValueError, TypeError):
+    with suppress(Exception):  # a user's function may raise anything; the whole pipeline has run without fault
         make_batch(pipeline, picks, engine.options.on_error, engine.order)
         pipeline.device.synchronize()
         meter.clock().lap(OTHER)

@@ -22,6 +22,7 @@ from gpudata.ops.collating import channels_first, collate, names_after_collating
 from gpudata.ops.draft import Draft, ImageDraft, render_shared
 from gpudata.ops.functions import on_host, reopen
 from indexers.base.arena import Array
+from indexers.base.errors import suggestion
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws
@@ -170,7 +171,9 @@ class ViewsDraft(Draft):
 
     def public(self, name: str) -> str:
         """What a batch calls one of its fields."""
-        return self.name if name == self._main else f"{self.name}/{name}"
+        if name in (self._main, f"{self._main}_valid"):
+            return self.name + name.removeprefix(self._main)
+        return f"{self.name}/{name}"
 
     def public_names(self) -> dict[str, str]:
         """The name here of each field that it gives to a batch."""
@@ -196,6 +199,11 @@ def apply_op(op: Op, draft: Draft, draws: "Draws", later: Sequence[Op]) -> None:
             gather_views(draft, None if Trait.ON_HOST in op.traits else draft.layout)
         op.apply(draft, draws)
         return
+    known = [*in_views, *draft.fields]
+    if wrong := [name for name in op.names if name not in known]:
+        raise ValueError(
+            f"{op.name} names the field {wrong[0]!r}, which is not there. {suggestion(wrong[0], sorted(known))}"
+        )
     for name, views in draft.views.items():
         views.job = draft.job
         _apply_narrowed(rewritten(op, partial(_for_views, names[name])), views, views.draws(draws))

@@ -188,3 +188,17 @@ def test_the_costliest_op_is_named(dataset, plant, clock, monkeypatch):
     costs = {op["name"]: op["ms_per_sample"] for op in report["ops"]}
     assert costs == pytest.approx({"RandomErasing": 6, "RandomVerticalFlip": 2, "RandomResizedCrop": 0}, abs=0.1)
     assert "Costliest ops: RandomErasing 75%, RandomVerticalFlip 25%" in str(report)
+
+
+def test_ops_within_others_and_functions_of_the_batch_have_their_own_costs(dataset, clock):
+    def each(sample, rng):
+        clock.work(0.002)
+        return sample
+
+    def whole(batch):
+        clock.sleep(batch["v"].shape[0] * 0.001)
+        return batch
+
+    report = bench(dataset, gd.Views({"v": (3, [gd.Map(each)])}), gd.MapBatch(whole), seconds=0.2)
+    costs = [(op["name"], op["ms_per_sample"]) for op in report["ops"][:2]]
+    assert costs == [("Map(each)", pytest.approx(6, abs=0.3)), ("MapBatch(whole)", pytest.approx(1, abs=0.3))]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from tests.makers.batches import coordinates, dataset_of, noise, one_batch
+from tests.makers.batches import coordinates, dataset_of, magnetogram, noise, one_batch
 
 PICTURES = [coordinates(50 + k, 60) for k in range(6)]
 TWO_SIZES = gd.Views({"big": (2, [gd.RandomCrop(16)]), "small": (3, [gd.RandomCrop(8)])})
@@ -48,6 +48,18 @@ def test_a_later_random_op_draws_for_each_view_and_fields_narrows_it():
     batch = one_batch(labelled(), ops)
     assert all(len(np.unique(sample, axis=0)) == 4 for sample in corners(batch["a"]))
     assert [array.dtype for array in batch.values()] == [np.uint8, np.float16, np.float16]
+
+
+def test_a_wrong_name_after_the_views_is_answered_with_theirs():
+    with pytest.raises(ValueError, match="Did you mean 'small'"):
+        one_batch(labelled(), [TWO_SIZES, gd.Normalize(0, 255, fields="smal")])
+
+
+def test_each_view_has_its_own_mask_of_valid_values():
+    ops = [gd.Views({"v": (4, [gd.RandomCrop(12)])}), gd.FillNaN(1e6, mask=True), gd.RandomRot90()]
+    batch = one_batch(dataset_of([magnetogram(16)]), ops)
+    np.testing.assert_array_equal(batch["v_valid"], batch["v"] != 1e6)
+    assert not batch["v_valid"].all()
 
 
 def test_views_of_one_name_may_have_different_ops():
