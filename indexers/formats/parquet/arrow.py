@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from indexers.base.arena import Array
+from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError, is_shortage
 from indexers.base.extras import import_extra
 from indexers.base.gaps import with_gaps
@@ -74,15 +74,18 @@ def bare(array: Any) -> Any:
             return array
 
 
-def as_blobs(pieces: Sequence[Any], places: Array, blame: Blame) -> Blobs:
-    """Arrays of strings as one column, whose row r is row `places[r]` of them laid end to end."""
-    pa = arrow()
-    whole = pa.concat_arrays([piece.cast(pa.large_binary()) for piece in pieces] or [pa.nulls(0, pa.large_binary())])
-    _, offsets, data = whole.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[: len(whole) + 1]
-    sizes = np.where(_nulls(whole), -1, np.diff(bounds))
-    strings = np.require(np.frombuffer(data or b"", np.uint8), requirements="W")  # as kernels are compiled for
-    return Blobs(strings, bounds[places], sizes[places], blame)
+def as_blobs(pieces: Sequence[Any], places: Array, blame: Blame, arena: Arena) -> Blobs:
+    """A copy of some arrays of strings as one column, whose row r is row `places[r]` of them laid end to end."""
+    strings, sizes = [np.empty(0, np.uint8)], [np.empty(0, np.int64)]
+    for piece in (piece.cast(arrow().large_binary()) for piece in pieces):
+        _, offsets, data = piece.buffers()
+        bounds = np.frombuffer(offsets, np.int64, len(piece) + 1, 8 * piece.offset)
+        strings.append(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]])
+        sizes.append(np.diff(bounds))
+    stored = np.concatenate(sizes)
+    missing = np.concatenate([np.empty(0, bool), *map(_nulls, pieces)])
+    whole = np.concatenate(strings, out=arena.take(int(stored.sum())))
+    return Blobs(whole, (stored.cumsum() - stored)[places], np.where(missing, -1, stored)[places], blame)
 
 
 def as_values(array: Any, feature: Feature, blame: Blame) -> Array | list[Any]:

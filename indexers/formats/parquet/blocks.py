@@ -26,6 +26,7 @@ BLOCK_BYTES = 2**24  # in all columns together, so that a pass in order needs no
 
 _ENTRY_BYTES = 2**10  # that the objects around a block take
 _FOOTER_GROWTH = 8  # as it is parsed
+_LONG_RUN = 1 / 8  # rows make one if they are this share of their block
 _OPEN_GROUPS = 4  # of a table, that can be read on from where they were left
 _KEPT_BEHIND = 2  # blocks, of those that are gone through: other threads may be about to ask for them
 
@@ -125,14 +126,13 @@ class Blocks:
 
     def take(self, chunk: Chunk, rows: Array) -> tuple[list[Any], int]:
         """Some ascending rows of a chunk, as Arrow arrays that follow one another, and the bytes read for them."""
-        pa, pieces, nbytes = arrow(), [], 0
+        pieces, nbytes = [], 0
         with _recent.turn((self._token, chunk)), explained(self._files.paths[chunk.file], f"row group {chunk.group}"):
             for block, places in groups(rows // chunk.block_rows):
                 if (values := _recent.get((self._token, chunk, block))) is None:
                     values, read = self._decode(chunk, block)
                     nbytes += read
-                within = pa.py_buffer(rows[places] % chunk.block_rows)
-                pieces.append(values.take(pa.Array.from_buffers(pa.int64(), len(places), [None, within])))
+                pieces.append(_taken(values, rows[places] % chunk.block_rows))
         return pieces, nbytes
 
     def _decode(self, chunk: Chunk, wanted: int) -> tuple[Any, int]:
@@ -173,3 +173,11 @@ class Blocks:
         )
         batches = reader.reader.iter_batches(chunk.block_rows, [chunk.group], [chunk.leaf], use_threads=False)
         return _Cursor(source, batches, 0)
+
+
+def _taken(block: Any, rows: Array) -> Any:
+    """Some ascending rows. A long run is not copied; a few rows are, since they would keep their whole block alive."""
+    if len(rows) >= _LONG_RUN * len(block) and (np.diff(rows) == 1).all():
+        return block.slice(int(rows[0]), len(rows))
+    pa = arrow()
+    return block.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))

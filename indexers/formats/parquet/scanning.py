@@ -71,6 +71,7 @@ def scan_file(file: File) -> Scan:
     # A dictionary stores what many rows share only once, so they may take far more when they are decoded.
     decoded = sum(probe.nbytes // len(probe) + 1 if probe else 8 for probe in probes)
     _name(columns, leaves, probes)
+    arrow().default_memory_pool().release_unused()  # or each scanning thread would keep its largest page
     return Scan({"columns": columns}, np.array([max(stored, decoded), *counts], np.int64))
 
 

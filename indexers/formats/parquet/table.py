@@ -75,7 +75,7 @@ class ParquetTable(RowTable):
             found = self.files.map(partial(self._pieces, name), runs)
             pieces, nbytes = [piece for some, _ in found for piece in some], nbytes + sum(read for _, read in found)
             if name in self._blobs:
-                columns[name] = as_blobs(pieces, places, partial(self._blame_among, indices))
+                columns[name] = as_blobs(pieces, places, partial(self._blame_among, indices), arena)
             else:
                 columns[name] = joined(self._values(name, pieces, ascending), places)
         return columns, nbytes

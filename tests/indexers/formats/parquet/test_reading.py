@@ -14,6 +14,7 @@ from gpudata.datasets.base import Reading
 from indexers.formats.parquet import blocks
 from tests.makers.batches import noise, one_batch
 from tests.makers.exports import pets, picture
+from tests.makers.web import fresh_process, site  # noqa: F401
 
 PIXELS = noise((6, 9, 7, 3))
 HUGGING_FACE = {
@@ -169,3 +170,12 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match=r"pip install 'gpudata\[parquet\]'"):
         gd.open(path)
+
+
+def test_tables_are_read_and_joined_from_urls(tmp_path, site):  # noqa: F811
+    photos(tmp_path / "site" / "a.parquet")
+    (tmp_path / "site" / "a.csv").write_text("id,mark\n" + "".join(f"{at},{-at}\n" for at in range(6)))
+    parts = {"rows": f"{site}/a.parquet", "table": f"{site}/*.csv"}
+    joined = gd.join(parts, on={"rows": "image/path", "table": "id"})
+    batch = one_batch(joined.select(["rows/image", "table/mark"])[[5, 1]])
+    np.testing.assert_equal(batch, {"rows/image": PIXELS[[5, 1]], "table/mark": [-5, -1]})
