@@ -64,6 +64,22 @@ def _w1_tar() -> Case:
     return Case("w1-tar", "W1 from tar, fully shuffled", ("imagenet", "webdataset"), rows, _PICTURES)
 
 
+def _w1_parquet() -> Case:
+    spared = "reads its own Arrow copy of the files"
+    peer = Contestant("datasets", "peers.pytorch:hugging_face", {}, "pytorch", spared, tuned_malloc=True)
+    rows = (
+        Ratio(_ours("ours:pictures_from_parquet", "in blocks", in_blocks=True), peer, 3),
+        Ratio(_ours("ours:pictures_from_parquet", "fully shuffled", in_blocks=False), peer),
+    )
+    return Case("w1-parquet", f"W1 from Parquet, groups of {w.ROWS_A_GROUP}", (w.PARQUET,), rows, _PICTURES)
+
+
+def _join() -> Case:
+    much, little = (_ours("ours:joining", f"{names:,} names", names=names) for names in (10 * w.JOINED, w.JOINED))
+    rows = Limit(_ours("ours:joining"), f"{w.JOINED:,} pictures", "seconds", "s", 5), Ratio(much, little, 0.07)
+    return Case("join", "Joining to a CSV file", (w.LABELLED,), rows, most_rounds=2)
+
+
 def _index_tar() -> Case:
     options = {"source": w.TAR_OF_MEMBERS, "tool": "wds2idx"}
     peer = Contestant("DALI's wds2idx", "peers.dali:index", options, "dali", "reads no picture's size and no class")
@@ -270,6 +286,8 @@ CASES = {
         _w1_large(),
         _w1_tar(),
         _index_tar(),
+        _w1_parquet(),
+        _join(),
         _w2(),
         _w3(),
         *(_fits(*names, cropped) for names in _FITS for cropped in (True, False)),

@@ -17,6 +17,7 @@ from benchmarks import workloads as w
 from indexers.formats.tfrecord.writing import encode_example, frame
 
 _PICTURE_SHARDS, _SCALE_SHARDS = 8, 10
+_PARQUET_ROWS, _MOST_LINKS = 4000, 50_000
 _MOSAIC_TILE = (375, 500)
 _TRIPLES, _PLAIN_FITS, _RICE_FITS = 300, 200, 8
 _VOLUMES = 12
@@ -153,6 +154,33 @@ def _chunked(folder: Path) -> None:
     zarr.open_group(folder.parent / w.CHUNKED["zarr"], mode="w").create_array("x", data=fields, chunks=w.CHUNK_SHAPE)
 
 
+def _parquet_shards(photos: list[bytes], folder: Path) -> None:
+    """The photographs as `datasets` stores them, in pyarrow's default compression. They outgrow the cache of rows."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    folder.mkdir()
+    note = {"huggingface": '{"info": {"features": {"image": {"_type": "Image"}}}}'}
+    picks = np.random.default_rng(0).permutation(_PARQUET_ROWS) % len(photos)
+    for number, labels in enumerate(np.array_split(picks, _PICTURE_SHARDS)):
+        images = [{"bytes": photos[label], "path": f"{label}.JPEG"} for label in labels]
+        table = pa.table({"image": images, "label": labels}, metadata=note)
+        pq.write_table(table, folder / f"train-{number}.parquet", w.ROWS_A_GROUP)
+
+
+def _labelled_pictures(folder: Path) -> None:
+    """Links to a tiny picture, their labels in another order, and a table of ten times as many."""
+    (folder / "pictures").mkdir(parents=True)
+    for first in range(0, w.JOINED, _MOST_LINKS):
+        Image.new("RGB", (8, 8)).save(original := folder / "pictures" / f"{first:08}.jpg")
+        for number in range(first + 1, min(first + _MOST_LINKS, w.JOINED)):
+            original.with_stem(f"{number:08}").hardlink_to(original)
+    for count in (w.JOINED, 10 * w.JOINED):
+        order = np.random.default_rng(0).permutation(count).tolist()
+        rows = (f"{number:08},breed {number % 120},{number % 997 / 10}\n" for number in order)
+        (folder / f"{count}.csv").write_text("id,breed,mass\n" + "".join(rows))
+
+
 def _fits_files(count: int, make_hdu: Callable[[np.random.Generator, int], fits.ImageHDU], folder: Path) -> None:
     folder.mkdir()
     rng = np.random.default_rng(3)
@@ -184,6 +212,7 @@ FROM_PHOTOS: dict[str, Callable[[list[bytes], Path], None]] = {
     "imagenet": _picture_shards,
     "webdataset": _picture_tars,
     f"{w.LARGE}/imagenet": _large_picture_shards,
+    w.PARQUET: _parquet_shards,
     w.LARGE_RECORDS: _large_records,
 }
 MAKERS: dict[str, Callable[[Path], None]] = {
@@ -194,6 +223,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "npy": _npy_parts,
     "volumes": _volumes,
     "chunked": _chunked,
+    w.LABELLED: _labelled_pictures,
     "fits_f32": partial(_fits_files, _PLAIN_FITS, _floats),
     "fits_i16": partial(_fits_files, _PLAIN_FITS, _scaled_integers),
     "fits_rice": partial(_fits_files, _RICE_FITS, _sun),

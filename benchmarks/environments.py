@@ -6,11 +6,22 @@ from collections.abc import Mapping
 from pathlib import Path
 
 OWN = "gpudata"  # the running interpreter, which has astropy too
-OWN_PACKAGES = ("gpudata", "astropy", "h5py", "zarr", "imagecodecs", "numba", "numpy", "simplejpeg")
+OWN_PACKAGES = (
+    "gpudata",
+    "astropy",
+    "h5py",
+    "zarr",
+    "pyarrow",
+    "duckdb",
+    "imagecodecs",
+    "numba",
+    "numpy",
+    "simplejpeg",
+)
 PEER_PACKAGES = {
     "tensorflow": ("tensorflow-cpu", "numpy"),
     "dali": ("nvidia-dali-cuda130", "numpy"),
-    "pytorch": ("torch", "torchvision", "webdataset", "pillow", "numpy"),
+    "pytorch": ("torch", "torchvision", "webdataset", "datasets", "pillow", "numpy"),
     "loaders": ("tensorpack", "grain", "opencv-python-headless", "simplejpeg", "numpy"),
 }
 

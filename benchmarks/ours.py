@@ -144,6 +144,29 @@ def chunked_crops(folders: Folders, kind: str) -> Batches:
     return _endless(_shuffled(dataset, [gd.RandomCrop(size)], batch_size), "x")
 
 
+def pictures_from_parquet(folders: Folders, in_blocks: bool) -> Batches:
+    """In the order that `bench` advises, or fully shuffled. Seek points are learnt in the former."""
+    advised = 4 * w.ROWS_A_GROUP
+    blocks = iter([advised, advised if in_blocks else None])
+
+    def loader() -> gd.Loader:
+        dataset, ops = gd.preset("imagenet-train", gd.open(folders.data / w.PARQUET))
+        order: dict[str, Any] = {"shuffle": True, "shuffle_block": next(blocks), "last_batch": "drop"}
+        return gd.Loader(dataset, ops, batch_size=w.PICTURE_BATCH, threads=w.THREADS, **order)
+
+    return _later_epochs(loader, "image", 2)
+
+
+def joining(folders: Folders, names: int | None = None) -> Trial:
+    """From open pictures, through reading the table, to the last pair. So many `names` may stand for the files."""
+    if names is None:
+        images, key = gd.open(folders.data / w.LABELLED / "pictures"), "name"
+    else:
+        images, key = gd.arrays({"file": [f"{number:08}.jpg" for number in range(names)]}), "file"
+    parts: dict[str, Any] = {"image": images, "table": folders.data / w.LABELLED / f"{len(images)}.csv"}
+    return job(folders, lambda _: gd.join(parts, on={"image": key, "table": "id"})[-1])
+
+
 def records(folders: Folders) -> Batches:
     return _endless(_in_order(gd.open(folders.data / w.SMALL_RECORDS)), w.LABEL)
 

@@ -33,6 +33,9 @@ VOLUME_PARTS, VOLUME_SIDE, VOLUME_CROP, VOLUME_BATCH = ("image", "mask"), 192, 1
 CHUNKED = {"hdf5": "chunked/fields.h5", "zarr": "chunked/fields.zarr"}
 CHUNKED_SHAPE, CHUNK_SHAPE, CHUNKED_BATCH = (48, 1024, 1024), (1, 256, 256), (16, 256, 256)
 
+PARQUET, ROWS_A_GROUP = "parquet", 100
+LABELLED, JOINED = "labelled", 300_000
+
 RECORD_BATCH = 4096
 LARGE_RECORDS, SMALL_RECORDS = "index/big.tfrecord", "index/small.tfrecord"
 MILLION, TEN_MILLION = "scale/1m", "scale/10m"

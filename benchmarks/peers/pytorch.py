@@ -41,6 +41,27 @@ def pictures(folders: Folders, train: bool) -> Batches:
         yield _normalised(images), labels
 
 
+class _Rows:
+    """Pictures stay bytes until Pillow gets them, which spares the turning and copying that `datasets` would do."""
+
+    def __init__(self, folders: Folders) -> None:
+        import datasets
+
+        rows = datasets.Dataset.from_parquet(folders.files(f"{w.PARQUET}/*"), cache_dir=str(folders.scratch))
+        self.rows = rows.cast_column("image", datasets.Image(decode=False))
+
+    def __getitem__(self, index: int) -> tuple[bytes, int]:
+        row = self.rows[index]
+        return row["image"]["bytes"], row["label"]
+
+
+def hugging_face(folders: Folders) -> Batches:
+    """`datasets` first copies the Parquet files into Arrow files, which it maps. That is not timed."""
+    jpegs = _Rows(folders)
+    for images, labels in _loader(_Pictures(jpegs, train=True), len(jpegs.rows), w.PICTURE_BATCH):
+        yield _normalised(images), labels
+
+
 def web_dataset(folders: Folders) -> Batches:
     """Its workers make the batches, as its guide advises. It shuffles shards and a buffer, and not fully."""
     import webdataset
