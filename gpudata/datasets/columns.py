@@ -264,6 +264,7 @@ def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None =
 def decode_volumes(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
     """The same for volumes, as (C, D, H, W) or (D, H, W, C). A read takes many planes, which may share chunks."""
     pixels.check_limits(np.hstack((0 * pixels.sizes, pixels.sizes)))
+    pixels.check_limits(np.hstack((0 * pixels.sizes, pixels.sizes)))
     volumes, arena = [], Arena()
     for first, stop in pairwise([0, *depths_of(pixels).cumsum().tolist()]):
         *size, channels = shape = (stop - first, *pixels.sizes[first].tolist(), pixels.channels)

@@ -11,12 +11,13 @@ from indexers.base.arena import Arena, Array
 from indexers.contract import Pixels
 
 _MOST_KEPT_BYTES = 2**29
+_EMPTY = np.uint8(0)  # a place before and after each plane, so that every run has two edges
 _BYTES_BESIDE_EDGES = 400  # the Python objects of one entry
 
 
 @dataclass(frozen=True)
 class Foreground:
-    """The places of a mask where any channel or frame has a number other than zero. A place is (z, y, x).
+    """The places of a mask where any channel or frame has neither zero nor NaN. A place is (z, y, x).
 
     edges: where each run of them starts and stops, counting the mask's places in C order.
     """
@@ -30,13 +31,17 @@ class Foreground:
         depths, arena = depths_of(pixels), Arena()
         firsts, depth = (depths.cumsum() - depths)[volumes], int(depths[volumes[0]])
         height, width = pixels.sizes[firsts[0]].tolist()
-        marks = np.zeros(depth * height * width + 2, bool)  # with an empty place at either end
-        planes = marks[1:-1].reshape(depth, height, width)
+        bits = np.zeros((depth, (height * width + 7) // 8), np.uint8)
         for first in firsts.tolist():
             for z, values in decoded_rows(pixels, np.arange(first, first + depth), arena, counted):
                 for channel in np.moveaxis(values, -1, 0):
-                    planes[z] |= channel != 0 if channel.dtype.kind in "biu" else np.abs(channel) > 0  # not NaN
-        edges = np.flatnonzero(marks[1:] != marks[:-1]).astype(np.min_scalar_type(len(marks)))
+                    bits[z] |= np.packbits(channel != 0 if channel.dtype.kind in "biu" else np.abs(channel) > 0)
+        by_plane = [
+            np.flatnonzero(np.diff(np.unpackbits(plane, count=height * width), prepend=_EMPTY, append=_EMPTY) != 0)
+            + z * height * width
+            for z, plane in enumerate(bits)
+        ]
+        edges = np.concatenate(by_plane).astype(np.min_scalar_type(depth * height * width))
         return cls((depth, height, width), edges)
 
     def __bool__(self) -> bool:

@@ -99,3 +99,11 @@ def test_around_takes_a_mask():
         one_batch(pairs(dotted((4, 4)), 1), [gd.RandomCrop(2, around="image")])
     with pytest.raises(ValueError, match="name one with around="):
         gd.RandomCrop(2, p=0.5)
+
+
+def test_any_channel_or_frame_counts_and_nan_does_not():
+    mask = np.zeros((2, 2, 3, 4, 5), np.float32)
+    mask[0, 0, :2], mask[1, 0, 0, 3, 4], mask[0, 1, 1, 0, 0] = np.nan, -1, 2
+    dataset = gd.arrays({"mask": [mask] * 20}, {"mask": gd.Mask(axes="TCDHW")})
+    crops = one_batch(dataset, [gd.RandomCrop((1, 1, 1), around="mask")])["mask"]
+    assert set(np.nansum(crops, axis=(1, 2, 3, 4, 5))) == {-1, 2}
