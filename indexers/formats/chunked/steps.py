@@ -35,7 +35,7 @@ def functions() -> Array:
     for code, (module, name) in _FUNCTIONS.items():
         with suppress(ImportError, AttributeError):
             library = ctypes.CDLL(importlib.import_module(f"imagecodecs.{module}").__file__)
-            addresses[code] = ctypes.cast(library[name], ctypes.c_void_p).value
+            addresses[code] = ctypes.cast(library[name], ctypes.c_void_p).value or 0
     return addresses
 
 

@@ -80,8 +80,8 @@ class ChunkedTable(Table):
     def _column(self, name: str, numbers: Array, rows: Array) -> Column:
         series = self.series[name]
         present = series.present[numbers]
-        numbers, rows = numbers[present], rows[present] if name in self._sliced else None
-        arrays = ChunkedArrays(series, numbers, rows, series.shapes[numbers])
+        numbers, own_rows = numbers[present], rows[present] if name in self._sliced else None
+        arrays = ChunkedArrays(series, numbers, own_rows, series.shapes[numbers])
         if present.all() and not series.dtype.hasobject:
             return arrays
         found = iter(arrays.each())
@@ -102,7 +102,7 @@ class ChunkedTable(Table):
         every = _by_rank(list(self.series.values()), wanted)
         has_axes, files = np.array([one.ndims > 0 for one in every]), np.arange(len(self.files))
         leaders = has_axes.argmax(axis=0)
-        counts = np.array([one.shapes[:, 0] for one in every])[leaders, files]
+        counts: Array = np.array([one.shapes[:, 0] for one in every])[leaders, files]
         cause, advice = "no array has axes, so there are no rows", "Leave out rows=True, or this file."
         flat = np.flatnonzero(~has_axes.any(axis=0)).tolist()
         problems = {number: DataError(cause, path=self.files.paths[number], advice=advice) for number in flat}
@@ -201,12 +201,11 @@ class ChunkedArrays(Arrays):
         return Boxes(numbers, lows, sizes)
 
     def load(self) -> Array | list[Array]:
-        shapes, ids = self.shapes(), self.series.form_ids[self.numbers]
-        if len(set(shapes)) != 1:
-            return self.each()
-        if (ids != ids[0]).any():
-            return np.stack(self.each())
-        return self.series.read(self.boxes(np.arange(len(self))), None).values().reshape(len(self), *shapes[0])
+        ids, first = self.series.form_ids[self.numbers], int(self.rows is not None)
+        if len(self) and (ids == ids[0]).all() and (self.ends[:, first:] == self.ends[0, first:]).all():
+            shape = self.ends[0, first : self.series.ndims[self.numbers[0]]]
+            return self.series.read(self.boxes(np.arange(len(self))), None).values().reshape(len(self), *shape)
+        return np.stack(self.each()) if len(set(self.shapes())) == 1 else self.each()
 
     def each(self) -> list[Array]:
         arrays: list[Any] = [None] * len(self)

@@ -1,5 +1,8 @@
 """HDF5 files, which NetCDF-4 files and MATLAB's of version 7.3 are too. h5py finds their arrays and chunks."""
 
+from collections.abc import Callable
+
+from indexers.base.errors import warn
 from indexers.contract import Catalog, Options, Scan, Table
 from indexers.formats.base import Format
 from indexers.formats.chunked.series import is_layout
@@ -25,6 +28,15 @@ class Hdf5Format(Format):
     def matches_further_in(self, file: File) -> bool:
         """Whether the signature follows a user block, whose size is a power of two."""
         return any(file.read(2**power, len(_SIGNATURE)) == _SIGNATURE for power in range(9, 25))
+
+    def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
+        """All but a few HDF5 files among more of another format, which are often a model's weights."""
+        own = dict.fromkeys(path for path in paths if path.lower().endswith(self.suffixes))
+        if not own or sum(map(is_foreign, paths)) <= len(own):
+            return paths
+        more = f" (and {len(own) - 1:,} more)" if len(own) > 1 else ""
+        warn(f"{next(iter(own))}{more}: passed over, since most files here are of another format. Choose with a glob.")
+        return [path for path in paths if path not in own]
 
     def scan(self, file: File, salvage: bool) -> Scan:
         return scan_file(file)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import drop_metadata  # type: ignore[attr-defined]
+from numpy.lib.format import drop_metadata
 
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
@@ -160,12 +160,9 @@ def _chunk_list(dataset: Any, file: File) -> Array:
     table = np.array([(0, one.byte_offset, one.size, one.filter_mask) for one in found], np.int64).reshape(-1, 4)
     table[:, 0] = cells @ strides_of(grid)[0]
     if found and (before := dataset.file.userblock_size):  # which some versions of the library do not count
-        first = found[0]
-        table[:, 1] += (
-            0
-            if file.read(first.byte_offset, first.size) == dataset.id.read_direct_chunk(first.chunk_offset)[1]
-            else before
-        )
+        _, stored = dataset.id.read_direct_chunk(found[0].chunk_offset)
+        if file.read(found[0].byte_offset, len(stored)) != stored:
+            table[:, 1] += before
     table = table[(cells < grid).all(axis=1)]
     return np.concatenate(([len(table)], grid[0], table[table[:, 0].argsort()].T.ravel()))
 

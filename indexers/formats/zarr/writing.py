@@ -48,14 +48,11 @@ class ZarrWriter(GridWriter):
         if dtype.hasobject:
             return {"room": [], "itemsize": max(len(one) if isinstance(one, bytes | str) else 0 for one in values) + 64}
         shapes = [np.shape(value) for value in values if np.ndim(value) == np.ndim(values[0])]
-        room = [max(lengths) for lengths in zip(*shapes, strict=True)]
-        for axis, lengths in enumerate(zip(*shapes, strict=True)):
-            if (
-                min(lengths) < room[axis]
-                or not room[axis]
-                or (len(shape or ()) == len(room) and shape and not shape[axis])
-            ):
-                room[axis] = max(2 ** (room[axis] + room[axis] // 2).bit_length(), _LEAST_FREE_LENGTH)
+        declared = shape if shape is not None and len(shape) == len(shapes[0]) else shapes[0]
+        room = []
+        for length, seen in zip(declared, zip(*shapes, strict=True), strict=True):
+            is_fixed = length and min(seen) == max(seen) > 0
+            room.append(max(seen) if is_fixed else max(2 ** (max(seen) * 3 // 2).bit_length(), _LEAST_FREE_LENGTH))
         return {"room": room, "itemsize": dtype.itemsize}
 
     def part_size(self, wanted: int) -> int:

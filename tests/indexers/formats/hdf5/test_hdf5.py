@@ -92,6 +92,16 @@ def test_a_sample_is_a_file_and_arrays_go_by_path(tmp_path):
     np.testing.assert_array_equal(chosen[2]["x"], noise((6, 9, 16), "f4", 2))
 
 
+def test_weights_beside_other_data_are_passed_over(tmp_path):
+    hdf5(tmp_path / "weights.h5", {"x": [1]})
+    np.save(tmp_path / "0.npy", 0)
+    with pytest.raises(DataError, match="mixes formats"):
+        gd.open(tmp_path)
+    np.save(tmp_path / "1.npy", 1)
+    with pytest.warns(DataWarning, match=r"weights\.h5: passed over"):
+        assert len(gd.open(tmp_path)) == 2
+
+
 def test_only_a_lone_large_array_is_an_image_undeclared(tmp_path):
     path = hdf5(tmp_path / "a.h5", {"x": noise((3, 8, 8)), "mask": noise((3, 8, 8)), "boxes": noise((3, 9, 4))})
     assert {field.kind for field in gd.open(path, rows=True).fields.values()} == {"value"}
