@@ -1,5 +1,7 @@
 """decode="auto" as a loader's user sees it. test_jpeg_kernels.py has the pixels of every kind of picture."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -95,7 +97,7 @@ def test_a_state_resumes_under_any_decoder(cuda, tmp_path):
 
 def test_files_are_read_into_pinned_memory_and_cross_the_bus_once(machine, monkeypatch, tmp_path):
     dataset = folder_of(tmp_path, FILES, seek_points=True)
-    monkeypatch.setattr("gpudata.backends.cuda.jpeg.gather", None)
+    monkeypatch.setattr(importlib.import_module("gpudata.backends.cuda.jpeg"), "gather", None)  # which would copy them
     epochs(dataset, device="cuda")
     assert 1 < machine.calls["copied", stand_in.H2D] / sum(map(len, FILES)) < 1.15
 

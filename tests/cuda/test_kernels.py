@@ -128,7 +128,7 @@ def test_many_channels_each_have_their_own_figures(cuda):
 
 
 def test_more_images_than_a_grid_has_rows(cuda, monkeypatch):
-    monkeypatch.setattr(importlib.import_module("gpudata.backends.cuda.schedule"), "_MOST_ROWS", 3)
+    monkeypatch.setattr(importlib.import_module("gpudata.backends.cuda.device"), "_MOST_ROWS", 3)
     assert_as_on_cpu(stack(7), [gd.ColorJitter(0, 0.5), gd.CutMix(labels=())], device=cuda, tolerance=ROUNDING)
     assert_as_on_cpu(stack(7), [gd.MixUp(labels=(), fields="image")], device=cuda)
 
