@@ -11,24 +11,31 @@ _WORD = re.compile(rf"(?<![a-z])({'|'.join(ROLES)})(?:set|data)?(?![a-z])")
 _LEVELS_ABOVE = 2  # how far above its files' common folder a source's only split may be named
 
 
-def of_split(paths: Sequence[str], split: str, required: bool = False) -> list[bool] | None:
+def of_split(paths: Sequence[str], split: str, required: bool = False, is_named: bool = False) -> list[bool] | None:
     """Whether each file belongs to a split. If no name tells of any, None, or a ValueError if that is `required`.
 
     A name such as "val" also stands for `valid`, `validation` and `val2017`, unless there is one of just that name.
+
+    is_named: whether all lie in something that is named for the split. They are then all of it, unless their names
+        clearly divide them.
     """
+    if not paths:
+        return []
     homes = [path.rpartition(os.sep)[0] for path in paths]
     folders = {home: home.split(os.sep) for home in dict.fromkeys(homes)}
     shared = len(os.path.commonprefix(list(folders.values())))  # noqa: RUF071, as these are lists
     for level in range(shared, max(map(len, folders.values()))):
-        names = {steps[level] for steps in folders.values() if len(steps) > level}
-        if splits := splits_among(names) or sorted(names if _are_all_splits(names) else ()):
-            chosen = _among_folders(names, splits, split)
+        beside = {steps[level] for steps in folders.values() if len(steps) > level}
+        if splits := splits_among(beside) or sorted(beside if _are_all_splits(beside) else ()):
+            chosen = _among_folders(beside, splits, split)
             is_chosen = {home: len(steps) > level and steps[level] in chosen for home, steps in folders.items()}
             return [is_chosen[home] for home in homes]
-    if found := _among_files([path.rpartition(os.sep)[2].lower() for path in paths], split):
-        return found
     above = next(iter(folders.values()))[max(shared - _LEVELS_ABOVE, 0) : shared]
-    if any(is_called(name, split) for name in above):
+    is_named = is_named or any(is_called(name, split) for name in above)
+    names = [path.rpartition(os.sep)[2].lower() for path in paths]
+    if found := _among_files(names, split, is_wary=is_named or all(map(is_named_like_picture, names))):
+        return found
+    if is_named:
         return [True] * len(paths)
     if required:
         raise ValueError(
@@ -36,6 +43,11 @@ def of_split(paths: Sequence[str], split: str, required: bool = False) -> list[b
             "Leave it out, and choose files with a glob or divide the samples with Dataset.split"
         )
     return None
+
+
+def members_of_split(archives: Sequence[str], members: Sequence[str], split: str) -> list[bool]:
+    """Whether each member of some archives belongs to a split, for which the archives themselves may be named."""
+    return of_split(members, split, required=True, is_named=bool(of_split(archives, split))) or []
 
 
 def _are_all_splits(names: set[str]) -> bool:
@@ -58,7 +70,8 @@ def _among_folders(names: set[str], splits: list[str], split: str) -> set[str]:
     return exact or alike
 
 
-def _among_files(names: Sequence[str], split: str) -> list[bool] | None:
+def _among_files(names: Sequence[str], split: str, is_wary: bool) -> list[bool] | None:
+    """With `is_wary`, names count only if each has a split's word in it: train_0001.jpg may show a train."""
     words = [set(_WORD.findall(name)) for name in names]
     if (common := set.intersection(*words)) and any(own - common for own in words):  # as in test_digits-train-01.tar
         words = [own - common or own for own in words]
@@ -73,8 +86,8 @@ def _among_files(names: Sequence[str], split: str) -> list[bool] | None:
         spelt = re.compile(rf"(?<![a-z]){re.escape(wanted)}(?![a-z]{'|[0-9]' if wanted[-1:].isdigit() else ''})")
         found = [bool(spelt.search(name.rpartition(".")[0] or name)) for name in names]
     known = sorted(set[str]().union(*words))
-    if all(map(is_named_like_picture, names)) and not (all(words) and (len(known) > 1 or all(found))):
-        return None  # train_0001.jpg may show a train
+    if is_wary and not (all(words) and (len(known) > 1 or all(found))):
+        return None
     if any(found):
         return found
     if len({ROLES[word] for word in known}) > 1 or (known and all(words)):

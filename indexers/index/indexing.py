@@ -137,7 +137,7 @@ def _scanned(paths: list[str], options: Options, means: Means, trusting: bool) -
     if unknown:
         with indexes.turn(os.path.dirname(paths[0])):
             unknown = unknown_among(list(unknown))  # another rank may have done the work meanwhile
-            with _offering_to_skip(len(paths) > 1, options):
+            with _offering_to_skip(paths, options):
                 failure = _scan(unknown, scans, copies, options.skip_bad, means)
     if failure:
         warn(
@@ -150,7 +150,7 @@ def _scanned(paths: list[str], options: Options, means: Means, trusting: bool) -
 def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> Indexed:
     home, (scans, unknown, failure) = means.home, _scanned(paths, options, means, trusting)
     format = format_of(paths, scans)
-    with _offering_to_skip(len(paths) > 1, options):
+    with _offering_to_skip(paths, options):
         damage, strangers = judge_damage(paths, scans, format, options)
     paths = [path for path in paths if path in scans.entries]
     nbytes = sum(scans.entries[path].stamp.size for path in paths)
@@ -160,8 +160,9 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
     scans.entries.clear()  # they hold a second copy of the numbers
     try:
         if format.holds_folders(catalog, options):
-            with _offering_to_skip(True, options):
-                format, catalog, inner_damage, inner_strangers = unpack(catalog, options)
+            format, catalog, members, member_scans = unpack(catalog, options)
+            with _offering_to_skip(members, options):
+                inner_damage, inner_strangers = judge_damage(members, member_scans, format, options)
             damage, strangers = damage + inner_damage, strangers + inner_strangers
         table = format.table(catalog, registry.options_for(format, options))
     except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
@@ -182,16 +183,12 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
 
 
 @contextmanager
-def _offering_to_skip(has_others: bool, options: Options) -> Iterator[None]:
+def _offering_to_skip(paths: list[str], options: Options) -> Iterator[None]:
     """Add to the advice for a damaged file that the others can be opened without it."""
     try:
         yield
     except DataError as error:
-        if (
-            has_others
-            and error.path
-            and not (options.skip_bad or isinstance(error, Unavailable) or "on_error" in str(error))
-        ):
+        if paths[1:] and not (options.skip_bad or isinstance(error, Unavailable) or "on_error" in str(error)):
             error.advice = f'{error.advice or ""} To go on without it, open with on_error="skip".'.lstrip()
         raise
 

@@ -12,7 +12,7 @@ import numpy as np
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, despite_damage
 from indexers.base.names import asks_for_tables, split_of, splits_with
-from indexers.base.splits import of_split
+from indexers.base.splits import members_of_split
 from indexers.contract import Catalog, Options
 from indexers.formats import registry
 from indexers.formats.archives.base import ArchiveFormat, is_numbered, stem_of
@@ -21,7 +21,7 @@ from indexers.formats.archives.listing import is_data, is_hidden
 from indexers.formats.archives.records import FOLDER
 from indexers.formats.base import HEAD_BYTES, Format
 from indexers.index.cache import Entry, Kind
-from indexers.index.scanning import Scans, format_of, judge_damage
+from indexers.index.scanning import Scans, format_of
 from indexers.storage.files import Stamp, Tree
 from indexers.storage.listing import WHAT_COUNTS
 from indexers.storage.members import plain_name
@@ -31,12 +31,12 @@ _NO_NUMBERS = np.empty(0, np.int64)
 
 
 class Unpacked(NamedTuple):
-    """The data files in some archives, with what is left out as damaged and what is passed over."""
+    """The catalog of the sound data files in some archives, and the `paths` and `scans` of all, damaged ones too."""
 
     format: Format
     catalog: Catalog
-    damage: list[DataError]
-    strangers: list[str]
+    paths: list[str]
+    scans: Scans
 
 
 def unpack(catalog: Catalog, options: Options) -> Unpacked:
@@ -59,7 +59,7 @@ def unpack(catalog: Catalog, options: Options) -> Unpacked:
     if len(kept) < len(paths):
         numbers, paths = numbers[list(map(set(kept).__contains__, paths))], kept
     if (split := options.given.get("split")) is not None:
-        chosen = of_split(paths, split, required=True) or []
+        chosen = members_of_split(catalog.files.paths, paths, split)
         numbers, paths = numbers[chosen], list(compress(paths, chosen))
     scans = _scans(contents, numbers, paths)
     try:
@@ -70,11 +70,8 @@ def unpack(catalog: Catalog, options: Options) -> Unpacked:
                 f"Choose one with a folder or glob in the archive, such as '{catalog.files.paths[0]}/**/*.SUFFIX'."
             )
         raise
-    damage, strangers = judge_damage(paths, scans, format, options)
     numbers = numbers[contents.kinds[numbers] >= 0]
-    return Unpacked(
-        format, contents.catalog(numbers, _Tree(contents, names, numbers, options.origins)), damage, strangers
-    )
+    return Unpacked(format, contents.catalog(numbers, _Tree(contents, names, numbers, options.origins)), paths, scans)
 
 
 def _refuse_claimed_folders(contents: Contents, names: Sequence[str]) -> None:

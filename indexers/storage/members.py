@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, overload
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -57,6 +58,7 @@ class Paths(Sequence[str]):
     starts: Array
     ends: Array
     keyed: bool = False
+    quoted: bool = False  # whether keys have percent escapes, as those of an export do
 
     def __len__(self) -> int:
         return len(self.owners)
@@ -87,7 +89,8 @@ class Paths(Sequence[str]):
 
     def _path(self, owner: int, start: int, end: int) -> str:
         name = plain_name(os.fsdecode(self.text[start:end]))
-        return f"{self.archives[owner]}/{name[: name.find('.', name.rfind('/') + 1)] if self.keyed else name}"
+        name = name[: name.find(".", name.rfind("/") + 1)] if self.keyed else name
+        return f"{self.archives[owner]}/{plain_name(unquote(name)) if self.quoted else name}"
 
 
 class _Range(File):

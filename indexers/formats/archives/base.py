@@ -12,7 +12,7 @@ from indexers.formats.base import Format, conforms
 from indexers.storage.files import File
 from indexers.storage.urls import parent_of
 
-_NUMBERED = re.compile(r"(?:^|[-_. ]|shard|part|chunk|data|train|val|test)\d+$", re.IGNORECASE)
+_NUMBERED = re.compile(r"(?:^|[-_. ]|shard|part|chunk|data|train|val|test)(?!(?:19|20)\d\d$)\d+$", re.IGNORECASE)
 _SUFFIX = re.compile(r"(\.\w+)?\.(?:gz|bz2)$|\.\w+$", re.IGNORECASE)
 
 
@@ -53,7 +53,7 @@ def stem_of(archive: str) -> str:
 
 
 def is_numbered(archive: str) -> bool:
-    """Whether an archive is named as one of a series is."""
+    """Whether an archive is named as one of a series is. A year is no such number."""
     return _NUMBERED.search(stem_of(archive)) is not None
 
 

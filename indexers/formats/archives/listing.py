@@ -78,7 +78,7 @@ class Listing:
                 found = scan_member(archive, f"{archive.path}/{name}", member, formats)
             except Unavailable:
                 raise
-            except DataError:
+            except (DataError, ImportError):  # the second is for an extra that this member needs
                 member["kind"] = DAMAGED
                 continue
             if found is None:

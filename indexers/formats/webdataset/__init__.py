@@ -55,7 +55,8 @@ class WebDatasetFormat(ArchiveFormat):
         suffixes = {suffix for layout in catalog.layouts for suffix in layout["suffixes"]}
         named = {suffix for name in options.wanted for suffix in name.partition("/")[0].split(";")}
         counts = catalog.numbers[catalog.number_starts[:-1]]
-        archives = [(catalog.files.paths[at], catalog.layouts[catalog.layout_ids[at]]) for at in counts.nonzero()[0]]
+        described = zip(catalog.files.paths, catalog.layout_ids, counts, strict=True)
+        archives = [(path, catalog.layouts[layout_id]) for path, layout_id, count in described if count]
         if named & suffixes or all(layout["regular"] and layout["shared"] and layout["flat"] for _, layout in archives):
             return False
         if named & _FIELDS_OF_FOLDERS or any(options.given[name] for name in options.given.keys() - {*self.options}):

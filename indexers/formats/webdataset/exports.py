@@ -160,6 +160,7 @@ class _ExportedSamples(Table):
 
     def __init__(self, shards: Shards, fields: Mapping[str, StoredField], side: SideFeatures | None) -> None:
         self.shards, self._fields, self._side = shards, fields, side
+        shards.files.paths.quoted = True
         self.files, self.first_samples = shards.files, shards.first_samples
         self.features = {name: stored.as_feature() for name, stored in fields.items()}
 

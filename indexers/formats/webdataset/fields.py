@@ -44,7 +44,7 @@ class Files(Reader):
 
     def part(self, name: str) -> Reader | None:
         feature = self.table.feature(name)
-        return feature and Files(self.table, name, feature)
+        return Files(self.table, name, feature) if feature else None
 
 
 class Values(Reader):

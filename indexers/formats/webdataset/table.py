@@ -11,7 +11,7 @@ import numpy as np
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError, warn
 from indexers.base.names import mixed_folders
-from indexers.base.splits import of_split
+from indexers.base.splits import members_of_split, of_split
 from indexers.contract import Column, Feature, Options, Subject, Table
 from indexers.formats.archives.contents import Contents
 from indexers.formats.archives.records import DAMAGED, INTEGER, NO_SAMPLE
@@ -140,7 +140,7 @@ class Shards(Table):
             return np.asarray(self._samples[~wanted])
         paths = contents.paths(self._numbers[wanted])[:]
         if split is not None:
-            wanted[wanted] = of_split(paths, split, required=True)
+            wanted[wanted] = members_of_split(contents.archives.paths, paths, split)
         elif len(self._options.origins) == 1 and (folders := mixed_folders(paths)):
             names = " and ".join(map(os.path.basename, folders))
             warn(f"{os.path.dirname(folders[0])} has the splits {names}, which make one dataset here. Pass split=.")
@@ -247,7 +247,7 @@ class Shards(Table):
             return _Field(Strings(self._contents.files(numbers, as_stored=True)), rows)
         field = self._fields.get(head) or self._field_of(suffix_ids)
         reader = field.reader.part(rest) if rest else field.reader
-        return reader and _Field(reader, field.rows)
+        return _Field(reader, field.rows) if reader else None
 
 
 def _ending(suffix: str) -> str:

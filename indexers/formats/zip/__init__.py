@@ -70,7 +70,10 @@ class ZipFormat(ArchiveFormat):
 def _directory(file: File) -> list[zipfile.ZipInfo]:
     try:
         with file.stream() as stream, zipfile.ZipFile(stream) as archive:
-            return archive.infolist()
+            infos = archive.infolist()
+        if min((info.header_offset for info in infos), default=0) or (not infos and file.read(0, 4) == _SIGNATURES[0]):
+            raise zipfile.BadZipFile("the one that was found is of an archive inside")
+        return infos
     except (zipfile.BadZipFile, ValueError, OSError, OverflowError, NotImplementedError, struct.error) as error:
         cause = f"the zip archive is cut short or damaged: its directory cannot be read ({error})"
         raise DataError(cause, path=file.path, place=_last_member(file), advice=COPY_AGAIN) from None

@@ -122,7 +122,8 @@ class Sides:
     further: SideRecords | None
 
     def feature(self, name: str) -> Feature | None:
-        return (self.headers and self.headers.feature(name)) or (self.further and self.further.feature(name))
+        found = self.headers.feature(name) if self.headers else None
+        return found or (self.further.feature(name) if self.further else None)
 
     def read(self, name: str, indices: Array) -> Array | list[Any]:
         if self.headers and self.headers.feature(name):

@@ -27,6 +27,7 @@ def test_pictures_and_labels_become_jpg_and_cls(tmp_path, compress):
     found = by_webdataset(out)
     assert [(sample["jpg"], sample["cls"]) for sample in found] == list(zip(PETS.values(), [0, 0, 1], strict=True))
     assert found[2]["__key__"] == "dog/dog%2E2"
+    assert gd.open(out).paths()[0].endswith("/__cat__/__cat__.0")
 
 
 def test_every_kind_of_value_comes_back(tmp_path):

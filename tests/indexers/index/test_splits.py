@@ -29,6 +29,7 @@ VEHICLES = {
         ("x_train.npy y_train.npy x_test.npy", "train", "x_train.npy y_train.npy"),
         ("fold1-0.tar fold10-0.tar", "fold1", "fold1-0.tar"),
         ("train/a/1 train/b/2", "train", "train/a/1 train/b/2"),
+        ("train/bus_1.npy train/train_1.npy", "train", "train/bus_1.npy train/train_1.npy"),
     ],
 )
 def test_names_tell_the_split(names, split, expected):
@@ -77,6 +78,15 @@ def test_shards_and_keys_are_chosen_and_other_splits_are_not_read(tmp_path):
         gd.open(saved(tmp_path / "one.tar", tar_of(samples([1]))), split="val")
     unpacked(tmp_path / "b", {"x_train.npy": npy(np.zeros((3, 2))), "x_test.npy": npy(np.zeros((5, 2)))})
     assert len(gd.open(tmp_path / "b", split="test", rows=True)) == 5
+
+
+def test_all_members_of_shards_that_are_named_for_the_split_are_taken(tmp_path):
+    for shard in range(2):
+        saved(tmp_path / f"train-{shard}.tar", tar_of(samples([1], "a/train_") | samples([2], "b/bus_")))
+        saved(
+            tmp_path / f"zips/train-{shard}.zip", zip_of({f"a/{shard}.jpg": picture(1), f"b/{shard}.jpg": picture(2)})
+        )
+    assert len(gd.open(tmp_path / "*.tar", split="train")) == len(gd.open(tmp_path / "zips", split="train")) == 4
 
 
 def test_a_split_that_is_an_export_opens_as_one(tmp_path):

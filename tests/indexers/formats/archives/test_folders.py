@@ -179,6 +179,7 @@ def test_zips_that_cannot_be_read_say_why(tmp_path):
     for data, message in [
         (whole[: start - 50], "member 'a/2.jpg': the zip archive is cut short"),
         (whole[: start + 8] + b"\1" + whole[start + 9 :], "1.jpg: it is encrypted"),
+        (zip_of({"a.npz": whole, "b": bytes(99)}, zipfile.ZIP_STORED)[:-150], "cut short or damaged"),
         (huge, "1.jpg: .* cannot hold the 4,294,967,280"),
         (zip_of({"a/1.jpg": picture(0)}, zipfile.ZIP_LZMA), "compressed with lzma"),
         (zip_of({"a/inner.zip": whole}), "inner.zip: this is an archive inside another"),
