@@ -28,12 +28,13 @@ from indexers.formats.writers import (
     SideFeatures,
     StoredField,
     Trimmings,
+    list_encoding,
     string_encoding,
 )
 
 _BLOCK = 512
 _ENDINGS = {"scalar": "cls", "text": "txt", "list": "json", "texts": "json", "bytes": "bin"}
-_LISTS = {bytes: "list", str: "texts"}
+_LISTS = ("list", "texts")
 _CUSTOMARY = {("image", "picture"), ("label", "scalar")}  # fields whose members other loaders know by the ending alone
 _NOTHING = "none"  # the suffix of the empty member that keeps a sample which lacks every field
 _ESCAPED_IN_KEY = re.compile(r"%|\.(?!.*/)|^_(?=_)")
@@ -61,10 +62,7 @@ class SampleWriter(ShardWriter):
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
         if dtype.hasobject or (dtype.kind in "SU" and shape == ()):
-            if isinstance(value, list | np.ndarray) or (value is None and len(shape or ()) == 1):
-                kinds = (kind for kind in _LISTS if value is None or all(isinstance(one, kind) for one in value))
-                return next(map(_LISTS.get, kinds), None)
-            return string_encoding(shape, value)
+            return list_encoding(shape, value) or string_encoding(shape, value)
         if dtype.kind in "iu" and dtype != np.uint64 and shape == ():
             return "scalar"
         return self._arrays.encoding(kind, dtype, shape, value)
@@ -115,9 +113,8 @@ class SampleWriter(ShardWriter):
     def _content(self, encoding: str, value: Any) -> Buffers:
         if encoding == "scalar":
             return [b"%d" % value]
-        if encoding in _LISTS.values():
-            texts = [one.decode(errors="surrogateescape") if encoding == "list" else one for one in value]
-            return [json.dumps(texts).encode()]
+        if encoding in _LISTS:
+            return [json.dumps([one.decode(errors="surrogateescape") for one in value]).encode()]
         return self._arrays.file(value, _NO_TRIMMINGS)[1] if encoding == "array" else [value]
 
     def stored_names(self, fields: Mapping[str, StoredField]) -> tuple[str, ...]:
@@ -194,10 +191,8 @@ def _restored(stored: StoredField, column: Any) -> Any:
         if isinstance(column, list):
             return [None if value is None else value.astype(dtype) for value in column]
         return column.astype(dtype, copy=False)
-    if stored.encoding in _LISTS.values():
+    if stored.encoding in _LISTS:
         assert isinstance(column, Blobs)
-        lists = [None if data is None else json.loads(data) for data in column.tolist()]
-        if stored.encoding == "texts":
-            return lists
-        return [texts and [text.encode(errors="surrogateescape") for text in texts] for texts in lists]
+        lists = (None if data is None else json.loads(data) for data in column.tolist())
+        column = [texts and [text.encode(errors="surrogateescape") for text in texts] for texts in lists]
     return column if isinstance(column, Arrays) else stored.restored(column)
