@@ -66,11 +66,11 @@ def test_memory_does_not_grow_with_the_stream(tmp_path, monkeypatch):
     gd.export(Named(1, 4).select({"data": gd.Image()}), tmp_path / "warm", to="fits")
     tracemalloc.start()
     try:
-        gd.export(Named(24, 1024).select({"data": gd.Image()}), tmp_path / "out", to="fits", threads=1)
+        gd.export(Named(24, 512).select({"data": gd.Image()}), tmp_path / "out", to="fits", threads=1)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 8 * 4 * 2**20
+    assert peak < 8 * 2**20  # of 24 MiB
 
 
 def test_the_same_samples_are_the_same_export_and_others_are_refused(tmp_path):

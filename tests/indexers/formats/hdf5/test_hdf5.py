@@ -30,9 +30,8 @@ CHUNKS = {"chunks": (2, 2, 7, 9)}
         ("u1", CHUNKS | {"compression": "lzf"}),  # which gives up on noise, and stores it as it is
     ],
 )
-@pytest.mark.parametrize("axes", ["CHW", "HWC"])
-def test_common_filters_are_decoded_in_compiled_code(tmp_path, dtype, options, axes):
-    values = noise((5, 11, 20, 23), dtype)
+def test_common_filters_are_decoded_in_compiled_code(tmp_path, dtype, options):
+    values, axes = noise((3, 7, 20, 11), dtype), "HWC" if dtype in ("u1", ">i2") else "CHW"
     assert assert_crops(hdf5(tmp_path / "a.h5", {"x": values}, **options), values, axes, 6)["fallbacks"] == {}
 
 

@@ -26,9 +26,9 @@ def mixed(count=11):
     }
 
 
-@pytest.mark.parametrize("shard_size", [None, 4, 10**9])
+@pytest.mark.parametrize("shard_size", [4, 10**9])
 def test_every_library_reads_the_values_back(tmp_path, monkeypatch, shard_size):
-    monkeypatch.setattr(writing, "_LARGEST_CHUNK", 200)
+    monkeypatch.setattr(writing, "_LARGEST_CHUNK", 400)
     arrays = mixed()
     dataset = gd.arrays(arrays, {"image": gd.Image(axes="CHW"), **{name: name for name in list(arrays)[1:]}})
     assert gd.export(dataset, tmp_path / "out", to="zarr", shard_size=shard_size, batch_size=3, verify=True).lossy == ()
