@@ -116,9 +116,8 @@ def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, pre
             problem = None if decode == "cpu" else _try_decoder(index)
         except Exception as error:
             raise UnusableGpu(f"cuda:{index} failed its self-check: {one_line(error)}") from error
-        return CudaBackend(
-            index, _WITHOUT_OUR_DECODER[decode] if problem else decode, workers, meter, prefetch
-        ), problem
+        usable = _WITHOUT_OUR_DECODER[decode] if problem else decode
+        return CudaBackend(index, usable, workers, meter, prefetch), problem
 
     backend, problem = _in_a_thread(start)
     if problem:
