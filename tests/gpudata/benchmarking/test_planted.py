@@ -176,7 +176,7 @@ def test_a_source_that_takes_turns(clock, monkeypatch, thread_safe):
 
 
 def test_the_costliest_op_is_named(dataset, plant, clock, monkeypatch):
-    plant(read_ms=0, decode_ms=1)
+    plant(read_ms=1, decode_ms=1)
     for kind, milliseconds in {gd.RandomErasing: 6, gd.RandomVerticalFlip: 2}.items():
 
         def laborious(self, draft, draws, apply=kind.apply, milliseconds=milliseconds):
@@ -190,7 +190,9 @@ def test_the_costliest_op_is_named(dataset, plant, clock, monkeypatch):
     assert "Costliest ops: RandomErasing 75%, RandomVerticalFlip 25%" in str(report)
 
 
-def test_ops_within_others_and_functions_of_the_batch_have_their_own_costs(dataset, clock):
+def test_ops_within_others_and_functions_of_the_batch_have_their_own_costs(dataset, plant, clock):
+    plant(read_ms=1, decode_ms=1)
+
     def each(sample, rng):
         clock.work(0.002)
         return sample
