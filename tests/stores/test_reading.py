@@ -218,7 +218,7 @@ def test_a_known_source_costs_a_listing_and_no_request_for_each_object(place, pr
     gd.open(place.s3)
     proxy.reset()
     assert opened_sources(gd.open(place.s3))[0].scanned == 0
-    assert len(proxy.requests) < 10
+    assert len(proxy.requests) < 13  # three of them ask whether it is a Zarr store
 
 
 def test_near_ranges_share_a_request_and_far_ones_do_not(place, proxy):
