@@ -10,9 +10,6 @@ from gpudata.datasets.columns import depths_of
 from gpudata.plans.plan import working_dtype
 from gpudata.plans.steps import (
     BORDER,
-    CONTINUOUS,
-    EDGE,
-    ERASE,
     FILTER,
     FILTER_RADII,
     FIRST_WITH_MARGIN,
@@ -22,7 +19,6 @@ from gpudata.plans.steps import (
     LOOK_UP,
     MATRIX,
     NEAREST,
-    NOISE,
     NOTHING,
     OPERATION,
     PAIRS,
@@ -41,7 +37,7 @@ _CHUNK_BYTES = 1 << 24  # the most that stays in the last cache between decoding
 class Program:
     """A plan, ready to run. Every array has a row for each row of the pixels.
 
-    table: the steps, as `gpudata.plans.steps` lays them out. Geometry that would change nothing is left out.
+    table: the steps, as `gpudata.plans.steps` lays them out.
     sizes: (height, width) of each output.
     channel_strides: how many values lie between its channels, if they come first.
     regions: (top, left, height, width) of the source pixels that can reach the output.
@@ -127,17 +123,12 @@ def _find_regions(table: Array, sizes: Array, source_sizes: Array, regions: Arra
             operation = step[OPERATION]
             if operation == WARP:
                 ys, xs = _input_span(step, 0, top, left, bottom, right), _input_span(step, 1, top, left, bottom, right)
-                stays = step[MATRIX] == step[MATRIX + 4] == 1 and step[BORDER] == EDGE and step[FILTER] == CONTINUOUS
-                if stays and ys[0] == top and ys[1] == bottom and xs[0] == left and xs[1] == right:
-                    step[OPERATION] = NOTHING
                 (top, bottom), (left, right) = ys, xs
             elif operation >= FIRST_WITH_MARGIN:
                 beyond = math.inf if operation >= FIRST_WITH_STATISTIC else 0.0
                 down, across = step[SUPPORT] + beyond, step[SUPPORT + 1] + beyond
                 top, bottom = max(top - down, 0.5), min(bottom + down, step[RECTANGLE + 2] - 0.5)
                 left, right = max(left - across, 0.5), min(right + across, step[RECTANGLE + 3] - 0.5)
-            elif ERASE <= operation <= NOISE and step[RECTANGLE] == step[RECTANGLE + 2]:
-                step[OPERATION] = NOTHING
             inputs[row, place, 0], inputs[row, place, 2] = int(top), int(bottom) - int(top) + 1
             inputs[row, place, 1], inputs[row, place, 3] = int(left), int(right) - int(left) + 1
         # Readers trust these, so they are held inside the image whatever the steps say.

@@ -6,6 +6,9 @@ from gpudata.backends.program import Program
 from gpudata.plans import steps
 from indexers.base.arena import Array
 
+_GEOMETRY = [steps.OPERATION, *range(steps.MATRIX, steps.RECTANGLE), steps.BORDER, steps.FILTER]
+_IDLE = np.array([steps.WARP, 1, 0, 0, 0, 1, 0, steps.EDGE, steps.CONTINUOUS])
+
 
 class Stages:
     """Every array but `firsts` has a row for each stage, in the order of the program's rows and then of their steps.
@@ -25,6 +28,7 @@ class Stages:
 
     def __init__(self, program: Program) -> None:
         table, (count, length) = program.table, program.table.shape[:2]
+        _drop_idle_warps(program)
         operations, filters = table[..., steps.OPERATION], table[..., steps.FILTER]
         warps = operations == steps.WARP
         weighs = warps & (filters > steps.NEAREST)
@@ -60,6 +64,13 @@ class Stages:
         totals = np.append(0, marks.cumsum())
         found: Array = totals[self.spans[:, 1]] > totals[self.spans[:, 0]]
         return found
+
+
+def _drop_idle_warps(program: Program) -> None:
+    """Take out the WARPs that move nothing, as those of samples that did not draw them."""
+    table, outputs = program.table, np.concatenate((program.inputs[:, 1:], program.areas[:, np.newaxis]), axis=1)
+    idle = (table[..., _GEOMETRY] == _IDLE).all(axis=2) & (program.inputs == outputs).all(axis=2)
+    table[idle, steps.OPERATION] = steps.NOTHING
 
 
 def _so_far(marks: Array) -> Array:

@@ -180,7 +180,8 @@ class Plan:
         self.working_channels = max(branch.working_channels for branch in branches)
 
     def erase(self, operation: int, rectangles: Array, fill: ArrayLike) -> None:
-        self.steps.append(Step(operation, fill, rectangle=rectangles))
+        operations = np.where(rectangles[:, 0] < rectangles[:, 2], operation, steps.NOTHING)
+        self.steps.append(Step(operations, fill, rectangle=rectangles))
 
     def move(self, matrix: Array, sizes: Array) -> None:
         """A crop, flip or quarter turn: it maps whole pixels to whole pixels inside the image."""

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpudata.backends.cpu.conversion import gather
-from gpudata.backends.cpu.rows import Pass, any_fills, finish_row, span_of, trace
+from gpudata.backends.cpu.pointers import call_at
+from gpudata.backends.cpu.rows import Pass, fills, trace
 from gpudata.backends.cpu.vectors import (
     BAND,
     BLOCK,
@@ -54,7 +55,7 @@ def render_exact(work: Pass, rasters: Array, rows: Array, like: Array) -> None:
     """Render steps without a filter: each output pixel comes from one source pixel, or from a fill."""
     for k in range(len(rows)):
         row, raster = rows[k], rasters[k]
-        steps, region, area = work.table[span_of(work, row)], work.regions[row], work.areas[row]
+        steps, region, area = work.table[work.spans[row, 0] : work.spans[row, 1]], work.regions[row], work.areas[row]
         width, extent = area[3], _source_extent(raster, region, work.source_channels)
         planes, pixels = _row_buffers(work.channels, width, like)
         ys, xs, stops, offsets = np.empty(width), np.empty(width), np.empty(width, np.int64), np.empty(width, np.int64)
@@ -73,14 +74,15 @@ def render_exact(work: Pass, rasters: Array, rows: Array, like: Array) -> None:
             for channel in range(work.channels):
                 first = start + min(channel, work.source_channels - 1) * raster[CHANNEL_STRIDE]
                 gather(raster[ADDRESS], extent, work.source_code, offsets, plain, first, planes[channel])
-            finish_row(work, row, y, planes, stops, pixels)
+            call_at(work.finisher, (work, row, y, planes, stops, pixels))
 
 
 @inline
 def _is_plain(steps: Array, region: Array, area: Array) -> bool:
     """Whether the only geometry is crops, flips and quarter turns. Repeated edges would make the area the larger."""
-    plain = region[2] * region[3] == area[2] * area[3] and not any_fills(steps)
+    plain = region[2] * region[3] == area[2] * area[3]
     for place in range(len(steps)):
+        plain &= not fills(steps[place])
         if steps[place, OPERATION] == WARP:
             plain &= steps[place, BORDER] == EDGE and steps[place, FILTER] == CONTINUOUS
     return bool(plain)
@@ -95,7 +97,7 @@ def render_upright(work: Pass, rasters: Array, rows: Array, source_like: Array, 
     """
     for k in range(len(rows)):
         row, raster = rows[k], rasters[k]
-        steps, region, area = work.table[span_of(work, row)], work.regions[row], work.areas[row]
+        steps, region, area = work.table[work.spans[row, 0] : work.spans[row, 1]], work.regions[row], work.areas[row]
         first_y, first_x, height, width = area[0], area[1], area[2], area[3]
         source = array_at(raster[ADDRESS], _source_extent(raster, region, work.channels), source_like.dtype)
         pitch, length = raster[COLUMN_STRIDE], (region[3] - 1) * raster[COLUMN_STRIDE] + work.channels
@@ -104,7 +106,7 @@ def render_upright(work: Pass, rasters: Array, rows: Array, source_like: Array, 
         ys, xs, stops = np.empty(width), np.empty(width), np.empty(width, np.int64)
         row_ys, unused_xs, unused_stops = np.empty(height), np.empty(height), np.empty(height, np.int64)
         trace(steps, first_y, first_x, True, row_ys, unused_xs, unused_stops)
-        trace(steps, first_y, first_x, False, ys, xs, stops)
+        may_fill = trace(steps, first_y, first_x, False, ys, xs, stops)
 
         tops, y_weights = _weight_buffers(steps[0], 0, region, height, like)
         lefts, x_weights = _weight_buffers(steps[0], 1, region, padded, like)
@@ -115,15 +117,15 @@ def render_upright(work: Pass, rasters: Array, rows: Array, source_like: Array, 
 
         lines, columns = _aligned(BAND * room, like), _aligned(BAND * room, like)
         band, pixels = _aligned(BAND * work.channels * padded, like), _aligned(work.channels * padded, like)
-        planes, fills = band.reshape(BAND, work.channels, padded), any_fills(steps)
+        planes = band.reshape(BAND, work.channels, padded)
         for top in range(0, height, BAND):
             bottom = min(top + BAND, height)
             _weigh_rows(source, raster[ROW_STRIDE], length, tops, y_weights, top, bottom, lines, columns)
             _weigh_columns(columns, lefts, pitch * BAND, x_weights, work.channels, lines, band, source)
             for y in range(top, bottom):
-                if fills:
+                if may_fill:
                     trace(steps, first_y + y, first_x, False, ys, xs, stops)
-                finish_row(work, row, y, planes[y - top], stops, pixels)
+                call_at(work.finisher, (work, row, y, planes[y - top], stops, pixels))
 
 
 @kernel
@@ -131,7 +133,7 @@ def render_turned(work: Pass, rasters: Array, rows: Array, source_like: Array, l
     """Render steps whose first has a filter, under any matrix: each output pixel weighs its own neighbourhood."""
     for k in range(len(rows)):
         row, raster = rows[k], rasters[k]
-        steps, region, area = work.table[span_of(work, row)], work.regions[row], work.areas[row]
+        steps, region, area = work.table[work.spans[row, 0] : work.spans[row, 1]], work.regions[row], work.areas[row]
         first_y, first_x, height, width = area[0], area[1], area[2], area[3]
         source = array_at(raster[ADDRESS], _source_extent(raster, region, work.channels), source_like.dtype)
         planes, pixels = _row_buffers(work.channels, width, like)
@@ -156,7 +158,7 @@ def render_turned(work: Pass, rasters: Array, rows: Array, source_like: Array, l
                 _weigh(steps[0], 1, xs, region, lefts, x_weights)
                 _weigh_around(around, taps[0], taps[1], work.channels, len(planes), pixels)
             _deal(pixels, planes, width)
-            finish_row(work, row, y, planes, stops, pixels)
+            call_at(work.finisher, (work, row, y, planes, stops, pixels))
 
 
 @inline

@@ -11,13 +11,13 @@ from gpudata.backends.cpu.conversion import DTYPE_NAMES
 from gpudata.backends.cpu.kernels import render_copy, render_exact, render_turned, render_upright
 from gpudata.backends.cpu.neighbours import measure, smooth
 from gpudata.backends.cpu.pointers import address_for, call_at
-from gpudata.backends.cpu.rows import Pass, blank_pass, finisher, span_of
+from gpudata.backends.cpu.rows import Pass, blank_pass, finisher
 from gpudata.backends.program import Program
 from gpudata.backends.stages import Stages
 from gpudata.plans.steps import LEVELS, MATRIX
 from indexers.base.arena import ALIGNMENT, Arena, Array, address_of
 from indexers.base.intrinsics import array_at
-from indexers.base.jit import brief, kernel
+from indexers.base.jit import kernel
 from indexers.codecs.records import STREAM_BYTES
 from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 
@@ -136,7 +136,7 @@ def _render_stages(
             if calls[stage, _LOOK]:
                 height, width = work.regions[stage, 2], work.regions[stage, 3]
                 planes = array_at(raster[0, ADDRESS], channels * height * width, scratch.dtype)
-                steps = work.table[span_of(work, stage)]
+                steps = work.table[work.spans[stage, 0] : work.spans[stage, 1]]
                 call_at(calls[stage, _LOOK], (steps, planes.reshape(channels, height, width), levels))
             is_last = stage == last
             planar = work.channels_first if is_last else calls[stage + 1, _FILTER] == 0
@@ -171,13 +171,10 @@ def _render_stages(
             raster, code, source_channels = made, scratch_code, channels
 
 
-@brief
 def _lie_side_by_side(rasters: Array, channels: int) -> bool:
     """Whether each raster has a pixel's channels together, with at most one more between pixels."""
-    together = True
-    for k in range(len(rasters)):
-        together &= rasters[k, COLUMN_STRIDE] <= channels + 1 and (channels == 1 or rasters[k, CHANNEL_STRIDE] == 1)
-    return together
+    widest = rasters.max(axis=0).tolist()
+    return bool(widest[COLUMN_STRIDE] <= channels + 1 and (channels == 1 or widest[CHANNEL_STRIDE] == 1))
 
 
 def _code(dtype: np.dtype[np.generic]) -> int:

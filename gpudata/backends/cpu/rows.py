@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudata.backends.cpu.conversion import FLOAT32, ITEMSIZES, write, write_float32
-from gpudata.backends.cpu.pointers import address_for, call_at
+from gpudata.backends.cpu.pointers import address_for
 from gpudata.backends.cpu.values import fill, linear_step, other_step
 from gpudata.plans.steps import (
     BORDER,
@@ -35,12 +35,13 @@ UNSTOPPED = -1
 
 
 @routine
-def trace(steps: Array, y: int, x: int, down: bool, ys: Array, xs: Array, stops: Array) -> None:
+def trace(steps: Array, y: int, x: int, down: bool, ys: Array, xs: Array, stops: Array) -> bool:
     """Follow the pixels from (y, x) on, downwards or to the right, to positions in the first step's input.
 
     `stops` gets the place of the step that fills each pixel. Such a pixel's position is still held within bounds.
+    It returns whether any step can fill one.
     """
-    count = len(stops)
+    count, may_fill = len(stops), False
     for i in range(count):
         along = np.float64(np.int32(i))
         ys[i], xs[i], stops[i] = y + 0.5 + along * down, x + 0.5 + along * (not down), UNSTOPPED
@@ -53,6 +54,7 @@ def trace(steps: Array, y: int, x: int, down: bool, ys: Array, xs: Array, stops:
             for i in range(count):
                 ys[i], xs[i] = m0 * ys[i] + m1 * xs[i] + m2, m3 * ys[i] + m4 * xs[i] + m5
         if fills(step):
+            may_fill = True
             top, left, bottom, right = step[RECTANGLE], step[RECTANGLE + 1], step[RECTANGLE + 2], step[RECTANGLE + 3]
             for i in range(count):
                 inside = (ys[i] >= top) & (ys[i] < bottom) & (xs[i] >= left) & (xs[i] < right)
@@ -60,20 +62,13 @@ def trace(steps: Array, y: int, x: int, down: bool, ys: Array, xs: Array, stops:
         if warps:
             _confine(step, 0, ys, count)
             _confine(step, 1, xs, count)
+    return may_fill
 
 
 @inline
 def fills(step: Array) -> bool:
     operation = step[OPERATION]
     return bool(operation == ERASE or operation == NOISE or (operation == WARP and step[BORDER] == FILL))  # noqa: SIM109
-
-
-@inline
-def any_fills(steps: Array) -> bool:
-    found = False
-    for place in range(len(steps)):
-        found |= fills(steps[place])
-    return found
 
 
 @routine
@@ -90,13 +85,6 @@ def _confine(step: Array, axis: int, positions: Array, count: int) -> None:
     snaps = step[FILTER] == NEAREST
     for i in range(count):
         positions[i] = min(max(np.floor(positions[i]) + 0.5 if snaps else positions[i], low), high)
-
-
-@routine
-def scale_only(steps: Array, planes: Array, channels: int, width: int) -> None:
-    """`all_steps` for plans that only normalise and clip, which most do. It compiles in a fraction of the time."""
-    for place in range(len(steps)):
-        linear_step(steps[place], planes, channels, width)
 
 
 @routine
@@ -138,27 +126,21 @@ def blank_pass() -> Pass:
     return Pass(np.empty((0, 0)), boxes, boxes, boxes, boxes.ravel(), boxes.ravel(), 0, 0, 0, 0, 0, 0, False, False)
 
 
-@inline
-def span_of(work: Pass, row: int) -> slice:
-    return slice(work.spans[row, 0], work.spans[row, 1])
-
-
 @functools.cache
 def finisher(dtype: np.dtype[Any], common: bool) -> int:
-    """The address for `Pass.finisher`. The `common` one only scales, clips and writes float32, and compiles sooner."""
+    """The address for `Pass.finisher`. The `common` one only scales, clips and writes float32, and compiles sooner.
+
+    It takes (work, row, y, planes, stops, pixels), runs the value steps on line `y` of that row, and writes it.
+    `stops` marks the line's fills, and `pixels` is scratch.
+    """
     work, planes = blank_pass(), np.empty((0, 0), dtype)
     return address_for(_finish_common if common else _finish_any, work, 0, 0, planes, work.addresses, planes.ravel())
 
 
-@inline
-def finish_row(work: Pass, row: int, y: int, planes: Array, stops: Array, pixels: Array) -> None:
-    """Run the value steps on line `y` of a `row`, and write it. `stops` marks its fills, and `pixels` is scratch."""
-    call_at(work.finisher, (work, row, y, planes, stops, pixels))
-
-
 @routine
 def _finish_common(work: Pass, row: int, y: int, planes: Array, stops: Array, pixels: Array) -> None:
-    scale_only(work.table[span_of(work, row)], planes, work.channels, work.areas[row, 3])
+    for place in range(work.spans[row, 0], work.spans[row, 1]):
+        linear_step(work.table[place], planes, work.channels, work.areas[row, 3])
     for run in range(_arrange(work, row, planes, pixels)):
         values, count, address = _run(work, row, y, run, planes, pixels)
         write_float32(values, count, address, work.streams)
@@ -166,8 +148,8 @@ def _finish_common(work: Pass, row: int, y: int, planes: Array, stops: Array, pi
 
 @routine
 def _finish_any(work: Pass, row: int, y: int, planes: Array, stops: Array, pixels: Array) -> None:
-    area = work.areas[row]
-    all_steps(work.table[span_of(work, row)], planes, work.channels, area[3], stops, area[0] + y, area[1])
+    steps, area = work.table[work.spans[row, 0] : work.spans[row, 1]], work.areas[row]
+    all_steps(steps, planes, work.channels, area[3], stops, area[0] + y, area[1])
     for run in range(_arrange(work, row, planes, pixels)):
         values, count, address = _run(work, row, y, run, planes, pixels)
         if work.out_code == FLOAT32 and values.itemsize == 4:

@@ -64,7 +64,7 @@ def test_the_wcs_follows_through_other_formats_and_a_shift_keeps_distortion(tmp_
     assert_true_wcs(source, tmp_path / "out")
 
 
-@pytest.mark.parametrize("ops", [[gd.RandomVerticalFlip(1)], GEOMETRIES["stretch"]])
+@pytest.mark.parametrize("ops", [[gd.RandomVerticalFlip(1)], GEOMETRIES["stretch"], [gd.BlockMean(2)] * 2])
 def test_distortion_follows_flips_and_scaling(tmp_path, ops):
     source = ramps(tmp_path / "a.fits", **SYSTEMS["cd"], **SIP)
     gd.export(source, tmp_path / "out", ops, to="fits")
@@ -78,7 +78,6 @@ def test_distortion_follows_flips_and_scaling(tmp_path, ops):
         ({"CPDIS1": "Lookup"}, [gd.CenterCrop(8)]),
         ({"CDELT1": "nan"}, [gd.RandomHorizontalFlip(1)]),
         ({}, [gd.Map(lambda sample, rng: {"data": sample["data"][:, ::-1]})]),
-        ({}, [gd.RandomHorizontalFlip(1), gd.Resize((12, 16)), gd.Resize((24, 32))]),
     ],
 )
 def test_a_wcs_that_cannot_follow_is_dropped_with_a_warning(tmp_path, cards, ops):
