@@ -34,6 +34,11 @@ def foreign_idx(source: Indexed, folder: Folder) -> str | None:
 def _shards_by_idx(source: Indexed, folder: Folder) -> dict[str, int]:
     """The number of each shard, by the name of its file in `folder`."""
     files = source.table.files.holders
+    if files is not source.table.files and not source.format.is_archive:
+        raise ValueError(
+            f"{files.paths[0]} is read as an archive of folders, which has no .idx file. "
+            "If it is a WebDataset shard, name one of its suffixes as a field, as in --field jpg"
+        )
     if not source.format.has_idx:
         able = " and ".join(name for name, other in FORMATS.items() if other.has_idx)
         raise ValueError(f"only {able} shards have .idx files; leave out --idx")

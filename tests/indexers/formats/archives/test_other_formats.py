@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import gpudata as gd
+from gpudata.datasets.files import opened_sources
+from indexers.index.idx import write_idx
 from tests.makers.annotations import CLASSES, assert_scenes, write_coco, write_pictures, write_yolo
 from tests.makers.archives import picture, same_samples, saved, tar_of, unpacked, zip_of
 from tests.makers.batches import noise, one_batch
@@ -20,7 +22,9 @@ def packed(folder, suffix):
 @pytest.mark.parametrize("to", ["tfrecord", "parquet"])
 def test_shards(tmp_path, suffix, to):
     gd.export(gd.arrays({"a": np.arange(5)}), tmp_path / "out", to=to, shard_size=2)
-    same_samples(gd.open(packed(tmp_path / "out", suffix)), gd.open(tmp_path / "out/data-*"))
+    same_samples(dataset := gd.open(packed(tmp_path / "out", suffix)), gd.open(tmp_path / "out/data-*"))
+    with pytest.raises(ValueError, match="archive of folders"):
+        write_idx(opened_sources(dataset)[0], tmp_path / "idx")
 
 
 def test_chunked_arrays(tmp_path, suffix):
