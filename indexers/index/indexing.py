@@ -160,7 +160,7 @@ def _open(paths: list[str], options: Options, means: Means, trusting: bool) -> I
     scans.entries.clear()  # they hold a second copy of the numbers
     try:
         if format.holds_folders(catalog, options):
-            format, catalog, members, member_scans = unpack(catalog, options)
+            format, catalog, members, member_scans = unpack(catalog, options, lambda path: catalog_of(path, means))
             with _offering_to_skip(members, options):
                 inner_damage, inner_strangers = judge_damage(members, member_scans, format, options)
             damage, strangers = damage + inner_damage, strangers + inner_strangers

@@ -1,8 +1,7 @@
 """Archives of folders as the files in them, by the rules for the folder that they would unpack to."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, compress
 from typing import NamedTuple
@@ -10,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from indexers.base.arena import Array
-from indexers.base.errors import DataError, despite_damage
+from indexers.base.errors import DataError
 from indexers.base.names import asks_for_tables, split_of, splits_with
 from indexers.base.splits import members_of_split
 from indexers.contract import Catalog, Options
 from indexers.formats import registry
-from indexers.formats.archives.base import ArchiveFormat, is_numbered, stem_of
+from indexers.formats.archives.base import is_numbered, stem_of
 from indexers.formats.archives.contents import Contents
 from indexers.formats.archives.listing import is_data, is_hidden
 from indexers.formats.archives.records import FOLDER
@@ -25,7 +24,9 @@ from indexers.index.scanning import Scans, format_of
 from indexers.storage.files import Stamp, Tree
 from indexers.storage.listing import WHAT_COUNTS
 from indexers.storage.members import plain_name
-from indexers.storage.paths import entries_in, open_file, stamps_of
+from indexers.storage.paths import entries_in
+
+CatalogOf = Callable[[str], tuple[Format, Catalog]]  # it indexes a file that is not of the source
 
 _NO_NUMBERS = np.empty(0, np.int64)
 
@@ -39,7 +40,7 @@ class Unpacked(NamedTuple):
     scans: Scans
 
 
-def unpack(catalog: Catalog, options: Options) -> Unpacked:
+def unpack(catalog: Catalog, options: Options, catalog_of: CatalogOf) -> Unpacked:
     """The members of archives that the source and the options choose, in the order of their names."""
     contents = Contents(catalog, registry.FORMATS)
     names = list(map(plain_name, contents.names))
@@ -48,30 +49,32 @@ def unpack(catalog: Catalog, options: Options) -> Unpacked:
     if not len(numbers):  # as in train.csv.zip
         numbers = _data_members(contents, names, tables=True)
     numbers = numbers[contents.within(numbers, options.origins)]
+    archive = catalog.files.paths[0]
     if not len(numbers):
-        raise DataError(
-            "there are no data files here", path=(*options.origins, catalog.files.paths[0])[0], advice=WHAT_COUNTS
-        )
-    paths = contents.paths(numbers)[:]
-    kept = paths
-    for format in (format for format in registry.FORMATS.values() if format.is_archive):
-        kept = format.choose(kept, options, partial(registry.is_named_like_data, other_than=format))
-    if len(kept) < len(paths):
-        numbers, paths = numbers[list(map(set(kept).__contains__, paths))], kept
-    if (split := options.given.get("split")) is not None:
-        chosen = members_of_split(catalog.files.paths, paths, split)
-        numbers, paths = numbers[chosen], list(compress(paths, chosen))
+        raise DataError("there are no data files here", path=(*options.origins, archive)[0], advice=WHAT_COUNTS)
+    numbers, paths = _chosen(contents, numbers, options)
     scans = _scans(contents, numbers, paths)
     try:
         format = format_of(paths, scans)
     except DataError as error:
         if error.path is None:  # which formats are mixed
-            error.advice = (
-                f"Choose one with a folder or glob in the archive, such as '{catalog.files.paths[0]}/**/*.SUFFIX'."
-            )
+            error.advice = f"Choose one with a folder or glob in the archive, such as '{archive}/**/*.SUFFIX'."
         raise
     numbers = numbers[contents.kinds[numbers] >= 0]
-    return Unpacked(format, contents.catalog(numbers, _Tree(contents, names, numbers, options.origins)), paths, scans)
+    tree = _Tree(contents, names, numbers, options.origins, catalog_of)
+    return Unpacked(format, contents.catalog(numbers, tree), paths, scans)
+
+
+def _chosen(contents: Contents, numbers: Array, options: Options) -> tuple[Array, list[str]]:
+    """The members of the wanted split and their paths, without archives that lie beside other data."""
+    paths = kept = contents.paths(numbers)[:]
+    for format in registry.FORMATS.values():
+        if format.is_archive:
+            kept = format.choose(kept, options, partial(registry.is_named_like_data, other_than=format))
+    if (split := options.given.get("split")) is not None:
+        kept = list(compress(kept, members_of_split(contents.archives.paths, kept, split)))
+    wanted = set(kept)
+    return numbers[[path in wanted for path in paths]], kept
 
 
 def _refuse_claimed_folders(contents: Contents, names: Sequence[str]) -> None:
@@ -114,11 +117,11 @@ class _Tree(Tree):
     of pictures or `train.zip` of classes, gets a folder of that name.
     """
 
-    def __init__(self, contents: Contents, names: Sequence[str], numbers: Array, origins: Sequence[str]) -> None:
+    def __init__(
+        self, contents: Contents, names: Sequence[str], numbers: Array, origins: Sequence[str], catalog_of: CatalogOf
+    ) -> None:
         self._contents, self._names, self._numbers, self._origins = contents, names, numbers, origins
-
-    def __reduce__(self) -> tuple[type[Tree], tuple[()]]:
-        return Tree, ()
+        self._catalog_of = catalog_of
 
     @cached_property
     def _homes(self) -> list[str]:
@@ -152,23 +155,31 @@ class _Tree(Tree):
 
     def _of_training_split(self) -> Iterator[tuple[str, bool]]:
         """The members of `train.zip`, where the source is the `val.zip` beside it. Its classes number those of both."""
-        folder, _, name = (first := self._contents.archives.paths[0]).rpartition(os.sep)
+        archives = self._contents.archives.paths
+        folder, _, name = archives[0].rpartition(os.sep)
         if (own := split_of(name)) is None or own.role == "train":
             return
-        beside = [
-            other
-            for other, is_folder in entries_in(folder)
-            if not is_folder and other.endswith(name[len(stem_of(first)) :])
-        ]
-        training = [f"{folder}/{other}" for other, role in splits_with(name, beside).items() if role == "train"]
-        for path, stamp in stamps_of([path for path in training if path not in self._contents.archives.paths], {})[
-            0
-        ].items():
-            with despite_damage(), suppress(OSError), open_file(path, path, stamp.size, stamp.mtime_ns) as file:
-                format = registry.sniff(file.read(0, HEAD_BYTES), path)
-                names = format.names(file) if isinstance(format, ArchiveFormat) else []
-                home = _home(path[len(folder) :], list(map(plain_name, names)))
-                yield from ((f"{home}/{plain_name(name)}", name.endswith("/")) for name in names if plain_name(name))
+        suffix = name.removeprefix(stem_of(name))
+        beside = [other for other, is_folder in entries_in(folder) if not is_folder and other.endswith(suffix)]
+        for other, role in splits_with(name, beside).items():
+            if role == "train" and f"{folder}/{other}" not in archives:
+                names, are_folders = self._listed(f"{folder}/{other}")
+                home = _home(f"/{other}", names)
+                yield from (
+                    (f"{home}/{one}", is_folder) for one, is_folder in zip(names, are_folders, strict=True) if one
+                )
+
+    def _listed(self, archive: str) -> tuple[list[str], list[bool]]:
+        """The names of another archive's members, and whether each is a folder's."""
+        try:
+            format, catalog = self._catalog_of(archive)
+        except DataError as error:
+            error.advice = "Its classes number those of the split that is opened: mend it, or pass classes=."
+            raise
+        if not format.is_archive:
+            return [], []
+        contents = Contents(catalog, registry.FORMATS)
+        return list(map(plain_name, contents.names)), (contents.kinds == FOLDER).tolist()
 
 
 def folders_of(members: Iterable[tuple[str, bool]]) -> dict[str, dict[str, bool]]:

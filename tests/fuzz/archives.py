@@ -57,7 +57,7 @@ def read(data, folder, name):
     assert format.is_sound(json.loads(json.dumps(scan.layout)))
     catalog = Catalog(files, [scan.layout], np.zeros(1, np.int64), scan.numbers, np.array([0, len(scan.numbers)]))
     if format.holds_folders(catalog, options):
-        format, catalog, _, _ = unpack(catalog, options)
+        format, catalog, _, _ = unpack(catalog, options, None)
     table = format.table(catalog, options)
     for index in range(len(table)):  # one at a time, which needs no kernel
         for column in table.read(np.array([index]), list(table.features), Arena())[0].values():

@@ -2,14 +2,12 @@
 
 import os
 import re
-from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from indexers.base.errors import warn
 from indexers.contract import Options
 from indexers.formats.base import Format, conforms
-from indexers.storage.files import File
 from indexers.storage.urls import parent_of
 
 _NUMBERED = re.compile(r"(?:^|[-_. ]|shard|part|chunk|data|train|val|test)(?!(?:19|20)\d\d$)\d+$", re.IGNORECASE)
@@ -18,10 +16,6 @@ _SUFFIX = re.compile(r"(\.\w+)?\.(?:gz|bz2)$|\.\w+$", re.IGNORECASE)
 
 class ArchiveFormat(Format):
     is_archive = True
-
-    @abstractmethod
-    def names(self, file: File) -> list[str]:
-        """The names of an archive's members, which cost less than its scan."""
 
     def is_sound(self, layout: Any) -> bool:
         def is_kind(kind: list[Any]) -> bool:

@@ -1,6 +1,5 @@
 """Tar archives: WebDataset shards, whose members make samples by their keys, or archives of folders."""
 
-import os
 from collections.abc import Iterator
 
 from indexers.contract import Catalog, Options, Scan, Table
@@ -44,11 +43,6 @@ class WebDatasetFormat(ArchiveFormat):
         from indexers.formats.webdataset.samples import scan_tar
 
         return scan_tar(file, salvage, list(self.peers.values()))
-
-    def names(self, file: File) -> list[str]:
-        from indexers.formats.webdataset.tar import list_tar
-
-        return os.fsdecode(list_tar(file, salvage=False)[0].names).split("\0")[:-1]
 
     def holds_folders(self, catalog: Catalog, options: Options) -> bool:
         """Shards have several members for most keys, or are numbered and have no folders. `fields=` can tell too."""

@@ -37,9 +37,6 @@ class ZipFormat(ArchiveFormat):
         """An npz file is a zip archive too."""
         return head.startswith(_SIGNATURES) and self.is_named_like(path)
 
-    def names(self, file: File) -> list[str]:
-        return list(map(_name, _directory(file)))
-
     def scan(self, file: File, salvage: bool) -> Scan:
         infos = sorted(_directory(file), key=lambda info: info.header_offset)
         names = list(map(_name, infos))

@@ -52,13 +52,14 @@ def test_a_split_that_is_not_there_is_refused(names, split, message):
         of_split([f"/data/{path}" for path in names.split()], split, required=True)
 
 
-@pytest.mark.parametrize("name", ["folder", "all.zip", "all.tar", "zips"])
+@pytest.mark.parametrize("name", ["folder", "all.zip", "all.tar", "zips", "tars"])
 def test_every_split_has_the_classes_of_the_training_split(tmp_path, name):
     source = unpacked(tmp_path / "folder", VEHICLES)
-    if name == "zips":
+    if name in ("zips", "tars"):
         for split in ("train", "valid"):
             own = {path.partition("/")[2]: data for path, data in VEHICLES.items() if path.startswith(split)}
-            source = saved(tmp_path / name / f"{split}.zip", zip_of(own)).parent
+            suffix, data = ("zip", zip_of(own)) if name == "zips" else ("tar.gz", tar_of(own, mode="w:gz"))
+            source = saved(tmp_path / name / f"{split}.{suffix}", data).parent
     elif name != "folder":
         source = saved(tmp_path / name, (zip_of if name == "all.zip" else tar_of)(VEHICLES))
     found = gd.open(source, split="val")
