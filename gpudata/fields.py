@@ -84,7 +84,7 @@ class Boxes:
 class KeyPoints:
     """Points for each of the boxes `per`. They are delivered as float32 (x, y) or (x, y, visibility) in output pixels.
 
-    feature: one feature, or one each for x, y and perhaps the visibility. A point of visibility 0 is (0, 0, 0).
+    feature: one feature, or one each for x, y and perhaps the visibility. Geometry makes a hidden point (0, 0, 0).
     flip_pairs: the numbers of the points that trade places in a mirror, such as the left eye and the right one.
     normalized: whether coordinates are stored as shares of the image's size.
     shape: (points, 2 or 3) of one box, where they are stored flat.

@@ -217,7 +217,7 @@ def with_box_labels(wanted: Mapping[str, str | Declaration], base: Samples) -> d
 def attached(bindings: Mapping[str, Binding]) -> dict[str, Field]:
     """The fields, having settled which image each set of boxes follows and which fields have an entry for each box."""
     fields = {name: binding.field for name, binding in bindings.items()}
-    new_names = {old: new for new, binding in reversed(bindings.items()) for old in binding.features}
+    new_names = {old: new for new, binding in reversed([*bindings.items()]) for old in binding.features}
     for name, binding in bindings.items():
         if binding.field.kind == "boxes":
             fields[name] = _attached_boxes(name, binding, fields, new_names)

@@ -243,7 +243,7 @@ def _colour(words: str) -> Colour:
 
 def _points(image: str, stage: Stage, zoom: Array) -> Iterator[Point]:
     for name in (label for boxes in _boxes_on(image, stage) for label in _labels_of(boxes, stage, "keypoints")):
-        colours = {}
+        colours: dict[int, Colour] = {}
         for first, second in stage.fields[name].flip_pairs:
             colours |= {first: _FIRST_OF_PAIR, second: _SECOND_OF_PAIR}
         for points in stage.values[name]:

@@ -70,17 +70,13 @@ class BoxSet:
         self.rectangles = mapped_rectangles(forward[:, np.newaxis], self.rectangles)
         for name, points in self.points.items():
             self.points[name] = _moved(points, forward, self._mirror_orders[name])
+            _hide_outside(self.points[name], sizes)
         self.clip(sizes)
 
     def clip(self, sizes: Array) -> None:
         starts, ends, limits = self.rectangles[..., :2], self.rectangles[..., 2:], sizes[:, np.newaxis]
         self.alive &= ((ends > _SLIVER) & (starts < limits - _SLIVER)).all(axis=-1)
         self.rectangles = self.rectangles.clip(0, np.tile(limits, 2))
-        for points in self.points.values():
-            if points.shape[-1] == 3:  # COCO's way: a point that cannot be seen is (0, 0, 0)
-                places, edges = points[..., :2], limits[:, np.newaxis, :, ::-1]
-                outside = ((places < -_SLIVER) | (places > edges + _SLIVER)).any(axis=-1)
-                points[outside | (points[..., 2] == 0)] = 0
 
     def remaining(self) -> Array:
         """The boxes in view, of one sample after another, as float32 (x0, y0, x1, y1)."""
@@ -100,3 +96,11 @@ def _moved(points: Array, forward: Array, mirror_order: Array) -> Array:
     mirrored = np.broadcast_to(np.linalg.det(linear) < 0, len(points))
     moved[mirrored] = moved[mirrored][:, :, mirror_order]
     return moved
+
+
+def _hide_outside(points: Array, sizes: Array) -> None:
+    """COCO's way: a point that cannot be seen is (0, 0, 0). One without a visibility stays where it is."""
+    if points.shape[-1] == 3:
+        places, edges = points[..., :2], sizes[:, np.newaxis, np.newaxis, ::-1]
+        outside = ((places < -_SLIVER) | (places > edges + _SLIVER)).any(axis=-1)
+        points[outside | (points[..., 2] == 0)] = 0

@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -50,9 +50,10 @@ def _load(folder: Folder, name: str, version: str) -> Objects | None:
 
 def _save(objects: Objects, folder: Folder, name: str, version: str, mode: int) -> None:
     head = {key: value for key, value in vars(objects).items() if key != "arrays"} | {"version": version}
+    arrays: dict[str, Any] = {**objects.arrays, _HEAD: np.frombuffer(json.dumps(head).encode(), np.uint8)}
 
     def fill(out: BinaryIO) -> str:
-        np.savez(out, **objects.arrays, **{_HEAD: np.frombuffer(json.dumps(head).encode(), "u1")})
+        np.savez(out, **arrays)
         return name
 
     with suppress(OSError, Unavailable):  # indexing the pictures has warned of a cache that cannot be written

@@ -81,10 +81,25 @@ def _with_headers():
     return gd.open("data/fits", {"data": "data", "exptime": "header/EXPTIME"})[:1]
 
 
+def _with_objects():
+    samples = [
+        {
+            "image": np.zeros((4, 5, 3), np.uint8),
+            "boxes": np.tile(np.float32([0, 1, 3, 4]), (count, 1)),
+            "masks": (ramp((2, 4, 5)) % levels).astype(np.uint8)[:count],
+            "points": np.arange(12, dtype=np.float32).reshape(2, 2, 3)[:count],
+        }
+        for count, levels in [(2, 2), (0, 2), (1, 9)]
+    ]
+    objects = {"masks": gd.Mask(per="boxes"), "points": gd.KeyPoints(flip_pairs=[(0, 1)])}
+    return gd.source(samples, {"image": gd.Image(axes="HWC"), "boxes": gd.Boxes(normalized=False)} | objects)
+
+
 # By the folder in stored/exports: the dataset, and the options. Together they have each layout.
 EXPORTS = {
     "tfrecord": (_of_every_kind, {"to": "tfrecord", "shard_size": 1}),
     "tfrecord-copied": (lambda: gd.open("data/tfrecord")[1:], {"to": "tfrecord", "compress": "gzip"}),
+    "tfrecord-objects": (_with_objects, {"to": "tfrecord"}),
     "npy": (_with_headers, {"to": "npy"}),
     "npy-stacked": (_of_every_kind, {"to": "npy", "stack": True}),
     "fits": (_with_headers, {"to": "fits", "compress": "rice"}),

@@ -98,7 +98,7 @@ def test_an_export_opens(name):
     found, expected = gd.open(f"exports/{name}"), EXPORTS[name][0]()
     assert list(found.fields) == list(expected.fields)
     for field, was in zip(found.fields.values(), expected.fields.values(), strict=True):
-        for member in ("kind", "dtype", "axes", "classes", "labels", "max_count"):
+        for member in ("kind", "dtype", "axes", "classes", "labels", "max_count", "per", "flip_pairs"):
             assert getattr(field, member) == getattr(was, member)
     np.testing.assert_equal(list(found), list(expected))
 

@@ -82,7 +82,7 @@ class _Collector:
             return record
         image = self._images.setdefault(_key(record["image_id"]), len(self._images))
         category = self._categories.setdefault(_key(record.get("category_id")), len(self._categories))
-        growing = self._parts, self._corners, self._runs, self._points
+        growing: tuple[array[Any], ...] = self._parts, self._corners, self._runs, self._points
         before = [len(one) for one in growing]
         try:
             numbers = self._numbers(record, before[1])
@@ -102,25 +102,25 @@ class _Collector:
         outline, points = record.get("segmentation"), record.get("keypoints") or []
         if isinstance(outline, dict):
             outline = [outline]
-        for part in [outline] if outline and isinstance(outline[0], int | float) else outline or ():
+        for part in [outline] if outline and isinstance(outline[0], int | float | str) else outline or ():
             self._add_part(part)
         if len(points) % 3:
             raise _Wrong(f"its keypoints have {len(points)} numbers, where each point needs x, y and a visibility")
-        self._points.fromlist(points)
+        self._points.extend(map(float, points))
         box = list(map(float, record.get("bbox") or ()))
         if not box and len(self._corners) > first_corner:
             xs, ys = self._corners[first_corner::2], self._corners[first_corner + 1 :: 2]
             box = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
         if len(box) != 4 or not (min(box[2:]) >= 0 and sum(map(abs, box)) < 4 * _FARTHEST):
             raise _Wrong(f"its bbox is {record.get('bbox')!r:.80}, and no [x, y, width, height]")
-        return [*box, int(record.get("iscrowd") or 0), float(record.get("area") or box[2] * box[3])]
+        return [*box, bool(int(record.get("iscrowd") or 0)), float(record.get("area") or box[2] * box[3])]
 
     def _add_part(self, part: Any) -> None:
         if not isinstance(part, dict):
             if len(part) % 2:
                 raise _Wrong(f"one of its polygons has {len(part)} numbers, where each corner needs two")
             self._parts.extend((len(self._corners), len(self._corners) + len(part), 0, 0))
-            self._corners.fromlist(part)
+            self._corners.extend(map(float, part))
             return
         (height, width), counts = map(int, part["size"]), part["counts"]
         runs = _unpacked(counts) if isinstance(counts, str) else np.array(counts, np.int64)
@@ -158,7 +158,7 @@ class _Collector:
         if (ids := _whole_ids(images)) is not None:
             arrays["image_id"], by_entry = ids, ["image_id"]
         pairs = _flip_pairs(lists - {()}, arrays["keypoints"].shape[1]) if "keypoints" in arrays else []
-        class_names = [str(one.get("name", one["id"])) for one in categories]
+        class_names = [str(one.get("name") or one["id"]) for one in categories]
         faults = [Fault(int(entries[at]), path, self._place(at), cause) for at, cause in sorted(self._causes.items())]
         return Objects(path, names, True, False, class_names, arrays, by_object, by_entry, pairs, faults)
 

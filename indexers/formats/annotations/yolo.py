@@ -27,6 +27,7 @@ _DESCRIPTIONS = (
     "obj.names",
     "_darknet.labels",
 )
+_NO_FILE = ' "<unicode string>",'  # what PyYAML calls a text
 _BOX = 5  # numbers in the line of a box
 _MOST_CLASSES = 2**20
 _MARGIN = 1.0  # objects may stick out of their picture, but not by more than its size
@@ -70,7 +71,7 @@ def described(path: str, data: bytes) -> Description:
         if isinstance(names, str) or numbers not in (2, 3) or count < 0 or sorted(order) not in ([], [*range(count)]):
             raise ValueError("names, kpt_shape and flip_idx do not fit")
     except (yaml.YAMLError, AttributeError, TypeError, ValueError, RecursionError) as error:
-        cause = f"this is no description of a YOLO dataset: {' '.join(str(error).split())}"
+        cause = f"this is no description of a YOLO dataset: {' '.join(str(error).replace(_NO_FILE, '').split())}"
         raise DataError(cause, path=path, advice="Mend it, or move it away and give classes=.") from None
     pairs = tuple((one, other) for one, other in enumerate(order) if one < other)
     return Description(tuple(map(str, names)), (count, numbers) if count else None, pairs)
@@ -104,10 +105,10 @@ def read(folder: str, files: Iterable[tuple[str, bytes]], description: Descripti
         lines.refuse(line, f"{cause}, but YOLO's are shares of the picture's size, from 0 to 1")
     values[is_far] = 0
 
-    centres, sides = (values[starts[:, np.newaxis] + pair] for pair in ((1, 2), (3, 4)))
+    centres, sides = (values[starts[:, np.newaxis] + pair] for pair in np.array([(1, 2), (3, 4)], np.int64))
     for line in np.flatnonzero((sides < 0).any(axis=1) & ~is_polygon).tolist():
         lines.refuse(line, "its box has a negative width or height")
-    arrays = {"boxes": np.hstack((centres - sides / 2, centres + sides / 2))}
+    arrays: dict[str, Array] = {"boxes": np.hstack((centres - sides / 2, centres + sides / 2))}
     arrays |= _polygons(values, spans, is_polygon & fits, arrays["boxes"])
     if points is not None and (is_posed := is_posed & fits).any():
         arrays["keypoints"] = np.zeros((len(starts), *points))

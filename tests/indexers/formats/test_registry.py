@@ -20,6 +20,9 @@ ALLOWED = {
     ("indexers/base/names.py", "csv"),  # in a folder, such a file is a side file
     ("gpudata/benchmarking/defaults.py", "tfrecord"),  # it writes sample data, as a user's program would
     ("gpudata/datasets/streams.py", "zip"),  # Python's function
+    ("indexers/formats/annotations/coco.py", "images"),  # a key of COCO's
+    ("indexers/formats/annotations/matching.py", "images"),  # a folder of YOLO's
+    ("indexers/index/annotations.py", "npy"),  # its cache is an npz file
 }
 
 

@@ -89,6 +89,7 @@ def changed(key, change):
         changed("images", lambda one: {"file_name": None, "coco_url": f"http://x/train2017/{one['file_name']}"}),
         changed("images", lambda one: {"id": str(one["id"]), "image_id": 1}),
         changed("annotations", lambda one: {"bbox": list(map(str, one["bbox"])), "image_id": float(one["image_id"])}),
+        changed("annotations", lambda one: {"segmentation": [list(map(str, one["segmentation"][0]))], "iscrowd": "0"}),
         changed("annotations", lambda one: {"bbox": [], "segmentation": one["segmentation"][0]}),
     ],
 )
