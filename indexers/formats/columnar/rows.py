@@ -81,6 +81,8 @@ def _common(first: Feature, second: Feature) -> Feature | None:
         return None
     if len(kinds) > 1 and not kinds <= set("iuf"):
         return None
+    if kinds == set("iu") and np.result_type(first.dtype, second.dtype).kind == "f":  # which would round large ids
+        return None
     shape = tuple(one if one == other else None for one, other in zip(*shapes, strict=True))
     return replace(first, dtype=np.result_type(first.dtype, second.dtype), shape=shape)
 

@@ -30,8 +30,9 @@ from indexers.storage.files import File
 
 _DELIMITERS = "\t;,|"  # of those that fit equally well, the first
 _HEAD_ROWS, _LONGEST_ROW = 100, 2**24
-_COMMENTS = re.compile(r"(?:\s*\n)?(?:#.*\n\s*?)*(?=#)")  # all but the last, which may be the header
+_COMMENTS = re.compile(r"(?:\s*\n)?(?:#(?![\w,;\t]).*\n+)*(?=#)")  # all but the last, which may be the header
 _END = "\x02"  # a last row of ours. If a quote is never closed, DuckDB drops the rest without a word
+_KEY_NAMES = {"id", "name", "file", "filename", "path", "image", "index", "key"}
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 _CHECK_ROW = "Give it a cell for each column, and put a cell in quotes if it holds the delimiter."
 
@@ -116,6 +117,8 @@ def _header(head: list[_Row], path: str) -> tuple[list[str], int]:
         is_comment = cells[0].startswith("#") and head[at + 1 :] and not any(map(is_number, head[at + 1].cells))
         if is_comment and (cells[0][1:2] == " " or len(cells) != width):
             return True
+        if head[at + 3 :] and head[at].end < head[at + 1].start and _is_names(head[at + 1].cells, head[at + 2 :]):
+            return True  # it stands apart, above a header
         return 2 * (counts[at] + (not cells[0])) <= usual or (counts[at] == 1 < width - 1 and usual > 1)
 
     at = next((at for at in range(len(head)) if not is_title(at)), 0)
@@ -135,6 +138,14 @@ def _beside_columns(cells: list[str], below: list[list[str]]) -> list[tuple[str,
     """Each cell of a row with the cells below it, without the empty ones."""
     columns = ([row[at] for row in below if row[at:] and row[at]] for at in range(len(cells)))
     return [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell and column]
+
+
+def _is_names(cells: list[str], below: list[_Row]) -> bool:
+    """Whether a row is full, and has only words above the columns of numbers, of which there are some."""
+    pairs = _beside_columns(cells, [row.cells for row in below])
+    above_numbers = [cell for cell, column in pairs if all(map(is_number, column))]
+    words = [cell for cell in filled(cells) if cell[0].isalpha() and not is_number(cell)]
+    return bool(above_numbers) and words == cells
 
 
 def _is_units(cells: list[str], below: list[list[str]]) -> bool:
@@ -161,11 +172,12 @@ def _is_total(row: list[str], columns: list[list[str]]) -> bool:
 def _is_data(cells: list[str], below: list[list[str]]) -> bool:
     """Whether a row is like those below it: numbers above all columns of numbers, or a file's name above others."""
     named = [cell for cell in cells if cell]
-    if not below or (named[1:] and named == [str(number) for number in range(len(named))]):  # as pandas names them
-        return False
+    if not below or cells[0].lower() in _KEY_NAMES or (named[1:] and named == list(map(str, range(len(named))))):
+        return False  # pandas numbers the columns that have no names
     pairs = _beside_columns(cells, below)
     if above_numbers := [cell for cell, column in pairs if all(map(is_number, column))]:
-        are_years = above_numbers[2:] and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in above_numbers)
+        is_rising = above_numbers[1:] and above_numbers == sorted(set(above_numbers))
+        are_years = is_rising and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in above_numbers)
         return all(map(is_number, above_numbers)) and not are_years
     suffixes = ((re.search(r"\.\w{3,4}$", cell), column) for cell, column in pairs)
     return any(suffix and all(other.endswith(suffix[0]) for other in column) for suffix, column in suffixes)

@@ -126,9 +126,14 @@ def test_a_first_row_of_data_is_not_lost_as_a_header(tmp_path, content):
         assert column(opened(tmp_path, content), "column0") == ["a.jpg", "b.jpg"]
 
 
-@pytest.mark.parametrize("header", ["0,1,2", "2021,2022,2023"])
+@pytest.mark.parametrize("header", ["0,1,2", "2021,2022,2023", "id,400.5,401.5"])
 def test_numbers_may_name_columns(tmp_path, header):
     assert list(opened(tmp_path, f"{header}\n5,6,7\n").fields) == header.split(",")
+
+
+def test_a_title_as_wide_as_the_table_is_no_header_and_ids_with_a_hash_are_no_comments(tmp_path):
+    assert column(opened(tmp_path, "Pets, batch two\n\nid,mass\na,1\nb,2\n"), "mass") == [1, 2]
+    assert column(opened(tmp_path, "#,mass\n#1,5\n#2,6\n"), "#") == ["#1", "#2"]
 
 
 def test_a_word_among_numbers_is_pointed_out(tmp_path):
