@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.backends.cpu.conversion import gather
-from gpudata.backends.cpu.pointers import call_at
-from gpudata.backends.cpu.rows import Pass, fills, trace
+from gpudata.backends.cpu.rows import Pass, fills, finish_row, trace
 from gpudata.backends.cpu.vectors import (
     BAND,
     BLOCK,
@@ -74,7 +73,7 @@ def render_exact(work: Pass, rasters: Array, rows: Array, like: Array) -> None:
             for channel in range(work.channels):
                 first = start + min(channel, work.source_channels - 1) * raster[CHANNEL_STRIDE]
                 gather(raster[ADDRESS], extent, work.source_code, offsets, plain, first, planes[channel])
-            call_at(work.finisher, (work, row, y, planes, stops, pixels))
+            finish_row(work, row, y, planes, stops, pixels)
 
 
 @inline
@@ -125,7 +124,7 @@ def render_upright(work: Pass, rasters: Array, rows: Array, source_like: Array, 
             for y in range(top, bottom):
                 if may_fill:
                     trace(steps, first_y + y, first_x, False, ys, xs, stops)
-                call_at(work.finisher, (work, row, y, planes[y - top], stops, pixels))
+                finish_row(work, row, y, planes[y - top], stops, pixels)
 
 
 @kernel
@@ -158,7 +157,7 @@ def render_turned(work: Pass, rasters: Array, rows: Array, source_like: Array, l
                 _weigh(steps[0], 1, xs, region, lefts, x_weights)
                 _weigh_around(around, taps[0], taps[1], work.channels, len(planes), pixels)
             _deal(pixels, planes, width)
-            call_at(work.finisher, (work, row, y, planes, stops, pixels))
+            finish_row(work, row, y, planes, stops, pixels)
 
 
 @inline

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudata.backends.cpu.conversion import FLOAT32, ITEMSIZES, write, write_float32
-from gpudata.backends.cpu.pointers import address_for
+from gpudata.backends.cpu.pointers import address_for, call_at
 from gpudata.backends.cpu.values import fill, linear_step, other_step
 from gpudata.plans.steps import (
     BORDER,
@@ -128,13 +128,15 @@ def blank_pass() -> Pass:
 
 @functools.cache
 def finisher(dtype: np.dtype[Any], common: bool) -> int:
-    """The address for `Pass.finisher`. The `common` one only scales, clips and writes float32, and compiles sooner.
-
-    It takes (work, row, y, planes, stops, pixels), runs the value steps on line `y` of that row, and writes it.
-    `stops` marks the line's fills, and `pixels` is scratch.
-    """
+    """The address for `Pass.finisher`. The `common` one only scales, clips and writes float32, and compiles sooner."""
     work, planes = blank_pass(), np.empty((0, 0), dtype)
     return address_for(_finish_common if common else _finish_any, work, 0, 0, planes, work.addresses, planes.ravel())
+
+
+@inline
+def finish_row(work: Pass, row: int, y: int, planes: Array, stops: Array, pixels: Array) -> None:
+    """Run the value steps on line `y` of a `row`, and write it. `stops` marks its fills, and `pixels` is scratch."""
+    call_at(work.finisher, (work, row, y, planes, stops, pixels))  # a kernel would count references to all of these
 
 
 @routine
