@@ -56,7 +56,7 @@ class ZarrWriter(GridWriter):
         return {"room": room, "itemsize": dtype.itemsize}
 
     def part_size(self, wanted: int) -> int:
-        step = 2 ** max(wanted.bit_length() - 4, 0)
+        step = 1 << max(wanted.bit_length() - 4, 0)
         return -(-wanted // step) * step
 
     def slab(self, field: StoredField, number: int, part_size: int) -> Slab:
@@ -228,4 +228,5 @@ class _Exported(Table):
         arrays = ChunkedArrays(self._series, np.zeros_like(rows), rows, ends)
         if not self._series.dtype.hasobject:
             return {"data": arrays}, 0
-        return {"data": [one.encode(errors="surrogatepass") if self._is_text else one for one in arrays.load()]}, 0
+        strings: Any = arrays.load()
+        return {"data": [one.encode(errors="surrogatepass") if self._is_text else one for one in strings]}, 0
