@@ -35,7 +35,7 @@ def fill_in(image: Array, starts: Sequence[Array], tiles: Iterator[Array]) -> No
     size, whole = (flat + array.shape[-len(starts) :] for array in (first, image))
     volumes, starts = image.reshape(-1, *whole), [np.zeros(1, np.int64)] * len(flat) + list(starts)
     for number, spans in enumerate(product(*map(_spans, starts, size, whole))):
-        tile = np.require(next(tiles) if number else first, requirements="CW").reshape(-1, *size)
+        tile = np.require(next(tiles) if number else first, requirements=["C", "W"]).reshape(-1, *size)
         if image.dtype.kind == "f":
             _blend(volumes, tile, *spans[0], *spans[1], *spans[2])
         else:

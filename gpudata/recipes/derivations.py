@@ -48,7 +48,7 @@ def parse_derivation(text: str, folder: Path | None = None) -> Derivation:
     try:
         node, part = ast.parse(text.strip(), mode="eval").body, None
         if isinstance(node, ast.Subscript):
-            node, part = node.value, int(ast.literal_eval(node.slice))
+            part, node = int(ast.literal_eval(node.slice)), node.value
         if not isinstance(node, ast.Call):
             raise SyntaxError
         arguments = list(map(ast.literal_eval, node.args))
