@@ -159,8 +159,8 @@ def _equalize(plane: Array, scale: float, levels: Array) -> None:
     for y in range(height):
         line = plane[y]
         for x in range(width):
-            level = level_of(line[x], scale, line)
-            places[x] = (level if line[x] == line[x] else np.int32(LEVELS)) * _TALLIES + (x & _TALLIES - 1)
+            own = level_of(line[x], scale, line)
+            places[x] = (own if line[x] == line[x] else np.int32(LEVELS)) * _TALLIES + (x & _TALLIES - 1)
         for x in range(width):
             counts[places[x]] += 1
     total = darker = 0
