@@ -242,7 +242,8 @@ def random_sizes(
     """The first of each sample's ATTEMPTS random sizes that fits with `spare` pixels over, and whether one did."""
     areas = arg.between(scale, uniform[:, :ATTEMPTS].T) * (canvas.sizes[:, 0] * canvas.sizes[:, 1])
     log_ratios = arg.between((math.log(ratio[0]), math.log(ratio[1])), uniform[:, ATTEMPTS:].T)
-    attempts = canvas.snapped(np.sqrt(areas[..., np.newaxis] * np.exp(log_ratios[..., np.newaxis] * (-1, 1))))
+    sides = np.sqrt(areas * np.exp([-log_ratios, log_ratios]))  # NumPy is slow along a last axis of two
+    attempts = canvas.snapped(sides.transpose(1, 2, 0))
     inside = attempts <= canvas.sizes - spare
     fits = inside[..., 0] & inside[..., 1]
     first = fits.argmax(axis=0), np.arange(len(uniform))
