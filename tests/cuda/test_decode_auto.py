@@ -9,8 +9,10 @@ import gpudata as gd
 from gpudata.benchmarking import remedies
 from gpudata.datasets.files import opened_sources
 from gpudata.loader import engine_of
+from indexers.codecs.pictures.column import Pictures
 from tests.cuda.emulation import stand_in
 from tests.cuda.helpers import assert_alike, grainy_picture, load, on_host, picture, shard_of
+from tests.makers.archives import saved, tar_of
 
 FILES = [grainy_picture(number) for number in range(4)]
 OPS = [gd.RandomCrop((30, 41)), gd.RandomHorizontalFlip(), gd.MapBatch(dict)]  # the last makes no batch ahead
@@ -63,6 +65,25 @@ def test_datasets_that_are_made_of_others_keep_their_points(cuda, tmp_path, wrap
     assert_alike(found, epochs(dataset, 2, device="cpu", shuffle=True)[0])
 
 
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_the_views_and_repeats_of_a_picture_in_a_tar_file_come_from_one_decode(cuda, tmp_path, repeats):
+    shard = saved(tmp_path / "a-0.tar", tar_of({f"{number}.jpg": data for number, data in enumerate(FILES)}))
+    dataset = gd.open(shard, {"image": gd.Image()}, seek_points=True)
+    views = gd.Views({"big": (2, [gd.RandomResizedCrop(16), gd.TrivialAugmentWide()]), "small": (3, OPS[:2])})
+    options = {"ops": [views, OPS[2]], "device": cuda, "repeats": repeats}
+    found, (stats,) = epochs(dataset, **options)
+    assert stats["jpeg_paths"] == {"kernels": sum(len(batch["big"]) for batch in found[0]) // repeats}
+    assert_alike(found, epochs(dataset, decode="cpu", **options)[0])
+
+
+def test_jpegs_are_handed_to_the_gpu_in_one_piece_and_to_the_cpu_in_chunks(machine, monkeypatch, tmp_path):
+    counts, read = [], Pictures.read
+    monkeypatch.setattr(Pictures, "read", lambda self, rows, *rest: counts.append(len(rows)) or read(self, rows, *rest))
+    monkeypatch.setattr("gpudata.backends.reads.chunks", lambda *_: [slice(0, 2), slice(2, 4)])
+    epochs(folder_of(tmp_path, FILES), 2, device="cuda")
+    assert counts == [4, 2, 2, 4]
+
+
 def test_a_picture_that_was_damaged_after_it_got_its_points_is_the_cpus_error(cuda, tmp_path):
     dataset, errors = folder_of(tmp_path, FILES, seek_points=True), []
     table = opened_sources(dataset)[0].table
@@ -106,6 +127,12 @@ def test_files_without_points_do_not_cross_the_bus(machine, tmp_path):
     epochs(folder_of(tmp_path, FILES, seek_points=False), device="cuda")
     assert machine.calls["copied", stand_in.H2D] < sum(map(len, FILES)) / 3
     assert not machine.calls["jpeg::read_runs"]
+
+
+def test_files_that_the_host_decodes_take_no_room_on_the_device(machine, tmp_path):
+    dataset = shard_of(tmp_path, [picture(number, "PNG") for number in range(4)])
+    (_, (auto,)), (_, (cpu,)) = (epochs(dataset, device="cuda", decode=decode) for decode in ("auto", "cpu"))
+    assert auto["peak_device_bytes"] == cpu["peak_device_bytes"]
 
 
 def test_calls_do_not_grow_with_the_batch_and_memory_is_kept_until_the_end(machine, tmp_path):

@@ -24,14 +24,14 @@ _compiling = threading.Lock()
 
 
 class Allocation:
-    """Device memory, perhaps with a pinned twin. Freeing it waits for the whole device, so it is kept for reuse.
+    """Device memory, pinned memory, or both as twins. Freeing it waits for the whole device, so it is kept for reuse.
 
     CuPy's pools are passed by: they round sizes up, and reuse memory that another stream may still be reading.
     """
 
-    def __init__(self, nbytes: int, pinned: bool) -> None:
-        self._memory = cupy.cuda.Memory(nbytes)
-        self.address: int = self._memory.ptr
+    def __init__(self, nbytes: int, pinned: bool, on_device: bool) -> None:
+        self._memory = cupy.cuda.Memory(nbytes) if on_device else None
+        self.address: int = 0 if self._memory is None else self._memory.ptr
         self.nbytes = nbytes
         self.host: Bytes = np.empty(0, np.uint8)
         if pinned:
@@ -74,10 +74,10 @@ class Device:
         grid = (-(-threads // block), min(rows, _MOST_ROWS), -(-rows // _MOST_ROWS))
         return partial(self.kernel(name), grid, (block,))
 
-    def allocate(self, nbytes: int, pinned: bool = False) -> Allocation:
+    def allocate(self, nbytes: int, pinned: bool = False, on_device: bool = True) -> Allocation:
         try:
             with self.current():
-                allocation = Allocation(nbytes, pinned)
+                allocation = Allocation(nbytes, pinned, on_device)
         except runtime.CUDARuntimeError as error:
             if error.status != _OUT_OF_MEMORY:
                 raise
@@ -92,4 +92,5 @@ class Device:
     def memory(self) -> dict[str, int]:
         with self._counting:
             allocations = list(self._allocations)
-        return {"device": sum(one.nbytes for one in allocations), "pinned": sum(len(one.host) for one in allocations)}
+        on_device = sum(one.nbytes for one in allocations if one.address)
+        return {"device": on_device, "pinned": sum(len(one.host) for one in allocations)}

@@ -20,6 +20,7 @@ from indexers.base.axes import Axes, Rows
 from indexers.base.errors import DataError
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import routine
+from indexers.codecs.pictures.column import Pictures
 from indexers.codecs.raw import RawPixels, aligned
 from indexers.codecs.raw_kernels import copy
 from indexers.codecs.records import DITHER_1, KEEP
@@ -68,7 +69,9 @@ class Fetcher:
         rasters, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
         left: list[_Part] = []
         read = partial(self._read, pixels, regions, rasters)
-        self.workers.share(lambda rows: left.extend(read(every_row[rows], on_host=False)), chunks)
+        # JPEGs lie in memory already, so threads that shared the reading would only take turns with the GIL.
+        to_read = [slice(None)] if self.decodes("jpeg") and _are_jpegs(pixels) else chunks
+        self.workers.share(lambda rows: left.extend(read(every_row[rows], on_host=False)), to_read)
         if not self._decodes:
             return rasters
         left.sort(key=lambda part: part[0][0])  # so that the first damage is the one that the CPU would report
@@ -208,6 +211,12 @@ def _on_device(pixels: Pixels) -> Array | None:
         rasters = _on_device(pixels.columns[0])
         return None if rasters is None else rasters[pixels.places]
     return pixels.rasters if isinstance(pixels, DevicePixels) else None
+
+
+def _are_jpegs(pixels: Pixels) -> bool:
+    if isinstance(pixels, MixedPixels):
+        return all(map(_are_jpegs, pixels.columns))
+    return isinstance(pixels, Pictures) and pixels.are_jpegs
 
 
 def dense_rasters(addresses: Array, sizes: Array, channels: int, channels_first: bool) -> Array:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any, Protocol
 
@@ -36,14 +37,15 @@ class _Block:
     used: int = 0
     due: int = 0  # of an inbox: how much the device needs
     sent: int = 0
+    twin: Allocation | None = None  # of an inbox, once the device has needed any of it
 
 
 class Stack:
     """Hands out pieces. A batch that outgrows it adds a block. All are kept, as freeing waits for the whole device."""
 
-    def __init__(self, device: Device, pinned: bool) -> None:
+    def __init__(self, device: Device, pinned: bool, on_device: bool = True) -> None:
         self.blocks: list[_Block] = []
-        self._device, self._pinned, self._lock = device, pinned, threading.Lock()
+        self._allocate, self._lock = partial(device.allocate, pinned=pinned, on_device=on_device), threading.Lock()
 
     def take(self, nbytes: int) -> tuple[Allocation, int]:
         span = aligned(nbytes + SLACK)
@@ -80,15 +82,18 @@ class Stack:
 
     def _add(self, span: int) -> _Block:
         nbytes = max(span, _SMALLEST_SLOT, sum(block.used for block in self.blocks) // 2)
-        self.blocks.append(_Block(self._device.allocate(int(nbytes * _HEADROOM), self._pinned)))
+        self.blocks.append(_Block(self._allocate(int(nbytes * _HEADROOM))))
         return self.blocks[-1]
 
 
 class Inbox(Arena):
-    """The part of a slot that a dataset reads into. It is uploaded only as far as something in it was sent."""
+    """The part of a slot that a dataset reads into. It is uploaded only as far as something in it was sent.
+
+    Files that the host decodes, such as PNG, so take no room on the device.
+    """
 
     def __init__(self, device: Device) -> None:
-        self.stack = Stack(device, pinned=True)
+        self._device, self.stack = device, Stack(device, pinned=True, on_device=False)
 
     def take(self, nbytes: int) -> Bytes:
         return self.stack.piece(nbytes)
@@ -99,7 +104,8 @@ class Inbox(Arena):
             return 0
         block, offset = found
         block.due = max(block.due, offset + len(data))
-        return block.memory.address + offset
+        block.twin = block.twin or self._device.allocate(block.memory.nbytes)
+        return block.twin.address + offset
 
     def reset(self) -> None:
         self.stack.reset()
@@ -142,7 +148,8 @@ class Slot(Arena):
         with self.timed("copy", stream := self._device.copy) as end:
             for block, due in ends:
                 if nbytes := due - block.sent:
-                    target, origin = block.memory.address + block.sent, block.memory.host_address + block.sent
+                    target = (block.twin or block.memory).address + block.sent
+                    origin = block.memory.host_address + block.sent
                     runtime.memcpyAsync(target, origin, nbytes, runtime.memcpyHostToDevice, stream.ptr)
                     block.sent = due
         return end

@@ -75,8 +75,13 @@ class Pictures(Pixels):
         has_points = blobs.seek_points is not None and np.count_nonzero(blobs.seek_points.sizes) == len(blobs)
         self.rows_together = 1 if has_points or self._readers else _JPEGS_TOGETHER
 
+    @property
+    def are_jpegs(self) -> bool:
+        """Whether all are JPEGs, for which `read` has no bytes left to fetch."""
+        return not self._readers
+
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        if not self._readers:
+        if self.are_jpegs:
             return [self._jpegs(np.arange(len(rows)), rows, regions)] if len(rows) else []
         is_jpeg = self._facts[rows, FORMAT] == JPEG
         kinds = (np.flatnonzero(is_jpeg), self._jpegs), (np.flatnonzero(~is_jpeg), self._fetch)

@@ -90,7 +90,7 @@ def fit_tightly():
     memory = importlib.import_module(f"{PACKAGE}.memory")
 
     def take(stack, nbytes):
-        block = memory._Block(stack._device.allocate(max(nbytes, 1), stack._pinned), max(nbytes, 1))
+        block = memory._Block(stack._allocate(max(nbytes, 1)), max(nbytes, 1))
         stack.blocks.append(block)
         return block.memory, 0
 
