@@ -201,7 +201,7 @@ def driver() -> Record:
 def doctor() -> Record:
     report = diagnose()
     devices = report["cuda"]["devices"]
-    found = [problem for one in devices for problem in one["self_check"].values() if problem]
+    found = [problem for one in devices for problem in (*one["self_check"].values(), one["op_check"]) if problem]
     failures = [problem for problem in found if "is not installed" not in problem]
     summary = {one["name"]: {"jpeg_engines": one["jpeg_engines"] or "they decode"} for one in devices}
     return {"devices": summary, "report": report} | ({"error": failures[0]} if failures else {})

@@ -12,7 +12,7 @@ from gpudata_cli.command import FAILED, command
 
 @command
 def doctor() -> None:
-    """Check this machine and this installation: versions, cores, GPUs, and a tiny batch on each GPU.
+    """Check this machine and this installation: versions, cores, GPUs, and tiny batches on each GPU.
 
     It exits with 1 if there is a GPU that cannot be used.
     """
@@ -37,6 +37,7 @@ def _lines(record: dict[str, Any]) -> Iterator[str]:
         yield f"{one['device']:7} {one['name']}, {memory}, compute capability {one['compute_capability']}"
         for decode, problem in one["self_check"].items():
             yield f'        decode="{decode}": {problem or "passed its self-check"}'
+        yield f"        ops: {one['op_check'] or 'they agree with the CPU'}"
         yield f"        JPEG engines: {one['jpeg_engines'] or 'they decode'}"
     yield ""
     width = max(map(len, record["versions"]))

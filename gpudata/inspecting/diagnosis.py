@@ -16,6 +16,7 @@ from gpudata.backends.cuda.opening import (
     find_driver,
     open_gpu,
 )
+from gpudata.inspecting.op_check import op_problem
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from gpudata.version import VERSION
@@ -57,13 +58,13 @@ def _cuda() -> tuple[Record, bool]:
     except UnusableGpu as error:
         return cuda | {"problem": str(error)}, isinstance(error, NoGpu)
     cuda["devices"] = [_device(index) for index in range(driver.device_count)]
-    return cuda, not any(device["self_check"]["cpu"] for device in cuda["devices"])
+    return cuda, not any(device["op_check"] for device in cuda["devices"])
 
 
 def _device(index: int) -> Record:
     """The record of one GPU.
 
-    `self_check` has, for each value of `decode`, what went wrong or None. So has `jpeg_engines`.
+    `self_check` has, for each value of `decode`, what went wrong or None. So have `op_check` and `jpeg_engines`.
     """
     properties = importlib.import_module("cupy").cuda.runtime.getDeviceProperties(index)
     checks = {decode: _problem(index, decode) for decode in ("cpu", "auto", "gpu")}
@@ -73,6 +74,7 @@ def _device(index: int) -> Record:
         "compute_capability": "{major}.{minor}".format(**properties),
         "memory_bytes": properties["totalGlobalMem"],
         "self_check": checks,
+        "op_check": "not tried, since the self-check failed" if checks["cpu"] else op_problem(index),
         "jpeg_engines": 'not tried, since decode="gpu" does not work' if checks["gpu"] else engine_problem(index),
     }
 

@@ -224,9 +224,25 @@ def test_doctor_lists_devices_and_their_self_checks(libraries, checked):
     assert [(one["device"], one["self_check"]) for one in report["cuda"]["devices"]] == [
         (f"cuda:{index}", {"cpu": None, "auto": None, "gpu": None}) for index in range(2)
     ]
-    assert [one["jpeg_engines"] for one in report["cuda"]["devices"]] == [None, None]
+    assert [(one["op_check"], one["jpeg_engines"]) for one in report["cuda"]["devices"]] == [(None, None)] * 2
+    assert all(checked.calls[f"{name}<float>"] for name in ("smooth", "measure", "settle", "weigh_planes"))
     assert 0 < report["cpu"]["cores"] <= report["cpu"]["machine_cores"]
     assert "cuda:1  Emulated GPU" in doctor()[1]
+
+
+@pytest.mark.parametrize(
+    ("sound", "spoilt", "problem"),
+    [
+        ("for down in (0, 1)", "for down in (0,)", "blurring gave pixels up to"),
+        ('"measure<', '"absent<', "a choice of ops with statistics failed: 'absent<float>'"),
+    ],
+)
+def test_doctor_notices_a_fault_in_the_kernels_of_rarer_ops(compiler, sound, spoilt, problem):
+    text = (Path(gpudata.backends.cuda.__file__).parent / "launcher.py").read_text()
+    with emulated(rewritten=(f"{PACKAGE}.launcher", ast.parse(text.replace(sound, spoilt)))):
+        code, text = doctor()
+    assert code == 1
+    assert f"ops: {problem}" in text
 
 
 def test_doctor_is_content_without_a_gpu_but_not_with_a_broken_one(checked):

@@ -130,12 +130,23 @@ def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, pre
 
 def decoder_problem(index: int) -> str | None:
     """Why our JPEG kernels cannot be used on a GPU that has passed its self-check, or None if they can."""
-    return _in_a_thread(functools.partial(_try_decoder, index))
+    return on_gpu(index, functools.partial(_try_decoder, index))
 
 
 def engine_problem(index: int) -> str | None:
     """Why a GPU's JPEG engines do not decode, or None if they do. nvImageCodec goes on without them in silence."""
-    return _in_a_thread(functools.partial(_try_engines, index))
+    return on_gpu(index, functools.partial(_try_engines, index))
+
+
+def on_gpu(index: int, work: Callable[[], T]) -> T:
+    """The result of work in a thread whose current device is this one."""
+    from gpudata.backends.cuda.device import runtime
+
+    def run() -> T:
+        runtime.setDevice(index)
+        return work()
+
+    return _in_a_thread(run)
 
 
 def _in_a_thread(work: Callable[[], T]) -> T:
@@ -153,11 +164,9 @@ def _has_engines(index: int) -> bool:
 
 @functools.cache
 def _try_decoder(index: int) -> str | None:
-    from gpudata.backends.cuda.device import runtime
     from gpudata.backends.cuda.selfcheck import self_check
 
     try:
-        runtime.setDevice(index)
         _check_once(index, "auto")
     except Exception as error:
         self_check(index, "cpu")  # a kernel's fault may have ruined the context
@@ -167,10 +176,7 @@ def _try_decoder(index: int) -> str | None:
 
 @functools.cache
 def _try_engines(index: int) -> str | None:
-    from gpudata.backends.cuda.device import runtime
-
     try:
-        runtime.setDevice(index)
         _check_once(index, "engines")
     except RuntimeError:
         if not _has_engines(index):
