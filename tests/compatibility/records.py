@@ -37,7 +37,7 @@ def _doctor_with_a_gpu():
     cupy = SimpleNamespace(cuda=SimpleNamespace(runtime=SimpleNamespace(getDeviceProperties=lambda _: gpu)))
     driver = SimpleNamespace(cuda=(13, 0), device_count=1)
     stubs = {"importlib": SimpleNamespace(import_module=lambda _: cupy), "find_driver": lambda: driver}
-    stubs["engine_problem"] = stubs["decoder_problem"] = lambda _: None
+    stubs["engine_problem"] = stubs["decoder_problem"] = stubs["op_problem"] = lambda _: None
     with mock.patch.multiple(diagnosis, **stubs, check_libraries=mock.DEFAULT, open_gpu=mock.DEFAULT):
         return run("doctor")
 
