@@ -127,12 +127,7 @@ def as_volumes(column: Any, name: str, field: Field, blame: Blame, *, alone: boo
     """Bytes or pictures that are TIFF stacks, as a column of this field. One read `alone` may differ from it."""
     from indexers.codecs.pictures.stacks import stack_in  # it brings in tifffile
 
-    if isinstance(column, Pixels):
-        files = as_files(column, name)
-    else:
-        blobs = column if isinstance(column, Blobs) else _as_blobs(column, blame)
-        spans = enumerate(zip(blobs.starts.tolist(), blobs.sizes.clip(0).tolist(), strict=True))
-        files = [blobs.unread.get(row) or InMemory(blobs.data.data[start:][:size]) for row, (start, size) in spans]
+    files = as_files(column if isinstance(column, Pixels | Blobs) else _as_blobs(column, blame), name)
 
     @contextmanager
     def blamed(row: int) -> Iterator[None]:
@@ -164,8 +159,11 @@ def as_bytes(column: Pixels | list[Any], name: str) -> list[bytes | None]:
     return _of_each(column, name, lambda kept: kept.source.tolist())
 
 
-def as_files(column: Pixels, name: str) -> list[PictureFile]:
+def as_files(column: Pixels | Blobs, name: str) -> list[PictureFile]:
     """The file of each picture, for a look at headers: no stored picture is copied, and no large one is read."""
+    if isinstance(column, Blobs):
+        spans = enumerate(zip(column.starts.tolist(), column.sizes.clip(0).tolist(), strict=True))
+        return [column.unread.get(row) or InMemory(column.data.data[start:][:size]) for row, (start, size) in spans]
     return _of_each(column, name, lambda kept: [kept.file(row) for row in range(len(kept.sizes))])
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import MixedPixels, common_shape
 from gpudata.datasets.dataset import Dataset
-from gpudata.datasets.encoded import KeptPictures, as_bytes
+from gpudata.datasets.encoded import KeptPictures, as_bytes, as_files
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.headers import Headers
 from gpudata.datasets.scalars import spread
@@ -36,7 +36,8 @@ from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError, Unavailable
 from indexers.codecs import wcs
 from indexers.codecs.cards import Cards
-from indexers.contract import Pixels
+from indexers.codecs.pictures.headers import extras_in
+from indexers.contract import Blobs, Pixels
 
 _RESCALING = (steps.SHIFT_SCALE, steps.VALID, steps.SIGNED_LOG, steps.ASINH, steps.GAMMA, steps.LOOK_UP)
 
@@ -157,6 +158,21 @@ class ExportFeed:
                 count = 1 if frames is None else frames
                 found = (_pictures_in(pixels, frames, not self.ops) or [None] * count for pixels in columns)
                 samples.pictures[name] = [picture for some in found for picture in some]
+                if not any(samples.pictures[name]):
+                    self._list_extras(chunk, name, reading)
+
+    def _list_extras(self, chunk: Chunk, name: str, reading: Reading) -> None:
+        """Note as lost what else the files hold behind images that are no whole pictures, such as volumes and tiles."""
+        has_planes = self.dataset.fields[name].stored_axes.depth
+        for trace in self.dataset.trace(chunk.picks.indices, name):
+            stored = trace.name or ""
+            column = trace.dataset.read(np.unique(trace.indices), [stored], reading)[stored]
+            for file in as_files(column, name) if isinstance(column, Blobs) else ():
+                extras = extras_in(file, self.dataset.fields[name].kind == "mask")
+                further = {"alpha": extras.alpha, "further frames": extras.frames and not has_planes}
+                further["the colour profile"] = extras.profile is not None
+                for what in (*extras.other, *(noun for noun, is_there in further.items() if is_there)):
+                    chunk.kept.lose(f"{name}: {what}")
 
     def _update_headers(self, chunk: Chunk, name: str) -> None:
         samples = chunk.samples

@@ -34,6 +34,7 @@ from indexers.codecs.pictures.tiff_pages import CMYK, GREY, OLD_JPEG, RAW, RGB, 
 _WHITE_IS_ZERO, _PALETTE, _LAB = 0, 3, 8
 _COLOUR_SAMPLES = {_WHITE_IS_ZERO: 1, GREY: 1, RGB: 3, _PALETTE: 1, CMYK: 4, YCBCR: 3, _LAB: 3}
 _PHOTOMETRIC, _ORIENTATION = 262, 274
+_GEO_TAGS = (33550, 33922, 34264)  # a scale, tie points or a matrix
 _PREMULTIPLIED, _THUNDERSCAN = 1, 32809
 _SURELY_BANDS = 16  # an axis of no more than this is not a picture's height or width
 
@@ -54,7 +55,7 @@ class Tiff(PictureReader):
             pages, self._pages_are_rows = ([first], False) if self._unnamed else _pages_of_picture(tiff)
             self._take_meaning(first, is_alone=len(pages) == 1)
             self._has_frames = _has_further_pages(tiff, len(pages))
-            self._profile = usable_profile(first.iccprofile)
+            self._profile, self._measures = usable_profile(first.iccprofile), _measures_of(first)
             self._pages = [] if self._needs_pillow(first) else [page_of(file, page) for page in pages]
             self._size, samples = (first.imagelength, first.imagewidth), first.samplesperpixel * len(pages)
         if len({(page.height, page.width, page.samples, page.dtype) for page in self._pages}) > 1:
@@ -129,7 +130,7 @@ class Tiff(PictureReader):
     def extras(self, mask: bool) -> Extras:
         lost = {CMYK: "CMYK colours", _LAB: "Lab colours"} | ({_PALETTE: "palette"} if mask else {})
         other = (lost[self._photometric],) if self.is_ordinary and self._photometric in lost else ()
-        return Extras(self._has_alpha and self.is_ordinary, 1, self._has_frames, self._profile, other)
+        return Extras(self._has_alpha and self.is_ordinary, 1, self._has_frames, self._profile, other + self._measures)
 
     def alpha(self) -> Array:
         if not self._pages:
@@ -198,6 +199,14 @@ def _pages_of_picture(tiff: Any) -> tuple[list[Any], bool]:
         return [first], False
     stride = math.prod(shape[at + 1 : outer])
     return pages_at(series, range(0, shape[at] * stride, stride)), False
+
+
+def _measures_of(page: Any) -> tuple[str, ...]:
+    """A noun for what ties a page's pixels to the world, as GeoTIFF, ImageJ and OME record it."""
+    if any(tag in page.tags for tag in _GEO_TAGS):
+        return ("the georeferencing",)
+    has_size = any(word in page.description for word in ("\nspacing=", "\nunit=", "PhysicalSize"))
+    return ("the size of its pixels or voxels",) if has_size else ()
 
 
 def _has_bands_last(shape: tuple[int, ...]) -> bool:

@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pytest
+import tifffile
 from astropy.io import fits
 from astropy.wcs import WCS
 
@@ -47,3 +48,15 @@ def test_each_voxel_of_a_cube_keeps_its_place_in_the_world(tmp_path, ops):
     np.testing.assert_allclose(
         WCS(header).array_index_to_world_values(*places.T), world.array_index_to_world_values(*sources)
     )
+
+
+def test_what_ties_a_tiff_to_the_world_is_listed_as_lost(tmp_path):
+    volume, size = numbered_volume("DHW", dtype=np.uint16), ("image: the size of its pixels or voxels",)
+    tifffile.imwrite(tmp_path / "plain.tif", volume, imagej=True, metadata={"axes": "ZYX"})
+    tifffile.imwrite(tmp_path / "sized.tif", volume, imagej=True, metadata={"axes": "ZYX", "spacing": 3.5})
+    tifffile.imwrite(tmp_path / "map.tif", volume[0], extratags=[(33550, "d", 3, (30, 30, 0))])
+    plain, sized = (gd.open(tmp_path / f"{name}.tif", {"image": gd.Image(axes="DHW")}) for name in ("plain", "sized"))
+    land, place = gd.open(tmp_path / "map.tif"), ("image: the georeferencing",)
+    cases = [(plain, ()), (sized, size), (gd.tiles(sized, 4), size), (land, place), (gd.tiles(land, 4), place)]
+    for number, (dataset, lost) in enumerate(cases):
+        assert gd.export(dataset, tmp_path / f"out/{number}", to="npy").lossy == lost
