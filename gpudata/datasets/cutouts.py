@@ -24,8 +24,11 @@ from indexers.codecs.cards import Cards
 from indexers.codecs.wcs import needs_other_hdus
 
 _BAND_KEYWORDS = ("FILTER", "BAND", "WAVELNTH", "STOKES")
-_GALACTIC = re.compile(r"l|_?gl(on)?|gal\w*", re.IGNORECASE)
-_EQUATORIAL = re.compile(r"(\w*[^a-z])?(ra|alpha)\w*", re.IGNORECASE)
+_FRAMES = {  # astropy's, by the name of a longitude; the first that fits
+    "fk4": re.compile(r"(.*[^a-z])?(ra|alpha).*1950", re.IGNORECASE),
+    "icrs": re.compile(r"(.*[^a-z])?(ra|alpha).*", re.IGNORECASE),
+    "galactic": re.compile(r"_?(l|lii|gl|glong?|gal(actic)?[_ ]?l(on[a-z]*)?)([^a-z].*)?", re.IGNORECASE),
+}
 _OUTLINE_POINTS, _MARGIN = 9, 1.2  # along each side of a mosaic; and how much farther than these a source may lie
 _ROUND_TRIP_PIXELS = 0.01
 
@@ -60,7 +63,8 @@ def cutouts(
     """
     mosaics = mosaics if isinstance(mosaics, Dataset) else files.open(mosaics)
     if not isinstance(catalogue, Dataset):
-        catalogue = arrays(catalogue) if hasattr(catalogue, "keys") else files.open(catalogue)
+        has_columns = hasattr(catalogue, "keys") or hasattr(catalogue, "dtype")
+        catalogue = arrays(catalogue) if has_columns else files.open(catalogue)
     sizes, stamp = image_sizes(mosaics, "gd.cutouts"), lengths(size, 2, "size", 1)
     fill = math.nan if fill is None else fill
     catalogue.check_fixed()
@@ -157,7 +161,7 @@ def _refuse_mixed_bands(mosaics: Dataset, number: int, rivals: Array, bands: Seq
 
 
 class _Sky:
-    """A catalogue's positions on the sky. The names of its columns say whether they are ICRS or galactic.
+    """A catalogue's positions on the sky. The names of its columns say whether they are ICRS, B1950 or galactic.
 
     Under other names they are in each mosaic's own system, which is ICRS for any mosaic in RA and Dec.
     """
@@ -168,9 +172,7 @@ class _Sky:
                 f"{names[1]!r} is {positions[wrong[0], 1]:g}, which is no latitude in degrees",
                 "Name the longitude first in at=, leave such rows out with where, or say pixels=True for x and y.",
             )
-        self._frame = (
-            "galactic" if _GALACTIC.fullmatch(names[0]) else "icrs" if _EQUATORIAL.fullmatch(names[0]) else None
-        )
+        self._frame = next((frame for frame, pattern in _FRAMES.items() if pattern.fullmatch(names[0])), None)
         self._positions, self._order = positions, positions[:, 1].argsort()
         self._latitudes = positions[self._order, 1]
 

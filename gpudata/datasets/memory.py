@@ -45,9 +45,12 @@ def arrays(mapping: Mapping[str, Any] | Any, fields: Declarations | None = None)
 
     Arrays are not copied, so a `np.memmap` or an array of h5py's or Zarr's stays on disk, and its file must stay open.
     Pillow pictures are images, and every other field is a value until `fields` declares it.
-    A pandas DataFrame stands for the mapping of its columns.
+    A pandas DataFrame, an astropy Table or a structured array stands for the mapping of its columns.
     """
-    mapping = columns_of(mapping) if is_frame(mapping) else mapping
+    if is_frame(mapping):
+        mapping = columns_of(mapping)
+    elif names := getattr(getattr(mapping, "dtype", None), "names", None):
+        mapping = {name: mapping[name] for name in names}
     if not isinstance(mapping, Mapping) or not mapping:
         raise TypeError('gd.arrays takes a mapping of names to arrays, such as {"x": x, "y": y}, or a DataFrame')
     return SelectedDataset(UsersArrays(mapping, fields), fields)

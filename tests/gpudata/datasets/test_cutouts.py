@@ -3,6 +3,7 @@ import pytest
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.nddata import Cutout2D
+from astropy.table import MaskedColumn, QTable, Table
 from astropy.wcs import WCS
 
 import gpudata as gd
@@ -128,3 +129,23 @@ def test_what_cannot_be_placed_is_named(tmp_path, cards, rows, message):
     mosaic(tmp_path / "a.fits", cards)
     with pytest.raises(gd.DataError, match=message):
         gd.cutouts(tmp_path, rows, 4)
+
+
+@pytest.mark.parametrize(
+    ("longitude", "frame"), [("gal_ra", "icrs"), ("RAB1950", "fk4"), ("LII", "galactic"), ("glon_deg", "galactic")]
+)
+def test_the_name_of_a_longitude_says_its_frame(tmp_path, longitude, frame):
+    image, system = mosaic(tmp_path / "a.fits")
+    place = system.pixel_to_world(20, 30).transform_to(frame).spherical
+    stamps = gd.cutouts(tmp_path, {longitude: [place.lon.deg], "b": [place.lat.deg]}, 1, at=(longitude, "b"))
+    assert stamps[0]["data"] == image[30, 20]
+
+
+def test_catalogues_as_astronomers_hold_them(tmp_path):
+    image, system = mosaic(tmp_path / "a.fits")
+    table = Table(catalogue(system, [5, 9, 11], [7, 3, 4]) | {"name": ["M 31", "M 3", "M 1"]}, units={"dec": "deg"})
+    table["ra"] = MaskedColumn(table["ra"], mask=[False, False, True])
+    table.write(path := tmp_path / "rows.fits")
+    for rows in (table, QTable(table), Table.read(path), fits.getdata(path), path):
+        batch = one_batch(gd.cutouts(tmp_path / "a.fits", rows, 1).where("name != 'M 3'"))
+        assert batch["data"].ravel().tolist() == [image[7, 5]]
