@@ -1,7 +1,6 @@
 """What tiles and cut-outs share: samples that are rectangles of one size, taken from another dataset's images."""
 
 import math
-import operator
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +20,7 @@ from indexers.codecs.cards import Cards
 from indexers.contract import Pixels, Rasters, Stored
 from indexers.storage.urls import scrub
 
-_MEASURED_AT_ONCE = 64
+_PIXELS_AT_ONCE = 2**24  # for measuring, as a record is read whole
 _NO_ROW = -1
 
 
@@ -33,29 +32,28 @@ def image_sizes(dataset: Dataset, caller: str) -> dict[str, Array]:
     images = {name: field for name, field in dataset.fields.items() if field.has_pixels}
     if not images or not len(dataset):
         raise ValueError(f"{caller} finds no image in {dataset!r}. Declare one with gd.Image")
-    sizes = {}
     for name, field in dataset.fields.items():
         if field.of is not None or field.kind == "boxes":
             raise ValueError(f"{caller} cannot cut {name!r}, which is {field}. Leave it out with select")
         if field.has_pixels and field.axes is None:
             raise ValueError(f'{caller} needs the axes of {name!r}, which is {field}: declare gd.Image(axes="CHW")')
-    for name, field in images.items():
-        if None not in (size := field.stored_axes.split(field.shape or ())[2]):
-            sizes[name] = np.broadcast_to(size, (len(dataset), len(size)))
-        else:
-            chunks = np.array_split(np.arange(len(dataset)), math.ceil(len(dataset) / _MEASURED_AT_ONCE))
-            sizes[name] = np.concatenate(
-                [sample_sizes(dataset.read(chunk, [name], Reading())[name], field) for chunk in chunks]
-            )
-    return sizes
+    # Every sample is measured, since the shape of a field may be that of its first few.
+    chunks: list[dict[str, Array]] = []
+    start, count = 0, 1
+    while start < len(dataset):
+        columns = dataset.read(np.arange(start, min(start + count, len(dataset))), list(images), Reading())
+        chunks.append({name: sample_sizes(columns[name], field) for name, field in images.items()})
+        pixels = sum(int(sizes.prod(axis=1).max()) for sizes in chunks[-1].values())
+        start, count = start + count, max(1, min(4 * count, _PIXELS_AT_ONCE // pixels))
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in images}
 
 
 def lengths(given: int | Sequence[int], sides: int, option: str, least: int) -> Array:
     """One whole number for each side, from one for all. Two stay two, also for a volume."""
-    numbers = [operator.index(number) for number in np.ravel(given)]
-    if len(numbers) not in (1, 2, sides) or min(numbers) < least:
-        raise ValueError(f"{option} must be one or {sides} numbers of at least {least}, not {given!r}")
-    return np.array(numbers * sides if len(numbers) == 1 else numbers)
+    numbers = np.ravel(given)
+    if numbers.dtype.kind not in "iu" or len(numbers) not in (1, 2, sides) or numbers.min() < least:
+        raise ValueError(f"{option} must be one or {sides} whole numbers of pixels, at least {least}, not {given!r}")
+    return np.array(numbers.repeat(sides) if len(numbers) == 1 else numbers, np.int64)
 
 
 def with_all_planes(size: Array, name: str, sizes: Array) -> Array:
@@ -63,7 +61,7 @@ def with_all_planes(size: Array, name: str, sizes: Array) -> Array:
     if len(size) == sizes.shape[1]:
         return size
     if (sizes[:, 0] != sizes[0, 0]).any():
-        raise ValueError(f"the volumes of {name!r} differ in depth, so parts with all planes would too")
+        raise ValueError(f"the volumes of {name!r} differ in depth, and so would their parts. Give tiles three sizes")
     return np.append(sizes[0, 0], size)
 
 

@@ -19,6 +19,7 @@ from gpudata.fields import Field, Image
 from gpudata.runtime.tensors import to_numpy
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
+from indexers.codecs import wcs
 from indexers.contract import holds_pixels
 
 _IN_ORDER = 'Give an output for every tile, from a loader that neither shards nor skips, and has no last_batch="drop".'
@@ -68,10 +69,10 @@ class Stitched(Stream):
         grid: Grid,
         outputs: Iterable[Any],
         layout: str | None,
-        check: Callable[[], None],
+        watch: Callable[[], Callable[[slice], None]],
     ) -> None:
         self._tiles, self._source, self._of, self._grid = tiles, tiles.base, of, grid
-        self._outputs, self._layout, self._check, self._is_spent = outputs, layout, check, False
+        self._outputs, self._layout, self._watch, self._is_spent = outputs, layout, watch, False
         self._begun: list[Iterator[Item]] = []
 
     @cached_property
@@ -113,9 +114,9 @@ class Stitched(Stream):
 
     def _each_output(self) -> Iterator[Array]:
         """The output of each tile, with its sides last. A last batch may be padded."""
-        done, total = 0, len(self._grid)
+        done, total, check_order = 0, len(self._grid), self._watch()
         for batch in map(_on_host, self._outputs):
-            self._check()
+            check_order(slice(done, done + len(batch)))
             if not done:
                 shape, dtype, is_last = batch.shape, batch.dtype, self._has_channels_last(batch.shape[1:])
             if (batch.shape[1:], batch.dtype) != (shape[1:], dtype):
@@ -172,6 +173,9 @@ class Stitched(Stream):
             image = np.ascontiguousarray(np.moveaxis(image, -1 - len(whole), -1))
         index = np.array([number])
         places, cards = self._source.places(index), headers.read(index, Reading()).get(self._of)
+        has_other_channels = math.prod(channels) != math.prod(field.channel_shape)
+        if cards and cards[0].entries and has_other_channels:  # a model's classes are not the source's frequencies
+            wcs.keep_axes(cards[0], len(size))
         header = follow_header(cards[0], field, np.zeros_like(size), grid.size / size, image.shape) if cards else ""
         return Item(number, {"data": image}, places.paths[0] if places.whole_files else "", header)
 
@@ -180,7 +184,7 @@ def _on_host(batch: Any) -> Array:
     """A batch as a NumPy array. Half floats become float32, since blending would round them again and again."""
     if "bfloat16" in str(getattr(batch, "dtype", "")) and hasattr(batch, "detach"):
         batch = batch.float()
-    array = np.asarray(to_numpy(batch))
+    array = np.asarray(None if isinstance(batch, tuple) else to_numpy(batch))  # a tuple is several heads' outputs
     if not array.ndim or not holds_pixels(array.dtype):
         raise TypeError(f'stitch takes batches of numbers, as in model(batch["data"]), not {batch!r:.60}')
     return array.astype(np.float32 if "float16" in array.dtype.name else array.dtype.newbyteorder("="), copy=False)

@@ -1,7 +1,7 @@
 """`gd.tiles`: each image or volume as a grid of tiles, which a model can take one batch at a time."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ class Tiles(Excerpts):
         if layout not in (None, "NCHW", "NHWC"):
             raise ValueError(f'layout must be "NCHW" or "NHWC", not {layout!r}')
         batches = [outputs] if hasattr(outputs, "shape") else outputs
-        return Stitched(self, self._of, self._grid, batches, layout, self._visits.check_order)
+        return Stitched(self, self._of, self._grid, batches, layout, self._visits.watch)
 
     def identity(self) -> str:
         return fingerprint("tiles", self.base, self._of, self._grid.size, self._grid.steps, self._fill)
@@ -169,7 +169,8 @@ class _Visits:
     def __init__(self, dataset: Samples, grid: Grid) -> None:
         self._dataset, self._grid, self._lock = dataset, grid, threading.Lock()
         self._kept: dict[int, tuple[_KeptSample, set[int]]] = {}  # with the tiles that are still to come
-        self._last, self._began, self._shuffled = -_NEAR - 1, False, False
+        self._last, self._runs, self._jumps = -_NEAR - 1, 0, 0  # reads that were surely in order, and surely not
+        self._reads, self._was_read = 0, np.zeros(len(grid), bool)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Visits, (self._dataset, self._grid)
@@ -180,8 +181,14 @@ class _Visits:
         is_run = bool((steps == 1).all())
         with self._lock:
             in_order = is_run and (len(indices) > 1 or 0 < first - self._last <= _NEAR)
-            self._last, self._began = first, self._began or (is_run and first == 0)
-            self._shuffled |= bool((steps < 0).any())
+            if len(indices) > 1:
+                onward = steps[indices[:-1] < len(self._grid) - 1]  # padding may follow the last tile
+                self._runs += bool((onward == 1).all())
+                self._jumps += bool((onward < 0).any())
+            else:
+                self._runs += first == 0
+                self._jumps += _NEAR < first < self._last - _NEAR
+            self._last, self._reads, self._was_read[indices] = first, self._reads + 1, True
             if not in_order and not self._kept.keys() >= set(owners):
                 return None
             for owner, (_, to_come) in list(self._kept.items()):
@@ -195,7 +202,17 @@ class _Visits:
                 self._kept[owner][1].difference_update(indices.tolist())
             return [self._kept[owner][0] for owner in owners]
 
-    def check_order(self) -> None:
-        """Raise if the outputs can only have come from shuffled tiles."""
-        if self._shuffled and not self._began:
-            raise ValueError("stitch takes the tiles in order, but these were shuffled. Load them without shuffle=True")
+    def watch(self) -> Callable[[slice], None]:
+        """A check that raises if the outputs for some tiles cannot be theirs, to judge by what is read from now on."""
+        reads, runs, jumps = self._reads, self._runs, self._jumps
+
+        def check(numbers: slice) -> None:
+            if self._runs == runs and self._jumps > (jumps if runs else 0):
+                raise ValueError("stitch takes the tiles in order, but these were shuffled. Leave out shuffle=True")
+            if self._reads > reads and not self._was_read[numbers].all():
+                raise ValueError(
+                    "stitch takes every tile in order, but some were passed over. Load them without shard= or "
+                    "shuffle=True. To share the work, give each rank the tiles of other images"
+                )
+
+        return check

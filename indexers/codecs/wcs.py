@@ -76,6 +76,14 @@ def follow_planes(cards: Cards, first: int, step: float) -> None:
                 _set(cards, keyword, cards.number(keyword, 1) * step)
 
 
+def keep_axes(cards: Cards, count: int) -> None:
+    """Remove from a header all axes but its first `count`."""
+    axis = rf"(?:[{count + 1}-9]|\d\d+)"
+    cards.remove(rf"(NAXIS|C(RPIX|RVAL|DELT|TYPE|ROTA|UNIT|NAME|RDER|SYER)){axis}[A-Z]?|WCSAXES[A-Z]?")
+    cards.remove(rf"((PC|CD|PV|PS){axis}_\d+|(PC|CD)\d+_{axis})[A-Z]?")
+    cards.set("NAXIS", count)
+
+
 def needs_other_hdus(cards: Cards) -> bool:
     """Whether its WCS has look-up tables, which lie in extensions of their own."""
     kinds = (str(cards.get(match[0])).upper() for match in cards.matching(r"(C[PQ]DIS|D2IMDIS|CTYPE)\d+[A-Z]?"))

@@ -1,4 +1,4 @@
-"""Volumes and bands on the device."""
+"""Volumes, bands, cut-outs and tiles on the device."""
 
 import numpy as np
 import pytest
@@ -50,3 +50,12 @@ def test_the_planes_of_rice_cubes_are_decoded_on_the_device(cuda, tmp_path):
     files_of(tmp_path, [compressed(numbered_volume("DHW", depth, np.int16)) for depth in (4, 6)])
     cubes = gd.open(tmp_path, {"image": gd.Image(axes="DHW")})
     assert_as_on_cpu(cubes, [gd.RandomCrop((3, 4, 5)), gd.RandomDepthFlip()], device=cuda)
+
+
+def test_stamps_past_an_edge_and_tiles_that_are_stitched_from_the_device(cuda, tmp_path):
+    rice, images = rice_files(tmp_path)
+    stamps = gd.cutouts(rice[:1], {"x": [0, 6, 2], "y": [1, 6, 7]}, 8, at=("x", "y"), pixels=True, fill=-1)
+    assert_as_on_cpu(stamps, [gd.RandomHorizontalFlip()], device=cuda)
+    tiles = gd.tiles(rice, 12, overlap=3)
+    with gd.Loader(tiles, batch_size=16, device=cuda, layout="NCHW") as loader:
+        np.testing.assert_equal([one["data"] for one in tiles.stitch(batch["image"] for batch in loader)], list(images))

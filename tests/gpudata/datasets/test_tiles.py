@@ -150,6 +150,7 @@ def test_only_the_image_that_is_being_filled_is_held():
         ([np.ones((4, 1, 1))], gd.DataError, "multiples of 4"),
         ([np.ones((4, 4, 4, 4))], ValueError, "layout="),
         ([np.ones((4, 4))], ValueError, "whole batches"),
+        ([(np.ones((2, 4, 4)),) * 2] * 2, TypeError, "batches of numbers"),
         ([{"data": np.ones((4, 4, 4))}], TypeError, "batches of numbers"),
     ],
 )
@@ -158,6 +159,38 @@ def test_outputs_that_do_not_fit(outputs, error, message):
         list(gd.tiles(images([np.zeros((7, 7))]), 4).stitch(outputs))
 
 
-def test_shuffled_tiles_are_refused():
-    with pytest.raises(ValueError, match="shuffled"):
-        stitched(gd.tiles(images([np.zeros((30, 30))]), 4), shuffle=True)
+@pytest.mark.parametrize("batch_size", [1, 5])
+def test_shuffled_tiles_are_refused_whatever_came_before(batch_size):
+    source = [noise((30, 30), np.float32)]
+    tiles, options = gd.tiles(images(source), 2), {"batch_size": batch_size, "threads": 1, "prefetch": 1}
+    for _ in range(2):
+        with pytest.raises(ValueError, match="shuffle=True"):
+            stitched(tiles, shuffle=True, **options)
+        assert_equal(stitched(tiles, **options), source)
+
+
+@pytest.mark.parametrize(("axes", "planes", "kept"), [("CHW", 4, True), ("CHW", 3, False), ("DHW", 4, True)])
+def test_a_cube_keeps_its_third_axis_unless_the_outputs_have_other_channels(tmp_path, axes, planes, kept):
+    cards = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CTYPE3": "FREQ", "CRVAL3": 1e9, "PC3_3": 2.0}
+    fits.writeto(tmp_path / "a.fits", noise((4, 8, 8), np.float32), fits.Header(cards))
+    tiles = gd.tiles(gd.open(tmp_path / "a.fits", {"data": gd.Image(axes=axes)}), (4, 4))
+    gd.export(tiles.stitch(one_batch(tiles)["data"][:, :planes]), tmp_path / "out", to="fits")
+    header = fits.getheader(tmp_path / "out/a.fits")
+    assert [header.get(keyword) == value for keyword, value in cards.items()] == [True, True, kept, kept, kept]
+
+
+def test_one_padded_batch_is_in_order_after_shuffled_training():
+    tiles = gd.tiles(images(source := [noise((8, 12), np.float32)]), 4)
+    one_batch(tiles, shuffle=True)
+    assert_equal(stitched(tiles, batch_size=16, last_batch="pad"), source)
+
+
+def test_the_share_of_one_rank_is_refused_before_any_image_is_given():
+    tiles = gd.tiles(images(np.zeros((4, 16, 16), np.float32)), 4)
+    with gd.Loader(tiles, batch_size=4, shard=(0, 2)) as loader, pytest.raises(ValueError, match="passed over"):
+        next(iter(tiles.stitch(batch["data"] for batch in loader)))
+
+
+def test_images_that_are_larger_than_the_first_are_covered():
+    arrays = [noise((9 + number, 9), np.float32) for number in range(3)]
+    assert_equal(stitched(gd.tiles(gd.source([{"data": one} for one in arrays], {"data": gd.Image()}), 4)), arrays)
