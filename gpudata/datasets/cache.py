@@ -4,7 +4,7 @@ import copy
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from gpudata.datasets.base import Reading, Samples, Wrapper
 from gpudata.datasets.columns import Columns, HeldPixels, MixedPixels, decoded_images, interleaved, to_column
 from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.sharing import identity_of
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.base.limits import size_in_bytes
@@ -68,11 +69,17 @@ class Cache(Wrapper):
 
     def _keep(self, indices: Array, columns: Columns, reading: Reading) -> bool:
         """Keep samples, and say whether there was room for all. Once there is none, reads are by region again."""
-        values = {name: self._to_hold(name, column, reading) for name, column in columns.items()}
+        firsts = self._firsts({name: identity_of(one) for name, one in columns.items() if isinstance(one, Pixels)})
+        values: dict[str, Sequence[Any]] = {}
+        for name, column in columns.items():
+            values[name] = values[firsts[name]] if name in firsts else self._to_hold(name, column, reading)
+        self._turned |= {name: self._turned[first] for name, first in firsts.items() if first in self._turned}
         with self._lock:
             for row, index in enumerate(indices.tolist()):
                 new = {name: column[row] for name, column in values.items() if index not in self._held[name]}
-                nbytes = sum(_OVERHEAD + held_bytes(value) for value in new.values())
+                nbytes = sum(
+                    _OVERHEAD + held_bytes(value) for name, value in new.items() if firsts.get(name) not in new
+                )
                 if self.nbytes + nbytes > self.budget:
                     self._full = True
                     return False
@@ -80,6 +87,12 @@ class Cache(Wrapper):
                 for name, value in new.items():
                     self._held[name][index] = value
         return True
+
+    def _firsts(self, identities: Mapping[str, Hashable]) -> dict[str, str]:
+        """For each image field that shows what an earlier one does, the name of that one."""
+        keys = {name: (identity, self.fields[name]) for name, identity in identities.items()}
+        firsts = {name: next(first for first in keys if keys[first] == key) for name, key in keys.items()}
+        return {name: first for name, first in firsts.items() if first != name}
 
     def _to_hold(self, name: str, column: Any, reading: Reading) -> Sequence[Any]:
         if not isinstance(column, Pixels):
@@ -98,7 +111,12 @@ class Cache(Wrapper):
         return decoded_images(column, self.fields[name], count)
 
     def _from_memory(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        return {name: self._column(name, indices, reading) for name in names}
+        """Two fields of one picture get one column, which is then decoded once."""
+        pictures = [name for name in names if self.fields[name].encoded]
+        held = {name: tuple(id(self._held[name][index]) for index in indices.tolist()) for name in pictures}
+        firsts = self._firsts(held)
+        columns = {name: self._column(name, indices, reading) for name in names if name not in firsts}
+        return {name: columns[firsts.get(name, name)] for name in names}
 
     def _column(self, name: str, indices: Array, reading: Reading) -> Any:
         def blame(row: int, cause: str, advice: str) -> DataError:

@@ -109,14 +109,15 @@ def with_twins_shared(columns: Columns, fields: Mapping[str, Field]) -> Columns:
     if len(names) < 2:
         return columns
     columns, firsts = dict(columns), dict[Hashable, str]()
-    for name, identity in [(name, _identity(columns[name])) for name in names]:
+    for name, identity in [(name, identity_of(columns[name])) for name in names]:
         if (first := firsts.setdefault(identity, name)) != name:
             columns[first] = shared(columns[first], fields[first])
             columns[name] = shared(columns[first], fields[first])
     return columns
 
 
-def _identity(pixels: Pixels) -> Hashable:
+def identity_of(pixels: Pixels) -> Hashable:
+    """What is equal for the columns of one read that show the same images."""
     if isinstance(pixels, MixedPixels):
-        return *map(_identity, pixels.columns), pixels.places.tobytes()
+        return *map(identity_of, pixels.columns), pixels.places.tobytes()
     return id(pixels)

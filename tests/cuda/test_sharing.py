@@ -20,6 +20,7 @@ SHARING = {
     "ragged views": ([gd.Views({"a": (2, [gd.RandomHorizontalFlip()])})], None, 1),
     "repeats": ([CROP], None, 3),
     "repeated views": ([gd.Views({"a": (2, [CROP]), "b": (1, [CROP])}), gd.CutMix(labels=())], None, 2),
+    "views around a function": ([gd.Views({"a": (2, [CROP])}), gd.MapBatch(dict), gd.RandomCrop(8)], None, 1),
     "two fields": ([gd.RandomCrop(8, fields="a"), gd.RandomCrop(9, fields="b")], TWINS, 1),
     "two fields and a function": ([CROP, gd.Map(lambda sample, rng: sample, fields="a")], TWINS, 1),
 }
@@ -54,6 +55,18 @@ def test_each_picture_is_decoded_once(device, case, decodes, tmp_path):
     pixels = [decoded(picture(number, "PNG" if number == 1 else "JPEG")) for number in range(COUNT)]
     in_memory = gd.arrays(dict.fromkeys(dataset.fields, pixels), dict.fromkeys(dataset.fields, gd.Image()))
     assert_alike(found, one_epoch(in_memory, ops, "cpu", repeats=repeats, **options), tolerance=1e-5)
+
+
+def test_two_fields_of_a_cached_picture_are_held_and_decoded_once(decodes, tmp_path):
+    shard, crops = shard_of(tmp_path, [picture(0), picture(1)]), SHARING["two fields"][0]
+    expected = one_epoch(shard.select(TWINS), crops, "cpu")
+    both, one = shard.select(TWINS).cache(), shard.select(["image"]).cache()
+    for _ in range(2):
+        decodes.clear()
+        assert_alike(one_epoch(both, crops, "cpu"), expected)
+        assert len(decodes) == 2
+    one_epoch(one, [CROP], "cpu")
+    assert both.nbytes == one.nbytes > 0
 
 
 def test_so_are_stacked_pictures_that_are_repeated_and_two_fields_that_give_patches(decodes, tmp_path):
