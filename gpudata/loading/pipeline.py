@@ -137,7 +137,7 @@ class Pipeline:
             reopen(draft)
             draft.stage = self._stages[place]
             draws = Draws(key_of("op", place, self.seed, picks.epoch), picks.positions)
-            apply_op(self.ops[place], draft, draws, self.ops[place + 1 :])
+            apply_op(self.ops[place], draft, draws)
 
     @cached_property
     def _ops_on_host(self) -> int:

@@ -274,6 +274,7 @@ class Draft:
         self.values: dict[str, Any] = {}
         self.rescaled: set[str] = set()  # the values that ops have given other units
         self.views: dict[str, Any] = {}  # by name, the drafts of views that are not yet among the fields
+        self.gathered: list[Any] = []  # those that are, and have their own rows again if more ops follow
         self.finished: dict[str, Any] | None = None  # set by MapBatch, which makes the batch itself
 
     def add(self, columns: Columns, fields: Mapping[str, Field]) -> None:

@@ -235,14 +235,14 @@ def _image_after(name: str, value: Any, before: ImageDraft | None, declared: Ima
     dtype = value.dtype.newbyteorder("=")
     if declared is None and before is not None:
         field = replace(before.field, dtype=dtype)
-        return _with_shape(field if before.reshape is None else replace(field, shape=()), value.shape)
+        return with_shape(field if before.reshape is None else replace(field, shape=()), value.shape)
     axes, frames = evident_axes(value.shape), None
     if declared is not None and declared.axes is not None:
         axes, frames = parse_axes(name, declared.axes, value.shape)
     return Field("mask" if isinstance(declared, Mask) else "image", dtype, value.shape, axes=axes, frames=frames)
 
 
-def _with_shape(given: Field, shape: tuple[int, ...]) -> Field:
+def with_shape(given: Field, shape: tuple[int, ...]) -> Field:
     """An image as a function returned it. Its axes stay, unless the shape shows that the function moved them."""
     if len(shape) != len(given.shape or ()):
         return replace(given, shape=shape, axes=evident_axes(shape), frames=None)
@@ -290,17 +290,23 @@ def reopen(draft: Draft) -> None:
                 f"ops cannot follow a MapBatch whose {name!r} has no entry for each of the batch's samples"
             )
     host = {name: on_host(draft, array) for name, array in batch.items() if name not in images}
-    for name, field in fields.items():
-        if field.kind == "boxes" and name in host:
-            if (counts := host.pop(f"{name}_count", None)) is None:
-                raise ValueError(f"ops cannot follow a MapBatch that gives {name!r} without '{name}_count'")
-            for key in host.keys() & {name, *field.labels}:
-                host[key] = [entries[:count] for entries, count in zip(host[key], counts, strict=True)]
     for name in images.keys() & batch.keys():
         _reopen_image(draft, images[name], batch[name])
-    after = {name: _field_reopened(fields.get(name), column) for name, column in host.items()}
-    draft.add({name: _column_reopened(draft, name, column, after[name]) for name, column in host.items()}, after)
+    add_collated(draft, host, fields)
     draft.reorder(list(batch))
+
+
+def add_collated(draft: Draft, columns: Mapping[str, Any], before: Mapping[str, Field]) -> None:
+    """Add fields that are no images, from the form that they have in a batch. `before` is what they were."""
+    columns = dict(columns)
+    for name, field in before.items():
+        if field.kind == "boxes" and name in columns:
+            if (counts := columns.pop(f"{name}_count", None)) is None:
+                raise ValueError(f"ops cannot follow a function that gives {name!r} without '{name}_count'")
+            for key in columns.keys() & {name, *field.labels}:
+                columns[key] = [entries[:count] for entries, count in zip(columns[key], counts, strict=True)]
+    after = {name: _field_reopened(before.get(name), column) for name, column in columns.items()}
+    draft.add({name: _column_reopened(draft, name, column, after[name]) for name, column in columns.items()}, after)
 
 
 def _field_reopened(before: Field | None, column: Any) -> Field:
@@ -322,6 +328,6 @@ def _reopen_image(draft: Draft, image: ImageDraft, array: Any) -> None:
         raise ValueError(f"ops cannot follow a MapBatch that gives the image {image.name!r} with the shape {shape}")
     if draft.layout is not None:
         given = given.with_channels(image.plan.channels, first=draft.layout == "NCHW")
-    field = _with_shape(given, shape)
+    field = with_shape(given, shape)
     draft.add({image.name: draft.job.as_pixels(array, field.stored_axes)}, {image.name: field})
     draft.images[image.name].inherit(image)

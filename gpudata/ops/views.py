@@ -1,7 +1,8 @@
 """`Views`, and how the ops after it find them.
 
 The views of one name are a draft of their own, with a row for each view of each sample, so ops need not know of them.
-They become fields of the batch's draft when an op needs whole samples, or when all ops are done.
+They are gathered into fields of the batch's draft when an op needs whole samples, or when all ops are done, and
+scattered again for any op that follows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,9 +19,9 @@ from gpudata.ops import arguments as arg
 from gpudata.ops.base import LeftOut, Op, Trait, all_ops, checked_ops, rewritten, traits_of
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.choices import by_turns
-from gpudata.ops.collating import channels_first, collate, names_after_collating, sample_shape
+from gpudata.ops.collating import channels_first, collate, names_after_collating, rendered, sample_shape
 from gpudata.ops.draft import Draft, ImageDraft, render_shared
-from gpudata.ops.functions import on_host, reopen
+from gpudata.ops.functions import add_collated, on_host, reopen, with_shape
 from indexers.base.arena import Array
 from indexers.base.errors import suggestion
 
@@ -59,6 +60,9 @@ class Views(Op):
             raise ValueError("views cannot have views of their own")
         if Trait.MIXES_SAMPLES in traits_of(self.children):
             raise ValueError("an op that works on the whole batch, such as a mix, must come after the views")
+        for name, own in kinds.items():
+            if any(Trait.WHOLE_BATCH in traits_of(rest) for rest in _parted(own)[1]):
+                raise ValueError(f"MapBatch and PadBatch take all views of {name!r} at once. Put them after the views")
         if any(op.outputs_per_sample > 1 for op in all_ops(self.children)):
             raise ValueError("in place of patches=, raise the count of the views")
 
@@ -74,6 +78,7 @@ class Views(Op):
         self._divide(draft)
         for name in self.views:
             views = draft.views[name]
+            views.borrow(draft)
             own_draws = views.draws(draws)
             for place, op in enumerate(_merged(self._kinds_of(name))):
                 reopen(views)
@@ -93,7 +98,8 @@ class Views(Op):
         for image in images:
             image.share()
         counts = {name: sum(count for count, _ in self._kinds_of(name)) for name in self.views}
-        made = {name: ViewsDraft(draft, name, count, list(dict.fromkeys(names))) for name, count in counts.items()}
+        own = list(dict.fromkeys(names))
+        made = {name: ViewsDraft(draft, name, count, own[0], own) for name, count in counts.items()}
         if not self.names and any(not image.is_mask and image.name not in names for image in draft.images.values()):
             unclaimed = [image.name for image in images[1:] if not image.follows]  # they may be those images' masks
             names = [name for name in names if name not in unclaimed]
@@ -125,20 +131,27 @@ def _kinds(name: str, given: Any) -> tuple[Kind, ...]:
 
 def _merged(kinds: Sequence[Kind]) -> list[Op]:
     """One list of ops for all the views of a name: those that all begin with, and then each kind's own."""
-    counts, lists = zip(*kinds, strict=True)
+    common, rests = _parted(kinds)
+    return [*common, by_turns([count for count, _ in kinds], rests)] if any(rests) else common
+
+
+def _parted(kinds: Sequence[Kind]) -> tuple[list[Op], list[Sequence[Op]]]:
+    lists = [ops for _, ops in kinds]
     common = [ops[0] for ops in takewhile(lambda ops: ops.count(ops[0]) == len(ops), zip(*lists, strict=False))]
-    rests = [ops[len(common) :] for ops in lists]
-    return [*common, by_turns(counts, rests)] if any(rests) else common
+    return common, [ops[len(common) :] for ops in lists]
 
 
 class ViewsDraft(Draft):
     """The views of one name, in which the image and what follows it have their old names.
 
     each: how many rows a sample has.
+    main: the image's old name.
     fields_before: the batch's fields that stand before these.
+    adopted: the images that a function added to whole samples, which keep their names.
+    given, others: once it is gathered, `public_names` as they were then, and the names of the batch's other fields.
     """
 
-    def __init__(self, parent: Draft, name: str, each: int, names: Sequence[str]) -> None:
+    def __init__(self, parent: Draft, name: str, each: int, main: str, names: Sequence[str]) -> None:
         origin, samples = parent.origin, np.arange(parent.count).repeat(each)
         super().__init__(
             len(samples),
@@ -150,11 +163,13 @@ class ViewsDraft(Draft):
             parent.ragged is True,
         )
         self.name, self.each, self.stage = name, each, parent.stage
-        self.fields_before = list(takewhile(names[0].__ne__, parent.fields))
-        self._main, self.indices, self.foregrounds = names[0], parent.indices[samples], parent.foregrounds
-        # Ops may look at the other values, such as an exposure time. Those are delivered only if an op changes them.
-        self._lent = {key: column for key, column in parent.values.items() if key not in names}
-        for key in [*names, *self._lent]:
+        self.fields_before = list(takewhile(main.__ne__, parent.fields))
+        self.main, self.indices, self.foregrounds = main, parent.indices[samples], parent.foregrounds
+        self.adopted: set[str] = set()
+        self.given: dict[str, str] = {}
+        self.others: set[str] = set()
+        self._lent: dict[str, Any] = {}
+        for key in names:
             self.fields[key] = parent.fields[key]
             if key in parent.images:
                 self.images[key] = parent.images[key].take(samples)
@@ -162,7 +177,14 @@ class ViewsDraft(Draft):
                 self.boxes[key] = parent.boxes[key].take(samples)
             elif key in parent.values:  # keypoints come with their boxes
                 self.values[key] = taken(parent.values[key], self.fields[key], samples)
-        self._lent = {key: self.values[key] for key in self._lent}
+
+    def borrow(self, parent: Draft) -> None:
+        """Let ops see the batch's other values as they are now. Those are delivered only if an op changes them."""
+        self.remove([key for key in self._lent if self._is_as_lent(key)])
+        self._lent, samples = {}, np.arange(parent.count).repeat(self.each)
+        for key in [key for key in parent.values if key not in self.fields]:
+            self._lent[key] = taken(parent.values[key], parent.fields[key], samples)
+            self.add_value(key, self._lent[key], parent.fields[key])
 
     def draws(self, draws: "Draws") -> "Draws":
         """A sample's draws as those of each of its views."""
@@ -171,9 +193,9 @@ class ViewsDraft(Draft):
 
     def public(self, name: str) -> str:
         """What a batch calls one of its fields."""
-        if name in (self._main, f"{self._main}_valid"):
-            return self.name + name.removeprefix(self._main)
-        return f"{self.name}/{name}"
+        if name in (self.main, f"{self.main}_valid"):
+            return self.name + name.removeprefix(self.main)
+        return name if name.removesuffix("_valid") in self.adopted else f"{self.name}/{name}"
 
     def public_names(self) -> dict[str, str]:
         """The name here of each field that it gives to a batch."""
@@ -186,18 +208,20 @@ class ViewsDraft(Draft):
         return now is before or content(list(now)) == content(list(before))
 
 
-def apply_op(op: Op, draft: Draft, draws: "Draws", later: Sequence[Op]) -> None:
-    """Apply an op to a batch, and with draws of their own to each of its views. `later` are the ops that follow."""
+def apply_op(op: Op, draft: Draft, draws: "Draws") -> None:
+    """Apply an op to a batch, and with draws of their own to each of its views."""
+    _scatter_views(draft)
     if not draft.views or Trait.MAKES_VIEWS in op.traits:
         op.apply(draft, draws)
         return
     names = {name: views.public_names() for name, views in draft.views.items()}
     in_views = {public for own in names.values() for public in own}
     if op.traits & _NEED_WHOLE_SAMPLES:
-        if not op.names or in_views.intersection(op.names):
-            _refuse_to_leave_boxes(op, later, draft)
+        touching = [one for one in all_ops([op]) if not one.children and _touches(one, in_views)]
+        if touching:
+            _check_whole(op, touching, draft)
             gather_views(draft, None if Trait.ON_HOST in op.traits else draft.layout)
-        op.apply(draft, draws)
+        _apply_whole(op, draft, draws)
         return
     known = [*in_views, *draft.fields]
     if wrong := [name for name in op.names if name not in known]:
@@ -206,9 +230,21 @@ def apply_op(op: Op, draft: Draft, draws: "Draws", later: Sequence[Op]) -> None:
         )
     for name, views in draft.views.items():
         views.job = draft.job
+        views.borrow(draft)
         _apply_narrowed(rewritten(op, partial(_for_views, names[name])), views, views.draws(draws))
     has_image = any(not image.is_mask for image in draft.images.values())
     _apply_narrowed(rewritten(op, partial(_for_the_rest, in_views, has_image)), draft, draws)
+
+
+def _apply_whole(op: Op, draft: Draft, draws: "Draws") -> None:
+    """A mix takes views that have frames as one run of frames, and so does not get the shape that parts them."""
+    gathered = [image for name, image in draft.images.items() if any(name in one.given for one in draft.gathered)]
+    shapes = {} if Trait.USERS_CODE in op.traits else {image: image.reshape for image in gathered}
+    for image in shapes:
+        image.reshape = None
+    op.apply(draft, draws)
+    for image, reshape in shapes.items():
+        image.reshape = reshape
 
 
 def _apply_narrowed(op: Op, draft: Draft, draws: "Draws") -> None:
@@ -238,15 +274,24 @@ def _for_the_rest(in_views: set[str], has_image: bool, op: Op) -> Op | None:
     return op if has_image or Trait.RECODES_LABELS in op.traits else LeftOut()
 
 
-def _refuse_to_leave_boxes(op: Op, later: Sequence[Op], draft: Draft) -> None:
-    """Raise if geometry is to come, which boxes cannot follow once their views are gathered."""
-    boxes = [views.public(name) for views in draft.views.values() for name in views.boxes]
-    movers = [one.name for one in all_ops([op, *later]) if isinstance(one, Geometry)]
-    if boxes and movers:
+def _touches(op: Op, in_views: set[str]) -> bool:
+    return bool(in_views.intersection(op.names)) if op.names else Trait.RECODES_LABELS not in op.traits
+
+
+def _check_whole(op: Op, touching: Sequence[Op], draft: Draft) -> None:
+    """Raise unless these ops, which are `op` or within it, can work on whole samples."""
+    if single := [one.name for one in touching if not one.traits & _NEED_WHOLE_SAMPLES]:
         raise ValueError(
-            f"{movers[0]} cannot move the boxes {boxes[0]!r} once {op.name} has taken the views as whole samples. "
-            f"Put {op.name} among the ops of the views, or narrow it to other fields with fields="
+            f"{op.name} holds {single[0]}, which works on each view, beside an op that takes whole samples. "
+            f"Put {single[0]} in a choice of its own, or put {op.name} among the ops of the views"
         )
+    for views in draft.views.values():
+        objects = [*views.boxes, *(name for name, field in views.fields.items() if field.has_instances)]
+        for mix in touching:
+            if objects and Trait.MIXES_SAMPLES in mix.traits and _touches(mix, {views.name}):
+                raise ValueError(
+                    f"{mix.name} cannot mix the objects in {views.public(objects[0])!r}: leave them out with fields="
+                )
 
 
 def gather_views(draft: Draft, layout: str | None) -> None:
@@ -254,11 +299,12 @@ def gather_views(draft: Draft, layout: str | None) -> None:
     if not draft.views:
         return
     every, draft.views = list(draft.views.values()), {}
+    draft.gathered = every
     images = [image for one in (*every, draft) for image in one.images.values()]
     render_shared(draft.job, ((image, channels_first(image, layout)) for image in images))
     ragged = draft.ragged
     for views in reversed(every):
-        names = views.public_names()
+        names = views.given = views.public_names()
         views.job, views.layout = draft.job, layout
         stacked = {own: image for own, image in views.images.items() if not image.field.has_instances}
         for image in stacked.values():
@@ -278,6 +324,8 @@ def gather_views(draft: Draft, layout: str | None) -> None:
                 column = _by_sample(arrays[own], views.each)
                 draft.add_value(name, column, field_of(column[0]))
         draft.reorder([*views.fields_before, *names])
+    for views in every:
+        views.others = draft.fields.keys() - views.given.keys()
 
 
 def _check_sizes(views: ViewsDraft, image: ImageDraft) -> None:
@@ -309,3 +357,75 @@ def _by_sample(column: Array | list[Any], each: int) -> Any:
     if isinstance(column, list):
         return [column[first : first + each] for first in range(0, len(column), each)]
     return column.reshape(len(column) // each, each, *column.shape[1:])
+
+
+def _scatter_views(draft: Draft) -> None:
+    """Give gathered views their rows again. Those that a function has made a plain image of stay as they are."""
+    every, draft.gathered = draft.gathered, []
+    for before in every:
+        main = draft.images.get(before.name)
+        if main is not None and before.main in before.images and _has_views(main, before.images[before.main]):
+            draft.views[before.name] = _scattered(draft, before, main)
+        elif boxes := [name for name in map(before.public, before.boxes) if name in draft.fields]:
+            raise ValueError(
+                f"ops cannot follow a function that gives the boxes {boxes[0]!r} without their views {before.name!r}. "
+                "Put it last, or among the ops of the views"
+            )
+
+
+def _has_views(image: ImageDraft, before: ImageDraft) -> bool:
+    """Whether a gathered image still has an axis for its views, and then those that a view had."""
+    return image.reshape is not None or len(image.field.shape or ()) == 1 + len(before.field.shape or ()) > 2
+
+
+def _scattered(draft: Draft, before: ViewsDraft, main: ImageDraft) -> ViewsDraft:
+    """The fields of some gathered views, taken out of the batch. A function may have changed their count."""
+    names = {name: own for name, own in before.given.items() if name in draft.fields}
+    for name, image in draft.images.items():
+        is_like = image.field.frames == main.field.frames and np.array_equal(image.plan.sizes, main.plan.sizes)
+        is_new = name not in names and name not in before.others
+        if is_new and image.field.frames and (is_like or name.startswith(f"{before.name}/")):
+            names[name] = name
+            before.adopted.add(name)
+    owns = {name: own for name, own in names.items() if name in draft.images}
+    images = [_by_view(draft, draft.images[name], own, before.images.get(own), names) for name, own in owns.items()]
+    columns = {own: _end_to_end(draft.values[name]) for name, own in names.items() if name in draft.values}
+    counts = {image.name: len(image.plan.sizes) for image in images} | {own: len(one) for own, one in columns.items()}
+    if odd := [own for own, count in counts.items() if count != counts[before.main]]:
+        raise ValueError(f"ops cannot follow a function whose {before.public(odd[0])!r} lacks an entry for each view")
+    draft.remove(names)
+    views = ViewsDraft(draft, before.name, counts[before.main] // draft.count, before.main, ())
+    views.fields_before, views.adopted = before.fields_before, before.adopted
+    for image in images:
+        views.add_image(image)
+    add_collated(views, columns, before.fields)
+    views.reorder(names.values())
+    return views
+
+
+def _by_view(
+    draft: Draft, image: ImageDraft, name: str, before: ImageDraft | None, names: Mapping[str, str]
+) -> ImageDraft:
+    """The reverse of `_as_frames`, after a mix or a function. `before` is the image that went in."""
+    field = image.field
+    if before is not None and image.reshape is not None:  # no function has had it
+        views = image.regrouped(name, before.field)
+        views.reshape = before.reshape
+    elif before is not None and before.field.frames is not None:
+        arrays = [view for sample in rendered(draft, image, None) for view in sample]
+        field = with_shape(replace(before.field, dtype=field.dtype), arrays[0].shape)
+        views = ImageDraft(name, field, draft.job.as_pixels(arrays, field.stored_axes))
+        views.inherit(image)
+    elif field.frames:
+        views = image.regrouped(name, replace(field, frames=None, shape=(field.shape or ())[1:]))
+    else:
+        raise ValueError(f"ops cannot follow a function that gives {image.name!r} without an axis for its views")
+    views.plan.dtype, views.follows = image.plan.dtype, names.get(image.follows or "")
+    return views
+
+
+def _end_to_end(column: Any) -> Any:
+    """The reverse of `_by_sample`."""
+    if isinstance(column, np.ndarray):
+        return np.concatenate(column) if column.ndim > 1 else column
+    return [view for sample in column for view in sample]

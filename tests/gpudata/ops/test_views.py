@@ -110,8 +110,8 @@ def test_masks_and_boxes_follow_into_each_view():
     assert (batch["v/boxes_count"] == 1).all()
     assert (batch["v/classes"] == [9, -1]).all()
     np.testing.assert_array_equal(batch["v/boxes"][:, :, 0], [20, 20, 40, 35] - np.tile(starts, 2))
-    with pytest.raises(ValueError, match="cannot move the boxes 'v/boxes'"):
-        one_batch(dataset, [gd.Views({"v": (3, [gd.RandomCrop(40)])}), gd.MapBatch(dict), gd.RandomHorizontalFlip()])
+    with pytest.raises(ValueError, match="cannot mix the objects in 'v/boxes'"):
+        one_batch(dataset, [gd.Views({"v": (3, [gd.RandomCrop(40)])}), gd.CutMix(labels=())])
 
 
 def test_other_images_stay_unless_fields_takes_them_along():
@@ -145,6 +145,78 @@ def test_a_mix_takes_the_same_view_of_another_sample():
     for name in ("big", "small"):
         expected = share * plain[name] + (1 - share) * np.roll(plain[name], 1, axis=0)
         np.testing.assert_allclose(mixed[name], expected, atol=1e-4)
+
+
+def assert_as_without(op, dataset, views, later, **options):
+    """An op that changes nothing stands between the views and the later ops."""
+    found, expected = (one_batch(dataset, [views, middle, *later], **options) for middle in (op, gd.RandomInvert(0)))
+    assert list(found) == list(expected)
+    np.testing.assert_equal(found, expected)
+
+
+SAME = gd.Map(lambda sample, rng: sample)
+LATER = [gd.RandomCrop(6), gd.RandomHorizontalFlip(), gd.RandomInvert()]
+
+
+@pytest.mark.parametrize("layout", [None, "NCHW"])
+@pytest.mark.parametrize("op", [SAME, gd.MapBatch(dict), gd.RandomApply([SAME]), gd.CutMix(labels=())], ids=repr)
+def test_views_keep_their_own_draws_after_an_op_that_takes_whole_samples(op, layout):
+    views = gd.Views({"a": (5, [gd.CenterCrop(9)]), "b": (2, [gd.CenterCrop(8)])})
+    assert_as_without(
+        op, labelled(mask=(gd.Mask(), [one[..., 2] for one in PICTURES]))[[0, 0]], views, LATER, layout=layout
+    )
+
+
+@pytest.mark.parametrize("op", [SAME, gd.CutMix(labels=())], ids=repr)
+@pytest.mark.parametrize("axes", ["THWC", "DHWC"])
+def test_so_do_views_of_frames_and_of_volumes(op, axes):
+    dataset = gd.arrays({"x": noise((1, 5, 9, 9, 2))}, {"x": gd.Image(axes=axes)})
+    assert_as_without(op, dataset, gd.Views({"v": (4, [])}), LATER, layout="NCHW")
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("op", [SAME, gd.MapBatch(dict)], ids=repr)
+def test_objects_follow_their_views_after_a_function(op, ragged):
+    dataset = labelled(
+        boxes=(
+            gd.Boxes(normalized=False, labels="classes", max_count=2),
+            [np.array([[0, 0, 9, 9], [9, 9, 40, 35]])] * 6,
+        ),
+        classes=("classes", [np.array([7, 9])] * 6),
+        masks=(gd.Mask(per="boxes"), [np.moveaxis(picture[..., 1:], 2, 0) for picture in PICTURES]),
+        points=(gd.KeyPoints(per="boxes"), [np.array([[[5, 5, 2]], [[20, 25, 2]]])] * 6),
+    )
+    assert_as_without(op, dataset, gd.Views({"v": (3, [gd.RandomCrop(40)])}), LATER, ragged=ragged)
+
+
+def test_a_function_may_drop_views_and_add_a_mask_that_follows_them():
+    def edges(sample, rng):
+        return {"v": sample["v"][1:], "edges": sample["v"][1:, ..., 2]}
+
+    ops = [gd.Views({"v": (5, [gd.CenterCrop(30)])}), gd.Map(edges, declare={"edges": gd.Mask(axes="THW")})]
+    batch = one_batch(labelled(), [*ops, gd.RandomCrop(4)])
+    assert all(len(np.unique(sample, axis=0)) == 4 for sample in corners(batch["v"]))
+    np.testing.assert_array_equal(batch["edges"], batch["v"][..., 2])
+
+
+def test_a_function_may_make_one_image_of_the_views():
+    ops = [gd.Views({"v": (2, [gd.CenterCrop(8)])}), gd.Map(lambda sample, rng: {"v": sample["v"][0]})]
+    np.testing.assert_array_equal(
+        one_batch(labelled(), [*ops, gd.CenterCrop(4)])["v"], one_batch(labelled(), [gd.CenterCrop(4)])["image"]
+    )
+
+
+def test_views_see_the_other_values_as_they_are_now():
+    four = gd.Map(lambda sample, rng: {"label": 4}, fields="label")
+    ops = [gd.Views({"v": (2, [gd.CenterCrop(4)])}), four]
+    batch = one_batch(labelled(), [*ops, gd.DivideBy("label")])
+    assert list(batch) == ["v", "label"]
+    np.testing.assert_array_equal(batch["v"], one_batch(labelled(), ops)["v"] / 4)
+
+
+def test_a_choice_that_would_share_draws_among_views_is_refused():
+    with pytest.raises(ValueError, match="Put RandomInvert in a choice of its own"):
+        one_batch(labelled(), [TWO_SIZES, gd.RandomApply([SAME, gd.RandomInvert()])])
 
 
 @pytest.mark.parametrize("layout", [None, "NCHW"])
@@ -197,6 +269,7 @@ def test_spec_and_output_know_the_views():
         ({"a": (2, [TWO_SIZES])}, "of their own"),
         ({"a": (2, [gd.RandomCrop(4, patches=2)])}, "patches"),
         ({"a": (2, [gd.MixUp()])}, "after the views"),
+        ({"a": [(1, [gd.MapBatch(dict)]), (1, [])]}, "all views of 'a' at once"),
         ({"label": (2, [])}, "named 'label' already"),
     ],
 )
