@@ -35,6 +35,8 @@ def kept_by(executor):
         (pets, [gd.RandomCrop(9)], {"to": "npy", "stack": True, "shard_size": 4, "shuffle": True, "epochs": 3}),
         (pets, [], {"to": "images", "batch_size": 2}),
         (pets, [], {"to": "zarr", "shard_size": 4, "on_error": "skip"}),
+        (pets, [], {"to": "webdataset", "shard_size": 4, "shuffle": True}),
+        (pets, [gd.RandomCrop(9)], {"to": "parquet", "shard_size": 4}),
         (frames, [gd.Map(lambda sample, rng: {"data": sample["data"] + rng.integers(9)})], {"to": "tfrecord"}),
         (frames, [], {"to": "fits", "batch_size": 1}),
     ],

@@ -48,6 +48,8 @@ def locally(tmp_path, *arguments, **options):
         (pets, {"to": "npy", "stack": True, "shard_size": 4}),
         (pets, {"to": "images"}),
         (pets, {"to": "zarr", "shard_size": 4}),
+        (pets, {"to": "webdataset", "shard_size": 4}),
+        (pets, {"to": "parquet", "shard_size": 4}),
         (frames, {"to": "fits"}),
         (frames, {"to": "npy"}),
     ],
