@@ -18,10 +18,10 @@ from urllib.parse import quote
 from indexers.base import limits
 from indexers.base.errors import Unavailable
 from indexers.base.tasks import GRACE_SECONDS
-from indexers.storage.files import R
 from indexers.storage.remote.requests import (
     Denied,
     NotFound,
+    R,
     Refused,
     each,
     filesystem,
