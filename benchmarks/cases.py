@@ -84,8 +84,8 @@ def _index_tar() -> Case:
     options = {"source": w.TAR_OF_MEMBERS, "tool": "wds2idx"}
     peer = Contestant("DALI's wds2idx", "peers.dali:index", options, "dali", "reads no picture's size and no class")
     rows = (
-        Ratio(_ours("ours:index_in_process", "gd.open", source=w.TAR_OF_MEMBERS), peer, 5),
-        Ratio(_ours("ours:index", "the command", source=w.TAR_OF_MEMBERS), peer),
+        Ratio(_ours("ours:index_in_process", "gd.open", source=w.TAR_OF_MEMBERS), peer),
+        Ratio(_ours("ours:index", "the command", source=w.TAR_OF_MEMBERS), peer, 5),
     )
     return Case("index-tar", f"Index a tar of {w.MEMBERS:,} members", (w.TAR_OF_MEMBERS,), rows, most_rounds=3)
 
