@@ -21,7 +21,7 @@ REFUSALS = {
     "npy/py2-objarr.npy": "pickled",
     "npy/py3-objarr.npz": "member 'x'.*pickled",
     "tfrecord/dali/small_coco.tfrecord": "Git LFS pointer",
-    "tfrecord/dali/small_coco_index.idx": "no TFRecord, npy, npz, FITS or picture",
+    "tfrecord/dali/small_coco_index.idx": "in no format that gpudata reads",
 }
 # astropy lets this lossy image wrap around. The other file is what funpack makes of it.
 CORRECTED = {"fits/tile_hcompress_clip16.fits": "fits/tile_hcompress_clip16_expected.fits"}

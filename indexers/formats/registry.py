@@ -9,6 +9,7 @@ from indexers.base.errors import DataError
 from indexers.contract import Options
 from indexers.formats import base
 from indexers.formats.base import Format
+from indexers.formats.columnar.rows import RowFormat
 from indexers.formats.writers import SideWriter
 
 # Each is a folder here with a `FORMAT`. TFRecord is first: it starts with a length, which can look like any signature.
@@ -22,6 +23,7 @@ _FETCH_AGAIN = "Download or copy the file again."
 _UNPACK = "Unpack it first."
 _ALONE = "Open it alone, after unpacking any archive around it."
 _AS_CSV = "Save a spreadsheet as CSV."
+_AS_ANNOTATIONS = "If it is COCO's, open the pictures and give it as annotations=. Read any other through gd.source."
 
 
 def _not_read(what: str, library: str, other_way: str = "") -> tuple[str, str]:
@@ -34,6 +36,7 @@ _STRANGERS = (
     (rb"version https://git-lfs", "this is a Git LFS pointer, not the data", "Run `git lfs pull` to fetch the data."),
     (rb"(?is)(\xef\xbb\xbf)?\s*<(.*<)?(!doctype html|html|head|body)", "this is an HTML page, not data", _FETCH_AGAIN),
     (rb"(\xef\xbb\xbf)?\s*<\?xml", "this is an XML document, not data", _FETCH_AGAIN),
+    (rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', "this is JSON, which is no source", _AS_ANNOTATIONS),
     (rb"(?s)PK\x03\x04.{26}[^/]*/data\.pkl", *_not_read("a file of torch.save", "torch")),
     (rb"(?s)PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)", "this is an office document", _AS_CSV),
     (rb"(?s)PK\x03\x04|.{257}ustar", "this is an archive inside another, or beside other data", _ALONE),
@@ -64,8 +67,8 @@ def sniff(head: bytes, path: str = "") -> Format | None:
 
 def unknown_content(head: bytes, path: str) -> UnknownContent:
     """The error for a file that `sniff` does not know, which says what it is instead."""
-    cause = f"this is no TFRecord, npy, npz, FITS or picture file: it starts with {head[:16]!r}"
-    advice = "If it should be one, its start is damaged: copy it again. If not, leave it out of the source."
+    cause = f"this is in no format that gpudata reads: it starts with {head[:16]!r}"
+    advice = "If it should be, its start is damaged: copy it again. If not, leave it out of the source."
     if re.fullmatch(rb"[\t\n\r -\xff]{16,}", head):
         advice = "It is text. If it is a table, name it *.csv or *.tsv. If not, leave it out of the source."
     cause, advice = next((known[1:] for known in _STRANGERS if re.match(known[0], head)), (cause, advice))
@@ -80,6 +83,10 @@ def is_named_like_data(path: str, other_than: Format | None = None) -> bool:
 
 def is_named_like_archive(path: str) -> bool:
     return any(format.is_archive and format.is_named_like(path) for format in FORMATS.values())
+
+
+def is_named_like_table(path: str) -> bool:
+    return any(isinstance(format, RowFormat) and format.is_named_like(path) for format in FORMATS.values())
 
 
 def options_for(format: Format, options: Options) -> Options:

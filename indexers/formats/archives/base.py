@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from indexers.base.errors import warn
 from indexers.contract import Options
 from indexers.formats.base import Format, conforms
+from indexers.formats.neighbours import without, without_figures
 from indexers.storage.urls import parent_of
 
 _NUMBERED = re.compile(r"(?:^|[-_. ]|shard|part|chunk|data|train|val|test)(?!(?:19|20)\d\d$)\d+$", re.IGNORECASE)
@@ -33,12 +33,12 @@ class ArchiveFormat(Format):
         if not own:
             return paths
         shards = {os.path.splitext(path)[0] for path in own if self.is_sharded and is_numbered(path)}
-        if len(shards) >= sum(path not in own and is_foreign(path) for path in paths):
-            # As img2dataset leaves them, shards may each have a table of the same name.
-            return [path for path in paths if path in own or os.path.splitext(path)[0] not in shards]
-        more = f" (and {len(own) - 1:,} more)" if len(own) > 1 else ""
-        warn(f"{next(iter(own))}{more}: passed over, being an archive beside other data. Open it alone to read it.")
-        return [path for path in paths if path not in own]
+        others = [path for path in paths if path not in own and is_foreign(path)]
+        if len(shards) < len(others):
+            return without(paths, own, "being an archive beside other data. Open it alone to read it.")
+        # As img2dataset leaves them, shards may each have a table of the same name.
+        kept = [path for path in paths if path in own or os.path.splitext(path)[0] not in shards]
+        return without_figures(kept, [path for path in others if os.path.splitext(path)[0] not in shards]) or kept
 
 
 def stem_of(archive: str) -> str:

@@ -1,5 +1,6 @@
 """The table of files that hold rows, and the format whose files may also just lie beside other data."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Array
-from indexers.base.errors import DataError, warn
+from indexers.base.errors import DataError
 from indexers.contract import Column, Feature, Options, Table
 from indexers.formats.base import Format
+from indexers.formats.neighbours import without, without_figures
 
 TEXT = Feature("value", np.dtype(object), ())
+
+_SHARD_NAME = re.compile(r"\d-of-\d[^/]*$")
 
 
 class RowFormat(Format):
@@ -20,11 +24,14 @@ class RowFormat(Format):
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
         endings = tuple(suffix + packed for suffix in self.suffixes for packed in ("", ".gz", ".bz2"))
         own = dict.fromkeys(path for path in paths if path.lower().endswith(endings))
-        if not own or sum(map(is_foreign, paths)) <= len(own):
+        if not own:
             return paths
-        more = f" (and {len(own) - 1:,} more)" if len(own) > 1 else ""
-        warn(f"{next(iter(own))}{more}: passed over, being a table among other data. gd.join pairs its rows with that.")
-        return [path for path in paths if path not in own]
+        others = [path for path in paths if path not in own and is_foreign(path)]
+        if all(map(_SHARD_NAME.search, own)) and (shards := without_figures(paths, others)):
+            return shards
+        if len(others) <= len(own):
+            return paths
+        return without(paths, own, "being a table among other data. gd.join pairs its rows with that.")
 
 
 class RowTable(Table):

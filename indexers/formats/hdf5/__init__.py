@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from indexers.base.errors import warn
 from indexers.contract import Catalog, Options, Scan, Table
 from indexers.formats.base import Format
 from indexers.formats.chunked.series import is_layout
 from indexers.formats.chunked.table import ChunkedTable
 from indexers.formats.hdf5.scanning import scan_file
 from indexers.formats.hdf5.series import Hdf5Series
+from indexers.formats.neighbours import without
 from indexers.storage.files import File
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -32,11 +32,9 @@ class Hdf5Format(Format):
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
         """All but a few HDF5 files among more of another format, which are often a model's weights."""
         own = dict.fromkeys(path for path in paths if path.lower().endswith(self.suffixes))
-        if not own or sum(map(is_foreign, paths)) <= len(own):
+        if not own or sum(path not in own and is_foreign(path) for path in paths) <= len(own):
             return paths
-        more = f" (and {len(own) - 1:,} more)" if len(own) > 1 else ""
-        warn(f"{next(iter(own))}{more}: passed over, since most files here are of another format. Choose with a glob.")
-        return [path for path in paths if path not in own]
+        return without(paths, own, "since most files here are of another format. Choose with a glob.")
 
     def scan(self, file: File, salvage: bool) -> Scan:
         return scan_file(file)

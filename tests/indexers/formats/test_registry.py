@@ -6,12 +6,14 @@ import pickle
 import re
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpudata as gd
 from indexers.formats.registry import FORMATS
-from tests.makers.archives import saved, zip_of
+from tests.makers.archives import picture, saved, tar_of, zip_of
 
 ROOT = Path(__file__).parents[3]
 PACKAGES = ("indexers", "gpudata", "gpudata_cli")
@@ -104,3 +106,30 @@ def test_a_format_that_is_not_read_is_named_with_the_way_in(tmp_path, name, data
         with pytest.raises(gd.DataError, match=f"{name}: this is .*{called}.*gd.source") as raised:
             gd.open(source)
         assert "damaged" not in str(raised.value)
+
+
+def test_annotations_that_are_given_as_the_source_are_shown_their_place(tmp_path):
+    with pytest.raises(gd.DataError, match=r"this is JSON.*annotations="):
+        gd.open(saved(tmp_path / "instances.json", b'{"info": {}, "images": []}'))
+
+
+def test_a_repository_of_shards_opens_without_the_figures_of_its_readme(tmp_path):
+    for name in ("README.md", "banner.png", "figures/plot.png"):
+        saved(tmp_path / name, picture(0, "PNG"))
+    (tmp_path / "data").mkdir()
+    pq.write_table(pa.table({"cls": [5, 6]}), table := tmp_path / "data/train-00000-of-00001.parquet")
+    with pytest.warns(gd.DataWarning, match=r"banner\.png \(and 1 more\): passed over"):
+        assert list(gd.open(tmp_path)) == [{"cls": 5}, {"cls": 6}]
+    table.unlink()
+    for number in range(2):
+        saved(tmp_path / f"data/train-{number}.tar", tar_of({"a.cls": b"%d" % number, "a.txt": b"x"}))
+    with pytest.warns(gd.DataWarning, match=r"banner\.png \(and 1 more\): passed over"):
+        assert [sample["cls"] for sample in gd.open(tmp_path)] == [0, 1]
+
+
+def test_shards_do_not_count_against_themselves_as_other_data(tmp_path):
+    np.save(tmp_path / "mean.npy", 0)
+    for number in range(2):
+        pq.write_table(pa.table({"n": [number]}), tmp_path / f"train-{number}-of-2.parquet")
+    with pytest.raises(gd.DataError, match="mixes formats"):
+        gd.open(tmp_path)

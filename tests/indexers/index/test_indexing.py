@@ -107,7 +107,7 @@ def test_a_damaged_first_length_loses_one_record(data):
         (b'<?xml version="1.0"?><Error>AccessDenied</Error>', "XML"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
         (bytes(1000), "zeros"),
-        (b"x^ begins like ZLIB", "no TFRecord, npy"),
+        (b"x^ begins like ZLIB", "in no format that gpudata reads"),
     ],
 )
 def test_a_stranger_in_a_shards_place_is_named(data, content, cause):
