@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _SIDE_SUFFIXES = (
-    *(".idx", ".tfindex", ".index", ".expanded", ".lock", ".crc", ".md5", ".sha1", ".sha256", ".log", "~"),
+    *(".idx", ".tfindex", ".index", ".expanded", ".lock", ".crc", ".md5", ".sha1", ".sha256", ".log", ".cache", "~"),
     *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".pbtxt", ".csv", ".tsv"),
     *(".txt", ".md", ".rst", ".pdf", ".html", ".py", ".pyc", ".ipynb", ".sh"),
 )

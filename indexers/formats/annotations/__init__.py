@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, warn
 from indexers.base.limits import ANNOTATION_BYTES
 from indexers.base.names import is_side_folder
 from indexers.formats.annotations import coco, yolo
@@ -35,14 +35,15 @@ def find(path: str, files: SideFiles) -> Found:
             cause = "this is no COCO JSON file, and no folder with YOLO labels in .txt files"
             raise DataError(cause, path=path, advice="Check the path of annotations=.") from errors[path]
         return Found(stamps, "", lambda: coco.read(path, yolo.decoded(next(_contents(files, [path]))[1])))
-    places = [path] if is_description else yolo.descriptions_near(folder)
-    there = [
-        (place, data) for place, data in zip(places, files.read_small(places, ANNOTATION_BYTES), strict=True) if data
-    ]
+    places = [path] if is_description else yolo.descriptions_near(folder, files.entries_in)
+    contents = dict(zip(places, files.read_small(places, ANNOTATION_BYTES), strict=True))
+    there = [(place, data) for place, data in contents.items() if data]
+    if empty := next((place for place, data in contents.items() if data == b""), None):
+        warn(f"{empty}: it is empty, and so gives no names to the classes.")
     if is_description and not (there and labels):
         cause = "there are no labels in .txt files under its folder" if there else "no such file"
         raise DataError(cause, path=path, advice="Give the folder of the labels as annotations=.")
-    there.sort(key=lambda one: not one[0].endswith(yolo.YAML))  # which says more than a list of classes
+    there.sort(key=lambda one: not one[0].lower().endswith(yolo.YAML))  # which says more than a list of classes
     description = yolo.described(*there[0]) if there else yolo.Description()
     stamps, errors = files.stamps_of(labels, {})
     if errors:

@@ -5,7 +5,7 @@ A line has a class and then a box (centre x, centre y, width, height), a polygon
 
 import json
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,12 +41,16 @@ class Description(NamedTuple):
     flip_pairs: tuple[tuple[int, int], ...] = ()
 
 
-def descriptions_near(folder: str) -> list[str]:
+def descriptions_near(folder: str, entries_in: Callable[[str], Iterable[tuple[str, bool]]]) -> list[str]:
     """Where a description may lie, nearest first: up to the root of `labels/train` or of `train/labels`."""
     folders = [folder, parent_of(folder)]
     if any(split_of(one.rpartition("/")[2]) for one in folders):
         folders.append(parent_of(folders[1]))
-    return [f"{inside(folder, one).rstrip('/')}/{name}" for one in folders for name in _DESCRIPTIONS]
+    places = []
+    for near in (inside(folder, one).rstrip("/") for one in folders):
+        spelt = {name.lower(): name for name, _ in entries_in(near) if name.lower() in _DESCRIPTIONS}
+        places += [f"{near}/{spelt.get(name, name)}" for name in _DESCRIPTIONS]
+    return places
 
 
 def is_label_file(name: str) -> bool:

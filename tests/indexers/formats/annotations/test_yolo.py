@@ -34,6 +34,8 @@ def test_each_kind_of_line(pictures, tmp_path, kind, more):
         ("data.yaml", "names: [cat, dog, no]"),
         ("data.yaml", "nc: 3\nnames:\n  1: dog\n  0: cat\n  2: no # a comment\n"),
         ("labels/train/classes.txt", "cat\r\ndog\r\nno\r\n\r\n"),
+        ("Data.YAML", "names: [cat, dog, no]"),
+        ("labels/train/classes.TXT", "cat\ndog\nno"),
         ("obj.names", "cat\ndog\nno"),
     ],
 )
@@ -151,3 +153,16 @@ def test_on_a_web_server(pictures, tmp_path, monkeypatch):
             assert dataset.fields["classes"].classes == CLASSES
         (pictures / "3 %#.png").rename(pictures / "3.png")
         assert_scenes(gd.open(f"{site}/images/train", annotations=f"{site}/a.json"))
+
+
+def test_the_cache_that_ultralytics_leaves_is_no_data(pictures, tmp_path):
+    write_yolo(tmp_path / "labels" / "train")
+    with (tmp_path / "labels" / "train.cache").open("wb") as file:
+        np.save(file, {"labels": []})
+    assert len(gd.open(tmp_path)) == len(gd.open(pictures))
+
+
+def test_an_empty_description_is_warned_of(pictures, tmp_path):
+    (tmp_path / "data.yaml").touch()
+    with pytest.warns(DataWarning, match=r"data\.yaml: it is empty"):
+        gd.open(pictures, annotations=write_yolo(tmp_path / "labels" / "train"))
