@@ -119,5 +119,12 @@ def field_table(described: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def rows_tip(described: Mapping[str, Any]) -> Iterator[str]:
+    from gpudata.datasets.files import likely_rows
+
+    if rows := likely_rows(described):
+        yield f"Tip:   This is one sample with {rows:,} rows. If each row is a sample, add --rows."
+
+
 def shape(lengths: Any) -> str:
     return "any" if lengths is None else "x".join("?" if n is None else str(n) for n in lengths) or "scalar"

@@ -148,7 +148,7 @@ def _seek_points_lines(described: Mapping[str, Any]) -> Iterator[str]:
 @click.option("--idx", metavar="DIR", help="Also write <shard name>.idx for DALI and the tfrecord package.")
 @scheduler_option
 def index(recipe: Recipe, verify: bool, idx: str | None, executor: Executor | None) -> None:
-    """Index TFRecord shards, npy or FITS files, or pictures, and say what is in them.
+    """Index shards, archives, pictures, arrays or tables, and say what is in them.
 
     A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. Only changed files are read again.
     """
@@ -209,6 +209,7 @@ def _lines(record: Mapping[str, Any]) -> Iterator[str]:
     yield f"Index: {record['index_dir'] or 'not saved'} ({state})"
     if written := record["idx_files"]:
         yield f"Wrote: {text.count(len(written), '.idx file')} in {os.path.dirname(written[0]) or '.'}"
+    yield from console.rows_tip(record)
     yield from _seek_points_lines(record["seek_points"])
     if "health" in record and record["health"]["damage"]:
         yield "Next:  replace or remove what is listed, or go on without it with --on-error skip"

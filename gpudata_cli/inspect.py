@@ -75,6 +75,7 @@ def _lines(record: Mapping[str, Any], on_request: Sequence[str]) -> Iterator[str
     yield from (summary(record), "", *field_table(record))
     if on_request:
         yield f"  --field can also name: {', '.join(on_request)}"
+    yield from console.rows_tip(record)
     for shown in record["shown"]:
         yield from ("", f"#{shown['sample']} {', '.join(filter(None, (shown['path'], shown['place'])))}")
         yield from _sample_lines(shown["values"], shown["after_ops"] or {})

@@ -166,7 +166,7 @@ def _settings(loader: Engine) -> Record:
 def _notes(report: Record, loader: Engine | None) -> Iterator[str]:
     step, storage, usage = report["step"], report["storage"], report["usage"]
     if loader and (rows := remedies.slow_row_groups(report, loader)):
-        yield f"Row groups of {rows:,} rows make this shuffle slow, as each is read for a few of its rows."
+        yield f"Row groups or chunks of {rows:,} rows make this shuffle slow, as each is read for a few of its rows."
     if step and step["simulated"]:
         yield "A simulated step cannot show contention for the device."
     if step and report["rungs"][-1]["name"] != "pipeline":

@@ -110,7 +110,7 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
         yield from _for_turns(report)
         return
     if rows := slow_row_groups(report, loader):
-        yield from _for_row_groups(loader, rows, shares["read"])
+        yield from _for_row_groups(loader, rows, _share_of_groups(report, loader))
         return
     yield from _for_threads(report, loader, sum(idle.values()))
     yield from _more_cores(report)
@@ -137,21 +137,27 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
 
 
 def slow_row_groups(report: Record, loader: Engine) -> int | None:
-    """The rows of a group, if the order has whole groups read for a few of their rows, and that takes its time."""
+    """The rows of a group or chunk, if the order has whole ones read for a few rows, and that takes its time."""
     rows = max((source.table.rows_read_together() for source in opened_sources(loader.dataset)), default=1)
     if rows == 1 or not loader.options.is_shuffled or not report["dataset"] or not report["stages"]:
         return None
     rung = next(rung for rung in report["rungs"] if rung["name"] == "pipeline")
     stored = report["dataset"]["bytes"] / max(len(source.table) for source in opened_sources(loader.dataset))
-    host = {stage["name"]: stage["ms_per_sample"] for stage in report["stages"] if stage["on"] == "host"}
-    is_slow = host.get("read", 0) > _WORTH_A_LOOK * sum(host.values())
+    is_slow = _share_of_groups(report, loader) > _WORTH_A_LOOK
     return rows if is_slow and 1e6 * rung["mb_per_s"] / rung["samples_per_s"] > _MOST_SPARE * stored else None
+
+
+def _share_of_groups(report: Record, loader: Engine) -> float:
+    """The share of the threads' time that goes to row groups or chunks. The decoding of pictures is none of it."""
+    host = {stage["name"]: stage["ms_per_sample"] for stage in report["stages"] if stage["on"] == "host"}
+    has_pictures = any(field.encoded for field in loader.dataset.fields.values())
+    return float(host.get("read", 0) + (0 if has_pictures else host.get("decode", 0))) / sum(host.values())
 
 
 def _for_row_groups(loader: Engine, rows: int, share: float) -> Iterator[Idea]:
     dataset, options = loader.dataset, loader.options
     assert isinstance(dataset, Dataset)
-    why, gain = f"a row is read with its whole row group of {rows:,}", _gain(share * (1 - 2 / max(rows, 2)))
+    why, gain = f"a row is read with its whole row group or chunk of {rows:,}", _gain(share * (1 - 2 / max(rows, 2)))
     size = min(_GROUPS_A_BLOCK * rows, len(dataset) // _LEAST_BLOCKS)
     if size > (options.shuffle_block or 1) and options.weights is None and options.balance is None:
         price = "batches then hold neighbours, so the rows should be stored in a random order"

@@ -1,6 +1,7 @@
 """`gd.open`: a dataset over files, where they lie, and a description of them."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -51,7 +52,7 @@ def open(
     disk_cache: int | str | None = None,
     executor: Executor | None = None,
 ) -> Dataset:
-    """Open TFRecord shards, npy, npz or FITS files, or pictures, and index what is not indexed yet.
+    """Open shards, archives, pictures, arrays or tables, and index what is not indexed yet.
 
     source: a file, folder, glob or `train-{0000..0146}.tar`, local or a URL, or a list of them. A tar or zip archive
         is read where it lies. Format and compression come from content.
@@ -288,6 +289,15 @@ def summary(described: Mapping[str, Any]) -> str:
     files = text.count(described["files"], f"{formats} file")
     samples = text.count(described["samples"], "sample")
     return f"{samples} in {files}, {text.size(described['bytes'])}" if described["files"] else samples
+
+
+def likely_rows(described: Mapping[str, Any]) -> int | None:
+    """The rows that `rows=True` would make of a lone sample, if an array has a value for each, such as a label."""
+    if described["samples"] != 1 or not all("rows" in FORMATS[name].options for name in described["formats"]):
+        return None
+    shapes = [field["shape"] for field in described["fields"].values() if field["shape"] and all(field["shape"])]
+    rows = max(shapes, key=math.prod, default=(1,))[0]
+    return rows if rows > 1 and (rows,) in map(tuple, shapes) and len(shapes) > 1 else None
 
 
 def _describe_field(field: Field) -> dict[str, Any]:

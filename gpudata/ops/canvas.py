@@ -194,8 +194,8 @@ class Canvas:
             if image.plan.depths is None and (depths is None or field.axes is None or lengths & {*depths.tolist()}):
                 raise ValueError(
                     f"{self.user} works along depth, but {image.name!r} ({field}) is not declared as a volume. "
-                    f'Say so with fields={{{image.name!r}: gd.{field.kind.title()}(axes="DHW")}}, "CDHW" or "DHWC", '
-                    "or narrow the op with fields="
+                    f'Say so with fields={{{image.name!r}: gd.{field.kind.title()}(axes="DHW")}}, "CDHW", "DHWC" '
+                    'or "TCDHW", or narrow the op with fields='
                 )
 
     def _refuse_boxes(self) -> None:

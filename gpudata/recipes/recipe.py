@@ -23,6 +23,8 @@ from gpudata.ops.presets import preset
 from gpudata.recipes.derivations import parse_derivation
 from gpudata.recipes.spelling import parse_field, parse_fields, parse_op
 from indexers.base.errors import suggestion
+from indexers.base.splits import names_a_split
+from indexers.formats.registry import is_named_like_table
 from indexers.storage.urls import guarded, local_path, located, scrub
 
 _OF_FILES = ("hdu", "split", "rows", "classes", "annotations", "on_error", "index_dir", "seek_points", "disk_cache")
@@ -120,10 +122,20 @@ class Recipe:
 
     def _part(self, part: "Source | Recipe") -> "Recipe":
         part = part if isinstance(part, Recipe) else Recipe(part)
-        return part.updated(**self._changed(_OF_FILES) | part._changed(_OF_FILES))
+        shared = self._changed(_OF_FILES)
+        if _is_table_of_all_splits(part.source):
+            shared.pop("split", None)
+        return part.updated(**shared | part._changed(_OF_FILES))
 
     def _changed(self, names: Sequence[str]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) != getattr(Recipe, name)}
+
+
+def _is_table_of_all_splits(source: object) -> bool:
+    """Whether a source is one file such as labels.csv, among which no split can choose."""
+    paths = [str(one) for one in (source if isinstance(source, list | tuple) else [source])]
+    is_one_file = len(paths) == 1 and not re.search(r"[*\[{]", paths[0])
+    return is_one_file and is_named_like_table(paths[0]) and not names_a_split(paths[0])
 
 
 _OWN = [member.name for member in dataclasses.fields(Recipe) if member.name != "options"]

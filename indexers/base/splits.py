@@ -50,6 +50,12 @@ def members_of_split(archives: Sequence[str], members: Sequence[str], split: str
     return of_split(members, split, required=True, is_named=bool(of_split(archives, split))) or []
 
 
+def names_a_split(path: str) -> bool:
+    """Whether a file or its folder is named for any split."""
+    folder, _, name = path.rpartition(os.sep)
+    return bool(_WORD.search(name.lower()) or split_of(folder.rpartition(os.sep)[2]))
+
+
 def _are_all_splits(names: set[str]) -> bool:
     """Whether folders are splits though their names are of different makes, as `train`, `val2017` and `test_a` are."""
     roles = [found.role for name in names if (found := split_of(name))]

@@ -6,6 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpudata as gd
+from tests.makers.archives import picture, saved, zip_of
+from tests.makers.chunked import hdf5
 
 CONFIG = """
 on = { low = "name", table = "id" }
@@ -48,10 +50,35 @@ def test_bench_names_row_groups_and_its_cure_reads_less(run, monkeypatch):
     pq.write_table(pa.table({"x": list(map(bytes, rows))}), "a.parquet", row_group_size=100)
     options = ("a.parquet", "--batch-size", 16, "--seconds", 0.05, "--json")
     slow = run("bench", *options).record
-    assert any("Row groups of 100 rows" in note for note in slow["notes"])
+    assert any("Row groups or chunks of 100 rows" in note for note in slow["notes"])
     cured = run("bench", *options, "--shuffle-block", 400).record
     assert not any("Row groups" in note for note in cured["notes"])
     assert {remedy["change"] for remedy in slow["remedies"]} == {
         "--shuffle-block 400",
         "gpudata export a.parquet --to tfrecord --out records",
     }
+
+
+def test_bench_names_chunks_that_span_many_rows(run, tmp_path):
+    rows = {"x": np.random.default_rng(0).integers(0, 9, (2000, 32, 32), np.uint8)}
+    for height, is_named in [(100, True), (1, False)]:
+        path = hdf5(tmp_path / f"{height}.h5", rows, chunks=(height, 32, 32), compression="lzf")
+        report = run("bench", path, "--rows", "--batch-size", 16, "--seconds", 0.05, "--json").record
+        assert any("Row groups or chunks" in note for note in report["notes"]) == is_named
+        assert any("chunk of 100" in remedy["why"] for remedy in report["remedies"]) == is_named
+
+
+def test_a_split_chooses_among_the_pictures_of_a_zip_and_leaves_its_table_whole(run, tmp_path):
+    members = {"train/07.png": picture(0, "PNG"), "test/08.png": picture(1, "PNG")}
+    saved(tmp_path / "pets.zip", zip_of(members | dict.fromkeys(["labels.csv", "test.csv"], b"id,breed\n07,pug\n")))
+    options = ("image=pets.zip", "--split", "train", "--on", "image=name,table=id")
+    run("export", "table=pets.zip/labels.csv", *options, "--to", "webdataset", "--out", "out")
+    assert [(sample["table/id"], sample["table/breed"]) for sample in gd.open("out")] == [("07", "pug")]
+    assert "no files of the split" in run("index", "table=pets.zip/test.csv", *options, code=2).output
+
+
+@pytest.mark.parametrize("command", ["index", "inspect"])
+def test_a_lone_file_of_many_rows_gets_a_tip(run, tmp_path, command):
+    path = hdf5(tmp_path / "galaxies.h5", {"images": np.zeros((30, 8, 8, 3), np.uint8), "ans": np.arange(30)})
+    assert "30 rows" in run(command, path).output
+    assert "Tip" not in run(command, path, "--rows").output

@@ -43,7 +43,7 @@ class ChunkedTable(Table):
     def __init__(self, catalog: Catalog, options: Options, make_series: SeriesMaker) -> None:
         self.files, self._has_rows = catalog.files, bool(options.given.get("rows"))
         self.series = {name: make_series(catalog, name, forms) for name, forms in _forms_by_name(catalog).items()}
-        wanted = [name.removeprefix("/") for name in options.wanted]
+        self._wanted = wanted = [name.removeprefix("/") for name in options.wanted]
         self._unread = _unread_in(catalog, wanted)
         self._has_attributes = any(layout["has_attributes"] for layout in catalog.layouts)
         self._sliced: set[str] = set()
@@ -72,6 +72,15 @@ class ChunkedTable(Table):
     def further_features(self) -> dict[str, bool]:
         unread = dict.fromkeys([*self._unread, *(["the attributes"] if self._has_attributes else [])], False)
         return unread | {name: True for name in self.series if name not in self.features}
+
+    def rows_read_together(self) -> int:
+        """Those of a chunk of the array that sets the rows. One without chunks is read a row at a time."""
+        if not self._sliced:
+            return 1
+        one = _by_rank([self.series[name] for name in self.features if name in self._sliced], self._wanted)[0]
+        is_chunked = np.array([*(not form.get("contiguous") for form in one.forms), False])[one.form_ids]
+        rows = np.minimum(one.chunks[:, 0], one.shapes[:, 0])[is_chunked]
+        return max(int(np.median(rows)), 1) if rows.size else 1
 
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
         numbers, rows = self.locate(indices)
