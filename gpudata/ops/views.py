@@ -363,9 +363,9 @@ def _scatter_views(draft: Draft) -> None:
     """Give gathered views their rows again. Those that a function has made a plain image of stay as they are."""
     every, draft.gathered = draft.gathered, []
     for before in every:
-        main = draft.images.get(before.name)
-        if main is not None and before.main in before.images and _has_views(main, before.images[before.main]):
-            draft.views[before.name] = _scattered(draft, before, main)
+        kept = [name for name, own in before.given.items() if name in draft.images and own in before.images]
+        if kept and _has_views(draft.images[kept[0]], before.images[before.given[kept[0]]]):
+            draft.views[before.name] = _scattered(draft, before, draft.images[kept[0]])
         elif boxes := [name for name in map(before.public, before.boxes) if name in draft.fields]:
             raise ValueError(
                 f"ops cannot follow a function that gives the boxes {boxes[0]!r} without their views {before.name!r}. "
@@ -375,7 +375,11 @@ def _scatter_views(draft: Draft) -> None:
 
 def _has_views(image: ImageDraft, before: ImageDraft) -> bool:
     """Whether a gathered image still has an axis for its views, and then those that a view had."""
-    return image.reshape is not None or len(image.field.shape or ()) == 1 + len(before.field.shape or ()) > 2
+    if image.reshape is not None or before.reshape is not None:
+        return image.reshape is not None  # a function that has had it leaves none
+    if before.field.frames is None:
+        return image.field.frames is not None
+    return len(image.field.shape or ()) == 1 + len(before.field.shape or ())
 
 
 def _scattered(draft: Draft, before: ViewsDraft, main: ImageDraft) -> ViewsDraft:
@@ -391,10 +395,11 @@ def _scattered(draft: Draft, before: ViewsDraft, main: ImageDraft) -> ViewsDraft
     images = [_by_view(draft, draft.images[name], own, before.images.get(own), names) for name, own in owns.items()]
     columns = {own: _end_to_end(draft.values[name]) for name, own in names.items() if name in draft.values}
     counts = {image.name: len(image.plan.sizes) for image in images} | {own: len(one) for own, one in columns.items()}
-    if odd := [own for own, count in counts.items() if count != counts[before.main]]:
+    rows = counts[names[main.name]]
+    if odd := [own for own, count in counts.items() if count != rows]:
         raise ValueError(f"ops cannot follow a function whose {before.public(odd[0])!r} lacks an entry for each view")
     draft.remove(names)
-    views = ViewsDraft(draft, before.name, counts[before.main] // draft.count, before.main, ())
+    views = ViewsDraft(draft, before.name, rows // draft.count, before.main, ())
     views.fields_before, views.adopted = before.fields_before, before.adopted
     for image in images:
         views.add_image(image)

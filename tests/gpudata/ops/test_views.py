@@ -174,6 +174,12 @@ def test_so_do_views_of_frames_and_of_volumes(op, axes):
     assert_as_without(op, dataset, gd.Views({"v": (4, [])}), LATER, layout="NCHW")
 
 
+def test_and_views_whose_image_has_another_name_by_then():
+    twins = labelled().select({"a": "image", "b": "image"})
+    views = gd.Views({"v": (4, [gd.CenterCrop(9), gd.Stack(["a", "b"], into="both")])}, fields=["a", "b"])
+    assert_as_without(SAME, twins, views, [gd.RandomCrop(4)])
+
+
 @pytest.mark.parametrize("ragged", [False, True])
 @pytest.mark.parametrize("op", [SAME, gd.MapBatch(dict)], ids=repr)
 def test_objects_follow_their_views_after_a_function(op, ragged):
@@ -204,6 +210,13 @@ def test_a_function_may_make_one_image_of_the_views():
     np.testing.assert_array_equal(
         one_batch(labelled(), [*ops, gd.CenterCrop(4)])["v"], one_batch(labelled(), [gd.CenterCrop(4)])["image"]
     )
+
+
+def test_or_declare_them_to_be_channels():
+    views = gd.Views({"v": (2, [gd.RandomCrop(8)])})
+    grey, as_channels = dataset_of(noise((3, 12, 12))), gd.Map(SAME.fn, declare={"v": gd.Image(axes="CHW")})
+    found = one_batch(grey, [views, as_channels, gd.CenterCrop(4)], layout="NHWC")["v"]
+    np.testing.assert_array_equal(found, np.moveaxis(one_batch(grey, [views, gd.CenterCrop(4)])["v"], 1, 3))
 
 
 def test_views_see_the_other_values_as_they_are_now():
