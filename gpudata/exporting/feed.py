@@ -306,7 +306,7 @@ def _are_turned(pixels: Pixels) -> Array:
         turned: Array = np.concatenate(list(map(_are_turned, pixels.columns)))[pixels.places]
         return turned
     assert isinstance(pixels, KeptPictures)
-    return pixels.orientations() != 1
+    return np.asarray(pixels.orientations() != 1)
 
 
 def _shapes_in(column: Any) -> set[tuple[int, ...]]:

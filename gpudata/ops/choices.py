@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -124,16 +124,22 @@ class RandomChoice(_Choice):
         entries = [checked_ops(entry) for entry in _listed(self.ops, of_lists=True)]
         object.__setattr__(self, "ops", tuple(ops[0] if len(ops) == 1 else ops for ops in entries))
         if self.p is not None:
-            weights = [arg.number("p", weight, 0) for weight in arg.as_tuple(self.p)]
+            weights = [arg.number("p", weight, 0) for weight in self._weights]
             if len(weights) != len(entries) or not 0 < sum(weights) < math.inf:
                 raise ValueError(f"p must have a weight for each of the {len(entries)} ops, not all 0, not {self.p!r}")
         super().check()
 
     @property
     def _branches(self) -> list[tuple[float, tuple[Op, ...]]]:
-        entries = arg.as_tuple(self.ops)
-        weights = (1,) * len(entries) if self.p is None else arg.as_tuple(self.p)
-        return [(weight, checked_ops(entry)) for weight, entry in zip(weights, entries, strict=True)]
+        return [(weight, checked_ops(entry)) for weight, entry in zip(self._weights, self._entries, strict=True)]
+
+    @property
+    def _entries(self) -> tuple[Any, ...]:
+        return arg.as_tuple(cast(Any, self.ops))
+
+    @property
+    def _weights(self) -> tuple[Any, ...]:
+        return (1,) * len(self._entries) if self.p is None else arg.as_tuple(cast(Any, self.p))
 
 
 class _Rota(RandomChoice):

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
-from gpudata.ops.branches import choose, no_change
+from gpudata.ops.branches import Branch, choose, no_change
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.colour import check_colour
 from gpudata.ops.draft import Draft, ImageDraft
@@ -74,7 +74,7 @@ class _Policy(Geometry):
                 check_colour(self.name, image)
                 self._change_tones(draft, turn, image, white_of(self.name, image))
             moves = (turn.changes != _IDENTITY) & (turn.changes <= _ROTATE) & (turn.magnitudes > 0)
-            branches = [no_change, partial(self._slant, turn), partial(self._shift, turn)]
+            branches: list[Branch] = [no_change, partial(self._slant, turn), partial(self._shift, turn)]
             shifts = (turn.changes == _TRANSLATE_X) | (turn.changes == _TRANSLATE_Y)
             choose(self.name, draft, branches, moves * (1 + shifts))
 
@@ -113,7 +113,8 @@ class _Policy(Geometry):
         bins, last = self.num_magnitude_bins, np.asarray(last, np.float32)
         step = ((last - np.float32(first)) / np.float32(bins - 1)).astype(np.float64)
         up, down = first + step * turn.magnitudes, last - step * (bins - 1 - turn.magnitudes)
-        return np.where(turn.magnitudes < bins // 2, up, down).astype(np.float32).astype(np.float64)
+        spaced: Array = np.where(turn.magnitudes < bins // 2, up, down).astype(np.float32).astype(np.float64)
+        return spaced
 
 
 @dataclass(frozen=True, repr=False)
