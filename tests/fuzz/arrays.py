@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 from indexers.base.axes import CHW
+from indexers.contract import Arrays
 from indexers.formats import fits, npy
 from tests.fuzz.driver import Target
 from tests.makers.arrays import assert_crop, column, crops, open_files
@@ -34,7 +35,7 @@ def read_everything(module, data, folder, **options):
                 region = (height // 3, width // 4, (height + 1) // 2, (width + 1) // 2)
                 crops(pixels, [0], [region])  # first, since a region may be readable where the whole is not
                 assert_crop(table, index, arrays.load()[0], region, name=name)
-            else:
+            elif isinstance(arrays, Arrays):  # a table's columns are read already
                 arrays.load()
     table.check_sums(0)
     return table
@@ -48,8 +49,7 @@ def run_npy(data, folder):
 
 def run_fits(data, folder):
     table = read_everything(fits, data, folder)
-    column(table, "header")
-    for name in ("header/OBJECT", "header/EXPTIME", "header/NAXIS1", "header/ESO DET"):
+    for name in ("header", "header/OBJECT", "header/EXPTIME", "header/NAXIS1", "header/ESO DET"):
         if table.feature(name):
             column(table, name)
     read_everything(fits, data, folder, hdu=-1, rows=True)

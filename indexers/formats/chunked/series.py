@@ -159,15 +159,17 @@ class ChunkedSeries(ABC):
             if width:
                 words = words_at(catalog, numbers, places[catalog.layout_ids[numbers]], 2 * width)
                 self.shapes[numbers, :width], self.chunks[numbers, :width] = np.hsplit(words, 2)
-        spans = np.maximum(self.shapes, self.chunks).prod(axis=1, dtype=np.float64)
-        if (wrong := (self.shapes < 0).any(axis=1) | (self.chunks < 1).any(axis=1) | (spans > MOST_BYTES**2)).any():
+        spans = np.maximum(*(lengths.clip(1).prod(axis=1, dtype=np.float64) for lengths in (self.shapes, self.chunks)))
+        self._may_be_sparse = np.array([*(not form.get("contiguous") for form in self.forms), True])
+        wrong = (self.shapes < 0).any(axis=1) | (self.chunks < 1).any(axis=1) | (spans > MOST_BYTES)
+        wrong |= ~self._may_be_sparse[self.form_ids] & (self.shapes.prod(axis=1) > self.files.sizes)
+        if wrong.any():
             raise unsound_index(catalog, int(wrong.argmax()))
         self.stored_dtypes = [stored_dtype(form["stored"]) for form in self.forms]
         self.dtypes = [
             np.dtype(form["convention"].get("delivered") or stored.newbyteorder("="))
             for form, stored in zip(self.forms, self.stored_dtypes, strict=True)
         ]
-        self._may_be_sparse = np.array([not form.get("contiguous") for form in self.forms])
         self.dtype = _commonest(self.dtypes, np.bincount(self.form_ids[self.present]).tolist())
 
     def error(self, number: int, cause: str, advice: str, cell: Array | None = None) -> DataError:
