@@ -9,7 +9,6 @@ from astropy.io import fits
 import gpudata as gd
 from gpudata.backends import program
 from tests.cuda.helpers import assert_alike, assert_as_on_cpu, files_of, load
-from tests.makers.chunked import hdf5, store
 from tests.makers.fits import compressed, noise, plain, tile_spans
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid 'BLANK'")
@@ -29,10 +28,12 @@ def check(cuda, folder, files):
     assert_as_on_cpu(dataset, [gd.RandomCrop((5, 7))], device=cuda, threads=2)
 
 
-@pytest.mark.parametrize("write", [hdf5, store])
+@pytest.mark.parametrize("write", ["hdf5", "store"])
 @pytest.mark.parametrize(("axes", "size"), [("HWC", 4), ("DHW", (3, 4, 4))])
 def test_chunked_arrays_are_decoded_on_the_host(cuda, tmp_path, write, axes, size):
-    path = write(tmp_path / "a", {"x": noise((4, 9, 8, 6), "i2")}, chunks=(2, 4, 4, 4))
+    from tests.makers import chunked  # here, since the kit for a GPU machine has neither h5py nor zarr
+
+    path = getattr(chunked, write)(tmp_path / "a", {"x": noise((4, 9, 8, 6), "i2")}, chunks=(2, 4, 4, 4))
     assert_as_on_cpu(gd.open(path, {"x": gd.Image(axes=axes)}, rows=True), [gd.RandomCrop(size)], device=cuda)
 
 
