@@ -8,6 +8,7 @@ TEST_EXTRAS ?= dev$(if $(filter Linux,$(shell uname)),$(comma)cuda-test)
 PYTHON ?= $(VENV)/bin/python
 SERVER_TESTS := tests/stores tests/cluster
 SLOW_TESTS := $(SERVER_TESTS) tests/frameworks
+PYTEST_IN_PARALLEL = $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 $(addprefix --ignore ,$(SLOW_TESTS))
 
 # What a target must install first: nothing, if PYTHON was given.
 installed = $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.$(1))
@@ -19,10 +20,12 @@ bench: $(call installed,product)
 
 # The tests of object stores skip without SeaweedFS: put `weed` on PATH, or name it in GPUDATA_WEED.
 test: lint
-	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(addprefix --ignore ,$(SLOW_TESTS)) $(ARGS)
+	$(PYTEST_IN_PARALLEL) --dist loadfile -m "not recompiles" $(ARGS)
 
-# Also a real S3 server and Dask cluster, and training steps with frameworks that take several gigabytes to install.
+# Also the fuzzers, the sanitisers and NVRTC; a real S3 server and Dask cluster; and training steps with frameworks
+# that take several gigabytes to install.
 test-all: test $(FRAMEWORKS_VENV)/.frameworks
+	$(PYTEST_IN_PARALLEL) -m recompiles
 	$(PYTHON) -m pytest $(SERVER_TESTS)
 	$(FRAMEWORKS_VENV)/bin/python -m pytest tests/frameworks
 
