@@ -159,7 +159,9 @@ LATER = [gd.RandomCrop(6), gd.RandomHorizontalFlip(), gd.RandomInvert()]
 
 
 @pytest.mark.parametrize("layout", [None, "NCHW"])
-@pytest.mark.parametrize("op", [SAME, gd.MapBatch(dict), gd.RandomApply([SAME]), gd.CutMix(labels=())], ids=repr)
+@pytest.mark.parametrize(
+    "op", [SAME, gd.MapBatch(dict), gd.RandomApply([SAME]), gd.CutMix(labels=())], ids=lambda op: op.name
+)
 def test_views_keep_their_own_draws_after_an_op_that_takes_whole_samples(op, layout):
     views = gd.Views({"a": (5, [gd.CenterCrop(9)]), "b": (2, [gd.CenterCrop(8)])})
     assert_as_without(
@@ -167,7 +169,7 @@ def test_views_keep_their_own_draws_after_an_op_that_takes_whole_samples(op, lay
     )
 
 
-@pytest.mark.parametrize("op", [SAME, gd.CutMix(labels=())], ids=repr)
+@pytest.mark.parametrize("op", [SAME, gd.CutMix(labels=())], ids=lambda op: op.name)
 @pytest.mark.parametrize("axes", ["THWC", "DHWC"])
 def test_so_do_views_of_frames_and_of_volumes(op, axes):
     dataset = gd.arrays({"x": noise((1, 5, 9, 9, 2))}, {"x": gd.Image(axes=axes)})
@@ -181,7 +183,7 @@ def test_and_views_whose_image_has_another_name_by_then():
 
 
 @pytest.mark.parametrize("ragged", [False, True])
-@pytest.mark.parametrize("op", [SAME, gd.MapBatch(dict)], ids=repr)
+@pytest.mark.parametrize("op", [SAME, gd.MapBatch(dict)], ids=lambda op: op.name)
 def test_objects_follow_their_views_after_a_function(op, ragged):
     dataset = labelled(
         boxes=(
