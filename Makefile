@@ -13,19 +13,22 @@ PYTEST_IN_PARALLEL = $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 $(
 # What a target must install first: nothing, if PYTHON was given.
 installed = $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.$(1))
 
-.PHONY: bench test test-all lint format clean
+.PHONY: bench test quick-tests test-all lint format clean
 
 bench: $(call installed,product)
 	$(PYTHON) -m gpudata_cli bench $(ARGS)
 
 # The tests of object stores skip without SeaweedFS: put `weed` on PATH, or name it in GPUDATA_WEED.
-test: lint
-	$(PYTEST_IN_PARALLEL) --dist loadfile -m "not recompiles" $(ARGS)
+test: $(call installed,tests)
+	$(MAKE) --no-print-directory --jobs 2 lint quick-tests
+
+quick-tests:
+	$(PYTEST_IN_PARALLEL) --dist loadfile -m "not slow" $(ARGS)
 
 # Also the fuzzers, the sanitisers and NVRTC; a real S3 server and Dask cluster; and training steps with frameworks
 # that take several gigabytes to install.
 test-all: test $(FRAMEWORKS_VENV)/.frameworks
-	$(PYTEST_IN_PARALLEL) -m recompiles
+	$(PYTEST_IN_PARALLEL) -m slow
 	$(PYTHON) -m pytest $(SERVER_TESTS)
 	$(FRAMEWORKS_VENV)/bin/python -m pytest tests/frameworks
 

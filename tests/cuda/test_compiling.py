@@ -11,7 +11,7 @@ import pytest
 from gpudata.backends.cuda.sources import KERNELS, OPTIONS, source
 from tests.cuda.emulation import shim
 
-pytestmark = pytest.mark.recompiles
+pytestmark = pytest.mark.slow
 
 
 def compiler_log(text, names, options):

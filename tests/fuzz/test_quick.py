@@ -7,7 +7,7 @@ import pytest
 from tests.fuzz import driver
 
 
-@pytest.mark.recompiles
+@pytest.mark.slow
 @pytest.mark.parametrize("module", driver.modules())
 def test_only_data_errors_come_out_of_mutated_files(module):
     # A process of its own, since numba reads NUMBA_BOUNDSCHECK once.

@@ -185,7 +185,7 @@ def test_photographs(photos):
 
 
 @pytest.mark.usefixtures("photos")
-@pytest.mark.recompiles
+@pytest.mark.slow
 def test_the_pixels_are_the_same_on_a_generic_cpu():
     command = [sys.executable, "-m", "pytest", __file__, "-k", "pillows or photographs"]
     generic = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
