@@ -10,6 +10,9 @@ SERVER_TESTS := tests/stores tests/cluster
 SLOW_TESTS := $(SERVER_TESTS) tests/frameworks
 PYTEST_IN_PARALLEL = $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 $(addprefix --ignore ,$(SLOW_TESTS))
 
+# Many tests start Python, which would compile every module each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 # What a target must install first: nothing, if PYTHON was given.
 installed = $(if $(filter $(VENV)/bin/python,$(PYTHON)),$(VENV)/.$(1))
 
@@ -25,7 +28,7 @@ test: $(call installed,tests)
 quick-tests:
 	$(PYTEST_IN_PARALLEL) --dist loadfile -m "not slow" $(ARGS)
 
-# Also the fuzzers, the sanitisers and NVRTC; a real S3 server and Dask cluster; and training steps with frameworks
+# Also the fuzzers and all CUDA proofs; a real S3 server and Dask cluster; and training steps with frameworks
 # that take several gigabytes to install.
 test-all: test $(FRAMEWORKS_VENV)/.frameworks
 	$(PYTEST_IN_PARALLEL) -m slow

@@ -49,3 +49,9 @@ def _device(request):
 
 device = pytest.fixture(_device, params=["cpu", "emulated", REAL], name="device")
 cuda = pytest.fixture(_device, params=["emulated", REAL], name="cuda")
+
+
+def pytest_itemcollected(item):
+    """Of this folder, `make test` has time only for the contract of the two back ends."""
+    if item.path.name != "test_contract.py":
+        item.add_marker(pytest.mark.slow)

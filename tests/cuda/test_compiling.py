@@ -11,8 +11,6 @@ import pytest
 from gpudata.backends.cuda.sources import KERNELS, OPTIONS, source
 from tests.cuda.emulation import shim
 
-pytestmark = pytest.mark.slow
-
 
 def compiler_log(text, names, options):
     """It is kept for as long as the source, the options and NVRTC stay the same."""

@@ -54,7 +54,6 @@ def against_both(cuda, images, ops, seed):
     chains.with_one_resampling(chains.exact | chains.resampling("nearest") | chains.colours),
     chains.seeds,
 )
-@pytest.mark.slow
 def test_chains_on_pictures(cuda, shapes, ops, seed):
     for found, expected in against_both(cuda, [noise((*shape, 3), seed=seed) for shape in shapes], ops, seed):
         assert np.abs(found - expected).max() <= 0.52
@@ -68,7 +67,6 @@ def test_chains_on_pictures(cuda, shapes, ops, seed):
     chains.with_one_resampling(chains.exact | chains.resampling("nearest") | chains.values),
     chains.seeds,
 )
-@pytest.mark.slow
 def test_chains_on_floats_with_nan(cuda, size, channels, dtype, ops, seed):
     image = noise(size + channels, dtype, seed)
     image[image > 200] = np.nan
