@@ -54,9 +54,7 @@ class HeldPixels(Pixels):
         self.sizes, self.depths, self.table = held.sizes, held.depths, held.rasters(addresses, self.dtype.itemsize)
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        table = self.table[rows]
-        elements = regions[:, 0] * table[:, ROW_STRIDE] + regions[:, 1] * table[:, COLUMN_STRIDE]
-        table[:, ADDRESS] += elements * self.dtype.itemsize
+        table = cropped(self.table[rows], regions, self.dtype.itemsize)
         return [HeldRegions(np.arange(len(rows)), Rasters(table, self.images))]
 
 
@@ -187,8 +185,7 @@ def interleaved(pieces: Sequence[Any], places: Array) -> Any:
     if isinstance(pieces[0], Pixels):
         depths = np.concatenate([depths_of(piece) for piece in pieces])
         volumes = np.arange(len(depths)).reshape(len(places), -1)[places].ravel()  # a sample has one for each frame
-        rows = (depths.cumsum() - depths)[volumes].repeat(depths[volumes]) + places_within(depths[volumes])
-        return MixedPixels(pieces, rows, None if pieces[0].depths is None else depths[volumes])
+        return MixedPixels(pieces, rows_of(volumes, depths), None if pieces[0].depths is None else depths[volumes])
     if all(isinstance(piece, np.ndarray) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces):
         return np.concatenate(pieces)[places]
     values = [value for piece in pieces for value in piece]
@@ -198,6 +195,12 @@ def interleaved(pieces: Sequence[Any], places: Array) -> Any:
 def depths_of(pixels: Pixels) -> Array:
     """How many rows each volume has, taking a flat image for a volume of one plane."""
     return np.ones(len(pixels.sizes), np.int64) if pixels.depths is None else pixels.depths
+
+
+def rows_of(volumes: Array, depths: Array) -> Array:
+    """The rows of some volumes, one after another, among volumes of these depths."""
+    rows: Array = (depths.cumsum() - depths)[volumes].repeat(depths[volumes]) + places_within(depths[volumes])
+    return rows
 
 
 def first_rows(pixels: Pixels, field: Field) -> Array | slice:
@@ -227,6 +230,14 @@ def groups_of(numbers: Array) -> Iterator[tuple[int, Array]]:
 
 def _plain(array: Array) -> Array:
     return np.require(array, array.dtype.newbyteorder("="), ("C_CONTIGUOUS", "ALIGNED"))
+
+
+def cropped(rasters: Array, regions: Array, itemsize: int) -> Array:
+    """Rasters of regions, from rasters of whole images."""
+    rasters = rasters.copy()
+    elements = regions[:, 0] * rasters[:, ROW_STRIDE] + regions[:, 1] * rasters[:, COLUMN_STRIDE]
+    rasters[:, ADDRESS] += elements * itemsize
+    return rasters
 
 
 def raster_as_array(raster: Sequence[int], shape: tuple[int, int, int], dtype: np.dtype[Any]) -> Array:
@@ -263,7 +274,6 @@ def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None =
 
 def decode_volumes(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
     """The same for volumes, as (C, D, H, W) or (D, H, W, C). A read takes many planes, which may share chunks."""
-    pixels.check_limits(np.hstack((0 * pixels.sizes, pixels.sizes)))
     pixels.check_limits(np.hstack((0 * pixels.sizes, pixels.sizes)))
     volumes, arena = [], Arena()
     for first, stop in pairwise([0, *depths_of(pixels).cumsum().tolist()]):

@@ -9,10 +9,9 @@ from weakref import WeakSet
 
 import numpy as np
 
-from gpudata.datasets.columns import Columns, Instances, MixedPixels, Silhouettes, depths_of
+from gpudata.datasets.columns import Columns, Instances, MixedPixels, Silhouettes, depths_of, rows_of
 from gpudata.fields import Field
 from indexers.base.arena import Arena, Array
-from indexers.base.axes import places_within
 from indexers.contract import Pixels, Stored
 
 LARGEST_SHARED = 2**26  # bytes of a picture that are decoded for nothing, rather than decode it twice
@@ -78,7 +77,7 @@ def taken(column: Any, field: Field, samples: Array) -> Any:
         return [value.copy() if isinstance(value, np.ndarray | list) else value for value in values]
     whole, depths = shared(column, field), depths_of(column)
     volumes = np.arange(len(depths)).reshape(-1, field.frames or 1)[samples].ravel()
-    rows = (depths.cumsum() - depths)[volumes].repeat(depths[volumes]) + places_within(depths[volumes])
+    rows = rows_of(volumes, depths)
     return SharedPixels(whole.stock, whole.places[rows], None if column.depths is None else depths[volumes])
 
 

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.columns import common_shape, raster_as_array, sample_sizes
+from gpudata.datasets.columns import HeldRegions, common_shape, raster_as_array, sample_sizes
 from gpudata.fields import Field
 from indexers.base.arena import Arena, Array, address_of
 from indexers.contract import Blame, Pixels, Rasters, Stored
@@ -103,17 +102,5 @@ class StackedPixels(Pixels):
         return nbytes
 
 
-@dataclass
-class _StackedRegions(Stored):
+class _StackedRegions(HeldRegions):
     codec = "array"
-
-    picks: Array
-    rasters: Rasters
-    bytes_read: int
-
-    @property
-    def nbytes(self) -> int:
-        return self.bytes_read
-
-    def decode(self, arena: Arena) -> Rasters:
-        return self.rasters

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Reading, Samples
-from gpudata.datasets.columns import Columns, HeldRegions, groups_of
+from gpudata.datasets.columns import Columns, HeldRegions, cropped, groups_of
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.excerpts import Excerpts, holds, image_sizes, lengths, with_all_planes
 from gpudata.datasets.fingerprints import fingerprint
@@ -15,7 +15,7 @@ from gpudata.datasets.stitching import Grid, Stitched
 from gpudata.datasets.streams import Stream
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import suggestion
-from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Pixels, Rasters, Stored
+from indexers.contract import Pixels, Rasters, Stored
 
 _NEAR = 32  # batches; threads make them side by side, so those of one pass may come this far out of order
 
@@ -157,9 +157,7 @@ class _KeptPixels(Pixels):
     def _held(self, rows: Array, regions: Array) -> Iterator[Stored]:
         for number, picks in groups_of(self._firsts.searchsorted(rows, "right") - 1):
             whole, nbytes = self._samples[number].rasters(self._name)
-            table = whole.table[rows[picks] - self._firsts[number]]
-            elements = regions[picks, 0] * table[:, ROW_STRIDE] + regions[picks, 1] * table[:, COLUMN_STRIDE]
-            table[:, ADDRESS] += elements * self.dtype.itemsize
+            table = cropped(whole.table[rows[picks] - self._firsts[number]], regions[picks], self.dtype.itemsize)
             yield HeldRegions(picks, Rasters(table, whole.memory), nbytes)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.backends.cuda.sources import VALUES_A_THREAD
-from gpudata.datasets.columns import HeldPixels, MixedPixels
+from gpudata.datasets.columns import HeldPixels, MixedPixels, cropped
 from gpudata.runtime.meter import JPEG_PATH, Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.arena import Arena, Array, Bytes
@@ -224,15 +224,6 @@ def dense_rasters(addresses: Array, sizes: Array, channels: int, channels_first:
     strides = sizes[:, 1] * pixel, pixel, sizes[:, 0] * sizes[:, 1] if channels_first else 1
     for column, values in enumerate((addresses, *strides)):
         rasters[:, column] = values
-    return rasters
-
-
-def cropped(rasters: Array, regions: Array, itemsize: int) -> Array:
-    """Rasters of regions, from rasters of whole images."""
-    rasters = rasters.copy()
-    rasters[:, ADDRESS] += (
-        regions[:, 0] * rasters[:, ROW_STRIDE] + regions[:, 1] * rasters[:, COLUMN_STRIDE]
-    ) * itemsize
     return rasters
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from nvidia import nvimgcodec
 
 from gpudata.backends.cuda.device import Device
-from gpudata.backends.cuda.fetching import BY_LIBRARY, cropped, dense_rasters, scratch_for
+from gpudata.backends.cuda.fetching import BY_LIBRARY, dense_rasters, scratch_for
 from gpudata.backends.cuda.schedule import DECODE, Schedule
+from gpudata.datasets.columns import cropped
 from gpudata.runtime.meter import Meter
 from indexers.base.arena import Array, Bytes
 from indexers.codecs.pictures.column import JpegPixels
