@@ -1,8 +1,13 @@
-"""Fast, exact loading and augmentation of TFRecord, npy and FITS data. docs/api.md lists all that is public."""
+"""Fast, exact loading, augmentation and conversion of training data.
+
+`open` gives a dataset of files, `Loader` makes batches of it through a list of ops, `bench` finds what limits their
+rate, and `export` writes the samples in another format. The names in `__all__` are public, and submodules are not,
+except for `gpudata.huggingface`.
+"""
 
 import typing as _typing
 
-from gpudata import hints
+from gpudata import hints, version
 from gpudata.benchmarking.ladder import bench
 from gpudata.benchmarking.synthetic import synthetic
 from gpudata.datasets.concatenation import concat
@@ -58,6 +63,8 @@ from gpudata.ops.values import Asinh, Cast, Clip, DivideBy, ExpandDims, FillNaN,
 from gpudata.ops.views import Views
 from gpudata.recipes.recipe import Recipe
 from indexers.base.errors import DataError, DataWarning
+
+__version__ = version.VERSION
 
 __all__ = [
     "Asinh",

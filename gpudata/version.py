@@ -1,3 +1,3 @@
 """The release. It stands here, and not in the installation's metadata, so that a bare checkout knows it too."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -23,7 +23,7 @@ _PROTOCOLS = ("__len__", "__iter__", "__getitem__", "__enter__")
 
 
 def python_lines(held):
-    for name, signature in reference.documented().items():
+    for name, signature in ({"gd.__version__": None} | reference.documented()).items():
         try:
             found = reference.look_up(name, held)
         except AttributeError:

@@ -1,8 +1,13 @@
 """Programs written against a release keep working."""
 
+import re
+from pathlib import Path
+
 import pytest
+from click.testing import CliRunner
 
 import gpudata as gd
+from gpudata_cli.main import main
 from tests.compatibility import reference, surface
 
 
@@ -32,8 +37,15 @@ def test_the_reference_has_the_true_signatures(tmp_path):
 
 
 def test_the_reference_has_every_name_and_variable():
-    assert {name for name in reference.documented() if name.startswith("gd.")} == {f"gd.{name}" for name in gd.__all__}
+    listed = {name.removeprefix("gd.") for name in reference.documented() if name.startswith("gd.")}
+    assert listed - {"__version__"} == set(gd.__all__)
     assert [name for name in surface.variables() if f"`{name}`" not in reference.PAGE.read_text()] == []
+
+
+def test_the_package_the_command_and_the_changelog_have_one_version():
+    newest = re.search(r"^## (\S+)", Path(__file__).parents[2].joinpath("CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert gd.__version__ == newest
+    assert CliRunner().invoke(main, ["--version"]).stdout == f"gpudata {newest}\n"
 
 
 def loader(**options):
@@ -52,6 +64,9 @@ def join(**options):
         (lambda word: gd.RandomErasing(value=word), "random"),
         (lambda word: gd.Boxes(normalized=True, format=word), "xyxy yxyx xywh cxcywh"),
         (lambda word: gd.preset(word, gd.synthetic(count=1)), "imagenet-train imagenet-eval"),
+        (lambda word: gd.preset(word, gd.synthetic(count=1)), "resnet-v2 deit dino"),
+        (lambda word: gd.AutoAugment(word), "imagenet cifar10 svhn"),
+        (lambda word: gd.RandAugment(space=word), "torchvision timm"),
         (lambda word: join(on=word), "position random"),
         (lambda word: join(on="position", missing=word), "raise drop"),
         (lambda word: loader(last_batch=word), "short drop pad"),
