@@ -171,7 +171,7 @@ def _numbered(objects: Objects, given: Sequence[str] | None) -> tuple[tuple[str,
     count = int(numbers.max(initial=-1)) + 1
     if given is None:
         return tuple(known or map(str, range(count))), numbers
-    if isinstance(given, str) or max(Counter(given).values(), default=0) != 1:
+    if max(Counter(given).values(), default=0) != 1:
         raise ValueError("classes= must name each class once")
     if not known:
         if count > len(given):

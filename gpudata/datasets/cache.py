@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Reading, Samples, Wrapper
-from gpudata.datasets.columns import Columns, HeldPixels, MixedPixels, decoded_images, interleaved, to_column
+from gpudata.datasets.columns import Columns, HeldPixels, decoded_images, interleaved, to_column
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.sharing import identity_of
 from indexers.base.arena import Array
@@ -38,7 +38,6 @@ class Cache(Wrapper):
             for name, field in base.fields.items()
         }
         self._held: defaultdict[str, dict[int, Any]] = defaultdict(dict)
-        self._turned: dict[str, bool] = {}  # by EXIF orientation, for pictures that are held as bytes
         self._full, self._lock = False, threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,7 +72,6 @@ class Cache(Wrapper):
         values: dict[str, Sequence[Any]] = {}
         for name, column in columns.items():
             values[name] = values[firsts[name]] if name in firsts else self._to_hold(name, column, reading)
-        self._turned |= {name: self._turned[first] for name, first in firsts.items() if first in self._turned}
         with self._lock:
             for row, index in enumerate(indices.tolist()):
                 new = {name: column[row] for name, column in values.items() if index not in self._held[name]}
@@ -100,9 +98,6 @@ class Cache(Wrapper):
         if self.fields[name].encoded:
             from gpudata.datasets.encoded import as_held
 
-            for turned in _turns(column):
-                if self._turned.setdefault(name, turned) != turned:
-                    raise ValueError(f"only some parts of {name!r} have exif=True. Cache each part before concat")
             return as_held(column, name)
 
         def count(nbytes: int) -> None:
@@ -124,19 +119,14 @@ class Cache(Wrapper):
 
         field, values = self.fields[name], [self._held[name][index] for index in indices.tolist()]
         if field.encoded:
-            from gpudata.datasets.encoded import as_pictures, from_held
+            from gpudata.datasets.encoded import from_held
 
-            return as_pictures(from_held(values, blame), name, field, blame, exif=self._turned[name], alone=False)
+            return from_held(values, name, field, blame)
         if field.kind == "image" and not field.frames:  # they were checked on the way in
             return HeldPixels(values, field.stored_axes)
         # Images are only read. A value may reach the user, who may write to it.
         is_read_only = field.has_pixels or field.has_instances
         return to_column(values if is_read_only else [_own(value) for value in values], name, field, blame)
-
-
-def _turns(pictures: Any) -> set[bool]:
-    """Whether EXIF orientations are applied, for each column that the pictures come from."""
-    return set().union(*map(_turns, pictures.columns)) if isinstance(pictures, MixedPixels) else {pictures.turned}
 
 
 def _own(value: Any) -> Any:

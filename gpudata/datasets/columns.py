@@ -186,7 +186,8 @@ def interleaved(pieces: Sequence[Any], places: Array) -> Any:
         depths = np.concatenate([depths_of(piece) for piece in pieces])
         volumes = np.arange(len(depths)).reshape(len(places), -1)[places].ravel()  # a sample has one for each frame
         return MixedPixels(pieces, rows_of(volumes, depths), None if pieces[0].depths is None else depths[volumes])
-    if all(isinstance(piece, np.ndarray) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces):
+    are_dense = all(isinstance(piece, np.ndarray) and piece.shape[1:] == pieces[0].shape[1:] for piece in pieces)
+    if are_dense and not rounds_integers({piece.dtype for piece in pieces}):
         return np.concatenate(pieces)[places]
     values = [value for piece in pieces for value in piece]
     return [values[place] for place in places.tolist()]
@@ -383,7 +384,31 @@ def _as_points(value: Any, row: int, name: str, field: Field, blame: Blame) -> A
 def stacked_if_alike(values: Array | Sequence[Any]) -> Array | list[Any]:
     """One array if the values are numbers of one shape, and else a list."""
     alike = all(map(_is_numeric, values)) and len({np.shape(value) for value in values}) == 1
-    return np.array(values) if alike else list(values)
+    return array if alike and (array := exact_array(values)).dtype.kind != "O" else list(values)
+
+
+def exact_array(values: Any) -> Array:
+    """`np.array(values)`, but without rounding integers.
+
+    NumPy makes floats of them where only some need uint64, as half of all 64-bit hashes do. Here they all become
+    uint64, or Python objects if some are negative.
+    """
+    array, first = np.array(values), values
+    if array.dtype != np.float64:
+        return array
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if np.asarray(first).dtype.kind not in "iu" or not (array >= 2**53).any():
+        return array
+    objects = np.array(values, object)
+    if not all(isinstance(number, int | np.integer) for number in objects.flat):
+        return array
+    return objects if (array < 0).any() else objects.astype(np.uint64)
+
+
+def rounds_integers(dtypes: set[np.dtype[Any]]) -> bool:
+    """Whether these are dtypes of integers that NumPy would combine into floats, as it does int64 and uint64."""
+    return all(dtype.kind in "biu" for dtype in dtypes) and np.result_type(*dtypes).kind == "f"
 
 
 def _is_numeric(value: Any) -> bool:

@@ -69,6 +69,7 @@ def _merged(fields: Sequence[Field]) -> Field:
         dtype=fields[0].dtype if len(dtypes) == 1 else np.result_type(*dtypes),  # as header keywords may need
         shape=common_shape(field.shape for field in fields),
         encoded=all(field.encoded for field in fields),
+        reduce=all(field.reduce for field in fields),
         max_count=max(field.max_count or 0 for field in fields) or None,
     )
 

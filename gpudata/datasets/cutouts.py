@@ -68,6 +68,8 @@ def cutouts(
     sizes, stamp = image_sizes(mosaics, "gd.cutouts"), lengths(size, 2, "size", 1)
     fill = math.nan if fill is None else fill
     catalogue.check_fixed()
+    if not len(catalogue):
+        raise ValueError("gd.cutouts was given a catalogue without rows. Check the filter or slice that made it")
     if twice := [name for name in catalogue.fields if name in mosaics.fields]:
         raise ValueError(f"mosaics and catalogue both have a field {twice[0]!r}. Rename one with select")
     if isinstance(at, str) or len(at) != 2:

@@ -31,6 +31,8 @@ class Dataset(Samples):
     def __getitem__(self, index: Any) -> "Sample | Dataset":
         if isinstance(index, slice):
             return _Subset(self, np.arange(*index.indices(len(self))))
+        if isinstance(index, str):
+            raise TypeError(f"a dataset is indexed by sample. For the field {index!r}, use ds.select({index!r})")
         if np.ndim(index) > 1:
             raise IndexError(f"a dataset has one axis, but the index has {np.ndim(index)}")
         if np.ndim(index) == 1:  # numbers or booleans, as in NumPy

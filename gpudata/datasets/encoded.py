@@ -15,7 +15,7 @@ from gpudata.datasets.given import GivenPicture
 from gpudata.fields import Field
 from indexers.base.arena import Array
 from indexers.base.axes import HWC
-from indexers.base.errors import BadPicture
+from indexers.base.errors import BadPicture, DataError
 from indexers.codecs.pictures.column import Pictures
 from indexers.codecs.pictures.headers import ORIENTATION
 from indexers.codecs.pictures.readers import InMemory, PictureFile
@@ -27,9 +27,17 @@ T = TypeVar("T")
 
 
 class KeptPictures(Pixels):
-    """A picture column with the pictures' files as its `source`. `turned` says if EXIF orientations are applied."""
+    """A column of pictures that still has their files, as its `source`.
 
-    turned: bool
+    exif: whether EXIF orientations are applied. None leaves them unapplied until a declaration asks for them. False is
+        final: it is for pictures whose annotations were made without them.
+    """
+
+    exif: bool | None
+
+    @property
+    def turned(self) -> bool:
+        return bool(self.exif)
 
     @property
     @abstractmethod
@@ -47,14 +55,14 @@ class KeptPictures(Pixels):
         """What a cache keeps of each."""
 
     @abstractmethod
-    def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> "KeptPictures": ...
+    def redeclared(self, field: Field, blame: Blame, exif: bool | None, alone: bool) -> "KeptPictures": ...
 
 
 class _Encoded(Pictures, KeptPictures):
-    def __init__(self, blobs: Blobs, field: Field, exif: bool, alone: bool) -> None:
+    def __init__(self, blobs: Blobs, field: Field, exif: bool | None, alone: bool) -> None:
         expected = None if alone else (field.dtype, math.prod(field.channel_shape))
-        super().__init__(blobs, mask=field.kind == "mask", exif=exif, expected=expected)
-        self._source, self.turned = blobs, exif
+        super().__init__(blobs, mask=field.kind == "mask", exif=bool(exif), expected=expected)
+        self._source, self.exif = blobs, exif
 
     @property
     def source(self) -> Blobs:
@@ -65,19 +73,21 @@ class _Encoded(Pictures, KeptPictures):
 
     def held(self) -> list["HeldPicture"]:
         if (points := self.source.seek_points) is None:
-            return [HeldPicture(data, b"", None) for data in self.source.tolist()]
+            return [HeldPicture(data, self.exif) for data in self.source.tolist()]
         pairs = zip(self.source.tolist(), entries_of(self.source, points), strict=True)
-        return [HeldPicture(data, entry, points.tally) for data, entry in pairs]
+        return [HeldPicture(data, self.exif, entry, points.tally) for data, entry in pairs]
 
-    def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> KeptPictures:
+    def redeclared(self, field: Field, blame: Blame, exif: bool | None, alone: bool) -> KeptPictures:
         return _Encoded(self.source, field, exif, alone)
 
 
 class _Given(HeldPixels, KeptPictures):
     """Pillow pictures. They are encoded only if their files are asked for."""
 
-    def __init__(self, pictures: Sequence[GivenPicture], field: Field, blame: Blame, exif: bool, alone: bool) -> None:
-        images = [picture.pixels(field.kind == "mask", exif) for picture in pictures]
+    def __init__(
+        self, pictures: Sequence[GivenPicture], field: Field, blame: Blame, exif: bool | None, alone: bool
+    ) -> None:
+        images = [picture.pixels(field.kind == "mask", bool(exif)) for picture in pictures]
         dtype, channels = (
             (images[0].dtype, images[0].shape[2]) if alone else (field.dtype, math.prod(field.channel_shape))
         )
@@ -89,7 +99,7 @@ class _Given(HeldPixels, KeptPictures):
                 cause = f"the picture is {found}, but others are {dtype} with {channels}"
                 raise blame(row, cause, "Convert all pictures of a field to one mode.")
         super().__init__(images, HWC)
-        self._pictures, self._blame, self.turned = pictures, blame, exif
+        self._pictures, self._blame, self.exif = pictures, blame, exif
 
     @cached_property
     def source(self) -> Blobs:
@@ -102,20 +112,20 @@ class _Given(HeldPixels, KeptPictures):
         return np.array([picture.orientation() if self.turned else 1 for picture in self._pictures])
 
     def held(self) -> list["HeldPicture"]:
-        return [HeldPicture(picture, b"", None) for picture in self._pictures]
+        return [HeldPicture(picture, self.exif) for picture in self._pictures]
 
-    def redeclared(self, field: Field, blame: Blame, exif: bool, alone: bool) -> KeptPictures:
+    def redeclared(self, field: Field, blame: Blame, exif: bool | None, alone: bool) -> KeptPictures:
         return _Given(self._pictures, field, blame, exif, alone)
 
 
-def as_pictures(column: Any, name: str, field: Field, blame: Blame, *, exif: bool, alone: bool) -> Pixels:
+def as_pictures(column: Any, name: str, field: Field, blame: Blame, *, exif: bool | None, alone: bool) -> Pixels:
     """Bytes or pictures as a column of this field. One that is read `alone` may differ in depth and channels."""
     if isinstance(column, MixedPixels):
         columns = [as_pictures(one, name, field, blame, exif=exif, alone=alone) for one in column.columns]
         return MixedPixels(columns, column.places)
     if isinstance(column, Pixels):
         kept = _kept(column, name)
-        return kept.redeclared(field, blame, exif or kept.turned, alone)
+        return kept.redeclared(field, blame, exif if kept.exif is None else kept.exif, alone)
     if isinstance(column, Blobs):
         return _Encoded(column, field, exif, alone)
     if _are_given(column):
@@ -169,11 +179,12 @@ def as_files(column: Pixels | Blobs, name: str) -> list[PictureFile]:
 
 @dataclass(frozen=True, slots=True)
 class HeldPicture:
-    """A picture and its entry of seek points, which may be empty."""
+    """What a cache keeps of one picture: its file, the `exif` of its column, and any seek points that it has."""
 
     data: bytes | GivenPicture | None
-    entry: bytes
-    tally: Tally | None
+    exif: bool | None
+    entry: bytes = b""
+    tally: Tally | None = None
 
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + self.data.__sizeof__() + len(self.entry)
@@ -183,8 +194,24 @@ def as_held(column: Pixels, name: str) -> list[HeldPicture]:
     return _of_each(column, name, lambda kept: kept.held())
 
 
-def from_held(values: list[HeldPicture], blame: Blame) -> Blobs | list[Any]:
-    """A column for `as_pictures`."""
+def from_held(values: list[HeldPicture], name: str, field: Field, blame: Blame) -> Pixels:
+    """A column of pictures from a cache, each of which is turned as it was when it was first read."""
+    groups: dict[bool | None, list[int]] = {}
+    for row, value in enumerate(values):
+        groups.setdefault(value.exif, []).append(row)
+
+    def column(exif: bool | None, rows: list[int]) -> Pixels:
+        def own_blame(row: int, cause: str, advice: str) -> DataError:
+            return blame(rows[row], cause, advice)
+
+        files = _held_files([values[row] for row in rows], own_blame)
+        return as_pictures(files, name, field, own_blame, exif=exif, alone=False)
+
+    columns = [column(exif, rows) for exif, rows in groups.items()]
+    return columns[0] if len(columns) == 1 else MixedPixels(columns, np.concatenate([*groups.values()]).argsort())
+
+
+def _held_files(values: list[HeldPicture], blame: Blame) -> Blobs | list[Any]:
     pictures = [value.data for value in values]
     if _are_given(pictures):
         return pictures

@@ -33,8 +33,10 @@ def image_sizes(dataset: Dataset, caller: str) -> dict[str, Array]:
     if not images or not len(dataset):
         raise ValueError(f"{caller} finds no image in {dataset!r}. Declare one with gd.Image")
     for name, field in dataset.fields.items():
-        if field.of is not None or field.kind == "boxes":
-            raise ValueError(f"{caller} cannot cut {name!r}, which is {field}. Leave it out with select")
+        if field.kind == "boxes" or field.has_instances:
+            raise ValueError(
+                f"{caller} cannot cut {name!r}, which has an entry for each object. Leave it out with select"
+            )
         if field.has_pixels and field.axes is None:
             raise ValueError(f'{caller} needs the axes of {name!r}, which is {field}: declare gd.Image(axes="CHW")')
     # Every sample is measured, since the shape of a field may be that of its first few.

@@ -105,8 +105,11 @@ def open_files(
     """The dataset of `gd.open`, with a report of progress. Recipes and the commands open files through it too."""
     if on_error not in ("raise", "skip"):
         raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
+    if isinstance(classes, str):
+        raise TypeError(f"classes= takes a list of names, as in classes=[{classes!r}]")
+    hdus = hdu.tolist() if isinstance(hdu, np.ndarray | np.integer) else hdu
     given = {
-        "hdu": hdu if isinstance(hdu, int | str | None) else tuple(hdu),
+        "hdu": hdus if isinstance(hdus, int | str | None) else tuple(hdus),
         "split": split,
         "rows": rows or None,
         "classes": None if classes is None or annotations is not None else tuple(classes),

@@ -15,7 +15,15 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Origin, Reading, Samples
-from gpudata.datasets.columns import Columns, HeldPixels, common_shape, field_of, stacked_if_alike
+from gpudata.datasets.columns import (
+    Columns,
+    HeldPixels,
+    common_shape,
+    exact_array,
+    field_of,
+    rounds_integers,
+    stacked_if_alike,
+)
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.frames import columns_of, is_frame
@@ -110,7 +118,8 @@ def _holder_of(name: str, values: Any, declared: Declaration | None) -> _Holder:
 
 def _holder_of_list(values: Sequence[Any], declared: Declaration | None) -> _Holder:
     if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        return _Dense(np.array(values))
+        numbers = exact_array(values)
+        return _ListOfObjects(values) if numbers.dtype.kind == "O" else _Dense(numbers)
     present = [value for value in values if value is not None]
     if not present or any(isinstance(value, bytes | str) for value in present):
         return _ListOfObjects(values)
@@ -123,12 +132,19 @@ def _holder_of_list(values: Sequence[Any], declared: Declaration | None) -> _Hol
     are_text_arrays = all(isinstance(value, np.ndarray) and value.dtype.kind in "SU" for value in present)
     if not are_text_arrays and any(one is not None and one.dtype.kind in _TEXT_OR_OBJECTS for one in found):
         return _ListOfObjects(values)
+    filled = [one for one in found if isinstance(one, np.ndarray) and one.size]
+    if filled and rounds_integers({one.dtype for one in filled}):
+        if any(one.min() < 0 for one in filled):
+            return _ListOfObjects(values)
+        found = [one.astype(np.uint64, copy=False) if isinstance(one, np.ndarray) else one for one in found]
     return _ListOfArrays(found)
 
 
 def _as_array(value: Any, declared: Declaration | None) -> Array:
     plain = taken(value, declared)
-    return plain.array(isinstance(declared, Mask)) if isinstance(plain, GivenPicture) else np.asarray(plain)
+    if isinstance(plain, GivenPicture):
+        return plain.array(isinstance(declared, Mask))
+    return exact_array(plain) if isinstance(plain, list | tuple) else np.asarray(plain)
 
 
 class _Dense(_Holder):

@@ -312,7 +312,7 @@ class _Images(Binding):
 
     @property
     def key(self) -> Hashable:
-        return self.features, self.field, self.exif
+        return self.features, self.field, self.exif, self.reinterpretation.raw_dtype
 
     def convert(self, stored: Columns, count: int, blame: Blame, reading: Reading) -> Any:
         column, field = stored[self.features[0]], self.field
@@ -321,7 +321,7 @@ class _Images(Binding):
         if field.encoded and not (isinstance(column, Pixels) and field.kind == self.source.kind and not self.exif):
             from gpudata.datasets.encoded import as_pictures
 
-            return as_pictures(column, self.name, field, blame, exif=self.exif, alone=reading.allow_missing)
+            return as_pictures(column, self.name, field, blame, exif=self.exif or None, alone=reading.allow_missing)
         if isinstance(column, Pixels):
             same = field.stored_axes == self.source.stored_axes
             if same and self.reinterpretation.changes_nothing:

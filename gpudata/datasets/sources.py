@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpudata.datasets.base import Node, Origin, Reading, Samples
-from gpudata.datasets.columns import Columns, Sample, common_shape, content, field_of, stacked_if_alike
+from gpudata.datasets.columns import Columns, Sample, common_shape, content, exact_array, field_of, stacked_if_alike
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.given import GivenPicture, declarations_of, is_pillow_picture, taken
@@ -111,7 +111,7 @@ def _plain(value: Any, declared: Declaration | None) -> Any:
     if isinstance(value := taken(value, declared), GivenPicture):
         return value
     try:
-        array = np.array(to_numpy(value))
+        array = exact_array(value) if isinstance(value, list) else np.array(to_numpy(value))
     except ValueError:  # a ragged list
         return copy.deepcopy(value)
     if array.dtype.kind in "OSU":

@@ -15,6 +15,7 @@ from gpudata.datasets.stitching import Grid, Stitched
 from gpudata.datasets.streams import Stream
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import suggestion
+from indexers.base.limits import PIXELS
 from indexers.contract import Pixels, Rasters, Stored
 
 _NEAR = 32  # batches; threads make them side by side, so those of one pass may come this far out of order
@@ -113,9 +114,19 @@ class Tiles(Excerpts):
         columns = self.base.read(owners, names, reading)
         kept = self._visits.samples(indices, owners.tolist()) if self._sizes.keys() & names else None
         return {
-            name: _KeptPixels(column, name, kept) if kept and isinstance(column, Pixels) else column
+            name: _KeptPixels(column, name, kept) if kept and self._is_kept(name, column, len(kept)) else column
             for name, column in columns.items()
         }
+
+    def _is_kept(self, name: str, column: Any, count: int) -> bool:
+        """Whether a column of `count` samples has images that are small enough to be decoded whole.
+
+        Any picture that cannot be read in parts is within the limit, so a larger image can be read tile by tile.
+        """
+        if not isinstance(column, Pixels):
+            return False
+        planes = 1 if self.base.fields[name].encoded else column.channels
+        return int(column.sizes.prod(axis=1).sum()) * planes <= count * PIXELS.value
 
 
 class _KeptSample:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpudata.datasets.columns import Instances, common_shape, stacked_if_alike
+from gpudata.datasets.columns import Instances, common_shape, rounds_integers, stacked_if_alike
 from gpudata.datasets.stacked import stacked_image
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Array
@@ -166,6 +166,8 @@ def stacked_field(name: str, features: Sequence[str], parts: Sequence[Field]) ->
     if not first.has_pixels:
         if any(part.dtype.kind not in "biufc" for part in parts):
             raise ValueError(f"{listed}: only numbers can be stacked. Give a dtype=, or a field for each")
+        if rounds_integers({part.dtype for part in parts}):
+            raise ValueError(f"{listed}: no dtype holds both uint64 and signed integers. Give a dtype=")
         shape = common_shape(shapes)
         dtype = np.result_type(*(part.dtype for part in parts))
         return Field("value", dtype, None if shape is None else (len(parts), *shape))

@@ -50,6 +50,8 @@ def windows(
     """
     if not isinstance(dataset, Dataset):
         raise TypeError(f"gd.windows takes a dataset, such as gd.open(source), not {scrub(repr(dataset)):.60}")
+    if not len(dataset):
+        raise ValueError("gd.windows was given a dataset without samples. Check the filter or slice that made it")
     if (size is None) == (at is None):
         raise ValueError('gd.windows takes either a size, or offsets as in at={"past": ["-1h", "0h"], "target": "1h"}')
     if min(operator.index(1 if size is None else size), operator.index(stride)) < 1:

@@ -1,7 +1,9 @@
+import json
 import pickle
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import gpudata as gd
 from gpudata.loader import engine_of
@@ -86,3 +88,26 @@ def test_a_copy_for_another_process_begins_empty():
     copied = pickle.loads(pickle.dumps(cached))
     assert (copied.nbytes, [sample["k"] for sample in read(copied)]) == (0, [0, 1, 2, 3])
     assert copied.nbytes == cached.nbytes > 0
+
+
+def test_each_picture_stays_turned_as_it_was_annotated(tmp_path):
+    exif, pixels = Image.Exif(), noise((4, 6, 3))
+    exif[0x0112] = 6
+    expected = [pixels, np.rot90(pixels, -1), pixels]
+    listed = [
+        {"id": at, "file_name": f"{at}.png", "height": len(one), "width": len(one[0])}
+        for at, one in enumerate(expected)
+    ]
+    for entry in listed:
+        (tmp_path / entry["file_name"]).write_bytes(png(pixels, exif=exif))
+    document = {"images": listed, "annotations": [], "categories": [{"id": 1, "name": "cat"}]}
+    (tmp_path / "coco.json").write_text(json.dumps(document))
+    annotated = gd.open(tmp_path / "*.png", "image", annotations=tmp_path / "coco.json")
+    plain, upright = gd.open(tmp_path / "*.png"), {"image": gd.Image(exif=True)}
+    mixed = gd.concat([plain[:1], plain[1:2].select(upright), plain[2:]])
+    for dataset in (annotated.cache(), annotated.select(upright), annotated.cache().select(upright), mixed.cache()):
+        for _ in range(2):
+            assert [one.tolist() for one in one_batch(dataset, ragged=True)["image"]] == [
+                one.tolist() for one in expected
+            ]
+    assert {one.shape for one in one_batch(plain.cache().select(upright))["image"]} == {(6, 4, 3)}

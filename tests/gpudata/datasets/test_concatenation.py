@@ -98,3 +98,10 @@ def test_classes_must_agree(tmp_path):
 def test_it_takes_a_list_of_datasets(wrong):
     with pytest.raises(TypeError, match="list of datasets"):
         gd.concat(wrong)
+
+
+def test_pictures_are_reduced_only_if_every_part_allows_it():
+    exact, reduced = (
+        gd.arrays({"i": [png(np.zeros((2, 2, 3), np.uint8))]}, {"i": gd.Image(reduce=r)}) for r in (False, True)
+    )
+    assert [gd.concat([reduced, other]).fields["i"].reduce for other in (exact, reduced)] == [False, True]

@@ -7,6 +7,7 @@ import gpudata as gd
 from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import raster_as_array
 from indexers.base.arena import Arena
+from tests.makers.batches import one_batch
 from tests.makers.sources import read
 
 PIXELS = np.arange(4 * 5 * 6 * 3, dtype=np.uint16).reshape(4, 5, 6, 3)
@@ -124,3 +125,28 @@ def test_hdf5(tmp_path):
 def test_a_list_of_text_arrays_keeps_their_dtype_and_shape():
     field = gd.arrays({"x": [np.array(["a", "bcd"]), np.array(["e", "f"])]}).fields["x"]
     assert (field.dtype, field.shape) == ("U3", (2,))
+
+
+@pytest.mark.parametrize("make", [lambda ids: gd.arrays({"data": ids}), gd.source])
+@pytest.mark.parametrize("ids", [[2**63 + 1, 5], [5, 2**64 - 1], [[2**63 + 1, 5], [6, 7]], [[5], [2**63 + 1, 5]]])
+def test_64_bit_ids_are_not_rounded(make, ids):
+    whole = make(ids)
+    assert [np.asarray(sample["data"]).tolist() for sample in read(whole)] == ids
+    for dataset in (whole, gd.concat([whole[:1], whole[1:]])):
+        batch = one_batch(dataset, ragged=isinstance(ids[0], list))
+        assert [np.asarray(one).tolist() for one in batch["data"]] == ids
+
+
+def test_integers_that_no_dtype_holds_are_not_rounded():
+    for ids in ([2**63 + 1, -1], [2**70 + 1, 1], [[2**63 + 1], [-1, 2]]):
+        assert [sample["data"] for sample in gd.arrays({"data": ids})] == ids
+    with pytest.raises(ValueError, match="no dtype holds both"):
+        gd.arrays({"a": [2**63 + 1], "b": [-1]}, {"both": gd.Value(["a", "b"])})
+
+
+def test_two_fields_may_read_the_same_bytes_in_different_orders():
+    fields = {order: gd.Image("raw", dtype=f"{order}u2", shape=(1, 1)) for order in "<>"}
+    assert {name: image.item() for name, image in gd.arrays({"raw": [b"\0\1"]}, fields)[0].items()} == {
+        "<": 256,
+        ">": 1,
+    }

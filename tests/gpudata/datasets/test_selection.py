@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import PIL.Image
 import pytest
+from astropy.io import fits
 
 import gpudata as gd
 from tests.makers.sources import marks, open_examples, png, read, write_examples, write_fits, write_npy
@@ -265,3 +266,13 @@ def test_boxes_that_would_be_misread():
         gd.arrays(stored, {"five": gd.Boxes(normalized=False)})[0]
     with pytest.raises(ValueError, match="in the pixels of 'i'"):
         gd.arrays(stored, {"i": gd.Image(), "j": gd.Image(), "b": gd.Boxes(normalized=False)}).select(["j", "b"])
+
+
+def test_arguments_of_a_nearly_right_type(tmp_path):
+    fits.writeto(tmp_path / "a.fits", np.ones((2, 3), np.float32))
+    dataset = gd.open(tmp_path, hdu=np.int64(0))
+    assert dataset[0]["data"].shape == (2, 3)
+    with pytest.raises(TypeError, match=r"ds.select\('data'\)"):
+        dataset["data"]
+    with pytest.raises(TypeError, match=r"classes=\['cat'\]"):
+        gd.open(tmp_path, classes="cat")

@@ -112,6 +112,20 @@ def test_each_image_is_decoded_once_and_shuffled_tiles_are_crops(discs, threads,
     assert heights == [96] * 3
     assert all_of(tiles, shuffle=True) == in_order
     assert set(heights) == {32}
+    monkeypatch.setenv("GPUDATA_MAX_PIXELS", str(96 * 96 - 1))  # too large to be held whole
+    assert all_of(gd.tiles(discs, 32, overlap=8)) == in_order
+    assert set(heights) == {32}
+
+
+def test_masks_with_a_plane_for_each_object_are_not_passed_on_uncut():
+    stored = {"image": np.zeros((2, 8, 8)), "masks": [np.ones((count, 8, 8), np.uint8) for count in (1, 2)]}
+    dataset = gd.arrays(stored, {"image": gd.Image(), "masks": gd.Mask(axes="CHW")})
+    with pytest.raises(ValueError, match="cannot cut 'masks'"):
+        gd.tiles(dataset, 4)
+    with pytest.raises(ValueError, match="cannot cut 'masks'"):
+        gd.cutouts(dataset[:1], {"x": [3], "y": [3]}, 4, at=("x", "y"), pixels=True)
+    with pytest.raises(ValueError, match="catalogue without rows"):
+        gd.cutouts(dataset[:1].select("image"), {"x": [], "y": []}, 4, at=("x", "y"), pixels=True)
 
 
 def test_a_super_resolved_disc_keeps_its_name_its_header_and_its_place_in_the_sky(discs, tmp_path):

@@ -104,6 +104,9 @@ def test_wrong_calls():
         gd.windows(dataset, 2, max_gap="1h")
     with pytest.raises(TypeError, match="takes a dataset"):
         gd.windows("folder/", 2)
+    for options in ({"size": 1}, {"at": {"now": 0}}):
+        with pytest.raises(ValueError, match="without samples"):
+            gd.windows(dataset[:0], **options)
 
 
 def runs(*ranges, size=2):
