@@ -1,4 +1,4 @@
-"""The code of docs/detection.md. tests/frameworks runs its training loop."""
+"""The code of docs/guides/detection.md. tests/frameworks runs its training loop."""
 
 import gpudata as gd
 from tests.makers.annotations import write_coco, write_pictures

@@ -1,15 +1,21 @@
 """The code of the worked guides, run on small data in the layouts that they describe."""
 
 import io
+import shlex
+import zipfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 from PIL import Image
 
 import gpudata as gd
+from tests.gpudata_cli.conftest import run  # noqa: F401
 from tests.makers.batches import coordinates, noise, one_batch
 from tests.makers.guides import blocks_of, run_page, write_science_data
 from tests.makers.tfrecord import example, write_shard
+
+# ruff: noqa: F811
 
 
 def encoded(image, kind):
@@ -63,3 +69,23 @@ def test_science_guide(tmp_path, monkeypatch):
     assert (len(names["stamps"]), len(gd.open("distant"))) == (3, 2)
     for path in names["new"].paths():
         np.testing.assert_array_equal(np.load(f"segmented/{Path(path).name}"), np.load(f"mask/{Path(path).name}"))
+
+
+def test_converting_guide(tmp_path, monkeypatch, run):
+    monkeypatch.chdir(tmp_path)
+    photos = {f"{number:04}": encoded(Image.fromarray(coordinates(20 + number, 30)), "JPEG") for number in range(10)}
+    with zipfile.ZipFile("photos.zip", "w") as archive:
+        for name, photo in photos.items():
+            archive.writestr(f"{name}.jpg", photo)
+    Path("labels.csv").write_text("id,breed\n" + "".join(f"{k},{('pug', 'akita')[k % 2]}\n" for k in range(10)))
+    with h5py.File("galaxies.h5", "w") as file:
+        file["images"], file["ans"] = noise((6, 69, 69, 3)), np.arange(6)
+
+    for command in "".join(blocks_of("converting.md", "sh")).replace("\\\n", "").splitlines():
+        run(*shlex.split(command)[1:])
+    names = run_page("converting.md", without="tensorflow as tf")
+    assert (list(names["breeds"]), len(names["train"]), len(names["val"])) == (["akita", "pug"], 8, 2)
+    assert all(pet["label"] == 1 - len(pet["image"]) % 2 for pet in names["pets"])
+    galaxies = one_batch(gd.open("records"))
+    np.testing.assert_array_equal(galaxies["image"], noise((6, 69, 69, 3)))
+    assert galaxies["label"].tolist() == list(range(6))

@@ -9,10 +9,12 @@ from astropy.io import fits
 
 from tests.makers.batches import magnetogram, noise
 
+DOCS = Path(__file__).parents[2] / "docs"
+
 
 def blocks_of(name, language):
-    text = (Path(__file__).parents[2] / "docs" / name).read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    (page,) = DOCS.rglob(name)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def run_page(name, without=None):

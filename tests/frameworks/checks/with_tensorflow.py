@@ -6,7 +6,7 @@ import tensorflow as tf
 import gpudata as gd
 from tests.frameworks.checks.recording import recorder, seen_in_fit
 from tests.frameworks.checks.tensors import check_tensors
-from tests.makers.guides import run_page
+from tests.makers.guides import blocks_of, run_page
 from tests.makers.numbered import ids_of, numbered, numbered_stream
 
 tf.config.set_logical_device_configuration(
@@ -24,6 +24,14 @@ def test_tensors():
 
 def test_the_page():
     assert 0 < run_page("tfdata.md")["loss"] < np.log(10) * 4 / 16
+
+
+def test_the_converting_guide_reads_its_records(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    images = np.arange(2 * 4 * 4 * 3, dtype="uint8").reshape(2, 4, 4, 3)
+    gd.export(gd.arrays({"image": images, "label": [5, 6]}), "records", to="tfrecord")
+    exec(blocks_of("converting.md", "python")[-1], names := {})
+    assert (names["image"].numpy().tolist(), int(names["example"]["label"])) == (images[1].tolist(), 6)
 
 
 def test_the_dataset_mirrors_the_output():

@@ -152,7 +152,7 @@ def test_delivered_samples_and_waits_are_counted():
 
 def test_the_loaders_page_runs_and_names_every_option():
     assert run_page("loader.md")["batch"]["noise"].shape == (4, 4)
-    page = (Path(__file__).parents[3] / "docs" / "loader.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "reference" / "loader.md").read_text()
     assert [name for name in list(inspect.signature(gd.Loader).parameters)[2:] if f"`{name}`" not in page] == []
 
 
