@@ -202,12 +202,9 @@ class Site:
         """The parts that earlier runs have made, by number, even if their files are lost."""
         if self.claim.signed(self.target.read(MANIFEST)):
             return dict(enumerate(self.parts()))
-        receipts, parts = set(self.receipts()), {}
+        receipts = set(self.receipts())
         numbers = [number for number in range(count) if self.claim.receipt(number) in receipts]
-        for number, line in zip(numbers, self.target.read_all(list(map(self.claim.receipt, numbers))), strict=True):
-            with suppress(DataError), understood(self.claim.receipt(number)):
-                parts[number] = Part.from_line(line or b"")
-        return parts
+        return {number: part for number, _, part in self._read_receipts(numbers)}
 
     def adopt(self, other: "Site", parts: Mapping[int, Part], describe: Describe) -> None:
         """Put this export's fingerprint on another that has the same parts, so that no later run compares them."""
@@ -248,12 +245,10 @@ class Site:
         size_of, everything = self.target.sizes()
         numbers = [number for number in range(count) if size_of(self.claim.receipt(number))]
         done, strangers = {}, {name for name in everything or () if not name.startswith((WORK, "gpudata-"))}
-        for number, line in zip(numbers, self.target.read_all(list(map(self.claim.receipt, numbers))), strict=True):
-            with suppress(DataError), understood(self.claim.receipt(number)):
-                files = Part.from_line(line or b"").files
-                strangers.difference_update(file.path for file in files)
-                if line and all(size_of(file.path) == file.nbytes for file in files):
-                    done[number] = line
+        for number, line, part in self._read_receipts(numbers):
+            strangers.difference_update(file.path for file in part.files)
+            if all(size_of(file.path) == file.nbytes for file in part.files):
+                done[number] = line
         self.claim = replace(self.claim, crowded=everything is None or bool(strangers))
         return done
 
@@ -315,6 +310,13 @@ class Site:
     def lift_marker(self) -> None:
         self.target.remove_folder(WORK)
         self.target.clear([MARKER])
+
+    def _read_receipts(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes, Part]]:
+        """The number, the text and the part of each of these receipts that can be read."""
+        names = list(map(self.claim.receipt, numbers))
+        for number, name, line in zip(numbers, names, self.target.read_all(names), strict=True):
+            with suppress(DataError), understood(name):
+                yield number, line or b"", Part.from_line(line or b"")
 
 
 class Replacement:

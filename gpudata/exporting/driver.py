@@ -15,11 +15,12 @@ from gpudata.datasets.fingerprints import reads_files
 from gpudata.datasets.sources import sources_in
 from gpudata.exporting.claim import GO_ON, Claim, Replacement, Site
 from gpudata.exporting.feed import ExportFeed
-from gpudata.exporting.job import MOST_LOSSES, described
+from gpudata.exporting.job import MOST_LOSSES, ExportJob, described
 from gpudata.exporting.planning import plan
 from gpudata.exporting.schema import settled
 from gpudata.exporting.summary import Summary
-from gpudata.exporting.workers import Runner, Tasks, checksums_of, trial_of
+from gpudata.exporting.verifying import verify_part
+from gpudata.exporting.workers import Action, Runner, checksums_of, on_part, trial_of
 from gpudata.fields import Shape
 from indexers.base.errors import DataError, warn
 from indexers.base.tasks import Task
@@ -47,8 +48,7 @@ class Exporter:
         self._plan = plan(feed, runner.call(partial(trial_of, self._shared_feed)), notes)
         target = replace(target.as_private_as(_forerunners(target, sources)), advice=GO_ON)
         self._site = Site(Claim(target, self._plan.fingerprint), self._checksums)
-        self._job = self._plan.job(feed, self._site.claim)
-        errors = (error for source in opened_sources(feed.dataset) for error in (*source.damage, *source.passed_over))
+        errors = (error for source in sources for error in (*source.damage, *source.passed_over))
         self._left_out = list(map(described, errors))
         # Nothing but the samples can show that the data which the user's own code reads is still the same.
         self._is_opaque = bool(sources_in(feed.dataset)) or reads_files(*feed.ops)
@@ -62,14 +62,14 @@ class Exporter:
         return self._planned()
 
     def run(self, overwrite: bool, verify: bool, idx: Folder | None, index_dir: PathLike | None) -> Summary:
-        site, root = self._site, self._site.target.root
+        site, root, settings = self._site, self._site.target.root, self._feed.settings
         index = partial(open_table, options=Options(), index_dir=index_dir, executor=self._runner.executor)
         with site.claimed(overwrite):
-            if self._job.is_described and self._feed.settings.on_error == "skip":
+            if settings.is_described and settings.on_error == "skip":
                 self._even_out()
             replacement = Replacement(site, self._plan.fingerprint)
             if self._must_replace(overwrite):
-                replacement.prepare(self._job.shards(), trusted=not self._is_opaque)
+                replacement.prepare(self._job(site).shards(), trusted=not self._is_opaque)
                 written = self._complete(replacement.staged, verify, index)
                 replacement.swap()
                 replacement.discard()
@@ -79,27 +79,35 @@ class Exporter:
                     replacement.discard()
             manifest = Manifest.read(root)
             self._warn()
-            if self._feed.settings.compress != "gzip":  # to index those is to expand them
+            if settings.compress != "gzip":  # to index those is to expand them
                 indexed = index(root)
                 if idx is not None:
                     _add_idx(indexed, replace(idx, advice=GO_ON), overwrite)
-        counts = {name: getattr(manifest, name) for name in ("samples", "files", "bytes", "skipped")}
-        counts |= {name: tuple(getattr(manifest, name)) for name in ("lossy", "left_out", "further")}
-        return replace(self._planned(), **counts, resumed=self._job.total - written, verified=verify)
+        return replace(
+            self._planned(),
+            samples=manifest.samples,
+            files=manifest.files,
+            bytes=manifest.bytes,
+            lossy=tuple(manifest.lossy),
+            skipped=manifest.skipped,
+            resumed=self._plan.total - written,
+            verified=verify,
+            left_out=tuple(manifest.left_out),
+            further=tuple(manifest.further),
+        )
 
     def _planned(self) -> Summary:
         settings, fields, lossy = self._feed.settings, tuple(self._plan.trial.schema), tuple(self._plan.lossy)
-        out, total, left_out = self._site.target.root, self._job.total, tuple(self._left_out)
+        out, total, left_out = self._site.target.root, self._plan.total, tuple(self._left_out)
         summary = Summary(out, settings.to, settings.layout, fields, total, None, self._plan.nbytes, lossy)
         return replace(summary, skipped=len(left_out), left_out=left_out)
 
     def _even_out(self) -> None:
         """Find the samples that cannot be read, and move the parts' bounds so that each has as many sound ones."""
-        job, survey = self._job, self._tasks(self._site, self._job.parts).survey
-        found = self._run("checking", {number: partial(survey, number) for number in range(job.parts)})
-        sound = np.delete(np.arange(job.total), [position for some in found for position in some])
-        self._plan = replace(self._plan, bounds=(0, *sound[job.part_size :: job.part_size].tolist(), job.total))
-        self._job = self._plan.job(self._feed, self._site.claim)
+        total, size = self._plan.total, self._plan.part_size
+        found = self._run("checking", self._site, dict.fromkeys(range(self._plan.parts), ExportJob.survey))
+        sound = np.delete(np.arange(total), [position for some in found for position in some])
+        self._plan = replace(self._plan, bounds=(0, *sound[size::size].tolist(), total))
 
     def _must_replace(self, overwrite: bool) -> bool:
         """Whether the export has to be written beside what the folder holds. A stopped swap is ended first."""
@@ -121,33 +129,37 @@ class Exporter:
         written = self._write(site) if is_unfinished else self._restore(site)
         if verify:
             self._verify(site, SelectedDataset(Files(index(site.target.root)), None))
-        return sum(len(self._job.span(number)) for number in written)
+        return sum(len(self._plan.span(number)) for number in written)
 
     def _compared(self, site: Site) -> dict[int, Part]:
         """The parts that a folder holds. It is a ValueError if the source now gives others."""
-        parts = site.written_parts(self._job.parts)
-        compare = self._tasks(site, len(parts)).compare
-        self._run("verifying", {number: partial(compare, number, part) for number, part in parts.items()})
+        parts = site.written_parts(self._plan.parts)
+        actions = {number: partial(ExportJob.compare, listed=part) for number, part in parts.items()}
+        self._run("verifying", site, actions)
         return parts
 
-    def _tasks(self, site: Site, count: int) -> Tasks:
-        return Tasks(self._shared_feed, self._runner.share(self._plan), site.claim, self._runner.helpers(count))
+    def _job(self, site: Site) -> ExportJob:
+        return ExportJob(self._feed, self._plan, site.claim)
 
-    def _run(self, stage: str, tasks: Mapping[int, Callable[[], T]]) -> list[T]:
-        """The results of tasks, each of which works through the part with its number."""
-        return self._runner.run([Task(work, len(self._job.span(number))) for number, work in tasks.items()], stage)
+    def _run(self, stage: str, site: Site, actions: Mapping[int, Action[T]]) -> list[T]:
+        """The results of some actions, each of which is a task on the part with its number."""
+        runner = self._runner
+        work = partial(on_part, self._shared_feed, runner.share(self._plan), site.claim, runner.helpers(len(actions)))
+        tasks = [
+            Task(partial(work, action, number), len(self._plan.span(number))) for number, action in actions.items()
+        ]
+        return runner.run(tasks, stage)
 
     def _write(self, site: Site) -> set[int]:
         """Write the parts that are missing, and give the numbers of those that are new."""
-        earlier = site.done_parts(self._job.parts)
-        missing = [number for number in range(self._job.parts) if self._is_opaque or number not in earlier]
-        write = self._tasks(site, len(missing)).write
-        lines = self._run("writing", {number: partial(write, number) for number in missing})
+        earlier = site.done_parts(self._plan.parts)
+        missing = [number for number in range(self._plan.parts) if self._is_opaque or number not in earlier]
+        lines = self._run("writing", site, dict.fromkeys(missing, ExportJob.write))
         if all(lines):  # or the same export, running beside this one, has finished it
             receipts = earlier | dict(zip(missing, filter(None, lines), strict=True))
-            if self._job.is_described:
+            if self._feed.settings.is_described:
                 parts = [Part.from_line(receipts[number]) for number in range(len(receipts))]
-                receipts[len(parts)] = replace(self._job, claim=site.claim).describe(parts)
+                receipts[len(parts)] = self._job(site).describe(parts)
             site.finish(receipts, self._describe)
         return {number for number, line in zip(missing, lines, strict=True) if line != earlier.get(number)}
 
@@ -164,21 +176,20 @@ class Exporter:
         if not lost:
             return set()
         parts = {n: part for n, part in enumerate(site.parts()) if any(file.path in lost for file in part.files)}
-        restore = self._tasks(site, len(parts)).restore
         site.target.sweep()
         try:
-            self._run("writing", {number: partial(restore, number, part) for number, part in parts.items()})
+            self._run("writing", site, {n: partial(ExportJob.restore, listed=part) for n, part in parts.items()})
         finally:
             site.target.remove_folder(WORK)
         site.confirm(file for part in parts.values() for file in part.files)
         return set(parts)
 
     def _verify(self, site: Site, exported: Dataset) -> None:
-        verify, tasks, first = partial(self._tasks(site, self._job.parts).verify, self._runner.share(exported)), {}, 0
+        shared, actions, first = self._runner.share(exported), {}, 0
         for number, part in enumerate(site.parts()):
-            tasks[number] = partial(verify, number, part, first)
+            actions[number] = partial(verify_part, exported=shared, listed=part, first=first)
             first += part.samples
-        self._run("verifying", tasks)
+        self._run("verifying", site, actions)
 
     def _checksums(self, target: Folder, names: Sequence[str]) -> list[int]:
         step = len(names) // _MOST_CHECKING_TASKS + 1
@@ -186,7 +197,7 @@ class Exporter:
         return [crc for some in self._runner.run(tasks) for crc in some]
 
     def _describe(self, parts: Iterable[Part], crc: int) -> Manifest:
-        job, settings = self._job, self._feed.settings
+        settings = self._feed.settings
         samples = files = nbytes = 0
         shapes: dict[str, Shape | None] = {}
         lossy, left_out, further = dict.fromkeys(self._plan.lossy), list(self._left_out), set[str]()
@@ -204,8 +215,8 @@ class Exporter:
             skipped=len(left_out),
             files=files,
             bytes=nbytes,
-            fields=settled(job.encoder.schema, shapes, as_planned=not (self._feed.ops or settings.max_side)),
-            parts={"count": job.parts + job.is_described, "crc32c": crc},
+            fields=settled(self._plan.trial.schema, shapes, as_planned=not (self._feed.ops or settings.max_side)),
+            parts={"count": self._plan.parts + settings.is_described, "crc32c": crc},
             lossy=list(lossy)[:MOST_LOSSES],
             recipe=self._plan.recipe,
             fingerprint=self._plan.fingerprint,
@@ -214,12 +225,9 @@ class Exporter:
         )
 
     def _warn(self) -> None:
-        told: set[str] = set()
-        for part in self._site.parts():
-            for text in part.warnings:
-                if text not in told and len(told) < _MOST_WARNINGS:
-                    told.add(text)
-                    warn(text)
+        texts = dict.fromkeys(text for part in self._site.parts() for text in part.warnings)
+        for text in list(texts)[:_MOST_WARNINGS]:
+            warn(text)
 
 
 def _refuse_own_input(target: Folder, sources: list[Indexed], to: str) -> None:

@@ -15,10 +15,9 @@ from crc32c import crc32c
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.scalars import spread
-from gpudata.exporting.claim import Claim
 from gpudata.exporting.encoding import Encoder
 from gpudata.exporting.feed import Chunk, ExportFeed
-from gpudata.exporting.job import ExportJob, Origins
+from gpudata.exporting.origins import Origins
 from gpudata.exporting.schema import Names, Schema, distinct_folders, losses, schema_of
 from gpudata.loading.order import Order
 from gpudata.ops.base import Trait, traits_of
@@ -61,6 +60,7 @@ class ExportPlan:
 
     trial: Trial
     order: Order
+    total: int
     part_size: int
     nbytes: int
     lossy: list[str]
@@ -68,9 +68,17 @@ class ExportPlan:
     fingerprint: str
     bounds: tuple[int, ...] = ()
 
-    def job(self, feed: ExportFeed, claim: Claim, helpers: int = 0) -> ExportJob:
-        encoder = Encoder(feed, self.trial.schema, self.trial.names, self.trial.classes)
-        return ExportJob(encoder, self.order, self.part_size, claim, self.trial.origins, helpers, self.bounds)
+    @property
+    def parts(self) -> int:
+        return len(self.bounds) - 1 if self.bounds else math.ceil(self.total / self.part_size)
+
+    def span(self, number: int) -> range:
+        """The positions of a part. The part that only describes the others has none."""
+        if number >= self.parts:
+            return range(0)
+        if self.bounds:
+            return range(self.bounds[number], self.bounds[number + 1])
+        return range(number * self.part_size, min((number + 1) * self.part_size, self.total))
 
 
 def try_out(feed: ExportFeed) -> Trial:
@@ -123,15 +131,8 @@ def plan(feed: ExportFeed, trial: Trial, notes: Mapping[str, Any]) -> ExportPlan
     recipe = json.loads(json.dumps({"sources": origins[:_MOST_SOURCES], **recipe, "notes": notes}, default=_as_json))
     nbytes = round(total * trial.sample_bytes)
     lossy = list(dict.fromkeys([*losses(feed, schema), *trial.lossy]))
-    return ExportPlan(
-        trial,
-        order,
-        part_size,
-        nbytes,
-        lossy,
-        _without_secrets(recipe),
-        fingerprint(facts, dataset, *feed.ops)[:32] + fingerprint(facts)[:32],
-    )
+    digits = fingerprint(facts, dataset, *feed.ops)[:32] + fingerprint(facts)[:32]
+    return ExportPlan(trial, order, total, part_size, nbytes, lossy, _without_secrets(recipe), digits)
 
 
 def _as_json(value: Any) -> Any:

@@ -98,6 +98,11 @@ class Settings:
         """Whether what samples hold beyond their fields goes into their own records, and not into files beside."""
         return isinstance(self.writer, SideWriter)
 
+    @property
+    def is_described(self) -> bool:
+        """Whether the export ends with one more part, which has no samples and whose files describe the others."""
+        return isinstance(self.writer, GridWriter)
+
     def shard_samples(self, total: int, sample_bytes: float) -> int:
         """How many samples a shard gets. Shards of a size in bytes are evened out."""
         size, nbytes = self.shard_size, float(_DEFAULT_SHARD_BYTES)

@@ -5,7 +5,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,20 +13,19 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any, Generic, TypeVar, cast
 
-from gpudata.datasets.dataset import Dataset
 from gpudata.exporting.claim import Claim
 from gpudata.exporting.feed import ExportFeed
-from gpudata.exporting.job import ExportJob, Verifier
+from gpudata.exporting.job import ExportJob, advance
 from gpudata.exporting.planning import ExportPlan, Trial, try_out
 from gpudata.runtime.cluster import ClusterError, client_of
 from gpudata.version import VERSION
-from indexers.base.tasks import Task, is_abandoned, report, run_tasks
-from indexers.index.exports.manifest import Part
+from indexers.base.tasks import Task, run_tasks
 from indexers.storage.folder import Folder
 from indexers.storage.urls import Sealed
 
 T = TypeVar("T")
 Shared = Callable[[], T]  # gives the value, wherever it is called
+Action = Callable[[ExportJob, int], T]  # what is done to the part with some number
 
 _MOST_KEPT = 8  # by a process that is not told when an export ends
 _unpacked: dict[str, object] = {}
@@ -40,8 +39,7 @@ class Runner(ExitStack):
         self, executor: Executor | None, threads: int, progress: Callable[[str, int, int], object] | None
     ) -> None:
         super().__init__()
-        self.executor, self._threads = executor, threads
-        self._progress = progress
+        self.executor, self._threads, self._progress = executor, threads, progress
 
     def share(self, value: T) -> Shared[T]:
         return self.enter_context(_shared(value, self.executor))
@@ -61,32 +59,11 @@ class Runner(ExitStack):
         return run_tasks(tasks, self.executor or self._threads, progress)
 
 
-@dataclass(frozen=True)
-class Tasks:
-    """What is done to one part of an export. It is small, however large the dataset is."""
-
-    feed: Shared[ExportFeed]
-    plan: Shared[ExportPlan]
-    claim: Claim
-    helpers: int
-
-    def write(self, number: int) -> bytes | None:
-        return self._job().write(number, _watch)
-
-    def survey(self, number: int) -> list[int]:
-        return self._job().survey(number, _watch)
-
-    def restore(self, number: int, listed: Part) -> None:
-        self._job().restore(number, listed, _watch)
-
-    def compare(self, number: int, listed: Part) -> None:
-        self._job().compare(number, listed, _watch)
-
-    def verify(self, exported: Shared[Dataset], number: int, part: Part, first: int) -> None:
-        Verifier(self._job(), exported()).check(number, part, first, _watch)
-
-    def _job(self) -> ExportJob:
-        return self.plan().job(self.feed(), self.claim, self.helpers)
+def on_part(
+    feed: Shared[ExportFeed], plan: Shared[ExportPlan], claim: Claim, helpers: int, action: Action[T], number: int
+) -> T:
+    """A task that works on one part. Its arguments are small, however large the dataset is."""
+    return action(ExportJob(feed(), plan(), claim, helpers), number)
 
 
 def trial_of(feed: Shared[ExportFeed]) -> Trial:
@@ -96,16 +73,9 @@ def trial_of(feed: Shared[ExportFeed]) -> Trial:
 def checksums_of(folder: Folder, names: Sequence[str]) -> list[int]:
     found = []
     for name in names:
-        _watch(0)
+        advance(0)
         found.append(folder.checksum(name))
     return found
-
-
-def _watch(samples: int) -> None:
-    """Count samples as done, or end the task if nobody waits for it."""
-    if is_abandoned():
-        raise CancelledError
-    report(samples)
 
 
 @contextmanager

@@ -60,8 +60,9 @@ class Pipeline:
         with self.workers.scratch() as arena, self.host.job() as host, self.device.job() as device:
             draft = self._read(picks, device.arena_for_pictures(arena), host)
             self._plan(draft, picks, device)
-            batch = self._render(draft, picks)
-            return device.deliver(batch)
+            gather_views(draft, self.layout)
+            batch = collate(draft)
+            return device.deliver(batch if picks.valid is None else batch | {"valid": picks.valid})
 
     @contextmanager
     def samples(self, picks: Picks) -> Iterator[Draft]:
@@ -127,11 +128,6 @@ class Pipeline:
         draft.job = device
         self._apply(draft, picks, range(self._ops_on_host, len(self.ops)))
 
-    def _render(self, draft: Draft, picks: Picks) -> Batch:
-        gather_views(draft, self.layout)
-        batch = collate(draft)
-        return batch if picks.valid is None else batch | {"valid": picks.valid}
-
     def _apply(self, draft: Draft, picks: Picks, places: range) -> None:
         for place in places:
             reopen(draft)
@@ -190,11 +186,6 @@ def make_batch(pipeline: Pipeline, picks: Picks, on_error: str, order: Order) ->
     """The batch of some picks, with its bad samples treated as `on_error` says."""
     if on_error == "raise":
         return Made(pipeline.make(picks), len(picks.indices), {})
-    return _make_without_bad(pipeline, picks, order, replace=on_error == "replace")
-
-
-def _make_without_bad(pipeline: Pipeline, picks: Picks, order: Order, replace: bool) -> Made:
-    """A batch that leaves bad samples out or replaces them. Replacements depend on seed, epoch and position alone."""
     losses: dict[int, DataError] = {}
     standing_in = False  # for a batch that lost everything, and still needs its shapes
     for attempt in range(_REPLACEMENT_ATTEMPTS):
@@ -209,10 +200,11 @@ def _make_without_bad(pipeline: Pipeline, picks: Picks, order: Order, replace: b
                 batch.update({name: array[:0] for name, array in batch.items()})
             return Made(batch, 0 if standing_in else len(picks.indices), losses)
         is_bad = np.isin(np.arange(len(picks.indices)), list(bad))
-        if replace or is_bad.all():
+        if on_error == "replace" or is_bad.all():
             draws = Draws(key_of("replace", attempt, pipeline.seed, picks.epoch), picks.positions // order.repeats)
             others = order.any_samples(draws.uniform(1)[:, 0], len(pipeline.dataset))
-            picks, standing_in = picks._replace(indices=np.where(is_bad, others, picks.indices)), not replace
+            picks = picks._replace(indices=np.where(is_bad, others, picks.indices))
+            standing_in = on_error == "skip"
         else:
             picks = picks.rows(np.flatnonzero(~is_bad))
     first = next(iter(losses.values()))

@@ -301,7 +301,7 @@ def test_a_shuffled_export_has_the_windows_of_its_source_or_none(tmp_path, monke
     source, options = series(tmp_path / "in", "cubes"), {"to": "npy", "stack": True, "shuffle": True}
     gd.export(source, tmp_path / "few", **options)
     assert windows(gd.open(tmp_path / "few")) == windows(source)
-    monkeypatch.setattr("gpudata.exporting.job._MOST_SHUFFLED", 7)
+    monkeypatch.setattr("gpudata.exporting.origins._MOST_SHUFFLED", 7)
     gd.export(source, tmp_path / "many", **options)
     with pytest.raises(ValueError, match="no window of 3 fits"):
         windows(gd.open(tmp_path / "many"))

@@ -101,7 +101,7 @@ def test_a_stopped_export_is_no_store_and_is_finished_with_the_same_bytes(tmp_pa
     dataset, options, write = gd.arrays(mixed()), {"to": "zarr", "shard_size": 4, "threads": 1}, ExportJob.write
     gd.export(dataset, tmp_path / "whole", **options)
     with monkeypatch.context() as patch:
-        patch.setattr(ExportJob, "write", lambda job, number, watch: write(job, number, watch) if number < 2 else 1 / 0)
+        patch.setattr(ExportJob, "write", lambda job, number: write(job, number) if number < 2 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             gd.export(dataset, tmp_path / "out", **options)
     with pytest.raises(DataError, match="unfinished"):
