@@ -12,6 +12,7 @@ from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.streams import Stream
 from gpudata.exporting.settings import Settings
 from gpudata.exporting.summary import Summary
+from gpudata.loading.options import check_flags
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, checked_ops
 from indexers.base.tasks import core_count, tidy_on_sigterm
@@ -81,6 +82,9 @@ def export(
     """
     given = locals()
     settings = Settings(**{member.name: given[member.name] for member in fields(Settings)})
+    check_flags(stack=stack, decoded=decoded, shuffle=shuffle, overwrite=overwrite, verify=verify, dry_run=dry_run)
+    if progress and not callable(progress):
+        raise ValueError(f"progress must be a function of the stage, the samples done and the total, not {progress!r}")
     if idx is not None and (compress or not (to in FORMATS and FORMATS[to].has_idx)):
         raise ValueError("idx files point into tfrecord or webdataset shards that are not compressed")
     threads = core_count() if threads is None else arg.whole("threads", threads)

@@ -143,12 +143,9 @@ class Exporter:
 
     def _run(self, stage: str, site: Site, actions: Mapping[int, Action[T]]) -> list[T]:
         """The results of some actions, each of which is a task on the part with its number."""
-        runner = self._runner
+        runner, span = self._runner, self._plan.span
         work = partial(on_part, self._shared_feed, runner.share(self._plan), site.claim, runner.helpers(len(actions)))
-        tasks = [
-            Task(partial(work, action, number), len(self._plan.span(number))) for number, action in actions.items()
-        ]
-        return runner.run(tasks, stage)
+        return runner.run([Task(partial(work, action, n), len(span(n))) for n, action in actions.items()], stage)
 
     def _write(self, site: Site) -> set[int]:
         """Write the parts that are missing, and give the numbers of those that are new."""

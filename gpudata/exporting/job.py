@@ -145,9 +145,8 @@ class ExportJob:
         if number == self.plan.parts:  # of a finished export
             return self._description(list(read_parts(self.claim.target.path(PARTS))), staging)
         part, done = Part(), 0
-        shards = (
-            _Slabs(self, number, staging, part) if self.feed.settings.is_described else _Shards(self, number, staging)
-        )
+        is_grid = self.feed.settings.is_described
+        shards = _Slabs(self, number, staging, part) if is_grid else _Shards(self, number, staging)
         for chunk, pieces in self.map_chunks(number, self.encoder.encode):
             if chunk.error is None:
                 self._note(part, chunk)

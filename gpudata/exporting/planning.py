@@ -86,9 +86,12 @@ def try_out(feed: ExportFeed) -> Trial:
     dataset, settings = feed.dataset, feed.settings
     probes = _probes(feed)
     schema = schema_of(feed, probes)
-    classes = next((one.declared["classes"] for one in schema.values() if one.encoding == "folder"), None)
-    names = Names.for_export(dataset, feed.length, settings.epochs) if settings.writer.keeps_names else None
-    encoder = Encoder(feed, schema, names, folders := distinct_folders(classes or ()))
+    label = next((one for one in schema.values() if one.encoding == "folder"), None)
+    folders = distinct_folders((label and label.declared["classes"]) or ())
+    names = None
+    if settings.writer.keeps_names:
+        names = Names.for_export(dataset, feed.length, settings.epochs, has_class_folders=label is not None)
+    encoder = Encoder(feed, schema, names, folders)
     schema = settings.writer.completed(schema, partial(_example, encoder, probes))
     encoder = dataclasses.replace(encoder, schema=schema)
     buffers = [view_of(one) for chunk in probes for piece in encoder.encode(chunk) for one in piece.buffers]

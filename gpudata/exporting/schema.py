@@ -202,17 +202,22 @@ class Names:
     epoch_digits: int
 
     @classmethod
-    def for_export(cls, dataset: Dataset, length: int, epochs: int) -> "Names":
+    def for_export(cls, dataset: Dataset, length: int, epochs: int, has_class_folders: bool) -> "Names":
         root = _root(dataset)
         names = cls(root, max(len(str(length - 1)), 6), len(str(epochs - 1)) if epochs > 1 else 0)
         if root is None or length > len(dataset):
             return names
-        keys = np.empty(len(dataset), np.int64)
+        keys, inner_keys = np.empty(len(dataset), np.int64), []
         for first in range(0, len(dataset), _AT_ONCE):
             paths = dataset.places(np.arange(first, min(first + _AT_ONCE, len(dataset)))).paths
-            keys[first : first + _AT_ONCE] = [hash(_folded(names._stem(path))) for path in paths]
+            stems = [_folded(names._stem(path)) for path in paths]
+            keys[first : first + _AT_ONCE] = list(map(hash, stems))
+            if has_class_folders:  # "cat/a" and "a" would both be "cat/a" if both are cats
+                inner_keys.append(np.array([hash(stem.partition("/")[2]) for stem in stems], np.int64))
         keys.sort()
-        return names if (keys[1:] == keys[:-1]).any() else cls(root, 0, names.epoch_digits)
+        is_taken = (keys[keys[:-1].searchsorted(inner)] == inner for inner in inner_keys)
+        collide = (keys[1:] == keys[:-1]).any() or any(map(np.any, is_taken))
+        return names if collide else replace(names, digits=0)
 
     def of(self, dataset: Dataset, picks: Picks) -> list[str]:
         numbers = [f"{position:0{self.digits}}" for position in picks.positions.tolist()]

@@ -44,7 +44,7 @@ class Settings:
                 arg.whole(name, getattr(self, name))
         if self.quantize is not None:
             arg.positive("quantize", self.quantize)
-        if not re.fullmatch(r"\w[\w.+-]{0,99}", self.name):
+        if not (isinstance(self.name, str) and re.fullmatch(r"\w[\w.+-]{0,99}", self.name)):
             raise ValueError(f"name must be a plain file name, not {self.name!r}")
         self._check_target()
         if (self.quality or 0) > 100:

@@ -129,6 +129,9 @@ class LoaderOptions:
                 f"repeat must be True or False, not {self.repeat!r}. Each pass is an epoch: loop over them. "
                 "To have each sample several times in a step, use repeats="
             )
+        check_flags(shuffle=self.shuffle)
+        if not (isinstance(self.ragged, bool) or all(isinstance(name, str) for name in arg.as_tuple(self.ragged))):
+            raise ValueError(f"ragged must be True, False or the names of fields in a list, not {self.ragged!r}")
         arg.choice("on_error", self.on_error, dict.fromkeys(("raise", "skip", "replace")))
         for name, choices in {"framework": FRAMEWORKS, "layout": ("NHWC", "NCHW")}.items():
             if getattr(self, name) is not None:
@@ -153,3 +156,10 @@ class LoaderOptions:
             raise ValueError("shuffle_buffer is for streams. A dataset is shuffled in full by shuffle=True")
         elif len(samplers) > 1:
             raise ValueError(f"{samplers[0]} and {samplers[1]} each decide the order: choose one")
+
+
+def check_flags(**flags: object) -> None:
+    """Refuse text for an option that is true or false, since "False" and "no" would count as true."""
+    for name, value in flags.items():
+        if isinstance(value, str):
+            raise ValueError(f"{name} must be True or False, not the text {value!r}")

@@ -293,6 +293,8 @@ def test_skipping_stops_past_its_budget(damaged):
     ("arguments", "error", "message"),
     [
         ({"batch_size": 0}, ValueError, "batch_size must be a whole number"),
+        ({"shuffle": "False"}, ValueError, "shuffle must be True or False"),
+        ({"ragged": None}, ValueError, "ragged must be True, False or the names of fields"),
         ({"layout": "nchw"}, ValueError, "Did you mean 'NCHW'"),
         ({"ops": [gd.RandomHorizontalFlip]}, TypeError, r"gd.RandomHorizontalFlip\(...\)"),
         ({"ops": [abs]}, TypeError, "gd.Map"),

@@ -113,6 +113,17 @@ def test_names_that_would_collide_are_numbered(tmp_path):
     assert len(gd.open(tmp_path / "twice")) == len(list((tmp_path / "twice").glob("sun-1-*.npy"))) == 2
 
 
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_names_that_would_collide_in_their_class_folder_are_numbered(tmp_path, batch_size):
+    (tmp_path / "in" / "7").mkdir(parents=True)
+    for value, name in enumerate(["7/a.npy", "a.npy"]):
+        np.save(tmp_path / "in" / name, np.full((1, 1), value, np.uint8))
+    source, label = gd.open(tmp_path / "in", {"image": gd.Image("data")}), gd.Map(lambda one, _: one | {"label": 7})
+    gd.export(source, tmp_path / "out", [label], to="images", batch_size=batch_size)
+    assert {path.name for path in (tmp_path / "out" / "7").iterdir()} == {"a-000000.png", "a-000001.png"}
+    assert [sample["image"].item() for sample in gd.open(tmp_path / "out")] == [0, 1]
+
+
 def test_names_from_the_data_stay_inside(tmp_path):
     names = ["../up", "..", str(tmp_path / "rooted"), "a/b", "a_b", "A_B", "gpudata-export.json", "x" * 300, "\0"]
     source = gd.arrays({name: np.arange(2) + number for number, name in enumerate(names)})
@@ -133,6 +144,10 @@ def test_names_from_the_data_stay_inside(tmp_path):
         ({"to": "tfrecord", "shard_size": "3M"}, "256MB"),
         ({"to": "tfrecord", "shard_size": 0}, "shard_size"),
         ({"to": "tfrecord", "name": "../x"}, "plain file name"),
+        ({"to": "tfrecord", "name": 3}, "plain file name"),
+        ({"to": "tfrecord", "overwrite": "False"}, "overwrite must be True or False"),
+        ({"to": "tfrecord", "shuffle": "no"}, "shuffle must be True or False"),
+        ({"to": "tfrecord", "progress": True}, "progress must be a function"),
         ({"to": "tfrecord", "compress": "gzip", "idx": "idx"}, "not compressed"),
     ],
 )
