@@ -17,14 +17,24 @@ BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
 
 @dataclass(frozen=True)
 class Image:
-    """An encoded picture or an array, which geometry and value ops apply to.
+    """Declares a field of pixels, which geometry and value ops apply to. It is stored as a picture or as an array.
 
-    feature: the stored feature; by default the field's own name, or the only one there is. Several are channels.
-    axes: such as "HW", "HWC", "CHW" or "THWC", where a stored array has more than two. A first T is an axis of frames.
-        "DHW", "CDHW" and "DHWC" are volumes, whose depth may vary.
-    dtype, shape: how to read raw bytes or a flat list of numbers.
-    exif: turn a picture as its EXIF orientation says.
-    reduce: decode a JPEG at 1/2, 1/4 or 1/8 of its size where the ops shrink it that much. This changes its pixels.
+    Pictures, FITS images and npy files of two or more axes are images already. Other arrays are values until declared.
+
+    feature: the stored name. By default it is the field's own name, or the only feature that there is. A list of names
+        makes one image with the channels of them all, which must agree in size and dtype.
+    axes: a letter for each axis of a stored array, such as "HW", "HWC" or "CHW". A first "T", as in "TCHW" or "THWC",
+        is an axis of frames. Without it, the channels of three axes are the first or last axis, if that alone is no
+        longer than 4. A shape cannot tell depth from channels, so a volume is always declared: "DHW", "CDHW" or "DHWC".
+        Depth, height and width may vary from sample to sample, and channels and frames may not.
+    dtype: the type to read raw bytes as, in its byte order, or to convert numbers to. A number that it cannot hold is a
+        DataError.
+    shape: the shape of one sample, for raw bytes or a flat list. One -1 is worked out from the size, and None is a
+        length that varies. An encoded picture takes neither `dtype` nor `shape`.
+    exif: whether to turn each picture upright, as its EXIF orientation says. With `annotations=`, a picture always lies
+        as it was annotated.
+    reduce: whether to decode a JPEG at 1/2, 1/4 or 1/8 of its size where the ops shrink it that much. This is faster,
+        and changes its pixels.
     """
 
     feature: str | Sequence[str] | None = None
@@ -38,10 +48,15 @@ class Image:
 
 @dataclass(frozen=True)
 class Mask(Image):
-    """Class numbers, one a pixel. They follow geometry by nearest neighbour, and value ops leave them alone.
+    """Declares a field with a class number for each pixel. It takes the arguments of `Image`.
 
-    per: the boxes field, if there is a plane for each box. They are stored as an array (boxes, H, W), or as a list of
-        pictures, and a plane leaves with its box.
+    A mask follows geometry by nearest neighbour, and value ops leave it alone. A grey picture keeps its one channel,
+    and a palette PNG its indices.
+
+    per: the name of a field of boxes, if the mask has a plane for each box. A plane is dropped along with its box. The
+        planes are stored as an array (boxes, H, W), with axes="HWC" as (H, W, boxes), or as a list of pictures. Naming
+        a mask in `Boxes(labels=)` means the same. Without boxes, a mask of axes="CHW" may also vary in its count of
+        planes, if the loader's `ragged=` names it.
     """
 
     _: KW_ONLY
@@ -50,13 +65,20 @@ class Mask(Image):
 
 @dataclass(frozen=True)
 class Boxes:
-    """Boxes that follow an image. They are delivered as float32 (x0, y0, x1, y1) in output pixels.
+    """Declares boxes that follow an image's geometry. They are delivered as float32 (x0, y0, x1, y1) in output pixels.
 
-    feature: one feature with four numbers a box, or four features, in the order of `format`.
-    normalized: whether coordinates are stored as shares of the image's size (0 to 1) or in pixels.
-    labels: fields with one entry a box, which lose it when the box leaves the view.
-    max_count: the count that a batch is padded to. The field `<name>_count` gives the true one.
-    of: the image field that they belong to; by default the first.
+    The first pixel reaches from 0 to 1. A box that ends before it starts is a DataError. If no sample has the features,
+    there is a warning, and every sample has no boxes.
+
+    feature: one stored name with four numbers for each box, or four names, in the order of `format`.
+    normalized: True if coordinates are stored as shares of the image's size, from 0 to 1, and False for pixels. Shares
+        below -1 or above 2 are a DataError.
+    format: the stored order: two corners ("xyxy", "yxyx"), a corner and the size ("xywh"), or the centre and the size
+        ("cxcywh").
+    labels: the fields that have an entry for each box. An entry is dropped when its box leaves the view.
+    max_count: the count of boxes that each sample is padded to, unless the loader's `ragged=` names the field. The
+        field `<name>_count` gives the true count.
+    of: the image field that the boxes belong to; by default the first.
     """
 
     feature: str | Sequence[str] | None = None
@@ -82,12 +104,17 @@ class Boxes:
 
 @dataclass(frozen=True)
 class KeyPoints:
-    """Points for each of the boxes `per`. They are delivered as float32 (x, y) or (x, y, visibility) in output pixels.
+    """Declares points for each box. They are delivered as float32 (x, y) or (x, y, visibility) in output pixels.
 
-    feature: one feature, or one each for x, y and perhaps the visibility. Geometry makes a hidden point (0, 0, 0).
-    flip_pairs: the numbers of the points that trade places in a mirror, such as the left eye and the right one.
-    normalized: whether coordinates are stored as shares of the image's size.
-    shape: (points, 2 or 3) of one box, where they are stored flat.
+    Coordinates are those of boxes, so a flip takes x to width - x. A point that leaves the view becomes (0, 0, 0), as
+    in COCO. One without a visibility keeps its place outside the image.
+
+    feature: one stored name with an array (boxes, points, 2 or 3), or a name each for x, y and perhaps the visibility.
+    per: the field of boxes that they belong to. A box's points are dropped along with it.
+    flip_pairs: the numbers of the points that trade places under any op that mirrors, such as the left and right eye.
+        By default they are the pairs that the annotations give, if any.
+    normalized: whether coordinates are stored as shares of the image's size, and not in pixels.
+    shape: (points, 2) or (points, 3), for points that are stored as a flat list.
     """
 
     feature: str | Sequence[str] | None = None
@@ -110,7 +137,7 @@ class KeyPoints:
             raise ValueError(f"KeyPoints: flip_pairs must be pairs of numbers, as [(1, 2)], not {self.flip_pairs!r}")
 
     def pairs_among(self, count: int) -> tuple[tuple[int, int], ...]:
-        """`flip_pairs` without repeats, for so many points."""
+        """The `flip_pairs` in order and without repeats, checked against the count of points that a box has."""
         pairs = sorted({(int(min(pair)), int(max(pair))) for pair in self.flip_pairs if pair[0] != pair[1]})
         numbers = [number for pair in pairs for number in pair]
         if len(set(numbers) & set(range(count))) < len(numbers):
@@ -120,13 +147,18 @@ class KeyPoints:
 
 @dataclass(frozen=True)
 class Value:
-    """Anything that ops leave alone unless they name it. An encoded picture declared a Value stays bytes.
+    """Declares a field that ops leave alone unless they name it. An encoded picture that is declared so stays bytes.
 
-    feature: as in `Image`. Several are stacked along a new first axis.
-    dtype: the type to convert numbers to, or to read raw bytes as.
-    shape: of one sample; one length may be -1, and None is a length that varies.
-    default: what stands in for a missing feature.
-    classes: give labels as the numbers of their classes, which are in this order, or with True in sorted order.
+    feature: the stored name, as in `Image`. The numbers of a list of names are stacked along a new first axis.
+    dtype: the type to convert numbers to, or to read raw bytes as. A number that it cannot hold is a DataError.
+    shape: the shape of one sample. One -1 is worked out from the size, and None is a length that varies.
+    default: what stands in for a missing feature or an empty cell. Without it, a sample has None there, which is an
+        error in a batch. A NaN that a CSV or Parquet file spells out is not an empty cell.
+    classes: turns labels into int64 class numbers, and gives the field the classes' names. A list sets their order, and
+        a label outside it is a DataError. True reads the label of every sample and sorts them, so declare it before
+        splitting, and give a second dataset `classes=first.fields[name].classes`. Whole numbers are labels too, but a
+        list of words only names the numbers from 0. A list of labels becomes an array. An empty label is missing, and
+        takes `default`, which is a number or a label.
     """
 
     feature: str | Sequence[str] | None = None
@@ -150,7 +182,7 @@ Declarations = Mapping[str, str | Declaration] | Sequence[str] | str
 
 
 def named_features(fields: Declarations | None) -> tuple[str, ...]:
-    """The stored features that `fields=` asks for, taking a declaration without one to mean its own name."""
+    """The stored features that `fields=` asks for. A declaration that names none means the field's own name."""
     if not isinstance(fields, Mapping):
         return (fields,) if isinstance(fields, str) else tuple(fields or ())
     names: list[str] = []
@@ -162,19 +194,20 @@ def named_features(fields: Declarations | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Field:
-    """One field of a dataset. Its constructor, its methods and `reduce` are gpudata's own.
+    """What a dataset says about one of its fields. Users read its attributes, and its methods are internal.
 
-    dtype: `object` for bytes and text.
-    shape: of one sample, with None for a length that varies; None if even the axes vary.
+    kind: "image", "mask", "boxes", "keypoints" or "value".
+    dtype: NumPy's type of its values, which is `object` for bytes and text.
+    shape: the shape of one sample, with None for a length that varies. It is None if even the count of axes varies.
     axes: "HW", "HWC" or "CHW" for images and masks, and "DHW", "DHWC" or "CDHW" for volumes. C may stand for several
-        axes. "NHW" for masks with a plane for each object. None if nobody has said.
-    frames: the length of a first axis, before `axes`, along which images are stacked.
-    encoded: whether it is stored as a picture file (JPEG, PNG and so on).
-    reduce: as in `Image`.
+        axes. It is "NHW" for masks with a plane for each object, and None where the order is not known.
+    frames: the length of a first axis, before `axes`, along which images are stacked, as in a window.
+    encoded: whether it is stored as a picture file, such as a JPEG or a PNG.
     classes: the names of a label's values, where they are known.
     of, labels, max_count: as in `Boxes`.
-    per: the boxes for each of which it has an entry.
-    flip_pairs: as in `KeyPoints`.
+
+    gpudata's own attributes are `reduce`, as in `Image`; `per`, the boxes for each of which it has an entry; and
+    `flip_pairs`, as in `KeyPoints`.
     """
 
     kind: Literal["image", "mask", "boxes", "keypoints", "value"]
@@ -208,7 +241,7 @@ class Field:
 
     @property
     def stored_axes(self) -> Axes:
-        """An image whose axes are unknown is carried as channels first, which leaves its bytes in order."""
+        """The order of an image's axes. Unknown axes count as channels first, which leaves the bytes in order."""
         axes = self.axes or "CHW"
         return Axes(not axes.endswith("C"), self.frames is not None, "D" in axes)
 
@@ -238,11 +271,12 @@ class Field:
 
 
 def instance_field(dtype: np.dtype[Any], per: str | None = None) -> Field:
+    """The field of masks that have a plane for each object."""
     return Field("mask", dtype, (None, None, None), axes=INSTANCE_AXES, per=per)
 
 
 def with_labels(fields: Mapping[str, Field]) -> dict[str, Field]:
-    """The fields, with each that has `per` among the `labels` of its boxes."""
+    """The fields, with each one that has a `per` added to the `labels` of those boxes."""
     linked = dict(fields)
     for name, field in fields.items():
         boxes = linked.get(field.per or "")
@@ -260,7 +294,7 @@ def evident_axes(shape: Shape) -> str | None:
 
 
 def parse_axes(name: str, axes: str, shape: Shape) -> tuple[str | None, int | None]:
-    """What a user wrote, as the `axes` and `frames` of a Field."""
+    """The `axes` and `frames` of a Field, from the axes that a user has declared for a shape."""
     sides = "DHW" if "DHW" in axes.upper() else "HW"
     before, found, after = axes.upper().partition(sides)
     if len(axes) != len(shape) or not found or (after and (len(before) > 1 or before == "C")):

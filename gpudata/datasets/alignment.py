@@ -24,7 +24,7 @@ Keywords = Mapping[str, Any]
 
 
 def warn_of_misalignment(parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
-    """Warn if partners show different views. Pairs all over the join count, as a spacecraft may turn over midway."""
+    """Warn if partners show different views. Pairs from all over are compared, as a spacecraft may turn midway."""
     probes = spread(len(next(iter(picks.values()))), _PROBES)
     headers = {name: _keywords(part, picks[name][probes], VIEW_KEYWORDS) for name, part in parts.items()}
     views = {name: list(map(view_of, some)) for name, some in headers.items() if some}

@@ -12,7 +12,7 @@ from gpudata.datasets.columns import Columns, Instances, MixedPixels
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.fields import Boxes, Field, instance_field
 from indexers.base.arena import Array
-from indexers.base.errors import DataError, suggestion
+from indexers.base.errors import suggestion
 from indexers.contract import Blame, Pixels
 from indexers.formats.annotations.matching import matched
 from indexers.formats.annotations.objects import SHARE_UNIT, Objects
@@ -21,7 +21,7 @@ _NAMES = ("image", "boxes", "classes")  # the other fields come on request
 
 
 class Annotated(Wrapper):
-    """The pictures of `base` that some annotations speak of, upright as they were seen. Only a Selection reads it.
+    """The annotated pictures of `base`, turned as they were annotated, and their objects. Only a Selection reads it.
 
     version: a digest of the annotations' files.
     classes: the names of the classes in the order of their numbers, if the user gave them.
@@ -104,13 +104,11 @@ class Annotated(Wrapper):
         return found
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        def blame(row: int, cause: str, advice: str) -> DataError:
-            return self.origin(int(indices[row]), None, reading).error(cause, advice)
-
+        blame = self.blame(indices, None, reading)
         scaled = {"boxes", "keypoints"} if self._objects.normalized else set()
         needs_picture = not {"image", "masks", *scaled}.isdisjoint(names)
-        others = [name for name in names if name not in self._offered]
-        columns = self.base.read(self._indices[indices], [*others, *[self._picture] * needs_picture], reading)
+        stored = [name for name in names if name not in self._offered]
+        columns = self.base.read(self._indices[indices], [*stored, self._picture] if needs_picture else stored, reading)
         sizes = self._objects.arrays["sizes"][self._entries[indices]]
         if needs_picture:
             columns["image"] = self._upright(columns[self._picture], sizes, blame, reading.allow_missing)
@@ -149,7 +147,7 @@ class Annotated(Wrapper):
     def _masks(self, indices: Array, sizes: Array, blame: Blame) -> Instances:
         from indexers.codecs.outlines import OutlinePixels
 
-        arrays, path, unit = self._objects.arrays, self._objects.path, SHARE_UNIT * self._objects.normalized
+        arrays, path, unit = self._objects.arrays, self._objects.path, SHARE_UNIT if self._objects.normalized else 0
         stacks: list[Array | Pixels] = []
         for row, ((first, end), size) in enumerate(zip(self._spans[indices].tolist(), sizes.tolist(), strict=True)):
             outlines = arrays["outlines"][first:end]

@@ -1,6 +1,6 @@
-"""What gpudata's own code asks of a dataset: columns by index, and where its samples come from.
+"""The interface that gpudata's own code asks of a dataset: columns by index, and where its samples come from.
 
-The modules that wrap, filter or split samples build on this alone, and `dataset` makes the public type of them.
+The modules that wrap, filter or split samples build on this alone. `dataset` adds the methods that users call.
 """
 
 import dataclasses
@@ -14,11 +14,12 @@ from gpudata.datasets.columns import Columns, Sample, to_samples
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError, Unavailable
+from indexers.contract import Blame
 
 
 @dataclasses.dataclass
 class Reading:
-    """One call's circumstances, and a count of the bytes that it read. Columns may point into the arena."""
+    """The settings of one read, and a count of the bytes that it took. Its columns may point into the arena."""
 
     arena: Arena = dataclasses.field(default_factory=Arena)
     seed: int = 0
@@ -58,7 +59,7 @@ class Places:
     whole_files: whether every sample is a file of its own.
     damage: what was left out when the files were opened. Positions do not show those holes.
     windows: whether the samples are windows, which lie where their first frames do.
-    times: what an export has recorded of its source, with NaT for none. Its series and positions are the source's too.
+    times: for an export, the times that its source had, with NaT for none. Series and positions are then the source's.
     """
 
     paths: Array
@@ -71,11 +72,11 @@ class Places:
 
 
 class Trace(NamedTuple):
-    """Where some samples come from: those at `rows`, among the ones asked about, from `indices` of `dataset`.
+    """The stored samples behind some of those that were asked about: sample `rows[k]` is `indices[k]` of `dataset`.
 
-    name: what the field that was asked about is called there.
-    partner: whether the way leads through a part of a join other than the first.
-    windows: for frames, the dataset of the windows that they are in, and the index there of each one's window.
+    name: what the field that was asked about is called in `dataset`.
+    partner: whether they are reached through a part of a join other than the first, or are the mosaics of cut-outs.
+    windows: if they are frames, the dataset of their windows, and the index there of each one's window.
     """
 
     dataset: "Samples"
@@ -87,7 +88,7 @@ class Trace(NamedTuple):
 
 
 class Rare(NamedTuple):
-    """Records that may have more features than the `known` ones. `wanted` is False if the user chose among them."""
+    """A note that records may have rare features beyond the `known` ones, which are not `wanted` after `fields=`."""
 
     known: frozenset[str]
     wanted: bool
@@ -95,13 +96,13 @@ class Rare(NamedTuple):
 
 @dataclasses.dataclass
 class Omissions:
-    """What a dataset's sources hold that none of its fields gives, by the names that the dataset answers to.
+    """What a dataset's sources hold that none of its fields gives, under the names that `field` would know it by.
 
-    unchosen: what `fields=` or `hdu=` has left.
+    unchosen: what `fields=` or `hdu=` has left out.
     unread: what a format has passed over, such as the pickled members of an npz file.
-    on_request: what is a field only if it is asked for, such as the masks of annotations.
     hdus: the further HDUs of FITS files, with whether each is an image.
-    rare: by what stands before "record" in the name of the samples' payloads.
+    rare: records that may have rare features, by the prefix of their payload's name, such as "a/" for "a/record".
+    on_request: what is a field only if it is asked for, such as the masks of annotations.
     """
 
     unchosen: list[str] = dataclasses.field(default_factory=list)
@@ -111,6 +112,7 @@ class Omissions:
     on_request: list[str] = dataclasses.field(default_factory=list)
 
     def add(self, other: "Omissions", prefix: str = "") -> None:
+        """Take in those of another dataset, whose names get a prefix."""
         self.unchosen = list(dict.fromkeys([*self.unchosen, *(prefix + name for name in other.unchosen)]))
         self.unread = list(dict.fromkeys([*self.unread, *(prefix + name for name in other.unread)]))
         self.on_request = list(dict.fromkeys([*self.on_request, *(prefix + name for name in other.on_request)]))
@@ -136,7 +138,10 @@ class Node(ABC):
 
     @abstractmethod
     def identity(self) -> str:
-        """A digest of what decides its samples, as things are now. It is equal in another process."""
+        """A digest of what decides its samples as things are now, which is equal in another process.
+
+        Exports store it in order to resume, so the way in which it is made must not change.
+        """
 
     def omissions(self) -> Omissions:
         """What its sources hold beyond its fields, which an export takes along or reports. No sample is read."""
@@ -151,7 +156,7 @@ class Node(ABC):
             child.check_fixed()
 
     def walk(self, kind: type[Kind]) -> list[Kind]:
-        """Each node of a class once, among this one and all that it is made of."""
+        """The nodes of one class, each once, among this one and all that it is made of."""
         below = (node for child in self.children() for node in child.walk(kind))
         return list({id(node): node for node in (self, *below) if isinstance(node, kind)}.values())
 
@@ -172,12 +177,16 @@ class Samples(Node):
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
         """Where a sample, or one field of it, is stored."""
 
+    def blame(self, indices: Array, name: str | None, reading: Reading) -> Blame:
+        """A function that makes the error for one row of a column that was read at `indices`."""
+        return lambda row, cause, advice: self.origin(int(indices[row]), name, reading).error(cause, advice)
+
     def field(self, name: str) -> Field | None:
         """A field that `read` can give. There may be more than `fields` lists, such as "header/EXPTIME"."""
         return self.fields.get(name)
 
     def shape_of_all(self, name: str) -> Shape | None:
-        """A field's shape, if it would be another with the samples whose channels are odd."""
+        """A field's shape if files with an unusual count of channels are counted too. None if that makes no change."""
         return None
 
     def unlisted(self) -> list[str]:
@@ -185,7 +194,7 @@ class Samples(Node):
         return []
 
     def on_request(self) -> list[str]:
-        """Those among them that are worth naming to a user, such as the masks of annotations. Nothing is read."""
+        """The unlisted names that are worth showing to a user, such as the masks of annotations. Nothing is read."""
         return []
 
     def places(self, indices: Array) -> Places:
@@ -208,7 +217,7 @@ class Samples(Node):
         yield Trace(self, np.arange(len(indices)), indices, name)
 
     def check_cacheable(self) -> None:
-        """Raise a ValueError if its own samples differ from call to call. Its children are asked by themselves."""
+        """Raise a ValueError if its own samples differ from call to call. The caller asks its children too."""
 
     def sample(self, index: int) -> Sample:
         """One sample's decoded values, with None for what is missing."""
@@ -256,10 +265,49 @@ class Wrapper(Samples):
         return indices
 
 
-def sifted(indices: Array, work: Callable[[Array], T]) -> Iterator[tuple[Array, T | DataError]]:
-    """Runs of the indices, each with what `work` gives for it. They are halved until each bad sample stands alone.
+class SideBySide(Samples):
+    """Samples whose fields come from several `parts`. A question about a field goes to the part that has it."""
 
-    A bad sample comes with its error. A store that cannot be reached is no fault of any sample, so that is raised.
+    parts: Mapping[str, Samples]
+
+    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
+        routes = [self._route(name) for name in names]
+        columns: dict[str, Columns] = {}
+        for part in dict.fromkeys(part for part, _ in routes):
+            wanted = dict.fromkeys(inner for other, inner in routes if other == part)
+            columns[part] = self.parts[part].read(self._in_part(part, indices, reading), list(wanted), reading)
+        return {name: columns[part][inner] for name, (part, inner) in zip(names, routes, strict=True)}
+
+    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
+        part, inner = self._route(name or "")
+        return self.parts[part].origin(int(self._in_part(part, np.array([index]), reading)[0]), inner or None, reading)
+
+    def field(self, name: str) -> Field | None:
+        if name in self.fields:
+            return self.fields[name]
+        part, inner = self._route(name)
+        return self.parts[part].field(inner) if inner else None
+
+    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
+        part, inner = self._route(name)
+        return self.parts[part].headers(inner, self._in_part(part, indices, reading), reading)
+
+    @abstractmethod
+    def _route(self, name: str) -> tuple[str, str]:
+        """The part that has a field, and its name there.
+
+        If no part has it, this is the part that stands for a sample, and "".
+        """
+
+    def _in_part(self, part: str, indices: Array, reading: Reading) -> Array:
+        """The indices that some of its samples have in a part."""
+        return indices
+
+
+def sifted(indices: Array, work: Callable[[Array], T]) -> Iterator[tuple[Array, T | DataError]]:
+    """The indices in pieces, each with what `work` gives for it. A piece that fails is halved and tried again.
+
+    So each bad sample ends up alone, with its DataError. A store that cannot be reached raises at once.
     """
     try:
         result = work(indices)

@@ -15,7 +15,6 @@ from gpudata.datasets.columns import Columns, HeldPixels, decoded_images, interl
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.sharing import identity_of
 from indexers.base.arena import Array
-from indexers.base.errors import DataError
 from indexers.base.limits import size_in_bytes
 from indexers.contract import Pixels
 
@@ -25,7 +24,7 @@ _OVERHEAD = 200  # of an entry: its key, its place in a dict and its own header
 class Cache(Wrapper):
     """Samples that are kept in memory as they are read, until the budget is used.
 
-    Nothing is ever put out: when every sample comes once an epoch, no other choice gives more hits.
+    Nothing is ever evicted: when every sample comes once an epoch, no other choice gives more hits.
     """
 
     def __init__(self, base: Samples, budget: float | str, decoded: bool) -> None:
@@ -106,7 +105,7 @@ class Cache(Wrapper):
         return decoded_images(column, self.fields[name], count)
 
     def _from_memory(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        """Two fields of one picture get one column, which is then decoded once."""
+        """The columns of samples that are held. Two fields of one picture get one column, which is decoded once."""
         pictures = [name for name in names if self.fields[name].encoded]
         held = {name: tuple(id(self._held[name][index]) for index in indices.tolist()) for name in pictures}
         firsts = self._firsts(held)
@@ -114,9 +113,7 @@ class Cache(Wrapper):
         return {name: columns[firsts.get(name, name)] for name in names}
 
     def _column(self, name: str, indices: Array, reading: Reading) -> Any:
-        def blame(row: int, cause: str, advice: str) -> DataError:
-            return self.origin(int(indices[row]), name, reading).error(cause, advice)
-
+        blame = self.blame(indices, name, reading)
         field, values = self.fields[name], [self._held[name][index] for index in indices.tolist()]
         if field.encoded:
             from gpudata.datasets.encoded import from_held
@@ -130,6 +127,7 @@ class Cache(Wrapper):
 
 
 def _own(value: Any) -> Any:
+    """A copy of a value, unless it cannot be changed."""
     return value if isinstance(value, np.generic | bytes | str) else copy.deepcopy(value)
 
 

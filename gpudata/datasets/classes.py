@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Reading, Samples, sifted
-from gpudata.datasets.binding import Binding
+from gpudata.datasets.bindings import Binding
 from gpudata.datasets.columns import Columns, stacked_if_alike
 from gpudata.datasets.values import Reinterpretation, plain_values
 from gpudata.fields import Field, Value
@@ -20,14 +20,14 @@ _CHUNK = 2**10  # samples, whose records may be large
 
 @dataclass(frozen=True)
 class LabelBinding(Binding):
-    """Stored labels as class numbers. `numbers` has that of each label, by its text."""
+    """Stored labels as class numbers. `numbers` maps the text of each label to its number."""
 
     numbers: dict[str, int]
     reinterpretation: Reinterpretation
 
     @classmethod
     def declared(cls, name: str, features: tuple[str, ...], wanted: Value, base: Samples) -> "LabelBinding":
-        """With `classes=True`, the feature is read from every sample, unless it has named classes already."""
+        """The binding for a declaration. `classes=True` reads every sample, unless the feature has named classes."""
         source, default = base.field(features[0]), wanted.default
         assert source is not None
         if features[1:] or source.kind != "value" or source.dtype.kind not in "OSUiubf":
@@ -71,11 +71,12 @@ class LabelBinding(Binding):
 
 
 def _numbers_of(classes: Sequence[str], source: Field) -> dict[str, int]:
+    """The class number for each label that may be stored, by the label's text."""
     numbers = {text: number for number, text in enumerate(classes)}
     if source.classes:  # stored numbers stand for those names, and -1 for none, as in a test set
         return {"-1": -1} | {str(at): numbers[text] for at, text in enumerate(source.classes) if text in numbers}
     if source.dtype.kind in "iu" and not all(text.removeprefix("-").isdecimal() for text in classes):
-        return {str(number): number for number in numbers.values()}  # which only get their names
+        return {str(number): number for number in numbers.values()}  # the stored numbers stay, and only get names
     return numbers
 
 
@@ -89,7 +90,7 @@ def _label(value: Any) -> Any:
 
 
 def _sorted_labels(base: Samples, feature: str, default: Any) -> list[Any]:
-    """The labels of all samples. One that cannot be read is told when it is loaded."""
+    """The distinct labels of all samples, in order. A damaged sample is passed over, and raises when it is loaded."""
     found: set[Any] = {default} if isinstance(default, str) else set()
 
     def note(values: Any) -> None:

@@ -19,6 +19,7 @@ from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array, address_of
 from indexers.base.axes import CHW, Axes, Rows, places_within
 from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Rasters, Stored, holds_pixels
+from indexers.formats.arrays.series import groups
 
 T = TypeVar("T")
 Counted = Callable[[int], None]
@@ -31,10 +32,10 @@ _MOST_BYTES_A_READ = 2**26
 
 
 class HeldPixels(Pixels):
-    """A view, not a copy, of arrays of one dtype and channel count that have these axes.
+    """Images that are in memory, as a column. They have one dtype and count of channels, and are not copied.
 
-    `images` is a sequence of them, or one array with one at each place on its first axis, of which `rows` may choose
-    some.
+    images: a sequence of arrays with these `axes`, or one array with an image at each place on its first axis.
+    rows: for one array, which of its images to take; by default all.
     """
 
     def __init__(self, images: Array | Sequence[Array], axes: Axes, rows: Array | None = None) -> None:
@@ -88,7 +89,7 @@ class MixedPixels(Pixels):
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
         found = []
-        for number, picks in groups_of(self._numbers[rows]):
+        for number, picks in groups(self._numbers[rows]):
             for stored in self.columns[number].read(self._rows[rows[picks]], regions[picks], arena):
                 stored.picks = picks[stored.picks]
                 found.append(stored)
@@ -124,9 +125,10 @@ class MixedPixels(Pixels):
 
 @dataclass(frozen=True)
 class Instances:
-    """Masks with a plane for each object. Each of `stacks` is a sample's: an array, or `Pixels` with a row a plane.
+    """A column of masks that have a plane for each object. It is read like a list of arrays (objects, H, W).
 
-    It is read like a list of arrays (objects, H, W). A sample without objects may have a size of 0, for "unknown".
+    stacks: each sample's planes, as an array or as `Pixels` with a row for each. A sample without objects may have a
+        height and width of 0, which means that they are unknown.
     """
 
     stacks: Sequence[Array | Pixels]
@@ -204,29 +206,17 @@ def rows_of(volumes: Array, depths: Array) -> Array:
     return rows
 
 
-def first_rows(pixels: Pixels, field: Field) -> Array | slice:
-    """The first row of each sample."""
-    if pixels.depths is None:
-        return slice(None, None, field.frames)
-    firsts: Array = (pixels.depths.cumsum() - pixels.depths)[:: field.frames]
-    return firsts
-
-
 def of_first_planes(by_row: list[T], pixels: Pixels) -> list[T]:
-    """Of a list with an entry for each row, the one for each image or volume."""
+    """The entry of each image or volume, from a list that has an entry for each row."""
     depths = depths_of(pixels)
     return [by_row[row] for row in (depths.cumsum() - depths).tolist()]
 
 
 def sample_sizes(pixels: Pixels, field: Field) -> Array:
     """Each sample's (height, width), or (depth, height, width) for a volume."""
-    sizes = pixels.sizes[first_rows(pixels, field)]
-    return sizes if pixels.depths is None else np.column_stack((pixels.depths[:: field.frames], sizes))
-
-
-def groups_of(numbers: Array) -> Iterator[tuple[int, Array]]:
-    """Each number that occurs, and where."""
-    return ((number, np.flatnonzero(numbers == number)) for number in sorted(set(numbers.tolist())))
+    if (depths := pixels.depths) is None:
+        return pixels.sizes[:: field.frames]
+    return np.column_stack((depths, pixels.sizes[depths.cumsum() - depths]))[:: field.frames]
 
 
 def _plain(array: Array) -> Array:
@@ -234,14 +224,14 @@ def _plain(array: Array) -> Array:
 
 
 def cropped(rasters: Array, regions: Array, itemsize: int) -> Array:
-    """Rasters of regions, from rasters of whole images."""
+    """The table of rasters for some regions, from that of their whole images."""
     rasters = rasters.copy()
     elements = regions[:, 0] * rasters[:, ROW_STRIDE] + regions[:, 1] * rasters[:, COLUMN_STRIDE]
     rasters[:, ADDRESS] += elements * itemsize
     return rasters
 
 
-def raster_as_array(raster: Sequence[int], shape: tuple[int, int, int], dtype: np.dtype[Any]) -> Array:
+def raster_as_array(raster: Sequence[int], shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     """One row of `Rasters.table` as an (H, W, C) array, which does not keep its memory alive."""
     address, *strides = raster
     extent = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True)) + 1
@@ -249,10 +239,26 @@ def raster_as_array(raster: Sequence[int], shape: tuple[int, int, int], dtype: n
     return np.ndarray(shape, dtype, memoryview(memory), strides=[stride * dtype.itemsize for stride in strides])
 
 
+def decoded_regions(
+    pixels: Pixels, rows: Array, regions: Array, arena: Arena, counted: Counted | None = None
+) -> Iterator[tuple[int, Array]]:
+    """Regions of some rows as (H, W, C) arrays, each with its place in `rows`. One lasts until the next is taken.
+
+    counted: it is told how many bytes each read took.
+    """
+    sizes = regions[:, 2:].tolist()
+    for stored in pixels.read(rows, regions, arena):
+        rasters = stored.decode(arena)
+        for pick, raster in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
+            yield pick, raster_as_array(raster, (*sizes[pick], pixels.channels), pixels.dtype)
+        if counted is not None:
+            counted(stored.nbytes)
+
+
 def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
     """Every image in memory of its own, as (C, H, W) or (H, W, C). `counted` is told the bytes read for each."""
     if pixels.depths is not None:
-        volumes = decode_volumes(pixels, channels_first, counted)
+        volumes = _decode_volumes(pixels, channels_first, counted)
         return [plane for volume in volumes for plane in np.moveaxis(volume, int(channels_first), 0)]
     pixels.check_limits(np.hstack((0 * pixels.sizes, pixels.sizes)))
     images, arena = [], Arena()
@@ -262,19 +268,17 @@ def decode_whole(pixels: Pixels, channels_first: bool, counted: Counted | None =
         image = np.empty((pixels.channels, height, width) if channels_first else shape, pixels.dtype)
         nbytes = pixels.read_into(rows, regions, image[np.newaxis], arena) if pixels.channels == 1 else None
         if nbytes is None:
-            (stored,) = pixels.read(rows, regions, arena)
-            rasters, nbytes = stored.decode(arena), stored.nbytes
-            raster = raster_as_array(rasters.table[0].tolist(), shape, pixels.dtype)
-            image[...] = raster.transpose(2, 0, 1) if channels_first else raster
-        if counted is not None:
+            for _, values in decoded_regions(pixels, rows, regions, arena, counted):
+                image[...] = values.transpose(2, 0, 1) if channels_first else values
+        elif counted is not None:
             counted(nbytes)
         images.append(image)
         arena.reset()
     return images
 
 
-def decode_volumes(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
-    """The same for volumes, as (C, D, H, W) or (D, H, W, C). A read takes many planes, which may share chunks."""
+def _decode_volumes(pixels: Pixels, channels_first: bool, counted: Counted | None = None) -> list[Array]:
+    """Every volume in memory of its own, as (C, D, H, W) or (D, H, W, C). Planes are read many at a time."""
     pixels.check_limits(np.hstack((0 * pixels.sizes, pixels.sizes)))
     volumes, arena = [], Arena()
     for first, stop in pairwise([0, *depths_of(pixels).cumsum().tolist()]):
@@ -289,18 +293,14 @@ def decode_volumes(pixels: Pixels, channels_first: bool, counted: Counted | None
 def decoded_rows(
     pixels: Pixels, rows: Array, arena: Arena, counted: Counted | None = None
 ) -> Iterator[tuple[int, Array]]:
-    """Some whole rows of one size, as (H, W, C), each after its place in `rows`. Each lasts until the next is taken."""
+    """Whole rows of one size, as `decoded_regions` gives them. They are read a bounded amount at a time."""
     height, width = pixels.sizes[rows[0]].tolist()
-    shape = height, width, pixels.channels
-    step = max(_MOST_BYTES_A_READ // (math.prod(shape) * pixels.dtype.itemsize), 1)
+    step = max(_MOST_BYTES_A_READ // (height * width * pixels.channels * pixels.dtype.itemsize), 1)
     for first in range(0, len(rows), step):
         some = rows[first : first + step]
-        for stored in pixels.read(some, np.tile([0, 0, height, width], (len(some), 1)), arena):
-            rasters = stored.decode(arena)
-            for pick, raster in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
-                yield first + pick, raster_as_array(raster, shape, pixels.dtype)
-            if counted is not None:
-                counted(stored.nbytes)
+        regions = np.tile([0, 0, height, width], (len(some), 1))
+        for pick, values in decoded_regions(pixels, some, regions, arena, counted):
+            yield first + pick, values
         arena.reset()
 
 
@@ -322,7 +322,7 @@ def decoded_images(pixels: Pixels, field: Field, counted: Counted | None = None)
     """Each sample's image in memory of its own, in the field's shape."""
     if field.encoded and pixels.channels != math.prod(field.channel_shape):  # an odd picture, read on its own
         return decode_whole(pixels, False, counted)
-    decode = decode_whole if pixels.depths is None else decode_volumes
+    decode = decode_whole if pixels.depths is None else _decode_volumes
     images = decode(pixels, field.channels_first, counted)
     if field.frames is not None:
         images = [np.stack(images[first : first + field.frames]) for first in range(0, len(images), field.frames)]
@@ -335,7 +335,7 @@ def to_column(values: Array | Sequence[Any], name: str, field: Field, blame: Bla
     if field.has_instances or _vary_in_planes(values, field):
         return to_instances(values, name, field, blame)
     if field.has_pixels:
-        return to_pixels(values, name, field, blame)
+        return _to_pixels(values, name, field, blame)
     if field.kind == "keypoints":
         return [_as_points(points, row, name, field, blame) for row, points in enumerate(values)]
     if field.kind == "boxes":
@@ -344,7 +344,7 @@ def to_column(values: Array | Sequence[Any], name: str, field: Field, blame: Bla
 
 
 def _vary_in_planes(values: Iterable[Any], field: Field) -> bool:
-    """Whether a mask of (channels, H, W) has no channels here, or others than it began with, as objects would."""
+    """Whether some masks of (C, H, W) have no planes, or not as many as their field, and so are masks of objects."""
     if (field.kind, field.axes, field.frames, len(field.shape or ())) != ("mask", "CHW", None, 3):
         return False
     counts = {value.shape[:1] for value in values if isinstance(value, np.ndarray)}
@@ -374,7 +374,7 @@ def _as_points(value: Any, row: int, name: str, field: Field, blame: Blame) -> A
     try:
         points = np.array(() if value is None else value, np.float32)
     except (TypeError, ValueError):
-        raise blame(row, f"keypoints {name!r} are no array of numbers", "Give every box as many points.") from None
+        raise blame(row, f"keypoints {name!r} are not an array of numbers", "Give every box as many points.") from None
     is_flat = points.ndim == 1 or points.shape[1:] == (math.prod(shape),)
     if points.size and (points.size % math.prod(shape) or not (is_flat or points.shape[1:] == shape)):
         raise blame(row, f"keypoints {name!r} have the shape {points.shape}", f"Each box needs {shape}.")
@@ -415,7 +415,7 @@ def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic | int | float) and not isinstance(value, bytes | str)
 
 
-def to_pixels(values: Array | Sequence[Any], name: str, field: Field, blame: Blame) -> HeldPixels:
+def _to_pixels(values: Array | Sequence[Any], name: str, field: Field, blame: Blame) -> HeldPixels:
     """Arrays as an image column, or a DataError for the first that does not fit the field."""
     dense = isinstance(values, np.ndarray)
     for row, value in enumerate(values[:1] if dense else values):
@@ -436,7 +436,7 @@ def _misfit(value: Any, field: Field) -> str | None:
 
 
 def field_of(value: Any) -> Field:
-    """What one value shows of a field that nobody has declared."""
+    """The field that one value suggests, where nothing is declared."""
     if isinstance(value, GivenPicture):
         return picture_field(value)
     if _is_numeric(value):

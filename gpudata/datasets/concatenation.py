@@ -6,16 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from gpudata.datasets.base import Origin, Places, Reading, Trace
-from gpudata.datasets.columns import Columns, common_shape, groups_of, interleaved
+from gpudata.datasets.columns import Columns, common_shape, interleaved
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.times import usual_times
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Array
+from indexers.formats.arrays.series import groups
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """The samples of one dataset after those of another. Fields must agree in all but the size of images."""
+    """The samples of several datasets, one dataset after another.
+
+    Their fields must agree in name, kind, dtype, shape and class names. The height and width of images may differ.
+    """
     parts = [] if isinstance(datasets, Dataset) else list(datasets)
     if not parts or not all(isinstance(part, Dataset) for part in parts):
         raise TypeError("gd.concat takes a list of datasets, such as [gd.open(a), gd.open(b)]")
@@ -45,6 +49,7 @@ def _check_agreement(name: str, parts: Sequence[Dataset]) -> None:
 
 
 def _difference(a: Field, b: Field, any_length: bool) -> str | None:
+    """Why two fields cannot be one, with a next step, or None if they can."""
     if a.classes != b.classes:
         return f"its classes are {a.classes!r:.200} and {b.classes!r:.200}. Open them with the same classes="
     fits = a.channel_shape == b.channel_shape if a.has_pixels else any_length or _shapes_fit(a.shape, b.shape)
@@ -75,6 +80,8 @@ def _merged(fields: Sequence[Field]) -> Field:
 
 
 class _Concatenation(Dataset):
+    """The dataset that `gd.concat` returns."""
+
     def __init__(self, parts: Sequence[Dataset]) -> None:
         self.parts = parts
         self._firsts = np.cumsum([0, *map(len, parts)])
@@ -91,11 +98,11 @@ class _Concatenation(Dataset):
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         numbers, within = self._locate(indices)
-        groups = list(groups_of(numbers))
-        pieces = [self._read_part(number, within[rows], names, reading) for number, rows in groups]
+        by_part = list(groups(numbers))
+        pieces = [self._read_part(number, within[rows], names, reading) for number, rows in by_part]
         if len(pieces) == 1:
             return pieces[0]
-        places = np.concatenate([rows for _, rows in groups]).argsort()  # of each sample, among the pieces' rows
+        places = np.concatenate([rows for _, rows in by_part]).argsort()  # of each sample, among the pieces' rows
         return {name: interleaved([piece[name] for piece in pieces], places) for name in names}
 
     def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
@@ -141,7 +148,7 @@ class _Concatenation(Dataset):
 
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         numbers, within = self._locate(indices)
-        for number, rows in groups_of(numbers):
+        for number, rows in groups(numbers):
             if name is None or self.parts[number].field(name) is not None:
                 for trace in self.parts[number].trace(within[rows], name):
                     yield trace._replace(rows=rows[trace.rows])

@@ -29,7 +29,8 @@ _FRAMES = {  # astropy's, by the name of a longitude; the first that fits
     "icrs": re.compile(r"(.*[^a-z])?(ra|alpha).*", re.IGNORECASE),
     "galactic": re.compile(r"_?(l|lii|gl|glong?|gal(actic)?[_ ]?l(on[a-z]*)?)([^a-z].*)?", re.IGNORECASE),
 }
-_OUTLINE_POINTS, _MARGIN = 9, 1.2  # along each side of a mosaic; and how much farther than these a source may lie
+_OUTLINE_POINTS = 9  # along each side of a mosaic, to find a circle around it
+_MARGIN = 1.2  # by which that circle is widened
 _ROUND_TRIP_PIXELS = 0.01
 
 
@@ -50,16 +51,22 @@ def cutouts(
     on: str | None = None,
     fill: float | None = None,
 ) -> Dataset:
-    """A sample for each row of a catalogue that lies in a mosaic: a stamp of each image, and the row's columns.
+    """A dataset with a sample for each row of a catalogue that lies in a mosaic, in the catalogue's order.
 
-    Stamps have the pixels of astropy's Cutout2D. Where mosaics overlap, a row takes the one it lies deepest in.
+    A sample has a stamp of each image, with the pixels of astropy's Cutout2D, and the row's columns. Only what lies
+    under a stamp is read. Where mosaics overlap, a row takes the one in which it is farthest from an edge. An exported
+    stamp has its mosaic's header with a WCS of its own, while fields such as "header/CRPIX1" are the mosaic's. A WCS
+    with look-up tables in other HDUs is refused.
 
-    mosaics: a dataset or source of images. Join the bands, to have a stamp of each in one sample.
-    catalogue: a dataset or source of rows, or columns as `gd.arrays` takes them.
-    size: of a stamp in pixels; one number, or (height, width).
-    at: the columns with longitude and latitude in degrees. With `pixels`, those with x and y, counted from 0.
-    on: a column with the file name of each row's mosaic, which `pixels` needs if there are several.
-    fill: what stands past a mosaic's edge; by default NaN.
+    mosaics: a dataset or source of images. Join several bands to get a stamp of each, placed by its own WCS.
+    catalogue: a dataset or source of rows, or anything that `gd.arrays` takes, such as a DataFrame.
+    size: the pixels of a stamp, as one number or (height, width).
+    at: the columns with longitude and latitude in degrees. A name such as ra means ICRS, RA1950 means B1950, and glon
+        or l galactic coordinates. Under other names they are in the mosaic's own system, such as helioprojective.
+    pixels: whether `at` names x and y instead. The middle of the first pixel is 0, so subtract 1 from the positions of
+        FITS and SExtractor.
+    on: a column with the file name of each row's mosaic. `pixels` needs it if there are several mosaics.
+    fill: the value past a mosaic's edge, in every image and mask. By default it is NaN, which integers cannot hold.
     """
     mosaics = mosaics if isinstance(mosaics, Dataset) else files.open(mosaics)
     if not isinstance(catalogue, Dataset):
@@ -151,7 +158,7 @@ def _placed(
 
 
 def _refuse_mixed_bands(mosaics: Dataset, number: int, rivals: Array, bands: Sequence[Sequence[Any]]) -> None:
-    """Raise if a row would get its stamp from one of several bands, whichever reaches farthest."""
+    """Raise if overlapping mosaics are of different bands, since a row would get whichever reaches farthest."""
     for rival in rivals[rivals >= 0].tolist():
         for keyword, own, other in zip(_BAND_KEYWORDS, bands[number], bands[rival], strict=True):
             if own != other and None not in (own, other):
@@ -171,7 +178,7 @@ class _Sky:
     def __init__(self, catalogue: Dataset, names: Sequence[str], positions: Array) -> None:
         if (wrong := np.flatnonzero(np.abs(positions[:, 1]) > 90)).size:
             raise catalogue.origin(int(wrong[0]), names[1], Reading()).error(
-                f"{names[1]!r} is {positions[wrong[0], 1]:g}, which is no latitude in degrees",
+                f"{names[1]!r} is {positions[wrong[0], 1]:g}, which is not a latitude in degrees",
                 "Name the longitude first in at=, leave such rows out with where, or say pixels=True for x and y.",
             )
         self._frame = next((frame for frame, pattern in _FRAMES.items() if pattern.fullmatch(names[0])), None)
@@ -179,7 +186,7 @@ class _Sky:
         self._latitudes = positions[self._order, 1]
 
     def in_image(self, cards: Cards, size: Array, rows: Array | None, origin: Origin) -> _Hits:
-        """Those of some rows, or of all, that may lie in an image."""
+        """Those of `rows`, or of all rows, that may lie in an image, with their places in its pixels."""
         system = _world_system(cards, origin)
         if rows is None:
             rows = self._near(system, size)
@@ -221,7 +228,7 @@ class _Sky:
 
 
 def _separations(positions: Array, centre: Array) -> Array:
-    """Angles in degrees."""
+    """The angle from a centre to each position, in degrees."""
     from astropy.coordinates import angular_separation
 
     angles: Array = np.degrees(angular_separation(*np.radians(positions).T, *np.radians(centre)))
@@ -248,7 +255,7 @@ def _world_system(cards: Cards, origin: Origin) -> Any:
 
 
 class _Cutouts(Excerpts):
-    """Stamps, each of which is a row of the catalogue. Its mosaic serves many, as a partner in a join may."""
+    """The dataset that `gd.cutouts` returns. A sample is a row, so a split may share a mosaic among its parts."""
 
     def __init__(
         self,

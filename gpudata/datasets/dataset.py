@@ -19,9 +19,14 @@ from indexers.base.arena import Array
 
 
 class Dataset(Samples):
-    """Samples by index. `ds[i]` is a dict of decoded values; `ds[a:b]` and `ds[[i, j]]` are datasets.
+    """Samples by index, as `gd.open` and the other functions give them. A `gd.Loader` turns them into batches.
 
-    A dataset never changes, and its methods return new ones.
+    A dataset never changes. Its methods return new ones, and decode no pixels.
+
+    `len(ds)` is the count of samples, and `ds.fields` has a `gd.Field` for each name. `ds[i]` is a dict of decoded
+    values, with None for what is missing. `ds[a:b]`, `ds[[i, j]]` and `ds[booleans]` are datasets.
+
+    The public methods are `select`, `where`, `split`, `cache` and `paths`. The others are gpudata's own.
     """
 
     @overload
@@ -50,25 +55,51 @@ class Dataset(Samples):
         return f"<gpudata dataset of {len(self):,} samples: {fields}>"
 
     def paths(self) -> list[str | None]:
-        """The file of each sample, in order, or None for one in no file. In a join, that of the first part."""
+        """The absolute path or URL of each sample's file, or None for a sample that is in no file.
+
+        The order is the dataset's, which is also that of a loader that neither shuffles, shards nor skips. A sample of
+        a join has the file of its first part, and a window that of its first frame.
+        """
         return [path or None for path in self.places(np.arange(len(self))).paths.tolist()]
 
     def select(self, fields: Declarations) -> "Dataset":
-        """Keep, rename or declare fields, as `fields=` of `gd.open` does."""
+        """The same samples with some fields kept, renamed or declared, as by `fields=` of `gd.open`.
+
+        fields: a name, a list of names, or a mapping from new names to old names or to declarations such as `gd.Image`.
+            It also reaches what the dataset gives only on request, such as "header/EXPTIME", or in a join
+            "hmi/header/EXPTIME".
+        """
         return SelectedDataset(self, fields)
 
     def cache(self, budget: float | str = "2GB", *, decoded: bool = False) -> "Dataset":
-        """Keep samples in memory as they are read, until `budget` bytes are used. Ops come after, and stay random.
+        """The same samples, kept in memory as they are read. Ops come after the cache, so they stay random.
 
-        decoded: keep pictures as pixels instead of their stored bytes. Arrays and FITS images are always kept so.
+        Arrays and FITS images are kept decoded and whole, so the first epoch reads more than its crops. A `gd.source`
+        is refused if one of its first eight samples differs from call to call. Printing the result shows what it holds.
+
+        budget: the most memory to use in each process, in bytes or as text such as "8GB". Nothing is ever evicted: the
+            samples that do not fit go on being read from their files.
+        decoded: whether to keep pictures as pixels, and not as their stored bytes.
         """
         return _CachedDataset(self, budget, decoded)
 
     def where(self, condition: str) -> "Dataset":
-        """The samples that meet a condition, such as "QUALITY == 0 and 1 < EXPTIME < 3". No pixel is decoded.
+        """The samples that meet a condition, such as "QUALITY == 0 and 1 < EXPTIME < 3". It is parsed, and never run.
 
-        Names are fields of single values, or else FITS header keywords. Backticks quote any name, as in `DATE-OBS`,
-        and `hmi.QUALITY` reaches into a join. A comparison with an absent value is not met, and nor is its opposite.
+        A name is a field of single values, whether selected or not, or else a FITS keyword. Backticks quote any other
+        name, as in `DATE-OBS`. In a join, hmi.QUALITY names a part, as it must if several have the keyword.
+
+        A condition of up to 100,000 characters may have:
+
+        - comparisons: == != < <= > >=, WAVELNTH in (171, 193), 'AIA' in CAMERA, and label == 'cat' for classes;
+        - arithmetic and bits: + - * / // % ** & | ^ ~ << >> and abs();
+        - logic: and, or, not, is None, is not None;
+        - times in any spelling, as in T_REC < '2014-01-01', beside text, a datetime, an MJD or a JD. A year, month or
+          date means its first moment. A time that names no scale, such as TAI or Z, is on that of the other;
+        - spans between datetime64 fields, as in end - start > '1h'.
+
+        An absent value, NaN or a division by zero is unknown, as NULL is in SQL: neither Q == 0 nor Q != 0 keeps
+        its sample. A name that no sample has is a ValueError. If no sample is kept, there is a warning.
         """
         return _Subset(self, indices_where(self, condition))
 
@@ -84,33 +115,40 @@ class Dataset(Samples):
     ) -> tuple["Dataset", ...]:
         """Parts that share no sample, each in this dataset's order: `train, test = ds.split(0.8, 0.2)`.
 
-        Nor do they share a frame: overlapping windows stay together, and those across a cut are left out.
+        Parts share no stored sample either, so overlapping windows, the tiles of an image and the copies of a sample
+        stay together. A random split deals out whole runs of such samples if that comes close to the fractions, and
+        otherwise gives each part one stretch. At a cut within a run, the earlier part loses the samples that overlap
+        the later one. A part that would be empty is a ValueError.
 
-        fractions: they add up to 1. A single one leaves the rest to a second part.
-        by: "random", or "time" for parts that follow one another. Or a field, a header keyword or "name", or several:
-            samples that agree in it are a group, which stays whole, and stays in its part when samples are added.
-        stratify: a field of classes, which get the same shares in every part.
-        gap: the least time between parts, such as "12h". It is taken from the end of the earlier one.
-        at: the dates at which new parts begin, instead of fractions.
-        time: the header keyword or field with the time, or "name" for the file name.
+        fractions: the share of each part. They add up to 1, and a single one leaves the rest to a second part.
+        seed: chooses the split. A random split of distinct samples depends only on it and on the length.
+        by: "random"; "time", for parts that follow one another; or what makes groups that stay whole: a field, a header
+            keyword, "name" for the file's name, or a list of these. A group's part depends only on its value and the
+            seed, so it stays there when samples are added. The fractions are then shares of the groups, and rough.
+        stratify: a field of classes, of which every part gets the same shares. With `by`, groups stay whole and come
+            close to those shares, but may change parts when samples are added.
+        gap: with by="time", the least time between parts, such as "12h". It is taken from the end of the earlier one.
+            It cannot be used on windows: split the frames, then make windows of each part.
+        at: with by="time", the dates at which new parts begin, in place of fractions.
+        time: with by="time", where the times are. `gd.windows` explains times and spans.
         """
         parts = split_indices(self, fractions, seed, by, stratify, gap, at, time)
         return tuple(_Subset(self, indices) for indices in parts)
 
 
 class SelectedDataset(Selection, Dataset):
-    """What `select` gives. So do `gd.open`, `gd.arrays` and `gd.source`, over samples as they are stored."""
+    """The dataset that `select` returns. `gd.open`, `gd.arrays` and `gd.source` return one over stored samples."""
 
 
 class _CachedDataset(Cache, Dataset):
-    """What `cache` gives."""
+    """The dataset that `cache` returns."""
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}; {self.nbytes:,} of {self.budget:,} bytes cached>"
 
 
 class _Subset(Wrapper, Dataset):
-    """Some of a dataset's samples, in any order: what indexing, `where` and `split` give."""
+    """Some of a dataset's samples, in any order. Indexing, `where` and `split` return one."""
 
     def __init__(self, base: Samples, indices: Array) -> None:
         self.base, self._indices, self.fields = base, indices, base.fields

@@ -48,17 +48,19 @@ class KeptPictures(Pixels):
 
     @abstractmethod
     def orientations(self) -> Array:
-        """The EXIF orientation that is applied to each."""
+        """The EXIF orientation that is applied to each picture, which is 1 for none."""
 
     @abstractmethod
     def held(self) -> list["HeldPicture"]:
-        """What a cache keeps of each."""
+        """What a cache keeps of each picture."""
 
     @abstractmethod
     def redeclared(self, field: Field, blame: Blame, exif: bool | None, alone: bool) -> "KeptPictures": ...
 
 
 class _Encoded(Pictures, KeptPictures):
+    """Pictures that are stored as files, and are decoded as they are read."""
+
     def __init__(self, blobs: Blobs, field: Field, exif: bool | None, alone: bool) -> None:
         expected = None if alone else (field.dtype, math.prod(field.channel_shape))
         super().__init__(blobs, mask=field.kind == "mask", exif=bool(exif), expected=expected)
@@ -191,6 +193,7 @@ class HeldPicture:
 
 
 def as_held(column: Pixels, name: str) -> list[HeldPicture]:
+    """What a cache keeps of each picture of a column."""
     return _of_each(column, name, lambda kept: kept.held())
 
 

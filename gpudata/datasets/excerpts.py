@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Omissions, Places, Reading, Wrapper
-from gpudata.datasets.columns import Columns, HeldRegions, depths_of, interleaved, raster_as_array, sample_sizes
+from gpudata.datasets.columns import (
+    Columns,
+    HeldRegions,
+    decoded_regions,
+    depths_of,
+    interleaved,
+    raster_as_array,
+    sample_sizes,
+)
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.headers import Headers
 from gpudata.fields import Field
@@ -20,7 +28,7 @@ from indexers.codecs.cards import Cards
 from indexers.contract import Pixels, Rasters, Stored
 from indexers.storage.urls import scrub
 
-_PIXELS_AT_ONCE = 2**24  # for measuring, as a record is read whole
+_PIXELS_AT_ONCE = 2**24  # of the images that are measured in one read, since a record is read whole
 _NO_ROW = -1
 
 
@@ -51,7 +59,7 @@ def image_sizes(dataset: Dataset, caller: str) -> dict[str, Array]:
 
 
 def lengths(given: int | Sequence[int], sides: int, option: str, least: int) -> Array:
-    """One whole number for each side, from one for all. Two stay two, also for a volume."""
+    """An option as a whole number for each side. One number serves all sides, and two stay two for a volume."""
     numbers = np.ravel(given)
     if numbers.dtype.kind not in "iu" or len(numbers) not in (1, 2, sides) or numbers.min() < least:
         raise ValueError(f"{option} must be one or {sides} whole numbers of pixels, at least {least}, not {given!r}")
@@ -59,7 +67,7 @@ def lengths(given: int | Sequence[int], sides: int, option: str, least: int) -> 
 
 
 def with_all_planes(size: Array, name: str, sizes: Array) -> Array:
-    """A size with the depth of the volumes, if it has none and they do."""
+    """The size itself, or with the whole depth before it if it is flat and the `sizes` are those of volumes."""
     if len(size) == sizes.shape[1]:
         return size
     if (sizes[:, 0] != sizes[0, 0]).any():
@@ -74,7 +82,7 @@ def holds(dtype: np.dtype[Any], fill: float) -> bool:
 
 
 def follow_header(cards: Cards, field: Field, corner: Array, steps: Array, shape: tuple[int, ...]) -> str:
-    """A source's header, for an array that begins at its `corner` and whose pixels are `steps` of its own in size."""
+    """The header of an array that begins at a `corner` of its source, and whose pixels are `steps` times as large."""
     if not cards.entries:
         return ""
     cards = Cards(str(cards))
@@ -194,19 +202,18 @@ class _ExcerptPixels(Pixels):
         return own, np.hstack((firsts, regions[:, 2:])), np.hstack((starts, stops - starts))
 
     def _filled(self, picks: Array, rows: Array, wanted: Array, there: Array, arena: Arena) -> Stored:
-        """Regions that reach past an edge, decoded and put on a ground of the fill."""
+        """Regions that reach past an edge, decoded onto a background of the fill value."""
         heights, widths, itemsize = wanted[:, 2], wanted[:, 3], self.dtype.itemsize
         counts = heights * widths * self.channels
         ground = arena.take(int(counts.sum()) * itemsize).view(self.dtype)
         ground[:] = self._fill
         addresses = address_of(ground) + (counts.cumsum() - counts) * itemsize
         table = np.column_stack((addresses, widths, np.ones_like(widths), heights * widths))
-        some, scratch, nbytes = np.flatnonzero(there[:, 2:].all(axis=1)), Arena(), 0
-        for stored in self._source.read(rows[some], there[some], scratch) if some.size else ():
-            rasters, nbytes = stored.decode(scratch), nbytes + stored.nbytes
-            for k, raster in zip(some[stored.picks].tolist(), rasters.table.tolist(), strict=True):
-                (top, left), (height, width) = there[k, :2] - wanted[k, :2], there[k, 2:].tolist()
+        some, read = np.flatnonzero(there[:, 2:].all(axis=1)), list[int]()
+        if some.size:
+            for pick, part in decoded_regions(self._source, rows[some], there[some], Arena(), read.append):
+                k = some[pick]
+                top, left = there[k, :2] - wanted[k, :2]
                 whole = raster_as_array(table[k].tolist(), (int(heights[k]), int(widths[k]), self.channels), self.dtype)
-                part = raster_as_array(raster, (height, width, self.channels), self.dtype)
-                whole[top : top + height, left : left + width] = part
-        return HeldRegions(picks, Rasters(table, ground), nbytes)
+                whole[top : top + part.shape[0], left : left + part.shape[1]] = part
+        return HeldRegions(picks, Rasters(table, ground), sum(read))

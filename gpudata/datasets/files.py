@@ -19,7 +19,7 @@ from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.scalars import HEADER, spread
 from gpudata.fields import Declarations, Field, Shape, evident_axes, named_features
 from indexers.base.arena import Array
-from indexers.base.errors import DataError, warn
+from indexers.base.errors import warn
 from indexers.base.names import mixed_folders, mixed_shards
 from indexers.base.tasks import Progress
 from indexers.contract import Feature, Options, holds_pixels
@@ -52,23 +52,30 @@ def open(
     disk_cache: int | str | None = None,
     executor: Executor | None = None,
 ) -> Dataset:
-    """Open shards, archives, pictures, arrays or tables, and index what is not indexed yet.
+    """A dataset of shards, archives, pictures, arrays or tables, which are read where they lie.
 
-    source: a file, folder, glob or `train-{0000..0146}.tar`, local or a URL, or a list of them. A tar or zip archive
-        is read where it lies. Format and compression come from content.
-    fields: names to keep, or a mapping from new names to stored features, `Image`, `Mask`, `Boxes` and so on.
-    hdu: the FITS HDU, by number or name, or several for a field each. By default the first with an image.
-    split: such as "train": it chooses among folders or shards that are named for splits, also inside archives.
-    rows: make each slice along an array's first axis a sample.
+    Files that have no index yet are indexed now, and nothing is written among them. Format and compression are told
+    from their content. One folder or glob that holds several splits, such as train-* and validation-*, gets a warning.
+
+    source: a file, a folder, a glob or a pattern such as "train-{0000..0146}.tar", local or a URL; or a list of them.
+        Folders and globs are sorted, and a list keeps its order. A tar or zip archive is not unpacked.
+    fields: a name or a list of names to keep, or a mapping from new names to stored names or to declarations:
+        `gd.Image`, `gd.Mask`, `gd.Boxes`, `gd.KeyPoints` and `gd.Value`. FITS files also give "header/KEYWORD" and
+        "header" on request.
+    hdu: the FITS HDU, by number or name, or a list for a field each. By default it is the first with an image, or else
+        the first table.
+    split: a name such as "train", which chooses among folders or shards that are named for splits, also in archives.
+    rows: whether each slice along an array's first axis is a sample.
     classes: the class folders, or the classes of the annotations, in the order of their labels.
-    annotations: a COCO JSON file or a folder of YOLO labels. Pictures then have `boxes` and `classes`, and on request
-        `masks` and `keypoints`.
-    on_error: "skip" leaves out what cannot be indexed, with a warning.
+    annotations: a COCO JSON file or a folder of YOLO labels. Samples then have "image", "boxes" and "classes". On
+        request they have "masks" and "keypoints", and from COCO "iscrowd", "area", "category_id" and "image_id".
+        Pictures are turned upright, unless COCO's size shows that they were annotated as they are stored.
+    on_error: "raise", or "skip" to leave out what cannot be indexed, with a warning.
     index_dir: the folder or URL where indexes are kept; by default GPUDATA_INDEX_DIR, or the user's cache folder.
-    seek_points: by default loaders learn them, and so decode crops of JPEG and Rice faster. True finds them all now,
-        and False stores none. Stored ones are used in any case.
+    seek_points: places inside JPEG and Rice data at which decoding can start, which make crops faster. By default
+        loaders learn them as they go. True finds them all now, and False stores none. Stored ones are always used.
     disk_cache: how much of what is read from URLs to keep on disk, such as "20GB"; by default GPUDATA_DISK_CACHE.
-    executor: it runs the scans, and finds the seek points, in place of local threads.
+    executor: a `concurrent.futures.Executor` that indexes files and finds seek points, in place of local threads.
     """
     return open_files(
         source,
@@ -171,7 +178,7 @@ class Files(Samples):
         return self._looked_up[name]
 
     def unlisted(self) -> list[str]:
-        """The header keywords of a few files, spread over all."""
+        """The header keywords of a few files, taken evenly from the first to the last."""
         if not self.indexed.format.has_headers or self.field("header") is None:
             return []
         texts = self.read(spread(len(self), _HEADER_PROBES), ["header"], Reading())["header"]
@@ -187,7 +194,7 @@ class Files(Samples):
         return Places(paths, numbers, rows, whole_files, self.indexed.damage, times=times)
 
     def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
-        """The headers of a field. An export may have one for each field, and FITS files have that of their first."""
+        """The headers of a field. An export may have one for each field, and a FITS file has one for its first."""
         format = self.indexed.format
         is_first_hdu = format.has_headers and not format.is_archive and name == next(iter(self.fields))
         feature = f"{name}/header" if self.indexed.declared else "header" if is_first_hdu else None
@@ -205,10 +212,6 @@ class Files(Samples):
         if (known := table.listed_keys()) is not None:
             found.rare[""] = Rare(known, True)
         return found
-
-    def left_out(self) -> list[DataError]:
-        """What `on_error="skip"` left out on opening."""
-        return list(self.indexed.damage)
 
     def identity(self) -> str:
         """A digest of the samples and of the files as they are now. A replacement changes it, whatever its mtime."""
@@ -248,6 +251,7 @@ def _warn_of_mixed_splits(indexed: Indexed) -> None:
 
 
 def _natural_field(feature: Feature) -> Field:
+    """The field that a stored feature is when nothing is declared."""
     dtype, shape = feature.dtype, feature.shape
     if feature.kind == "picture":
         return Field("image", dtype, shape, axes="HW" if len(shape or ()) == 2 else "HWC", encoded=True)
@@ -271,6 +275,7 @@ def has_headers(dataset: Node) -> bool:
 
 
 def seek_points_of(dataset: Node) -> list[SeekPoints]:
+    """The seek points of every source that a dataset reads from."""
     return [points for source in opened_sources(dataset) for points in (source.seek_points, *source.more_seek_points)]
 
 
@@ -287,7 +292,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 
 def summary(described: Mapping[str, Any]) -> str:
-    """A description in one line."""
+    """The result of `describe` as one line of text."""
     formats = " and ".join(FORMATS[name].noun for name in described["formats"])
     files = text.count(described["files"], f"{formats} file")
     samples = text.count(described["samples"], "sample")
@@ -295,7 +300,7 @@ def summary(described: Mapping[str, Any]) -> str:
 
 
 def likely_rows(described: Mapping[str, Any]) -> int | None:
-    """The rows that `rows=True` would make of a lone sample, if an array has a value for each, such as a label."""
+    """How many samples `rows=True` would give, if there is only one now and it seems to have a label for each row."""
     if described["samples"] != 1 or not all("rows" in FORMATS[name].options for name in described["formats"]):
         return None
     shapes = [field["shape"] for field in described["fields"].values() if field["shape"] and all(field["shape"])]

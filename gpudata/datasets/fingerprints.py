@@ -89,7 +89,7 @@ class _Walk:
         self._depth = 0
 
     def forget(self) -> None:
-        """Begin again, but for what is costly and cannot have changed."""
+        """Forget all digests but those of arrays and datasets, which are costly and cannot have changed."""
         self._digests = {key: entry for key, entry in self._digests.items() if _is_data(entry[0])}
 
     def digest(self, value: Any) -> bytes:
@@ -108,6 +108,7 @@ class _Walk:
         return self._digests[id(value)][1]
 
     def _facts(self, value: Any) -> Iterable[object]:
+        """The values whose digests make up that of one value."""
         kind = type(value)
         if kind in (list, tuple):
             return (kind.__name__, *value)
@@ -205,7 +206,7 @@ class _Walk:
                 yield part
 
     def _note_own_writes(self, value: object, entries: frozenset[str]) -> None:
-        """Note what the methods in `entries`, and those that they call, write to. A user's setter is not one."""
+        """Note what the methods named in `entries`, and those that they call, write to. Setters are left out."""
         if (type(value), entries) not in self._methods:
             self._methods[type(value), entries] = _methods_reached(type(value), entries)
         for name, member in self._methods[type(value), entries]:

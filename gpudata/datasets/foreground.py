@@ -27,7 +27,7 @@ class Foreground:
 
     @classmethod
     def of(cls, pixels: Pixels, volumes: range, counted: Counted) -> "Foreground":
-        """That of some volumes or flat images of a column, which are the frames of one sample."""
+        """The foreground of one sample, whose frames are these volumes or flat images of a column."""
         depths, arena = depths_of(pixels), Arena()
         firsts, depth = (depths.cumsum() - depths)[volumes], int(depths[volumes[0]])
         height, width = pixels.sizes[firsts[0]].tolist()
@@ -56,13 +56,14 @@ class Foreground:
         return np.column_stack(np.unravel_index(stops[runs] - (totals[runs] - ranks), self.shape))
 
     def holds(self, places: Array) -> Array:
+        """Whether each of some places is in the foreground."""
         numbers = np.ravel_multi_index(tuple(places.T), self.shape, mode="clip").astype(self.edges.dtype)
         inside: Array = self.edges.searchsorted(numbers, "right") % 2 == 1
         return inside
 
 
 class Foregrounds:
-    """Those that were found, by any key. When it is full, further ones are found anew each time."""
+    """A bounded store of foregrounds, by any key. Once it is full, further ones are not kept."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Foreground] = {}

@@ -98,12 +98,13 @@ def is_pillow_picture(value: Any) -> bool:
 
 
 def picture_field(picture: GivenPicture) -> Field:
+    """The field that a Pillow picture is when nothing is declared."""
     dtype = picture.values.dtype
     return Field("image", dtype, (None, None, 3 if dtype == np.uint8 else 1), axes="HWC", encoded=True)
 
 
 def declarations_of(features: list[str], fields: Declarations | None) -> dict[str, Declaration]:
-    """How `fields` declare those of these features that are read in one way alone."""
+    """The declaration of each of these features, for those that `fields` uses exactly once and declares."""
     if not isinstance(fields, Mapping):
         return {}
     found: dict[str, list[Declaration | str]] = {}
@@ -116,7 +117,7 @@ def declarations_of(features: list[str], fields: Declarations | None) -> dict[st
     return {feature: ways[0] for feature, ways in found.items() if len(ways) == 1 and not isinstance(ways[0], str)}
 
 
-def taken(value: Any, declared: Declaration | None = None) -> Any:
+def from_user(value: Any, declared: Declaration | None = None) -> Any:
     """A value of the user's, with a Pillow picture as a GivenPicture, and with NaN for what is masked.
 
     A picture becomes an array at once if it is declared in a way that only an array can be, or is one of a list.
@@ -137,7 +138,7 @@ def _as_array(image: Any, declared: Declaration | None) -> Array:
 
 
 def _is_flat(declared: Image) -> bool:
-    """Whether it has no axis for the three channels that a grey picture would get."""
+    """Whether an image is declared with a shape or axes that leave no room to make RGB of a grey picture."""
     return declared.shape is not None or (declared.axes or "C").upper().endswith("HW")
 
 

@@ -14,7 +14,7 @@ from indexers.formats.registry import FORMATS
 
 
 class Headers:
-    """A reader of the headers of those fields, among `names` or else all, that have some."""
+    """A reader of FITS headers, for the fields in `names` or else for all. `names` then has those that have any."""
 
     def __init__(self, dataset: Samples, names: Sequence[str] | None = None) -> None:
         names = list(dataset.fields) if names is None else names

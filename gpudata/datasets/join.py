@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -12,28 +11,26 @@ import numpy as np
 
 from gpudata.datasets import files
 from gpudata.datasets.alignment import warn_of_misalignment
-from gpudata.datasets.base import Node, Omissions, Origin, Places, Reading, Trace
-from gpudata.datasets.columns import Columns
+from gpudata.datasets.base import Node, Omissions, Places, Reading, Samples, SideBySide, Trace
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.keys import (
     NO_KEY,
-    combined,
     is_file_name,
     keys_by_name,
     keys_by_pattern,
     keys_by_time,
     keys_by_values,
     least_tolerance,
+    numbers_of_pairs,
 )
 from gpudata.datasets.scalars import HEADER
 from gpudata.datasets.times import Duration, as_seconds, in_one_unit, no_time, span_among, times_of
-from gpudata.fields import Field
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, suggestion, warn
 
-_MOST_LISTED, _EXAMPLES = 5, 2  # of files to put right; and where none pair up, of their names
-
+_MOST_LISTED = 5  # samples without a partner that a message names
+_EXAMPLES = 2  # the same, where no samples pair up at all
 _RULES = ("name", "position", "time", "random")
 
 
@@ -45,17 +42,32 @@ def join(
     missing: str = "raise",
     time: str | Mapping[str, str] | None = None,
 ) -> "Join":
-    """Pair the samples of several sources or datasets, in the order of the first.
+    """A dataset whose samples have a partner from each of several parts, in the order of the first part.
 
-    A part with one field gives it the part's name, and a part with several gives "name/field".
+    A part with one field gives that field its own name, and a part with several gives "name/field". Pairs never shift:
+    where on_error="skip" has left a hole, a join by positions or record numbers is refused. FITS parts get a warning if
+    their roll angles differ by over 1 degree, their fields of view by over 2% or their centres by over 5% of the view,
+    or if one is a mirror image. Up to 64 pairs are compared.
 
-    on: "name" (the file's, without its suffix), a regular expression whose groups capture a key from that name,
-        "position", "time", or "random" for unpaired sets, which are shuffled separately in each epoch.
-        Or fields and header keywords that partners agree in: one, a list, or a mapping from each part to its own.
-        A row of a table then serves all samples that have its key.
-    within: how far apart in time partners may be, such as "90s".
-    missing: "drop" leaves out samples without exactly one partner, with a warning. `dropped` counts them by part.
-    time: the header keyword or field with the time, or "name" for the file name; or one of these by part.
+    parts: a mapping from names to datasets, or to sources that `gd.open` takes.
+    on: what partners have in common.
+        - "name": the file's name without its suffix. Where names repeat, the fewest folders that tell them apart count
+          too. In a file of many samples, a sample's number is part of its name.
+        - A regular expression: the groups that it captures in the file's name, or in the whole path if it has a slash.
+        - A field or header keyword, a list of them, or a mapping from each part to its own, as in {"image": "name",
+          "table": "id"}. A row of a table, which is any part without images, serves all samples that have its key, but
+          not two files of one name. Times match in any spelling, also with those in file names. A table may spell a
+          name as 7, 007, 007.jpg or cat/007.jpg, with either slash. If its paths lead elsewhere, the folders that they
+          all share are ignored, unless those name another split.
+        - "position": the index. The parts must be equally long, whatever `missing` says.
+        - "time": each sample of the smallest part takes the nearest of every other part. If two want the same one, the
+          closer gets it, and on a tie the earlier.
+        - "random": nothing. Each part is shuffled on its own in each epoch, by the loader's seed, and shorter parts
+          repeat evenly to the length of the longest. Filter, split and window the parts before such a join.
+    within: with on="time", how far apart partners may be, such as "90s".
+    missing: what happens to a sample without a partner, or with a duplicate key. "raise" makes it a DataError. "drop"
+        leaves it out with a warning, and the result's `dropped` counts those by part.
+    time: with on="time", where the times are, or a mapping that says so for each part. `gd.windows` explains times.
     """
     if not isinstance(parts, Mapping) or not parts:
         raise TypeError('gd.join takes a mapping of names to sources or datasets, such as {"low": "low/", ...}')
@@ -108,9 +120,9 @@ def _by_values(
 
 
 def _served(parts: Mapping[str, Dataset], names: Mapping[str, str | Sequence[str]]) -> str | None:
-    """The part whose samples may share a key, because all others are tables: parts without images.
+    """The one part in which several samples may share a key, or None. All other parts must be tables, without images.
 
-    Two files of one name may not, since a row cannot be about both.
+    Two files of one name may not share a key, since a row cannot be about both.
     """
     with_images = [name for name, part in parts.items() if any(field.has_pixels for field in part.fields.values())]
     of_files = [name for name in parts if is_file_name(parts[name], names[name])]
@@ -123,7 +135,7 @@ def _key_pattern(on: str | re.Pattern[str]) -> re.Pattern[str]:
     try:
         pattern = re.compile(on)
     except re.error as error:
-        raise ValueError(f"on={on!r} is no regular expression: {error}") from None
+        raise ValueError(f"on={on!r} is not a regular expression: {error}") from None
     if not pattern.groups:
         raise ValueError(
             f"on={on!r} is neither a rule nor a field of every part, and as a regular expression it lacks a (group) "
@@ -173,7 +185,7 @@ def _by_time(
 ) -> dict[str, Array]:
     sources = time if isinstance(time, Mapping) else dict.fromkeys(parts, time)
     if wrong := [name for name in sources if name not in parts]:
-        raise ValueError(f"time= names {wrong[0]!r}, which is no part of the join. {suggestion(wrong[0], parts)}")
+        raise ValueError(f"time= names {wrong[0]!r}, which is not a part of the join. {suggestion(wrong[0], parts)}")
     times = in_one_unit([times_of(part, sources.get(name)) for name, part in parts.items()])
     for part, found in zip(parts.values(), times, strict=True):
         unknown = np.flatnonzero(np.isnat(found))
@@ -236,7 +248,7 @@ def _account(
     values: Sequence[tuple[Any, ...]],
     most: int,
 ) -> Iterator[str]:
-    """What is wrong with the samples that are left over, in words, with up to `most` of each kind by name."""
+    """Phrases that say why samples are left over, each with up to `most` of those samples by name."""
     for name, own in keys.items():
         keyed = own != NO_KEY
         faults = {"without a key": ~keyed, "with a duplicate key": counts[name][own] > 1}
@@ -251,29 +263,29 @@ def _account(
 
 
 def _spelled(part: Dataset, index: int, key: int, values: Sequence[tuple[Any, ...]]) -> str:
-    """Where a sample lies, and its key if a file's name does not show that."""
+    """A sample's file and place as text, with its key if the file's name does not show that."""
     origin = part.origin(index, None, Reading())
     if not (values and origin.place) or key == NO_KEY:
         return str(origin)
     return f"{origin}: {', '.join(repr(one) if isinstance(one, str) else str(one) for one in values[key]):.100}"
 
 
-class Join(Dataset):
-    """Samples made of one from each part. `dropped` says how many samples of each part have no place in it."""
+class Join(SideBySide, Dataset):
+    """The dataset that `gd.join` returns. `dropped` says, for each part, how many of its samples are not in it."""
 
     def __init__(self, parts: Mapping[str, Dataset], picks: Mapping[str, Array]) -> None:
         self.parts, self._picks = parts, picks
         self.dropped = {
             name: len(parts[name]) - int(np.count_nonzero(np.bincount(indices))) for name, indices in picks.items()
         }
-        self.routes: dict[str, tuple[str, str]] = {}  # a field's part, and its name there
+        self._routes: dict[str, tuple[str, str]] = {}  # a field's part, and its name there
         fields = {}
         for part, dataset in parts.items():
             names = {inner: part if len(dataset.fields) == 1 else f"{part}/{inner}" for inner in dataset.fields}
             for inner, field in dataset.fields.items():
                 if names[inner] in fields:
                     raise ValueError(f"two parts would give the field {names[inner]!r}: rename one")
-                self.routes[names[inner]] = part, inner
+                self._routes[names[inner]] = part, inner
                 labels = tuple(names[label] for label in field.labels)
                 fields[names[inner]] = replace(
                     field, of=names.get(field.of or ""), labels=labels, per=names.get(field.per or "")
@@ -287,31 +299,11 @@ class Join(Dataset):
     def __len__(self) -> int:
         return len(next(iter(self._picks.values())))
 
-    def children(self) -> Sequence[Dataset]:
+    def children(self) -> Sequence[Samples]:
         return list(self.parts.values())
 
     def identity(self) -> str:
         return fingerprint("join", dict(self.parts), dict(self._picks))
-
-    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        routes = [self.routes.get(name) or self._routes_to(name)[0] for name in names]
-        wanted: dict[str, dict[str, None]] = defaultdict(dict)
-        for part, inner in routes:
-            wanted[part][inner] = None
-        columns = {
-            part: self.parts[part].read(self._indices_in(part, indices, reading), list(inner), reading)
-            for part, inner in wanted.items()
-        }
-        return {name: columns[part][inner] for name, (part, inner) in zip(names, routes, strict=True)}
-
-    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
-        part, inner = [*self._routes_to(name or ""), (next(iter(self.parts)), None)][0]
-        return self.parts[part].origin(int(self._indices_in(part, np.array([index]), reading)[0]), inner, reading)
-
-    def field(self, name: str) -> Field | None:
-        if name in self.fields:
-            return self.fields[name]
-        return next((self.parts[part].field(inner) for part, inner in self._routes_to(name)), None)
 
     def unlisted(self) -> list[str]:
         return [f"{part}/{name}" for part, dataset in self.parts.items() for name in dataset.unlisted()]
@@ -320,15 +312,11 @@ class Join(Dataset):
         """The first part's places, with a new series wherever any part begins one."""
         first, *others = (part.places(self._picks[name][indices]) for name, part in self.parts.items())
         for other in others:
-            series = combined(first.series, other.series)
+            series = numbers_of_pairs(first.series, other.series)
             first = replace(
                 first, series=series, damage=first.damage + other.damage, windows=first.windows or other.windows
             )
         return first
-
-    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
-        part, inner = self._routes_to(name)[0]
-        return self.parts[part].headers(inner, self._indices_in(part, indices, reading), reading)
 
     def omissions(self) -> Omissions:
         found = Omissions()
@@ -337,30 +325,29 @@ class Join(Dataset):
         return found
 
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
-        parts = [(part, None) for part in self.parts] if name is None else self._routes_to(name)[:1]
-        for part, inner in parts:
+        if name is not None and self.field(name) is None:
+            return
+        for part, inner in [(part, None) for part in self.parts] if name is None else [self._route(name)]:
             partner = part != next(iter(self.parts))
-            for trace in self.parts[part].trace(self._indices_in(part, indices, Reading()), inner):
+            for trace in self.parts[part].trace(self._in_part(part, indices, Reading()), inner):
                 yield trace._replace(partner=trace.partner or partner)
 
-    def _indices_in(self, part: str, indices: Array, reading: Reading) -> Array:
+    def _in_part(self, part: str, indices: Array, reading: Reading) -> Array:
         picked: Array = self._picks[part][indices]
         return picked
 
-    def _routes_to(self, name: str) -> list[tuple[str, str]]:
-        """The parts that have a field, and its name there.
-
-        Beyond `fields`, "part/name" reaches into a part, and "header/KEYWORD" into any that has it.
-        """
-        if name in self.routes:
-            return [self.routes[name]]
+    def _route(self, name: str) -> tuple[str, str]:
+        """Beyond `fields`, "part/name" reaches into a part, and "header/KEYWORD" into the first that has it."""
+        if name in self._routes:
+            return self._routes[name]
         routes = [(part, name.removeprefix(f"{part}/")) for part in self.parts if name.startswith(f"{part}/")]
         routes += [(part, name) for part in self.parts if name.startswith(HEADER)]
-        return [(part, inner) for part, inner in routes if self.parts[part].field(inner) is not None]
+        known = ((part, inner) for part, inner in routes if self.parts[part].field(inner) is not None)
+        return next(known, (next(iter(self.parts)), ""))
 
 
 class _RandomJoin(Join):
-    """A join as long as its longest part. A shorter one's samples come equally often in an epoch, to within one."""
+    """A join that is as long as its longest part. In an epoch, a shorter part's samples repeat evenly."""
 
     def __init__(self, parts: Mapping[str, Dataset]) -> None:
         super().__init__(parts, {})
@@ -378,11 +365,12 @@ class _RandomJoin(Join):
             'a join with on="random" has other samples in each epoch. Filter, split or window its parts, then join them'
         )
 
-    def _indices_in(self, part: str, indices: Array, reading: Reading) -> Array:
+    def _in_part(self, part: str, indices: Array, reading: Reading) -> Array:
         from gpudata.randomness import key_of, permuted
 
         key, count = key_of("join", part, reading.seed, reading.epoch), len(self.parts[part])
-        picked: Array = (permuted(indices, self._length, key) + int(key) % count) % count  # moves the extra turns
+        shift = int(key) % count  # so that the samples that come once more than the rest differ from epoch to epoch
+        picked: Array = (permuted(indices, self._length, key) + shift) % count
         return picked
 
 

@@ -1,20 +1,14 @@
-"""Keys that pair samples up, and the order of frames that have no times.
+"""Keys that pair samples up or group them.
 
-Each sample of a part gets an int64 key or NO_KEY, and equal keys pair up. Frames go by their rows in a file, or by
-the numbers in the names of their files.
+Each sample of a part gets an int64 key, or NO_KEY if it has none. Samples with equal keys belong together.
 """
 
 import datetime
 import posixpath
 import re
-import statistics
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
-from decimal import Decimal
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,17 +27,9 @@ SUFFIX = re.compile(rf"\.(?:(?:(?:{_DATA_SUFFIX})\.)?(?:fz\.)?(?:gz|bz2|fz|zz|zl
 _DATA_NAME = re.compile(rf"\.(?:{_DATA_SUFFIX}|gz|bz2|jp2|ppm|pgm|avif|dcm)$", re.IGNORECASE)
 _MAY_BE_TIME = re.compile(r"\n\s*(19|20)\d\d+[-./_T ]")
 
-GAP_IN_CADENCES = 1.5  # halfway between jitter and one missing frame
-
-_DECIMAL, _INTEGER = re.compile(r"(\d+(?:\.\d+)?)"), re.compile(r"(\d+)")
-_MONTH = re.compile(r"(?<!\d)((?:1[89]|20)\d\d)[-_]?(0[1-9]|1[0-2])(?!\d)")
-_DAY_OF_YEAR = re.compile(r"(?<!\d)((?:19|20)\d\d)([0-2]\d\d|3[0-6]\d)(?!\d)")
-
-Words = tuple[str | Decimal, ...]  # text and numbers in turn
-
 
 def keys_by_name(parts: Sequence[Places]) -> list[Array]:
-    """File names without suffixes. Where names repeat, with as few of their folders as tell them apart."""
+    """Keys from file names without suffixes. Where names repeat, the fewest folders that tell them apart count too."""
     keys, folders = _keys_by_path(parts, partial(_stem, folders=0)), 1
     while _repeats(keys) and any(path.count("/") >= folders for part in parts for path in part.paths):
         deeper = _keys_by_path(parts, partial(_stem, folders=folders))
@@ -54,7 +40,7 @@ def keys_by_name(parts: Sequence[Places]) -> list[Array]:
 
 
 def keys_by_pattern(parts: Sequence[Places], pattern: re.Pattern[str]) -> list[Array]:
-    """What the pattern's groups capture in the file name, or in the whole path if the pattern has a slash."""
+    """Keys from what a pattern's groups capture in the file name, or in the whole path if the pattern has a slash."""
     whole = "/" in pattern.pattern
 
     def captured(path: str) -> Hashable:
@@ -66,7 +52,7 @@ def keys_by_pattern(parts: Sequence[Places], pattern: re.Pattern[str]) -> list[A
 
 
 def groups_by(dataset: Samples, names: str | Sequence[str], option: str) -> tuple[list[tuple[Any, ...]], Array]:
-    """The distinct values of some fields or keywords, and each sample's number among them. None may be absent."""
+    """The distinct values of some fields or keywords, and each sample's number among them. All must have one."""
     values, (keys,) = keys_by_values([dataset], [names], option)
     if (absent := np.flatnonzero(keys == NO_KEY)).size:
         raise dataset.origin(int(absent[0]), None, Reading()).error(
@@ -101,7 +87,7 @@ def is_file_name(dataset: Samples, name: str | Sequence[str]) -> bool:
 
 
 def _alike(parts: Sequence[Samples], names: Sequence[str], option: str) -> list[list[Hashable]]:
-    """One key's values in each part, such that those are equal that mean the same."""
+    """Each part's values of one key, in a form that is equal for all spellings of a name, a number or a time."""
     are_paths = [is_file_name(part, name) for part, name in zip(parts, names, strict=True)]
     columns: list[list[Any]] = [
         part.places(np.arange(len(part))).paths.tolist() if is_path else single_values(part, name, option)
@@ -123,6 +109,7 @@ def _alike(parts: Sequence[Samples], names: Sequence[str], option: str) -> list[
 
 
 def _meaning(value: Any, among_numbers: bool) -> Hashable:
+    """A value as a key: a time or a number for text that spells one, and None for what is absent."""
     if isinstance(value, str):
         if among_numbers and value.removeprefix("-").isdecimal():
             return int(value)
@@ -137,12 +124,15 @@ def _meaning(value: Any, among_numbers: bool) -> Hashable:
 
 
 def _has_suffix(value: Any) -> bool:
-    """Whether it is named like a data file. The end of an id such as "J0437.a" is no suffix."""
+    """Whether a value is named like a data file. The end of an id such as "J0437.a" is not a suffix."""
     return isinstance(value, str) and _DATA_NAME.search(value) is not None
 
 
 def _spelled_like(values: Sequence[Any], paths: Sequence[Any], files: Samples | None) -> list[Any]:
-    """For each path the one of the values that names it, or else its own name, which may yet be a number or a time."""
+    """The paths as another part's `values` spell them. A path that no value names becomes its name without a suffix.
+
+    files: the dataset that has these paths, if the times in its file names may be what the values mean.
+    """
     texts = {value: value for value in values if isinstance(value, str)}
     if "/" in (spelled := "".join(texts)) or "\\" in spelled:
         texts = {posixpath.normpath(text.replace("\\", "/")).lstrip("/"): text for text in texts if text}
@@ -256,6 +246,7 @@ def _keys_by_path(parts: Sequence[Places], name_of: Callable[[str], Hashable]) -
 
 
 def _repeats(keys: Sequence[Array]) -> int:
+    """How many samples have a key that an earlier one of their part has."""
     return sum(len(part) - int(np.count_nonzero(np.bincount(part))) for part in keys)
 
 
@@ -263,88 +254,7 @@ def _any_shared(keys: Sequence[Array]) -> bool:
     return all(np.isin(part, keys[0]).any() for part in keys[1:])
 
 
-def numbered(dataset: Samples, places: Places, heed_gaps: bool = True) -> Places:
-    """The places of all samples, where files of one frame each have positions that follow the numbers in their names.
-
-    Each folder begins a new series. With `heed_gaps`, so does a jump in the numbers, or a name of another clip.
-    """
-    if places.times is not None:  # an export has recorded its source's
-        return places
-    runs, positions = np.zeros_like(places.series), places.positions.copy()
-    of_files: dict[Samples, tuple[Array, Array]] = {}
-    for trace in dataset.trace(np.arange(len(dataset))):
-        if not trace.partner and trace.dataset.places(trace.indices[:0]).whole_files:
-            if trace.dataset not in of_files:  # all files count, so that those that were filtered out leave holes
-                paths = trace.dataset.places(np.arange(len(trace.dataset))).paths.tolist()
-                of_files[trace.dataset] = _runs_and_ranks(paths, heed_gaps)
-            runs[trace.rows], positions[trace.rows] = (column[trace.indices] for column in of_files[trace.dataset])
-    return replace(places, series=combined(places.series, runs), positions=positions)
-
-
-def combined(series: Array, others: Array) -> Array:
-    """A number for each pair of numbers."""
+def numbers_of_pairs(series: Array, others: Array) -> Array:
+    """A number for each row, which is equal where both `series` and `others` are."""
     numbers: Array = np.unique(series * (others.max(initial=0) + 1) + others, return_inverse=True)[1]
     return numbers
-
-
-def _runs_and_ranks(paths: list[str], heed_gaps: bool) -> tuple[Array, Array]:
-    """The number of each file's run of frames, and its rank among all files."""
-    folders: dict[str, list[int]] = {}
-    for number, path in enumerate(paths):
-        folders.setdefault(path.rpartition("/")[0], []).append(number)
-    runs, ranks, done = np.zeros(len(paths), np.int64), np.zeros(len(paths), np.int64), 0
-    for members in folders.values():
-        names = [paths[number].rpartition("/")[2] for number in members]
-        words, order = _words(names), list(range(len(names)))
-        if names == sorted(names):  # else the user has listed them in an order of their own
-            order.sort(key=words.__getitem__)
-        in_turn = [words[at] for at in order]
-        breaks = _breaks(in_turn) if heed_gaps and in_turn == sorted(in_turn) else [False] * (len(names) - 1)
-        files = np.array(members)[order]
-        runs[files], ranks[files] = done + np.cumsum([0, *breaks]), done + np.arange(len(files))
-        done += len(files)
-    return runs, ranks
-
-
-def _words(names: Sequence[str]) -> list[Words]:
-    """Names cut into text and numbers. A dot is a decimal point, unless that makes "a.1.1" and "a.1.10" equal."""
-    stems = _with_dates_counted([SUFFIX.sub("", name) for name in names])
-    words = [_cut(stem, _DECIMAL) for stem in stems]
-    return words if len(set(words)) == len(set(stems)) else [_cut(stem, _INTEGER) for stem in stems]
-
-
-def _with_dates_counted(stems: list[str]) -> list[str]:
-    """Names that all have a month (201912) or a day of the year (2019365), with a count that runs on at New Year."""
-    if all(map(_MONTH.search, stems)):
-        return [_MONTH.sub(lambda date: str(12 * int(date[1]) + int(date[2])), stem, 1) for stem in stems]
-    if all(map(_DAY_OF_YEAR.search, stems)):
-        return [_DAY_OF_YEAR.sub(_day_count, stem, 1) for stem in stems]
-    return stems
-
-
-def _day_count(date: re.Match[str]) -> str:
-    return str(datetime.date(int(date[1]), 1, 1).toordinal() + int(date[2]))
-
-
-def _cut(stem: str, number: re.Pattern[str]) -> Words:
-    return tuple(Decimal(word) if at % 2 else word for at, word in enumerate(number.split(stem)))
-
-
-def _breaks(names: Sequence[Words]) -> list[bool]:
-    """Whether each name but the first begins a new run. The frame number is the one that changes most often."""
-    changes = [_first_change(before, after) for before, after in pairwise(names)]
-    counts = Counter(at for at, _ in changes)
-    frame = max(counts, key=lambda at: (counts[at], at), default=0)
-    steps = [step for at, step in changes if at == frame and step is not None]
-    if not steps:
-        return [False] * len(changes)
-    longest = float(statistics.median_low(steps)) * GAP_IN_CADENCES
-    return [at < frame or (at == frame and (step is None or step > longest)) for at, step in changes]
-
-
-def _first_change(before: Words, after: Words) -> tuple[int, Decimal | None]:
-    """Which word is the first to differ, and by how much if it is a number."""
-    for at, (old, new) in enumerate(zip(before, after, strict=False)):
-        if old != new:
-            return at, new - old if isinstance(old, Decimal) and isinstance(new, Decimal) else None
-    return min(len(before), len(after)), None

@@ -26,21 +26,22 @@ from gpudata.datasets.columns import (
 )
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.frames import columns_of, is_frame
 from gpudata.datasets.given import (
     GivenPicture,
     check_fillable,
     declarations_of,
+    from_user,
     has_mask,
     is_pillow_picture,
-    taken,
     unmasked,
 )
 from gpudata.fields import Declaration, Declarations, Field, Mask
 from indexers.base.arena import Array
 from indexers.base.axes import Axes
+from indexers.base.gaps import with_gaps
 from indexers.codecs.sliced import SlicedPixels
 from indexers.contract import Arrays, Pixels
+from indexers.formats.columnar.rows import distinct_names
 from indexers.storage.urls import scrub
 
 _SLICING = threading.RLock()  # netCDF4, for one, crashes if two threads call it
@@ -49,19 +50,51 @@ _TEXT_OR_OBJECTS = "OSUT"
 
 
 def arrays(mapping: Mapping[str, Any] | Any, fields: Declarations | None = None) -> Dataset:
-    """Samples along the first axis of arrays, or along lists of numbers, bytes, text, pictures or arrays of any size.
+    """A dataset of samples along the first axis of arrays, or along lists, which must all be equally long.
 
-    Arrays are not copied, so a `np.memmap` or an array of h5py's or Zarr's stays on disk, and its file must stay open.
-    Pillow pictures are images, and every other field is a value until `fields` declares it.
-    A pandas DataFrame, an astropy Table or a structured array stands for the mapping of its columns.
+    Arrays are not copied. A `np.memmap`, or an array of h5py, Zarr, netCDF4, xarray or Dask, is read only under each
+    crop, and its file must stay open. Batches never share memory with them. What a masked array hides becomes NaN, and
+    is an error in integers.
+
+    mapping: arrays or lists by name. A list holds numbers, bytes, text, Pillow pictures or arrays of any size, with
+        None for what is missing. A pandas DataFrame, an astropy Table or a structured array stands for the mapping of
+        its columns. The named levels of a DataFrame's index are fields too.
+    fields: as in `gd.open`. Pillow pictures are images, and every other field is a value until it is declared.
     """
-    if is_frame(mapping):
-        mapping = columns_of(mapping)
+    if _is_data_frame(mapping):
+        mapping = _columns_of(mapping)
     elif names := getattr(getattr(mapping, "dtype", None), "names", None):
         mapping = {name: mapping[name] for name in names}
-    if not isinstance(mapping, Mapping) or not mapping:
+    if not isinstance(mapping, Mapping) or not mapping or not all(isinstance(name, str) for name in mapping):
         raise TypeError('gd.arrays takes a mapping of names to arrays, such as {"x": x, "y": y}, or a DataFrame')
     return SelectedDataset(UsersArrays(mapping, fields), fields)
+
+
+def _is_data_frame(value: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def _columns_of(frame: Any) -> dict[str, Array | list[Any]]:
+    """Each column by its name as text, after the levels of the index that have names of their own."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    series = [*(frame.index.get_level_values(name).to_series() for name in levels), *(one for _, one in frame.items())]
+    names = ("/".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in (*levels, *frame.columns))
+    return dict(zip(distinct_names(names), map(_series_values, series), strict=True))
+
+
+def _series_values(series: Any) -> Array | list[Any]:
+    """A column's values, with a gap or None for what pandas takes for missing. Times with a zone become UTC."""
+    if hasattr(series.dtype, "categories"):
+        return _series_values(series.astype(object))
+    if getattr(series.dtype, "tz", None) is not None:
+        series = series.dt.tz_convert(None)
+    missing, dtype = series.isna().to_numpy(), getattr(series.dtype, "numpy_dtype", series.dtype)
+    if not isinstance(dtype, np.dtype) or dtype.kind in "OU":
+        return [None if lacks else value for value, lacks in zip(series.tolist(), missing.tolist(), strict=True)]
+    is_numpy = isinstance(series.dtype, np.dtype)
+    return with_gaps(
+        series.to_numpy() if is_numpy else series.to_numpy(dtype, na_value=np.zeros((), dtype)[()]), missing
+    )
 
 
 class UsersArrays(Samples):
@@ -141,14 +174,14 @@ def _holder_of_list(values: Sequence[Any], declared: Declaration | None) -> _Hol
 
 
 def _as_array(value: Any, declared: Declaration | None) -> Array:
-    plain = taken(value, declared)
+    plain = from_user(value, declared)
     if isinstance(plain, GivenPicture):
         return plain.array(isinstance(declared, Mask))
     return exact_array(plain) if isinstance(plain, list | tuple) else np.asarray(plain)
 
 
 class _Dense(_Holder):
-    """A NumPy array of numbers."""
+    """A NumPy array of numbers, whose images are read where they lie."""
 
     def __init__(self, values: Array) -> None:
         super().__init__(values, Field("value", values.dtype.newbyteorder("="), values.shape[1:]))
@@ -158,7 +191,7 @@ class _Dense(_Holder):
 
 
 class _Sliced(_Holder):
-    """An array on disk, a masked one, or one of text."""
+    """An array that is read by slicing it: one on disk, a masked one, or one of text."""
 
     def __init__(self, values: Any) -> None:
         self._shape, dtype = tuple(values.shape), _dtype_of(values)
@@ -211,17 +244,19 @@ class _ListOfPictures(_Holder):
     """Pillow pictures, which are decoded when they are read."""
 
     def __init__(self, values: list[Any], first: Any, declared: Declaration | None) -> None:
-        field, self._declared = field_of(taken(first, declared)), declared
+        field, self._declared = field_of(from_user(first, declared)), declared
         if not field.has_pixels:  # they are declared as arrays
             sizes = ((value.height, value.width, *(field.shape or ())[2:]) for value in values if value is not None)
             field = replace(field, shape=common_shape(sizes))
         super().__init__(values, field)
 
     def column(self, indices: Array) -> Any:
-        return [taken(self.values[index], self._declared) for index in indices.tolist()]
+        return [from_user(self.values[index], self._declared) for index in indices.tolist()]
 
 
 class _ListOfObjects(_Holder):
+    """Bytes, text or any other Python objects, of which each read gives copies."""
+
     def __init__(self, values: Sequence[Any]) -> None:
         super().__init__(list(values), Field("value", np.dtype(object), ()))
 
@@ -333,7 +368,7 @@ class _SlicedArrays(Arrays):
 
 
 def _picklable(array: Any) -> Any:
-    """The array, or for one of h5py's, which cannot be pickled, what opens it again."""
+    """The array itself, or for one of h5py's, which cannot be pickled, a stand-in that opens it again."""
     h5py = sys.modules.get("h5py")
     return _InHdf5(array.file.filename, array.name) if h5py and isinstance(array, h5py.Dataset) else array
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.datasets.base import Reading, Samples
-from gpudata.datasets.binding import Binding
+from gpudata.datasets.bindings import Binding
 from gpudata.datasets.columns import Columns, Instances, decode_whole, decoded_images, to_column, to_instances
 from gpudata.datasets.values import Reinterpretation, plain_values
 from gpudata.fields import Boxes, Declaration, Field, KeyPoints, Mask, Value, instance_field, with_labels
@@ -20,6 +20,8 @@ _NORMALIZED_MARGIN = 1.0  # objects may stick out of their image, but not by mor
 
 @dataclass(frozen=True)
 class BoxBinding(Binding):
+    """Stored coordinates as boxes of (x0, y0, x1, y1). Without features, every sample has no boxes."""
+
     format: str = "xyxy"
     normalized: bool = False
     inherited: bool = False
@@ -58,7 +60,8 @@ class BoxBinding(Binding):
         try:
             lists = [np.asarray(() if part is None else part, np.float32).ravel() for part in parts]
         except (TypeError, ValueError):
-            raise blame(row, f"boxes {self.name!r} are no numbers", "Check the features that gd.Boxes names.") from None
+            cause = f"boxes {self.name!r} are not numbers"
+            raise blame(row, cause, "Check the features that gd.Boxes names.") from None
         lengths = [len(numbers) for numbers in lists]
         if len(set(lengths)) > 1 or sum(lengths) % 4:
             cause = f"boxes {self.name!r} have {' + '.join(map(str, lengths))} coordinates"
@@ -79,6 +82,8 @@ class BoxBinding(Binding):
 
 @dataclass(frozen=True)
 class PointBinding(Binding):
+    """Stored coordinates as the keypoints of each box."""
+
     normalized: bool = False
     inherited: bool = False
 
@@ -215,7 +220,7 @@ def with_box_labels(wanted: Mapping[str, str | Declaration], base: Samples) -> d
 
 
 def attached(bindings: Mapping[str, Binding]) -> dict[str, Field]:
-    """The fields, having settled which image each set of boxes follows and which fields have an entry for each box."""
+    """The bindings' fields, with each set of boxes tied to its image and to the fields that go with each box."""
     fields = {name: binding.field for name, binding in bindings.items()}
     new_names = {old: new for new, binding in reversed([*bindings.items()]) for old in binding.features}
     for name, binding in bindings.items():
@@ -231,7 +236,7 @@ def attached(bindings: Mapping[str, Binding]) -> dict[str, Field]:
 
 
 def image_of(name: str, fields: Mapping[str, Field]) -> str | None:
-    """The image in whose pixels some boxes are, or what goes with each of them."""
+    """The name of the image that a field of boxes belongs to, or a field with an entry for each box. Else None."""
     field = fields.get(name)
     boxes = fields.get(field.per) if field and field.per else field
     return boxes.of if boxes else None

@@ -14,13 +14,13 @@ from gpudata.fields import Field
 from indexers.base.arena import Arena, Array
 from indexers.contract import Pixels, Stored
 
-LARGEST_SHARED = 2**26  # bytes of a picture that are decoded for nothing, rather than decode it twice
+LARGEST_SHARED = 2**26  # the most bytes of a picture that are decoded needlessly, to avoid decoding it twice
 
 
 class Stock:
-    """The images that several columns start from.
+    """The stored images that several columns start from.
 
-    pixels: as they are stored, until they are replaced by the same images decoded.
+    pixels: the images as they are stored. They may later be replaced by the same images decoded.
     are_pictures: whether they are picture files, of which a small region may cost as much as the whole.
     users: the columns that still start from them.
     """
@@ -116,7 +116,7 @@ def with_twins_shared(columns: Columns, fields: Mapping[str, Field]) -> Columns:
 
 
 def identity_of(pixels: Pixels) -> Hashable:
-    """What is equal for the columns of one read that show the same images."""
+    """A value that is equal for those columns of one read that show the same images."""
     if isinstance(pixels, MixedPixels):
         return *map(identity_of, pixels.columns), pixels.places.tobytes()
     return id(pixels)

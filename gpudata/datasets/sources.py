@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpudata.datasets.base import Node, Origin, Reading, Samples
-from gpudata.datasets.columns import Columns, Sample, common_shape, content, exact_array, field_of, stacked_if_alike
+from gpudata.datasets.columns import Columns, Sample, content, exact_array, field_of, stacked_if_alike
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.given import GivenPicture, declarations_of, is_pillow_picture, taken
+from gpudata.datasets.given import GivenPicture, declarations_of, from_user, is_pillow_picture
 from gpudata.fields import Declaration, Declarations, Field
 from gpudata.runtime.processes import TURNS, call_each
 from gpudata.runtime.tensors import to_numpy
@@ -29,13 +29,18 @@ class Indexable(Protocol):
 
 
 def source(obj: Indexable, fields: Declarations | None = None, *, thread_safe: bool = False) -> Dataset:
-    """Samples from anything with `__len__` and `__getitem__`, such as a torch Dataset.
+    """A dataset of anything that has `__len__` and `__getitem__`, such as a torch Dataset. Sample 0 is read at once.
 
-    A dict gives its keys as fields, a tuple "0", "1" and so on, and anything else "data". `fields` that name no
-    feature, one for each entry of a tuple or list, name those in turn. Pillow pictures are images, and the rest
-    are values until they are declared.
+    A dict or a named tuple gives its keys as fields, with nested ones joined by "/". A tuple gives "0", "1" and so on,
+    and anything else gives "data". Every sample must have the same fields, with None for what is missing. Arrays and
+    lists are copied, and what a masked array hides becomes NaN.
 
-    thread_safe: let threads call it at once. Otherwise a process makes one call at a time, to all such sources.
+    fields: as in `gd.open`. If there is one for each entry of a tuple or list, and none names a feature, they name
+        those entries in turn. Pillow pictures are images, and give what their files would. Arrays, tensors and encoded
+        bytes are values until they are declared.
+    thread_safe: whether threads may call it at once, as they do a list, a tuple or a NumPy array. Otherwise a process
+        makes one call at a time to all such sources together, so they may seek in a shared file. Decoding and ops use
+        every thread in either case.
     """
     if thread_safe not in (True, False):
         raise ValueError(f"thread_safe must be True or False, not {thread_safe!r}")
@@ -53,9 +58,10 @@ def source(obj: Indexable, fields: Declarations | None = None, *, thread_safe: b
 
 @dataclass(frozen=True)
 class Flattener:
-    """Turns what a user's code gives into a flat dict of NumPy values.
+    """A function that turns what a user's code gives into a flat dict of NumPy values.
 
-    names: for the entries of a tuple. declared: how entries are going to be read, which matters for Pillow pictures.
+    names: what the entries of a tuple are called, if `fields=` names them in turn.
+    declared: how entries are going to be read, which decides what becomes of a Pillow picture.
     """
 
     names: tuple[str, ...]
@@ -63,6 +69,7 @@ class Flattener:
 
     @classmethod
     def fitting(cls, given: Any, fields: Declarations | None) -> "Flattener":
+        """The flattener for samples like the `given` one, under these `fields`."""
         names = () if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
         declared = fields.values() if isinstance(fields, Mapping) else ()
         names_features = any(isinstance(one, str) or getattr(one, "feature", None) for one in declared)
@@ -81,13 +88,10 @@ class Flattener:
             return zip(self.names, given, strict=True)
         return _entries(given, "") if isinstance(given, Mapping | tuple) else iter([("data", given)])
 
-    def fields(self, givens: Sequence[Any]) -> dict[str, Field]:
-        """What some samples show of their fields."""
-        samples, fields = [self(given) for given in givens], {}
-        for name in samples[0]:
-            seen = [field_of(sample[name]) for sample in samples if sample.get(name) is not None] or [field_of(None)]
-            fields[name] = replace(seen[0], shape=common_shape(one.shape for one in seen))
-        for name, value in self.entries(givens[0]):
+    def fields(self, given: Any) -> dict[str, Field]:
+        """What one sample shows of the fields."""
+        fields = {name: field_of(value) for name, value in self(given).items()}
+        for name, value in self.entries(given):
             if is_pillow_picture(value) and not fields[name].encoded:  # it is an array, and others may differ in size
                 fields[name] = replace(fields[name], shape=(None, None, *(fields[name].shape or ())[2:]))
         return fields
@@ -108,7 +112,7 @@ def _plain(value: Any, declared: Declaration | None) -> Any:
         return value
     if type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative:
         return value.copy()
-    if isinstance(value := taken(value, declared), GivenPicture):
+    if isinstance(value := from_user(value, declared), GivenPicture):
         return value
     try:
         array = exact_array(value) if isinstance(value, list) else np.array(to_numpy(value))
@@ -123,6 +127,7 @@ class UsersSamples(Samples):
     """Samples that a user's code gave. Only a Selection reads it."""
 
     def columns(self, samples: Sequence[Sample], indices: Any, names: Sequence[str], reading: Reading) -> Columns:
+        """Some flat samples as columns. They must all have the fields of the first."""
         for index, sample in zip(indices, samples, strict=True):
             if sample.keys() != self.fields.keys():
                 cause = f"it has the fields {list(sample)}, but the first sample has {list(self.fields)}"
@@ -132,7 +137,7 @@ class UsersSamples(Samples):
         return {name: stacked_if_alike(column) if self._is_small(name) else column for name, column in values.items()}
 
     def _as_listed(self, value: Any, name: str) -> Any:
-        """A value for its field, which takes a Pillow picture as an array if the first sample had none there."""
+        """The value itself, or a Pillow picture as an array if the first sample had no picture in this field."""
         return value.array(mask=False) if isinstance(value, GivenPicture) and not self.fields[name].encoded else value
 
     def _is_small(self, name: str) -> bool:
@@ -146,14 +151,11 @@ class UsersDataset(UsersSamples):
     def __init__(self, obj: Indexable, fields: Declarations | None, thread_safe: bool) -> None:
         self.thread_safe = thread_safe
         with self._turn():
-            self._study(obj, fields)
-
-    def _study(self, obj: Indexable, fields: Declarations | None) -> None:
-        before, first, after = _attributes(obj), obj[0], _attributes(obj)
-        unused = {name: before.get(name, _ABSENT) for name in after if before.get(name, _ABSENT) is not after[name]}
-        flattener = Flattener.fitting(first, fields)
-        self.fetch = _Fetch(obj, flattener, unused, is_lazy=bool(unused))
-        self._count, self.fields = len(obj), flattener.fields([first])
+            before, first, after = _attributes(obj), obj[0], _attributes(obj)
+            unused = {name: before.get(name, _ABSENT) for name in after if before.get(name, _ABSENT) is not after[name]}
+            flattener = Flattener.fitting(first, fields)
+            self.fetch = _Fetch(obj, flattener, unused, is_lazy=bool(unused))
+            self._count, self.fields = len(obj), flattener.fields(first)
 
     def _turn(self) -> AbstractContextManager[None]:
         return nullcontext() if self.thread_safe else TURNS.taken()
@@ -190,8 +192,9 @@ class UsersDataset(UsersSamples):
 class _Fetch:
     """The function from an index to a flat sample, which may be copied to worker processes.
 
-    unused: the attributes that reading the first sample has set, as they were before.
-    is_lazy: whether there were any. A copy has none left, and sets them again.
+    unused: the attributes that reading the first sample has set, such as an open file, with their earlier values. A
+        copy gets those earlier values, so that it opens its own.
+    is_lazy: whether there were any such attributes. A copy needs to know, as its `unused` is empty.
     """
 
     obj: Indexable
@@ -203,7 +206,7 @@ class _Fetch:
         return self.flattener(self.obj[index])
 
     def warm_up(self) -> None:
-        """Do what first use does. A worker process then seeds its generators anew, since that may make or need one."""
+        """Let the object set itself up. A worker seeds its generators after this, since it may make or use one."""
         if self.is_lazy:
             self.obj[0]
 

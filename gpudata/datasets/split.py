@@ -39,13 +39,15 @@ def split_indices(
     time: str | None,
 ) -> list[Array]:
     """The indices of each part, from the arguments of `Dataset.split`."""
-    if by != "time" and not (gap is at is time is None):
+    if by != "time" and any(option is not None for option in (gap, at, time)):
         raise ValueError('gap=, at= and time= are for by="time"')
     if by == "time" and stratify is not None:
         raise ValueError('parts that follow one another in time cannot be stratified: leave out by="time" or stratify=')
     if bool(fractions) == (at is not None):
         raise ValueError('split takes either fractions, as in split(0.8, 0.2), or by="time" and at=dates')
     dataset.check_fixed()
+    if not len(dataset):
+        raise ValueError("split was given a dataset without samples. Check the filter or slice that made it")
     if gap is not None and dataset.places(np.arange(0)).windows:
         raise ValueError("windows would reach across the gap. Split the frames by time, then make windows of each part")
     shares = _shares(np.ravel(fractions).tolist()) if fractions else []
@@ -62,8 +64,8 @@ def split_indices(
         parts = _without_shared(dataset, parts)
         if not all(indices.size for indices in parts):
             raise ValueError(
-                f"these {len(dataset):,} samples overlap too much for {len(parts)} parts that share no frame. "
-                "Use smaller windows, or more frames"
+                f"these {len(dataset):,} samples overlap too much for {len(parts)} parts that share no frame or image. "
+                "Use more images or frames, or smaller windows. The tiles of one image always stay together"
             )
     for number, indices in enumerate(parts, 1):
         if not indices.size:
@@ -76,7 +78,7 @@ def split_indices(
 
 def _advice_on_times(times: Array) -> str:
     known = np.sort(times).astype("datetime64[us]").astype("datetime64[s]")
-    return (f"They run from {known[0]} to {known[-1]}. " if known.size else "") + "Move the cuts, or shorten the gap"
+    return f"They run from {known[0]} to {known[-1]}. Move the cuts, or shorten the gap"
 
 
 def _shares(fractions: list[Any]) -> list[float]:
@@ -104,7 +106,7 @@ def _at_random(count: int, cuts: Array, seed: int) -> list[Array]:
 
 
 def _runs_at_random(runs: _Overlaps, cuts: Array, seed: int) -> list[Array]:
-    """Whole runs of overlapping samples where those come close to the fractions, and else one stretch for each part."""
+    """Random parts of whole runs, if those come close to the fractions. Otherwise each part is one stretch."""
     from gpudata.randomness import key_of
 
     count, turns = len(runs.order), _shuffled(len(runs.lengths), seed)
@@ -165,7 +167,7 @@ def _plainly(value: Any) -> str:
 
 
 def _dealt(classes: Array, shares: Sequence[float], seed: int) -> Array:
-    """Each sample's part. One class after another is dealt out, in turns of which every stretch keeps the shares."""
+    """Each sample's part. The samples are dealt out class by class, in an order of parts that spreads each evenly."""
     counts = np.diff([0, *_cuts(shares, len(classes)), len(classes)])
     moments = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
     turns = np.arange(len(counts)).repeat(counts)[moments.argsort(kind="stable")]
@@ -175,7 +177,7 @@ def _dealt(classes: Array, shares: Sequence[float], seed: int) -> Array:
 
 
 def _groups_dealt(groups: Array, classes: Array, shares: Sequence[float], seed: int) -> Array:
-    """Each sample's part. Groups go one by one, the weightiest first, to the part that is shortest of their classes."""
+    """Each sample's part. Groups are dealt out, the largest first, to the part that most lacks their classes."""
     pairs, counts = np.unique(np.column_stack((groups, classes)), axis=0, return_counts=True)
     totals, edges = np.bincount(classes), pairs[:, 0].searchsorted(np.arange(groups.max(initial=-1) + 2))
     weights = counts / totals[pairs[:, 1]]  # so that a rare class counts as much as a common one
@@ -193,6 +195,7 @@ def _groups_dealt(groups: Array, classes: Array, shares: Sequence[float], seed: 
 
 
 def _by_time(dataset: Samples, shares: Sequence[float], at: Any, gap: float, time: str | None) -> list[Array]:
+    """Parts that follow one another in time, each of which ends at least `gap` seconds before the next."""
     times = times_of(dataset, time)
     require_times(dataset, times)
     if not shares:
@@ -232,7 +235,7 @@ def _without_shared(dataset: Samples, parts: Sequence[Array]) -> list[Array]:
 
 
 def _neighbours_together(dataset: Samples) -> Array:
-    """The indices by where their samples are stored, and those of windows by where these begin in their series."""
+    """The indices in the order in which their samples are stored. Windows go in the order in which they begin."""
     stores: dict[Samples, int] = {}
     keys = np.full((2, len(dataset)), -1)
     for windows_only in (True, False):
@@ -246,7 +249,7 @@ def _neighbours_together(dataset: Samples) -> Array:
 
 
 def _highest_among_overlapping(dataset: Samples, numbers: Array) -> Array:
-    """The highest of `numbers` that each sample has, or any that it overlaps with."""
+    """For each sample, the highest of `numbers` among it and the samples that it overlaps with."""
     of_stored: dict[Samples, Array] = {}
     for trace in _traces(dataset):
         if trace.dataset not in of_stored:
@@ -259,6 +262,6 @@ def _highest_among_overlapping(dataset: Samples, numbers: Array) -> Array:
 
 
 def _traces(dataset: Samples) -> Iterator[Trace]:
-    """The traces that count. A partner in a join, such as a flat field, may serve samples with nothing in common."""
+    """The traces that show overlaps. A partner in a join, such as a flat field, may serve unrelated samples."""
     traces = dataset.trace(np.arange(len(dataset)))
     return (trace for trace in traces if trace.windows or not trace.partner)

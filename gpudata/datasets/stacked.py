@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudata.datasets.columns import HeldRegions, common_shape, raster_as_array, sample_sizes
+from gpudata.datasets.columns import HeldRegions, common_shape, decoded_regions, sample_sizes
 from gpudata.fields import Field
 from indexers.base.arena import Arena, Array, address_of
 from indexers.contract import Blame, Pixels, Rasters, Stored
@@ -53,10 +53,8 @@ class StackedPixels(Pixels):
 
     def __init__(self, parts: Sequence[Pixels]) -> None:
         self.parts, self.sizes, self.depths = parts, parts[0].sizes, parts[0].depths
-        self.dtype, self.channels = (
-            np.result_type(*(part.dtype for part in parts)),
-            sum(part.channels for part in parts),
-        )
+        self.dtype = np.result_type(*(part.dtype for part in parts))
+        self.channels = sum(part.channels for part in parts)
         self.reads_volumes_whole = any(part.reads_volumes_whole for part in parts)
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
@@ -92,14 +90,11 @@ class StackedPixels(Pixels):
             nbytes = part.read_into(rows, regions, out.reshape(len(rows), 1, *regions[0, 2:]), arena)
             if nbytes is not None:
                 return nbytes
-        nbytes = 0
-        for stored in part.read(rows, regions, arena):
-            rasters, nbytes = stored.decode(arena), nbytes + stored.nbytes
-            for pick, raster in zip(stored.picks.tolist(), rasters.table.tolist(), strict=True):
-                height, width = regions[pick, 2:].tolist()
-                place = out[:, starts[pick] :][:, : height * width].reshape(-1, height, width)
-                place[...] = raster_as_array(raster, (height, width, part.channels), part.dtype).transpose(2, 0, 1)
-        return nbytes
+        counts: list[int] = []
+        for pick, values in decoded_regions(part, rows, regions, arena, counts.append):
+            height, width, _ = values.shape
+            out[:, starts[pick] :][:, : height * width].reshape(-1, height, width)[...] = values.transpose(2, 0, 1)
+        return sum(counts)
 
 
 class _StackedRegions(HeldRegions):

@@ -135,7 +135,7 @@ class Stitched(Stream):
         size, field = self._grid.size, self._tiles.fields[self._of]
         tile = "x".join(map(str, size))
         if len(shape) < len(size):
-            raise ValueError(f"an output of the shape {shape} is no image of a {tile} tile. Give whole batches")
+            raise ValueError(f"an output of the shape {shape} is not an image of a {tile} tile. Give whole batches")
         if len(shape) == len(size) or self._layout is not None:
             return len(shape) > len(size) and self._layout == "NHWC"
         if shape == field.shape:

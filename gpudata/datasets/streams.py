@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, count, islice, zip_longest
 from typing import Any, NamedTuple
 
-from gpudata.datasets.base import Node, Origin, Reading, Samples
+from gpudata.datasets.base import Node, Origin, Reading, Samples, SideBySide
 from gpudata.datasets.cache import held_bytes
 from gpudata.datasets.columns import Columns, Sample, content
 from gpudata.datasets.fingerprints import fingerprint
@@ -24,11 +24,15 @@ Factory = Callable[[], Iterable[Any]] | Iterable[Any]
 
 
 def stream(factory: Factory, fields: Declarations | None = None, *, repeatable: bool = False) -> "Stream":
-    """Samples from a generator function, or from what can be iterated many times, such as a tf.data dataset.
+    """A stream of samples that can only be had in turn. The first three are drawn at once, and none is lost.
 
-    Fields are named as in `gd.source`. The first few samples are drawn at once, to learn them.
+    A loader draws the rest in a thread, and knows its length after the first full pass.
 
-    repeatable: a promise that every run gives the same samples in the same order. Resuming and sharding need it.
+    factory: a function that returns an iterator, such as a generator function, or what can be iterated many times, such
+        as a tf.data dataset. It is begun anew for each epoch.
+    fields: as in `gd.source`, which also says how samples become fields.
+    repeatable: a promise that every run gives the same samples in the same order. Resuming and sharding need it. If the
+        first three samples differ between the first two runs, there is a warning.
     """
     if isinstance(factory, Iterator) or not (callable(factory) or isinstance(factory, Iterable)):
         raise TypeError(
@@ -52,18 +56,21 @@ class Item(NamedTuple):
 
 
 class Stream(Node):
-    """Samples in turn, for a `Loader`. `items`, `first_items` and `view` are for gpudata's own use."""
+    """Samples that come only in turn, as `gd.stream` gives them. It can be iterated, and a `gd.Loader` takes it.
+
+    `fields` has a `gd.Field` for each name. The public methods are `select`, `cache` and `zip`. The rest are internal.
+    """
 
     repeatable: bool
     first_items: list[Item]
 
     @abstractmethod
     def items(self) -> Iterator[Item]:
-        """Begin a run."""
+        """The items of a new run, which is one time through the stream."""
 
     @abstractmethod
     def view(self, items: Sequence[Item]) -> Samples:
-        """Some items as a dataset."""
+        """Some items as samples by index, with this stream's fields."""
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
@@ -76,18 +83,23 @@ class Stream(Node):
         return f"<gpudata stream: {', '.join(f'{name!r}: {field}' for name, field in self.fields.items())}>"
 
     def select(self, fields: Declarations) -> "Stream":
-        """Keep, rename or declare fields, as `fields=` of `gd.open` does."""
+        """The same samples with some fields kept, renamed or declared, as by `fields=` of `gd.open`."""
         return _Selected(self, fields)
 
     def cache(self, budget: float | str = "2GB") -> "Stream":
-        """Keep the samples of the first whole run in memory, and give those in every later run.
+        """The same samples, kept in memory during the first whole run and replayed in every later one.
 
-        Ops and shuffling come after, and stay random. A run that takes more than `budget` bytes is not kept.
+        Ops and shuffling come after the cache, so they stay random.
+
+        budget: the most memory to use, in bytes or as text such as "8GB". A larger run is not kept, with a warning.
         """
         return _Cached(self, size_in_bytes("budget", budget))
 
     def zip(self, *others: "Stream", strict: bool = True) -> "Stream":
-        """The fields of several streams side by side. Unless `strict` is off, all must end together."""
+        """A stream with the fields of this one and of others side by side. No two may have a field of the same name.
+
+        strict: whether it is a DataError if one ends before the others. Otherwise the result ends with the shortest.
+        """
         return _Zipped((self, *others), strict)
 
 
@@ -100,7 +112,7 @@ class _Generated(Stream):
         if (first := next(run, run)) is run:
             raise ValueError("the stream has no samples")
         self._flattener = Flattener.fitting(first, fields)
-        self._first_fields = self._flattener.fields([first])
+        self._first_fields = self._flattener.fields(first)
         items = self._numbered(chain([first], run))
         self.first_items = list(islice(items, _PROBES))
         # Samples that would not come again are kept for the first run.
@@ -118,7 +130,7 @@ class _Generated(Stream):
         return Drawn(items, self._first_fields)
 
     def _compared(self, items: Iterator[Item]) -> Iterator[Item]:
-        """The items of the second run, which shows at no cost whether the first is repeated."""
+        """The items of the second run, with a warning if its first few differ from those of the first run."""
         self._is_unproven = False
         for first, item in zip(self.first_items, items, strict=False):
             if differs := content([*first.content.values()]) != content([*item.content.values()]):
@@ -182,6 +194,8 @@ class _Unshared(Selection):
 
 
 class _Selected(Stream):
+    """The stream that `select` returns."""
+
     def __init__(self, base: Stream, fields: Declarations | None) -> None:
         self._base, self.repeatable, self.first_items = base, base.repeatable, base.first_items
         self._selection = _Unshared(base.view(base.first_items), fields)
@@ -202,6 +216,8 @@ class _Selected(Stream):
 
 
 class _Cached(Stream):
+    """The stream that `cache` returns."""
+
     def __init__(self, base: Stream, budget: int) -> None:
         self._base, self._budget, self.repeatable, self.first_items = base, budget, base.repeatable, base.first_items
         self._held: list[Item] | None = None
@@ -242,6 +258,8 @@ class _Cached(Stream):
 
 
 class _Zipped(Stream):
+    """The stream that `zip` returns. The content of an item is a tuple with an item of each part."""
+
     def __init__(self, parts: Sequence[Stream], strict: bool) -> None:
         if not all(isinstance(part, Stream) for part in parts):
             raise TypeError("zip takes streams. Wrap each of the others in gd.stream")
@@ -273,26 +291,21 @@ class _Zipped(Stream):
         return _Beside([part.view([item.content[at] for item in items]) for at, part in enumerate(self._parts)])
 
 
-class _Beside(Samples):
+class _Beside(SideBySide):
     """The fields of several views of zipped streams, side by side."""
 
     def __init__(self, parts: Sequence[Samples]) -> None:
-        self._parts, self.fields = parts, {name: field for part in parts for name, field in part.fields.items()}
+        self.parts = {str(number): part for number, part in enumerate(parts)}
+        self.fields = {name: field for part in parts for name, field in part.fields.items()}
 
     def __len__(self) -> int:
-        return len(self._parts[0])
+        return len(self.parts["0"])
 
     def children(self) -> Sequence[Samples]:
-        return self._parts
+        return list(self.parts.values())
 
     def identity(self) -> str:
-        return fingerprint("zip", *self._parts)
+        return fingerprint("zip", *self.children())
 
-    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        columns: Columns = {}
-        for part in self._parts:
-            columns |= part.read(indices, [name for name in names if name in part.fields], reading)
-        return {name: columns[name] for name in names}
-
-    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
-        return next((part for part in self._parts if name in part.fields), self._parts[0]).origin(index, name, reading)
+    def _route(self, name: str) -> tuple[str, str]:
+        return next(((key, name) for key, part in self.parts.items() if name in part.fields), ("0", ""))

@@ -55,6 +55,8 @@ def truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.rando
 
 
 class _Synthetic(Dataset):
+    """Samples that go round a small pool of images and a larger one of labels."""
+
     is_synthetic = True
 
     def __init__(self, images: Array, labels: Array, count: int) -> None:

@@ -1,13 +1,13 @@
 """`gd.tiles`: each image or volume as a grid of tiles, which a model can take one batch at a time."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.base import Reading, Samples
-from gpudata.datasets.columns import Columns, HeldRegions, cropped, groups_of
+from gpudata.datasets.columns import Columns, HeldRegions, cropped, depths_of
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.excerpts import Excerpts, holds, image_sizes, lengths, with_all_planes
 from gpudata.datasets.fingerprints import fingerprint
@@ -17,6 +17,7 @@ from indexers.base.arena import Arena, Array
 from indexers.base.errors import suggestion
 from indexers.base.limits import PIXELS
 from indexers.contract import Pixels, Rasters, Stored
+from indexers.formats.arrays.series import groups
 
 _NEAR = 32  # batches; threads make them side by side, so those of one pass may come this far out of order
 
@@ -29,13 +30,18 @@ def tiles(
     of: str | None = None,
     fill: float = 0,
 ) -> "Tiles":
-    """Tiles of one size that cover each image or volume, row by row. `stitch` puts a model's outputs together again.
+    """A dataset of tiles of one size that cover each image or volume, row by row. Its `stitch` joins outputs up again.
 
-    The last tile of a row or column ends at the image's edge, so it may overlap by more.
+    The last tile of a row or column ends at the image's edge, so it may overlap by more. A tile has the other fields of
+    its image, which may not be boxes or masks of objects. A split keeps the tiles of an image together.
 
-    size, overlap: one number, or one for each side. Two on a volume give tiles with all its planes.
-    of: the image that they are measured in; by default the first. Others are cut at the same places.
-    fill: what stands past the edge of an image that is smaller than a tile.
+    When tiles are read in order, each image is decoded once, and stays in memory until the next is reached. Shuffled
+    tiles are read as crops, and so are those of an image that is larger than GPUDATA_MAX_PIXELS.
+
+    size, overlap: in pixels, as one number or one for each side. Two on a volume give tiles with all its planes.
+    of: the image that those are measured in; by default the first. Other images are cut at the same places, also if
+        their resolution differs.
+    fill: the value past the edge of an image or mask that is smaller than a tile.
     """
     sizes = image_sizes(dataset, "gd.tiles")
     of = next(iter(sizes)) if of is None else of
@@ -72,7 +78,7 @@ def _check_ratio(dataset: Dataset, name: str, sizes: Array, of: str, grid: Grid)
 
 
 class Tiles(Excerpts):
-    """What `gd.tiles` gives. Tiles that are taken in order come from one decoding of their image."""
+    """The dataset that `gd.tiles` returns. `stitch` puts a model's outputs for its tiles together."""
 
     def __init__(self, base: Dataset, of: str, grid: Grid, first_sizes: Mapping[str, Array], fill: float) -> None:
         self._of, self._grid, self._first_sizes, self._visits = of, grid, first_sizes, _Visits(base, grid)
@@ -82,13 +88,19 @@ class Tiles(Excerpts):
         return len(self._grid)
 
     def stitch(self, outputs: Iterable[Any], *, layout: str | None = None) -> Stream:
-        """A stream of whole images, in the field "data", from batches that have an output for each tile, in order.
+        """A stream of whole images, in the field "data", made from an output for each tile.
 
-        Outputs may be larger or smaller than tiles. Floats are blended where tiles overlap. Integers may be classes,
-        so each comes from the tile whose middle is nearest.
+        One image is held at a time. Floats are blended where tiles overlap, and a tile weighs most in its middle.
+        Where tiles agree the value is exact, NaN included. Half floats become float32. Integers may be classes, so
+        each comes from the tile whose middle is nearest.
 
-        outputs: NumPy, CuPy, torch, JAX or TensorFlow arrays; or one array with all tiles.
-        layout: "NCHW" or "NHWC", where the outputs' shape leaves it in doubt.
+        An image keeps the name and header of its source, with the WCS rescaled to the outputs. Its channels lie where
+        the source has its own. If their count differs, the WCS loses the axes that described them, such as frequency.
+
+        outputs: batches of NumPy, CuPy, torch, JAX or TensorFlow, or one array with all tiles. They must be in order,
+            so the loader may not shuffle or shard. They may be larger or smaller than tiles, and have any channels.
+            A stream that is made from a generator can be used once.
+        layout: "NCHW" or "NHWC", where the outputs' shape leaves in doubt which axis has the channels.
         """
         if layout not in (None, "NCHW", "NHWC"):
             raise ValueError(f'layout must be "NCHW" or "NHWC", not {layout!r}')
@@ -105,7 +117,7 @@ class Tiles(Excerpts):
         return self._scaled(name, self._grid.corners(indices))
 
     def _scaled(self, name: str, lengths: Array) -> Array:
-        """Lengths in the pixels of another field."""
+        """Lengths in the pixels of the grid, converted to those of an image field."""
         own = self._first_sizes[name]
         scaled: Array = lengths[..., -len(own) :] * own // self._grid.sizes[0, -len(own) :]
         return scaled
@@ -154,26 +166,24 @@ class _KeptSample:
 
 
 class _KeptPixels(Pixels):
-    """An unread column, served from the decoded images of its samples."""
+    """A column that stands in for an unread one, and takes its regions from whole decoded images."""
 
     def __init__(self, column: Pixels, name: str, samples: Sequence[_KeptSample]) -> None:
         self.dtype, self.channels, self.sizes, self.depths = column.dtype, column.channels, column.sizes, column.depths
         self._name, self._samples = name, samples
-        counts = np.ones(len(self.sizes), np.int64) if self.depths is None else self.depths
-        self._firsts = np.append(0, counts.reshape(len(samples), -1).sum(axis=1).cumsum())
+        self._firsts = np.append(0, depths_of(column).reshape(len(samples), -1).sum(axis=1).cumsum())
 
     def read(self, rows: Array, regions: Array, arena: Arena) -> list[Stored]:
-        return list(self._held(rows, regions))
-
-    def _held(self, rows: Array, regions: Array) -> Iterator[Stored]:
-        for number, picks in groups_of(self._firsts.searchsorted(rows, "right") - 1):
+        found: list[Stored] = []
+        for number, picks in groups(self._firsts.searchsorted(rows, "right") - 1):
             whole, nbytes = self._samples[number].rasters(self._name)
             table = cropped(whole.table[rows[picks] - self._firsts[number]], regions[picks], self.dtype.itemsize)
-            yield HeldRegions(picks, Rasters(table, whole.memory), nbytes)
+            found.append(HeldRegions(picks, Rasters(table, whole.memory), nbytes))
+        return found
 
 
 class _Visits:
-    """How the tiles have been asked for, and the samples that are kept for those that come in order."""
+    """A record of the order in which tiles are read, and the images that are kept for tiles that come in order."""
 
     def __init__(self, dataset: Samples, grid: Grid) -> None:
         self._dataset, self._grid, self._lock = dataset, grid, threading.Lock()
@@ -185,7 +195,7 @@ class _Visits:
         return _Visits, (self._dataset, self._grid)
 
     def samples(self, indices: Array, owners: list[int]) -> list[_KeptSample] | None:
-        """The kept sample of each owner. None for tiles that jump about, each of which would decode a whole image."""
+        """Note a read, and return the kept sample of each owner. None for tiles out of order, which are crops."""
         steps, first = np.diff(indices), int(indices[0])
         is_run = bool((steps == 1).all())
         with self._lock:
@@ -212,7 +222,7 @@ class _Visits:
             return [self._kept[owner][0] for owner in owners]
 
     def watch(self) -> Callable[[slice], None]:
-        """A check that raises if the outputs for some tiles cannot be theirs, to judge by what is read from now on."""
+        """A check for `stitch`, which raises if the reads from now on show that tiles were shuffled or left out."""
         reads, runs, jumps = self._reads, self._runs, self._jumps
 
         def check(numbers: slice) -> None:

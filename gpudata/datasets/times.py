@@ -47,7 +47,7 @@ _DATE_AND_TIME = re.compile(
 
 
 def times_of(dataset: Samples, source: str | None) -> Array:
-    """Each sample's time, or NaT, from the field or keyword `source`, from its file's "name", or as usual."""
+    """Each sample's time, or NaT. `source` is a field, a keyword, "name" for file names, or None for `usual_times`."""
     indices = np.arange(len(dataset))
     if source is None:
         return usual_times(dataset, indices)
@@ -60,7 +60,7 @@ def times_of(dataset: Samples, source: str | None) -> Array:
 
 
 def usual_times(dataset: Samples, indices: Array) -> Array:
-    """The times that an export has recorded, or else from the usual keywords, the file's name and MJD-OBS."""
+    """The times that an export has recorded, or else those in the usual keywords, the file's name or MJD-OBS."""
     places, times = dataset.places(indices), np.full(len(indices), "NaT", _TIME)
     if places.times is not None:
         return places.times.astype(_TIME)
@@ -96,7 +96,8 @@ def as_seconds(value: Duration, option: str) -> float:
     elif isinstance(value, datetime.timedelta | np.timedelta64):
         seconds = float(np.timedelta64(value) / np.timedelta64(1, "s"))
     else:
-        seconds = float(value)
+        with suppress(TypeError):
+            seconds = float(value)
     if not seconds >= 0:
         raise ValueError(f'{option} must be a span such as "90s", "12h" or "2d", a timedelta or seconds, not {value!r}')
     return seconds
@@ -131,9 +132,9 @@ def as_moment(value: Moment, option: str) -> np.datetime64:
 
 
 def comparable(left: str, right: str) -> tuple[Any, Any] | None:
-    """Two spelled times as numbers, or None unless both are times. One that names no scale is on the other's.
+    """Two texts as times that can be compared, or None unless both are times.
 
-    Beside a whole date, a year or a month stands for its first day.
+    One that names no time scale is on the other's. Beside a whole date, a year or a month stands for its first day.
     """
     if not (is_time(left) or is_time(right)):
         return None
@@ -148,8 +149,7 @@ def comparable(left: str, right: str) -> tuple[Any, Any] | None:
 
 def is_time(text: str) -> bool:
     """Whether a text spells a date. Bare digits do not, since they might be any identifier."""
-    found = _DATE_AND_TIME.fullmatch(text.strip())
-    return found is not None and not text.strip().isdigit() and _spelled(found)[0] is not None
+    return not text.strip().isdigit() and _is_date(text.strip())
 
 
 def as_comparable(value: Any) -> np.datetime64 | None:
@@ -166,7 +166,7 @@ def as_comparable(value: Any) -> np.datetime64 | None:
 
 
 def day_of_1970(stored_name: str) -> float | None:
-    """The value on 1 January 1970 of a count of days with a name such as MJD-OBS or jd. None for any other name."""
+    """The value that a field named like MJD-OBS or jd has on 1 January 1970. None for any other name."""
     found = _DAY_COUNT.search(stored_name.rpartition("/")[2])
     return None if found is None else _MJD_OF_1970 + (0 if found["modified"] else _JD_OF_MJD_0)
 
@@ -196,6 +196,7 @@ def _times_in(dataset: Samples, name: str, indices: Array) -> Array:
 
 
 def _stored_times(values: list[Any], trace: Trace) -> Array:
+    """The times that the values of a stored field mean, given its name and the header keywords beside it."""
     prefix, in_header, keyword = (trace.name or "").rpartition(HEADER)
 
     def beside(other: str) -> list[Any]:
@@ -235,7 +236,7 @@ def _counted_times(values: list[Any], trace: Trace) -> Array | None:
         own = np.datetime_data(counts.dtype)[0]
         own = own if own in _TICKS_A_SECOND else "us"
         counts, ticks = counts.astype(f"{counts.dtype.kind}8[{own}]").astype(np.int64), _TICKS_A_SECOND[own]
-    elif counts.dtype.kind in "iu" and all(_is_date_in_digits(str(count)) for count in counts):
+    elif counts.dtype.kind in "iu" and all(_is_date(str(count)) for count in counts):
         return _as_times([str(value) for value in values])
     else:
         ticks = _ticks_a_second(counts)
@@ -256,7 +257,7 @@ def _counted_times(values: list[Any], trace: Trace) -> Array | None:
     return times
 
 
-def _is_date_in_digits(text: str) -> bool:
+def _is_date(text: str) -> bool:
     found = _DATE_AND_TIME.fullmatch(text)
     return found is not None and _spelled(found)[0] is not None
 
@@ -281,7 +282,7 @@ def _is_date_alone(value: Any) -> bool:
 
 
 def _as_times(values: Sequence[Any], scales: Sequence[Any] | None = None) -> Array:
-    """Text, seconds since 1970 or datetimes, on the scale that the text or else `scales` names; by default UTC."""
+    """UTC times from text, seconds since 1970 or datetimes. Their scale is in the text, in `scales`, or UTC."""
     microseconds, on_tai = [], []
     nat = np.iinfo(np.int64).min
     for value, default_scale in zip(values, scales or [None] * len(values), strict=True):
@@ -310,6 +311,7 @@ def _microseconds(value: Any) -> tuple[int | None, str | None]:
 
 
 def _spelled(found: re.Match[str]) -> tuple[int | None, str | None]:
+    """What `_microseconds` gives for a match of `_DATE_AND_TIME`."""
     year, _, month, day, hour, _, minute, second, scale, offset = found.groups()
     try:
         days = datetime.date(int(year), int(month), int(day)).toordinal() - _ORDINAL_OF_1970

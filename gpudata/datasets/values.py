@@ -35,8 +35,8 @@ class Reinterpretation:
     dtype: np.dtype[Any]
     shape: Shape | None
     raw_dtype: np.dtype[Any] | None  # what bytes are read as, in the declared byte order
-    new_shape: Shape | None
-    converts: bool
+    new_shape: Shape | None  # as it was declared, while `shape` is that of the result
+    converts: bool  # whether the dtype changes
     default: Any
 
     @classmethod
@@ -63,6 +63,7 @@ class Reinterpretation:
         return not self.converts and self.new_shape is None
 
     def apply(self, column: Array | list[Any], blame: Blame) -> Array | list[Any]:
+        """A column with the default in place of what is missing, in the declared dtype and shape."""
         if self.default is not None and isinstance(column, np.ndarray) and column.ndim == 1 and gaps_in(column).any():
             column = [None if is_gap else value for value, is_gap in zip(column, gaps_in(column), strict=True)]
         if self.changes_nothing and (self.default is None or isinstance(column, np.ndarray)):
@@ -79,12 +80,12 @@ class Reinterpretation:
             return value
         if isinstance(value, str):
             raise blame(
-                row, f"field {self.name!r} is the text {value!r:.80}, no {self.dtype}", "Filter it out with where."
+                row, f"field {self.name!r} is the text {value!r:.80}, and not {self.dtype}", "Filter it out with where."
             )
         if self.raw_dtype is not None and isinstance(value, bytes | list):
             data = value if isinstance(value, bytes) else b"".join(value)
             if len(data) % self.raw_dtype.itemsize:
-                cause = f"field {self.name!r} has {len(data):,} bytes, which are no whole number of {self.dtype}"
+                cause = f"field {self.name!r} has {len(data):,} bytes, which is not a whole number of {self.dtype}"
                 raise blame(row, cause, "Check the declared dtype.")
             value = np.frombuffer(data, self.raw_dtype)
         try:

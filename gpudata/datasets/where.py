@@ -135,7 +135,7 @@ def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
         for operand in operands:
             if isinstance(operand, str | tuple):
-                raise TypeError(f"{operand!r} is no number")
+                raise TypeError(f"{operand!r} is not a number")
         try:
             return function(*operands)
         except (ArithmeticError, ValueError):
@@ -197,7 +197,7 @@ class _Condition:
             cure = f" (is `{slashed[0]}`, with the backticks, the name?)" if slashed else ""
             if re.search(r"(?<![=!<>])=(?!=)", _STRING_OR_QUOTED_NAME.sub("", text)):
                 cure = " (write == for equality)"
-            raise self._refusal(f"it is no expression{cure}") from None
+            raise self._refusal(f"it is not an expression{cure}") from None
         self.evaluate = self._compile(tree.body, 0)
         if not self.names:
             raise self._refusal("it names no field")
@@ -287,7 +287,7 @@ class _Condition:
 
 
 def _spaced(text: str) -> str:
-    """The text with plain spaces for line ends, and outside strings for the odd spaces of web pages too."""
+    """The text with plain spaces in place of line ends and, outside strings, of any other white space."""
     return re.sub(rf"{_STRING_OR_QUOTED_NAME.pattern}|\s", lambda found: found[1] or " ", text.replace("\n", " "))
 
 
@@ -310,7 +310,7 @@ def _of_known(function: Callable[..., Any], operands: Sequence[_Evaluate]) -> _E
 
 
 def _until(decisive: bool, operands: Sequence[_Evaluate]) -> _Evaluate:
-    """The `or` of some operands, which goes on until it finds a truth, or their `and`, until it finds a falsehood."""
+    """The `or` of some operands if `decisive` is True, and else their `and`. None if unknown ones decide it."""
 
     def evaluate(values: Mapping[str, Any]) -> bool | None:
         result: bool | None = not decisive

@@ -1,19 +1,28 @@
-"""`gd.windows`: runs of neighbouring frames as samples, or frames that lie at given offsets from one another."""
+"""`gd.windows`: samples that are runs of neighbouring frames, or frames at given offsets from one another.
 
+Frames are first put in a *chain*: an order of all samples, with whether each is linked to the next.
+"""
+
+import datetime
 import math
 import operator
+import re
+import statistics
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from gpudata.datasets.alignment import warn_of_mixed_series
-from gpudata.datasets.base import Origin, Places, Reading, Samples, Trace, Wrapper
+from gpudata.datasets.base import Origin, Places, Reading, Samples, SideBySide, Trace, Wrapper
 from gpudata.datasets.columns import Columns, sample_sizes, stacked_if_alike
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.keys import GAP_IN_CADENCES, combined, groups_by, numbered
+from gpudata.datasets.keys import SUFFIX, groups_by, numbers_of_pairs
 from gpudata.datasets.times import Duration, as_seconds, require_times, seconds_in, span_among, times_of
 from gpudata.fields import Field
 from indexers.base.arena import Array
@@ -23,6 +32,13 @@ from indexers.contract import Pixels
 from indexers.storage.urls import scrub
 
 _STEPS_A_TOLERANCE = 10  # enough for a clock's jitter, and far from the next frame
+_GAP_IN_STEPS = 1.5  # halfway between jitter and one missing frame
+
+_DECIMAL, _INTEGER = re.compile(r"(\d+(?:\.\d+)?)"), re.compile(r"(\d+)")
+_MONTH = re.compile(r"(?<!\d)((?:1[89]|20)\d\d)[-_]?(0[1-9]|1[0-2])(?!\d)")
+_DAY_OF_YEAR = re.compile(r"(?<!\d)((?:19|20)\d\d)([0-2]\d\d|3[0-6]\d)(?!\d)")
+
+_Words = tuple[str | Decimal, ...]  # text and numbers in turn
 
 
 def windows(
@@ -36,17 +52,34 @@ def windows(
     time: str | None = None,
     by: str | Sequence[str] | None = None,
 ) -> Dataset:
-    """Stack `size` neighbouring samples on a new first axis, starting at every `stride`-th. One draw moves them all.
+    """A dataset whose samples are `size` neighbouring frames, stacked on a new first axis of every field.
 
-    Frames follow their times, or else the numbers in their file names. No window crosses a gap in those, the end of a
-    file that holds many samples, or a sample that was filtered out.
+    One random draw moves all frames of a window. Boxes cannot be stacked, and values of unequal shapes come as a list.
+    No window crosses the end of a file that holds many samples, or the seam of a `gd.concat`.
 
-    at: in place of `size`, offsets from each sample's time by name, as in {"past": ["-1h", "0h"], "target": "1h"}.
-        They give the fields "past/FIELD" and "target/FIELD". A list stacks its frames. A missing one drops the window.
-    within: how far a frame may lie from its offset; by default a tenth of the median step.
-    max_gap: the longest step between frames, such as "15min"; by default 1.5 times the median step.
-    time: the header keyword or field with the time, "name" for the file name, or "position" to go by order alone.
-    by: a field or header keyword, or several, that all frames of a window must agree in, such as "WAVELNTH".
+    Frames go by their times, if most have one. Otherwise files go by the numbers in their names, so 2.png comes before
+    10.png, and a month (201912) or a day of the year (2019365) runs on at New Year. A list of files that is not sorted
+    keeps its order, as do all other samples. Without times, no window crosses a change of folder or clip (a_9, b_1), a
+    step in the numbers of over 1.5 times the median, or a sample that was filtered out, unless all steps skip as many.
+
+    at: in place of `size`, named offsets from each sample's time, as in {"past": ["-1h", "0h"], "target": "1h"}. They
+        give the fields "past/FIELD" and "target/FIELD". A list stacks its frames, and a single offset does not. Numbers
+        are seconds, or frames if there are no times. A window that lacks a frame is left out, and one frame never
+        stands for two offsets.
+    within: with `at`, how far a frame may lie from its offset; by default a tenth of the median step.
+    stride: a window starts at every `stride`-th frame.
+    max_gap: with `size`, the longest step between frames, such as "15min"; by default 1.5 times the median step.
+    time: the header keyword or field with the time, "name" for the file's name, or "position" to go by order alone.
+    by: a field or header keyword, or several, that all frames of a window must agree in. Without it, a window that
+        mixes values of WAVELNTH, FILTER, INSTRUME or the like gets a warning.
+
+    Times, here and in `gd.join` and `Dataset.split`: a file that is one sample has the first of T_OBS, DATE-OBS,
+    DATE_OBS, DATE-AVG, DATE-BEG and T_REC, or else the time in its name, or else MJD-OBS. An export keeps its source's.
+    A field may hold text, datetimes, or integers such as 20140101. Numbers whose stored name has the word MJD or JD are
+    Julian dates. Other numbers are seconds since 1970, or milli-, micro- or nanoseconds if that puts them all between
+    1980 and 2100. Text is read to the microsecond, and numbers as finely as their steps need. Times are UTC unless they
+    end in TAI, or TIMESYS says TAI, TT or GPS. A span is text such as "5us", "90s", "1h30m" or "27d", a timedelta, or
+    a number of seconds.
     """
     if not isinstance(dataset, Dataset):
         raise TypeError(f"gd.windows takes a dataset, such as gd.open(source), not {scrub(repr(dataset)):.60}")
@@ -79,7 +112,7 @@ def windows(
 
 
 def _within_runs(linked: Array) -> tuple[Array, Array]:
-    """For each sample of a chain, its place in its run and that run's length."""
+    """Each sample's place in its run of linked samples, and the length of that run."""
     lengths = np.diff(np.flatnonzero(np.append(True, ~linked)), append=len(linked) + 1)
     return places_within(lengths), lengths.repeat(lengths)
 
@@ -115,7 +148,7 @@ def _lagged(
     else:
         require_times(dataset, times)
         offsets, columns = np.unique([_signed_seconds(offset) for offset in given], return_inverse=True)
-        series = combined(dataset.places(np.arange(len(dataset))).series, _groups(dataset, by))
+        series = numbers_of_pairs(dataset.places(np.arange(len(dataset))).series, _groups(dataset, by))
         frames = _frames_by_time(dataset, series, times, offsets, within, stride)
     if by is None:
         warn_of_mixed_series(dataset, frames[:, :-1].ravel(), frames[:, 1:].ravel())
@@ -179,21 +212,21 @@ def _frames_by_time(
 def _chain(
     dataset: Dataset, max_gap: float | None, time: str | None, by: str | Sequence[str] | None
 ) -> tuple[Array, Array]:
-    """The samples in order, and whether each leads on to the next."""
+    """The indices of the samples in order, and whether each is linked to the next."""
     places = dataset.places(np.arange(len(dataset)))
     groups = _groups(dataset, by)
     if time != "position":
         times = times_of(dataset, time)
         if time is not None or max_gap is not None or _mostly_known(times):
             require_times(dataset, times)
-            return _chain_by_time(dataset, combined(places.series, groups), times, max_gap)
+            return _chain_by_time(dataset, numbers_of_pairs(places.series, groups), times, max_gap)
     if max_gap is not None:
         raise ValueError('max_gap is a span of time, so it cannot go with time="position"')
     if places.damage:
         warn(f"{places.damage[0].path}: something was left out here, and without times a window may span the hole.")
     ordered = numbered(dataset, places, heed_gaps=time is None)
     reorder = by is not None or places.times is not None or (ordered.positions != places.positions).any()
-    return _chain_by_position(combined(ordered.series, groups), ordered.positions, bool(reorder))
+    return _chain_by_position(numbers_of_pairs(ordered.series, groups), ordered.positions, bool(reorder))
 
 
 def _mostly_known(times: Array) -> bool:
@@ -206,6 +239,7 @@ def _groups(dataset: Dataset, by: str | Sequence[str] | None) -> Array:
 
 
 def _chain_by_time(dataset: Dataset, series: Array, times: Array, max_gap: float | None) -> tuple[Array, Array]:
+    """A chain that is broken between series, and at each step in time that is too long."""
     order = np.lexsort((times, series))
     steps, together = np.diff(times[order]), np.diff(series[order]) == 0
     if (equal := np.flatnonzero(together & (steps.astype(np.int64) == 0))).size:
@@ -219,11 +253,11 @@ def _chain_by_time(dataset: Dataset, series: Array, times: Array, max_gap: float
     if not together.any():
         return order, together
     usual = np.sort(steps[together])[(np.count_nonzero(together) - 1) // 2]
-    return order, together & (steps <= usual * GAP_IN_CADENCES)
+    return order, together & (steps <= usual * _GAP_IN_STEPS)
 
 
 def _chain_by_position(series: Array, positions: Array, reorder: bool) -> tuple[Array, Array]:
-    """A chain in which the shortest step is the usual one, so that every other frame still makes a series."""
+    """A chain that is broken at every step but the shortest, so that `ds[::2]` still makes one series."""
     order = np.arange(len(series))
     if reorder:
         order = np.lexsort((positions, series))
@@ -235,8 +269,89 @@ def _chain_by_position(series: Array, positions: Array, reorder: bool) -> tuple[
     return order, linked & (steps == steps[linked].min()) if linked.any() else linked
 
 
+def numbered(dataset: Samples, places: Places, heed_gaps: bool = True) -> Places:
+    """The `places` of all samples, with files of one frame each in the order of the numbers in their names.
+
+    Each folder begins a new series. With `heed_gaps`, so does a jump in the numbers, or the name of another clip.
+    """
+    if places.times is not None:  # an export has recorded its source's
+        return places
+    runs, positions = np.zeros_like(places.series), places.positions.copy()
+    of_files: dict[Samples, tuple[Array, Array]] = {}
+    for trace in dataset.trace(np.arange(len(dataset))):
+        if not trace.partner and trace.dataset.places(trace.indices[:0]).whole_files:
+            if trace.dataset not in of_files:  # all files count, so that those that were filtered out leave holes
+                paths = trace.dataset.places(np.arange(len(trace.dataset))).paths.tolist()
+                of_files[trace.dataset] = _runs_and_ranks(paths, heed_gaps)
+            runs[trace.rows], positions[trace.rows] = (column[trace.indices] for column in of_files[trace.dataset])
+    return replace(places, series=numbers_of_pairs(places.series, runs), positions=positions)
+
+
+def _runs_and_ranks(paths: list[str], heed_gaps: bool) -> tuple[Array, Array]:
+    """The number of each file's run of frames, and its rank among all files."""
+    folders: dict[str, list[int]] = {}
+    for number, path in enumerate(paths):
+        folders.setdefault(path.rpartition("/")[0], []).append(number)
+    runs, ranks, done = np.zeros(len(paths), np.int64), np.zeros(len(paths), np.int64), 0
+    for members in folders.values():
+        names = [paths[number].rpartition("/")[2] for number in members]
+        words, order = _words(names), list(range(len(names)))
+        if names == sorted(names):  # else the user has listed them in an order of their own
+            order.sort(key=words.__getitem__)
+        in_turn = [words[at] for at in order]
+        breaks = _breaks(in_turn) if heed_gaps and in_turn == sorted(in_turn) else [False] * (len(names) - 1)
+        files = np.array(members)[order]
+        runs[files], ranks[files] = done + np.cumsum([0, *breaks]), done + np.arange(len(files))
+        done += len(files)
+    return runs, ranks
+
+
+def _words(names: Sequence[str]) -> list[_Words]:
+    """Names cut into text and numbers. A dot is a decimal point, unless that makes "a.1.1" and "a.1.10" equal."""
+    stems = _with_dates_counted([SUFFIX.sub("", name) for name in names])
+    words = [_cut(stem, _DECIMAL) for stem in stems]
+    return words if len(set(words)) == len(set(stems)) else [_cut(stem, _INTEGER) for stem in stems]
+
+
+def _with_dates_counted(stems: list[str]) -> list[str]:
+    """The names with their month (201912) or day (2019365), if all have one, as a count that runs on at New Year."""
+    if all(map(_MONTH.search, stems)):
+        return [_MONTH.sub(lambda date: str(12 * int(date[1]) + int(date[2])), stem, 1) for stem in stems]
+    if all(map(_DAY_OF_YEAR.search, stems)):
+        return [_DAY_OF_YEAR.sub(_day_count, stem, 1) for stem in stems]
+    return stems
+
+
+def _day_count(date: re.Match[str]) -> str:
+    return str(datetime.date(int(date[1]), 1, 1).toordinal() + int(date[2]))
+
+
+def _cut(stem: str, number: re.Pattern[str]) -> _Words:
+    return tuple(Decimal(word) if at % 2 else word for at, word in enumerate(number.split(stem)))
+
+
+def _breaks(names: Sequence[_Words]) -> list[bool]:
+    """Whether each name but the first begins a new run. The frame number is the one that changes most often."""
+    changes = [_first_change(before, after) for before, after in pairwise(names)]
+    counts = Counter(at for at, _ in changes)
+    frame = max(counts, key=lambda at: (counts[at], at), default=0)
+    steps = [step for at, step in changes if at == frame and step is not None]
+    if not steps:
+        return [False] * len(changes)
+    longest = float(statistics.median_low(steps)) * _GAP_IN_STEPS
+    return [at < frame or (at == frame and (step is None or step > longest)) for at, step in changes]
+
+
+def _first_change(before: _Words, after: _Words) -> tuple[int, Decimal | None]:
+    """Which word is the first to differ, and by how much if it is a number."""
+    for at, (old, new) in enumerate(zip(before, after, strict=False)):
+        if old != new:
+            return at, new - old if isinstance(old, Decimal) and isinstance(new, Decimal) else None
+    return min(len(before), len(after)), None
+
+
 class _Windows(Dataset):
-    """Windows, of which number w has the frames `order[starts[w] : starts[w] + size]` and lies where the first does."""
+    """Windows of one size. Window w has the frames `order[starts[w]:][:size]`, and the place of the first of them."""
 
     def __init__(self, base: Dataset, order: Array, starts: Array, size: int) -> None:
         self.base, self._order, self._starts, self._size = base, order, starts, size
@@ -281,6 +396,7 @@ class _Windows(Dataset):
         return replace(field, shape=shape, frames=self._size if field.has_pixels else None)
 
     def _grouped(self, column: Any, name: str, frames: Array, reading: Reading) -> Any:
+        """A column of frames as a column of windows. Images keep a row for each frame, and must agree in size."""
         if isinstance(column, np.ndarray):
             return column.reshape(*frames.shape, *column.shape[1:])
         if not isinstance(column, Pixels):
@@ -299,11 +415,11 @@ class _Windows(Dataset):
         return column
 
 
-class _Lags(Wrapper, Dataset):
-    """Windows whose frames go by name. Names without such a prefix reach all frames, as in `split(by="HARPNUM")`.
+class _Lags(SideBySide, Wrapper, Dataset):
+    """Windows with fields such as "past/data". A name without a prefix, such as "HARPNUM", reaches all frames.
 
-    frames: of each window, at rising offsets.
-    columns: by name, which of those it has. A single one has no axis.
+    frames: the indices of each window's frames, at rising offsets.
+    columns: for each name, which of those frames it has. A single one has no axis.
     """
 
     def __init__(self, dataset: Dataset, frames: Array, columns: Mapping[str, Array]) -> None:
@@ -311,44 +427,20 @@ class _Lags(Wrapper, Dataset):
             return _Windows(dataset, some.ravel(), np.arange(0, some.size, some.shape[1]), some.shape[1])
 
         self.base, self._columns = stacked(frames), columns
-        self._parts = {
-            name: (stacked if own.ndim else dataset.__getitem__)(frames[:, own]) for name, own in columns.items()
+        parts = {
+            f"{name}/": stacked(frames[:, own]) if own.ndim else dataset[frames[:, own]]
+            for name, own in columns.items()
         }
-        self.fields = {
-            f"{prefix}/{name}": field for prefix, part in self._parts.items() for name, field in part.fields.items()
-        }
+        self.fields = {prefix + name: field for prefix, part in parts.items() for name, field in part.fields.items()}
+        self.parts = {**parts, "": self.base}
 
     def identity(self) -> str:
         return fingerprint("lags", self.base, dict(self._columns))
 
-    def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
-        routes = {name: self._route(name) for name in names}
-        columns: Columns = {}
-        for part in dict.fromkeys(part for part, _ in routes.values()):
-            inner = {name: own for name, (other, own) in routes.items() if other is part}
-            found = part.read(indices, list(inner.values()), reading)
-            columns |= {name: found[own] for name, own in inner.items()}
-        return {name: columns[name] for name in names}
-
-    def origin(self, index: int, name: str | None, reading: Reading) -> Origin:
-        part, inner = self._route(name or "")
-        return part.origin(index, inner or None, reading)
-
-    def field(self, name: str) -> Field | None:
-        part, inner = self._route(name)
-        return part.field(inner)
-
-    def headers(self, name: str, indices: Array, reading: Reading) -> list[str] | None:
-        part, inner = self._route(name)
-        return part.headers(inner, indices, reading)
-
     def trace(self, indices: Array, name: str | None = None) -> Iterator[Trace]:
         part, inner = self._route(name or "")
-        return part.trace(indices, inner or None)
+        return self.parts[part].trace(indices, inner or None)
 
-    def _route(self, name: str) -> tuple[Samples, str]:
-        """The frames that have a field, and its name there."""
-        for prefix, part in self._parts.items():
-            if name.startswith(f"{prefix}/"):
-                return part, name.removeprefix(f"{prefix}/")
-        return self.base, name
+    def _route(self, name: str) -> tuple[str, str]:
+        prefix = next(prefix for prefix in self.parts if name.startswith(prefix))
+        return prefix, name.removeprefix(prefix)

@@ -10,9 +10,9 @@ from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.keys import numbered
 from gpudata.datasets.scalars import HEADER, scalars
 from gpudata.datasets.times import times_of
+from gpudata.datasets.windows import numbered
 from gpudata.fields import Field
 from gpudata.loading.order import Picks
 from indexers.base.arena import Array

@@ -120,7 +120,7 @@ def test_a_stamp_costs_the_tiles_under_it(tmp_path):
     ("cards", "rows", "message"),
     [
         (TAN, {"ra": [40.0], "dec": [0.0]}, "none of the catalogue's 1 rows"),
-        (TAN, {"ra": [40.0], "dec": [120.0]}, "no latitude"),
+        (TAN, {"ra": [40.0], "dec": [120.0]}, "not a latitude"),
         (TAN, {"ra": ["00:00:01"], "dec": [40.0]}, "decimal numbers"),
         ({}, {"ra": [0.0], "dec": [40.0]}, r"a\.fits.*on the sky"),
     ],

@@ -286,7 +286,7 @@ def test_equal_or_unknown_roll_angles_are_not(tmp_path, other, recwarn):
     ("options", "message"),
     [
         ({"on": "tiem"}, "Did you mean 'time'"),
-        ({"on": "("}, "no regular expression"),
+        ({"on": "("}, "not a regular expression"),
         ({"on": "time"}, 'within="90s"'),
         ({"on": "time", "within": "90 parsecs"}, "such as"),
         ({"on": "time", "within": -1}, "such as"),

@@ -205,3 +205,8 @@ def test_stratified_windows_share_no_frame():
     train, test = (np.array([sample["k"] for sample in part]) for part in clips.split(0.8, stratify="label"))
     assert not set(train.ravel()) & set(test.ravel())
     assert np.bincount(test[:, 0] // 10 % 2).tolist() == [16, 16]
+
+
+def test_a_dataset_without_samples_is_named_as_the_cause():
+    with pytest.raises(ValueError, match="without samples"):
+        gd.arrays({"x": range(4)})[:0].split(0.5)

@@ -51,7 +51,7 @@ def test_conditions(sun, condition, kept):
         ("DATE-OBS > '2012'", "`DATE-OBS`"),
         ("QUALITY = 0", "write =="),
         ("QUALITY == 0 & EXPTIME > 1", "Join conditions with and"),
-        ("QUALITY == 0) or (1", "no expression"),
+        ("QUALITY == 0) or (1", "not an expression"),
         ("QUALITY == 0  # good\n and OPEN", "has a comment"),
         ("QUALITY == None", "is None"),
         ("data > 0", "single values"),

@@ -33,7 +33,7 @@ def test_what_is_left_out_is_told(arrays, opener):
     os.truncate(arrays / "2.npy", 140)
     with pytest.warns(gd.DataWarning, match="left out what is damaged in .*2.npy"):
         dataset = opener(arrays, on_error="skip")
-    assert [error.path for error in dataset.base.left_out()] == [str(arrays / "2.npy")]
+    assert [error.path for error in dataset.base.indexed.damage] == [str(arrays / "2.npy")]
 
 
 def test_the_identity_notices_a_rewrite(arrays):

@@ -121,7 +121,7 @@ def test_a_missing_shard_is_refused_or_left_out(data, numbers, absent):
         with pytest.raises(gd.DataError, match=f"train-0000{absent}-of-00004.npy: this shard is missing.* 3 of 4"):
             gd.Recipe(source).dataset()
     with pytest.warns(gd.DataWarning, match="left out .*this shard is missing"):
-        assert len(gd.open(data, on_error="skip").base.left_out()) == 1
+        assert len(gd.open(data, on_error="skip").base.indexed.damage) == 1
 
 
 def test_whole_sets_and_chosen_shards_are_taken_in_silence(data, tmp_path):
