@@ -14,7 +14,6 @@ from gpudata.backends.cuda.jpeg_tasks import (
     TABLE_BYTES,
     TASK,
     Round,
-    Wanted,
     check,
     gather,
     place,
@@ -23,7 +22,7 @@ from gpudata.backends.cuda.memory import Slot, Stack
 from gpudata.backends.cuda.schedule import DECODE, Schedule
 from gpudata.runtime.meter import Meter
 from indexers.base.arena import Array, Bytes
-from indexers.codecs.jpeg.decoder import Strings
+from indexers.codecs.jpeg.decoder import Strings, unpacked
 from indexers.codecs.pictures.column import JpegPixels
 from indexers.contract import ADDRESS, Blobs, Entries
 
@@ -71,10 +70,10 @@ class KernelDecoder:
         """A task for each region, with the addresses that its picture and its entry will have on the device."""
         clock = self._meter.clock()
         fields = zip(*((part.rows, part.regions, part.facts) for part in parts), strict=True)
-        rows, regions, facts = (np.concatenate(arrays, dtype=np.int64) for arrays in fields)
-        tasks = np.zeros(len(rows), TASK)
+        wanted = tuple(np.concatenate(arrays, dtype=np.int64) for arrays in fields)
+        rows, tasks = wanted[0], np.zeros(len(wanted[0]), TASK)
         for blobs, entries, chosen in columns:
-            if check(blobs, entries, chosen, Wanted(rows, regions, facts, parts[0].channels), tasks):
+            if check(unpacked(blobs), unpacked(entries), chosen, wanted, parts[0].channels, tasks):
                 tasks["address"][chosen] = _sent(blobs, rows[chosen], tasks["nbytes"][chosen], slot)
                 tasks["entry_address"][chosen] = _sent(entries, rows[chosen], tasks["entry_bytes"][chosen], slot)
         clock.lap("decode")

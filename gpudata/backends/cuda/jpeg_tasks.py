@@ -8,12 +8,12 @@ from indexers.base.arena import Array, Bytes
 from indexers.base.intrinsics import array_at
 from indexers.base.jit import brief, inline, routine
 from indexers.codecs.jpeg.colour import PLANES, lay_out
-from indexers.codecs.jpeg.decoder import span_of, unpacked
+from indexers.codecs.jpeg.decoder import span_of
 from indexers.codecs.jpeg.header import HEADER, Record, integers, read_header
 from indexers.codecs.jpeg.points import stride_of
 from indexers.codecs.pictures.headers import FACTOR, FIRST_SWAPPED, FLIPS_COLUMNS, FLIPS_ROWS, ORIENTATION
 from indexers.codecs.raw_kernels import copy
-from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE, Blobs, Entries
+from indexers.contract import ADDRESS, CHANNEL_STRIDE, COLUMN_STRIDE, ROW_STRIDE
 
 QUICK_BITS = 10  # that one look-up decodes
 TABLE_BYTES = 3 * 128 + 6 * ((2 << QUICK_BITS) + 128)  # a picture's quantisers and Huffman tables
@@ -38,14 +38,8 @@ TASK = np.dtype(
     ]
 )
 
-
-class Wanted(NamedTuple):
-    """The rows, regions and facts of several `JpegPixels`, one after another."""
-
-    rows: Array
-    regions: Array
-    facts: Array
-    channels: int
+_Strings = tuple[Bytes, Array, Array]  # as `unpacked` gives them
+_Wanted = tuple[Array, ...]  # the rows, regions and facts of several `JpegPixels`, one after another
 
 
 class Round(NamedTuple):
@@ -61,12 +55,6 @@ class Round(NamedTuple):
     runs: int
     drawers: int
     painters: int
-
-
-def check(blobs: Blobs, entries: Entries, chosen: Array, wanted: Wanted, tasks: Array) -> int:
-    """Fill in the `chosen` tasks, but for their addresses and places, and give the count of those that are not left."""
-    rows, regions, facts, channels = wanted
-    return _check(*unpacked(blobs), *unpacked(entries), chosen, rows, regions, facts, channels, tasks)
 
 
 def place(tasks: Array, channels: int) -> tuple[Array, int, list[Round]]:
@@ -97,26 +85,17 @@ def _set_region(task: Record, region: Array) -> None:
 
 
 @routine
-def _check(
-    data: Bytes,
-    starts: Array,
-    sizes: Array,
-    entries: Bytes,
-    entry_starts: Array,
-    entry_sizes: Array,
-    chosen: Array,
-    rows: Array,
-    regions: Array,
-    facts: Array,
-    channels: int,
-    tasks: Array,
-) -> int:
-    """A picture must be one for our decoder, and its entry must be its own."""
+def check(pictures: _Strings, entries: _Strings, chosen: Array, wanted: _Wanted, channels: int, tasks: Array) -> int:
+    """Fill in the `chosen` tasks, but for their addresses and places, and count those that the kernels can take.
+
+    They take a picture if our CPU decoder would, and if its entry of seek points bears its checksum.
+    """
+    rows, regions, facts = wanted
     count = 0
     for k in chosen:
         task, header, planes = tasks[k], tasks[k].header, tasks[k].planes
-        address, nbytes = span_of(data, starts, sizes, rows[k])
-        entry_address, entry_bytes = span_of(entries, entry_starts, entry_sizes, rows[k])
+        address, nbytes = span_of(*pictures, rows[k])
+        entry_address, entry_bytes = span_of(*entries, rows[k])
         picture = array_at(address, nbytes, np.uint8)
         if not entry_bytes or not read_header(picture, header) or header.components > channels:
             continue
