@@ -54,6 +54,18 @@ def test_after_a_filter_few_pixels_round_the_other_way(cuda):
     assert (found != expected).mean() < 1e-3
 
 
+@pytest.mark.parametrize("tone", [gd.RandomEqualize(1), gd.RandomSolarize(128, 1), gd.RandAugment(2, 20)], ids=repr)
+def test_tones_after_a_filter_differ_only_through_values_that_lie_between_two_levels(cuda, tone):
+    def made(images, ops, device):
+        return load(dataset_of(images), ops, device=device)[0]["image"]
+
+    images, resize = noise((6, 48, 48, 3)), gd.Resize(24)  # halving makes many ties
+    rounded, exact = made(images, [resize], cuda), made(images, [resize, gd.Cast("float32")], "cpu")
+    assert np.abs(rounded - exact).max() < 0.5 + 1e-3
+    no_change = gd.Clip(0, 255)  # in the place of the resize, so that the tone has the same draws
+    np.testing.assert_array_equal(made(images, [resize, tone], cuda), made(rounded, [no_change, tone], "cpu"))
+
+
 def test_volumes_keep_their_layout(cuda):
     volumes = gd.arrays({"image": noise((4, 2, 3, 6, 7), np.float32)}, {"image": gd.Image(axes="CDHW")})
     ops = [gd.RandomApply([gd.GaussianBlur(3, 1), gd.RandomDepthFlip(1)], 0.6), gd.GaussianNoise()]
