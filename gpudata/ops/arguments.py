@@ -15,7 +15,7 @@ T = TypeVar("T")
 Size = int | Sequence[int]
 Numbers = float | Sequence[float]
 
-FILTERS = {
+_FILTERS = {
     "nearest": steps.NEAREST,
     "nearest-exact": steps.NEAREST,
     "bilinear": steps.BILINEAR,
@@ -31,10 +31,14 @@ def as_tuple(value: T | Sequence[T]) -> tuple[T, ...]:
 
 def whole(name: str, value: Any, least: float = 1) -> int:
     if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise ValueError(
-            f"{name} must be a whole number{f' of at least {least}' if math.isfinite(least) else ''}, not {value!r}"
-        )
+        bound = f" of at least {least}" if math.isfinite(least) else ""
+        raise ValueError(f"{name} must be a whole number{bound}, not {value!r}")
     return int(value)
+
+
+def wholes(name: str, value: Any, least: float = 1) -> list[int]:
+    """An argument that is one whole number, or several."""
+    return [whole(name, one, least) for one in as_tuple(value) or [value]]
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -42,6 +46,23 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
         bounds = "" if (low, high) == (-math.inf, math.inf) else f" from {low:g} to {high:g}"
         raise ValueError(f"{name} must be a number{bounds}, not {value!r}")
     return value
+
+
+def finite(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    if math.isinf(number(name, value, low, high)):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> None:
+    """Refuse what only looks like a truth value, such as the text "false"."""
+    if value not in (True, False, None):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+
+
+def field_name(name: str, value: Any) -> None:
+    if not isinstance(value, str):
+        raise ValueError(f"{name} must be the name of a field, not {value!r}")
 
 
 def positive(name: str, value: Any) -> float:
@@ -73,11 +94,8 @@ def sides(name: str, size: Size) -> tuple[int, ...]:
 
 
 def interval(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
-    if (
-        not isinstance(value, tuple)
-        or len(value) != 2
-        or number(name, value[0], low, high) > number(name, value[1], low, high)
-    ):
+    is_pair = isinstance(value, tuple) and len(value) == 2
+    if not is_pair or finite(name, value[0], low, high) > finite(name, value[1], low, high):
         raise ValueError(f"{name} must be (lowest, highest), not {value!r}")
     return value[0], value[1]
 
@@ -88,7 +106,7 @@ def spread(
     """An interval, or one number for how far it reaches either side of `centre`."""
     if isinstance(value, tuple):
         return interval(name, value, low, high)
-    reach = number(name, value, 0, high)
+    reach = finite(name, value, 0, high)
     return max(centre - reach, low), centre + reach
 
 
@@ -106,6 +124,22 @@ def choice(name: str, value: Any, options: Mapping[str, T]) -> T:
     if word not in options:
         raise ValueError(f"there is no {name} {word!r}. {suggestion(word, options)}")
     return options[word]
+
+
+def filter_of(interpolation: Any) -> int:
+    """The filter of `gpudata.plans.steps` that an `interpolation` names."""
+    return choice("interpolation", interpolation, _FILTERS)
+
+
+def fills(fill: Any, mask_fill: Any) -> None:
+    numbers("fill", fill)
+    numbers("mask_fill", mask_fill)
+
+
+def one_of(choices: Array, uniform: Array) -> Array:
+    """The choice that each number in [0, 1) falls on, if all are as likely."""
+    chosen: Array = choices[(uniform * len(choices)).astype(np.int64)]
+    return chosen
 
 
 def between(bounds: tuple[float, float], uniform: Array) -> Array:

@@ -1,12 +1,13 @@
 """One draw for all of a sample's images, masks and boxes, whatever their resolutions."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpudata.ops.arguments import Numbers, fill_for
+from gpudata.ops import arguments as arg
+from gpudata.ops.arguments import Numbers
 from gpudata.ops.base import Op
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans import steps
@@ -23,6 +24,11 @@ class Geometry(Op):
     """An op that moves pixels. `of` names the field whose pixels its sizes are in, by default the first image."""
 
     of: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.of is not None:
+            arg.field_name(f"{self.name}: of", self.of)
 
     def canvas(self, draft: Draft, *, masks: bool = True, sides: int = 2) -> "Canvas":
         images = self.images(draft, masks=masks)
@@ -121,11 +127,10 @@ class Canvas:
         scaled, rest = np.divmod(lengths * self.sizes_of(image), self.sizes)
         if rest.any():
             row = int(rest.any(axis=1).argmax())
-            cell = (self.each(0) + self.grid())[row]
+            cell = self.each(self.grid())[row]
             cause = f"{spelled(lengths[row])} pixels of the first are no whole pixels of the second"
-            raise self._mismatch(
-                image, row, cause, f"Use multiples of {spelled(cell)}, or name the coarser field with of=."
-            )
+            advice = f"Use multiples of {spelled(cell)}, or name the coarser field with of=."
+            raise self._mismatch(image, row, cause, advice)
         result: Array = scaled
         return result
 
@@ -164,9 +169,8 @@ class Canvas:
             if image in self._other_resolutions:
                 ratios = image.plan.sizes / self.sizes
                 own_matrix = scaling(ratios, 0, len(sizes)) @ matrix @ scaling(1 / ratios, 0, len(sizes))
-            self._resample(
-                image, own_matrix, self._resized(image, sizes), filter, False, self._fill(image, fill, mask_fill)
-            )
+            own_sizes, own_fill = self._resized(image, sizes), self._fill(image, fill, mask_fill)
+            self._resample(image, own_matrix, own_sizes, filter, False, own_fill)
         self.sizes = sizes
 
     def move(self, mover: Callable[[Array], tuple[Array, Array]]) -> None:
@@ -222,14 +226,11 @@ class Canvas:
     def _resample(
         self, image: ImageDraft, matrix: Array, sizes: Array, filter: int, antialias: bool, fill: Array | None
     ) -> None:
-        filter, resampler = _filter_for(image, filter), image.plan.resampler
-        if (
-            filter != steps.NEAREST
-            and resampler is not None
-            and steps.BOX in (filter, image.plan.steps[resampler].filter)
-        ):
-            image.plan.seal()  # a block mean is a reduction, and no wider filter can stand in for it
-        image.plan.resample(matrix, sizes, filter, antialias, fill)
+        plan, filter = image.plan, _filter_for(image, filter)
+        earlier = None if filter == steps.NEAREST else plan.resampler
+        if earlier is not None and steps.BOX in (filter, plan.steps[earlier].filter):
+            plan.seal()  # a block mean is a reduction, and no wider filter can stand in for it
+        plan.resample(matrix, sizes, filter, antialias, fill)
         self._move_boxes(image, matrix)
 
     def _resized(self, image: ImageDraft, sizes: Array) -> Array:
@@ -238,9 +239,9 @@ class Canvas:
         resized: Array = np.maximum(np.rint(sizes * self.sizes_of(image) / self.sizes).astype(np.int64), 1)
         return resized
 
-    def _in_pixels_of_each(self, *lengths: Array) -> Iterator[tuple[ImageDraft, list[Array]]]:
+    def _in_pixels_of_each(self, *lengths: Array) -> list[tuple[ImageDraft, list[Array]]]:
         """Each image with the lengths in its own pixels, all worked out before any image changes."""
-        return iter([(image, [self.in_pixels_of(image, one) for one in lengths]) for image in self.images])
+        return [(image, [self.in_pixels_of(image, one) for one in lengths]) for image in self.images]
 
     def _move_boxes(self, image: ImageDraft, matrix: Array) -> None:
         for boxes in self.draft.boxes_of(image):
@@ -249,7 +250,9 @@ class Canvas:
     def _fill(self, image: ImageDraft, fill: Numbers, mask_fill: Numbers) -> Array:
         if image.follows is not None:  # what is filled in was never measured
             return np.zeros(1)
-        return fill_for(self.user, *(("mask_fill", mask_fill) if image.is_mask else ("fill", fill)), image)
+        if image.is_mask:
+            return arg.fill_for(self.user, "mask_fill", mask_fill, image)
+        return arg.fill_for(self.user, "fill", fill, image)
 
     def _mismatch(self, other: ImageDraft, row: int, cause: str, advice: str) -> DataError:
         own, others = (spelled(sizes[row]) for sizes in (self.sizes, self.sizes_of(other)))

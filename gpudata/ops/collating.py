@@ -175,9 +175,7 @@ def _may_be_ragged(draft: Draft, name: str) -> bool:
 def _unequal(draft: Draft, name: str, shapes: list[tuple[int, ...]], cure: str) -> UnequalShapes:
     usual = Counter(shapes).most_common(1)[0][0]
     rest = f"but {usual} in {draft.origin(shapes.index(usual), name)}"
-    advice = (
-        f"{cure}." if _may_be_ragged(draft, name) else f"{cure}, or ask for a list per batch with ragged=[{name!r}]."
-    )
+    advice = cure + ("." if _may_be_ragged(draft, name) else f", or ask for a list per batch with ragged=[{name!r}].")
     odd = {row: shape for row, shape in enumerate(shapes) if shape != usual}
     by_row = {row: draft.error(name, row, f"the field {name!r} has shape {odd[row]}, {rest}", advice) for row in odd}
     first = by_row[min(odd)]

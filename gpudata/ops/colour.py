@@ -75,7 +75,7 @@ class Grayscale(Op):
     num_output_channels: int = 1
 
     def check(self) -> None:
-        if self.num_output_channels not in (1, 3):
+        if type(self.num_output_channels) is not int or self.num_output_channels not in (1, 3):
             raise ValueError(f"num_output_channels must be 1 or 3, not {self.num_output_channels!r}")
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
@@ -83,6 +83,8 @@ class Grayscale(Op):
             check_colour(self.name, image)
             if image.plan.channels == 3:
                 image.plan.change_values(steps.SATURATION, 0)
+            elif self.num_output_channels == 3 and image.plan.erases_with_noise:
+                image.end_pass(draft.job)  # within the pass, each copy of the channel would get noise of its own
             draft.set_channels(image, self.num_output_channels)
 
 
@@ -106,7 +108,8 @@ class RandomGrayscale(Op):
 def check_colour(user: str, image: ImageDraft) -> None:
     image.need_axes(user)
     if image.plan.channels not in (1, 3):
-        raise ValueError(f"{user} takes 1 or 3 channels, but {image.name!r} has {image.plan.channels}")
+        cause = f"{user} takes 1 or 3 channels, but {image.name!r} has {image.plan.channels}"
+        raise ValueError(f"{cause}. Leave it out with the op's fields=")
 
 
 @dataclass(frozen=True, repr=False)

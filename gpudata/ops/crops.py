@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from gpudata.datasets.columns import depths_of
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
-from gpudata.ops.around import PLACES_TRIED, foreground_places
 from gpudata.ops.base import Trait
 from gpudata.ops.canvas import Canvas, Geometry, spelled
-from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.ops.draft import Draft
+from gpudata.ops.placing import PLACES_TRIED, foreground_places, valid_shares
 from gpudata.plans import steps
-from gpudata.plans.plan import mapped_rectangles, scaling
+from gpudata.plans.plan import scaling
 from indexers.base.arena import Array
 
 if TYPE_CHECKING:
@@ -27,33 +26,6 @@ _VALID_ATTEMPTS = 32
 
 # From the output's (y, x) to the input's, for 0 to 3 quarter turns anticlockwise, as np.rot90 turns.
 _TURNS = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]], [[-1, 0], [0, -1]], [[0, -1], [1, 0]]])
-
-
-def valid_shares(canvas: Canvas, corners: Array, sizes: Array, rows: Array) -> Array:
-    """The share of each crop that is not NaN, in the source of its worst image field. Padding is not valid."""
-    shares = np.ones(len(rows))
-    for image in canvas.images:
-        if not image.is_mask and image.pixels.dtype.kind == "f":
-            starts, ends = (canvas.in_pixels_of(image, edge) for edge in (corners, corners + sizes))
-            crops = np.hstack((starts[:, -2:], ends[:, -2:]))
-            rectangles = np.rint(mapped_rectangles(image.plan.to_source(), crops)).astype(np.int64).tolist()
-            for place, row in enumerate(rows.tolist()):
-                planes = slice(starts[row, 0], ends[row, 0]) if sizes.shape[1] == 3 else slice(None)
-                shares[place] = min(shares[place], _valid_share(image, row, planes, *rectangles[row]))
-    return shares
-
-
-def _valid_share(image: ImageDraft, row: int, planes: slice, top: int, left: int, bottom: int, right: int) -> float:
-    held, plan, frames = image.hold(), image.plan, image.field.frames or 1
-    bottom, right = max(bottom, top + 1), max(right, left + 1)
-    window = np.s_[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
-    depths, taken = depths_of(held), plan.seen_planes(row)[planes]
-    valid = 0
-    for first in (depths.cumsum() - depths)[row * frames : (row + 1) * frames]:
-        for plane in taken[taken >= 0]:
-            crop = held.images[first + plane][(..., *window) if held.axes.channels_first else window]
-            valid += crop.size - int(np.count_nonzero(np.isnan(crop)))
-    return valid / ((bottom - top) * (right - left) * held.channels * frames * len(taken))
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,13 +44,8 @@ class Pad(Geometry):
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, margins = self.canvas(draft), arg.margins(self.padding)
-        canvas.pad(
-            canvas.each(margins[:2]),
-            canvas.each(margins[2:]),
-            arg.BORDERS[self.padding_mode],
-            self.fill,
-            self.mask_fill,
-        )
+        before, after = canvas.each(margins[:2]), canvas.each(margins[2:])
+        canvas.pad(before, after, arg.BORDERS[self.padding_mode], self.fill, self.mask_fill)
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,8 +61,7 @@ class CenterCrop(Geometry):
 
     def check(self) -> None:
         arg.sides("size", self.size)
-        arg.numbers("fill", self.fill)
-        arg.numbers("mask_fill", self.mask_fill)
+        arg.fills(self.fill, self.mask_fill)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         size = arg.sides("size", self.size)
@@ -133,6 +99,7 @@ class RandomCrop(Geometry):
     def check(self) -> None:
         arg.sides("size", self.size)
         arg.margins(self.padding or 0)
+        arg.flag("pad_if_needed", self.pad_if_needed)
         arg.whole("patches", self.patches)
         arg.number("min_valid", self.min_valid, 0, 1)
         if not isinstance(self.around, str | None):
@@ -155,10 +122,9 @@ class RandomCrop(Geometry):
         if self.padding or self.pad_if_needed:
             top, left, bottom, right = arg.margins(self.padding or 0)
             deeper = top if len(arg.as_tuple(self.padding)) == 1 else 0  # one number pads every side
-            before, after = (
-                canvas.each((deeper, *margins)[-len(size) :]) for margins in ((top, left), (bottom, right))
-            )
-            lack = np.maximum(sizes - canvas.sizes - before - after, 0) * self.pad_if_needed
+            before = canvas.each((deeper, top, left)[-len(size) :])
+            after = canvas.each((deeper, bottom, right)[-len(size) :])
+            lack = np.maximum(sizes - canvas.sizes - before - after, 0) if self.pad_if_needed else 0
             canvas.pad(before + lack, after + lack, arg.BORDERS[self.padding_mode], self.fill, self.mask_fill)
         if np.count_nonzero(too_small := canvas.sizes < sizes):
             row, name = too_small.any(axis=1).argmax(), canvas.reference.name
@@ -216,7 +182,8 @@ class RandomResizedCrop(Geometry):
     def check(self) -> None:
         arg.height_width("size", self.size)
         check_scale_and_ratio(self.scale, self.ratio)
-        arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        arg.filter_of(self.interpolation)
+        arg.flag("antialias", self.antialias)
 
     @property
     def short_side(self) -> int:
@@ -227,13 +194,12 @@ class RandomResizedCrop(Geometry):
         sizes, found = random_sizes(canvas, self.scale, self.ratio, uniform[:, 2:], spare=0)
         corners = canvas.random_corners(sizes, uniform[:, :2])
         if np.count_nonzero(found) < len(found):  # the largest central crop of an allowed ratio
-            fallback = canvas.snapped(
-                np.minimum(canvas.sizes, canvas.sizes[:, ::-1] * (1 / self.ratio[0], self.ratio[1]))
-            )
+            largest = canvas.sizes[:, ::-1] * (1 / self.ratio[0], self.ratio[1])
+            fallback = canvas.snapped(np.minimum(canvas.sizes, largest))
             sizes[~found], corners[~found] = fallback[~found], canvas.central_corners(fallback, np.floor)[~found]
         canvas.crop(corners, sizes)
-        filter = arg.choice("interpolation", self.interpolation, arg.FILTERS)
-        canvas.resize(canvas.each(arg.height_width("size", self.size)), filter, self.antialias)
+        resized = canvas.each(arg.height_width("size", self.size))
+        canvas.resize(resized, arg.filter_of(self.interpolation), self.antialias)
 
 
 def random_sizes(
@@ -256,8 +222,7 @@ def check_scale_and_ratio(scale: tuple[float, float], ratio: tuple[float, float]
 
 
 def _check_filling(op: Pad | RandomCrop) -> None:
-    arg.numbers("fill", op.fill)
-    arg.numbers("mask_fill", op.mask_fill)
+    arg.fills(op.fill, op.mask_fill)
     arg.choice("padding_mode", op.padding_mode, arg.BORDERS)
 
 
@@ -303,12 +268,11 @@ class RandomRot90(Geometry):
     turns: int | Sequence[int] = (0, 1, 2, 3)
 
     def check(self) -> None:
-        for count in arg.as_tuple(self.turns) or (None,):
-            arg.whole("turns", count, -3)
+        arg.wholes("turns", self.turns, -3)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, choices = self.canvas(draft), np.array(arg.as_tuple(self.turns)) % 4
-        turns = choices[(draws.uniform(1)[:, 0] * len(choices)).astype(np.int64)]
+        turns = arg.one_of(choices, draws.uniform(1)[:, 0])
 
         def turn(sizes: Array) -> tuple[Array, Array]:
             matrix = scaling(0, (_TURNS[turns].sum(axis=2) < 0) * sizes, draft.count)

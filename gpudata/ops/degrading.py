@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.base import Op
 from gpudata.ops.draft import Draft
 from gpudata.ops.tones import TO_LEVELS
+from gpudata.ops.value_fields import Part, change_values, check_numeric
 from gpudata.plans import steps
 from indexers.base.arena import Array
-from indexers.contract import holds_pixels
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws
+
+_RandomChange = Callable[[Array, "Draws", int | None], Array]
 
 _REACH = math.sqrt(-2 * math.log(steps.ZERO_WEIGHT))  # in deviations: beyond it, a Gaussian's weights count as zero
 
@@ -55,15 +57,14 @@ class GaussianNoise(Op):
     clip: bool = True
 
     def check(self) -> None:
-        if not math.isfinite(arg.number("mean", self.mean) + arg.number("sigma", self.sigma, 0)):
-            raise ValueError("mean and sigma must be finite")
-        if not isinstance(self.clip, bool):
-            raise ValueError(f"clip must be True or False, not {self.clip!r}")
+        arg.finite("mean", self.mean)
+        arg.finite("sigma", self.sigma, 0)
+        arg.flag("clip", self.clip)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         values, images = self.values_and_images(draft)
         for name in values:
-            _change_value(self, draft, name, draws.child(name), self._noisy)
+            _change_at_random(self, draft, name, draws.child(name), self._noisy)
         for image in images:
             plan, white, is_float = image.plan, image.full_scale or 1, image.plan.dtype.kind not in "biu"
             # One plane of a volume may be blank, and so cannot show the range of the rest.
@@ -76,7 +77,8 @@ class GaussianNoise(Op):
             if clips:
                 plan.change_values(steps.CLIP, 0, white)
 
-    def _noisy(self, rows: Array, draws: "Draws") -> Array:
+    def _noisy(self, rows: Array, draws: "Draws", frame: int | None) -> Array:
+        draws = draws if frame is None else draws.child(frame)
         return rows + self.mean + self.sigma * draws.normal(rows[0].size).reshape(rows.shape)
 
 
@@ -97,7 +99,7 @@ class RandomGamma(Op):
     def apply(self, draft: Draft, draws: "Draws") -> None:
         values, images = self.values_and_images(draft)
         for name in values:
-            _change_value(self, draft, name, draws, self._raised)
+            _change_at_random(self, draft, name, draws, self._raised)
         gammas = self._gammas(draws)
         chosen = gammas[:, 0] != 1
         for image in images:
@@ -112,7 +114,7 @@ class RandomGamma(Op):
         uniform = draws.uniform(2)
         return np.where(uniform[:, :1] < self.p, arg.between(_positive_bounds("gamma", self.gamma), uniform[:, 1:]), 1)
 
-    def _raised(self, rows: Array, draws: "Draws") -> Array:
+    def _raised(self, rows: Array, draws: "Draws", frame: int | None) -> Array:
         raised: Array = np.sign(rows) * np.abs(rows) ** self._gammas(draws).reshape(-1, *[1] * (rows.ndim - 1))
         return raised
 
@@ -124,19 +126,13 @@ def _positive_bounds(name: str, value: Numbers) -> tuple[float, float]:
     return arg.positive(name, low), arg.positive(name, high)
 
 
-def _change_value(op: Op, draft: Draft, name: str, draws: "Draws", change: Callable[[Array, "Draws"], Array]) -> None:
-    """Apply a function of rows and their draws to a value field, which may be ragged or have gaps. It gives floats."""
-    field, column = draft.fields[name], draft.values[name]
-    if not holds_pixels(field.dtype):
-        raise ValueError(f"{op.name} takes numbers, but {name!r} is {field}. Declare its dtype= with gd.Value")
-    dtype = np.dtype(np.float64 if field.dtype == np.float64 else np.float32)
+def _change_at_random(op: Op, draft: Draft, name: str, draws: "Draws", change: _RandomChange) -> None:
+    """Replace a value field by `change(rows, their draws, their frame)`, as floats."""
+    check_numeric(op.name, draft, name)
+    dtype = np.dtype(np.float64 if draft.fields[name].dtype == np.float64 else np.float32)
 
-    def changed(rows: Any, first: int) -> Array:
-        own = replace(draws, positions=draws.positions[first : first + len(rows)])
-        return change(np.asarray(rows, dtype), own).astype(dtype)
+    def changed(rows: Array, part: Part) -> Array:
+        own = replace(draws, positions=draws.positions[part.samples])
+        return change(np.asarray(rows, dtype), own, part.frame).astype(dtype)
 
-    if isinstance(column, np.ndarray):
-        draft.values[name] = changed(column, 0)
-    else:
-        draft.values[name] = [None if value is None else changed([value], row)[0] for row, value in enumerate(column)]
-    draft.fields[name] = replace(field, dtype=dtype)
+    change_values(draft, name, dtype, changed)

@@ -35,9 +35,9 @@ class ScaleJitter(Geometry):
 
     def check(self) -> None:
         arg.height_width("target_size", self.target_size)
-        for scale in arg.interval("scale_range", self.scale_range):
-            arg.positive("scale_range", scale)
-        arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        arg.positive("scale_range", arg.interval("scale_range", self.scale_range)[0])
+        arg.filter_of(self.interpolation)
+        arg.flag("antialias", self.antialias)
 
     @property
     def short_side(self) -> int:
@@ -59,11 +59,11 @@ class RandomShortestSize(Geometry):
     antialias: bool = True
 
     def check(self) -> None:
-        for size in arg.as_tuple(self.min_size) or (None,):
-            arg.whole("min_size", size)
+        arg.wholes("min_size", self.min_size)
         if self.max_size is not None:
             arg.whole("max_size", self.max_size)
-        arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        arg.filter_of(self.interpolation)
+        arg.flag("antialias", self.antialias)
 
     @property
     def short_side(self) -> int:
@@ -71,7 +71,7 @@ class RandomShortestSize(Geometry):
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas, choices = self.canvas(draft), np.array(arg.as_tuple(self.min_size))
-        factors = _one_of(choices, draws.uniform(1)) / canvas.sizes.min(axis=1, keepdims=True)
+        factors = arg.one_of(choices, draws.uniform(1)) / canvas.sizes.min(axis=1, keepdims=True)
         if self.max_size is not None:
             factors = np.minimum(factors, self.max_size / canvas.sizes.max(axis=1, keepdims=True))
         _rescale(self, canvas, factors)
@@ -79,18 +79,13 @@ class RandomShortestSize(Geometry):
 
 def _rescale(op: ScaleJitter | RandomShortestSize, canvas: Canvas, factors: Array) -> None:
     sizes = np.maximum((canvas.sizes * factors).astype(np.int64), 1)
-    canvas.resize(sizes, arg.choice("interpolation", op.interpolation, arg.FILTERS), op.antialias)
+    canvas.resize(sizes, arg.filter_of(op.interpolation), op.antialias)
 
 
 def _on_grid(canvas: Canvas, lengths: Array) -> Array:
     """Lengths rounded down, as torchvision does, to whole pixels of every field."""
     grid = canvas.grid()
     return lengths.astype(np.int64) // grid * grid
-
-
-def _one_of(choices: Array, uniform: Array) -> Array:
-    chosen: Array = choices[(uniform * len(choices)).astype(np.int64)]
-    return chosen
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,9 +99,8 @@ class RandomZoomOut(Geometry):
     mask_fill: Numbers = 0
 
     def check(self) -> None:
-        arg.numbers("fill", self.fill)
-        arg.numbers("mask_fill", self.mask_fill)
-        arg.positive("side_range", arg.interval("side_range", self.side_range, 1)[1])
+        arg.fills(self.fill, self.mask_fill)
+        arg.interval("side_range", self.side_range, 1)
         arg.number("p", self.p, 0, 1)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
@@ -137,7 +131,7 @@ class RandomIoUCrop(Geometry):
 
     def check(self) -> None:
         arg.interval("(min_scale, max_scale)", (self.min_scale, self.max_scale), 0, 1)
-        arg.interval("(min_aspect_ratio, max_aspect_ratio)", (self.min_aspect_ratio, self.max_aspect_ratio), 0)
+        arg.number("max_aspect_ratio", self.max_aspect_ratio, arg.finite("min_aspect_ratio", self.min_aspect_ratio, 0))
         if self.sampler_options is not None:
             arg.numbers("sampler_options", self.sampler_options)
         arg.whole("trials", self.trials)
@@ -166,7 +160,7 @@ class RandomIoUCrop(Geometry):
             if not len(rows):
                 break
             uniform = replace(draws.child(number), positions=draws.positions[rows]).uniform(1 + 4 * self.trials)
-            overlaps = _one_of(options, uniform[:, 0])
+            overlaps = arg.one_of(options, uniform[:, 0])
             rows, uniform, overlaps = rows[overlaps < 1], uniform[overlaps < 1, 1:], overlaps[overlaps < 1]
             tried = self._trials(canvas.sizes[rows], grid[rows], uniform.reshape(len(rows), self.trials, 4))
             passed = self._pass(tried, boxes[rows], alive[rows], overlaps)
@@ -217,6 +211,8 @@ class SanitizeBoundingBoxes(Op):
     def check(self) -> None:
         arg.number("min_size", self.min_size, 0)
         arg.number("min_area", self.min_area, 0)
+        if self.without is not None:
+            arg.field_name("without", self.without)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         draft.check_names(self.name, self.names)
@@ -256,8 +252,7 @@ class PadBatch(Geometry):
 
     def check(self) -> None:
         arg.sides("multiple", self.multiple)
-        arg.numbers("fill", self.fill)
-        arg.numbers("mask_fill", self.mask_fill)
+        arg.fills(self.fill, self.mask_fill)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         multiple = arg.sides("multiple", self.multiple)

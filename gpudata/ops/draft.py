@@ -1,7 +1,7 @@
 """A batch while ops work on it: plans for its images, coordinates for its boxes, and columns for the rest."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, SupportsInt, TypeVar
@@ -150,16 +150,26 @@ class ImageDraft:
 
     def end_pass(self, job: Job) -> None:
         """Run the plan so far, without rounding, for an op that must see its result. Channels come first."""
+        self._continue_unrounded(self.render_unrounded(job), job)
+        self._rendered = None
+
+    def render_unrounded(self, job: Job) -> Rendered:
+        """The result of the plan so far, as the floats that its steps compute in, with channels first."""
         dtype, self.plan.dtype = self.plan.dtype, working_dtype(self.pixels.dtype)
-        self.continue_from(self.render(job, True), job, True)
-        self.plan.dtype, self._rendered = dtype, None
+        rendered, self.plan.dtype = self.render(job, True), dtype
+        return rendered
+
+    def _continue_unrounded(self, rendered: Rendered, job: Job) -> None:
+        """Begin a new pass on such floats. The field keeps the dtype that it is to end with."""
+        dtype = self.plan.dtype
+        self.continue_from(rendered, job, True)
+        self.plan.dtype = dtype
 
     def scale_frames(self, factors: Array, job: Job) -> None:
         """Multiply each frame by its own factor. A plan is the same for all frames, so this takes its own pass."""
         self.end_pass(job)
-        self.plan = Plan(
-            self.plan.full_sizes.repeat(self.field.frames or 1, axis=0), self.plan.channels, self.plan.dtype
-        )
+        sizes = self.plan.full_sizes.repeat(self.field.frames or 1, axis=0)
+        self.plan = Plan(sizes, self.plan.channels, self.plan.dtype)
         self.plan.change_values(steps.SHIFT_SCALE, 0, factors)
         self.end_pass(job)
 
@@ -167,14 +177,13 @@ class ImageDraft:
         """`Plan.look_around`. A volume's statistics are those of all its planes, which takes a pass of its own."""
         measures = operations >= steps.FIRST_WITH_STATISTIC
         if self.plan.depths is not None and measures.any():
-            dtype, self.plan.dtype = self.plan.dtype, working_dtype(self.pixels.dtype)
-            volumes = self.render(job, True)
+            volumes = self.render_unrounded(job)
             tall = job.as_pixels([volume.reshape(len(volume), -1, volume.shape[-1]) for volume in volumes], CHW)
             plan = Plan(tall.sizes[:: self.field.frames], tall.channels, tall.dtype)
             plan.look_around(np.where(measures, operations, steps.NOTHING), a, b)
             results = zip(job.render(Rendering(tall, plan, True, True)), volumes, strict=True)
-            self.continue_from([result.reshape(volume.shape) for result, volume in results], job, True)
-            self.plan.dtype, operations = dtype, np.where(measures, steps.NOTHING, operations)
+            self._continue_unrounded([result.reshape(volume.shape) for result, volume in results], job)
+            operations = np.where(measures, steps.NOTHING, operations)
         self.plan.look_around(operations, a, b, margins)
 
     def resize_depth(self, depths: Array, filter: int, antialias: bool, job: Job) -> None:
@@ -185,9 +194,7 @@ class ImageDraft:
             plan.take_planes(nearest_planes(plan.depths, depths), depths)
             return
         taps = taps_for(plan.depths.repeat(frames), depths.repeat(frames), filter, antialias)
-        dtype, plan.dtype = plan.dtype, working_dtype(self.pixels.dtype)
-        self.continue_from(job.weigh_planes(self.render(job, True), taps, frames), job, True)
-        self.plan.dtype = dtype
+        self._continue_unrounded(job.weigh_planes(self.render_unrounded(job), taps, frames), job)
         self.plan.clip_overshoot(filter)
 
     def _start_pass(self, pixels: Pixels, channels_first: bool, rendered: Rendered | None) -> None:
@@ -376,12 +383,14 @@ class Draft:
     def check_names(self, user: str, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.fields:
-                raise ValueError(
-                    f"{user} names the field {name!r}, which is not there. {suggestion(name, self.fields)}"
-                )
+                raise no_such_field(user, name, self.fields)
 
     def error(self, name: str | None, row: SupportsInt, cause: str, advice: str) -> DataError:
         return self.origin(int(row), name).error(cause, advice)
 
     def blame(self, name: str | None) -> Blame:
         return partial(self.error, name)
+
+
+def no_such_field(user: str, name: str, known: Collection[str]) -> ValueError:
+    return ValueError(f"{user} names the field {name!r}, which is not there. {suggestion(name, known)}")

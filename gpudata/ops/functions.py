@@ -36,9 +36,8 @@ class _Function(Op):
             with suppress(ValueError):  # some built-ins have no signature
                 inspect.signature(self.fn, follow_wrapped=False).bind(*self.passes)
         except TypeError:
-            raise ValueError(
-                f"its function is called as fn({', '.join(self.passes)}), so it must take just that"
-            ) from None
+            call = f"fn({', '.join(self.passes)})"
+            raise ValueError(f"its function is called as {call}, so it must take just that") from None
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -152,9 +151,8 @@ def _with_objects(draft: Draft, names: Sequence[str], declared: Mapping[str, Ima
         gains_masks = any(isinstance(kind, Mask) and kind.per == boxes for kind in declared.values())
         if gains_masks or (group & set(names)) - draft.values.keys():
             touched |= group
-    return [name for name in draft.fields if name in handed], [
-        name for name in draft.fields if name in touched - handed
-    ]
+    unseen = touched - handed
+    return [name for name in draft.fields if name in handed], [name for name in draft.fields if name in unseen]
 
 
 def _lists_as_arrays(value: Any) -> Any:
@@ -179,9 +177,8 @@ def _replace_fields(
     fields = with_labels(fields)
     was = dict(draft.images)
     draft.remove([*old_names, *results])
-    draft.add(
-        {name: to_column(values, name, fields[name], draft.blame(name)) for name, values in results.items()}, fields
-    )
+    columns = {name: to_column(values, name, fields[name], draft.blame(name)) for name, values in results.items()}
+    draft.add(columns, fields)
     for name in results.keys() & was.keys() & draft.images.keys():
         draft.images[name].inherit(was[name])
     draft.reorder(order)
@@ -218,7 +215,7 @@ def _points_after(name: str, before: Field, shape: tuple[int, ...] | None) -> Fi
     if shape is None:
         return before
     if before.flip_pairs and shape[0] != (before.shape or ())[1]:
-        raise ValueError(f"Map changed the count of points in {name!r}, so its flip_pairs are void. Use a new name")
+        raise ValueError(f"Map changed the count of points in {name!r}, so its flip_pairs do not fit. Use a new name")
     return replace(before, shape=(None, *shape))
 
 
@@ -286,9 +283,7 @@ def reopen(draft: Draft) -> None:
     draft.remove(fields)
     for name, column in batch.items():
         if ((len(column),) if isinstance(column, list) else np.shape(column)[:1]) != (draft.count,):
-            raise ValueError(
-                f"ops cannot follow a MapBatch whose {name!r} has no entry for each of the batch's samples"
-            )
+            raise ValueError(f"ops cannot follow a MapBatch whose {name!r} has no entry for each sample. Put it last")
     host = {name: on_host(draft, array) for name, array in batch.items() if name not in images}
     for name in images.keys() & batch.keys():
         _reopen_image(draft, images[name], batch[name])
@@ -325,7 +320,8 @@ def _reopen_image(draft: Draft, image: ImageDraft, array: Any) -> None:
         raise TypeError(f"for ops to follow, MapBatch must give {image.name!r} as NumPy or CuPy arrays, not as {found}")
     shape, given = array[0].shape, image.field
     if len(shape) < 2 or image.reshape is not None:
-        raise ValueError(f"ops cannot follow a MapBatch that gives the image {image.name!r} with the shape {shape}")
+        cause = f"ops cannot follow a MapBatch that gives the image {image.name!r} with the shape {shape}"
+        raise ValueError(f"{cause}. Put it last")
     if draft.layout is not None:
         given = given.with_channels(image.plan.channels, first=draft.layout == "NCHW")
     field = with_shape(given, shape)

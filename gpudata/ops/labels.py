@@ -2,22 +2,20 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from gpudata.datasets.columns import stacked_if_alike
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, Trait
 from gpudata.ops.canvas import Canvas, Geometry
 from gpudata.ops.collating import channels_first, check_sizes, dense_values
 from gpudata.ops.draft import Draft, ImageDraft
-from gpudata.ops.objects import box_labels
+from gpudata.ops.value_fields import Part, change_values
 from gpudata.plans.plan import working_dtype
 from indexers.base.arena import Array
-from indexers.base.errors import DataError
 from indexers.contract import Blame
 
 if TYPE_CHECKING:
@@ -39,8 +37,8 @@ class LabelOffset(Op):
             arg.whole("num_classes", self.num_classes)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        def shifted(labels: Array, blame: Blame) -> Array:
-            return _checked(labels, self.offset, self.num_classes, blame)
+        def shifted(labels: Array, part: Part) -> Array:
+            return _checked(labels, self.offset, self.num_classes, part.blame)
 
         for name in label_fields(self.name, self.names, draft):
             change_values(draft, name, np.dtype(np.int64), shifted)
@@ -64,8 +62,8 @@ class OneHot(Op):
         for name in label_fields(self.name, self.names, draft):
             change_values(draft, name, np.dtype(np.float32), self.encoded)
 
-    def encoded(self, labels: Array, blame: Blame) -> Array:
-        labels, floor = _checked(labels, 0, self.num_classes, blame), self.smoothing / self.num_classes
+    def encoded(self, labels: Array, part: Part) -> Array:
+        labels, floor = _checked(labels, 0, self.num_classes, part.blame), self.smoothing / self.num_classes
         encoded = np.full((*labels.shape, self.num_classes), floor, np.float32)
         np.put_along_axis(encoded, labels[..., np.newaxis], floor + 1 - self.smoothing, axis=-1)
         return encoded
@@ -77,31 +75,8 @@ def label_fields(user: str, names: tuple[str, ...], draft: Draft) -> tuple[str, 
     draft.check_names(user, names)
     for name in names:
         if name not in draft.values or draft.fields[name].dtype.kind not in "biuf":
-            raise ValueError(f"{user} takes labels, but {name!r} is {draft.fields[name]}")
+            raise ValueError(f"{user} takes labels, but {name!r} is {draft.fields[name]}. Name a field of numbers")
     return names
-
-
-def change_values(draft: Draft, name: str, dtype: np.dtype[Any], change: Callable[[Array, Blame], Array]) -> None:
-    """Apply a function of rows to a value field, which may be ragged or have gaps."""
-    column, blame = draft.values[name], draft.blame(name)
-    if any(name in draft.fields[boxes].labels for boxes in draft.boxes):
-        column = box_labels(draft, name)
-
-    def changed(value: Any, row: int) -> Any:
-        def blame_row(_row: int, cause: str, advice: str) -> DataError:
-            return blame(row, cause, advice)
-
-        if value is None:
-            return None
-        if isinstance(value, list) and any(isinstance(frame, np.ndarray | None) for frame in value):
-            return stacked_if_alike([changed(frame, row) for frame in value])  # a window's frames may differ in shape
-        return change(np.asarray(value)[np.newaxis], blame_row)[0]
-
-    if isinstance(column, np.ndarray):
-        draft.values[name] = change(column, blame)
-    else:
-        draft.values[name] = [changed(value, row) for row, value in enumerate(column)]
-    draft.fields[name] = replace(draft.fields[name], dtype=dtype)
 
 
 def _checked(labels: Array, offset: int, num_classes: int | None, blame: Blame) -> Array:
@@ -131,6 +106,8 @@ class _Mix(Geometry):
 
     def check(self) -> None:
         arg.positive("alpha", self.alpha)
+        for name in arg.as_tuple(self.labels or ()):
+            arg.field_name("labels", name)
         if self.num_classes is not None:
             arg.whole("num_classes", self.num_classes)
 
@@ -138,7 +115,8 @@ class _Mix(Geometry):
         canvas = self.canvas(draft)
         for image in canvas.images:
             if draft.boxes_of(image):
-                raise ValueError(f"{self.name} cannot mix the boxes of {image.name!r}: leave them out with fields=")
+                cause = f"{self.name} cannot mix the boxes of {image.name!r}"
+                raise ValueError(f"{cause}: leave them out of the dataset's fields=")
             check_sizes(draft, image)
         names, generator = self._one_hot_labels(draft), draws.generator(0)
         share = self._mix_images(canvas, float(generator.beta(self.alpha, self.alpha)), generator)
@@ -209,7 +187,7 @@ class CutMix(_Mix):
     """
 
     def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:
-        job, grid = canvas.draft.job, canvas.each(0) + canvas.grid()
+        job, grid = canvas.draft.job, canvas.each(canvas.grid())
         cells = (canvas.sizes // grid)[0]
         centre, reach = generator.integers(cells), (np.sqrt(1 - share) / 2 * cells).astype(np.int64)
         start, end = np.maximum(centre - reach, 0), np.minimum(centre + reach, cells)

@@ -60,9 +60,8 @@ class _Policy(Geometry):
 
     def check(self) -> None:
         arg.whole("num_magnitude_bins", self.num_magnitude_bins, 2)
-        arg.choice("interpolation", self.interpolation, arg.FILTERS)
-        arg.numbers("fill", 0 if self.fill is None else self.fill)
-        arg.numbers("mask_fill", self.mask_fill)
+        arg.filter_of(self.interpolation)
+        arg.fills(0 if self.fill is None else self.fill, self.mask_fill)
 
     @abstractmethod
     def _turns(self, draws: "Draws") -> Iterator[_Turn]: ...
@@ -94,8 +93,7 @@ class _Policy(Geometry):
         shears = self._signed(turn, self.ranges.shear)  # about the top left corner
         backward[:, 1, 0] += shears * (changes == _SHEAR_X)
         backward[:, 0, 1] += shears * (changes == _SHEAR_Y)
-        filter = arg.choice("interpolation", self.interpolation, arg.FILTERS)
-        canvas.warp(backward, canvas.sizes, filter, self.fill or 0, self.mask_fill)
+        canvas.warp(backward, canvas.sizes, arg.filter_of(self.interpolation), self.fill or 0, self.mask_fill)
 
     def _shift(self, turn: _Turn, draft: Draft) -> None:
         """By whole pixels, which need no filter."""
@@ -207,7 +205,7 @@ class AutoAugment(_Policy):
 
     def _turns(self, draws: "Draws") -> Iterator[_Turn]:
         uniform, pairs = draws.uniform(5).T, SUB_POLICIES[self.policy]
-        own = pairs[(uniform[0] * len(pairs)).astype(np.int64)]
+        own = arg.one_of(pairs, uniform[0])
         for number in range(2):
             changes, chances, magnitudes = own[:, number].T
             changes = np.where(uniform[1 + number] < chances, changes, _IDENTITY).astype(np.int64)

@@ -95,9 +95,8 @@ def preset(name: str, dataset: Dataset) -> tuple[Dataset, list[Op]]:
         raise ValueError(f"there is no preset {name!r}. {suggestion(name, PRESETS)}")
     fields = dataset.fields
     pictures = [key for key, field in fields.items() if field.kind == "image"]
-    numbers = [
-        key for key, field in fields.items() if field.kind == "value" and field.dtype.kind in "iu" and field.shape == ()
-    ]
+    scalars = [key for key, field in fields.items() if field.kind == "value" and field.shape == ()]
+    numbers = [key for key in scalars if fields[key].dtype.kind in "iu"]
     labels = [key for key in numbers if "label" in key.lower() or key.lower().rpartition("/")[2] in _LABEL_WORDS]
     if not pictures:
         raise ValueError(f"the preset {name} finds no picture among {list(fields)}. Declare one with gd.Image")
@@ -107,9 +106,8 @@ def preset(name: str, dataset: Dataset) -> tuple[Dataset, list[Op]]:
     dataset, recipe = dataset.select(chosen), PRESETS[name]
     to_rgb, scale = _conversion(name, dataset)
     if recipe.changes_tones:
-        to_bytes = (
-            [] if scale == 1 and dataset.fields["image"].dtype == np.uint8 else [Normalize(0, 1, scale), Cast("uint8")]
-        )
+        is_bytes = scale == 1 and dataset.fields["image"].dtype == np.uint8
+        to_bytes = [] if is_bytes else [Normalize(0, 1, scale), Cast("uint8")]
         ops = [*to_rgb, *to_bytes, *recipe.before, Normalize(_MEAN, _STD), *recipe.after]
     else:
         ops = [*recipe.before, *to_rgb, Normalize(_MEAN, _STD, scale)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
-from gpudata.ops.canvas import Canvas, Geometry
+from gpudata.ops.canvas import Canvas, Geometry, spelled
 from gpudata.ops.draft import Draft
 from gpudata.plans import steps
 from gpudata.plans.plan import mapped_rectangles, scaling, working_dtype
@@ -31,7 +31,8 @@ class Resize(Geometry):
 
     def check(self) -> None:
         shorter = arg.sides("size", self.size)[0]
-        arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        arg.filter_of(self.interpolation)
+        arg.flag("antialias", self.antialias)
         if self.max_size is not None and len(arg.as_tuple(self.size)) > 1:
             raise ValueError("max_size goes with one number for size, not with (height, width)")
         if self.max_size is not None:
@@ -42,15 +43,14 @@ class Resize(Geometry):
         return max(arg.sides("size", self.size)[-2:])
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
-        size, filter = arg.sides("size", self.size), arg.choice("interpolation", self.interpolation, arg.FILTERS)
+        size, filter = arg.sides("size", self.size), arg.filter_of(self.interpolation)
         canvas = self.canvas(draft, sides=len(size))
         sizes = canvas.each(size)
         if len(arg.as_tuple(self.size)) == 1:
             sizes = sizes * canvas.sizes // canvas.sizes.min(axis=1, keepdims=True)
             if self.max_size is not None:
-                sizes = np.maximum(
-                    sizes * self.max_size // np.maximum(sizes.max(axis=1, keepdims=True), self.max_size), 1
-                )
+                longer = np.maximum(sizes.max(axis=1, keepdims=True), self.max_size)
+                sizes = np.maximum(sizes * self.max_size // longer, 1)
         for image in canvas.images:
             if filter != steps.NEAREST and not image.is_mask:
                 if image.resized:  # two in a row are meant to lose detail, which one folded resampling would keep
@@ -73,9 +73,8 @@ class BlockMean(Geometry):
         for image in canvas.images:
             if (uneven := (image.plan.sizes % factor).any(axis=1)).any():
                 row = uneven.argmax()
-                cause = "{!r} is {}x{}, which blocks of {}x{} do not divide".format(
-                    image.name, *image.plan.sizes[row], *factor
-                )
+                size = spelled(image.plan.sizes[row])
+                cause = f"{image.name!r} is {size}, which blocks of {spelled(factor)} do not divide"
                 raise draft.error(image.name, row, cause, "Crop it to a multiple before BlockMean.")
             if not image.is_mask and image.plan.dtype.kind in "biu":
                 image.plan.dtype = working_dtype(image.plan.dtype)
@@ -99,6 +98,7 @@ class RandomRotation(Geometry):
 
     def check(self) -> None:
         _check_affine(self)
+        arg.flag("expand", self.expand)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas = self.canvas(draft)
@@ -133,10 +133,8 @@ class RandomAffine(Geometry):
         _check_affine(self)
         self._shears()
         arg.positive("scale", arg.interval("scale", self.scale or (1, 1))[0])
-        if (
-            self.translate is not None
-            and len([arg.number("translate", one, 0, 1) for one in arg.numbers("translate", self.translate)]) != 2
-        ):
+        translate = (0, 0) if self.translate is None else arg.numbers("translate", self.translate)
+        if len([arg.number("translate", share, 0, 1) for share in translate]) != 2:
             raise ValueError(f"translate must be (share of the width, share of the height), not {self.translate!r}")
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
@@ -160,13 +158,10 @@ class RandomAffine(Geometry):
 
 def _check_affine(op: RandomRotation | RandomAffine) -> None:
     arg.spread("degrees", op.degrees)
-    arg.choice("interpolation", op.interpolation, arg.FILTERS)
-    arg.numbers("fill", op.fill)
-    arg.numbers("mask_fill", op.mask_fill)
-    if op.center is not None and len(arg.numbers("center", op.center)) != 2:
-        raise ValueError(f"center must be (x, y), not {op.center!r}")
-    if not np.isfinite([*arg.as_tuple(op.degrees), *(op.center or ())]).all():
-        raise ValueError("degrees and center must be finite")
+    arg.filter_of(op.interpolation)
+    arg.fills(op.fill, op.mask_fill)
+    if op.center is not None and (len(arg.numbers("center", op.center)) != 2 or not np.isfinite(op.center).all()):
+        raise ValueError(f"center must be a finite (x, y), not {op.center!r}")
 
 
 def rotation(clockwise_degrees: Array) -> Array:
@@ -184,5 +179,4 @@ def about(canvas: Canvas, center: tuple[float, float] | None, linear: Array) -> 
 
 
 def _warp(op: RandomRotation | RandomAffine, canvas: Canvas, forward: Array, sizes: Array) -> None:
-    filter = arg.choice("interpolation", op.interpolation, arg.FILTERS)
-    canvas.warp(np.linalg.inv(forward), sizes, filter, op.fill, op.mask_fill)
+    canvas.warp(np.linalg.inv(forward), sizes, arg.filter_of(op.interpolation), op.fill, op.mask_fill)

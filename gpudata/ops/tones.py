@@ -109,9 +109,8 @@ class _RandomTone(Op):
         looks_around = self.tone in (Tone.SHARPNESS, Tone.AUTOCONTRAST, Tone.EQUALIZE)
         for image in self.images(draft):
             white = white_of(self.name, image)
-            change_tones(
-                draft.job, image, white, tones, np.full(draft.count, float(self._amount(image, white))), looks_around
-            )
+            amounts = np.full(draft.count, float(self._amount(image, white)))
+            change_tones(draft.job, image, white, tones, amounts, looks_around)
 
 
 @dataclass(frozen=True, repr=False)

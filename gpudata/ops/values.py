@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gpudata.datasets.columns import stacked_if_alike
 from gpudata.datasets.values import converted
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
 from gpudata.ops.base import Op, Trait
 from gpudata.ops.collating import dense_values
 from gpudata.ops.draft import Draft, ImageDraft
-from gpudata.ops.labels import change_values
+from gpudata.ops.value_fields import Part, change_values, check_numeric
 from gpudata.plans import steps
 from indexers.base.arena import Array
 from indexers.base.errors import suggestion
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 
 _DTYPE_NAMES = ("float32", "float16", "bfloat16", "float64", "uint8", "uint16", "int16", "int32", "int64")
 _FLOAT32 = np.dtype(np.float32)
+_ARRAY_MODULES = {"torch": "torch", "cupy": "cupy", "jax": "jax.numpy", "jaxlib": "jax.numpy"}  # by an array's package
 
 Reshaping = Callable[[tuple[int, ...]], tuple[int, ...]]
 
@@ -44,7 +44,7 @@ class Normalize(Op):
     own_traits: ClassVar[Trait] = Trait.NORMALISES
 
     def check(self) -> None:
-        means = [arg.number("mean", one) for one in arg.numbers("mean", self.mean)]
+        means = [arg.finite("mean", one) for one in arg.numbers("mean", self.mean)]
         stds = [arg.positive("std", one) for one in arg.numbers("std", self.std)]
         arg.positive("scale", self.scale)
         if len({len(means), len(stds)} - {1}) > 1:
@@ -55,10 +55,8 @@ class Normalize(Op):
         for name in values:
             _change_numbers(self, draft, name, lambda x, mean, std: (x * self.scale - mean) / std, self.mean, self.std)
         for image in images:
-            mean, std = (
-                arg.per_channel(self.name, "mean", self.mean, image),
-                arg.per_channel(self.name, "std", self.std, image),
-            )
+            mean = arg.per_channel(self.name, "mean", self.mean, image)
+            std = arg.per_channel(self.name, "std", self.std, image)
             unit_figures = 0 <= mean.min() <= mean.max() < 1 and std.max() <= 1 and (mean.any() or std.min() < 1)
             if image.full_scale == 255 and self.scale == 1 and unit_figures:
                 raise ValueError(
@@ -136,6 +134,9 @@ class DivideBy(Op):
 
     divisor: str
 
+    def check(self) -> None:
+        arg.field_name("divisor", self.divisor)
+
     def in_stored_units(self, planes: Array) -> None:
         return None
 
@@ -163,15 +164,23 @@ class DivideBy(Op):
 
     def _divide_numbers(self, draft: Draft, name: str, divisors: Array) -> None:
         """Divide a value field by a number for each sample, or for each place on a sample's first axis."""
-        _change_numbers(self, draft, name, lambda x: x, dtype=np.dtype(np.float64))
-        quotients = []
-        for row, (value, own) in enumerate(zip(draft.values[name], divisors, strict=True)):
-            if value is not None and len(own) > 1 and np.shape(value)[:1] != own.shape:
-                cause = f"{name!r} has the shape {np.shape(value)}, but {self.divisor!r} has {len(own)} numbers"
+        check_numeric(self.name, draft, name)
+        each = divisors.shape[1]
+        for row, value in enumerate(draft.values[name] if each > 1 else ()):
+            shape = (len(value),) if isinstance(value, list) else np.shape(value)
+            if value is not None and shape[:1] != (each,):
+                cause = f"{name!r} has the shape {shape}, but {self.divisor!r} has {each} numbers"
                 raise draft.error(name, row, cause, "Divide by one number, or by one for each frame.")
-            quotients.append(None if value is None else (value.T / (own if len(own) > 1 else own[0])).T)
-        draft.values[name] = stacked_if_alike(quotients)
-        _change_numbers(self, draft, name, lambda x: x)
+
+        def divided(rows: Array, part: Part) -> Array:
+            own = divisors[part.samples]
+            if each == 1 or part.frame is not None:
+                own = own[:, part.frame if each > 1 else 0]
+            quotients: Array = (rows.astype(np.float64).T / own.T).T
+            return quotients.astype(_FLOAT32)
+
+        draft.rescaled.add(name)
+        change_values(draft, name, _FLOAT32, divided)
 
 
 @dataclass(frozen=True, repr=False)
@@ -187,8 +196,9 @@ class Clip(Op):
         lows, highs = (arg.numbers(name, bound) for name, bound in self._bounds().items())
         if len({len(lows), len(highs)} - {1}) > 1:
             raise ValueError(f"min has {len(lows)} numbers, but max has {len(highs)}")
-        for pair in zip(lows * len(highs), highs * len(lows), strict=True):
-            arg.interval("(min, max)", pair)
+        for low, high in zip(lows * len(highs), highs * len(lows), strict=True):
+            if not low <= high:
+                raise ValueError(f"(min, max) must be (lowest, highest), not {(low, high)!r}")
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         (values, images), bounds = self.values_and_images(draft), self._bounds()
@@ -272,7 +282,7 @@ class Cast(Op):
         dtype = _dtype_named(self.dtype)
         values, images = self.values_and_images(draft)
         for name in values:
-            change_values(draft, name, dtype, lambda rows, blame, name=name: converted(rows, dtype, name, blame))  # type: ignore[misc]
+            change_values(draft, name, dtype, lambda rows, part: converted(rows, dtype, part.name, part.blame))
         for image in images:
             if dtype.kind in "iu":
                 if image.may_have_nan:
@@ -307,8 +317,7 @@ def _change_numbers(
     if dtype is None:
         dtype = _FLOAT32
         draft.rescaled.add(name)
-    if not holds_pixels(field.dtype):
-        raise ValueError(f"{op.name} takes numbers, but {name!r} is {field}. Declare its dtype= with gd.Value")
+    check_numeric(op.name, draft, name)
 
     def along_channels(numbers: Numbers, shape: tuple[int, ...], blame: Blame) -> Array:
         array = np.array(numbers, np.float64, ndmin=1)
@@ -320,8 +329,8 @@ def _change_numbers(
             raise blame(0, cause, "Give one number, or as many as only its first or only its last axis has.")
         return array if len(array) == 1 else array.reshape(-1, *[1] * (len(shape) - 1 - axes[0]))
 
-    def changed(rows: Array, blame: Blame) -> Array:
-        return np.asarray(change(rows, *(along_channels(one, rows.shape[1:], blame) for one in arguments)), dtype)
+    def changed(rows: Array, part: Part) -> Array:
+        return np.asarray(change(rows, *(along_channels(one, rows.shape[1:], part.blame) for one in arguments)), dtype)
 
     change_values(draft, name, dtype, changed)
 
@@ -350,9 +359,7 @@ def _as_array(values: Any) -> Any:
 def _library_of(values: Any) -> Any:
     """The module whose functions keep `values` what and where it is."""
     package = type(values).__module__.partition(".")[0]
-    return sys.modules[
-        {"torch": "torch", "cupy": "cupy", "jax": "jax.numpy", "jaxlib": "jax.numpy"}.get(package, "numpy")
-    ]
+    return sys.modules[_ARRAY_MODULES.get(package, "numpy")]
 
 
 # Ops that change a sample's shape and leave its values in order.
@@ -369,24 +376,22 @@ class _Reshaping(Op):
     @abstractmethod
     def _reshaped(self, shape: tuple[int, ...]) -> tuple[int, ...]: ...
 
-    def _reshaped_rows(self, rows: Array, blame: Blame) -> Array:
-        return rows.reshape(len(rows), *self._checked(rows.shape[1:], 0, blame))
+    def _reshaped_rows(self, rows: Array, part: Part) -> Array:
+        return rows.reshape(len(rows), *self._checked(rows.shape[1:], 0, part.blame))
 
     def _reshape_image(self, draft: Draft, image: ImageDraft) -> None:
         before: Reshaping = image.reshape or (lambda shape: shape)
-        for row in np.unique(image.plan.full_sizes, axis=0, return_index=True)[1].tolist():
-            self._checked(
-                before(image.field.shape_at(*image.plan.full_sizes[row].tolist())), row, draft.blame(image.name)
-            )
+        sizes = image.plan.full_sizes
+        for row in np.unique(sizes, axis=0, return_index=True)[1].tolist():
+            self._checked(before(image.field.shape_at(*sizes[row].tolist())), row, draft.blame(image.name))
         image.reshape = lambda shape: self._reshaped(before(shape))
 
     def _checked(self, shape: tuple[int, ...], row: int, blame: Blame) -> tuple[int, ...]:
         try:
             return self._reshaped(shape)
         except ValueError:
-            raise blame(
-                row, f"{self!r} does not fit the shape {shape}", "It is a sample's shape, without the batch axis."
-            ) from None
+            cause = f"{self!r} does not fit the shape {shape}"
+            raise blame(row, cause, "It is a sample's shape, without the batch axis.") from None
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,13 +17,12 @@ from gpudata.datasets.columns import content, field_of
 from gpudata.datasets.sharing import taken
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import LeftOut, Op, Trait, all_ops, checked_ops, rewritten, traits_of
-from gpudata.ops.canvas import Geometry
+from gpudata.ops.canvas import Geometry, spelled
 from gpudata.ops.choices import by_turns
 from gpudata.ops.collating import channels_first, collate, names_after_collating, rendered, sample_shape
-from gpudata.ops.draft import Draft, ImageDraft, render_shared
+from gpudata.ops.draft import Draft, ImageDraft, no_such_field, render_shared
 from gpudata.ops.functions import add_collated, on_host, reopen, with_shape
 from indexers.base.arena import Array
-from indexers.base.errors import suggestion
 
 if TYPE_CHECKING:
     from gpudata.randomness import Draws
@@ -54,6 +53,8 @@ class Views(Op):
         names = list(self.views) if isinstance(self.views, Mapping) else []
         if not names or not all(isinstance(name, str) and name for name in names):
             raise ValueError(f'give names with (count, ops), as in {{"big": (2, [...])}}, not {self.views!r:.200}')
+        if self.of is not None:
+            arg.field_name("of", self.of)
         kinds = {name: _kinds(name, given) for name, given in self.views.items()}
         object.__setattr__(self, "views", {name: own if own[1:] else own[0] for name, own in kinds.items()})
         if Trait.MAKES_VIEWS in traits_of(self.children):
@@ -225,9 +226,7 @@ def apply_op(op: Op, draft: Draft, draws: "Draws") -> None:
         return
     known = [*in_views, *draft.fields]
     if wrong := [name for name in op.names if name not in known]:
-        raise ValueError(
-            f"{op.name} names the field {wrong[0]!r}, which is not there. {suggestion(wrong[0], sorted(known))}"
-        )
+        raise no_such_field(op.name, wrong[0], sorted(known))
     for name, views in draft.views.items():
         views.job = draft.job
         views.borrow(draft)
@@ -289,9 +288,8 @@ def _check_whole(op: Op, touching: Sequence[Op], draft: Draft) -> None:
         objects = [*views.boxes, *(name for name, field in views.fields.items() if field.has_instances)]
         for mix in touching:
             if objects and Trait.MIXES_SAMPLES in mix.traits and _touches(mix, {views.name}):
-                raise ValueError(
-                    f"{mix.name} cannot mix the objects in {views.public(objects[0])!r}: leave them out with fields="
-                )
+                cause = f"{mix.name} cannot mix the objects in {views.public(objects[0])!r}"
+                raise ValueError(f"{cause}: leave them out of the dataset's fields=")
 
 
 def gather_views(draft: Draft, layout: str | None) -> None:
@@ -331,7 +329,7 @@ def gather_views(draft: Draft, layout: str | None) -> None:
 def _check_sizes(views: ViewsDraft, image: ImageDraft) -> None:
     sizes = image.plan.full_sizes.reshape(views.count // views.each, views.each, -1)
     if (odd := (sizes != sizes[:, :1]).any(axis=(1, 2))).any():
-        found = " and ".join(dict.fromkeys("x".join(map(str, size)) for size in sizes[odd.argmax()].tolist()))
+        found = " and ".join(dict.fromkeys(map(spelled, sizes[odd.argmax()].tolist())))
         raise ValueError(
             f"the views {views.name!r} of one sample are {found}. Crop or resize them to one size, "
             "or give them different names"

@@ -121,6 +121,10 @@ class Plan:
         return any(step.seals for step in self.steps)
 
     @property
+    def erases_with_noise(self) -> bool:
+        return any(np.any(step.operation == steps.NOISE) for step in self.steps)
+
+    @property
     def resampler(self) -> int | None:
         """The place of the step that weighs pixels, and into which another resampling would be folded."""
         return next((place for place in self._unsealed() if self.steps[place].weighs), None)

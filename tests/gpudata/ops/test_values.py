@@ -216,3 +216,26 @@ def test_each_frame_of_a_window_is_divided_by_its_own_number(dtype):
     got = one_batch(films, [gd.CenterCrop(4), gd.DivideBy("s"), gd.RandomHorizontalFlip(1)])["image"]
     expected = (frames[:, 1:5, 5:1:-1] / seconds[:, None, None]).astype(np.float32)
     np.testing.assert_array_equal(got, np.stack([expected[:3], expected[1:]]), strict=True)
+
+
+def test_value_ops_take_windows_whose_frames_differ_in_length():
+    spectra = gd.arrays({"flux": [np.full(length, 2.0) for length in (1, 2, 3)], "s": np.array([1.0, 2, 4])})
+
+    def windows_after(op):
+        return one_batch(gd.windows(spectra, 2), [op], ragged=True)["flux"]
+
+    def listed(op):
+        return [[frame.tolist() for frame in window] for window in windows_after(op)]
+
+    assert listed(gd.DivideBy("s", fields="flux")) == [[[2], [1, 1]], [[1, 1], [0.5] * 3]]
+    assert listed(gd.RandomGamma(3, 1, fields="flux")) == [[[8], [8, 8]], [[8, 8], [8] * 3]]
+    noisy = np.concatenate([frame for one in windows_after(gd.GaussianNoise(fields="flux")) for frame in one])
+    assert len(np.unique(noisy)) == 8
+    np.testing.assert_allclose(noisy, 2, atol=0.5)
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (16, 16, 3)])
+def test_grey_erased_with_noise_gives_three_equal_channels(shape):
+    ops = [gd.Normalize(0, 255), gd.Grayscale(), gd.RandomErasing(1, value="random")]
+    (grey,), (three,) = (through([noise(shape)], [*ops, gd.Grayscale(channels)]) for channels in (1, 3))
+    np.testing.assert_array_equal(three, np.dstack([grey] * 3))

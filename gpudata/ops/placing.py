@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from gpudata.datasets.columns import depths_of
 from gpudata.datasets.foreground import Foreground
+from gpudata.ops.canvas import Canvas
 from gpudata.ops.draft import Draft, ImageDraft
 from gpudata.plans import steps
+from gpudata.plans.plan import mapped_rectangles
 from indexers.base.arena import Array
 
 PLACES_TRIED = 64
@@ -70,3 +73,30 @@ def _seen(mask: ImageDraft, table: Array, row: int, foreground: Foreground, unif
     seen &= foreground.holds(np.column_stack((places[:, 0], back.astype(np.int64))))
     shown: Array = np.column_stack((shown_at[places[:, 0]], moved))[seen]
     return shown
+
+
+def valid_shares(canvas: Canvas, corners: Array, sizes: Array, rows: Array) -> Array:
+    """The share of each crop that is not NaN, in the source of its worst image field. Padding is not valid."""
+    shares = np.ones(len(rows))
+    for image in canvas.images:
+        if not image.is_mask and image.pixels.dtype.kind == "f":
+            starts, ends = (canvas.in_pixels_of(image, edge) for edge in (corners, corners + sizes))
+            crops = np.hstack((starts[:, -2:], ends[:, -2:]))
+            rectangles = np.rint(mapped_rectangles(image.plan.to_source(), crops)).astype(np.int64).tolist()
+            for place, row in enumerate(rows.tolist()):
+                planes = slice(starts[row, 0], ends[row, 0]) if sizes.shape[1] == 3 else slice(None)
+                shares[place] = min(shares[place], _valid_share(image, row, planes, *rectangles[row]))
+    return shares
+
+
+def _valid_share(image: ImageDraft, row: int, planes: slice, top: int, left: int, bottom: int, right: int) -> float:
+    held, plan, frames = image.hold(), image.plan, image.field.frames or 1
+    bottom, right = max(bottom, top + 1), max(right, left + 1)
+    window = np.s_[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
+    depths, taken = depths_of(held), plan.seen_planes(row)[planes]
+    valid = 0
+    for first in (depths.cumsum() - depths)[row * frames : (row + 1) * frames]:
+        for plane in taken[taken >= 0]:
+            crop = held.images[first + plane][(..., *window) if held.axes.channels_first else window]
+            valid += crop.size - int(np.count_nonzero(np.isnan(crop)))
+    return valid / ((bottom - top) * (right - left) * held.channels * frames * len(taken))
