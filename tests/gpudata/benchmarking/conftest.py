@@ -4,6 +4,7 @@ import pytest
 
 from gpudata.benchmarking import ladder, machine, timing
 from gpudata.runtime import meter
+from gpudata.runtime.workers import Pending, Workers
 
 
 class Time:
@@ -30,10 +31,18 @@ class Time:
         self._local.cpu = self.thread_time() + seconds
 
 
+def submit_when_awaited(workers, work, submit=Workers.submit):
+    """All threads share one clock. A batch that was made ahead, whenever its thread ran, would seem to cost nothing."""
+    task = Pending(work)
+    task.result = lambda: submit(workers, work).result()
+    return task
+
+
 @pytest.fixture
 def clock(monkeypatch):
     """A machine with 8 idle cores, on which nothing takes time but what a test plants."""
     time = Time()
+    monkeypatch.setattr(Workers, "submit", submit_when_awaited)
     for module in (meter, timing, ladder):
         monkeypatch.setattr(module, "time", time)
     monkeypatch.setattr(machine, "family_cpu_seconds", lambda: time.cpu)

@@ -13,7 +13,7 @@ from indexers.codecs.pictures.column import JpegPixels
 from indexers.formats.tfrecord.records import RecordTable
 from tests.makers.tfrecord import example, write_shard
 
-BATCH = 4  # the worker may be two batches ahead of the clock's reader, so rates are right to 10%
+BATCH = 4
 
 
 @pytest.fixture(scope="module")
