@@ -17,31 +17,38 @@ from gpudata.benchmarking import machine
 from gpudata.benchmarking.defaults import PRESET, loader_for, sample_data, synthetic_recipe
 from gpudata.benchmarking.remedies import SOURCE
 from gpudata.benchmarking.report import lines, parse_threshold, read_report
-from gpudata.recipes.spelling import import_function, spell
+from gpudata.recipes.spelling import import_function, op_flags
 from gpudata_cli import console
 from gpudata_cli.command import FAILED, command
-from gpudata_cli.options import LOADER, open_dataset, recipe_options, source_arguments
+from gpudata_cli.flags import any_path, flag
+from gpudata_cli.options import LOADER_FLAGS, OP_FLAGS, open_dataset, recipe_options, source_arguments
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
+_OTHER_INPUT, _RESULTS = "In place of a SOURCE", "Saving and comparing"
 
 
 @command
-@recipe_options(*LOADER)
-@click.option(
-    "--seconds", type=_POSITIVE, default=2.0, metavar="S", help="The length of each measurement; 2 by default."
+@recipe_options(*OP_FLAGS, *LOADER_FLAGS)
+@flag("--step-ms MS", "Simulate a training step of this many milliseconds.", type=_POSITIVE)
+@flag("--step MODULE:FUNCTION", "Run your training step. It is given each batch.", shell_complete=any_path)
+@flag("--details", "Also show each stage's capacity, the waits and the memory.")
+@flag("--cold", "Read from storage, not from the page cache.")
+@flag("--sweep NAME=A,B", "Try several values of a flag, such as threads=1,2,4.", multiple=True)
+@flag("--seconds S", "Run each measurement this long; 2 by default.", type=_POSITIVE, default=2.0)
+@flag(
+    "--loader MODULE:FUNCTION",
+    "Measure the loader that your function returns, such as a PyTorch DataLoader.",
+    _OTHER_INPUT,
+    shell_complete=any_path,
 )
-@click.option("--step-ms", type=_POSITIVE, metavar="MS", help="Simulate a training step of this length.")
-@click.option("--step", metavar="MODULE:FUNCTION", help="Your training step. It is given each batch as a dict.")
-@click.option("--loader", metavar="MODULE:FUNCTION", help="Measure the iterable that this returns.")
-@click.option("--synthetic", metavar="HxWxC", help="Use no data. --classes then takes a count.")
-@click.option("--dtype", metavar="DTYPE", help="Of synthetic images; uint8 by default.")
-@click.option("--details", is_flag=True, help="Also show each stage's capacity, the waits and the memory.")
-@click.option("--cold", is_flag=True, help="Read from storage, not from the page cache.")
-@click.option("--sweep", multiple=True, metavar="NAME=A,B", help="Try values of an option: threads=1,2,4.")
-@click.option("--compare", metavar="OLD.json", help="Compare with an earlier --json.")
-@click.option("--fail-below", metavar="RATE|N%", help="Exit 1 below these samples/s, or this share.")
-@click.option("--plot", metavar="FILE", help="Draw the report to a .png or .svg file.")
-@click.option("--trace", metavar="FILE.json", help="Write a trace for ui.perfetto.dev.")
+@flag(
+    "--synthetic HxWxC", "Measure with made-up images, such as 224x224x3. --classes then takes a count.", _OTHER_INPUT
+)
+@flag("--dtype DTYPE", "Give those images this dtype; uint8 by default.", _OTHER_INPUT)
+@flag("--compare OLD.json", "Compare with the --json of an earlier run.", _RESULTS, shell_complete=any_path)
+@flag("--fail-below RATE|N%", "Exit with 1 below this many samples/s, or this share of the compared run.", _RESULTS)
+@flag("--plot FILE", "Draw the report to a .png or .svg file.", _RESULTS, shell_complete=any_path)
+@flag("--trace FILE.json", "Write what each thread did when, for ui.perfetto.dev.", _RESULTS, shell_complete=any_path)
 def bench(
     recipe: Recipe,
     seconds: float,
@@ -60,8 +67,13 @@ def bench(
 ) -> None:
     """Measure whether input slows training, why, and what to change.
 
-    A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. With none, it makes a small dataset of
-    photo-like JPEGs. Add --step-ms or --step for a verdict on training.
+    A SOURCE is a file, folder, glob or URL. With none, bench makes a small dataset of photo-like JPEGs. It shuffles
+    unless you say otherwise. Add --step-ms or --step for a verdict on training.
+
+    \b
+    Examples:
+      gpudata bench photos/ --preset imagenet-train --batch-size 64 --step-ms 90
+      gpudata bench photos/ --op 'RandomResizedCrop(128)' --sweep threads=1,2
     """
     if sum(map(bool, (click.get_current_context().params["source"], loader, synthetic))) > 1:
         raise click.UsageError("give only one of SOURCE, --loader and --synthetic.")
@@ -120,18 +132,11 @@ def _pastable(change: str, data: str, given: Recipe) -> str:
     ctx = click.get_current_context()
     if change.startswith("--op ") and not ctx.params["ops"]:
         implied = [] if given.ops or given.preset else ["--preset", PRESET]
-        implied += [word for op in given.ops for word in ("--op", _pastable_op(op))]
-        return f"{shlex.join(implied)} {change}".strip()
+        return f"{shlex.join(implied + op_flags(given.ops))} {change}".strip()
     if change.endswith(" --seek-points"):
         data = data.replace(" --no-seek-points", "")
     without_ops = " --no-ops" if change.startswith("gpudata export") and "config" in ctx.meta else ""
     return change.replace(f" {SOURCE} --", f" {data}{without_ops} --", 1)
-
-
-def _pastable_op(op: gpudata.Op) -> str:
-    """Its spelling with double quotes where those will do, since the shell's quotes are single ones."""
-    text = spell(op)
-    return text if '"' in text or "\\" in text else text.replace("'", '"')
 
 
 def _with_sample_data(recipe: Recipe) -> tuple[Recipe, str]:

@@ -8,13 +8,14 @@ import shlex
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
 
 from gpudata_cli import console
+from gpudata_cli.flags import GENERAL, SHARED_SECTIONS, Flag, Function, any_path, flag
 from indexers.base.errors import DataError
 from indexers.storage.urls import scrub
 
@@ -50,34 +51,31 @@ def with_flags(text: str, command: click.Command) -> str:
     return _DECLARATION.sub(declaration, spelled) if "fields" in options else spelled
 
 
-def command(function: Callable[..., None]) -> click.Command:
-    """`click.command`, for ours. The function hands its result to `console.report`, and raises what goes wrong."""
+def command(function: Function) -> click.Command:
+    """A command with --json and --debug. The function gives its result to `console.report`, and raises what goes wrong.
+
+    Its docstring is the start of its --help. The examples in it are run by the tests.
+    """
     made = click.command(cls=_Command)(function)
-    for name, text in [("json", "Print one JSON object."), ("debug", "Show the traceback of an error.")]:
-        flag = click.Option([f"--{name}"], is_flag=True, is_eager=True, expose_value=False, callback=_note, help=text)
-        made.params.append(flag)
+    for name, text in [("json", "Print the result as one JSON object."), ("debug", "Show the traceback of an error.")]:
+        flag(f"--{name}", text, GENERAL, is_eager=True, expose_value=False, callback=_remember)(made)
     return made
 
 
-def _note(ctx: click.Context, flag: click.Parameter, value: bool) -> None:
-    ctx.meta[str(flag.name)] = value
-
-
-class DataOption(click.Option):
-    """An option that --help lists under "Data"."""
-
-
-class PipelineOption(click.Option):
-    """An option that --help lists under "Pipeline"."""
+def _remember(ctx: click.Context, switch: click.Parameter, value: bool) -> None:
+    ctx.meta[str(switch.name)] = value
 
 
 class _Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, kind in [("Options", click.Option), ("Data", DataOption), ("Pipeline", PipelineOption)]:
-            rows = [option.get_help_record(ctx) for option in self.get_params(ctx) if type(option) is kind]
-            if rows:
-                with formatter.section(title):
-                    formatter.write_dl(list(filter(None, rows)))
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+                sections.setdefault(option.section if isinstance(option, Flag) else GENERAL, []).append(row)
+        own = [title for title in sections if title not in SHARED_SECTIONS]
+        for title in (title for title in (*own, *SHARED_SECTIONS) if title in sections):
+            with formatter.section(title):
+                formatter.write_dl(sections[title], col_max=24)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with explained(ctx):
@@ -143,11 +141,13 @@ def _raiser(error: BaseException) -> str | None:
     return place
 
 
-def scheduler_option(function: Callable[..., None]) -> Callable[..., None]:
+def scheduler_option(function: Function) -> Function:
     """Add --scheduler ADDRESS. The function gets `executor`, which is None without it."""
     from gpudata.runtime import cluster  # the library imports NumPy, which `gpudata --help` must not wait for
 
-    @click.option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster: tcp://HOST:PORT or a scheduler file.")
+    text = "Run on a Dask cluster: tcp://HOST:PORT, or a scheduler file."
+
+    @flag("--scheduler ADDRESS", text, GENERAL, shell_complete=any_path)
     @functools.wraps(function)
     def with_executor(scheduler: str | None, **arguments: Any) -> None:
         if scheduler == "":  # as an unset variable gives; Dask would start a cluster of its own

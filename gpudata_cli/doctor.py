@@ -15,6 +15,10 @@ def doctor() -> None:
     """Check this machine and this installation: versions, cores, GPUs, and tiny batches on each GPU.
 
     It exits with 1 if there is a GPU that cannot be used.
+
+    \b
+    Example:
+      gpudata doctor
     """
     from gpudata.inspecting.diagnosis import diagnose
 

@@ -13,13 +13,18 @@ from gpudata import text
 from gpudata.exporting.summary import Summary
 from gpudata_cli import console
 from gpudata_cli.command import command, scheduler_option
-from gpudata_cli.options import OPS, open_dataset, recipe_options
+from gpudata_cli.flags import COUNT, any_folder, choice, flag
+from gpudata_cli.options import OP_FLAGS, open_dataset, recipe_options
 from indexers.base.errors import printable
 from indexers.formats.registry import targets
 from indexers.storage.urls import name_of
 
 _OF_THE_LOADER = ("shuffle", "batch_size", "device", "decode", "threads")
-_COMPRESSIONS = list(dict.fromkeys(name for format in targets().values() for name in format.compressions))
+_COMPRESSIONS = {
+    codec: " or ".join(name for name, other in targets().items() if codec in other.compressions)
+    for target in targets().values()
+    for codec in target.compressions
+}
 _OF_THE_DATASET = (
     "fields",
     "hdu",
@@ -35,34 +40,46 @@ _OF_THE_DATASET = (
     "preset",
 )
 _MOST_NAMED = 10
-_COUNT = click.IntRange(min=1)
+_FILES, _LOSSY = "Files", "Smaller files that lose detail"
 
 
 @command
-@click.option("--to", required=True, type=click.Choice(list(targets()), case_sensitive=False), help="The format.")
-@click.option("--out", required=True, metavar="DIR", help="The folder to write, or an s3:// or gs:// URL.")
-@click.option("--name", default="data", metavar="NAME", help="Shards are NAME-00000-of-0000N; data by default.")
-@click.option("--shard-size", metavar="SIZE", help="Samples, or bytes such as 128MB (the default).")
-@click.option("--stack", is_flag=True, help="npy shards of many samples, not a file for each.")
-@click.option("--compress", type=click.Choice(_COMPRESSIONS, case_sensitive=False), help="For tfrecord, or fits.")
-@click.option("--quantize", type=float, metavar="LEVELS", help="Lossy Rice for floats, such as 16 levels a sigma.")
-@click.option("--decoded", is_flag=True, help="Store pictures in tfrecord as pixels, as npy and fits do.")
-@click.option(
-    "--quality", type=click.IntRange(1, 100), metavar="1..100", help="Store pictures as JPEG, which is lossy."
+@flag("--to FORMAT", f"Write this format: {', '.join(targets())}.", required=True, type=choice(*targets()))
+@flag("--out DIR", "Write to this folder, or s3:// or gs:// URL.", required=True, shell_complete=any_folder)
+@flag("--dry-run", "Write nothing, and estimate the size.")
+@flag("--verify", "Read the result back, and compare it with the source.")
+@flag("--overwrite", "Replace an earlier export in DIR, once this one is whole.")
+@flag("--epochs N", "Write the data N times, with new random draws each time.", type=COUNT, default=1)
+@flag("--shard-size SIZE", "Fill each shard with this many samples, or bytes such as 128MB (the default).", _FILES)
+@flag("--name NAME", "Call the shards NAME-00000-of-0000N; data by default.", _FILES, default="data")
+@flag(
+    "--compress CODEC",
+    f"Compress without loss: {', '.join(f'{codec} for {names}' for codec, names in _COMPRESSIONS.items())}.",
+    _FILES,
+    type=choice(*_COMPRESSIONS),
 )
-@click.option("--max-side", type=_COUNT, metavar="PIXELS", help="Shrink larger images: to PNG, unless with --quality.")
-@click.option("--epochs", type=_COUNT, default=1, metavar="N", help="Write N passes, each with its own draws.")
-@click.option("--idx", metavar="DIR", help="Also write .idx files for DALI and the tfrecord package.")
-@click.option("--overwrite", is_flag=True, help="Replace an earlier export in DIR, once this one is whole.")
-@click.option("--verify", is_flag=True, help="Read the result back and compare it.")
-@click.option("--dry-run", is_flag=True, help="Only estimate the size.")
-@recipe_options(*OPS, *_OF_THE_LOADER)
+@flag("--stack", "With npy, put many samples in each file, not one.", _FILES)
+@flag("--decoded", "Store pictures as pixels, as npy and fits always do.", _FILES)
+@flag("--idx DIR", "Also write .idx files, for DALI and the tfrecord package.", _FILES, shell_complete=any_folder)
+@flag("--max-side PIXELS", "Shrink larger images. They become PNG, unless --quality is given.", _LOSSY, type=COUNT)
+@flag("--quality 1..100", "Store pictures as JPEG of this quality.", _LOSSY, type=click.IntRange(1, 100))
+@flag(
+    "--quantize LEVELS",
+    "With --compress rice, round floats to this many levels for each standard deviation of their noise.",
+    _LOSSY,
+    type=float,
+)
+@recipe_options(*OP_FLAGS, *_OF_THE_LOADER)
 @scheduler_option
 def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
-    """Write data in another format, or after ops. Nothing is lost unless a flag asks for it.
+    """Convert data to another format, with any ops applied. Nothing is lost unless a flag asks for it.
 
-    A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. If an export is stopped, the same command
-    goes on from there.
+    A SOURCE is a file, folder, glob or URL. If an export is stopped, the same command goes on from there.
+
+    \b
+    Examples:
+      gpudata export photos/ --to webdataset --out shards/
+      gpudata export photos/ --to tfrecord --out 256/ --max-side 256 --quality 90
     """
     start = time.perf_counter()
     dataset, ops = recipe.pipeline(open_dataset(recipe, options["executor"]))

@@ -18,6 +18,7 @@ from gpudata.inspecting.samples import percent
 from gpudata_cli import console
 from gpudata_cli.command import FAILED, command, scheduler_option
 from gpudata_cli.console import field_table, shape
+from gpudata_cli.flags import any_folder, flag
 from gpudata_cli.options import open_dataset, recipe_options, source_arguments
 from indexers.index.indexing import Indexed
 from indexers.index.seek_points import Advice, Coverage, SeekPoints, advise, coverage, find_seek_points, learnt_coverage
@@ -144,13 +145,18 @@ def _seek_points_lines(described: Mapping[str, Any]) -> Iterator[str]:
 
 @command
 @recipe_options("threads")
-@click.option("--verify", is_flag=True, help="Read and decode everything, list all damage, and exit with 1 if any.")
-@click.option("--idx", metavar="DIR", help="Also write <shard name>.idx for DALI and the tfrecord package.")
+@flag("--verify", "Read and decode everything, list all damage, and exit with 1 if there is any.")
+@flag("--idx DIR", "Also write .idx files, for DALI and the tfrecord package.", shell_complete=any_folder)
 @scheduler_option
 def index(recipe: Recipe, verify: bool, idx: str | None, executor: Executor | None) -> None:
     """Index shards, archives, pictures, arrays or tables, and say what is in them.
 
-    A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined. Only changed files are read again.
+    A SOURCE is a file, folder, glob or URL. A later run reads only the files that have changed.
+
+    \b
+    Examples:
+      gpudata index photos/ --verify
+      gpudata index image=photos/ table=notes.csv --on image=name --on table=id
     """
     warnings.filterwarnings("ignore", "left out ", DataWarning)  # the report lists it
     if finds := recipe.seek_points:  # afterwards, with a progress bar and a check of what is stored

@@ -12,28 +12,35 @@ from gpudata.datasets.files import describe, opened_sources, summary
 from gpudata.datasets.scalars import spread
 from gpudata.inspecting.samples import Shown, percent, show
 from gpudata.inspecting.statistics import statistics
+from gpudata.recipes.spelling import for_shell
 from gpudata_cli import console
 from gpudata_cli.command import command
 from gpudata_cli.console import field_table
-from gpudata_cli.options import OPS, open_dataset, recipe_options
+from gpudata_cli.flags import COUNT, any_path, flag
+from gpudata_cli.options import OP_FLAGS, open_dataset, recipe_options
 
 _LISTED, _DRAWN = 3, 6  # samples, by default
 _MOST_ROWS = 40  # of a sample's fields, or of a field's channels
 
 
 @command
-@recipe_options(*OPS, "threads")
-@click.option("--count", type=click.IntRange(0, 100), metavar="N", help="Samples to show: 3, or 6 on a sheet.")
-@click.option("--sample", "samples", type=int, multiple=True, metavar="INDEX", help="Show this sample.")
-@click.option("--stats", is_flag=True, help="Mean, deviation, range and NaN share by channel, after the ops.")
-@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Take --stats from N random samples.")
-@click.option("--preview", metavar="SHEET.png", help="Draw the samples before and after the ops.")
+@recipe_options(*OP_FLAGS, "threads")
+@flag("--preview SHEET.png", "Draw the samples before and after the ops.", shell_complete=any_path)
+@flag("--stats", "Show each channel's mean, deviation, range and share of NaN, after the ops.")
+@flag("--limit N", "Take --stats from N random samples, not from all.", type=COUNT)
+@flag("--count N", "Show N samples, up to 100; by default 3, or 6 with --preview.", type=click.IntRange(0, 100))
+@flag("--sample INDEX", "Show this sample; repeat it for several.", name="samples", type=int, multiple=True)
 def inspect(
     recipe: Recipe, count: int | None, samples: Sequence[int], stats: bool, limit: int | None, preview: str | None
 ) -> None:
     """Show a dataset's fields and a few samples, and on request its statistics and a preview.
 
-    A SOURCE is a file, folder, glob or URL; NAME=SOURCE arguments are joined.
+    A SOURCE is a file, folder, glob or URL.
+
+    \b
+    Examples:
+      gpudata inspect photos/ --stats
+      gpudata inspect photos/ --preset imagenet-train --preview sheet.png
     """
     if limit and not stats:
         raise ValueError("--limit is for --stats. To show fewer samples, use --count")
@@ -112,14 +119,9 @@ def _stats_lines(stats: Mapping[str, Any], after_ops: bool) -> Iterator[str]:
         yield f'The channels of {name} are pooled. To part them, declare it as in Image(axes="CHW") with --field.'
     if images := {name: found for name, found in stats["fields"].items() if found["normalize"]}:
         yield from ("", f"To give mean 0 and deviation 1, add{' after the ops' if after_ops else ''}:")
-        yield from (f"  --op {_quoted(found['normalize'])}" for found in images.values())
+        yield from (f"  --op {shlex.quote(for_shell(found['normalize']))}" for found in images.values())
         if any(any(found["nan_share"]) for found in images.values()):
             yield "and then, to put the mean where there is NaN: --op 'FillNaN(0)'"
-
-
-def _quoted(argument: str) -> str:
-    """An argument quoted for a shell. Double quotes inside spare the reader its escapes."""
-    return shlex.quote(argument if '"' in argument else argument.replace("'", '"'))
 
 
 def _capped(lines: list[str]) -> list[str]:

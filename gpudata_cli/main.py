@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from gpudata_cli.command import INTERRUPTED, explained
 from indexers.base.errors import suggestion
@@ -22,6 +23,12 @@ _SUMMARIES = {
     "export": "Convert data, with ops applied, to another format.",
     "doctor": "Check this machine and this installation.",
 }
+_COMPLETION = """\b
+For completion with the Tab key, add a line to your shell's start-up file:
+  ~/.bashrc                    eval "$(_GPUDATA_COMPLETE=bash_source gpudata)"
+  ~/.zshrc, after compinit     eval "$(_GPUDATA_COMPLETE=zsh_source gpudata)"
+  ~/.config/fish/config.fish   _GPUDATA_COMPLETE=fish_source gpudata | source
+"""
 _GRACE_SECONDS = 1.5  # after Ctrl-C, for saving what is finished and removing what is not
 
 
@@ -44,6 +51,11 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_SUMMARIES.items()))
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """The commands and flags that begin so. click's own method would import every command for its summary."""
+        names = [CompletionItem(name, help=text) for name, text in _SUMMARIES.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as the whole process."""
@@ -77,19 +89,20 @@ def _end_soon_after_interrupt() -> None:
 
 
 def _show_version(ctx: click.Context, _flag: click.Parameter, asked: bool) -> None:
-    if asked:
+    if asked and not ctx.resilient_parsing:
         from gpudata.version import VERSION  # not above, since the package imports NumPy
 
         click.echo(f"gpudata {VERSION}")
         ctx.exit()
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, epilog=_COMPLETION, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--version", is_flag=True, is_eager=True, expose_value=False, callback=_show_version, help="Show the version."
 )
 def main() -> None:
-    """Fast, exact loading and augmentation of TFRecord, npy and FITS data.
+    """Index, load, augment, measure and convert training data.
 
-    Start with `gpudata bench`, which needs no data, or `gpudata index FOLDER`.
+    It reads pictures, TFRecord, WebDataset, npy, FITS, HDF5, Zarr, Parquet and CSV. Start with `gpudata index FOLDER`,
+    or with `gpudata bench`, which needs no data. `gpudata COMMAND --help` shows a command's examples and flags.
     """

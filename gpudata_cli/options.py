@@ -5,7 +5,6 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
@@ -16,32 +15,38 @@ from gpudata import Dataset, Recipe
 from gpudata.ops.presets import PRESETS
 from gpudata.recipes.derivations import parse_derivation
 from gpudata.recipes.recipe import read_config
-from gpudata.recipes.spelling import parse_fields, parse_op
+from gpudata.recipes.spelling import op_kinds, parse_fields, parse_op
 from gpudata.runtime.tensors import FRAMEWORKS
 from gpudata_cli import console
-from gpudata_cli.command import DataOption, PipelineOption
+from gpudata_cli.flags import (
+    COUNT,
+    DATA,
+    GENERAL,
+    JOINS,
+    LOADER,
+    OPS,
+    STORAGE,
+    Decorator,
+    Function,
+    any_folder,
+    any_of,
+    any_path,
+    choice,
+    flag,
+)
 from indexers.base.errors import suggestion
 from indexers.storage.urls import scrub
 
-Function = Callable[..., None]
-
-OPS = ("preset", "ops", "no_ops", "seed")
-
 _NAMED = re.compile(r"([^\W\d][\w-]*)=(.+)", re.DOTALL)
-_COUNT = click.IntRange(min=1)
-
-
-def _choice(*words: str) -> click.Choice[str]:
-    return click.Choice(words, case_sensitive=False)
 
 
 def _read_config(ctx: click.Context, _: click.Parameter, path: str | None) -> Recipe | None:
-    if path is None:
+    if path is None or ctx.resilient_parsing:  # the Tab key must not import the code that a file names
         return None
     recipe, tables = read_config(path)
     ctx.meta["config"] = path
     names = {
-        flag.lstrip("-").replace("-", "_"): str(option.name) for option in ctx.command.params for flag in option.opts
+        word.lstrip("-").replace("-", "_"): str(option.name) for option in ctx.command.params for word in option.opts
     }
     ctx.default_map = {}
     for key, value in tables.get(str(ctx.command.name), {}).items():
@@ -51,79 +56,145 @@ def _read_config(ctx: click.Context, _: click.Parameter, path: str | None) -> Re
     return recipe
 
 
-_data = functools.partial(click.option, cls=DataOption)
-_pipeline = functools.partial(click.option, cls=PipelineOption)
-
 _SOURCE = {
-    "config": _data(
-        "--config", metavar="FILE.toml", is_eager=True, callback=_read_config, help="Settings, which flags replace."
+    "config": flag(
+        "--config FILE.toml",
+        "Take the source and any settings from this file. Flags replace them.",
+        GENERAL,
+        is_eager=True,
+        callback=_read_config,
+        shell_complete=any_path,
     ),
-    "source": click.argument("source", nargs=-1, metavar="[SOURCE]..."),
-    "fields": _data(
-        "--field",
-        "fields",
+    "source": click.argument("source", nargs=-1, metavar="[SOURCE]...", shell_complete=any_path),
+    "fields": flag(
+        "--field NAME[=FEATURE]",
+        "Keep only the named fields; repeat it for each. It can rename one (image=jpg), or say what it is "
+        "(seg='Mask(\"png\")').",
+        DATA,
+        name="fields",
         multiple=True,
-        metavar="NAME[=FEATURE]",
-        help="Keep or rename a field, or declare it, as in seg='Mask(\"labels\")'.",
     ),
-    "where": _data("--where", multiple=True, metavar="CONDITION", help="Keep samples, as in 'QUALITY == 0'."),
-    "derive": _data(
-        "--derive", multiple=True, metavar="CALL", help="Make windows, cutouts, tiles or a split, as in 'tiles(256)'."
+    "where": flag("--where CONDITION", "Keep the samples that meet it, such as 'label < 10'.", DATA, multiple=True),
+    "split": flag("--split NAME", "Keep the folders or shards of one split, such as train.", DATA),
+    "rows": flag("--rows", "Take each slice along an array's first axis as a sample.", DATA),
+    "classes": flag("--classes A,B,...", "Name the classes, in the order of their labels.", DATA),
+    "annotations": flag(
+        "--annotations PATH",
+        "Add boxes from a COCO JSON file or a folder of YOLO labels.",
+        DATA,
+        shell_complete=any_path,
     ),
-    "hdu": _data("--hdu", multiple=True, metavar="HDU", help="The FITS HDU, by number or name."),
-    "split": _data("--split", metavar="NAME", help="Such as train: it chooses among folders or shards."),
-    "rows": _data("--rows", is_flag=True, help="Each slice along an array's first axis is a sample."),
-    "classes": _data("--classes", metavar="A,B,...", help="Class folders in the order of their labels."),
-    "annotations": _data("--annotations", metavar="PATH", help="A COCO JSON file, or a folder of YOLO labels."),
-    "on": _data(
-        "--on",
+    "hdu": flag("--hdu HDU", "Read this FITS HDU, by number or name; repeat it for several.", DATA, multiple=True),
+    "derive": flag(
+        "--derive CALL",
+        "Make tiles, windows, cutouts or a split of the samples, such as 'tiles(256)'.",
+        DATA,
         multiple=True,
-        metavar="RULE",
-        help="Join by name, position, time, random, a (regex) or a field; or by PART=KEY for each part.",
     ),
-    "within": _data("--within", metavar="TIME", help="How far apart partners may be, such as 90s."),
-    "time": _data("--time", metavar="KEYWORD", help="Where a join finds the time; 'name' for file names."),
-    "missing": _data("--missing", type=_choice("raise", "drop"), help="For a sample without a partner."),
-    "on_error": _data("--on-error", type=_choice("raise", "skip", "replace"), help="For damaged data."),
-    "index_dir": _data("--index-dir", metavar="DIR", help="Where indexes are kept: a folder or a URL."),
-    "seek_points": _data(
-        "--seek-points/--no-seek-points", help="Find all seek points now, or store none. By default loaders learn them."
+    "on_error": flag(
+        "--on-error ACTION",
+        "For damaged data: raise (the default), skip, or replace it by another sample.",
+        DATA,
+        type=choice("raise", "skip", "replace"),
     ),
-    "disk_cache": _data("--disk-cache", metavar="SIZE", help="Keep so much of what URLs give, such as 20GB."),
+    "on": flag(
+        "--on RULE",
+        "Pair samples by name (the default), position, time, random, a field, or a (regex) on their names. "
+        "Give NAME=FIELD for each source if their keys differ.",
+        JOINS,
+        multiple=True,
+        shell_complete=any_of(["name", "position", "time", "random"]),
+    ),
+    "within": flag("--within TIME", "With --on time, allow partners this far apart, such as 90s.", JOINS),
+    "time": flag(
+        "--time KEYWORD", "With --on time, take it from this keyword or field, or 'name' for file names.", JOINS
+    ),
+    "missing": flag(
+        "--missing ACTION",
+        "For a sample without a partner: raise (the default) or drop.",
+        JOINS,
+        type=choice("raise", "drop"),
+    ),
+    "index_dir": flag(
+        "--index-dir DIR",
+        "Keep indexes in this folder or URL, not in your cache folder.",
+        STORAGE,
+        shell_complete=any_folder,
+    ),
+    "seek_points": flag(
+        "--seek-points/--no-seek-points",
+        "Find all seek points now, or store none. They speed up crops of JPEG and Rice images, and by default "
+        "the first epoch finds them.",
+        STORAGE,
+    ),
+    "disk_cache": flag("--disk-cache SIZE", "Keep this much of the data from URLs on disk, such as 20GB.", STORAGE),
 }
-_PIPELINE = {
-    "preset": _pipeline("--preset", metavar="NAME", help=f"One of {', '.join(PRESETS)}."),
-    "ops": _pipeline("--op", "ops", multiple=True, metavar="OP", help="An op as in Python: 'Resize(256)'."),
-    "no_ops": _pipeline("--no-ops", is_flag=True, help="Leave out the preset and the ops of --config."),
-    "seed": _pipeline("--seed", type=int, metavar="N", help="For the order and the random ops."),
-    "batch_size": _pipeline("--batch-size", type=_COUNT, metavar="N", help="Samples in a batch."),
-    "shuffle": _pipeline("--shuffle/--no-shuffle", help="Read in a random order."),
-    "repeats": _pipeline("--repeats", type=_COUNT, metavar="N", help="Times that each chosen sample comes in a step."),
-    "shuffle_block": _pipeline("--shuffle-block", type=_COUNT, metavar="N", help="Shuffle runs of N neighbours."),
-    "layout": _pipeline("--layout", type=_choice("NHWC", "NCHW"), metavar="[NHWC|NCHW]", help="Of images."),
-    "framework": _pipeline("--framework", type=_choice(*FRAMEWORKS), help="Whose arrays --step gets; else NumPy's."),
-    "device": _pipeline("--device", metavar="DEVICE", help="auto (the default), cpu, cuda or cuda:N."),
-    "decode": _pipeline("--decode", type=_choice("auto", "cpu", "gpu"), help="Where JPEG is decoded."),
-    "threads": _pipeline("--threads", type=_COUNT, metavar="N", help="By default, one for each usable core."),
-    "prefetch": _pipeline("--prefetch", type=_COUNT, metavar="N", help="Batches that are made ahead."),
-    "processes": _pipeline(
-        "--processes", type=click.IntRange(min=0), metavar="N", help="For a Map that holds the GIL."
+_OPS = {
+    "preset": flag(
+        "--preset NAME", f"Apply ready-made ops: {', '.join(PRESETS)}.", OPS, shell_complete=any_of(PRESETS)
     ),
-    "last_batch": _pipeline("--last-batch", type=_choice("short", "drop", "pad"), help="If it is not full."),
-    "max_errors": _pipeline(
-        "--max-errors", type=click.IntRange(min=0), metavar="N", help="Bad samples that --on-error may go on past."
+    "ops": flag(
+        "--op OP",
+        "Apply an op, spelled as in Python, such as 'Resize(256)'; repeat it for each.",
+        OPS,
+        name="ops",
+        multiple=True,
+        shell_complete=any_of(op_kinds()),
     ),
-    "ragged": _pipeline("--ragged", is_flag=True, help="Let shapes differ within a batch."),
+    "no_ops": flag("--no-ops", "Leave out the preset and the ops of --config.", OPS),
+    "seed": flag("--seed N", "Seed the random ops and the order; 0 by default.", OPS, type=int),
 }
-LOADER = tuple(_PIPELINE)
+_LOADER = {
+    "batch_size": flag("--batch-size N", "Put N samples in a batch.", LOADER, type=COUNT),
+    "shuffle": flag("--shuffle/--no-shuffle", "Read in a random order, or in the stored one.", LOADER),
+    "threads": flag("--threads N", "Use N threads; by default, one for each core.", LOADER, type=COUNT),
+    "device": flag(
+        "--device DEVICE",
+        "Run the ops on cpu, cuda or cuda:N. The default, auto, takes a GPU if there is one.",
+        LOADER,
+        shell_complete=any_of(["auto", "cpu", "cuda"]),
+    ),
+    "decode": flag(
+        "--decode WHERE",
+        "With a GPU, decode JPEG on: auto (the default), cpu or gpu.",
+        LOADER,
+        type=choice("auto", "cpu", "gpu"),
+    ),
+    "framework": flag(
+        "--framework NAME",
+        f"Deliver its arrays, not NumPy's: {', '.join(FRAMEWORKS)}.",
+        LOADER,
+        type=choice(*FRAMEWORKS),
+    ),
+    "layout": flag(
+        "--layout AXES", "Deliver images as NHWC or NCHW, not as stored.", LOADER, type=choice("NHWC", "NCHW")
+    ),
+    "ragged": flag("--ragged", "Deliver lists, so that shapes may differ in a batch.", LOADER),
+    "last_batch": flag(
+        "--last-batch ACTION",
+        "If it is not full: short (the default), drop or pad.",
+        LOADER,
+        type=choice("short", "drop", "pad"),
+    ),
+    "prefetch": flag("--prefetch N", "Make N batches ahead.", LOADER, type=COUNT),
+    "processes": flag(
+        "--processes N", "Run each Map in N processes, if it holds the GIL.", LOADER, type=click.IntRange(min=0)
+    ),
+    "repeats": flag("--repeats N", "Deliver each sample N times in a row, from one decode.", LOADER, type=COUNT),
+    "shuffle_block": flag("--shuffle-block N", "Shuffle runs of N neighbours, which reads faster.", LOADER, type=COUNT),
+    "max_errors": flag(
+        "--max-errors N", "Let --on-error pass N bad samples; 100 by default.", LOADER, type=click.IntRange(min=0)
+    ),
+}
+OP_FLAGS, LOADER_FLAGS = tuple(_OPS), tuple(_LOADER)
 
 
-def recipe_options(*pipeline: str) -> Callable[[Function], Function]:
+def recipe_options(*pipeline: str) -> Decorator:
     """Add SOURCE..., its flags and the named pipeline flags. The function gets them as `recipe`.
 
     `recipe.options` holds only the loader's options that were given, so each command has its own defaults.
     """
-    options = _SOURCE | {name: _PIPELINE[name] for name in pipeline}
+    options = _SOURCE | {name: (_OPS | _LOADER)[name] for name in pipeline}
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
@@ -161,8 +232,8 @@ def source_arguments() -> str:
         if name in _SOURCE and name != "source" and ctx.get_parameter_source(name) == ParameterSource.COMMANDLINE:
             value = ctx.meta["config"] if name == "config" else ctx.params[name]
             for one in value if isinstance(value, tuple) else [value]:
-                flag = option.secondary_opts[0] if one is False else option.opts[0]
-                words += [flag] if isinstance(one, bool) else [flag, one]
+                word = option.secondary_opts[0] if one is False else option.opts[0]
+                words += [word] if isinstance(one, bool) else [word, one]
     return shlex.join(map(scrub, words))
 
 

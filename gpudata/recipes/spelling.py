@@ -64,6 +64,22 @@ def spell(op: Op) -> str:
     return text
 
 
+def op_flags(ops: Iterable[Op]) -> list[str]:
+    """The words of a command line that give these ops."""
+    return [word for op in ops for word in ("--op", for_shell(spell(op)))]
+
+
+def for_shell(spelling: str) -> str:
+    """An op's spelling as one would type it: with 1/255, and with double quotes, since the shell's are single."""
+    spelling = spelling.replace(f"scale={1 / 255!r}", "scale=1/255")
+    return spelling if '"' in spelling or "\\" in spelling else spelling.replace("'", '"')
+
+
+def op_kinds() -> dict[str, type]:
+    """The classes of the ops that can be spelled, by name."""
+    return {kind.__name__: kind for kind in _spellable([Op])}
+
+
 def import_function(name: str, folder: Path | None = None) -> Any:
     """What "module:function" or "file.py:function" names. `folder` and the working folder are searched first."""
     module_name, _, attribute = name.rpartition(":")

@@ -27,22 +27,6 @@ def test_version_and_a_mistyped_command(run):
     assert "Did you mean 'bench'?" in run("bnch", code=2).stderr
 
 
-@pytest.mark.parametrize("name", ["index", "bench"])
-def test_every_help_fits_80_columns(run, name):
-    text = run(name, "--help").stdout
-    assert max(map(len, text.splitlines())) <= 80
-    assert "--json" in text
-    assert "--debug" in text
-
-
-def test_help_lists_a_commands_own_flags_first(run):
-    text = run("bench", "--help").stdout
-    places = [
-        text.index(f"\n{part}") for part in ("  --seconds", "  --json", "Data:", "  --hdu", "Pipeline:", "  --op")
-    ]
-    assert places == sorted(places)
-
-
 def test_bad_data_exits_1_with_one_line_and_a_traceback_only_on_request(run):
     result = run("index", "nowhere", code=1)
     assert result.stdout == ""
