@@ -56,6 +56,7 @@ class Measurements:
             startup=self.startup,
             sweep=[],
             remedies=[],
+            counterpart=None,
             dataset=describe(loader.dataset) if loader and isinstance(loader.dataset, Dataset) else None,
             loader=_settings(loader) if loader else None,
             hardware=machine.hardware(loader.device if loader else None),

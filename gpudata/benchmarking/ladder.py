@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpudata.benchmarking import machine, remedies
+from gpudata.benchmarking.counterpart import counterpart
 from gpudata.benchmarking.findings import FIRST, LATER, Measurements
 from gpudata.benchmarking.op_costs import op_costs
 from gpudata.benchmarking.rehearsal import Rehearsal, noted_by
@@ -152,6 +153,7 @@ class _Run:
         report = self._findings(replay, startup).report(None, {"peak_host_bytes": stats.peak_host_bytes()}, (), [])
         report["loader"] = {"type": type(loader).__name__, "batch_size": replay.samples}
         report["remedies"] = self._remedies(report, remedies.ideas(report, None), None, 0)
+        report["counterpart"] = counterpart(loader, report)
         return report
 
     def _begin(self, name: str) -> None:

@@ -153,7 +153,7 @@ def lines(report: Record, details: bool = False) -> Iterator[str]:
     yield from text.wrap(set_up(report))
     why = ["", *_stages(report), *_ops(report), *_usage(report)] if details else _costs(report)
     sections = [[*_rates(report, details), *why], _sweep(report), _comparison(report), _remedies(report)]
-    for section in map(list, sections):
+    for section in map(list, [*sections, _counterpart(report)]):
         yield from ["", *section] if section else []
     yield from text.wrap(" ".join(report["notes"]), "Note: ")
 
@@ -284,3 +284,11 @@ def _remedies(report: Record) -> Iterator[str]:
             yield together
         else:
             yield from (change, *text.wrap(effect, " " * 6))
+
+
+def _counterpart(report: Record) -> Iterator[str]:
+    if counterpart := report.get("counterpart"):
+        yield "To measure the same work with gpudata's loader, run:"
+        yield printable(f"  {counterpart['command']}")
+        if counterpart["left_out"]:
+            yield from text.wrap(f"{'; '.join(counterpart['left_out'])}.", "Not carried over: ")
