@@ -45,10 +45,10 @@ class Rendering:
 
 
 class Job(ABC):
-    """The device's work on one batch. Until `deliver` returns, results may be no more than promises."""
+    """A device's work on one batch. Work may be only queued, so results hold no values until `deliver` returns."""
 
     def arena_for_pictures(self, otherwise: Arena) -> Arena:
-        """Where to read the batch. A device that decodes pictures names memory from which it can take them."""
+        """The memory to read the batch into. A device that decodes pictures gives memory that it can copy from."""
         return otherwise
 
     def render(self, rendering: Rendering) -> Rendered:
@@ -57,7 +57,7 @@ class Job(ABC):
 
     @abstractmethod
     def render_together(self, renderings: Sequence[Rendering]) -> list[Rendered]:
-        """The same for one pass, or for several whose pixels have one stock, which is then read and decoded once."""
+        """The results of passes that start from the same stored images, which are read and decoded once."""
 
     @abstractmethod
     def as_pixels(self, images: Rendered, axes: Axes) -> Pixels:
@@ -68,7 +68,7 @@ class Job(ABC):
         return np.stack(frames)
 
     def padded(self, stacks: Sequence[Rendered], shape: tuple[int, ...]) -> Rendered:
-        """Arrays as the rows of one of this shape, each followed by zeros. Only their first axes are shorter."""
+        """One array of this shape with a stack in each row, followed by zeros where the stack is shorter."""
         out = np.zeros(shape, stacks[0].dtype)  # pages that are never written cost nothing
         for row, stack in enumerate(stacks):
             if len(stack):
@@ -81,7 +81,7 @@ class Job(ABC):
 
     @abstractmethod
     def blend(self, images: Rendered, shift: int, share: float) -> Rendered:
-        """`share` of each row of a float array plus the rest from the row `shift` before it, wrapping around."""
+        """A float array with each row times `share`, plus the rest from the row `shift` before it, wrapping around."""
 
     @abstractmethod
     def paste(self, images: Rendered, shift: int, window: tuple[slice, ...]) -> Rendered:
@@ -97,6 +97,8 @@ class Job(ABC):
 
 
 class Backend(ABC):
+    """A device, with the memory that one loader uses on it."""
+
     name: str  # "cpu" or "cuda:N"
     until: str | None = None  # for measuring: "read" or "decode" stops after that stage, and leaves images undefined
 

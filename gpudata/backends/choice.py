@@ -12,6 +12,7 @@ _DEVICE = re.compile(r"cpu|auto|cuda(?::([0-9]+))?")
 
 
 def open_backend(device: str, decode: str, host: Backend, workers: Workers, meter: Meter, prefetch: int) -> Backend:
+    """The back end for a loader's `device` and `decode`. That is `host` for the CPU, and where "auto" finds no GPU."""
     if not (parts := _DEVICE.fullmatch(device := str(device))):  # a torch.device prints as its name
         raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or "auto", not {device!r}')
     if decode not in ("auto", "cpu", "gpu"):

@@ -85,10 +85,10 @@ class Program:
 
 
 def chunks(count: int, nbytes: int, threads: int, together: int = 1) -> list[slice]:
-    """Runs of rows for threads to share, from `count` rows that decode to `nbytes`.
+    """Slices for threads to share, of `count` rows that decode to `nbytes` in all.
 
-    Large ones hide the Python around each, and large images go `together` where memory allows. Two batches must still
-    have one for every thread.
+    A chunk should be large, to hide the Python around it, and yet stay in the cache. It has `together` rows where
+    memory allows, and two batches must still have a chunk for every thread.
     """
     most = min(max(together * nbytes // count, _CHUNK_BYTES), 8 * _CHUNK_BYTES)
     chunk_bytes = min(max(2 * nbytes // threads, _CHUNK_BYTES // 8), most)
@@ -116,6 +116,7 @@ def _input_span(step: Array, axis: int, top: float, left: float, bottom: float, 
 
 @brief
 def _find_regions(table: Array, sizes: Array, source_sizes: Array, regions: Array, inputs: Array) -> None:
+    """Fill in `regions` and `inputs`, by following each output's rectangle back through its steps."""
     for row in range(len(table)):
         top, left, bottom, right = 0.5, 0.5, sizes[row, 0] - 0.5, sizes[row, 1] - 0.5
         for place in range(table.shape[1] - 1, -1, -1):

@@ -15,9 +15,11 @@ _MOST_WASTE = 2**18
 
 
 class Reads:
-    """The regions to read and decode, for columns that want these `regions`. Several columns must have one stock.
+    """The regions to read and decode, for columns of images that each want their own `regions`.
 
-    pixels, regions: with a row for each read.
+    Several columns must have one stock, that is, start from the same stored images. Each of those is then read once.
+
+    pixels, regions: they have a row for each read.
     """
 
     def __init__(self, columns: Sequence[Pixels], regions: Sequence[Array]) -> None:
@@ -28,6 +30,7 @@ class Reads:
             self._unite(stocks[0][0], np.concatenate([rows for _, rows in stocks]), np.concatenate(regions))
 
     def chunks(self, threads: int) -> list[slice]:
+        """Slices of the reads, for threads to share."""
         nbytes = sum(int(regions[:, 2] @ regions[:, 3]) for regions in self._wanted) * self._pixel_bytes
         if (depths := self.pixels.depths) is None or not self.pixels.reads_volumes_whole:
             return chunks(len(self.regions), nbytes, threads, self.pixels.rows_together)
@@ -35,7 +38,7 @@ class Reads:
         return [slice(firsts[some.start], firsts[some.stop]) for some in chunks(len(depths), nbytes, threads)]
 
     def dealt(self, rasters: Array, reads: Array) -> Iterator[tuple[int, Array, Array]]:
-        """From the rasters of some reads: the number of each column that they serve, its rasters, and their rows."""
+        """Deal out the rasters of some reads: for each column that they serve, its number, rasters and rows."""
         if not self._serving:
             yield 0, rasters, reads
             return

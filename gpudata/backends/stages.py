@@ -1,4 +1,8 @@
-"""The stages of a program. Each sample has those that its own steps need."""
+"""How each sample's steps are cut into stages, so that a sample pays only for the steps that it drew.
+
+A step that looks at several pixels begins a stage: a filter, a blur, or one that needs a statistic. The steps before it
+run once for each pixel, into scratch memory.
+"""
 
 import numpy as np
 
@@ -11,19 +15,19 @@ _IDLE = np.array([steps.WARP, 1, 0, 0, 0, 1, 0, steps.EDGE, steps.CONTINUOUS])
 
 
 class Stages:
-    """Every array but `firsts` has a row for each stage, in the order of the program's rows and then of their steps.
+    """The stages of a program. Each array but `firsts` has a row for each stage, in the order of the images.
 
-    A row's first stage takes the source through the steps before any that looks at several pixels.
+    An image's first stage takes its source through the steps that come before any that looks at several pixels.
 
-    firsts: the first stage of each row, and then the count of all.
-    rows, depths: a stage's row, and how many stages of that row come before it.
-    spans: where its steps start and stop, among those of all rows.
+    firsts: the first stage of each image, and then the count of all stages.
+    rows, depths: a stage's image, and how many stages of that image come before it.
+    spans: where its steps start and stop, among those of all images.
     regions, areas: (top, left, height, width) of what it needs of its input, and of what it makes.
     channel_strides: how many values lie between the channels that it makes, if they come first.
     weighs, smooths, measures: whether its first step has a filter, has a margin or needs a statistic.
-    turns: whether its rows are no rows of its input.
+    turns: whether it rotates or shears, so that its rows are no rows of its input.
     is_last: whether it makes the output, and not scratch.
-    is_idle: whether it has no work but to copy the source for a filter, which may be able to do without.
+    is_idle: whether it only copies the source for a filter. It is skipped if the filter can read the source itself.
     """
 
     def __init__(self, program: Program) -> None:
@@ -74,9 +78,10 @@ def _drop_idle_warps(program: Program) -> None:
 
 
 def _so_far(marks: Array) -> Array:
+    """Whether each step, or one before it in its row, is marked."""
     return np.logical_or.accumulate(marks, axis=1)
 
 
 def _next(values: Array) -> Array:
-    """What follows each, and after the last the first."""
+    """The value that follows each, and after the last the first."""
     return np.concatenate((values[1:], values[:1]))

@@ -1,4 +1,4 @@
-"""Reading ops' arguments as torchvision does. Each function gives one form, or raises a ValueError."""
+"""Checks of ops' arguments, which are read as torchvision reads them. Each raises a ValueError that names its own."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -143,11 +143,12 @@ def one_of(choices: Array, uniform: Array) -> Array:
 
 
 def between(bounds: tuple[float, float], uniform: Array) -> Array:
+    """Numbers in [0, 1), spread over the bounds."""
     return bounds[0] + (bounds[1] - bounds[0]) * uniform
 
 
 def per_channel(user: str, name: str, value: Numbers, image: ImageDraft) -> Array:
-    """A number for each of an image's working channels, or one for all."""
+    """An argument as an array, with one number for all of an image's channels or one for each."""
     values = np.array(as_tuple(value), np.float64)
     if len(values) > 1:
         image.need_axes(user)
@@ -160,6 +161,7 @@ def per_channel(user: str, name: str, value: Numbers, image: ImageDraft) -> Arra
 
 
 def fill_for(user: str, name: str, value: Numbers, image: ImageDraft) -> Array:
+    """The same for a fill, which the image's dtype must hold. A NaN in it is noted on the image."""
     values, dtype = per_channel(user, name, value, image), image.plan.dtype
     if dtype.kind in "biu":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

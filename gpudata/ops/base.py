@@ -1,4 +1,4 @@
-"""What every op is: frozen data that prints as it is spelled."""
+"""The base class of ops, and helpers for lists of ops. An op is frozen data that prints as it is spelled."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Trait(Flag):
-    """What code outside this package may ask about an op, in place of testing its class."""
+    """The facts that other packages may ask of an op, in place of testing its class."""
 
     ENDS_PASS = auto()  # it needs the pixels that the ops before it make
     MIXES_SAMPLES = auto()  # a sample's result depends on the others in its batch
@@ -33,7 +33,40 @@ class Trait(Flag):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Op(ABC):
-    """One step of a pipeline. `fields` names the fields that it applies to, in place of its usual ones."""
+    """One step of a pipeline. This is the base class of all ops, and these are the arguments and rules that they share.
+
+    fields: the fields that the op applies to. Without it, geometry moves every image, mask and box of a sample with one
+        draw, ops on values and colours change every image, and ops on labels change the field `label`. Boxes, their
+        masks and keypoints, and validity masks always follow the geometry of their image. Two ops draw independently,
+        so the same op with different `fields` makes different views.
+    of: for geometry, the image in whose pixels the sizes are given; by default the first. Fields of other resolutions
+        keep their ratio to it, and crops and shifts snap to the coarsest grid. A crop or padding must be a whole number
+        of pixels in every field, and the sizes must have a small ratio, up to eighths. A resize rounds the other
+        fields' sizes.
+    interpolation: "nearest", "bilinear" or "bicubic", with Pillow's weights. "nearest" takes the pixel under each
+        output pixel's centre, which torchvision calls "nearest-exact". Bicubic on integers is clipped once, at the end.
+        Masks always move by nearest neighbour. A resampled pixel is NaN if any pixel that has a weight in it is NaN, so
+        put `FillNaN` first to keep such areas from growing.
+    antialias: whether a resize widens its filter as far as it shrinks the image, as Pillow does.
+    fill, mask_fill: what comes into view in images, and in masks. Each is one number or one for each channel, and may
+        be NaN for floats. The masks of boxes and validity masks are always filled with 0.
+    p: the probability that a sample gets the op. Each sample draws for itself.
+
+    Sizes are (height, width). With three, (depth, height, width), `RandomCrop`, `CenterCrop` and `Resize` work on
+    volumes in 3-D; other geometry treats every plane alike. Boxes are clipped to the view after each op, and dropped
+    with their labels when nothing is left. A turned box becomes the upright box around it.
+
+    An image keeps its dtype unless an op says otherwise. Between ops its values are float32, or float64 where float32
+    cannot hold the source's. Integers are rounded and held within their range when they are written. Crops, flips and
+    quarter turns copy bits, so only they keep integers beyond 2**53 exact. Ops on colours need to know white, which is
+    255 for 8 bits, 65535 for 16 and 1 for floats, so they go before `Normalize`. A mean, range or histogram leaves NaN
+    out, and is that of one frame or of one whole volume.
+
+    A chain of ops runs as one pass over the pixels, up to an op that must see them, such as `Map` or `MixUp`.
+    Resamplings in a row fold into one with the widest of their filters, which blurs less than running them in turn. A
+    chain with at most one resampling agrees with its ops run one by one within 1 level, or 1e-5 of the range for
+    floats. A longer one agrees within 2 levels on smooth images, away from their edges.
+    """
 
     fields: str | Sequence[str] | None = dataclasses.field(default=None, kw_only=True)
     own_traits: ClassVar[Trait] = Trait(0)
@@ -64,7 +97,7 @@ class Op(ABC):
 
     @property
     def label(self) -> str:
-        """What reports call it: its name, with that of the user's function if it has one, as in "Map(blur)"."""
+        """Its name in reports, with that of the user's function if it has one, as in "Map(blur)"."""
         if (function := getattr(self.function, "func", self.function)) is None:  # of a partial
             return self.name
         return f"{self.name}({getattr(function, '__name__', type(function).__name__)})"
@@ -96,7 +129,7 @@ class Op(ABC):
 
     @property
     def short_side(self) -> int | None:
-        """The length of a source's shorter side that is enough for this op, if it resizes."""
+        """For an op that resizes, how long a source's shorter side must be to lose it no detail."""
         return None
 
     @property
@@ -106,25 +139,26 @@ class Op(ABC):
 
     @property
     def task(self) -> Callable[..., Any] | None:
-        """What a worker process may run for each sample in its place."""
+        """The function that a worker process may run for each sample, if it has one."""
         return None
 
     def once_per_sample(self) -> "Op":
-        """The same op with one output for each sample."""
+        """The same op with one output for each sample, that is, without `patches`."""
         return self
 
     def in_stored_units(self, planes: Array) -> Array | None:
-        """Its output, as (frames, channels, y, x), in the units of its input. None if there is no way back."""
+        """Its output, given as (frames, channels, y, x), in the units of its input. None if there is no way back."""
         return planes
 
     def check(self) -> None:  # noqa: B027
         """Raise a ValueError for wrong arguments."""
 
     @abstractmethod
-    def apply(self, draft: Draft, draws: "Draws") -> None: ...
+    def apply(self, draft: Draft, draws: "Draws") -> None:
+        """Add its work to a batch in the making, with these random numbers."""
 
     def skip(self, draft: Draft) -> None:  # noqa: B027
-        """Give a batch for which it was not chosen the dtypes and shapes of one for which it was."""
+        """Give a batch that did not draw this op the dtypes and shapes of one that did."""
 
     def images(self, draft: Draft, *, masks: bool = False) -> list[ImageDraft]:
         """The image fields that it applies to. Masks count if `masks` says so, or if `fields` names them."""
@@ -134,7 +168,7 @@ class Op(ABC):
         return images
 
     def values_and_images(self, draft: Draft, *, masks: bool = False) -> tuple[list[str], list[ImageDraft]]:
-        """The same for an op that also applies to the value fields that `fields` names."""
+        """The names of the value fields that `fields` names, and the image fields that it applies to."""
         draft.check_names(self.name, self.names)
         usual = [name for name, image in draft.images.items() if masks or not image.is_mask]
         values = [name for name in self.names if name in draft.values]
@@ -168,14 +202,14 @@ class Op(ABC):
 
 
 class LeftOut(Op):
-    """No op. It keeps another's place, so that those after it keep their draws."""
+    """An op that does nothing. It keeps another's place, so that the ops after it keep their draws."""
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         pass
 
 
 def rewritten(value: Any, change: Callable[[Op], Op | None]) -> Any:
-    """An op, or ops in any nest, with what `change` gives for each. None means to go into that op's children."""
+    """An op, or a nest of ops, with each replaced by `change(op)`. Where that is None, its children are rewritten."""
     if isinstance(value, Mapping):
         return {key: rewritten(part, change) for key, part in value.items()}
     if isinstance(value, tuple | list):
@@ -187,7 +221,7 @@ def rewritten(value: Any, change: Callable[[Op], Op | None]) -> Any:
 
 
 def checked_ops(ops: Any) -> tuple[Op, ...]:
-    """What a user gave as `ops`, which is one op or several."""
+    """What a user gave as `ops`, one op or several, as a tuple. Anything else is a TypeError."""
     listed = (ops,) if isinstance(ops, Op) or callable(ops) else tuple(ops)
     for op in listed:
         if isinstance(op, type) and issubclass(op, Op):

@@ -1,7 +1,8 @@
-"""Different work for different samples, as rows of the same plans.
+"""Different work for different samples of a batch, within one plan for each image.
 
-Each branch works on all samples of a fork of the draft, so no op needs to know which are chosen, and every batch has
-the same dtypes and meets the same checks. Each sample then keeps only the steps of the branch that it picked.
+Each branch works on all samples of a copy of the draft, its *fork*. So no op needs to know which samples are chosen,
+and every batch has the same dtypes and meets the same checks. Each sample then keeps only the steps of the branch that
+it picked.
 """
 
 import copy
@@ -19,7 +20,7 @@ Branch = Callable[[Draft], None]
 
 
 def choose(user: str, draft: Draft, branches: Sequence[Branch], picks: Array) -> None:
-    """Give each sample what the branch with the number that it picks does to it."""
+    """Give each sample the work of one branch. `picks` has that branch's number for each sample."""
     forks = [_fork(draft) for _ in branches]
     plans = [{name: image.plan for name, image in fork.images.items()} for fork in forks]
     for branch, fork in zip(branches, forks, strict=True):
@@ -71,7 +72,7 @@ def _check_alike(user: str, fork: Draft, first: Draft) -> None:
 
 
 def _shapes(draft: Draft) -> dict[str, Any]:
-    """What a sample cannot have otherwise than the others, by field."""
+    """For each field, what all samples of a batch must have in common."""
     shapes: dict[str, Any] = dict.fromkeys(draft.fields, ())
     for name, column in draft.values.items():
         shapes[name] = getattr(next((value for value in column if value is not None), None), "ndim", 0)
@@ -81,20 +82,21 @@ def _shapes(draft: Draft) -> dict[str, Any]:
 
 
 def _common_dtype(dtypes: list[np.dtype[Any]]) -> np.dtype[Any]:
-    """One that holds the values of all. NumPy has none for bfloat16 and most others."""
+    """A dtype that holds the values of all these. NumPy finds none for bfloat16, so that counts as float32."""
     if len(set(dtypes)) == 1:
         return dtypes[0]
     return np.result_type(*(np.float32 if dtype.name == "bfloat16" else dtype for dtype in dtypes))
 
 
 def _merge_knowledge(image: ImageDraft, own: Sequence[ImageDraft]) -> None:
+    """Keep what is known of an image's values after every branch."""
     image.field = own[0].field
     image.full_scale = own[0].full_scale if len({one.full_scale for one in own}) == 1 else None
     image.may_have_nan, image.resized = any(one.may_have_nan for one in own), any(one.resized for one in own)
 
 
 def _pick_pixels(draft: Draft, image: ImageDraft, own: Sequence[ImageDraft], picks: Array) -> None:
-    """Go on from each sample's pixels, where an op has begun another pass and so left no steps to keep."""
+    """Render every branch, and go on from each sample's own. One that began a new pass left no steps to merge."""
     made = []
     for one in own:
         one.plan.dtype = working_dtype(image.pixels.dtype)

@@ -1,4 +1,4 @@
-"""One draw for all of a sample's images, masks and boxes, whatever their resolutions."""
+"""How a geometry op moves all of a sample's images, masks and boxes with one draw, whatever their resolutions."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _COARSEST_CELL = 8  # pixels of the smallest field: beyond it, sizes are unrelat
 
 @dataclass(frozen=True, repr=False)
 class Geometry(Op):
-    """An op that moves pixels. `of` names the field whose pixels its sizes are in, by default the first image."""
+    """An op that moves pixels. `of` names the image in whose pixels its sizes are given, by default the first."""
 
     of: str | None = field(default=None, kw_only=True)
 
@@ -31,6 +31,7 @@ class Geometry(Op):
             arg.field_name(f"{self.name}: of", self.of)
 
     def canvas(self, draft: Draft, *, masks: bool = True, sides: int = 2) -> "Canvas":
+        """The fields that it moves, with or without masks, as a canvas with 2 or 3 `sides`."""
         images = self.images(draft, masks=masks)
         names = {image.name for image in images}
         if masks:
@@ -79,7 +80,7 @@ class Canvas:
         return np.column_stack((self.sizes[:, 0] if image.plan.depths is None else image.plan.depths, image.plan.sizes))
 
     def each(self, lengths: ArrayLike) -> Array:
-        """The same lengths for every sample."""
+        """These lengths, repeated for every sample."""
         return np.zeros_like(self.sizes) + lengths
 
     def grid(self) -> Array | int:
@@ -95,7 +96,7 @@ class Canvas:
         return grid
 
     def whole_shifts(self, shifts: Array) -> Array:
-        """The nearest that are whole pixels in every field, or in the reference where sizes are unrelated."""
+        """The nearest shifts that are whole pixels in every field, or in the reference where sizes are unrelated."""
         grid = self._common_grid()[0] if self._other_resolutions else 1
         whole: Array = np.rint(shifts / grid) * grid
         return whole
@@ -107,7 +108,7 @@ class Canvas:
         return snapped
 
     def random_corners(self, sizes: Array, uniform: Array, covering: Array | None = None) -> Array:
-        """The corners of crops anywhere, or anywhere over the pixels that `covering` has in place of -1."""
+        """The corners of crops of these sizes. Each lies anywhere over its pixel in `covering`, or anywhere at -1."""
         grid = self.grid()
         first, last = np.zeros_like(sizes), (self.sizes - sizes) // grid
         if covering is not None:
@@ -122,6 +123,7 @@ class Canvas:
         return corners
 
     def in_pixels_of(self, image: ImageDraft, lengths: Array) -> Array:
+        """Lengths in the pixels of another image. It is a DataError if they are no whole numbers there."""
         if image not in self._other_resolutions:
             return lengths
         scaled, rest = np.divmod(lengths * self.sizes_of(image), self.sizes)
@@ -174,7 +176,7 @@ class Canvas:
         self.sizes = sizes
 
     def move(self, mover: Callable[[Array], tuple[Array, Array]]) -> None:
-        """A flip or turn: `mover` gives its matrix and the new sizes, for images of given sizes."""
+        """Flip or turn. `mover` gives the matrices and the new sizes for images of given sizes."""
         shared = mover(self.sizes)
         for image in self.images:
             self._move(image, *(mover(image.plan.sizes) if image in self._other_resolutions else shared))
@@ -261,9 +263,10 @@ class Canvas:
 
 
 def _filter_for(image: ImageDraft, filter: int) -> int:
-    """Masks gain no new values."""
+    """The filter that an image takes in place of this one. Masks must gain no new values."""
     return steps.NEAREST if image.is_mask or image.plan.dtype.kind == "b" else filter
 
 
 def spelled(size: Iterable[int]) -> str:
+    """A size as messages spell it, such as 32x40."""
     return "x".join(map(str, size))

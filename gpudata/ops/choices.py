@@ -23,12 +23,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class _Choice(Op):
+    """The base of the choices. A subclass lists its branches, and each sample or batch gets one of them."""
+
     ops: Op | Sequence[Op | Sequence[Op]]
 
     @property
     @abstractmethod
     def _branches(self) -> list[tuple[float, tuple[Op, ...]]]:
-        """The weight and the ops of each."""
+        """The weight and the ops of each branch."""
 
     @property
     def children(self) -> tuple[Op, ...]:
@@ -70,11 +72,11 @@ class _Choice(Op):
             choose(self.name, draft, [partial(_apply_all, branch) for branch in branches], picks)
 
     def _places(self, draws: "Draws", total: float) -> Array:
-        """Where each sample falls among the weights, laid end to end."""
+        """A random number for each sample, from 0 to the total of the weights."""
         return draws.uniform(1)[:, 0] * total
 
     def _apply_in_turn(self, branches: list[list[tuple[Op, "Draws"]]], picks: Array, draft: Draft) -> None:
-        """Apply ops among which is the user's function. That must be called only for the samples that drew it."""
+        """Apply branches that hold a user's function, which must be called only for the samples that drew it."""
         outer = draft.chosen
         for number, branch in enumerate(branches):
             chosen = (picks == number) & (True if outer is None else outer)
@@ -97,7 +99,7 @@ def _apply_all(ops: Sequence[tuple[Op, "Draws"]], draft: Draft) -> None:
 
 @dataclass(frozen=True, repr=False)
 class RandomApply(_Choice):
-    """Apply all of `ops`, in order, to each sample with probability `p`. If a mix is among them, to each batch."""
+    """Apply all of `ops`, in order, with probability `p`. The rules are those of `RandomChoice`."""
 
     p: float = 0.5
 
@@ -113,9 +115,19 @@ class RandomApply(_Choice):
 
 @dataclass(frozen=True, repr=False)
 class RandomChoice(_Choice):
-    """Apply one of `ops` to each sample. If a mix is among them, to each batch. An entry may be a list of ops.
+    """Apply one of `ops`. An entry may be a list of ops, which are applied in order.
 
-    p: a weight for each; they need not add up to 1. By default all are as likely.
+    p: a weight for each entry. They need not add up to 1, and by default all are equal.
+    fields: it goes to the ops within that have none of their own.
+
+    Each sample draws for itself, and pays only for what it drew. Choices nest. One that holds `MixUp`, `CutMix`,
+    `MapBatch` or `PadBatch` is made once for each batch, and a batch that is not mixed still gets one-hot labels and
+    the dtype of a mixed one. A `Map` is called only for the samples that drew it, and must keep their fields and their
+    images' dtypes.
+
+    All samples must still fit into one batch. Where branches end in different dtypes, all get one that holds them all.
+    A branch that alone changes the fields, their channels or their axes is an error. Every branch must suit every
+    sample, drawn or not, so a crop that is too large for a picture is always an error.
     """
 
     p: Sequence[float] | None = None
@@ -143,12 +155,14 @@ class RandomChoice(_Choice):
 
 
 class _Rota(RandomChoice):
+    """A choice that goes by a sample's position, and not by chance."""
+
     def _places(self, draws: "Draws", total: float) -> Array:
         return draws.positions % total
 
 
 def by_turns(counts: Sequence[int], branches: Sequence[Sequence[Op]]) -> Op:
-    """An op that gives the first `counts[0]` positions the first branch, and so on round and round."""
+    """An op that gives the first `counts[0]` positions the first branch, and so on, in a cycle."""
     return _Rota(branches, counts)
 
 

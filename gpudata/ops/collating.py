@@ -20,7 +20,7 @@ class UnequalShapes(DataError):
 
 
 def collate(draft: Draft) -> dict[str, Any]:
-    """The arrays of a batch, with every image rendered. It is not delivered yet."""
+    """The arrays of a batch, with every image rendered. `Job.deliver` must follow before they are used."""
     if draft.finished is not None:
         return draft.finished
     arrays = {name: column for boxes in draft.boxes for name, column in _objects(draft, boxes).items()}
@@ -53,11 +53,12 @@ def sample_columns(draft: Draft, names: Sequence[str]) -> dict[str, Any]:
 
 
 def channels_first(image: ImageDraft, layout: str | None) -> bool:
+    """Whether an image is rendered with its channels first. A reshape starts from the stored order."""
     return image.field.channels_first if layout is None or image.reshape else layout == "NCHW"
 
 
 def rendered(draft: Draft, image: ImageDraft, layout: str | None) -> Any:
-    """An array with a sample on its first axis, or a list of samples."""
+    """An image field as one array with a sample on its first axis, or as a list of samples."""
     if image.field.has_instances:
         return instance_masks(draft, image)
     if layout is not None and image.reshape is None:
@@ -74,6 +75,7 @@ def rendered(draft: Draft, image: ImageDraft, layout: str | None) -> Any:
 
 
 def sample_shape(image: ImageDraft, layout: str | None, *size: int) -> tuple[int, ...]:
+    """The delivered shape of one sample of this size."""
     if image.reshape is not None:
         return image.reshape(image.field.shape_at(*size))
     if layout is None:
@@ -83,6 +85,7 @@ def sample_shape(image: ImageDraft, layout: str | None, *size: int) -> tuple[int
 
 
 def check_sizes(draft: Draft, image: ImageDraft) -> None:
+    """Raise UnequalShapes unless the image has one size in all samples."""
     if np.count_nonzero((sizes := image.plan.full_sizes) != sizes[0]):
         shapes = [tuple(size) if image.field.has_instances else image.field.shape_at(*size) for size in sizes.tolist()]
         cure = "Crop or resize it to one size (Resize(224) sets only the shorter side, and Resize((224, 224)) both)"
@@ -92,7 +95,7 @@ def check_sizes(draft: Draft, image: ImageDraft) -> None:
 
 
 def _objects(draft: Draft, name: str) -> dict[str, Any]:
-    """Some boxes with their keypoints and labels, each padded or as a list, and their counts."""
+    """The fields of some boxes, their keypoints and labels, each padded or as a list, and the boxes' counts."""
     columns, counts = surviving(draft, name)
     batch = {
         key: _by_sample(entries, counts) if _may_be_ragged(draft, key) else _padded(entries, counts, _room(draft, name))

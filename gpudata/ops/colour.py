@@ -1,4 +1,4 @@
-"""Colour, and erasing."""
+"""Ops on colour, and erasing."""
 
 import math
 from dataclasses import dataclass
@@ -26,10 +26,13 @@ _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)
 
 @dataclass(frozen=True, repr=False)
 class ColorJitter(Op):
-    """Change brightness, contrast, saturation and hue at random, in random order.
+    """Change brightness, contrast, saturation and hue at random, in a random order.
 
-    Each is (lowest, highest), or one number for how far from unchanged. Hue is in turns, at most 0.5.
-    Values are held between 0 and white: 255 for 8 bits, 65535 for 16, and 1 for floats.
+    brightness, contrast, saturation: a factor within (lowest, highest), or one number for how far it may be from 1.
+    hue: a shift in turns within (lowest, highest), or one number for the most either way. The limit is 0.5.
+
+    It takes 1 or 3 channels, and grey has no saturation or hue. Values are held between 0 and white, so it goes before
+    `Normalize`. On 8-bit pictures it is within 1 level of torchvision.
     """
 
     brightness: Numbers | None = None
@@ -62,7 +65,7 @@ class ColorJitter(Op):
 
 
 def _add_jitter(draft: Draft, image: ImageDraft, kinds: Array, amounts: Array, has_contrast: bool) -> None:
-    """One change of each sample."""
+    """Add one step, in which each sample gets its own kind of change by its own amount."""
     brightens = kinds[:, np.newaxis] == _BRIGHTNESS
     add = partial(image.look_around, draft.job) if has_contrast else image.plan.change_values
     add(_JITTERS[kinds], np.where(brightens, 0, amounts), np.where(brightens, amounts, 0))
@@ -70,7 +73,7 @@ def _add_jitter(draft: Draft, image: ImageDraft, kinds: Array, amounts: Array, h
 
 @dataclass(frozen=True, repr=False)
 class Grayscale(Op):
-    """Make images grey, in one channel or in three equal ones."""
+    """Make images of 1 or 3 channels grey, with torchvision's weights. `num_output_channels` is 1, or 3 equal ones."""
 
     num_output_channels: int = 1
 
@@ -90,7 +93,7 @@ class Grayscale(Op):
 
 @dataclass(frozen=True, repr=False)
 class RandomGrayscale(Op):
-    """Make images grey with probability `p`. They keep their channels."""
+    """Make images of 1 or 3 channels grey, with probability `p`. They keep their count of channels."""
 
     p: float = 0.1
 
@@ -114,10 +117,11 @@ def check_colour(user: str, image: ImageDraft) -> None:
 
 @dataclass(frozen=True, repr=False)
 class RandomErasing(Geometry):
-    """Fill a random rectangle, with probability `p`.
+    """Fill a random rectangle, with probability `p`. Masks and boxes stay as they are.
 
-    `scale` is its share of the area, and `ratio` its height over width.
-    value: a number, one for each channel, or "random" for standard normal noise. Masks and boxes stay as they are.
+    scale: the (lowest, highest) share of the image's area that it covers.
+    ratio: its (lowest, highest) height over width. If 10 draws do not fit into the image, nothing is erased.
+    value: a number, one for each channel, or "random" for standard normal noise, which suits normalised images.
     """
 
     p: float = 0.5

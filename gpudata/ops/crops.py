@@ -30,7 +30,13 @@ _TURNS = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]], [[-1, 0], [0, -1]], [[0,
 
 @dataclass(frozen=True, repr=False)
 class Pad(Geometry):
-    """Add `padding` pixels: one number, (x, y), or (left, top, right, bottom)."""
+    """Add a margin around the image.
+
+    padding: its width in pixels: one number, (x, y), or (left, top, right, bottom).
+    padding_mode: "constant" fills it with `fill`, and that of masks with `mask_fill`. "edge" repeats the outermost
+        pixel, "reflect" mirrors about it, and "symmetric" mirrors about the edge. Those three refuse boxes, since they
+        copy objects to where no box covers them.
+    """
 
     padding: Size
     fill: Numbers = 0
@@ -50,7 +56,11 @@ class Pad(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class CenterCrop(Geometry):
-    """The central `size`, which has three numbers for volumes. A smaller image is padded with `fill`."""
+    """Crop the middle of the image.
+
+    size: one number, (height, width), or (depth, height, width) for volumes.
+    fill, mask_fill: what a smaller image and its masks are padded with, on all sides.
+    """
 
     size: Size
     fill: Numbers = 0
@@ -75,11 +85,22 @@ class CenterCrop(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class RandomCrop(Geometry):
-    """A crop of `size`, anywhere in the image after `padding`. Three sizes crop volumes along their depth too.
+    """Crop anywhere in the image. An image that is too small is an error, unless `pad_if_needed` is set.
 
-    patches: how many crops an epoch takes of each sample, from one read. They go to different batches.
-    min_valid: the least share of a crop that is not NaN. If 32 draws all fall short, the best is taken.
-    around, p: a mask, and the share of the crops that are made to contain a place where it is not zero.
+    size: one number, (height, width), or (depth, height, width) for volumes.
+    padding, fill, padding_mode, mask_fill: a margin to add first, as `Pad` does. With three sizes, one number for
+        `padding` pads all six sides.
+    pad_if_needed: pad a smaller image on both sides by what it lacks, as torchvision does.
+    patches: how many crops to take from one read of each sample. An epoch is so many times as long. A sample's patches
+        go to successive batches, for which the loader holds two to three batches of whole images. Every other random op
+        draws anew for each patch.
+    min_valid: the least share of a crop that is not NaN, in every image as it is stored. Padding counts as NaN. If 32
+        draws all fall short, the best is taken, so an epoch keeps its length. It reads whole images.
+    around: the name of a mask. A crop is then made to contain a place where that is neither zero nor NaN. Each such
+        place is as likely as any other, and the crop lies anywhere over it, or anywhere at all if the mask is empty. A
+        loader reads each mask once and keeps its places, up to 512 MB in all. It searches a mask at each draw if that
+        may differ each time: from `gd.source`, a stream or a random join, or after an op that changes its values.
+    p: the share of the crops that `around` applies to.
     """
 
     size: Size
@@ -169,7 +190,14 @@ class RandomCrop(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class RandomResizedCrop(Geometry):
-    """A crop of a random share of the area (`scale`) and a random width over height (`ratio`), resized to `size`."""
+    """Crop a random part of the image, and resize it.
+
+    size: of the result: one number for a square, or (height, width).
+    scale: the lowest and highest share of the image's area to crop.
+    ratio: the lowest and highest width over height of the crop. If 10 draws do not fit into the image, it takes the
+        largest central crop of such a ratio.
+    interpolation, antialias: see `gd.Op`.
+    """
 
     size: Size
     scale: tuple[float, float] = (0.08, 1.0)
@@ -205,7 +233,7 @@ class RandomResizedCrop(Geometry):
 def random_sizes(
     canvas: Canvas, scale: tuple[float, float], ratio: tuple[float, float], uniform: Array, spare: int
 ) -> tuple[Array, Array]:
-    """The first of each sample's ATTEMPTS random sizes that fits with `spare` pixels over, and whether one did."""
+    """Each sample's first random size that fits its image with `spare` pixels left over, and whether any did."""
     areas = arg.between(scale, uniform[:, :ATTEMPTS].T) * (canvas.sizes[:, 0] * canvas.sizes[:, 1])
     log_ratios = arg.between((math.log(ratio[0]), math.log(ratio[1])), uniform[:, ATTEMPTS:].T)
     sides = np.sqrt(areas * np.exp([-log_ratios, log_ratios]))  # NumPy is slow along a last axis of two
@@ -243,7 +271,7 @@ class _RandomFlip(Geometry):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Mirror left and right, with probability `p`."""
+    """Mirror left and right, with probability `p`. Keypoints trade places as their `flip_pairs` say."""
 
     axes = (False, True)
 
@@ -255,7 +283,7 @@ class RandomVerticalFlip(_RandomFlip):
 
 
 class RandomDepthFlip(_RandomFlip):
-    """Reverse the planes of volumes, with probability `p`."""
+    """Reverse the order of the planes of volumes, with probability `p`."""
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         self.canvas(draft, sides=3).flip_depth(draws.uniform(1)[:, 0] < self.p)
@@ -263,7 +291,7 @@ class RandomDepthFlip(_RandomFlip):
 
 @dataclass(frozen=True, repr=False)
 class RandomRot90(Geometry):
-    """Turn anticlockwise by one of `turns` quarter turns, each as likely."""
+    """Turn anticlockwise, as `np.rot90` does, by one of `turns` quarter turns. Each entry is as likely as any other."""
 
     turns: int | Sequence[int] = (0, 1, 2, 3)
 

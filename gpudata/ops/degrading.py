@@ -1,4 +1,4 @@
-"""What an instrument does to a signal: blur, noise and gamma. They take values of any range."""
+"""Blur, noise and gamma. Unlike the ops on colour, they take any number of channels and values of any range."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,14 @@ _REACH = math.sqrt(-2 * math.log(steps.ZERO_WEIGHT))  # in deviations: beyond it
 
 @dataclass(frozen=True, repr=False)
 class GaussianBlur(Op):
-    """Blur with an odd `kernel_size`: one number, or (width, height). `sigma` is one number, or (lowest, highest)."""
+    """Blur with a Gaussian. It takes any number of channels, and floats of any range.
+
+    kernel_size: one odd number, or (width, height).
+    sigma: the deviation in pixels: one number, or (lowest, highest) to draw from.
+
+    Edges are mirrored, and a pixel becomes NaN if one that has a weight in it is. A volume is blurred within each
+    plane.
+    """
 
     kernel_size: Size
     sigma: Numbers = (0.1, 2.0)
@@ -47,9 +54,12 @@ class GaussianBlur(Op):
 
 @dataclass(frozen=True, repr=False)
 class GaussianNoise(Op):
-    """Add normal noise. `mean` and `sigma` are shares of white for uint8 and uint16, and else in the values' units.
+    """Add normal noise, which is new for each pixel, channel, frame and plane.
 
-    clip: hold a picture between black and white. Floats that do not all lie within 0..1 are no picture, and stay free.
+    mean, sigma: shares of white for 8-bit and 16-bit pictures, and otherwise in the values' own units.
+    clip: hold a picture between black and white. A float image counts as a picture only if all its values lie within 0
+        to 1 before the noise, so measurements are not clipped. Nor are float volumes and normalised images.
+    fields: it may also name numbers that are no image, which become floats.
     """
 
     mean: float = 0.0
@@ -84,9 +94,12 @@ class GaussianNoise(Op):
 
 @dataclass(frozen=True, repr=False)
 class RandomGamma(Op):
-    """Raise values, as shares of white, to the power `gamma`: one number, or (lowest, highest). They keep their sign.
+    """Give `sign(x) * white * (|x| / white) ** gamma`, with probability `p`.
 
-    It does so with probability `p`. Where white is not known, it is 1 for floats, and for integers their largest.
+    gamma: one number, or (lowest, highest) to draw from.
+    fields: it may also name numbers that are no image, which become floats and have a white of 1.
+
+    White is 255 for 8 bits, 65535 for 16, 1 for floats, and for other integers the largest that they hold.
     """
 
     gamma: Numbers

@@ -23,9 +23,11 @@ _MOST_ROUNDS = 100  # torchvision would go on for ever where no crop can pass
 
 @dataclass(frozen=True, repr=False)
 class ScaleJitter(Geometry):
-    """Resize to fit into `target_size`, times a factor within `scale_range`. The aspect ratio stays.
+    """Resize to fit into `target_size`, times a random factor. The aspect ratio stays.
 
-    As in torchvision, the first of two numbers in `target_size` limits the width, and the second the height.
+    target_size: one number, or two. As in torchvision, the first of two limits the width, and the second the height.
+    scale_range: the (lowest, highest) factor.
+    interpolation, antialias: see `gd.Op`.
     """
 
     target_size: Size
@@ -51,7 +53,12 @@ class ScaleJitter(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class RandomShortestSize(Geometry):
-    """Resize the shorter side to one of `min_size`, each as likely, but the longer to no more than `max_size`."""
+    """Resize the shorter side to a random one of `min_size`. The aspect ratio stays.
+
+    min_size: one length or several, each as likely as any other.
+    max_size: a limit on the longer side.
+    interpolation, antialias: see `gd.Op`.
+    """
 
     min_size: Size
     max_size: int | None = None
@@ -90,7 +97,11 @@ def _on_grid(canvas: Canvas, lengths: Array) -> Array:
 
 @dataclass(frozen=True, repr=False)
 class RandomZoomOut(Geometry):
-    """With probability `p`, put the image anywhere on a canvas of `fill`, with sides `side_range` times as long."""
+    """Put the image anywhere on a larger canvas, with probability `p`.
+
+    fill, mask_fill: the canvas's value in images, and in masks.
+    side_range: the (lowest, highest) factor on the image's sides, from 1 up.
+    """
 
     fill: Numbers = 0
     side_range: tuple[float, float] = (1.0, 4.0)
@@ -113,11 +124,15 @@ class RandomZoomOut(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class RandomIoUCrop(Geometry):
-    """The crop of SSD. Boxes whose centres it leaves out are dropped, and a sample without boxes stays whole.
+    """Crop as the SSD detector does. Boxes whose centres it leaves out are dropped at once, unlike in torchvision.
 
-    One of `sampler_options` is drawn, and 1 means no crop. Then up to `trials` crops are tried, with sides of
-    `min_scale` to `max_scale` of the image's, until one has that intersection over union with a box whose centre it
-    holds. If none has, it starts again.
+    It draws an overlap, and then tries crops until one has that intersection over union with a box whose centre it
+    holds. If none has, it starts again, up to 100 times. After that the sample stays whole, as does one without boxes.
+
+    min_scale, max_scale: the bounds of each side of a crop, as a share of the image's.
+    min_aspect_ratio, max_aspect_ratio: the bounds of a crop's width over its height.
+    sampler_options: the overlaps to draw from, where 1 means no crop. The default is (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1).
+    trials: how many crops are tried for one overlap.
     """
 
     min_scale: float = 0.3
@@ -170,7 +185,7 @@ class RandomIoUCrop(Geometry):
         return crops, is_cropped
 
     def _trials(self, sizes: Array, grid: Array, uniform: Array) -> Array:
-        """Crops of (samples, trials, 4)."""
+        """Random crops, as an array of (samples, trials, 4)."""
         cells, grid = (sizes // grid)[:, np.newaxis], grid[:, np.newaxis]
         lengths = (cells * arg.between((self.min_scale, self.max_scale), uniform[..., :2])).astype(np.int64)
         corners = ((cells - lengths) * uniform[..., 2:]).astype(np.int64)
@@ -198,9 +213,11 @@ def _hold_centres(crops: Array, boxes: Array) -> Array:
 
 @dataclass(frozen=True, repr=False)
 class SanitizeBoundingBoxes(Op):
-    """Drop the boxes with a side under `min_size` or an area under `min_area`, with their labels, masks and keypoints.
+    """Drop boxes that are too small, with their labels, masks and keypoints.
 
-    without: a label of the boxes, such as "iscrowd". Those for which it is not zero are dropped too.
+    min_size, min_area: the least side and the least area of a box that stays, in the pixels of its image at this point.
+    without: a label of the boxes, such as "iscrowd". Boxes for which it is not zero are dropped too.
+    fields: the boxes to look at; by default all. Their fields say what goes with them, so there is no `labels_getter`.
     """
 
     min_size: float = 1.0
@@ -238,9 +255,11 @@ def _no_boxes(op: Op) -> ValueError:
 
 @dataclass(frozen=True, repr=False)
 class PadBatch(Geometry):
-    """Pad at the bottom and on the right to the batch's largest height and width, rounded up to a `multiple`.
+    """Pad at the bottom and on the right to the batch's largest height and width, so that all samples can be stacked.
 
-    Volumes are also padded after their last plane, to a multiple unless that is given as (height, width).
+    multiple: what those are rounded up to: one number, (height, width), or (depth, height, width). Volumes are also
+        padded after their last plane.
+    fill, mask_fill: the margin's value in images, and in masks.
     """
 
     multiple: Size = 1

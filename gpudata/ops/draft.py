@@ -40,13 +40,17 @@ _FULL_SCALES = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
 
 
 class ImageDraft:
-    """An image or mask field.
+    """An image or mask field of a batch in the making: its source pixels, and the plan of what is to be done to them.
 
-    field: says how the output is laid out when the loader has no layout; its dtype and size are the plan's.
-    full_scale: the value of white, until an op gives the values another meaning.
-    follows: the field whose geometry this one takes part in, named or not.
-    reshape: the last word on a sample's shape.
-    is_first_pass: whether its plan starts at the dataset's pixels, and not at what an op has made of them.
+    A *pass* runs one plan on its `pixels`. An op that must see the result ends the pass, and the next begins on that.
+
+    field: how the output is laid out if the loader has no layout. Its dtype and size are those of the plan.
+    full_scale: the value of white, or None once an op has given the values other units.
+    may_have_nan: whether it needs a FillNaN before it can become integers.
+    follows: the image whose geometry it shares, even where an op's `fields` names only that one.
+    reshape: a function from a sample's shape to its final one, after a Reshape.
+    resized: whether this pass has had a Resize.
+    is_first_pass: whether its pixels are the dataset's, and not what an op has made of them.
     """
 
     plan: Plan
@@ -77,14 +81,14 @@ class ImageDraft:
             self.pixels = shared(self.pixels, self.field)
 
     def take(self, samples: Array) -> "ImageDraft":
-        """The same field so far, of some samples, which may come several times."""
+        """A copy with only these samples, which may repeat."""
         image = copy.copy(self)
         image.pixels = taken(self.pixels, self.field, samples)
         image.plan, image._rendered = self.plan.take(samples), None
         return image
 
     def regrouped(self, name: str, field: Field) -> "ImageDraft":
-        """An image that has just begun a pass, as a field with another number of frames to a sample."""
+        """A copy as another field, with another count of frames to a sample. Its pass must have just begun."""
         image = copy.copy(self)
         image.name, image.field = name, field
         is_dense = not isinstance(self._rendered, list)  # in a list, a sample's frames must lie together
@@ -92,7 +96,7 @@ class ImageDraft:
         return image
 
     def inherit(self, earlier: "ImageDraft") -> None:
-        """Keep what was known of the field before a user's function, as far as its dtype bears that out."""
+        """Keep what was known of the field before a user's function, as far as that still fits its dtype."""
         self.follows = earlier.follows
         if self.pixels.dtype.kind == "f":  # the function may have scaled them
             self.full_scale = 1.0 if earlier.full_scale == 1 else None
@@ -100,12 +104,14 @@ class ImageDraft:
             self.full_scale = earlier.full_scale
 
     def round_to(self, dtype: np.dtype[Any]) -> None:
+        """Round the values to an integer dtype now, so that later ops see them rounded."""
         self.plan.change_values(steps.ROUND)
         self.plan.change_values(steps.CLIP, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
         if self.full_scale in (None, 1) or dtype == np.uint8:
             self.full_scale = _FULL_SCALES.get(dtype)
 
     def need_axes(self, user: str) -> None:
+        """Raise a ValueError, in the name of the op `user`, unless it is known which axes are height and width."""
         if self.field.axes is None:
             raise ValueError(
                 f"{user} must know which axes of {self.name!r} ({self.field}) are height and width. "
@@ -115,7 +121,7 @@ class ImageDraft:
             raise ValueError(f"{user} must know the axes of {self.name!r}, so it cannot be applied after a reshape")
 
     def hold(self) -> HeldPixels:
-        """The pass's source images, whole and in a list. The pass then starts from them, so nothing is read twice."""
+        """The pass's source images, decoded whole. The pass then starts from them, so none is read twice."""
         pixels, axes = self.pixels, Axes(self._channels_first)
         if isinstance(pixels, HeldPixels) and isinstance(pixels.images, list) and pixels.axes == axes:
             return pixels
@@ -136,7 +142,7 @@ class ImageDraft:
         return Rendering(pixels, plan, self._channels_first, channels_first)
 
     def render(self, job: Job, channels_first: bool) -> Rendered:
-        """Its pass, run alone. See `render_shared` for images that start from the same ones."""
+        """The result of its pass, run alone. `render_shared` runs together those that start from the same images."""
         if found := stock_of(self.pixels):
             _decode_for_others(found[0], job)
         (rendering,) = _renderings([(self, channels_first)])
@@ -174,7 +180,7 @@ class ImageDraft:
         self.end_pass(job)
 
     def look_around(self, job: Job, operations: Array, a: Array, b: Array, margins: float = 0) -> None:
-        """`Plan.look_around`. A volume's statistics are those of all its planes, which takes a pass of its own."""
+        """Add a step as `Plan.look_around` does. A statistic of a volume takes a pass, with its planes as one image."""
         measures = operations >= steps.FIRST_WITH_STATISTIC
         if self.plan.depths is not None and measures.any():
             volumes = self.render_unrounded(job)
@@ -230,7 +236,7 @@ def render_shared(job: Job, images: Iterable[tuple[ImageDraft, bool]]) -> None:
 
 
 def _renderings(images: Sequence[tuple[ImageDraft, bool]]) -> list[Rendering]:
-    """The pass of one image, or those of several with one stock, on pixels as reduced as all of them allow."""
+    """The passes of one image, or of several with one stock. Pictures are decoded as reduced as all of them allow."""
     renderings = [image.rendering(channels_first) for image, channels_first in images]
     if not all(image.field.reduce and len(image.pixels.sizes) == len(image.plan.sizes) for image, _ in images):
         return renderings
@@ -251,12 +257,17 @@ def _decode_for_others(stock: Stock, job: Job) -> None:
 
 
 class Draft:
-    """A batch while ops work on it.
+    """A batch while ops work on it. Each field is in `fields`, and in one of `images`, `boxes` and `values`.
 
-    job: where pixels are rendered now. layout, ragged, repeats: the loader's.
-    chosen: which samples the user's function is to be called for, if a choice holds it.
-    stage: the name under which the meter counts the user's function of the present op.
-    indices, foregrounds: the samples' numbers in the dataset, and what is kept by them if they always give the same.
+    Keypoints are kept with their boxes.
+
+    origin: gives the file and place of a row's field, for errors.
+    job: the back end's job that renders pixels at this point of the pipeline.
+    layout, ragged, repeats: the loader's options.
+    stage: the name under which the meter times the user's function of the present op.
+    indices: the samples' numbers in the dataset.
+    chosen: the samples that a user's function is to be called for, if it is within a choice.
+    foregrounds: the places of masks that `around=` keeps by those numbers, if the samples never change.
     """
 
     def __init__(
@@ -346,7 +357,7 @@ class Draft:
         return self.fields[boxes].of or min(self.images, key=lambda name: self.images[name].is_mask, default=None)
 
     def boxes_with(self, label: str) -> str | None:
-        """The boxes for each of which a field has an entry."""
+        """The name of the boxes that this field has an entry for each of, if there are any."""
         return next((name for name in self.boxes if label in self.fields[name].labels), None)
 
     def check_entries(self, label: str, counts: Sequence[int], boxes: str) -> None:
@@ -357,6 +368,7 @@ class Draft:
                 raise self.error(label, row, cause, "Each box needs one: check labels= of gd.Boxes, or per=.")
 
     def with_followers(self, images: list[ImageDraft]) -> list[ImageDraft]:
+        """These images, and the fields that share their geometry."""
         names = {image.name for image in images}
         return images + [image for image in self.images.values() if image.follows in names and image.name not in names]
 
@@ -386,6 +398,7 @@ class Draft:
                 raise no_such_field(user, name, self.fields)
 
     def error(self, name: str | None, row: SupportsInt, cause: str, advice: str) -> DataError:
+        """The error for a field of one sample, which names its file and place."""
         return self.origin(int(row), name).error(cause, advice)
 
     def blame(self, name: str | None) -> Blame:

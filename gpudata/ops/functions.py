@@ -54,13 +54,21 @@ class _Function(Op):
 
 @dataclass(frozen=True, repr=False)
 class Map(_Function):
-    """Call `fn(sample, rng)` on the host, from several threads. It takes and returns a dict.
+    """Call `fn(sample, rng)` for each sample, on the host. It takes and returns a dict of fields.
 
-    Images come in their stored order of axes and boxes without padding. `rng` is a NumPy generator that depends on
-    the seed, the epoch and the sample's position alone. Fields keep their kinds by name, and new ones are values.
+    fn: it is called from several threads, or in the loader's `processes`. Images come in their stored order of axes,
+        and boxes without padding. `rng` is a NumPy generator that depends on the seed, the epoch and the sample's
+        position alone.
+    fields: give it only these, and leave the rest as they are. Boxes come with their labels, masks and keypoints.
+    declare: the kinds of new images and masks, such as `{"edges": gd.Image()}`. Other new fields are values, and old
+        ones keep their kinds by name.
 
-    fields: hand over only these, and leave the rest alone.
-    declare: kinds for new fields, such as `{"edges": gd.Image()}`.
+    Lists of numbers become arrays. A Pillow picture may be returned for an image or a mask, and what a masked array
+    hides becomes NaN. An image keeps its order of axes unless its new shape shows another, as (3, H, W) does after (H,
+    W, 3). Where the shape leaves doubt, declare it, as in `{"image": gd.Image(axes="CHW")}`. Boxes follow their image
+    by its name, so geometry after a function that renames it is an error.
+
+    With a GPU, every op up to the last `Map` runs on the CPU.
     """
 
     _: KW_ONLY
@@ -109,7 +117,7 @@ class Map(_Function):
         _replace_fields(draft, list(columns), {name: columns[name] for name in untouched} | given, self.declare or {})
 
     def call(self, sample: Sample, seed: tuple[int, int]) -> Sample:
-        """A seed reaches a worker process far faster than a generator."""
+        """The result for one sample. It takes a seed, which reaches a worker process far faster than a generator."""
         result = self._as_dict(self.fn(sample, np.random.default_rng(seed)))
         return {name: unmasked(value) for name, value in result.items()}
 
@@ -130,7 +138,7 @@ class Map(_Function):
         return {name: result[name] for name in sample}
 
     def _as_array(self, draft: Draft, name: str, value: Any) -> Any:
-        """A Pillow picture for an image or a mask gives what its file would."""
+        """A returned value as an array, if it can be one. A Pillow picture gives what its file would."""
         declared = (self.declare or {}).get(name)
         if not is_pillow_picture(value) or (declared is None and name not in draft.images):
             return _lists_as_arrays(value)
@@ -139,9 +147,9 @@ class Map(_Function):
 
 
 def _with_objects(draft: Draft, names: Sequence[str], declared: Mapping[str, Image]) -> tuple[list[str], list[str]]:
-    """The fields that a function gets, and those that must lose the same objects although it does not get them.
+    """The fields that a function gets, and those that it does not get but whose dropped objects must go now too.
 
-    Boxes come with all that has an entry for each.
+    Boxes come with every field that has an entry for each box.
     """
     handed, touched = set(names), set(names)
     for boxes in draft.boxes:
@@ -185,6 +193,7 @@ def _replace_fields(
 
 
 def _field_after(draft: Draft, name: str, values: list[Any], declared: Image | None) -> Field:
+    """What a field is after a Map, going by its declaration, its earlier kind and its new values."""
     before = draft.fields.get(name)
     per, is_flat = draft.boxes_with(name), getattr(values[0], "ndim", None) == 2
     if isinstance(declared, Mask) and (declared.per or (per and not is_flat)):
@@ -251,9 +260,13 @@ def with_shape(given: Field, shape: tuple[int, ...]) -> Field:
 
 @dataclass(frozen=True, repr=False)
 class MapBatch(_Function):
-    """Call `fn(batch)` on the device, from several threads. It takes and returns a dict of arrays.
+    """Call `fn(batch)` on the device. It takes and returns a dict of arrays, as the loader would deliver them.
 
-    Fields keep their kinds by name, for the ops that follow. With `fields`, it gets only those.
+    fn: it is called from several threads. With a GPU it gets CuPy arrays, must work on the current stream, and returns
+        CuPy or NumPy arrays. Before a `Map` it runs on the host, and gets NumPy arrays.
+    fields: give it only these, and leave the rest as they are.
+
+    More ops may follow, and fields keep their kinds by name for those.
     """
 
     own_traits: ClassVar[Trait] = _Function.own_traits | Trait.WHOLE_BATCH
@@ -292,7 +305,7 @@ def reopen(draft: Draft) -> None:
 
 
 def add_collated(draft: Draft, columns: Mapping[str, Any], before: Mapping[str, Field]) -> None:
-    """Add fields that are no images, from the form that they have in a batch. `before` is what they were."""
+    """Add fields that are no images to a draft, from their form in a batch. `before` has their earlier kinds."""
     columns = dict(columns)
     for name, field in before.items():
         if field.kind == "boxes" and name in columns:

@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class LabelOffset(Op):
-    """Add `offset` to the field `label`. A result below 0, or not below `num_classes`, is an error."""
+    """Add `offset` to the field `label`, or to the values that `fields` names. The result is int64.
+
+    A result below 0, or not below `num_classes`, is a DataError that names its sample. ImageNet's TFRecords, whose
+    labels start at 1, need `LabelOffset(-1, 1000)`.
+    """
 
     offset: int
     num_classes: int | None = None
@@ -46,7 +50,10 @@ class LabelOffset(Op):
 
 @dataclass(frozen=True, repr=False)
 class OneHot(Op):
-    """Turn the field `label` into float32 rows of `num_classes`, with a share `smoothing` spread over all of them."""
+    """Turn the field `label`, or the values that `fields` names, into float32 rows of length `num_classes`.
+
+    `smoothing` is the share that is spread evenly over all classes. A label out of range is a DataError.
+    """
 
     num_classes: int
     _: KW_ONLY
@@ -145,19 +152,24 @@ class _Mix(Geometry):
 
 
 def _distance(draft: Draft) -> int:
-    """How many samples back a partner is: past the repeats of a sample, which lie side by side."""
+    """How many samples back in the batch a sample's partner is. That is past its own repeats, which lie beside it."""
     return min(draft.repeats, draft.count)
 
 
 def _shift(draft: Draft, image: ImageDraft) -> int:
-    """The same in an image's rows."""
+    """The same distance in an image's rows, of which each frame has one."""
     return _distance(draft) * (image.field.frames or 1)
 
 
 class MixUp(_Mix):
-    """Blend samples, by a share drawn from Beta(`alpha`, `alpha`). Integer images become floats.
+    """Blend each sample with the one before it in the batch. Integer images become floats.
 
-    labels: the value fields to mix alike. Class numbers need `num_classes`, and become one-hot.
+    alpha: the share of the blend is drawn from Beta(alpha, alpha), once for each batch.
+    num_classes: it is needed for integer labels, which are taken for class numbers and become one-hot.
+    labels: the value fields that are mixed by the same share, or () for none. Floats are mixed as they are, so rows of
+        several classes must be floats.
+
+    It refuses masks and boxes, and the images of a batch must have one size.
     """
 
     def skip(self, draft: Draft) -> None:
@@ -181,9 +193,10 @@ class MixUp(_Mix):
 
 
 class CutMix(_Mix):
-    """Paste a rectangle from another sample, of a share of the area drawn from Beta(`alpha`, `alpha`). Masks follow.
+    """Paste a rectangle into each sample from the one before it in the batch. Masks follow, and boxes are refused.
 
-    labels: the value fields to mix by area. Class numbers need `num_classes`, and become one-hot.
+    alpha: the rectangle's share of the area is drawn from Beta(alpha, alpha), once for each batch.
+    num_classes, labels: as for `MixUp`. Labels are mixed by the area that was really pasted.
     """
 
     def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:

@@ -22,7 +22,7 @@ def in_view(draft: Draft, name: str) -> BoxSet:
 
 
 def surviving(draft: Draft, name: str) -> tuple[dict[str, Array], Array]:
-    """The boxes in view with their keypoints and labels, each of one sample after another; and each sample's count."""
+    """The fields of the boxes in view, their keypoints and labels, with all samples end to end; and their counts."""
     boxes = in_view(draft, name)
     columns, kept = {name: boxes.remaining(), **boxes.remaining_points()}, boxes.kept
     for label in draft.fields[name].labels:

@@ -1,4 +1,4 @@
-"""`around=`: a random place of a mask's foreground, as the ops so far have moved it."""
+"""Where a random crop may lie: over a mask's foreground for `around=`, and on enough valid pixels for `min_valid=`."""
 
 import numpy as np
 
@@ -14,10 +14,10 @@ PLACES_TRIED = 64
 
 
 def foreground_places(draft: Draft, mask: ImageDraft, rows: Array, uniform: Array) -> Array:
-    """A non-zero (z, y, x) of each sample of `rows`, and -1 where there is none. A sample takes PLACES_TRIED numbers.
+    """A random non-zero place (z, y, x) in the mask of each sample of `rows`. Other samples and empty masks get -1.
 
-    Places are drawn from the stored mask and followed through its plan. Only if none of them is still to be seen, or
-    if the plan changes values, is the mask made and searched.
+    `uniform` has PLACES_TRIED numbers for each sample. Places are drawn from the stored mask and followed through its
+    plan. The mask is rendered and searched only if none of them is still in view, or if the plan changes its values.
     """
     places, table = np.full((draft.count, 3), -1), mask.plan.table()
     operations = table[rows][:, [step.planes is None for step in mask.plan.steps], steps.OPERATION]
@@ -38,7 +38,7 @@ def foreground_places(draft: Draft, mask: ImageDraft, rows: Array, uniform: Arra
 
 
 def _foregrounds(draft: Draft, mask: ImageDraft, rows: list[int]) -> dict[int, Foreground]:
-    """Those of the pass's source images. They are kept if that is what the dataset holds."""
+    """The foregrounds of the masks that the pass starts from. The dataset's own are kept for later epochs."""
     kept, frames = draft.foregrounds if mask.is_first_pass else None, mask.field.frames or 1
     found = {row: kept.get((mask.name, int(draft.indices[row]))) if kept else None for row in rows}
 
@@ -76,7 +76,7 @@ def _seen(mask: ImageDraft, table: Array, row: int, foreground: Foreground, unif
 
 
 def valid_shares(canvas: Canvas, corners: Array, sizes: Array, rows: Array) -> Array:
-    """The share of each crop that is not NaN, in the source of its worst image field. Padding is not valid."""
+    """The share of each crop that is not NaN, in the stored image where that is least. Padding counts as NaN."""
     shares = np.ones(len(rows))
     for image in canvas.images:
         if not image.is_mask and image.pixels.dtype.kind == "f":

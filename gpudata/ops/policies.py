@@ -52,6 +52,8 @@ class _Turn(NamedTuple):
 
 
 class _Policy(Geometry):
+    """The base of the policies. A subclass says which changes each sample gets, as `_turns`."""
+
     num_magnitude_bins: int
     interpolation: str
     fill: Numbers | None
@@ -81,6 +83,7 @@ class _Policy(Geometry):
         change_tones(draft.job, image, white, _TONES[turn.changes], self._amounts(turn, white), looks_around=True)
 
     def _amounts(self, turn: _Turn, white: float) -> Array:
+        """Each sample's factor, bits or threshold, as its change and magnitude ask."""
         tones = _TONES[turn.changes]
         bits = np.rint(8 - turn.magnitudes / ((self.num_magnitude_bins - 1) / self.ranges.lost_bits))
         thresholds = white * self._spaced(turn, 1, 0)
@@ -88,6 +91,7 @@ class _Policy(Geometry):
         return np.where(tones == Tone.POSTERIZE, bits, np.where(tones == Tone.SOLARIZE, thresholds, factors))
 
     def _slant(self, turn: _Turn, draft: Draft) -> None:
+        """Shear or rotate the samples that drew that."""
         canvas, changes = self.canvas(draft), turn.changes
         backward = about(canvas, None, rotation(self._signed(turn, self.ranges.degrees) * (changes == _ROTATE)))
         shears = self._signed(turn, self.ranges.shear)  # about the top left corner
@@ -96,18 +100,19 @@ class _Policy(Geometry):
         canvas.warp(backward, canvas.sizes, arg.filter_of(self.interpolation), self.fill or 0, self.mask_fill)
 
     def _shift(self, turn: _Turn, draft: Draft) -> None:
-        """By whole pixels, which need no filter."""
+        """Shift the samples that drew that. It is by whole pixels, which need no filter."""
         canvas = self.canvas(draft)
         shifts = np.trunc(self._signed(turn, self.ranges.shift + self.ranges.shift_share * canvas.sizes.T))
         shifts = canvas.whole_shifts((shifts * [turn.changes == _TRANSLATE_Y, turn.changes == _TRANSLATE_X]).T)
         canvas.warp(scaling(1, -shifts, draft.count), canvas.sizes, steps.NEAREST, self.fill or 0, self.mask_fill)
 
     def _signed(self, turn: _Turn, most: ArrayLike) -> Array:
+        """Each sample's amount between 0 and `most`, with its random sign."""
         signed: Array = self._spaced(turn, 0, most) * np.where(turn.sides < 0.5, -1, 1)
         return signed
 
     def _spaced(self, turn: _Turn, first: float, last: ArrayLike) -> Array:
-        """Each magnitude's share of the way, rounded as `torch.linspace` does: thresholds and shifts depend on that."""
+        """Each magnitude's place from `first` to `last`. It rounds as `torch.linspace`, or thresholds would differ."""
         bins, last = self.num_magnitude_bins, np.asarray(last, np.float32)
         step = ((last - np.float32(first)) / np.float32(bins - 1)).astype(np.float64)
         up, down = first + step * turn.magnitudes, last - step * (bins - 1 - turn.magnitudes)
@@ -117,12 +122,19 @@ class _Policy(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class RandAugment(_Policy):
-    """Make `num_ops` random changes to each sample, at a `magnitude` from 0 to `num_magnitude_bins - 1`.
+    """Make `num_ops` random changes of geometry or tone to each sample, with torchvision's ranges and odds.
 
+    magnitude: how strong they are, from 0 to `num_magnitude_bins - 1`.
     magnitude_std: timm's spread, in the same bins. Each change draws its magnitude from a normal distribution, which is
         cut at both ends. With `inf`, it draws evenly from 0 to `magnitude`.
     space: "torchvision", or "timm" for the 15 changes of its "rand-inc1", each made half the time that it is drawn.
-        Magnitudes then run from 0 to 10, unless `num_magnitude_bins` is changed.
+        Magnitudes then run from 0 to 10, unless `num_magnitude_bins` is changed. So timm's "rand-m9-mstd0.5-inc1" is
+        `RandAugment(2, 9, magnitude_std=0.5, space="timm")`.
+    interpolation, fill, mask_fill: see `gd.Op`. No `fill` means 0. It shows wherever an earlier crop removed the
+        pixels, and the rim is not blended with it, as in Pillow and unlike in torchvision's tensor ops.
+
+    It takes pictures of 1 or 3 channels, before `Normalize`. Shears, shifts and rotations also move masks, boxes and
+    keypoints.
     """
 
     num_ops: int = 2
@@ -172,7 +184,10 @@ class RandAugment(_Policy):
 
 @dataclass(frozen=True, repr=False)
 class TrivialAugmentWide(_Policy):
-    """Make one random change to each sample, at a random one of `num_magnitude_bins` magnitudes."""
+    """Make one of 14 changes to each sample, at a random one of `num_magnitude_bins` magnitudes, as torchvision does.
+
+    The other arguments, and the pictures that it takes, are those of `RandAugment`.
+    """
 
     num_magnitude_bins: int = 31
     interpolation: str = "nearest"
@@ -189,7 +204,10 @@ class TrivialAugmentWide(_Policy):
 
 @dataclass(frozen=True, repr=False)
 class AutoAugment(_Policy):
-    """Give each sample one of the 25 pairs of changes that were learnt for "imagenet", "cifar10" or "svhn"."""
+    """Give each sample one of the 25 pairs of changes that were learnt for a `policy`: "imagenet", "cifar10" or "svhn".
+
+    The other arguments, and the pictures that it takes, are those of `RandAugment`.
+    """
 
     policy: str = "imagenet"
     interpolation: str = "nearest"

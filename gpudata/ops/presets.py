@@ -85,11 +85,25 @@ _USUAL_LABELS = ("label", "image/class/label", "cls")
 
 
 def preset(name: str, dataset: Dataset) -> tuple[Dataset, list[Op]]:
-    """A dataset's picture and label, as `image` and `label`, and the ops of a recipe.
+    """The dataset and the ops of a well-known recipe: `gd.Loader(*gd.preset("imagenet-train", ds), batch_size=256)`.
 
-    The names are "imagenet-train", "imagenet-eval", "resnet-v2", "deit" and "dino".
-    Labels keep their stored numbers, and 16-bit pictures come out as their 8-bit versions would.
-    Use it as `gd.Loader(*gd.preset("imagenet-train", dataset), batch_size=256)`.
+    The dataset has the picture as `image`, and the label, if there is one, as `label`. Each recipe normalises with
+    ImageNet's mean and deviation. None sets an option of the loader, so give `repeats=` yourself. The names are:
+
+    - "imagenet-train": `RandomResizedCrop(224)` and a flip.
+    - "imagenet-eval": `Resize(256)` and `CenterCrop(224)`.
+    - "resnet-v2": torchvision's recipe for its second ResNet-50 weights, which has `repeats=4`. It crops to 176, flips,
+      applies `TrivialAugmentWide`, erases, and mixes by `MixUp` or `CutMix`.
+    - "deit": DeiT's, which has `repeats=3`. It crops to 224, flips, applies timm's `RandAugment`, erases with noise,
+      smooths the labels, and mixes.
+    - "dino": DINO's views, 2 of 224 in `big` and 8 of 96 in `small`, with colour jitter, grey, blur and solarising.
+
+    Labels keep their stored numbers. Where a recipe mixes, they come as float rows with a column for each class: as
+    many as the label has names, or else 1000, or 1001 for the feature `image/class/label`, which counts from 1. A
+    dataset without a label is not mixed.
+
+    16-bit pictures come out as their 8-bit versions would, with white as their headers state it, or else 65535. Grey is
+    repeated and alpha is dropped. Images of floats, of signed integers or with other bands are refused.
     """
     if name not in PRESETS:
         raise ValueError(f"there is no preset {name!r}. {suggestion(name, PRESETS)}")
@@ -122,7 +136,7 @@ def _mixing(alphas: tuple[float, float], smoothing: float, classes: int) -> list
 
 
 def _class_count(feature: str, dataset: Dataset) -> int:
-    """That of the label's names, or else ImageNet's. Its TFRecords count from 1, and leave 0 for the background."""
+    """How many classes the label has names for, or else ImageNet's count. Its TFRecords leave 0 for the background."""
     names = dataset.fields["label"].classes
     return len(names) if names else _IMAGENET_CLASSES + (feature == "image/class/label")
 

@@ -19,9 +19,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Resize(Geometry):
-    """Resize to (height, width), or volumes to (depth, height, width).
+    """Resize the image.
 
-    One number sets the shorter of height and width, and `max_size` then limits the longer.
+    size: (height, width), or one number for the shorter side, which keeps the aspect ratio. With (depth, height, width)
+        a volume is resized along its depth too, with the same filter. That equals torch's trilinear `interpolate` if
+        `antialias` is off, and it takes a pass of its own, so crop first to read less.
+    max_size: with one number for `size`, a limit on the longer side.
+    interpolation, antialias: see `gd.Op`.
+
+    A second `Resize` of a field is not folded into the first, since two in a row are meant to lose detail.
     """
 
     size: Size
@@ -61,7 +67,10 @@ class Resize(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class BlockMean(Geometry):
-    """The mean of each block of `factor` pixels: one number, or (height, width). Integers become floats."""
+    """Replace each block of `factor` pixels by its mean. `factor` is one number, or (height, width).
+
+    An image's sizes must be multiples of it. Integers become floats, and masks take the pixel in each block's middle.
+    """
 
     factor: Size
 
@@ -83,9 +92,12 @@ class BlockMean(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class RandomRotation(Geometry):
-    """Turn anticlockwise by an angle within `degrees`: (lowest, highest), or one number for either way.
+    """Turn anticlockwise by a random angle. It does not antialias.
 
-    expand: grow the output to hold the whole image. center: (x, y) to turn about, in place of the middle.
+    degrees: (lowest, highest), or one number for the most in either direction.
+    expand: grow the output so that it holds the whole image.
+    center: the (x, y) to turn about, in place of the middle. It has no effect with `expand`.
+    interpolation, fill, mask_fill: see `gd.Op`.
     """
 
     degrees: Numbers
@@ -113,10 +125,14 @@ class RandomRotation(Geometry):
 
 @dataclass(frozen=True, repr=False)
 class RandomAffine(Geometry):
-    """Shear, turn clockwise, scale and shift about the middle, or about `center` (x, y).
+    """Shear, turn, scale and shift at random, in that order. The size stays, and it does not antialias.
 
-    translate: the largest shifts, as shares of (width, height). scale: (lowest, highest).
-    shear: degrees along x, as `degrees` is given; or (lowest x, highest x, lowest y, highest y).
+    degrees: the clockwise angle, as in torchvision: (lowest, highest), or one number for the most in either direction.
+    translate: the largest shifts, as shares of (width, height). A shift is rounded to whole pixels.
+    scale: the (lowest, highest) factor.
+    shear: degrees along x, given as `degrees` is; or (lowest x, highest x, lowest y, highest y). The most is 89.
+    center: the (x, y) that stays in place but for the shift; by default the middle.
+    interpolation, fill, mask_fill: see `gd.Op`.
     """
 
     degrees: Numbers

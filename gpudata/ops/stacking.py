@@ -23,7 +23,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Stack(Op):
-    """Replace the images `fields` by one named `into`, which has their channels in that order."""
+    """Replace the images `fields` by one named `into`, which has their channels in that order.
+
+    The images must have one size at this point. The result has a dtype that holds them all, and its channels come first
+    unless they come last in every part. The boxes and validity masks of a part follow it.
+
+    It costs no pass of its own, so crops before or after it read only their regions. Each part may have had its own
+    `Normalize`, `Clip`, `FillNaN`, `Asinh` or `SignedLog`. Parts are rendered first only if they have moved in
+    different ways, or have had ops on colours.
+    """
 
     fields: str | Sequence[str] = dataclasses.field()
     _: KW_ONLY
@@ -71,7 +79,7 @@ class Stack(Op):
 
 
 def _steps_for(parts: Sequence[ImageDraft], job: Job) -> list[Step]:
-    """The steps from the parts' pixels to the stack. Where they have none in common, the parts' passes are ended."""
+    """The steps from the parts' pixels to the stack. If no steps serve all parts, each part is rendered first."""
     sources = [sample_sizes(part.pixels, part.field) for part in parts]
     have_own_channels = all(part.pixels.channels == part.plan.channels == part.plan.working_channels for part in parts)
     are_alike = have_own_channels and all(np.array_equal(sizes, sources[0]) for sizes in sources)

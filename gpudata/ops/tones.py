@@ -1,4 +1,9 @@
-"""Changes of tone between black and white: as ops of their own, and as what the policies draw from."""
+"""Changes of tone between black and white, as ops of their own and for the policies to draw from.
+
+They round 8-bit values first, and so give the levels of torchvision's tensor ops: exactly, or within 1 for those that
+blend. A resampled value that lies on the tie between two levels may round either way on another device. Equalising or a
+threshold can widen that one level to many.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -21,7 +26,7 @@ TO_LEVELS = 255.999  # torchvision's factor from floats to 8 bits, which it then
 
 
 class Tone(IntEnum):
-    """A kind of change. Its amount is a factor, a number of bits, a threshold, or nothing."""
+    """A kind of change. Its amount is a factor, a number of bits or a threshold, and the last three kinds have none."""
 
     UNCHANGED = 0
     BRIGHTNESS = 1
@@ -36,6 +41,7 @@ class Tone(IntEnum):
 
 
 def white_of(user: str, image: ImageDraft) -> float:
+    """The value of white in an image, or a ValueError if earlier ops have changed its units."""
     image.need_axes(user)
     if image.full_scale is None:
         raise ValueError(
@@ -46,9 +52,10 @@ def white_of(user: str, image: ImageDraft) -> float:
 
 
 def change_tones(job: Job, image: ImageDraft, white: float, tones: Array, amounts: Array, looks_around: bool) -> None:
-    """Give each sample its own change, in one step. `looks_around` says whether any could have drawn such a one.
+    """Give each sample its own tone, by its own amount, in one step of the plan.
 
-    Integers are rounded before and rounded down after, which gives the levels of torchvision's look-up tables.
+    `looks_around` says whether any sample could have drawn a tone that needs other pixels. Integers are rounded before
+    and rounded down after, which gives the levels of torchvision's look-up tables.
     """
     plan, whole = image.plan, image.plan.dtype.kind in "iu"
     factor_is_one = (tones <= Tone.SHARPNESS) & (amounts == 1)
@@ -84,7 +91,7 @@ def change_tones(job: Job, image: ImageDraft, white: float, tones: Array, amount
 
 
 def lighten_lower_half(image: ImageDraft, white: float, amounts: Array) -> None:
-    """timm's SolarizeAdd: add each sample's amount, in levels of 255 and under 128, to the darker half of values."""
+    """Add each sample's amount, in levels under 128, to the darker half of its values, as timm's SolarizeAdd."""
     plan, whole = image.plan, image.plan.dtype.kind in "iu"
     amounts, level = amounts[:, np.newaxis], white / 255
     if whole:
@@ -115,7 +122,7 @@ class _RandomTone(Op):
 
 @dataclass(frozen=True, repr=False)
 class RandomInvert(_RandomTone):
-    """Swap black and white, with probability `p`."""
+    """Swap black and white, with probability `p`. It must know white, so it goes before `Normalize`."""
 
     p: float = 0.5
     tone = Tone.INVERT
@@ -123,7 +130,10 @@ class RandomInvert(_RandomTone):
 
 @dataclass(frozen=True, repr=False)
 class RandomSolarize(_RandomTone):
-    """Invert the values from `threshold` on, with probability `p`. It is in the image's units, as 128 for 8 bits."""
+    """Invert the values from `threshold` up, with probability `p`. It goes before `Normalize`.
+
+    `threshold` is in the image's units, such as 128 for 8 bits or 0.5 for floats, and cannot be above white.
+    """
 
     threshold: float
     p: float = 0.5
@@ -144,7 +154,7 @@ class RandomSolarize(_RandomTone):
 
 @dataclass(frozen=True, repr=False)
 class RandomPosterize(_RandomTone):
-    """Keep only the highest `bits` of each value, with probability `p`."""
+    """Keep only the highest `bits` of each value, 0 to 8, with probability `p`. It goes before `Normalize`."""
 
     bits: int
     p: float = 0.5
@@ -160,7 +170,7 @@ class RandomPosterize(_RandomTone):
 
 @dataclass(frozen=True, repr=False)
 class RandomAutocontrast(_RandomTone):
-    """Stretch each channel from black to white, with probability `p`."""
+    """Stretch each channel to run from black to white, with probability `p`. It goes before `Normalize`."""
 
     p: float = 0.5
     tone = Tone.AUTOCONTRAST
@@ -168,7 +178,7 @@ class RandomAutocontrast(_RandomTone):
 
 @dataclass(frozen=True, repr=False)
 class RandomEqualize(_RandomTone):
-    """Flatten each channel's histogram of 256 levels, with probability `p`."""
+    """Flatten each channel's histogram of 256 levels, with probability `p`. It goes before `Normalize`."""
 
     p: float = 0.5
     tone = Tone.EQUALIZE
@@ -176,7 +186,10 @@ class RandomEqualize(_RandomTone):
 
 @dataclass(frozen=True, repr=False)
 class RandomAdjustSharpness(_RandomTone):
-    """Change the sharpness, with probability `p`. A factor of 0 smooths, 1 changes nothing, and 2 sharpens."""
+    """Change the sharpness, with probability `p`. It goes before `Normalize`.
+
+    A `sharpness_factor` of 0 smooths, 1 changes nothing, and 2 sharpens. The outermost pixels stay as they are.
+    """
 
     sharpness_factor: float
     p: float = 0.5

@@ -1,4 +1,7 @@
-"""Ops that leave each value in its place: normalisations, clipping, NaN, dtypes and shapes."""
+"""Ops that leave each value in its place: normalisations, clipping, NaN, dtypes and shapes.
+
+Each also takes a field of numbers that is no image, such as a spectrum, if `fields` names it.
+"""
 
 import math
 import sys
@@ -35,7 +38,14 @@ Reshaping = Callable[[tuple[int, ...]], tuple[int, ...]]
 
 @dataclass(frozen=True, repr=False)
 class Normalize(Op):
-    """`(x * scale - mean) / std` as float32. `mean` and `std` are one number, or one for each channel."""
+    """Give `(x * scale - mean) / std` as float32.
+
+    mean, std: one number, or one for each channel.
+    scale: a factor to apply first. Figures for data from 0 to 1, such as ImageNet's, need `scale=1/255` on 8-bit
+        pictures, and leaving it out is an error.
+    fields: it may also name numbers that are no image, such as a spectrum. Several means then go along a sample's last
+        axis or its first, whichever has that length. The other ops on values do the same.
+    """
 
     mean: Numbers
     std: Numbers
@@ -72,7 +82,10 @@ class Normalize(Op):
         return stored
 
     def inverse(self, values: Any, *, channel_axis: int | None = None) -> Any:
-        """The values in their original units. `channel_axis` is needed only where the shape leaves it in doubt."""
+        """A NumPy, CuPy, torch or JAX array of results in the original units.
+
+        The channels are found by their count. `channel_axis` says where they are if another axis is as long.
+        """
         mean, std = (_by_channel(self, values, one, channel_axis) for one in (self.mean, self.std))
         return (_as_array(values) * std + mean) / self.scale
 
@@ -101,14 +114,15 @@ class _Stretch(Op):
 
 
 class SignedLog(_Stretch):
-    """`sign(x) * log(1 + |x| / scale)` as float32: linear within `scale` of zero, logarithmic beyond.
+    """Give `sign(x) * log(1 + |x| / scale)` as float32, which is linear near zero and logarithmic beyond `scale`.
 
-    `scale` is one number, or one for each channel.
+    `scale` is one number, or one for each channel. `fields` may also name numbers that are no image.
     """
 
     operation = steps.SIGNED_LOG
 
     def inverse(self, values: Any, *, channel_axis: int | None = None) -> Any:
+        """An array of results in the original units, as `Normalize.inverse` gives it."""
         library, scale = _library_of(values), _by_channel(self, values, self.scale, channel_axis)
         return library.sign(values) * library.expm1(library.abs(values)) * scale
 
@@ -117,11 +131,15 @@ class SignedLog(_Stretch):
 
 
 class Asinh(_Stretch):
-    """`asinh(x / scale)` as float32. `scale` is one number, or one for each channel."""
+    """Give `asinh(x / scale)` as float32, which is linear near zero and logarithmic beyond `scale`.
+
+    `scale` is one number, or one for each channel. `fields` may also name numbers that are no image.
+    """
 
     operation = steps.ASINH
 
     def inverse(self, values: Any, *, channel_axis: int | None = None) -> Any:
+        """An array of results in the original units, as `Normalize.inverse` gives it."""
         return _library_of(values).sinh(values) * _by_channel(self, values, self.scale, channel_axis)
 
     def _stretched(self, values: Array) -> Any:
@@ -130,7 +148,11 @@ class Asinh(_Stretch):
 
 @dataclass(frozen=True, repr=False)
 class DivideBy(Op):
-    """Divide by the number in another field, such as an exposure time, giving float32."""
+    """Divide by the number in the field `divisor`, such as an exposure time, which gives float32.
+
+    A divisor that is zero or not finite is an error. Each frame of a window is divided by its own, which takes further
+    passes, so crop first. `fields` may also name numbers that are no image.
+    """
 
     divisor: str
 
@@ -185,7 +207,10 @@ class DivideBy(Op):
 
 @dataclass(frozen=True, repr=False)
 class Clip(Op):
-    """Hold values within `min` and `max`, each one number or one for each channel. NaN stays NaN."""
+    """Hold values within `min` and `max`. NaN stays NaN.
+
+    Give either or both, each as one number or one for each channel. `fields` may also name numbers that are no image.
+    """
 
     min: Numbers | None = None
     max: Numbers | None = None
@@ -222,7 +247,13 @@ def _clipped(values: Array, low: Array, high: Array) -> Array:
 
 @dataclass(frozen=True, repr=False)
 class FillNaN(Op):
-    """Put `value` where there is NaN. With `mask=True`, the boolean field `<name>_valid` says where there was none."""
+    """Replace NaN by `value`, which is one number or one for each channel.
+
+    mask: also give the boolean field `<name>_valid`, which is true where there was no NaN. It costs a second read of
+        the crop, and follows its image's later geometry by nearest neighbour. For a mask that is false wherever a NaN
+        had any weight, put `FillNaN` after the resampling.
+    fields: it may also name masks, and numbers that are no image.
+    """
 
     value: Numbers = 0
     _: KW_ONLY
@@ -259,9 +290,11 @@ class FillNaN(Op):
 
 @dataclass(frozen=True, repr=False)
 class Cast(Op):
-    """Set the output's dtype. Images are rounded to an integer type, and held within its range.
+    """Set the dtype of the output. Images are rounded to an integer type, and held within its range.
 
-    `fields` may name masks and values too.
+    dtype: "float16", "bfloat16" (which needs the package ml_dtypes), "float32", "float64" or an integer type. Floats
+        need a `FillNaN` before they can become integers.
+    fields: it may also name masks, and numbers that are no image.
     """
 
     dtype: DTypeLike
@@ -357,7 +390,7 @@ def _as_array(values: Any) -> Any:
 
 
 def _library_of(values: Any) -> Any:
-    """The module whose functions keep `values` what and where it is."""
+    """The NumPy-like module of an array's own library."""
     package = type(values).__module__.partition(".")[0]
     return sys.modules[_ARRAY_MODULES.get(package, "numpy")]
 
@@ -396,9 +429,10 @@ class _Reshaping(Op):
 
 @dataclass(frozen=True, repr=False)
 class Reshape(_Reshaping):
-    """Give each sample a new `shape`, of which one length may be -1. `fields` may name masks and values too.
+    """Give each sample a new `shape`, of which one length may be -1. `fields` may also name masks and values.
 
-    It has the last word on an image's shape: it starts from the stored order of axes, whatever the loader's layout.
+    It starts from the stored order of axes, and the loader's `layout` leaves the result alone. Geometry cannot follow
+    it.
     """
 
     shape: int | Sequence[int]
@@ -413,10 +447,10 @@ class Reshape(_Reshaping):
 
 @dataclass(frozen=True, repr=False)
 class ExpandDims(_Reshaping):
-    """Add an axis of length 1 to each sample. `fields` may name masks and values too.
+    """Add an axis of length 1 to each sample, at `axis`. `fields` may also name masks and values.
 
-    First or last on an image or volume without channels it is the channel axis, and geometry may follow.
-    Otherwise it is a Reshape.
+    First or last on an image or volume without channels, that is its channel axis, and geometry may follow. Anywhere
+    else it acts as a `Reshape`.
     """
 
     axis: int = -1

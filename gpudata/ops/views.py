@@ -1,8 +1,8 @@
-"""`Views`, and how the ops after it find them.
+"""`Views`, and how the ops after it reach each view.
 
-The views of one name are a draft of their own, with a row for each view of each sample, so ops need not know of them.
-They are gathered into fields of the batch's draft when an op needs whole samples, or when all ops are done, and
-scattered again for any op that follows.
+The views of one name are a draft of their own, with a row for each view of each sample, so that ops need not know of
+views. When an op needs whole samples, or when all ops are done, the views are rendered and *gathered* into fields of
+the batch. They are *scattered* into their own rows again for any op that follows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,13 +34,23 @@ _NEED_WHOLE_SAMPLES = Trait.USERS_CODE | Trait.MIXES_SAMPLES
 
 @dataclass(frozen=True, repr=False)
 class Views(Op):
-    """Replace an image by fields of shape (batch, count, ...), given as `{name: (count, ops)}`.
+    """Replace an image by several views of it, in fields of shape (batch, count, ...).
 
-    Each view has its own draws, and the picture is decoded once. Later ops apply to every view. Masks and boxes follow
-    into each, as `name/FIELD`. For views with different ops in one field, give a list of (count, ops).
-
+    views: `{name: (count, ops)}`. For views with different ops in one field, give a list of (count, ops). The views of
+        one name must have one size within a sample.
     of: the image; by default the first.
-    fields: the images and masks that go into the views with it, in place of all masks.
+    fields: the images and masks that go into the views with it. By default all masks do, and other images stay as they
+        are and keep the masks too. Masks, boxes and the boxes' labels come as `name/FIELD`.
+
+    Each view has its own draws. Ops before `Views` are the same for all views of a sample. Ops after it apply to every
+    view, again with its own draws, and `fields=name` narrows them to one name. The picture is read and decoded once, as
+    far as the views need it. Only small crops that lie far apart in a large array, or in a picture of over 64 MB, are
+    read one by one.
+
+    Among the ops of a view, fields have their old names, and a `Map` gets one view at a time. A value that it adds or
+    changes comes as `name/FIELD`. After `Views`, a `Map`, a `MapBatch` or a mix takes whole samples with all their
+    views, and an image that a `Map` adds in the views' shape moves with them from there on. A choice after `Views` may
+    hold such ops or others, but not both.
     """
 
     views: Mapping[str, Kind | Sequence[Kind]]
@@ -137,19 +147,21 @@ def _merged(kinds: Sequence[Kind]) -> list[Op]:
 
 
 def _parted(kinds: Sequence[Kind]) -> tuple[list[Op], list[Sequence[Op]]]:
+    """The ops that all kinds begin with, and the rest of each kind's ops."""
     lists = [ops for _, ops in kinds]
     common = [ops[0] for ops in takewhile(lambda ops: ops.count(ops[0]) == len(ops), zip(*lists, strict=False))]
     return common, [ops[len(common) :] for ops in lists]
 
 
 class ViewsDraft(Draft):
-    """The views of one name, in which the image and what follows it have their old names.
+    """The draft of one name's views. In it, the image and what follows it have their old names.
 
-    each: how many rows a sample has.
+    each: how many views, and so rows, a sample has.
     main: the image's old name.
     fields_before: the batch's fields that stand before these.
     adopted: the images that a function added to whole samples, which keep their names.
-    given, others: once it is gathered, `public_names` as they were then, and the names of the batch's other fields.
+    given: `public_names` as they were when the views were gathered.
+    others: the names of the batch's other fields at that time.
     """
 
     def __init__(self, parent: Draft, name: str, each: int, main: str, names: Sequence[str]) -> None:
@@ -188,18 +200,18 @@ class ViewsDraft(Draft):
             self.add_value(key, self._lent[key], parent.fields[key])
 
     def draws(self, draws: "Draws") -> "Draws":
-        """A sample's draws as those of each of its views."""
+        """The random numbers for each view, from those of its sample."""
         positions = draws.positions[:, np.newaxis] * self.each + np.arange(self.each)
         return replace(draws.child("views", self.name), positions=positions.ravel())
 
     def public(self, name: str) -> str:
-        """What a batch calls one of its fields."""
+        """The name in a batch of one of these fields."""
         if name in (self.main, f"{self.main}_valid"):
             return self.name + name.removeprefix(self.main)
         return name if name.removesuffix("_valid") in self.adopted else f"{self.name}/{name}"
 
     def public_names(self) -> dict[str, str]:
-        """The name here of each field that it gives to a batch."""
+        """The fields that it gives to a batch, as a map from their names there to their names here."""
         return {self.public(name): name for name in names_after_collating(self) if not self._is_as_lent(name)}
 
     def _is_as_lent(self, name: str) -> bool:
@@ -236,7 +248,7 @@ def apply_op(op: Op, draft: Draft, draws: "Draws") -> None:
 
 
 def _apply_whole(op: Op, draft: Draft, draws: "Draws") -> None:
-    """A mix takes views that have frames as one run of frames, and so does not get the shape that parts them."""
+    """Apply an op to whole samples. A mix takes all frames of all views in a row, so it does not get their reshape."""
     gathered = [image for name, image in draft.images.items() if any(name in one.given for one in draft.gathered)]
     shapes = {} if Trait.USERS_CODE in op.traits else {image: image.reshape for image in gathered}
     for image in shapes:
@@ -247,12 +259,13 @@ def _apply_whole(op: Op, draft: Draft, draws: "Draws") -> None:
 
 
 def _apply_narrowed(op: Op, draft: Draft, draws: "Draws") -> None:
+    """Apply an op, unless all its parts were left out."""
     if not all(one.children or one == LeftOut() for one in all_ops([op])):
         op.apply(draft, draws)
 
 
 def _for_views(names: Mapping[str, str], op: Op) -> Op | None:
-    """An op as it applies to the views that have these names. None leaves that to the ops within it."""
+    """The op as it applies to the views with these `public_names`. None leaves that to the ops within it."""
     if op.names:
         own = [names[name] for name in op.names if name in names]
         op = replace(op, fields=own) if own else LeftOut()
@@ -264,7 +277,7 @@ def _for_views(names: Mapping[str, str], op: Op) -> Op | None:
 
 
 def _for_the_rest(in_views: set[str], has_image: bool, op: Op) -> Op | None:
-    """The same for the fields that are in no view."""
+    """The op as it applies to the fields that are in no view. None leaves that to the ops within it."""
     if op.names:
         own = [name for name in op.names if name not in in_views]
         return replace(op, fields=own) if own else LeftOut()
@@ -337,7 +350,7 @@ def _check_sizes(views: ViewsDraft, image: ImageDraft) -> None:
 
 
 def _as_frames(views: ViewsDraft, image: ImageDraft, layout: str | None) -> ImageDraft:
-    """An image of the views, which is rendered, with a sample's views as its frames."""
+    """A rendered image of the views as an image of the batch, whose frames are a sample's views."""
     field, each, inner = image.field, views.each, image.twin(image.name)
     frames = each * (field.frames or 1)
     shape = (frames, *(field.shape or ())[field.frames is not None :])
@@ -358,7 +371,7 @@ def _by_sample(column: Array | list[Any], each: int) -> Any:
 
 
 def _scatter_views(draft: Draft) -> None:
-    """Give gathered views their rows again. Those that a function has made a plain image of stay as they are."""
+    """Give gathered views their own rows again, unless a function has made a plain image of them."""
     every, draft.gathered = draft.gathered, []
     for before in every:
         kept = [name for name, own in before.given.items() if name in draft.images and own in before.images]
@@ -381,7 +394,7 @@ def _has_views(image: ImageDraft, before: ImageDraft) -> bool:
 
 
 def _scattered(draft: Draft, before: ViewsDraft, main: ImageDraft) -> ViewsDraft:
-    """The fields of some gathered views, taken out of the batch. A function may have changed their count."""
+    """A new draft of some gathered views, whose fields leave the batch. A function may have changed their count."""
     names = {name: own for name, own in before.given.items() if name in draft.fields}
     for name, image in draft.images.items():
         is_like = image.field.frames == main.field.frames and np.array_equal(image.plan.sizes, main.plan.sizes)

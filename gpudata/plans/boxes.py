@@ -29,7 +29,7 @@ class BoxSet:
 
     @property
     def kept(self) -> Array:
-        """Whether each box is alive, of one sample after another."""
+        """Whether each box is still in view, with all samples end to end."""
         kept: Array = self.alive[self._given]
         return kept
 
@@ -47,7 +47,7 @@ class BoxSet:
             order[[one, other]] = other, one
 
     def drop(self, unwanted: Array) -> None:
-        """Drop the boxes that are marked, of one sample after another."""
+        """Drop the boxes that `unwanted` marks, which has all samples end to end."""
         self.alive[self._given] &= ~unwanted
 
     def take(self, samples: Array) -> "BoxSet":
@@ -59,7 +59,7 @@ class BoxSet:
         return taken
 
     def adopt(self, other: "BoxSet", rows: Array) -> None:
-        """Take what has become of some samples in a copy."""
+        """Take over some samples' boxes from a copy that other ops have worked on."""
         self.alive[rows], self.rectangles[rows] = other.alive[rows], other.rectangles[rows]
         for name, points in self.points.items():
             points[rows] = other.points[name][rows]
@@ -79,7 +79,7 @@ class BoxSet:
         self.rectangles = self.rectangles.clip(0, np.tile(limits, 2))
 
     def remaining(self) -> Array:
-        """The boxes in view, of one sample after another, as float32 (x0, y0, x1, y1)."""
+        """The boxes in view as float32 (x0, y0, x1, y1), with all samples end to end."""
         boxes: Array = self.rectangles[self.alive][:, _SWAP_AXES].astype(np.float32)
         return boxes
 
@@ -99,7 +99,7 @@ def _moved(points: Array, forward: Array, mirror_order: Array) -> Array:
 
 
 def _hide_outside(points: Array, sizes: Array) -> None:
-    """COCO's way: a point that cannot be seen is (0, 0, 0). One without a visibility stays where it is."""
+    """Set the points that cannot be seen to (0, 0, 0), as COCO does. Points without a visibility stay put."""
     if points.shape[-1] == 3:
         places, edges = points[..., :2], sizes[:, np.newaxis, np.newaxis, ::-1]
         outside = ((places < -_SLIVER) | (places > edges + _SLIVER)).any(axis=-1)

@@ -9,7 +9,7 @@ from indexers.base.arena import Array
 
 
 def run_of_planes(firsts: Array, depths: Array, step: Array | int = 1) -> Array:
-    """Each sample's planes from its first one on. A shallow sample's row goes on past its end."""
+    """The numbers of `depths` planes from each sample's first on. A shallow sample's row goes on past its end."""
     planes: Array = firsts[:, np.newaxis] + np.reshape(step, (-1, 1)) * np.arange(depths.max())
     return planes
 
@@ -23,7 +23,7 @@ def mirrored(planes: Array, depths: Array, border: int) -> Array:
 
 
 def nearest_planes(depths: Array, new_depths: Array) -> Array:
-    """The plane under the centre of each new one."""
+    """The old plane under the centre of each new one."""
     planes: Array = (2 * np.arange(new_depths.max()) + 1) * depths[:, np.newaxis] // (2 * new_depths[:, np.newaxis])
     return planes
 
@@ -40,7 +40,7 @@ class Taps(NamedTuple):
 
 
 def taps_for(depths: Array, new_depths: Array, filter: int, antialias: bool) -> Taps:
-    """The same weights as along height and width: Pillow's, which without `antialias` are torch's trilinear ones."""
+    """The filter from these depths to new ones, with the weights that height and width have."""
     ends, scales = depths.reshape(-1, 1, 1), (depths / new_depths).reshape(-1, 1, 1)
     supports = np.maximum(scales, 1) if antialias else np.ones_like(scales)
     reaches = steps.FILTER_RADII[filter] * supports

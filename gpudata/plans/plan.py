@@ -30,7 +30,10 @@ _OWN_AXES = {
 
 @dataclass
 class Step:
-    """One of `gpudata.plans.steps`. Each member is for all samples, or has a sample on its first axis."""
+    """One step of a plan, with members as `gpudata.plans.steps` describes its columns.
+
+    Each member is either one value for all samples, or has a sample on its first axis.
+    """
 
     operation: Any
     a: ArrayLike = 0.0  # (), (channels,), (n, 1) or (n, channels)
@@ -64,7 +67,7 @@ class Step:
         return isinstance(self.filter, int) and self.filter > steps.NEAREST
 
     def is_one_of(self, *operations: int) -> bool:
-        """Whether it is so for every sample, as far as one can tell without looking at each."""
+        """Whether it is one of these operations. A step with an operation for each sample is none of them."""
         return isinstance(self.operation, int) and self.operation in operations
 
     def take(self, rows: Array) -> "Step":
@@ -74,7 +77,7 @@ class Step:
         return replace(self, **own)
 
     def only_for(self, chosen: Array, sizes: Array) -> "Step":
-        """The same for the chosen samples, and no change for the others, which have these sizes."""
+        """A step that does the same to the chosen samples, and nothing to the others, which have these sizes."""
         if not self.is_warp:
             planes = None if self.planes is None else self.planes & chosen[:, np.newaxis]
             return replace(self, operation=np.where(chosen, self.operation, steps.NOTHING), planes=planes)
@@ -90,12 +93,17 @@ class Step:
 
 
 class Plan:
-    """How to make each sample's output from its source image.
+    """How to make each sample's output from its source image, as a list of steps.
+
+    Geometry is folded as it is added. A crop, flip or quarter turn merges into the WARP before it. Each WARP keeps the
+    rectangle that was in view before it, so that a rotation after a crop cannot bring back what was cropped away.
+    Resamplings in a row widen one filter. Nothing is folded across a step that `seals`.
 
     sizes, channels, dtype: of the output so far. Values are rounded to `dtype` only when they are written.
-    working_channels: how many the steps work on: the source's, or three copies of its one.
-    depths, planes: for volumes, the output's depths and the source plane of each of its planes. Steps work on each
-        plane by itself. `sizes` then gives the source's (depth, height, width), and keeps only the last two.
+    working_channels: how many channels the steps work on: the source's, or three copies of its one.
+    moved: whether it has any geometry.
+    depths, planes: for volumes, the output's depths, and the source plane of each output plane. Steps work on each
+        plane by itself. The constructor then takes sizes of (depth, height, width).
     """
 
     def __init__(self, sizes: Array, channels: int, dtype: np.dtype[Any]) -> None:
@@ -117,7 +125,7 @@ class Plan:
 
     @property
     def has_seals(self) -> bool:
-        """Without any, every sample has the same geometry steps, and only `resampler` can begin a stage."""
+        """Whether any step seals. If none does, only the `resampler` can begin a stage."""
         return any(step.seals for step in self.steps)
 
     @property
@@ -138,6 +146,7 @@ class Plan:
         return plan
 
     def change_values(self, operation: Any, a: ArrayLike = 0.0, b: ArrayLike = 0.0) -> None:
+        """Add a value step."""
         self.steps.append(Step(operation, a, b))
 
     def look_around(self, operation: Any, a: ArrayLike = 0.0, b: ArrayLike = 0.0, margins: ArrayLike = 0.0) -> None:
@@ -184,11 +193,12 @@ class Plan:
         self.working_channels = max(branch.working_channels for branch in branches)
 
     def erase(self, operation: int, rectangles: Array, fill: ArrayLike) -> None:
+        """Add an ERASE or a NOISE, for the samples whose rectangle is not empty."""
         operations = np.where(rectangles[:, 0] < rectangles[:, 2], operation, steps.NOTHING)
         self.steps.append(Step(operations, fill, rectangle=rectangles))
 
     def move(self, matrix: Array, sizes: Array) -> None:
-        """A crop, flip or quarter turn: it maps whole pixels to whole pixels inside the image."""
+        """Add a crop, flip or quarter turn, which maps whole pixels to whole pixels inside the image."""
         self._compose(Step(steps.WARP, matrix=matrix, plain=True))
         self.sizes = sizes
 
@@ -197,7 +207,7 @@ class Plan:
         self.sizes = sizes
 
     def take_planes(self, planes: Array, depths: Array) -> None:
-        """Make new volumes of these depths from the planes so far. Places past an end mean the plane at that end."""
+        """Make volumes of these depths from the planes so far. A place past an end means the plane at that end."""
         assert self.depths is not None
         assert self.planes is not None
         planes = planes.clip(0, self.depths[:, np.newaxis] - 1)
@@ -217,7 +227,7 @@ class Plan:
     def resample(
         self, matrix: Array, sizes: Array, filter: int, antialias: bool, fill: ArrayLike | None = None
     ) -> None:
-        """Add a resampling. With a `fill` the matrix may be any, and else it scales the axes inside the image."""
+        """Add a resampling. With a `fill`, any matrix will do. Without one, it must only scale, inside the image."""
         step, self.sizes = Step(steps.WARP, matrix=matrix, rectangle=_frames(self.sizes), filter=filter), sizes
         if fill is not None:
             step.a, step.border = fill, steps.FILL
@@ -252,7 +262,7 @@ class Plan:
         return _matrix_of(self.steps)
 
     def table(self) -> Array:
-        """The steps as `gpudata.plans.steps` lays them out. In place of an address, levels have one within `levels`."""
+        """The steps as `gpudata.plans.steps` lays them out, but with a byte offset in `levels()` at LEVELS_AT."""
         widths = [max(np.shape(step.a)[-1:] + np.shape(step.b)[-1:], default=1) for step in self.steps]
         table = np.zeros((len(self.sizes), len(self.steps), steps.PAIRS + 2 * max(widths)))
         for place, (step, width) in enumerate(zip(self.steps, widths, strict=True)):
@@ -308,7 +318,7 @@ class Plan:
                 step.rectangle = mapped_rectangles(np.linalg.inv(warp.matrix), step.rectangle)
 
     def _append(self, warp: Step) -> None:
-        """Add a WARP. It takes in a plain one before it, whose view becomes its window."""
+        """Add a WARP. If the last one is plain, it is folded in, and what that showed becomes the new one's window."""
         assert warp.rectangle is not None
         self.moved = True
         last = next((place for place in self._unsealed() if self.steps[place].rectangle is not None), None)
@@ -318,7 +328,7 @@ class Plan:
         self.steps.append(warp)
 
     def _widen_filter(self, filter: int, antialias: bool) -> None:
-        """Several resamplings become one, with the widest of their filters."""
+        """Let the plan's one filter also stand for a further resampling: it becomes the wider kind, and stretches."""
         place = self.resampler
         assert place is not None
         resampler = self.steps[place]
@@ -361,7 +371,7 @@ def _frames(sizes: Array) -> Array:
 
 
 def most_reduction(plan: Plan) -> Array:
-    """How many times smaller each source may be, and still have a pixel for each of the output's."""
+    """How many times smaller each source may be decoded, and still have a pixel for each of the output's."""
     place, ones = _first_filter(plan), np.ones(len(plan.sizes))
     if place is None or plan.depths is not None:
         return ones
@@ -381,7 +391,7 @@ def _first_filter(plan: Plan) -> int | None:
 
 
 def reduced(plan: Plan, factors: Array) -> Plan:
-    """The same geometry on sources that are smaller by these factors, which `most_reduction` allows."""
+    """The same plan for sources that are smaller by these factors, which must be within `most_reduction`."""
     if (place := _first_filter(plan)) is None or (factors == 1).all():
         return plan
     step = plan.steps[place]

@@ -1,4 +1,4 @@
-"""One plan for the channels of several."""
+"""Merging the plans of several images into one plan for the image that has all their channels."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _BY_CHANNEL = (*_IDLE, steps.NOTHING, steps.WARP, steps.ERASE, steps.ROUND)
 
 
 def stacked_steps(plans: Sequence[Plan]) -> list[Step] | None:
-    """Steps that do to each plan's channels what it does. None if the plans move their pixels in different ways."""
+    """The steps that do to each plan's channels what that plan does. None if the plans differ too much for that."""
     if any(not np.array_equal(plan.planes, plans[0].planes) for plan in plans):  # type: ignore[arg-type]
         return None
     rests, stacked = [list(plan.steps) for plan in plans], []
@@ -47,6 +47,7 @@ def _are_alike(one: Step, other: Step) -> bool:
 
 
 def _side_by_side(heads: Sequence[Step], plans: Sequence[Plan]) -> Step:
+    """One step with the numbers that each plan's step has for its channels."""
     if heads[0].plain:
         return replace(heads[0])
     shapes = [(len(plan.sizes), plan.channels) for plan in plans]

@@ -92,7 +92,7 @@ class CpuBackend(Backend, Job):
                         clock.lap("augment")
 
     def _read_directly(self, rendering: Rendering) -> Array | None:
-        """Plain crops and flips, which the format reads straight into the batch. None where it cannot."""
+        """The result of plain crops and flips, read by the format straight into the batch. None if it cannot."""
         if (found := _crops_and_flips(rendering)) is None:
             return None
         regions, flips = found
@@ -164,6 +164,7 @@ def _crops_and_flips(rendering: Rendering) -> tuple[Array, Array] | None:
 
 @brief
 def _read_matrices(matrices: Array, sizes: Array, regions: Array, flips: Array) -> bool:
+    """Fill in `regions` and `flips` from plain matrices. It gives False if one turns, or if sizes differ."""
     for row in range(len(regions)):
         matrix, size = matrices[row * len(matrices) // len(regions)], sizes[row * len(sizes) // len(regions)]
         for axis in range(2):

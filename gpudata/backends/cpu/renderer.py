@@ -1,4 +1,11 @@
-"""One pass over an image field: which kernels run on each row."""
+"""The choice of CPU kernels for one pass over an image field.
+
+- `render_copy` moves bits, for a plan of only crops, flips and quarter turns.
+- `render_exact` runs steps without a filter.
+- `render_upright` runs a filter under which rows stay rows, and `render_turned` one under any other matrix.
+
+A plan with several stages takes one image after another through all of them, which keeps the image in the cache.
+"""
 
 import functools
 import math
@@ -82,7 +89,7 @@ class Renderer:
         return is_taken and _lie_side_by_side(rasters, channels)
 
     def _in_stages(self, can_weigh: bool) -> tuple[Pass, Array, Array, int]:
-        """The pass with a row for each stage, each image's first, their calls, and the bytes of the largest scratch."""
+        """The arguments of `_render_stages`: its Pass, `firsts` and `calls`, and the bytes of the largest scratch."""
         stages, real = Stages(self._program), self._like.dtype
         skipped = stages.is_idle & can_weigh
         on_source, calls = np.roll(skipped, 1), np.zeros((len(skipped), 3), np.int64)
@@ -115,6 +122,7 @@ def compile_resampler() -> None:
 
 @functools.cache
 def _address(function: Any, column: int, source: np.dtype[Any], real: np.dtype[Any]) -> int:
+    """The address of a kernel for this column of `calls`, compiled for these dtypes."""
     work, like = blank_pass(), np.empty(0, real)
     if column == _LOOK:
         return address_for(function, work.table, np.empty((0, 0, 0), real), np.empty(0, np.int32))

@@ -37,7 +37,7 @@ _leaves, _mapped = partial(leaves, into=list), partial(map_nest, into=list)
 
 
 class CudaJob(Job):
-    """The GPU's work on one batch. Its results are promises until `deliver` queues the copy and the kernels.
+    """The GPU's work on one batch. Its results hold no values until `deliver` queues the copy and the kernels.
 
     Use it with the compute stream as the current one. That also orders what a MapBatch does.
     """
@@ -56,7 +56,7 @@ class CudaJob(Job):
         return [self._launch(renderings[number], programs[number], rasters) for number, rasters, _ in dealt]
 
     def _fetch(self, reads: Reads) -> Array:
-        """Rasters on the device. The parts of a stack go there one by one, so that the GPU decodes what it can."""
+        """The rasters of the reads, on the device. A stack's parts go one by one, so that the GPU decodes them."""
         pixels, regions, rows = reads.pixels, reads.regions, np.arange(len(reads.regions))
         while isinstance(pixels, MixedPixels) and len(pixels.columns) == 1:
             rows, pixels = pixels.places[rows], pixels.columns[0]
@@ -151,7 +151,7 @@ class CudaJob(Job):
         return out
 
     def _own(self, values: Any, alignment: int = 1) -> Any:
-        """Arrays of numbers, alone or in lists, as contiguous arrays in the pool."""
+        """The same values, with each array of numbers among them as a contiguous array in the pool."""
         uploads = iter(self._upload([one for one in _leaves(values) if _is_numeric(one)]))
         return _mapped(lambda one: next(uploads) if _is_numeric(one) else self._adopt(one, alignment), values)
 
@@ -173,7 +173,7 @@ class CudaJob(Job):
         return uploaded
 
     def _adopt(self, value: Any, alignment: int) -> Any:
-        """The array in the pool. CuPy would reuse a MapBatch's own memory while the user's stream reads it."""
+        """A CuPy array as one in the pool. CuPy would reuse a MapBatch's own memory while the user still reads it."""
         if not isinstance(value, cupy.ndarray):
             if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
                 raise TypeError(f"on CUDA, a MapBatch must return CuPy or NumPy arrays, not {type(value).__name__}")
@@ -196,7 +196,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 class CudaBackend(Backend):
-    """A ring of slots on the way in, and a pool of blocks on the way out.
+    """One GPU for one loader, with a ring of slots for what goes in and a pool of blocks for the batches.
 
     Make it in a thread whose current device is `index`. `jpeg_decoder` lists what `decode` may be.
     """

@@ -1,7 +1,9 @@
-"""From a column of images to rasters of their regions on the device.
+"""Bringing the regions of a column of images to the device, as rasters.
 
 npy, FITS and JPEG cross the bus as they are stored, and the GPU decodes them in a fixed number of launches for each
-codec. What it has no decoder for, or refuses, is decoded on the host.
+codec. `unpack` swaps bytes and applies BSCALE, BZERO and BLANK. `expand_rice` has a thread for each tile, or for each
+piece of one between seek points. What the GPU has no decoder for, or refuses, is decoded on the host, straight into the
+slot where the codec can, and is counted in the meter.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -41,7 +43,7 @@ class Decoder(NamedTuple):
     """How the device decodes one codec.
 
     decode: gives rasters of all the parts' regions, with an address of 0 for each that it refuses. None refuses all.
-    counts: those that each region adds to if the CPU then decodes it.
+    counts: the meter's counts that a region adds to if the CPU decodes it instead.
     prepare: what a host thread does with a part when it has read it.
     """
 
@@ -64,6 +66,7 @@ class Fetcher:
         return self._decoders[codec].decode is not None
 
     def fetch(self, pixels: Pixels, regions: Array, chunks: list[slice]) -> Array:
+        """Rasters of these regions on the device. Threads share the reading by `chunks`."""
         if (whole := _on_device(pixels)) is not None:
             return cropped(whole, regions, pixels.dtype.itemsize)
         rasters, every_row = np.zeros((len(regions), 4), np.int64), np.arange(len(regions))
@@ -119,7 +122,7 @@ class Fetcher:
 
 
 def _unpack(schedule: Schedule, parts: Sequence[RawPixels]) -> Array:
-    """Rasters of all the parts' regions, on the device."""
+    """Rasters of the regions of raw arrays, on the device. They are converted in place unless their values grow."""
     slot, table, itemsize = schedule.slot, _joined([part.table for part in parts]), parts[0].dtype.itemsize
     table["offset"] += np.repeat([slot.send(part.data) for part in parts], [len(part.table) for part in parts])
     lengths, grows = _lengths(table), (table["itemsize"] != itemsize).any()
@@ -167,7 +170,7 @@ DECODERS = {
 
 
 def scratch_for(schedule: Schedule, nbytes: Array) -> Array:
-    """The addresses of pieces of these sizes."""
+    """The addresses of new pieces of these sizes in the slot's scratch memory."""
     spans = aligned(nbytes)
     addresses: Array = schedule.slot.scratch(int(spans.sum())) + spans.cumsum() - spans
     return addresses
@@ -184,7 +187,7 @@ def _joined(tables: Sequence[Array]) -> Array:
 
 
 class DevicePixels(Pixels):
-    """`HeldPixels` for C-contiguous arrays on the device, whose values may still be promises."""
+    """C-contiguous arrays on the device, as the source of a pass. Their kernels may not have run yet."""
 
     def __init__(self, images: Any, axes: Axes, read_back: Callable[[Any], Any]) -> None:
         self._images, self._axes, self._read_back = images, axes, read_back
@@ -220,6 +223,7 @@ def _are_jpegs(pixels: Pixels) -> bool:
 
 
 def dense_rasters(addresses: Array, sizes: Array, channels: int, channels_first: bool) -> Array:
+    """The rasters of images that lie without gaps at these addresses."""
     rasters, pixel = np.empty((len(sizes), 4), np.int64), 1 if channels_first else channels
     strides = sizes[:, 1] * pixel, pixel, sizes[:, 0] * sizes[:, 1] if channels_first else 1
     for column, values in enumerate((addresses, *strides)):

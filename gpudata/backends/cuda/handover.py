@@ -1,6 +1,12 @@
-"""Giving a batch to its consumer with no copy: it must not read too early, and we must not write again too soon.
+"""Giving a batch to the user's framework without a copy. It must not read too early, nor we write again too soon.
 
-A *reader* may still be reading a batch that the user has let go of, and a *fence* marks the end of its work.
+The stream that will read a batch is made to wait for it. That is the current one for CuPy and torch, and the one that
+JAX names for arriving arrays. TensorFlow names none, so the user's thread waits.
+
+The work that a *reader* has queued may still run when the user lets go of the batch. A *fence* marks the end of that
+work, and later kernels that write the same memory wait for it. The readers are that stream and the default one for CuPy
+and torch, and the compute stream of JAX or TensorFlow. No other stream is known here: torch ignores `record_stream` for
+memory that it did not allocate.
 """
 
 import importlib
@@ -37,7 +43,7 @@ def fits_32_bits(array: Array) -> bool:
 
 
 class RangeCheck:
-    """`fits_32_bits` for arrays that were made on the device. It has its own stream, and so waits for no training."""
+    """`fits_32_bits` for arrays that were made on the device. Its own stream waits for no training step."""
 
     def __init__(self, device: Device) -> None:
         self._kernel, self._flag = device.kernel("find_outside"), device.allocate(1, pinned=True)
@@ -58,6 +64,8 @@ class RangeCheck:
 
 @dataclass(frozen=True)
 class StreamReader:
+    """A CUDA stream that reads batches. Its fence is an event."""
+
     ptr: int
     owner: object = field(default=None, compare=False)  # keeps a CuPy stream from being destroyed
 
@@ -111,7 +119,7 @@ class TensorFlowReader:
 
 
 class _TensorFlowFence(Fence):
-    """A fence of TensorFlow's. It cannot be asked without waiting, so it has passed once a thread has waited."""
+    """A fence that cannot be asked without waiting, so it counts as passed once a thread has waited for it."""
 
     def __init__(self, total: Any) -> None:
         self._total, self._passed = total, False
@@ -179,7 +187,7 @@ class Handover:
         return self._to_tensorflow(array, block, library)
 
     def read_on(self, block: Block, stream: int, owner: object = None) -> None:
-        """The default stream counts as a reader too, since a batch is often fetched on a side stream for its use."""
+        """Let a stream read a block. So may the default stream, as a side stream often fetches batches for it."""
         self._wait(block, stream)
         block.readers |= {StreamReader(stream or _DEFAULT_STREAM, owner), StreamReader(_DEFAULT_STREAM)}
 
@@ -226,7 +234,7 @@ def _renumbered(array: Any, number: int) -> Any:
 
 
 class _Export:
-    """An export that waits for nothing. CuPy's would wait for this thread's stream, which did not write it."""
+    """A DLPack export that waits for our kernels alone. CuPy's own would wait for this thread's stream instead."""
 
     def __init__(self, array: Any, wait_on: Any) -> None:
         self._array, self._wait_on = array, wait_on

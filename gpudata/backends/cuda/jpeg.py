@@ -1,4 +1,18 @@
-"""Decoding regions of JPEGs on the GPU with our own kernels, from seek points."""
+"""Decoding regions of JPEGs on the GPU with our own kernels, from seek points. Their pixels equal the CPU's.
+
+Files are read straight into pinned memory, and cross the bus once. The host parses each header and compares the
+picture's checksum with its entry's, so one that has changed or is damaged goes to the CPU, which reports it. Four
+launches then decode all regions of a batch, or as many at a time as have 512 MiB of coefficients:
+
+- `build_tables` expands each picture's Huffman tables, with a thread for each entry.
+- `read_runs` does the Huffman decoding, unstuffing and restart markers, with a thread for each run from one seek point
+  to the next.
+- `draw_blocks` does the inverse DCT, at full or reduced size, with a thread for each block of 8x8 values.
+- `paint` does upsampling, colour and the EXIF turn, with a thread for each column of 8 pixels.
+
+They flag a picture if a run does not end on its next point, or if its values overflow, which no encoder's do. The CPU
+then decodes it.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -36,11 +50,10 @@ _Column = tuple[Blobs, Entries, Array]  # pictures, their seek points, and which
 
 
 class KernelDecoder:
-    """The kernels of jpeg.cu, on a stream of their own, since the compute stream may be waiting for the user's work.
+    """Runs the kernels of jpeg.cu on their own stream, since the compute stream may be waiting for the user's work.
 
-    Batches take turns on it, and so share the memory for tables and coefficients.
-
-    library: it is offered what the kernels leave.
+    Batches take turns on that stream, and so share the memory for tables and coefficients. A `library` is offered the
+    pictures that the kernels leave.
     """
 
     def __init__(self, device: Device, meter: Meter, library: "LibraryDecoder | None") -> None:
@@ -116,7 +129,7 @@ def jpeg_decoder(decode: str, device: Device, meter: Meter, threads: int) -> Dec
 
 
 def _columns_with_points(parts: Sequence[JpegPixels]) -> list[_Column]:
-    """The parts of one column are checked in one call, since the Python around each takes the GIL."""
+    """The columns of these parts that have seek points. Each is checked in one call, which spares the GIL."""
     columns = {id(part.blobs): part.blobs for part in parts}
     keys = np.repeat([id(part.blobs) for part in parts], [len(part.rows) for part in parts])
     return [(one, one.seek_points, np.flatnonzero(keys == key)) for key, one in columns.items() if one.seek_points]

@@ -120,9 +120,10 @@ def check(pictures: _Strings, entries: _Strings, chosen: Array, wanted: _Wanted,
 
 @brief
 def _place_blocks(tasks: Array, first: int, room: int) -> tuple[int, int, int, int, int]:
-    """The rest of the Round that starts at `first`.
+    """Place the blocks of the Round that starts at task `first`, and give the Round's other members.
 
-    A mean picture has a thread for each block and strip, since one huge picture would make the grid too large.
+    A picture of the mean size has a thread for each block and strip, since one huge picture would make the grid too
+    large.
     """
     end, blocks, strips, most_runs, most_blocks, most_strips = first, 0, 0, 0, 0, 0
     while end < len(tasks) and (blocks == 0 or blocks + tasks[end].blocks <= room):
@@ -137,6 +138,7 @@ def _place_blocks(tasks: Array, first: int, room: int) -> tuple[int, int, int, i
 
 @brief
 def _place_pixels(tasks: Array, channels: int, rasters: Array) -> int:
+    """Give each task and its raster a place in the output, and give the output's bytes."""
     nbytes = 0
     for k in range(len(tasks)):
         task = tasks[k]

@@ -1,4 +1,8 @@
-"""One pass over an image field: which kernels are queued for which rows."""
+"""The choice of CUDA kernels for one pass over an image field.
+
+A plan of one stage is one launch for the whole batch, however much its images' sizes differ. Otherwise the images go
+through their stages side by side, by way of scratch memory.
+"""
 
 from typing import Any, NamedTuple
 
@@ -35,7 +39,7 @@ class _Format(NamedTuple):
 
 
 class Launcher:
-    """Queues the kernels of a pass. A launch takes those images whose stage at one depth is of one kind."""
+    """Queues the kernels of a pass. One launch takes all images whose stage at the same depth is of the same kind."""
 
     def __init__(self, schedule: Schedule, rendering: Rendering, program: Program) -> None:
         pixels, plan = rendering.pixels, rendering.plan

@@ -1,6 +1,11 @@
-"""Memory on the way to the kernels and from them: a ring of slots, and a pool of blocks for batches.
+"""The memory on the way to the kernels, which is a ring of slots, and on the way from them, which is a pool of blocks.
 
-A *slot* is the memory that one batch passes through on its way to the kernels.
+A *slot* holds all that one batch sends to the GPU: stored bytes, decoded regions, tables and labels. Threads write
+straight into its pinned memory, which has a twin on the device, and one copy for each of its few blocks moves that
+there. So the device address of everything is known before the copy, and kernels can be noted down at once.
+
+A *block* of the pool holds results, which may reach the user. Both kinds grow until they fit the batches, and are freed
+only when the loader closes. They lie outside the pools of CuPy and the frameworks.
 """
 
 import threading
@@ -33,6 +38,8 @@ _SIZES_AN_OCTAVE_BITS = 3
 
 @dataclass
 class _Block:
+    """One allocation of a Stack, with how many of its bytes were handed out and how many were uploaded."""
+
     memory: Allocation
     used: int = 0
     due: int = 0  # of an inbox: how much the device needs
@@ -41,13 +48,14 @@ class _Block:
 
 
 class Stack:
-    """Hands out pieces. A batch that outgrows it adds a block. All are kept, as freeing waits for the whole device."""
+    """Memory that is handed out in pieces, and taken back all at once. A batch that outgrows it adds a block."""
 
     def __init__(self, device: Device, pinned: bool, on_device: bool = True) -> None:
         self.blocks: list[_Block] = []
         self._allocate, self._lock = partial(device.allocate, pinned=pinned, on_device=on_device), threading.Lock()
 
     def take(self, nbytes: int) -> tuple[Allocation, int]:
+        """The allocation of a new piece, and the piece's offset in it."""
         span = aligned(nbytes + SLACK)
         with self._lock:
             # Later blocks are larger, so a batch lies in few of them, and each costs a copy.
@@ -159,13 +167,13 @@ class Slot(Arena):
         runtime.memcpyAsync(address_of(host), self.send(host), len(host), runtime.memcpyDeviceToHost, stream.ptr)
 
     def withhold(self) -> None:
-        """Never upload what was taken so far."""
+        """Leave what was taken so far out of the next upload, to measure reading alone."""
         for block in self._staged.blocks:
             block.sent = block.used
 
     @contextmanager
     def timed(self, stage: str, stream: Any) -> Iterator[Any]:
-        """Time a stream's work on the slot, as all such work must be. Gives the event that will mark its end."""
+        """Time a stream's work on the slot, and give the event of its end. `settle` waits only for timed work."""
         start, end = stream.record(cupy.cuda.Event()), cupy.cuda.Event(block=True)
         try:
             yield end
@@ -194,7 +202,7 @@ class Slot(Arena):
 
 
 class Fence(ABC):
-    """The end of a reader's work on a block. After both waits, later kernels of ours come after that work."""
+    """The end of a reader's work on a block. Kernels that are queued after both of its holds come after that work."""
 
     @abstractmethod
     def has_passed(self) -> bool:
@@ -210,12 +218,16 @@ class Fence(ABC):
 
 
 class Reader(Hashable, Protocol):
+    """A stream or a framework that reads batches."""
+
     def fence(self) -> Fence:
         """Mark the work that it has queued so far. This runs in the user's thread."""
 
 
 @dataclass(eq=False)
 class Block:
+    """An allocation of the pool, and what must be waited for before it is read or written."""
+
     memory: Allocation
     ready: Any = None  # the event after its last write
     readers: set[Reader] = field(default_factory=set)

@@ -1,4 +1,11 @@
-"""Decoding regions of JPEGs on the GPU, with nvImageCodec."""
+"""Decoding regions of JPEGs on the GPU with nvImageCodec, for `decode="gpu"` and pictures without seek points.
+
+Its pixels differ from the CPU's by a few levels, and it may pass damage that the CPU would report. It is not given CMYK
+pictures, masks, EXIF turns, pictures that are to be reduced, or files that lack their end marker.
+
+The buffers of the JPEG engines are sized from the first batch. Those of nvJPEG's CUDA kernels cannot be sized from
+Python, and grow whenever a thread meets its largest picture so far.
+"""
 
 import math
 import os
@@ -40,7 +47,7 @@ class _Lane:
 
 
 class LibraryDecoder:
-    """nvImageCodec with no CPU back end: what the GPU refuses comes back, to be counted and decoded on the host.
+    """nvImageCodec without its CPU back end, so that what the GPU refuses is counted and decoded by ours.
 
     engines_only: leave out the CUDA kernels too, which shows whether the GPU's JPEG engines work.
     """

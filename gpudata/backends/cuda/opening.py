@@ -1,6 +1,7 @@
 """Starting on a GPU: find it or say what is missing, check it once, and make its back end.
 
-The driver is asked first, since CuPy imports slowly.
+The driver is asked first, since CuPy imports slowly. A GPU that fails its self-check is not used. If only our JPEG
+kernels fail theirs, the loader warns and goes on without them.
 """
 
 import ctypes
@@ -32,7 +33,7 @@ class UnusableGpu(ValueError):
 
 
 class NoGpu(UnusableGpu):
-    """Nothing is amiss: this process has no GPU."""
+    """This process has no GPU at all, which is no reason for `device="auto"` to warn."""
 
 
 class GpuDriver(NamedTuple):
@@ -45,6 +46,7 @@ class GpuDriver(NamedTuple):
 
 
 def find_driver() -> GpuDriver:
+    """The NVIDIA driver, or an UnusableGpu that says what is wrong with it."""
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -69,6 +71,7 @@ def find_driver() -> GpuDriver:
 
 
 def check_libraries(driver: GpuDriver, decode: str) -> None:
+    """Raise UnusableGpu unless CuPy, NVRTC and whatever `decode` needs are there and suit the driver."""
     cupy = _imported("cupy", "CuPy", driver)
     try:
         cupy.cuda.runtime.getDeviceCount()

@@ -18,6 +18,8 @@ DECODE, AUGMENT = "gpu_decode", "gpu_augment"
 
 
 class Schedule:
+    """The kernels and copies of one batch, which are noted down until `run`, and the pool's blocks that they write."""
+
     def __init__(self, device: Device, slot: Slot, pool: Pool) -> None:
         self.device, self.slot, self._pool = device, slot, pool
         self._work: dict[str, list[Callable[[], object]]] = {DECODE: [], AUGMENT: []}
@@ -26,7 +28,7 @@ class Schedule:
         self._blocks: dict[Block, Any] = {}  # with their leases, since noted work knows them by address alone
 
     def reserve(self, spans: Array) -> tuple[Any, Array]:
-        """Memory that may reach the user, and where pieces of these sizes start in it."""
+        """New memory from the pool, which may reach the user, and where pieces of these sizes start in it."""
         spans = -(-spans // ALIGNMENT) * ALIGNMENT
         block, memory = self._pool.take(int(spans.sum()))
         self._blocks[block] = memory
@@ -61,6 +63,7 @@ class Schedule:
         self._work[stage].append(work)
 
     def wait_for(self, event: Any) -> None:
+        """Have the noted work wait for an event of another stream."""
         self._awaited.append(event)
 
     def flags(self, count: int, error: Callable[[int], DataError]) -> int:

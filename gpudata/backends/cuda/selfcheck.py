@@ -1,4 +1,4 @@
-"""A tiny batch on both back ends, before the GPU is trusted with real ones."""
+"""Tiny batches that are made on the GPU and on the CPU, and compared, before the GPU is trusted with real ones."""
 
 import io
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ _TOLERANCES = {"cpu": 0.01, "nvimgcodec": 6.0, "engines": 6.0}  # in levels of 2
 
 
 def self_check(index: int, decode: str) -> None:
-    """Raise whatever goes wrong with a `decode` of CudaBackend's. Call it in a thread whose device is `index`."""
+    """Raise unless a batch that CudaBackend makes with this `decode` is the CPU's. Call it in a thread on that GPU."""
     workers, meter, labels = Workers(1), Meter(), np.array([7, -1, 0])
     pixels = HeldPixels(_images(), HWC) if decode == "cpu" else Pictures(_encoded(_images(), _KINDS))
     with closing(CpuBackend(workers, Meter(), 0)) as cpu, closing(CudaBackend(index, decode, workers, meter, 1)) as gpu:
@@ -84,7 +84,7 @@ def _batch(backend: Backend, pixels: Pixels, labels: Array) -> dict[str, Any]:
 
 
 def _images() -> list[Array]:
-    """Smooth, so that JPEG decoders agree on them, and steep enough to show a misplaced crop."""
+    """Images that are smooth, so that JPEG decoders agree on them, and steep enough to show a misplaced crop."""
     waves = (np.indices(size).transpose(1, 2, 0) @ [[0.15, 0, 0.1], [0, 0.15, -0.1]] for size in _SIZES)
     return [(128 + 100 * np.sin(wave)).astype(np.uint8) for wave in waves]
 
