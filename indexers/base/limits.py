@@ -1,5 +1,6 @@
 """Bounds on what a file may claim, so that a damaged length is refused before memory is spent on it."""
 
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -12,23 +13,27 @@ _UNITS |= {f"{unit}ib": 1024**power for power, unit in enumerate("kmgt", 1)}
 
 @dataclass(frozen=True)
 class Limit:
+    """A bound that an environment variable can change. `what` names the things that are counted, for messages."""
+
     what: str
     variable: str
     default: int
 
     @property
     def value(self) -> int:
+        """The bound as it is set now. A variable for bytes takes a size such as 4GB, and others take a number."""
         text = os.environ.get(self.variable)
         if text is None:
             return self.default
         if self.variable.endswith("_BYTES"):
             return size_in_bytes(self.variable, text)
         try:
-            return int(float(text))
+            return math.ceil(float(text))  # a timeout of 0.5 must not become 0, which means none
         except (ValueError, OverflowError):
             raise ValueError(f"{self.variable} must be a number, not {text!r}") from None
 
     def check(self, amount: int, *, path: str | None = None, place: str | None = None) -> None:
+        """Raise a DataError, which names the variable, if the amount is over the bound."""
         if amount > self.value:
             raise DataError(
                 f"{amount:,} {self.what} is over the limit of {self.value:,}",
@@ -39,7 +44,7 @@ class Limit:
 
 
 def size_in_bytes(option: str, size: float | str) -> int:
-    """What a size such as "256MB", "1.5 GiB" or 4e9 comes to. Every option and variable spells one so."""
+    """The bytes in a size such as "256MB", "1.5 GiB" or 4e9. `option` names it in the error."""
     found = re.fullmatch(r"(\d{1,30}(?:\.\d*)?(?:e\+?\d\d?)?) *([a-z]*)", str(size).strip().lower())
     if not found or found[2] not in _UNITS:
         raise ValueError(f"{option} is a size such as 256MB or 1.5GiB, or a plain number, not {size!r:.80}")

@@ -16,3 +16,9 @@ def test_sizes(size, nbytes, monkeypatch):
 def test_what_is_no_size_is_refused_by_the_options_name(size):
     with pytest.raises(ValueError, match="budget is a size such as 256MB"):
         limits.size_in_bytes("budget", size)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("0.5", 1), ("3", 3), ("2e2", 200)])
+def test_a_short_timeout_does_not_become_none(text, seconds, monkeypatch):
+    monkeypatch.setenv("GPUDATA_STORE_TIMEOUT", text)
+    assert limits.STORE_TIMEOUT.value == seconds
