@@ -10,9 +10,10 @@ from indexers.base.arena import Array
 
 
 class Axes(NamedTuple):
-    """Where an array has its images. Frames come first, depth right before height, and channels first or last.
+    """Which axes of an array are frames, channels, depth, height and width.
 
-    Channels may take any number of axes, or none. So the axes are [T][C...][D]HW or [T][D]HW[C...].
+    Frames come first, and depth right before height. Channels come first or last, and may take any number of axes, or
+    none. So the axes are [T][C...][D]HW or [T][D]HW[C...].
     """
 
     channels_first: bool
@@ -25,7 +26,7 @@ class Axes(NamedTuple):
         return 2 + self.depth
 
     def split(self, shape: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]:
-        """The parts of a shape: those of its frames, of its channels, and its size."""
+        """A shape in three parts: the lengths of its frames, of its channels, and of its sides."""
         frames, rest = tuple(shape[: self.frames]), tuple(shape[self.frames :])
         if self.channels_first:
             return frames, rest[: -self.sides], rest[-self.sides :]
@@ -50,9 +51,10 @@ CHW, HWC = Axes(channels_first=True), Axes(channels_first=False)
 
 
 class Rows:
-    """The rows of arrays with these `Axes.lengths`: each plane of each frame of each array, in that order.
+    """The rows that some arrays make in a column of images: one for each plane of each frame of each array.
 
-    arrays, frames, planes: by row, the number of its array, and its place along that one's frames and depth.
+    lengths: the `Axes.lengths` of each array.
+    arrays, frames, planes: for each row, the number of its array, and its frame and its plane in that array.
     sizes, depths: as in `Pixels`.
     """
 
@@ -82,11 +84,11 @@ class Rows:
 
 
 def places_within(counts: Array) -> Array:
-    """0 to `count - 1`, for one count after another."""
+    """The numbers from 0 to `count - 1` for each count in turn: [2, 3] gives [0, 1, 0, 1, 2]."""
     places: Array = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     return places
 
 
 def places_in_box(shape: Sequence[int], key: Sequence[slice]) -> Array:
-    """The places, counted in C order, that a slice along each axis takes of an array of this shape."""
+    """The flat indices, in C order, of the elements that a slice for each axis takes from an array of this shape."""
     return np.asarray(np.arange(math.prod(shape)).reshape(shape)[tuple(key)])

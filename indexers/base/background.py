@@ -12,13 +12,13 @@ _allowed = not getattr(sys, "frozen", False)  # a frozen program's `sys.executab
 
 
 def compile_in_foreground() -> None:
-    """From now on, wait for every kernel. For whatever measures or tests the kernels themselves."""
+    """Make this process wait for every kernel from now on, as whatever measures or tests the kernels needs."""
     global _allowed
     _allowed = False
 
 
 class Compilation:
-    """The compiling of a cached `kernel` with one signature. `code` is Python source that calls it.
+    """The compilation of a cached `kernel` that has one signature. `code` is Python source that calls the kernel.
 
     The compiling process holds a lock in the cache, so ranks and forks start only one between them. It goes on after
     they have ended, so that short runs fill the cache too.
@@ -28,7 +28,10 @@ class Compilation:
         self._kernel, self._code, self._was_started = kernel, code, False
 
     def is_under_way(self) -> bool:
-        """Start it if need be. If this is False, call the kernel: it is loaded, or compiled here after all."""
+        """Whether another process is compiling the kernel. One is started if need be.
+
+        If this is False, call the kernel: it is then loaded from the cache, or compiled here after all.
+        """
         if not _allowed or self._kernel.signatures or self._is_cached():
             return False
         function = self._kernel.py_func
@@ -57,7 +60,7 @@ class Compilation:
         return True
 
     def _start(self, lock: int) -> None:
-        """The process forks at once, and so is no child of ours that a program would have to wait for."""
+        """Start the compiling process. It forks at once, so that it is no child that the program must wait for."""
         lines = "import os, sys", "if os.fork(): os._exit(0)", f"sys.path[:] = {list(map(str, sys.path))!r}", self._code
         command, quiet = [sys.executable, "-c", "\n".join(lines)], subprocess.DEVNULL
         subprocess.run(

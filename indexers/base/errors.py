@@ -1,4 +1,4 @@
-"""What is raised, or warned of, when data is wrong."""
+"""The errors and warnings about data, and helpers for their messages."""
 
 import difflib
 import errno
@@ -12,9 +12,18 @@ _SHORTAGES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAG
 
 
 class DataError(Exception):
-    """Something is wrong with the data. The message gives the file, the place in it, the cause and the next step."""
+    """Something is wrong with the data. The message gives the file, the place in it, the cause and the next step.
 
-    others: tuple["DataError", ...] = ()  # those of the other files, where none of a source could be indexed
+    path: the file or URL, without credentials, or None if the fault is not that of one file.
+    place: the record, member, row, HDU or tile within it, or None.
+    cause: what was found.
+    advice: what to try next, or None.
+
+    `on_error` can leave out what is damaged. It never skips a failure that says nothing about the data: a store that is
+    down or refuses access, a mount that times out, or a shortage of memory or file descriptors.
+    """
+
+    others: tuple["DataError", ...] = ()  # the errors of the other files, if no file of a source could be indexed
 
     def __init__(self, cause: str, *, path: str | None = None, place: str | None = None, advice: str | None = None):
         super().__init__(cause)
@@ -31,7 +40,7 @@ class Unavailable(DataError):
 
 
 class BadPicture(Exception):
-    """Some bytes give no picture. Whoever knows where they came from makes a DataError of this."""
+    """Some bytes cannot be decoded as a picture. The caller that knows their file turns this into a DataError."""
 
     advice = 'Replace or remove the picture, or go on without it: open and load with on_error="skip".'
 
@@ -41,7 +50,11 @@ class BadPicture(Exception):
 
 
 class DataWarning(UserWarning):
-    """Something about the data deserves a look, but reading can go on."""
+    """Something about the data deserves a look, but reading can go on.
+
+    Examples are an empty shard, a file in no known format, splits that are mixed, and a sample that `on_error` has left
+    out. `warnings.simplefilter("error", gd.DataWarning)` turns them into errors.
+    """
 
 
 def is_shortage(error: BaseException) -> bool:
@@ -50,7 +63,7 @@ def is_shortage(error: BaseException) -> bool:
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
-    """A warning that points at the user's line, however deep the call is."""
+    """Give a warning that points at the user's own line, however deep in gpudata the call is."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("gpudata", "indexers"):
@@ -60,7 +73,7 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
 
 @contextmanager
 def despite_damage() -> Iterator[None]:
-    """`suppress(DataError)`, for a look at data whose damage is reported elsewhere. An outage is still raised."""
+    """Suppress a DataError, for a look at data whose damage is reported elsewhere. `Unavailable` is still raised."""
     try:
         yield
     except Unavailable:

@@ -1,6 +1,6 @@
-"""What the names of files and folders say about them: side files, data files and splits.
+"""What the names of files and folders say: whether they are data, and which split they belong to.
 
-Only content decides a format.
+Names never decide a file's format. Only its content does.
 """
 
 import os
@@ -35,7 +35,7 @@ _SHARD = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test)(?![a-z])"
 
 
 def is_side_file(name: str, tables: bool = False) -> bool:
-    """Whether the name says that this lies beside data and is none itself. `tables` makes CSV and TSV files data."""
+    """Whether a name is that of a file that lies beside data, such as a README. With `tables`, CSV and TSV are data."""
     name = name.lower()
     if tables and asks_for_tables(name):
         return name.startswith(".")
@@ -43,7 +43,7 @@ def is_side_file(name: str, tables: bool = False) -> bool:
 
 
 def asks_for_tables(pattern: str) -> bool:
-    """Whether a glob names CSV or TSV files outright, which are else taken for side files."""
+    """Whether a glob asks for CSV or TSV files, which are otherwise taken for side files."""
     return re.search(r"\.[ct]sv$", pattern, re.IGNORECASE) is not None
 
 
@@ -57,11 +57,12 @@ def is_named_like_picture(path: str) -> bool:
 
 
 class Split(NamedTuple):
-    """A split, as a folder's name such as `train`, `val2017` or `seg_test` shows it.
+    """The split that a folder's name stands for, as `train`, `val2017` and `seg_test` do.
 
     role: "train", "val", "test" or "unlabelled".
-    family: the rest of the name without its digits, in which the classes `train_station` and `test_tube` differ.
-    prefix: what comes before the role, in which `cifar10_train` and `cifar100_train` differ.
+    family: the rest of the name without its digits. Splits share it, while the classes `train_station` and `test_tube`
+        do not.
+    prefix: what comes before the role, which tells `cifar10_train` from `cifar100_train`.
     """
 
     role: str
@@ -70,7 +71,7 @@ class Split(NamedTuple):
 
 
 def split_of(name: str) -> Split | None:
-    """What a folder's name would say, if it were a split's."""
+    """The split that a folder's name would stand for, or None. Only its neighbours show whether it really is one."""
     match = _FOLDER.fullmatch(name.lower())
     if match is None:
         return None
@@ -79,7 +80,7 @@ def split_of(name: str) -> Split | None:
 
 
 def splits_among(names: Iterable[str]) -> list[str]:
-    """The splits among the names of folders that lie side by side, sorted. It takes two roles to be sure."""
+    """The names, sorted, of the splits among folders that lie side by side. A family must have two roles to count."""
     families: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for name in names:
         if split := split_of(name):
@@ -88,9 +89,10 @@ def splits_among(names: Iterable[str]) -> list[str]:
 
 
 def splits_with(name: str, neighbours: Iterable[str]) -> dict[str, str]:
-    """The role of each split of the dataset that a folder belongs to, by name. It is empty if the folder is no split.
+    """The role of each split that belongs with a folder, by name. It is empty if the folder is no split.
 
-    They are the neighbours that are named most like it and have a training split. A plain `train` goes with any name.
+    They are the neighbours that are named most like it and have a training split. So `cifar10_val` goes with
+    `cifar10_train` and not with `cifar100_train`, while a plain `train` goes with any name, such as `test_hard`.
     """
     splits = {other: split for other in neighbours if (split := split_of(other))}
     if (own := splits.get(name)) is None:
@@ -118,7 +120,7 @@ def mixed_folders(paths: Sequence[str]) -> list[str]:
 
 
 def mixed_shards(paths: Sequence[str], all_are_shards: bool) -> dict[str, str]:
-    """A glob for each split that these files are named for, by its word, if there are several."""
+    """A glob for each split that these files are named for, by the split's word. It is empty unless there are two."""
     globs: dict[str, str] = {}
     for path in paths:
         if all_are_shards or ("-of-" in path and not is_named_like_picture(path)):

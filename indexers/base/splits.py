@@ -12,12 +12,15 @@ _LEVELS_ABOVE = 2  # how far above its files' common folder a source's only spli
 
 
 def of_split(paths: Sequence[str], split: str, required: bool = False, is_named: bool = False) -> list[bool] | None:
-    """Whether each file belongs to a split. If no name tells of any, None, or a ValueError if that is `required`.
+    """Whether each file belongs to a split.
 
-    A name such as "val" also stands for `valid`, `validation` and `val2017`, unless there is one of just that name.
+    The folders of splits count first, and then words in the files' own names. A name such as "val" also stands for
+    `valid`, `validation` and `val2017`, unless there is one of just that name. Any other name, such as "extra", must be
+    spelt as a folder beside the splits or as a word in the files' names.
 
-    is_named: whether all lie in something that is named for the split. They are then all of it, unless their names
-        clearly divide them.
+    required: whether to raise a ValueError, and not give None, if no name tells of any split.
+    is_named: whether all files lie in something that is named for the split, such as an archive. They then all belong
+        to it, unless their names clearly divide them.
     """
     if not paths:
         return []
@@ -57,7 +60,7 @@ def names_a_split(path: str) -> bool:
 
 
 def _are_all_splits(names: set[str]) -> bool:
-    """Whether folders are splits though their names are of different makes, as `train`, `val2017` and `test_a` are."""
+    """Whether all folders are splits, even if they are named in different styles, as `train` and `val2017` are."""
     roles = [found.role for name in names if (found := split_of(name))]
     return len(roles) == len(names) and len(set(roles)) > 1
 
@@ -77,7 +80,10 @@ def _among_folders(names: set[str], splits: list[str], split: str) -> set[str]:
 
 
 def _among_files(names: Sequence[str], split: str, is_wary: bool) -> list[bool] | None:
-    """With `is_wary`, names count only if each has a split's word in it: train_0001.jpg may show a train."""
+    """Whether each file's name has the split's word, or None if the names tell of no splits.
+
+    With `is_wary`, names count only if each has some split's word in it, since train_0001.jpg may show a train.
+    """
     words = [set(_WORD.findall(name)) for name in names]
     if (common := set.intersection(*words)) and any(own - common for own in words):  # as in test_digits-train-01.tar
         words = [own - common or own for own in words]

@@ -29,7 +29,7 @@ _thread = threading.local()
 
 @dataclass(frozen=True, repr=False)  # executors log the repr, and the work may hold credentials
 class Task(Generic[T]):
-    """A piece of work, and its share of the total that progress is counted in."""
+    """A piece of work. Its `size` is what it adds to the progress."""
 
     work: Callable[[], T]
     size: int = 0
@@ -128,7 +128,7 @@ class _Run(Generic[T]):
             future.add_done_callback(self._ended.put)
 
     def _due(self) -> Iterator[tuple[int, T]]:
-        """The results that are due after one more task has ended or a tick has passed."""
+        """Wait until a task has ended or a tick has passed, and give the results whose turn has come."""
         if is_abandoned():
             raise CancelledError
         with suppress(queue.Empty):
@@ -146,6 +146,7 @@ class _Run(Generic[T]):
             return self._tasks[place]()
 
     def _note(self, future: Future[T]) -> None:
+        """Record how a task has ended. After a failure, the tasks that come later in the list are cancelled."""
         place = self._running.pop(future)
         error = CancelledError() if future.cancelled() else future.exception()
         if error is None:
@@ -177,7 +178,7 @@ def usable_cores() -> float:
 
 @contextmanager
 def abandoned_on(stop: threading.Event) -> Iterator[None]:
-    """Once `stop` is set, this thread's requests end with a CancelledError, however silent the store is."""
+    """Have this thread's requests end with a CancelledError once `stop` is set, even if the store never answers."""
     before, _thread.stop = getattr(_thread, "stop", None), stop
     try:
         yield
@@ -193,7 +194,7 @@ def is_abandoned() -> bool:
 
 @contextmanager
 def brief_after_interrupt() -> Iterator[None]:
-    """Limit the requests of a `finally` block after Ctrl-C. A silent store may be why it was pressed."""
+    """Give the requests of a `finally` block only a few seconds after Ctrl-C, as a silent store may be its reason."""
     if not isinstance(sys.exception(), KeyboardInterrupt):
         yield
         return
@@ -207,7 +208,7 @@ def brief_after_interrupt() -> Iterator[None]:
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM has come. All that tidies up after Ctrl-C does so for this too."""
+    """SIGTERM has come. It is a KeyboardInterrupt, so that whatever tidies up after Ctrl-C does so now too."""
 
 
 @contextmanager

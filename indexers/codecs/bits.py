@@ -35,12 +35,12 @@ def prefetch_line(_typing: Any, data: Any, _offset: Any) -> Any:
 
 @inline
 def prefetch(data: Bytes, start: int, end: int) -> None:
-    """A hint, which may lie out of bounds. A checksum's three lanes hide its next bytes from the processor's own."""
+    """Ask the processor to load some bytes, which may lie out of bounds. It cannot foresee what a checksum reads."""
     for offset in range(start, end, 64):
         prefetch_line(data, offset)
 
 
 @inline
 def checksums(data: Bytes, entry: Bytes) -> Any:
-    """An entry's first word, which ties the rest of it to the data."""
+    """The first word of an entry of seek points: the CRC of its data, and the CRC of its other words."""
     return np.uint64(masked_crc(data, 0, len(data)) << 32 | masked_crc(entry, 8, len(entry)))

@@ -39,7 +39,7 @@ def _find_aligned(text: bytes, word: bytes, step: int, start: int = 0) -> Iterat
 
 
 class Header:
-    """The cards before END."""
+    """A header that is only read. `cards` are its bytes before END, and `path` and `place` are for errors."""
 
     def __init__(self, cards: bytes, path: str, place: str | None) -> None:
         self.cards, self.path, self.place = cards, path, place
@@ -49,6 +49,7 @@ class Header:
 
     @classmethod
     def read(cls, file: File, offset: int, place: str) -> "Header":
+        """The header that starts at an offset of a file. A DataError is raised if it has no END card."""
         text = b""
         while more := file.read(offset + len(text), max(len(text), 4 * BLOCK)):
             text += more
@@ -69,7 +70,7 @@ class Header:
         return DataError(cause, path=self.path, place=self.place, advice=advice)
 
     def get(self, keyword: str, default: Value = None) -> Value:
-        """The value of the first card with an upper-case keyword."""
+        """The value of the first card that has this upper-case keyword and a value."""
         return next((value for value in self.values(keyword) if value is not None), default)
 
     def values(self, keyword: str) -> Iterator[Value]:
@@ -152,7 +153,7 @@ class Cards:
         return Header("".join(self.entries).encode(), "", None).get(keyword)
 
     def number(self, keyword: str, default: float) -> float:
-        """A ValueError if the card holds something else."""
+        """A keyword's value as a float. A ValueError is raised if the card holds something else."""
         value = self.get(keyword)
         return default if value is None else float(value)
 
@@ -191,7 +192,7 @@ def _card(keyword: str, value: str | bool | int | float, comment: str) -> str:
 
 
 def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Cards:
-    """A primary header for such an array, followed by the cards that do not say how it was stored."""
+    """A primary header for an array of this dtype and shape, followed by the `own_entries` of `cards`."""
     header, bits = Cards(), 8 * dtype.itemsize
     header.set("SIMPLE", True)
     header.set("BITPIX", -bits if dtype.kind == "f" else bits)
@@ -204,7 +205,7 @@ def described(cards: Cards, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Car
 
 
 def own_entries(cards: Cards) -> list[str]:
-    """The entries that do not say how the image was stored."""
+    """The entries that describe the image itself, without those that say how it was stored."""
     own = Cards(str(cards))
     own.remove(OF_THE_STORAGE)
     return own.entries
@@ -222,7 +223,7 @@ def add_scaling(header: Cards, dtype: np.dtype[Any]) -> None:
 
 
 def as_column(values: Sequence[Value]) -> tuple[Feature, Array]:
-    """A feature for one value a file, and the values: dense if they are all numbers, else as objects."""
+    """The feature and the column for a keyword's values. The column is dense if all are numbers, else of objects."""
     kinds = {type(value) for value in values if value is not None}
     dtype: np.dtype[Any] = np.dtype(object)
     if kinds == {bool}:

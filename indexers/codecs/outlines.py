@@ -14,11 +14,12 @@ _INSIDE, _CROSSED = 1, 2  # the bits of a pixel while a polygon is drawn
 
 
 class OutlinePixels(Pixels):
-    """The masks of one picture's objects, a row for each. Only the regions that are read are drawn.
+    """The masks of one picture's objects, with a row for each. Only the regions that are read are drawn.
 
-    objects: by row, its first part and the one after its last.
-    parts: where each starts and ends in `corners`, which has x and y in turn, or if it has a height in `runs`.
-    unit: the x and y of the picture's far corner, or 0 if corners are in fifths of a pixel.
+    objects: for each row, the number of its first part and of the one after its last.
+    parts: the start, the end and the height of each part. One with a height is a span of `runs`. One with a height of 0
+        is a polygon, and a span of `corners`, which has x and y in turn.
+    unit: the x and y that `corners` gives the picture's far corner, or 0 if corners are in fifths of a pixel.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ def _draw(
 
 @inline
 def _draw_runs(runs: Array, height: int, region: Array, plane: Array) -> None:
-    """Runs of 0 and of 1 take turns, down one column after another."""
+    """Draw run lengths. Runs of 0 and of 1 take turns, and go down one column after another."""
     top, left, down, along = region[0], region[1], region[2], region[3]
     end = 0
     for number in range(len(runs)):

@@ -17,7 +17,7 @@ _WIDEST_GAP = 2**17  # between lines in a store: beyond it, a request for each c
 
 @dataclass
 class RawPixels(Stored):
-    """Regions as stored, without gaps, in one piece of an arena. `dtype` is what they all convert to."""
+    """Regions as they are stored, end to end in one piece of an arena. `dtype` is what they all convert to."""
 
     codec = "raw"
 
@@ -65,13 +65,13 @@ def read_plain_into(
 def read_plain_box(
     files: FileSet, number: int, image: np.void, shape: tuple[int, ...], key: tuple[slice, ...], dtype: np.dtype[Any]
 ) -> tuple[Array, int]:
-    """A slice along each axis of an array in C order, whose offset and conversion `image` has, and the bytes read."""
+    """The values under a slice for each axis of an array in C order, and the bytes read for them.
+
+    `image` has the array's offset in the file, and says how its values are converted.
+    """
     out = np.empty([part.stop - part.start for part in key], dtype)
     last = max((axis for axis, length in enumerate(shape) if out.shape[axis] < length), default=0)
-    down, along = (
-        max(last - 1, 0),
-        max(last, 1),
-    )  # the axes after these are whole, and are read as channels
+    down, along = max(last - 1, 0), max(last, 1)  # the axes after these are whole, and are read as channels
     planes = places_in_box(shape[:down], key[:down]).ravel()
     images = np.full(len(planes), image)
     images["height"], images["width"], images["channels"] = shape[down], shape[along], math.prod(shape[along + 1 :])
@@ -83,6 +83,7 @@ def read_plain_box(
 
 
 def _read(files: FileSet, numbers: Array, images: Array, regions: Array, *arguments: object) -> int:
+    """Call `read_regions`. The bytes of objects and of compressed members are brought into memory for it first."""
     from indexers.codecs.raw_kernels import read_regions
 
     if not (len(numbers) and (files.remote or files.are_compressed(numbers))):
@@ -96,7 +97,7 @@ def _read(files: FileSet, numbers: Array, images: Array, regions: Array, *argume
 
 
 def _fetch_regions(files: FileSet, numbers: Array, images: Array, regions: Array) -> tuple[Bytes, Array, Array]:
-    """The lines under the regions, fetched or expanded, and the images and regions that they make in those bytes."""
+    """The lines under some regions, fetched or expanded, with images and regions that refer to those bytes."""
     images, regions = images.copy(), regions.copy()
     rows, nbytes = [], 0
     for number, image, region in zip(numbers.tolist(), images, regions, strict=True):

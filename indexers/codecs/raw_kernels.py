@@ -87,19 +87,19 @@ def _loop(bits: int, out_bits: int, step: Step) -> Callable[..., Any]:
 
 def _store(builder: Any, values: Any, target: Any, stream: Any) -> None:
     """Emit a store, around the cache if `stream` is set and the values fill whole cache lines."""
-    if stream is not None:
-        word = ir.IntType(64)
-        aligned = builder.icmp_signed("==", builder.and_(builder.ptrtoint(target, word), word(63)), word(0))
-        with builder.if_else(builder.and_(stream, aligned)) as (streamed, cached):
-            with streamed:
-                store = builder.store(values, target, align=64)
-                store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
-                # An empty instruction keeps LLVM from merging the two stores into a plain one.
-                builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
-            with cached:
-                builder.store(values, target, align=1)
-    else:
+    if stream is None:
         builder.store(values, target, align=1)
+        return
+    word = ir.IntType(64)
+    aligned = builder.icmp_signed("==", builder.and_(builder.ptrtoint(target, word), word(63)), word(0))
+    with builder.if_else(builder.and_(stream, aligned)) as (streamed, cached):
+        with streamed:
+            store = builder.store(values, target, align=64)
+            store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+            # An empty instruction keeps LLVM from merging the two stores into a plain one.
+            builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+        with cached:
+            builder.store(values, target, align=1)
 
 
 @intrinsic
@@ -372,18 +372,18 @@ def _mirror(source: Bytes, start: int, out: Bytes, out_start: int, count: int, s
 
 @inline
 def _runs(image: Any, regions: Array, k: int, keep_lines: bool) -> tuple[Any, ...]:
-    """A region in values: its start, planes and their stride, lines and their stride, and the length of a line."""
+    """Where a region lies in its image, counted in values.
+
+    That is its start, its count of planes and their stride, its count of lines and their stride, and a line's length.
+    Lines and planes that touch are joined, unless `keep_lines` is set.
+    """
     top, left, lines, run = checked_region(regions, k, image.height, image.width)
     all_lines, stride = image.height, image.width
     if image.transposed:
         top, left, lines, run, all_lines, stride = left, top, run, lines, stride, all_lines
     planes, pixel = (1, image.channels) if image.interleaved else (image.channels, 1)
-    first, plane_stride, run, stride = (
-        (top * stride + left) * pixel,
-        all_lines * stride * pixel,
-        run * pixel,
-        stride * pixel,
-    )
+    first, plane_stride = (top * stride + left) * pixel, all_lines * stride * pixel
+    run, stride = run * pixel, stride * pixel
     if (run == stride) & (not keep_lines):
         run, stride, lines = run * lines, run * lines, 1
     if (run == plane_stride) & (not keep_lines):

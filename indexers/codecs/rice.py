@@ -69,7 +69,7 @@ class RicePixels(Stored):
         return replace(self, tiles=pieces, seek_points=None)
 
     def damaged(self, k: int) -> DataError:
-        """The error for `tiles[k]`."""
+        """The error that says that `tiles[k]` is damaged."""
         tile = self.tiles[k]
         count, nbytes = tile["depth"] * tile["height"] * tile["width"], tile["end"] - tile["start"]
         cause = f"the tile is damaged: its {nbytes:,} bytes are not the Rice code of {count:,} pixels"
@@ -95,7 +95,7 @@ class RicePixels(Stored):
 
 
 def scratch_for(pixels: int, arena: Arena) -> tuple[Array, Array]:
-    """The state of the lanes, and room for their values if tiles have up to so many pixels."""
+    """The memory that decoding tiles of up to so many pixels needs: the lanes' state, and room for their values."""
     from indexers.codecs.rice_streams import LANES
 
     lanes = LANES if pixels <= _MOST_PIXELS_A_LANE else 1
@@ -123,7 +123,7 @@ def read_tiles(
     arena: Arena,
     blame: Callable[[int, int, str], DataError],
 ) -> tuple[Bytes, Array, Array, int]:
-    """The data, regions and tiles of a RicePixels, and the bytes read."""
+    """Read the tiles under some regions. Give the data, regions and tiles for a RicePixels, and the bytes read."""
     from indexers.codecs.rice_kernels import find_rows, list_tiles
 
     row_offsets, row_sizes = np.empty((2, len(numbers)), np.int64)

@@ -1,6 +1,21 @@
 """Compiled loops over Rice tiles: finding those under a region, decoding them, and their seek points.
 
-docs/seek-points.md gives the format of a tile's record of points.
+A point holds what decoding needs to start at a block: the bit position and the last value. With points the CPU skips
+the columns left of a crop, and on a GPU several threads share each row. Only images with a tile for each row get them.
+
+An image's entry is stored in a pack, so a change here needs a new `VERSION` in `indexers.index.packs`. It is a *record*
+of n big-endian 64-bit words for each tile, in the order of the tiles. A learnt entry has the records of one band of
+rows. There is a point every `ceil(blocks of a tile / n)` blocks. Words are given from the highest bit, and a CRC is
+TFRecord's masked CRC32C.
+
+    first word   32 bits: the CRC of the tile
+                 32 bits: the CRC of the record's other words
+                 all XOR `width << 32 | block size << 3 | bytes a pixel`. It is 0 for a damaged tile
+    then a word for each point after the tile's start, and zeros for the rest
+                 32 bits: the position, in bits from the start of the tile
+                 32 bits: the value before it, as int32
+
+The first word is compared before each use, and a record that fails is ignored.
 """
 
 from typing import Any
@@ -272,7 +287,7 @@ def _step(tile: Any, region: Any, record: Bytes) -> int:
 
 @routine
 def walk(data: Bytes, regions: Array, tiles: Array, state: Array, integers: Array, records: Bytes) -> None:
-    """Fill in a row of zeroed `records` for each of some whole rows of one image. A damaged one gets no seal."""
+    """Decode whole rows of one image, and note their seek points in `records`, which has a zeroed row for each."""
     first = 0
     while first < len(tiles):
         lanes = _fill_lanes(data, regions, tiles, first, len(integers), state)
@@ -297,7 +312,10 @@ def walk(data: Bytes, regions: Array, tiles: Array, state: Array, integers: Arra
 def narrow(
     data: Bytes, regions: Array, tiles: Array, records: Bytes, sizes: Array, most: int, out: Array
 ) -> tuple[int, int]:
-    """Write up to `most` pieces of each tile to `out`. Give their count, and that of regions that lacked points."""
+    """Cut each tile at its seek points into up to `most` pieces that cover its region, and write those to `out`.
+
+    Give the count of pieces, and that of the regions that lacked sound points.
+    """
     start, count, ordinary, last_ordinary = 0, 0, 0, -1
     for k in range(len(tiles)):
         tile = tiles[k]
@@ -327,7 +345,7 @@ def narrow(
 
 @inline
 def _cut(tile: Any, record: Bytes, first: int, after: int, step: int) -> bool:
-    """Leave a tile the pixels between two points, and tell whether these lie inside it."""
+    """Cut a tile down to the pixels between two points, and tell whether those points lie inside it."""
     end = tile.end
     if after * step < tile.width:
         tile.end, tile.width = tile.start + (int64(load_be64(record, 8 * after) >> U(32)) + 7 >> 3), after * step

@@ -1,8 +1,11 @@
-"""Byte access to data files, which notices when they change.
+"""Reading the bytes of data files, and noticing when the files change.
 
 All reading is `pread`, since a mapped file that shrinks kills the process. Descriptors run out, so the process keeps
 only a bounded number open: the first files to be read get them, and the rest are opened for each read. In a shuffled
 order no other choice would hit more often.
+
+Each read is followed by a look at the file. A new size or modification time is an error. A new ctime alone may come
+from `chmod` or from a rewrite by `cp -p`, and `FileSet.watch` says how those are told apart.
 """
 
 import errno
@@ -45,9 +48,10 @@ _keeping = threading.Lock()
 
 
 class Stamp(NamedTuple):
-    """What tells that a file has changed. The ctime catches a replacement that keeps the size and the mtime.
+    """The size and times of a file, by which a change is noticed.
 
-    An object has a hash of its ETag for an mtime, and a ctime of 0.
+    The ctime catches a replacement that keeps the size and the mtime. An object in a store has a hash of its ETag for
+    an mtime, and a ctime of 0.
     """
 
     size: int
@@ -71,7 +75,7 @@ class File:
         return out.tobytes()
 
     def read_into(self, offset: int, out: Bytes) -> None:
-        """Fill `out`, which the file held when it was indexed."""
+        """Fill `out` with the bytes at an offset. A DataError is raised if the file has become too short."""
         done = 0
         while done < len(out):
             try:
@@ -83,7 +87,7 @@ class File:
             done += count
 
     def will_read_through(self) -> None:
-        """Have a file that lies in a store fetched in large pieces."""
+        """Say that all of the file is about to be read, so that an object is fetched in large pieces."""
 
     def stream(self) -> BinaryIO:
         """The file for a library that wants a file object."""
@@ -144,7 +148,7 @@ def stamp_of(path: str) -> Stamp:
 
 
 def unreadable(path: str, error: OSError) -> DataError:
-    """The error for a file that the system refuses. It is damage only if the fault is the file's own."""
+    """The error for a file that the system cannot read. It is `Unavailable` unless the fault is the file's own."""
     cause = f"cannot be read: {error.strerror or error}"
     if is_shortage(error):
         return Unavailable(cause, path=path, advice=_FREE_SOME)
@@ -154,7 +158,7 @@ def unreadable(path: str, error: OSError) -> DataError:
 
 
 class Tree:
-    """The folders that the members of archives would lie in once unpacked. This one has nothing in it."""
+    """The folders that the members of archives would lie in once unpacked. This base class has none."""
 
     def paths(self) -> list[str]:
         """Where each file of a set would lie."""
@@ -291,7 +295,7 @@ class FileSet:
         return [work(item) for item in items]
 
     def forget_cached(self) -> None:
-        """Have the next reads go to storage."""
+        """Drop the files from the system's cache or the disk cache, so that the next reads go to storage."""
         for number in range(len(self)):
             self._forget_cached(number)
 
@@ -314,6 +318,7 @@ class FileSet:
         return np.frombuffer(names, np.uint8)
 
     def _explain(self, numbers: Array, outcomes: Array) -> None:
+        """Raise the error behind a compiled reader's outcomes. A file that was only doubted may pass the check."""
         for number in np.unique(numbers[outcomes != SOUND]).tolist():
             with self.open(number):
                 pass

@@ -1,7 +1,8 @@
 """Files that no index lists, such as the chunks of a Zarr store. They may be absent, and are looked at when read.
 
-Each has a *guide*: the file that says how to read it. A file counts as absent only while its guide is there, and a
-link is followed only to where the guide lies. Or any file on the machine could be made to come out as data.
+Each has a *guide*: the file that says how to read it. A file counts as absent only while its guide is there, since
+otherwise a store that has moved would read as fill values. A link is followed only within the guide's folder, since
+otherwise a store from a stranger could have any file on the machine read as data.
 """
 
 import errno
@@ -47,7 +48,7 @@ def stamps_among(paths: Sequence[str], guides: Sequence[str]) -> list[Stamp | No
 
 
 def set_of(paths: Sequence[str], stamps: Sequence[Stamp], owner: FileSet) -> FileSet:
-    """Some files, for a read or two. Objects go through the disk cache of `owner`, if it has one."""
+    """A FileSet for a read or two of some files. Objects go through the disk cache of `owner`, if it has one."""
     sizes, mtimes_ns, _ = np.array(stamps, np.int64).reshape(-1, 3).T
     if not owner.remote:
         return _Passing(paths, sizes, mtimes_ns)
@@ -61,11 +62,11 @@ def set_of(paths: Sequence[str], stamps: Sequence[Stamp], owner: FileSet) -> Fil
 def read_whole(
     paths: Sequence[str], guides: Sequence[str], most: int, owner: FileSet, arena: Arena
 ) -> tuple[Bytes, Array, Array]:
-    """The files' bytes, and where each starts and its size, which is ABSENT or at most `most`."""
+    """The bytes of some files, with the start and the size of each. A size is ABSENT, or at most `most`."""
     data, (starts, sizes) = arena.take(len(paths) * most), np.full((2, len(paths)), ABSENT)
     starts[:] = np.arange(len(paths)) * most
     if not owner.remote:
-        from indexers.storage.loose_kernels import read_files
+        from indexers.storage.syscalls import read_files
 
         read_files(np.frombuffer(os.fsencode("\0".join([*paths, ""])), np.uint8), data, most, sizes)
     elif not owner.cache and len(urls_among(paths)) == len(paths):  # a request for each, where a stamp would make two
@@ -130,7 +131,6 @@ def _check_guides(guides: Sequence[str]) -> None:
 
 def _checked(path: str, size: int, most: int) -> int:
     if size > most:
-        raise DataError(
-            f"it has more than the {most:,} bytes that a chunk can take", path=path, advice="Copy it again."
-        )
+        cause = f"it has more than the {most:,} bytes that a chunk can take"
+        raise DataError(cause, path=path, advice="Copy it again.")
     return size

@@ -94,6 +94,8 @@ class Paths(Sequence[str]):
 
 
 class _Range(File):
+    """A range of another file's bytes."""
+
     def __init__(self, path: str, whole: File, offset: int, size: int) -> None:
         super().__init__(path, size, -1)
         self._whole, self._offset = whole, offset
@@ -118,7 +120,7 @@ class _InMemory(File):
 
 
 class _Expanded(File):
-    """What a compressed file holds. Reading on is cheap, and so is going back a little; else it starts again."""
+    """The content of a compressed file. Reading onward or a little back is cheap, and any other read starts again."""
 
     def __init__(self, packed: File, compression: str, size: int, crc: int | None) -> None:
         super().__init__(packed.path, size, -1)
@@ -163,7 +165,7 @@ class _Expanded(File):
 
 
 class _Spilling(File):
-    """A large compressed member, which is expanded only once for the small parts that are read of it."""
+    """A large compressed member. It is expanded once into a `Spill`, unless a read wants its start or most of it."""
 
     def __init__(self, expanded: _Expanded, spill: Spill, number: int) -> None:
         super().__init__(expanded.path, expanded.size, -1)
@@ -173,9 +175,8 @@ class _Spilling(File):
         if offset + len(out) <= _SMALL_BYTES // 16 or 2 * len(out) > self.size:
             self._expanded.read_into(offset, out)
         else:
-            _Range(self.path, *self._spill.locate(self._number, self._expanded.pieces), self.size).read_into(
-                offset, out
-            )
+            file, start = self._spill.locate(self._number, self._expanded.pieces)
+            _Range(self.path, file, start, self.size).read_into(offset, out)
 
 
 def member_file(archive: File, path: str, place: Any) -> File:
@@ -279,7 +280,7 @@ class Members(FileSet):
             self._pass(number, crc)
 
     def _pass(self, number: int, crc: int) -> None:
-        """Take a member for sound from now on, or raise a DataError."""
+        """Compare a member's CRC with its archive's. One that passes is not checked again."""
         if crc != (expected := int(self._places["crc"][number])):
             _compare(self.paths[number], 0, 0, crc, expected)
         self._unchecked[number] = False

@@ -14,7 +14,10 @@ from indexers.storage.files import File
 
 
 class Spill:
-    """It starts afresh when it has taken half of the disk's room, or as much as expanded data may."""
+    """A temporary file of expanded members.
+
+    It starts afresh when it has taken half of the disk's free room, or as much as expanded data may.
+    """
 
     def __init__(self) -> None:
         self._offsets: dict[int, int] = {}
@@ -26,7 +29,10 @@ class Spill:
         return Spill, ()
 
     def locate(self, key: int, chunks: Callable[[], Iterable[bytes]]) -> tuple[File, int]:
-        """Where the chunks of `key` lie, for as long as the file is held. They are asked for once."""
+        """The file and the offset at which the content of `key` lies. `chunks` gives that content the first time.
+
+        The place stays valid for as long as the caller holds the file.
+        """
         if self._owner != os.getpid():  # a forked child must not write over its parent's
             Spill.__init__(self)
         with self._lock:

@@ -14,16 +14,18 @@ from indexers.base.intrinsics import load_le32, load_le64
 from indexers.base.jit import inline, intrinsic, routine
 from indexers.storage.handles import CTIME_NS, DESCRIPTOR, DOUBTED, FAILED, MTIME_NS, NAME, OUTCOME, SIZE, UNOPENED
 
-# Also for constants: numba compiles a function once more for each literal that it is called with.
+# The cast to int64 in compiled code. Constants take it too, or numba compiles a function again for each literal.
 int64 = cast(Callable[[Any], int], np.int64)
 
 _INT, _WORD = types.int32, types.int64
 _open = types.ExternalFunction("open", _INT(_WORD, _INT))
 _close = types.ExternalFunction("close", _INT(_INT))
 _pread = types.ExternalFunction("pread", _WORD(_INT, _WORD, _WORD, _WORD))
+_lseek = types.ExternalFunction("lseek", _WORD(_INT, _WORD, _INT))
 _statx = types.ExternalFunction("statx", _INT(_INT, _WORD, _INT, _INT, _WORD))
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
+_WARY_FLAGS = _OPEN_FLAGS | os.O_NOFOLLOW | os.O_NONBLOCK  # for what no index lists: a pipe must not make it wait
 _MOST_AT_ONCE = 2**30  # some systems refuse more
 _TRIES = 3  # a signal may interrupt a read, and errno is out of reach
 
@@ -136,3 +138,22 @@ def read_ranges(
             succeeded &= fill(descriptor, offset, out, start, nbytes)
         release(handles, first, names, descriptor, succeeded)
     return 0
+
+
+@routine
+def read_files(names: Bytes, out: Bytes, most: int, sizes: Array) -> None:
+    """Read whole files, whose paths are C strings end to end. File k goes to `out[k * most:]`, and sets `sizes[k]`.
+
+    What is absent, a link, too large or otherwise odd keeps its size, so that Python can look at it.
+    """
+    at = int64(0)
+    for k in range(len(sizes)):
+        descriptor = int64(_open(address_in(names) + at, _WARY_FLAGS))
+        if descriptor >= 0:
+            size = _lseek(descriptor, 0, os.SEEK_END)
+            if 0 < size <= most and fill(descriptor, 0, out, k * most, size):
+                sizes[k] = size
+            _close(descriptor)
+        while names[at]:
+            at += 1
+        at += 1

@@ -1,4 +1,8 @@
-"""Regions of many JPEGs in one call, which does not hold the GIL."""
+"""Decoding regions of many JPEGs in one call, which does not hold the GIL.
+
+It stops below the region, runs the inverse DCT only inside it, and skips what lies above and left of it if the picture
+has seek points. A picture in which it finds anything unusual or damaged is left to libjpeg.
+"""
 
 import threading
 from dataclasses import dataclass
@@ -42,9 +46,10 @@ class Notes:
 class Decoded:
     """What `decode` gives. Each array has a row for each region.
 
-    rasters: a table for `Rasters`, with an address of 0 where the picture is unusual or unsound, and left to others.
+    rasters: a table for `Rasters`. The address is 0 where the picture is unusual or damaged, and so left to libjpeg.
     used_entry: whether decoding started from the picture's seek points.
-    was_tried: False if all were left because the decoder is being compiled.
+    notes: the new entries of seek points.
+    was_tried: False if all pictures were left because the decoder is still being compiled.
     """
 
     rasters: Array
@@ -136,7 +141,7 @@ def least_room(height: Any) -> Any:
 
 
 def _plain(numbers: Array) -> Array:
-    """The one type of array that the kernels are compiled for."""
+    """Numbers as contiguous int64, the one type of array that the kernels are compiled for."""
     return np.ascontiguousarray(numbers, np.int64)
 
 

@@ -8,17 +8,9 @@ from indexers.base.errors import BadPicture
 
 Data = bytes | memoryview
 
-BASELINE, EXTENDED, PROGRESSIVE, DHT, RST0, EOI, SOS, DQT, COMMENT = (
-    0xC0,
-    0xC1,
-    0xC2,
-    0xC4,
-    0xD0,
-    0xD9,
-    0xDA,
-    0xDB,
-    0xFE,
-)
+BASELINE, EXTENDED, PROGRESSIVE = 0xC0, 0xC1, 0xC2  # frame headers
+DHT, DQT = 0xC4, 0xDB  # Huffman and quantisation tables
+SOS, RST0, EOI, COMMENT = 0xDA, 0xD0, 0xD9, 0xFE  # a scan's start, the first restart marker, and the picture's end
 SEQUENTIAL = (BASELINE, EXTENDED)  # the frame markers of Huffman-coded pictures that are stored from top to bottom
 HEIGHT_AT = 5  # from the start of the frame header
 

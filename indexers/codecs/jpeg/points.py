@@ -1,7 +1,23 @@
-"""A JPEG's entry of seek points, in compiled code. docs/seek-points.md gives its format.
+"""Reading and writing a JPEG's entry of seek points, in compiled code.
 
-Each row of MCUs has a point at every `stride`-th MCU, and one more point marks the end of the scan. A position counts
-bits from the start of the file, stuffed zeros included, and lies before any restart marker.
+A point holds what decoding needs to start at an MCU: the bit position and the DC predictors. Each row of MCUs has a
+point at every `stride`-th MCU, and one more point marks the end of the scan. One point for each row gives most of the
+gain on the CPU. On a GPU a thread decodes each run between two points, so denser points give it more threads.
+
+An entry is stored in a pack, so a change here needs a new `VERSION` in `indexers.index.packs`. It is made of big-endian
+64-bit words, given here from the highest bit. A CRC is TFRecord's masked CRC32C.
+
+    first word   32 bits: the CRC of the whole picture file
+                 32 bits: the CRC of the entry's other words
+    second word  32 bits: the bytes of the picture file
+                 32 bits: the stride
+    then a word for each point, row by row, and one for the end of the scan
+                 31 bits: the position, in bits from the start of the file. Stuffed zeros count, and a position
+                          lies before any restart marker
+                 3 x 11 bits: the DC predictors of the third, second and first component, each plus 1024
+
+Both CRCs are compared before each use, and an entry that fails is ignored. So stale or damaged points change no pixel.
+Forged ones could, but they cause no access out of bounds.
 """
 
 import numpy as np

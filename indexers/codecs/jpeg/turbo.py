@@ -14,9 +14,10 @@ _DAMAGE = re.compile(r"premature end of data segment|bad \w+ code|found marker \
 
 
 def decode_top(data: memoryview, cut_at: int, height: int, channels: int, out: Bytes) -> bool:
-    """Decode a picture as if the height at `cut_at` were `height`, or whole if `cut_at` is 0. False asks for Pillow.
+    """Decode the first `height` rows of a picture, or all if `cut_at` is 0. False means that Pillow must do it.
 
-    libjpeg stops decoding at that row, but still looks for the end marker, so a truncated file is noticed.
+    The height in the frame header, at `cut_at`, is changed meanwhile. libjpeg stops decoding at that row, but still
+    looks for the end marker, so a truncated file is noticed.
     """
     if not cut_at:
         return _decode(data, channels, out)

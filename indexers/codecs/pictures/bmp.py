@@ -4,7 +4,6 @@ import numpy as np
 from PIL import Image
 
 from indexers.base.arena import Array, Bytes
-from indexers.base.errors import BadPicture
 from indexers.codecs.pictures.pillow import loaded, opened
 from indexers.codecs.pictures.readers import Extras, PictureFile, PictureReader, Ranges, Region, cropped, decoding
 from indexers.codecs.pictures.samples import as_rgb, through_palette
@@ -32,7 +31,7 @@ class Bmp(PictureReader):
             self.block_rows, (self._packing, self._row_bytes, self._direction) = 1, tile.args
             self._end = self._start + (self.height - 1) * self._row_bytes + -(-self.width * bits // 8)
             if self._end > file.size:
-                raise BadPicture(f"the BMP is truncated: it ends early, after {file.size:,} bytes")
+                raise file.truncated()
 
     def _number(self, at: int, nbytes: int) -> int:
         return int.from_bytes(self._head[at : at + nbytes], "little")
@@ -67,7 +66,7 @@ class Bmp(PictureReader):
         return self._values(whole, self.file.gather(self.ranges(whole)))[..., 3]
 
     def _values(self, region: Region, data: Bytes) -> Array:
-        """Indices, RGB or RGBA."""
+        """The stored values under a region: a palette's indices, RGB or RGBA."""
         _, left, height, width = region
         if not self.block_rows:
             with opened(bytes(self._head) + data[_HEAD_BYTES:].tobytes(), "BMP") as image:

@@ -1,6 +1,13 @@
 """Encoded pictures as a column of `Pixels`.
 
-JPEGs go to our decoder many at a time, and what it leaves goes to libjpeg. Every other picture has a `PictureReader`.
+A JPEG is decoded by the first of these that takes it, and all give the same pixels:
+
+1. Our own decoder, `indexers.codecs.jpeg`, takes many sequential pictures at a time.
+2. simplejpeg decodes the full width down to the region's last row, or the whole of a progressive or turned picture. It
+also takes 4:1:1, RGB and Motion JPEG frames, and serves while our decoder is being compiled.
+3. Pillow decodes the rest, such as CMYK.
+
+`loader.stats()` counts the last two under JPEG_BY_LIBJPEG. Every other picture has a `PictureReader`.
 """
 
 import copy
@@ -103,7 +110,7 @@ class Pictures(Pixels):
         return reader.file if reader else InMemory(self._blobs.data.data[start : start + size])
 
     def reduced(self, most: Array) -> tuple[Self, Array]:
-        """The same pictures with upright JPEGs up to `most` times smaller, and by what factors."""
+        """The same pictures with upright JPEGs up to `most` times smaller, and each one's factor: 1, 2, 4 or 8."""
         able = _is_upright_jpeg(self._facts) & (self.sizes.min(axis=1) >= _FACTORS[-1])
         factors = _FACTORS[_FACTORS[1:].searchsorted(most, "right") * able]
         smaller = copy.copy(self)
@@ -116,7 +123,7 @@ class Pictures(Pixels):
         return JpegPixels(picks, self._blobs, rows, regions, facts, self.channels, self._mask, self._exif)
 
     def _fetch(self, picks: Array, rows: Array, regions: Array) -> Stored:
-        """The other pictures' regions, with the bytes under them where a file is read in part."""
+        """The regions of pictures that are no JPEGs. For a large file, the bytes under the region are read now."""
         facts, unread = self._facts[rows], self._blobs.unread
         readers = [self._readers[row] for row in rows.tolist()]
         files = {k: unread[row] for k, row in enumerate(rows.tolist()) if row in unread}
@@ -128,6 +135,7 @@ class Pictures(Pixels):
         return ReaderPixels(picks, self._blobs, rows, regions, facts, self._mask, readers, data)
 
     def _common_kind(self, expected: tuple[np.dtype[Any], int] | None) -> tuple[np.dtype[Any], int]:
+        """The dtype and the channel count of all pictures. The first picture that has others is a DataError."""
         kinds = self._facts[:, DTYPE : CHANNELS + 1]
         if not expected:
             votes = Counter((np.dtype(chr(code)), channels) for code, channels in kinds.tolist())
@@ -148,9 +156,10 @@ class Pictures(Pixels):
 
 
 def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, PictureReader] | None = None) -> Array:
-    """The headers of many pictures as one int64 table, for which no Python runs if they are ordinary JPEGs.
+    """The headers of many pictures as an int64 table with the columns that `headers` names.
 
-    `readers` gets one for each row that is no JPEG, so that no header is parsed twice.
+    No Python runs for each picture if they are ordinary JPEGs. `readers` is given a reader for each row that is no
+    JPEG, so that no header is parsed twice.
     """
     facts = np.zeros((len(blobs), FACTOR + 1), np.int64)
     if len(blobs) >= _FEWEST_COMPILED and not exif:
@@ -160,7 +169,7 @@ def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, PictureR
             return facts
     for row in np.flatnonzero(facts[:, HEIGHT] == 0).tolist():
         start, size = int(blobs.starts[row]), int(blobs.sizes[row])
-        try:
+        with _blaming(blobs, row):
             if size < 0:
                 raise BadPicture("the picture is missing")
             data = blobs.data.data[start : start + size]
@@ -174,15 +183,13 @@ def read_facts(blobs: Blobs, mask: bool, exif: bool, readers: dict[int, PictureR
                 orientation = reader.orientation() if exif else 1
                 if readers is not None:
                     readers[row] = reader
-        except BadPicture as error:
-            raise blobs.blame(row, str(error), error.advice) from error
         facts[row] = FORMATS.index(name), height, width, ord(np.dtype(dtype).char), *rest, orientation, 1
     return facts
 
 
 @dataclass
 class JpegPixels(Stored):
-    """`regions[k]` of the JPEG in `blobs` at `rows[k]`, once it is turned and reduced as `facts[k]` says."""
+    """Regions of JPEGs. Region k is of picture `rows[k]` in `blobs`, turned and reduced as `facts[k]` says."""
 
     codec = "jpeg"
 
@@ -213,7 +220,10 @@ class JpegPixels(Stored):
         return Rasters(rasters, fallbacks={JPEG_BY_LIBJPEG: len(left)} if left else {})
 
     def _decode_sequential(self, arena: Arena) -> Array:
-        """Rasters of what our own decoder takes, with an address of 0 for the rest."""
+        """The rasters of the regions that our own decoder takes, with an address of 0 for the rest.
+
+        It uses the pictures' seek points, and notes new ones if a loader is learning them.
+        """
         from indexers.codecs.jpeg.decoder import decode, least_room
 
         blobs, rows, facts, entries = self.blobs, self.rows, self.facts, self.blobs.seek_points
@@ -278,7 +288,7 @@ class JpegPixels(Stored):
 
 @dataclass
 class ReaderPixels(Stored):
-    """`regions[k]` of the picture in `blobs` at `rows[k]`, which `readers[k]` decodes and `facts[k]` describes.
+    """Regions of other pictures. Region k is of picture `rows[k]` in `blobs`, and `readers[k]` decodes it.
 
     data: by k, the bytes under the region of a file that is read in part.
     """
@@ -340,7 +350,7 @@ def _turned_blocks(reader: PictureReader, facts: Array, mask: bool, band: Array)
 
 
 def _divided(spans: Iterator[Rasters], height: int, step: int, count: int) -> Iterator[Rasters]:
-    """Rasters of 8-bit pixels that are `count` bands high, as single bands."""
+    """Single bands of `step` rows, from rasters of 8-bit pixels that are each `count` bands high."""
     for top, span in zip(range(0, height, count * step), spans, strict=True):
         for first in range(0, min(count * step, height - top), step):
             table = span.table.copy()
@@ -349,8 +359,7 @@ def _divided(spans: Iterator[Rasters], height: int, step: int, count: int) -> It
 
 
 def _as_stored(reader: PictureReader, facts: Array, region: Array) -> Region:
-    top, left, height, width = as_stored(region.tolist(), facts[ORIENTATION], reader.height, reader.width)
-    return top, left, height, width
+    return as_stored(region.tolist(), facts[ORIENTATION], reader.height, reader.width)
 
 
 def _check(pixels: Array, size: tuple[int, int], reader: PictureReader, facts: Array) -> None:
@@ -365,6 +374,7 @@ def _raster_of(pixels: Array) -> Raster:
 
 @contextmanager
 def _blaming(blobs: Blobs, row: int) -> Iterator[None]:
+    """Turn a BadPicture into the DataError that names the row's file."""
     try:
         yield
     except BadPicture as error:

@@ -1,5 +1,6 @@
 """What pictures' headers say: size, kind of pixels, EXIF orientation, and what is not delivered."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ JPEG, UINT8 = FORMATS.index("JPEG"), ord("B")
 class PictureHeader(NamedTuple):
     """The size and the kind of pixels that decoding will give.
 
-    cut_at: where the height lies in a JPEG that is stored from top to bottom, else 0.
+    cut_at: the offset of the height in a sequential JPEG's header, by which decoding can be cut short. Else 0.
     by_turbo: whether it is a grey or three-colour JPEG, which libjpeg-turbo converts as Pillow does.
     """
 
@@ -62,21 +63,23 @@ def read_jpeg_orientation(data: bytes | memoryview) -> int:
 
 
 def turn(pixels: Array, orientation: int) -> Array:
+    """A view of (H, W, ...) pixels as an EXIF orientation shows them."""
     pixels = pixels[:: -1 if orientation in FLIPS_ROWS else 1, :: -1 if orientation in FLIPS_COLUMNS else 1]
     return pixels.swapaxes(0, 1) if orientation >= FIRST_SWAPPED else pixels
 
 
-def as_stored(region: list[int], orientation: int, height: int, width: int) -> list[int]:
+def as_stored(region: Sequence[int], orientation: int, height: int, width: int) -> tuple[int, int, int, int]:
     """Where a region of the turned picture lies in the stored one, which has this size."""
     top, left, rows, columns = [region[k] for k in (1, 0, 3, 2)] if orientation >= FIRST_SWAPPED else region
     if orientation in FLIPS_ROWS:
         top = height - top - rows
     if orientation in FLIPS_COLUMNS:
         left = width - left - columns
-    return [top, left, rows, columns]
+    return top, left, rows, columns
 
 
 def header_in(row: Array) -> PictureHeader:
+    """The header in a row of a table of facts."""
     name, height, width, dtype, channels, cut_at, by_turbo = row[:ORIENTATION].tolist()
     return PictureHeader(FORMATS[name], height, width, np.dtype(chr(dtype)).name, channels, cut_at, bool(by_turbo))
 
@@ -109,7 +112,7 @@ def as_decoded_now(table: Table, name: str, declared: dict[str, Any]) -> dict[st
 
 
 def extras_of(data: bytes, mask: bool) -> Extras:
-    """What a picture's headers say of what is not delivered. Damage is left for decoding to report."""
+    """What a picture holds beyond its delivered pixels, by its headers. Damage is left for decoding to report."""
     if picture_format(data) == "JPEG":
         with suppress(BadPicture):
             at, *_, components = markers.read_frame(data)

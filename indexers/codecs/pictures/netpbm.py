@@ -37,7 +37,7 @@ class Netpbm(PictureReader):
         if not self._is_text:
             self.block_rows = 1
             if self._start + self.height * self._row_bytes > file.size:
-                raise BadPicture(f"the PPM is truncated: it ends early, after {file.size:,} bytes")
+                raise file.truncated()
 
     def _take_range(self, number: float) -> None:
         """Note the header's last number: the value of white, or for floats a scale whose sign gives the byte order."""

@@ -1,4 +1,4 @@
-"""Pictures through Pillow, and readers for the formats of which it would cut some to 8 bits or to one channel."""
+"""Pictures that Pillow decodes, and readers for the formats in which it would drop bits or channels in silence."""
 
 import contextlib
 import io
@@ -119,7 +119,7 @@ def _raw_mode(image: ImageFile) -> str:
 
 
 def loaded(image: ImageFile) -> ImageFile:
-    """The picture with its pixels. Pillow's globals neither refuse it for its size nor let it end early."""
+    """The picture with its pixels loaded. Pillow's global settings neither refuse a large one nor pad a cut one."""
     if image.format == "TIFF":  # it checks Pillow's limit when it allocates, and only a global can lift that
         with _GUARD_LOCK:
             guard, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
@@ -141,6 +141,8 @@ def loaded(image: ImageFile) -> ImageFile:
 
 
 class Avif(ByPillow):
+    """An AVIF picture. Pillow would cut one of 10 or 12 bits to 8, so imagecodecs decodes that."""
+
     def __init__(self, file: PictureFile) -> None:
         super().__init__(file)
         found = _AV1_CONFIGURATION.search(file.read(0, _AVIF_HEADER_BYTES))
@@ -164,6 +166,8 @@ class Avif(ByPillow):
 
 
 class Sgi(ByPillow):
+    """An SGI picture, of 8 or 16 bits."""
+
     _HEADER_BYTES = 512
 
     def __init__(self, file: PictureFile) -> None:

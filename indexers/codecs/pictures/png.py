@@ -70,7 +70,7 @@ class Png(PictureReader):
         return (self._delivered(values, mask) for values in self._values((0, 0, self.height, self.width), rows))
 
     def extras(self, mask: bool) -> Extras:
-        found = self._chunks(b"tRNS", b"acTL", b"iCCP", until=b"IDAT")
+        found = self._chunks(b"tRNS", b"acTL", b"iCCP")
         alpha = b"tRNS" in found or (self.is_ordinary and self._type in (_GREY_ALPHA, _RGBA))
         frames = int.from_bytes(found.get(b"acTL", b"")[:4]) > 1
         profile = usable_profile(_inflated(found.get(b"iCCP", b"").partition(b"\0")[2][1:]))
@@ -80,7 +80,7 @@ class Png(PictureReader):
     def orientation(self) -> int:
         info: dict[str, bytes | str] = {}
         with self.file.long_stream() as stream, suppress(BadPicture):  # damage is for decoding to report
-            for kind, length in _walk(stream, self.file.size):
+            for kind, length in _walk(stream, self.file):
                 if kind == b"eXIf":
                     info["exif"] = b"".join(_content(stream, kind, length))
                 elif kind in (b"tEXt", b"zTXt", b"iTXt"):
@@ -95,7 +95,7 @@ class Png(PictureReader):
         (values,) = self._values((0, 0, self.height, self.width), self.height)
         if self._type in (_GREY_ALPHA, _RGBA):
             return values[..., -1]
-        listed = self._chunks(b"tRNS", until=b"IDAT").get(b"tRNS", b"")
+        listed = self._chunks(b"tRNS").get(b"tRNS", b"")
         if self._type == _PALETTE:
             return np.frombuffer(listed.ljust(256, b"\xff"), np.uint8)[values[..., 0]]
         clear = np.frombuffer(listed.ljust(6, b"\0"), ">u2", self.samples)
@@ -106,7 +106,7 @@ class Png(PictureReader):
             return values[..., : self.channels]
         if self._type != _PALETTE:
             return as_rgb(stretched(values, 2**self.bits - 1))
-        palette = self._chunks(b"PLTE", until=b"IDAT").get(b"PLTE")
+        palette = self._chunks(b"PLTE").get(b"PLTE")
         if not palette:
             raise BadPicture("the PNG is damaged: its palette is missing")
         return through_palette(values[..., 0], np.frombuffer(palette, np.uint8, len(palette) // 3 * 3).reshape(-1, 3))
@@ -127,11 +127,12 @@ class Png(PictureReader):
                 passes[-1].finish()
             yield out
 
-    def _chunks(self, *kinds: bytes, until: bytes) -> dict[bytes, bytes]:
+    def _chunks(self, *kinds: bytes) -> dict[bytes, bytes]:
+        """The content of the chunks of these kinds that come before the pixels."""
         found = {}
         with self.file.stream() as stream:
-            for kind, length in _walk(stream, self.file.size):
-                if kind == until:
+            for kind, length in _walk(stream, self.file):
+                if kind == b"IDAT":
                     break
                 if kind in kinds:
                     found[kind] = b"".join(_content(stream, kind, length))
@@ -139,7 +140,10 @@ class Png(PictureReader):
 
 
 class _Pass:
-    """One pass over the picture, between two of its columns. It starts `skipped` bytes into the pixels."""
+    """The decoder of one pass over the picture, of which an interlaced PNG has seven and any other has one.
+
+    It gives only the columns from `left` to before `right`. Its rows start `skipped` bytes into the inflated pixels.
+    """
 
     def __init__(self, png: Png, lattice: tuple[int, int, int, int], left: int, right: int, skipped: int) -> None:
         first_row, first_column, down, across = lattice
@@ -182,7 +186,7 @@ class _Pass:
         return rows[1:, self._pixel_bytes :]
 
 
-def _walk(stream: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
+def _walk(stream: BinaryIO, file: PictureFile) -> Iterator[tuple[bytes, int]]:
     """The kind and length of each chunk after the header, with the stream at its content."""
     at, kind = _HEADER_END, b""
     while kind != b"IEND":
@@ -191,8 +195,8 @@ def _walk(stream: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
         length, previous, kind = int.from_bytes(head[:4]), kind, head[4:]
         at += 12 + length
         after_pixels = previous == b"IDAT" and kind != b"IDAT"
-        if len(head) < 8 or (at > size and not after_pixels):
-            raise _truncated(size)
+        if len(head) < 8 or (at > file.size and not after_pixels):
+            raise file.truncated()
         yield kind, length
 
 
@@ -214,7 +218,7 @@ def _content(stream: BinaryIO, kind: bytes, length: int) -> Iterator[bytes]:
 def _compressed_pixels(file: PictureFile) -> Iterator[bytes]:
     begun = False
     with file.long_stream() as stream:
-        for kind, length in _walk(stream, file.size):
+        for kind, length in _walk(stream, file):
             if kind == b"IDAT":
                 begun = True
                 yield from _content(stream, kind, length)
@@ -242,7 +246,3 @@ def _inflated(data: bytes) -> bytes:
         content = stream.decompress(data, limits.HEADER_BYTES.value)
         return content if stream.eof else b""
     return b""
-
-
-def _truncated(size: int) -> BadPicture:
-    return BadPicture(f"the PNG is truncated: it ends early, after {size:,} bytes")

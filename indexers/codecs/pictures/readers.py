@@ -1,6 +1,10 @@
 """One picture: its format, its bytes wherever they lie, and the reader of its regions.
 
 Each format has a `PictureReader`. That of a JPEG serves only for its extras, since `codecs.jpeg` decodes it.
+
+A picture's file is read whole unless it is large: from 64 MiB, or from 1 MiB if its suffix is that of TIFF, BMP or PPM.
+Of a large file in those formats a crop reads only the tiles, strips or rows under it, and a large PNG is read a piece
+at a time.
 """
 
 import importlib
@@ -73,7 +77,7 @@ _READ_AHEAD = 2**22
 
 @contextmanager
 def decoding(name: str) -> Iterator[None]:
-    """A context in which whatever a library raises about a picture of this format becomes a BadPicture."""
+    """Turn whatever a library raises about a picture of this format into a BadPicture."""
     try:
         yield
     except (BadPicture, DataError, MemoryError):
@@ -85,6 +89,7 @@ def decoding(name: str) -> Iterator[None]:
 
 
 def check_limit(limit: Limit, amount: int) -> None:
+    """Raise a BadPicture if an amount is over a limit."""
     try:
         limit.check(amount)
     except DataError as error:
@@ -92,7 +97,7 @@ def check_limit(limit: Limit, amount: int) -> None:
 
 
 def rare_codecs(picture: str) -> Any:
-    """The module imagecodecs, or a refusal of the `picture` that needs it."""
+    """The module imagecodecs. Without it, a BadPicture says that the `picture`, such as "a 10-bit AVIF", needs it."""
     try:
         return importlib.import_module("imagecodecs")
     except ImportError:
@@ -128,10 +133,11 @@ class Extras(NamedTuple):
 
 
 class PictureReader(ABC):
-    """One picture, whose header is checked at once. Threads may share it, and any method may raise BadPicture.
+    """The reader of one picture, whose header is checked at once. Threads may share it.
 
-    An ordinary picture has unsigned grey or colour of up to 8 bits. As an image it gives RGB, as a viewer shows it.
-    Any other picture, and any mask, gives the values that are stored.
+    An ordinary picture has unsigned grey or colour of up to 8 bits. As an image it gives the RGB of Pillow's
+    `convert("RGB")`: white is 255, alpha is dropped, and colour profiles are ignored. Any other picture, and any mask,
+    gives the values that are stored, never scaled. Any method raises BadPicture for what cannot be read exactly.
     """
 
     height: int
@@ -139,8 +145,8 @@ class PictureReader(ABC):
     dtype: np.dtype[Any] = np.dtype(np.uint8)
     channels: int  # as a mask
     is_ordinary = True
-    colours = 0  # of a picture that is not ordinary: 1 or 3 if it has that many channels of light, and at most alpha
-    white: int | None = None  # where the header states that it is not the dtype's largest value
+    colours = 0  # 1 or 3 if a picture that is not ordinary is grey or RGB, with no other channel but alpha
+    white: int | None = None  # the value of white, if the header states one
     block_rows: int | None = None  # how many rows are decoded together; None for all
 
     def __init__(self, file: "PictureFile") -> None:
@@ -155,7 +161,7 @@ class PictureReader(ABC):
 
     @abstractmethod
     def decode(self, region: Region, data: Bytes, mask: bool) -> Array:
-        """(height, width, channels), from the bytes of `ranges` laid end to end. It may be a view, in any order."""
+        """A region as (height, width, channels), from the bytes of `ranges` laid end to end. It may be any view."""
 
     def extras(self, mask: bool) -> Extras:
         return Extras()
@@ -187,17 +193,17 @@ class PictureFile(ABC):
 
     @abstractmethod
     def read(self, offset: int, nbytes: int) -> bytes:
-        """Up to `nbytes`: fewer only at the end."""
+        """The `nbytes` at an offset, or fewer at the end."""
 
     @abstractmethod
     def stream(self) -> BinaryIO: ...
 
     def long_stream(self) -> BinaryIO:
-        """A stream that is going to be read far."""
+        """A stream for reading much of the picture, which may fetch ahead."""
         return self.stream()
 
     def gather(self, ranges: Ranges) -> Bytes:
-        """Some ranges laid end to end."""
+        """The bytes of some ranges, laid end to end."""
         offsets, sizes = ranges
         if not len(offsets):
             return np.empty(0, np.uint8)
@@ -214,6 +220,10 @@ class PictureFile(ABC):
             return name
         raise BadPicture(f"this is no picture: it starts with {head[:16]!r}" if head else "the picture is empty")
 
+    def truncated(self) -> BadPicture:
+        """The error for a picture whose header tells of more bytes than there are."""
+        return BadPicture(f"the {self.format} is truncated: it ends early, after {self.size:,} bytes")
+
     def open(self) -> PictureReader:
         """The reader of its format, which has parsed the header."""
         module, name = _READERS.get(self.format, ("pillow", "ByPillow"))
@@ -224,6 +234,8 @@ class PictureFile(ABC):
 
 
 class InMemory(PictureFile):
+    """A picture whose bytes have been read."""
+
     def __init__(self, data: bytes | memoryview) -> None:
         super().__init__(len(data))
         self.data = memoryview(data)
@@ -241,6 +253,8 @@ class InMemory(PictureFile):
 
 
 class InFile(PictureFile):
+    """A picture in an open file."""
+
     def __init__(self, file: File) -> None:
         super().__init__(file.size)
         self._file = file
@@ -317,7 +331,7 @@ class LargeFile(InFile):
 
 
 class LargeFiles:
-    """The large files of a set that were met last."""
+    """The large picture files of a set. Those that were met last are kept, so that their headers are parsed once."""
 
     def __init__(self, files: FileSet) -> None:
         self._files = files
@@ -327,7 +341,7 @@ class LargeFiles:
         return LargeFiles, (self._files,)
 
     def among(self, numbers: Array) -> dict[int, LargeFile]:
-        """Those of these files that are left unread for now, by their place."""
+        """Those of these files that are to be read only under each crop, by their place in `numbers`."""
         files = self._files
         places = np.flatnonzero(files.sizes[numbers] >= _SMALLEST_LARGE).tolist()
         places = [place for place in places if is_large(files.paths[numbers[place]], files.sizes[numbers[place]])]

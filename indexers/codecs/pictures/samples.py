@@ -15,7 +15,7 @@ _FEW_CHANNELS = 4
 
 
 class Inflater:
-    """A zlib stream in `pieces`, read from its start a bounded amount at a time. `name` is the picture's format."""
+    """A reader of a zlib stream that comes in `pieces`, in bounded memory. `name` is the picture's format."""
 
     def __init__(self, pieces: Iterator[bytes], name: str) -> None:
         self._pieces, self._name, self._stream = pieces, name, zlib.decompressobj()
@@ -31,7 +31,7 @@ class Inflater:
             self.read(min(PIECE_BYTES, nbytes - at))
 
     def finish(self) -> None:
-        """Go on to the stream's checksum, and through the pieces, which may have their own."""
+        """Read on to the stream's checksum, and through the rest of the pieces, which may have their own."""
         self._up_to(PIECE_BYTES)
         for _ in self._pieces:
             pass

@@ -1,4 +1,4 @@
-"""Pictures as a subject of seek points. Importing this does not import numba."""
+"""Finding, learning and looking up the seek points of pictures. Importing this does not import numba."""
 
 from functools import partial
 from typing import cast
@@ -29,7 +29,7 @@ _LEAST_BYTES = 2**13  # a smaller picture has room for too few points to gain mu
 
 
 class PictureSubject(Subject):
-    """An item is a sample."""
+    """The pictures of one feature of a table. Each sample is an item, and has one entry."""
 
     noun = part_noun = "picture"
 
@@ -101,9 +101,10 @@ def entries_of(blobs: Blobs, entries: Entries) -> list[bytes]:
 
 
 def shared_out(rooms: Array, needs: Array) -> Array:
-    """The rooms of pictures that are learnt together, once the large ones have given the small ones what they need.
+    """The bytes that the entries of pictures may take, once the large pictures have given the small ones enough.
 
-    They give up to half of what they can spare. A GPU decodes no picture without points, however small it is.
+    A GPU decodes no picture without points, however small it is. So the large pictures that are learnt with it give up
+    to half of what they can spare.
     """
     lacking, spare = (needs - rooms).clip(0), (rooms - needs).clip(0)
     order, available = lacking.argsort(), int(spare.sum())
@@ -114,7 +115,7 @@ def shared_out(rooms: Array, needs: Array) -> Array:
 def _keep(
     learnt: Learnt, items: Array, had_entry: Array, rows: Array, data: Bytes, starts: Array, sizes: Array
 ) -> None:
-    """A note for a picture that had an entry shows that entry to be stale or damaged."""
+    """Keep the entries that a decoder has noted. A note for a picture that had an entry replaces that stale one."""
     if np.count_nonzero(sizes):
         noted = sizes > 0
         learnt.keep(items[rows[noted]], data, starts[noted], sizes[noted], replace=had_entry[rows[noted]])

@@ -43,7 +43,7 @@ class Stack:
         self.shape = tuple(self._stored_shape[self._letters.find(one)] if one in self._letters else 1 for one in axes)
 
     def box(self, key: tuple[slice, ...]) -> tuple[Array, int]:
-        """A slice along each declared axis, and the bytes under it."""
+        """The values under a slice for each declared axis, and the bytes that were read for them."""
         own = [key[self._axes.index(letter)] if letter in self._axes else slice(0, 1) for letter in self._letters]
         values, nbytes = self._from_pages(own) if self._pages else self._from_one_run(own)
         order = sorted(range(len(own)), key=lambda axis: self._axes.find(self._letters[axis]))
@@ -56,7 +56,7 @@ class Stack:
         if self._stored_shape[-len(first.shape) :] != first.shape:
             raise BadPicture(f"the TIFF's array of shape {self._stored_shape} is not made of its pages", CONVERT)
         if not self._pages and self._offset + math.prod(self._stored_shape) * self.dtype.itemsize > self._file.size:
-            raise BadPicture(f"the TIFF is truncated: it ends early, after {self._file.size:,} bytes")
+            raise self._file.truncated()
 
     def _from_one_run(self, key: list[slice]) -> tuple[Array, int]:
         """A box of plain values that lie in C order. Whole rows are read."""

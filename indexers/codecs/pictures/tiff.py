@@ -44,7 +44,12 @@ logging.getLogger("tifffile").addFilter(lambda _record: not _is_parsing.get())
 
 
 class Tiff(PictureReader):
-    """The first page, or the pages that the file calls its channels. Its own orientation is always applied."""
+    """The first page of a TIFF, or the pages that the file calls its channels. Its orientation is always applied.
+
+    Pages are channels if the ImageJ, OME or tifffile metadata says so, and then those of the first time and depth are
+    taken. An array of three unnamed axes, as scikit-image writes it, has its bands first or last. If it has over 16 of
+    them, they could as well be a side or frames, and `check_flat` refuses it.
+    """
 
     def __init__(self, file: PictureFile) -> None:
         super().__init__(file)
@@ -141,7 +146,7 @@ class Tiff(PictureReader):
 
     def _parts(self, region: Region) -> tuple[list[Any], Region]:
         """The pages under a region of the picture, and the region of each."""
-        top, left, height, width = as_stored(list(region), self._orientation, *self._size)
+        top, left, height, width = as_stored(region, self._orientation, *self._size)
         if self._pages_are_rows:
             return self._pages[top : top + height], (left, 0, width, self.channels)
         return self._pages, (top, left, height, width)
@@ -202,7 +207,7 @@ def _pages_of_picture(tiff: Any) -> tuple[list[Any], bool]:
 
 
 def _measures_of(page: Any) -> tuple[str, ...]:
-    """A noun for what ties a page's pixels to the world, as GeoTIFF, ImageJ and OME record it."""
+    """A noun for the georeferencing or the pixel size that a page records, as GeoTIFF, ImageJ and OME do."""
     if any(tag in page.tags for tag in _GEO_TAGS):
         return ("the georeferencing",)
     has_size = any(word in page.description for word in ("\nspacing=", "\nunit=", "PhysicalSize"))

@@ -47,14 +47,14 @@ _Tags = Mapping[int, int | Sequence[int] | bytes]
 # The tags that say what the pixels are. tifffile passes over one that it cannot read, and takes its default.
 _VITAL_TAGS = frozenset({256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 338, 339, 347})
 _VITAL_TAGS |= {322, 323, 324, 325}
-_STRIP_SIZES, _NO_DATA = 279, 42113
+_NO_DATA = 42113
 _TALL_BYTES = 2**24  # a deflated strip of more is inflated a piece at a time
 _WORTH_SKIPPING = 2**12  # bytes between the wanted parts of two plain rows
 _INPUT_BYTES = 2**16  # zlib copies what it has not used yet, after each row
 
 
 class _Codec(ABC):
-    """How a page's segments are stored. Each has `rows` of `width` pixels with `samples` values."""
+    """How a page's segments, its strips or tiles, are stored. Each has `rows` of `width` pixels of `samples` values."""
 
     def __init__(self, page: Any, rows: int, width: int, samples: int) -> None:
         self.compression, self.rows, self.width, self.samples = int(page.compression), rows, width, samples
@@ -172,6 +172,7 @@ def _codec_of(page: Any, rows: int, width: int, samples: int) -> _Codec:
 
 
 def _tiff_of(strips: Sequence[Bytes], tags: _Tags) -> bytes:
+    """A TIFF file with these tags and strips, for libtiff to decompress."""
     sizes = np.array([len(strip) for strip in strips])
     end = 8 + int(sizes.sum())
     placed: _Tags = {_OFFSETS: (8 + sizes.cumsum() - sizes).tolist(), _SIZES: sizes.tolist()}
@@ -189,11 +190,14 @@ def _tiff_of(strips: Sequence[Bytes], tags: _Tags) -> bytes:
 
 
 class Page:
-    """A page's segments, in a grid for each plane. It has one plane with all samples, or a plane for each."""
+    """The reader of one page. It has one plane with all samples or a plane for each, and each is a grid of segments.
 
-    def __init__(self, file: PictureFile, page: Any, codec: _Codec) -> None:
+    Tiles that a GeoTIFF leaves out get its value for no data.
+    """
+
+    def __init__(self, file: PictureFile, page: Any, codec: _Codec, block_rows: int) -> None:
         self.height, self.width, self.samples = page.imagelength, page.imagewidth, page.samplesperpixel
-        self.dtype, self.block_rows, self._file, self._codec = codec.dtype, codec.rows, file, codec
+        self.dtype, self.block_rows, self._file, self._codec = codec.dtype, block_rows, file, codec
         self._is_tiled = page.is_tiled
         grid = (self.samples // codec.samples, -(-self.height // codec.rows), -(-self.width // codec.width))
         count = math.prod(grid)
@@ -203,7 +207,7 @@ class Page:
         self._sizes = np.array(page.databytecounts[:count], np.int64).reshape(grid)
         self._fill = page.nodata
         if codec.compression == RAW:
-            self._settle_plain_sizes(is_stated=page.is_tiled or _STRIP_SIZES in page.tags)
+            self._settle_plain_sizes(is_stated=page.is_tiled or _SIZES in page.tags)
         self._check_extents(may_be_sparse=page.is_geotiff or _NO_DATA in page.tags)
 
     def ranges(self, region: Region) -> Ranges:
@@ -263,17 +267,13 @@ class Page:
             missing = np.count_nonzero(self._sizes == 0)
             raise BadPicture(f"the TIFF is damaged: {missing:,} of its strips or tiles were never written")
         if min(self._offsets.min(), self._sizes.min()) < 0 or (self._sizes > self._file.size - self._offsets).any():
-            raise BadPicture(f"the TIFF is truncated: it ends early, after {self._file.size:,} bytes")
+            raise self._file.truncated()
 
 
 class _PlainStrips(Page):
     """Uncompressed strips. Each row is read where it lies, and of a wide one only the part under the region."""
 
     _codec: _PackedRows
-
-    def __init__(self, file: PictureFile, page: Any, codec: _PackedRows) -> None:
-        super().__init__(file, page, codec)
-        self.block_rows = 1
 
     def ranges(self, region: Region) -> Ranges:
         (top, _, height, _), codec = region, self._codec
@@ -302,10 +302,6 @@ class _TallStrips(Page):
     """Deflated strips that are too large to hold. One under a region is inflated to its end, where its checksum is."""
 
     _codec: _PackedRows
-
-    def __init__(self, file: PictureFile, page: Any, codec: _PackedRows) -> None:
-        super().__init__(file, page, codec)
-        self.block_rows = 1
 
     def ranges(self, region: Region) -> Ranges:
         return no_ranges()
@@ -364,10 +360,10 @@ def page_of(file: PictureFile, page: Any) -> Page:
         check_limit(limits.PIXELS, codec.rows * codec.width)
     if isinstance(codec, _PackedRows) and not page.is_tiled and all(page.dataoffsets):
         if codec.compression == RAW:
-            return _PlainStrips(file, page, codec)
+            return _PlainStrips(file, page, codec, block_rows=1)
         if codec.compression in _DEFLATES and codec.rows * codec.row_bytes > _TALL_BYTES and not codec.is_reversed:
-            return _TallStrips(file, page, codec)
-    return Page(file, page, codec)
+            return _TallStrips(file, page, codec, block_rows=1)
+    return Page(file, page, codec, block_rows=codec.rows)
 
 
 def _check_tags(page: Any) -> None:
