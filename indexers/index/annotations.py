@@ -1,4 +1,8 @@
-"""Annotations as arrays in the index cache, so that their text is parsed once and not by every rank and run."""
+"""Annotations as arrays in the index cache, so that their text is parsed once and not by every rank and run.
+
+Each COCO file or YOLO folder has `annotations/HASH.npz`, named for its path. That holds the arrays of its `Objects`,
+and under "head" their other members as JSON, with a `version` that changes with any of the files.
+"""
 
 import io
 import json
@@ -41,7 +45,7 @@ def open_annotations(place: str | os.PathLike[str], home: Folder) -> tuple[Objec
 
 
 def _load(folder: Folder, name: str, version: str) -> Objects | None:
-    with suppress(*_DAMAGE), np.load(io.BytesIO(folder.read(name) or b"")) as stored:
+    with suppress(*_DAMAGE), folder.passing_over_refusals(), np.load(io.BytesIO(folder.read(name) or b"")) as stored:
         head = json.loads(stored[_HEAD].tobytes())
         if head.pop("version") == version:
             return Objects(**head, arrays={key: stored[key] for key in stored if key != _HEAD})

@@ -1,4 +1,29 @@
-"""Stored indexes: one file in the cache folder for each folder of data. docs/indexes.md gives the format."""
+"""Stored indexes: what the scans of files have found, with one index file for each folder of data.
+
+So a folder, a glob in it, a list of its files and a link to it all share their work. The checksum guards against
+accidents. A forged index is rebuilt or refused where no scan could have written it, but can still point at wrong bytes.
+
+The stored format, version 2
+
+An index is `indexes/HASH.index` in the cache folder, where HASH is the `digest` of the data folder's real path. It is
+one or more blocks, and a file's entry in a later block replaces that in an earlier one. Reading stops at the first
+block that is damaged or of an unknown version. A block is appended, or the index is replaced atomically by one with a
+single block, which happens before it would double. A block is little-endian:
+
+    header, 40 bytes  "gpudata" and a zero byte; u32 version; u32 CRC-32 of all that follows the header; then u64
+                      each: the bytes of JSON, the count of files, and the count of numbers
+    JSON              [names, kinds], padded with spaces to a multiple of 8 bytes. `names` are those of the files
+                      in their folder. A kind is [format, compressed, layout], and files with equal ones share it
+    rows              six int64 for each file: its size, its mtime and its ctime in nanoseconds, the place of its
+                      kind in `kinds`, its count of numbers, and its mark. An object in a store has a hash of its
+                      ETag for the mtime, and 0 for the ctime
+    numbers           int64: those of each file in turn, such as the offsets of its records
+
+Each format defines its own layout and numbers, in its `scan`. `indexers.index.scanning` defines the mark.
+
+Version 1 has a single block and five int64 in a row, with no mark. It is read as it is, except for the entries that a
+scan would now give otherwise, as `Format.is_outdated` and `Format.is_outdated_table` tell.
+"""
 
 import contextlib
 import functools
@@ -33,7 +58,10 @@ _MOST_RECENT, _READ_AT_ONCE = 8, 64
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """What many files share. Entries with equal kinds hold the same object, wherever that is cheap."""
+    """The part of an entry that many files share: their format, whether they are compressed, and their layout.
+
+    Entries with equal kinds hold the same object wherever that is cheap, so kinds are hashed by identity.
+    """
 
     format: str
     compressed: bool
@@ -51,7 +79,7 @@ class Kind:
 
 
 class Entry(NamedTuple):
-    """The index of one file. `indexers.index.scanning` explains the mark."""
+    """What the index knows of one file. `indexers.index.scanning` explains the mark."""
 
     stamp: Stamp
     kind: Kind
@@ -69,7 +97,7 @@ def index_home(index_dir: str | os.PathLike[str] | None = None) -> Folder:
 
 
 def cache_folder(index_dir: str | os.PathLike[str] | None = None) -> Path:
-    """The same, but always on this machine."""
+    """The cache folder on this machine: `index_home`, or the user's cache folder if that is a URL."""
     return index_home(index_dir).nearby()
 
 
@@ -98,7 +126,11 @@ _opened_in_part: set[str] = set()
 
 
 def release_indexes(files: int) -> None:
-    """Free the indexes that opening so many files has read, but not of folders that are opened piece by piece."""
+    """Free the indexes that were read to open so many files.
+
+    An index of far more files stays in memory from its second use on. Its folder is being opened piece by piece, as for
+    `gd.concat`, and reading it anew each time would take quadratic time.
+    """
     for path, index in list(_recent.items()):
         in_part = len(index.entries) > _MOST_RECENT * files
         if not (in_part and path in _opened_in_part):
@@ -134,10 +166,9 @@ class IndexCache:
         if self._home.remote and all(name in known and known[name].stamp == entries[name].stamp for name in entries):
             return  # each node scans a compressed file for the sake of its own expanded copy, and finds nothing new
         if not self._append(index, folder, entries):
-            others = {
-                name: old for name, old in list(known.items()) if not (name in entries or is_gone(f"{folder}/{name}"))
-            }
-            self._home.write(_name_for(folder), encode(others | entries), self._mode_for(folder, others | entries))
+            others = [name for name in list(known) if not (name in entries or is_gone(f"{folder}/{name}"))]
+            whole = {name: known[name] for name in others} | entries
+            self._home.write(_name_for(folder), encode(whole), self._mode_for(folder, whole))
         if _upkeep.is_due(self._locks):
             _upkeep.done(self._locks, self._home.tidy())
 
@@ -147,8 +178,8 @@ class IndexCache:
             with contextlib.suppress(OSError, Unavailable):
                 self._home.remove([_name_for(folder)])
 
-    def turn(self, folder: str) -> contextlib.AbstractContextManager[None]:
-        """Wait for whoever on this machine is indexing from this folder on."""
+    def turn(self, folder: str) -> contextlib.AbstractContextManager[bool]:
+        """The lock under which processes of this machine take turns to index a source that begins in this folder."""
         return turn((self._locks / _name_for(folder)).with_suffix(".lock"))
 
     def _read_all(self, folders: Sequence[str]) -> Iterator[_Index]:
@@ -158,13 +189,13 @@ class IndexCache:
             yield from map(_index_in, read_small(paths)) if self._home.remote else map(_read_on, paths)
 
     def _append(self, index: _Index, folder: str, entries: dict[str, Entry]) -> bool:
-        """Add a block, unless the file would double. So all the writing of an index stays in proportion to its size."""
+        """Append a block to an index, and tell whether that could be done.
+
+        It is not done if the file would double, so that all the writing of an index stays in proportion to its size.
+        """
         path = self.path_of(folder)
-        if (
-            not index.inode
-            or len(index.entries) < max(_LEAST_APPENDED_TO, len(entries))
-            or not os.access(path, os.W_OK)
-        ):
+        is_large = len(index.entries) >= max(_LEAST_APPENDED_TO, len(entries))
+        if not (index.inode and is_large and os.access(path, os.W_OK)):
             return False
         block, status = b"".join(encode(entries)), os.stat(path)
         too_readable = stat.S_IMODE(status.st_mode) & ~self._mode_for(folder, entries)
@@ -214,7 +245,7 @@ def distinct(kinds: list[Kind]) -> tuple[list[Kind], Array]:
 
 
 def encode(entries: dict[str, Entry]) -> list[bytes | memoryview]:
-    """The parts of one block."""
+    """The bytes of one block with these entries, in pieces."""
     kinds, kind_ids = distinct([entry.kind for entry in entries.values()])
     text = json.dumps([list(entries), [[kind.format, kind.compressed, kind.layout] for kind in kinds]]).encode()
     text += b" " * (-len(text) % 8)
@@ -264,7 +295,7 @@ def decode(data: Array) -> dict[str, Entry]:
 
 
 def _from_version_1(entries: dict[str, Entry]) -> dict[str, Entry]:
-    """Those that a scan would still give, each with the half of its mark that needs no reading."""
+    """Those entries of version 1 that a scan would still give. Each gets the half of a mark that needs no reading."""
     return {
         name: Entry(stamp, kind, numbers, scan_checksum(kind, numbers))
         for name, (stamp, kind, numbers, _) in entries.items()

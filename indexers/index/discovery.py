@@ -26,7 +26,7 @@ _ADVICE = 'Finish the download or copy, or open it with on_error="skip" to go on
 
 
 def parts_of(source: Source) -> list[str]:
-    """The files, folders and globs of a source, as they were given but for braces."""
+    """The files, folders and globs of a source, with braces expanded as in a shell."""
     parts = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
     if not all(isinstance(part, str | os.PathLike) for part in parts):
         found = f"{type(source).__name__} {scrub(repr(source)):.80}"
@@ -39,7 +39,7 @@ def parts_of(source: Source) -> list[str]:
 
 
 def _without_braces(part: str) -> list[str]:
-    """What `train-{0000..0146}.tar` or `{a,b}.tar` stands for, as in a shell. What exists is taken as it is spelt."""
+    """The paths that `train-{0000..0146}.tar` or `{a,b}.tar` stands for. A name that exists keeps its braces."""
     choices, at = list[Sequence[str]](), 0
     for braces in _BRACES.finditer(part):
         if not os.path.lexists(part[: braces.end()] + part[braces.end() :].partition("/")[0]):
@@ -66,9 +66,11 @@ class _Set(NamedTuple):
 
 
 def missing_shards(paths: Sequence[str], origins: Sequence[str], skip_bad: bool) -> list[DataError]:
-    """An error for each shard that a set lacks on disk. Without `skip_bad` the first is raised.
+    """An error for each shard that is missing from a set. Without `skip_bad` the first is raised.
 
-    A source that leaves out shards that are there has chosen a subset, which lacks only what its globs would match.
+    A set may be numbered from 0 or from 1, and spread over several folders. A source that leaves out shards that exist
+    has chosen a subset, which lacks only the gaps that its globs would match. If all that exists is at most a quarter
+    of the set, that is taken for a subset too, with a warning.
     """
     damage = []
     for names, shards in _sets(paths):
@@ -79,7 +81,10 @@ def missing_shards(paths: Sequence[str], origins: Sequence[str], skip_bad: bool)
         if _has_others_on_disk(names, shards):
             lacking = _holes(names, shards, origins)
         elif len(shards) <= names.total * _SUBSET_SHARE:
-            warn(f"{shards[min(shards)]}: its set has only {count} here, which are taken for a subset made on purpose.")
+            warn(
+                f"{shards[min(shards)]}: its set has only {count} here. They are taken for a subset that was made on "
+                "purpose. If they are not, finish the download or copy."
+            )
             continue
         cause = f"this shard is missing: the source has {count}"
         damage += [DataError(cause, path=path, advice=_ADVICE) for path in lacking]
@@ -113,6 +118,7 @@ def _absent(names: _Set, shards: dict[int, str]) -> Iterator[str]:
 
 
 def _has_others_on_disk(names: _Set, shards: dict[int, str]) -> bool:
+    """Whether shards of the set exist that the source leaves out."""
     path = shards[min(shards)]
     if may_lie_beside(path, _absent(names, shards)):
         return True

@@ -1,4 +1,12 @@
-"""Expanded copies, in the cache folder, of files that are compressed as a whole and so cannot be read at random."""
+"""Expanded copies of files that are compressed as a whole, and so cannot be read at random.
+
+A copy is `expanded/HASH.expanded` in the cache folder, or `HASH.part.expanded` for the sound start of a damaged file. A
+file has one copy, which is replaced when its content changes, and a note in `expanded-from/` says which that is. A
+copy's mtime shows that nobody has written to it, and its atime when it was last opened.
+
+GPUDATA_MAX_EXPANDED_BYTES bounds all copies together. The copy of a file that is gone is removed once it has not been
+used for a week. If the cache folder cannot be written, copies go to the temporary folder and are removed at exit.
+"""
 
 import atexit
 import contextlib
@@ -16,7 +24,7 @@ from typing import BinaryIO, NamedTuple
 from indexers.base import limits
 from indexers.base.errors import DataError, Unavailable, is_shortage
 from indexers.base.tasks import is_abandoned
-from indexers.storage.cache import Upkeep, digest, draft, remove_abandoned_drafts
+from indexers.storage.cache import OTHER_CACHE, Upkeep, digest, draft, remove_abandoned_drafts
 from indexers.storage.compression import BrokenStream, expand
 from indexers.storage.files import File, Stamp, unreadable
 from indexers.storage.paths import folder_at, is_gone, real
@@ -65,13 +73,17 @@ class Copies:
         target = self._home / note.copy if note and note.stamp == stamp else self._path_of(path, stamp)
         if target.name.endswith(".part.expanded") or not (copy := self._adopt(target, stamp)):
             return None
-        if note is None:  # the first release kept none, and heeded no modes
+        if note is None:  # version 0.1 wrote no notes, and left its copies as readable as the umask allowed
             narrow(target, mode_for([path], self._home))
             self._note(path, stamp, target)
         return copy
 
     def make(self, file: File, stamp: Stamp, compression: str, *, salvage: bool, unchecked_too: bool) -> Copy:
-        """Expand a file. With `salvage` a broken one gives its checked part, and with `unchecked_too` all there is."""
+        """Expand a file into a new copy.
+
+        salvage: whether a cut or damaged stream gives the part that its checksums cover, and no error.
+        unchecked_too: whether that is all that comes before the fault, for formats with checksums of their own.
+        """
         try:
             self._prepare()
             target, mode = self._path_of(file.path, stamp), mode_for([file.path], self._home)
@@ -95,9 +107,8 @@ class Copies:
         except OSError as error:
             if is_shortage(error):
                 raise unreadable(file.path, error) from error
-            advice = "Free some space there, or set GPUDATA_INDEX_DIR to another folder."
             cause = f"cannot be expanded into {self._home}: {error.strerror}"
-            raise NoRoom(cause, path=file.path, advice=advice) from error
+            raise NoRoom(cause, path=file.path, advice=OTHER_CACHE) from error
         return Copy(str(target), status.st_size, status.st_mtime_ns, damage)
 
     def _place(self, made: Path, target: Path, source: str, stamp: Stamp) -> Path:
@@ -133,6 +144,7 @@ class Copies:
         return self._home / f"{digest(f'{real(path)} {tuple(stamp)}')}.expanded"
 
     def _adopt(self, target: Path, stamp: Stamp) -> Copy | None:
+        """The copy at `target`, if it is untouched and readable. It then counts as this source's, and as just used."""
         try:
             status = target.stat()
         except OSError:
@@ -197,6 +209,7 @@ class Copies:
             out.write(piece)
 
     def _count(self, target: Path, nbytes: int) -> None:
+        """Note that a copy belongs to this source and now has so many bytes."""
         with self._lock:
             self._own_bytes += nbytes - self._own.get(target, 0)
             self._own[target] = nbytes
@@ -223,7 +236,7 @@ def _is_sealed(copy: Path, stamp: Stamp) -> bool:
 
 
 def _seal(stamp: Stamp) -> int:
-    """The mtime of a copy that nobody has written to: a little before the file's, in steps that any disk can store."""
+    """The mtime that marks a copy as untouched: a little before the file's own, in steps that any disk can store."""
     step = 2 * 10**9
     return (stamp.mtime_ns // step - 1) * step
 

@@ -20,7 +20,7 @@ def write_idx(source: Indexed, place: Folder | str | os.PathLike[str]) -> list[s
 
 
 def foreign_idx(source: Indexed, folder: Folder) -> str | None:
-    """The path of a file with other contents that `write_idx` would replace, if there is one."""
+    """The path of a file with other contents that `write_idx` would replace, or None."""
     shards = _shards_by_idx(source, folder)
     for name in folder.taken(shards):
         crc = 0

@@ -24,6 +24,7 @@ from indexers.index.scanning import Marks, Scanner, Scans, format_of, is_of_vers
 from indexers.index.seek_points import SeekPoints, find_seek_points
 from indexers.index.unpacking import unpack
 from indexers.storage import loose
+from indexers.storage.cache import OTHER_CACHE
 from indexers.storage.files import Stamp
 from indexers.storage.folder import Folder
 from indexers.storage.paths import file_set, stamps_of
@@ -34,10 +35,10 @@ _TICK_NS = 10**7
 
 @dataclass(frozen=True)
 class Indexed:
-    """An opened source.
+    """An opened source: its table, and what was learnt in indexing it.
 
     files: how many there are. An export has more than its table reads.
-    nbytes: of its files, as they lie on disk.
+    nbytes: the size of its files, as they lie on disk.
     index_dir: the cache folder or URL, or None if the index could not be saved.
     scanned: how many files had to be scanned for it.
     damage: all that `Options.skip_bad` left out.
@@ -72,7 +73,7 @@ class Indexed:
         yield from (f"{name} {count}" for name, count in zip(_relative(table.files.paths), counts, strict=True))
 
     def versions(self) -> Iterator[str]:
-        """A text for each file as it is now, which changes with any write to it, and as it was opened."""
+        """A text for each file, which changes with any write to it. It tells of the file now, and as it was opened."""
         for files in self.table.file_sets():
             now, _ = stamps_of(files.paths, {})  # a lost file is told if it is read
             for path, location, then in zip(files.paths, files.locations, files.mtimes_ns.tolist(), strict=True):
@@ -89,7 +90,12 @@ class Indexed:
 
 @dataclass(frozen=True)
 class Means:
-    """How a source is indexed and read. `listed` has the stamps that finding the objects has shown."""
+    """The settings with which a source is indexed and read.
+
+    home: the cache folder.
+    disk_cache: the limit of the disk cache in bytes, or 0.
+    listed: the stamps of objects that listing a store has shown already.
+    """
 
     home: Folder
     progress: Progress
@@ -121,7 +127,10 @@ def catalog_of(path: str, means: Means) -> tuple[Format, Catalog]:
 
 
 def _scanned(paths: list[str], options: Options, means: Means, trusting: bool) -> tuple[Scans, list[str], str | None]:
-    """The scans of files, which of those the stored indexes did not have, and why storing failed, if it did."""
+    """The scans of some files, the paths that had to be scanned, and the reason if the index could not be saved.
+
+    trusting: whether the stored indexes are used.
+    """
     home = means.home
     indexes, copies, scans = IndexCache(home), Copies(home.nearby()), Scans()
 
@@ -140,10 +149,7 @@ def _scanned(paths: list[str], options: Options, means: Means, trusting: bool) -
             with _offering_to_skip(paths, options):
                 failure = _scan(unknown, scans, copies, options.skip_bad, means)
     if failure:
-        warn(
-            f"cannot save the index in {home} ({failure}), so it is made again on every run. "
-            "Set GPUDATA_INDEX_DIR to a folder that can be written."
-        )
+        warn(f"cannot save the index in {home} ({failure}), so it is made again on every run. {OTHER_CACHE}")
     return scans, list(unknown), failure
 
 
@@ -194,7 +200,11 @@ def _offering_to_skip(paths: list[str], options: Options) -> Iterator[None]:
 
 
 def _scan(stamps: dict[str, Stamp], scans: Scans, copies: Copies, salvage: bool, means: Means) -> str | None:
-    """Scan files and store their entries, so that no error or signal loses a finished one. Gives why storing failed."""
+    """Scan files and store their entries. Give the reason if storing fails.
+
+    What is finished is stored every _SAVE_SECONDS, and after an error, Ctrl-C or SIGTERM. Files that an executor's
+    workers leave undone are scanned here.
+    """
     unsaved, saved_at, failure = list(stamps), time.monotonic(), None
 
     def save() -> None:
@@ -268,7 +278,10 @@ def _recall(stamps: dict[str, Stamp], indexes: IndexCache, copies: Copies, scans
 
 
 def _save(paths: Iterable[str], scans: Scans, home: Folder) -> str | None:
-    """Store entries, and give the reason if that fails. Damaged files are left out, so that every run sees them."""
+    """Store the entries of some files, and give the reason if that fails.
+
+    Damaged files are left out, so that every run reports them. So are keystones, whose folders change without them.
+    """
     lasting = (path for path in paths if _name(path) not in registry.KEYSTONES)
     sound = _by_folder(path for path in lasting if path in scans.entries and path not in scans.damage)
     for folder, inside in sound.items():

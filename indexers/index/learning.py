@@ -1,17 +1,21 @@
-"""Seek points that loaders learn as they decode. docs/seek-points.md says what users may rely on.
+"""Seek points that loaders learn as they decode.
 
-Notes are held in memory, where they serve at once, and become a pack every few seconds. Processes take turns to write.
-Each first takes in the others' packs, so that nothing is stored twice. An entry is checked against its data at every
-use, so whatever goes wrong here costs only time, and nothing here raises an error for it.
+A decoder notes an entry for a *part*: a picture, or a band of a Rice image's rows. Notes are held in memory, where they
+serve at once, and become a pack every few seconds, after each epoch and when a loader closes. Processes take turns to
+write. Each first takes in the others' packs, so that nothing is stored twice, and merges small packs.
+
+The points of a source take at most 1.5% of its data, and less if they would not fit into LEARNT_BYTES. That bounds all
+learnt packs of a cache together. They belong to one user, and always lie on this machine.
+
+An entry is checked against its data at every use. So whatever goes wrong here, such as a full disk or a deleted pack,
+costs only time, and raises no error.
 """
 
-import fcntl
 import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +26,7 @@ from indexers.base.errors import Unavailable
 from indexers.base.limits import Limit
 from indexers.contract import NOT_LOOKED_AT, Directory, Tally
 from indexers.index import packs
-from indexers.storage.cache import remove_abandoned_drafts
+from indexers.storage.cache import POLL_SECONDS, remove_abandoned_drafts, turn
 from indexers.storage.files import FileSet
 from indexers.storage.privacy import PRIVATE
 
@@ -32,12 +36,12 @@ FOLDER = "learnt"
 _SHARES = (15, 12, 9, 6)  # per mille. The last still gives most JPEGs a point for each row of MCUs
 _MOST_OF_LIMIT = 0.8  # for one source, which leaves room for its validation set
 
-_HELD, _UNCUT = -2, -3  # in place of a pack's number
+_HELD, _UNCUT = -2, -3  # in place of a pack's number: the entry is in memory, or the part can have no points
 
 _ROUND_SECONDS, _ROUND_BYTES = 5, 2**24  # either brings on a round of saving
-_REST_A_ROUND, _MOST_REST_SECONDS = 50, 300  # the first is in lengths of the last round
+_REST_A_ROUND, _MOST_REST_SECONDS = 50, 300  # the pause after a round is so many times its length, up to a bound
 _MOST_HELD_BYTES = 2**26  # in a process, while saving fails
-_TURN_SECONDS, _POLL_SECONDS = 2, 0.01
+_TURN_SECONDS = 2
 _SMALL_PACK_BYTES, _MOST_SMALL_PACKS = 2**25, 12
 
 _lock = threading.RLock()  # for the tables in memory. A finaliser may ask for it in a thread that holds it
@@ -45,7 +49,7 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 
 def share_for(nbytes: int) -> int:
-    """The per mille of so much data that its learnt points may take. It is less where they would not all fit."""
+    """The thousandths of so many bytes of data that their learnt points may take."""
     room = _MOST_OF_LIMIT * LEARNT_BYTES.value
     return next((share for share in _SHARES if nbytes * share / 1000 <= room), _SHARES[-1])
 
@@ -60,10 +64,11 @@ class _Seen:
 
 
 class LearntPoints:
-    """The learnt entries of one subject, as `indexers.contract.Learnt`. It takes 32 bytes of memory for a part.
+    """The learnt entries of one subject, as `indexers.contract.Learnt`. It takes 32 bytes of memory for each part.
 
     home: the folder of its packs, which sources with other files may share. None keeps the notes in memory.
-    rows: a pack's row for each part.
+    rows: a pack's row for each part, with its hashes.
+    per_mille: the share of a part's bytes that its entry may take.
     """
 
     def __init__(self, home: Path | None, rows: Array, per_mille: int) -> None:
@@ -130,6 +135,7 @@ class LearntPoints:
             self._forget_unlisted()
 
     def drop_unsaved(self) -> None:
+        """Forget the notes that are only in memory."""
         with _lock:
             is_held = self._numbers == _HELD
             self._numbers[is_held], self._sizes[is_held] = NOT_LOOKED_AT, 0
@@ -152,7 +158,7 @@ class LearntPoints:
         return directory.read_into(np.arange(len(places)), offsets, sizes, out, starts)
 
     def _hold(self, places: Array, data: Bytes, starts: Array, sizes: Array) -> None:
-        """What is in `_held` never changes, so it can be read without the lock."""
+        """Add entries to those in memory. Bytes in `_held` are never overwritten, so reading them needs no lock."""
         nbytes = int(sizes.sum())
         if self.held_bytes + nbytes > len(self._held):
             larger = np.empty(2 * self.held_bytes + nbytes, np.uint8)
@@ -186,6 +192,7 @@ class LearntPoints:
         return np.isin(others["name"], self._names) & ~np.isin(others["file"], self._files)
 
     def _take_in(self, path: str, pack: packs.Pack | None) -> None:
+        """Point the tables at a pack's entries. Packs that are damaged or have useless entries are noted as flawed."""
         if pack is None:
             self._flawed.add(path)
             return
@@ -201,6 +208,7 @@ class LearntPoints:
             self._packs.append(_Seen(path, pack.size, pack.mtime_ns))
 
     def _forget_unlisted(self) -> None:
+        """Forget the packs that are gone, and number the others anew."""
         stays = np.array([pack.path in self._listed for pack in self._packs], bool)
         if not stays.all():
             renumbered = np.append(np.where(stays, stays.cumsum() - 1, NOT_LOOKED_AT), [_UNCUT, _HELD, NOT_LOOKED_AT])
@@ -245,6 +253,7 @@ class LearntPoints:
             self.refresh()
 
     def _release_saved(self) -> None:
+        """Free the memory of the notes that are no longer held, by moving the others into a new block."""
         with _lock:
             places, held = np.flatnonzero(self._numbers == _HELD), self._held
             offsets, sizes = self._offsets[places], self._sizes[places].astype(np.int64)
@@ -254,7 +263,7 @@ class LearntPoints:
                 self._hold(places, held, offsets, sizes)
 
     def _to_merge(self) -> list[str]:
-        """The flawed packs, and the small ones once they are many: as many as make one pack of moderate size."""
+        """The packs to merge next: the flawed ones, and the small ones once they are many, up to a moderate size."""
         with _lock:
             sizes = {pack.path: pack.size for pack in self._packs}
             small = sorted((path for path in sizes if sizes[path] < _SMALL_PACK_BYTES), key=sizes.__getitem__)
@@ -263,7 +272,7 @@ class LearntPoints:
         return paths[: ends.searchsorted(_SMALL_PACK_BYTES) + 1]
 
     def _still_wanted(self, pack: packs.Pack) -> Array:
-        """Which of its rows are in use here, or may be by a source with other files."""
+        """Which rows of a pack are in use here, or may be in use by a source with other files."""
         places, known = self._locate(pack.rows)
         wanted = np.zeros_like(known)
         with _lock:
@@ -288,10 +297,10 @@ def _age(path: str) -> int:
 
 
 class _Space:
-    """All learnt packs of a cache, which together stay within the limit. The oldest go first.
+    """The room that all learnt packs of a cache share. To stay within the limit, the oldest are removed first.
 
-    in_use: those that this process reads. They do not go for new ones: each sample comes once an epoch, so they serve
-        as well as any others would.
+    in_use: the packs that this process reads. They are not removed for new ones: each sample comes once an epoch, so
+        they serve as well as any others would.
     """
 
     def __init__(self, folder: Path, in_use: set[str]) -> None:
@@ -318,7 +327,7 @@ class _Space:
 
 
 class _Rounds:
-    """Saves the notes of all subjects of a process together, so that those of an idle one do not pile up."""
+    """The schedule by which a process saves its notes. All subjects go together, so that an idle one is saved too."""
 
     def __init__(self) -> None:
         self.members: weakref.WeakSet[LearntPoints] = weakref.WeakSet()
@@ -332,7 +341,7 @@ class _Rounds:
             self.run(patience=0)
 
     def run(self, patience: float = _TURN_SECONDS) -> None:
-        """Save, and take in what others have saved. It waits so many seconds for a turn, and else tries again later."""
+        """Save the notes, and take in what others have saved. It waits `patience` seconds for a turn, or gives up."""
         if not self._running.acquire(timeout=patience):
             return
         try:
@@ -349,7 +358,7 @@ class _Rounds:
             with _lock:
                 self.held_bytes = sum(member.held_bytes for member in members)
             self._due_bytes = self.held_bytes + _ROUND_BYTES
-            least = _ROUND_SECONDS if all(had_turns) else _POLL_SECONDS
+            least = _ROUND_SECONDS if all(had_turns) else POLL_SECONDS
             self._due_at = ended + min(max(least, _REST_A_ROUND * (ended - began)), _MOST_REST_SECONDS)
         finally:
             self._running.release()
@@ -361,32 +370,10 @@ save_notes = _rounds.run
 
 def _save(folder: Path, work: list[tuple[Path, LearntPoints]], in_use: set[str], patience: float) -> bool:
     """Save the subjects that have their packs under `folder`. False if another process has kept the turn."""
-    with _turn(folder, patience) as has_turn:
+    with turn(folder / "lock", patience) as has_turn:
         if has_turn:
             space = _Space(folder, in_use)
             for home, member in (pair for pair in work if pair[0].parent == folder):
                 with suppress(OSError, Unavailable):  # the notes stay in memory until the next round
                     member.save(home, space)
     return has_turn
-
-
-@contextmanager
-def _turn(folder: Path, patience: float) -> Iterator[bool]:
-    """Whether this process may write. Where there are no locks it may, and at worst an entry is stored twice."""
-    with ExitStack() as stack:
-        deadline, has_turn = time.monotonic() + patience, True
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = stack.enter_context(open(folder / "lock", "ab"))
-            while not (has_turn := _try_to_lock(lock.fileno())) and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child must not keep it
-        yield has_turn
-
-
-def _try_to_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

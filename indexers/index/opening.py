@@ -55,7 +55,10 @@ def open_table(
     disk_cache: int | str | None = None,
     executor: Executor | None = None,
 ) -> Indexed:
-    """A source, indexed. The calling thread gets `progress(done_bytes, total_bytes)` if there is anything to scan."""
+    """Index a source, and give its table. A folder that is a finished export is opened by its manifest.
+
+    `progress(done_bytes, total_bytes)` is called in this thread if there is anything to scan.
+    """
     parts = parts_of(source)
     if not (executor is None or hasattr(executor, "submit")):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
@@ -80,13 +83,13 @@ def open_table(
 
 
 def _outside_archives(parts: list[str]) -> list[str]:
-    """The parts of a source with each archive, once, in place of the paths that lead into it."""
+    """The parts of a source, with the paths that lead into an archive replaced by that archive, once."""
     cuts = [into_archive(part, FORMATS.values()) for part in parts]
     return list(dict.fromkeys(outer for outer, _ in cuts)) if any(rest for _, rest in cuts) else parts
 
 
 def _folder_of_split(paths: list[str], split: str) -> str:
-    """The folder of a split's files that is named for it, which may be an export. Without one, a file."""
+    """The folder around a split's files that is named for it, and may be an export. Without one, the first file."""
     steps = os.path.commonprefix(paths).split(os.sep)[:-1]  # noqa: RUF071, as commonpath mangles URLs
     named = [level for level, step in enumerate(steps) if is_called(step, split)]
     return os.sep.join(steps[: named[-1] + 1]) if named else paths[0]
@@ -115,7 +118,7 @@ def _open_export(origins: Sequence[str], options: Options, index: Index, executo
 
 
 def _replacements_in(folder: str) -> list[str]:
-    """Where the new export lies whole, while its files are moved into an old one's place."""
+    """The folder in which a new export lies whole while it replaces an old one, in a list that may be empty."""
     with suppress(OSError), open_whole(f"{folder.rstrip('/')}/{MARKER}") as marker:
         if fingerprint := replacement_in(marker.read()):
             return holding([f"{folder.rstrip('/')}/{replacement_folder(fingerprint)}"], MANIFEST)
@@ -153,7 +156,11 @@ def _opened(folder: str, manifest: Manifest, options: Options, index: Index, exe
 
 
 class _Opener:
-    """The tables of an export. A *unit* is the samples that share their files: a part, or a single one."""
+    """The opener of an export's files, with a method for each layout that gives its table.
+
+    A *unit* is the samples that share their files: a part, or a single sample in the layout "files". With `skip_bad`, a
+    unit that is damaged in one field is left out of all.
+    """
 
     def __init__(self, folder: str, manifest: Manifest, parts: list[Part], options: Options, index: Index) -> None:
         self._folder, self._manifest, self._parts, self._index = folder, manifest, parts, index
@@ -175,8 +182,7 @@ class _Opener:
         self._options = replace(self._options, wanted=self._writer.stored_names(self._manifest.fields))
         table = self._open(None, paths, rows=False)
         whole = self._is_placed = bool(self._whole_units(table, paths, self._counts).all())
-        side = Sides(self._side_headers(), self._side_records()) if whole else None
-        return self._writer.read_back(table, self._manifest.fields, side)
+        return self._writer.read_back(table, self._manifest.fields, self._sides() if whole else None)
 
     def folders(self) -> Table:
         fields, every = self._manifest.fields, np.arange(len(self._counts))
@@ -189,7 +195,7 @@ class _Opener:
             self._positions = np.flatnonzero(whole.repeat(self._counts))
         labels = np.array([label for part in self._parts for label in part.labels], np.int64)
         labels = labels[self._positions] if len(labels) and self._positions is not None else labels
-        return FolderTable(fields, tables, labels, self._side_headers(), self._side_records())
+        return FolderTable(fields, tables, labels, self._sides())
 
     def grids(self) -> Table:
         assert isinstance(self._writer, GridWriter)
@@ -199,10 +205,10 @@ class _Opener:
         ]
         stamps, errors = stamps_of([path for sizes in files for path in sizes], {})
         for path, nbytes in (file for sizes in files for file in sizes.items()):
-            if path not in stamps or stamps[path].size != nbytes:  # it must not pass for a shard of fill values
-                cause = (
-                    errors[path].cause if path in errors else f"it does not have the {nbytes:,} bytes that were written"
-                )
+            if path in errors:  # a missing shard must not pass for one of fill values
+                errors[path].advice = EXPORT_AGAIN
+            elif stamps[path].size != nbytes:
+                cause = f"it does not have the {nbytes:,} bytes that were written"
                 errors[path] = DataError(cause, path=path, advice=EXPORT_AGAIN)
         self.damage += errors.values()
         whole = np.array([errors.keys().isdisjoint(sizes) for sizes in files])
@@ -214,7 +220,7 @@ class _Opener:
         with understood(os.path.join(self._folder, PARTS)):
             runs = {name: extents_of(self._parts, name) for name in fields}
             tables = {name: self._writer.read_back(store, fields[name], runs[name], self._positions) for name in fields}
-        return FolderTable(fields, tables, np.empty(0, np.int64), self._side_headers(), self._side_records())
+        return FolderTable(fields, tables, np.empty(0, np.int64), self._sides())
 
     def timeline(self) -> Timeline | None:
         if not (self._is_placed and all(part.runs for part in self._parts)):
@@ -246,6 +252,7 @@ class _Opener:
         return source.table
 
     def _whole_units(self, table: Table, paths: list[str], counts: Array) -> Array:
+        """Whether each unit's file has as many samples as were written. Without `skip_bad`, all must have."""
         files, (holders, _) = table.files.holders, table.files.locate(np.arange(len(table.files)))
         found = np.bincount(holders, np.diff(table.first_samples), len(files)).astype(np.int64)
         if len(found) != len(paths):
@@ -263,7 +270,7 @@ class _Opener:
     def _paths(self, role: str, name: str | None) -> list[str]:
         paths = [below(self._folder, path) for part in self._parts for path in part.paths(role, name)]
         if role == "data" and (len(paths) != len(self._counts) or not paths):
-            cause = f"it lists {len(paths):,} files for {name or 'the records'}, where {len(self._counts):,} are due"
+            cause = f"it lists {len(paths):,} files for {name or 'the records'}, but needs {len(self._counts):,}"
             raise DataError(cause, path=os.path.join(self._folder, PARTS), advice=EXPORT_AGAIN)
         return paths
 
@@ -278,14 +285,12 @@ class _Opener:
     def _side_records(self) -> SideRecords | None:
         if not (paths := self._paths("further", None)):
             return None
-        owners = [
-            first + np.array(part.owners, np.int64)
-            for first, part in zip(self._first_samples, self._parts, strict=False)
-        ]
+        owners = [self._first_samples[k] + np.array(part.owners, np.int64) for k, part in enumerate(self._parts)]
         try:
             source = self._index(paths, replace(self._options, given={}, seek_points=False, skip_bad=False))
             if len(source.table) != sum(map(len, owners)):
-                raise DataError("records are missing here", path=os.path.dirname(paths[0]), advice=EXPORT_AGAIN)
+                cause = "the folder does not hold the records that the export wrote"
+                raise DataError(cause, path=os.path.dirname(paths[0]), advice=EXPORT_AGAIN)
         except DataError as error:
             if isinstance(error, Unavailable) or not self._options.skip_bad:
                 raise
@@ -293,6 +298,7 @@ class _Opener:
             return None
         return SideRecords(source.table, np.concatenate(owners), self._positions)
 
-    def _side_headers(self) -> SideHeaders | None:
+    def _sides(self) -> Sides:
         paths = self._paths("headers", None)
-        return SideHeaders(self._manifest.fields, paths, self._first_samples, self._positions) if paths else None
+        headers = SideHeaders(self._manifest.fields, paths, self._first_samples, self._positions) if paths else None
+        return Sides(headers, self._side_records())

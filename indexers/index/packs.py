@@ -1,4 +1,30 @@
-"""Stored seek points: packs of entries, written once and never changed. docs/seek-points.md gives the format."""
+"""Stored seek points: packs of entries, which are written once and never changed.
+
+An *entry* holds the seek points of one picture or Rice image. `indexers.codecs.jpeg.points` and
+`indexers.codecs.rice_kernels` give their layouts. A pack appears atomically, and one of another version is ignored.
+
+The stored format, version 1
+
+Points that were found on request lie in `seek/FOLDER/NAME.points` of the cache folder. FOLDER is the `digest` of the
+data folder's real path, and NAME is a hash of the pack's content. Such a pack is for about 256 MiB of data at most, or
+for one larger image. A pack is little-endian:
+
+    entries           one for each row, end to end. An entry is empty if its data can have no points
+    rows, 20 bytes    u64 key: a hash of the folder, the file's name, size and mtime, the feature, and the record's
+                      number or the HDU's offset
+                      u32 CRC-32 of the file's name
+                      u32 hash of that name with the file's size and mtime
+                      u32 bytes of the entry
+    footer, 24 bytes  "gpuseek" and a zero byte; then u32 each: the version, the count of rows, the CRC-32 of the
+                      rows, and the CRC-32 of the entries
+
+`SeekPoints.rows_of` makes the hashes. The last two tell the entries of a changed file from those of other files. For a
+member of an archive, the file is the archive, and the member's offset goes into the key.
+
+Learnt packs have the same form, and lie in `seek/learnt/HASH/`. HASH covers the version, the user, the feature and the
+folder that holds all files of the source. `SeekPoints.new_store` makes their hashes: a file's name is its path from
+that folder, and a key leaves out folder and feature. A learnt Rice entry has the records of one band of rows.
+"""
 
 import os
 import stat
@@ -19,7 +45,6 @@ from indexers.storage.paths import folder_at, real
 
 VERSION = 1  # raise it whenever this format, or that of an entry, changes. Keep a reader for the old one
 
-# Hashes of the item, of its file's name, and of that name with the file's size and time. Then the entry's size.
 ROW = np.dtype([("key", "<u8"), ("name", "<u4"), ("file", "<u4"), ("nbytes", "<u4")])
 
 ROOT = "seek"  # the folder of all packs in a cache
@@ -57,7 +82,7 @@ def paths_in(home: Path) -> list[str]:
 
 
 def load_all(cache: Folder, folders: Sequence[str], thorough: bool = False) -> list[dict[str, Pack | None]]:
-    """What `load` gives for each pack of each folder of data, by its name in that folder's home.
+    """The packs of each folder of data, by name. As with `load`, one that is damaged or of another version is None.
 
     A pack that cannot be read is left out: it may be sound, and so must not be removed as damaged.
     """

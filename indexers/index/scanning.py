@@ -1,4 +1,11 @@
-"""Scanning files of any format, and what the scans of a source come to: its format and its damage."""
+"""Scanning files of any format, and judging the scans of a source: its format and its damage.
+
+A scanned file gets a *mark*, which later tells a rewrite that keeps its size and mtime from a mere `chmod`. Its low 32
+bits are a CRC-32 of the scan's kind and numbers. Above them are 31 bits, never 0, of a CRC-32 of the file's first 16
+KiB, and from 256 KiB on also of 16 KiB of its middle and of its end. Objects and compressed files have the mark 0.
+
+A rewrite that keeps the scan and all those bytes too goes unnoticed. A run then reads the file's new values, correctly.
+"""
 
 import os
 import zlib
@@ -20,7 +27,7 @@ from indexers.formats import registry
 from indexers.formats.base import HEAD_BYTES, Format
 from indexers.index.cache import Entry, Kind, scan_checksum
 from indexers.index.expansion import Copies, Copy
-from indexers.storage.compression import compression_of, expanded_head
+from indexers.storage.compression import BrokenStream, compression_of, expanded_head
 from indexers.storage.files import File, Stamp
 from indexers.storage.paths import any_remote, is_gone, open_file
 from indexers.storage.urls import addresses, adopt
@@ -34,10 +41,7 @@ _MOST_WAITING_THREADS = 64  # for small objects, which take a round trip each
 
 
 def mark_of(file: File, head: bytes, kind: Kind, numbers: Array) -> int:
-    """A checksum of the file's scan in the low 32 bits, and above them one of some of its bytes, which is never 0.
-
-    head: the file's first PIECE_BYTES.
-    """
+    """The mark of a file with this scan. `head` is the file's first PIECE_BYTES."""
     checksum = zlib.crc32(head)
     if file.size >= _LARGE_BYTES:
         for offset in (file.size // 2, file.size - PIECE_BYTES):
@@ -81,7 +85,7 @@ class Scans:
 
 
 class Scanner:
-    """Adds files to the scans. Without `salvage`, the error of the first file that has one is raised."""
+    """What scans files and adds them to `scans`. Without `salvage`, the first damaged file's error is raised."""
 
     def __init__(self, scans: Scans, copies: Copies, salvage: bool) -> None:
         self._scans, self._copies, self._salvage = scans, copies, salvage
@@ -104,6 +108,7 @@ class Scanner:
         run_tasks(tasks, executor, progress, self._adopt)
 
     def _adopt(self, found: Scans) -> None:
+        """Add what a worker has found."""
         for path, entry in found.entries.items():
             if entry.kind.compressed:
                 if not (copy := self._copies.find(path, entry.stamp)):
@@ -127,6 +132,7 @@ class Scanner:
                 self._scans.damage[path] = (error.with_traceback(None),)
 
     def _scan(self, path: str, stamp: Stamp, previous: Kind | None) -> Kind:
+        """Scan one file, and give its kind. That is the object `previous` if they are equal, which saves memory."""
         with open_file(path, path, stamp.size, stamp.mtime_ns) as file:
             head = file.read(0, HEAD_BYTES if file.remote else PIECE_BYTES)
             format, compression = self._identify(file, head[:HEAD_BYTES])
@@ -150,7 +156,7 @@ class Scanner:
         if compression := compression_of(head):
             try:
                 head = expanded_head(file, compression, HEAD_BYTES)
-            except DataError:
+            except BrokenStream:
                 if compression != "ZLIB":  # whose two bytes of signature may be chance
                     raise
             if format := registry.sniff(head, file.path):
@@ -172,13 +178,15 @@ class Scanner:
             try:
                 scan = format.scan(expanded, self._salvage)
             except DataError as error:
-                raise (copy.damage[0] if copy.damage else error) from None
+                if copy.damage and not isinstance(error, Unavailable):
+                    raise copy.damage[0] from None  # which is why the content ends early
+                raise
         self._scans.copies[file.path] = copy
         return replace(scan, damage=copy.damage + scan.damage)
 
 
 def _scan_elsewhere(stamps: dict[str, Stamp], given: dict[str, str], cache: Path, salvage: bool) -> Scans:
-    """What a worker finds of some files. `given` has the credentials for them."""
+    """The scans of some files, made on an executor's worker. `given` has the credentials for them."""
     adopt(given)
     if unseen := next(filter(is_gone, stamps), None):
         advice = "Every worker needs the same files under the same paths."
@@ -223,7 +231,11 @@ def format_of(paths: list[str], scans: Scans) -> Format:
 
 
 def judge_damage(paths: list[str], scans: Scans, format: Format, options: Options) -> tuple[list[DataError], list[str]]:
-    """The damage, and the files that are passed over: those in no known format that are not named like the data."""
+    """The damage among a source's files, and the paths of the files that are passed over with a warning.
+
+    A file in no known format is damage if it is named like the data, and is otherwise passed over. An empty shard gets
+    only a warning. Without `skip_bad`, the first damage is raised.
+    """
     if not scans.damage:
         return [], []
     suffixes = {_suffix(path) for path in scans.entries}
@@ -246,7 +258,8 @@ def judge_damage(paths: list[str], scans: Scans, format: Format, options: Option
     if empty:
         warn(f"{_some(empty)}: an empty shard, with no records. If it should have some, write or copy it again.")
     if strangers:
-        warn(f"{_some(strangers)}: passed over, being in no known format. A glob that leaves it out ends this.")
+        advice = "To end this warning, choose the data files with a glob."
+        warn(f"{_some(strangers)}: passed over, because it is in no known format. {advice}")
     return damage, strangers
 
 

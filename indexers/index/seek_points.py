@@ -1,6 +1,11 @@
 """The seek points of an opened source: where decoding can start inside a JPEG or a Rice tile.
 
-They are learnt by loaders, or found on request: all at once and denser, in threads or through an executor.
+Loaders *learn* them as they decode, in `indexers.index.learning`. On request they are *found* here: all at once and
+denser, in up to 6% of the data's size, on threads or through an executor. Found points serve every user of the cache
+folder, and stay until their data changes.
+
+A *subject* is what can have points: a feature's pictures, or the Rice images of FITS files. Each of its *items* has one
+entry, which `indexers.index.packs` stores.
 """
 
 import contextlib
@@ -35,9 +40,9 @@ from indexers.contract import NOT_LOOKED_AT, Blobs, Column, Directory, Subject, 
 from indexers.index import packs
 from indexers.index.cache import IndexCache
 from indexers.index.learning import FOLDER, LearntPoints, share_for
-from indexers.storage.cache import digest
+from indexers.storage.cache import OTHER_CACHE, digest
 from indexers.storage.folder import Folder
-from indexers.storage.paths import file_set, names_in, real
+from indexers.storage.paths import entries_in, file_set, real
 from indexers.storage.urls import Sealed
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -53,9 +58,10 @@ _LEAST_GAIN = 1.1
 
 
 class SeekPoints:
-    """Where the entry of each picture or Rice image of a table lies. Entries are read as they are needed.
+    """The subjects of a table, and where their entries lie. Entries are read as they are needed.
 
-    learns: whether loaders note new ones.
+    cache: the cache folder.
+    learns: whether loaders note new points.
     """
 
     def __init__(self, table: Table, cache: Folder, disk_cache: int = 0, learns: bool = False) -> None:
@@ -77,7 +83,7 @@ class SeekPoints:
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
-        """Use what has been learnt and, if allowed, learn more. A loader calls `save_notes` before it leaves this."""
+        """Use the learnt points within this block and, if allowed, learn more. Call `save_notes` before leaving it."""
         stores = self.learnt()
         for store in stores:
             store.loaders += self.learns
@@ -88,7 +94,7 @@ class SeekPoints:
                 store.loaders -= self.learns
 
     def learnt(self) -> list[LearntPoints]:
-        """What has been learnt by now, for each subject whose points have not all been found."""
+        """The learnt points, brought up to date, of each subject whose points have not all been found."""
         for subject in self.subjects:
             if subject.learnt is None and (self.learns or self.has_learnt(subject)) and len(pending(subject)):
                 subject.learnt = self.new_store(subject, self.learnt_home(subject))
@@ -98,6 +104,7 @@ class SeekPoints:
         return stores
 
     def new_store(self, subject: Subject, home: Path | None) -> LearntPoints:
+        """An empty store for a subject's learnt points, which keeps its packs in `home`."""
         per_mille = self.learnt_share()
         numbers, slots = self.placed(subject, *subject.parts(per_mille))
         rows = self._stamped(_hash_names(self.files.paths, len(self._root())), np.arange(len(self.files)))[numbers]
@@ -105,7 +112,10 @@ class SeekPoints:
         return LearntPoints(home, rows, per_mille)
 
     def placed(self, subject: Subject, numbers: Array, slots: Array) -> tuple[Array, Array]:
-        """For items in some files, the number among `files` of each, and what tells it from the others there."""
+        """Each item's file among `files`, and a number that tells it from the other items of that file.
+
+        These differ from the given `numbers` and `slots` for the members of archives, whose file is the archive.
+        """
         holders, offsets = (subject.files or self._table_files).locate(numbers)
         return holders, slots.astype(np.uint64) + offsets.astype(np.uint64) * _ODD
 
@@ -123,7 +133,7 @@ class SeekPoints:
         return os.path.isdir(self.learnt_home(subject))
 
     def learnt_home(self, subject: Subject) -> Path:
-        """It is one for the whole source, since a shuffled batch has files of many folders, and one for each user."""
+        """The folder of a subject's learnt packs. A whole source has one, since a batch has files of many folders."""
         name = digest(f"{packs.VERSION} {os.geteuid()} {real(self._root() or '/')} {subject.name}")
         return self.cache.nearby() / packs.ROOT / FOLDER / name
 
@@ -141,7 +151,7 @@ class SeekPoints:
         return list(known), numbers
 
     def stamps(self, numbers: Array) -> Array:
-        """A pack's row for each of these files, with a key that stands for the file alone."""
+        """A pack's row for each of these files, whose key covers only the file's name, size and mtime."""
         names = [self.files.paths[number].rpartition(os.sep)[2] for number in numbers.tolist()]
         return self._stamped(_hash_names(names), numbers)
 
@@ -193,13 +203,14 @@ def _hash_names(names: Sequence[str], skipped: int = 0) -> Array:
 
 
 def _mix(keys: Array, *parts: Array) -> Array:
+    """Keys with further numbers hashed into them. Stored packs depend on this function."""
     for part in parts:
         keys = (keys ^ keys >> np.uint64(32) ^ part.astype(np.uint64)) * _ODD
     return keys
 
 
 class _Order(NamedTuple):
-    """The items of one new pack."""
+    """An order for one new pack: its items, with the bytes of data and the row of each."""
 
     subject: Subject
     home: Folder
@@ -221,11 +232,13 @@ def find_seek_points(
     progress: Progress | None = None,
     executor: Executor | None = None,
 ) -> int:
-    """Look at every item that has not been looked at, and give their count. What is done outlasts an error or a signal.
+    """Find and store the points of every item that has not been looked at, and give the count of those items.
+
+    What is finished stays stored after an error, Ctrl-C or SIGTERM.
 
     skip_bad: leave data that cannot be read without seek points, and go on.
     recheck: read the stored ones too, and replace those that are damaged.
-    executor: its workers store the packs. What does not show up here, where the folder is not shared, is done again.
+    executor: its workers store the packs. If they do not share the cache folder, the work is done again here.
     """
     if not (any(len(pending(subject)) for subject in points.subjects) or (recheck and points.subjects)):
         return 0
@@ -239,14 +252,13 @@ def find_seek_points(
                 points.look_up()
                 left = [order for subject in points.subjects for order in _orders(points, subject)]
             if left:
-                _run_here(left, skip_bad, core_count() + (_WAITING_THREADS if points.files.remote else 0), progress)
+                threads = core_count() + (_WAITING_THREADS if points.files.remote else 0)
+                run_tasks([Task(partial(_pack, order, skip_bad), order.nbytes) for order in left], threads, progress)
         except OSError as error:
             if is_shortage(error):
                 raise
-            advice = "Make room there, or set GPUDATA_INDEX_DIR to a folder that can be written."
-            raise DataError(
-                f"cannot save seek points: {error.strerror}", path=str(points.cache), advice=advice
-            ) from error
+            cause = f"cannot save seek points: {error.strerror}"
+            raise DataError(cause, path=str(points.cache), advice=OTHER_CACHE) from error
         finally:
             with brief_after_interrupt():
                 points.look_up()
@@ -254,6 +266,7 @@ def find_seek_points(
 
 
 def pending(subject: Subject) -> Array:
+    """The items of a subject for which no points have been searched yet."""
     if subject.directory is None:
         return np.arange(len(subject.items()[0]))
     return np.flatnonzero(subject.directory.pack_numbers == NOT_LOOKED_AT)
@@ -265,6 +278,7 @@ def _runs(labels: Array) -> list[Array]:
 
 
 def _orders(points: SeekPoints, subject: Subject) -> Iterator[_Order]:
+    """The orders for a subject's pending items. Each is for one folder, and they are enough to keep the cores busy."""
     (folders, folder_of), (numbers, slots, sizes), items = points.folders(), subject.items(), pending(subject)
     numbers, _ = points.placed(subject, numbers, slots)
     items, rows = items[folder_of[numbers[items]].argsort(kind="stable")], points.rows_of(subject)
@@ -283,11 +297,11 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
     stored = packs.load_all(points.cache, folders, recheck)
     for folder, run, found in zip(folders, _runs(folder_of[order]), stored, strict=True):
         (home := packs.home_of(points.cache, folder)).tidy()
-        if not found:
+        if not (found and (names := _names_in(folder))):
             continue
         opened = points.stamps(order[run])
+        others = np.setdiff1d(_hash_names(names), opened["name"])
         with contextlib.suppress(OSError):
-            others = np.setdiff1d(_hash_names(names_in(folder)), opened["name"])
             for name, pack in found.items():
                 if pack is None:
                     home.remove([name])
@@ -296,12 +310,18 @@ def _remove_useless(points: SeekPoints, recheck: bool) -> None:
                     packs.keep_only(home, pack, wanted)
 
 
-def _run_here(orders: list[_Order], skip_bad: bool, threads: int, progress: Progress | None) -> None:
-    run_tasks([Task(partial(_pack, order, skip_bad), order.nbytes) for order in orders], threads, progress)
+def _names_in(folder: str) -> list[str]:
+    """The names in a folder of data. There are none if it cannot be listed, and then no file is known to be gone."""
+    with contextlib.suppress(DataError):
+        return [name for name, _ in entries_in(folder)]
+    return []
 
 
 def _run_through(executor: Executor, orders: list[_Order], skip_bad: bool, progress: Progress | None) -> None:
-    """Have workers make the packs. A worker needs the whole table, so orders go in bundles that read far more."""
+    """Have an executor's workers make the packs.
+
+    Each task carries the whole table. So orders are bundled until a task reads far more data than that takes.
+    """
     subjects = list(dict.fromkeys(order.subject for order in orders))
     sealed, total = Sealed(subjects), sum(order.nbytes for order in orders)
     count = max(min(len(orders), _MOST_BUNDLES, total // (_DATA_A_TABLE * len(sealed.data))), 1)
@@ -343,6 +363,7 @@ def _pack(order: _Order, skip_bad: bool) -> None:
 
 
 def _find(subject: Subject, items: Array, arena: Arena, skip_bad: bool) -> list[Bytes]:
+    """The entries of some items. With `skip_bad`, an item that cannot be read gets an empty one."""
     arena.reset()
     try:
         return subject.find(items, arena)
@@ -366,9 +387,10 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Advice:
-    """Finding the missing seek points takes up to `nbytes` and about `seconds`, if the disk keeps up.
+    """What finding the missing seek points would cost and gain.
 
-    gain: how many times as fast `crops` are then expected to decode.
+    nbytes, seconds: the most room that they take, and about how long finding them takes if the disk keeps up.
+    gain: how many times as fast `crops`, such as "narrow crops", are then expected to decode.
     """
 
     nbytes: int

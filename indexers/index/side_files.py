@@ -19,7 +19,7 @@ from indexers.storage.paths import SideFiles
 
 
 def side_files_at(path: str, home: Folder) -> SideFiles:
-    """What lists and reads the files around a path, which may be an archive or lead into one."""
+    """The `SideFiles` that list and read the files around a path, which may be an archive or lead into one."""
     archive, _ = into_archive(path, FORMATS.values())
     if not is_named_like_archive(archive) or any(storage.entries_in(archive)):
         return storage
@@ -31,13 +31,12 @@ def side_files_at(path: str, home: Folder) -> SideFiles:
 
 
 class _InArchive:
-    """The members of one archive, each with the archive's stamp. Nothing lies outside it."""
+    """The members of one archive as `SideFiles`. Each has the archive's stamp."""
 
     def __init__(self, contents: Contents, stamp: Stamp) -> None:
         self._contents, self._stamp, self._archive = contents, stamp, contents.archives.paths[0]
-        members = list(
-            zip(contents.paths(np.arange(len(contents.kinds))), (contents.kinds == FOLDER).tolist(), strict=True)
-        )
+        paths, are_folders = contents.paths(np.arange(len(contents.kinds))), (contents.kinds == FOLDER).tolist()
+        members = list(zip(paths, are_folders, strict=True))
         self._numbers = {path: number for number, (path, is_folder) in enumerate(members) if not is_folder}
         self._folders = folders_of((path[len(self._archive) :].rstrip("/"), is_folder) for path, is_folder in members)
 

@@ -1,4 +1,4 @@
-"""Archives of folders as the files in them, by the rules for the folder that they would unpack to."""
+"""Opening an archive of folders as if it were unpacked: its members follow the rules for files in folders."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -78,6 +78,7 @@ def _chosen(contents: Contents, numbers: Array, options: Options) -> tuple[Array
 
 
 def _refuse_claimed_folders(contents: Contents, names: Sequence[str]) -> None:
+    """Refuse an archive with a folder that is one piece of data, such as a Zarr store."""
     for number, name in enumerate(names if registry.KEYSTONES else ()):
         if format := registry.KEYSTONES.get(name.rpartition("/")[2]):
             cause = f"this archive holds a {format.noun} store, which is read only from a folder"
@@ -95,7 +96,7 @@ def _data_members(contents: Contents, names: Sequence[str], tables: bool) -> Arr
 
 
 def _scans(contents: Contents, numbers: Array, paths: list[str]) -> Scans:
-    """The members as the scans of files, which tell only their formats and their damage."""
+    """Stand-ins for the scans of some members, with only their formats and their damage."""
     entries = [Entry(Stamp(0, 0, 0), Kind(format.name, False, {}), _NO_NUMBERS) for format in contents.formats]
     scans, heads = Scans(), dict[str, bytes]()
     for path, number, kind in zip(paths, numbers.tolist(), contents.kinds[numbers].tolist(), strict=True):
@@ -165,9 +166,8 @@ class _Tree(Tree):
             if role == "train" and f"{folder}/{other}" not in archives:
                 names, are_folders = self._listed(f"{folder}/{other}")
                 home = _home(f"/{other}", names)
-                yield from (
-                    (f"{home}/{one}", is_folder) for one, is_folder in zip(names, are_folders, strict=True) if one
-                )
+                members = zip(names, are_folders, strict=True)
+                yield from ((f"{home}/{one}", is_folder) for one, is_folder in members if one)
 
     def _listed(self, archive: str) -> tuple[list[str], list[bool]]:
         """The names of another archive's members, and whether each is a folder's."""
@@ -183,7 +183,10 @@ class _Tree(Tree):
 
 
 def folders_of(members: Iterable[tuple[str, bool]]) -> dict[str, dict[str, bool]]:
-    """The names in each folder, and whether each is a folder's, from such pairs for paths that start with a slash."""
+    """For each folder, the names in it and whether each is a folder's.
+
+    `members` has absolute paths, and whether each is a folder's. The folders above them need not be listed.
+    """
     folders: dict[str, dict[str, bool]] = {}
     for path, is_folder in members:
         while path:

@@ -16,6 +16,9 @@ from indexers.storage.privacy import PUBLIC
 
 _ABANDONED_SECONDS = 600  # without a write, for a draft whose lock tells nothing
 _ENTRIES_A_USE = 64
+POLL_SECONDS = 0.01
+
+OTHER_CACHE = "Set index_dir= or GPUDATA_INDEX_DIR to a folder that has room and can be written."
 
 
 def user_cache() -> Path:
@@ -29,7 +32,7 @@ def digest(text: str) -> str:
 
 @contextlib.contextmanager
 def draft(target: Path, mode: int = PUBLIC) -> Iterator[tuple[BinaryIO, Path]]:
-    """A hidden file beside `target`, to be moved there when it is whole. It is removed if it is not.
+    """A hidden file beside `target`, open for writing, and its path. It is removed unless the caller moves it.
 
     It is locked while it is written, so that `remove_abandoned_drafts` can tell if its writer was killed.
     """
@@ -65,15 +68,30 @@ def remove_abandoned_drafts(folder: Path) -> int:
 
 
 @contextlib.contextmanager
-def turn(lock: Path) -> Iterator[None]:
-    """Wait for whoever holds a lock file. It only saves work, so nothing is raised where locks fail."""
+def turn(lock: Path, patience: float | None = None) -> Iterator[bool]:
+    """Hold a lock file, and give True. It gives False if another process still has it after `patience` seconds.
+
+    Taking turns only saves work. So where the file system has no locks, every process has its turn at once.
+    """
     with contextlib.ExitStack() as stack:
+        has_turn = True
         with contextlib.suppress(OSError):
             lock.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(open(lock, "ab"))
-            fcntl.flock(file, fcntl.LOCK_EX)
+            has_turn = _lock(file, patience)
             stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child must not keep it
-        yield
+        yield has_turn
+
+
+def _lock(file: BinaryIO, patience: float | None) -> bool:
+    deadline = time.monotonic() + (patience or 0)
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX if patience is None else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(POLL_SECONDS)
 
 
 def _machine() -> str:
@@ -81,7 +99,10 @@ def _machine() -> str:
 
 
 class Upkeep:
-    """When folders are due to be tidied. That lists them, which on every use would make many small uses quadratic."""
+    """The schedule by which folders are tidied: the more entries a folder has, the more uses may pass in between.
+
+    Tidying lists the folder. To do that on every use would make many small uses take quadratic time.
+    """
 
     def __init__(self) -> None:
         self._uses_left: dict[Path, float] = {}

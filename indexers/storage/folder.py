@@ -1,4 +1,4 @@
-"""A folder that is read, listed, written and locked, wherever it lies, and how a local one does that.
+"""The interface of a folder that is read, listed, written and locked wherever it lies, and a local one.
 
 `indexers.storage.paths.folder_at` gives the right kind for a path or a URL.
 """
@@ -40,9 +40,9 @@ _NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EXDEV)
 
 
 class Output:
-    """A file under a temporary name, with its size and checksum, which `Folder.put` gives its name.
+    """A file that is being written under a temporary name, with its size and checksum so far.
 
-    It lies in `scratch`, and gets there by a rename if the folder is local, and else by an upload.
+    It lies in `scratch` until `Folder.put` gives it its name: by a rename if the folder is local, else by an upload.
     """
 
     def __init__(self, folder: "Folder", name: str, scratch: str, gzip: bool = False) -> None:
@@ -59,6 +59,7 @@ class Output:
             self._append(self._gzip.compress(view_of(buffer)) if self._gzip else buffer)
 
     def rewrite_start(self, start: bytes) -> None:
+        """Write over the file's first bytes, as for a header that is known only at the end."""
         with self._writing():
             self._put(memoryview(start), 0)
             self.crc = checksum_of(self.temporary)
@@ -148,6 +149,7 @@ class Folder(ABC):
     # Reading and listing
 
     def read(self, name: str) -> bytes | None:
+        """The bytes of a file, or None if it is absent."""
         return self.read_all([name])[0]
 
     @abstractmethod
@@ -176,11 +178,11 @@ class Folder(ABC):
 
     @abstractmethod
     def sizes(self) -> tuple[Callable[[str], int | None], Collection[str] | None]:
-        """A function that tells a file's size, and all names if they had to be listed for it."""
+        """A function that gives a file's size, or None if it is absent; and all names, if that took a listing."""
 
     @abstractmethod
     def taken(self, names: Iterable[str]) -> list[str]:
-        """Those of the names that something has."""
+        """Those of the names under which something exists already."""
 
     @abstractmethod
     def is_file(self) -> bool:
@@ -195,7 +197,7 @@ class Folder(ABC):
 
     @abstractmethod
     def first_inside(self, paths: Iterable[str]) -> str | None:
-        """Where one of these files lies in this folder, if one does. Links are followed."""
+        """A place in this folder at which one of these files lies, or None. Links are followed."""
 
     @abstractmethod
     def lies_in(self, source: str, named_alike: bool) -> bool:
@@ -225,7 +227,7 @@ class Folder(ABC):
         return 0
 
     def mode_for(self, sources: Iterable[str]) -> int:
-        """The mode for a new file here that tells of these files. A store has its own rules."""
+        """The mode for a new file here that is made from these files. A store has rules of its own."""
         return self.mode
 
     def restrict(self, sources: Iterable[str]) -> None:  # noqa: B027
@@ -251,7 +253,7 @@ class Folder(ABC):
         """A local folder for outputs."""
 
     def settle(self, outputs: Mapping[str, Output]) -> None:  # noqa: B027
-        """Do the slow part of `put` beforehand. A store has none: if the machine stops, nothing was uploaded."""
+        """Flush outputs to the disk, which is the slow part of `put`. A store needs nothing of the kind."""
 
     @abstractmethod
     def put(self, outputs: Mapping[str, Output]) -> None:
@@ -259,7 +261,7 @@ class Folder(ABC):
 
     @abstractmethod
     def copy_from(self, other: "Folder", names: Sequence[str]) -> None:
-        """Give this folder some files of one that lies in it, under the same names."""
+        """Copy some files from a folder inside this one, under the same names."""
 
     def clear(self, names: Iterable[str]) -> None:
         """Remove files, and the folders that this leaves empty. No link is followed out of this folder."""
@@ -276,7 +278,7 @@ class Folder(ABC):
         """Raise a ValueError if files cannot go into one of these inner folders."""
 
     def as_private_as(self, paths: Iterable[str]) -> Self:
-        """This folder, with a mode that leaves out whoever the modes of these files and folders leave out."""
+        """The same folder, but its new files are closed to whoever may not read these files and folders."""
         return self
 
     def locked(self) -> AbstractContextManager[None]:
@@ -408,9 +410,8 @@ class LocalFolder(Folder):
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise ValueError(
-                    f"another export is writing to {self.root}: wait for it, or choose another folder"
-                ) from None
+                message = f"another export is writing to {self.root}: wait for it, or choose another folder"
+                raise ValueError(message) from None
             except OSError:  # no locks here: the marker still keeps out exports that differ
                 pass
             yield

@@ -6,10 +6,12 @@ A folder that is one piece of data, as a Zarr store is, has a *keystone*: a file
 the first of `keystones` that a folder has, and nothing else from it.
 """
 
+import errno
 import fnmatch
 import glob
 import os
 import re
+import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -27,7 +29,11 @@ WHAT_COUNTS = "Check the path. Hidden files and side files, such as .json, .txt 
 
 
 def files_of(text: str, keystones: Sequence[str] = ()) -> list[str]:
-    """The absolute paths of the data files that a local file, folder or glob names, sorted."""
+    """The absolute paths of the data files that a local file, folder or glob names, sorted.
+
+    A path that exists is never a glob, and neither is the part of a glob that exists. A folder stands for all files
+    under it, also where a glob matches it. Links are followed, and side files and side folders are passed over.
+    """
     if not os.path.lexists(text):
         text = os.path.expanduser(text)
     path = str(Path(text).absolute())
@@ -56,19 +62,29 @@ def _matches(pattern: Path, keystones: Sequence[str]) -> list[str]:
         return files + _walk(sorted(folders), keystones)
     # Our own walk stands in for "**", since glob's follows loops of links.
     at = rest.index("**")
-    tops = [os.path.join(top, "") for top in _glob(str(base), rest[:at]) if os.path.isdir(top)]
+    tops = [os.path.join(top, "") for top in _glob(str(base), rest[:at]) if _is_folder(top)]
     wanted = re.compile(tail_expression(rest[at:]), re.DOTALL)
     below = ((path, path[len(top) :]) for top in tops for path in _walk([top], keystones, tables))
     return [path for path, relative in below if wanted.fullmatch(f"{relative}/")]
 
 
 def _glob(base: str, parts: tuple[str, ...]) -> list[str]:
-    """What matches under `base`. `glob.glob` would pass over a folder that cannot be listed, and lose its samples."""
+    """The paths under `base` that match. `glob.glob` would pass over a folder that it cannot list, and lose samples."""
     paths = [base]
     for part in parts:
-        folders = filter(os.path.isdir, paths)
+        folders = filter(_is_folder, paths)
         paths = [os.path.join(folder, name) for folder in folders for name in _names_like(part, folder)]
     return paths
+
+
+def _is_folder(path: str) -> bool:
+    """`os.path.isdir`, but a DataError if that cannot be told, as for a mount that has gone dead."""
+    try:
+        return stat.S_ISDIR(os.stat(path).st_mode)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return False
+        raise unreadable(path, error) from error
 
 
 def _names_like(pattern: str, folder: str) -> list[str]:
@@ -123,12 +139,10 @@ def _walk(tops: list[str], keystones: Sequence[str], tables: bool = False) -> li
             continue
         try:
             with os.scandir(folder) as listing:
-                entries = sorted(
-                    (entry for entry in listing if not _is_side(entry, tables)), key=lambda entry: entry.name
-                )
+                entries = [entry for entry in listing if not _is_side(entry, tables)]
         except OSError as error:
             raise unreadable(folder, error) from error
-        for entry in entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
             if entry.is_file(follow_symlinks=False):
                 found.append(entry.path)
             elif entry.is_dir(follow_symlinks=False):
@@ -165,7 +179,7 @@ def refuse_unfinished(folders: Iterable[str]) -> None:
 
 
 def exports_among(sources: Sequence[str], manifest: str, is_named_like_data: Callable[[str], bool]) -> list[str]:
-    """Those of some absolute files, folders and globs that are folders with a manifest of this name."""
+    """Those of some absolute files, folders and globs that are exports: folders with a manifest of this name."""
     urls = [url for url in urls_among(sources) if not has_query(url)]
     globbed = [url.partition("*")[0].rpartition("/")[0] for url in urls if "*" in url]
     # Each URL in a long list of files would cost a request.

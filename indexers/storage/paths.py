@@ -1,4 +1,4 @@
-"""The way into storage: whatever is asked of a local path or a URL alike.
+"""The entry to storage: functions that take a local path or a URL alike.
 
 `indexers.storage.remote` brings in asyncio and fsspec, so it is imported only when a URL is met.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from indexers.base.arena import Array
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, Unavailable
 from indexers.base.limits import HEADER_BYTES, Limit
 from indexers.storage.files import File, FileSet, Stamp, open_local, stamp_of, unreadable
 from indexers.storage.folder import Folder, LocalFolder
@@ -66,10 +66,11 @@ def writable_folder_at(place: str | os.PathLike[str]) -> Folder:
 
 
 def find_files(parts: Sequence[str], known: dict[str, Stamp], keystones: Sequence[str] = ()) -> list[str]:
-    """The absolute paths and names of the data in files, folders and globs, each sorted in itself.
+    """The data files that some files, folders and globs name, as absolute paths or names of URLs.
 
-    Listing a store shows the stamps of its objects, which are put into `known`.
+    The files of each part are sorted, and the parts keep their order.
 
+    known: it is given the stamps of objects, which listing a store shows anyway.
     keystones: the names of JSON files, each of which is given in place of all else in its folder.
     """
     urls = dict.fromkeys(part for part in urls_among(parts) if not os.path.lexists(part))
@@ -85,7 +86,10 @@ def find_files(parts: Sequence[str], known: dict[str, Stamp], keystones: Sequenc
 
 
 def stamps_of(paths: Sequence[str], known: dict[str, Stamp]) -> tuple[dict[str, Stamp], dict[str, DataError]]:
-    """The stamps of files, and the errors of those that have none. Objects are asked once, and put into `known`."""
+    """The stamps of files, and the errors of those that have none. An outage or a shortage is raised.
+
+    known: the stamps of objects. Others are asked for theirs, and added.
+    """
     stamps, errors = {}, dict[str, DataError]()
     if unknown := [path for path in urls_among(paths) if path not in known]:
         from indexers.storage.remote.listing import versions_of
@@ -98,6 +102,8 @@ def stamps_of(paths: Sequence[str], known: dict[str, Stamp]) -> tuple[dict[str, 
     for path in (path for path in paths if path not in errors):
         try:
             stamps[path] = known.get(path) or stamp_of(path)
+        except Unavailable:
+            raise
         except DataError as error:
             errors[path] = error
     return stamps, errors
@@ -124,7 +130,7 @@ def open_whole(path: str) -> BinaryIO:
 
 
 class RecentFiles:
-    """Small files that are opened again and again. The last objects are kept, so that each is not a request."""
+    """An opener of small files that are read again and again. It keeps the latest objects, to save requests."""
 
     def __init__(self) -> None:
         self._kept: dict[str, bytes] = {}
@@ -161,14 +167,14 @@ def is_gone(path: str) -> bool:
 
 
 def may_lie_beside(path: str, others: Iterable[str]) -> bool:
-    """Whether one of the first of some other files lies beside a file, or that cannot be told."""
+    """Whether one of some other files exists beside a file, or that cannot be told. Only the first few are tried."""
     if has_query(path):  # the others would need signatures of their own
         return True
     return any(map(exists, islice(others, _MOST_REQUESTS if is_url(path) else _MOST_PROBES)))
 
 
 def worth_a_look(path: str, is_unlikely: Callable[[str], bool]) -> bool:
-    """Whether to look for side files near a file: always on a disk, but not in a store if it `is_unlikely` to pay."""
+    """Whether to look for side files near a file. In a store each look is a request, so unlikely ones are left out."""
     return not (is_url(path) and is_unlikely(path))
 
 
@@ -205,21 +211,6 @@ def file_set(
     return RemoteFileSet(paths, sizes, mtimes_ns, locations, DiskCache.of_size(disk_cache) if disk_cache else None)
 
 
-def names_in(folder: str) -> list[str]:
-    """The names of the files in a folder, and perhaps of other things. An OSError may be raised."""
-    if not is_url(folder):
-        return os.listdir(folder)
-    from indexers.storage.remote.listing import under
-
-    try:
-        (found,) = under([folder])
-    except DataError as error:
-        raise OSError(str(error)) from None
-    if not found:  # as on a web server without pages for its folders
-        raise OSError(f"{folder} cannot be listed")
-    return [name[len(folder) + 1 :] for name in found]
-
-
 def entries_in(folder: str) -> Iterator[tuple[str, bool]]:
     """Each name directly in a folder, and whether it is a folder's. There are none if it is absent or forbidden."""
     if is_url(folder):
@@ -229,9 +220,8 @@ def entries_in(folder: str) -> Iterator[tuple[str, bool]]:
         return
     try:
         with os.scandir(folder or os.sep) as listing:
-            yield from (
-                (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in listing
-            )
+            for entry in listing:
+                yield entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return
     except OSError as error:

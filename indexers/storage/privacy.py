@@ -15,7 +15,11 @@ _READ, _ENTER = 4, 1
 
 
 def mode_for(sources: Iterable[str], folder: Path) -> int:
-    """The mode for a new file in `folder` that tells of these files. Objects may take credentials, so are private."""
+    """The mode for a new file in `folder` that is made from these files, such as an index or an expanded copy.
+
+    It is open to everyone only if they and the folders above them are, to the group only if the same group may read
+    them, and otherwise to its owner alone. What is made from a URL is private, since that may have taken credentials.
+    """
     folder = Path(os.path.realpath(folder))
     passed = {folder, *folder.parents}  # whoever reaches the new file can enter these
 
@@ -44,7 +48,10 @@ def mode_for(sources: Iterable[str], folder: Path) -> int:
 
 
 def common_mode(paths: Iterable[str], folder: Path) -> int:
-    """The mode for a new file in `folder` that goes by the modes of these files and folders alone, and not objects."""
+    """The mode for an exported file in `folder`, which keeps out whoever may not read these files and folders.
+
+    Unlike `mode_for`, it heeds neither the folders above them nor URLs.
+    """
     mode, group = PUBLIC, _group_of_new_files(folder)
     for path in paths:
         with contextlib.suppress(OSError):  # a glob, or a file whose loss is told when it is read

@@ -1,8 +1,10 @@
-"""URLs and their credentials. A URL's name has none, so it is all that may be stored or shown.
+"""URLs and their credentials.
 
-What a URL holds besides its name goes to worker processes, and into no other pickle. A pickle is for a worker if
-`multiprocessing` makes it, as for a DataLoader or a process pool, or if it is made inside `for_workers`. Any other may
-be stored, as in a checkpoint.
+A URL's *name* is the URL without user, password and query, and is all that may be stored or shown. So a URL that is
+signed again keeps its index. Its *address* is the URL as it was given, which this process remembers by its name.
+
+Addresses go to worker processes, and into no other pickle. A pickle is for a worker if `multiprocessing` makes it, as
+for a DataLoader or a process pool, or if it is made inside `for_workers`. Any other may be stored, as in a checkpoint.
 """
 
 import hashlib
@@ -46,7 +48,7 @@ def is_url(text: object) -> bool:
 
 
 def path_text(path: str | os.PathLike[str]) -> str:
-    """The text of a path. A spoilt URL is refused: taken for a local path, its password would show in messages."""
+    """The text of a path. A URL of which pathlib has dropped a slash is refused, or its password would be shown."""
     text = os.fspath(path)
     if (
         ":/" in text
@@ -69,7 +71,7 @@ def local_path(path: str | os.PathLike[str], what: str) -> Path:
 
 
 def located(text: str, folder: Path) -> str:
-    """A source as it is meant in a file in `folder`, from which a relative path starts."""
+    """The source that a file in `folder` means by `text`. A relative path starts from that folder."""
     return text if "://" in text or not text else str(folder / os.path.expanduser(text))
 
 
@@ -83,9 +85,10 @@ def urls_among(paths: Iterable[str]) -> list[str]:
 
 
 def name_of(url: str) -> str:
-    """The URL without user, password and query. Anything else, a name too, is returned as it is.
+    """A URL without its user, password and query. Any other text is returned as it is.
 
-    A query that is more than a signature may be what tells two files apart, so a hash of it follows a "#".
+    A query that is more than a signature may be what tells two files apart, so a hash of it follows a "#". A `token=`
+    counts as more.
     """
     scheme = _SCHEME.match(url)
     if not scheme:
@@ -116,7 +119,7 @@ def lacks_query(name: str) -> bool:
 
 
 def below(folder: str, path: str) -> str:
-    """The name of the file at a relative path, in a local folder too. In a web URL, some of its signs need escapes."""
+    """The path or name of a file under a folder. In a web URL, the signs %, # and ? are escaped."""
     return f"{folder}/{_SPECIAL.sub(lambda sign: quote(sign[0]), path) if folder.startswith(WEB) else path}"
 
 
@@ -138,7 +141,7 @@ def depth_of(folder: str) -> int:
 
 
 def remember(url: str) -> str:
-    """The URL's name, by which this process can reach it from now on."""
+    """Note a URL's address, and give the name by which this process can reach it from now on."""
     name = name_of(url)
     if name != url:
         _addresses[name] = url
@@ -157,7 +160,7 @@ def inside(name: str, folder: str) -> str:
 
 
 def address_of(name: str) -> str:
-    """What to ask the server for. A folder's user and password also serve for what lies in it."""
+    """The URL to ask the server for, with its credentials. Those of a folder also serve for what lies in it."""
     if not _addresses or name in _addresses:
         return _addresses.get(name, name)
     folder = name
@@ -169,7 +172,7 @@ def address_of(name: str) -> str:
 
 
 def has_query(name: str) -> bool:
-    """Whether the URL behind a name has one. What signs for a file is no good for those beside it."""
+    """Whether the address of a name has a query. A signature for one file is no good for those beside it."""
     return name.startswith(WEB) and "?" in address_of(name)
 
 
@@ -216,7 +219,7 @@ def for_workers() -> Iterator[None]:
 
 
 class Addresses:
-    """A stand-in for `addresses(names)` in a pickle, which comes out of it as that."""
+    """An object that unpickles as `addresses(names)`. Only a pickle for a worker keeps those with credentials."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._by_name = addresses(names)

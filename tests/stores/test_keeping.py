@@ -17,6 +17,7 @@ from indexers.base.errors import Unavailable
 from indexers.base.limits import disk_cache_bytes
 from indexers.storage.remote.cache import BLOCK_BYTES, IDLE_SECONDS
 from tests.gpudata_cli.conftest import run  # noqa: F401
+from tests.makers.annotations import write_coco, write_pictures
 from tests.makers.decoding import noise
 from tests.makers.fits import compressed
 from tests.makers.seek_points import PICTURES, points_of, tally_of_crops
@@ -52,6 +53,14 @@ def test_an_index_that_cannot_be_written_is_read_all_the_same(place, proxy, tmp_
     place.write("data/1", shard([1]))
     with pytest.warns(gd.DataWarning, match="cannot save the index in s3://.*access is denied"):
         assert numbers(gd.open(f"{place.s3}/data", index_dir=f"{place.s3}/index")) == [0, 1]
+
+
+def test_annotations_that_the_cache_refuses_are_parsed(place, proxy, tmp_path):
+    """S3 refuses to tell those who may not list a bucket that an object is absent."""
+    pictures, coco = write_pictures(tmp_path / "pictures"), write_coco(tmp_path / "a.json")
+    expected = gd.open(pictures, annotations=coco, index_dir=place.s3)[1]["boxes"]
+    proxy.answer(403, path="annotations")
+    np.testing.assert_array_equal(gd.open(pictures, annotations=coco, index_dir=place.s3)[1]["boxes"], expected)
 
 
 @pytest.mark.parametrize("shared", [True, False])

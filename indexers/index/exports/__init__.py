@@ -1,1 +1,1 @@
-"""Folders that `gpudata export` wrote: their manifest, and reading them back. docs/export.md gives the formats."""
+"""Folders that `gpudata export` wrote: their manifest, and the tables that read them back."""

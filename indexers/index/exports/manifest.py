@@ -1,4 +1,39 @@
-"""The files that describe an export. They are stored formats: raise VERSION if old readers would misread them."""
+"""The files that describe an export. Raise VERSION with any change that an old reader would misread.
+
+The stored format, version 1
+
+    gpudata-export.json      The manifest: `version`, and the members of `Manifest`.
+    gpudata-parts.jsonl      A line for each part, in the order of the samples: the members of `Part`. Those from
+                             `left_out` on are absent if they are empty.
+    gpudata-unfinished.json  Written first and removed last: `version` and `fingerprint`. While an export replaces
+                             another it also has `replacement`, and the new one lies whole in `replacement_folder`.
+
+Paths are relative, so the folder can be moved. A field in the manifest is a `StoredField` with these keys:
+
+    field     Its `gd.Field`'s kind, dtype, shape, axes, frames, encoded, classes, of, labels and max_count, and per
+              and flip_pairs if they are set. The dtype is spelt as in a npy header, and null in a shape is a length
+              that varies.
+    encoding  How a value is stored: see below.
+    folder    The folder of its files, or "".
+    feature   In TFRecord: its `key`, its `list` (bytes, float, int64 or unknown), that list's `shape`, and whether it
+              is a `stepped` feature list. In Zarr: the `room` that a shard has for a sample, and the `itemsize`. In
+              WebDataset: the `suffix` of its members.
+    headers   Whether it has FITS headers.
+
+The encodings are:
+
+    array              A npy or Zarr array, or the first image of a FITS file.
+    scalar             A FITS image of one pixel, one number in Parquet, or a decimal integer in WebDataset.
+    list               An Example's list, which holds scalars and vectors of float32, of integers that fit int64, and
+                       of times as counts of their unit. In Parquet, nested lists. In WebDataset, byte strings as JSON.
+    texts              A list of UTF-8 strings.
+    tensor             A byte string for `tf.io.parse_tensor`.
+    picture            A picture file. Unless the field is `encoded`, grey stays one channel.
+    planes             Instance masks, as a list with a PNG file for each object.
+    bytes, text        One byte string, in npy as uint8. Text is UTF-8.
+    folder             An entry of the part's `labels`.
+    record, raw, zlib  In copied records: the whole payload, or a tensor as TFDS stores it.
+"""
 
 import json
 import os
@@ -30,7 +65,11 @@ NO_SERIES = -1  # of samples that have no neighbours
 
 
 class Written(NamedTuple):
-    """A file. Its `role` is "data", "shapes", "headers", "further" or "description"; `field` may be None."""
+    """A file of an export. It is stored as the list [path, bytes, crc32c, role, field].
+
+    role: "data", "shapes", "headers", "further" or "description".
+    field: the field that it holds, or None for a file of all fields.
+    """
 
     path: str
     nbytes: int
@@ -43,15 +82,20 @@ class Written(NamedTuple):
 class Part:
     """What one task wrote: a run of samples.
 
+    samples: how many it holds.
+    files: in the order of the samples.
     shapes: by field, what the samples' shapes have in common.
-    labels: each sample's class, where folders hold them.
+    labels: each sample's class number, for the encoding "folder".
     skipped: the places, within the part as it was planned, of samples that could not be read.
-    left_out: for each of those, where it lies and why.
+    warnings: the first five that writing it gave.
+    left_out: for each skipped sample, where it lies and why it was left out.
     lossy: what these samples have lost, in words.
     further: the names of what is kept beyond the fields.
     owners: the places of the samples that have a record in the file of the role "further".
-    runs: the series, first position and length of each run of neighbours in the source, end to end.
-    times: each sample's microseconds since 1970, or None; empty if none has a time.
+    runs: three numbers for each run of samples that were neighbours in the source: their series, the first one's
+        position, and their count. The series is -1 for samples without neighbours: those of a random join, or of a
+        shuffle of more than 262,144 without times.
+    times: each sample's microseconds since 1970 UTC, or None. It is empty if none has a time.
     extents: in grids, by field, the count and then the shape of each run of samples that have one shape.
     """
 
@@ -78,9 +122,8 @@ class Part:
                 raise ValueError(f"the path {file.path!r} does not lie inside the folder")
         shapes = {name: None if shape is None else tuple(shape) for name, shape in stored["shapes"].items()}
         optional = {name: stored[name] for name in _OPTIONAL if name in stored}
-        part = cls(
-            stored["samples"], files, shapes, stored["labels"], stored["skipped"], stored["warnings"], **optional
-        )
+        required = {name: stored[name] for name in ("samples", "labels", "skipped", "warnings")}
+        part = cls(files=files, shapes=shapes, **required, **optional)
         if (part.runs and sum(part.runs[2::3]) != part.samples) or len(part.times) not in (0, part.samples):
             raise ValueError("the places or times of a part are not those of its samples")
         return part
@@ -97,7 +140,17 @@ class Part:
 class Manifest:
     """The description of a finished export.
 
-    `parts` has the `count` and `crc32c` of the list of parts, and `fingerprint` tells one export from another.
+    format, layout: a format's name, and "shards", "stacks", "grids" or "files". See `indexers.formats.writers`.
+    samples, skipped: how many were written, and how many were left out.
+    files, bytes: counts that leave out the manifest and the list of parts.
+    fields: by name, in order.
+    parts: the `count` of lines in the list of parts, and that file's `crc32c`.
+    lossy: what was given up, in words. It has at most 100 entries.
+    recipe: the first 100 `sources`, the `ops`, the `options`, the `gpudata` version and the `notes`.
+    fingerprint: 64 digits that tell exports apart. The last 32 leave out the source's files and the user's code.
+    left_out, further: as in the summary. Version 0.1 wrote neither.
+    shows_stored_types: whether a picture field's dtype and channels are those in its files. Version 0.1 wrote those of
+        Pillow's display, and not this key, so there they are looked up.
     """
 
     format: str
@@ -113,7 +166,7 @@ class Manifest:
     fingerprint: str
     left_out: list[str] = field(default_factory=list)
     further: list[str] = field(default_factory=list)
-    shows_stored_types: bool = True  # not in version 0.1, where pictures have those of Pillow's display
+    shows_stored_types: bool = True
 
     @classmethod
     def read(cls, folder: str) -> Self:
@@ -149,7 +202,7 @@ def read_parts(path: str, crc: int | None = None) -> Iterator[Part]:
 
 @contextmanager
 def understood(path: str) -> Iterator[None]:
-    """Make a DataError of whatever goes wrong with one of an export's own files."""
+    """Turn whatever goes wrong in reading one of an export's own files into a DataError."""
     try:
         yield
     except OSError as error:
@@ -172,6 +225,7 @@ def replacement_in(marker: bytes | None) -> str | None:
 
 
 def replacement_folder(fingerprint: str) -> str:
+    """Where, inside its folder, an export is written that is to replace another."""
     return f"{NEXT}/{fingerprint[:16]}"
 
 
@@ -199,9 +253,11 @@ class Runs:
 
 
 class Timeline:
-    """Where and when an export's samples lay in its source, so that shards neither add breaks nor hide gaps.
+    """The series, position and time that each sample of an export had in its source.
 
-    `kept` has the places of the samples that are left, if not all are.
+    With them, windows over an export neither break at the end of a shard nor pass over a gap in the source.
+
+    kept: the places of the samples that are left, if some were lost to damage.
     """
 
     def __init__(self, parts: Sequence[Part], kept: Array | None) -> None:

@@ -1,6 +1,5 @@
 """An export's fields, headers and further values as one table."""
 
-import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,7 +40,11 @@ def _header_feature(name: str, fields: Mapping[str, StoredField]) -> tuple[str, 
 
 @dataclass
 class SideHeaders:
-    """Headers that lie beside the data. Sample i has line `positions[i]` of the files, laid end to end."""
+    """The FITS headers in `gpudata-headers/`, whose files have a line of JSON for each sample.
+
+    first_lines: the number of each file's first line among those of all files, and then their count.
+    positions: each sample's line, if some samples were lost to damage.
+    """
 
     fields: Mapping[str, StoredField]
     paths: Sequence[str]
@@ -59,16 +62,14 @@ class SideHeaders:
             return _TEXT
         if name not in self._keywords:
             keyword = inner.removeprefix("header/").strip().upper().removeprefix("HIERARCH ")
-            texts = map(functools.partial(self._text, owner), range(self.first_lines[-1]))
+            texts = map(partial(self._text, owner), range(self.first_lines[-1]))
             values = [Header(text.encode(), "", None).get(keyword) for text in texts]
             self._keywords[name] = as_column(values) if any(value is not None for value in values) else None
         return column[0] if (column := self._keywords[name]) else None
 
     def read(self, name: str, indices: Array) -> Array | list[Any]:
-        found, lines = (
-            _header_feature(name, self.fields),
-            indices if self.positions is None else self.positions[indices],
-        )
+        found = _header_feature(name, self.fields)
+        lines = indices if self.positions is None else self.positions[indices]
         if found is None or self.feature(name) is None:
             raise KeyError(name)
         if column := self._keywords.get(name):
@@ -88,9 +89,10 @@ class SideHeaders:
 
 @dataclass(frozen=True)
 class SideRecords:
-    """What an export keeps beyond its fields, where its own format has no place for it.
+    """The records in `gpudata-further/`: what an export keeps beyond its fields, where its format has no place.
 
-    `table` has a record for each sample in `owners`, which ascend. `kept` is as for a Timeline.
+    owners: the ascending places of the samples that have a record in `table`.
+    kept: the places of the samples that are left, if some were lost to damage.
     """
 
     table: Table
@@ -100,14 +102,14 @@ class SideRecords:
     def feature(self, name: str) -> Feature | None:
         return self.table.feature(name)
 
-    def read(self, name: str, indices: Array, arena: Arena) -> list[Any]:
+    def read(self, name: str, indices: Array) -> list[Any]:
         """A value for each sample, or None."""
         indices = indices if self.kept is None else self.kept[indices]
         records = self.owners.searchsorted(indices).clip(max=len(self.owners) - 1)
         rows = np.flatnonzero(self.owners[records] == indices)
         values: list[Any] = [None] * len(indices)
         if len(rows):
-            column: Any = self.table.read(records[rows], [name], arena)[0][name]
+            column: Any = self.table.read(records[rows], [name], Arena())[0][name]
             found = column.tolist() if isinstance(column, Blobs) else column
             for row, value in zip(rows.tolist(), found.load() if isinstance(found, Arrays) else found, strict=True):
                 values[row] = value
@@ -116,7 +118,7 @@ class SideRecords:
 
 @dataclass(frozen=True)
 class Sides:
-    """All that lies beside an export's shards, as `SideFeatures`."""
+    """The headers and further values that lie beside an export's data, as `SideFeatures`."""
 
     headers: SideHeaders | None
     further: SideRecords | None
@@ -129,7 +131,7 @@ class Sides:
         if self.headers and self.headers.feature(name):
             return self.headers.read(name, indices)
         assert self.further is not None
-        return self.further.read(name, indices, Arena())
+        return self.further.read(name, indices)
 
 
 class PackedTable(Table):
@@ -218,19 +220,15 @@ class _PackedPixels(Pixels):
 class FolderTable(Table):
     """An export with a folder for each field, as one table.
 
-    `tables` has one for each field that has files. Its files and places are the first one's.
-    Without `headers`, they are in the tables themselves.
+    tables: one for each field that has files. The files and places of this table are the first one's.
+    labels: each sample's class, for the field that has no files.
+    sides: what lies beside the files. FITS files hold their headers and their further HDUs themselves.
     """
 
     def __init__(
-        self,
-        fields: Mapping[str, StoredField],
-        tables: Mapping[str, Table],
-        labels: Array,
-        headers: SideHeaders | None,
-        further: SideRecords | None,
+        self, fields: Mapping[str, StoredField], tables: Mapping[str, Table], labels: Array, sides: Sides
     ) -> None:
-        self.tables, self._fields, self._labels, self._headers, self.further = tables, fields, labels, headers, further
+        self.tables, self._fields, self._labels, self._sides = tables, fields, labels, sides
         self._lead = next(iter(tables.values()))
         self.files, self.first_samples = self._lead.files, self._lead.first_samples
         self.features = {name: stored.as_feature() for name, stored in fields.items()}
@@ -241,11 +239,9 @@ class FolderTable(Table):
     def feature(self, name: str) -> Feature | None:
         if name in self.features:
             return self.features[name]
-        if found := _header_feature(name, self._fields):
-            return self._headers.feature(name) if self._headers else self.tables[found[0]].feature(found[1])
-        if self.further and (feature := self.further.feature(name)):
+        if feature := self._sides.feature(name):
             return feature
-        return hdu[0].feature(hdu[1]) if (hdu := self._hdu(name)) else None
+        return found[0].feature(found[1]) if (found := self._in_files(name)) else None
 
     def further_features(self) -> dict[str, bool]:
         """The other HDUs in the files of a FITS export."""
@@ -256,7 +252,7 @@ class FolderTable(Table):
         }
 
     def listed_keys(self) -> frozenset[str] | None:
-        return frozenset() if self.further is not None and RECORD not in self.features else None
+        return frozenset() if self._sides.further is not None and RECORD not in self.features else None
 
     def file_sets(self) -> list[FileSet]:
         return [table.files for table in self.tables.values()]
@@ -279,21 +275,20 @@ class FolderTable(Table):
             return self._fields[name].restored(columns[feature]), nbytes
         if name in self._fields:
             return self._labels[indices].astype(self.features[name].dtype), 0
-        if found := _header_feature(name, self._fields):
-            if self._headers:
-                return self._headers.read(name, indices), 0
-            return self.tables[found[0]].read(indices, [found[1]], arena)[0][found[1]], 0
-        if self.further and self.further.feature(name):
-            return self.further.read(name, indices, arena), 0
-        if not (hdu := self._hdu(name)):
+        if self._sides.feature(name):
+            return self._sides.read(name, indices), 0
+        if not (found := self._in_files(name)):
             raise KeyError(name)
-        return hdu[0].read(indices, [hdu[1]], arena)[0][hdu[1]], 0
+        table, inner = found
+        return table.read(indices, [inner], arena)[0][inner], 0
 
     def _prefix(self, owner: str) -> str:
         return f"{owner}/" if len(self.tables) > 1 else ""
 
-    def _hdu(self, name: str) -> tuple[Table, str] | None:
-        """The table whose files have the HDU that a name is about, and its name there."""
+    def _in_files(self, name: str) -> tuple[Table, str] | None:
+        """The table whose files hold the header or the HDU that a name is about, and its name there."""
+        if not self._sides.headers and (found := _header_feature(name, self._fields)):
+            return self.tables[found[0]], found[1]
         for owner, table in self.tables.items():
             if name.startswith(f"{self._prefix(owner)}hdu/"):
                 return table, name.removeprefix(self._prefix(owner))

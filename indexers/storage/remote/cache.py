@@ -1,8 +1,13 @@
 """The local disk cache: blocks of objects, under a size limit that all processes keep to together.
 
 In a shuffled epoch every block is as likely to come next, so replacing one by another would gain nothing. The first
-blocks to be read stay. Once the cache is full, the rest is read as if there were none. Only its
-owner may read it, since an object may have needed credentials.
+blocks to be read stay, and once the cache is full the rest is read from the store. Only blocks of other data make way,
+when they have been idle for IDLE_SECONDS. Only its owner may read the cache, since an object may have needed
+credentials.
+
+A block is the file `XX/HASH.SIZE.TAG-START.block`: a big-endian CRC-32C, and BLOCK_BYTES of the object from START on.
+The name ties it to one version of the object, so it is not checked against the store until the dataset is next opened.
+The file `bytes` counts the bytes of all blocks, and is the lock for changing them.
 """
 
 import fcntl
@@ -75,6 +80,7 @@ class DiskCache:
             warn(f"cannot add to the disk cache in {self.home} ({error.strerror}). {advice}")
 
     def forget(self, files: _Objects) -> None:
+        """Drop all blocks of these objects."""
         keys = {_key(*one) for one in files.objects()}
         with suppress(OSError), self._ledger() as used:
             used[0] = 0
@@ -165,7 +171,10 @@ class DiskCache:
 
     @contextmanager
     def _ledger(self) -> Iterator[list[int]]:
-        """The sole right to add and drop blocks, and the count of their bytes. A killed holder leaves it blank."""
+        """Take the lock for adding and dropping blocks, and give the count of their bytes, in a list to be updated.
+
+        The stored count is blank meanwhile. So after a holder has been killed, the next one counts the blocks again.
+        """
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with open(os.open(self.home / "bytes", os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)

@@ -21,7 +21,7 @@ _FIRST_BYTES, _GROWTH = 2**14, 4
 
 
 class _Window:
-    """The bytes that were fetched last. While reading moves forward, it fetches ever further ahead."""
+    """The bytes of an object that were fetched last. While reading moves forward, it fetches ever further ahead."""
 
     def __init__(self, name: str, version: Version, fill: Callable[[Sequence[Range]], None]) -> None:
         self._name, self._version, self._fill = name, version, fill
@@ -84,7 +84,7 @@ def opened(name: str, version: Version, fill: Callable[[Sequence[Range]], None] 
 
 
 class RemoteFileSet(FileSet):
-    """Objects, whose tags stand in `mtimes_ns`. Some locations may be local, as those of expanded copies are."""
+    """A set of objects, with their tags as `mtimes_ns`. Some of its files may be local, as expanded copies are."""
 
     remote = True
 
@@ -106,7 +106,7 @@ class RemoteFileSet(FileSet):
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self.paths, self.sizes, self.mtimes_ns, self.locations, self.cache, Addresses(self.paths)
-        return RemoteFileSet, arguments
+        return RemoteFileSet, arguments, self.__getstate__()
 
     def objects(self) -> Iterator[tuple[str, Version]]:
         return (self._object(number) for number in np.flatnonzero(~self._local).tolist())
@@ -143,5 +143,5 @@ class RemoteFileSet(FileSet):
 
 
 def _past_the_end(name: str) -> DataError:
-    advice = "Delete the index, and open the dataset again."
+    advice = "Delete indexes/ in gpudata's cache folder, and open the dataset again."
     return DataError("the index asks for bytes past the end of the object", path=name, advice=advice)

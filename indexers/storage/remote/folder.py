@@ -45,7 +45,7 @@ class RemoteFolder(Folder):
     def stamps_in(self, folders: Sequence[str]) -> list[dict[str, Stamp]]:
         found: dict[str, dict[str, Stamp]] = {folder: {} for folder in folders}
         with suppress(Denied):  # one listing costs less than one for each
-            (versions,) = under([self.path(folders[0]).rstrip("/") if len(found) == 1 else self.root])
+            versions = under(self.path(folders[0]).rstrip("/") if len(found) == 1 else self.root)
             for url in sorted(versions):
                 name = url[len(self.root) + 1 :]
                 found.get(name.rpartition("/")[0], {})[name] = Stamp(*versions[url], 0)
@@ -126,7 +126,7 @@ class RemoteFolder(Folder):
             self._remove_some(some)
 
     def _remove_some(self, names: list[str]) -> None:
-        # `rm` takes wildcards for patterns, and hides a refusal, which the last name therefore goes alone to meet.
+        # `rm` takes many names at once, but expands wildcards and hides a refusal. So the last name goes by itself.
         top = filesystem(self.root)[1]
         if (keys := [f"{top}/{name}" for name in names[:-1]]) and not any(map(glob.has_magic, keys)):
             self._each([""], "emptied", lambda system, _key, _name: system._rm(keys))
@@ -140,9 +140,9 @@ class RemoteFolder(Folder):
         return f"{advice} {self.advice}." if self.advice else advice
 
     def _listing(self, folder: str) -> dict[str, int]:
-        (found,) = self._each(
-            [folder.strip("/")], "listed", lambda _system, _key, name: Access.to(self.path(name)).objects()
-        )
+        """The size of each object at any depth under an inner folder, by its name from `root`."""
+        name = folder.strip("/")
+        (found,) = self._each([name], "listed", lambda *_: Access.to(self.path(name)).objects())
         return {url[len(self.root) + 1 :]: version.size for url, version in (found or {}).items()}
 
     def _each(

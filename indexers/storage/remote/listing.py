@@ -26,7 +26,7 @@ from indexers.storage.listing import (
     tail_expression,
     unfinished,
 )
-from indexers.storage.remote.objects import Access, Version, whole
+from indexers.storage.remote.objects import Access, Version, if_present, whole
 from indexers.storage.remote.requests import Denied, NotFound, each, gather, retrying
 from indexers.storage.urls import WEB
 
@@ -54,12 +54,7 @@ def versions_of(names: Iterable[str]) -> dict[str, Version | NotFound]:
     by_folder = defaultdict(list)
     for name in names:
         by_folder[name.rpartition("/")[0]].append(name)
-    crowded = [Access.to(folder) for folder, inside in by_folder.items() if len(inside) >= _WORTH_A_LISTING]
-
-    async def listed(folder: Access) -> Versions:
-        with suppress(NotFound, Denied):
-            return {} if folder.name.startswith(WEB) else await _list(folder)
-        return {}
+    crowded = [folder for folder, inside in by_folder.items() if len(inside) >= _WORTH_A_LISTING]
 
     async def asked(access: Access) -> Version | NotFound:
         try:
@@ -68,25 +63,23 @@ def versions_of(names: Iterable[str]) -> dict[str, Version | NotFound]:
             return error
 
     known: dict[str, Version | NotFound] = {}
-    for versions in each(listed, crowded):
-        known |= versions
+    for versions in if_present(_list, [folder for folder in crowded if not folder.startswith(WEB)], or_denied=True):
+        known |= versions or {}
     rest = [name for inside in by_folder.values() for name in inside if name not in known]
     return known | dict(zip(rest, each(asked, list(map(Access.to, rest))), strict=True))
 
 
-def under(folders: Sequence[str]) -> list[Versions]:
-    """Everything under each folder, at any depth. A folder that does not exist is empty."""
-
-    async def listed(folder: Access) -> Versions:
-        with suppress(NotFound):
-            return await _list(folder)
-        return {}
-
-    return each(listed, list(map(Access.to, folders)))
+def under(folder: str) -> Versions:
+    """Every object under a folder, at any depth. A folder that does not exist is empty."""
+    (found,) = if_present(_list, [folder])
+    return found or {}
 
 
 async def _resolve(keystones: Sequence[str], access: Access) -> tuple[set[str], Versions]:
-    """The folders that may lie in unfinished exports, and the objects."""
+    """The folders to check for an unfinished export, and the objects that one URL names.
+
+    The URL is tried as an object, then as a folder with a keystone, and then as a folder or a glob.
+    """
     name, refusal = access.name, None
     if not name.endswith("/") and "*" not in name and name.count("/") > 2:
         try:
@@ -99,11 +92,10 @@ async def _resolve(keystones: Sequence[str], access: Access) -> tuple[set[str], 
         return {name.rstrip("/")}, keystone  # such a folder may hold millions of objects, and needs no listing
     folders: set[str] = set()
     for base, pattern in _readings(name):
+        start = re.split(r"[*?\[]", pattern[0])[0] if pattern else ""
         try:
-            start = re.split(r"[*?\[]", pattern[0])[0] if pattern else ""
-            listed = await _list(
-                Access.to(urls.inside(name, base)), start, None if asks_for_tables(name) else keystones
-            )
+            folder = Access.to(urls.inside(name, base))
+            listed = await _list(folder, start, None if asks_for_tables(name) else keystones)
         except (NotFound, Denied) as error:
             refusal = refusal or error
             continue
@@ -256,10 +248,8 @@ async def _links_on(folder: str) -> list[str]:
 
 def entries_of(folder: str) -> list[tuple[str, bool]]:
     """Each name directly in a folder, and whether it is a folder's. There are none if it cannot be listed."""
-    with suppress(NotFound, Denied):
-        (entries,) = each(_on_page if folder.startswith(WEB) else _in_bucket, [Access.to(folder)])
-        return entries
-    return []
+    (entries,) = if_present(_on_page if folder.startswith(WEB) else _in_bucket, [folder], or_denied=True)
+    return entries or []
 
 
 async def _on_page(folder: Access) -> list[tuple[str, bool]]:

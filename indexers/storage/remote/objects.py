@@ -43,7 +43,10 @@ _SIGNED_SECONDS, _MOST_SIGNED = 900, 2**14
 
 
 class Version(NamedTuple):
-    """An object's size and a hash of its ETag, which stands where a file has its mtime and is in the same range."""
+    """An object's size and a hash of its ETag. The hash stands where a file has its mtime, and has a like range.
+
+    A web server without ETags is judged by Last-Modified, and without that by the size alone.
+    """
 
     size: int
     tag: int
@@ -54,13 +57,12 @@ class Version(NamedTuple):
         hashed = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
         return cls(size, int.from_bytes(hashed) >> 5 | 1 << 59)
 
-    @classmethod
-    def listed(cls, info: Mapping[str, Any]) -> "Version":
-        return cls.of(info["size"], info.get("ETag") or info.get("generation") or info.get("etag"))
-
 
 class Reply(NamedTuple):
-    """Bytes that start where they were asked to, and may end early. A web server's page for a folder `is_folder`."""
+    """The bytes of a reply, which start where they were asked to and may end early.
+
+    is_folder: whether they are of a web server's page for a folder.
+    """
 
     data: bytes
     version: Version
@@ -68,7 +70,7 @@ class Reply(NamedTuple):
 
 
 class Access(ABC):
-    """An object, or a folder, in a store or on a web server."""
+    """The requests for one object or folder. `Access.to` gives the kind for S3, Cloud Storage or a web server."""
 
     def __init__(self, name: str, system: Any, path: str) -> None:
         self.name, self.system, self.path = name, system, path
@@ -82,10 +84,9 @@ class Access(ABC):
     async def get(self, start: int, end: int) -> Reply:
         return await retrying(self.name, lambda: self._get(start, end))
 
+    @abstractmethod
     async def version(self) -> Version | None:
         """The object's version, or None for a folder."""
-        info = await retrying(self.name, lambda: self.system._info(self.path))
-        return Version.listed(info) if info["type"] == "file" else None
 
     async def objects(self, start: str = "") -> dict[str, Version]:
         """The objects at any depth in this folder of a store, by name, whose paths in it begin with `start`."""
@@ -162,6 +163,10 @@ class _OnS3(Access):
     botocore takes several times as long to make a request as aiohttp does, all of it holding the GIL. So it signs each
     object's URL once, and is left the buckets for which a signed URL turns out not to work.
     """
+
+    async def version(self) -> Version | None:
+        info = await retrying(self.name, lambda: self.system._info(self.path))
+        return Version.of(info["size"], info.get("ETag")) if info["type"] == "file" else None
 
     async def _listed(self, path: str, start: str) -> dict[str, Version]:
         # The `find` of s3fs takes time by the square of the count of folders.
@@ -293,6 +298,7 @@ class _Request:
         self.start, self.end = first.start, first.start + len(first.out)
 
     def takes(self, other: Range) -> bool:
+        """Add a range if it is near enough, and tell whether it was added. Ranges must come in order."""
         end = max(self.end, other.start + len(other.out))
         if other.name != self.access.name or other.start > self.end + _WIDEST_GAP or end - self.start > LARGEST_REQUEST:
             return False
@@ -350,45 +356,38 @@ async def whole(access: Access, limit: limits.Limit | None = None) -> bytes:
     raise Unavailable("the object keeps changing", path=access.name, advice="Wait until it is written.")
 
 
-def read_all(names: Sequence[str], limit: limits.Limit | None = None) -> list[bytes | None]:
-    """The bytes of each object, or None if it is absent or refused: a store that may not be listed does not tell."""
+def if_present(
+    request: Callable[[Access], Awaitable[R]], names: Sequence[str], or_denied: bool = False
+) -> list[R | None]:
+    """The result of a request for each object, or None if it is absent.
 
-    async def read(access: Access) -> bytes | None:
-        with suppress(NotFound, Denied):
-            return await whole(access, limit)
-        return None
-
-    return each(read, list(map(Access.to, names)))
-
-
-def if_present(request: Callable[[Access], Awaitable[R]], names: Sequence[str]) -> list[R | None]:
-    """The result of a request for each object, or None if it is absent. A refusal is raised: it may well be there."""
+    or_denied: whether a refusal counts as absence, which is how S3 answers those who may not list the bucket.
+    """
+    absences = (NotFound, Denied) if or_denied else (NotFound,)
 
     async def ask(access: Access) -> R | None:
-        with suppress(NotFound):
+        with suppress(*absences):
             return await request(access)
         return None
 
     return each(ask, list(map(Access.to, names)))
 
 
+def read_all(names: Sequence[str], limit: limits.Limit | None = None) -> list[bytes | None]:
+    """The bytes of each object, or None if it is absent or refused."""
+    return if_present(lambda access: whole(access, limit), names, or_denied=True)
+
+
 def first_bytes(names: Sequence[str]) -> list[bytes | None]:
     """The start of each object, or None if it is absent, refused or a folder."""
-
-    async def first(access: Access) -> bytes | None:
-        with suppress(NotFound, Denied):
-            reply = await access.get(0, _FIRST_BYTES)
-            return None if reply.is_folder else reply.data
-        return None
-
-    return each(first, list(map(Access.to, names)))
+    replies = if_present(lambda access: access.get(0, _FIRST_BYTES), names, or_denied=True)
+    return [None if reply is None or reply.is_folder else reply.data for reply in replies]
 
 
 def write(name: str, data: bytes) -> None:
     """Write a small object. Readers see the old one or the new one, and never a part."""
     if name.startswith(WEB):
-        raise Unavailable(
-            "cannot be written: a web server is only read", path=name_of(name), advice="Use s3:// or gs://."
-        )
+        cause = "cannot be written: a web server is only read"
+        raise Unavailable(cause, path=name_of(name), advice="Use s3:// or gs://.")
     system, path = filesystem(name)
     each(lambda url: retrying(url, lambda: system._pipe_file(path, data), "written"), [name], GRACE_SECONDS)

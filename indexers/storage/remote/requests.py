@@ -67,7 +67,10 @@ class Refused(Exception):
 async def retrying(url: str, request: Callable[[], Awaitable[T]], doing: str = "read") -> T:
     """The result of `request()`, which is made again after a failure that may pass.
 
-    Raises NotFound or Unavailable, which say that `url` "cannot be {doing}". Neither is chained to the library's own
+    Such failures are a broken or silent connection, a short reply, 408, 429, 5xx and a stalled upload. The pauses
+    double from 0.1 to 10 seconds, for up to GPUDATA_STORE_ATTEMPTS attempts.
+
+    It raises NotFound or Unavailable, which say that `url` "cannot be {doing}". Neither is chained to the library's own
     exception, which may quote a credential.
     """
     attempt = 0
@@ -156,6 +159,7 @@ def web_system() -> Any:
 
 
 def _current(scheme: str) -> Any:
+    """The file system for a scheme. It is made anew after a fork, and when the credentials or the endpoint change."""
     circumstances = os.getpid(), *map(os.environ.get, _VARIABLES), _keys_written() if scheme == "s3" else 0
     with _making.setdefault(os.getpid(), threading.Lock()):
         return _system(scheme, limits.STORE_TIMEOUT.value, circumstances)
@@ -238,7 +242,10 @@ async def gather(request: Callable[[T], Awaitable[R]], items: Sequence[T]) -> li
 
 
 def each(request: Callable[[T], Awaitable[R]], items: Sequence[T], grace_seconds: float = 0) -> list[R]:
-    """The results of `gather`, waited for. Ctrl-C ends the requests, as `abandoned_on` does after `grace_seconds`."""
+    """Run `gather` on the event loop, and wait for its results.
+
+    Ctrl-C ends the requests. So does `abandoned_on`, after `grace_seconds`.
+    """
     if not items:
         return []
     from fsspec.asyn import get_loop

@@ -1,11 +1,13 @@
 """Changed or missing input is an error, and a shortage is no damage."""
 
 import errno
+import operator
 import os
 import pickle
 import resource
 import shutil
 import warnings
+import zlib
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,7 +16,8 @@ from astropy.io import fits
 
 import gpudata as gd
 from indexers.base.errors import Unavailable
-from indexers.storage import files
+from indexers.storage import compression, files
+from indexers.storage.paths import file_set
 from tests.makers.decoding import encode
 from tests.makers.tfrecord import example, write_shard
 
@@ -179,19 +182,55 @@ def test_a_loader_skips_nothing_for_want_of_descriptors(data, descriptors):
         assert not loader.errors
 
 
-@pytest.mark.parametrize("code", [errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT])
-def test_opening_leaves_nothing_out_for_a_shortage_or_an_outage(data, monkeypatch, code):
-    shards(data, range(2), 2)
-    real_open = os.open
+def fail_on(monkeypatch, call, ending, code):
+    real = getattr(os, call)
 
-    def failing(path, *arguments):
-        if "00001-of" in str(path):
+    def failing(path, *arguments, **options):
+        if str(path).endswith(ending):
             raise OSError(code, os.strerror(code))
-        return real_open(path, *arguments)
+        return real(path, *arguments, **options)
 
-    monkeypatch.setattr(os, "open", failing)
+    monkeypatch.setattr(os, call, failing)
+
+
+@pytest.mark.parametrize("call", ["open", "stat"])
+@pytest.mark.parametrize("code", [errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT])
+def test_opening_leaves_nothing_out_for_a_shortage_or_an_outage(data, monkeypatch, code, call):
+    shards(data, range(2), 2)
+    fail_on(monkeypatch, call, "00001-of-00002.npy", code)
     with pytest.raises(Unavailable, match="00001-of"):
         gd.open(data, on_error="skip")
+
+
+def test_an_outage_does_not_make_a_compressed_file_one_of_no_format(data, monkeypatch):
+    np.save(data / "a.npy", picture(1))
+    (data / "b.z").write_bytes(zlib.compress((data / "a.npy").read_bytes()))
+
+    def expand(*_):
+        raise Unavailable("the mount timed out")
+
+    monkeypatch.setattr(compression, "expand", expand)
+    with pytest.raises(Unavailable, match="timed out"):
+        gd.open(data)
+
+
+@pytest.mark.parametrize("pattern", ["*/*.npy", "*/**/*.npy"])
+@pytest.mark.parametrize("code", [errno.ENOTCONN, errno.ESTALE, errno.EACCES])
+def test_a_glob_does_not_pass_over_a_dead_mount(data, monkeypatch, code, pattern):
+    for name in "ab":
+        shards(data / name, [0], 1)
+    fail_on(monkeypatch, "stat", "/b", code)
+    with pytest.raises(gd.DataError, match="b: cannot be read"):
+        gd.open(data / pattern)
+
+
+def test_a_copy_of_files_and_objects_still_notices_a_rewrite(data):
+    np.save(path := data / "a.npy", picture(1))
+    size, mtime_ns, ctime_ns = files.stamp_of(str(path))
+    mixed = file_set([str(path), "s3://bucket/never-read.npy"], np.array([size, 1]), np.array([mtime_ns, 1]))
+    mixed.watch(np.array([ctime_ns - 1, 0]), operator.is_)  # which calls every file rewritten
+    with pytest.raises(gd.DataError, match="changed after"), pickle.loads(pickle.dumps(mixed)).open(0):
+        pass
 
 
 def test_a_glob_does_not_pass_over_a_folder_that_it_cannot_list(data, monkeypatch):
