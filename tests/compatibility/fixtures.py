@@ -64,7 +64,7 @@ def ramp(shape, dtype="float32", start=0):
     return (start + np.arange(np.prod(shape))).reshape(shape).astype(dtype)
 
 
-def _of_every_kind():
+def of_every_kind():
     values = {
         "image": [ramp((2, 3), start=0.5), ramp((3, 2), start=-4)],
         "mask": [ramp((2, 3), "uint8"), ramp((3, 2), "uint8")],
@@ -81,44 +81,28 @@ def _with_headers():
     return gd.open("data/fits", {"data": "data", "exptime": "header/EXPTIME"})[:1]
 
 
-def _with_objects():
-    samples = [
-        {
-            "image": np.zeros((4, 5, 3), np.uint8),
-            "boxes": np.tile(np.float32([0, 1, 3, 4]), (count, 1)),
-            "masks": (ramp((2, 4, 5)) % levels).astype(np.uint8)[:count],
-            "points": np.arange(12, dtype=np.float32).reshape(2, 2, 3)[:count],
-        }
-        for count, levels in [(2, 2), (0, 2), (1, 9)]
-    ]
-    objects = {"masks": gd.Mask(per="boxes"), "points": gd.KeyPoints(flip_pairs=[(0, 1)])}
-    return gd.source(samples, {"image": gd.Image(axes="HWC"), "boxes": gd.Boxes(normalized=False)} | objects)
-
-
 # By the folder in stored/exports: the dataset, and the options. Together they have each layout.
 EXPORTS = {
-    "tfrecord": (_of_every_kind, {"to": "tfrecord", "shard_size": 1}),
+    "tfrecord": (of_every_kind, {"to": "tfrecord", "shard_size": 1}),
     "tfrecord-copied": (lambda: gd.open("data/tfrecord")[1:], {"to": "tfrecord", "compress": "gzip"}),
-    "tfrecord-objects": (_with_objects, {"to": "tfrecord"}),
     "npy": (_with_headers, {"to": "npy"}),
-    "npy-stacked": (_of_every_kind, {"to": "npy", "stack": True}),
+    "npy-stacked": (of_every_kind, {"to": "npy", "stack": True}),
     "fits": (_with_headers, {"to": "fits", "compress": "rice"}),
     "images": (lambda: gd.open("data/pictures")[1:], {"to": "images"}),
-    "zarr": (_of_every_kind, {"to": "zarr"}),
 }
 
 
-def _numbered():
+def numbered():
     values = {"image": ramp((11, 5, 6, 3)) / 1000, "label": np.arange(11) % 3, "number": np.arange(11)}
     return gd.arrays(values, {"image": gd.Image(), "label": "label", "number": "number"})
 
 
-def _ordered(**options):
-    return lambda: gd.Loader(_numbered().select(["label", "number"]), batch_size=3, seed=7, **options)
+def ordered(**options):
+    return lambda: gd.Loader(numbered().select(["label", "number"]), batch_size=3, seed=7, **options)
 
 
-def _drawn(*ops):
-    return lambda: gd.Loader(_numbered()[:6], ops, batch_size=3, shuffle=True, seed=7)
+def drawn(*ops):
+    return lambda: gd.Loader(numbered()[:6], ops, batch_size=3, shuffle=True, seed=7)
 
 
 def _of_files(source, fields=None):
@@ -130,26 +114,26 @@ def _of_a_stream():
 
 
 def _of_a_random_join():
-    numbers = _numbered().select("number")
+    numbers = numbered().select("number")
     return gd.Loader(gd.join({"a": numbers.split(0.7, seed=3)[0], "b": numbers[:5]}, on="random"), batch_size=3)
 
 
 # By the key in stored/states.json. Together they have each order, and each op whose draws are gpudata's own.
 LOADERS = {
-    "shuffle": _ordered(shuffle=True),
-    "shard": _ordered(shuffle=True, shard=(1, 2), last_batch="pad"),
-    "repeat": _ordered(shuffle=True, steps_per_epoch=3, repeat=True, last_batch="drop"),
-    "weights": _ordered(weights="number"),
-    "balance": _ordered(balance="label"),
-    "shuffle_block": _ordered(shuffle_block=2),
+    "shuffle": ordered(shuffle=True),
+    "shard": ordered(shuffle=True, shard=(1, 2), last_batch="pad"),
+    "repeat": ordered(shuffle=True, steps_per_epoch=3, repeat=True, last_batch="drop"),
+    "weights": ordered(weights="number"),
+    "balance": ordered(balance="label"),
+    "shuffle_block": ordered(shuffle_block=2),
     "stream": _of_a_stream,
     "random join": _of_a_random_join,
-    "crops": _drawn(gd.RandomCrop(3), gd.RandomHorizontalFlip(), gd.RandomVerticalFlip(), gd.RandomRot90()),
-    "patches": _drawn(gd.RandomCrop(2, patches=2)),
-    "resizing": _drawn(gd.RandomResizedCrop(3)),
-    "turning": _drawn(gd.RandomRotation(40, "bilinear"), gd.CenterCrop(2)),
-    "affine": _drawn(gd.RandomAffine(20, (0.2, 0.2), (0.8, 1.2), 10, "bilinear"), gd.CenterCrop(2)),
-    "colour": _drawn(gd.CenterCrop(3), gd.ColorJitter(0.3, 0.3, 0.3, 0.1), gd.RandomErasing(0.8)),
+    "crops": drawn(gd.RandomCrop(3), gd.RandomHorizontalFlip(), gd.RandomVerticalFlip(), gd.RandomRot90()),
+    "patches": drawn(gd.RandomCrop(2, patches=2)),
+    "resizing": drawn(gd.RandomResizedCrop(3)),
+    "turning": drawn(gd.RandomRotation(40, "bilinear"), gd.CenterCrop(2)),
+    "affine": drawn(gd.RandomAffine(20, (0.2, 0.2), (0.8, 1.2), 10, "bilinear"), gd.CenterCrop(2)),
+    "colour": drawn(gd.CenterCrop(3), gd.ColorJitter(0.3, 0.3, 0.3, 0.1), gd.RandomErasing(0.8)),
     "tfrecord": _of_files("tfrecord", ["image", "label"]),
     "rice": _of_files("rice"),
 }

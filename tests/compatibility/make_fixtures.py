@@ -70,17 +70,17 @@ def make_data(data):
     fits.CompImageHDU(rng.integers(2000, size=(3, 600), dtype=np.int16)).writeto(data / "rice/integers.fits")
 
 
-def make_exports():
-    for name, (dataset, options) in EXPORTS.items():
+def make_exports(exports):
+    for name, (dataset, options) in exports.items():
         gd.export(dataset(), out := Path("exports", name), index_dir="../other", **options)
         manifest = out / "gpudata-export.json"
         manifest.write_text(manifest.read_text().replace(str(Path("data").absolute()), "/fixture"))
 
 
-def make_states():
+def make_states(loaders):
     """Each state is from the first step of the second epoch, and the batches are those of an unbroken run."""
     lines = []
-    for name, make in LOADERS.items():
+    for name, make in loaders.items():
         with make() as loader:
             list(loader)
             next(iter(loader))
@@ -93,8 +93,8 @@ def make_states():
     Path("states.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def make_config_and_report():
-    Path("config.toml").write_text(CONFIG)
+def make_config_and_report(config):
+    Path("config.toml").write_text(config)
     Path("config-batches.json").write_text(json.dumps(two_passes(gd.Recipe.load("config.toml").loader())) + "\n")
     report = run("bench", "--config", "config.toml", "--device", "cpu", "--threads", 1)
     report["hardware"] |= {"system": "Linux", "cpu": "a CPU"}
@@ -109,9 +109,9 @@ def main():
         with working_copy(Path(scratch, "copy").resolve(), Path(scratch, "new")) as folder:
             for name in SOURCES:
                 gd.open(f"data/{name}", seek_points=True)
-            make_exports()
-            make_states()
-            make_config_and_report()
+            make_exports(EXPORTS)
+            make_states(LOADERS)
+            make_config_and_report(CONFIG)
         shutil.copytree(folder, STORED, ignore=shutil.ignore_patterns("*.lock"))
 
 

@@ -1,54 +1,28 @@
 """What the first release stored opens for good. A failure here is mended in gpudata, never in stored/."""
 
-import io
 import json
 import struct
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pytest
-from astropy.io import fits
-from PIL import Image
 
 import gpudata as gd
 from gpudata.datasets.files import opened_sources
-from tests.compatibility.fixtures import CLASSES, EXPORTS, LOADERS, SOURCES, ramp, run, two_passes, working_copy
+from tests.compatibility.checks import (
+    assert_compared_with_report,
+    assert_same_dataset,
+    assert_same_passes,
+    by_other_readers,
+    stored,
+)
+from tests.compatibility.fixtures import EXPORTS, LOADERS, SOURCES, run, two_passes, working_copy
 
 
 @pytest.fixture(autouse=True)
 def copy(tmp_path):
     with working_copy(tmp_path / "stored"):
         yield
-
-
-def stored(name):
-    return json.loads(Path(name).read_text())
-
-
-def by_other_readers(source):
-    paths = sorted(path for path in Path("data", source).rglob("*") if path.is_file())
-    match source:
-        case "tfrecord":
-            jpegs = [b"\xff\xd8\xff" + rest for path in paths for rest in path.read_bytes().split(b"\xff\xd8\xff")[1:]]
-            images = [np.asarray(Image.open(io.BytesIO(jpeg))) for jpeg in jpegs]
-            return [
-                {"image": image, "label": n, "vector": np.float32([n, 0.5]), "tensor": ramp((2, 2), start=n)}
-                for n, image in enumerate(images)
-            ]
-        case "pictures":
-            return [{"image": np.asarray(Image.open(path)), "label": CLASSES.index(path.parent.name)} for path in paths]
-        case "npz":
-            return [dict(np.load(path)) for path in paths]
-    return [{"data": np.load(path) if source == "npy" else fits.getdata(path)} for path in paths]
-
-
-def assert_same_passes(found, recorded):
-    """Orders are whole numbers, and so are exact. Resampled floats may be rounded otherwise on another CPU."""
-    assert [[list(batch) for batch in one] for one in found] == [[list(batch) for batch in one] for one in recorded]
-    for batch, expected in zip(chain(*found), chain(*recorded), strict=True):
-        for name in expected:
-            np.testing.assert_allclose(np.float64(batch[name]), np.float64(expected[name]), 0, 1e-4, strict=True)
 
 
 def with_version_2(pattern, offset):
@@ -95,12 +69,7 @@ def test_newer_seek_points_are_passed_over_and_found_again():
 
 @pytest.mark.parametrize("name", EXPORTS)
 def test_an_export_opens(name):
-    found, expected = gd.open(f"exports/{name}"), EXPORTS[name][0]()
-    assert list(found.fields) == list(expected.fields)
-    for field, was in zip(found.fields.values(), expected.fields.values(), strict=True):
-        for member in ("kind", "dtype", "axes", "classes", "labels", "max_count", "per", "flip_pairs"):
-            assert getattr(field, member) == getattr(was, member)
-    np.testing.assert_equal(list(found), list(expected))
+    assert_same_dataset(gd.open(f"exports/{name}"), EXPORTS[name][0]())
 
 
 @pytest.mark.parametrize("name", ["npy", "fits"])
@@ -139,14 +108,7 @@ def test_a_newer_config_asks_for_an_upgrade():
 
 
 def test_a_report_is_compared_with():
-    old = stored("report.json")
-    comparison = run("bench", "--config", "config.toml", "--threads", 2, "--compare", "report.json")["comparison"]
-    rates = {rung["name"]: rung for rung in old["rungs"][1:]} | {"step": old["step"]["real"]}
-    assert {rate["name"]: rate["old_samples_per_s"] for rate in comparison["rates"]} == {
-        name: rate["samples_per_s"] for name, rate in rates.items()
-    }
-    assert comparison["differences"]["threads"] == [1, 2]
-    assert comparison["differences"].keys().isdisjoint(["ops", "batch_size", "samples", "step_ms"])
+    assert_compared_with_report()
 
 
 def test_a_newer_report_asks_for_an_upgrade():
