@@ -11,13 +11,14 @@ from gpudata import text
 from gpudata.benchmarking.verdict import set_up, stage_label
 from gpudata.loading.stats import Record
 from indexers.base.errors import printable
+from indexers.base.extras import how_to_install
 
 try:
     import matplotlib
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 except ImportError:
-    raise ImportError("plots need matplotlib: pip install 'gpudata[plot]'") from None
+    raise ImportError(f"plots need matplotlib. {how_to_install('plot')}") from None
 
 _GREY, _BLUE, _ORANGE, _PALE = "#b4bac2", "#3b76af", "#d9622b", "#dfe3e8"
 _STYLE: Any = {

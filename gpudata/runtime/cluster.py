@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gpudata.version import VERSION
+from indexers.base.extras import how_to_install
 from indexers.base.limits import Limit
 from indexers.storage.urls import name_of, scrub
 
@@ -32,7 +33,7 @@ def connect(address: str) -> Iterator[Executor]:
     try:
         import distributed
     except ImportError:
-        raise ImportError("a scheduler needs Dask: pip install 'gpudata[dask]'") from None
+        raise ImportError(f"a scheduler needs Dask. {how_to_install('dask')}") from None
 
     if address.endswith(".json") and not os.path.isfile(address):  # Dask would wait for it for ever
         raise ClusterError(f"there is no scheduler file {address}. Check the path, and that the scheduler has started")

@@ -50,7 +50,7 @@ def test_a_scheduler_that_cannot_be_had(impatient, monkeypatch):
         with pytest.raises(error, match=message), connect(address):
             pass
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(ImportError, match=r"pip install 'gpudata\[dask\]'"), connect(nobody):
+    with pytest.raises(ImportError, match=r"gpudata\[dask\]: .* pip install 'distributed"), connect(nobody):
         pass
 
 

@@ -45,7 +45,7 @@ def test_the_advice_for_a_part_without_a_key_works(run, labels, flags, code):
 
 
 def test_bench_names_row_groups_and_its_cure_reads_less(run, monkeypatch):
-    monkeypatch.setenv("GPUDATA_ROW_CACHE_BYTES", "1MB")
+    monkeypatch.setenv("GPUDATA_MAX_ROW_CACHE_BYTES", "1MB")
     rows = np.random.default_rng(0).integers(0, 256, (4000, 2000), np.uint8)
     pq.write_table(pa.table({"x": list(map(bytes, rows))}), "a.parquet", row_group_size=100)
     options = ("a.parquet", "--batch-size", 16, "--seconds", 0.05, "--json")

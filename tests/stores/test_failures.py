@@ -195,7 +195,7 @@ def test_a_bucket_that_takes_no_signed_urls_is_read_by_the_s3_client(private_pla
 def test_a_missing_extra_says_what_to_install(monkeypatch, scheme, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     requests._system.cache_clear()
-    with pytest.raises(gd.DataError, match=rf"pip install 'gpudata\[{extra}\]'"):
+    with pytest.raises(gd.DataError, match=rf"gpudata\[{extra}\]: .* pip install"):
         gd.open(f"{scheme}://127.0.0.1/a")
 
 

@@ -17,6 +17,7 @@ from gpudata.runtime.launchers import local_rank
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from indexers.base.errors import warn
+from indexers.base.extras import how_to_install
 
 _OLDEST_CUDA = 12
 _NOT_INITIALISED, _NO_DEVICE = 3, 100  # the driver's codes
@@ -42,7 +43,7 @@ class GpuDriver(NamedTuple):
 
     @property
     def install(self) -> str:
-        return f"pip install 'gpudata[cuda{min(self.cuda[0], 13)}]'"
+        return how_to_install(f"cuda{min(self.cuda[0], 13)}")
 
 
 def find_driver() -> GpuDriver:
@@ -77,11 +78,11 @@ def check_libraries(driver: GpuDriver, decode: str) -> None:
         cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
         cause = f"CuPy does not suit this driver, which is for CUDA {driver.cuda[0]} ({one_line(error)})"
-        raise UnusableGpu(f"{cause}. Uninstall it, and run {driver.install}") from error
+        raise UnusableGpu(f"{cause}. Uninstall it first. {driver.install}") from error
     try:
         cupy.cuda.nvrtc.getVersion()
     except (ImportError, RuntimeError) as error:
-        raise UnusableGpu(f"NVRTC, which compiles the kernels, was not found. Run {driver.install}") from error
+        raise UnusableGpu(f"NVRTC, which compiles the kernels, was not found. {driver.install}") from error
     if decode == "gpu":
         _imported("nvidia.nvimgcodec", 'nvImageCodec, which decode="gpu" needs,', driver)
 
@@ -95,7 +96,7 @@ def _imported(module: str, name: str, driver: GpuDriver) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         state = "is not installed" if isinstance(error, ModuleNotFoundError) else f"does not load ({one_line(error)})"
-        raise UnusableGpu(f"{name} {state}. Run {driver.install}") from error
+        raise UnusableGpu(f"{name} {state}. {driver.install}") from error
 
 
 def open_gpu(index: int | None, decode: str, workers: Workers, meter: Meter, prefetch: int) -> Backend:

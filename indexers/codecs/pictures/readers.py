@@ -22,6 +22,7 @@ import numpy as np
 from indexers.base import limits
 from indexers.base.arena import Array, Bytes
 from indexers.base.errors import BadPicture, DataError, is_shortage
+from indexers.base.extras import how_to_install
 from indexers.base.limits import Limit
 from indexers.storage.files import File, FileSet
 
@@ -102,7 +103,7 @@ def rare_codecs(picture: str) -> Any:
         return importlib.import_module("imagecodecs")
     except ImportError:
         cause = f"{picture} can be read exactly only with imagecodecs"
-        raise BadPicture(cause, "Install it: pip install 'gpudata[tiff]'.") from None
+        raise BadPicture(cause, how_to_install("tiff")) from None
 
 
 def picture_format(head: bytes | memoryview) -> str | None:

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 from indexers.base import limits
 from indexers.base.errors import DataError, Unavailable
+from indexers.base.extras import how_to_install
 from indexers.base.tasks import abandoned_on, is_abandoned
 from indexers.storage.urls import WEB, address_of, lacks_query, name_of, remember, scrub
 
@@ -180,7 +181,7 @@ def _system(scheme: str, seconds: int, _circumstances: tuple[object, ...]) -> An
     try:
         fsspec, library = importlib.import_module("fsspec"), importlib.import_module(module)
     except ImportError as error:
-        advice = f"Install it: pip install 'gpudata[{extra}]'"
+        advice = how_to_install(extra)
         raise Unavailable(f"{scheme}:// URLs need {error.name or module}, which is missing", advice=advice) from None
     common = {"skip_instance_cache": True, "use_listings_cache": False}
     if scheme == "gs":

@@ -228,6 +228,7 @@ def test_only_rare_codecs_need_imagecodecs(tmp_path):
     (line,) = printed.splitlines()
     assert line.startswith("rare ")
     assert "LERC" in line
-    assert "pip install 'gpudata[tiff]'" in line
+    assert "gpudata[tiff]" in line
+    assert "pip install 'imagecodecs" in line
     for name, (_, values) in files.items():
         assert np.array_equal(np.load(tmp_path / f"{name}.npy"), values), name

@@ -172,7 +172,7 @@ def test_tables_beside_pictures_are_not_samples(tmp_path):
 
 def test_limits_and_the_missing_extra_are_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
-    with pytest.raises(ImportError, match=r"pip install 'gpudata\[tables\]'"):
+    with pytest.raises(ImportError, match=r"gpudata\[tables\]: .* pip install 'duckdb"):
         opened(tmp_path, CLEAN)
     monkeypatch.setenv("GPUDATA_MAX_TABLE_BYTES", "100")
     with pytest.raises(gd.DataError, match="GPUDATA_MAX_TABLE_BYTES"):

@@ -96,7 +96,7 @@ def test_each_kind_of_column(tmp_path, rows_a_group):
 def test_a_large_group_is_read_a_block_at_a_time_and_once_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**16)
     monkeypatch.setattr(blocks, "STREAM_BYTES", 2**12)
-    monkeypatch.setenv("GPUDATA_ROW_CACHE_BYTES", "300KB")
+    monkeypatch.setenv("GPUDATA_MAX_ROW_CACHE_BYTES", "300KB")
     rows = noise((2000, 1000))
     options = {"use_dictionary": False, "data_page_size": 2**14, "write_batch_size": 8}
     dataset = gd.open(path := written(tmp_path / "a.parquet", {"x": list(map(bytes, rows))}, **options))
@@ -112,7 +112,7 @@ def test_a_large_group_is_read_a_block_at_a_time_and_once_in_order(tmp_path, mon
 
 def test_a_wide_table_is_read_once_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**16)
-    monkeypatch.setenv("GPUDATA_ROW_CACHE_BYTES", "300KB")
+    monkeypatch.setenv("GPUDATA_MAX_ROW_CACHE_BYTES", "300KB")
     dataset = gd.open(path := written(tmp_path / "a.parquet", {str(n): noise(3000, np.int64, n) for n in range(40)}))
     reading = Reading()
     for rows in np.split(np.arange(3000), 10):
@@ -168,7 +168,7 @@ def test_a_table_beside_pictures_is_passed_over(tmp_path):
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     path = written(tmp_path / "a.parquet", {"x": [1]})
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(ImportError, match=r"pip install 'gpudata\[parquet\]'"):
+    with pytest.raises(ImportError, match=r"gpudata\[parquet\]: .* pip install 'pyarrow"):
         gd.open(path)
 
 
