@@ -18,7 +18,12 @@ __all__ = ["Trainer"]
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """A `transformers.Trainer` that takes a `gd.Loader` wherever that takes a dataset.
 
-    The loader decides the size and the order of batches, and they reach the model as they are.
+    The loader's batch size and order replace those of the arguments, and no data collator is used. The model is called
+    with a batch as its keywords, so the loader needs `framework="torch"`, and an `output` that names the model's
+    arguments. On several ranks, the training loader needs a `shard`.
+
+    `evaluate` and `predict` split the samples among the ranks, and give each once, in stored order. For another trainer
+    of the family, write `class Mine(Trainer, transformers.Seq2SeqTrainer)`.
     """
 
     def get_train_dataloader(self) -> Any:
@@ -58,6 +63,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
 
 def _checked(loader: Loader) -> Engine:
+    """The engine of a loader whose batches the Trainer can use, or else a ValueError."""
     engine = engine_of(loader)
     if engine.options.framework != "torch" or not isinstance(engine.options.output, Mapping | None):
         raise ValueError(
@@ -69,10 +75,10 @@ def _checked(loader: Loader) -> Engine:
 
 
 class _Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
-    """Every sample once and in its turn, split among the ranks.
+    """The batches for `evaluate` and `predict`: every sample once and in stored order, split among the ranks.
 
-    Ranks can gather only batches of one size, so the last is padded. accelerate cuts what it has gathered from that
-    step to `remainder` samples.
+    Ranks can gather only batches of one size, so the last is padded. accelerate then cuts what it has gathered from
+    that step down to `remainder` samples.
     """
 
     def __init__(self, engine: Engine, accelerator: Any, batch_size: int) -> None:

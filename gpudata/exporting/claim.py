@@ -1,12 +1,15 @@
 """An export's hold on its folder: claiming it, putting parts in their places, and replacing an earlier export.
 
-A task may be stopped, run twice or outlive its export. So it writes its files under temporary names, then publishes the
-part's receipt, and only then the files. Whatever an export has put in its folder is on a receipt, and a part is done
-when all on its receipt is there.
+The *marker* is a file that says which export is being written to a folder. It is written first and removed last. A
+*receipt* lists the files of one part, with their sizes and checksums.
 
-To overwrite, the new export is written whole in a folder of its own. The swap starts with a marker that sends readers
-to that folder, which stays whole until the marker is lifted. So `gd.open` finds one of the two exports at every moment,
-and a swap that was stopped needs no source to be finished.
+A task may be stopped, run twice or outlive its export. So it writes its files under temporary names, then publishes the
+part's receipt, and only then the files. Whatever an export has put in its folder is therefore on a receipt, and a part
+is done when everything on its receipt is there. For an object store, the files are made locally and then uploaded.
+
+To overwrite, the new export is first written whole in a folder of its own. The swap starts with a marker that sends
+readers to that folder, which stays whole until the marker is removed. So `gd.open` finds one of the two exports at
+every moment, and a swap that was stopped can be finished without the source.
 """
 
 import json
@@ -37,7 +40,8 @@ from indexers.storage.listing import MARKER, NEXT, holding
 Checksums = Callable[[Folder, Sequence[str]], list[int]]
 Describe = Callable[[Iterable[Part], int], Manifest]  # given the parts, and the checksum of their list
 
-_CHEAP_BYTES, _OPENING_BYTES = 2**28, 2**16  # what every rerun may read, and what a file counts for besides
+_CHEAP_BYTES = 2**28  # so little that every run may read it again for its checksums
+_OPENING_BYTES = 2**16  # what opening a file costs, counted in bytes
 
 GO_ON = "When that is put right, the same export goes on from where it stopped"
 _OVERWRITE = "Choose another folder, or add --overwrite (overwrite=True), which removes only what an export wrote"
@@ -62,7 +66,7 @@ class Claim:
         return f"{WORK}/{self.fingerprint[:16]}-{number}.json"
 
     def signed(self, text: bytes | None) -> bool:
-        """Whether a marker or a manifest is this export's."""
+        """Whether the text of a marker or a manifest has this export's fingerprint."""
         return _fingerprint_in(text) == self.fingerprint
 
     def refusal(self) -> ValueError:
@@ -82,14 +86,14 @@ class Claim:
 
 
 def _fingerprint_in(text: bytes | None) -> str:
-    """The fingerprint in a marker or a manifest, or nothing."""
+    """The fingerprint in a marker or a manifest, or "" if there is none."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         return str(json.loads(text or b"")["fingerprint"])
     return ""
 
 
 class Staging:
-    """The files of one part. Those that are not published when its `with` block ends are removed."""
+    """The files of one part while they are written. Any that are unpublished when its block ends are removed."""
 
     def __init__(self, claim: Claim, number: int) -> None:
         self._claim, self._target, self._receipt = claim, claim.target, claim.receipt(number)
@@ -114,7 +118,7 @@ class Staging:
         return self._outputs[name]
 
     def publish(self, part: Part) -> None:
-        """Add the closed files to `part`, and put them in their places. It does no harm if a twin task has done so."""
+        """Add the closed files to `part`, and put them in their places. Another run of the task may do so too."""
         target, outputs = self._target, self._outputs
         part.files += self.written()
         in_the_way = target.taken(outputs) if self._claim.crowded else []
@@ -149,7 +153,7 @@ class Staging:
         return [Written(name, one.nbytes, one.crc, *self._roles[name]) for name, one in self._outputs.items()]
 
     def _undo_if_late(self) -> None:
-        """Take back uploads that came after the claim had ended. Another export had better miss a file than own it."""
+        """Take back uploads that arrived after the claim ended, or another export would hold files that are wrong."""
         try:
             if not self._claim.is_open():
                 self._target.clear([self._receipt])
@@ -159,16 +163,16 @@ class Staging:
 
 
 class Site:
-    """A claimed folder as a whole: what it holds, and how it is begun and declared finished.
+    """An export's folder as a whole: what it holds, and how the export is begun and declared finished.
 
-    checksums: reads files through, wherever the export's tasks run.
+    checksums: a function that gives the checksums of files, which it reads wherever the export's tasks run.
     """
 
     def __init__(self, claim: Claim, checksums: Checksums) -> None:
         self.claim, self.target, self.checksums = claim, claim.target, checksums
 
     def held(self) -> set[str]:
-        """The names in it, but for an export's temporary folders."""
+        """The names in the folder, except for an export's temporary folders."""
         return self.target.names_in() - {WORK, NEXT}
 
     def check(self, overwrite: bool) -> None:
@@ -188,9 +192,9 @@ class Site:
             raise self.claim.refusal()
 
     def lookalike(self) -> "Site | None":
-        """The export that the folder holds, if only its source's files or its code set it apart from this one.
+        """The export that the folder holds, if it differs from this one only in its source's files or its code.
 
-        `chmod`, `touch` or a copy of the source is enough for that, so its bytes may well be the same.
+        `chmod`, `touch` or a copy of the source makes such a difference, so its bytes may well be the same.
         """
         marker, manifest = self.target.read_all([MARKER, MANIFEST])
         found, own = _fingerprint_in(marker or manifest), self.claim.fingerprint
@@ -207,7 +211,7 @@ class Site:
         return {number: part for number, _, part in self._read_receipts(numbers)}
 
     def adopt(self, other: "Site", parts: Mapping[int, Part], describe: Describe) -> None:
-        """Put this export's fingerprint on another that has the same parts, so that no later run compares them."""
+        """Put this export's fingerprint on a lookalike whose parts proved equal, so that no later run compares them."""
         self.target.sweep()
         if other.claim.signed(self.target.read(MANIFEST)):
             crc = Manifest.read(self.target.root).parts["crc32c"]
@@ -220,15 +224,15 @@ class Site:
 
     @contextmanager
     def claimed(self, overwrite: bool) -> Iterator[None]:
-        """Keep other exports out."""
-        if not self.target.remote:  # where locking makes the folder
+        """Check that the export may be written here, and keep other exports out. An object store has no lock."""
+        if not self.target.remote:  # locking would make the folder, so a refusal comes first
             self.check(overwrite)
         with self.target.locked():
             self.check(overwrite)
             yield
 
     def begin(self) -> bool:
-        """Mark the folder as this export's, unless that is finished. Gives whether it is still to be written."""
+        """Mark the folder as this export's, unless the export is finished. Return whether it is still to be written."""
         marker, manifest = self.target.read_all([MARKER, MANIFEST])
         if self.claim.signed(manifest):
             if marker is not None:
@@ -241,7 +245,7 @@ class Site:
         return True
 
     def done_parts(self, count: int) -> dict[int, bytes]:
-        """The receipts of the parts that earlier runs have finished. This also learns if the folder holds more."""
+        """The receipts of the parts that earlier runs have finished. This also notes whether other files are there."""
         size_of, everything = self.target.sizes()
         numbers = [number for number in range(count) if size_of(self.claim.receipt(number))]
         done, strangers = {}, {name for name in everything or () if not name.startswith((WORK, "gpudata-"))}
@@ -253,7 +257,7 @@ class Site:
         return done
 
     def finish(self, receipts: Mapping[int, bytes], describe: Describe) -> None:
-        """List the parts, write the manifest that `describe` makes of them and their checksum, and lift the marker."""
+        """Write the list of parts and the manifest that `describe` makes of them, and remove the marker."""
         if not self.claim.is_open():  # an object store has no lock, so the same export may have run beside this one
             return
         lines = [receipts[number] for number in range(len(receipts))]
@@ -276,7 +280,10 @@ class Site:
         return read_parts(self.target.path(PARTS), Manifest.read(self.target.root).parts["crc32c"])
 
     def faults(self) -> tuple[set[str], list[str]]:
-        """The files of the finished export that are missing, and those that are seen to have changed."""
+        """The files of the finished export that are missing, and those that have changed.
+
+        All sizes are compared, but checksums only for the files that were touched since the last run.
+        """
         files, (size_of, _) = {file.path: file for part in self.parts() for file in part.files}, self.target.sizes()
         sizes = {name: size_of(name) for name in files}
         changed = [name for name, size in sizes.items() if size not in (None, files[name].nbytes)]
@@ -320,7 +327,7 @@ class Site:
 
 
 class Replacement:
-    """An export that replaces what a site holds. It is written to `staged` first."""
+    """An export that replaces what a folder holds. It is first written to `staged`, a folder within that one."""
 
     def __init__(self, site: Site, fingerprint: str) -> None:
         self._site = Site(replace(site.claim, fingerprint=fingerprint), site.checksums)
@@ -337,9 +344,9 @@ class Replacement:
         return self.staged.target.read(MANIFEST) is not None and not any(self.staged.faults())
 
     def prepare(self, names: Iterable[str], trusted: bool) -> None:
-        """Refuse now if one of these names is evidently taken, and clear away what cannot be resumed.
+        """Clear away what cannot be resumed. If one of the new files' `names` is plainly taken, refuse before any work.
 
-        trusted: whether a staged export with this fingerprint can only have the same samples.
+        trusted: whether a staged export with this fingerprint is sure to have the same samples.
         """
         if not self._has_begun():
             old, (size_of, _) = self._old_files(), self._target.sizes()
@@ -375,7 +382,7 @@ class Replacement:
             warn(f"{target.path(edited[0])} was changed after the earlier export wrote it, so it stays{more}.")
 
     def is_left_over(self) -> bool:
-        """Whether a run was stopped before it had removed the staged export, and no other export is staged."""
+        """Whether nothing is staged but this export, which a run may have been stopped from removing."""
         return self._target.names_in(NEXT) <= {os.path.basename(self._name)}
 
     def discard(self) -> None:

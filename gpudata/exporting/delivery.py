@@ -1,4 +1,4 @@
-"""Bytes for every Dask worker, also for those that join or restart later. The scheduler hands its plugins to them."""
+"""Sending bytes to every Dask worker. They go as plugins, which the scheduler also gives to workers that join later."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -43,7 +43,7 @@ def _collected(names: list[str]) -> bytes:
 
 
 def _abandoned(dask_scheduler: Any) -> list[str]:
-    """What exports that were killed have left behind."""
+    """The names of the plugins that were left behind by exports that were killed."""
     ours = (name for name in dask_scheduler.worker_plugins if name.startswith(_PREFIX))
     return [name for name in ours if name.split()[1] not in dask_scheduler.clients]
 

@@ -1,4 +1,4 @@
-"""The steps of an export, in order. Samples never pass through here."""
+"""The steps of an export, in order. They run in the calling process, and only tasks read and write samples."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -54,7 +54,7 @@ class Exporter:
         self._is_opaque = bool(sources_in(feed.dataset)) or reads_files(*feed.ops)
 
     def check(self, overwrite: bool) -> None:
-        """Raise a ValueError if the folder would be refused, whatever further samples there are."""
+        """Raise a ValueError if the folder would be refused whatever the samples are. A stream's are not known yet."""
         self._site.check(overwrite or bool(self._site.held() & {MARKER, MANIFEST}))
 
     def estimate(self, overwrite: bool) -> Summary:
@@ -103,14 +103,14 @@ class Exporter:
         return replace(summary, skipped=len(left_out), left_out=left_out)
 
     def _even_out(self) -> None:
-        """Find the samples that cannot be read, and move the parts' bounds so that each has as many sound ones."""
+        """Find the samples that cannot be read, and move the bounds of the parts so that all are equally full."""
         total, size = self._plan.total, self._plan.part_size
         found = self._run("checking", self._site, dict.fromkeys(range(self._plan.parts), ExportJob.survey))
         sound = np.delete(np.arange(total), [position for some in found for position in some])
         self._plan = replace(self._plan, bounds=(0, *sound[size::size].tolist(), total))
 
     def _must_replace(self, overwrite: bool) -> bool:
-        """Whether the export has to be written beside what the folder holds. A stopped swap is ended first."""
+        """Whether the export has to be written aside and then swapped in. A swap that was stopped is finished first."""
         site = self._site
         is_resumed = site.claim.signed(site.target.read(MARKER))
         if (stopped := Replacement.under_way(site)) is not None:
@@ -120,7 +120,7 @@ class Exporter:
         return overwrite and not is_resumed and bool(site.held())
 
     def _complete(self, site: Site, verify: bool, index: Callable[[str], Indexed]) -> int:
-        """Make a folder hold the whole export, and count the samples that no earlier run had written."""
+        """Make a folder hold the whole export, and return how many of its samples no earlier run had written."""
         if (lookalike := site.lookalike()) is not None:
             site.adopt(lookalike, self._compared(lookalike), self._describe)
         is_unfinished = site.begin()
@@ -132,7 +132,7 @@ class Exporter:
         return sum(len(self._plan.span(number)) for number in written)
 
     def _compared(self, site: Site) -> dict[int, Part]:
-        """The parts that a folder holds. It is a ValueError if the source now gives others."""
+        """The parts that a folder holds, after making each again. It is a ValueError if the source now gives others."""
         parts = site.written_parts(self._plan.parts)
         actions = {number: partial(ExportJob.compare, listed=part) for number, part in parts.items()}
         self._run("verifying", site, actions)
@@ -194,6 +194,7 @@ class Exporter:
         return [crc for some in self._runner.run(tasks) for crc in some]
 
     def _describe(self, parts: Iterable[Part], crc: int) -> Manifest:
+        """The manifest of these parts. `crc` is the checksum of their list."""
         settings = self._feed.settings
         samples = files = nbytes = 0
         shapes: dict[str, Shape | None] = {}
@@ -228,7 +229,7 @@ class Exporter:
 
 
 def _refuse_own_input(target: Folder, sources: list[Indexed], to: str) -> None:
-    """Raise a ValueError if the export would lie around the files that it reads, or where their source finds it."""
+    """Raise a ValueError if the export's folder holds its input, or would be found as part of its own source."""
     for source in sources:
         if place := target.first_inside(source.table.files.holders.paths):
             raise ValueError(f"{target} holds the input, such as {place}: export to another folder")
@@ -238,7 +239,7 @@ def _refuse_own_input(target: Folder, sources: list[Indexed], to: str) -> None:
 
 
 def _forerunners(target: Folder, sources: list[Indexed]) -> Iterator[str]:
-    """The files and folders that the export may be no more readable than: its sources, and what it replaces."""
+    """The paths whose permissions limit those of the export: its sources, and the export that it replaces."""
     for source in sources:
         yield from source.origins
         yield from (path for files in source.table.file_sets() for path in files.paths)

@@ -1,4 +1,4 @@
-"""From a chunk to the bytes that go into files. This is pure, so threads may encode chunks in any order."""
+"""Turning a chunk into the bytes that go into files. Threads may encode chunks in any order."""
 
 import json
 import math
@@ -38,9 +38,10 @@ _ALIKE = "Make all samples alike with an op, or leave the field out."
 
 
 class Piece(NamedTuple):
-    """Bytes to write: a whole file if it has a `path`, and else more of the part's file for this role and field.
+    """Some bytes to write: a whole file if they have a `path`, or else more of the part's file for a role and field.
 
-    shapes: of the arrays in it, if they are stacked.
+    role: "data", "headers" or "further".
+    shapes: those of the arrays in it, if they are stacked.
     """
 
     role: str
@@ -83,7 +84,7 @@ class Encoder:
         return pieces
 
     def labels(self, chunk: Chunk) -> list[int]:
-        """The class numbers that folders hold."""
+        """Each sample's class number, if labels are stored as folders."""
         names = [name for name, stored in self.schema.items() if stored.encoding == "folder"]
         return [int(label) for name in names for label in self.values(chunk, name)]
 
@@ -103,6 +104,7 @@ class Encoder:
         return column if dense else [_plain(value, stored) for value in column]
 
     def _keep_extras(self, chunk: Chunk) -> None:
+        """Decide what becomes of the alpha, orientation and colour profile of each picture that was decoded."""
         for name, pictures in chunk.samples.pictures.items():
             stored, column, has_ops = self.schema[name], chunk.samples.columns[name], bool(self.feed.ops)
             is_jpeg, frames = quality_of(stored, self.feed.settings) is not None, max(len(pictures) // len(chunk), 1)
@@ -112,7 +114,7 @@ class Encoder:
                     chunk.kept.tags[name, row] = tags
 
     def _misfit(self, value: Any, stored: StoredField) -> tuple[str, str] | None:
-        """What is wrong with a value and the cure for it, or None if it can be stored."""
+        """Why a value cannot be stored and what to do about it, or None if it can be."""
         to, writer = self.feed.settings.to, self.feed.settings.writer
         dtype, shape = stored.declared["dtype"], stored.declared["shape"]
         if value is None:
@@ -210,9 +212,11 @@ class Encoder:
 def _tags_for(
     kept: Kept, row: int, name: str, picture: Picture, pixels: Array, stored: StoredField, lossy: bool, has_ops: bool
 ) -> Tags:
-    """What a picture's new file takes besides its pixels. What else the old one holds is kept apart, or listed as lost.
+    """What goes into a picture's new file besides its pixels. The rest of the old file is kept apart or listed as lost.
 
-    lossy: whether that file is a JPEG.
+    No other EXIF tag is carried over, so the new file has no place or date.
+
+    lossy: whether the new file is a JPEG.
     """
     declared = stored.declared
     extras, is_file = extras_of(picture.data, declared["kind"] == "mask"), stored.encoding == "picture"
@@ -267,7 +271,7 @@ def _plain(value: Any, stored: StoredField) -> Any:
 
 
 def _is_uneven(value: Any) -> bool:
-    """Whether it is a list that makes no array."""
+    """Whether a value is a list whose members differ in shape, so that it makes no array."""
     if not isinstance(value, list):
         return False
     return any(map(_is_uneven, value)) or len({None if one is None else np.shape(one) for one in value}) > 1

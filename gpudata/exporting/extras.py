@@ -1,4 +1,4 @@
-"""What samples hold beyond their fields: whole records, headers, further HDUs and rare features.
+"""What samples hold beyond their fields: whole records, further HDUs, and features too rare for the index to list.
 
 An export takes it along, or says that it is lost.
 """
@@ -30,7 +30,7 @@ _MOST_NAMED = 20
 
 @dataclass(frozen=True)
 class Records:
-    """The stored records that are a dataset's samples, whole."""
+    """The stored records behind a dataset's samples, for an export that copies them whole."""
 
     copier: Copier
     dataset: Dataset
@@ -66,12 +66,12 @@ def other_hdus_of(pixels: Pixels) -> list[bytes | None]:
 
 @dataclass
 class Kept:
-    """What goes with the samples of a chunk.
+    """What the samples of a chunk hold beyond their fields.
 
-    further: by row, values as the side writer has encoded them, by name and by whether they have steps.
+    further: by row, the values that the side writer has encoded. A key is a name, and whether it is a feature list.
     hdus: by field, the other HDUs of each row's FITS file.
     tags: by field and row, what goes into a new picture file besides its pixels.
-    lossy: what these samples lose, in words.
+    lossy: what these samples lose, in words. It is a dict so as to keep their order.
     """
 
     further: dict[int, dict[tuple[str, bool], bytes]] = field(default_factory=lambda: defaultdict(dict))
@@ -90,7 +90,7 @@ class Kept:
 
 
 class Keeper:
-    """A reader of what a dataset's fields leave of its sources. `lossy` has what is lost whatever the samples are."""
+    """A reader of what a dataset's sources hold beyond its fields. `lossy` lists what is lost for all samples."""
 
     def __init__(self, dataset: Dataset, settings: Settings, changes_pixels: bool) -> None:
         self._dataset, self._changes_pixels, found = dataset, changes_pixels, dataset.omissions()
@@ -114,7 +114,7 @@ class Keeper:
                 self.lossy.append(f"{_listed(others)}: only whole FITS files keep HDUs that are no image of a sample")
 
     def read(self, indices: Array, reading: Reading, has_all_fields: bool) -> Kept:
-        """What goes with some samples. `has_all_fields` is False if an op has chosen among their fields."""
+        """What some samples hold beyond their fields. `has_all_fields` is False if an op has removed a field."""
         kept = Kept()
         for start, rare in self._rare.items():
             self._add_rare(kept, indices, reading, start, rare._replace(wanted=rare.wanted and has_all_fields))
@@ -140,7 +140,7 @@ class Keeper:
         return False
 
     def _add_image(self, kept: Kept, indices: Array, reading: Reading, name: str) -> None:
-        """Keep a further image. Samples are read singly, as those of another part of a concatenation have none."""
+        """Keep a further image HDU. Samples are read one by one, since some parts of a concatenation may lack it."""
         feature, reading = name + AS_FOUND, replace(reading, allow_missing=True)
         for row in range(len(indices)):
             (found,) = self._dataset.read(indices[row : row + 1], [feature], reading)[feature]
@@ -152,6 +152,7 @@ class Keeper:
                 kept.add(row, name, np.asarray(found))
 
     def _add_rare(self, kept: Kept, indices: Array, reading: Reading, start: str, rare: Rare) -> None:
+        """Keep the features that the index does not list, from the records whose fields begin with `start`."""
         declared = self._dataset.field(start + RECORD)
         assert declared is not None
         column = self._dataset.read(indices, [start + RECORD], reading)[start + RECORD]

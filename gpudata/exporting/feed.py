@@ -1,4 +1,4 @@
-"""The samples of an export, a chunk at a time. A chunk depends on its picks alone.
+"""Reading an export's samples through the ops, a chunk at a time. A chunk depends only on its picks.
 
 Pictures that no op has touched stay undecoded.
 """
@@ -48,7 +48,7 @@ class Picture(NamedTuple):
     """The file that an image was decoded from.
 
     turned: whether its EXIF orientation was applied.
-    is_traced: whether the image is known to be a view of this file, and not what some function made of it.
+    is_traced: whether the image is known to come straight from this file, and not out of a user's function.
     """
 
     data: bytes
@@ -58,12 +58,12 @@ class Picture(NamedTuple):
 
 @dataclass
 class Collected:
-    """Samples after the ops, on the host.
+    """Some samples after the ops, in the host's memory. Each member goes by the name of the field.
 
     columns: an array or a list, with an entry for each sample. A picture that is kept as it was stored is bytes.
-    shapes: what the entries of a column have in common; absent if all are missing.
-    changed: the images that ops have touched, each with its matrices to the source if those are known.
-    planes: for the volumes among those, each sample's `_run_in` its source.
+    shapes: what the shapes in a column have in common. A column whose values are all missing has no entry.
+    changed: the images that ops have touched, with each sample's matrix to its source if that is known.
+    planes: for the volumes among those, where each sample's planes lie in its source, as `_run_in` gives it.
     rescaled: the fields whose values are no longer in the source's unit.
     pictures: for the images that were decoded from picture files, those files.
     """
@@ -79,7 +79,10 @@ class Collected:
 
 @dataclass
 class Chunk:
-    """Some samples: as `frames`, which are records to be copied, or as `samples`. With an `error` it has neither."""
+    """The samples that are read and encoded together.
+
+    It has either `frames`, which are stored records to be copied, or `samples`, or the `error` of one bad sample.
+    """
 
     picks: Picks
     samples: Collected = field(default_factory=Collected)
@@ -94,7 +97,7 @@ class Chunk:
 
 
 class ExportFeed:
-    """The source of an export's chunks. Threads may read at once, and it pickles if the dataset and the ops do."""
+    """The reader of an export's chunks. Threads may read at once, and it can be pickled if the dataset and ops can."""
 
     def __init__(
         self, dataset: Dataset, ops: Sequence[Op], settings: Settings, device: str, decode: str, threads: int
@@ -125,7 +128,7 @@ class ExportFeed:
             self._loader.close()
 
     def read(self, picks: Picks, arena: Arena) -> list[Chunk]:
-        """One chunk; or, where bad samples are skipped, a chunk for each of them and for the runs between."""
+        """The chunk of some picks. If bad samples are skipped, each of them and each run between them is a chunk."""
         runs = sound_runs(picks, lambda some: self._chunk(some, arena), skip=self.settings.on_error != "raise")
         return [Chunk(some, error=made) if isinstance(made, DataError) else made for some, made in runs]
 
@@ -148,7 +151,7 @@ class ExportFeed:
         return chunk
 
     def _find_pictures(self, chunk: Chunk, reading: Reading) -> None:
-        """Read again the picture files that the ops or a cache have lost sight of, for what else is in them."""
+        """Read again the picture files that an op or a cache has decoded, for their alpha, orientation and the like."""
         samples, indices, past_caches = chunk.samples, chunk.picks.indices, replace(reading, allow_missing=True)
         for name in self._from_pictures:
             is_decoded = name in samples.changed or (name in samples.fields and not self.dataset.fields[name].encoded)
@@ -162,7 +165,7 @@ class ExportFeed:
                     self._list_extras(chunk, name, reading)
 
     def _list_extras(self, chunk: Chunk, name: str, reading: Reading) -> None:
-        """Note as lost what else the files hold behind images that are no whole pictures, such as volumes and tiles."""
+        """List as lost what picture files hold besides pixels, for volumes and tiles, which are not one picture."""
         has_planes = self.dataset.fields[name].stored_axes.depth
         for trace in self.dataset.trace(chunk.picks.indices, name):
             stored = trace.name or ""
@@ -175,6 +178,11 @@ class ExportFeed:
                     chunk.kept.lose(f"{name}: {what}")
 
     def _update_headers(self, chunk: Chunk, name: str) -> None:
+        """Make the FITS headers of a field true of its values after the ops.
+
+        DATAMIN and DATAMAX are removed, and BUNIT too after a scaling. The WCS follows the geometry. Where it cannot,
+        as after a user's function, a mix or a reshape, it is dropped with a warning.
+        """
         samples = chunk.samples
         changed = name in samples.changed or (bool(self.ops) and not samples.fields[name].has_pixels)
         matrices = samples.changed.get(name)
@@ -197,7 +205,7 @@ class ExportFeed:
 
 @dataclass(frozen=True)
 class _Collector:
-    """The maker of samples from drafts. `copies_pictures` says whether the target can take a picture's bytes."""
+    """The renderer of drafts as samples. `copies_pictures` says whether the format can take a picture's own bytes."""
 
     copies_pictures: bool
     max_side: int | None
@@ -269,7 +277,7 @@ class _Collector:
 
 
 def _run_in(planes: Array) -> tuple[int, int] | None:
-    """The edge at which a volume's planes begin in their source, and their direction. None if they are no run."""
+    """The edge at which a volume's planes begin in their source, and their direction. None if they are not in a row."""
     places = np.flatnonzero(planes >= 0)  # the others are padding
     for step in (1, -1):
         if len(firsts := set((planes[places] - step * places).tolist())) == 1:
@@ -278,7 +286,7 @@ def _run_in(planes: Array) -> tuple[int, int] | None:
 
 
 def _pictures_in(pixels: Pixels, frames: int | None = None, is_traced: bool = True) -> list[Picture | None]:
-    """The file behind each image of a column, or None. Empty if there is no file behind any."""
+    """The picture file behind each image of a column, or None for one without. It is empty if none has a file."""
     is_traced = is_traced and frames is None
     if isinstance(pixels, MixedPixels):
         columns = [_pictures_in(one, frames, is_traced) or [None] * len(one.sizes) for one in pixels.columns]
@@ -290,7 +298,7 @@ def _pictures_in(pixels: Pixels, frames: int | None = None, is_traced: bool = Tr
 
 
 def _is_stored(image: ImageDraft) -> bool:
-    """Whether its pixels are those of picture files."""
+    """Whether all images of a field come from picture files whose bytes are at hand."""
 
     def plain(pixels: Pixels) -> bool:
         if isinstance(pixels, MixedPixels):
@@ -301,7 +309,7 @@ def _is_stored(image: ImageDraft) -> bool:
 
 
 def _are_turned(pixels: Pixels) -> Array:
-    """Whether each picture has had a turn that a reader of its file would have to be told of."""
+    """Whether each picture was turned by its EXIF orientation, so that a copy of its file would give other pixels."""
     if isinstance(pixels, MixedPixels):
         turned: Array = np.concatenate(list(map(_are_turned, pixels.columns)))[pixels.places]
         return turned
@@ -329,7 +337,7 @@ def _this_process() -> tuple[str, int]:
 
 
 def _elsewhere(origin: tuple[str, int], dataset: Dataset, ops: Sequence[Op], *arguments: Any) -> ExportFeed:
-    """A feed in another process. If that lacks the files, their samples must not be skipped as damaged."""
+    """Unpickle a feed in another process. Files that it cannot see are an error, so they are not skipped as damaged."""
     for files in (source.table.files for source in opened_sources(dataset)):
         for number in spread(len(files), _FILES_TRIED).tolist():
             try:

@@ -1,6 +1,6 @@
-"""What is done to one part of an export: writing, restoring and verifying it.
+"""The work on one part of an export: writing it, writing it again, and comparing it with an earlier run's.
 
-A part needs no other, and making it twice does no harm.
+A part needs no other, and making it twice does no harm. A task holds a few chunks of about 4 MB in memory.
 """
 
 import itertools
@@ -65,7 +65,7 @@ class ExportJob:
         return Encoder(self.feed, trial.schema, trial.names, trial.classes)
 
     def shard(self, number: int, role: str, field: str | None) -> str:
-        """The path of a file that holds something of all samples of a part."""
+        """The path of one of the files that hold something of every sample in a part."""
         settings, digits = self.feed.settings, max(len(str(self.plan.parts)), 5)
         stem = f"{settings.name}-{number:0{digits}}-of-{self.plan.parts:0{digits}}"
         if role == "headers":
@@ -88,7 +88,7 @@ class ExportJob:
         return [self.shard(number, "data", field) for number in range(self.plan.parts) for field in fields]
 
     def write(self, number: int) -> bytes | None:
-        """The part's receipt, or None if the export has been finished without this task."""
+        """Write a part and return its receipt, or None if the export has been finished without this task."""
         if not self.claim.is_open():
             return None
         with Staging(self.claim, number) as staging:
@@ -117,13 +117,13 @@ class ExportJob:
         return part.to_line()
 
     def restore(self, number: int, listed: Part) -> None:
-        """Write again what a part of the finished export has lost."""
+        """Write again the missing files of a part of the finished export."""
         with Staging(self.claim, number) as staging:
             self._make(number, staging)
             staging.restore(listed)
 
     def compare(self, number: int, listed: Part) -> None:
-        """Make a part aside, and raise a ValueError unless it is the one that an earlier run wrote."""
+        """Make a part in the temporary folder, and raise a ValueError unless it equals what an earlier run wrote."""
         with TemporaryDirectory(prefix="gpudata-export-") as scratch:
             (aside := folder_at(scratch)).sweep()
             with Staging(Claim(aside, self.claim.fingerprint), number) as staging:
@@ -163,7 +163,10 @@ class ExportJob:
         return part
 
     def map_chunks(self, number: int, work: Callable[[Chunk], T]) -> Iterator[tuple[Chunk, T | None]]:
-        """A part's chunks in order, with what `work` makes of those that are sound. Each lasts until the next."""
+        """A part's chunks in order, each with the result of `work` unless it has an error.
+
+        A chunk is valid only until the next is taken, since its memory is reused.
+        """
         spare: deque[Arena] = deque()
 
         def make(picks: Picks) -> tuple[Arena, list[tuple[Chunk, T | None]]]:
@@ -192,6 +195,7 @@ class ExportJob:
             span = span[len(picks.indices) :]
 
     def _note(self, part: Part, chunk: Chunk) -> None:
+        """Add a chunk's samples to the part's receipt."""
         kept = chunk.kept
         part.lossy = list(dict.fromkeys([*part.lossy, *map(scrub, kept.lossy)]))[:MOST_LOSSES]
         part.further += sorted({name for keys in kept.further.values() for name, _ in keys}.difference(part.further))
@@ -212,12 +216,12 @@ def advance(samples: int) -> None:
 
 
 def described(error: DataError) -> str:
-    """Where something lies that is left out, and why."""
+    """The place and the cause of an error, as a line for the summary's `left_out`."""
     return scrub(f"{Origin(error.path, error.place)}: {error.cause}")
 
 
 class _Shards:
-    """The files of a part, of which those that pieces add to are kept open."""
+    """The writer of a part's files. Those that grow piece by piece stay open until the part is done."""
 
     def __init__(self, job: ExportJob, number: int, staging: Staging) -> None:
         self._settings, self._schema, self._staging = job.feed.settings, job.plan.trial.schema, staging
@@ -277,7 +281,7 @@ class _Shards:
 
 
 class _Slabs(_Shards):
-    """The files of a part of grids. The shapes of its samples go on its receipt."""
+    """The writer of a part's files in the layout "grids". The shapes of its samples go on its receipt."""
 
     def __init__(self, job: ExportJob, number: int, staging: Staging, part: Part) -> None:
         super().__init__(job, number, staging)

@@ -27,12 +27,16 @@ from indexers.index.exports.manifest import (
 )
 
 _HEADERS_AT_ONCE = 1024
-_MOST_SHUFFLED = 2**18  # samples without times whose places are worth a run each
+_MOST_SHUFFLED = 2**18  # a shuffle gives each sample a run of its own, so larger ones keep none unless they have times
 
 
 @dataclass(frozen=True)
 class Origins:
-    """Where and when a dataset's samples lay in its source, which windows and splits of the export go by."""
+    """Where and when each sample lay in its source. With this, windows and splits of the export match the source's.
+
+    runs: the runs of samples that were neighbours.
+    times: each sample's time, or None if none has one.
+    """
 
     runs: Runs
     times: Array | None
@@ -57,7 +61,7 @@ class Origins:
         return cls(Runs(runs_of(places.series, places.positions)), times if known else None)
 
     def add_to(self, part: Part, picks: Picks, epochs: int) -> None:
-        """Record the next samples of a part. No series runs on from one epoch into the next."""
+        """Record the origins of a part's next samples. No series runs on from one epoch into the next."""
         series, positions = self.runs.at(picks.indices)
         if series[0] == NO_SERIES:
             positions = picks.positions
@@ -74,7 +78,7 @@ class Origins:
 
 
 def _times_of_files(dataset: Dataset, places: Places, indices: Array) -> Array:
-    """The time of each file, or NaT for one that cannot be read, which is told when its sample is."""
+    """The time of each file. One that cannot be read gets NaT, and its error comes when its sample is read."""
 
     def read(some: Array) -> Array:
         texts = scalars(dataset, ["header"], some)["header"] if "header" not in dataset.fields else []
@@ -85,7 +89,7 @@ def _times_of_files(dataset: Dataset, places: Places, indices: Array) -> Array:
 
 
 class _FewFiles(Samples):
-    """The names and headers of some samples. To look a keyword up in their dataset would read all of its files."""
+    """A dataset of the names and headers of a few files. A look-up in their own dataset would read all its files."""
 
     def __init__(self, paths: Array, texts: Sequence[str | None]) -> None:
         self.fields, self._paths = {}, paths

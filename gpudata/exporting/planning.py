@@ -1,4 +1,4 @@
-"""From a dataset and settings to a job, by trying a few samples. The plan depends on neither threads nor time."""
+"""Planning an export by trying a few samples. The plan depends neither on the threads nor on the time."""
 
 import dataclasses
 import json
@@ -29,15 +29,23 @@ from indexers.storage.urls import scrub
 
 _PROBES, _PROBE_BYTES = 48, 2**24
 _CHUNK_BYTES = 2**22
-_MOST_COPIED, _MOST_MADE, _MOST_FILES = 2**14, 2**10, 2**5  # samples in a chunk
+# The most samples in a chunk: of records that are copied, of other shards, and with a file for each sample.
+_MOST_COPIED, _MOST_MADE, _MOST_FILES = 2**14, 2**10, 2**5
 _LEAST_MIXED = 4  # samples in a chunk, for ops that may mix them
-_PARTS, _MOST_CHUNKS = 64, 16  # of a layout with a file for each sample, and in one of those parts
+_PARTS, _MOST_CHUNKS = 64, 16  # with a file for each sample: the parts to aim for, and the most chunks in one
 _MOST_SOURCES = 100  # that the manifest names
 
 
 @dataclass(frozen=True)
 class Trial:
-    """What a few samples have shown. The bytes are those of a sample, as written and in memory."""
+    """What a few samples have shown about an export.
+
+    names: how samples are named, if the format keeps names.
+    classes: the folder of each class, if labels become folders and have names.
+    sample_bytes, held_bytes: the size of a sample as it is written, and in memory.
+    checksums: those of the encoded samples, for the fingerprint.
+    lossy: what those samples lose.
+    """
 
     schema: Schema
     names: Names | None
@@ -51,11 +59,16 @@ class Trial:
 
 @dataclass(frozen=True)
 class ExportPlan:
-    """How an export is cut into parts, and what it will hold.
+    """How an export is cut into parts, and what it will hold. A part is a shard, or a run of single files.
 
-    nbytes: an estimate.
-    fingerprint: equal for exports that write the same bytes. Its second half leaves out the files and the code.
-    bounds: as in `ExportJob`.
+    total: the number of positions, which run through one epoch after another.
+    part_size: how many positions a part has.
+    nbytes: an estimate of the export's size.
+    recipe: the sources, ops, options and notes, for the manifest.
+    fingerprint: 64 digits that are equal for exports that write the same bytes. The first half covers the version of
+        gpudata, the options, the ops and their code, the dataset with the stamps of its files, and the samples that
+        were tried. The second half leaves out the dataset and the code.
+    bounds: where each part starts and the last ends, if parts were lengthened to make up for skipped samples.
     """
 
     trial: Trial
@@ -82,7 +95,7 @@ class ExportPlan:
 
 
 def try_out(feed: ExportFeed) -> Trial:
-    """What a few samples show. This is the one step of planning that reads any."""
+    """Read and encode a few samples. This is the only step of planning that reads any."""
     dataset, settings = feed.dataset, feed.settings
     probes = _probes(feed)
     schema = schema_of(feed, probes)
@@ -145,7 +158,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _without_secrets(value: Any) -> Any:
-    """JSON in which no URL has its password or signature."""
+    """The same JSON data, without the password or signature of any URL in it."""
     if isinstance(value, dict):
         return {scrub(key): _without_secrets(member) for key, member in value.items()}
     if isinstance(value, list):
@@ -154,7 +167,7 @@ def _without_secrets(value: Any) -> Any:
 
 
 def _probes(feed: ExportFeed) -> list[Chunk]:
-    """Single samples from all over the dataset."""
+    """Up to 48 chunks of one sample each, from all over the dataset."""
     order, chunks, nbytes = Order(len(feed.dataset), 1, shuffle=True), list[Chunk](), 0
     for step in range(min(order.steps, _PROBES)):
         chunks += feed.read(order.picks(0, step), Arena())

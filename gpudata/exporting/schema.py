@@ -1,6 +1,6 @@
-"""How each field is stored in a target, or why it cannot be, and under which file names.
+"""How each field is stored in a format, or why it cannot be, and what its files are called.
 
-Whatever comes from the data stays inside the export, and no two samples get one name.
+A name that comes from the data never leads out of the export's folder, and no two samples get the same name.
 """
 
 import math
@@ -30,7 +30,8 @@ from indexers.formats.writers import GridWriter, ShardWriter, StoredField, Write
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f]|^\.|^$|^(?=gpudata-)", re.IGNORECASE)
 _LONGEST = 200  # bytes, which leaves room for numbers and a suffix
-_AT_ONCE, _SEARCHED = 2**17, 2**8
+_AT_ONCE = 2**17  # samples whose paths are looked up together
+_SEARCHED = 2**8  # samples that are read together in the search for a value
 
 Schema = dict[str, StoredField]
 
@@ -86,7 +87,7 @@ def _tells_its_type(value: Any) -> bool:
 
 
 def _all_values(feed: ExportFeed, name: str) -> Iterator[Any]:
-    """A field's values as the source has them, for as long as they are asked for."""
+    """A field's values in the source, from the first sample on. They are read only as far as they are asked for."""
     dataset = feed.dataset
     for first in range(0, len(dataset) if name in dataset.fields else 0, _SEARCHED):
         with despite_damage():
@@ -94,7 +95,10 @@ def _all_values(feed: ExportFeed, name: str) -> Iterator[Any]:
 
 
 def settled(schema: Schema, shapes: Mapping[str, Shape | None], as_planned: bool) -> Schema:
-    """The schema with what all samples' shapes have in common. `as_planned` leaves free what the source left free."""
+    """The schema with the shape that all samples of each field have in common.
+
+    With `as_planned`, a length that the source declared as varying stays so, even if all samples agree on it.
+    """
     result = dict(schema)
     for name, shape in shapes.items():
         declared = schema[name].declared
@@ -105,7 +109,7 @@ def settled(schema: Schema, shapes: Mapping[str, Shape | None], as_planned: bool
 
 
 def losses(feed: ExportFeed, schema: Schema) -> list[str]:
-    """What the options and the choice of fields give up, beyond what ops are for."""
+    """What an export gives up through its options, its choice of fields and its dtypes, in words."""
     settings, found = feed.settings, list(feed.keeper.lossy if feed.keeper else ())
     if removed := [name for name in feed.dataset.fields if name not in schema]:
         found.append(f"what the ops removed or renamed: {', '.join(removed)}")
@@ -120,7 +124,7 @@ def losses(feed: ExportFeed, schema: Schema) -> list[str]:
     if not any(stored.headers for stored in schema.values()) and has_headers(feed.dataset):
         found.append("the FITS headers, which go with none of these fields")
     if settings.quality and not any(quality_of(stored, settings) for stored in schema.values()):
-        raise ValueError("quality is for uint8 images of one or three channels, and here is none: leave it out")
+        raise ValueError("quality is for uint8 images of one or three channels, and there is none: leave it out")
     if settings.max_side:
         found.append(f"images are shrunk to at most {settings.max_side} pixels a side")
     return found
@@ -168,7 +172,7 @@ def _decodes_as_it_is(field: Field) -> bool:
 
 
 def _safe(name: str) -> str:
-    """One visible step of a path."""
+    """A name that is safe as one step of a path: not hidden, not one of the export's own, and not too long."""
     name = _UNSAFE.sub("_", name)
     return name if name.isascii() and len(name) <= _LONGEST else _shortened(name)
 
@@ -178,12 +182,12 @@ def _shortened(name: str) -> str:
 
 
 def _folded(name: str) -> str:
-    """A name as a file system that ignores case and accents' spelling sees it."""
+    """A name as it is compared by a file system that ignores case and the spelling of accents."""
     return unicodedata.normalize("NFD", name).casefold()
 
 
 def distinct_folders(names: Sequence[str]) -> list[str]:
-    """A folder for each name. If two would be the same, all begin with their number."""
+    """A safe folder name for each name. If two would be the same, all begin with their number."""
     folders = [_safe(name) for name in names]
     if len(set(map(_folded, folders))) == len(folders):
         return folders
@@ -192,9 +196,14 @@ def distinct_folders(names: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Names:
-    """The names of samples: those of their files under `root` without the suffix, or with no `root` their positions.
+    """The rule by which an export's samples are named.
 
-    digits: of the position, or 0 if names are distinct without it. epoch_digits: 0 for a single epoch.
+    A sample that is a file is named by its path under `root`, without the suffix. If there is no `root`, samples are
+    named by their positions. If paths would collide, even by letter case, all end in "-POSITION". With several epochs,
+    all end in "-epochN".
+
+    digits: the width of a position, or 0 if the names need none.
+    epoch_digits: the width of an epoch's number, or 0 for a single epoch.
     """
 
     root: str | None

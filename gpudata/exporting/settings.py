@@ -17,7 +17,7 @@ _DEFAULT_SHARD_BYTES = 128_000_000
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of `gd.export`, checked against what the target's writer can do."""
+    """The options of `gd.export` that decide its bytes, checked against what the format's writer can do."""
 
     to: str
     name: str
@@ -48,11 +48,11 @@ class Settings:
             raise ValueError(f"name must be a plain file name, not {self.name!r}")
         self._check_target()
         if (self.quality or 0) > 100:
-            raise ValueError(f"quality goes from 1 to 100, not to {self.quality}")
+            raise ValueError(f"quality must be from 1 to 100, not {self.quality}")
         self.shard_samples(1, 1)
 
     def _check_target(self) -> None:
-        """Refuse the options that the format has no use for, and name those that have."""
+        """Refuse an option that this format has no use for, and name the formats that have."""
         if self.compress is not None and self.compress not in self.format.compressions:
             owners = {compress: name for name, format in targets().items() for compress in format.compressions}
             raise ValueError(
@@ -70,7 +70,7 @@ class Settings:
             raise ValueError(f"decoded pixels need {targets_that(lambda writer: writer.keeps_arrays)}")
         if self.quality and not self.keeps_pictures:
             able = targets_that(lambda writer: writer.keeps_pictures)
-            raise ValueError(f"quality is for JPEG, in {able} that is not decoded")
+            raise ValueError(f"quality is for JPEG pictures: export to {able}, without decoded")
         if self.shard_size is not None and self.layout == "files":
             sharded = [name for name, format in targets().items() if {"shards", "grids"} & {*format.export_layouts}]
             stacked = [f"stacked {name}" for name, format in targets().items() if "stacks" in format.export_layouts]
@@ -104,7 +104,7 @@ class Settings:
         return isinstance(self.writer, GridWriter)
 
     def shard_samples(self, total: int, sample_bytes: float) -> int:
-        """How many samples a shard gets. Shards of a size in bytes are evened out."""
+        """How many samples a shard gets. If its size is given in bytes, all shards get about the same number."""
         size, nbytes = self.shard_size, float(_DEFAULT_SHARD_BYTES)
         rounded = self.writer.part_size if isinstance(self.writer, GridWriter) else int
         if isinstance(size, str) and size.strip().lower().endswith("b"):

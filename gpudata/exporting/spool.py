@@ -28,9 +28,9 @@ _TEXT = Field("value", np.dtype(object), ())
 
 
 class Spool(Dataset):
-    """Some items of a stream, of which one at a time is in memory. The file has no name, so nothing leaves it behind.
+    """A dataset of a stream's items, kept in a temporary file. The file has no name, so it is never left behind.
 
-    largest: the bytes of the largest item.
+    largest: the size of the largest item, in bytes.
     """
 
     def __init__(self, stream: Stream, items: Iterable[Item], target: Folder) -> None:

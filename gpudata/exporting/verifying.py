@@ -38,7 +38,7 @@ def verify_part(job: ExportJob, number: int, exported: Callable[[], Dataset], li
             _compare(job, chunk, exported(), np.arange(index - len(chunk), index))
         advance(len(chunk))
     if index != end:
-        raise DataError(f"part {number} lacks or adds samples", path=target.root, advice=EXPORT_AGAIN)
+        raise DataError("it has more or fewer samples than its source gives", path=target.root, advice=EXPORT_AGAIN)
 
 
 def _compare(job: ExportJob, chunk: Chunk, exported: Dataset, indices: Array) -> None:
@@ -69,7 +69,7 @@ def _difference(exported: Dataset, index: int, name: str | None, what: str) -> D
 
 
 def _same(expected: Any, found: Any, lossy: bool) -> bool:
-    """Whether values are equal: bit for bit, or if they were stored `lossy`, in shape and in what is finite."""
+    """Whether two values are equal bit for bit. If they were stored `lossy`, equal shapes and finite places will do."""
     if expected is None and isinstance(found, np.generic):
         return bool(gaps_in(np.asarray(found)))
     if expected is None or found is None or isinstance(expected, bytes | str):

@@ -1,4 +1,4 @@
-"""An export's tasks, and how the large values that they need, such as a dataset, reach each process once."""
+"""Where an export's tasks run, and how large values that they need, such as the dataset, reach each process once."""
 
 import pickle
 import secrets
@@ -33,7 +33,7 @@ _unpacking = threading.Lock()
 
 
 class Runner(ExitStack):
-    """Where tasks run: on an executor, or else on threads. What it has shared is withdrawn when its block ends."""
+    """The runner of tasks, on an executor or else on threads. The values that it shares last until its block ends."""
 
     def __init__(
         self, executor: Executor | None, threads: int, progress: Callable[[str, int, int], object] | None
@@ -42,10 +42,11 @@ class Runner(ExitStack):
         self.executor, self._threads, self._progress = executor, threads, progress
 
     def share(self, value: T) -> Shared[T]:
+        """A small function that gives `value` to a task, wherever that runs."""
         return self.enter_context(_shared(value, self.executor))
 
     def helpers(self, tasks: int) -> int:
-        """The threads that each of so few tasks may add, since they would be idle."""
+        """How many threads each task may add, if there are so few tasks that threads would be idle."""
         helpers = self._threads // max(tasks, 1) if self.executor is None else 0
         return helpers if helpers > 1 else 0
 
@@ -54,7 +55,7 @@ class Runner(ExitStack):
         return work() if self.executor is None else self.run([Task(work)])[0]
 
     def run(self, tasks: Sequence[Task[T]], stage: str | None = None) -> list[T]:
-        """The results of tasks. Progress is told if the `stage` has a name."""
+        """The results of some tasks. If a `stage` is named, their progress is reported under it."""
         progress = partial(self._progress, stage) if self._progress and stage else None
         return run_tasks(tasks, self.executor or self._threads, progress)
 
@@ -80,7 +81,11 @@ def checksums_of(folder: Folder, names: Sequence[str]) -> list[int]:
 
 @contextmanager
 def _shared(value: T, executor: Executor | None) -> Iterator[Shared[T]]:
-    """A value for tasks. Only for an executor of an unknown kind must it go with each, and it is unpickled once."""
+    """A function that gives a value to tasks. Each process unpickles the value once.
+
+    It goes through the scheduler for Dask, and through a temporary file for a process pool. For an executor of an
+    unknown kind it has to go with every task.
+    """
     if executor is None or isinstance(executor, ThreadPoolExecutor):
         yield lambda: value
         return
@@ -112,7 +117,7 @@ def _forget(token: str) -> None:
 
 @dataclass(frozen=True, repr=False)
 class _Parcel(Generic[T]):
-    """A shared value in another process."""
+    """A function that gives a shared value in another process, where its first call fetches and unpickles it."""
 
     token: str
     version: str

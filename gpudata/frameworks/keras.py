@@ -1,6 +1,6 @@
-"""`Loader.keras`: a data adapter, which Keras takes as it is.
+"""The data adapter that `Loader.keras` returns, which Keras takes as it is.
 
-A `PyDataset` would not do: Keras probes it, permutes its batch numbers, and cannot learn of its end.
+A `PyDataset` would not do: Keras probes it, permutes its batch numbers, and cannot be told that it has ended.
 """
 
 from collections.abc import Iterator, Mapping
@@ -28,6 +28,8 @@ _IGNORED = {
 
 
 class _Serving(NamedTuple):
+    """What Keras's present call gets: whose batches, in which structure, and whether only to build the model."""
+
     engine: Engine
     nest: Nest
     weighers: Mapping[str, Weigher]
@@ -35,11 +37,9 @@ class _Serving(NamedTuple):
 
 
 class KerasData(adapter_class()):  # type: ignore[misc]
-    """From its base it takes only the conversions for each back end."""
+    """A loader's batches as Keras wants them. From its base class it uses only the conversions for each back end."""
 
     def __init__(self, engine: Engine, model: Any, class_weight: Any) -> None:
-        """A loader's batches as Keras wants them. From its base it takes only the conversions for each back end."""
-
         inputs, targets, sample_weights = _parts_of(engine)
         if class_weight is not None and targets is None:
             raise ValueError("class_weight needs targets: give the loader output=(inputs, targets)")
@@ -63,7 +63,7 @@ class KerasData(adapter_class()):  # type: ignore[misc]
         epochs = self._engine_for(call).epochs
         if epochs.most_steps is None and not epochs.schedule.repeat and epochs.upcoming().step:
             raise ValueError(
-                "Keras would take the rest of this epoch for the length of the stream. "
+                "Keras would mistake the rest of this epoch for the length of the stream. "
                 "Give the loader steps_per_epoch, or resume from the end of an epoch"
             )
         return epochs.most_steps
@@ -88,7 +88,7 @@ class KerasData(adapter_class()):  # type: ignore[misc]
             )
 
     def _start_at(self, epoch: int, steps_per_epoch: int | None) -> None:
-        """Begin at Keras's epoch, unless it has steps of its own. Then a loaded state knows better."""
+        """Make Keras's first epoch the loader's. If `fit` has its own `steps_per_epoch`, a loaded state decides."""
         epochs = self._engine.epochs
         if steps_per_epoch in (None, epochs.most_steps) or not any(epochs.upcoming()):
             epochs.set_epoch(epoch)
@@ -101,7 +101,7 @@ class KerasData(adapter_class()):  # type: ignore[misc]
         return from_batches(engine, self._get_iterator, specs, nest)
 
     def _serve(self, call: Call) -> _Serving:
-        """Settle what the next iterator gives, since that may run in a thread with no call on its stack."""
+        """Decide what the next iterator gives. It may run in another thread, whose stack does not show Keras's call."""
         inputs, targets = self._inputs, None if call.method == "predict" else self._targets
         mirror, model = (_fitted, call.variables["self"]) if self._model is None else (_mirrored, self._model)
         inputs, targets = mirror(inputs, model, "input"), mirror(targets, model, "output")
@@ -112,14 +112,14 @@ class KerasData(adapter_class()):  # type: ignore[misc]
         return self._serving
 
     def _get_iterator(self) -> Iterator[Nest]:
-        """The batches, as a generator, so that an iterator which Keras makes and never uses begins no epoch."""
+        """The batches. This is a generator, so that an iterator which Keras makes and never uses begins no epoch."""
         call = nearest_call()  # JAX probes outside any epoch
         engine, nest, weighers, is_probe = self._serve(call) if call else self._serving or self._serve(required_call())
         for batch in engine.examples(self._framework) if is_probe else self._epoch_of(engine):
             yield arranged(self._weighted(batch, weighers), nest)
 
     def _epoch_of(self, engine: Engine) -> Iterator[Batch]:
-        """An epoch that never reaches its end, since Keras reads ahead and on_epoch_end would come too early."""
+        """One epoch's batches. The pass is not run to its end, since Keras reads ahead and would end it too early."""
         engine.epochs.skip_empty_rest()  # Keras cannot take an epoch without steps
         batches, most = engine.begin(self._framework, None), engine.epochs.most_steps
         batches = islice(batches, most and most - engine.epochs.place.step)
@@ -134,7 +134,7 @@ class KerasData(adapter_class()):  # type: ignore[misc]
 
     @cached_property
     def _for_predicting(self) -> Engine:
-        """An engine that gives each record once and in its turn, since only their order ties predictions to them."""
+        """An engine that gives each sample once, in stored order, since only that order ties predictions to samples."""
         ops = [op.once_per_sample() for op in self._engine.ops if Trait.MIXES_SAMPLES not in op.traits]
         engine = self._engine.in_record_order(ops=ops, output=self._inputs, on_error="raise")
         self._engine.to_close.callback(engine.close)
@@ -151,6 +151,7 @@ def _without_empty(batches: Iterator[Batch], engine: Engine) -> Iterator[Batch]:
 
 
 def _parts_of(engine: Engine) -> tuple[Nest, Nest, Nest]:
+    """The inputs, targets and weights that the loader's `output` names."""
     output = engine.options.output
     if output is None or (isinstance(output, tuple | list) and len(output) > 3):
         raise ValueError(
@@ -167,7 +168,7 @@ def _parts_of(engine: Engine) -> tuple[Nest, Nest, Nest]:
 
 
 def _mirrored(nest: Nest, model: Any, side: str) -> Nest:
-    """Field names in the structure of the model's "input" or "output". A subclassed model has none to go by."""
+    """The field names in the structure of the model's "input" or "output". A subclassed model has no such structure."""
     try:
         structure = getattr(model, side)
     except (AttributeError, ValueError):
@@ -196,9 +197,9 @@ def _mirrored(nest: Nest, model: Any, side: str) -> Nest:
 
 
 def _fitted(nest: Nest, model: Any, side: str) -> Nest:
-    """`_mirrored` for a model that nobody asked to check: what does not match is left to Keras.
+    """The same as `_mirrored` for a model that was not given to be checked, so that a mismatch is left to Keras.
 
-    A lone field suits a lone input or output under any name. A subclass may have its own use for the nest.
+    A single field suits a single input or output under any name. A subclassed model gets the nest as it is.
     """
     if type(model).__module__.startswith("keras."):
         for attempt in (nest, leaves(nest)) if len(leaves(nest)) == 1 else (nest,):

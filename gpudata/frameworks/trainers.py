@@ -1,7 +1,10 @@
-"""What Lightning, accelerate and Hugging Face's Trainer need of a loader: their count of epochs, and a sampler.
+"""What Lightning, accelerate and Hugging Face's Trainer need of a loader: following their epochs, and a sampler.
 
-Lightning tells a loader only the number of each epoch, through `sampler.set_epoch`. It may do so after it has made
-the pass, go through a short loader many times in one epoch, and draw a batch ahead where it knows no length.
+Lightning tells a loader only the number of each epoch, through `sampler.set_epoch`. It may do so after it has made the
+pass. It may also go through a short loader many times in one epoch, and it draws a batch ahead if it knows no length.
+
+Passes that must differ although they get no epoch numbers of their own take their laps from a *series*, which is a
+range of lap numbers that no other pass uses.
 """
 
 import itertools
@@ -17,21 +20,21 @@ from gpudata.runtime.launchers import seed_of_workers
 
 _LAPS_A_SERIES = 2**40  # no run has as many, so the laps of one series repeat none of another's
 _SERIES = 2**22
-_TRAINERS_EPOCH, _VOID_EPOCHS = "trainers_epoch", "void_epochs"  # in a state only where they add something
+_TRAINERS_EPOCH, _VOID_EPOCHS = "trainers_epoch", "void_epochs"  # keys of a state, absent unless needed
 
 
 class Pacer:
-    """The passes over an engine, kept in step with a trainer. One that nobody has numbered is simply the next epoch."""
+    """The passes over an engine, kept in step with a trainer's epochs. Without a trainer, each is the next epoch."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self._announced: int | None = None  # the trainer's epoch, until a pass takes it up
-        self._trainers_epoch: int | None = None  # that of the latest pass
-        self._saved_epoch: int | None = None  # that of a loaded state, until its pass begins
-        self._doubtful_epoch: int | None = None  # the one after that, which the trainer may count and not run
-        self._void_epochs = 0  # how many it has counted so. All numbers here leave them out
-        self._reads_ahead = False
-        self._in_reserve: Place | None = None  # of the batch that the trainer has drawn, and not yet trained on
+        self._announced: int | None = None  # the epoch that the trainer has announced, until a pass takes it up
+        self._trainers_epoch: int | None = None  # the trainer's number for the latest pass
+        self._saved_epoch: int | None = None  # the trainer's number in a loaded state, until its pass begins
+        self._doubtful_epoch: int | None = None  # the epoch after that, which the trainer may count and not run
+        self._void_epochs = 0  # how many epochs it has counted and not run. All numbers here leave them out
+        self._reads_ahead = False  # whether the trainer draws each batch one step early
+        self._in_reserve: Place | None = None  # the place of a batch that it has drawn and not yet trained on
         self._pass: object = None
         self._first, self._drawn = engine.epochs.place, 0  # where that pass began, and how many batches it gave
         # A DataLoader's workers make their loaders anew for each epoch, and would all begin with the same lap.
@@ -72,7 +75,7 @@ class Pacer:
         self._forget_trainer()
 
     def announce(self, epoch: int) -> None:
-        """Note that a trainer's epoch begins, in the next pass or in one from which it has drawn a batch ahead."""
+        """Note that a trainer's epoch begins: with the next pass, or with one that has already given it a batch."""
         epochs = self.current().epochs
         epochs.end_if_delivered()
         self._notice_void_epoch(epoch - self._void_epochs)
@@ -122,9 +125,9 @@ class Pacer:
         self._saved_epoch, self._first, self._drawn = None, epochs.upcoming(), 0
 
     def _notice_void_epoch(self, announced: int) -> None:
-        """Let our epoch go on if the trainer has counted one that it did not run.
+        """Let the loader's epoch go on if the trainer has counted an epoch that it did not run.
 
-        With `max_steps`, Lightning resumes from an epoch's end with an epoch of one step or none.
+        With `max_steps`, Lightning resumes from the end of an epoch with an epoch of one step or none.
         """
         if self._doubtful_epoch is None or announced <= self._doubtful_epoch:
             return
@@ -135,17 +138,18 @@ class Pacer:
             self._saved_epoch, self._void_epochs = doubtful, self._void_epochs + 1
 
     def _go_to(self, epoch: int) -> None:
-        """Make this epoch the next, unless a state from within it knows better, or a stream cannot go back."""
+        """Make this epoch the next, unless a state from within it was loaded, or a stream cannot go back to it."""
         epochs = self.engine.epochs
         if epoch != self._saved_epoch and (self.engine.resumable or epoch > epochs.upcoming().epoch):
             epochs.set_epoch(epoch)
             self._saved_epoch = self._in_reserve = None
 
     def _take_up(self, epoch: int) -> None:
-        """Give this pass the trainer's epoch. Further ones get laps of their own, or they would repeat the next's."""
+        """Give this pass the trainer's epoch. Further passes in it get a series, or they would repeat the next."""
         self._announced, self._trainers_epoch, self._series = None, epoch, 1 + epoch
 
     def _take_up_late(self, epoch: int, saved_epoch: int | None) -> None:
+        """Give the trainer's epoch to a pass that has delivered a batch. It is an error if that was from another."""
         engine = self.engine
         epochs_differ = engine.resumable and (engine.options.is_shuffled or engine.ops)
         if epochs_differ and epoch not in (saved_epoch, drawn := engine.epochs.place.epoch):
@@ -185,8 +189,8 @@ def sampler_for(pacer: Pacer) -> EpochSampler:
 class Steps:
     """A batch sampler and its collate function, with which a DataLoader gives the loader's own batches.
 
-    `skip_first_batches` builds a DataLoader over `loader.dataset`, which has no ops. So each step here has no index,
-    and `batch` gives the loader's batch for the latest step. The steps that were skipped are never made.
+    `skip_first_batches` builds a DataLoader over `loader.dataset`, which has no ops. So each step here is an empty list
+    of indices, and `batch` gives the loader's batch for the latest step. The steps that were skipped are never made.
     """
 
     def __init__(self, pacer: Pacer) -> None:
@@ -197,7 +201,7 @@ class Steps:
         return self._pacer.current().epochs.length()
 
     def __iter__(self) -> Iterator[list[int]]:
-        """Steps without end. `batch` raises StopIteration, which ends the DataLoader's pass."""
+        """Endless steps. The DataLoader's pass ends when `batch` raises StopIteration."""
         self._batches = None
         for self._step in itertools.count():
             yield []
@@ -212,6 +216,7 @@ class Steps:
 
     @staticmethod
     def _rest(pacer: Pacer, step: int) -> Iterator[Any]:
+        """The batches of the next epoch, from `step` on."""
         epochs = pacer.current().epochs
         epochs.end_if_delivered()
         place = epochs.upcoming()

@@ -21,9 +21,10 @@ _COUNTING_BATCH = 1024
 
 @dataclass(frozen=True)
 class Weigher:
-    """The weights of one target. A class that `by_class` does not list weighs 1.
+    """A function that gives the weights of one target in a batch. A class that `by_class` does not list weighs 1.
 
-    sample_weight: the field that multiplies them. pixel_axes: as `_pixel_axes` gives them.
+    sample_weight: the field that multiplies the class weights.
+    pixel_axes: how many of the target's axes are those of its pixels, if it is a mask.
     """
 
     target: str
@@ -118,7 +119,7 @@ def _balanced(engine: Engine, name: str) -> dict[int, float]:
 
 
 def _counting_engine(engine: Engine, name: str) -> Engine:
-    """An engine that reads one field and decodes no other, unless the user's function may have made or changed it."""
+    """An engine for counting a field's classes. It reads no other field, unless the user's code may change this one."""
     dataset = engine.dataset
     if not isinstance(dataset, Dataset):
         raise ValueError('"balanced" counts the classes beforehand, which a stream does not allow. Give the weights')
@@ -140,13 +141,16 @@ def _counting_engine(engine: Engine, name: str) -> Engine:
 
 
 def _pixel_axes(engine: Engine, name: str) -> int:
-    """How many axes a field has for its size and any frames. A value has none."""
+    """How many axes a field has for its height, width, depth and frames. A field without pixels has none."""
     field = engine.dataset.fields.get(name)
     return field.stored_axes.sides + field.stored_axes.frames if field is not None and field.has_pixels else 0
 
 
 def _rank_of_weights(target: Any) -> int:
-    """The rank of the loss, or one more, which Keras squeezes. With fewer axes, weights would spread along the last."""
+    """How many axes a target's weights need: those of its loss, or one more, which Keras squeezes.
+
+    With fewer, they would be broadcast along the wrong axis.
+    """
     if "float" not in str(target.dtype):  # each class number has a loss of its own
         return len(_without_channel(target).shape)
     rank = len(target.shape)
@@ -154,7 +158,7 @@ def _rank_of_weights(target: Any) -> int:
 
 
 def _labels(name: str, target: Array, pixel_axes: int) -> tuple[Array, bool]:
-    """Class numbers, or else rows with each class's share, and which of the two it is."""
+    """A target as class numbers or as rows with a share for each class, and whether it is the latter."""
     labels = _without_channel(target)
     is_whole = target.dtype.kind in "biu"
     if labels.ndim > 1 + pixel_axes and (pixel_axes or (labels is target and not is_whole)):

@@ -1,1 +1,1 @@
-"""The inside of a loader: which samples make a step, making it ahead of need, and where an epoch stands."""
+"""The inside of a loader: which samples make each step, making batches ahead, and keeping count of epochs."""

@@ -1,4 +1,4 @@
-"""What runs a loader: its parts, built from its options. `bench` and the frameworks' adapters work on this."""
+"""The engine behind a loader, which builds its parts from its options. `bench` and the adapters use it directly."""
 
 import os
 import weakref
@@ -27,14 +27,14 @@ from indexers.base.tasks import core_count
 from indexers.index.learning import save_notes
 from indexers.index.seek_points import SeekPoints
 
-_SAMPLES_A_THREAD = 8  # under way at once, so that none runs dry
-_SAMPLES_ON_THE_WAY = 256  # from a store, beyond those that the cores are at work on
+_SAMPLES_A_THREAD = 8  # how many are under way for each thread, so that none is idle
+_SAMPLES_ON_THE_WAY = 256  # how many are being fetched from a store, besides those that the cores work on
 
 
 class Engine:
-    """The epochs of one rank under some options, and the owner of the threads and memory that make them.
+    """One rank's epochs under some options. It owns the threads and the memory that make their batches.
 
-    shard, threads, prefetch, device: what those options came to.
+    shard, threads, prefetch, device: the values that those options came to on this machine.
     """
 
     def __init__(self, options: LoaderOptions) -> None:
@@ -60,19 +60,19 @@ class Engine:
         self._check_ops()
 
     def batches(self) -> Iterator[Any]:
-        """The next epoch, in the framework and the nest that the options name."""
+        """The batches of the next epoch, with the `framework` and the `output` of the options."""
         return self.begin(self.options.framework, self.options.output)
 
     def begin(self, framework: str | None, output: Nest) -> Iterator[Any]:
-        """The next epoch, in any framework and nest."""
+        """The batches of the next epoch, with another `framework` or `output`."""
         self._check_usable()
         check_known(self.options.shard)
         for points in self._seek_points:
-            points.learnt()  # by other ranks, too
+            points.learnt()  # takes up those that were learnt since the last epoch, also by other ranks
         return self._epoch(self.epochs.begin(), framework, output)
 
     def examples(self, framework: str | None) -> list[Batch]:
-        """A few batches that belong to no epoch."""
+        """A few batches to learn shapes from. They belong to no epoch."""
         self._check_usable()
         return [self._hand_over(batch, framework) for batch in self.epochs.feed.examples()]
 
@@ -91,13 +91,13 @@ class Engine:
 
     @cached_property
     def identity(self) -> State:
-        """What a state must agree in. A source may change its values, so only its length and fields speak for it."""
+        """What a state must match to be loaded. A `gd.source` may change its values, so those are not part of it."""
         size = f"{len(self.dataset)} samples" if isinstance(self.dataset, Dataset) else "a stream"
         content = digest(self.options.samples, by_content=not self.options.sources)
         return {"data": f"{size}, {content}", "samples": roster(self.options.samples), **self._ordering()}
 
     def for_present_ranks(self) -> "Engine":
-        """Itself or, if the ranks have formed a group since it was made, a successor that takes over from it."""
+        """This engine, or a new one that takes its place if the ranks have formed a group since it was made."""
         if not self.close.alive or not is_outdated(self.options.shard, self.shard, self.options.is_shuffled):
             return self
         self._check_usable()
@@ -110,7 +110,7 @@ class Engine:
         return successor
 
     def variant(self, until: str | None = None, **changes: Any) -> "Engine":
-        """Another engine, with some options changed. For measuring, it may stop after "read" or "decode"."""
+        """Another engine with some options changed. To time a stage, `until` stops it after "read" or "decode"."""
         if until is not None:
             first_pass = tuple(takewhile(lambda op: Trait.ENDS_PASS not in op.traits, self.ops))
             changes = {"output": None} | changes
@@ -126,7 +126,7 @@ class Engine:
         return variant
 
     def in_record_order(self, **changes: Any) -> "Engine":
-        """A variant that gives every sample once, in its turn."""
+        """A variant that gives every sample once, in stored order."""
         unset = dict.fromkeys(["steps_per_epoch", "weights", "balance", "shuffle_block", "shuffle_buffer"])
         plain: dict[str, Any] = {
             "shuffle": False,
@@ -138,7 +138,7 @@ class Engine:
         return self.variant(None, **plain | unset | changes)
 
     def _ordering(self) -> State:
-        """All that decides which samples make a step, of all ranks together."""
+        """The options that decide which samples make each step, taken over all ranks together."""
         options, order = self.options, self.order
         shuffle = order.shuffle if isinstance(order.shuffle, bool) else str(order.shuffle)
         return {
@@ -154,7 +154,7 @@ class Engine:
 
     @cached_property
     def _seek_points(self) -> list[SeekPoints]:
-        """They are learnt from the first epoch on. A job that takes samples straight from the pipeline learns none."""
+        """The dataset's seek points, which are learnt from the first epoch on. An export learns none."""
         sources = [points for points in seek_points_of(self.dataset) if points.subjects]
         for points in sources:
             self.to_close.enter_context(points.learning())
@@ -192,6 +192,7 @@ class Engine:
             )
 
     def _check_ops(self) -> None:
+        """Try the ops on one sample, so that a mistake in them shows when the loader is made."""
         first = self.order.picks(0, 0).rows(np.arange(1))
         with suppress(DataError):  # a bad sample is reported when its turn comes
             if names := self.pipeline.check(first._replace(indices=first.indices % len(self.pipeline.dataset))):
@@ -213,7 +214,7 @@ def _effort(options: LoaderOptions) -> tuple[int, int, int]:
 
 
 class _Ledger:
-    """The samples that a loader has lost, each counted once."""
+    """The record of the samples that a loader has lost. Each is counted and warned of once."""
 
     def __init__(self, max_errors: int) -> None:
         self.losses: dict[int, DataError] = {}

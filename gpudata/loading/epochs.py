@@ -1,6 +1,7 @@
-"""Epochs: which batches each pass over a loader delivers, and where it stands between them.
+"""Epochs: which batches each pass over a loader delivers, and where the loader stands between passes.
 
-A *lap* goes once through the data. It is an epoch, unless `steps_per_epoch` or `repeat` parts the two.
+A *lap* goes once through the data. An epoch is one lap, unless `steps_per_epoch` or `repeat` makes it shorter or
+longer.
 """
 
 import threading
@@ -18,7 +19,7 @@ _LAPS_OF_AN_ENDLESS_EPOCH = 2**32  # so that the next one repeats none of its la
 
 
 class Place(NamedTuple):
-    """A step, counted within its epoch and within its lap."""
+    """The place of a step, counted both within its epoch and within its lap."""
 
     epoch: int
     step: int
@@ -31,7 +32,11 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class EpochSchedule:
-    """How epochs divide laps. The places that it gives may lie past their lap's end until they are settled."""
+    """The rule by which laps are divided into epochs.
+
+    The places that it gives may lie past the end of their lap, whose length is not always known. `settled` moves them
+    on.
+    """
 
     steps_per_epoch: int | None
     repeat: bool
@@ -47,7 +52,7 @@ class EpochSchedule:
         return Place(place.epoch + 1, 0, place.lap, place.lap_step - place.step + self.steps_per_epoch)
 
     def settled(self, place: Place, lap_steps: int | None) -> Place:
-        """The same step in the lap that holds it. Without `repeat`, no epoch goes on into another lap."""
+        """The same step, counted within the lap that holds it. Without `repeat`, no epoch runs on into another lap."""
         if lap_steps is None or not (self.repeat or self.steps_per_epoch):
             return place
         unused = 0 if self.repeat else -lap_steps % (self.steps_per_epoch or 1)
@@ -72,25 +77,25 @@ class Made(NamedTuple):
 
 
 class BatchFeed(ABC):
-    """What makes the batches of laps, ahead of need."""
+    """The maker of the batches of each lap, which works ahead of what is asked for."""
 
     steps: int | None  # of a lap, as far as that is known
     exact: bool  # whether every lap is sure to have that many
 
     @abstractmethod
     def get(self, place: Place) -> Made | int:
-        """The batch at a place or, past the end of its lap, how many steps that lap had."""
+        """The batch at a place. Past the end of its lap, it gives that lap's number of steps instead."""
 
     @abstractmethod
     def examples(self) -> list[Batch]:
-        """A few batches, for their shapes. They use up no sample."""
+        """A few batches to learn shapes from. They use up no sample of a stream."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class Epochs:
-    """The count of what was delivered, whatever the feed has made ahead. One pass is under way at a time."""
+    """The count of the batches that were delivered, not of those made ahead. One pass is under way at a time."""
 
     def __init__(
         self, feed: BatchFeed, schedule: EpochSchedule, meter: Meter, on_end: Callable[[int], object] | None
@@ -104,7 +109,7 @@ class Epochs:
 
     @property
     def place(self) -> Place:
-        """Where a checkpoint would resume: a pass that was left early is still there."""
+        """The place at which a checkpoint would resume. After a pass that was left early, that is where it stopped."""
         return self._start or self._reached
 
     @property
@@ -113,7 +118,7 @@ class Epochs:
         return self.schedule.steps(self._reached if self._running else self.upcoming(), self.feed.steps)
 
     def length(self) -> int:
-        """`steps` as `len` needs it, with a TypeError if it is endless or unknown."""
+        """The same as `steps`, but with a TypeError if the epoch is endless or its length unknown, as `len` needs."""
         if (steps := self.steps) is not None:
             return steps
         if self.schedule.repeat:
@@ -122,7 +127,7 @@ class Epochs:
 
     @property
     def most_steps(self) -> int | None:
-        """A length that no epoch exceeds."""
+        """A length that no epoch exceeds, or None if there is no such bound."""
         return self.schedule.steps(self.schedule.start_of(0), self.feed.steps if self.feed.exact else None)
 
     @property
@@ -159,14 +164,14 @@ class Epochs:
             self._end()
 
     def begin(self) -> Iterator[Made]:
-        """A pass. It takes its epoch when it is asked for a batch, since trainers make passes that they never use."""
+        """A new pass. It takes its epoch only when asked for a batch, since trainers make passes and drop them."""
         self.end_if_delivered()
         with self._lock:
             self._start, self._pass, self._running = self.upcoming(), object(), False
             return self._batches(self._pass)
 
     def end_if_delivered(self) -> None:
-        """End the epoch if no step is left. It is for those who count steps, and never ask for one more."""
+        """End the epoch if it has no step left. A loop that counts its steps never asks for one more."""
         if not self._ended and (self.is_delivered or (self._on_end is not None and self._stream_ends_here())):
             self._end()
 
@@ -174,7 +179,7 @@ class Epochs:
         return bool(self.most_steps) and place.step == self.schedule.steps(place, self.feed.steps)
 
     def _stream_ends_here(self) -> bool:
-        """Whether a stream has ended. It may be longer than in its last lap, so only its next step tells."""
+        """Whether a stream has ended. It may be longer than it was in its last lap, so only its next step can tell."""
         if self._reached.step != self.schedule.steps(self._reached, self.feed.steps):
             return False
         with self._lock:

@@ -1,4 +1,4 @@
-"""Keeping batches under way while the user works on this one: from a dataset by index, or from a stream in turn."""
+"""Making batches ahead while the user works on the present one: from a dataset by index, or from a stream in turn."""
 
 import math
 import random
@@ -28,21 +28,21 @@ from indexers.base.errors import DataError
 
 LARGEST_BUNDLE = 16
 _MOST_BYTES = 2**26  # a batch that the user holds keeps its whole bundle alive
-_MOST_SECONDS = 0.02  # beyond it little is won. It also bounds the scratch memory that a bundle can touch
+_MOST_SECONDS = 0.02  # longer bundles gain little, and would touch more scratch memory
 
 _EXAMPLES = 3
-_MOST_BUNDLES = 4  # in the making at once: further threads help with their chunks
+_MOST_BUNDLES = 4  # that are made at once. Further threads help with their chunks
 
 
 class _Started(NamedTuple):
-    """Steps that follow each other, and the task that makes them. It may give only the first few."""
+    """Some steps that follow each other, and the task that makes their batches. It may give only the first few."""
 
     places: Sequence[Place]
     task: Pending[Sequence[Made | int]]
 
 
 def feed_for(options: LoaderOptions, pipeline: Pipeline, order: Order, depth: int, most_depth: int) -> BatchFeed:
-    """A loader's feed, which makes `depth` steps ahead, or up to `most_depth` where it can bundle small ones."""
+    """The feed of a loader. It makes `depth` steps ahead, or up to `most_depth` if it can bundle small batches."""
     if isinstance(options.dataset, Stream):
         return _StreamFeed(options.dataset, options, pipeline, order, depth)
     # A bundle is made as one batch, which the user's code, a pass over the batch or a device would notice.
@@ -53,7 +53,7 @@ def feed_for(options: LoaderOptions, pipeline: Pipeline, order: Order, depth: in
 
 
 class _DatasetFeed(BatchFeed):
-    """The batches of a dataset. Each is a task of the workers, or part of a bundle that is."""
+    """The feed of a dataset. Each task of the workers makes one batch, or a bundle of small ones."""
 
     exact = True
 
@@ -96,9 +96,9 @@ class _DatasetFeed(BatchFeed):
 
 
 class _StreamFeed(BatchFeed):
-    """The batches of a stream, whose `order` is that of a single full step.
+    """The feed of a stream. Its `order` covers a single full step, since the stream's length is unknown.
 
-    One thread draws every sample of a step, for all ranks, and the others make batches of this rank's share.
+    One thread draws all samples of a step, for all ranks, and the workers make a batch of this rank's share.
     """
 
     exact = False
@@ -137,6 +137,7 @@ class _StreamFeed(BatchFeed):
         return None if place.step + 1 == self._schedule.steps_per_epoch else place.next()
 
     def _draw(self, place: Place) -> list[Item] | int:
+        """The samples of a step, or the lap's number of steps if it ends before. Going back restarts the stream."""
         lap = self._lap
         if lap is None or lap.number != place.lap or lap.step > place.lap_step:
             items = self._stream.items()
@@ -162,17 +163,17 @@ class _StreamFeed(BatchFeed):
         picks = replace(self._order, count=len(items)).picks(place.lap, 0)
         picks = picks._replace(positions=picks.positions + place.lap_step * self._order.step_size)
         if self._on_error != "raise":
-            items = items + self._stream.first_items  # stand-ins, should the whole step be bad
+            items = items + self._stream.first_items  # replacements, in case the whole step is bad
         made = make_batch(replace(self._pipeline, dataset=self._stream.view(items)), picks, self._on_error, self._order)
         return made._replace(losses={items[index].number: error for index, error in made.losses.items()})
 
 
 class _Bundler:
-    """A maker of several small batches as one, since the Python around a batch costs the same whatever its size.
+    """A maker of several small batches in one go, since the Python around a batch costs the same whatever its size.
 
-    Batches are the same however they are bundled, as long as no op looks at a sample's company.
+    The batches are the same however they are bundled, as long as no op looks at more than one sample.
 
-    size: how many steps the next bundle should have, judged by the last. It is a power of two, up to `largest`.
+    size: how many steps the next bundle should have, judged by the last one. It is a power of two, up to `largest`.
     """
 
     def __init__(self, pipeline: Pipeline, order: Order, on_error: str, largest: int) -> None:
@@ -180,7 +181,7 @@ class _Bundler:
         self.size, self._largest = 1, min(largest, LARGEST_BUNDLE)
 
     def make(self, lap: int, steps: range) -> list[Made]:
-        """The batches of these steps, up to the first that fails. That raises only if it is the first of all."""
+        """The batches of these steps, up to the first that fails. Its error is raised only if no batch is before it."""
         began = time.perf_counter()
         if len(steps) > 1 and (bundle := self._together(lap, steps)):
             self._resize(bundle, time.perf_counter() - began)
@@ -197,7 +198,7 @@ class _Bundler:
         return bundle
 
     def _together(self, lap: int, steps: range) -> list[Made]:
-        """These steps' batches, made as one. There are none if anything is wrong: that must show at its own step."""
+        """The batches of these steps, made as one. An error gives none, since it must come at its own step."""
         picks = self._order.picks(lap, steps.start, len(steps))
         try:
             whole = self._pipeline.make(picks)
@@ -218,15 +219,16 @@ class _Bundler:
 
 
 def _nbytes(batch: Batch) -> int:
-    """The size of a batch's arrays. Lists do not count, since their members live and die one by one."""
+    """The size of a batch's arrays. Ragged fields do not count, since each of their samples is freed on its own."""
     return sum(column.nbytes for column in batch.values() if isinstance(column, np.ndarray))
 
 
 class _Prefetcher:
-    """The batches under way, at the places that `successor` expects. Asking for any other starts afresh.
+    """The queue of batches that are being made ahead. Asking for a place that it does not expect starts it afresh.
 
-    start: begins on a place, and perhaps on some that follow it.
-    has_room: whether to start more, given how many steps are made or under way.
+    start: starts the work on a place, and perhaps on some that follow it.
+    successor: gives the place that is expected after another, or None if nothing may be made beyond it yet.
+    has_room: says whether to start more, given how many steps are made or under way.
     """
 
     def __init__(
@@ -294,7 +296,7 @@ class _Lap:
         self.failure: Exception | None = None  # a generator that raised looks finished afterwards
 
     def next_step(self) -> list[Item]:
-        """The items of the next step, of which there are none at the end."""
+        """The items of the next step, or an empty list at the end of the stream."""
         if self.failure is None:
             try:
                 return self._next_step()
@@ -316,6 +318,7 @@ class _Lap:
 
 
 def _shuffled(items: Iterator[Item], size: int, key: np.uint64) -> Iterator[Item]:
+    """The items in random order, each drawn from the next `size`."""
     uniform, buffer = random.Random(int(key)).random, list(islice(items, size))
     while buffer:
         at = int(uniform() * len(buffer))
@@ -326,6 +329,6 @@ def _shuffled(items: Iterator[Item], size: int, key: np.uint64) -> Iterator[Item
 
 
 def _example(pipeline: Pipeline, picks: Picks, on_error: str, order: Order) -> Batch:
-    """A batch that belongs to no epoch. The loader's threads make it, as they do every batch."""
+    """A batch that belongs to no epoch. Like every batch, it is made on the loader's threads."""
     on_error = "raise" if on_error == "raise" else "replace"
     return pipeline.workers.submit(partial(make_batch, pipeline, picks, on_error, order)).result().batch

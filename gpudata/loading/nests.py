@@ -1,4 +1,4 @@
-"""`output=`: batches as nests of dicts, tuples and lists, and the shapes in them."""
+"""The option `output=`, which arranges a batch in dicts, tuples and lists, and the shapes that `loader.spec` shows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,9 +16,11 @@ Batch = dict[str, Any]
 
 @dataclass(frozen=True)
 class Spec:
-    """One array of a batch. `shape` begins with the batch axis, and has None for a length that may vary.
+    """The description of one array in a batch.
 
-    A ragged field is a list of samples, of which only the number of axes is known.
+    shape: it begins with the batch axis, and has None for each length that may vary.
+    dtype: NumPy's, whatever the framework.
+    ragged: whether the field is a list of samples, of which only the number of axes is known.
     """
 
     shape: Shape
@@ -47,7 +49,7 @@ def arranged(batch: Mapping[str, Any], output: Nest) -> Nest:
 
 
 def specs_of(batches: Sequence[Mapping[str, Any]]) -> dict[str, Spec]:
-    """The spec of each field, as far as some batches agree on it."""
+    """The spec of each field, with the lengths that all these batches agree on."""
     return {name: _spec([batch[name] for batch in batches]) for name in batches[0]}
 
 

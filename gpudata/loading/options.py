@@ -25,7 +25,7 @@ _SAMPLERS = ("weights", "balance", "shuffle_block")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LoaderOptions:
-    """The arguments of `gd.Loader`, which explains them. What depends on the machine or the ranks is left open."""
+    """The arguments of `gd.Loader`, which explains them. The engine settles what depends on the machine."""
 
     dataset: Dataset | Stream
     ops: Sequence[Op]
@@ -68,7 +68,7 @@ class LoaderOptions:
         self._check_order()
 
     def settings(self) -> dict[str, Any]:
-        """All options by name, but for the dataset and the ops."""
+        """All options by name, except for the dataset and the ops."""
         return {one.name: getattr(self, one.name) for one in fields(self) if one.name not in ("dataset", "ops")}
 
     @cached_property
@@ -92,7 +92,7 @@ class LoaderOptions:
 
     @property
     def patches(self) -> int:
-        """How many times each sample comes in an epoch."""
+        """How many times each sample comes in an epoch, because an op takes several patches from it."""
         return math.prod(op.outputs_per_sample for op in all_ops(self.ops))
 
     @property
@@ -113,7 +113,7 @@ class LoaderOptions:
 
     @cached_property
     def ragged_names(self) -> bool | tuple[str, ...]:
-        """The names of the ragged fields, or whether all are."""
+        """The names of the ragged fields, or True for all and False for none."""
         return self.ragged if isinstance(self.ragged, bool) else arg.as_tuple(self.ragged)
 
     @property

@@ -23,9 +23,9 @@ _LAST_BATCHES = ("short", "drop", "pad")
 
 
 class Sampler(ABC):
-    """An order other than the full shuffle. Its `str` goes into a loader's state.
+    """An order other than the plain shuffle. Its `str` goes into a loader's state.
 
-    It too is a pure function of position, so that it shards and resumes.
+    Like the shuffle it is a pure function of the position, so that it can be split among ranks and resumed.
     """
 
     @abstractmethod
@@ -34,7 +34,7 @@ class Sampler(ABC):
 
 
 class Picks(NamedTuple):
-    """The samples of one batch. Positions key the random draws. In a padded batch, `valid` marks the real ones."""
+    """The samples of one batch. Their positions decide their random draws, and `valid` is false for padding."""
 
     epoch: int
     indices: Array
@@ -49,9 +49,10 @@ class Picks(NamedTuple):
 
 @dataclass(frozen=True)
 class Order:
-    """One rank's share of the epochs over `count` samples, each of which comes `patches` times.
+    """One rank's share of each epoch over `count` samples, each of which comes `patches` times.
 
-    With `repeats`, that many neighbouring positions have one sample, and so an epoch gets through fewer samples.
+    With `repeats`, that many neighbouring positions hold the same sample, so an epoch gets through fewer samples. Its
+    `repr` is part of an export's fingerprint.
     """
 
     count: int
@@ -109,7 +110,7 @@ class Order:
         return Picks(epoch, self._indices(epoch, positions % self.length), positions, valid)
 
     def any_samples(self, uniform: Array, count: int) -> Array:
-        """One of `count` samples for each number from 0 to 1. A sample without weight is never among them."""
+        """A sample's index for each random number from 0 to 1, by their weights if they have any."""
         return self.shuffle.at(uniform) if isinstance(self.shuffle, _Weighted) else (uniform * count).astype(np.int64)
 
     def _share(self, step: int) -> tuple[int, int]:
@@ -165,7 +166,7 @@ def _sampler(dataset: Dataset, options: LoaderOptions) -> Sampler | None:
 
 @dataclass(frozen=True)
 class Blocks(Sampler):
-    """Runs of `size` neighbours in random order. Their edges move with each epoch."""
+    """An order in which runs of `size` neighbours are shuffled. The edges of the runs move with each epoch."""
 
     size: int
 
@@ -181,8 +182,11 @@ class Blocks(Sampler):
 
 
 class _Weighted(Sampler):
-    """Stratified draws: the weights, laid end to end in the order of `members`, are cut into one stretch for each
-    position, and each gives one sample. So an epoch strays from the wanted counts by less than two."""
+    """An order in which samples come in proportion to their weights, by stratified sampling.
+
+    The weights are laid end to end in the order of `members`, and that line is cut into equal stretches, one for each
+    position. A random point in each stretch picks a sample. So a sample's count is off by less than two.
+    """
 
     def __init__(self, weights: Array, members: Array) -> None:
         self._members = members[weights[members] > 0]
@@ -200,7 +204,7 @@ class _Weighted(Sampler):
         return self.at((permuted(positions, count, key) + within) / count)
 
     def at(self, shares: Array) -> Array:
-        """The samples that lie at some shares, from 0 to 1, of all the weight."""
+        """The samples at some points along the line of weights, which runs from 0 to 1."""
         indices: Array = self._members[self._ends[:-1].searchsorted(shares * self._ends[-1], "right")]
         return indices
 

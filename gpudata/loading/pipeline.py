@@ -1,4 +1,4 @@
-"""Making one batch: read, plan, render, deliver. With `on_error`, a batch is made without its bad samples."""
+"""Making one batch: read, plan, render and deliver. With `on_error`, a batch is made without its bad samples."""
 
 import math
 import threading
@@ -41,7 +41,12 @@ _REPLACEMENT_ATTEMPTS = 64
 
 @dataclass(frozen=True)
 class Pipeline:
-    """A dataset and its ops, on their back ends. Threads may make several batches at once."""
+    """A dataset with its ops and back ends, which makes the batch of any picks. Threads may make several at once.
+
+    host, device: the CPU's back end, and the one that delivers. Without a GPU they are the same.
+    decoded: the cache from which patches are cut, if ops take several from each sample.
+    foregrounds: the cache of where masks are not zero, for crops around them.
+    """
 
     dataset: Samples
     ops: Sequence[Op]
@@ -66,7 +71,7 @@ class Pipeline:
 
     @contextmanager
     def samples(self, picks: Picks) -> Iterator[Draft]:
-        """The samples after the ops, read and planned. The caller renders what it needs, so their shapes may differ."""
+        """The draft of some samples after the ops. The caller renders what it needs, so their shapes may differ."""
         with self.workers.scratch() as arena, self.host.job() as host, self.device.job() as device:
             draft = self._read(picks, device.arena_for_pictures(arena), host)
             self._plan(draft, picks, device)
@@ -75,9 +80,9 @@ class Pipeline:
             yield draft
 
     def check(self, picks: Picks) -> list[str] | None:
-        """Raise what is wrong with the ops, as far as that shows without running a kernel or a user's function.
+        """Raise any mistake in the ops that shows without running a kernel or a user's function.
 
-        Gives the names in a batch, if that shows them.
+        It returns the names of a batch's fields, or None if only running the ops would show them.
         """
         planned = next((place for place, op in enumerate(self.ops) if Trait.ENDS_PASS in op.traits), len(self.ops))
         with self.workers.scratch() as arena, self.host.job() as host:
@@ -137,11 +142,12 @@ class Pipeline:
 
     @cached_property
     def _ops_on_host(self) -> int:
+        """How many ops, from the first on, run on the host because the last of them needs its pixels there."""
         return max((place + 1 for place, op in enumerate(self.ops) if Trait.ON_HOST in op.traits), default=0)
 
     @cached_property
     def _stages(self) -> list[str]:
-        """What `stats()` calls the user's function of each op, such as "Map(blur)" and then "Map(blur) #2"."""
+        """The name of each op in `stats()`, such as "Map(blur)" and then "Map(blur) #2"."""
         stages, seen = [], Counter[str]()
         for op in self.ops:
             name = next((one.label for one in all_ops([op]) if one.function), op.name)
@@ -178,16 +184,19 @@ def _processes(options: LoaderOptions) -> Processes | None:
     functions: list[Function] = [op.task for op in all_ops(options.ops) if op.task]
     functions += [source.fetch for source in options.sources]
     if not functions:
-        raise ValueError("processes= runs gd.source and gd.Map, and here is neither. All else needs only threads=")
+        raise ValueError("processes= runs gd.source and gd.Map, and this loader has neither. Use threads= instead")
     return Processes(options.processes, functions)
 
 
 def make_batch(pipeline: Pipeline, picks: Picks, on_error: str, order: Order) -> Made:
-    """The batch of some picks, with its bad samples treated as `on_error` says."""
+    """The batch of some picks, with its bad samples treated as `on_error` says.
+
+    The sample that replaces a bad one depends only on the seed, the epoch and the position.
+    """
     if on_error == "raise":
         return Made(pipeline.make(picks), len(picks.indices), {})
     losses: dict[int, DataError] = {}
-    standing_in = False  # for a batch that lost everything, and still needs its shapes
+    standing_in = False  # if all samples are skipped, others give the empty batch its shapes
     for attempt in range(_REPLACEMENT_ATTEMPTS):
         try:
             batch = pipeline.make(picks)
@@ -208,11 +217,11 @@ def make_batch(pipeline: Pipeline, picks: Picks, on_error: str, order: Order) ->
         else:
             picks = picks.rows(np.flatnonzero(~is_bad))
     first = next(iter(losses.values()))
-    raise DataError(f"found no sound sample in {_REPLACEMENT_ATTEMPTS} attempts. The first error: {first}")
+    raise DataError(f"found no readable sample in {_REPLACEMENT_ATTEMPTS} attempts. The first error: {first}")
 
 
 def _bad_rows(pipeline: Pipeline, picks: Picks, error: DataError) -> dict[int, DataError]:
-    """The error of each row that makes a batch fail. A sample's draws do not depend on its company."""
+    """The error of each row that makes a batch fail, found by halving. A sample has the same draws in any batch."""
     if isinstance(error, Unavailable):  # no fault of these samples
         raise error
     if isinstance(error, UnequalShapes):
@@ -229,7 +238,7 @@ def _bad_rows(pipeline: Pipeline, picks: Picks, error: DataError) -> dict[int, D
 
 
 def sound_runs(picks: Picks, work: Callable[[Picks], T], skip: bool) -> Iterator[tuple[Picks, T | DataError]]:
-    """`work` on the picks. With `skip`, they are halved until each bad sample stands alone, with its error."""
+    """The picks with the result of `work`. With `skip`, they are halved until each bad one is alone with its error."""
     if not skip:
         yield picks, work(picks)
         return
@@ -244,7 +253,7 @@ class _Slot:
 
 
 class _DecodedSamples:
-    """The `capacity` samples that were last asked for, decoded whole, so that many patches come from one read."""
+    """A cache of the latest `capacity` samples, decoded whole, so that many patches come from one read."""
 
     def __init__(self, dataset: Samples, capacity: int, workers: Workers, meter: Meter) -> None:
         self._dataset, self._capacity, self._workers, self._meter = dataset, capacity, workers, meter
@@ -299,5 +308,5 @@ class _DecodedSamples:
 
 
 def _own(value: object, shared: bool) -> object:
-    """A value that the user may write to. Images are only read, and so are `shared`."""
+    """A copy of a value, which the user may write to. Images are only read, so they are `shared` and not copied."""
     return value.copy() if isinstance(value, np.ndarray) and not shared else value

@@ -1,4 +1,7 @@
-"""A loader's state: its place, and enough about its data and its order to refuse another's."""
+"""A loader's state: its place, and enough about its data and its order to refuse the state of another loader.
+
+It is a flat JSON object of `version`, the four numbers of a `Place`, and the members of `Engine.identity`.
+"""
 
 import hashlib
 import os
@@ -32,7 +35,7 @@ def to_state(place: Place, identity: State) -> State:
 
 
 def place_in(state: Any, identity: State) -> Place:
-    """Where a state resumes, if it has this loader's identity."""
+    """The place at which a state resumes. It is a ValueError if the state does not match this identity."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError(f"this is not what a loader's state_dict() gives: {state!r:.80}")
     if state["version"] != _VERSION:
@@ -42,26 +45,26 @@ def place_in(state: Any, identity: State) -> Place:
     for name in Place._fields:
         if type(state.get(name)) is not int or state[name] < 0:
             raise ValueError(f"the state is damaged: its {name} is {state.get(name)!r:.40}. Use another checkpoint")
-    state = {"repeats": 1, **state}  # a state need not have it
+    state = {"repeats": 1, "samples": identity["samples"], **state}  # states from gpudata 0.1 have neither
     for name, own in identity.items():
+        if state.get(name) == own:
+            continue
+        afresh = f"or start that epoch afresh with set_epoch({state['epoch']})"
         if name == "samples":
-            if state.get(name, own) != own:  # a state need not have it
-                raise ValueError(
-                    "the state is from other data: samples have moved to other indices, as when files are added, "
-                    "removed or renamed, so some would come twice and others never. "
-                    f"Put the data back as it was, or start that epoch afresh with set_epoch({state['epoch']})"
-                )
-        elif state.get(name) != own:
-            cause = "is from other data" if name == "data" else f"was saved with another {name}"
             raise ValueError(
-                f"the state {cause}: {state.get(name)!r:.80}, where this loader has {own!r}. "
-                f"Make the loader as it was, or start that epoch afresh with set_epoch({state['epoch']})"
+                "the state is from other data: samples have moved to other indices, as when files are added, removed "
+                f"or renamed, so some would come twice and others never. Put the data back as it was, {afresh}"
             )
+        cause = "is from other data" if name == "data" else f"was saved with another {name}"
+        raise ValueError(
+            f"the state {cause}: {state.get(name)!r:.80}, where this loader has {own!r}. "
+            f"Make the loader as it was, {afresh}"
+        )
     return Place(*(state[name] for name in Place._fields))
 
 
 def digest(dataset: Samples, by_content: bool) -> str:
-    """A digest of the field names and of samples spread over the dataset. Where the files lie plays no part."""
+    """A digest of the field names and, if `by_content`, of a few samples. It does not depend on where the files are."""
     hashed = hashlib.blake2b(repr(sorted(dataset.fields)).encode(), digest_size=8)
     for index in spread(len(dataset), _PROBES if by_content else 0):
         with despite_damage():
@@ -72,7 +75,7 @@ def digest(dataset: Samples, by_content: bool) -> str:
 
 
 def roster(dataset: Samples) -> str:
-    """A digest of which stored sample stands at each index: its file's name, and its row there. No file is read."""
+    """A digest of which stored sample is at each index, by its file's name and its row there. No file is read."""
     width = sum(len(trace.rows) for trace in dataset.trace(spread(len(dataset), 1)))  # a window has many frames
     indices = spread(len(dataset), _MOST_NAMED // max(width, 1))
     used: dict[Samples, Array] = {}
@@ -90,7 +93,7 @@ def roster(dataset: Samples) -> str:
 
 
 def _labels(store: Samples, indices: Array) -> bytes:
-    """The single numbers of samples in memory, which stand in for the names that those lack."""
+    """The scalar fields of samples in memory, as bytes. Such samples have no file names to tell them apart."""
     names = sorted(name for name, field in store.fields.items() if field.shape == () and field.dtype.kind in "biuf")
     if not names or not indices.size or sources_in(store) or store.places(indices[:1]).paths[0]:
         return b""
@@ -98,7 +101,7 @@ def _labels(store: Samples, indices: Array) -> bytes:
 
 
 def _marks(store: Samples, indices: Array) -> Array:
-    """A number for each of some samples. What all their paths share is left out, so that the files may move."""
+    """A number for each sample, from its path and row. What all paths share is left out, so that the files may move."""
     if not indices.size:
         return indices
     places = store.places(indices)
@@ -114,7 +117,7 @@ def _marks(store: Samples, indices: Array) -> Array:
 
 
 def _middle_row(column: Any, reading: Reading) -> Any:
-    """A value itself, or of an image its height and its middle row, which cost far less to read than all of it."""
+    """A column's one value. For an image, it is the height and the middle row, which are far cheaper to read."""
     if not isinstance(column, Pixels):
         return column[0]
     height, width = column.sizes[0].tolist()

@@ -16,7 +16,7 @@ Record = dict[str, Any]
 
 
 def loader_stats(engine: Engine) -> Record:
-    """The figures since the first batch, whose wait is start-up. docs/bottlenecks.md explains the keys."""
+    """The figures that `Loader.stats` explains. They begin at the first batch, since the wait for it is start-up."""
     meter = engine.meter
     now = meter.totals()
     spent = now.since(meter.started or now)
@@ -32,7 +32,7 @@ def loader_stats(engine: Engine) -> Record:
 
 
 def costs(spent: Totals, samples: int, threads: int) -> Record:
-    """What `samples` cost in a stretch of time."""
+    """The figures for the stages and the CPU, over a stretch of time in which `samples` were delivered."""
     device = {name: seconds for name, seconds in spent.device_seconds.items() if seconds and samples}
     host = {
         name: seconds for name, seconds in spent.cpu_seconds.items() if samples and (seconds or spent.seconds.get(name))
@@ -64,7 +64,7 @@ def stage(name: str, seconds: float, cpu_seconds: float | None, threads: int) ->
 
 
 def upkeep(engine: Engine) -> Record:
-    """What a loader has lost, fallen back on and held since it was made."""
+    """The figures since the loader was made: lost samples, fall-backs and peak memory."""
     counts = engine.meter.totals().counts
     if unused := sum(points.tally.ordinary for points in seek_points_of(engine.dataset)):
         counts["seek_points_unused"] = unused  # by any loader of this dataset

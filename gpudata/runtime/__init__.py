@@ -1,1 +1,1 @@
-"""Threads, processes, clusters and clocks. Knows nothing of datasets or ops."""
+"""Threads, processes, clusters and clocks. Nothing here knows of datasets or ops."""

@@ -29,7 +29,7 @@ class ClusterError(ConnectionError):
 
 @contextmanager
 def connect(address: str) -> Iterator[Executor]:
-    """The workers of the scheduler at an address, or in a scheduler file. They go on running afterwards."""
+    """An executor for the Dask scheduler at an address, or in a scheduler file. The cluster runs on afterwards."""
     try:
         import distributed
     except ImportError:
@@ -55,7 +55,7 @@ def connect(address: str) -> Iterator[Executor]:
 
 
 def _close(client: Any) -> None:
-    """Close a client in silence. One whose scheduler has gone would log a traceback, beside our error that says so."""
+    """Close a client without its log. If its scheduler has gone, it would log a traceback beside our own error."""
     log = logging.getLogger("distributed.client")
     was_disabled, log.disabled = log.disabled, True
     try:
@@ -84,7 +84,7 @@ def _some(workers: list[str]) -> str:
 
 
 def _check_versions(found: Mapping[str, object], role: str) -> None:
-    """Raise if another gpudata was found. An OSError is from a worker that has just died, which Dask deals with."""
+    """Raise if another gpudata was found. An OSError is from a worker that has just died, and is ignored."""
     others = [place for place, version in found.items() if version != VERSION and not isinstance(version, OSError)]
     if others:
         version = found[min(others)]
@@ -155,7 +155,7 @@ class _Cluster(Executor):
                 future.set_result(result)
 
     def _watch(self) -> None:
-        """Fail the tasks once nobody has been able to run them for long, since Dask lets them wait without end."""
+        """Fail the tasks once no worker has been able to run them for too long. Dask would wait without end."""
         last_seen = time.monotonic()
         while not self._closed.wait(PATIENCE.value / 4):
             try:
@@ -171,7 +171,7 @@ class _Cluster(Executor):
                     future.set_exception(error)
 
     def _can_work(self) -> bool:
-        """Whether any worker takes tasks, or is still at one. A paused worker finishes those that it has begun."""
+        """Whether any worker takes tasks, or is still running one. A paused worker finishes those that it has begun."""
         return bool(self._ask("ncores_running") or self._ask("call_stack"))
 
     def _ask(self, question: str) -> Any:

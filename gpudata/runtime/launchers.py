@@ -1,4 +1,4 @@
-"""Which share of the data is this process's: by its rank, and by its number among a DataLoader's workers."""
+"""Finding this process's share of the data, from its rank and its number among a DataLoader's workers."""
 
 import os
 import sys
@@ -48,7 +48,7 @@ def local_rank() -> int:
 
 
 def rank_and_world_size(shard: Any, shuffled: bool) -> tuple[int, int]:
-    """What a loader's `shard=` stands for. Each worker of a DataLoader counts as a rank."""
+    """The rank and the world size that `shard=` stands for. Each worker of a DataLoader counts as a rank."""
     worker, workers = _worker_and_count()
     match shard:
         case None:
@@ -68,9 +68,9 @@ def rank_and_world_size(shard: Any, shuffled: bool) -> tuple[int, int]:
 
 
 def is_outdated(shard: Any, resolved: tuple[int, int], shuffled: bool) -> bool:
-    """Whether `shard=` has come to mean something else than `resolved`, since the ranks have formed a group.
+    """Whether `shard=` no longer stands for `resolved`, because the ranks have formed a group in the meantime.
 
-    Lightning forms it within `fit`, after the user has made the loaders.
+    Lightning forms its group within `fit`, after the user has made the loaders.
     """
     follows_ranks = isinstance(shard, str) or (shard is None and shuffled)
     if not follows_ranks or _worker_info() or (group := _group()) is None:
@@ -79,13 +79,13 @@ def is_outdated(shard: Any, resolved: tuple[int, int], shuffled: bool) -> bool:
 
 
 def check_known(shard: Any) -> None:
-    """Raise if "auto" still waits for a group, and there is no Lightning to form it."""
+    """Raise if `shard="auto"` is waiting for a process group, and Lightning is not there to form one."""
     if isinstance(shard, str) and _awaits_group() and not {"lightning", "lightning_fabric"} & sys.modules.keys():
         _launch()
 
 
 def seed_of_workers(shard: Any, resolved: tuple[int, int]) -> int | None:
-    """A number that a DataLoader draws anew for each pass, if its workers alone share the data."""
+    """The seed that a DataLoader draws anew for each pass, if the data is split among its workers alone."""
     info = _worker_info()
     if info is None or not isinstance(shard, str) or resolved[1] != info.num_workers:
         return None
@@ -93,6 +93,7 @@ def seed_of_workers(shard: Any, resolved: tuple[int, int]) -> int | None:
 
 
 def _check_alone(shuffled: bool, workers: int) -> None:
+    """Raise if a loader without `shard=` would give the same batches as those of other workers or ranks."""
     if workers > 1:
         raise ValueError(
             f"this is one of {workers} workers of a DataLoader, and each would read all samples. Pass "
@@ -109,7 +110,7 @@ def _check_alone(shuffled: bool, workers: int) -> None:
 
 
 def _check_own_share(rank: int, world_size: int, worker: int, workers: int) -> None:
-    """Raise unless a share counts the workers within each rank, or the ranks within each worker."""
+    """Raise unless a given shard counts a DataLoader's workers: within each rank, or the ranks within each worker."""
     if workers == 1 or world_size <= 1:
         return
     if world_size % workers or worker not in (rank % workers, rank * workers // world_size):
@@ -153,7 +154,7 @@ def _worker_and_count() -> tuple[int, int]:
 
 
 def _worker_info() -> Any:
-    """What a DataLoader's worker knows of itself, if it reads an IterableDataset. It is given the samples of others."""
+    """torch's record of this DataLoader worker, if it reads an IterableDataset. torch splits other datasets itself."""
     data = sys.modules.get("torch.utils.data")
     info = None if data is None else data.get_worker_info()
     return info if data is not None and info is not None and isinstance(info.dataset, data.IterableDataset) else None
@@ -161,5 +162,5 @@ def _worker_info() -> Any:
 
 def _number(variable: str) -> int:
     if not (text := os.environ[variable].strip()).isdecimal():
-        raise ValueError(f"{variable} must be a whole number, not {text!r}. Mend it, or unset it")
+        raise ValueError(f"{variable} must be a whole number, not {text!r}. Correct it, or unset it")
     return int(text)

@@ -29,7 +29,7 @@ class Totals(NamedTuple):
 
 
 class Span(NamedTuple):
-    """One lap of a clock, for a trace."""
+    """One timed stretch of one thread's work, for a trace."""
 
     stage: str
     thread: int
@@ -38,14 +38,14 @@ class Span(NamedTuple):
 
 
 class Meter:
-    """Totals over all threads: seconds for each stage, and counts such as "nbytes".
+    """The totals over all threads: seconds for each stage, and counts such as "nbytes".
 
-    A clock times the host's stages. What is added is the user's "wait", or else a stage on a device.
+    A `Clock` times the stages on the host. `add` takes the user's "wait" for a batch, and the stages on a device.
 
-    seconds: on the host and on a device together.
-    waits: the latest ones, but for the first of all, which is start-up.
+    seconds: the time of each stage, on the host and on a device together.
+    waits: the latest waits, without the very first, which is start-up.
     started: the totals when the first batch was delivered.
-    spans: set it to keep every lap, for a trace.
+    spans: set it to a deque to keep every timed stretch, for a trace.
     """
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class Clock:
         self._untimed = self._cpu - getattr(meter._local, "lapped", (0, self._cpu))[1]
 
     def lap(self, stage: str, nbytes: int = 0) -> None:
-        """Put the time since the last lap down to `stage`."""
+        """Count the time since the last lap towards `stage`."""
         meter, now, cpu = self._meter, time.perf_counter(), time.thread_time()
         with meter._lock:
             meter.seconds[stage] += now - self._last

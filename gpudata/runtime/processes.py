@@ -37,9 +37,9 @@ _Outcome = tuple[list[Any], Exception | None]
 
 
 class _Turns:
-    """A lock that lets one thread at a time into users' code that is not thread-safe.
+    """A lock that lets one thread at a time into the user's code if that is not thread-safe.
 
-    A process has one for all such code, since two objects may share a file, as two subsets of a dataset do.
+    One lock covers all such code in a process, since two objects may share a file, as two subsets of a dataset do.
     """
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ TURNS = _Turns()
 
 
 class Callers(Workers):
-    """Workers with the processes that `call_each` hands the user's code to."""
+    """A loader's threads, together with the processes to which `call_each` hands the user's code."""
 
     def __init__(self, threads: int, processes: "Processes | None") -> None:
         super().__init__(threads + (processes.count if processes else 0))  # one more to wait for each process
@@ -86,7 +86,10 @@ def call_each(
     blame: Callable[[Exception, int], None],
     thread_safe: bool = True,
 ) -> list[Any]:
-    """`fn(*arguments(row))` for each of `count` rows. `blame` sees an error and its row before it is raised."""
+    """The results of `fn(*arguments(row))` for each of `count` rows, from the loader's threads or processes.
+
+    `blame` is called with an error and its row before the error is raised.
+    """
     callers = Callers.of_this_thread()
     processes = callers.processes if callers and callers.processes and callers.processes.know(fn) else None
     results: list[Any] = [None] * count
@@ -198,7 +201,7 @@ class _Process:
 
 
 class _Channel:
-    """One end of a conversation in which the two sides take turns, and so can share one stretch of memory."""
+    """One end of a connection to a process. The two sides take turns, so their arrays can share one file in memory."""
 
     def __init__(self, connection: int, memory: int) -> None:
         self.connection, self.memory = Connection(connection), memory
@@ -243,7 +246,7 @@ def _file_in_memory() -> int:
 
 
 def serve(connection: int, memory: int) -> None:
-    """A worker process's whole life. It ends when the loader's process does, however that ends."""
+    """The main loop of a worker process. It ends when the loader's process does, however that ends."""
     channel, functions, copies = _Channel(connection, memory), None, None
     with suppress(EOFError, ConnectionError):
         while True:
@@ -278,9 +281,9 @@ def _portable(error: Exception) -> Exception:
 
 
 def reseed(functions: Iterable[Any]) -> None:
-    """Give copies of a user's functions draws of their own, since every copy starts with the same generators.
+    """Give this process's copies of a user's functions their own random draws. All copies start with equal generators.
 
-    Those with `warm_up` first do what they do on first use.
+    A function with a `warm_up` method first does what it would do on first use, which may be to make a generator.
     """
     for function in functions:
         if hasattr(function, "warm_up"):

@@ -27,7 +27,7 @@ def map_nest(change: Callable[[Any], Any], nest: Nest, into: Any = _CONTAINERS) 
 
 
 def leaves(nest: Nest, into: Any = _CONTAINERS) -> list[Any]:
-    """What `map_nest` would change, in its order."""
+    """The leaves of a nest, in the order in which `map_nest` visits them."""
     if not isinstance(nest, into):
         return [nest]
     parts: Any = nest.values() if isinstance(nest, Mapping) else nest
@@ -68,7 +68,7 @@ def _to_torch(array: Array) -> Any:
 
 
 def _to_jax(array: Array) -> Any:
-    """A JAX array, but not by DLPack, which would tie it to the CPU, and with it the step that takes it."""
+    """A JAX array. DLPack is not used, since it would tie the array to the CPU, and with it the step that takes it."""
     import jax
 
     narrow = jax.dtypes.canonicalize_dtype(array.dtype)

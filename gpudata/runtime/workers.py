@@ -19,7 +19,7 @@ _thread = threading.local()
 
 
 class Pending(Generic[T]):
-    """Work that was submitted, and then its result or its error."""
+    """Work that was submitted, and later its result or its error."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self.cancelled = False
@@ -40,7 +40,7 @@ class Pending(Generic[T]):
         self._unfinished.release()
 
     def result(self) -> T:
-        """Wait, and give up the result: the task keeps no reference to it."""
+        """Wait for the result and return it. It can be taken only once, so that the task keeps no batch alive."""
         while not self._unfinished.acquire(timeout=_WAKE_SECONDS):
             pass
         error, value = self._outcome.pop(), self._outcome.pop()
@@ -63,7 +63,7 @@ class Workers:
 
     @classmethod
     def of_this_thread(cls) -> Self | None:
-        """The workers that the calling thread is one of, for code deep inside a dataset to which nobody passes them."""
+        """The workers that the calling thread belongs to, for code inside a dataset that is not passed them."""
         workers = getattr(_thread, "workers", None)
         return workers if isinstance(workers, cls) else None
 
@@ -119,7 +119,7 @@ class Workers:
                 pass
 
     def _serve_one(self) -> bool:
-        """Do one piece of work, if any is left. It is a function so that a waiting thread refers to no batch."""
+        """Do one piece of work, or return False once closed. It is a function so that no idle thread holds a batch."""
         with self._changed:
             self._changed.wait_for(lambda: self._tasks or self._shares or self._closed.is_set())
             if not self._tasks and not self._shares:
@@ -147,7 +147,7 @@ class _Local(threading.local):
 
 
 class _Share:
-    """Items that several threads work through, in order of taking."""
+    """Items that several threads work through together. Each takes the next one that is left."""
 
     def __init__(self, work: Callable[[Any], None], items: Sequence[Any], task: Pending[Any] | None) -> None:
         self._work, self._items, self._task = work, deque(enumerate(items)), task
