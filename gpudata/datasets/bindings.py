@@ -11,14 +11,7 @@ from gpudata.datasets.base import Reading
 from gpudata.datasets.columns import Columns, decoded_images, field_of, to_column
 from gpudata.datasets.stacked import stacked_features
 from gpudata.datasets.values import Reinterpretation, plain_values, stacked_field, stacked_values
-from gpudata.fields import (
-    Field,
-    Image,
-    Mask,
-    Value,
-    evident_axes,
-    parse_axes,
-)
+from gpudata.fields import Field, Image, Mask, Value, evident_axes, parse_axes
 from indexers.base.arena import Array
 from indexers.contract import Arrays, Blame, Blobs, Pixels, holds_pixels
 

@@ -398,7 +398,7 @@ def exact_array(values: Any) -> Array:
         return array
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    if np.asarray(first).dtype.kind not in "iu" or not (array >= 2**53).any():
+    if isinstance(first, float) or np.asarray(first).dtype.kind not in "iu" or not (array >= 2**53).any():
         return array
     objects = np.array(values, object)
     if not all(isinstance(number, int | np.integer) for number in objects.flat):

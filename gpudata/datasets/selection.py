@@ -20,16 +20,7 @@ from gpudata.datasets.classes import LabelBinding
 from gpudata.datasets.columns import Columns, sample_sizes
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.objects import BoxBinding, InstanceBinding, PointBinding, attached, image_of, with_box_labels
-from gpudata.fields import (
-    Boxes,
-    Declaration,
-    Declarations,
-    Field,
-    Image,
-    KeyPoints,
-    Mask,
-    Value,
-)
+from gpudata.fields import Boxes, Declaration, Declarations, Field, Image, KeyPoints, Mask, Value
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, despite_damage, suggestion, warn
 from indexers.contract import Pixels
