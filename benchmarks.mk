@@ -1,4 +1,4 @@
-# make compare PHOTOS=folder/of/jpegs ARGS="w1 w3 --rounds 9"
+# make compare PHOTOS=folder/of/jpegs ARGS="train joined-npy --rounds 9"
 .PHONY: compare
 
 compare: $(call installed,compare)

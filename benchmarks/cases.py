@@ -1,13 +1,16 @@
-"""The cases, and gpudata's targets in them."""
+"""The cases: who races whom, on which data, and what each row is called."""
 
 from dataclasses import replace
 
 from benchmarks import workloads as w
-from benchmarks.rules import Batch, Case, Contestant, Limit, Ratio
+from benchmarks.rules import Batch, Case, Contestant, Race, Reading
 
 _PICTURES = Batch((w.PICTURE_BATCH, w.SIDE, w.SIDE, 3), "float32")
+
 _BARE = "no index or manifest"
 _INEXACT = "no antialiasing, fast DCT"
+_UNCHECKED = "no checksums or parsing"
+_MAPPED = "memory maps, so a file that shrinks is a crash"
 
 
 def _ours(entry: str, variant: str = "", **options: object) -> Contestant:
@@ -19,290 +22,311 @@ def _by_epoch(entry: str, **options: object) -> tuple[Contestant, Contestant]:
     return _ours(entry, "first epoch", **options, first=True), _ours(entry, "later epochs", **options)
 
 
-def _picture_peers(train: bool) -> list[Contestant]:
-    by_hand = f"{_INEXACT} and upsampling, no CRC or parsing"
+def _epoch_races(work: str, entry: str, peers: list[Contestant], in_summary: bool, **options: object) -> list[Race]:
+    """A race for each kind of epoch. The summary takes the first epoch, which is gpudata's slower one."""
+    first, later = _by_epoch(entry, **options)
+    return [Race(f"{work}, first epoch", first, peers, in_summary), Race(f"{work}, later epochs", later, peers)]
+
+
+def _pytorch(name: str, function: str, shortcuts: str = _UNCHECKED, **options: object) -> Contestant:
+    return Contestant(name, f"peers.pytorch:{function}", options, "pytorch", shortcuts, tuned_malloc=True)
+
+
+def _jpeg_peers(train: bool) -> dict[str, Contestant]:
+    options, by_hand = {"train": train}, f"{_INEXACT} and upsampling, {_UNCHECKED}"
     peers = [
-        ("tf.data", "peers.tfdata:pictures", "tensorflow", _INEXACT),
-        ("tensorpack", "peers.loaders:tensorpack", "loaders", by_hand),
-        ("Grain", "peers.loaders:grain", "loaders", by_hand),
-        ("DALI on the CPU", "peers.dali:pictures", "dali", f"{_INEXACT}, no CRC"),
-        ("PyTorch with Pillow", "peers.pytorch:pictures", "pytorch", "no CRC or parsing"),
+        Contestant("tf.data", "peers.tfdata:pictures", options, "tensorflow", _INEXACT, tuned_malloc=True),
+        Contestant("tensorpack", "peers.loaders:tensorpack", options, "loaders", by_hand, tuned_malloc=True),
+        Contestant("Grain", "peers.loaders:grain", options, "loaders", by_hand, tuned_malloc=True),
+        Contestant("SPDL", "peers.loaders:spdl", options, "spdl", by_hand, tuned_malloc=True),
+        Contestant("DALI on the CPU", "peers.dali:pictures", options, "dali", f"{_INEXACT}, no checksums"),
+        _pytorch("PyTorch with Pillow", "pictures", train=train),
+        _ffcv("FFCV from JPEG", train, "jpg", "its own copy at quality 90, fast DCT"),
     ]
-    return [
-        Contestant(name, entry, {"train": train}, group, spared, tuned_malloc=group != "dali")
-        for name, entry, group, spared in peers
+    return {peer.name: peer for peer in peers}
+
+
+def _ffcv(name: str, train: bool, stored_as: str, shortcuts: str) -> Contestant:
+    options = {"train": train, "stored_as": stored_as}
+    return Contestant(name, "peers.ffcv:pictures", options, "ffcv", f"{shortcuts}, {_UNCHECKED}, reused batches")
+
+
+def _from_decoded(work: str, train: bool, in_summary: bool) -> Race:
+    """Both sides have decoded the pictures beforehand. tf.data, which reads the JPEGs, shows what that gains."""
+    peers = [_ffcv("FFCV from raw", train, "raw", "memory maps"), _jpeg_peers(train)["tf.data"]]
+    ours = _ours("ours:decoded_pictures", "decoded", train=train)
+    return Race(f"{work}, from decoded pictures", ours, peers, in_summary)
+
+
+def _train() -> Case:
+    (first, later), peers = _by_epoch("ours:pictures", train=True), list(_jpeg_peers(train=True).values())
+    one_thread = _ours("ours:pictures", "one thread", train=True, threads=1)
+    races = [
+        Race("ImageNet training, first epoch", first, peers, in_summary=True),
+        Race("ImageNet training, later epochs", later, peers, in_summary=True),
+        _from_decoded("ImageNet training", train=True, in_summary=True),
+        Race("ImageNet training on two threads, later epochs", later, [one_thread]),
     ]
+    return Case("train", ["imagenet"], races, batch=_PICTURES)
 
 
-def _against(ours: Contestant, peers: list[Contestant], *targets: float | None) -> list[Ratio]:
-    return [Ratio(ours, peer, target) for peer, target in zip(peers, targets, strict=True)]
+def _evaluate() -> Case:
+    work, peers = "ImageNet evaluation", list(_jpeg_peers(train=False).values())
+    races = _epoch_races(work, "ours:pictures", peers, in_summary=True, train=False)
+    return Case("evaluate", ["imagenet"], [*races, _from_decoded(work, train=False, in_summary=False)], batch=_PICTURES)
 
 
-def _w1() -> Case:
-    (first, later), peers = _by_epoch("ours:pictures", train=True), _picture_peers(train=True)
-    rows = (
-        *_against(first, peers, 1.7, 1.7, 1.7, 1.7, 1.7),
-        *_against(later, peers, 2.2, 2.2, 2.2, 2.8, 4),
-        *_against(_ours("ours:decoded_pictures", "decoded export"), peers, 3.5, None, None, None, None),
-        Ratio(later, _ours("ours:pictures", "one thread", train=True, threads=1), 1.85),
+def _train_large() -> Case:
+    """A batch takes seconds, so each decoder runs once: Grain and SPDL would run the same code as tensorpack."""
+    peers = [_jpeg_peers(train=True)[name] for name in ("tf.data", "tensorpack", "DALI on the CPU")]
+    races = _epoch_races("Training on 12-megapixel photos", "ours:pictures", peers, in_summary=False, train=True)
+    return Case("train-large", [f"{w.LARGE}/imagenet"], races, batch=_PICTURES, most_rounds=3, within=w.LARGE)
+
+
+def _trivial_augment() -> Case:
+    dali = replace(
+        _jpeg_peers(train=True)["DALI on the CPU"],
+        options={"train": True, "policy": True},
+        shortcuts=f"{_INEXACT}, no erasing or checksums",
     )
-    return Case("w1", "W1 JPEG, training", ("imagenet",), rows, _PICTURES)
+    peers = [_pytorch("PyTorch with torchvision", "augmented"), dali]
+    races = _epoch_races("Training with TrivialAugmentWide", "ours:augmented", peers, in_summary=True)
+    return Case("trivial-augment", ["imagenet"], races, batch=_PICTURES)
 
 
-def _w1_large() -> Case:
-    """A batch takes seconds, so only the faster peers run."""
-    peers = [peer for peer in _picture_peers(train=True) if peer.environment != "pytorch"]
-    rows = tuple(Ratio(ours, peer) for ours in _by_epoch("ours:pictures", train=True) for peer in peers)
-    title = "W1 on 12-megapixel 4:2:0 photos"
-    return Case("w1-large", title, (f"{w.LARGE}/imagenet",), rows, _PICTURES, most_rounds=3, within=w.LARGE)
+def _dino_views() -> Case:
+    peers, (count, side, _) = [_pytorch("PyTorch with torchvision", "views")], w.VIEWS["big"]
+    races = _epoch_races("DINO's ten views", "ours:views", peers, in_summary=True)
+    return Case("dino-views", ["imagenet"], races, batch=Batch((w.VIEWS_BATCH, count, side, side, 3), "float32"))
 
 
-def _w1_tar() -> Case:
-    ours = _ours("ours:pictures_from_tar", "from tar")
-    peer = Contestant("webdataset", "peers.pytorch:web_dataset", {}, "pytorch", "a full shuffle", tuned_malloc=True)
-    rows = Ratio(ours, _ours("ours:pictures", "from TFRecord", train=True), 0.9), Ratio(ours, peer, 3)
-    return Case("w1-tar", "W1 from tar, fully shuffled", ("imagenet", "webdataset"), rows, _PICTURES)
-
-
-def _w1_parquet() -> Case:
-    spared = "reads its own Arrow copy of the files"
-    peer = Contestant("datasets", "peers.pytorch:hugging_face", {}, "pytorch", spared, tuned_malloc=True)
-    rows = (
-        Ratio(_ours("ours:pictures_from_parquet", "in blocks", in_blocks=True), peer, 3),
-        Ratio(_ours("ours:pictures_from_parquet", "fully shuffled", in_blocks=False), peer),
-    )
-    return Case("w1-parquet", f"W1 from Parquet, groups of {w.ROWS_A_GROUP}", (w.PARQUET,), rows, _PICTURES)
-
-
-def _join() -> Case:
-    much, little = (_ours("ours:joining", f"{names:,} names", names=names) for names in (10 * w.JOINED, w.JOINED))
-    rows = Limit(_ours("ours:joining"), f"{w.JOINED:,} pictures", "seconds", "s", 5), Ratio(much, little, 0.07)
-    return Case("join", "Joining to a CSV file", (w.LABELLED,), rows, most_rounds=2)
-
-
-def _index_tar() -> Case:
-    options = {"source": w.TAR_OF_MEMBERS, "tool": "wds2idx"}
-    peer = Contestant("DALI's wds2idx", "peers.dali:index", options, "dali", "reads no picture's size and no class")
-    rows = (
-        Ratio(_ours("ours:index_in_process", "gd.open", source=w.TAR_OF_MEMBERS), peer),
-        Ratio(_ours("ours:index", "the command", source=w.TAR_OF_MEMBERS), peer, 5),
-    )
-    return Case("index-tar", f"Index a tar of {w.MEMBERS:,} members", (w.TAR_OF_MEMBERS,), rows, most_rounds=3)
-
-
-def _w2() -> Case:
-    (first, later), peers = _by_epoch("ours:pictures", train=False), _picture_peers(train=False)
-    rows = (*(Ratio(first, peer, 1.6) for peer in peers), *(Ratio(later, peer) for peer in peers))
-    return Case("w2", "W2 JPEG, evaluation", ("imagenet",), rows, _PICTURES)
-
-
-def _w3() -> Case:
-    peers = [
-        Contestant("tf.data", "peers.tfdata:triples", {}, "tensorflow", "reads no header", tuned_malloc=True),
-        Contestant("plain reads", "peers.arrays:plain_reads", spared="a limit: no flips or checks", is_limit=True),
+def _train_tar() -> Case:
+    work, ours = "Shuffled WebDataset, later epochs", _ours("ours:pictures", source=w.TAR_PICTURES, train=True)
+    races = [
+        Race(work, ours, [_pytorch("webdataset", "web_dataset", "no full shuffle")], in_summary=True),
+        Race(work, ours, [_ours("ours:pictures", "from TFRecord", train=True)]),
     ]
-    batch = Batch((w.PART_BATCH, w.PART_SIDE, w.PART_SIDE), "float32")
-    return Case("w3", "W3 joined npy, flips", ("npy",), tuple(_against(_ours("ours:triples"), peers, 2, 0.65)), batch)
+    return Case("train-tar", ["imagenet", "webdataset"], races, batch=_PICTURES)
 
 
-def _fits(case: str, title: str, name: str, cropped: bool) -> Case:
-    images, options = w.FITS_SETS[name], {"name": name, "cropped": cropped}
-    ours = Contestant("gpudata", "ours:fits_images", options)
-    kept, fresh = (
-        Contestant(label, "peers.arrays:astropy_images", options | {"kept_open": kept_open}, tuned_malloc=True)
-        for label, kept_open in [("astropy, kept open", True), ("astropy, opening each", False)]
-    )
-    if name != "fits_rice":
-        mapped = replace(kept, spared="memory maps: a file that shrinks is a crash", tuned_malloc=False)
-        rows = [Ratio(ours, mapped, None if name == "fits_f32" else 1), Ratio(ours, fresh, 5 if cropped else None)]
-    elif cropped:
-        first, later = _by_epoch("ours:rice_crops")
-        found = _ours("ours:rice_crops", "after --seek-points", seek_points=True)
-        rows = [Ratio(first, kept), Ratio(later, kept, 20), Ratio(found, kept, 25)]
-    else:
-        rows = [Ratio(ours, fresh, 6)]
-    extent = "crop" if cropped else "whole"
-    batch = Batch(images.batch_shape(cropped), images.dtype)
-    return Case(f"{case}-{extent}", f"{title}, {extent}", (name,), tuple(rows), batch)
+def _train_parquet() -> Case:
+    peers = [_pytorch("Hugging Face datasets", "hugging_face", "its own Arrow copy of the files")]
+    in_blocks = _ours("ours:pictures_from_parquet", "in blocks", in_blocks=True)
+    fully = _ours("ours:pictures_from_parquet", "fully shuffled", in_blocks=False)
+    races = [
+        Race("Parquet shuffled in blocks, later epochs", in_blocks, peers, in_summary=True),
+        Race("Parquet fully shuffled, later epochs", fully, peers, in_summary=True),
+    ]
+    return Case("train-parquet", [w.PARQUET], races, batch=_PICTURES)
+
+
+def _joined_npy() -> Case:
+    work, ours = "Three joined folders of npy files", _ours("ours:triples")
+    peer = Contestant("tf.data", "peers.tfdata:triples", {}, "tensorflow", "reads no header", tuned_malloc=True)
+    limit = Contestant("plain reads", "peers.arrays:plain_reads", shortcuts="the machine's limit: no flips or checks")
+    races = [Race(work, ours, [peer], in_summary=True), Race(work, ours, [limit])]
+    return Case("joined-npy", ["npy"], races, batch=Batch((w.PART_BATCH, w.PART_SIDE, w.PART_SIDE), "float32"))
+
+
+def _astropy(name: str, cropped: bool, kept_open: bool) -> Contestant:
+    label = "astropy, files kept open" if kept_open else "astropy, opening each file"
+    options = {"name": name, "cropped": cropped, "kept_open": kept_open}
+    if kept_open and name != "fits_rice":
+        return Contestant(label, "peers.arrays:astropy_images", options, shortcuts=_MAPPED)
+    return Contestant(label, "peers.arrays:astropy_images", options, tuned_malloc=True)
+
+
+def _fits_case(case: str, name: str, cropped: bool, races: list[Race]) -> Case:
+    images = w.FITS_SETS[name]
+    return Case(case, [name], races, batch=Batch(images.batch_shape(cropped), images.dtype))
+
+
+def _fits(case: str, work: str, name: str, cropped: bool, in_summary: bool = False) -> Case:
+    # An open Rice file keeps its decoded pixels, so only a copy would be timed.
+    ways = [False] if name == "fits_rice" else [True, False]
+    peers = [_astropy(name, cropped, kept_open) for kept_open in ways]
+    ours = _ours("ours:fits_images", name=name, cropped=cropped)
+    return _fits_case(case, name, cropped, [Race(work, ours, peers, in_summary)])
+
+
+def _rice_crops() -> Case:
+    work, peers = "Crops of Rice FITS", [_astropy("fits_rice", cropped=True, kept_open=True)]
+    found = _ours("ours:rice_crops", "after --seek-points", seek_points=True)
+    races = _epoch_races(work, "ours:rice_crops", peers, in_summary=True)
+    races.append(Race(f"{work}, after `index --seek-points`", found, peers))
+    return _fits_case("fits-rice-crop", "fits_rice", True, races)
 
 
 def _stamps() -> Case:
-    peer = Contestant("astropy, kept open", "peers.arrays:astropy_stamps", tuned_malloc=True)
-    rows = (
-        Ratio(_ours("ours:stamps", learnt=True), peer, 10),
-        Ratio(_ours("ours:stamps", "seek_points=False", learnt=False), peer),
-    )
-    batch = Batch((w.STAMP_BATCH, w.STAMP, w.STAMP), "int32")
-    return Case("stamps", "Stamps from Rice mosaics", ("fits_rice",), rows, batch)
+    work = "Stamps around sources in Rice FITS"
+    peers = [Contestant("astropy, files kept open", "peers.arrays:astropy_stamps", tuned_malloc=True)]
+    races = [
+        Race(f"{work}, later epochs", _ours("ours:stamps", learnt=True), peers),
+        Race(f"{work}, without seek points", _ours("ours:stamps", "no seek points", learnt=False), peers),
+    ]
+    return Case("stamps", ["fits_rice"], races, batch=Batch((w.STAMP_BATCH, w.STAMP, w.STAMP), "int32"))
 
 
 def _stitching() -> Case:
-    row = Ratio(_ours("ours:stitched", "tiled and stitched"), _ours("ours:unstitched", "read whole"), 0.34)
+    whole = _ours("ours:unstitched", "reading them whole")
+    race = Race("Rice FITS images cut into tiles and stitched again", _ours("ours:stitched"), [whole])
     batch = Batch(w.FITS_SETS["fits_rice"].batch_shape(cropped=False), "float32")
-    return Case("stitching", "Tiling and stitching Rice FITS", ("fits_rice",), (row,), batch)
+    return Case("stitching", ["fits_rice"], [race], batch=batch)
 
 
-def _chunked(kind: str, title: str, library: str) -> Case:
+def _chunked(kind: str, work: str, library: str, in_summary: bool = False) -> Case:
+    entry = "peers.arrays:chunked_crops"
     peers = [
-        Contestant(
-            f"{library}, two {workers}",
-            "peers.arrays:chunked_crops",
-            {"kind": kind, "processes": workers == "processes"},
-            tuned_malloc=True,
-        )
-        for workers in ("processes", "threads")
+        Contestant(f"{library}, two processes", entry, {"kind": kind, "processes": True}, tuned_malloc=True),
+        Contestant(f"{library}, two threads", entry, {"kind": kind, "processes": False}, tuned_malloc=True),
     ]
-    rows = tuple(_against(_ours("ours:chunked_crops", kind=kind), peers, 2, 2))
-    return Case(f"{kind}-crop", f"Crops of {title}", ("chunked",), rows, Batch(w.CHUNKED_BATCH, "float32"))
+    race = Race(work, _ours("ours:chunked_crops", kind=kind), peers, in_summary)
+    return Case(f"{kind}-crop", ["chunked"], [race], batch=Batch(w.CHUNKED_BATCH, "float32"))
 
 
-def _w6_read() -> Case:
-    row = Ratio(_ours("ours:records"), Contestant("tf.data", "peers.tfdata:records", {}, "tensorflow"), 2)
-    return Case("w6-read", "W6 read small records", (w.SMALL_RECORDS,), (row,), Batch((w.RECORD_BATCH,), "int64"))
-
-
-def _w6_index(size: str, source: str, target: float | None) -> Case:
-    peer = Contestant("DALI's tfrecord2idx", "peers.dali:index", {"source": source}, "dali", "no CRC")
-    row = Ratio(_ours("ours:index", source=source), peer, target)
-    return Case(f"w6-index-{size}", f"W6 index {size} records", (source,), (row,), most_rounds=3)
-
-
-def _w7() -> Case:
-    peers = [
-        Contestant(
-            "PyTorch with torchvision", "peers.pytorch:augmented", {}, "pytorch", "no CRC or parsing", tuned_malloc=True
-        ),
-        Contestant(
-            "DALI on the CPU",
-            "peers.dali:pictures",
-            {"train": True, "policy": True},
-            "dali",
-            f"{_INEXACT}, no erasing or CRC",
-        ),
-    ]
-    rows = tuple(row for ours in _by_epoch("ours:augmented") for row in _against(ours, peers, 3.5, 3.5))
-    return Case("w7", "W7 JPEG with TrivialAugmentWide", ("imagenet",), rows, _PICTURES)
-
-
-def _w8() -> Case:
-    peer = Contestant(
-        "PyTorch with torchvision", "peers.pytorch:views", {}, "pytorch", "no CRC or parsing", tuned_malloc=True
-    )
-    count, side, _ = w.VIEWS["big"]
-    rows = tuple(Ratio(ours, peer, 6) for ours in _by_epoch("ours:views"))
-    return Case(
-        "w8", "W8 DINO's ten views", ("imagenet",), rows, Batch((w.VIEWS_BATCH, count, side, side, 3), "float32")
-    )
-
-
-def _w9() -> Case:
+def _volumes() -> Case:
     peers = [
         Contestant("DALI on the CPU", "peers.dali:volumes", {}, "dali"),
-        Contestant("NumPy", "peers.arrays:mapped_volumes", spared="memory maps: a file that shrinks is a crash"),
+        Contestant("NumPy", "peers.arrays:mapped_volumes", shortcuts=_MAPPED),
     ]
-    batch = Batch((w.VOLUME_BATCH, 1, *[w.VOLUME_CROP] * 3), "float32")
-    return Case("w9", "W9 crops of volumes", ("volumes",), tuple(_against(_ours("ours:volumes"), peers, 2, 1)), batch)
+    race = Race("Crops of volumes and their masks", _ours("ours:volumes"), peers, in_summary=True)
+    return Case("volumes", ["volumes"], [race], batch=Batch((w.VOLUME_BATCH, 1, *[w.VOLUME_CROP] * 3), "float32"))
 
 
-def _export_records(size: str, source: str, records_ahead: int, target: float) -> Case:
-    ours, options = (
-        _ours("ours:export", source=source, to="tfrecord"),
-        {"source": source, "records_ahead": records_ahead},
-    )
+def _small_records() -> Case:
+    peer = Contestant("tf.data", "peers.tfdata:records", {}, "tensorflow")
+    race = Race("Reading small TFRecord examples", _ours("ours:records"), [peer], in_summary=True)
+    return Case("small-records", [w.SMALL_RECORDS], [race], batch=Batch((w.RECORD_BATCH,), "int64"))
+
+
+def _index_records(size: str, what: str, source: str, in_summary: bool = False) -> Case:
+    peer = Contestant("DALI's tfrecord2idx", "peers.dali:index", {"source": source}, "dali", "no checksums")
+    race = Race(f"Indexing {what}", _ours("ours:index", source=source), [peer], in_summary)
+    return Case(f"index-{size}", [source], [race], most_rounds=3)
+
+
+def _index_tar() -> Case:
+    work, source = f"Indexing a tar of {w.MEMBERS:,} members", w.TAR_OF_MEMBERS
+    options = {"source": source, "tool": "wds2idx"}
+    peers = [Contestant("DALI's wds2idx", "peers.dali:index", options, "dali", "reads no picture's size or class")]
+    races = [
+        Race(f"{work} with `gd.open`", _ours("ours:index_in_process", "gd.open", source=source), peers),
+        Race(f"{work} with the command", _ours("ours:index", "the command", source=source), peers),
+    ]
+    return Case("index-tar", [source], races, most_rounds=3)
+
+
+def _join_csv() -> Case:
+    reading = Reading(f"Joining {w.JOINED:,} pictures to a CSV file", _ours("ours:joining"), "seconds", "s")
+    little, much = (_ours("ours:joining", f"{count:,} names", names=count) for count in w.JOINED_NAMES)
+    race = Race(f"Joining {w.JOINED_NAMES[1]:,} names to a CSV file", much, [little])
+    return Case("join-csv", [w.LABELLED, w.TABLES], [race], [reading], most_rounds=2)
+
+
+def _export_records(size: str, what: str, source: str, records_ahead: int) -> Case:
+    options = {"source": source, "records_ahead": records_ahead}
     # On large records the two ways are close. On small ones the graph is slower.
     ways = {"TensorFlow": False} | ({"TensorFlow, in its graph": True} if source == w.LARGE_RECORDS else {})
     peers = [
         Contestant(name, "peers.tfdata:copy", options | {"in_graph": way}, "tensorflow", _BARE, tuned_malloc=True)
         for name, way in ways.items()
     ]
-    rows = tuple(Ratio(ours, peer, target) for peer in peers)
-    return Case(f"export-{size}", f"Export {size} records", (source,), rows, most_rounds=3)
+    race = Race(f"Exporting {what} to TFRecord", _ours("ours:export", source=source, to="tfrecord"), peers)
+    return Case(f"export-{size}", [source], [race], most_rounds=3)
 
 
 def _export_rice() -> Case:
     options = {"source": "fits_rice"}
-    peer = Contestant("astropy", "peers.arrays:astropy_to_npy", options, spared=_BARE, tuned_malloc=True)
-    row = Ratio(_ours("ours:export", **options, to="npy"), peer, 2)
-    return Case("export-rice", "Export Rice FITS to npy", ("fits_rice",), (row,), most_rounds=3)
+    peer = Contestant("astropy", "peers.arrays:astropy_to_npy", options, shortcuts=_BARE, tuned_malloc=True)
+    race = Race("Exporting Rice FITS to npy", _ours("ours:export", **options, to="npy"), [peer])
+    return Case("export-rice", ["fits_rice"], [race], most_rounds=3)
 
 
 def _start() -> Case:
-    rows = (
-        Limit(_ours("probes:help_text", "help"), "`gpudata --help`", "seconds", "s", 0.3),
-        Limit(_ours("probes:first_batch", "cached", cold=False), "first W1 batch, kernels cached", "seconds", "s", 1),
-    )
-    return Case("start", "Start-up", ("imagenet",), rows)
+    ours, sentence = _ours("probes:first_batch", cold=False), "The first ImageNet batch arrives {} after Python starts."
+    readings = [
+        Reading("`gpudata --help`", _ours("probes:help_text", "help"), "seconds", "s"),
+        Reading("From starting Python to the first ImageNet batch", ours, "seconds", "s", sentence),
+    ]
+    return Case("start", ["imagenet"], readings=readings)
 
 
 def _start_cold() -> Case:
-    row = Limit(_ours("probes:first_batch", cold=True), "first W1 batch ever", "seconds", "s", 10)
-    return Case("start-cold", "Start-up", ("imagenet",), (row,), most_rounds=2)
+    work = "From starting Python to the first ImageNet batch, with nothing indexed or compiled yet"
+    sentence = "The very first run, which indexes and compiles, takes {}."
+    reading = Reading(work, _ours("probes:first_batch", cold=True), "seconds", "s", sentence)
+    return Case("start-cold", ["imagenet"], readings=[reading], most_rounds=2)
 
 
 def _memory() -> Case:
-    ours = _ours("probes:memory")
-    rows = (
-        Limit(ours, "peak", "peak_mb", "MB", 450),
-        Limit(ours, f"growth over {w.LATER_EPOCHS} epochs", "growth_mb", "MB", 5),
-    )
-    return Case("memory", "Memory on W1", ("imagenet",), rows, most_rounds=2)
+    ours, sentence = _ours("probes:memory"), "ImageNet training uses {} of memory at its peak."
+    readings = [
+        Reading("Peak memory in ImageNet training", ours, "peak_mb", "MB", sentence),
+        Reading(f"Growth of memory over {w.LATER_EPOCHS} epochs of ImageNet training", ours, "growth_mb", "MB"),
+    ]
+    return Case("memory", ["imagenet"], readings=readings, most_rounds=2)
 
 
 def _gil() -> Case:
     first, later = _by_epoch("gil:on_pictures", batch_size=256)
-    rows = (
-        Limit(_ours("gil:on_pictures"), "a sample, later epochs", "microseconds", "µs", 20),
-        Limit(first, "a sample, batches of 256, first epoch", "microseconds", "µs", 20),
-        Limit(later, "a sample, batches of 256, later epochs", "microseconds", "µs", 8),
-    )
-    return Case("gil", "Holding the GIL on W1", ("imagenet",), rows, most_rounds=3)
+    settings = {
+        f"batches of {w.PICTURE_BATCH}, later epochs": _ours("gil:on_pictures"),
+        "batches of 256, first epoch": first,
+        "batches of 256, later epochs": later,
+    }
+    readings = [
+        Reading(f"Holding the GIL for each picture, in {setting}", ours, "microseconds", "µs")
+        for setting, ours in settings.items()
+    ]
+    return Case("gil", ["imagenet"], readings=readings, most_rounds=3)
 
 
 def _open() -> Case:
     ours = _ours("probes:opening", source=w.TEN_MILLION)
-    rows = (
-        Limit(ours, "time", "seconds", "s", 1),
-        Limit(ours, "memory a record", "memory_bytes", "bytes", 32),
-        Limit(ours, "index a record", "disk_bytes", "bytes", 32),
-    )
-    return Case("open", "Open 10 million records", (w.TEN_MILLION,), rows)
+    readings = [
+        Reading("Opening 10 million indexed records", ours, "seconds", "s"),
+        Reading("Memory for each of 10 million open records", ours, "memory_bytes", "bytes"),
+        Reading("Size of the index for each of 10 million records", ours, "disk_bytes", "bytes"),
+    ]
+    return Case("open", [w.TEN_MILLION], readings=readings)
 
 
 def _scale() -> Case:
     much = _ours("ours:index_and_read", "10 million records", source=w.TEN_MILLION)
     little = _ours("ours:index_and_read", "1 million records", source=w.MILLION)
-    return Case("scale", "Index and read", (w.MILLION, w.TEN_MILLION), (Ratio(much, little, 0.1),), most_rounds=3)
+    race = Race("Indexing and reading 10 million records", much, [little])
+    return Case("scale", [w.MILLION, w.TEN_MILLION], [race], most_rounds=3)
 
 
-_FITS = [
-    ("w4-f32", "W4 float FITS", "fits_f32"),
-    ("w4-i16", "W4 scaled FITS", "fits_i16"),
-    ("w5", "W5 Rice FITS", "fits_rice"),
-]
 CASES = {
     case.name: case
     for case in [
-        _w1(),
-        _w1_large(),
-        _w1_tar(),
-        _index_tar(),
-        _w1_parquet(),
-        _join(),
-        _w2(),
-        _w3(),
-        *(_fits(*names, cropped) for names in _FITS for cropped in (True, False)),
+        _train(),
+        _evaluate(),
+        _train_large(),
+        _trivial_augment(),
+        _dino_views(),
+        _train_tar(),
+        _train_parquet(),
+        _joined_npy(),
+        _rice_crops(),
+        _fits("fits-rice-whole", "Whole Rice FITS images", "fits_rice", cropped=False),
+        _fits("fits-float-crop", "Crops of plain float FITS", "fits_f32", cropped=True, in_summary=True),
+        _fits("fits-float-whole", "Whole plain float FITS images", "fits_f32", cropped=False),
+        _fits("fits-scaled-crop", "Crops of scaled int16 FITS", "fits_i16", cropped=True),
+        _fits("fits-scaled-whole", "Whole scaled int16 FITS images", "fits_i16", cropped=False),
         _stamps(),
         _stitching(),
-        _chunked("hdf5", "HDF5", "h5py"),
-        _chunked("zarr", "Zarr", "zarr"),
-        _w6_read(),
-        _w6_index("small", w.SMALL_RECORDS, 5),
-        _w6_index("large", w.LARGE_RECORDS, 0.7),
-        _w7(),
-        _w8(),
-        _w9(),
-        _export_records("small", w.SMALL_RECORDS, w.RECORD_BATCH, 2),
-        _export_records("large", w.LARGE_RECORDS, 16, 1),
+        _chunked("hdf5", "Crops of compressed HDF5", "h5py", in_summary=True),
+        _chunked("zarr", "Crops of compressed Zarr", "zarr"),
+        _volumes(),
+        _small_records(),
+        _index_records("small", "2 million small records", w.SMALL_RECORDS),
+        _index_records("large", "1 GB of JPEG records", w.LARGE_RECORDS, in_summary=True),
+        _index_tar(),
+        _join_csv(),
+        _export_records("small", "2 million small records", w.SMALL_RECORDS, w.RECORD_BATCH),
+        _export_records("large", "1 GB of JPEG records", w.LARGE_RECORDS, 16),
         _export_rice(),
         _start(),
         _start_cold(),

@@ -1,9 +1,36 @@
-"""What an export costs the workers, the scheduler and the driver of a Dask cluster: the figures of docs/cluster.md.
+"""What an export costs the workers, the scheduler and the driver of a Dask cluster.
 
     python -m benchmarks.cluster DATA [work] [store] [tasks] [records]
 
 A scheduler and two workers run on loopback; `store` also needs SeaweedFS, as the tests do. Times are CPU time, so they
 leave out waiting for a disk or a store. Every export starts without indexes, and ends by indexing what it wrote.
+
+These costs were measured with gpudata 0.1 on two cores of an AMD EPYC virtual machine:
+
+    Work                                     Workers' seconds a GB    For each sample
+    Copy JPEG records of 115 kB              1.1                      0.13 ms
+    The same between buckets, without TLS    10.7                     1.2 ms
+    Copy records of 114 bytes                3.5                      0.4 µs
+    Shrink JPEG records to 256 pixels        31                       3.6 ms
+    Rice FITS of 4096 x 4096 to npy          7.1                      120 ms
+    Upload a tiny file for each sample                                7.8 ms
+
+    Each further    Driver               Scheduler           Workers
+    Task            1.9 ms, 14 kB        3.0 ms, 8 kB        6.8 ms, 3 kB
+    Record          0.14 µs, 22 bytes    0.07 µs, 7 bytes    25 bytes in each process
+
+The manual's estimate for 100 TB is arithmetic on them, and no measurement. It takes 870 million such JPEG records in
+100,000 shards, between buckets, on 100 nodes that each have 32 cores, four worker processes and 10 Gbit/s:
+
+    Workers' CPU           6 min to copy (up to 45, since a process makes its requests from one thread), 16 to shrink
+    Each node's network    40 min for 3 TB in (index, copy, index again) and 1 TB out
+    The store              40 min for 400 TB if it sustains 170 GB/s, and 5.6 h at 20 GB/s
+    Scheduler              37 min to send an index of 7 GB to 400 processes; 15 min of CPU for three tasks a shard
+    Driver                 12 min of CPU, beside the rest
+    Memory                 19 GB in the driver, 7 GB in the scheduler and 87 GB on each node
+    Each node's TMPDIR     32 GB, which is a shard for each thread
+
+That makes about an hour and a half. The largest index that has really been sent to workers is 80 MB.
 """
 
 import argparse
@@ -22,6 +49,7 @@ import psutil
 
 import gpudata as gd
 from benchmarks import workloads as w
+from benchmarks.machine import resident_mb
 from gpudata.runtime.cluster import connect
 from tests.cluster.nodes import Nodes
 from tests.stores.servers import PRIVATE, clients_use, s3_server
@@ -49,15 +77,14 @@ class Cluster(ExitStack):
             summary = gd.export(source, out, executor=self.executor, index_dir=f"{scratch}/index", **options)
             return summary, {role: seconds - before[role] for role, seconds in self._seconds().items()}
 
-    def peak_bytes(self) -> dict[str, int]:
-        return {role: max(map(_peak_bytes, processes)) for role, processes in self.roles.items()}
+    def peak_bytes(self) -> dict[str, float]:
+        return {
+            role: 1e6 * max(resident_mb(one.pid, peak=True) for one in processes)
+            for role, processes in self.roles.items()
+        }
 
     def _seconds(self) -> dict[str, float]:
         return {role: sum(sum(one.cpu_times()[:2]) for one in processes) for role, processes in self.roles.items()}
-
-
-def _peak_bytes(process: psutil.Process) -> int:
-    return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def _per_byte(cluster: Cluster, source: Any, nbytes: int, rounds: int, **options: Any) -> dict[str, float]:
@@ -99,7 +126,7 @@ def store(data: Path, rounds: int) -> Figures:
         return {"copy JPEG records, in a bucket": shards, "a file for each sample": {"worker_us_per_file": singly}}
 
 
-def _in_a_new_cluster(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, float], dict[str, int]]:
+def _in_a_new_cluster(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, float], dict[str, float]]:
     with Cluster() as cluster:
         cluster.cost(gd.arrays({"n": np.arange(8)}), to="tfrecord", shard_size=1)
         summary, seconds = cluster.cost(source, **options)

@@ -38,7 +38,7 @@ def _pythons(_context: click.Context, _parameter: click.Parameter, pairs: tuple[
 @click.option("--photos", type=_FOLDER, envvar="GPUDATA_PHOTOS", help="JPEG photographs to make the data from.")
 @click.option("--work", type=_FOLDER, default=_HERE.parent / "build" / "compare", help="For environments and logs.")
 @click.option("--data", type=_FOLDER, show_default="WORK/data", help="Where the data is, or is to be made.")
-@click.option("--out", type=_FOLDER, default=_HERE / "results", help="For compare.json, compare.md and compare.png.")
+@click.option("--out", type=_FOLDER, default=_HERE / "results", help="For the results, tables and chart.")
 @click.option("--rounds", type=click.IntRange(1), default=5, help="Turns of each contestant; long jobs take fewer.")
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), default=1.0, help="Length of a timed window.")
 @click.option("--env", metavar="NAME=PYTHON", multiple=True, callback=_pythons, help="Use this, and install nothing.")
@@ -52,7 +52,7 @@ def main(
     seconds: float,
     env: dict[str, str],
 ) -> None:
-    """Run the cases, by default all. A CASE may be a pattern such as 'w4*'. Results of other cases are kept."""
+    """Run the cases, by default all. A CASE may be a pattern such as 'fits*'. Results of other cases are kept."""
     data, environments, path = data or work / "data", Environments(work / "envs", env), out / "compare.json"
     try:
         records = results.load(path)
@@ -66,10 +66,11 @@ def main(
         start = time.monotonic()
         records[case.name] = contest.run(case, data, work, environments, rounds, seconds)
         results.save(records, path)
-        path.with_suffix(".md").write_text(table.markdown(records))
         print(f"{case.name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-    chart.draw(records, path.with_suffix(".png"))
-    print(table.markdown(records))
+    (out / "compare.md").write_text(table.everything(records))
+    (out / "summary.md").write_text(table.summary(records))
+    chart.draw(records, out / "compare.png")
+    print(table.everything(records), table.summary(records), sep="\n")
     sys.exit(any(results.failure(records[case.name], *case.contestants) for case in cases))
 
 

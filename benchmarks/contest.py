@@ -105,14 +105,14 @@ class _Runner:
         with self._noting_failure():
             self.record |= self._ask(self._process, request)
             if case.batch and not case.batch.matches(**self.record["batch"]):
-                raise Failure(f"its batch is {self.record['batch']}, and the workload's is {case.batch}")
+                raise Failure(f"its batch is {self.record['batch']}, and the case's is {case.batch}")
 
     def play(self, seconds: float, *, warm_up: bool = False) -> None:
         if self._process is None:
             return
         with self._noting_failure():
             before = machine.clocks(self._process.pid)
-            figures = self._ask(self._process, seconds)
+            figures = self._ask(self._process, {"seconds": seconds, "lead_in": not warm_up})
             wall, own, everyone = (b - a for a, b in zip(before, machine.clocks(self._process.pid), strict=True))
             load = {"cores": round(own / wall, 2), "other_cores": round(max(everyone - own, 0) / wall, 2)}
             self.record["rounds"] += [] if warm_up else [figures | load]

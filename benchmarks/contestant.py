@@ -1,4 +1,4 @@
-"""One contestant's process. It reads and answers lines of JSON: first what to be, then the seconds of each round."""
+"""One contestant's process. It reads and answers lines of JSON: first what to be, then how to play each round."""
 
 import importlib
 import json
@@ -26,7 +26,7 @@ def answers(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     is_loader = isinstance(made, Iterator)
     yield {"versions": _versions(request["packages"]), "batch": _describe(made) if is_loader else None}
     for line in sys.stdin:
-        yield window(made, json.loads(line)) if is_loader else made()
+        yield window(made, **json.loads(line)) if is_loader else made()
 
 
 def _describe(batches: Batches) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
+from numpy.typing import NDArray
 from PIL import Image
 
 from benchmarks import workloads as w
@@ -44,7 +45,7 @@ def _record(encoded: bytes, label: int) -> bytes:
 
 
 def _photos_in(photos: Path | None) -> list[bytes]:
-    paths = sorted(path for path in photos.glob("*") if path.suffix.lower() in (".jpg", ".jpeg")) if photos else []
+    paths = w.photographs(photos) if photos else []
     if len(paths) < w.PICTURE_BATCH:
         raise ValueError(f"give --photos a folder of at least {w.PICTURE_BATCH} JPEG photographs, such as ImageNet's")
     return [path.read_bytes() for path in paths]
@@ -59,12 +60,16 @@ def _write_cycled(records: list[bytes], count: int, path: Path) -> None:
         file.writelines(islice(cycle(records), count))
 
 
+def _shard_picks(photos: list[bytes], count: int) -> list[NDArray[np.int64]]:
+    """The photographs of each shard, by their numbers, for `count` samples in all."""
+    return np.array_split(np.random.default_rng(0).permutation(count) % len(photos), _PICTURE_SHARDS)
+
+
 def _picture_shards(photos: list[bytes], folder: Path) -> None:
     """Every photograph twice, and beside each shard the index that DALI needs."""
     folder.mkdir()
     records = _records(photos)
-    order = np.random.default_rng(0).permutation(2 * len(records)) % len(records)
-    for number, picks in enumerate(np.array_split(order, _PICTURE_SHARDS)):
+    for number, picks in enumerate(_shard_picks(photos, 2 * len(photos))):
         with (
             (folder / f"train-{number}.tfrecord").open("wb") as shard,
             (folder / f"train-{number}.idx").open("w") as idx,
@@ -85,8 +90,7 @@ def _write_tar(samples: Iterable[tuple[bytes, int]], path: Path) -> None:
 def _picture_tars(photos: list[bytes], folder: Path) -> None:
     """The samples of `_picture_shards`, as WebDataset."""
     folder.mkdir()
-    order = np.random.default_rng(0).permutation(2 * len(photos)) % len(photos)
-    for number, picks in enumerate(np.array_split(order, _PICTURE_SHARDS)):
+    for number, picks in enumerate(_shard_picks(photos, 2 * len(photos))):
         _write_tar(((photos[pick], pick) for pick in picks), folder / f"train-{number}.tar")
 
 
@@ -161,24 +165,33 @@ def _parquet_shards(photos: list[bytes], folder: Path) -> None:
 
     folder.mkdir()
     note = {"huggingface": '{"info": {"features": {"image": {"_type": "Image"}}}}'}
-    picks = np.random.default_rng(0).permutation(_PARQUET_ROWS) % len(photos)
-    for number, labels in enumerate(np.array_split(picks, _PICTURE_SHARDS)):
+    for number, labels in enumerate(_shard_picks(photos, _PARQUET_ROWS)):
         images = [{"bytes": photos[label], "path": f"{label}.JPEG"} for label in labels]
         table = pa.table({"image": images, "label": labels}, metadata=note)
         pq.write_table(table, folder / f"train-{number}.parquet", w.ROWS_A_GROUP)
 
 
 def _labelled_pictures(folder: Path) -> None:
-    """Links to a tiny picture, their labels in another order, and a table of ten times as many."""
+    """Links to a tiny picture, and a table of their labels."""
     (folder / "pictures").mkdir(parents=True)
     for first in range(0, w.JOINED, _MOST_LINKS):
         Image.new("RGB", (8, 8)).save(original := folder / "pictures" / f"{first:08}.jpg")
         for number in range(first + 1, min(first + _MOST_LINKS, w.JOINED)):
             original.with_stem(f"{number:08}").hardlink_to(original)
-    for count in (w.JOINED, 10 * w.JOINED):
-        order = np.random.default_rng(0).permutation(count).tolist()
-        rows = (f"{number:08},breed {number % 120},{number % 997 / 10}\n" for number in order)
-        (folder / f"{count}.csv").write_text("id,breed,mass\n" + "".join(rows))
+    _write_labels(w.JOINED, folder)
+
+
+def _tables(folder: Path) -> None:
+    folder.mkdir()
+    for count in w.JOINED_NAMES:
+        _write_labels(count, folder)
+
+
+def _write_labels(count: int, folder: Path) -> None:
+    """A CSV file with a row for each of so many pictures, in another order than theirs."""
+    order = np.random.default_rng(0).permutation(count).tolist()
+    rows = (f"{number:08},breed {number % 120},{number % 997 / 10}\n" for number in order)
+    (folder / f"{count}.csv").write_text("id,breed,mass\n" + "".join(rows))
 
 
 def _fits_files(count: int, make_hdu: Callable[[np.random.Generator, int], fits.ImageHDU], folder: Path) -> None:
@@ -224,6 +237,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "volumes": _volumes,
     "chunked": _chunked,
     w.LABELLED: _labelled_pictures,
+    w.TABLES: _tables,
     "fits_f32": partial(_fits_files, _PLAIN_FITS, _floats),
     "fits_i16": partial(_fits_files, _PLAIN_FITS, _scaled_integers),
     "fits_rice": partial(_fits_files, _RICE_FITS, _sun),

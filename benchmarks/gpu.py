@@ -1,6 +1,27 @@
 """`make gpu-check`: the tests that need a GPU, then the GPU benchmarks, into one JSON file. It needs no network.
 
-With --host-only it needs no GPU either, and measures what does not depend on one: the GIL, and the host's CPU time.
+It needs the extras `dev` and `cuda12` or `cuda13`, and 2.5 GB of temporary files. Each case has a process of its own,
+and the whole stops before eight minutes. A case is skipped if it lacks a package or no time is left. The exit status is
+1 if a case fails or misses its target.
+
+    Case                 What it shows, and its target
+    doctor, tests        The self-checks and the tests marked `gpu` all pass.
+    slow consumer        No batch changes when torch or JAX reads it long after letting go of it.
+    imagenet             With decode="auto" and 16 threads on an H100: 40,000 pictures a second, twice the rate of
+                         nvImageCodec and of torchvision's GPU decoding, and ahead of DALI.
+    resnet-50            Training beside a loader of 4 threads reaches 98% of its rate on synthetic input.
+    fused kernel         Resizing, flipping and normalising take at most 3 times as long as moving their bytes.
+    fits*, npy, volumes  The pipeline reaches 80% of `synthetic_copy` or of `read`, whichever is lower.
+    trivial-augment      3.5 times the rate of torchvision's DataLoader on all cores.
+    dino-views           6 times the rate of that DataLoader.
+    ladder of pictures   The stage that limits pictures. It has no target, nor has "fits_rice, seek points".
+    GIL                  A batch of 256 holds the GIL for at most 2 ms with decode="auto", and 5 ms otherwise.
+    host CPU             A picture costs at most 0.12 ms with decode="auto".
+    compute-sanitizer    The kernels' tests pass under NVIDIA's memory checker.
+
+With --host-only it needs no GPU, and measures `GIL` and `host CPU` on a stand-in that drops all work. There "auto"
+misses its target for the GIL, since a batch takes about 2,000 short calls. So does "gpu", since nvImageCodec makes
+several Python objects for each picture.
 """
 
 import argparse
@@ -44,7 +65,7 @@ _SHARING_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLO
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=["*"], help="cases to run, such as tests or 'imagenet*'")
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
     parser.add_argument("--photos", type=Path, help="JPEG photographs; without them, pictures are generated")
@@ -80,8 +101,8 @@ def gpu_cases(inputs: rates.Inputs) -> Cases:
     cases["volumes"] = partial(rates.volumes, inputs)
     cases |= _imagenet(inputs, 4, _RACE) | _imagenet(inputs, 16, [("auto", True), ("auto", False)])
     cases |= {f"resnet-50, decode={decode}": partial(gpu_training.resnet, inputs, decode) for decode in ("cpu", "gpu")}
-    cases["w7"] = partial(rates.augmented, inputs)
-    cases["w8"] = partial(rates.views, inputs)
+    cases["trivial-augment"] = partial(rates.augmented, inputs)
+    cases["dino-views"] = partial(rates.views, inputs)
     cases["ladder of pictures"] = partial(rates.ladder, inputs)
     cases["fits_rice, seek points"] = partial(rates.rice_crops, inputs)
     cases |= {name: partial(rates.arrays, inputs, name) for name in w.FITS_SETS if name not in cases}

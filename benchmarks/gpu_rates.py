@@ -110,7 +110,7 @@ def arrays(inputs: Inputs, name: str) -> Record:
 
 
 def volumes(inputs: Inputs) -> Record:
-    """The same on W9: crops of volumes and their masks, with three flips."""
+    """The same on crops of volumes and their masks, with three flips."""
     with ours.volume_loader(inputs.made("volumes"), device=inputs.device) as loader:
         return _against_limit(loader, inputs.seconds)
 

@@ -1,6 +1,13 @@
 """The kit with which the GPU check runs on an offline machine, in a checkout that was never installed.
 
-`make` gathers it, and needs pip and a network. `check` runs the check from it, and passes other arguments on.
+`make` gathers it into the folder gpu-kit/, and needs pip and a network. `check` unpacks it into a temporary folder and
+runs the check, to which it passes other arguments on. It installs nothing, and the machine's own packages come first.
+
+The machine must have x86-64 Linux, Python 3.12, CuPy for CUDA 13, numba, NumPy, Pillow, click, tqdm, cloudpickle,
+pytest, hypothesis and scipy. torch, torchvision and JAX add their cases. The kit has every other dependency in
+pyproject.toml, nvImageCodec, nvJPEG, pytest-xdist and up to 20 MB of photographs. It is refused if it would pass 55 MB
+together with the project's tree.
+
 The module imports none of the project, whose dependencies may be in the kit alone.
 """
 
@@ -20,7 +27,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from benchmarks.workloads import PICTURE_BATCH
+from benchmarks.workloads import PICTURE_BATCH, photographs
 
 ROOT = Path(__file__).parents[1]
 KIT = ROOT / "gpu-kit"
@@ -156,7 +163,7 @@ def _download(requirement: Requirement, scratch: Path) -> Path:
 
 def _copy_photos(source: Path, target: Path, room: int) -> None:
     chosen = []
-    for path in sorted(path for path in source.glob("*") if path.suffix.lower() in (".jpg", ".jpeg")):
+    for path in photographs(source):
         if path.stat().st_size <= room:
             chosen.append(path)
             room -= path.stat().st_size

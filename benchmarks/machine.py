@@ -58,8 +58,8 @@ def clocks(group: int) -> Clocks:
     return Clocks(time.perf_counter(), group_ticks / ticks_per_second, all_ticks / ticks_per_second)
 
 
-def resident_mb(*, peak: bool = False) -> float:
-    return _megabytes(_entries("/proc/self/status")["VmHWM" if peak else "VmRSS"])
+def resident_mb(process: int | str = "self", *, peak: bool = False) -> float:
+    return _megabytes(_entries(f"/proc/{process}/status")["VmHWM" if peak else "VmRSS"])
 
 
 def _entries(path: str) -> dict[str, str]:

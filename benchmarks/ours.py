@@ -20,29 +20,20 @@ _MOST_LINKS, _MOST_LINKED_BYTES = 800, 10**10
 
 
 def picture_loader(
-    source: Path, train: bool = True, threads: int = w.THREADS, batch_size: int = w.PICTURE_BATCH
+    source: str | Path, train: bool = True, threads: int | None = w.THREADS, batch_size: int = w.PICTURE_BATCH
 ) -> gd.Loader:
     dataset, ops = gd.preset("imagenet-train" if train else "imagenet-eval", gd.open(source))
     return _shuffled(dataset, ops, batch_size, threads)
 
 
-def pictures(folders: Folders, train: bool, first: bool = False, **settings: int) -> Batches:
-    def loader_of(source: Path) -> gd.Loader:
-        return picture_loader(source, train, **settings)
-
-    if first:
-        return _first_epochs(folders, w.PICTURES, loader_of, "image")
-    return _later_epochs(partial(loader_of, folders.data / w.PICTURES), "image", _LEARNING_EPOCHS)
+def pictures(folders: Folders, train: bool, first: bool = False, source: str = w.PICTURES, **settings: int) -> Batches:
+    return _epochs(folders, source, partial(picture_loader, train=train, **settings), "image", first, _LEARNING_EPOCHS)
 
 
-def pictures_from_tar(folders: Folders) -> Batches:
-    return _later_epochs(partial(picture_loader, folders.data / w.TAR_PICTURES), "image", _LEARNING_EPOCHS)
-
-
-def decoded_pictures(folders: Folders) -> Batches:
+def decoded_pictures(folders: Folders, train: bool) -> Batches:
     out = folders.scratch / "decoded"
     run_tool("gpudata", "export", folders.data / w.PICTURES, "--to", "npy", "--stack", "--out", out)
-    return _endless(picture_loader(out), "image")
+    return endless(picture_loader(out, train), "image")
 
 
 def policy_ops() -> list[gd.Op]:
@@ -54,9 +45,7 @@ def augmented(folders: Folders, first: bool = False) -> Batches:
     def loader_of(source: Path) -> gd.Loader:
         return _shuffled(gd.open(source, {"image": w.PICTURE, "label": w.LABEL}), policy_ops(), w.PICTURE_BATCH)
 
-    if first:
-        return _first_epochs(folders, w.PICTURES, loader_of, "image")
-    return _later_epochs(partial(loader_of, folders.data / w.PICTURES), "image", _LEARNING_EPOCHS)
+    return _epochs(folders, w.PICTURES, loader_of, "image", first, _LEARNING_EPOCHS)
 
 
 def view_ops() -> list[gd.Op]:
@@ -76,27 +65,23 @@ def views(folders: Folders, first: bool = False) -> Batches:
     def loader_of(source: Path) -> gd.Loader:
         return _shuffled(gd.open(source, {"image": w.PICTURE}), view_ops(), w.VIEWS_BATCH)
 
-    if first:
-        return _first_epochs(folders, w.PICTURES, loader_of, "big")
-    return _later_epochs(partial(loader_of, folders.data / w.PICTURES), "big", 1)
+    return _epochs(folders, w.PICTURES, loader_of, "big", first, 1)
 
 
 def triples(folders: Folders) -> Batches:
     dataset = gd.join({part: folders.data / "npy" / part for part in w.PARTS})
-    return _endless(_shuffled(dataset, [gd.RandomHorizontalFlip(), gd.RandomVerticalFlip()], w.PART_BATCH), w.PARTS[0])
+    return endless(_shuffled(dataset, [gd.RandomHorizontalFlip(), gd.RandomVerticalFlip()], w.PART_BATCH), w.PARTS[0])
 
 
 def fits_images(folders: Folders, name: str, cropped: bool) -> Batches:
-    return _endless(_fits_loader(folders.data / name, w.FITS_SETS[name], cropped), "data")
+    return endless(_fits_loader(folders.data / name, w.FITS_SETS[name], cropped), "data")
 
 
 def rice_crops(folders: Folders, first: bool = False, seek_points: bool = False) -> Batches:
-    source, loader_of = folders.data / "fits_rice", partial(_fits_loader, images=w.FITS_SETS["fits_rice"], cropped=True)
-    if first:
-        return _first_epochs(folders, "fits_rice/*", loader_of, "data")
+    source, loader_of = "fits_rice/*", partial(_fits_loader, images=w.FITS_SETS["fits_rice"], cropped=True)
     if seek_points:
-        run_tool("gpudata", "index", source, "--seek-points")
-    return _later_epochs(partial(loader_of, source), "data", _RICE_LEARNING_EPOCHS)
+        run_tool("gpudata", "index", folders.data / source, "--seek-points")
+    return _epochs(folders, source, loader_of, "data", first, _RICE_LEARNING_EPOCHS)
 
 
 def stamps(folders: Folders, learnt: bool) -> Batches:
@@ -107,7 +92,7 @@ def stamps(folders: Folders, learnt: bool) -> Batches:
         mosaics = gd.open(sorted(set(paths)), seek_points=None if learnt else False)
         return _shuffled(gd.cutouts(mosaics, rows, w.STAMP, at=("x", "y"), pixels=True, on="file"), [], w.STAMP_BATCH)
 
-    return _later_epochs(loader, "data", 1) if learnt else _endless(loader(), "data")
+    return _later_epochs(loader, "data", 1) if learnt else endless(loader(), "data")
 
 
 def stitched(folders: Folders) -> Batches:
@@ -124,7 +109,7 @@ def stitched(folders: Folders) -> Batches:
 
 
 def unstitched(folders: Folders) -> Batches:
-    return _endless(_shuffled(gd.open(folders.data / "fits_rice"), [gd.Cast("float32")], 1), "data")
+    return endless(_shuffled(gd.open(folders.data / "fits_rice"), [gd.Cast("float32")], 1), "data")
 
 
 def volume_loader(source: Path, batch_size: int = w.VOLUME_BATCH, **options: Any) -> gd.Loader:
@@ -136,12 +121,12 @@ def volume_loader(source: Path, batch_size: int = w.VOLUME_BATCH, **options: Any
 
 
 def volumes(folders: Folders) -> Batches:
-    return _endless(volume_loader(folders.data / "volumes", threads=w.THREADS), "image")
+    return endless(volume_loader(folders.data / "volumes", threads=w.THREADS), "image")
 
 
 def chunked_crops(folders: Folders, kind: str) -> Batches:
     dataset, (batch_size, *size) = gd.open(folders.data / w.CHUNKED[kind], rows=True), w.CHUNKED_BATCH
-    return _endless(_shuffled(dataset, [gd.RandomCrop(size)], batch_size), "x")
+    return endless(_shuffled(dataset, [gd.RandomCrop(size)], batch_size), "x")
 
 
 def pictures_from_parquet(folders: Folders, in_blocks: bool) -> Batches:
@@ -160,15 +145,15 @@ def pictures_from_parquet(folders: Folders, in_blocks: bool) -> Batches:
 def joining(folders: Folders, names: int | None = None) -> Trial:
     """From open pictures, through reading the table, to the last pair. So many `names` may stand for the files."""
     if names is None:
-        images, key = gd.open(folders.data / w.LABELLED / "pictures"), "name"
+        images, key, tables = gd.open(folders.data / w.LABELLED / "pictures"), "name", w.LABELLED
     else:
-        images, key = gd.arrays({"file": [f"{number:08}.jpg" for number in range(names)]}), "file"
-    parts: dict[str, Any] = {"image": images, "table": folders.data / w.LABELLED / f"{len(images)}.csv"}
+        images, key, tables = gd.arrays({"file": [f"{number:08}.jpg" for number in range(names)]}), "file", w.TABLES
+    parts: dict[str, Any] = {"image": images, "table": folders.data / tables / f"{len(images)}.csv"}
     return job(folders, lambda _: gd.join(parts, on={"image": key, "table": "id"})[-1])
 
 
 def records(folders: Folders) -> Batches:
-    return _endless(_in_order(gd.open(folders.data / w.SMALL_RECORDS)), w.LABEL)
+    return endless(_in_order(gd.open(folders.data / w.SMALL_RECORDS)), w.LABEL)
 
 
 def index(folders: Folders, source: str) -> Trial:
@@ -204,7 +189,7 @@ def _warmed(trial: Trial) -> Trial:
     return trial
 
 
-def _shuffled(dataset: gd.Dataset, ops: Sequence[gd.Op], batch_size: int, threads: int = w.THREADS) -> gd.Loader:
+def _shuffled(dataset: gd.Dataset, ops: Sequence[gd.Op], batch_size: int, threads: int | None = w.THREADS) -> gd.Loader:
     return gd.Loader(dataset, ops, batch_size=batch_size, shuffle=True, last_batch="drop", threads=threads)
 
 
@@ -216,10 +201,20 @@ def _in_order(dataset: gd.Dataset) -> gd.Loader:
     return gd.Loader(dataset, batch_size=w.RECORD_BATCH, threads=w.THREADS)
 
 
-def _endless(loader: gd.Loader, field: str) -> Batches:
+def endless(loader: gd.Loader, field: str) -> Batches:
+    """One epoch after another."""
     compile_in_foreground()
     while True:
         yield from _epoch(loader, field)
+
+
+def _epochs(
+    folders: Folders, pattern: str, loader_of: Callable[[Path], gd.Loader], field: str, first: bool, learning: int
+) -> Batches:
+    """First epochs, or those that follow so many epochs of `learning`."""
+    if first:
+        return _first_epochs(folders, pattern, loader_of, field)
+    return _later_epochs(partial(loader_of, folders.data / pattern), field, learning)
 
 
 def _first_epochs(folders: Folders, pattern: str, loader_of: Callable[[Path], gd.Loader], field: str) -> Batches:
@@ -228,11 +223,9 @@ def _first_epochs(folders: Folders, pattern: str, loader_of: Callable[[Path], gd
     The files are linked under many names, which makes a long epoch. After it the points are deleted.
     """
     compile_in_foreground()
-    paths, links = folders.files(pattern), folders.scratch / "links"
-    links.mkdir()
-    for copy in range(min(_MOST_LINKS // len(paths), _MOST_LINKED_BYTES // sum(map(os.path.getsize, paths)))):
-        for path in map(Path, paths):
-            (links / f"{copy}_{path.name}").symlink_to(path)
+    paths = sorted(folders.data.glob(pattern))
+    copies = min(_MOST_LINKS // len(paths), _MOST_LINKED_BYTES // sum(map(os.path.getsize, paths)))
+    links = w.link_copies(paths, copies, folders.scratch / "links")
     while True:
         with loader_of(links) as loader:
             yield from _epoch(loader, field)
@@ -247,7 +240,7 @@ def _later_epochs(make_loader: Callable[[], gd.Loader], field: str, learning_epo
             deque(loader, maxlen=0)
     if not any(_learnt_folder().rglob("*.points")):
         raise RuntimeError("no seek points were learnt")
-    yield from _endless(make_loader(), field)
+    yield from endless(make_loader(), field)
 
 
 def _learnt_folder() -> Path:

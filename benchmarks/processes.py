@@ -5,13 +5,13 @@ Exits with 1 if two processes are not 1.6 times as fast as the better of one thr
 
 import statistics
 import sys
-import time
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 import gpudata as gd
+from benchmarks.timing import stopwatch
 
 TARGET, ROUNDS, SAMPLES, BATCH_SIZE = 1.6, 5, 256, 16
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -41,19 +41,14 @@ def relabel(sample: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
     return sample | {"label": scramble(int(sample["label"]))}
 
 
-def samples_per_s(loader: gd.Loader) -> float:
-    """Over a whole epoch. The user's code is not run ahead into an epoch, so all of its work is timed."""
-    began = time.perf_counter()
-    return sum(len(batch["label"]) for batch in loader) / (time.perf_counter() - began)
-
-
 def gain(work: str, dataset: gd.Dataset, ops: list[gd.Op]) -> float:
+    """A round is a whole epoch. The user's code is not run ahead into an epoch, so all of its work is timed."""
     with ExitStack() as stack:
         loaders = {
             name: stack.enter_context(gd.Loader(dataset, ops, batch_size=BATCH_SIZE, **options))
             for name, options in SETTINGS.items()
         }
-        _, *rounds = ({name: samples_per_s(loader) for name, loader in loaders.items()} for _ in range(1 + ROUNDS))
+        _, *rounds = ({name: stopwatch(loader) for name, loader in loaders.items()} for _ in range(1 + ROUNDS))
     medians = {name: statistics.median(rates[name] for rates in rounds) for name in SETTINGS}
     gains = sorted(rates["2 processes"] / max(rates["1 thread"], rates["2 threads"]) for rates in rounds)
     print(

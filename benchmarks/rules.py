@@ -8,43 +8,45 @@ from benchmarks.environments import OWN
 
 @dataclass(frozen=True)
 class Contestant:
-    """`entry` is "module:function" within this package. It takes `Folders` and `options`, and gives batches or a trial.
+    """One program that is timed, in a process of its own.
 
-    spared: the work that gpudata does and this contestant does not.
-    is_limit: it shows what the machine can do, and is no rival.
+    entry: "module:function" within this package. It takes `Folders` and `options`, and returns batches or a trial.
+    shortcuts: the work that gpudata does and this contestant is spared.
     """
 
     name: str
     entry: str
     options: Mapping[str, object] = field(default_factory=dict)
     environment: str = OWN
-    spared: str = ""
+    shortcuts: str = ""
     tuned_malloc: bool = False
-    is_limit: bool = False
 
 
 @dataclass(frozen=True)
-class Ratio:
-    """The rate of `ours` over that of `other`, round by round."""
+class Race:
+    """gpudata's speed over that of each of the `others`. `work` is its label in the tables and the chart."""
 
+    work: str
     ours: Contestant
-    other: Contestant
-    at_least: float | None = None
+    others: Sequence[Contestant]
+    in_summary: bool = False
 
 
 @dataclass(frozen=True)
-class Limit:
-    """One figure of a contestant's rounds."""
+class Reading:
+    """One figure of gpudata's, with nothing to compare. A `sentence`, with {} for the figure, goes into the summary."""
 
+    work: str
     ours: Contestant
-    what: str
     figure: str
     unit: str
-    at_most: float
+    sentence: str = ""
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The batch that every loader of a case must give."""
+
     shape: tuple[int, ...]
     dtype: str
 
@@ -55,21 +57,23 @@ class Batch:
 
 @dataclass(frozen=True)
 class Case:
-    """Loaders have a `batch`, and a round of theirs is a window. For the rest it is the whole job.
+    """Contestants that take turns on the same data.
 
     data: the files and folders that it reads, within the data folder.
+    batch: given for loaders, whose round is a timed window. For the rest, a round is the whole job.
     within: an inner folder that its contestants take for the data folder.
     """
 
     name: str
-    title: str
-    data: tuple[str, ...]
-    rows: tuple[Ratio | Limit, ...]
+    data: Sequence[str]
+    races: Sequence[Race] = ()
+    readings: Sequence[Reading] = ()
     batch: Batch | None = None
     most_rounds: int | None = None
     within: str = ""
 
     @property
     def contestants(self) -> list[Contestant]:
-        pairs = ((row.ours, row.other) if isinstance(row, Ratio) else (row.ours,) for row in self.rows)
-        return list({contestant.name: contestant for pair in pairs for contestant in pair}.values())
+        everyone = [reading.ours for reading in self.readings] + [race.ours for race in self.races]
+        everyone += [other for race in self.races for other in race.others]
+        return list({contestant.name: contestant for contestant in everyone}.values())

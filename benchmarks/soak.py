@@ -7,9 +7,10 @@ import gc
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,13 @@ import gpudata as gd
 from benchmarks import workloads as w
 from benchmarks.data import make
 from benchmarks.machine import resident_mb
-from benchmarks.ours import picture_loader
+from benchmarks.ours import picture_loader, policy_ops, view_ops, volume_loader
+from indexers.base.background import compile_in_foreground
 
-DATA = ("imagenet", "npy", "fits_i16", "fits_rice", w.MILLION)
+DATA = ("imagenet", "webdataset", w.PARQUET, "npy", "volumes", "chunked", "fits_i16", "fits_rice", w.MILLION)
 _MOST_GROWTH = {"MB": 20, "objects": 1000, "threads": 0, "descriptors": 0, "children": 0}
 _LONGEST_EPOCH = 40  # steps
+_FEWEST_ROUNDS = 8  # two for each quarter
 
 
 def _brighten(sample: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
@@ -35,12 +38,22 @@ def _numbers() -> Iterator[dict[str, Any]]:
     return ({"x": np.full(1000, number)} for number in range(200))
 
 
-def pipelines(data: Path) -> list[Callable[[], gd.Loader]]:
-    """Each opens its dataset anew."""
+def pipelines(data: Path, cache: Path) -> list[Callable[[], gd.Loader]]:
+    """Each opens its dataset anew. Those that use the empty folder `cache` index it and learn seek points anew, too."""
     small: dict[str, Any] = {"batch_size": 8, "shuffle": True}
     crop, flip = gd.RandomCrop(256), gd.RandomHorizontalFlip()
     return [
         lambda: picture_loader(data / w.PICTURES),
+        lambda: gd.Loader(*gd.preset("imagenet-train", gd.open(data / w.PICTURES, index_dir=cache)), **small),
+        lambda: gd.Loader(gd.open(data / w.PICTURES, {"image": w.PICTURE}), policy_ops(), **small),
+        lambda: gd.Loader(gd.open(data / w.PICTURES, {"image": w.PICTURE}), view_ops(), batch_size=2, shuffle=True),
+        lambda: gd.Loader(*gd.preset("imagenet-train", gd.open(data / w.TAR_PICTURES, index_dir=cache)), **small),
+        lambda: gd.Loader(
+            *gd.preset("imagenet-eval", gd.open(data / w.PARQUET)), shuffle_block=w.ROWS_A_GROUP, **small
+        ),
+        lambda: gd.Loader(gd.open(data / w.CHUNKED["hdf5"], rows=True), [crop, flip], **small),
+        lambda: volume_loader(data / "volumes"),
+        lambda: gd.Loader(gd.open(data / "fits_rice", index_dir=cache), [crop], **small),
         lambda: gd.Loader(gd.join({part: data / "npy" / part for part in w.PARTS}), [crop, flip], **small),
         lambda: gd.Loader(gd.open(data / "fits_rice", seek_points=True), [gd.RandomCrop(256, patches=2)], **small),
         lambda: gd.Loader(gd.open(data / "fits_i16").cache("50MB"), [crop, gd.RandomRotation(20)], **small),
@@ -55,6 +68,22 @@ def exercise(loader: gd.Loader) -> int:
     batches = sum(1 for _ in islice(loader, _LONGEST_EPOCH)) + sum(1 for _ in islice(loader, 1))
     loader.load_state_dict(loader.state_dict())
     return batches + sum(1 for _ in islice(loader, _LONGEST_EPOCH))
+
+
+def one_round(data: Path, closing: bool) -> tuple[int, int]:
+    """Exercise a new loader of each pipeline, then close it or merely drop it. Returns how many loaders and batches."""
+    batches = 0
+    with tempfile.TemporaryDirectory() as cache:
+        makers = pipelines(data, Path(cache))
+        for maker in makers:
+            batches += exercise(loader := maker())
+            if closing:
+                loader.close()
+            del loader
+        gc.collect()  # a dropped loader stores its last seek points as it goes
+        if not any(Path(cache).rglob("*.points")):
+            raise RuntimeError("no seek points were learnt")
+    return len(makers), batches
 
 
 def in_use() -> dict[str, float]:
@@ -80,19 +109,14 @@ def main(minutes: float, data: Path, photos: Path | None) -> None:
         make(DATA, data, photos)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    makers, readings, batches, end = pipelines(data), [], 0, time.monotonic() + 60 * minutes
-    with makers[0]() as lasting:
-        for turn in count():
-            if time.monotonic() > end and turn >= 8:
-                break
-            for maker in makers:
-                batches += exercise(loader := maker())
-                if turn % 2:
-                    loader.close()
-                del loader
-            batches += exercise(lasting)
+    compile_in_foreground()  # or libjpeg would stand in for our decoder meanwhile
+    readings, loaders, batches, end = [], 0, 0, time.monotonic() + 60 * minutes
+    with picture_loader(data / w.PICTURES) as lasting:
+        while time.monotonic() < end or len(readings) < _FEWEST_ROUNDS:
+            opened, taken = one_round(data, closing=len(readings) % 2 == 1)
+            loaders, batches = loaders + opened, batches + taken + exercise(lasting)
             readings.append(in_use())
-    print(f"{len(readings):,} rounds, {len(readings) * len(makers):,} loaders, {batches:,} batches")
+    print(f"{len(readings):,} rounds, {loaders:,} loaders, {batches:,} batches")
     sys.exit(not _report(readings))
 
 

@@ -1,4 +1,4 @@
-"""Shuffled W1 from an S3 server on loopback, with and without a delay in each request, beside the local files.
+"""ImageNet training from an S3 server on loopback, with and without a delay in each request, and from local files.
 
     python -m benchmarks.store DATA
 
@@ -13,8 +13,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import gpudata as gd
 from benchmarks import workloads as w
+from benchmarks.ours import endless, picture_loader
 from benchmarks.timing import window
 from tests.stores.proxy import proxy_process
 from tests.stores.servers import PRIVATE, clients_use, s3_server
@@ -24,9 +24,8 @@ _LEAD_IN_SECONDS = 0.4  # for connections to open and threads to fall out of ste
 
 def rate(source: str | Path, seconds: float) -> float:
     """Samples a second, with the loader's default threads and prefetch."""
-    dataset, ops = gd.preset("imagenet-train", gd.open(source))
-    with gd.Loader(dataset, ops, batch_size=w.PICTURE_BATCH, shuffle=True, last_batch="drop") as loader:
-        batches = ((batch["image"],) for _ in iter(int, 1) for batch in loader)
+    with picture_loader(source, threads=None) as loader:
+        batches = endless(loader, "image")
         window(batches, _LEAD_IN_SECONDS)
         return window(batches, seconds)["rate"]
 
@@ -35,11 +34,10 @@ def measure(data: Path, copies: int, delay: float, rounds: int, seconds: float) 
     with ExitStack() as stack:
         server, scratch = stack.enter_context(s3_server()), Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ |= {"GPUDATA_INDEX_DIR": str(scratch / "index"), "GPUDATA_DISK_CACHE": "0"}
-        (local := scratch / "shards").mkdir()
-        files, url = server.filesystem(), f"s3://{PRIVATE}/shards"
-        for number, shard in enumerate(sorted(data.glob(w.PICTURES)) * copies):
-            (local / f"{number}.tfrecord").symlink_to(shard.absolute())
-            files.put_file(str(shard), f"{url}/{number}.tfrecord")
+        local, url = w.link_copies(data.glob(w.PICTURES), copies, scratch / "shards"), f"s3://{PRIVATE}/shards"
+        files = server.filesystem()
+        for shard in local.iterdir():
+            files.put_file(str(shard.resolve()), f"{url}/{shard.name}")
         ways = {
             "local": (local, server.url),
             "direct": (url, server.url),

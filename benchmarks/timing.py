@@ -5,8 +5,9 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from benchmarks.environments import last_line
 from benchmarks.workloads import THREADS, Batches, Figures, Folders, Trial
@@ -14,9 +15,10 @@ from benchmarks.workloads import THREADS, Batches, Figures, Folders, Trial
 _LEAD_IN_SECONDS = 0.15
 
 
-def window(batches: Batches, seconds: float) -> Figures:
+def window(batches: Batches, seconds: float, lead_in: bool = True) -> Figures:
     """The rate over about `seconds`, after a lead-in that uses up what was made ahead."""
-    _consume(batches, min(seconds, _LEAD_IN_SECONDS))
+    if lead_in:
+        _consume(batches, min(seconds, _LEAD_IN_SECONDS))
     return _consume(batches, seconds)
 
 
@@ -27,6 +29,16 @@ def _consume(batches: Batches, seconds: float) -> Figures:
         samples += sum(len(next(batches)[0]) for _ in range(THREADS))
         if (elapsed := time.perf_counter() - start) >= seconds:
             return {"seconds": elapsed, "samples": samples, "rate": samples / elapsed}
+
+
+def stopwatch(batches: Iterable[Any], seconds: float = 0, step: Callable[[Any], object] = id) -> float:
+    """The samples a second of a plain loop over whole epochs: one, or as many as fill `seconds`."""
+    start, samples = time.perf_counter(), 0
+    while not samples or time.perf_counter() - start < seconds:
+        for batch in batches:
+            step(batch)
+            samples += len(batch["label"])
+    return samples / (time.perf_counter() - start)
 
 
 def job(folders: Folders, work: Callable[[Path], object], *, flush: bool = False) -> Trial:

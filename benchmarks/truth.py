@@ -4,27 +4,27 @@ Run it on an idle machine. `gain` needs PyTorch. It exits 1 if a figure is outsi
 """
 
 import argparse
-import itertools
 import math
 import statistics
 import sys
 import tempfile
-import time
 import timeit
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
 import gpudata as gd
+from benchmarks.timing import stopwatch
+from benchmarks.workloads import link_copies
 from gpudata.benchmarking.defaults import sample_data
 from gpudata.runtime.meter import Clock, Meter
 
 _BATCH = 32
 _PAIRS_A_ROUND = 8
-_COPIES, _ONE_EPOCH = 12, 0.01  # the second is in seconds
+_COPIES = 12
 
 
 class Finding(NamedTuple):
@@ -36,16 +36,6 @@ class Finding(NamedTuple):
 def photographs(dataset: gd.Dataset | None = None, **options: Any) -> gd.Loader:
     dataset = dataset or gd.open(sample_data()[0])
     return gd.Loader(*gd.preset("imagenet-train", dataset), batch_size=_BATCH, shuffle=True, **options)
-
-
-def stopwatch(batches: Iterable[Any], seconds: float, step: Callable[[Any], object] = id) -> float:
-    """The samples/s of a plain loop over whole epochs."""
-    start, samples = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        for batch in batches:
-            step(batch)
-            samples += len(batch["label"])
-    return samples / (time.perf_counter() - start)
 
 
 def rate(rounds: int, seconds: float) -> Iterator[Finding]:
@@ -64,14 +54,12 @@ def epochs(rounds: int, seconds: float) -> Iterator[Finding]:
     reported, timed = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as scratch:
-            (links := Path(scratch, "links")).mkdir()
-            for copy, path in itertools.product(range(_COPIES), sample_data()[0].glob("*.tfrecord")):
-                (links / f"{copy}_{path.name}").symlink_to(path)
+            links = link_copies(sample_data()[0].glob("*.tfrecord"), _COPIES, Path(scratch, "links"))
             with photographs(gd.open(links, index_dir=Path(scratch, "cache"))) as loader:
                 found = gd.bench(loader, seconds=seconds)["epochs"]
                 for kind in ("first", "later"):
                     reported[kind].append(found[kind]["samples_per_s"])
-                    timed[kind].append(stopwatch(loader, _ONE_EPOCH))
+                    timed[kind].append(stopwatch(loader))
     for kind in reported:
         ours, theirs = statistics.median(reported[kind]), statistics.median(timed[kind])
         yield Finding(f"epochs, {kind}: bench {ours:,.0f} samples/s, stopwatch {theirs:,.0f}", ours / theirs - 1, 0.10)

@@ -1,8 +1,9 @@
 """What every contestant is given, and what it gives back."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ CHUNKED_SHAPE, CHUNK_SHAPE, CHUNKED_BATCH = (48, 1024, 1024), (1, 256, 256), (16
 
 PARQUET, ROWS_A_GROUP = "parquet", 100
 LABELLED, JOINED = "labelled", 300_000
+TABLES, JOINED_NAMES = "tables", (100_000, 1_000_000)
 
 RECORD_BATCH = 4096
 LARGE_RECORDS, SMALL_RECORDS = "index/big.tfrecord", "index/small.tfrecord"
@@ -90,6 +92,18 @@ class Folders:
 
     def volumes(self, part: str) -> list[str]:
         return self.files(f"volumes/{part}/*")
+
+
+def photographs(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+
+
+def link_copies(paths: Iterable[Path], copies: int, folder: Path) -> Path:
+    """A new folder in which each file has so many names, which makes a long epoch of little data."""
+    folder.mkdir()
+    for copy, path in product(range(copies), paths):
+        (folder / f"{copy}_{path.name}").symlink_to(path.absolute())
+    return folder
 
 
 def shuffled(count: int, seed: int = 0) -> Iterator[int]:

@@ -24,7 +24,7 @@ _FORK = multiprocessing.get_context("fork")
 
 
 def plain_reads(folders: Folders) -> Batches:
-    """The limit for W3: its bytes into ready batches, and nothing else."""
+    """The limit for joined npy files: their bytes into ready batches, and nothing else."""
     triples = folders.triples()
 
     def fill(index: int, planes: NDArray[Any]) -> None:
@@ -56,8 +56,6 @@ def mapped_volumes(folders: Folders) -> Batches:
 def astropy_images(folders: Folders, name: str, cropped: bool, kept_open: bool) -> Batches:
     images, paths = w.FITS_SETS[name], folders.files(f"{name}/*")
     scaled, tiled = name == "fits_i16", name == "fits_rice"
-    if tiled and kept_open and not cropped:
-        raise ValueError("an open file keeps its decoded pixels, so this would time a copy")
 
     def open_file(index: int) -> fits.HDUList:
         return fits.open(paths[index], do_not_scale_image_data=scaled)  # scaling by hand keeps the memory map

@@ -21,8 +21,9 @@ def pictures(folders: Folders, train: bool, policy: bool = False) -> Batches:
         yield [np.asarray(batch.as_tensor()) if batch.is_dense_tensor() else batch.as_array() for batch in outputs]
 
 
-def _graph(folders: Folders, train: bool, policy: bool) -> tuple[Any, Any]:
-    example = fn.readers.tfrecord(
+def read_example(folders: Folders) -> Any:
+    """The node of a graph that reads and parses shuffled picture records."""
+    return fn.readers.tfrecord(
         path=folders.files(w.PICTURES),
         index_path=folders.files(w.PICTURES.replace(".tfrecord", ".idx")),
         features={
@@ -32,6 +33,10 @@ def _graph(folders: Folders, train: bool, policy: bool) -> tuple[Any, Any]:
         random_shuffle=True,
         initial_fill=folders.shuffle_buffer(),
     )
+
+
+def _graph(folders: Folders, train: bool, policy: bool) -> tuple[Any, Any]:
+    example = read_example(folders)
     jpeg, decoding = example[w.PICTURE], {"device": "cpu", "output_type": types.RGB, "use_fast_idct": True}
     if train:
         region = fn.decoders.image_random_crop(

@@ -1,10 +1,10 @@
 # mypy: disable-error-code="import-not-found"
-"""tensorpack and Grain, driving libjpeg-turbo and OpenCV. A task is a whole batch, which saves stacking it."""
+"""tensorpack, Grain and SPDL, driving libjpeg-turbo and OpenCV. A task is a whole batch, which saves stacking it."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 import cv2
@@ -24,11 +24,8 @@ def tensorpack(folders: Folders, train: bool) -> Batches:
     from tensorpack import dataflow
 
     jpegs = Jpegs(folders)
-    order = w.shuffled(len(jpegs))
-    picks = dataflow.DataFromGenerator(list(islice(order, w.PICTURE_BATCH)) for _ in count())
-    flow = dataflow.MultiThreadMapData(
-        picks, w.THREADS, lambda indices: _batch(train, [jpegs[i] for i in indices]), buffer_size=_BATCHES_AHEAD
-    )
+    picks = dataflow.DataFromGenerator(_picks(jpegs))
+    flow = dataflow.MultiThreadMapData(picks, w.THREADS, partial(_read_batch, train, jpegs), buffer_size=_BATCHES_AHEAD)
     flow.reset_state()
     yield from flow
 
@@ -39,6 +36,28 @@ def grain(folders: Folders, train: bool) -> Batches:
     samples = MapDataset.source(Jpegs(folders)).shuffle(seed=0).repeat()
     batches = samples.batch(w.PICTURE_BATCH, batch_fn=partial(_batch, train))
     yield from batches.to_iter_dataset(ReadOptions(num_threads=w.THREADS, prefetch_buffer_size=_BATCHES_AHEAD))
+
+
+def spdl(folders: Folders, train: bool) -> Batches:
+    """Its own decoder, which is FFmpeg's, is slower than this one."""
+    from spdl.pipeline import PipelineBuilder
+
+    jpegs = Jpegs(folders)
+    stages = PipelineBuilder().add_source(_picks(jpegs)).pipe(partial(_read_batch, train, jpegs), concurrency=w.THREADS)
+    pipeline = stages.add_sink(_BATCHES_AHEAD).build(num_threads=w.THREADS)
+    with pipeline.auto_stop():
+        yield from pipeline
+
+
+def _picks(jpegs: Jpegs) -> Iterator[list[int]]:
+    """The indices of each batch."""
+    order = w.shuffled(len(jpegs))
+    while True:
+        yield list(islice(order, w.PICTURE_BATCH))
+
+
+def _read_batch(train: bool, jpegs: Jpegs, indices: list[int]) -> list[Any]:
+    return _batch(train, [jpegs[index] for index in indices])
 
 
 def _batch(train: bool, samples: Sequence[tuple[bytes, int]]) -> list[Any]:

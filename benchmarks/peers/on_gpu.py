@@ -26,15 +26,12 @@ def torchvision(folders: Folders, batch_size: int, _threads: int, device: str = 
 
 
 def dali(folders: Folders, batch_size: int, threads: int, device: str = "mixed") -> Batches:
-    from nvidia.dali import fn, pipeline_def, tfrecord, types
+    from nvidia.dali import fn, pipeline_def, types
+
+    from benchmarks.peers.dali import read_example
 
     def graph() -> Any:
-        example = fn.readers.tfrecord(
-            path=folders.files(w.PICTURES),
-            index_path=folders.files(w.PICTURES.replace(".tfrecord", ".idx")),
-            features={w.PICTURE: tfrecord.FixedLenFeature((), tfrecord.string, "")},
-            random_shuffle=True,
-        )
+        example = read_example(folders)
         region = fn.decoders.image_random_crop(
             example[w.PICTURE], device=device, random_area=list(w.AREAS), random_aspect_ratio=list(w.ASPECTS)
         )

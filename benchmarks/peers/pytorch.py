@@ -37,8 +37,7 @@ class _Pictures:
 
 def pictures(folders: Folders, train: bool) -> Batches:
     jpegs = Jpegs(folders)
-    for images, labels in _loader(_Pictures(jpegs, train), len(jpegs), w.PICTURE_BATCH):
-        yield _normalised(images), labels
+    return _with_labels(_loader(_Pictures(jpegs, train), w.PICTURE_BATCH, len(jpegs)))
 
 
 class _Rows:
@@ -58,8 +57,7 @@ class _Rows:
 def hugging_face(folders: Folders) -> Batches:
     """`datasets` first copies the Parquet files into Arrow files, which it maps. That is not timed."""
     jpegs = _Rows(folders)
-    for images, labels in _loader(_Pictures(jpegs, train=True), len(jpegs.rows), w.PICTURE_BATCH):
-        yield _normalised(images), labels
+    return _with_labels(_loader(_Pictures(jpegs, train=True), w.PICTURE_BATCH, len(jpegs.rows)))
 
 
 def web_dataset(folders: Folders) -> Batches:
@@ -71,24 +69,21 @@ def web_dataset(folders: Folders) -> Batches:
     samples = shards.shuffle(folders.shuffle_buffer()).map(
         lambda one: pictures.transformed(one["jpg"], int(one["cls"]))
     )
+    return _with_labels(_loader(samples.batched(w.PICTURE_BATCH), None))
+
+
+def _loader(dataset: Any, batch_size: int | None, count: int | None = None, workers: int = w.THREADS) -> Any:
+    """A DataLoader that draws among `count` samples without end, or else iterates over the dataset."""
     torch.set_num_threads(1)
-    loader = torch.utils.data.DataLoader(
-        samples.batched(w.PICTURE_BATCH), None, num_workers=w.THREADS, in_order=False, multiprocessing_context="fork"
+    sampler = w.shuffled(count) if count else None
+    return torch.utils.data.DataLoader(
+        dataset, batch_size, sampler=sampler, num_workers=workers, in_order=False, multiprocessing_context="fork"
     )
+
+
+def _with_labels(loader: Any) -> Batches:
     for images, labels in loader:
         yield _normalised(images), labels
-
-
-def _loader(dataset: Any, count: int, batch_size: int, workers: int = w.THREADS) -> Any:
-    torch.set_num_threads(1)
-    return torch.utils.data.DataLoader(
-        dataset,
-        batch_size,
-        sampler=w.shuffled(count),
-        num_workers=workers,
-        in_order=False,
-        multiprocessing_context="fork",
-    )
 
 
 def _normalised(images: torch.Tensor) -> torch.Tensor:
@@ -117,8 +112,7 @@ class _Augmented:
 
 def augmented(folders: Folders, workers: int = w.THREADS) -> Batches:
     jpegs = Jpegs(folders)
-    for images, labels in _loader(_Augmented(jpegs), len(jpegs), w.PICTURE_BATCH, workers):
-        yield _normalised(images), labels
+    return _with_labels(_loader(_Augmented(jpegs), w.PICTURE_BATCH, len(jpegs), workers))
 
 
 class _Views:
@@ -142,5 +136,5 @@ class _Views:
 
 def views(folders: Folders, workers: int = w.THREADS) -> Batches:
     jpegs = Jpegs(folders)
-    for batch in _loader(_Views(jpegs), len(jpegs), w.VIEWS_BATCH, workers):
+    for batch in _loader(_Views(jpegs), w.VIEWS_BATCH, len(jpegs), workers):
         yield list(map(_normalised, batch))

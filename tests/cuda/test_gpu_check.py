@@ -44,7 +44,7 @@ def test_the_cases_run_and_a_failure_ends_none_of_the_others(
         "npy",
         "fits_i16",
         "volumes",
-        "w8",
+        "dino-views",
         "fits_rice, *",
         "ladder*",
         "resnet*auto",
@@ -58,7 +58,7 @@ def test_the_cases_run_and_a_failure_ends_none_of_the_others(
     assert "torch" in cases["resnet-50, decode=auto"]["skipped"]
     assert cases["fused kernel"]["ms"] == pytest.approx(0.25)
     assert cases["fits_i16"]["share_of_limit"] > 0
-    assert cases["w8"]["samples_per_s"] > 0
+    assert cases["dino-views"]["samples_per_s"] > 0
     assert cases["volumes"]["share_of_limit"] > 0
     assert cases["fits_rice, seek points"]["samples_per_s"]["with"] > 0
     assert cases["ladder of pictures"]["samples_per_s"]["pipeline"] > 0
