@@ -23,12 +23,15 @@ def wrap(text: str, first: str = "") -> list[str]:
 
 
 def shorten(text: str, most: int) -> str:
+    """The text in at most this many letters, with dots in place of its middle."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2 - 1]}..{text[-(most - most // 2 - 1) :]}"
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
+    """An amount with its noun, such as "1 class" or "1,200 classes"."""
+    plural = f"{noun}es" if noun.endswith(("s", "ch", "x")) else f"{noun}s"
+    return f"{amount:,} {noun if amount == 1 else plural}"
 
 
 def number(value: float | None) -> str:
@@ -40,6 +43,18 @@ def number(value: float | None) -> str:
     if value >= 0.1:
         return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
     return f"{float(f'{value:.2g}'):.6f}".rstrip("0").rstrip(".")
+
+
+def figure(value: float) -> str:
+    """A number to four figures or more, with an exponent only where it is needed."""
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def percent(share: float) -> str:
+    """A share as a percentage, which is never 0% or 100% unless it is exactly that."""
+    if 0 < share < 1e-4 or 0.999 < share < 1:
+        return "<0.01%" if share < 0.5 else ">99.9%"
+    return f"{number(100 * share)}%"
 
 
 def size(nbytes: float) -> str:

@@ -21,7 +21,7 @@ from gpudata.recipes.spelling import import_function, op_flags
 from gpudata_cli import console
 from gpudata_cli.command import FAILED, command
 from gpudata_cli.flags import any_path, flag
-from gpudata_cli.options import LOADER_FLAGS, OP_FLAGS, open_dataset, recipe_options, source_arguments
+from gpudata_cli.options import LOADER_FLAGS, OP_FLAGS, open_dataset, recipe_options, source_arguments, warn_of_rows
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 _OTHER_INPUT, _RESULTS = "In place of a SOURCE", "Saving and comparing"
@@ -98,10 +98,11 @@ def bench(
         if loader:
             measured = _foreign(loader)
         else:
-            opened = (
-                synthetic_recipe(recipe, synthetic, dtype or "uint8") if synthetic else (recipe, open_dataset(recipe))
-            )
-            ours, chosen = loader_for(*opened)
+            if synthetic:
+                recipe, dataset = synthetic_recipe(recipe, synthetic, dtype or "uint8")
+            else:
+                warn_of_rows(dataset := open_dataset(recipe))
+            ours, chosen = loader_for(recipe, dataset)
             measured, notes = stack.enter_context(ours), notes + chosen
         compiling = machine.compile_seconds() - compiled
         opening = time.perf_counter() - started - compiling
@@ -128,7 +129,10 @@ def bench(
 
 
 def _pastable(change: str, data: str, given: Recipe) -> str:
-    """An export must not apply a config file's ops, and one more --op must not displace the implied ones."""
+    """A remedy as it can be pasted, with the real source in place of SOURCE.
+
+    One more --op must not displace the ops that were implied, and an export must not apply those of a config file.
+    """
     ctx = click.get_current_context()
     if change.startswith("--op ") and not ctx.params["ops"]:
         implied = [] if given.ops or given.preset else ["--preset", PRESET]
@@ -148,6 +152,7 @@ def _with_sample_data(recipe: Recipe) -> tuple[Recipe, str]:
 
 
 def _foreign(name: str) -> Any:
+    """The loader that --loader names: what a function or class returns, or else the object itself."""
     found = import_function(name)
     return found() if callable(found) and (isinstance(found, type) or not isinstance(found, Iterable)) else found
 

@@ -19,7 +19,7 @@ from gpudata_cli.flags import GENERAL, SHARED_SECTIONS, Flag, Function, any_path
 from indexers.base.errors import DataError
 from indexers.storage.urls import scrub
 
-# Ops have arguments named like other flags, and `--op` takes those as in Python.
+# Messages give advice in Python's spelling. These options are respelled as flags; others may be an op's arguments.
 _OPTIONS = "on_error|max_errors|split|rows|classes|hdu|on|within|time|missing|last_batch|ragged|threads|processes"
 _VALUE = r"""(?:"(?P<text>[^"]*)"|'(?P<quoted>[^']*)'|(?P<number>\d+)\b(?!,\d)|True|\[[^\]]*\]|(?=[ ,.:;]|$))"""
 _SETTING = re.compile(rf"(?<![\w/(=-])(?P<name>{_OPTIONS})={_VALUE}")
@@ -91,6 +91,7 @@ class _Command(click.Command):
 
 @contextmanager
 def explained(ctx: click.Context) -> Iterator[None]:
+    """Turn an error into a message without passwords, and end the command with the exit code for its kind."""
     try:
         yield
     except click.ClickException as error:

@@ -1,8 +1,11 @@
-"""What the commands print: reports, tables of fields, warnings and progress bars."""
+"""What the commands print: results on stdout, and warnings, errors and progress on stderr.
+
+Control characters are escaped, so that no text from a file can drive the terminal.
+"""
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -14,11 +17,9 @@ SCHEMA = 1
 
 _MOST_FIELDS = 40
 
-# Results on stdout; warnings, errors and progress on stderr. No line can drive the terminal.
-
 
 def report(record: Mapping[str, Any], lines: Iterable[str]) -> None:
-    """A command's result: the record under --json, and otherwise the lines."""
+    """Print a command's result: the record under --json, and otherwise the lines."""
     if wants_json():
         click.echo(json.dumps({"schema": SCHEMA, **_plain(record)}, indent=2))
     else:
@@ -93,7 +94,7 @@ def _encodable(line: str) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Strict JSON: NumPy's values become Python's, and NaN and infinity null."""
+    """A value as strict JSON allows it: NumPy's values become Python's, and NaN and infinity become None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
@@ -113,10 +114,12 @@ def field_table(described: Mapping[str, Any]) -> list[str]:
         remark = "encoded" if field["encoded"] else ""
         remark = text.count(len(field["classes"]), "class") if field["classes"] else remark
         rows.append((name, field["kind"], field["dtype"], shape(field["shape"]), remark))
-    lines = text.table(rows, "<<<<<")
-    if (more := len(described["fields"]) - _MOST_FIELDS) > 0:
-        lines.append(f"  and {more:,} more, which --json lists")
-    return lines
+    return text.table(rows, "<<<<<") + more_than(_MOST_FIELDS, described["fields"])
+
+
+def more_than(most: int, things: Sized) -> list[str]:
+    """The line that ends a list of which only `most` things were shown, if there are more."""
+    return [f"  and {len(things) - most:,} more, which --json lists"] if len(things) > most else []
 
 
 def rows_tip(described: Mapping[str, Any]) -> Iterator[str]:

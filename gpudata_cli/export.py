@@ -14,7 +14,7 @@ from gpudata.exporting.summary import Summary
 from gpudata_cli import console
 from gpudata_cli.command import command, scheduler_option
 from gpudata_cli.flags import COUNT, any_folder, choice, flag
-from gpudata_cli.options import OP_FLAGS, open_dataset, recipe_options
+from gpudata_cli.options import OP_FLAGS, open_dataset, recipe_options, warn_of_rows
 from indexers.base.errors import printable
 from indexers.formats.registry import targets
 from indexers.storage.urls import name_of
@@ -82,7 +82,9 @@ def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
       gpudata export photos/ --to tfrecord --out 256/ --max-side 256 --quality 90
     """
     start = time.perf_counter()
-    dataset, ops = recipe.pipeline(open_dataset(recipe, options["executor"]))
+    opened = open_dataset(recipe, options["executor"])
+    warn_of_rows(opened)
+    dataset, ops = recipe.pipeline(opened)
     options |= {"device": "auto", "index_dir": recipe.index_dir, "notes": _choices(recipe)}
     options |= {"on_error": "raise" if recipe.on_error == "raise" else "skip"}
     options |= {name: recipe.options[name] for name in ("seed", *_OF_THE_LOADER) if name in recipe.options}
@@ -94,7 +96,7 @@ def export(recipe: gd.Recipe, out: str, **options: Any) -> None:
 
 
 def _choices(recipe: gd.Recipe) -> dict[str, Any]:
-    """What made the dataset out of its sources."""
+    """The settings that made the dataset out of its sources, for the notes of the manifest."""
     choices = {name: getattr(recipe, name) for name in _OF_THE_DATASET}
     parts = {"parts": list(recipe.source)} if isinstance(recipe.source, Mapping) else {}
     return parts | {name: value for name, value in choices.items() if value != getattr(gd.Recipe, name)}
@@ -109,7 +111,7 @@ def _lines(summary: Summary, out: str, seconds: float, has_ops: bool) -> Iterato
         yield f"Exported {samples} as {summary.format} to {out}: {files}, {size}, in {text.duration(seconds)}"
     yield from text.wrap(", ".join(summary.fields), "Fields:   ")
     if summary.further:
-        yield from text.wrap(", ".join(summary.further), "Also:     ")
+        yield from text.wrap(f"{', '.join(summary.further)}, which --field can name", "Also:     ")
     yield from text.wrap("; ".join(summary.lossy) or "nothing", "Lossy:    ")
     if summary.skipped:
         yield f"Left out: {summary.skipped:,}"
@@ -121,6 +123,5 @@ def _lines(summary: Summary, out: str, seconds: float, has_ops: bool) -> Iterato
     if summary.verified:
         yield "Verified: every checksum and every sample"
     if summary.files is not None:
-        ops = "without the ops, which are applied" if has_ops else "with the same ops and step"
-        yield f"Use:      gd.open({out!r}), or as a SOURCE {ops}"
+        yield f"Open:     gd.open({out!r}){', without the ops, which are applied' if has_ops else ''}"
         yield f"Next:     gpudata bench {shlex.quote(out)}"

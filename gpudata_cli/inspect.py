@@ -10,7 +10,7 @@ import click
 from gpudata import Dataset, Op, Recipe, text
 from gpudata.datasets.files import describe, opened_sources, summary
 from gpudata.datasets.scalars import spread
-from gpudata.inspecting.samples import Shown, percent, show
+from gpudata.inspecting.samples import Shown, show
 from gpudata.inspecting.statistics import statistics
 from gpudata.recipes.spelling import for_shell
 from gpudata_cli import console
@@ -98,7 +98,7 @@ def _sample_lines(before: Mapping[str, str], after: Mapping[str, str]) -> list[s
         rows.append((name, before.get(name, "(made by the ops)")))
         if after and after.get(name) != before.get(name):
             rows.append(("", f"-> {after.get(name, '(removed)')}"))
-    return _capped(text.table(rows, "<<"))
+    return text.table(rows[:_MOST_ROWS], "<<") + console.more_than(_MOST_ROWS, rows)
 
 
 def _stats_lines(stats: Mapping[str, Any], after_ops: bool) -> Iterator[str]:
@@ -110,21 +110,17 @@ def _stats_lines(stats: Mapping[str, Any], after_ops: bool) -> Iterator[str]:
     for name, found in stats["fields"].items():
         for channel in range(min(channels := len(found["mean"]), _MOST_ROWS)):
             figures = [f"{found[key][channel]:.6g}".replace("nan", "-") for key in ("mean", "std", "min", "max")]
-            shares = [percent(found[key][channel]) for key in ("nan_share", "infinite_share")]
+            shares = [text.percent(found[key][channel]) for key in ("nan_share", "infinite_share")]
             rows.append((name if channel == 0 else "", str(channel) if channels > 1 else "", *figures, *shares))
         rows += [("", f"{channels - _MOST_ROWS:,} more", *[""] * 6)] if channels > _MOST_ROWS else []
     columns = 8 if any(any(found["infinite_share"]) for found in stats["fields"].values()) else 7
     yield from text.table([row[:columns] for row in rows], "<" + ">" * (columns - 1))
     for name in (name for name, found in stats["fields"].items() if found["axes_unknown"]):
-        yield f'The channels of {name} are pooled. To part them, declare it as in Image(axes="CHW") with --field.'
+        declaration = shlex.quote(f'{name}=Image(axes="CHW")')
+        yield from text.wrap(f"The channels of {name} are pooled. To part them, give its axes, as in:")
+        yield f"  --field {declaration}"
     if images := {name: found for name, found in stats["fields"].items() if found["normalize"]}:
         yield from ("", f"To give mean 0 and deviation 1, add{' after the ops' if after_ops else ''}:")
         yield from (f"  --op {shlex.quote(for_shell(found['normalize']))}" for found in images.values())
         if any(any(found["nan_share"]) for found in images.values()):
             yield "and then, to put the mean where there is NaN: --op 'FillNaN(0)'"
-
-
-def _capped(lines: list[str]) -> list[str]:
-    return lines[:_MOST_ROWS] + (
-        [f"  and {len(lines) - _MOST_ROWS:,} more, which --json lists"] if len(lines) > _MOST_ROWS else []
-    )

@@ -12,6 +12,7 @@ import click
 from click.core import ParameterSource
 
 from gpudata import Dataset, Recipe
+from gpudata.datasets.files import describe
 from gpudata.ops.presets import PRESETS
 from gpudata.recipes.derivations import parse_derivation
 from gpudata.recipes.recipe import read_config
@@ -223,6 +224,12 @@ def open_dataset(recipe: Recipe, executor: Executor | None = None) -> Dataset:
         return recipe.dataset(progress=progress, executor=executor)
 
 
+def warn_of_rows(dataset: Dataset) -> None:
+    """Say, before any work on it, if the dataset's one sample is likely to be a stack of many."""
+    for line in console.rows_tip(describe(dataset)):
+        console.note(line)
+
+
 def source_arguments() -> str:
     """The arguments of this call that say what the data is, to paste after another command."""
     ctx = click.get_current_context()
@@ -238,7 +245,7 @@ def source_arguments() -> str:
 
 
 def _shortened(sources: tuple[str, ...]) -> tuple[str, ...]:
-    """The glob that a shell expanded to these, if it can be found again."""
+    """The glob that a shell expanded to these sources, if it can be found again, and else the sources."""
     if len(sources) < 3:
         return sources
     folder, name = os.path.split(sources[0])
@@ -283,7 +290,7 @@ def _keys(arguments: tuple[str, ...]) -> str | list[str] | dict[str, list[str]]:
 
 
 def _source(arguments: tuple[str, ...]) -> tuple[str, ...] | dict[str, tuple[str, ...]]:
-    """An argument that names existing files, such as year=2020/*.npy, is no NAME=SOURCE."""
+    """The sources, or those of each part of a join. What names existing files, such as year=2020/, is no part."""
     parts: dict[str, tuple[str, ...]] = {}
     plain = []
     for argument in arguments:

@@ -1,1 +1,1 @@
-"""`gd.bench`: whether input slows training, why, and what to change. docs/bottlenecks.md gives the method."""
+"""`gd.bench`: whether input slows training, why, and what to change. Its docstring gives the method."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from gpudata.benchmarking.supplies import bytes_in
 from gpudata.benchmarking.synthetic import synthetic
-from gpudata.benchmarking.timing import bytes_in
 from gpudata.datasets.dataset import Dataset
 from gpudata.loader import Loader, engine_of
 from gpudata.ops.values import Cast
@@ -85,7 +85,11 @@ def _record(jpeg: bytes, rng: np.random.Generator) -> bytes:
 
 
 def loader_for(recipe: Recipe, dataset: Dataset) -> tuple[Loader, list[str]]:
-    """A loader that shuffles and takes a GPU if there is one, as training would, and notes on what was chosen."""
+    """The loader to measure, and notes on what was chosen for it.
+
+    Unless the recipe says otherwise, it shuffles, takes a GPU if there is one, and makes batches of up to 40 MB or 256
+    samples. Colour pictures without ops get a preset, and other fields of varying shape come as lists.
+    """
     defaults = {"shuffle": True, "device": "auto", "shard": (0, 1)}  # under a launcher too, it measures all the data
     recipe, notes = recipe.updated(**defaults | dict(recipe.options)), []
     bare = not recipe.ops and recipe.preset is None
@@ -115,7 +119,7 @@ def synthetic_recipe(recipe: Recipe, shape: str, dtype: str) -> tuple[Recipe, Da
 
 
 def _has_one_photograph(dataset: Dataset) -> bool:
-    """Encoded or not, so that a decoded copy is measured as its source was."""
+    """Whether its only image is a colour picture. A decoded copy counts too, to be measured as its source was."""
     images: list[Any] = [(field.dtype, field.shape) for field in dataset.fields.values() if field.has_pixels]
     return images == [(np.uint8, (None, None, 3))]
 

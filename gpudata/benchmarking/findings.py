@@ -1,4 +1,4 @@
-"""From timings to a report. Nothing here reads a clock."""
+"""How the timings of a run become a report, with its notes."""
 
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,8 +28,9 @@ _UNSTEADY = 0.1  # the error of a rate, as a share of it
 class Measurements:
     """What a run has measured.
 
-    timings: by rung, and "synthetic step", "real step" and "warm". FIRST or LATER is the epoch that the rungs are not.
-    steps: in an epoch.
+    timings: by the name of the rung, and also "synthetic step", "real step" and "warm". Where seek points are learnt,
+        the rungs show one kind of epoch, and FIRST or LATER has the other.
+    steps: how many an epoch has.
     """
 
     timings: Mapping[str, Timing]
@@ -40,7 +41,7 @@ class Measurements:
     cold: bool
 
     def report(self, loader: Engine | None, upkeep: Record, spans: Iterable[Span], ops: list[Record]) -> Report:
-        """All of it but the sweep and the remedies. `ops` is what `op_costs` gave."""
+        """The report, still without its sweep and remedies. `ops` is what `op_costs` gave."""
         has_data = loader is not None and "pipeline" in self.timings
         stages, step = self._stages(loader.pipeline.workers.count) if loader and has_data else [], self._step()
         report = Report(
@@ -74,6 +75,7 @@ class Measurements:
         return self.timings.get("real step", self._feeding)
 
     def _limit(self, loader: Engine | None, stages: list[Record]) -> tuple[str, str]:
+        """The input's bottleneck, and the costliest stage within it."""
         if loader is None:
             return "read", verdict.UNKNOWN
         if "pipeline" not in self.timings:
@@ -83,7 +85,7 @@ class Measurements:
         return verdict.slowest(stages, self._feeding.rate, bool(loader.ops))
 
     def _rung(self, name: str, has_data: bool) -> Record:
-        """`mb_per_s` is what was read from files, or where none are, what was delivered. A replay moves no bytes."""
+        """The record of one rung. Its `mb_per_s` counts the bytes read, or if no data is read the bytes delivered."""
         timing, baseline = self.timings[name], self.timings.get("synthetic_copy")
         delivered = timing.total.batches * self.batch_bytes
         nbytes = timing.spent.counts["nbytes"] if has_data and not name.startswith("synthetic") else delivered
@@ -126,7 +128,7 @@ class Measurements:
         return list(whole)
 
     def _usage(self) -> Record:
-        """The CPU's share is that of the input alone, with no step running. Other work has taken `cores_taken`."""
+        """The record of waits and CPU time. The CPU time is that of the input alone, with no step running."""
         feeding, best = self._feeding, self.timings.get("synthetic step")
         cpu_seconds, seconds = feeding.cpu_seconds / feeding.total.samples, feeding.total.seconds
         skipped = feeding.spent.counts["skipped"]
@@ -173,7 +175,7 @@ def _notes(report: Record, loader: Engine | None) -> Iterator[str]:
     if step and report["rungs"][-1]["name"] != "pipeline":
         yield 'With no data, "real" input is the synthetic batch and its copy.'
     if report["epochs"] and report["epochs"]["rungs"] == "first":
-        yield "This is the first epoch, which learns seek points. Later ones were timed on a part of the data."
+        yield "The verdict is for the first epoch, which also finds seek points. Later ones were timed on some samples."
     if storage and report["dataset"] and report["dataset"]["files"]:
         yield from _storage_notes(report, storage)
     if usage["cores_taken"] > _CROWDED * usage["cores"]:

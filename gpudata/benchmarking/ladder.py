@@ -1,17 +1,17 @@
-"""`gd.bench`: the measurements, in an order in which none spoils the next."""
+"""`gd.bench`, which takes its measurements in an order in which none spoils the next.
+
+They form a ladder. Each *rung* does more of the work than the one before: replay, copy, read, decode, and all of it.
+"""
 
 import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
-
-import numpy as np
 
 from gpudata.benchmarking import machine, remedies
 from gpudata.benchmarking.counterpart import counterpart
@@ -19,9 +19,19 @@ from gpudata.benchmarking.findings import FIRST, LATER, Measurements
 from gpudata.benchmarking.op_costs import op_costs
 from gpudata.benchmarking.rehearsal import Rehearsal, noted_by
 from gpudata.benchmarking.report import Report
+from gpudata.benchmarking.supplies import (
+    RanOut,
+    Supply,
+    bytes_in,
+    made_ahead,
+    of_iterable,
+    of_loader,
+    of_replay,
+    samples_in,
+    with_copy,
+)
 from gpudata.benchmarking.synthetic import Replay, replay_of, steps_of
-from gpudata.benchmarking.timing import RanOut, Step, Supply, Timing, bytes_in, measure, samples_in, simulated_step
-from gpudata.datasets.base import Node
+from gpudata.benchmarking.timing import Step, Timing, measure, simulated_step
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.scalars import spread
@@ -41,8 +51,8 @@ SWEEPABLE = (*_COUNTS, "decode", "device")
 _REPLAYED = 4
 _RATE = itemgetter("samples_per_s")
 _TRIALS_UNTIL = 10  # in lengths of one measurement: after that, remedies are only estimated
-_LEARNING_LENGTHS, _LEARNING_WINDOWS = 2, 16  # of one measurement, and in one
-_NEXT_TO_NOTHING = 0.02  # notes a sample
+_LEARNING_LENGTHS, _LEARNING_WINDOWS = 2, 16  # learning may take so many measurements' time, each in so many windows
+_NEXT_TO_NOTHING = 0.02  # of the samples, that still yield seek points
 _KEPT_SPANS = 100_000
 _ONE_PLAIN_PASS: Record = {"shard": (0, 1), "weights": None, "steps_per_epoch": None, "repeat": False}
 
@@ -59,14 +69,34 @@ def bench(
 ) -> Report:
     """Measure a `gd.Loader`, or any iterable of batches, and say whether it slows training. Print the result.
 
-    A `gd.Loader` is left as it was, since copies of it are measured.
-
-    step: called with each batch, synthetic and real. It will train a model, so give it one that can be thrown away.
-    step_ms: a simulated step instead.
-    seconds: the length of each measurement.
-    cold: read from storage, not from the page cache.
-    sweep: options to try one at a time, such as `{"threads": [1, 2, 4]}`.
+    loader: a `gd.Loader` is left as it was, since copies of it are measured.
+    step: your training step. It is called with real and with made-up batches, so give it a model that can be thrown
+        away. Work that PyTorch, JAX or TensorFlow has queued is waited for; under JAX, return the step's result.
+    step_ms: sleep for this many milliseconds in place of a step. That cannot show contention for the CPU or the GPU.
+    seconds: the length of each measurement. The minor ones are shorter.
+    cold: drop the dataset's files from the page cache before each epoch, and measure the cached rate beside that.
+        It needs no privileges and changes no file. Caches in a disk or a file server stay warm.
+    sweep: values to try, one option at a time, such as `{"threads": [1, 2, 4]}`. The options are `threads`,
+        `batch_size`, `prefetch`, `processes`, `decode` and `device`. A simulated step grows with the batch.
     progress: called as each measurement begins, with its name, how many are done, and None for their unknown total.
+
+    Each rate is timed in up to eight windows, after a warm-up that uses up what was prefetched. The measurements are
+    "synthetic" (one ready batch, replayed), "synthetic_copy" (the same after a copy to the device), "read" and "decode"
+    (the real data up to that stage), and "pipeline" (all of it). "synthetic_copy" is what a loader with no work to do
+    would deliver. It is no ceiling, since sending uint8 or compressed bytes can beat it.
+
+    Ops run in one pass and cannot be timed apart. So the same few samples are made several times with the same draws:
+    first with only the crops, resizes and `Normalize`, and then with each other kind of op put back in its turn. An
+    op's cost is the time that it adds.
+
+    Where a loader learns seek points, the first epoch and later ones are both timed, whatever is stored already. The
+    verdict is for later epochs, unless learning the whole dataset would take more than twice `seconds`.
+
+    The stages of another library's loader cannot be seen, so if it is slow the bottleneck is "read" and the stage
+    "unknown". Its first four batches serve as the synthetic input. For a PyTorch DataLoader over a torchvision
+    ImageFolder or DatasetFolder, the report has the `gpudata bench` command that does the same work.
+
+    The result is a dict, and `help(report)` explains its keys.
     """
     if isinstance(loader, Dataset | Stream | str | Mapping) or not isinstance(loader, Iterable):
         raise TypeError(
@@ -94,6 +124,8 @@ def bench(
 
 @dataclass
 class _Run:
+    """One call of `bench`, with the timings that it has taken so far."""
+
     step: Step | None
     step_ms: float | None
     seconds: float
@@ -173,14 +205,17 @@ class _Run:
         return self.timings[name]
 
     def _variant(self, loader: Engine, until: str | None = None, **changes: Any) -> Engine:
-        """Each starts on an epoch of its own, so that it does not find the last one's samples in the page cache."""
+        """A copy of the loader. Each starts on another epoch, so as not to find its samples in the page cache."""
         variant = loader.variant(until, **changes)
         if isinstance(loader.dataset, Dataset):
             variant.epochs.set_epoch(1000 * len(self.timings))
         return variant
 
     def _time_main(self, synthetic: Supply, real: Supply, alone: bool) -> None:
-        """The real feed runs on from the rung into the step, with no pause in which batches could pile up."""
+        """Time synthetic and real input, alone and with the step. `alone` means that there is no real data.
+
+        The real input runs on from its rung into the step, with no pause in which batches could pile up.
+        """
         step = self._step()
         self._time("synthetic", synthetic, 0.1)
         if step:
@@ -191,7 +226,10 @@ class _Run:
                 self._time("real step", feed, 1, step)
 
     def _time_epochs(self, loader: Engine, rehearsal: Rehearsal) -> None:
-        """Time the kind of epoch that the rungs will not show. They show later ones, if all can be learnt here."""
+        """Time the first epoch if all seek points can be learnt quickly, and else later epochs on a few samples.
+
+        The rungs then show the other kind of epoch.
+        """
         self._begin("seek points")
         with rehearsal.using(rehearsal.later):
             self.is_learnt = self._learn(self._variant(loader), rehearsal.later)
@@ -210,7 +248,7 @@ class _Run:
                 self._time(FIRST, of_loader(first, self.cold))
 
     def _learn(self, loader: Engine, stores: list[LearntPoints]) -> bool:
-        """Run a loader until it notes next to nothing, and close it. False if that would take too long."""
+        """Run a loader until it learns next to no more seek points, and close it. False if that takes too long."""
         with closing(loader):
             feed, seconds = of_loader(loader), self.seconds / _LEARNING_WINDOWS
             until = time.perf_counter() + _LEARNING_LENGTHS * self.seconds
@@ -267,68 +305,3 @@ class _Run:
             in_time = time.perf_counter() < until
             trials.append((idea, self._point(loader, idea.options) if loader and idea.options and in_time else None))
         return remedies.best_remedies(trials, report["step"]["real"] if report["step"] else report["rungs"][-1])
-
-
-def of_loader(loader: Engine, cold: bool = False) -> Supply:
-    """A loader's batches. With `cold`, the files leave the page cache and the disk cache before every epoch."""
-    batches = _epochs(loader.batches, lambda: drop_from_cache(loader.dataset) if cold else None)
-    burst = min(loader.pipeline.workers.count, loader.prefetch, loader.epochs.steps or loader.prefetch)
-    counted = loader.meter.counts["samples"]
-
-    def size(_batch: Any) -> int:
-        nonlocal counted
-        before, counted = counted, loader.meter.counts["samples"]
-        return counted - before
-
-    return Supply(batches, burst, size, loader.pipeline.device.synchronize, loader.meter)
-
-
-def of_iterable(loader: Iterable[Any]) -> Supply:
-    workers = getattr(loader, "num_workers", None)
-    return Supply(_epochs(lambda: iter(loader), lambda: None), max(workers, 1) if isinstance(workers, int) else 1)
-
-
-def of_replay(replay: Replay) -> Supply:
-    return Supply(replay.forever(), size=lambda _batch: replay.samples)
-
-
-def with_copy(replay: Replay, loader: Engine) -> Supply:
-    """Each batch after as many bytes have gone to the loader's device; on the CPU, after they were copied once."""
-    device, nbytes = loader.pipeline.device, bytes_in(replay.batches[0])
-
-    def batches() -> Generator[Any, None, None]:
-        source, target = np.ones((2, nbytes if loader.device == "cpu" else 0), np.uint8)
-        for batch in replay.forever():
-            np.copyto(target, source)
-            device.copy_in(nbytes)
-            yield batch
-
-    return Supply(batches(), size=lambda _batch: replay.samples, synchronize=device.synchronize)
-
-
-def made_ahead(feed: Supply) -> Supply:
-    """The same batches, each made by a thread while the one before is in use, as a loader would."""
-
-    def batches() -> Generator[Any, None, None]:
-        with ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(next, feed.batches)
-            while True:
-                batch, coming = coming.result(), thread.submit(next, feed.batches)
-                yield batch
-
-    return replace(feed, batches=batches())
-
-
-def drop_from_cache(dataset: Node) -> None:
-    for source in opened_sources(dataset):
-        source.forget_cached()
-
-
-def _epochs(begin: Callable[[], Iterator[Any]], before_each: Callable[[], None]) -> Generator[Any, None, None]:
-    while True:
-        before_each()
-        epoch = begin()
-        if not (first := list(itertools.islice(epoch, 1))):
-            raise RanOut
-        yield first.pop()
-        yield from epoch

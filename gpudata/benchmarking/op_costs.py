@@ -74,7 +74,7 @@ def _milliseconds(stage: Record) -> float:
 
 
 def _is_unit(op: Op) -> bool:
-    """Whether it is left out as a whole. A choice among mixes is, since one batch shows only one of them."""
+    """Whether an op is costed as a whole. A choice between MixUp and CutMix is, since a batch shows only one."""
     return not op.children or Trait.MIXES_SAMPLES in op.traits
 
 

@@ -1,4 +1,4 @@
-"""A report as a picture: the ladder, the stages and each sweep."""
+"""A report as a picture: the rates, the stages and each sweep."""
 
 import os
 import textwrap
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpudata import text
-from gpudata.benchmarking.verdict import set_up, stage_label
+from gpudata.benchmarking.verdict import set_up, stage_label, title
 from gpudata.loading.stats import Record
 from indexers.base.errors import printable
 from indexers.base.extras import how_to_install
@@ -48,12 +48,12 @@ def plot(report: Record, path: str | os.PathLike[str]) -> None:
     count = 1 + bool(report["stages"]) + len(swept)
     columns = count if count < 4 else 2 if count == 4 else 3
     rows = -(-count // columns)
-    title = textwrap.fill(printable(report["verdict"]["summary"]), 105)
+    heading = textwrap.fill(printable(report["verdict"]["summary"]), 105)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(12 if columns == 3 else 10, 1 + 2.8 * rows))
         figure.set_layout_engine("constrained", h_pad=0.1, w_pad=0.1)
-        figure.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
+        figure.suptitle(heading, x=0.01, ha="left", fontsize=11, fontweight="bold")
         machine = ", ".join(filter(None, (report["hardware"]["cpu"], report["hardware"]["gpu"])))
         figure.supxlabel(printable(f"{set_up(report)}; {machine}"), x=0.01, ha="left", fontsize=8, color="#555555")
         panels = (figure.add_subplot(rows, columns, place + 1) for place in range(count))
@@ -67,12 +67,12 @@ def plot(report: Record, path: str | os.PathLike[str]) -> None:
 
 def _ladder(axes: Axes, report: Record) -> None:
     rates = {rung["name"]: rung for rung in report["rungs"]}
-    rates |= {f"step, {kind}": report["step"][kind] for kind in ("synthetic", "real") if report["step"]}
+    rates |= {f"{kind} step": report["step"][kind] for kind in ("synthetic", "real") if report["step"]}
     colours = [_GREY if "synthetic" in name else _BLUE for name in list(rates)[:-1]] + [_ORANGE]
     values = [rate["samples_per_s"] for rate in rates.values()]
     best = report["step"]["synthetic"]["samples_per_s"] if report["step"] else 0  # the verdict's gain must show
-    _rate_bars(axes, list(rates), list(rates.values()), colours, max(8 * values[-1], best))
-    axes.set_title("The ladder")
+    _rate_bars(axes, list(map(title, rates)), list(rates.values()), colours, max(8 * values[-1], best))
+    axes.set_title("How fast each part runs")
 
 
 def _sweep(axes: Axes, report: Record, name: str) -> None:

@@ -10,10 +10,10 @@ from indexers.index.seek_points import pending
 
 
 class Rehearsal:
-    """Stand-ins for what a dataset's loaders learn.
+    """Two sets of stand-ins for the stores in which a dataset's loaders keep the seek points that they learn.
 
-    first: they forget each entry, so that every sample is decoded without one and noted.
-    later: they hold what is stored, and learn the rest in memory.
+    first: stores that forget all points, so that every sample is decoded as in a first epoch.
+    later: stores that hold what is saved already, and learn the rest in memory.
     """
 
     def __init__(self, dataset: Node) -> None:
@@ -39,4 +39,5 @@ class Rehearsal:
 
 
 def noted_by(stores: list[LearntPoints]) -> int:
+    """How many images have had their seek points found, in all these stores."""
     return sum(store.noted for store in stores)

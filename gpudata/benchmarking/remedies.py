@@ -1,4 +1,4 @@
-"""What might help, given a report, and in what order to show it. Nothing here measures."""
+"""The changes that might help, given a report, and the order in which to show them. Nothing here measures."""
 
 import itertools
 import math
@@ -60,7 +60,7 @@ def flags(options: dict[str, Any]) -> str:
 
 
 def ideas(report: Record, loader: Engine | None) -> list[Idea]:
-    """The likeliest first. None promises more than the step can take."""
+    """The ideas for a loader, the likeliest first. None promises more than the step can take."""
     if report["verdict"]["bottleneck"] == "step":
         return []
     found = [*_for_any_loader(report)] if loader is None else [*_for_ours(report, loader)]
@@ -137,7 +137,7 @@ def _for_ours(report: Record, loader: Engine) -> Iterator[Idea]:
 
 
 def slow_row_groups(report: Record, loader: Engine) -> int | None:
-    """The rows of a group or chunk, if the order has whole ones read for a few rows, and that takes its time."""
+    """How many rows a row group or chunk has, if shuffling is slow because whole ones are read for a few rows."""
     rows = max((source.table.rows_read_together() for source in opened_sources(loader.dataset)), default=1)
     if rows == 1 or not loader.options.is_shuffled or not report["dataset"] or not report["stages"]:
         return None
@@ -230,7 +230,7 @@ def _for_decoding(report: Record, loader: Engine, share: float) -> Iterator[Idea
 
 
 def for_jpegs(report: Record, loader: Engine, share: float) -> Iterator[Idea]:
-    """Another `decode`, if a GPU is in use and has decoded none of them."""
+    """The idea of decoding JPEGs on the GPU, if one is in use and has decoded none of them."""
     if report["usage"]["jpeg_paths"].keys() != {"cpu"}:
         return
     is_learning = report["epochs"] and report["epochs"]["rungs"] == "first"
@@ -326,5 +326,5 @@ def best_remedies(trials: Iterable[tuple[Idea, Record | None]], now: Record) -> 
 
 
 def _rank(remedy: Record) -> tuple[bool, float]:
-    """Measured ones first, unless they lose something."""
+    """The key that sorts measured remedies first, unless they change training."""
     return remedy["basis"] != "measured" or remedy["lossy"], -remedy["gain"] / _PRICE_OF_LOSS ** remedy["lossy"]

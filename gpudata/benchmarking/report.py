@@ -2,14 +2,14 @@
 
 import json
 import math
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from gpudata import text
 from gpudata.benchmarking.remedies import flags
-from gpudata.benchmarking.verdict import NEGLIGIBLE, set_up, stage_label
+from gpudata.benchmarking.verdict import NEGLIGIBLE, set_up, stage_label, title
+from gpudata.datasets.files import PathLike
 from gpudata.loading.stats import Record
 from gpudata.text import number
 from indexers.base.errors import printable
@@ -18,14 +18,36 @@ SCHEMA = 1
 
 _STUDENT_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36)  # two-sided, by degrees of freedom from 1
 
-_EPOCHS = {"first": "pipeline, first epoch", "later": "pipeline, later"}
 _MOST_DIFFERENCES, _MOST_OPS = 4, 3
-
-PathLike = str | os.PathLike[str]
 
 
 class Report(dict[str, Any]):
-    """The object that `gpudata bench --json` prints. As text, it is what `gpudata bench` prints."""
+    """What `gd.bench` found. As text it is what `gpudata bench` prints, and as a dict what `--json` prints.
+
+    A rate has `samples_per_s`, `batches_per_s`, the raw `windows`, the `spread` between them, and the `error` of their
+    mean. The last two are shares of the rate.
+
+    verdict: `summary`, `bottleneck` ("step", "read", "decode", "augment" or "copy"), the costliest `stage` in it,
+        `samples_per_s` and `epoch_seconds`. With a step also `waiting_share`, `best_gain` and `best_epoch_seconds`.
+    rungs: the rate of each measurement, with its `name`, `mb_per_s`, and `share` of the rate of "synthetic_copy".
+    step: its rates on `synthetic` and `real` input, whether it was `simulated`, and if so its `ms`.
+    stages: for each its `name`, whether it runs `on` the host or the device, `ms_per_sample`, `cpu_ms_per_sample`, and
+        `capacity`, which is the samples/s of all threads if they did nothing else.
+    ops: for each kind of op, the costliest first, its `name`, `ms_per_sample` and `share` of what all ops cost.
+    usage: waits, CPU, memory and skipped samples as in `Loader.stats`, but with the CPU time of the whole process and
+        its children. Also the `cores_needed` to keep up with the step, and the `cores_taken` by other programs.
+    storage: whether the run was `cold`, whether the data is `remote` and has a `disk_cache`, the `uncached_share` of
+        the bytes read, and after a cold run the `warm` rate.
+    epochs: None if no seek points are learnt. Else the rates of the `first` and the `later` epochs, and which of the
+        two the `rungs` show.
+    startup: the `seconds` until the first batch, and the `compile_seconds` of this run. No rate includes them.
+    remedies: up to three, each with its `change`, `why`, `samples_per_s`, `gain`, `basis` ("measured" or "estimated"),
+        and `lossy`, which is true if the model would get other values or other batches.
+    counterpart: for a PyTorch DataLoader over a folder, the `command` that measures the same work with gpudata, and
+        what that has `left_out`. Otherwise None.
+    sweep, comparison, notes: as printed.
+    dataset, loader, hardware, versions: the set-up, with the ops as `--op` spells them.
+    """
 
     events: Sequence[Record] = ()
 
@@ -37,12 +59,21 @@ class Report(dict[str, Any]):
         return "\n".join(lines(self, details=True))
 
     def compare(self, old: Record | PathLike) -> Record:
-        """Add the comparison with an earlier report, or its JSON file, and return it."""
+        """Add the comparison with an earlier report, or with its JSON file, and return it.
+
+        Each rate gets a ratio with a 95% interval. A change under 5% with a margin under 10% is "same", and any other
+        within the interval is "unclear". The interval comes from the scatter within the two runs, so it cannot know
+        how much a machine varies from day to day. `differences` lists what changed in the set-up.
+        """
         self["comparison"] = comparison = compare(self, old if isinstance(old, dict) else read_report(old))
         return comparison
 
     def falls_below(self, threshold: float | str) -> str | None:
-        """Why the rate misses 1500 samples/s, or "90%" of the compared run or else of the baseline, if it does."""
+        """A sentence that says so if the rate is below a threshold, and otherwise None.
+
+        The threshold is samples/s, such as 1500, or a share, such as "90%". A share is of the compared run, or else of
+        the step on a ready batch, or else of copying a ready batch. It goes by the ratio even where that is unclear.
+        """
         least, is_share = parse_threshold(str(threshold))
         found, what = self._share() if is_share else (self["verdict"]["samples_per_s"], "")
         if found >= least:
@@ -55,13 +86,13 @@ class Report(dict[str, Any]):
         return missed
 
     def plot(self, path: PathLike) -> None:
-        """Draw the ladder, the stages and the sweep to a .png or .svg file. It needs matplotlib."""
+        """Draw the rates, the stages and the sweep to a .png or .svg file. It needs matplotlib."""
         from gpudata.benchmarking.plot import plot
 
         plot(self, path)
 
     def trace(self, path: PathLike) -> None:
-        """Write what each thread did when, for ui.perfetto.dev."""
+        """Write a JSON file that shows what each thread did when, to open at ui.perfetto.dev."""
         Path(path).write_text(json.dumps({"traceEvents": self.events, "displayTimeUnit": "ms"}))
 
     def _share(self) -> tuple[float, str]:
@@ -72,12 +103,12 @@ class Report(dict[str, Any]):
         if self["step"]:
             return 1 / self["verdict"]["best_gain"], "the step's rate on synthetic input"
         if self["rungs"][-1]["share"] is None:
-            raise ValueError("this loader has no baseline to take a share of: add a step, or a run to compare with")
-        return self["rungs"][-1]["share"], "the baseline"
+            raise ValueError("for this loader, a percentage needs a step, or an earlier run to compare with")
+        return self["rungs"][-1]["share"], "the rate of copying a ready batch"
 
 
 def parse_threshold(threshold: str) -> tuple[float, bool]:
-    """The number, and whether it is a share."""
+    """The number in "1500" or "90%", and whether it is a share."""
     is_share = threshold.endswith("%")
     try:
         if not (least := float(threshold.removesuffix("%"))) >= 0:
@@ -87,8 +118,8 @@ def parse_threshold(threshold: str) -> tuple[float, bool]:
     return least / 100 if is_share else least, is_share
 
 
-def read_report(path: str | os.PathLike[str]) -> Record:
-    """What `gpudata bench --json` wrote."""
+def read_report(path: PathLike) -> Record:
+    """The report in a file that `gpudata bench --json` wrote."""
     try:
         old: Record = json.loads(Path(path).read_bytes())
         if (schema := old["schema"]) == SCHEMA:
@@ -159,17 +190,16 @@ def lines(report: Record, details: bool = False) -> Iterator[str]:
 
 
 def _rates(report: Record, details: bool) -> list[str]:
-    """The rate of a replay only shows that it costs nothing, so it is a detail."""
+    """The table of rates. That of a replay only shows that it costs nothing, so it is a detail."""
     rungs = [rung for rung in report["rungs"] if details or rung["name"] != "synthetic"]
-    rows = [("", "samples/s", "spread", "MB/s", "of baseline")]
-    rows += [(rung["name"], *_rate(rung), number(rung["mb_per_s"]), _share(rung["share"])) for rung in rungs]
+    rows = [("", "samples/s", "spread", "MB/s", "of the copy")]
+    rows += [(title(rung["name"]), *_rate(rung), number(rung["mb_per_s"]), _share(rung["share"])) for rung in rungs]
     if epochs := report.get("epochs"):
         rung = rows.pop()
-        for kind, name in _EPOCHS.items():
-            rows.append((name, *rung[1:]) if kind == epochs["rungs"] else (name, *_rate(epochs[kind]), "", ""))
-    rows += [
-        (f"step, {kind}", *_rate(report["step"][kind]), "", "") for kind in ("synthetic", "real") if report["step"]
-    ]
+        for kind in ("first", "later"):
+            rows.append((title(kind), *(rung[1:] if kind == epochs["rungs"] else (*_rate(epochs[kind]), "", ""))))
+    if step := report["step"]:
+        rows += [(title(f"{kind} step"), *_rate(step[kind]), "", "") for kind in ("synthetic", "real")]
     return text.table(rows if report["rungs"][0]["share"] else [(*row[:-1], "") for row in rows], "<>>>>")
 
 
@@ -208,7 +238,7 @@ def _costs(report: Record) -> Iterator[str]:
 
 
 def _ops(report: Record, most: int | None = None) -> Iterator[str]:
-    """The ops by their share of what all ops cost. An earlier report may lack them."""
+    """The ops by their share of what all ops cost. A report that was saved by 0.1 has none."""
     shares = [
         f"{text.shorten(op['name'], 32)} {op['share']:.0%}"
         for op in report.get("ops", [])[:most]
@@ -229,7 +259,7 @@ def _usage(report: Record) -> Iterator[str]:
 
 def _cpu(usage: Record) -> str:
     cores = f"{number(usage['cores_used'])} of {usage['cores']:g} cores"
-    needed = f"; the step needs {number(usage['cores_needed'])} per GPU" if usage["cores_needed"] else ""
+    needed = f"; keeping up with the step takes {number(usage['cores_needed'])}" if usage["cores_needed"] else ""
     return f"  CPU: {number(usage['cpu_ms_per_sample'])} ms a sample on {cores}{needed}"
 
 
@@ -256,7 +286,7 @@ def _comparison(report: Record) -> Iterator[str]:
         return
     rows = [
         (
-            rate["name"],
+            title(rate["name"]),
             number(rate["old_samples_per_s"]),
             number(rate["samples_per_s"]),
             f"{rate['ratio']:.2f} +- {'?' if rate['margin'] is None else format(rate['margin'], '.2f')}",
@@ -275,7 +305,7 @@ def _comparison(report: Record) -> Iterator[str]:
 
 
 def _remedies(report: Record) -> Iterator[str]:
-    """A change stays on one line however long it is, so that it can be pasted."""
+    """The lines that begin with "Try:". A change stays on one line however long it is, so that it can be pasted."""
     for remedy in report["remedies"]:
         change = printable(f"Try:  {remedy['change']}")
         price = ", changes training" if remedy["lossy"] else ""

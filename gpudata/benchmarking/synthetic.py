@@ -17,8 +17,6 @@ from gpudata.loading.engine import Engine
 from gpudata.ops.functions import MapBatch
 from indexers.base.arena import Array
 
-# Synthetic batches in the likeness of a loader's own.
-
 
 class Replay:
     """Ready batches of `samples` each, over and over, for as many steps a pass as the loader that it stands in for."""
@@ -35,13 +33,13 @@ class Replay:
         return itertools.islice(self.forever(), self.steps)
 
     def forever(self) -> Generator[Any, None, None]:
-        """Containers are copied, since a step may take things out of them."""
+        """The batches without end. Dicts and lists are copied, since a step may take things out of them."""
         ready = itertools.cycle(self.batches)
         yield from map(copy.copy, ready) if isinstance(self.batches[0], dict | list) else ready
 
 
 def replay_of(loader: Engine, seed: int = 0) -> Replay:
-    """One batch goes the whole way of the loader's, so that it has their device, framework and nesting."""
+    """A replay of one made-up batch. It passes through the loader, and so has its device, framework and nesting."""
     fields = loader.dataset.fields
 
     def made_up(batch: dict[str, Any]) -> dict[str, Any]:
@@ -59,8 +57,8 @@ def steps_of(loader: Any) -> int | None:
         return None
 
 
-def _made_up(column: Any, field: Field | None, rng: np.random.Generator) -> Any:
-    """Labels and masks are drawn from the real ones' range, so that they suit the user's loss."""
+def _made_up(column: Any, field: Field | None, rng: "np.random.Generator") -> Any:
+    """Random values in place of a column. Labels and masks keep to the real ones' range, to suit the user's loss."""
     if field is None or field.kind == "boxes":
         return column
     if isinstance(column, list):
@@ -73,9 +71,6 @@ def _made_up(column: Any, field: Field | None, rng: np.random.Generator) -> Any:
     if field.kind == "mask":
         return rng.choice(np.unique(real), real.shape)
     return rng.integers(real.min(), real.max(), real.shape, real.dtype, endpoint=True)
-
-
-# `gd.synthetic`: input that costs nothing, to learn how fast everything else could go.
 
 
 @overload
@@ -92,12 +87,18 @@ def synthetic(
     classes: int = 1000,
     seed: int = 0,
 ) -> Dataset | Replay:
-    """Random samples with the fields `image` and `label`. A few are made once and then replayed.
+    """Input that costs nothing: a dataset of random samples for a shape, or a stand-in for a loader.
 
-    Pixels are normal with mean 127 and deviation 60, truncated at two deviations. Labels are uniform below `classes`.
+    The dataset has the fields `image` and `label`. A few samples are made once and then replayed. Pixels are normal
+    with mean 127 and deviation 60, truncated at two deviations.
 
-    Given a loader, it stands in for it in a training loop: each pass has as many steps, and each step is the same
-    ready batch, with the shapes, dtypes, layout and device of the loader's.
+    shape: that of one image, or a `gd.Loader`.
+    count: the length of the dataset. dtype: that of its images. classes: its labels are uniform below this number.
+    seed: chooses the random values.
+
+    A loader's stand-in takes its place in a training loop: if training is then no faster, input is not the problem.
+    Each pass has as many steps, and each step is the same ready batch, with the shapes, dtypes, layout and device of
+    the loader's. Its labels and masks are uniform over what a real batch had, and other fields are that batch's own.
     """
     if isinstance(shape, Loader):
         if not engine_of(shape).options.repeat:

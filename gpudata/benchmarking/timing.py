@@ -7,16 +7,14 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gpudata.benchmarking import machine
+from gpudata.benchmarking.supplies import RanOut, Supply, described
 from gpudata.loading.stats import Record
 from gpudata.runtime.meter import Meter, Span, Totals
-from gpudata.runtime.tensors import leaves
 
 Step = Callable[[Any], object]
 
@@ -24,44 +22,6 @@ _WINDOWS = 8
 _WARM_UP_SHARE = 0.15
 _OVERTIME = 2  # how many times its length a measurement may take to get a second window
 _KEPT_TURNS = 10_000
-
-
-def columns(batch: Any) -> list[Any]:
-    """The arrays of a batch. A list within it has an entry for each sample, and counts as one array."""
-    return leaves(tuple(batch) if isinstance(batch, list) else batch, into=(Mapping, tuple))
-
-
-def samples_in(batch: Any) -> int:
-    for column in columns(batch):
-        if isinstance(column, list):
-            return len(column)
-        if len(getattr(column, "shape", ())):
-            return int(column.shape[0])
-    return 1
-
-
-def bytes_in(batch: Any) -> int:
-    return sum(map(_nbytes, columns(batch)))
-
-
-def _nbytes(column: Any) -> int:
-    if isinstance(column, list) or (isinstance(column, np.ndarray) and column.dtype.kind == "O"):
-        return sum(map(_nbytes, column))
-    if isinstance(column, bytes | str):
-        return len(column)
-    return int(column.nbytes) if hasattr(column, "nbytes") else np.asarray(column).nbytes * hasattr(column, "shape")
-
-
-def described(batch: Any) -> str:
-    """Its nest, with the library, dtype and shape of each array."""
-    if isinstance(batch, Mapping):
-        return "{" + ", ".join(f"{name!r}: {described(part)}" for name, part in batch.items()) + "}"
-    if isinstance(batch, tuple):
-        return f"({', '.join(map(described, batch))})"
-    if not (hasattr(batch, "shape") and hasattr(batch, "dtype")):
-        return type(batch).__name__
-    library, dtype = type(batch).__module__.partition(".")[0], getattr(batch.dtype, "name", batch.dtype)
-    return f"{library} {str(dtype).removeprefix('torch.')} {'x'.join(map(str, batch.shape))}"
 
 
 def finish(result: Any) -> None:
@@ -72,24 +32,6 @@ def finish(result: Any) -> None:
         sys.modules["torch"].cuda.synchronize()
     if "tensorflow" in sys.modules:
         sys.modules["tensorflow"].test.experimental.sync_devices()
-
-
-class RanOut(Exception):
-    """A loader that can be passed over only once has ended."""
-
-
-@dataclass
-class Supply:
-    """Batches without end.
-
-    burst: how many are made side by side, and so tend to arrive together.
-    """
-
-    batches: Generator[Any, None, None]
-    burst: int = 1
-    size: Callable[[Any], int] = samples_in
-    synchronize: Callable[[], None] = lambda: None
-    meter: Meter = field(default_factory=Meter)
 
 
 class Window(NamedTuple):
@@ -178,7 +120,7 @@ def _time_windows(feed: Supply, seconds: float, step: Step | None, timing: Timin
 
 
 def _window(feed: Supply, seconds: float, step: Step | None, timing: Timing) -> Window:
-    """It holds whole bursts, so that as much work is under way at its end as at its start."""
+    """Time one window. It holds whole bursts, so that as much work is under way at its end as at its start."""
     start = asked = time.perf_counter()
     batches, samples, result = 0, 0, None
     while not batches or batches % feed.burst or asked - start < seconds:
@@ -200,7 +142,7 @@ def _window(feed: Supply, seconds: float, step: Step | None, timing: Timing) -> 
 
 
 def simulated_step(milliseconds: float) -> Step:
-    """It leaves the host idle, as a step on a device does."""
+    """A step that sleeps, and so leaves the host idle as a step on a device does."""
     return lambda _batch: time.sleep(milliseconds / 1000)
 
 

@@ -1,4 +1,4 @@
-"""A verdict on measurements, and the words around it. Nothing here reads a clock."""
+"""The verdict that a report opens with, and the names of its parts in plain words."""
 
 import math
 from collections import defaultdict
@@ -9,7 +9,7 @@ from gpudata.datasets.files import summary
 from gpudata.loading.stats import Record
 
 NEGLIGIBLE = 0.05  # a smaller share of the time is no reason to change anything
-_TOO_LARGE_TO_DISMISS = 0.1  # a loss, however noisy
+_TOO_LARGE_TO_DISMISS = 0.1  # a larger loss is never put down to noise
 UNKNOWN = "unknown"  # the stage within a loader that is not ours
 _BUSY = 0.8  # a device that is this busy with input is what holds it up
 _DOINGS = {
@@ -19,6 +19,18 @@ _DOINGS = {
     "copy": "the copy to the device",
     "stream": "the stream",
     "other": "the fixed cost of each batch",
+}
+_TITLES = {
+    "synthetic": "replay a ready batch",
+    "synthetic_copy": "copy a ready batch",
+    "read": "read only",
+    "decode": "read and decode",
+    "pipeline": "whole pipeline",
+    "first": "whole, first epoch",
+    "later": "whole, later epochs",
+    "synthetic step": "step on a ready batch",
+    "real step": "step on real input",
+    "step": "step on real input",
 }
 
 
@@ -38,7 +50,10 @@ def judge(
 ) -> Record:
     """The verdict of a report.
 
-    feeding: the rung of the input alone. limit: what `slowest` gave. steps: in an epoch. ops: the costliest first.
+    Input is no problem if it costs under 5% of the time, or under 10% and that may be noise. A larger loss that may
+    be noise is too unsteady to tell. The part of the loss that is not waiting is the step itself running slower.
+
+    feeding: the rate of the input alone. limit: what `slowest` gave. steps: in an epoch. ops: the costliest first.
     """
     bottleneck, stage = limit
     culprit = stage if stage.startswith("Map") else _DOINGS.get(stage, _DOINGS[bottleneck])
@@ -74,11 +89,16 @@ def judge(
 
 
 def set_up(report: Record) -> str:
-    """The data and the loader, in a line."""
+    """One line that describes the data and the loader."""
     loader, batches = report["loader"], f"batches of {report['loader']['batch_size']:,}"
     if report["dataset"] is None:
         return f"{loader['type']}; {batches}"
     return f"{summary(report['dataset'])}; {batches}, {text.count(loader['threads'], 'thread')}, {loader['device']}"
+
+
+def title(measurement: str) -> str:
+    """What the text and the plot call a measurement."""
+    return _TITLES.get(measurement, measurement)
 
 
 def stage_label(stage: Record, most: int) -> str:

@@ -26,6 +26,7 @@ _PROGRESSIVE_FRAMES = (0xC2, 0xCA)
 _PNG_COLOURS = {0: "grey", 3: "palette", 4: "grey with alpha", 6: "alpha"}
 _PNG_COLOUR_AT = 25
 _FORMATS = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "gif": "GIF", "bmp": "BMP", "webp": "WEBP", "avif": "AVIF"}
+_FORMATS |= {"tif": "TIFF", "tiff": "TIFF"}
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -35,14 +36,12 @@ _COUNTED_AT_ONCE = 2**22  # values, since NumPy widens them to count them
 _MOST_LABELS = 2**17  # more different values than this are no classes
 _LABEL_NAME = re.compile(r"label|(^|[/_])(class|classes|category|target|y)(_?ids?|_train|_test)?$", re.IGNORECASE)
 
-# What is unusual about an encoded picture. All of it reads, but other tools may treat it otherwise.
-
-
-_FORMATS |= {"tif": "TIFF", "tiff": "TIFF"}
-
 
 def picture_traits(file: PictureFile, path: str | None, is_mask: bool) -> tuple[str, list[str]]:
-    """A sound picture's format and its oddities. `path` is that of its own file, if it has one."""
+    """A sound picture's format, and what is unusual about it.
+
+    We read all of that, but other tools may treat it otherwise. `path` is that of its own file, if it has one.
+    """
     odd: list[str | None] = []
     if file.format == "JPEG":
         data = file.read(0, file.size)
@@ -129,7 +128,7 @@ class Census:
                 self._count_numbers(np.concatenate(arrays, axis=None)[np.newaxis], np.array([index]))
 
     def count_pixels(self, pixels: Pixels, described: Field, indices: Array) -> None:
-        """Decode every pixel."""
+        """Count the shapes, labels and NaN of images. Every pixel is decoded, so that any damage shows."""
         for index, size in zip(indices.tolist(), sample_sizes(pixels, described).tolist(), strict=True):
             self.shapes.add(described.shape_at(*size), [index])
         floats, nans, infinities = np.zeros((3, len(indices)), np.int64)

@@ -5,7 +5,6 @@ import os
 import platform
 import warnings
 from importlib import metadata
-from typing import Any
 
 from gpudata.backends.cuda.opening import (
     NoGpu,
@@ -17,12 +16,11 @@ from gpudata.backends.cuda.opening import (
     open_gpu,
 )
 from gpudata.inspecting.op_check import op_problem
+from gpudata.loading.stats import Record
 from gpudata.runtime.meter import Meter
 from gpudata.runtime.workers import Workers
 from gpudata.version import VERSION
 from indexers.base.tasks import usable_cores
-
-Record = dict[str, Any]
 
 _PACKAGES = ("numpy", "numba", "pillow", "tifffile", "imagecodecs", "simplejpeg", "astropy")
 _FRAMEWORKS = ("torch", "jax", "tensorflow", "tensorflow-cpu", "tensorflow-macos", "tf-nightly", "keras")
@@ -31,7 +29,7 @@ _CUDA_PACKAGES = ("cupy", "nvidia-cuda-nvrtc", "nvidia-nvimgcodec", "nvidia-nvjp
 
 
 def diagnose() -> Record:
-    """A machine without a GPU is healthy. One whose GPU cannot be used is not."""
+    """The report. A machine without a GPU is healthy, and one whose GPU cannot be used is not."""
     cuda, healthy = _cuda()
     return {
         "healthy": healthy,

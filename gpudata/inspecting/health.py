@@ -1,5 +1,6 @@
-"""`gpudata index --verify`: reading every sample, and the health report. docs/damage.md says what is in it."""
+"""`gpudata index --verify`: reading every sample, and the health report on what was found."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +24,7 @@ from indexers.contract import Table
 
 Fault = tuple[str | None, str | None, str, str | None]  # path, place, cause and advice
 
-_ODD_AREA = 25  # times the median, or that many times less
+_ODD_AREA = 25  # an image with this many times more or less area than the median is huge or tiny
 _MOST_SHAPES = 20
 
 Examples = Callable[[Sequence[int]], list[dict[str, Any]]]
@@ -161,7 +162,18 @@ def health(
     threads: int | None = None,
     progress: Progress = lambda _done, _total: None,
 ) -> dict[str, Any]:
-    """The health report. With `strict`, a missing value is damage. `obstacle` is what `open_despite_damage` met."""
+    """Read and decode every sample as the loader's CPU decoders do, check the files' own sums, and report as JSON.
+
+    Only the dataset's fields and samples are read, and pictures that come as lists of bytes are not decoded. Each
+    thread holds about 8 MiB of samples at a time, or one larger sample.
+
+    strict: count a missing value as damage. obstacle: the error that `open_despite_damage` met.
+
+    `damage` has each fault with its place, when it was found ("indexing", "opening" or "reading"), the first `sample`
+    that it costs and how many. `as_asked` is false if a join or filter had to be given up. `fields` has each field's
+    `shapes`, picture `formats`, `odd` samples (a count and five examples of each kind), `nan_share` and `labels`.
+    Labels are counted for masks, boxes, classes and integer fields named like a label, up to 131,072 different values.
+    """
     findings = _Examiner(dataset, strict).run(threads, progress)
     left_out = [error for source in opened_sources(dataset) for error in source.damage]
     faults = dict.fromkeys(map(fault_of, left_out), "indexing") | dict.fromkeys(findings.faults.counts, "reading")
@@ -255,6 +267,6 @@ def _labels(counts: Counter[int], classes: Sequence[str] | None) -> dict[str, An
         "max": high,
         "counts": dict(sorted(counts.items())),
         "unused": wanted.stop - wanted.start - sum(value in wanted for value in counts),
-        "first_unused": [value for _, value in zip(range(EXAMPLES), unused, strict=False)],
+        "first_unused": list(itertools.islice(unused, EXAMPLES)),
         "without_class": sum(count for value, count in counts.items() if value not in wanted),
     }

@@ -87,7 +87,7 @@ def painted_mask(plane: Array, under: Image.Image | None) -> Image.Image:
 
 
 def painted_objects(masks: Array, own_colours: Sequence[Colour], under: Image.Image | None) -> Image.Image:
-    """The same for masks of (objects, H, W). Small ones lie on top, and a white rim tells those of a colour apart."""
+    """Masks of (objects, H, W) over the picture. Small ones lie on top, and each has a white rim."""
     small = _thinned(masks) != 0
     colours = np.zeros((*small.shape[1:], 3))
     for number in np.argsort(-small.sum(axis=(1, 2)), kind="stable").tolist():

@@ -9,9 +9,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from gpudata import text
 from gpudata.inspecting.painting import SIDE, Colour, Scale
-from gpudata.inspecting.samples import Shown, Stage, figure, in_words
+from gpudata.inspecting.samples import Shown, Stage, in_words
 from gpudata.inspecting.tiles import Tile, tiles_of, without_views
 from gpudata.ops.base import Op
+from gpudata.text import figure
 
 _PAPER, _CARD, _EDGE, _INK, _FAINT = (236, 238, 241), (255, 255, 255), (200, 204, 210), (20, 24, 30), (95, 103, 115)
 _GAP, _LINE, _ARROW, _BAR, _DOT = 10, 17, 30, 8, 3
@@ -20,6 +21,12 @@ _LONGEST_VALUE = 24  # letters: longer values would crowd out the rest
 
 
 def sheet(shown: Sequence[Shown], ops: Sequence[Op], title: str) -> Image.Image:
+    """The whole preview.
+
+    8-bit pictures are drawn as they are, with any `Normalize` undone, and the caption gives the true range. Other
+    values get a `Scale` of their own on each tile. Masks lie over their image, and boxes are outlined with their
+    labels. Of channels and frames, four at most are drawn. Row 0 is at the top, for FITS too.
+    """
     if not shown:
         raise ValueError("there is no sample to draw")
     if not any(field.kind in ("image", "mask") for one in shown for field in (one.after or one.before).fields.values()):
@@ -32,7 +39,7 @@ def sheet(shown: Sequence[Shown], ops: Sequence[Op], title: str) -> Image.Image:
 
 
 def _rows(cards: list[Image.Image]) -> list[list[Image.Image]]:
-    """The tiles in as few rows as the width allows, equally full."""
+    """The cards in as few rows as the width allows, equally full."""
     count = -(-len(cards) // max(_WIDTH // (max(card.width for card in cards) + _GAP), 1))
     across = -(-len(cards) // count)
     return [cards[first : first + across] for first in range(0, len(cards), across)]

@@ -18,6 +18,7 @@ from gpudata.loader import Loader, engine_of
 from gpudata.ops.base import Op
 from gpudata.ops.collating import sample_columns
 from gpudata.ops.draft import Draft, ImageDraft
+from gpudata.text import figure, percent
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, Unavailable, warn
 from indexers.base.tasks import Task, stream_tasks
@@ -39,7 +40,8 @@ class Outcome:
     """A batch before it is collated, so that shapes may differ and values may be missing.
 
     A column of large images has an `Overview` for each.
-    unsplit: the images whose channels no later op could tell apart. bytewise: those that run from 0 to 255.
+    unsplit: the images that were reshaped or have no declared axes, so that their channels are not known.
+    bytewise: the images whose values run from 0 to 255.
     """
 
     count: int
@@ -52,7 +54,7 @@ class Outcome:
 def outcomes(
     dataset: Dataset, ops: Sequence[Op], digest: Callable[[Outcome], T], batch_size: int, options: Mapping[str, Any]
 ) -> Iterator[T]:
-    """`digest` of each batch of one epoch, in stored order. It runs in threads. `options` are a loader's."""
+    """What `digest`, which runs in threads, makes of each batch in the stored order. `options` are a loader's."""
     from gpudata.loading.pipeline import sound_runs  # it brings in numba
 
     chosen = {name: value for name, value in options.items() if name in _OF_LOADER}
@@ -105,7 +107,7 @@ def planes(images: Array, field: Field, stacked: bool = False) -> Array:
 
 
 def middle_planes(image: Array, field: Field) -> Array:
-    """The same for an image, and for the middle plane of a volume."""
+    """An image as `planes` gives it. Of a volume, only the middle plane is taken."""
     *_, depth, height, _ = field.stored_axes.lengths(image.shape)
     return planes(image, field)[:, :, depth // 2 * height :][:, :, :height]
 
@@ -182,7 +184,7 @@ def in_words(value: Any, field: Field) -> str:
     array = np.asarray(value)
     if field.kind == "boxes":
         first = f", the first {_listed([figure(edge) for edge in array[0]], 4)}" if len(array) else ""
-        return f"{len(array)} {'box' if len(array) == 1 else 'boxes'}{first}"
+        return text.count(len(array), "box") + first
     if array.dtype.name.endswith("64[ns]"):  # Python's own times have no nanoseconds, so these would show as numbers
         array = array.astype(f"{array.dtype.kind}8[us]")
     if array.ndim == 0:
@@ -204,18 +206,6 @@ def value_range(moments: Moments) -> str:
     parts = [] if np.isnan(found["min"]) else [f"{figure(found['min'])} to {figure(found['max'])}"]
     gaps = {"NaN": found["nan_share"], "infinite": found["infinite_share"]}
     return ", ".join(parts + [f"{percent(share)} {what}" for what, share in gaps.items() if share])
-
-
-def figure(value: float) -> str:
-    """A number to four figures or more, with an exponent only where it is needed."""
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
-
-
-def percent(share: float) -> str:
-    """A share as a percentage, which is never 0% or 100% unless it is exactly that."""
-    if 0 < share < 1e-4 or 0.999 < share < 1:
-        return "<0.01%" if share < 0.5 else ">99.9%"
-    return f"{text.number(100 * share)}%"
 
 
 def _single(item: Any, classes: Sequence[str] | None) -> str:

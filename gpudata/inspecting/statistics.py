@@ -31,6 +31,9 @@ def statistics(
 ) -> dict[str, Any]:
     """Figures of every numeric field after the ops, as JSON: by channel for images. `options` are a loader's.
 
+    Every finite value counts alike, so a large picture weighs more than a small one. An image whose axes are not
+    declared has one figure for all channels. Each image gets the `Normalize` that can follow the same ops.
+
     limit: read only this many samples, drawn at random.
     """
     if limit is not None and limit < len(dataset):

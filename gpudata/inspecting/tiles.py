@@ -11,7 +11,7 @@ from PIL import Image
 from gpudata import text
 from gpudata.inspecting.overview import Moments, Overview
 from gpudata.inspecting.painting import Colour, Scale, class_colour, painted, painted_mask, painted_objects
-from gpudata.inspecting.samples import Shown, Stage, figure, in_words, kind_of, middle_planes, planes, value_range
+from gpudata.inspecting.samples import Shown, Stage, in_words, kind_of, middle_planes, planes, value_range
 from gpudata.ops.base import Op, Trait, traits_of
 from indexers.base.arena import Array
 
@@ -82,7 +82,7 @@ def without_views(stage: Stage, ops: Sequence[Op]) -> Stage:
 
 
 def _view(stage: Stage, stored: Stage, name: str, number: int) -> Stage:
-    """One view as a sample of its own. What goes with its boxes has lost its kind, and is padded."""
+    """One view as a sample of its own. Its boxes and labels come as padded values, so they get their fields back."""
     values, fields = {}, {}
     for own, field in stage.fields.items():
         if field.has_pixels and f"{own}/".startswith(f"{name}/") and not isinstance(stage.values[own], Overview):
@@ -181,7 +181,7 @@ def _mask_tiles(name: str, stage: Stage, under: Image.Image | None) -> Iterator[
         is_thinned = isinstance(stage.values[name], Overview)  # and so may lack some of its values
         held = _range(stage, name, part) if is_thinned else text.count(len(found), "value")
         caption = [_titled(name, stage) + words, f"{kind_of(stage.values[name])}, {held}"]
-        classes = [(figure(value), class_colour(value)) for value in found if value][:_MOST_CLASSES]
+        classes = [(text.figure(value), class_colour(value)) for value in found if value][:_MOST_CLASSES]
         yield Tile(name, painted_mask(values[part][0], under), caption, classes=classes)
 
 
@@ -190,9 +190,8 @@ def _parts(shape: tuple[int, ...], coloured: bool) -> Iterator[tuple[str, tuple[
     frames, channels = shape[0], 1 if coloured else shape[1]
     for number in np.linspace(0, frames * channels - 1, min(frames * channels, _MOST_PLANES)).astype(int).tolist():
         frame, channel = divmod(number, channels)
-        words = (f", frame {frame} of {frames}" if frames > 1 else "") + (
-            f", channel {channel} of {channels}" if channels > 1 else ""
-        )
+        words = f", frame {frame} of {frames}" if frames > 1 else ""
+        words += f", channel {channel} of {channels}" if channels > 1 else ""
         yield words, (frame, slice(3) if coloured else slice(channel, channel + 1))
 
 

@@ -1,9 +1,8 @@
-"""`gd.Recipe`: what to open, which ops to apply and how to load it. docs/cli.md describes its TOML files."""
+"""`gd.Recipe`: what to open, which ops to apply and how to load it; and reading one from a TOML file."""
 
 import dataclasses
 import inspect
 import json
-import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
@@ -37,15 +36,17 @@ _COMMANDS = ("index", "bench", "inspect", "export")
 
 @dataclass(frozen=True)
 class Recipe:
-    """The arguments of `gd.open`, `gd.join`, `where`, `gd.preset` and `gd.Loader`, under their own names.
+    """A dataset, its ops and its loader's options, as a config file or the flags of a command give them.
 
-    Users get one from `load`, and change it with `updated`. The constructor and the attributes are gpudata's own.
+    Get one with `Recipe.load(path)`, change it with `updated`, and use it with `loader`, `pipeline` or `dataset`.
+    Its settings are the arguments of `gd.open`, `gd.join` and `gd.Loader` under their own names, and those below. The
+    constructor and the attributes are gpudata's own.
 
     source: what `gd.open` takes, or a mapping of names to parts, which are joined. A part is a source, or a recipe
-        whose options for its files come before this one's.
+        whose options for its files come before this one's. `split` passes by a part that is a table of all splits.
+    where: conditions that samples must meet, as `Dataset.where` takes them.
     derive: steps from the filtered dataset to another, such as its windows or tiles.
-    ops: they follow the preset's.
-    options: the loader's.
+    preset: the name of a `gd.preset`. ops: the ops that follow the preset's.
     """
 
     source: "Source | Mapping[str, Source | Recipe]" = ()
@@ -76,12 +77,21 @@ class Recipe:
 
     @classmethod
     def load(cls, path: PathLike) -> "Recipe":
-        """The recipe in a TOML file."""
+        """The recipe in a TOML file, as `--config` takes it.
 
+        Keys and choices may be in any letter case, and keys may have "-" for "_". `ops` and `derive` are lists,
+        spelled as for `--op` and `--derive`. `fields` is a list spelled as for `--field`, or a table. For a join,
+        `[source]` is a table of parts, each a source or a table with `source`, `fields`, `hdu`, `split`, `rows`,
+        `classes`, `annotations`, `on_error` and `where`. Relative paths start from the file's folder. The tables
+        `[index]`, `[bench]`, `[inspect]` and `[export]` hold flags of those commands, and are ignored here.
+
+        The file may be UTF-8, UTF-16 or UTF-32. Its `version` is 1, which is also the default. A file with a `Map`
+        imports the code that it names, so trust it as you would that code.
+        """
         return read_config(path).recipe
 
     def updated(self, **settings: Any) -> Self:
-        """A recipe with some settings replaced, be they its own or the loader's."""
+        """A copy with some settings replaced, as in `recipe.updated(source="val/", shuffle=False)`."""
         if unknown := settings.keys() - SETTINGS:
             wrong = min(unknown)
             raise ValueError(f"there is no setting {wrong!r}. {suggestion(wrong, SETTINGS)}")
@@ -91,7 +101,10 @@ class Recipe:
     def dataset(
         self, *, progress: Callable[[str, int, int], object] | None = None, executor: Executor | None = None
     ) -> Dataset:
-        """The samples, before any preset. `progress` is called with "indexing", the bytes done and their total."""
+        """Open, join, filter and derive the samples. No preset is applied.
+
+        progress: called with "indexing", the bytes done and their total. executor: as in `gd.open`.
+        """
         means: dict[str, Any] = {"progress": progress, "executor": executor}
         if isinstance(self.source, Mapping):
             parts = {name: self._part(part).dataset(**means) for name, part in self.source.items()}
@@ -117,7 +130,7 @@ class Recipe:
         return dataset, [*ops, *self.ops]
 
     def loader(self, dataset: Dataset | None = None, **options: Any) -> Loader:
-        """A loader of `pipeline(dataset)`. `options` come before the recipe's."""
+        """A `gd.Loader` of `pipeline(dataset)`. `options` are the loader's, and replace those of the recipe."""
         return Loader(*self.pipeline(dataset), **{"on_error": self.on_error, **self.options, **options})
 
     def _part(self, part: "Source | Recipe") -> "Recipe":
@@ -141,9 +154,6 @@ def _is_table_of_all_splits(source: object) -> bool:
 _OWN = [member.name for member in dataclasses.fields(Recipe) if member.name != "options"]
 SETTINGS = (*_OWN, *(name for name in inspect.signature(Loader).parameters if name not in (*_OWN, "dataset")))
 
-# Recipes in TOML files, as people type and save them. docs/cli.md gives the format.
-
-
 _KEYS = tuple(name for name in SETTINGS if name != "on_epoch_end")  # which takes a function
 _OF_PARTS = ("source", "fields", "hdu", "split", "rows", "classes", "annotations", "on_error", "where")
 _SYNONYMS = {"sources": "source", "field": "fields", "op": "ops"}  # the flags' names
@@ -160,7 +170,7 @@ class Config(NamedTuple):
     commands: dict[str, dict[str, Any]]
 
 
-def read_config(path: str | os.PathLike[str]) -> Config:
+def read_config(path: PathLike) -> Config:
     """The contents of a config file. Relative paths in it start from its folder."""
     path = local_path(path, "a config file")
     try:

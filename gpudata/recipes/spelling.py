@@ -33,7 +33,11 @@ _ARITHMETIC: dict[type, Callable[..., Any]] = {
 
 
 def parse_op(text: str, folder: Path | None = None) -> Op:
-    """The op that a text such as "Resize(256)" spells. A user's function is looked for in `folder` first."""
+    """The op that a text such as "Resize(256)" spells.
+
+    Arguments are numbers (with nan, inf and + - * / **), text in quotes, tuples, lists, dicts, declarations and other
+    ops. A user's function is given as "module:function" or "file.py:function", and is looked for in `folder` first.
+    """
     return cast(Op, _parse(text, (Op,), folder))
 
 
@@ -174,6 +178,11 @@ def _literal(node: ast.expr, kinds: tuple[type, ...] = (), folder: Path | None =
             return _call(node, kinds, folder)
         case ast.Name(name):
             raise ValueError(f'{name} is no value. If it is text, put it in quotes: "{name}"')
+        case ast.Attribute(module, name) if ast.unparse(module) not in ("gd", "np", "math"):
+            spelling = f"{ast.unparse(module):.100}:{name}"
+            raise ValueError(
+                f'{ast.unparse(node):.200} is no plain value. If it is a function, name it as "{spelling}"'
+            )
         case ast.Call(ast.Name() | ast.Attribute(ast.Name("gd"))) if kinds:
             return _call(node, kinds, folder)
     raise ValueError(f"{ast.unparse(node):.200} is no plain value: use numbers, text in quotes, tuples and dicts")

@@ -57,7 +57,7 @@ def test_flags_and_a_config_file_measure_the_same_pipeline(run, pairs, tmp_path)
 def test_details_add_the_stages_the_waits_and_the_memory(run, pairs):
     brief, full = (run("bench", "low", *QUICK, *flags).stdout for flags in ([], ["--details"]))
     assert all(
-        word in full and word not in brief for word in ("capacity/s", "99th percentile", "Peak memory", "synthetic ")
+        word in full and word not in brief for word in ("capacity/s", "99th percentile", "Peak memory", "replay a")
     )
 
 
@@ -151,7 +151,7 @@ def test_sweep_cold_plot_and_trace(run, pairs, tmp_path):
     assert [point["samples_per_s"] is None for point in record["sweep"]] == [False, False, True]
     assert record["storage"]["warm"]["samples_per_s"] > 0
     texts = set(ElementTree.parse("p.svg").getroot().itertext())
-    assert {"The ladder", "Sweep of threads", "Map($^<&$)"} <= texts
+    assert {"How fast each part runs", "Sweep of threads", "Map($^<&$)"} <= texts
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert {"wait", "read", "Map($^<&$)"} <= {event["name"] for event in events}
     assert all(event["ts"] >= 0 and event["dur"] >= 0 for event in events if event["ph"] == "X")

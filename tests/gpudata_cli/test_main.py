@@ -22,6 +22,13 @@ def test_importing_the_library_leaves_out_what_is_slow():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_plain_indexing_imports_no_compiler_and_no_health_check(pairs, tmp_path):
+    call = [sys.executable, "-X", "importtime", *GPUDATA[1:], "index", tmp_path / "low"]
+    imported = {line.split()[-1] for line in subprocess.run(call, capture_output=True, text=True).stderr.splitlines()}
+    assert "gpudata.datasets.files" in imported
+    assert not imported & {"numba", "PIL", "tqdm", "gpudata.inspecting"}
+
+
 def test_version_and_a_mistyped_command(run):
     assert run("--version").stdout.startswith("gpudata 0.")
     assert "Did you mean 'bench'?" in run("bnch", code=2).stderr

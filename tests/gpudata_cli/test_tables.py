@@ -77,8 +77,8 @@ def test_a_split_chooses_among_the_pictures_of_a_zip_and_leaves_its_table_whole(
     assert "no files of the split" in run("index", "table=pets.zip/test.csv", *options, code=2).output
 
 
-@pytest.mark.parametrize("command", ["index", "inspect"])
+@pytest.mark.parametrize("command", ["index", "inspect", "bench --seconds 0.01", "export --to npy --out a --dry-run"])
 def test_a_lone_file_of_many_rows_gets_a_tip(run, tmp_path, command):
     path = hdf5(tmp_path / "galaxies.h5", {"images": np.zeros((30, 8, 8, 3), np.uint8), "ans": np.arange(30)})
-    assert "30 rows" in run(command, path).output
-    assert "Tip" not in run(command, path, "--rows").output
+    assert "30 rows" in run(*command.split(), path).output
+    assert "Tip" not in run(*command.split(), path, "--rows").output

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.benchmarking.ladder import drop_from_cache
+from gpudata.benchmarking.supplies import drop_from_cache
 from gpudata.datasets.files import opened_sources
 from indexers.base.errors import Unavailable
 from indexers.base.limits import disk_cache_bytes

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gpudata as gd
-from gpudata.benchmarking import ladder, remedies, verdict
+from gpudata.benchmarking import remedies, supplies, verdict
 from gpudata.benchmarking import remedies as ranking
 from gpudata.benchmarking.findings import Measurements
 from gpudata.benchmarking.remedies import Idea
@@ -62,7 +62,7 @@ def test_cold_drops_every_file_of_a_join_before_each_epoch(tmp_path, monkeypatch
     dropped = []
     monkeypatch.setattr(os, "posix_fadvise", lambda file, *call: dropped.append((os.fstat(file).st_ino, *call)))
     with gd.Loader(gd.join({"a": tmp_path / "a", "b": tmp_path / "b"})[:1], batch_size=1) as loader:
-        batches = ladder.of_loader(engine_of(loader), cold=True).batches
+        batches = supplies.of_loader(engine_of(loader), cold=True).batches
         next(batches), next(batches)
     assert dropped == [((tmp_path / name / "0.npy").stat().st_ino, 0, 0, os.POSIX_FADV_DONTNEED) for name in "abab"]
 

@@ -144,9 +144,10 @@ def test_no_copy_is_advised_that_would_freeze_random_draws(dataset, plant, clock
         clock.work(0.02)
         return sample | {"image": np.roll(sample["image"], rng.integers(9), 0)}
 
+    plant(read_ms=1, decode_ms=1)
     with gd.Loader(dataset, [gd.Map(shake)], batch_size=BATCH, threads=1) as loader:
         assert changes(gd.bench(loader, seconds=1)) == ["Replace Map(shake) by built-in ops"]
-    plant(read_ms=1, decode_ms=18)
+    plant(read_ms=0, decode_ms=17)  # on top of the above
     assert not any("export" in change for change in changes(bench(gd.join({"a": dataset, "b": dataset}, on="random"))))
 
 

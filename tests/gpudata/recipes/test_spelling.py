@@ -46,6 +46,7 @@ def test_a_text_gives_the_op_that_python_would_and_prints_back(text, op):
         ("Views({'a': (2, [Resise(4)])})", "no op 'Resise'. Did you mean 'Resize'"),
         ("Views({a: (2, [])})", "put it in quotes"),
         ("Views({'a': (2, []), 'a': (3, [])})", "'a' is given twice"),
+        ("Map(aug.noisy)", 'name it as "aug:noisy"'),
         ("Map('math')", "module:function"),
         ("Map('math:sqr')", "Did you mean 'sqrt'"),
     ],
