@@ -1,4 +1,4 @@
-"""Checks of ops' arguments, which are read as torchvision reads them. Each raises a ValueError that names its own."""
+"""Checks of ops' arguments, which are read as torchvision reads them. A ValueError names the wrong argument."""
 
 import math
 from collections.abc import Mapping, Sequence

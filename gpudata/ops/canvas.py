@@ -108,7 +108,7 @@ class Canvas:
         return snapped
 
     def random_corners(self, sizes: Array, uniform: Array, covering: Array | None = None) -> Array:
-        """The corners of crops of these sizes. Each lies anywhere over its pixel in `covering`, or anywhere at -1."""
+        """The random corners of crops of these sizes. Each contains its pixel in `covering`, unless that is -1."""
         grid = self.grid()
         first, last = np.zeros_like(sizes), (self.sizes - sizes) // grid
         if covering is not None:

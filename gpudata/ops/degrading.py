@@ -113,6 +113,7 @@ class RandomGamma(Op):
         values, images = self.values_and_images(draft)
         for name in values:
             _change_at_random(self, draft, name, draws, self._raised)
+            draft.rescaled.add(name)
         gammas = self._gammas(draws)
         chosen = gammas[:, 0] != 1
         for image in images:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, repr=False)
 class _Function(Op):
     fn: Callable[..., Mapping[str, Any]]
-    passes: ClassVar[tuple[str, ...]] = ("batch",)
+    passes: ClassVar[Mapping[str, str]] = {"batch": "a dict of arrays"}
     own_traits: ClassVar[Trait] = Trait.ENDS_PASS | Trait.USERS_CODE
 
     def check(self) -> None:
@@ -37,7 +37,8 @@ class _Function(Op):
                 inspect.signature(self.fn, follow_wrapped=False).bind(*self.passes)
         except TypeError:
             call = f"fn({', '.join(self.passes)})"
-            raise ValueError(f"its function is called as {call}, so it must take just that") from None
+            meanings = " and ".join(f"{name} is {meaning}" for name, meaning in self.passes.items())
+            raise ValueError(f"its function is called as {call}, where {meanings}. Define it as def {call}") from None
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -73,7 +74,7 @@ class Map(_Function):
 
     _: KW_ONLY
     declare: Mapping[str, Image] | None = None
-    passes: ClassVar[tuple[str, ...]] = ("sample", "rng")
+    passes: ClassVar[Mapping[str, str]] = {"sample": "a dict of fields", "rng": "a NumPy random generator"}
     own_traits: ClassVar[Trait] = _Function.own_traits | Trait.ON_HOST
 
     @property

@@ -113,7 +113,8 @@ class _Mix(Geometry):
 
     def check(self) -> None:
         arg.positive("alpha", self.alpha)
-        for name in arg.as_tuple(self.labels or ()):
+        names: tuple[str, ...] = arg.as_tuple(self.labels) if self.labels else ()
+        for name in names:
             arg.field_name("labels", name)
         if self.num_classes is not None:
             arg.whole("num_classes", self.num_classes)
@@ -147,7 +148,7 @@ class _Mix(Geometry):
         return names
 
     @abstractmethod
-    def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:
+    def _mix_images(self, canvas: Canvas, share: float, generator: "np.random.Generator") -> float:
         """Mix the images, and return the share that each sample really keeps of itself."""
 
 
@@ -178,7 +179,7 @@ class MixUp(_Mix):
             if image.plan.dtype.kind in "biu":
                 image.plan.dtype = working_dtype(image.plan.dtype)
 
-    def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:
+    def _mix_images(self, canvas: Canvas, share: float, generator: "np.random.Generator") -> float:
         job = canvas.draft.job
         for image in canvas.images:
             if image.is_mask:
@@ -199,7 +200,7 @@ class CutMix(_Mix):
     num_classes, labels: as for `MixUp`. Labels are mixed by the area that was really pasted.
     """
 
-    def _mix_images(self, canvas: Canvas, share: float, generator: np.random.Generator) -> float:
+    def _mix_images(self, canvas: Canvas, share: float, generator: "np.random.Generator") -> float:
         job, grid = canvas.draft.job, canvas.each(canvas.grid())
         cells = (canvas.sizes // grid)[0]
         centre, reach = generator.integers(cells), (np.sqrt(1 - share) / 2 * cells).astype(np.int64)

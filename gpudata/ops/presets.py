@@ -172,13 +172,13 @@ def _some_readers(dataset: Dataset) -> list["PictureReader"]:
     return readers
 
 
-def _pixels_as_rgb(sample: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+def _pixels_as_rgb(sample: dict[str, Any], rng: "np.random.Generator") -> dict[str, Any]:
     """The image in three channels: grey is repeated, and alpha is dropped."""
     image = np.atleast_3d(sample["image"])
     return {"image": image[..., [0, 1, 2] if image.shape[2] > 2 else [0, 0, 0]]}
 
 
-def _planes_as_rgb(sample: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+def _planes_as_rgb(sample: dict[str, Any], rng: "np.random.Generator") -> dict[str, Any]:
     plane = sample["image"].reshape(sample["image"].shape[-2:])
     return {"image": np.stack([plane] * 3, axis=2)}
 

@@ -15,7 +15,7 @@ from indexers.contract import holds_pixels
 
 
 class Part(NamedTuple):
-    """Says which part of a value field some rows are.
+    """The part of a value field that some rows are.
 
     samples: those of the batch that the rows belong to.
     frame: the frame of a window that they hold, or None if they hold whole samples.

@@ -1,7 +1,9 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from PIL import Image, ImageEnhance
 
 import gpudata as gd
@@ -239,3 +241,11 @@ def test_grey_erased_with_noise_gives_three_equal_channels(shape):
     ops = [gd.Normalize(0, 255), gd.Grayscale(), gd.RandomErasing(1, value="random")]
     (grey,), (three,) = (through([noise(shape)], [*ops, gd.Grayscale(channels)]) for channels in (1, 3))
     np.testing.assert_array_equal(three, np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize(("op", "unit"), [(gd.Clip(0), "Jy"), (gd.DivideBy("t"), None), (gd.RandomGamma(2, 1), None)])
+def test_an_exported_spectrum_keeps_its_unit_only_if_that_still_holds(tmp_path, op, unit):
+    fits.writeto(tmp_path / "a.fits", np.arange(5, dtype="f4"), fits.Header({"BUNIT": "Jy", "EXPTIME": 2.0}))
+    spectra = gd.open(tmp_path / "a.fits", {"data": "data", "t": "header/EXPTIME"})
+    gd.export(spectra, tmp_path / "out", [replace(op, fields="data")], to="fits")
+    assert fits.getheader(tmp_path / "out/data/a.fits").get("BUNIT") == unit
