@@ -39,8 +39,17 @@ from indexers.codecs.cards import Cards
 from indexers.codecs.pictures.headers import extras_in
 from indexers.contract import Blobs, Pixels
 
-_RESCALING = (steps.SHIFT_SCALE, steps.VALID, steps.SIGNED_LOG, steps.ASINH, steps.GAMMA, steps.LOOK_UP)
-
+_RESCALING = (
+    steps.SHIFT_SCALE,
+    steps.VALID,
+    steps.SIGNED_LOG,
+    steps.ASINH,
+    steps.GAMMA,
+    steps.LOOK_UP,
+    steps.SOLARIZE,
+    steps.STRETCH,
+    steps.EQUALIZE,
+)
 _FILES_TRIED = 8
 
 
@@ -140,7 +149,7 @@ class ExportFeed:
         if self.records is not None:
             chunk.frames = self.records.frames(picks.indices, arena)
             return chunk
-        with self._pipeline.samples(picks) as draft:
+        with self._pipeline.samples(picks, _note_rescaled if chunk.headers else None) as draft:
             chunk.samples = self._collector.collect(draft)
         assert self.keeper is not None
         chunk.kept = self.keeper.read(picks.indices, reading, chunk.samples.fields.keys() >= self.dataset.fields.keys())
@@ -252,8 +261,6 @@ class _Collector:
                 result.columns[name] = [picture if kept else pixels for kept, picture, pixels in rows]
             if name in pending and image.reshape is None and (found := _pictures_in(image.pixels, image.field.frames)):
                 result.pictures[name] = found
-            if any(np.isin(step.operation, _RESCALING).any() for step in image.plan.steps):
-                result.rescaled.add(name)
             if not untouched[name].all():
                 known = image.is_first_pass and image.field.channels_first and image.reshape is None
                 result.changed[name] = np.broadcast_to(image.plan.to_source(), (draft.count, 3, 3)) if known else None
@@ -274,6 +281,16 @@ class _Collector:
             untouched[name] &= longer[:, 0] == side
             if (longer > side).any():
                 canvas.resize(np.maximum((sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
+
+
+def _note_rescaled(draft: Draft) -> None:
+    """Note the images whose plans change their unit. A later op may end the pass, and the plans with it."""
+    images = dict(draft.images)
+    for views in draft.views.values():
+        images |= {views.public(name): image for name, image in views.images.items()}
+    for name, image in images.items():
+        if any(np.isin(step.operation, _RESCALING).any() for step in image.plan.steps):
+            draft.rescaled.add(name)
 
 
 def _run_in(planes: Array) -> tuple[int, int] | None:

@@ -148,11 +148,21 @@ def test_hdus_that_are_given_up_are_listed(tmp_path):
         assert words in loss
 
 
-def test_a_unit_goes_with_the_values_that_were_in_it(tmp_path):
-    source = frames(tmp_path / "in", BUNIT="DN")
-    for number, (op, unit) in enumerate([(gd.Resize(6), "DN"), (gd.Normalize(1, 2), None)]):
-        gd.export(source, tmp_path / str(number), [op], to="fits")
-        assert fits.getheader(tmp_path / f"{number}/sun-0.fits").get("BUNIT") == unit
+@pytest.mark.parametrize(
+    ("ops", "unit"),
+    [
+        ([gd.Resize(6)], "DN"),
+        ([gd.Map(lambda sample, _: sample)], "DN"),
+        ([gd.Normalize(1, 2)], None),
+        ([gd.Normalize(1, 2), gd.Map(lambda sample, _: sample)], None),
+        ([gd.Normalize(1, 2), gd.MapBatch(lambda batch: batch)], None),
+        ([gd.Views({"data": (2, [gd.Normalize(1, 2)])})], None),
+        ([gd.Cast("float32"), gd.RandomInvert(1)], None),
+    ],
+)
+def test_a_unit_goes_with_the_values_that_were_in_it(tmp_path, ops, unit):
+    gd.export(frames(tmp_path / "in", BUNIT="DN"), tmp_path / "out", ops, to="fits")
+    assert fits.getheader(tmp_path / "out/sun-0.fits").get("BUNIT") == unit
 
 
 def flip_a_bit(path, hdu):
