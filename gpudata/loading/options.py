@@ -130,8 +130,9 @@ class LoaderOptions:
                 "To have each sample several times in a step, use repeats="
             )
         check_flags(shuffle=self.shuffle)
-        if not (isinstance(self.ragged, bool) or all(isinstance(name, str) for name in arg.as_tuple(self.ragged))):
-            raise ValueError(f"ragged must be True, False or the names of fields in a list, not {self.ragged!r}")
+        ragged: Any = self.ragged
+        if not (isinstance(ragged, bool) or all(isinstance(name, str) for name in arg.as_tuple(ragged))):
+            raise ValueError(f"ragged must be True, False or the names of fields in a list, not {ragged!r}")
         arg.choice("on_error", self.on_error, dict.fromkeys(("raise", "skip", "replace")))
         for name, choices in {"framework": FRAMEWORKS, "layout": ("NHWC", "NCHW")}.items():
             if getattr(self, name) is not None:

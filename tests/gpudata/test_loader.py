@@ -1,10 +1,12 @@
 """The loader's promises, on real files."""
 
 import gc
+import inspect
 import io
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -346,3 +348,9 @@ def test_a_short_last_batch_takes_the_memory_of_a_full_one():
     with gd.Loader(dataset, [gd.Normalize(0, 2), gd.MapBatch(dict)], batch_size=8, threads=1, prefetch=1) as loader:
         blocks = {len(batch["image"]): batch["image"].base.base.nbytes for batch in loader}
     assert blocks[3] == blocks[8]
+
+
+@pytest.mark.parametrize("public", [gd.Loader, gd.export])
+def test_help_explains_every_option(public):
+    heads = re.findall(r"^([a-z_, ]+): ", inspect.getdoc(public), re.MULTILINE)
+    assert {name for head in heads for name in head.split(", ")} == set(inspect.signature(public).parameters)
