@@ -304,8 +304,10 @@ def likely_rows(described: Mapping[str, Any]) -> int | None:
     if described["samples"] != 1 or not all("rows" in FORMATS[name].options for name in described["formats"]):
         return None
     shapes = [field["shape"] for field in described["fields"].values() if field["shape"] and all(field["shape"])]
-    rows = max(shapes, key=math.prod, default=(1,))[0]
-    return rows if rows > 1 and (rows,) in map(tuple, shapes) and len(shapes) > 1 else None
+    largest, *others = sorted(map(tuple, shapes), key=math.prod, reverse=True) or [(1,)]
+    # Labels may be a column or one-hot. An array that has the first two axes of the largest is rather its mask.
+    labels = [one for one in others if one[1:] in ((), (1,)) or (len(one) == 2 < len(largest) and one != largest[:2])]
+    return largest[0] if largest[0] > 1 and any(one[0] == largest[0] for one in labels) else None
 
 
 def _describe_field(field: Field) -> dict[str, Any]:

@@ -157,6 +157,17 @@ def _as_mapping(fields: Declarations | None, base: Samples) -> Mapping[str, str 
     return {name: name for name in (base.fields if fields is None else [fields] if isinstance(fields, str) else fields)}
 
 
+def _alternatives(absent: str, known: Iterable[str]) -> str:
+    """A sentence that says what may be meant: the members of a group, or that name in any group, or a similar one."""
+    names, bare = list(known), absent.strip("/")
+    if members := [name for name in names if name.startswith(f"{bare}/")]:
+        return f"It is a group, whose members each need a field. {suggestion('', members)}"
+    namesakes = [name for name in names if name.endswith(f"/{bare}")]
+    if len(namesakes) == 1:
+        return f"Did you mean {namesakes[0]!r}?"
+    return suggestion("", namesakes) if namesakes else suggestion(absent, names)
+
+
 def _bound(name: str, wanted: str | Declaration, sources: Mapping[str, Field | None], known: Iterable[str]) -> Binding:
     """The binding for a declaration. `sources` has its features, with None for those that are not there."""
     if isinstance(wanted, Image | Value) and not isinstance(wanted.feature, str | None):
@@ -167,7 +178,7 @@ def _bound(name: str, wanted: str | Declaration, sources: Mapping[str, Field | N
         problem = f"there is no feature {absent[0]!r} for the field {name!r}"
         optional = isinstance(wanted, Boxes) or (isinstance(wanted, Value) and wanted.default is not None)
         swapped = f"{name!r} is stored: if the two are swapped, write { {absent[0]: name} }"
-        advice = swapped if isinstance(wanted, str) and name in known else suggestion(absent[0], known)
+        advice = swapped if isinstance(wanted, str) and name in known else _alternatives(absent[0], known)
         if not optional or len(absent) < len(features):
             raise ValueError(scrub(f"{problem}. {advice}"))  # as in gd.open(url, other_url)
         message = f"{problem}, so every sample goes without. {advice}"

@@ -276,3 +276,19 @@ def test_arguments_of_a_nearly_right_type(tmp_path):
         dataset["data"]
     with pytest.raises(TypeError, match=r"classes=\['cat'\]"):
         gd.open(tmp_path, classes="cat")
+
+
+@pytest.mark.parametrize(
+    ("feature", "advice"),
+    [
+        ("images", "Choose from: test/images, train/images."),
+        ("z", "Did you mean 'train/meta/z'?"),
+        ("train/meta", "It is a group, whose members each need a field. Choose from: train/meta/site, train/meta/z."),
+        ("train/imagse", "Did you mean 'train/images'?"),
+    ],
+)
+def test_a_wrong_name_among_groups_gets_all_that_it_may_mean(feature, advice):
+    dataset = gd.arrays({name: [1, 2] for name in ("test/images", "train/images", "train/meta/site", "train/meta/z")})
+    with pytest.raises(ValueError, match="there is no feature") as caught:
+        dataset.select({"x": feature})
+    assert str(caught.value).endswith(advice)
