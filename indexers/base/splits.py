@@ -33,8 +33,8 @@ def of_split(paths: Sequence[str], split: str, required: bool = False, is_named:
             chosen = _among_folders(beside, splits, split)
             is_chosen = {home: len(steps) > level and steps[level] in chosen for home, steps in folders.items()}
             return [is_chosen[home] for home in homes]
-    above = next(iter(folders.values()))[max(shared - _LEVELS_ABOVE, 0) : shared]
-    is_named = is_named or any(is_called(name, split) for name in above)
+    common = next(iter(folders.values()))[:shared]
+    is_named = is_named or any(is_called(name, split) for name in common[-_LEVELS_ABOVE:])
     names = [path.rpartition(os.sep)[2].lower() for path in paths]
     if found := _among_files(names, split, is_wary=is_named or all(map(is_named_like_picture, names))):
         return found
@@ -42,8 +42,9 @@ def of_split(paths: Sequence[str], split: str, required: bool = False, is_named:
         return [True] * len(paths)
     if required:
         raise ValueError(
-            f"split={split!r} finds no folder or shard that is named for it under {os.sep.join(above) or os.sep}. "
-            "Leave it out, and choose files with a glob or divide the samples with Dataset.split"
+            f"split={split!r} finds no folder or shard that is named for it under {os.sep.join(common) or os.sep}. "
+            "Leave it out, and choose files with a glob or arrays with fields=, or divide the samples with "
+            "Dataset.split"
         )
     return None
 

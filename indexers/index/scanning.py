@@ -32,6 +32,8 @@ from indexers.storage.files import File, Stamp
 from indexers.storage.paths import any_remote, is_gone, open_file
 from indexers.storage.urls import addresses, adopt
 
+JOIN_THEM = "To pair them, use gd.join, or name each source on the command line, as in image=PICTURES table=LABELS.csv."
+
 PIECE_BYTES = 2**14
 _LARGE_BYTES = 2**18  # below this, further reads would slow the scan of a folder on a network disk
 
@@ -225,8 +227,7 @@ def format_of(paths: list[str], scans: Scans) -> Format:
     if len(counts) > 1:
         examples = {scans.entries[path].kind.format: path for path in reversed(paths) if path in scans.entries}
         found = ", ".join(f"{count:,} {name} (such as {examples[name]})" for name, count in counts.most_common())
-        advice = "Choose one with a glob, or open them apart and join them."
-        raise DataError(f"the source mixes formats: {found}", advice=advice)
+        raise DataError(f"the source mixes formats: {found}", advice=f"Choose one with a glob. {JOIN_THEM}")
     return registry.FORMATS[next(iter(counts))]
 
 

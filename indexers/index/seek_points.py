@@ -252,8 +252,7 @@ def find_seek_points(
                 points.look_up()
                 left = [order for subject in points.subjects for order in _orders(points, subject)]
             if left:
-                threads = core_count() + (_WAITING_THREADS if points.files.remote else 0)
-                run_tasks([Task(partial(_pack, order, skip_bad), order.nbytes) for order in left], threads, progress)
+                _run_here(left, skip_bad, core_count() + (_WAITING_THREADS if points.files.remote else 0), progress)
         except OSError as error:
             if is_shortage(error):
                 raise
@@ -315,6 +314,10 @@ def _names_in(folder: str) -> list[str]:
     with contextlib.suppress(DataError):
         return [name for name, _ in entries_in(folder)]
     return []
+
+
+def _run_here(orders: list[_Order], skip_bad: bool, threads: int, progress: Progress | None) -> None:
+    run_tasks([Task(partial(_pack, order, skip_bad), order.nbytes) for order in orders], threads, progress)
 
 
 def _run_through(executor: Executor, orders: list[_Order], skip_bad: bool, progress: Progress | None) -> None:

@@ -20,7 +20,7 @@ from indexers.formats.archives.listing import is_data, is_hidden
 from indexers.formats.archives.records import FOLDER
 from indexers.formats.base import HEAD_BYTES, Format
 from indexers.index.cache import Entry, Kind
-from indexers.index.scanning import Scans, format_of
+from indexers.index.scanning import JOIN_THEM, Scans, format_of
 from indexers.storage.files import Stamp, Tree
 from indexers.storage.listing import WHAT_COUNTS
 from indexers.storage.members import plain_name
@@ -58,7 +58,8 @@ def unpack(catalog: Catalog, options: Options, catalog_of: CatalogOf) -> Unpacke
         format = format_of(paths, scans)
     except DataError as error:
         if error.path is None:  # which formats are mixed
-            error.advice = f"Choose one with a folder or glob in the archive, such as '{archive}/**/*.SUFFIX'."
+            choose = f"Choose one with a folder or glob in the archive, such as '{archive}/**/*.SUFFIX'."
+            error.advice = f"{choose} {JOIN_THEM}"
         raise
     numbers = numbers[contents.kinds[numbers] >= 0]
     tree = _Tree(contents, names, numbers, options.origins, catalog_of)

@@ -239,9 +239,9 @@ class FolderTable(Table):
     def feature(self, name: str) -> Feature | None:
         if name in self.features:
             return self.features[name]
-        if feature := self._sides.feature(name):
-            return feature
-        return found[0].feature(found[1]) if (found := self._in_files(name)) else None
+        if found := self._in_files(name):
+            return found[0].feature(found[1])
+        return self._sides.feature(name)
 
     def further_features(self) -> dict[str, bool]:
         """The other HDUs in the files of a FITS export."""
@@ -275,12 +275,12 @@ class FolderTable(Table):
             return self._fields[name].restored(columns[feature]), nbytes
         if name in self._fields:
             return self._labels[indices].astype(self.features[name].dtype), 0
-        if self._sides.feature(name):
-            return self._sides.read(name, indices), 0
-        if not (found := self._in_files(name)):
+        if found := self._in_files(name):
+            table, inner = found
+            return table.read(indices, [inner], arena)[0][inner], 0
+        if not self._sides.feature(name):
             raise KeyError(name)
-        table, inner = found
-        return table.read(indices, [inner], arena)[0][inner], 0
+        return self._sides.read(name, indices), 0
 
     def _prefix(self, owner: str) -> str:
         return f"{owner}/" if len(self.tables) > 1 else ""
@@ -290,6 +290,6 @@ class FolderTable(Table):
         if not self._sides.headers and (found := _header_feature(name, self._fields)):
             return self.tables[found[0]], found[1]
         for owner, table in self.tables.items():
-            if name.startswith(f"{self._prefix(owner)}hdu/"):
+            if name.startswith(f"{self._prefix(owner)}hdu/") and not self._sides.feature(name):
                 return table, name.removeprefix(self._prefix(owner))
         return None
