@@ -192,7 +192,7 @@ def lines(report: Record, details: bool = False) -> Iterator[str]:
 def _rates(report: Record, details: bool) -> list[str]:
     """The table of rates. That of a replay only shows that it costs nothing, so it is a detail."""
     rungs = [rung for rung in report["rungs"] if details or rung["name"] != "synthetic"]
-    rows = [("", "samples/s", "spread", "MB/s", "of the copy")]
+    rows = [("", "samples/s", "spread", "MB/s", "vs. copying")]
     rows += [(title(rung["name"]), *_rate(rung), number(rung["mb_per_s"]), _share(rung["share"])) for rung in rungs]
     if epochs := report.get("epochs"):
         rung = rows.pop()

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,13 +66,14 @@ class Supply:
 
     burst: how many are made side by side, and so tend to arrive together.
     size: gives the count of samples in the batch that has just come. synchronize: waits for the device.
+    meter: that of our own loader, which times its stages.
     """
 
     batches: Generator[Any, None, None]
     burst: int = 1
     size: Callable[[Any], int] = samples_in
     synchronize: Callable[[], None] = lambda: None
-    meter: Meter = field(default_factory=Meter)
+    meter: Meter | None = None
 
 
 def of_loader(loader: Engine, cold: bool = False) -> Supply:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from gpudata.benchmarking import machine
 from gpudata.benchmarking.supplies import RanOut, Supply, described
-from gpudata.loading.stats import Record
+from gpudata.loading.stats import Record, costs
 from gpudata.runtime.meter import Meter, Span, Totals
 
 Step = Callable[[Any], object]
@@ -108,15 +108,23 @@ def measure(feed: Supply, seconds: float, step: Step | None = None) -> Timing:
 
 def _time_windows(feed: Supply, seconds: float, step: Step | None, timing: Timing) -> None:
     cpu, queued, stored = machine.family_cpu_seconds(), machine.queued_seconds(), machine.storage_bytes()
-    before = feed.meter.totals()
+    meter = feed.meter or Meter()
+    before = meter.totals()
     try:
         while not timing.windows or timing.total.seconds < seconds * (1 if timing.windows[1:] else _OVERTIME):
             timing.windows.append(_window(feed, seconds / _WINDOWS, step, timing))
+        # On a crowded machine, all batches so far may have been made ahead, and then no stage has been timed.
+        while feed.meter and not _has_stages(meter.totals().since(before)):
+            timing.windows.append(_window(feed, seconds / _WINDOWS, step, timing))
     finally:
-        timing.spent = feed.meter.totals().since(before)
+        timing.spent = meter.totals().since(before)
         timing.cpu_seconds = machine.family_cpu_seconds() - cpu
         timing.queued_seconds = max(machine.queued_seconds() - queued, 0)
         timing.storage_bytes = None if stored is None else (machine.storage_bytes() or 0) - stored
+
+
+def _has_stages(spent: Totals) -> bool:
+    return any(stage["on"] == "host" for stage in costs(spent, 1, 1)["stages"])
 
 
 def _window(feed: Supply, seconds: float, step: Step | None, timing: Timing) -> Window:

@@ -80,7 +80,7 @@ class Translation:
         """Add an op, or note that it is missing if it cannot be made or does not fit those before it."""
         try:
             op = make()
-        except (KeyError, ValueError):
+        except (KeyError, TypeError, ValueError):
             self.missing.append(words)
             return False
         if fits := self._can_run([*self.ops, op]):
@@ -90,7 +90,7 @@ class Translation:
         return fits
 
     def _op_for(self, transform: Any) -> Op:
-        """The op of the same name, with the same arguments. A KeyError or ValueError means that there is none."""
+        """The op of the same name, with the same arguments. It raises if there is none, or they do not suit it."""
         name = _torchvision_name(transform)
         kind = op_kinds()[name]
         defaults = {one.name: one.default for one in inspect.signature(kind).parameters.values()}
@@ -100,10 +100,10 @@ class Translation:
         arguments.pop("antialias", None)  # Pillow, which resizes the pictures of a folder, pays no heed to it
         for key in arguments.keys() & _IN_PIXEL_UNITS:
             arguments[key] = _rounded(arguments[key], self._divisor)
-        if name.endswith("Crop") and len(set(arguments["size"]) if isinstance(arguments["size"], tuple) else ()) == 1:
-            arguments["size"] = arguments["size"][0]
+        if name.endswith("Crop") and isinstance(size := arguments.get("size"), tuple) and size[0] == size[1]:
+            arguments["size"] = size[0]
         if name == "RandomCrop" and "padding" in arguments and ".v2." in type(transform).__module__:
-            left, right, top, bottom = arguments["padding"]
+            left, right, top, bottom = arguments["padding"]  # it keeps them in another order than it takes them
             arguments["padding"] = left if left == right == top == bottom else (left, top, right, bottom)
         if "ops" in defaults:
             arguments["ops"] = [self._branch(one) for one in transform.transforms]
@@ -120,8 +120,11 @@ class Translation:
 
 
 def words_for(thing: Any) -> str:
-    """The name of a function, or of an object's class."""
-    return str(getattr(thing, "__name__", type(thing).__name__))
+    """The name of a function or of an object's class, with those of the transforms that it holds."""
+    name = str(getattr(thing, "__name__", type(thing).__name__))
+    if _torchvision_name(thing) and hasattr(thing, "transforms"):
+        return f"{name}({', '.join(map(words_for, thing.transforms))})"
+    return name
 
 
 def _torchvision_name(transform: Any) -> str:

@@ -131,7 +131,12 @@ def test_what_is_not_carried_over_is_named(folder, carried):
     def stacked(samples):
         return data.default_collate(samples)
 
-    steps = [v1.Resize(20, v1.InterpolationMode.LANCZOS), squared, v1.RandomPerspective(), v1.ToTensor()]
+    steps = [
+        v1.Resize(20, v1.InterpolationMode.LANCZOS),
+        squared,
+        v1.RandomApply([v1.RandomPerspective()]),
+        v1.ToTensor(),
+    ]
     steps += [v1.Normalize(MEAN, STD), v1.RandomAutocontrast()]
     whole = datasets.ImageFolder(folder, target_transform=float)
     dataset = Transformed(data.Subset(data.ConcatDataset([whole, whole]), [0, 4, 7]), v1.Compose(steps))
@@ -140,7 +145,7 @@ def test_what_is_not_carried_over_is_named(folder, carried):
     assert left_out == [
         "the lanczos interpolation of Resize",
         "squared",
-        "RandomPerspective",
+        "RandomApply(RandomPerspective)",
         "RandomAutocontrast",
         "whatever else Transformed does to a sample",
         "the Subset, so all 6 samples of the folder are read",

@@ -6,6 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpudata as gd
+from gpudata.runtime.meter import Clock
+from tests.gpudata.benchmarking.conftest import clock  # noqa: F401
 from tests.makers.archives import picture, saved, zip_of
 from tests.makers.chunked import hdf5
 
@@ -44,7 +46,16 @@ def test_the_advice_for_a_part_without_a_key_works(run, labels, flags, code):
     )
 
 
-def test_bench_names_row_groups_and_its_cure_reads_less(run, monkeypatch):
+@pytest.fixture
+def slow_disk(clock, monkeypatch):  # noqa: F811
+    """On the injected clock, a megabyte takes 10 ms to read."""
+    lap = Clock.lap
+    monkeypatch.setattr(
+        Clock, "lap", lambda self, stage, nbytes=0: clock.work(nbytes / 1e8) or lap(self, stage, nbytes)
+    )
+
+
+def test_bench_names_row_groups_and_its_cure_reads_less(run, monkeypatch, slow_disk):
     monkeypatch.setenv("GPUDATA_MAX_ROW_CACHE_BYTES", "1MB")
     rows = np.random.default_rng(0).integers(0, 256, (4000, 2000), np.uint8)
     pq.write_table(pa.table({"x": list(map(bytes, rows))}), "a.parquet", row_group_size=100)
@@ -59,7 +70,7 @@ def test_bench_names_row_groups_and_its_cure_reads_less(run, monkeypatch):
     }
 
 
-def test_bench_names_chunks_that_span_many_rows(run, tmp_path):
+def test_bench_names_chunks_that_span_many_rows(run, tmp_path, slow_disk):
     rows = {"x": np.random.default_rng(0).integers(0, 9, (2000, 32, 32), np.uint8)}
     for height, is_named in [(100, True), (1, False)]:
         path = hdf5(tmp_path / f"{height}.h5", rows, chunks=(height, 32, 32), compression="lzf")

@@ -41,7 +41,7 @@ def test_the_first_and_the_later_epochs_are_told_apart(shard, tmp_path, monkeypa
     epochs = report["epochs"]
     assert [epochs[kind]["samples_per_s"] for kind in ("first", "later")] == pytest.approx([333, 1000], rel=0.1)
     assert (epochs["rungs"], report["verdict"]["samples_per_s"]) == (rungs, epochs[rungs]["samples_per_s"])
-    assert "whole, first epoch" in str(report)
+    assert "whole pipeline, first epoch" in str(report)
     assert stored(tmp_path) == before
 
 

@@ -1,6 +1,7 @@
 """Each bottleneck is planted in a real loader, on an injected clock, and the verdict must name it."""
 
 import io
+import itertools
 import time
 
 import numpy as np
@@ -9,6 +10,9 @@ from PIL import Image
 
 import gpudata as gd
 from gpudata.benchmarking import remedies
+from gpudata.benchmarking.supplies import Supply
+from gpudata.benchmarking.timing import measure
+from gpudata.runtime.meter import Meter
 from indexers.codecs.pictures.column import JpegPixels
 from indexers.formats.tfrecord.records import RecordTable
 from tests.makers.tfrecord import example, write_shard
@@ -115,6 +119,20 @@ def test_a_slow_step(dataset, plant):
     assert str(report).startswith("Input is not your problem")
     assert report["usage"]["cores_needed"] == pytest.approx(0.0001 * BATCH / 0.1, rel=0.1)
     assert "A simulated step cannot show contention" in str(report)
+
+
+def test_a_measurement_outlasts_the_batches_that_were_made_ahead(clock):
+    meter = Meter()
+
+    def batches():
+        for number in itertools.count():
+            stopwatch = meter.clock()
+            clock.work(0.1)
+            if number >= 40:
+                stopwatch.lap("read")
+            yield np.zeros(1)
+
+    assert measure(Supply(batches(), meter=meter), seconds=1).spent.cpu_seconds["read"] > 0.09
 
 
 def test_a_slow_stream(clock):
