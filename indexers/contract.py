@@ -1,8 +1,12 @@
 """What passes between formats, codecs and the library: scans of files, a table over them, its columns and pixels.
 
-A table gives a column for each feature, in which row r belongs to the r-th index asked for. Images go from `Pixels`,
-whose sizes are known, through `read` to `Stored` bytes, and through `decode` to `Rasters`. A *region* is a row of an
-int64 table: (top, left, height, width), inside its image and at least 1x1.
+A format makes a `Scan` of each file, and a `Table` from the `Catalog` of all scans. A table gives a column for each
+feature, in which row r belongs to the r-th index asked for. Images go from `Pixels`, whose sizes are known, through
+`read` to `Stored` bytes, and through `decode` to `Rasters`. A *region* is a row of an int64 table: (top, left, height,
+width), inside its image and at least 1x1.
+
+A *seek point* is a place inside a compressed image at which decoding can start. The points of one image are its
+*entry*, and entries are kept in files that are called *packs*.
 """
 
 import threading
@@ -22,9 +26,9 @@ from indexers.storage.files import FileSet
 ADDRESS, ROW_STRIDE, COLUMN_STRIDE, CHANNEL_STRIDE = range(4)
 
 MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
-NOT_LOOKED_AT = -1
-FOUND_PER_MILLE = 60  # of the data, for seek points that the user has asked for
-_BYTES_BESIDE_ENTRY = 44  # its row, and a footer if it has a pack to itself
+NOT_LOOKED_AT = -1  # the pack number of an item whose seek points have not been searched for
+FOUND_PER_MILLE = 60  # the room for seek points that the user has asked for, in thousandths of the data
+_BYTES_BESIDE_ENTRY = 44  # what a pack spends on an entry: its row, and a footer if it is the only one
 
 
 def holds_pixels(dtype: np.dtype[Any]) -> bool:
@@ -37,7 +41,11 @@ _counting = threading.Lock()
 
 @dataclass(frozen=True)
 class Rasters:
-    """Decoded regions in native byte order, aligned for their dtype: an int64 table (n, 4), and what it points into."""
+    """Decoded regions, in native byte order and aligned for their dtype.
+
+    table: int64 (n, 4), with the address and the three strides of each region.
+    memory: what the addresses point into, which is kept alive by this.
+    """
 
     table: Array
     memory: object = None
@@ -53,11 +61,14 @@ class Stored(ABC):
     @property
     @abstractmethod
     def nbytes(self) -> int:
-        """How much was read to get them, not counting what `Table.read` had read already."""
+        """How many bytes were read to get them, not counting what `Table.read` had read already."""
 
     @abstractmethod
     def decode(self, arena: Arena) -> Rasters:
-        """Decode on the CPU, once: it may work in place. The rasters last until either arena is reset."""
+        """The regions, decoded on the CPU. They last until this arena or that of `read` is reset.
+
+        It may work in place, so it is called only once.
+        """
 
 
 class Pixels(ABC):
@@ -79,7 +90,7 @@ class Pixels(ABC):
         """Fetch the bytes under `regions[k]` of image `rows[k]`: one Stored for each encoding among them."""
 
     def check_limits(self, regions: Array) -> None:  # noqa: B027
-        """Raise a DataError if these regions, one for each row, are too large. It precedes any allocation."""
+        """Raise a DataError if these regions, one for each row, are too large. No memory has been taken yet."""
 
     def bands(self, row: int, step: int) -> Iterator[Rasters]:
         """One image from top to bottom, `step` rows at a time. A band lasts until the next is asked for.
@@ -99,18 +110,18 @@ class Pixels(ABC):
     def read_into(
         self, rows: Array, regions: Array, out: Array, arena: Arena, flips: Array | None = None
     ) -> int | None:
-        """A short cut for regions of one size: read and decode straight into `out`, and give the bytes read.
+        """Read and decode regions of one size straight into `out`, and return the count of bytes read.
 
-        `out` is C-contiguous, of this dtype, with a region for each place on its first axis and its axes in stored
-        order. `flips` says for each whether to flip it along (y, x), and is for images stored a channel at a time.
-        None means that there is no short cut.
+        This is a short cut, and None means that there is none, so that `read` must be used. `out` is C-contiguous, of
+        this dtype, with a region for each place on its first axis and its axes in stored order. `flips` says for each
+        whether to flip it along (y, x), and is for images stored a channel at a time.
         """
         return None
 
 
 @dataclass
 class Tally:
-    """Counts of the regions read where seek points exist: those that used them, and those that did not."""
+    """How many regions were decoded from seek points (`cut`), and how many without them (`ordinary`)."""
 
     cut: int = 0
     ordinary: int = 0
@@ -122,7 +133,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Notebook:
-    """Where a decoder leaves the entries that it notes for the pictures of a column.
+    """Where a decoder leaves the seek points that it notes while it decodes the pictures of a column.
 
     rooms: by row, the most bytes that a new entry may take.
     keep: it takes rows, and their entries as data, starts and sizes. An entry is empty where none was noted.
@@ -145,7 +156,10 @@ class Entries:
 
 @dataclass(frozen=True)
 class Directory:
-    """Where each item's entry lies. `pack_numbers` may be NOT_LOOKED_AT, and a size of 0 means "cannot be cut"."""
+    """Where the entry of each item lies in the packs.
+
+    A pack number may be NOT_LOOKED_AT. A size of 0 means that the item can have no seek points.
+    """
 
     packs: FileSet
     pack_numbers: Array
@@ -166,7 +180,10 @@ class Directory:
 
 
 class Learnt(Protocol):
-    """The entries that loaders have noted for the parts of a subject, each of at most `per_mille` of its data."""
+    """The seek points that loaders have noted as they decoded, with an entry for each part of a `Subject`.
+
+    An entry takes at most `per_mille` thousandths of the size of its part.
+    """
 
     per_mille: int
     tally: Tally
@@ -178,17 +195,20 @@ class Learnt(Protocol):
         """The bytes of each entry, or 0 for none."""
 
     def lacks(self, parts: Array) -> Array:
-        """Whether each is still to be looked at."""
+        """Whether each part is still to be searched for seek points."""
 
     def read_into(self, parts: Array, offsets: Array, sizes: Array, out: Bytes, starts: Array) -> None:
         """Copy parts of entries, as `Directory.read_into` does."""
 
     def keep(self, parts: Array, data: Bytes, starts: Array, sizes: Array, replace: Array | bool = False) -> None:
-        """Take new entries of whole words; an empty one means "cannot be cut". A known one stays unless `replace`."""
+        """Take new entries, of whole words. An empty one marks a part that can have no seek points.
+
+        An entry that is known already stays, unless `replace` is set for it.
+        """
 
 
 def room_for(nbytes: Array, per_mille: int = FOUND_PER_MILLE) -> Array:
-    """The largest entry for so much data. The rest of its share is for what a pack says of it."""
+    """The most bytes that the entry of so much data may take, leaving room for what its pack says of it."""
     return np.asarray((nbytes * per_mille // 1000 - _BYTES_BESIDE_ENTRY).clip(0, 2**32 - 1) // 8 * 8)
 
 
@@ -196,10 +216,11 @@ def room_for(nbytes: Array, per_mille: int = FOUND_PER_MILLE) -> Array:
 class Forecast:
     """What seek points would bring to a subject, judged from a few of its items.
 
-    share: of its bytes, those that can be cut.
-    room_a_byte: what they may take, for each byte that `items` gives.
-    seconds_a_byte: what finding them typically takes one core.
+    share: the share of its bytes that can have seek points.
+    room_a_byte: the room that they may take, for each byte that `items` gives.
+    seconds_a_byte: how long one core typically takes to find them.
     saving: the share of the time that they typically save in decoding `crops`.
+    crops: words for the crops that gain.
     """
 
     share: float
@@ -210,7 +231,11 @@ class Forecast:
 
 
 class Subject(ABC):
-    """Items that get an entry each: a feature's pictures, or an image of each FITS file."""
+    """A set of items that can have seek points: the pictures of a feature, or an image of each FITS file.
+
+    A search for all points makes an entry for each *item*. Loaders learn one for each *part*, which is an item or a
+    piece of one. `noun` and `part_noun` are the words for them in messages.
+    """
 
     name: str
     noun: str
@@ -236,7 +261,10 @@ class Subject(ABC):
 
     @abstractmethod
     def forecast(self, items: Array, learnt_per_mille: int) -> Forecast:
-        """What finding would add to the points that loaders learn with this share, or 0. It compiles no kernels."""
+        """What a search would add to the points that loaders learn, judged from some items.
+
+        `learnt_per_mille` is 0 if they learn none. This compiles no kernels.
+        """
 
 
 class Blame(Protocol):
@@ -246,7 +274,7 @@ class Blame(Protocol):
 
 @dataclass(frozen=True)
 class Blobs:
-    """One byte string a row: `data[starts[r] : starts[r] + sizes[r]]`. A size of -1 marks a missing one.
+    """A column of byte strings. Row r is `data[starts[r] : starts[r] + sizes[r]]`, or is missing if its size is -1.
 
     unread: by row, the picture codecs' `LargeFile` for each file that is read in part. Its size here is 0.
     """
@@ -265,16 +293,16 @@ class Blobs:
         if len(self) > 1 and 0 < (size := int(self.sizes.min())) == self.sizes.max():  # NumPy makes these faster
             everywhere = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=(1,))
             return everywhere[self.starts].tolist()  # type: ignore[no-any-return]
-        raster = self.data.data
+        view = self.data.data
         spans = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
-        strings = [raster[start : start + size].tobytes() if size >= 0 else None for start, size in spans]
+        strings = [view[start : start + size].tobytes() if size >= 0 else None for start, size in spans]
         for row, file in self.unread.items():
             strings[row] = file.whole()
         return strings
 
 
 class Arrays(ABC):
-    """Stored arrays that are not read yet."""
+    """A column of stored arrays that are not read yet."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -284,7 +312,7 @@ class Arrays(ABC):
 
     @abstractmethod
     def load(self) -> Array | list[Array]:
-        """All of every array, in new memory and native byte order: stacked if shapes and dtypes agree."""
+        """The whole arrays, in new memory and native byte order. They are stacked if shapes and dtypes agree."""
 
     @abstractmethod
     def pixels(self, axes: Axes) -> Pixels | None:
@@ -294,8 +322,8 @@ class Arrays(ABC):
         """
 
 
-# An array is dense, a row on its first axis, in memory of its own. A list holds values of unequal shape (arrays,
-# or lists of bytes), and None where one is missing.
+# The values of one feature for some samples. An array has a sample at each place on its first axis, and owns its
+# memory. A list holds values of unequal shape (arrays, or lists of bytes), and None where one is missing.
 Column = Array | list[Any] | Blobs | Arrays
 
 
@@ -309,7 +337,8 @@ class Feature:
     shape: of one sample after decoding, with None for a length that varies; None if even the axes vary.
     channels_first: whether the format itself says that the last two axes are height and width.
     classes: the names of a label's values, where they are known.
-    shape_of_all: where `shape` leaves out files with odd channels, the one that counts them too. Those may be planes.
+    shape_of_all: set if `shape` ignores a few files with another count of channels. It counts those too, and is the
+        one that holds if the user declares that axis as the planes of a volume.
     """
 
     kind: Literal["picture", "image", "value"]
@@ -377,24 +406,29 @@ class Table(ABC):
         numbers = self.first_samples.searchsorted(indices, "right") - 1
         return numbers, indices - self.first_samples[numbers]
 
-    @abstractmethod
     def place(self, index: int) -> str | None:
-        """Where a sample lies in its file, for messages: "record 7", "HDU 1", "row 3"."""
+        """Where a sample lies in its file, for messages: "record 7", "HDU 1", "row 3". None if it is the whole file."""
+        return None
 
     def blame(self, index: int, cause: str, advice: str) -> DataError:
+        """An error that names the file and the place of a sample."""
         path = self.files.paths[int(self.locate(np.array([index]))[0][0])]
         return DataError(cause, path=path, place=self.place(index), advice=advice)
+
+    def blame_among(self, indices: Array) -> Blame:
+        """The `Blame` for a column of these samples."""
+        return lambda row, cause, advice: self.blame(int(indices[row]), cause, advice)
 
     def feature(self, name: str) -> Feature | None:
         """A feature by name. A format may know more than `features` lists, such as a FITS file's "header/EXPTIME"."""
         return self.features.get(name)
 
     def further_features(self) -> dict[str, bool]:
-        """What the files hold beyond `features`, and whether `read` can give it for every sample."""
+        """The names of what the files hold beyond `features`, each with whether `read` can give it for every sample."""
         return {}
 
     def listed_keys(self) -> frozenset[str] | None:
-        """The stored names of `features`, if the payloads in the feature "record" may hold others too."""
+        """The stored names of `features`, if the payloads in the feature "record" may hold others too. Else None."""
         return None
 
     def file_sets(self) -> list[FileSet]:
@@ -402,15 +436,19 @@ class Table(ABC):
         return [self.files.holders]
 
     def rows_read_together(self) -> int:
-        """How many neighbours typically have to be read for any one of them."""
+        """How many neighbouring samples typically have to be read to get any one of them."""
         return 1
 
     def has_sums(self) -> bool:
         """Whether `check_sums` has anything to compare."""
-        return False
+        return self.files.has_sums
 
-    def check_sums(self, file_number: int) -> None:  # noqa: B027
-        """Raise a DataError if a file fails a checksum that reading a part of it does not compare."""
+    def check_sums(self, file_number: int) -> None:
+        """Raise a DataError if a file fails a checksum that reading a part of it does not compare.
+
+        Exports and `index --verify` call this. Any file has such a sum if it is a member of a zip archive.
+        """
+        self.files.check_sum(file_number)
 
     def seek_subjects(self) -> Sequence[Subject]:
         """What can have seek points, other than features of the kind "picture"."""

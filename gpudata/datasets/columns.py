@@ -19,7 +19,7 @@ from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array, address_of
 from indexers.base.axes import CHW, Axes, Rows, places_within
 from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Rasters, Stored, holds_pixels
-from indexers.formats.arrays.series import groups
+from indexers.formats.catalogs import groups
 
 T = TypeVar("T")
 Counted = Callable[[int], None]

@@ -12,7 +12,7 @@ from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.times import usual_times
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Array
-from indexers.formats.arrays.series import groups
+from indexers.formats.catalogs import groups
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

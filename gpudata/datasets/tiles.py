@@ -17,7 +17,7 @@ from indexers.base.arena import Arena, Array
 from indexers.base.errors import suggestion
 from indexers.base.limits import PIXELS
 from indexers.contract import Pixels, Rasters, Stored
-from indexers.formats.arrays.series import groups
+from indexers.formats.catalogs import groups
 
 _NEAR = 32  # batches; threads make them side by side, so those of one pass may come this far out of order
 

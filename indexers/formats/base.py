@@ -13,7 +13,9 @@ from indexers.formats.writers import Writer
 from indexers.storage.files import File
 
 HEAD_BYTES = 512
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zz", ".zlib")
+COPY_AGAIN = "Copy or download the file again."
+
+_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zz", ".zlib")
 
 # Patterns that several formats share.
 SIZE = range(2**31)
@@ -69,7 +71,7 @@ class Format(ABC):
 
     def is_named_like(self, path: str) -> bool:
         stem, suffix = os.path.splitext(path.lower())
-        return (os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix) in self.suffixes
+        return (os.path.splitext(stem)[1] if suffix in _COMPRESSED_SUFFIXES else suffix) in self.suffixes
 
     def matches_by_name(self, head: bytes, path: str) -> bool:
         """Whether a file is this format's by its name, though its first bytes may pass for another's or for none."""
@@ -171,6 +173,3 @@ def conforms(value: Any, pattern: Any) -> bool:
 def maybe(pattern: Any) -> Callable[[Any], bool]:
     """A pattern that also allows None."""
     return lambda value: value is None or conforms(value, pattern)
-
-
-ARRAY = {"at": SIZE, "ndim": range(64), "fortran": bool, "place": maybe(str)}  # a form in `arrays.series`

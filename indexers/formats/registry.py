@@ -8,7 +8,7 @@ from functools import partial
 from indexers.base.errors import DataError
 from indexers.contract import Options
 from indexers.formats import base
-from indexers.formats.base import Format
+from indexers.formats.base import COPY_AGAIN, Format
 from indexers.formats.columnar.rows import RowFormat
 from indexers.formats.writers import SideWriter
 
@@ -19,7 +19,6 @@ FORMATS: dict[str, Format] = {name: importlib.import_module(f"indexers.formats.{
 Format.peers = FORMATS
 KEYSTONES = {name: format for format in FORMATS.values() for name in format.keystones}
 
-_FETCH_AGAIN = "Download or copy the file again."
 _UNPACK = "Unpack it first."
 _ALONE = "Open it alone, after unpacking any archive around it."
 _AS_CSV = "Save a spreadsheet as CSV."
@@ -32,10 +31,10 @@ def _not_read(what: str, library: str, other_way: str = "") -> tuple[str, str]:
 
 
 _STRANGERS = (
-    (rb"\Z", "the file is empty", _FETCH_AGAIN),
+    (rb"\Z", "the file is empty", COPY_AGAIN),
     (rb"version https://git-lfs", "this is a Git LFS pointer, not the data", "Run `git lfs pull` to fetch the data."),
-    (rb"(?is)(\xef\xbb\xbf)?\s*<(.*<)?(!doctype html|html|head|body)", "this is an HTML page, not data", _FETCH_AGAIN),
-    (rb"(\xef\xbb\xbf)?\s*<\?xml", "this is an XML document, not data", _FETCH_AGAIN),
+    (rb"(?is)(\xef\xbb\xbf)?\s*<(.*<)?(!doctype html|html|head|body)", "this is an HTML page, not data", COPY_AGAIN),
+    (rb"(\xef\xbb\xbf)?\s*<\?xml", "this is an XML document, not data", COPY_AGAIN),
     (rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', "this is JSON, which is no source", _AS_ANNOTATIONS),
     (rb"(?s)PK\x03\x04.{26}[^/]*/data\.pkl", *_not_read("a file of torch.save", "torch")),
     (rb"(?s)PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)", "this is an office document", _AS_CSV),
@@ -50,7 +49,7 @@ _STRANGERS = (
     (rb"SQLite format 3", *_not_read("an SQLite database", "sqlite3")),
     (rb"\x80[\x02-\x05][\x95}\](c]", *_not_read("a pickle", "pickle, if you trust it")),
     (rb"\xfd7zXZ|\x28\xb5\x2f\xfd", "this is compressed with xz or Zstandard, which are not supported", _UNPACK),
-    (rb"\0+\Z", "the file starts with nothing but zeros", _FETCH_AGAIN),
+    (rb"\0+\Z", "the file starts with nothing but zeros", COPY_AGAIN),
 )
 
 

@@ -16,7 +16,7 @@ from numpy.lib.format import dtype_to_descr
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.codecs.cards import Cards
 from indexers.contract import Arrays, Blobs, Column, Feature, Table
-from indexers.formats.arrays.series import stored_dtype
+from indexers.formats.catalogs import stored_dtype
 
 RECORD = "record"  # the feature that gives a sample's whole payload, in formats that have one
 NAMES = "\0names"  # among the columns for a writer that `keeps_names`: each sample's, as a relative path
@@ -303,13 +303,19 @@ def string_encoding(shape: Shape, value: Any) -> str | None:
     return "text" if isinstance(value, str) else "bytes"
 
 
-def list_encoding(shape: Shape, value: Any) -> str | None:
-    """The encoding of a field that has a list of strings in each sample, or None for any other."""
+def holds_strings(dtype: np.dtype[Any], shape: Shape) -> bool:
+    """Whether a field's values are objects or single strings, so that `strings_encoding` decides how to store it."""
+    return dtype.hasobject or (dtype.kind in "SU" and shape == ())
+
+
+def strings_encoding(shape: Shape, value: Any) -> str | None:
+    """The encoding of a field that has one string or a list of them in each sample, or None for any other."""
     entries = [] if value is None and len(shape or ()) == 1 else value
-    if not isinstance(entries, list | np.ndarray):
-        return None
-    kinds = {"list": bytes, "texts": str}
-    return next((name for name, kind in kinds.items() if all(isinstance(one, kind) for one in entries)), None)
+    if isinstance(entries, list | np.ndarray):
+        for encoding, kind in (("list", bytes), ("texts", str)):
+            if all(isinstance(one, kind) for one in entries):
+                return encoding
+    return string_encoding(shape, value)
 
 
 def as_array(value: Array | bytes) -> Array:

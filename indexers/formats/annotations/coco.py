@@ -46,10 +46,11 @@ def _records(document: Any, key: str, path: str) -> list[dict[str, Any]]:
     records = document.get(key) if isinstance(document, dict) else None
     if not isinstance(records, list) or not all(isinstance(one, dict) and "id" in one for one in records):
         raise DataError(f'this JSON has no list of "{key}" with an "id" each', path=path, advice=_WANTED)
-    for id, count in Counter(_key(one["id"]) for one in records).most_common(1):
-        if count > 1:
-            advice = "Give each its own, as merging two files requires."
-            raise DataError(f'{count} of its "{key}" have the id {id}', path=path, advice=advice)
+    counts = Counter(_key(one["id"]) for one in records)
+    if len(counts) < len(records):
+        ((id, count),) = counts.most_common(1)
+        advice = "Give each its own, as merging two files requires."
+        raise DataError(f'{count} of its "{key}" have the id {id}', path=path, advice=advice)
     return records
 
 

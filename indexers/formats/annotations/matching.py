@@ -69,9 +69,8 @@ def _by_ends(objects: Objects, paths: Sequence[str], pictures: list[Steps], name
                 found = [number for number in found if _role(pictures[number]) in (None, role)]
             if found[1:]:
                 cause = f"{objects.names[entry]!r} may be {paths[found[0]]} or {paths[found[1]]}"
-                raise DataError(
-                    cause, path=objects.path, advice="Open only the pictures that these annotations are of."
-                )
+                advice = "Open only the pictures that these annotations are of."
+                raise DataError(cause, path=objects.path, advice=advice)
             if found and entries[found[0]] >= 0:
                 both = f"{objects.names[entries[found[0]]]!r} and {objects.names[entry]!r}"
                 advice = "Keep one of the two, or name the annotations of one folder."

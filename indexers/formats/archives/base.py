@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from indexers.contract import Options
-from indexers.formats.base import Format, conforms
-from indexers.formats.neighbours import without, without_figures
+from indexers.formats.base import Format
+from indexers.formats.neighbours import own_and_foreign, without, without_figures
 from indexers.storage.urls import parent_of
+
+LISTING = {"kinds": [(str, dict)], "refused": [(int, str)]}  # the pattern of the layout of any archive
 
 _NUMBERED = re.compile(r"(?:^|[-_. ]|shard|part|chunk|data|train|val|test)(?!(?:19|20)\d\d$)\d+$", re.IGNORECASE)
 _SUFFIX = re.compile(r"(\.\w+)?\.(?:gz|bz2)$|\.\w+$", re.IGNORECASE)
@@ -16,24 +18,20 @@ _SUFFIX = re.compile(r"(\.\w+)?\.(?:gz|bz2)$|\.\w+$", re.IGNORECASE)
 
 class ArchiveFormat(Format):
     is_archive = True
+    pattern = LISTING
 
     def is_sound(self, layout: Any) -> bool:
-        def is_kind(kind: list[Any]) -> bool:
-            return self.peers[kind[0]].is_sound(kind[1])
-
-        try:
-            return super().is_sound(layout) and conforms(layout, {"kinds": [is_kind], "refused": [(int, str)]})
-        except (LookupError, TypeError):
-            return False
+        """Whether the layout is sound, and so is that of each kind of member, as its own format judges it."""
+        return super().is_sound(layout) and all(
+            name in self.peers and self.peers[name].is_sound(inner) for name, inner in layout["kinds"]
+        )
 
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
         """An archive beside other data is most often what that was unpacked from, and is passed over."""
-        endings = tuple(ending for suffix in self.suffixes for ending in (suffix, f"{suffix}.gz", f"{suffix}.bz2"))
-        own = dict.fromkeys(path for path in paths if path.lower().endswith(endings))
+        own, others = own_and_foreign(paths, self.suffixes, is_foreign)
         if not own:
             return paths
         shards = {os.path.splitext(path)[0] for path in own if self.is_sharded and is_numbered(path)}
-        others = [path for path in paths if path not in own and is_foreign(path)]
         if len(shards) < len(others):
             return without(paths, own, "being an archive beside other data. Open it alone to read it.")
         # As img2dataset leaves them, shards may each have a table of the same name.

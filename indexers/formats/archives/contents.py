@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Array
+from indexers.base.axes import places_within
 from indexers.base.errors import DataError, Unavailable, despite_damage
 from indexers.contract import Catalog
 from indexers.formats.archives.base import into_archive
@@ -81,9 +82,8 @@ class Contents:
         cuts = [into_archive(origin, self._formats) for origin in origins]
         if not any(rest for _, rest in cuts):
             return [[] for _ in self.layouts]
-        found = [
-            [rest for outer, rest in cuts if path == outer or fnmatchcase(path, outer)] for path in self.archives.paths
-        ]
+        paths = self.archives.paths
+        found = [[rest for outer, rest in cuts if path == outer or fnmatchcase(path, outer)] for path in paths]
         return [rests if all(rests) else [] for rests in found]
 
     def within(self, numbers: Array, origins: Sequence[str]) -> Array:
@@ -93,9 +93,8 @@ class Contents:
             if rests:
                 ways = (f"{re.escape(rest)}/.*|{tail_expression(tuple(rest.split('/')))}" for rest in rests)
                 pattern, own = re.compile("|".join(ways), re.DOTALL), self.owners[numbers] == owner
-                wanted[own] = [
-                    bool(pattern.fullmatch(f"{plain_name(self.names[at])}/")) for at in numbers[own].tolist()
-                ]
+                names = (plain_name(self.names[at]) for at in numbers[own].tolist())
+                wanted[own] = [bool(pattern.fullmatch(f"{name}/")) for name in names]
         return wanted
 
     def format_of_files(self, suffix: str) -> Format | None:
@@ -124,9 +123,7 @@ class Contents:
         """The scans of some members, which are all of one format. `tree` is where they would lie once unpacked."""
         files, counts = self.files(numbers), self.members["details"][numbers].astype(np.int64)
         files.tree, starts = tree, np.append(0, counts.cumsum())
-        details = self._details[
-            np.arange(starts[-1]) + (self.members["details_at"][numbers] - starts[:-1]).repeat(counts)
-        ]
+        details = self._details[self.members["details_at"][numbers].repeat(counts) + places_within(counts)]
         kinds = self.kinds[numbers]
         used = np.bincount(kinds) > 0
         layouts = [self._kind_layouts[kind] for kind in np.flatnonzero(used).tolist()]

@@ -86,7 +86,8 @@ class Listing:
                 continue
             if (kind := (found[0].name, found[1].layout)) != previous:
                 kind_id, previous = numbers.setdefault(json.dumps(kind), len(numbers)), kind
-                self.kinds += [kind] if kind_id == len(self.kinds) else []
+                if kind_id == len(self.kinds):
+                    self.kinds.append(kind)
             member["kind"], member["details_at"], member["details"] = kind_id, at, len(found[1].numbers)
             details.append(found[1].numbers)
             at += len(found[1].numbers)

@@ -6,19 +6,27 @@ A file's scan keeps what many files share of each array in its layout, and the r
 import functools
 import struct
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.format import descr_to_dtype
 
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
 from indexers.codecs.raw import DecodedPixels, read_plain_box
 from indexers.codecs.records import IMAGE
 from indexers.contract import MOST_CHANNELS, Catalog, Feature, Scan, Stored, holds_pixels
+from indexers.formats.base import SIZE, maybe
+from indexers.formats.catalogs import (
+    common_shape,
+    commonest_dtype,
+    groups,
+    stored_dtype,
+    unsound_index,
+    unusual_dtype,
+    words_at,
+)
 
 NO_CHECKSUM = -1
 
@@ -37,7 +45,8 @@ ENTRY = np.dtype(
 ENTRY_WORDS = ENTRY.itemsize // 8
 _ENTRY_PACKER = struct.Struct("<5q2dq")
 
-Form = dict[str, Any]
+Form = dict[str, Any]  # what a layout says of one array
+FORM = {"at": SIZE, "ndim": range(64), "fortran": bool, "place": maybe(str)}  # the pattern that all forms have
 
 DEFLATE_GROWTH = 1032  # the most that deflate can achieve
 MOST_BYTES = 2**56  # that an array may span, counting an empty axis as one
@@ -75,41 +84,6 @@ def scan_of(entries: Iterable[StoredArray], damage: Sequence[DataError] = (), **
     return Scan({"arrays": forms, **layout}, np.frombuffer(packed, np.int64), tuple(damage))
 
 
-def words_at(catalog: Catalog, numbers: Array, at: int, count: int) -> Array:
-    """`count` of each file's numbers, from the `at`-th on."""
-    starts = catalog.number_starts[numbers] + at
-    if (starts + count > catalog.number_starts[numbers + 1]).any():
-        raise unsound_index(catalog, numbers[0])
-    return np.asarray(catalog.numbers[starts[:, None] + np.arange(count)])
-
-
-def unsound_index(catalog: Catalog, number: int) -> DataError:
-    advice = "Delete the index, so that it is made again."
-    return DataError("the index does not fit the file", path=catalog.files.paths[number], advice=advice)
-
-
-def groups(keys: Array) -> Iterator[tuple[int, Array]]:
-    """Each distinct key, with the places where it occurs."""
-    order = keys.argsort(kind="stable")
-    for places in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-        if len(places):
-            yield int(keys[places[0]]), places
-
-
-def stored_dtype(description: Any) -> np.dtype[Any]:
-    """The dtype of a npy header's `descr`, also after JSON has turned its tuples into lists."""
-    return np.dtype(descr_to_dtype(_with_tuples(description)))
-
-
-def _with_tuples(description: Any) -> Any:
-    if isinstance(description, str):
-        return description
-    return [
-        (name if isinstance(name, str) else tuple(name), _with_tuples(kind), *map(tuple, shape))
-        for name, kind, *shape in description
-    ]
-
-
 def bytes_of(array: Array) -> Bytes:
     """The values in C order. The gaps in a structured dtype are zeroed, since they may hold anything."""
     if array.dtype.names:
@@ -122,12 +96,6 @@ def _majority(values: Array) -> Array | None:
     """Which have the value that over half of them have, if there is one."""
     alike: Array = values == np.median(values)
     return alike if 2 * np.count_nonzero(alike) > len(values) else None
-
-
-def _common_shape(ndims: Array, lengths: Array) -> tuple[int | None, ...] | None:
-    if (ndims != ndims[0]).any():
-        return None
-    return tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in lengths.T[: ndims[0]])
 
 
 class Images(NamedTuple):
@@ -198,14 +166,8 @@ class Series(ABC):
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
-        """The commonest dtype. Strings of all lengths count as one kind, and take the longest."""
-        votes: Counter[Any] = Counter()
-        for dtype, count in zip(self.dtypes, np.bincount(self.form_ids[self.present]).tolist(), strict=False):
-            votes[dtype.kind if dtype.kind in "SU" else dtype] += count
-        winner = votes.most_common(1)[0][0]
-        if isinstance(winner, str):
-            return max((dtype for dtype in self.dtypes if dtype.kind == winner), key=lambda dtype: dtype.itemsize)
-        return self.dtypes[self.dtypes.index(winner)]
+        """The dtype of the feature, which is that of most files."""
+        return commonest_dtype(self.dtypes, self.form_ids[self.present])
 
     @functools.cached_property
     def of_feature_dtype(self) -> Array:
@@ -225,10 +187,10 @@ class Series(ABC):
     def feature(self, may_be_image: bool) -> Feature:
         ndims, lengths = self.ndims[self.present], self.lengths[self.present]
         image = may_be_image and holds_pixels(self.dtype) and 2 * np.count_nonzero(ndims >= 2) > len(ndims)
-        shape, shape_of_all = _common_shape(ndims, lengths), None
+        shape, shape_of_all = common_shape(lengths, ndims), None
         if image and (usual := self._usual_images(ndims, lengths)) is not None:
             alike = ndims == ndims[usual][0]
-            shape, shape_of_all = (_common_shape(ndims[some], lengths[some]) for some in (usual, alike))
+            shape, shape_of_all = (common_shape(lengths[some], ndims[some]) for some in (usual, alike))
         return Feature("image" if image else "value", self.dtype, shape, self.channels_first, shape_of_all=shape_of_all)
 
     def _usual_images(self, ndims: Array, lengths: Array) -> Array | None:
@@ -267,8 +229,7 @@ class Series(ABC):
         return DataError(cause, path=self.files.paths[number], place=self.place(number, slot, *within), advice=advice)
 
     def other_dtype(self, number: int, slot: int) -> DataError:
-        cause = f"the array is {self.dtypes[self.form_ids[number]]}, but most are {self.dtype}"
-        return self.error(number, slot, cause, f"Save it as {self.dtype}, or leave the file out.")
+        return self.error(number, slot, *unusual_dtype(self.dtypes[self.form_ids[number]], self.dtype))
 
     def images(self, channels_first: bool) -> Images:
         if channels_first not in self._images:

@@ -12,6 +12,7 @@ from indexers.codecs.records import STRIP_BYTES
 from indexers.codecs.sliced import SlicedPixels
 from indexers.contract import Arrays, Column, Pixels, Stored, Table, holds_pixels
 from indexers.formats.arrays.series import Series
+from indexers.formats.catalogs import with_missing
 from indexers.storage.files import FileSet
 
 
@@ -52,22 +53,7 @@ class ArrayTable(Table):
         present = series.present[numbers]
         if np.count_nonzero(present) == len(present):
             return SeriesArrays(series, numbers, slots)
-        arrays = SeriesArrays(series, numbers[present], slots[present]).load()
-        places = present.cumsum() - 1
-        found = (arrays[at] if isinstance(arrays, list) else arrays[at, ...] for at in places[present])
-        return [next(found) if here else None for here in present]
-
-
-def without_rows(series: Series, number: int) -> DataError:
-    return series.error(number, None, "the array has no axes, so no rows", "Leave out rows=True, or this file.")
-
-
-def leave_out(problems: dict[int, DataError], counts: Array, skip_bad: bool) -> list[DataError]:
-    """Give no samples to the files with these numbers, if that is allowed and others remain."""
-    if problems and (not skip_bad or len(problems) == len(counts)):
-        raise problems[min(problems)]
-    counts[list(problems)] = 0
-    return list(problems.values())
+        return with_missing(SeriesArrays(series, numbers[present], slots[present]), present)
 
 
 class SeriesArrays(Arrays):
@@ -131,15 +117,10 @@ class SeriesPixels(Pixels):
     def __init__(self, series: Series, numbers: Array, slots: Array, channels_first: bool) -> None:
         self.series, self.numbers, self.slots, self._channels_first = series, numbers, slots, channels_first
         records, sizes, self.channels, fit = series.images(channels_first)
-        self.dtype, self._images, self.sizes, fit = (
-            series.dtype,
-            records.take(numbers),
-            sizes.take(numbers, 0),
-            fit[numbers],
-        )
+        self.dtype, self._images, self.sizes = series.dtype, records.take(numbers), sizes.take(numbers, 0)
         if series.rows:
             self._images["offset"] = series.offsets(numbers, slots)
-        if np.count_nonzero(fit) < len(fit):
+        if np.count_nonzero(fit := fit[numbers]) < len(fit):
             raise self._misfit(int(fit.argmin()))
 
     @property

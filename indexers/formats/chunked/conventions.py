@@ -41,9 +41,7 @@ def convention_of(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> Conve
     found: Convention = {}
     dtype = stored.newbyteorder("=")
     missing = _numbers(attributes, "_FillValue")
-    if (
-        kind := {("i", "true"): "u", ("u", "false"): "i"}.get((dtype.kind, str(attributes.get("_Unsigned"))))
-    ) is not None:
+    if kind := {("i", "true"): "u", ("u", "false"): "i"}.get((dtype.kind, str(attributes.get("_Unsigned")))):
         dtype = np.dtype(f"{kind}{dtype.itemsize}")
         found["view"], missing = dtype.str, missing.astype(dtype)
     gaps = [value for value in (*missing.tolist(), *_numbers(attributes, "missing_value").tolist()) if value == value]

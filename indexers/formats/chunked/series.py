@@ -8,7 +8,6 @@ import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,15 +21,16 @@ from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError
 from indexers.base.limits import EXPANDED_BYTES, HEADER_BYTES, PIXELS, RECORD_BYTES, Limit
 from indexers.contract import Catalog, Scan
-from indexers.formats.arrays.series import MOST_BYTES, Form, groups, stored_dtype, unsound_index, words_at
-from indexers.formats.base import SIZE, conforms, maybe
+from indexers.formats.arrays.series import MOST_BYTES, Form
+from indexers.formats.base import COPY_AGAIN, SIZE, conforms, maybe
+from indexers.formats.catalogs import commonest_dtype, groups, stored_dtype, unsound_index, unusual_dtype, words_at
 from indexers.formats.chunked import steps
 from indexers.formats.chunked.conventions import Convention, convention_of, delivered, inherit_time_units
 from indexers.formats.chunked.grid import Boxes, Cover, counts_under, strides_of
+from indexers.storage.files import FileSet
 
 CHUNKS = Limit("chunks under one sample", "GPUDATA_MAX_CHUNKS", 2**20)
 PLANES = replace(CHUNKS, what="frames and planes in one sample")
-COPY_AGAIN = "Copy or download it again."
 ABSENT = -1
 
 _SLAB_BYTES = 2**26  # of chunks, decoded, whose stored bytes are held at once
@@ -131,6 +131,14 @@ class Fetched(NamedTuple):
     skipped: Array | int = 0
 
 
+def read_chunks(files: FileSet, numbers: Array, offsets: Array, sizes: Array, arena: Arena) -> Fetched:
+    """The chunks at some ranges of some files, end to end. Nothing is read where the size is ABSENT."""
+    here, held = sizes != ABSENT, sizes.clip(0)
+    data, starts = arena.take(int(held.sum())), held.cumsum() - held
+    files.read_ranges(numbers[here], offsets[here], sizes[here], data, starts[here])
+    return Fetched(data, starts, sizes)
+
+
 class ChunkedSeries(ABC):
     """The same array of every file, whose form in each layout is given if it has one.
 
@@ -144,10 +152,8 @@ class ChunkedSeries(ABC):
         distinct: dict[str, int] = {}
         ids, places = np.full((2, len(catalog.layouts)), ABSENT)
         for layout_id, form in forms.items():
-            ids[layout_id], places[layout_id] = (
-                distinct.setdefault(json.dumps(form | {"at": 0}), len(distinct)),
-                form["at"],
-            )
+            ids[layout_id] = distinct.setdefault(json.dumps(form | {"at": 0}), len(distinct))
+            places[layout_id] = form["at"]
         self.forms: list[Form] = list(map(json.loads, distinct))
         self.form_ids = ids[catalog.layout_ids]
         self.present = self.form_ids != ABSENT
@@ -170,7 +176,7 @@ class ChunkedSeries(ABC):
             np.dtype(form["convention"].get("delivered") or stored.newbyteorder("="))
             for form, stored in zip(self.forms, self.stored_dtypes, strict=True)
         ]
-        self.dtype = _commonest(self.dtypes, np.bincount(self.form_ids[self.present]).tolist())
+        self.dtype = commonest_dtype(self.dtypes, self.form_ids[self.present])
 
     def error(self, number: int, cause: str, advice: str, cell: Array | None = None) -> DataError:
         place = f"array {self.name!r}" + ("" if cell is None else f", chunk {tuple(cell.tolist())}")
@@ -200,8 +206,7 @@ class ChunkedSeries(ABC):
         first, form_id = int(boxes.numbers[0]), self.form_ids[boxes.numbers[0]]
         dtype, lengths = self.dtypes[form_id], self.chunks[boxes.numbers, : boxes.lows.shape[1]]
         if dtype != self.dtype and not (dtype.kind == self.dtype.kind and dtype.kind in "SU"):
-            cause = f"the array is {dtype}, but most are {self.dtype}"
-            raise self.error(first, cause, f"Save it as {self.dtype}, or leave the file out.")
+            raise self.error(first, *unusual_dtype(dtype, self.dtype))
         self.bound(CHUNKS, boxes.numbers, counts_under(boxes, lengths).prod(axis=1))
         self.bound_values(boxes.numbers, boxes.sizes.prod(axis=1))
         if not self.forms[form_id].get("contiguous"):
@@ -303,13 +308,3 @@ class Unpacking:
 def room_for(nbytes: Any) -> Any:
     """The most that a chunk of so many bytes takes when it is stored, or on its way there."""
     return nbytes + nbytes // 16 + 1024
-
-
-def _commonest(dtypes: Sequence[np.dtype[Any]], counts: Iterable[int]) -> np.dtype[Any]:
-    """The commonest dtype. Strings of all lengths count as one kind, and take the longest."""
-    votes: Counter[Any] = Counter()
-    for dtype, count in zip(dtypes, counts, strict=False):
-        votes[dtype.kind if dtype.kind in "SU" else dtype] += count
-    winner = votes.most_common(1)[0][0]
-    alike = (dtype for dtype in dtypes if (dtype.kind if dtype.kind in "SU" else dtype) == winner)
-    return max(alike, key=lambda dtype: dtype.itemsize)

@@ -23,12 +23,11 @@ from indexers.contract import (
     Table,
     holds_pixels,
 )
-from indexers.formats.arrays.series import Form, groups
-from indexers.formats.arrays.table import leave_out
+from indexers.formats.arrays.series import Form
+from indexers.formats.catalogs import check_shared_names, common_shape, groups, leave_out, with_missing
 from indexers.formats.chunked.grid import Boxes
 from indexers.formats.chunked.series import PLANES, ChunkedSeries, Unpacking, unreadable_array
 
-_MOST_ABSENT = 2**22  # arrays that files may lack, in all: each costs memory
 _MOST_NAMED = 5
 
 SeriesMaker = Callable[[Catalog, str, dict[int, Form]], ChunkedSeries]
@@ -93,16 +92,13 @@ class ChunkedTable(Table):
         arrays = ChunkedArrays(series, numbers, own_rows, series.shapes[numbers])
         if present.all() and not series.dtype.hasobject:
             return arrays
-        found = iter(arrays.each())
-        return [next(found)[() if series.dtype.hasobject else ...] if here else None for here in present]
+        return with_missing([one[()] if series.dtype.hasobject else one for one in arrays.each()], present)
 
     def _feature(self, name: str) -> Feature:
         series, skipped = self.series[name], int(name in self._sliced)
-        ndims, lengths = series.ndims[series.present], series.shapes[series.present]
-        if (ndims != ndims[0]).any():
-            return Feature("value", series.dtype, None)
-        shape = tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in lengths.T[skipped : ndims[0]])
-        if (element := series.forms[0].get("element")) and not shape:  # each value is a list of numbers
+        whole = common_shape(series.shapes[series.present], series.ndims[series.present])
+        shape = whole and whole[skipped:]
+        if (element := series.forms[0].get("element")) and shape == ():  # each value is a list of numbers
             return Feature("value", np.dtype(element), (None,))
         return Feature("value", series.dtype, shape)
 
@@ -126,9 +122,8 @@ class ChunkedTable(Table):
             is_odd = one.present & (counts > 0) & ((one.shapes[:, 0] != counts) | (one.ndims == 0))
             if is_odd.any():
                 number = int(is_odd.argmax())
-                reason = (
-                    f"it has {one.shapes[number, 0]:,} rows, and {every[leaders[number]].name!r} {counts[number]:,}"
-                )
+                found, setter = one.shapes[number, 0], every[leaders[number]]
+                reason = f"it has {found:,} rows, and {setter.name!r} {counts[number]:,}"
             elif dimension and any(dimension in own[1:] and own[0] != dimension for own in names):
                 number, reason = counted, f"{dimension!r} is not its first axis, as it is of {leader.name!r}"
             else:
@@ -157,10 +152,7 @@ def _forms_by_name(catalog: Catalog) -> dict[str, dict[int, Form]]:
     for layout_id in dict.fromkeys(catalog.layout_ids.tolist()):
         for form in catalog.layouts[layout_id]["arrays"]:
             forms[form["name"]][layout_id] = form
-    held = np.array([len(layout["arrays"]) for layout in catalog.layouts])[catalog.layout_ids]
-    if (len(forms) - held).sum() > _MOST_ABSENT:
-        cause = f"the files have {len(forms):,} different arrays, and few in common"
-        raise DataError(cause, path=catalog.files.paths[0], advice="Give like arrays the same path in every file.")
+    check_shared_names(catalog, len(forms))
     return forms
 
 
@@ -307,9 +299,8 @@ class _ChunkedPixels(Pixels):
     def _lengths(self, sizes: Array) -> Array:
         """`Axes.lengths` of many boxes."""
         frames, channels, size = self._columns
-        return np.column_stack(
-            [sizes[:, list(some)].prod(axis=1) for some in (frames, channels, size[:-2])] + [sizes[:, size[-2:]]]
-        )
+        counts = [sizes[:, list(some)].prod(axis=1) for some in (frames, channels, size[:-2])]
+        return np.column_stack([*counts, sizes[:, size[-2:]]])
 
 
 @dataclass

@@ -11,9 +11,11 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.contract import Column, Feature, Options, Table
 from indexers.formats.base import Format
-from indexers.formats.neighbours import without, without_figures
+from indexers.formats.neighbours import own_and_foreign, without, without_figures
 
 TEXT = Feature("value", np.dtype(object), ())
+ONE_SCHEMA = "Open the files apart, or write them again with one schema."
+WOULD_ROUND = "an integer would be rounded, since its column holds floats in another file"
 
 _SHARD_NAME = re.compile(r"\d-of-\d[^/]*$")
 
@@ -22,11 +24,7 @@ class RowFormat(Format):
     """A format of tables, which people also keep beside their pictures and arrays, for labels."""
 
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
-        endings = tuple(suffix + packed for suffix in self.suffixes for packed in ("", ".gz", ".bz2"))
-        own = dict.fromkeys(path for path in paths if path.lower().endswith(endings))
-        if not own:
-            return paths
-        others = [path for path in paths if path not in own and is_foreign(path)]
+        own, others = own_and_foreign(paths, self.suffixes, is_foreign)
         if all(map(_SHARD_NAME.search, own)) and (shards := without_figures(paths, others)):
             return shards
         if len(others) <= len(own):
@@ -49,6 +47,16 @@ def joined(pieces: Sequence[Any], places: Array) -> Column:
     return [values[place] for place in places.tolist()]
 
 
+def first_rounded(integers: Array) -> int | None:
+    """The flat place of the first integer that float64 cannot hold, or None.
+
+    A column that is integers in one file and floats in another is delivered as floats, which have only 53 bits.
+    """
+    with np.errstate(invalid="ignore"):
+        changed = integers.astype(np.float64).astype(integers.dtype) != integers
+    return int(changed.argmax()) if changed.any() else None
+
+
 def distinct_names(names: Iterable[str]) -> list[str]:
     """The names of some columns, with `column3` for a blank one and `x_1` for a second `x`."""
     given = [name or f"column{number}" for number, name in enumerate(names)]
@@ -62,7 +70,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     return list(found)
 
 
-def common_features(files: Sequence[tuple[str, Mapping[str, Feature]]]) -> dict[str, Feature]:
+def common_features(files: Iterable[tuple[str, Mapping[str, Feature]]]) -> dict[str, Feature]:
     """The columns of some files, given with their paths, as features that hold the values of all."""
     features: dict[str, Feature] = {}
     first_paths: dict[str, str] = {}
@@ -72,7 +80,7 @@ def common_features(files: Sequence[tuple[str, Mapping[str, Feature]]]) -> dict[
             if (common := _common(known, feature)) is None:
                 differs = "has other classes" if known.classes != feature.classes else f"is {_spelled(feature)}"
                 cause = f"the column {name!r} {differs} here, unlike in {first} ({_spelled(known)})"
-                raise DataError(cause, path=path, advice="Open the files apart, or write them again with one schema.")
+                raise DataError(cause, path=path, advice=ONE_SCHEMA)
             features[name] = common
     return features
 

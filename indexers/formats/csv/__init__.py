@@ -14,11 +14,8 @@ _NO_TABLE = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(!|\?xml|html|head|body)|versio
 
 class CsvFormat(RowFormat):
     name = "csv"
+    noun = "CSV"
     suffixes = (".csv", ".tsv")
-
-    @property
-    def noun(self) -> str:
-        return "CSV"
 
     def matches(self, head: bytes) -> bool:
         return False

@@ -207,9 +207,8 @@ def _parsed(body: str, delimiter: str, width: int, path: str) -> Iterator[list[A
             except duckdb.Error as error:
                 raise _unparsed(str(error), path) from None
             for number in range(width + 1):
-                *cells, last = database.execute(f"SELECT c{number} FROM cells").fetchnumpy()[f"c{number}"].tolist() or [
-                    None
-                ]
+                column = database.execute(f"SELECT c{number} FROM cells").fetchnumpy()[f"c{number}"]
+                *cells, last = column.tolist() or [None]
                 if number == 0 and last != _END:
                     line = body.count("\n", 0, body.replace('""', "  ").rfind('"')) + 1
                     raise _unparsed(f"unterminated quote. Line: {line}", path)

@@ -24,9 +24,8 @@ class TextTable(RowTable):
     def __init__(self, files: FileSet, options: Options) -> None:
         self.files, self.damage = files, []
         parts = self._parts(options.skip_bad)
-        self.first_samples = np.cumsum(
-            [0, *(parts[number].count if number in parts else 0 for number in range(len(files)))]
-        )
+        counts = [parts[number].count if number in parts else 0 for number in range(len(files))]
+        self.first_samples = np.cumsum([0, *counts])
         names = next(iter(parts.values())).columns
         cells = {name: list(chain.from_iterable(part.columns[name] for part in parts.values())) for name in names}
         filled = {name: values.filled(column) for name, column in cells.items()}
@@ -64,6 +63,10 @@ class TextTable(RowTable):
             columns[name] = some.tolist() if some.dtype.hasobject else with_gaps(some, missing[indices])
         return columns, 0
 
+    def has_sums(self) -> bool:
+        """Never: a file's checksum was compared when it was read."""
+        return False
+
     def _parts(self, skip_bad: bool) -> dict[int, Cells]:
         """The cells of each file that can be read, by its number."""
         parts: dict[int, Cells] = {}
@@ -72,6 +75,7 @@ class TextTable(RowTable):
             try:
                 with self.files.open(number) as file:
                     part = read_cells(file, skip_bad)
+                self.files.check_sum(number)
                 first = next(iter(parts), number)
                 if odd := part.columns.keys() ^ parts.get(first, part).columns.keys():
                     cause = f"only one of this file and {self.files.paths[first]} has the column {min(odd)!r}"

@@ -7,17 +7,20 @@ import numpy as np
 from indexers.codecs.cards import Cards
 from indexers.codecs.records import DITHER_1, DITHER_2
 from indexers.contract import Catalog, Options, Pixels, Scan, Table
-from indexers.formats.base import ARRAY, SIZE, Format, conforms, maybe
+from indexers.formats.arrays.series import FORM
+from indexers.formats.base import SIZE, Format, conforms, maybe
+from indexers.formats.fits.hdus import NUMBER_TYPES, POINTER_TYPES, cell_bytes
 from indexers.formats.fits.rows import FitsRows
-from indexers.formats.fits.table import FitsTable, chooses_table, scan_file
-from indexers.formats.fits.tiling import CODECS, DATA_COLUMNS, NUMBER_TYPES
+from indexers.formats.fits.scanning import chooses_table, scan_file
+from indexers.formats.fits.table import FitsTable
+from indexers.formats.fits.tiling import CODECS, DATA_COLUMNS
 from indexers.formats.fits.writing import FitsWriter, other_hdus, source_headers
 from indexers.formats.writers import Writer
 from indexers.storage.files import File
 
 
 def _is_layout(layout: dict[str, Any]) -> bool:
-    image = ARRAY | {"hdu": range(len(layout["hdus"])), "has_blank": bool, "scaling": {"none", "sign", "linear"}}
+    image = FORM | {"hdu": range(len(layout["hdus"])), "has_blank": bool, "scaling": {"none", "sign", "linear"}}
     image |= {"ndim": range(1, 33), "fortran": {False}, "encoding": maybe(str)}
     pattern = {"hdus": [{"name": str, "kind": str, "version": lambda _: True}], "arrays": [image]}
     return conforms(layout, pattern) and all(map(_is_image, layout["arrays"]))
@@ -36,8 +39,9 @@ def _is_image(form: dict[str, Any]) -> bool:
     if codec not in CODECS or not conforms(form["tiling"], tiling):
         return False
     for name, (offset, pointer, code) in form["tiling"]["columns"].items():
-        width = {"P": 8, "Q": 16}[pointer] if name in DATA_COLUMNS else np.dtype(NUMBER_TYPES[code]).itemsize
-        if code not in NUMBER_TYPES or not conforms(offset, range(form["tiling"]["row_nbytes"] - width + 1)):
+        width = cell_bytes(1, pointer if name in DATA_COLUMNS else code)
+        is_known = code in NUMBER_TYPES and (name not in DATA_COLUMNS or pointer in POINTER_TYPES)
+        if not is_known or not conforms(offset, range(form["tiling"]["row_nbytes"] - width + 1)):
             return False
     return True
 

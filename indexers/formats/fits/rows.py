@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,33 @@ import numpy as np
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError, Unavailable
 from indexers.base.gaps import with_gaps
-from indexers.codecs.cards import COPY_AGAIN, Header, as_column
+from indexers.codecs.cards import COPY_AGAIN, Header, Value
 from indexers.contract import Catalog, Column, Feature, Options
-from indexers.formats.arrays.series import groups
-from indexers.formats.arrays.table import leave_out
-from indexers.formats.columnar.rows import TEXT, RowTable, common_features, distinct_names, joined
-from indexers.formats.fits.table import Choice, headers_up_to, list_hdus, table_number
+from indexers.formats.arrays.series import NO_CHECKSUM
+from indexers.formats.catalogs import groups, leave_out, unsound_index
+from indexers.formats.columnar.rows import (
+    ONE_SCHEMA,
+    TEXT,
+    WOULD_ROUND,
+    RowTable,
+    common_features,
+    distinct_names,
+    first_rounded,
+    joined,
+)
+from indexers.formats.fits.hdus import (
+    CELL_TYPES,
+    POINTER_TYPES,
+    RENEW_DATASUM,
+    Hdu,
+    cell_bytes,
+    column_form,
+    datasum_fault,
+    hdus_of,
+)
+from indexers.formats.fits.scanning import Choice, list_hdus, table_number
+from indexers.formats.keywords import Keywords
 
-_STORED = {"L": "u1", "X": "u1", "A": "u1", "B": "u1", "I": ">i2", "J": ">i4", "K": ">i8"}
-_STORED |= {"E": ">f4", "D": ">f8", "C": ">c8", "M": ">c16"}
-_POINTERS = {"P": ">u4", "Q": ">u8"}
-_BINARY = re.compile(r"(\d{0,12})([PQ]?)([LXABIJKEDCM]).*")
 _ASCII = re.compile(r"([AIFED])(\d{1,9})(?:\.(\d{1,2}))?")
 _SHAPE = re.compile(r"\(\s*\d{1,12}\s*(,\s*\d{1,12}\s*){0,30}\)")
 
@@ -55,13 +73,15 @@ class _Column:
         """The values in some cells, given as rows of bytes, and which of those are null."""
         if self.written:
             return self._read(_texts(data, self.nbytes))
-        shape = self.shape if not self.pointer else (data.shape[1] // np.dtype(_STORED[self.code]).itemsize,)
+        shape = self.shape if not self.pointer else (data.shape[1] // np.dtype(CELL_TYPES[self.code]).itemsize,)
         if self.code == "A":
             return _texts(data, shape[-1]).reshape(len(data), *shape[:-1]), np.zeros(len(data), bool)
         if self.code == "X":
             bits = np.unpackbits(data, axis=1, count=None if self.pointer else math.prod(shape)).astype(bool)
             return bits if self.pointer else bits.reshape(len(data), *shape), np.zeros(len(data), bool)
-        stored = np.ascontiguousarray(data).view(_STORED[self.code])[:, : math.prod(shape)].reshape(len(data), *shape)
+        stored = (
+            np.ascontiguousarray(data).view(CELL_TYPES[self.code])[:, : math.prod(shape)].reshape(len(data), *shape)
+        )
         if self.code == "L":
             return stored == ord("T"), stored == 0
         stored = stored.astype(stored.dtype.newbyteorder("="))
@@ -92,18 +112,19 @@ def _texts(data: Bytes, width: int) -> Array:
 
 
 @dataclass(frozen=True)
-class _Hdu:
-    """A table in one file. `heap` is the range of the file that holds cells of any length."""
+class _Table:
+    """The table of one file. `heap` is the range of the file that holds cells of any length."""
 
-    headers: tuple[Header, Header]  # its own, and the primary one
-    offset: int
+    hdu: Hdu
+    primary: Header
     count: int
     row_nbytes: int
     heap: range
     columns: dict[str, _Column]
 
 
-def _described(header: Header, primary: Header, offset: int, file_size: int) -> _Hdu:
+def _described(hdu: Hdu, primary: Header, file_size: int) -> _Table:
+    header, offset = hdu.header, hdu.data_offset
     if header.get("ZTABLE") is True:
         raise header.error("compressed tables are not supported", "Unpack the file with funpack.")
     count, row_nbytes = header.integer("NAXIS2"), header.integer("NAXIS1", least=1)
@@ -118,29 +139,33 @@ def _described(header: Header, primary: Header, offset: int, file_size: int) -> 
             raise header.error(f"column {number} ends at byte {start:,} of a row of {row_nbytes:,}")
     names = distinct_names(str(header.get(f"TTYPE{number}", "")).strip() for number in numbers)
     heap = range(offset + header.integer("THEAP", count * row_nbytes), end)
-    return _Hdu((header, primary), offset, count, row_nbytes, heap, dict(zip(names, columns, strict=True)))
+    return _Table(hdu, primary, count, row_nbytes, heap, dict(zip(names, columns, strict=True)))
 
 
 def _column(header: Header, number: int, start: int) -> _Column:
-    form, is_ascii = header.text(f"TFORM{number}"), header.text("XTENSION") == "TABLE"
-    if not (found := (_ASCII if is_ascii else _BINARY).fullmatch(form)):
-        raise header.error(f"TFORM{number} cannot be {form!r}")
     null = header.get(f"TNULL{number}")
     scaling = header.real(f"TSCAL{number}", 1), header.real(f"TZERO{number}", 0)
-    if is_ascii:
+    if header.text("XTENSION") == "TABLE":
+        if not (found := _ASCII.fullmatch(form := header.text(f"TFORM{number}"))):
+            raise header.error(f"TFORM{number} cannot be {form!r}")
         code, width, start = found[1], int(found[2]), header.integer(f"TBCOL{number}", least=1) - 1
         shape: tuple[int, ...] = (width,) if code == "A" else ()
         return _Column(start, width, code, shape, *scaling, str(null).strip(), "", code != "A", int(found[3] or 0))
-    repeat, pointer, code = int(found[1] or 1), found[2], found[3]
+    repeat, pointer, code = column_form(header, number)
     shape, null = (repeat,) if repeat != 1 or code == "A" else (), null if type(null) is int else None
     if pointer and repeat:
-        return _Column(start, 2 * np.dtype(_POINTERS[pointer]).itemsize, code, shape, *scaling, null, pointer)
+        return _Column(start, cell_bytes(1, pointer), code, shape, *scaling, null, pointer)
     if _SHAPE.fullmatch(stated := header.text(f"TDIM{number}")):
         lengths = tuple(map(int, reversed(stated[1:-1].split(","))))
         fits = math.prod(lengths) == repeat or (0 < math.prod(lengths) < repeat and code != "A")
         shape = lengths if fits and repeat > 1 else shape
-    nbytes = -(-repeat // 8) if code == "X" else repeat * np.dtype(_STORED[code]).itemsize
-    return _Column(start, nbytes, code, shape, *scaling, null)
+    return _Column(start, cell_bytes(repeat, code), code, shape, *scaling, null)
+
+
+def _header_values(tables: dict[int, _Table], file_count: int, keyword: str) -> list[Value]:
+    """Each file's value of a keyword, from the header of its table or else from the primary one."""
+    found = (tables.get(number) for number in range(file_count))
+    return [table and table.hdu.header.get(keyword, table.primary.get(keyword)) for table in found]
 
 
 class FitsRows(RowTable):
@@ -149,28 +174,33 @@ class FitsRows(RowTable):
     def __init__(self, catalog: Catalog, choice: Choice, options: Options) -> None:
         self.files, self._catalog, self._choice, self.narrowed = catalog.files, catalog, choice, choice is not None
         found = self.files.map(self._found, range(len(self.files)))
-        self._hdus = {number: hdu for number, hdu in enumerate(found) if isinstance(hdu, _Hdu)}
-        counts = np.array([hdu.count if isinstance(hdu, _Hdu) else 0 for hdu in found], np.int64)
+        self._tables = {number: table for number, table in enumerate(found) if isinstance(table, _Table)}
+        counts = np.array([table.count if isinstance(table, _Table) else 0 for table in found], np.int64)
         problems = {number: error for number, error in enumerate(found) if isinstance(error, DataError)}
         self.damage = leave_out(problems, counts, options.skip_bad)
         self.first_samples = np.append(0, counts.cumsum())
         self.features = common_features(
-            [
-                (self.files.paths[number], {name: column.feature() for name, column in hdu.columns.items()})
-                for number, hdu in self._hdus.items()
-            ]
+            (self.files.paths[number], {name: column.feature() for name, column in table.columns.items()})
+            for number, table in self._tables.items()
         )
-        self._keywords: dict[str, tuple[Feature, Array] | None] = {}
+        self._keywords = Keywords(partial(_header_values, self._tables, len(self.files)))
+        self._unchecked = {number for number, table in self._tables.items() if table.hdu.checksum != NO_CHECKSUM}
 
     def feature(self, name: str) -> Feature | None:
-        if name in self.features or not name.startswith("header/"):
-            return self.features.get(name)
-        if name not in self._keywords:
-            keyword = name.removeprefix("header/").strip().upper().removeprefix("HIERARCH ")
-            headers = (self._hdus[at].headers if at in self._hdus else None for at in range(len(self.files)))
-            values = [pair and pair[0].get(keyword, pair[1].get(keyword)) for pair in headers]
-            self._keywords[name] = as_column(values) if any(value is not None for value in values) else None
-        return column[0] if (column := self._keywords[name]) else None
+        return self.features.get(name) or self._keywords.feature(name)
+
+    def has_sums(self) -> bool:
+        return self.files.has_sums or bool(self._unchecked)
+
+    def check_sums(self, file_number: int) -> None:
+        self.files.check_sum(file_number)
+        if file_number in self._unchecked:
+            hdu = self._tables[file_number].hdu
+            with self.files.open(file_number) as file:
+                fault = datasum_fault(file, hdu.data_offset, hdu.nbytes, hdu.checksum)
+            if fault:
+                raise hdu.header.error(f"the table is damaged: {fault}", f"{RENEW_DATASUM}.")
+            self._unchecked.discard(file_number)
 
     def further_features(self) -> dict[str, bool]:
         """The other HDUs with data, which no row can take along."""
@@ -193,23 +223,21 @@ class FitsRows(RowTable):
                 pieces[name].append(self._cells(name, number, data, indices[picks]))
         places = np.concatenate(order).argsort() if order else indices[:0]
         columns = {name: joined(pieces[name], places) for name in stored}
-        for name in set(names).difference(stored):
-            if not (self.feature(name) and (keyword := self._keywords[name])):
-                raise KeyError(name)
-            columns[name] = list(keyword[1][numbers]) if keyword[1].dtype.hasobject else keyword[1][numbers]
+        columns |= {name: self._keywords.read(name, numbers) for name in names if name not in columns}
         return columns, nbytes
 
-    def _found(self, number: int) -> _Hdu | DataError:
+    def _found(self, number: int) -> _Table | DataError:
         layout = self._catalog.layouts[self._catalog.layout_ids[number]]
         if (wanted := table_number(layout, self._choice)) is None:
             cause = f"no table in HDU {self._choice!r} ({list_hdus(layout['hdus'])})"
-            return DataError(
-                cause, path=self.files.paths[number], advice="Choose one with hdu=, or leave the file out."
-            )
+            advice = "Choose one with hdu=, or leave the file out."
+            return DataError(cause, path=self.files.paths[number], advice=advice)
         try:
             with self.files.open(number) as file:
-                headers, offset = headers_up_to(file, wanted)
-                return _described(headers[-1], headers[0], offset, file.size)
+                hdus = list(islice(hdus_of(file), wanted + 1))
+                if len(hdus) <= wanted:
+                    raise unsound_index(self._catalog, number)
+                return _described(hdus[wanted], hdus[0].header, file.size)
         except Unavailable:
             raise
         except DataError as error:
@@ -217,11 +245,11 @@ class FitsRows(RowTable):
 
     def _rows(self, number: int, rows: Array) -> Bytes:
         """Some rows of a file's table as bytes. Neighbours take one read."""
-        hdu = self._hdus[number]
+        table = self._tables[number]
         firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
-        sizes = np.diff(firsts, append=len(rows)) * hdu.row_nbytes
-        data = self._ranges(number, hdu.offset + rows[firsts] * hdu.row_nbytes, sizes)
-        return data.reshape(len(rows), hdu.row_nbytes)
+        sizes = np.diff(firsts, append=len(rows)) * table.row_nbytes
+        data = self._ranges(number, table.hdu.data_offset + rows[firsts] * table.row_nbytes, sizes)
+        return data.reshape(len(rows), table.row_nbytes)
 
     def _ranges(self, number: int, offsets: Array, sizes: Array) -> Bytes:
         data = np.empty(sizes.sum(), np.uint8)
@@ -229,7 +257,7 @@ class FitsRows(RowTable):
         return data
 
     def _cells(self, name: str, number: int, data: Bytes, indices: Array) -> Array | list[Any]:
-        if (column := self._hdus[number].columns.get(name)) is None:
+        if (column := self._tables[number].columns.get(name)) is None:
             return [None] * len(data)
         data, dtype = data[:, column.start : column.start + column.nbytes], self.features[name].dtype
         if column.pointer:
@@ -241,27 +269,32 @@ class FitsRows(RowTable):
             raise self.blame(int(indices[0]), cause, COPY_AGAIN) from None
         if dtype.hasobject:
             return list(values.tolist())
-        if values.ndim == 1 and dtype.kind != "c":
-            return with_gaps(values.astype(dtype), missing)
-        return _with_nan(values.astype(dtype), missing)
+        values = self._widened(values, missing, dtype, indices)
+        return with_gaps(values, missing) if values.ndim == 1 and dtype.kind != "c" else _with_nan(values, missing)
+
+    def _widened(self, values: Array, missing: Array, dtype: np.dtype[Any], indices: Array) -> Array:
+        """The values of some samples in the dtype that their column has over all files."""
+        is_widened = dtype.kind == "f" and values.dtype.kind in "iu"
+        if is_widened and (at := first_rounded(np.where(missing, 0, values))) is not None:
+            raise self.blame(int(indices[at // values[0].size]), WOULD_ROUND, ONE_SCHEMA)
+        return values.astype(dtype)
 
     def _from_heap(self, column: _Column, number: int, data: Bytes, indices: Array, dtype: np.dtype[Any]) -> list[Any]:
-        heap = self._hdus[number].heap
-        counts, offsets = np.ascontiguousarray(data).view(_POINTERS[column.pointer]).astype(np.float64).T
-        sizes = np.ceil(counts / 8) if column.code == "X" else counts * np.dtype(_STORED[column.code]).itemsize
+        heap = self._tables[number].heap
+        counts, offsets = np.ascontiguousarray(data).view(POINTER_TYPES[column.pointer]).astype(np.float64).T
+        sizes = np.ceil(counts / 8) if column.code == "X" else counts * np.dtype(CELL_TYPES[column.code]).itemsize
         if (outside := (sizes > 0) & (offsets + sizes > len(heap))).any():
             raise self.blame(int(indices[outside.argmax()]), "a cell lies outside the table's heap", COPY_AGAIN)
         sizes, offsets = sizes.astype(np.int64), np.where(sizes > 0, heap.start + offsets, 0).astype(np.int64)
-        cells = (
-            column.cells(cell[np.newaxis])
-            for cell in np.split(self._ranges(number, offsets, sizes), sizes.cumsum()[:-1])
-        )
-        if column.code == "A":
-            return [values[0] for values, _ in cells]
-        return [
-            _with_nan(values.astype(dtype), missing)[0, : int(count)]
-            for (values, missing), count in zip(cells, counts, strict=True)
-        ]
+        found = []
+        for row, cell in enumerate(np.split(self._ranges(number, offsets, sizes), sizes.cumsum()[:-1])):
+            values, missing = column.cells(cell[np.newaxis])
+            if column.code == "A":
+                found.append(values[0])
+            else:
+                values = self._widened(values, missing, dtype, indices[row:])
+                found.append(_with_nan(values, missing)[0, : int(counts[row])])
+        return found
 
 
 def _with_nan(values: Array, missing: Array) -> Array:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.axes import places_within
 from indexers.base.errors import DataError
 from indexers.codecs.rice import read_tiles, scratch_for
 from indexers.contract import FOUND_PER_MILLE, NOT_LOOKED_AT, Entries, Forecast, Learnt, Subject, room_for
@@ -43,9 +44,8 @@ class RiceSubject(Subject):
     ) -> None:
         self.files, self._numbers, self._tilings, self._images, self._blame = files, numbers, tilings, images, blame
         self._tile_counts = (tilings["planes"] * images["height"]).clip(1)
-        self._has_rows = (tilings["tile_depth"] * tilings["tile_height"] == 1) & (
-            tilings["tile_width"] == images["width"]
-        )
+        is_flat = tilings["tile_depth"] * tilings["tile_height"] == 1
+        self._has_rows = is_flat & (tilings["tile_width"] == images["width"])  # whether each tile is one row
         self._band_counts = -(-tilings["heap_nbytes"] // _BAND_BYTES).clip(-self._tile_counts, -1)
         self._band_tiles = -(-self._tile_counts // self._band_counts)
         self._band_counts = -(-self._tile_counts // self._band_tiles) * self._has_rows
@@ -171,4 +171,4 @@ class RiceSubject(Subject):
 def _expanded(firsts: Array, counts: Array) -> tuple[Array, Array]:
     """The range that each member of some ranges is in, and its value."""
     owners = np.arange(len(counts)).repeat(counts)
-    return owners, np.arange(len(owners)) + (firsts - (counts.cumsum() - counts))[owners]
+    return owners, firsts[owners] + places_within(counts)

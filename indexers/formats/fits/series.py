@@ -12,12 +12,14 @@ from indexers.base.arena import Arena, Array
 from indexers.base.axes import places_in_box
 from indexers.base.errors import DataError
 from indexers.base.limits import PIXELS
-from indexers.codecs.cards import COPY_AGAIN, padded
+from indexers.codecs.cards import COPY_AGAIN
 from indexers.codecs.raw import DecodedPixels, places_in, read_plain_into
 from indexers.codecs.records import FLIP_SIGN, KEEP, SCALE_FLOAT, SCALE_INTEGER, TILING
 from indexers.codecs.rice import RicePixels, read_tiles
 from indexers.contract import Catalog, Stored
-from indexers.formats.arrays.series import ENTRY_WORDS, Form, Series, groups, unsound_index, words_at
+from indexers.formats.arrays.series import ENTRY_WORDS, Form, Series
+from indexers.formats.catalogs import groups, unsound_index, words_at
+from indexers.formats.fits.hdus import RENEW_DATASUM, datasum_fault
 from indexers.formats.fits.seeking import RiceSubject
 from indexers.formats.fits.tiles import TileReader, paste
 from indexers.formats.fits.tiling import DETAILS
@@ -26,7 +28,6 @@ from indexers.storage.files import File
 TRUST_VARIABLE = "GPUDATA_IGNORE_DATASUM"
 
 _DETAIL_WORDS = DETAILS.itemsize // 8
-_SUM_CHUNK_BYTES = 2**20
 
 
 class FitsSeries(Series):
@@ -158,15 +159,14 @@ class FitsSeries(Series):
         return out.reshape(shape), rice.nbytes + self._fill_fallbacks(rice, numbers, slots, out)
 
     def decodes_planes(self, numbers: Array) -> bool:
-        return not self.plain[numbers].any() and bool(
-            (self._batched[numbers] & (self._tilings["tile_depth"][numbers] == 1)).all()
-        )
+        if self.plain[numbers].any():
+            return False
+        return bool((self._batched[numbers] & (self._tilings["tile_depth"][numbers] == 1)).all())
 
     def read_planes(self, numbers: Array, slots: Array, planes: Array, regions: Array, arena: Arena) -> Stored:
         firsts = slots * self.images(True).records["channels"][numbers] + planes
         rice = self._read_rice(numbers, slots, regions, np.arange(len(numbers)), self.dtype, arena, (firsts, 1))
-        has_others = np.count_nonzero(rice.tiles["start"] == rice.tiles["end"])
-        return self._decode_with_fallbacks(rice, numbers, slots) if has_others else rice
+        return self._whole(rice, numbers, slots)
 
     def read_encoded(
         self, numbers: Array, slots: Array, regions: Array, picks: Array, channels_first: bool, arena: Arena
@@ -177,10 +177,7 @@ class FitsSeries(Series):
         if np.count_nonzero(batched):
             numbers_here, slots_here = numbers[batched], slots[batched]
             rice = self._read_rice(numbers_here, slots_here, regions[batched], picks[batched], self.dtype, arena)
-            if np.count_nonzero(rice.tiles["start"] == rice.tiles["end"]):
-                stored.append(self._decode_with_fallbacks(rice, numbers_here, slots_here))
-            else:
-                stored.append(rice)
+            stored.append(self._whole(rice, numbers_here, slots_here))
         if len(others := np.flatnonzero(~batched)):
             decoded = self.files.map(lambda k: self._decode_on_host(numbers[k], slots[k], regions[k]), others.tolist())
             crops, counts = zip(*decoded, strict=True)
@@ -215,6 +212,11 @@ class FitsSeries(Series):
         data, table, tiles, nbytes = read_tiles(self.files, numbers, tilings, images, planes, regions, arena, blame)
         points = self.seeking.read(numbers, regions, tiles) if self.seeking else None
         return RicePixels(picks, data, table, tiles, dtype, nbytes + (len(points.data) if points else 0), blame, points)
+
+    def _whole(self, rice: RicePixels, numbers: Array, slots: Array) -> Stored:
+        """The Rice tiles as they are, unless some are empty because their pixels are stored another way."""
+        has_others = np.count_nonzero(rice.tiles["start"] == rice.tiles["end"])
+        return self._decode_with_fallbacks(rice, numbers, slots) if has_others else rice
 
     def _decode_with_fallbacks(self, rice: RicePixels, numbers: Array, slots: Array) -> DecodedPixels:
         shapes = rice.regions[["channels", "height", "width"]].tolist()
@@ -260,9 +262,8 @@ class FitsSeries(Series):
         shape = [int(self.counts[number]), *self.shape(number)] if self.rows else list(self.shape(number))
         tile_shape = self._tile_shapes[number, : len(shape)].tolist()
         blame = functools.partial(self._tile_error, number, slot)
-        return TileReader(
-            file, self.form(number), self.entries[number], self._details[number], shape, tile_shape, blame
-        )
+        form, entry = self.form(number), self.entries[number]
+        return TileReader(file, form, entry, self._details[number], shape, tile_shape, blame)
 
     def _convert(self, values: Array, number: int) -> Array:
         from indexers.codecs.raw_kernels import convert
@@ -283,25 +284,7 @@ class FitsSeries(Series):
     def check_sum(self, number: int) -> None:
         entry = self.entries[number]
         with self.files.open(number) as file:
-            offset, nbytes = int(entry["offset"]), int(entry["nbytes"])
-            found = datasum(file, offset, nbytes)
-            if found != entry["checksum"]:  # the sum covers the padding, which some writers fill with blanks
-                found = datasum(file, offset, min(padded(nbytes), file.size - offset))
-        if found != entry["checksum"]:
-            cause = f"the image is damaged: its data sums to {found}, but DATASUM says {entry['checksum']}"
-            advice = (
-                "Copy the file again. If it was edited and its DATASUM left stale, renew that with astropy's "
-                f"`fitscheck --force --write`, or set {TRUST_VARIABLE}=1 to train on it as it is."
-            )
-            raise self.error(number, None, cause, advice)
-
-
-def datasum(file: File, offset: int, nbytes: int) -> int:
-    """The ones'-complement sum of big-endian 32-bit words. A last word that is cut short ends in zeros."""
-    total, chunk = 0, np.empty(min(_SUM_CHUNK_BYTES, nbytes + -nbytes % 4), np.uint8)
-    for done in range(0, nbytes, _SUM_CHUNK_BYTES):
-        count = min(nbytes - done, _SUM_CHUNK_BYTES)
-        file.read_into(offset + done, chunk[:count])
-        chunk[count:] = 0
-        total += int(chunk.view(">u4").sum(dtype=np.uint64))
-    return total and (total - 1) % 0xFFFFFFFF + 1
+            fault = datasum_fault(file, int(entry["offset"]), int(entry["nbytes"]), int(entry["checksum"]))
+        if fault:
+            advice = f"{RENEW_DATASUM}, or set {TRUST_VARIABLE}=1 to train on it as it is."
+            raise self.error(number, None, f"the image is damaged: {fault}", advice)

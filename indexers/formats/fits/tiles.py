@@ -14,7 +14,8 @@ from indexers.base.errors import DataError
 from indexers.codecs.records import NOT_QUANTISED, RANDOM_COUNT, TILE
 from indexers.codecs.rice import dither_table, expand_tile
 from indexers.formats.arrays.series import Form
-from indexers.formats.fits.tiling import DATA_COLUMNS, NUMBER_TYPES
+from indexers.formats.fits.hdus import NUMBER_TYPES, POINTER_TYPES
+from indexers.formats.fits.tiling import DATA_COLUMNS
 from indexers.storage.files import File
 
 _INTEGERS = {1: "u1", 2: ">i2", 4: ">i4", 8: ">i8"}
@@ -104,7 +105,7 @@ class TileReader:
     def _cell(self, row: bytes, name: str, pixel_count: int) -> Array:
         if not (column := self.form["tiling"]["columns"].get(name)):
             return np.empty(0, np.uint8)
-        count, start = np.frombuffer(row, ">u4" if column[1] == "P" else ">u8", 2, column[0]).tolist()
+        count, start = np.frombuffer(row, POINTER_TYPES[column[1]], 2, column[0]).tolist()
         dtype, start = np.dtype(NUMBER_TYPES[column[2]]), start + int(self.details["heap_start"])
         nbytes = count * dtype.itemsize
         if count and (start + nbytes > int(self.entry["nbytes"]) or nbytes > 16 * pixel_count + 2**16):

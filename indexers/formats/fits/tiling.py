@@ -1,7 +1,6 @@
 """How a compressed image is cut into tiles, and where its binary table keeps what."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from indexers.codecs.cards import Header, Value
 from indexers.codecs.records import DITHER_1, DITHER_2, NO_DITHER, NOT_QUANTISED
 from indexers.formats.arrays.series import StoredArray
+from indexers.formats.fits.hdus import cell_bytes, column_form
 
 CODECS = ("RICE_1", "GZIP_1", "GZIP_2", "PLIO_1", "HCOMPRESS_1", "NOCOMPRESS")
 
@@ -21,9 +21,6 @@ NO_NULL = 2**40  # no tile holds it
 
 DATA_COLUMNS = ("COMPRESSED_DATA", "GZIP_COMPRESSED_DATA", "UNCOMPRESSED_DATA")
 _NUMBER_COLUMNS = {"ZSCALE": "ED", "ZZERO": "ED", "ZBLANK": "BIJK"}
-_TFORM = re.compile(r"(\d{0,12})([PQ]?)([LXBIJKAEDCM])")
-_SIZES = {"L": 1, "B": 1, "A": 1, "I": 2, "J": 4, "E": 4, "K": 8, "D": 8, "C": 8, "M": 16, "P": 8, "Q": 16}
-NUMBER_TYPES = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8", "E": ">f4", "D": ">f8"}
 
 
 def describe_tiling(header: Header, entry: StoredArray, bitpix: int) -> Value:
@@ -81,19 +78,13 @@ def _columns(header: Header, row_nbytes: int) -> dict[str, tuple[int, str, str]]
     """The columns that matter, each with its offset in a row, "P" or "Q" if it points into the heap, and its type."""
     columns, offset = {}, 0
     for number in range(1, header.integer("TFIELDS", most=999) + 1):
-        name, form = header.text(f"TTYPE{number}"), header.text(f"TFORM{number}")
-        if not (parts := _TFORM.match(form)):
-            raise header.error(f"TFORM{number} cannot be {form!r}")
-        repeat, pointer, code = int(parts[1] or 1), parts[2], parts[3]
+        name, (repeat, pointer, code) = header.text(f"TTYPE{number}"), column_form(header, number)
         if name in DATA_COLUMNS or name in _NUMBER_COLUMNS:
-            if (
-                repeat != 1
-                or bool(pointer) != (name in DATA_COLUMNS)
-                or code not in _NUMBER_COLUMNS.get(name, "BIJKED")
-            ):
-                raise header.error(f"the column {name} cannot have the form {form!r}")
+            has_its_type = code in _NUMBER_COLUMNS.get(name, "BIJKED")
+            if repeat != 1 or bool(pointer) != (name in DATA_COLUMNS) or not has_its_type:
+                raise header.error(f"the column {name} cannot have the form {header.text(f'TFORM{number}')!r}")
             columns[name] = (offset, pointer, code)
-        offset += -(-repeat // 8) if code == "X" and not pointer else repeat * _SIZES[pointer or code]
+        offset += cell_bytes(repeat, pointer or code)
     if offset > row_nbytes:
         raise header.error(f"the table's columns take {offset:,} bytes, but NAXIS1 is {row_nbytes:,}")
     if not columns.keys() & DATA_COLUMNS:

@@ -2,9 +2,7 @@
 
 import io
 import math
-import re
 import threading
-from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -25,9 +23,11 @@ from indexers.codecs.cards import (
 )
 from indexers.codecs.wcs import take_slice
 from indexers.contract import Pixels
+from indexers.formats.arrays.series import NO_CHECKSUM
 from indexers.formats.arrays.table import SeriesPixels, SeriesRows
+from indexers.formats.fits.hdus import Hdu, hdus_of, sum_of
 from indexers.formats.fits.series import FitsSeries
-from indexers.formats.fits.table import OF_THE_TABLE, header_text
+from indexers.formats.fits.table import OF_THE_TABLE, header_text, plain_text
 from indexers.formats.writers import Buffers, FileWriter, Shape, Trimmings
 from indexers.storage.files import File
 
@@ -70,7 +70,7 @@ def source_headers(pixels: Pixels) -> list[Cards] | None:
             with series.files.open(number) as file:
                 primary = Header.read(file, 0, "HDU 0")
             if not primary.get("NAXIS"):  # else its cards are about an image of its own
-                inherited = Cards(re.sub("[^ -~]", "?", primary.cards.decode("latin-1").replace("\0", " ")))
+                inherited = Cards(plain_text(primary))
                 inherited.remove(f"{OF_THE_STORAGE}|EXTNAME|EXTVER|NEXTEND")
                 cards.inherit(inherited.entries)
         if series.rows:
@@ -81,43 +81,25 @@ def source_headers(pixels: Pixels) -> list[Cards] | None:
 
 def other_hdus(pixels: Pixels) -> list[bytes] | None:
     """The other extensions of each image's file as they are stored, if the images are whole HDUs."""
-    if (
-        not (isinstance(pixels, SeriesPixels | SeriesRows) and isinstance(series := pixels.series, FitsSeries))
-        or series.rows
-    ):
+    if not (isinstance(pixels, SeriesPixels | SeriesRows) and isinstance(series := pixels.series, FitsSeries)):
+        return None
+    if series.rows:
         return None
     found = []
     for number in pixels.numbers.tolist():
         with series.files.open(number) as file:
-            others = (span for place, span in enumerate(_spans(file)) if place not in (0, series.form(number)["hdu"]))
-            found.append(b"".join(_checked(file, *span) for span in others))
+            others = (hdu for place, hdu in enumerate(hdus_of(file)) if place not in (0, series.form(number)["hdu"]))
+            found.append(b"".join(_checked(file, hdu) for hdu in others))
     return [found[sample] for sample in pixels.samples.tolist()]
 
 
-def _spans(file: File) -> Iterator[tuple[Header, int, int, int]]:
-    """Each HDU's header and offset, and the offset and size of its data."""
-    offset, place = 0, 0
-    while not place or file.read(offset, 8) == b"XTENSION":
-        header = Header.read(file, offset, f"HDU {place}")
-        start, shape = offset + padded(len(header.cards) + 1), header.shape("NAXIS")
-        count = math.prod(shape[:-1] if header.get("GROUPS") is True else shape) if shape else 0
-        if shape and (header.text("XTENSION") not in ("", "IMAGE") or header.get("GROUPS") is True):
-            count = header.integer("GCOUNT", 1) * (header.integer("PCOUNT", 0) + count)
-        nbytes = count * abs(header.bitpix("BITPIX")) // 8
-        yield header, offset, start, nbytes
-        offset, place = start + padded(nbytes), place + 1
-
-
-def _checked(file: File, header: Header, offset: int, start: int, nbytes: int) -> bytes:
-    """An HDU's bytes, unless it is cut short or fails its DATASUM."""
-    if nbytes and start + nbytes > file.size:
-        raise header.error(f"cut short: expected {start + nbytes:,} bytes, found {file.size:,}")
-    hdu = file.read(offset, start - offset + padded(nbytes)).ljust(start - offset + padded(nbytes), b"\0")
-    if (stated := header.text("DATASUM")).isdecimal():
-        found = _folded(_sum_of_words(np.frombuffer(hdu, np.uint8, offset=start - offset)))
-        if found != int(stated):
-            raise header.error(f"it is damaged: its data sums to {found}, but DATASUM says {stated}")
-    return hdu
+def _checked(file: File, hdu: Hdu) -> bytes:
+    """An HDU's bytes with their padding, or a DataError if it fails its DATASUM."""
+    start = hdu.data_offset - hdu.offset
+    data = file.read(hdu.offset, start + padded(hdu.nbytes)).ljust(start + padded(hdu.nbytes), b"\0")
+    if hdu.checksum != NO_CHECKSUM and (found := sum_of(np.frombuffer(data, np.uint8)[start:])) != hdu.checksum:
+        raise hdu.header.error(f"it is damaged: its data sums to {found}, but DATASUM says {hdu.checksum}")
+    return data
 
 
 def _encode(array: Array, cards: Cards, rice: bool, quantize: float | None, others: bytes) -> list[bytes | Bytes]:
@@ -205,24 +187,13 @@ def _compressed(array: Array, quantize: float | None) -> tuple[Cards, Bytes]:
 
 def _hdu(header: Cards, data: Bytes) -> list[bytes | Bytes]:
     """The pieces of an HDU, with true DATASUM and CHECKSUM cards (Seaman, Pence and Rots 2002)."""
-    whole = len(data) // 4 * 4
-    data_sum = _folded(_sum_of_words(data[:whole]) + int.from_bytes(data[whole:].tobytes().ljust(4, b"\0"), "big"))
+    data_sum = sum_of(data)
     header.set("CHECKSUM", "0" * 16)
     header.set("DATASUM", str(data_sum))
     text = bytearray(str(header).ljust(padded(len(str(header)))), "ascii", "replace")
     at = (len(str(header)) // CARD - 3) * CARD + len("CHECKSUM= '")
-    text[at : at + 16] = _as_characters(_folded(data_sum + _sum_of_words(np.frombuffer(text, np.uint8))) ^ 0xFFFFFFFF)
+    text[at : at + 16] = _as_characters(sum_of(np.frombuffer(text, np.uint8), data_sum) ^ 0xFFFFFFFF)
     return [bytes(text), data, bytes(padded(len(data)) - len(data))]
-
-
-def _sum_of_words(data: Bytes) -> int:
-    words = data.view(">u4")
-    return sum(int(words[at : at + 2**30].sum(dtype=np.uint64)) for at in range(0, len(words), 2**30))
-
-
-def _folded(total: int) -> int:
-    """A sum as ones' complement addition of 32-bit words leaves it."""
-    return (total - 1) % 0xFFFFFFFF + 1 if total else 0
 
 
 def _as_characters(value: int) -> bytes:

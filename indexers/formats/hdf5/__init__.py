@@ -8,7 +8,7 @@ from indexers.formats.chunked.series import is_layout
 from indexers.formats.chunked.table import ChunkedTable
 from indexers.formats.hdf5.scanning import scan_file
 from indexers.formats.hdf5.series import Hdf5Series
-from indexers.formats.neighbours import without
+from indexers.formats.neighbours import own_and_foreign, without
 from indexers.storage.files import File
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -31,8 +31,8 @@ class Hdf5Format(Format):
 
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
         """All but a few HDF5 files among more of another format, which are often a model's weights."""
-        own = dict.fromkeys(path for path in paths if path.lower().endswith(self.suffixes))
-        if not own or sum(path not in own and is_foreign(path) for path in paths) <= len(own):
+        own, others = own_and_foreign(paths, self.suffixes, is_foreign)
+        if len(others) <= len(own):
             return paths
         return without(paths, own, "since most files here are of another format. Choose with a glob.")
 

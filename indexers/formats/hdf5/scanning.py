@@ -14,9 +14,10 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.base.extras import import_extra
 from indexers.contract import Scan
+from indexers.formats.base import COPY_AGAIN
 from indexers.formats.chunked.conventions import ATTRIBUTES
 from indexers.formats.chunked.grid import strides_of
-from indexers.formats.chunked.series import ABSENT, COPY_AGAIN, ChunkedArray, check_value_size, scan_of
+from indexers.formats.chunked.series import ABSENT, ChunkedArray, check_value_size, scan_of
 from indexers.storage.files import File
 
 FAILURES = (OSError, ValueError, LookupError, RuntimeError, TypeError, OverflowError)  # what h5py makes of damage
@@ -175,9 +176,8 @@ def _lengthen(arrays: list[ChunkedArray]) -> None:
             lengths[name] = max(length, lengths.get(name, 0)) if name else 0
     for array in arrays:
         if array.steps is not None and "contiguous" not in array.own:
-            array.shape = [
-                max(length, lengths[name]) for name, length in zip(array.dimensions, array.shape, strict=True)
-            ]
+            axes = zip(array.dimensions, array.shape, strict=True)
+            array.shape = [max(length, lengths[name]) for name, length in axes]
 
 
 def _dimensions(dataset: Any, scales: dict[Any, str]) -> list[str | None]:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from indexers.base.arena import Arena, Array
-from indexers.formats.arrays.series import Form, groups, unsound_index
+from indexers.formats.arrays.series import Form
+from indexers.formats.base import COPY_AGAIN
+from indexers.formats.catalogs import groups, unsound_index
 from indexers.formats.chunked.grid import Boxes, slices, strides_of
-from indexers.formats.chunked.series import ABSENT, COPY_AGAIN, ChunkedSeries, Fetched, room_for
+from indexers.formats.chunked.series import ABSENT, ChunkedSeries, Fetched, read_chunks, room_for
 from indexers.formats.hdf5.scanning import FAILURES, library, opened
 
-_IMPORT_PLUGIN = (
-    f"If its filter is not part of HDF5, install hdf5plugin and import it first. If it is damaged: {COPY_AGAIN}"
-)
+_IMPORT_PLUGIN = "If its filter is not part of HDF5, install hdf5plugin and import it first. Else copy the file again."
 
 
 class Hdf5Series(ChunkedSeries):
@@ -26,11 +26,8 @@ class Hdf5Series(ChunkedSeries):
             shapes, lengths = (table[numbers, : cells.shape[1]] for table in (self.shapes, self.chunks))
             elements = (cells * lengths * strides_of(shapes)).sum(axis=1)
             offsets = elements * self.stored_dtypes[self.form_ids[numbers[0]]].itemsize + spans[:, 0]
-            offsets, sizes, skipped = (
-                offsets + self.catalog.numbers[self.details[numbers]],
-                spans[:, 1].copy(),
-                np.array(0),
-            )
+            offsets += self.catalog.numbers[self.details[numbers]]
+            sizes, skipped = spans[:, 1].copy(), np.array(0)
         else:
             offsets, sizes, skipped = self._listed(numbers, cells)
         here = sizes != ABSENT
@@ -38,10 +35,7 @@ class Hdf5Series(ChunkedSeries):
         if (wrong := here & (is_outside | (sizes > room_for(int(spans[:, 1].max()))))).any():
             cause = f"the chunk is damaged: it claims {sizes[wrong][0]:,} bytes at {offsets[wrong][0]:,}"
             raise self.error(numbers[wrong][0], cause, COPY_AGAIN, cells[wrong][0])
-        held = sizes * here
-        data, starts = arena.take(int(held.sum())), held.cumsum() - held
-        self.files.read_ranges(numbers[here], offsets[here], sizes[here], data, starts[here])
-        return Fetched(data, starts, sizes, skipped)
+        return read_chunks(self.files, numbers, offsets, sizes, arena)._replace(skipped=skipped)
 
     def _listed(self, numbers: Array, cells: Array) -> tuple[Array, Array, Array]:
         """The offsets, sizes and skipped filters of some chunks."""
@@ -102,7 +96,6 @@ def _sliced(dataset: Any, form: Form, low: Array, size: Array) -> Array:
         values = np.strings.decode(values, errors="replace") if form["stored"] == "|O" else values
     elif values.dtype.hasobject and "element" not in form:
         strings = [bytes(value) for value in values.ravel()]
-        values = np.array(
-            [one.decode(errors="surrogateescape") if form.get("text") else one for one in strings], object
-        )
+        found = [one.decode(errors="surrogateescape") for one in strings] if form.get("text") else strings
+        values = np.array(found, object)
     return values.reshape(size)

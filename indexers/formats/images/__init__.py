@@ -19,15 +19,12 @@ _LAYOUT = {"dtype": PICTURE_DTYPES, "channels": CHANNELS}
 
 class PictureFormat(Format):
     name = "images"
+    noun = "image"
     suffixes = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp")
     options = ("classes",)
     pattern = _LAYOUT
     is_pictures = True
     export_layouts = ("files",)
-
-    @property
-    def noun(self) -> str:
-        return "image"
 
     def matches(self, head: bytes) -> bool:
         return is_picture(head)

@@ -11,6 +11,7 @@ from indexers.base.errors import BadPicture, DataError
 from indexers.codecs.pictures.headers import PictureHeader, header_of, read_header
 from indexers.codecs.pictures.readers import InFile, LargeFiles, is_large, picture_format
 from indexers.contract import Blobs, Catalog, Column, Feature, Options, Scan, Table
+from indexers.formats.catalogs import common_shape
 from indexers.formats.images.classes import label_files
 from indexers.storage.files import File
 
@@ -54,8 +55,9 @@ class PictureFiles(Table):
             features["label"] = Feature("value", np.dtype(np.int64), (), classes=classes)
         self.features = features
 
-    def place(self, index: int) -> None:
-        return None
+    def has_sums(self) -> bool:
+        """Whether a file with a checksum is read in parts. Reading any other compares its sum."""
+        return self.files.has_sums and any(map(is_large, self.files.paths, self.files.sizes.tolist()))
 
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
         columns: dict[str, Column] = {}
@@ -69,9 +71,7 @@ class PictureFiles(Table):
             starts, nbytes = sizes.cumsum() - sizes, int(sizes.sum())
             data = arena.take(nbytes)
             self.files.read_ranges(indices, np.zeros_like(sizes), sizes, data, starts)
-            columns["image"] = Blobs(
-                data, starts, sizes, lambda row, *why: self.blame(int(indices[row]), *why), unread=unread
-            )
+            columns["image"] = Blobs(data, starts, sizes, self.blame_among(indices), unread=unread)
         return columns, nbytes
 
 
@@ -79,5 +79,5 @@ def _image_feature(catalog: Catalog) -> Feature:
     """The commonest kind of pixels, and the sizes that all pictures share."""
     layout = catalog.layouts[int(np.bincount(catalog.layout_ids).argmax())]
     sizes = catalog.numbers[catalog.number_starts[:-1, None] + np.arange(2)]
-    height, width = (int(side[0]) if (side == side[0]).all() else None for side in sizes.T)
+    height, width = common_shape(sizes) or ()
     return Feature("picture", np.dtype(layout["dtype"]), (height, width, layout["channels"]))

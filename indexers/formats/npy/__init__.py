@@ -3,8 +3,10 @@
 from typing import Any
 
 from indexers.contract import Catalog, Options, Scan, Table
-from indexers.formats.arrays.series import stored_dtype
-from indexers.formats.base import ARRAY, Format, conforms
+from indexers.formats.archives.zips import END_SIGNATURE, LOCAL_HEADER, MEMBER_SIGNATURE
+from indexers.formats.arrays.series import FORM
+from indexers.formats.base import Format, conforms
+from indexers.formats.catalogs import stored_dtype
 from indexers.formats.npy.header import MAGIC
 from indexers.formats.npy.table import scan_file, table_of
 from indexers.formats.npy.writing import NpyFiles, NpyStacks
@@ -18,7 +20,7 @@ def _is_dtype(description: Any) -> bool:
 
 
 def _is_layout(layout: dict[str, Any]) -> bool:
-    array = ARRAY | {"name": str, "stored": _is_dtype, "encoding": {None, "deflate"}}
+    array = FORM | {"name": str, "stored": _is_dtype, "encoding": {None, "deflate"}}
     return conforms(layout["arrays"], [array]) and bool(layout["arrays"]) and conforms(layout.get("pickled", []), [str])
 
 
@@ -30,10 +32,10 @@ class NpyFormat(Format):
     export_layouts = ("files", "stacks")
 
     def matches(self, head: bytes) -> bool:
-        if head.startswith(b"PK\x03\x04"):
-            first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+        if head.startswith(MEMBER_SIGNATURE):
+            first_member = head[LOCAL_HEADER.size :][: int.from_bytes(head[26:28], "little")]
             return first_member.endswith(b".npy")
-        return head.startswith((MAGIC, b"PK\x05\x06"))
+        return head.startswith((MAGIC, END_SIGNATURE))
 
     def is_one_value(self, path: str) -> bool:
         return self.is_named_like(path) and ".npz" not in path

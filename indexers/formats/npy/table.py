@@ -1,10 +1,10 @@
 """The arrays of npy and npz files: their scan, and the table that reads them."""
 
 import functools
-import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -12,17 +12,15 @@ from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
 from indexers.base.limits import EXPANDED_BYTES
 from indexers.contract import Catalog, Options, Scan
+from indexers.formats.archives.zips import ENCRYPTED, data_offset, directory_of
 from indexers.formats.arrays.series import DEFLATE_GROWTH, MOST_BYTES, Form, Series, StoredArray, scan_of
-from indexers.formats.arrays.table import ArrayTable, leave_out, without_rows
+from indexers.formats.arrays.table import ArrayTable
+from indexers.formats.catalogs import check_shared_names, leave_out
 from indexers.formats.npy.header import SAVE_AGAIN, NpyHeader, PickledError, read_header
 from indexers.storage.files import File
 from indexers.storage.spill import Spill
 
 CHUNK_BYTES = 2**20
-
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
-
-_MOST_ABSENT = 2**22  # members that files may lack, in all: each costs memory
 
 
 def scan_file(file: File) -> Scan:
@@ -31,10 +29,8 @@ def scan_file(file: File) -> Scan:
         return _scan_archive(file)
     header = read_header(functools.partial(file.read, 0), file.path, None)
     _check_length(header, file.size, file.path, None)
-    entry = StoredArray(
-        _form("data", None, header, None), header.shape, header.nbytes, header.data_nbytes, 0, header.nbytes
-    )
-    return scan_of([entry])
+    form = _form("data", None, header, None)
+    return scan_of([StoredArray(form, header.shape, header.nbytes, header.data_nbytes, 0, header.nbytes)])
 
 
 def _form(name: str, place: str | None, header: NpyHeader, encoding: str | None) -> Form:
@@ -48,12 +44,7 @@ def _check_length(header: NpyHeader, found: int, path: str, place: str | None) -
 
 
 def _scan_archive(file: File) -> Scan:
-    try:
-        with file.stream() as stream, zipfile.ZipFile(stream) as archive:
-            members = {info.filename: info for info in archive.infolist() if info.filename.endswith(".npy")}
-    except (zipfile.BadZipFile, ValueError, OSError, OverflowError, NotImplementedError, struct.error) as error:
-        cause = f"the npz archive is cut short or damaged: its directory cannot be read ({error})"
-        raise DataError(cause, path=file.path, advice=SAVE_AGAIN) from None
+    members = {info.filename: info for info in directory_of(file) if info.filename.endswith(".npy")}
     entries, pickled = [], {}
     for filename, info in members.items():
         name = filename.removesuffix(".npy")
@@ -74,25 +65,20 @@ def _scan_member(file: File, name: str, info: zipfile.ZipInfo) -> StoredArray:
         return DataError(cause, path=file.path, place=place, advice=advice)
 
     deflated = info.compress_type == zipfile.ZIP_DEFLATED
-    if info.flag_bits & 1 or not (deflated or info.compress_type == zipfile.ZIP_STORED):
-        cause = "it is encrypted" if info.flag_bits & 1 else f"zip method {info.compress_type} is not supported"
+    if info.flag_bits & ENCRYPTED or not (deflated or info.compress_type == zipfile.ZIP_STORED):
+        cause = "it is encrypted" if info.flag_bits & ENCRYPTED else f"zip method {info.compress_type} is not supported"
         raise refuse(cause, "Save it with numpy.savez or numpy.savez_compressed.")
-    # The local header has extra fields of its own, so only it tells where the data starts.
-    local = file.read(info.header_offset, _LOCAL_HEADER.size) if info.header_offset >= 0 else b""
-    if len(local) < _LOCAL_HEADER.size or not local.startswith(b"PK\3\4"):
+    start, size = data_offset(file, info), info.compress_size
+    if start is None:
         raise refuse("its zip header is damaged")
-    start = info.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(local)[1:])
-    size = info.compress_size
     if start + size > file.size:
         raise refuse(f"cut short: expected {start + size:,} bytes, found {file.size:,}")
 
     if not deflated:
         header = read_header(lambda nbytes: file.read(start, min(nbytes, size)), file.path, place)
         _check_length(header, size, file.path, place)
-        form = _form(name, place, header, None)
-        return StoredArray(
-            form, header.shape, start + header.nbytes, size - header.nbytes, start, header.nbytes, info.CRC
-        )
+        form, skipped = _form(name, place, header, None), header.nbytes
+        return StoredArray(form, header.shape, start + skipped, size - skipped, start, skipped, info.CRC)
     header = read_header(lambda nbytes: b"".join(_inflated(file, start, size, nbytes, place)), file.path, place)
     EXPANDED_BYTES.check(header.data_nbytes, path=file.path, place=place)
     _check_length(header, min(info.file_size, size * DEFLATE_GROWTH), file.path, place)
@@ -104,10 +90,7 @@ def table_of(catalog: Catalog, options: Options) -> ArrayTable:
     rows = bool(options.given.get("rows"))
     by_name = [{form["name"]: form for form in layout["arrays"]} for layout in catalog.layouts]
     names = dict.fromkeys(name for layout_id in np.unique(catalog.layout_ids) for name in by_name[layout_id])
-    held = np.array([len(forms) for forms in by_name])[catalog.layout_ids]
-    if (len(names) - held).sum() > _MOST_ABSENT:
-        cause = f"the files have {len(names):,} different member names, and few in common"
-        raise DataError(cause, path=catalog.files.paths[0], advice="Give like arrays the same name in every file.")
+    check_shared_names(catalog, len(names))
     series: dict[str, Series] = {
         name: _NpySeries(catalog, [forms.get(name) for forms in by_name], rows) for name in names
     }
@@ -127,9 +110,8 @@ def table_of(catalog: Catalog, options: Options) -> ArrayTable:
             advice = "Choose members of one length with fields=, or leave out rows=True."
             raise DataError(cause, path=catalog.files.paths[number], advice=advice)
         if odd and not wanted:
-            _warn_left_out(
-                catalog, odd, "they do not have as many rows as the largest member (fields= can choose them)"
-            )
+            reason = "they do not have as many rows as the largest member (fields= can choose them)"
+            _warn_left_out(catalog, odd, reason)
         series = {name: one for name, one in series.items() if name not in odd}
     archives = any(layout.get("archive") for layout in catalog.layouts)
     result = ArrayTable(catalog.files, series, counts, may_be_image=not archives)
@@ -147,7 +129,8 @@ def _count_rows(named: dict[str, Series], wanted: Sequence[str], skip_bad: bool)
     ]
     largest = np.argmax(sizes, axis=0)
     counts = np.array([one.counts for one in series])[largest, np.arange(len(largest))]
-    problems = {number: without_rows(series[largest[number]], number) for number in np.flatnonzero(counts < 0).tolist()}
+    why = "the array has no axes, so no rows", "Leave out rows=True, or this file."
+    problems = {at: series[largest[at]].error(at, None, *why) for at in np.flatnonzero(counts < 0).tolist()}
     return counts, leave_out(problems, counts, skip_bad)
 
 
@@ -174,9 +157,8 @@ class _NpySeries(Series):
                     data[done : done + len(chunk)] = np.frombuffer(chunk, np.uint8)
                     done += len(chunk)
         form_id = self.form_ids[number]
-        array: Array = np.ndarray(
-            self.shape(number), self.stored_dtypes[form_id], data, order="F" if self.fortran[number] else "C"
-        )
+        order: Literal["C", "F"] = "F" if self.fortran[number] else "C"
+        array: Array = np.ndarray(self.shape(number), self.stored_dtypes[form_id], data, order=order)
         return array.astype(self.dtypes[form_id], copy=False), nbytes
 
     def _read_sample(self, file: File, offset: int, number: int, slot: int, out: Array) -> None:

@@ -25,15 +25,12 @@ _LAYOUT = {"columns": [_COLUMN]}
 
 class ParquetFormat(RowFormat):
     name = "parquet"
+    noun = "Parquet"
     suffixes = (".parquet", ".parq", ".pq")
     pattern = _LAYOUT
     is_sharded = True
     export_layouts = ("shards",)
     compressions = ("zstd",)
-
-    @property
-    def noun(self) -> str:
-        return "Parquet"
 
     def matches(self, head: bytes) -> bool:
         return head.startswith(MAGIC)

@@ -12,8 +12,8 @@ from indexers.base.errors import DataError, is_shortage
 from indexers.base.extras import import_extra
 from indexers.base.gaps import with_gaps
 from indexers.contract import Blame, Blobs, Feature
-
-FETCH_AGAIN = "Download or copy the file again."
+from indexers.formats.base import COPY_AGAIN
+from indexers.formats.columnar.rows import ONE_SCHEMA, WOULD_ROUND, first_rounded
 
 
 def arrow(part: str = "") -> Any:
@@ -31,7 +31,7 @@ def explained(path: str, place: str | None = None) -> Iterator[None]:
         if is_shortage(error):
             raise
         cause = f"the Parquet data cannot be read: {' '.join(str(error).split()).rstrip('.'):.200}"
-        raise DataError(cause, path=path, place=place, advice=FETCH_AGAIN) from None
+        raise DataError(cause, path=path, place=place, advice=COPY_AGAIN) from None
 
 
 def is_list(kind: Any) -> bool:
@@ -101,22 +101,28 @@ def as_values(array: Any, feature: Feature, blame: Blame) -> Array | list[Any]:
         flat = np.fromiter(array.to_pylist(), object, len(array))
     else:
         flat = _numbers(array, feature.dtype)
+        is_widened = flat.dtype.kind == "f" and (own := dtype_of(array.type)).kind in "iu"
+        if is_widened and (at := first_rounded(_numbers(array, own))) is not None:
+            raise blame(_row_of(at, levels), WOULD_ROUND, ONE_SCHEMA)
     if not levels:
         return flat.tolist() if flat.dtype.hasobject else with_gaps(flat, missing)
     if array.null_count and not flat.dtype.hasobject:
         filled = with_gaps(flat, nulls := _nulls(array))
         if isinstance(filled, list):
-            row = int(nulls.argmax())
-            for lengths in reversed(levels):
-                row = int(lengths.cumsum().searchsorted(row, "right"))
-            raise blame(
-                row, f"a list of {flat.dtype} has an empty entry", "Fill it, or leave the column out with fields=."
-            )
+            row, advice = _row_of(int(nulls.argmax()), levels), "Fill it, or leave the column out with fields=."
+            raise blame(row, f"a list of {flat.dtype} has an empty entry", advice)
         flat = filled
     entries = _entries(flat, levels, feature.shape or (None,) * len(levels))
     if isinstance(entries, np.ndarray) and not (missing.any() or flat.dtype.hasobject):
         return entries
     return [None if lacks else _listed(entry) for entry, lacks in zip(entries, missing.tolist(), strict=True)]
+
+
+def _row_of(place: int, levels: Sequence[Array]) -> int:
+    """The row that a place among all values belongs to, where `levels` has the lengths of the lists at each depth."""
+    for lengths in reversed(levels):
+        place = int(lengths.cumsum().searchsorted(place, "right"))
+    return place
 
 
 def _entries(flat: Array, levels: Sequence[Array], shape: tuple[int | None, ...]) -> Array | list[Any]:
@@ -127,9 +133,8 @@ def _entries(flat: Array, levels: Sequence[Array], shape: tuple[int | None, ...]
         fixed = [length for length in shape if length is not None]
         if len(fixed) == len(shape) and len(flat) == len(levels[0]) * math.prod(fixed):  # a tensor is one flat list
             return flat.reshape(len(levels[0]), *fixed)
-        found = [
-            int(lengths[0]) if len(lengths) else stated or 0 for lengths, stated in zip(levels, shape, strict=False)
-        ]
+        axes = zip(levels, shape, strict=False)
+        found = [int(lengths[0]) if len(lengths) else stated or 0 for lengths, stated in axes]
         return flat.reshape(len(levels[0]), *found)
     bounds = [np.arange(len(levels[0]) + 1)]
     for lengths in levels:

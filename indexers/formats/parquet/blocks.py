@@ -17,7 +17,7 @@ import numpy as np
 
 from indexers.base.arena import Array
 from indexers.base.limits import ROW_CACHE_BYTES
-from indexers.formats.arrays.series import groups
+from indexers.formats.catalogs import groups
 from indexers.formats.parquet.arrow import arrow, bare, explained
 from indexers.formats.parquet.scanning import STREAM_BYTES, read_footer
 from indexers.storage.files import FileSet

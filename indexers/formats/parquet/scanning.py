@@ -17,8 +17,9 @@ from indexers.base.errors import DataError
 from indexers.base.limits import EXPANDED_BYTES, RECORD_BYTES, TABLE_COLUMNS
 from indexers.codecs.pictures.headers import describe_picture
 from indexers.contract import Scan
+from indexers.formats.base import COPY_AGAIN
 from indexers.formats.columnar.rows import distinct_names
-from indexers.formats.parquet.arrow import FETCH_AGAIN, arrow, bare, dtype_of, explained, is_binary, is_list
+from indexers.formats.parquet.arrow import arrow, bare, dtype_of, explained, is_binary, is_list
 from indexers.storage.files import File
 
 MAGIC = b"PAR1"
@@ -40,7 +41,7 @@ def read_footer(file: File) -> Any:
     """pyarrow's metadata of a file."""
     tail = file.read(max(file.size - 8, 0), 8)
     if not tail.endswith(MAGIC) or (nbytes := int.from_bytes(tail[:4], "little")) + 12 > file.size:
-        raise DataError("the Parquet file is cut short: it lacks its footer", path=file.path, advice=FETCH_AGAIN)
+        raise DataError("the Parquet file is cut short: it lacks its footer", path=file.path, advice=COPY_AGAIN)
     RECORD_BYTES.check(nbytes, path=file.path, place="footer")
     footer = MAGIC + file.read(file.size - 8 - nbytes, nbytes + 8)
     with explained(file.path, "footer"):
@@ -148,14 +149,8 @@ def _column(number: int, leaf: _Leaf, probe: Any) -> dict[str, Any]:
             content, dtype, shape = "picture", np.dtype(np.uint8), (None, None, 3)
     has_classes = dtype.kind in "iu" and isinstance(names, list) and bool(names)
     classes = list(map(str, names or ())) if has_classes else None
-    return {
-        "leaf": number,
-        "content": content,
-        "dtype": dtype.name,
-        "shape": list(shape),
-        "classes": classes,
-        "unread": False,
-    }
+    described = {"leaf": number, "content": content, "dtype": dtype.name, "shape": list(shape)}
+    return described | {"classes": classes, "unread": False}
 
 
 def _name(columns: list[dict[str, Any]], leaves: list[_Leaf], probes: list[Any]) -> None:

@@ -9,10 +9,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from indexers.base.arena import Arena, Array
-from indexers.base.errors import DataError
 from indexers.codecs.cards import as_column
 from indexers.contract import Catalog, Column, Feature
-from indexers.formats.arrays.series import groups, unsound_index
+from indexers.formats.catalogs import column_at, groups, unsound_index
 from indexers.formats.columnar.rows import RowTable, common_features, joined
 from indexers.formats.parquet.arrow import arrow, as_blobs, as_values, explained
 from indexers.formats.parquet.blocks import Blocks, Chunk
@@ -69,13 +68,12 @@ class ParquetTable(RowTable):
         nbytes = 0
         for name in names:
             if name in self._partitions:
-                values = self._partitions[name][1][self.locate(indices)[0]]
-                columns[name] = list(values) if values.dtype.hasobject else values
+                columns[name] = column_at(self._partitions[name][1], self.locate(indices)[0])
                 continue
             found = self.files.map(partial(self._pieces, name), runs)
             pieces, nbytes = [piece for some, _ in found for piece in some], nbytes + sum(read for _, read in found)
             if name in self._blobs:
-                columns[name] = as_blobs(pieces, places, partial(self._blame_among, indices), arena)
+                columns[name] = as_blobs(pieces, places, self.blame_among(indices), arena)
             else:
                 columns[name] = joined(self._values(name, pieces, ascending), places)
         return columns, nbytes
@@ -87,9 +85,8 @@ class ParquetTable(RowTable):
         if (column := self._columns[self._layout_ids[number]].get(name)) is None:
             return [arrow().nulls(len(indices))], 0
         first, stop = self._first_rows[group : group + 2].tolist()
-        chunk = Chunk(
-            number, group - int(self._first_groups[number]), column["leaf"], stop - first, self._row_bytes[number]
-        )
+        in_file = group - int(self._first_groups[number])
+        chunk = Chunk(number, in_file, column["leaf"], stop - first, self._row_bytes[number])
         return self._blocks.take(chunk, indices - first)
 
     def _values(self, name: str, pieces: list[Any], indices: Array) -> list[Any]:
@@ -98,11 +95,8 @@ class ParquetTable(RowTable):
         values = []
         for piece, own in zip(pieces, np.split(indices, np.cumsum(list(map(len, pieces)))), strict=False):
             with explained(self.files.paths[self.locate(own[:1])[0][0]], f"column {name!r}"):
-                values.append(as_values(piece, self._features[name], partial(self._blame_among, own)))
+                values.append(as_values(piece, self._features[name], self.blame_among(own)))
         return values
-
-    def _blame_among(self, indices: Array, row: int, cause: str, advice: str, /) -> DataError:
-        return self.blame(int(indices[row]), cause, advice)
 
 
 def _partitions(paths: Sequence[str], origins: Sequence[str]) -> dict[str, tuple[Feature, Array]]:

@@ -23,8 +23,8 @@ from indexers.formats.writers import (
     ShardWriter,
     SideFeatures,
     StoredField,
-    list_encoding,
-    string_encoding,
+    holds_strings,
+    strings_encoding,
 )
 
 _GROUP_BYTES = 2**20  # a shuffled read decodes a whole group for each row
@@ -46,8 +46,8 @@ class ParquetWriter(ShardWriter):
     limits = "pictures, text, bytes, and real numbers or times with one number of axes"
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
-        if dtype.hasobject or (dtype.kind in "SU" and shape == ()):
-            return list_encoding(shape, value) or string_encoding(shape, value)
+        if holds_strings(dtype, shape):
+            return strings_encoding(shape, value)
         if shape is None or _stored_dtype(dtype) is None:
             return None
         return "list" if shape else "scalar"
@@ -83,11 +83,8 @@ def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
 
 def _is_label(stored: StoredField) -> bool:
     """Whether `datasets` can take it for a ClassLabel, which is always int64."""
-    return (
-        bool(stored.declared["classes"])
-        and stored.declared["dtype"].kind in "iu"
-        and np.can_cast(stored.declared["dtype"], np.int64)
-    )
+    dtype = stored.declared["dtype"]
+    return bool(stored.declared["classes"]) and dtype.kind in "iu" and np.can_cast(dtype, np.int64)
 
 
 def _type_of(stored: StoredField) -> Any:
@@ -138,10 +135,8 @@ def _array(name: str, stored: StoredField, values: Array | list[Any]) -> Any:
         flat = np.concatenate([array.ravel() for array in arrays])
         shapes = np.array([array.shape for array in arrays], np.int64).reshape(len(arrays), ndim)
     nulls = gaps_in(flat) if ndim else gaps_in(flat) | missing
-    array = pa.array(
-        flat.astype(np.int64 if _is_label(stored) else _stored_dtype(dtype), copy=False),
-        mask=nulls if nulls.any() else None,
-    )
+    flat = flat.astype(np.int64 if _is_label(stored) else _stored_dtype(dtype), copy=False)
+    array = pa.array(flat, mask=nulls if nulls.any() else None)
     for axis in reversed(range(ndim)):
         offsets = np.append(0, shapes[:, axis].repeat(shapes[:, :axis].prod(1)).cumsum())
         mask = pa.array(missing) if axis == 0 and missing.any() else None

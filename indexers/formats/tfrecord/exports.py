@@ -23,8 +23,8 @@ from indexers.formats.writers import (
     SideWriter,
     StoredField,
     Unlisted,
-    list_encoding,
-    string_encoding,
+    holds_strings,
+    strings_encoding,
 )
 
 _LISTS = {"bytes": BYTES, "float": FLOATS, "int64": INTEGERS, "unknown": NO_KIND}
@@ -36,8 +36,8 @@ class RecordWriter(SideWriter):
     suffix = ".tfrecord"
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
-        if dtype.hasobject or (dtype.kind in "SU" and shape == ()):
-            return list_encoding(shape, value) or string_encoding(shape, value)
+        if holds_strings(dtype, shape):
+            return strings_encoding(shape, value)
         listed = dtype == np.float32 or (dtype.kind in "biumM" and dtype != np.uint64)
         if listed and shape is not None and len(shape) <= 1:
             return "list"
@@ -87,9 +87,8 @@ class RecordWriter(SideWriter):
         for entry in np.flatnonzero(np.isin(examples.key_numbers, numbers)).tolist():
             key, span = examples.keys[examples.key_numbers[entry]], examples.spans[:, entry : entry + 1]
             numeric = not key.stepped and read_lists(data, span, NO_KIND).kinds[0] != BYTES
-            yield Unlisted(
-                int(examples.rows[entry]), key.name, key.stepped, numeric, data[slice(*span[:, 0])].tobytes()
-            )
+            encoded = data[slice(*span[:, 0])].tobytes()
+            yield Unlisted(int(examples.rows[entry]), key.name, key.stepped, numeric, encoded)
 
     def side_record(self, further: Further) -> bytes:
         return frame(example_of(further))
@@ -130,10 +129,10 @@ class _ExportedRecords(RecordTable):
         return self._side_feature(name) or super().feature(name)
 
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
-        side, nbytes = self._side, 0
-        columns: dict[str, Column] = {
-            name: side.read(name, indices) for name in names if side and self._side_feature(name)
-        }
+        columns: dict[str, Column] = {}
+        nbytes = 0
+        if self._side:
+            columns = {name: self._side.read(name, indices) for name in names if self._side_feature(name)}
         if others := [name for name in names if name not in columns]:
             found, nbytes = super().read(indices, others, arena)
             for name, column in found.items():

@@ -27,7 +27,7 @@ _SEARCH_STEP = 2**23
 _LINES_AT_ONCE = 2**16
 _PICTURES_TRIED = 8
 _LONG_SEARCH_BYTES = 2**32  # a search of more is announced, since the name may only be misspelt
-_FETCH_AGAIN = 'Fetch or write the file again, or give the loader on_error="skip".'
+_FETCH_AGAIN = 'Copy or download the file again, or give the loader on_error="skip".'
 _STALE = ("the record is not where the index has it", "Delete the index, and open the dataset again.")
 _FAULTS = {
     wire.BAD_LENGTH: ("the length fails its checksum (CRC)", _FETCH_AGAIN),
@@ -42,9 +42,8 @@ class RecordTable(Table):
     def __init__(self, catalog: Catalog, options: Options) -> None:
         self.files, self._offsets = catalog.files, catalog.numbers
         self.first_samples = catalog.number_starts - np.arange(len(catalog.number_starts))
-        self._specs = with_declarations(
-            specs_of(from_json(layout["features"] for layout in catalog.layouts)), self.files.paths
-        )
+        schema = from_json(layout["features"] for layout in catalog.layouts)
+        self._specs = with_declarations(specs_of(schema), self.files.paths)
         self.features = {name: spec.feature for name, spec in self._specs.items()} or {RECORD: _PAYLOAD}
         sampled = np.array([bool(layout["sampled"]) for layout in catalog.layouts], np.bool_)[catalog.layout_ids]
         self._unsurveyed: list[int] = np.flatnonzero(sampled).tolist() if self._specs else []  # file numbers
@@ -68,15 +67,12 @@ class RecordTable(Table):
         """The shards with other counts than TFDS states. Nothing in a shard shows a cut between two records."""
         paths, counts = self.files.paths, np.diff(self.first_samples)
         advice = 'Fetch or prepare the dataset again, or open it with on_error="skip" to take the shard as it is.'
-        return [
-            DataError(
-                f"holds {counts[number]:,} records, but dataset_info.json says {stated:,}",
-                path=paths[number],
-                advice=advice,
-            )
-            for number, stated in stated_counts(paths).items()
-            if counts[number] != stated and number not in self._gaps
-        ]
+        errors = []
+        for number, stated in stated_counts(paths).items():
+            if counts[number] != stated and number not in self._gaps:
+                cause = f"holds {counts[number]:,} records, but dataset_info.json says {stated:,}"
+                errors.append(DataError(cause, path=paths[number], advice=advice))
+        return errors
 
     def place(self, index: int) -> str:
         number, record = (int(found[0]) for found in self.locate(np.array([index])))
@@ -96,6 +92,10 @@ class RecordTable(Table):
         known = frozenset(spec.key.name for name in self.features if (spec := self.spec(name)))
         may_hold_more = self._unsurveyed or self._specs.keys() - self.features.keys()
         return known if may_hold_more and RECORD not in self.features else None
+
+    def has_sums(self) -> bool:
+        """Never: each record has checksums of its own, which every read compares."""
+        return False
 
     def idx_lines(self, file_number: int) -> Iterator[bytes]:
         """The text index that DALI and the `tfrecord` package read: a line of offset and size for each record."""
@@ -185,10 +185,7 @@ class RecordTable(Table):
         return data, bounds
 
     def read(self, indices: Array, names: Sequence[str], arena: Arena) -> tuple[dict[str, Column], int]:
-        def blame(row: int, cause: str, advice: str) -> DataError:
-            return self.blame(int(indices[row]), cause, advice)
-
-        data, bounds = self.checked_records(indices, arena)
+        (data, bounds), blame = self.checked_records(indices, arena), self.blame_among(indices)
         specs = {name: spec for name in names if (spec := self.spec(name))}
         columns = self._parse(data, bounds, specs, blame) if specs else {}
         if RECORD in names and RECORD not in specs:

@@ -42,7 +42,7 @@ SMALL_RECORD = 2**13  # up to this mean size, hopping from header to header woul
 FIRST_WINDOWS, _WINDOW_STRIDE = 32, 16
 SAMPLE_BYTES = 2**22
 
-_ADVICE = 'Fetch or write the file again, or pass on_error="skip" to use its sound records.'
+_ADVICE = 'Copy or download the file again, or open it with on_error="skip" to use its sound records.'
 
 
 class Survey:
@@ -238,11 +238,8 @@ class _Scanner:
         data = self._window[: self._file.size - offset]
         self._file.read_into(offset, data)
         bounds = self._bounds[: walk(data, self._longest, self._bounds) + 1]
-        if (
-            self._windows < FIRST_WINDOWS
-            or self._windows % _WINDOW_STRIDE == 0
-            or offset + len(data) == self._file.size
-        ):
+        is_last = offset + len(data) == self._file.size
+        if self._windows < FIRST_WINDOWS or self._windows % _WINDOW_STRIDE == 0 or is_last:
             self._survey.add(data, bounds)
         else:
             self._sampled = True

@@ -116,9 +116,8 @@ def _spec(key: Key, seen: Seen) -> FeatureSpec:
     shape = _list_shape(key, seen)
     dtype = DTYPES.get(seen.kind, BYTE_STRINGS)
     if key.stepped:
-        return FeatureSpec(
-            key, seen.kind, shape, Feature("value", dtype, (seen.steps if seen.steps > 0 else None, *shape))
-        )
+        steps = seen.steps if seen.steps > 0 else None
+        return FeatureSpec(key, seen.kind, shape, Feature("value", dtype, (steps, *shape)))
     if seen.kind == wire.BYTES and seen.content and shape == ():
         encoding, decoded_dtype, decoded_shape = seen.content
         feature = Feature("picture" if encoding == "picture" else "value", np.dtype(decoded_dtype), decoded_shape)

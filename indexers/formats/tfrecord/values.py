@@ -48,11 +48,9 @@ class ColumnReader:
             row = int(lists.counts.argmax())
             raise self._error(row, f"holds {lists.counts[row]} byte strings, not one {self.spec.encoding}")
         blobs = self._blobs(lists)
-        if self.spec.encoding == "tensor":
-            return _stacked([self._tensor(row, string) for row, string in enumerate(blobs.tolist())])
-        if self.spec.encoding == "bands":
-            return _stacked([self._bands(row, string) for row, string in enumerate(blobs.tolist())])
-        return blobs
+        if self.spec.encoding not in ("tensor", "bands"):
+            return blobs
+        return _stacked([None if data is None else self._decoded(row, data) for row, data in enumerate(blobs.tolist())])
 
     def _error(self, row: int, cause: str, advice: str = CHECK_WRITER) -> DataError:
         return self.blame(row, f"feature {self.spec.key.name!r} {cause}", advice)
@@ -104,10 +102,12 @@ class ColumnReader:
             if value is not None:
                 if len(value) not in shapes:
                     shapes[len(value)] = self._shape(row, len(value))
-                shape = shapes[len(value)]
-                column[row] = (
-                    None if shape is None else value.reshape(shape) if numeric else value if shape else value[0]
-                )
+                if (shape := shapes[len(value)]) is None:
+                    column[row] = None
+                elif numeric:
+                    column[row] = value.reshape(shape)
+                elif not shape:
+                    column[row] = value[0]
         return column
 
     def _as_declared(self, lists: Lists) -> Array:
@@ -154,31 +154,18 @@ class ColumnReader:
         nothing = np.empty((0, *filter(None, self.spec.shape)), self.spec.feature.dtype)
         return _stacked([(_stacked(value) if value else nothing) if type(value) is list else value for value in column])
 
-    def _tensor(self, row: int, string: bytes | None) -> Array | None:
-        if string is None:
-            return None
+    def _decoded(self, row: int, data: bytes) -> Array:
+        """The array in a serialised tensor, or in a picture of the encoding "bands"."""
+        dtype, shape, is_tensor = self.spec.feature.dtype, self.spec.feature.shape, self.spec.encoding == "tensor"
         try:
-            array = parse_tensor(string)
-        except DataError as error:
-            raise self._error(row, f"cannot be read: {error.cause}", error.advice or CHECK_WRITER) from None
-        dtype, shape = self.spec.feature.dtype, self.spec.feature.shape
-        if array.dtype != dtype:
-            raise self._error(row, f"holds a tensor of {array.dtype.name}, not {dtype.name} as elsewhere")
-        if shape != array.shape and not _matches(shape, array.shape):
-            self._surprise(row, f"has shape {array.shape}", shape)
-        return array
-
-    def _bands(self, row: int, string: bytes | None) -> Array | None:
-        if string is None:
-            return None
-        dtype, shape = self.spec.feature.dtype, self.spec.feature.shape or ()
-        try:
-            array = _decode_bands(string, dtype, shape[-1] or 0)
+            array = parse_tensor(data) if is_tensor else _decode_bands(data, dtype, shape or ())
         except BadPicture as error:
             raise self._error(row, f"cannot be read: {error}") from None
         except DataError as error:
             raise self._error(row, f"cannot be read: {error.cause}", error.advice or CHECK_WRITER) from None
-        if not _matches(shape, array.shape):
+        if array.dtype != dtype:
+            raise self._error(row, f"holds a tensor of {array.dtype.name}, not {dtype.name} as elsewhere")
+        if shape != array.shape and not _matches(shape, array.shape):
             self._surprise(row, f"has shape {array.shape}", shape)
         return array
 
@@ -212,7 +199,7 @@ class ColumnReader:
         return parts
 
 
-def _decode_bands(data: bytes, dtype: np.dtype[Any], channels: int) -> Array:
+def _decode_bands(data: bytes, dtype: np.dtype[Any], shape: Shape) -> Array:
     """Every band of a picture, as TFDS delivers those with alpha, and floats, whose four bytes are an RGBA pixel.
 
     It raises BadPicture, or a DataError for too many pixels.
@@ -225,7 +212,7 @@ def _decode_bands(data: bytes, dtype: np.dtype[Any], channels: int) -> Array:
         with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "GIF")) as picture:
             if header.dtype != "uint8" or (dtype.kind == "f" and picture.mode != "RGBA"):
                 raise BadPicture(f"a {picture.mode} picture of {header.dtype} does not hold the declared {dtype}")
-            bands = np.array(picture.convert("LA" if channels == 2 else "RGBA"))
+            bands = np.array(picture.convert("LA" if shape[-1] == 2 else "RGBA"))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise BadPicture(f"the picture cannot be decoded ({error})") from None
     return bands.view("<f4") if dtype.kind == "f" else bands

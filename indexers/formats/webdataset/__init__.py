@@ -3,30 +3,26 @@
 from collections.abc import Iterator
 
 from indexers.contract import Catalog, Options, Scan, Table
-from indexers.formats.archives.base import ArchiveFormat, is_numbered
+from indexers.formats.archives.base import LISTING, ArchiveFormat, is_numbered
 from indexers.formats.archives.contents import Contents
 from indexers.formats.webdataset.exports import SampleWriter, shards_of
-from indexers.formats.webdataset.table import Shards
+from indexers.formats.webdataset.table import Shards, suffixes_in
 from indexers.formats.writers import Writer
 from indexers.storage.files import File
 
 _BLOCK, _CHECKSUM = 512, slice(148, 156)
 _FIELDS_OF_FOLDERS = {"image", "label", "data"}
-_LAYOUT = {"suffixes": [str], "flat": bool, "shared": bool, "regular": bool, "damaged": bool}
 
 
 class WebDatasetFormat(ArchiveFormat):
     name = "webdataset"
+    noun = "tar"
     suffixes = (".tar", ".tgz", ".tbz2")
     options = ("split", "hdu")
-    pattern = _LAYOUT
+    pattern = LISTING | {"suffixes": [str], "flat": bool, "shared": bool, "regular": bool, "damaged": bool}
     is_sharded = has_idx = has_headers = True
     export_layouts = ("shards",)
     compressions = ("gzip",)
-
-    @property
-    def noun(self) -> str:
-        return "tar"
 
     def matches(self, head: bytes) -> bool:
         """The oldest archives have no signature, so the checksum of the first header tells."""
@@ -47,7 +43,7 @@ class WebDatasetFormat(ArchiveFormat):
     def holds_folders(self, catalog: Catalog, options: Options) -> bool:
         """Shards have several members for most keys, or are numbered and have no folders. `fields=` can tell too."""
         suffixes = {suffix for layout in catalog.layouts for suffix in layout["suffixes"]}
-        named = {suffix for name in options.wanted for suffix in name.partition("/")[0].split(";")}
+        named = suffixes_in(options.wanted)
         counts = catalog.numbers[catalog.number_starts[:-1]]
         described = zip(catalog.files.paths, catalog.layout_ids, counts, strict=True)
         archives = [(path, catalog.layouts[layout_id]) for path, layout_id, count in described if count]

@@ -28,8 +28,8 @@ from indexers.formats.writers import (
     SideFeatures,
     StoredField,
     Trimmings,
-    list_encoding,
-    string_encoding,
+    holds_strings,
+    strings_encoding,
 )
 
 _BLOCK = 512
@@ -61,8 +61,8 @@ class SampleWriter(ShardWriter):
         return _Archive()
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
-        if dtype.hasobject or (dtype.kind in "SU" and shape == ()):
-            return list_encoding(shape, value) or string_encoding(shape, value)
+        if holds_strings(dtype, shape):
+            return strings_encoding(shape, value)
         if dtype.kind in "iu" and dtype != np.uint64 and shape == ():
             return "scalar"
         return self._arrays.encoding(kind, dtype, shape, value)
@@ -160,9 +160,6 @@ class _ExportedSamples(Table):
         shards.files.paths.quoted = True
         self.files, self.first_samples = shards.files, shards.first_samples
         self.features = {name: stored.as_feature() for name, stored in fields.items()}
-
-    def place(self, index: int) -> None:
-        return None
 
     def feature(self, name: str) -> Feature | None:
         known = self.features.get(name) or (self._side and self._side.feature(name))

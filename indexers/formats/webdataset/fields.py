@@ -11,10 +11,11 @@ import numpy as np
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
 from indexers.base.limits import RECORD_BYTES
-from indexers.contract import Arrays, Blame, Blobs, Column, Feature, Table
+from indexers.contract import Blame, Blobs, Column, Feature, Table
+from indexers.formats.catalogs import column_at, with_missing
+from indexers.formats.columnar.rows import TEXT
 from indexers.storage.members import Members
 
-_STRINGS = Feature("value", np.dtype(object), ())
 _AT_ONCE = 4096
 
 
@@ -54,13 +55,13 @@ class Values(Reader):
         self._values, self.feature = values, feature
 
     def read(self, rows: Array, arena: Arena) -> tuple[Column, int]:
-        return self._values[rows].tolist() if self._values.dtype.hasobject else self._values[rows], 0
+        return column_at(self._values, rows), 0
 
 
 class Strings(Reader):
     """The members' bytes."""
 
-    feature = _STRINGS
+    feature = TEXT
 
     def __init__(self, files: Members) -> None:
         self.files = files
@@ -104,9 +105,8 @@ class Documents(Texts):
         values, arena = [], Arena()
         for first in range(0, len(self.files), _AT_ONCE):
             blobs = self._blobs(np.arange(first, min(first + _AT_ONCE, len(self.files))), arena)
-            values += [
-                _at(self._parsed(data or b"", row, blobs.blame), name) for row, data in enumerate(blobs.tolist())
-            ]
+            for row, data in enumerate(blobs.tolist()):
+                values.append(_at(self._parsed(data or b"", row, blobs.blame), name))
             arena.reset()
         return Values(*_column_of(values)) if any(value is not None for value in values) else None
 
@@ -138,7 +138,7 @@ def _column_of(values: Sequence[Any]) -> tuple[Array, Feature]:
     rounds = dtype.kind == "f" and any(one.dtype.kind in "iu" and np.abs(one).max() > 2**53 for one in filled)
     if len(numbers) < len(arrays) or len({array.ndim for array in filled}) > 1 or rounds:
         column[:] = [one if isinstance(one, str | None) else json.dumps(one, ensure_ascii=False) for one in values]
-        return column, _STRINGS
+        return column, TEXT
     shapes = {array.shape for array in filled}
     shape = tuple(lengths[0] if len(set(lengths)) == 1 else None for lengths in zip(*shapes, strict=True))
     if len(filled) == len(values) and len(shapes) == 1:
@@ -157,20 +157,15 @@ def _numbers(value: Any) -> Array | None:
     return array if array.dtype.kind in "biuf" else None
 
 
-def with_gaps(column: Column, present: Array, blame: Blame) -> Column:
-    """A column of the rows that are `present`, with the others marked as missing."""
-    places = np.flatnonzero(present)
-    if isinstance(column, Blobs):
-        starts, sizes, inner = np.zeros(len(present), np.int64), np.full(len(present), -1), column.blame
-        starts[places], sizes[places] = column.starts, column.sizes
-        unread = {int(places[row]): file for row, file in column.unread.items()}
+def spread_out(column: Column, present: Array, blame: Blame) -> Column:
+    """A longer column, with the rows of this one where they are `present`. `blame` serves for the missing rows."""
+    if not isinstance(column, Blobs):
+        return with_missing(column, present)
+    places, starts, sizes = np.flatnonzero(present), np.zeros(len(present), np.int64), np.full(len(present), -1)
+    starts[places], sizes[places] = column.starts, column.sizes
+    unread = {int(places[row]): file for row, file in column.unread.items()}
 
-        def whose(row: int, cause: str, advice: str) -> DataError:
-            return inner(int(places.searchsorted(row)), cause, advice) if present[row] else blame(row, cause, advice)
+    def whose(row: int, cause: str, advice: str) -> DataError:
+        return column.blame(int(places.searchsorted(row)), cause, advice) if present[row] else blame(row, cause, advice)
 
-        return replace(column, starts=starts, sizes=sizes, blame=whose, unread=unread)
-    found = column.load() if isinstance(column, Arrays) else column
-    values: list[Any] = [None] * len(present)
-    for row, place in enumerate(places.tolist()):
-        values[place] = found[row] if isinstance(found, list) else found[row, ...]
-    return values
+    return replace(column, starts=starts, sizes=sizes, blame=whose, unread=unread)

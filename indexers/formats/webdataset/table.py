@@ -1,7 +1,7 @@
 """WebDataset shards as a table: a sample for each key, and a feature for each suffix."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from indexers.contract import Column, Feature, Options, Subject, Table
 from indexers.formats.archives.contents import Contents
 from indexers.formats.archives.records import DAMAGED, INTEGER, NO_SAMPLE
 from indexers.formats.base import HEAD_BYTES, Format
-from indexers.formats.webdataset.fields import Documents, Files, Reader, Strings, Texts, Values, with_gaps
+from indexers.formats.webdataset.fields import Documents, Files, Reader, Strings, Texts, Values, spread_out
 from indexers.storage.files import Tree
 from indexers.storage.members import Members
 
@@ -45,10 +45,10 @@ class Shards(Table):
         self._leave_out(self._unwanted())
         self._leave_out(self._damaged())
         if not len(self._numbers):
+            if self._damage:
+                raise self._damage[0]
             advice = "Check the path, and that the shards hold members named like 0001.jpg."
-            raise next(
-                iter(self._damage), DataError("there is no sample", path=contents.archives.paths[0], advice=advice)
-            )
+            raise DataError("there is no sample", path=contents.archives.paths[0], advice=advice)
         self.damage, self.first_samples = self._damage, np.arange(self._samples.max() + 2)
         self.files = contents.files(self._largest(), keyed=True)
         held = np.flatnonzero(np.bincount(self._suffix_ids)).tolist()
@@ -58,9 +58,6 @@ class Shards(Table):
         self._fields = {self._suffixes[number]: self._field_of([number]) for number in held}
         self.features = {name: field.reader.feature for name, field in self._fields.items()}
         self._tables = [one.reader.table for one in self._fields.values() if isinstance(one.reader, Files)]
-
-    def place(self, index: int) -> None:
-        return None
 
     def feature(self, name: str) -> Feature | None:
         if name not in self._fields and (field := self._further(name)):
@@ -78,7 +75,7 @@ class Shards(Table):
                 columns[name], nbytes = reader.read(rows, arena)
             else:
                 column, nbytes = reader.read(rows[present], arena)
-                columns[name] = with_gaps(column, present, partial(self._lack, name, indices))
+                columns[name] = spread_out(column, present, partial(self._lack, name, indices))
             total += nbytes
         return columns, total
 
@@ -117,9 +114,7 @@ class Shards(Table):
             ends = is_last[first : first + _LINES_AT_ONCE].tolist()
             for name, offset, size, end in zip(contents.raw_names(some), offsets, sizes, ends, strict=True):
                 if len(name.split()) != 1:
-                    raise ValueError(
-                        f"an .idx file cannot hold the name {os.fsdecode(name)!r}, which has a space in it"
-                    )
+                    raise ValueError(f"an .idx file cannot hold the name {os.fsdecode(name)!r}, which has a space")
                 suffix = name[name.find(b".", name.rfind(b"/") + 1) + 1 :]
                 words.append(b"%b %d %d %b%b" % (suffix, offset, size, name, b"\n" if end else b" "))
             yield b"".join(words)
@@ -149,9 +144,7 @@ class Shards(Table):
     def _damaged(self) -> Array:
         """The samples with a member that cannot be read. Unless they may be left out, the first error is raised."""
         contents, wanted, bad = self._contents, self._options.wanted, []
-        chosen = {
-            suffix for name in wanted for suffix in name.partition("/")[0].split(";") if not name.endswith("/bytes")
-        }
+        chosen = suffixes_in(name for name in wanted if not name.endswith("/bytes"))
         for suffix_id in np.flatnonzero(np.bincount(self._suffix_ids)).tolist():
             own = np.flatnonzero(self._suffix_ids == suffix_id)
             suffix, numbers = self._suffixes[suffix_id], self._numbers[own]
@@ -159,8 +152,9 @@ class Shards(Table):
             unfit = self._unfit(suffix, numbers)[1] if is_chosen else np.zeros(len(own), bool)
             for at in np.flatnonzero(unfit | contents.is_refused(numbers)).tolist():
                 bad.append((int(self._samples[own[at]]), int(numbers[at]), suffix))
-        pairs = np.sort(self._samples * len(self._suffixes) + self._suffix_ids)
-        twice = np.isin(self._samples * len(self._suffixes) + self._suffix_ids, pairs[1:][pairs[1:] == pairs[:-1]])
+        pairs = self._samples * len(self._suffixes) + self._suffix_ids
+        ordered = np.sort(pairs)
+        twice = np.isin(pairs, ordered[1:][ordered[1:] == ordered[:-1]])
         bad += [(int(self._samples[at]), int(self._numbers[at]), "") for at in np.flatnonzero(twice).tolist()]
         errors: dict[int, DataError] = {}
         for sample, number, suffix in sorted(bad):
@@ -248,6 +242,11 @@ class Shards(Table):
         field = self._fields.get(head) or self._field_of(suffix_ids)
         reader = field.reader.part(rest) if rest else field.reader
         return _Field(reader, field.rows) if reader else None
+
+
+def suffixes_in(names: Iterable[str]) -> set[str]:
+    """The suffixes that features such as "jpg;png" and "json/score" are read from."""
+    return {suffix for name in names for suffix in name.partition("/")[0].split(";")}
 
 
 def _ending(suffix: str) -> str:

@@ -19,7 +19,7 @@ from indexers.storage.files import File
 
 _READ_BYTES, _AT_ONCE, _NAME_ROOM = 2**18, 2**14, 2**20
 _END_BYTES, _RECORD_BYTES = 2 * BLOCK, 20 * BLOCK
-_ADVICE = 'Download or copy it again, or open it with on_error="skip" to keep what is sound.'
+_ADVICE = 'Copy or download the file again, or open it with on_error="skip" to keep what is sound.'
 
 
 def list_tar(file: File, salvage: bool) -> tuple[Listing, Array]:

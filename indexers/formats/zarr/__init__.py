@@ -49,9 +49,8 @@ class ZarrFormat(Format):
     def folder_bytes(self, table: Table) -> int:
         """The size of the arrays once they are decoded, since to add up the chunks would be to list them."""
         assert isinstance(table, ZarrTable)
-        return int(
-            sum(one.shapes[one.present].prod(1, float).sum() * one.dtype.itemsize for one in table.series.values())
-        )
+        sizes = (one.shapes[one.present].prod(1, float).sum() * one.dtype.itemsize for one in table.series.values())
+        return int(sum(sizes))
 
     def folder_versions(self, folders: Sequence[str]) -> Iterator[str]:
         for folder in folders:

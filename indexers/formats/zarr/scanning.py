@@ -17,8 +17,9 @@ from indexers.base.errors import DataError
 from indexers.base.extras import import_extra
 from indexers.base.limits import HEADER_BYTES
 from indexers.contract import Scan
+from indexers.formats.base import COPY_AGAIN
 from indexers.formats.chunked.conventions import ATTRIBUTES
-from indexers.formats.chunked.series import CHUNKS, COPY_AGAIN, ChunkedArray, check_value_size, scan_of
+from indexers.formats.chunked.series import CHUNKS, ChunkedArray, check_value_size, scan_of
 from indexers.formats.chunked.steps import NAMES
 from indexers.storage.files import File
 from indexers.storage.paths import entries_in, read_small, real
@@ -69,14 +70,9 @@ def _nodes(store: str, keystone: str, is_remote: bool) -> dict[str, Document]:
     if nodes is None:
         nodes, level, seen = {}, [""], {real(store)}
         while level:
-            paths = [
-                f"{group}{name}" for group in level for name, is_folder in entries_in(below(store, group)) if is_folder
-            ]
-            found = {
-                path: node
-                for path, node in zip(paths, _read_nodes(store, paths, keystone == DOCUMENT), strict=True)
-                if node
-            }
+            paths = [group + name for group in level for name in _folders_in(below(store, group))]
+            documents = zip(paths, _read_nodes(store, paths, keystone == DOCUMENT), strict=True)
+            found = {path: node for path, node in documents if node}
             groups = {real(below(store, path)): f"{path}/" for path, node in found.items() if "shape" not in node}
             nodes, level = nodes | found, [path for place, path in groups.items() if place not in seen]
             seen |= groups.keys()
@@ -84,6 +80,10 @@ def _nodes(store: str, keystone: str, is_remote: bool) -> dict[str, Document]:
             advice = "Open an array by its own URL, or run zarr.consolidate_metadata on the store."
             raise DataError("its arrays cannot be listed, and it has no summary of them", path=store, advice=advice)
     return nodes | {"": root}
+
+
+def _folders_in(folder: str) -> list[str]:
+    return [name for name, is_folder in entries_in(folder) if is_folder]
 
 
 def _read_nodes(store: str, paths: Sequence[str], is_version_3: bool) -> list[Document | None]:
@@ -179,9 +179,8 @@ def _described(text: str) -> tuple[ChunkedArray, Any]:
     is_compiled = all(name in NAMES and type(size) is int and 0 < size < 2**31 for name, size in steps)
     is_compiled &= all(codec.get("location", "end") in ("end", None) and codec["id"] != "lzf" for codec in codecs)
     if dtype.hasobject:
-        stored_fill = (
-            fill.encode(errors="surrogatepass") if isinstance(fill, str) else fill if isinstance(fill, bytes) else b""
-        )
+        stored_fill = fill.encode(errors="surrogatepass") if isinstance(fill, str) else fill
+        stored_fill = stored_fill if isinstance(stored_fill, bytes) else b""
     else:
         stored_fill = b"" if fill is None else np.asarray(fill, dtype).tobytes()
     own |= {"codecs": codecs, "order": order}
@@ -196,10 +195,8 @@ def _shard(sharding: Document, shape: Sequence[int]) -> Document:
     if not is_plain or [codec["name"] for codec in others] not in ([], ["crc32c"]):
         raise ValueError("the index of its shards has an unusual encoding")
     counts = [whole // part for whole, part in zip(shape, sharding["chunk_shape"], strict=True)]
-    if not 0 < math.prod(counts) <= CHUNKS.value:
-        raise ValueError(
-            f"its shards claim {math.prod(counts):,} chunks each, and {CHUNKS.variable} is {CHUNKS.value:,}"
-        )
+    if not 0 < (count := math.prod(counts)) <= CHUNKS.value:
+        raise ValueError(f"its shards claim {count:,} chunks each, and {CHUNKS.variable} is {CHUNKS.value:,}")
     return {"counts": counts or [1], "has_sum": bool(others), "at_end": sharding.get("index_location", "end") == "end"}
 
 

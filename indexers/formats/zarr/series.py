@@ -15,8 +15,9 @@ from indexers.base.extras import import_extra
 from indexers.base.limits import RECORD_BYTES
 from indexers.contract import Catalog
 from indexers.formats.arrays.series import Form
+from indexers.formats.base import COPY_AGAIN
 from indexers.formats.chunked.grid import Boxes, Cover, slices, strides_of
-from indexers.formats.chunked.series import ABSENT, COPY_AGAIN, ChunkedSeries, Fetched, room_for
+from indexers.formats.chunked.series import ABSENT, ChunkedSeries, Fetched, read_chunks, room_for
 from indexers.storage import loose
 from indexers.storage.files import FileSet, Stamp, stamp_of
 from indexers.storage.urls import below
@@ -61,9 +62,9 @@ class ZarrSeries(ChunkedSeries):
     def slice_into(self, form: Form, boxes: Boxes, outs: Sequence[Array]) -> int:
         cover, nbytes = Cover(boxes, self.chunks[boxes.numbers, : boxes.lows.shape[1]], shares_chunks=True), 0
         dtype = outs[0].dtype
-        sizes = (
-            np.full(len(cover.cells), RECORD_BYTES.value) if dtype.hasobject else cover.lengths.prod(1) * dtype.itemsize
-        )
+        sizes = cover.lengths.prod(1) * dtype.itemsize
+        if dtype.hasobject:  # strings may take any room
+            sizes[:] = RECORD_BYTES.value
         for first in range(0, len(sizes), _AT_ONCE):
             some = slice(first, first + _AT_ONCE)
             spans = np.column_stack((np.zeros_like(sizes[some]), sizes[some]))
@@ -109,11 +110,8 @@ class ZarrSeries(ChunkedSeries):
         if (wrong := sizes > most).any():
             cause = f"the chunk is damaged: it claims {sizes[wrong][0]:,} bytes"
             raise self.error(numbers[wrong][0], cause, COPY_AGAIN, cells[wrong][0])
-        here, held = sizes != ABSENT, sizes.clip(0)
-        data, starts = arena.take(int(held.sum())), held.cumsum() - held
         files = loose.set_of(paths, [shard[0] if shard else Stamp(0, 0, 0) for shard in shards], self.files)
-        files.read_ranges(owners[here], offsets[here], sizes[here], data, starts[here])
-        return Fetched(data, starts, sizes)
+        return read_chunks(files, owners, offsets, sizes, arena)
 
     def _opened(self, paths: list[str], guides: list[str], sharding: Form | None) -> list[_Shard | None]:
         """Each shard, or None if it is absent."""
@@ -140,9 +138,8 @@ class ZarrSeries(ChunkedSeries):
         indexes = [row[:nbytes].copy().view("<i8").reshape(-1, 2) for row in data]
         for path, size, row, index in zip(paths, files.sizes.tolist(), data, indexes, strict=True):
             is_inside = (index >= 0).all(axis=1) & (index[:, 1] <= size - index[:, 0])
-            has_its_sum = not sharding["has_sum"] or crc32c(row[:nbytes].data) == int.from_bytes(
-                row[nbytes:].data, "little"
-            )
+            stated = int.from_bytes(row[nbytes:].data, "little")
+            has_its_sum = not sharding["has_sum"] or crc32c(row[:nbytes].data) == stated
             if not (has_its_sum and (is_inside | (index == ABSENT).all(axis=1)).all()):
                 raise DataError("the shard is cut short, or its index is damaged", path=path, advice=COPY_AGAIN)
         return indexes

@@ -182,17 +182,15 @@ class _Shards(Slab):
         padded = [_padded(some, (len(some), *shape)) for some in self._waiting]
         block, tile = np.concatenate(padded) if padded[1:] else padded[0], self._chunks[1:]
         for cell in product(*(range(-(-whole // part)) for whole, part in zip(shape, tile, strict=True))):
-            values = block[
-                (slice(None), *(slice(at * part, (at + 1) * part) for at, part in zip(cell, tile, strict=True)))
-            ]
+            key = (slice(at * part, (at + 1) * part) for at, part in zip(cell, tile, strict=True))
+            values = block[:, *key]
             places = [divmod(at, count) for at, count in zip(cell, self._counts[1:], strict=True)]
             path = "/".join([self._prefix, *(str(shard) for shard, _ in places)])
             if path not in self._indexes:
                 if len(self._indexes) == _MOST_SHARDS:
                     cause = f"a sample of the shape {tuple(shape)} is far larger than those that were tried first"
-                    raise DataError(
-                        cause, place=self._prefix, advice="Declare None for the lengths that vary, or export to npy."
-                    )
+                    advice = "Declare None for the lengths that vary, or export to npy."
+                    raise DataError(cause, place=self._prefix, advice=advice)
                 self._indexes[path], self._sizes[path] = np.full((*self._counts, 2), ABSENT, "<i8"), 0
             data = _compressed(_padded(values, self._chunks))
             self._indexes[path][(self._row, *(inner for _, inner in places))] = self._sizes[path], len(data)

@@ -3,26 +3,32 @@
 import os
 import re
 import stat
-import struct
 import zipfile
 from contextlib import suppress
 from typing import Any
 
-from indexers.base.errors import DataError, despite_damage
+from indexers.base.errors import despite_damage
 from indexers.base.limits import EXPANDED_BYTES
 from indexers.contract import Catalog, Options, Scan, Table
 from indexers.formats.archives.base import ArchiveFormat
 from indexers.formats.archives.listing import Listing, new_members
 from indexers.formats.archives.records import DAMAGED, FOLDER
+from indexers.formats.archives.zips import (
+    ENCRYPTED,
+    LOCAL_HEADER,
+    MEMBER_SIGNATURE,
+    SIGNATURES,
+    data_offset,
+    directory_of,
+    without_directory,
+)
 from indexers.formats.arrays.series import DEFLATE_GROWTH
 from indexers.storage.files import File
-from indexers.storage.members import COMPRESSIONS, COPY_AGAIN, DEFLATE, member_file
+from indexers.storage.members import COMPRESSIONS, DEFLATE, member_file
 
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
-_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 _OF_A_PROGRAM = re.compile(rb"[^/]*/data\.pkl|\[Content_Types|_rels/|docProps/|xl/|mimetype")  # the first member's name
 _METHODS = {zipfile.ZIP_STORED: 0, zipfile.ZIP_DEFLATED: DEFLATE, zipfile.ZIP_BZIP2: COMPRESSIONS.index("bzip2")}
-_ENCRYPTED, _UTF_8 = 1, 1 << 11
+_UTF_8 = 1 << 11  # a flag
 _LONGEST_LINK = 4096
 
 
@@ -31,14 +37,17 @@ class ZipFormat(ArchiveFormat):
     suffixes = (".zip",)
 
     def matches(self, head: bytes) -> bool:
-        return head.startswith(_SIGNATURES) and not _OF_A_PROGRAM.match(head, _LOCAL_HEADER.size)
+        return head.startswith(SIGNATURES) and not _OF_A_PROGRAM.match(head, LOCAL_HEADER.size)
 
     def matches_by_name(self, head: bytes, path: str) -> bool:
         """An npz file is a zip archive too."""
-        return head.startswith(_SIGNATURES) and self.is_named_like(path)
+        return head.startswith(SIGNATURES) and self.is_named_like(path)
 
     def scan(self, file: File, salvage: bool) -> Scan:
-        infos = sorted(_directory(file), key=lambda info: info.header_offset)
+        infos = sorted(directory_of(file), key=lambda info: info.header_offset)
+        is_own = infos[0].header_offset == 0 if infos else file.read(0, 4) != MEMBER_SIGNATURE
+        if not is_own:
+            raise without_directory(file, "the one that was found is of an archive inside")
         names = list(map(_name, infos))
         listing = Listing(new_members(len(infos)), os.fsencode("".join(f"{name}\0" for name in names)))
         ends, links = [*(info.header_offset for info in infos[1:]), file.size], {}
@@ -64,31 +73,6 @@ class ZipFormat(ArchiveFormat):
         raise NotImplementedError("the members of a zip archive are read by their own format")
 
 
-def _directory(file: File) -> list[zipfile.ZipInfo]:
-    try:
-        with file.stream() as stream, zipfile.ZipFile(stream) as archive:
-            infos = archive.infolist()
-        if min((info.header_offset for info in infos), default=0) or (not infos and file.read(0, 4) == _SIGNATURES[0]):
-            raise zipfile.BadZipFile("the one that was found is of an archive inside")
-        return infos
-    except (zipfile.BadZipFile, ValueError, OSError, OverflowError, NotImplementedError, struct.error) as error:
-        cause = f"the zip archive is cut short or damaged: its directory cannot be read ({error})"
-        raise DataError(cause, path=file.path, place=_last_member(file), advice=COPY_AGAIN) from None
-
-
-def _last_member(file: File) -> str | None:
-    """The member in which an archive ends, if the headers before each member lead to one."""
-    at = 0
-    while len(header := file.read(at, 30)) == 30 and header.startswith(b"PK\3\4"):
-        flags, stored, name_bytes, extra_bytes = struct.unpack("<6xH10xI4xHH", header)
-        if flags & 8 or stored == 0xFFFFFFFF:  # the size is told elsewhere
-            return None
-        start, at = at + 30, at + 30 + name_bytes + extra_bytes + stored
-        if at > file.size:
-            return f"member {os.fsdecode(file.read(start, name_bytes))!r}"
-    return None
-
-
 def _name(info: zipfile.ZipInfo) -> str:
     """Many tools write UTF-8 without saying so, and some on Windows write backslashes."""
     name = info.filename.replace("\\", "/")
@@ -100,15 +84,12 @@ def _name(info: zipfile.ZipInfo) -> str:
 
 def _place(file: File, info: zipfile.ZipInfo, end: int, member: Any) -> str | None:
     """Fill in where a member lies, which is before `end`, or say why it cannot be read."""
-    if info.flag_bits & _ENCRYPTED:
+    if info.flag_bits & ENCRYPTED:
         return "it is encrypted"
     if (method := _METHODS.get(info.compress_type)) is None:
         return f"it is compressed with {zipfile.compressor_names.get(info.compress_type, 'an unknown method')}"  # type: ignore[attr-defined]
-    # The local header has extra fields of its own, so only it tells where the data starts.
-    local = file.read(info.header_offset, _LOCAL_HEADER.size) if 0 <= info.header_offset < end else b""
-    if len(local) < _LOCAL_HEADER.size or not local.startswith(b"PK\3\4"):
+    if info.header_offset >= end or (start := data_offset(file, info)) is None:
         return "its zip header is damaged"
-    start = info.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(local)[1:])
     if start + info.compress_size > end:
         return "it is damaged: it runs on into what follows it in the archive"
     most = {0: info.compress_size, DEFLATE: info.compress_size * DEFLATE_GROWTH}.get(method, EXPANDED_BYTES.value)

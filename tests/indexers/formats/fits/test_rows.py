@@ -75,3 +75,16 @@ def test_a_cell_outside_the_heap_is_an_error_with_its_row(tmp_path):
     (tmp_path / "a.fits").write_bytes(data)
     with pytest.raises(gd.DataError, match=r"a\.fits, row 1: a cell lies outside"):
         gd.open(tmp_path / "a.fits")[1]
+
+
+@pytest.mark.parametrize("form", ["{}", "2{}", "P{}()"])
+def test_an_integer_is_not_rounded_because_another_file_has_floats(tmp_path, form):
+    for name, code, values in [("a", "K", [2**60, 2**60 + 1]), ("b", "D", [0.5])]:
+        cells = values if form == "{}" else [[0, value] for value in values]
+        written(
+            tmp_path / f"{name}.fits", fits.BinTableHDU.from_columns([fits.Column("x", form.format(code), array=cells)])
+        )
+    dataset = gd.open(tmp_path)
+    assert [np.max(dataset[index]["x"]) for index in (0, 2)] == [2**60, 0.5]
+    with pytest.raises(gd.DataError, match=r"a\.fits, row 1: an integer would be rounded"):
+        one_batch(dataset, ragged=True)

@@ -179,3 +179,14 @@ def test_tables_are_read_and_joined_from_urls(tmp_path, site):  # noqa: F811
     joined = gd.join(parts, on={"rows": "image/path", "table": "id"})
     batch = one_batch(joined.select(["rows/image", "table/mark"])[[5, 1]])
     np.testing.assert_equal(batch, {"rows/image": PIXELS[[5, 1]], "table/mark": [-5, -1]})
+
+
+@pytest.mark.parametrize("is_list", [False, True])
+def test_an_integer_is_not_rounded_because_another_file_has_floats(tmp_path, is_list):
+    for name, values in [("a", [2**60, 2**60 + 1]), ("b", [0.5])]:
+        cells = [[0, value] for value in values] if is_list else values
+        pq.write_table(pa.table({"x": cells}), tmp_path / f"{name}.parquet")
+    dataset = gd.open(tmp_path)
+    assert [np.max(dataset[index]["x"]) for index in (0, 2)] == [2**60, 0.5]
+    with pytest.raises(gd.DataError, match=r"a\.parquet, row 1: an integer would be rounded"):
+        one_batch(dataset, ragged=True)
