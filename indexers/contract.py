@@ -25,6 +25,9 @@ from indexers.storage.files import FileSet
 # Columns of `Rasters.table`. The address is that of the region's first pixel; strides are in elements, above zero.
 ADDRESS, ROW_STRIDE, COLUMN_STRIDE, CHANNEL_STRIDE = range(4)
 
+# The dtype of a feature whose values are `str` and not `bytes`. It equals `np.dtype(object)`: only its metadata tells.
+TEXT = np.dtype(object, metadata={"text": True})
+
 MOST_CHANNELS = 4  # an axis no longer than this, beside two longer ones, cannot be height or width
 NOT_LOOKED_AT = -1  # the pack number of an item whose seek points have not been searched for
 FOUND_PER_MILLE = 60  # the room for seek points that the user has asked for, in thousandths of the data
@@ -333,7 +336,7 @@ class Feature:
 
     kind: "picture" comes as Blobs of encoded pictures, "image" (FITS, npy of two or more axes) as Arrays, and
         "value" as any column.
-    dtype: after decoding, in native byte order; `object` for byte strings.
+    dtype: after decoding, in native byte order; `object` for byte strings, and TEXT for text.
     shape: of one sample after decoding, with None for a length that varies; None if even the axes vary.
     channels_first: whether the format itself says that the last two axes are height and width.
     classes: the names of a label's values, where they are known.

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
-from numpy.lib.format import dtype_to_descr
+from numpy.lib.format import drop_metadata, dtype_to_descr
 
 from indexers.base.arena import Arena, Array, Bytes
 from indexers.codecs.cards import Cards
-from indexers.contract import Arrays, Blobs, Column, Feature, Table
+from indexers.contract import TEXT, Arrays, Blobs, Column, Feature, Table
 from indexers.formats.catalogs import stored_dtype
 
 RECORD = "record"  # the feature that gives a sample's whole payload, in formats that have one
@@ -53,11 +53,14 @@ class StoredField:
         members = {name: stored["field"][name] for name in _MEMBERS}
         declared = {name: tuple(value) if isinstance(value, list) else value for name, value in members.items()}
         declared["dtype"], declared["per"] = stored_dtype(stored["field"]["dtype"]), stored["field"].get("per")
+        if declared["dtype"].hasobject and stored["encoding"] in ("text", "texts"):
+            declared["dtype"] = TEXT
         declared["flip_pairs"] = tuple((one, other) for one, other in stored["field"].get("flip_pairs", ()))
         return cls(declared, stored["encoding"], stored["folder"], stored["feature"], stored["headers"])
 
     def to_json(self) -> dict[str, Any]:
-        declared = {name: self.declared[name] for name in _MEMBERS} | {"dtype": dtype_to_descr(self.declared["dtype"])}
+        declared = {name: self.declared[name] for name in _MEMBERS}
+        declared["dtype"] = dtype_to_descr(drop_metadata(self.declared["dtype"]))
         declared |= {name: self.declared[name] for name in _RARE_MEMBERS if self.declared[name]}
         storage = {"encoding": self.encoding, "folder": self.folder, "feature": self.feature, "headers": self.headers}
         return {"field": declared, **storage}

@@ -217,6 +217,10 @@ class ChunkedSeries(ABC):
         return Unpacking(self, boxes, lengths, arena or Arena(), out)
 
     @abstractmethod
+    def is_text(self, form: Form) -> bool:
+        """Whether the objects in an array of this form are `str`."""
+
+    @abstractmethod
     def fetch(self, form: Form, numbers: Array, cells: Array, spans: Array, arena: Arena) -> Fetched:
         """The chunks at these cells of these files' grids.
 

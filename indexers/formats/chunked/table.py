@@ -12,6 +12,7 @@ from indexers.base.axes import Axes, Rows
 from indexers.base.errors import DataError, warn
 from indexers.contract import (
     MOST_CHANNELS,
+    TEXT,
     Arrays,
     Catalog,
     Column,
@@ -100,7 +101,8 @@ class ChunkedTable(Table):
         shape = whole and whole[skipped:]
         if (element := series.forms[0].get("element")) and shape == ():  # each value is a list of numbers
             return Feature("value", np.dtype(element), (None,))
-        return Feature("value", series.dtype, shape)
+        is_text = series.dtype.hasobject and series.is_text(series.forms[0])
+        return Feature("value", TEXT if is_text else series.dtype, shape)
 
     def _count_rows(self, wanted: list[str], skip_bad: bool) -> Array:
         """The rows of each file. This also settles which arrays are sliced, and leaves out those that cannot be."""

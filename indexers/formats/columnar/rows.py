@@ -13,10 +13,10 @@ from indexers.contract import Column, Feature, Options, Table
 from indexers.formats.base import Format
 from indexers.formats.neighbours import own_and_foreign, without, without_figures
 
-TEXT = Feature("value", np.dtype(object), ())
 ONE_SCHEMA = "Open the files apart, or write them again with one schema."
 WOULD_ROUND = "an integer would be rounded, since its column holds floats in another file"
 
+_BYTES = Feature("value", np.dtype(object), ())
 _SHARD_NAME = re.compile(r"\d-of-\d[^/]*$")
 
 
@@ -89,7 +89,7 @@ def _common(first: Feature, second: Feature) -> Feature | None:
     shapes, kinds = (first.shape or (), second.shape or ()), {first.dtype.kind, second.dtype.kind}
     if first.kind != second.kind and kinds != {"O"} and "picture" in (first.kind, second.kind):
         picture, other = (first, second) if first.kind == "picture" else (second, first)
-        return picture if other == TEXT else None  # a damaged picture is still a picture
+        return picture if other == _BYTES else None  # a damaged picture is still a picture
     if first.kind == "picture" or first == second:
         return first
     if len(shapes[0]) != len(shapes[1]) or first.classes != second.classes:
@@ -99,7 +99,8 @@ def _common(first: Feature, second: Feature) -> Feature | None:
     if kinds == set("iu") and np.result_type(first.dtype, second.dtype).kind == "f":  # which would round large ids
         return None
     shape = tuple(one if one == other else None for one, other in zip(*shapes, strict=True))
-    return replace(first, dtype=np.result_type(first.dtype, second.dtype), shape=shape)
+    dtype = first.dtype if first.dtype == second.dtype else np.result_type(first.dtype, second.dtype)
+    return replace(first, dtype=dtype, shape=shape)
 
 
 def _spelled(feature: Feature) -> str:

@@ -9,8 +9,8 @@ import numpy as np
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError, Unavailable, warn
 from indexers.base.gaps import with_gaps
-from indexers.contract import Column, Feature, Options
-from indexers.formats.columnar.rows import TEXT, RowTable
+from indexers.contract import TEXT, Column, Feature, Options
+from indexers.formats.columnar.rows import RowTable
 from indexers.formats.csv import values
 from indexers.formats.csv.cells import Cells, read_cells
 from indexers.storage.files import FileSet
@@ -99,7 +99,7 @@ class TextTable(RowTable):
             meanings = values.truths(filled) or values.dates(filled)
         if meanings is None:
             self._warn_of_strays(name, cells, filled)
-            return np.fromiter(cells, TEXT.dtype, len(cells)), np.zeros(len(cells), bool)
+            return np.fromiter(cells, TEXT, len(cells)), np.zeros(len(cells), bool)
         dtype, known = meanings
         blank: Any = "" if dtype.hasobject else 0
         column = np.fromiter(map(known.get, cells, repeat(blank)), dtype, len(cells))

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from indexers.contract import TEXT
+
 POINT, COMMA = ".", ","
 
 _BLANKS = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "?", "\\n", "nat", "\u2013", "\u2014"}
@@ -113,7 +115,7 @@ def dates(cells: Collection[str]) -> Meanings | None:
             raise Ambiguous(cell, f"{one:%d %B} or {other:%d %B}", f"Write the dates as {one:%Y-%m-%d}")
     has_clock = any(moment.time() != datetime.time() for moment in possible[0])
     texts = (moment.isoformat() if has_clock else moment.date().isoformat() for moment in possible[0])
-    return np.dtype(object), dict(zip(cells, texts, strict=True))
+    return TEXT, dict(zip(cells, texts, strict=True))
 
 
 def _moments(found: list[re.Match[str]], month_first: bool) -> list[datetime.datetime] | None:

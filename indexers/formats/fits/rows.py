@@ -14,12 +14,11 @@ from indexers.base.arena import Arena, Array, Bytes
 from indexers.base.errors import DataError, Unavailable
 from indexers.base.gaps import with_gaps
 from indexers.codecs.cards import COPY_AGAIN, Header, Value
-from indexers.contract import Catalog, Column, Feature, Options
+from indexers.contract import TEXT, Catalog, Column, Feature, Options
 from indexers.formats.arrays.series import NO_CHECKSUM
 from indexers.formats.catalogs import groups, leave_out, unsound_index
 from indexers.formats.columnar.rows import (
     ONE_SCHEMA,
-    TEXT,
     WOULD_ROUND,
     RowTable,
     common_features,
@@ -65,7 +64,7 @@ class _Column:
 
     def feature(self) -> Feature:
         if self.code == "A":
-            return Feature("value", TEXT.dtype, self.shape[:-1])
+            return Feature("value", TEXT, self.shape[:-1])
         dtype = self.cells(np.empty((0, 0 if self.pointer else self.nbytes), np.uint8))[0].dtype
         return Feature("value", dtype, (None,) if self.pointer else self.shape)
 

@@ -92,7 +92,7 @@ class FitsSeries(Series):
         """Each form's conversion. If some images of an integer type are scaled or have BLANK, all give floats."""
         stored = [dtype.newbyteorder("=") for dtype in self.stored_dtypes]
         scalings = [form["scaling"] if form else "none" for form in self.forms]
-        in_use = np.unique(self.form_ids).tolist()
+        in_use = np.flatnonzero(np.bincount(self.form_ids)).tolist()
         as_floats = {stored[at] for at in in_use if scalings[at] == "linear" and stored[at].itemsize < 8}
         conversions = []
         for dtype, scaling in zip(stored, scalings, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.codecs.cards import CARD, Header, Value
-from indexers.contract import Catalog, Column, Feature, Options, Subject
+from indexers.contract import TEXT, Catalog, Column, Feature, Options, Subject
 from indexers.formats.arrays.table import ArrayTable
 from indexers.formats.catalogs import leave_out
 from indexers.formats.fits.scanning import Choice, image_form, is_name, list_hdus
@@ -78,7 +78,7 @@ class FitsTable(ArrayTable):
     def __init__(self, catalog: Catalog, options: Options) -> None:
         hdu = options.given.get("hdu")
         self._catalog, self._rows, self.narrowed = catalog, bool(options.given.get("rows")), hdu is not None
-        self._extra_features = {"header": Feature("value", np.dtype(object), ())}
+        self._extra_features = {"header": Feature("value", TEXT, ())}
         if hdu == ():
             raise ValueError("hdu=() chooses no image: name at least one HDU, or leave hdu out")
         choices = {str(one): one for one in hdu} if isinstance(hdu, tuple) else {"data": hdu}

@@ -19,6 +19,9 @@ _IMPORT_PLUGIN = "If its filter is not part of HDF5, install hdf5plugin and impo
 class Hdf5Series(ChunkedSeries):
     """An array's further numbers are its offset if it is contiguous, and otherwise the list of its chunks."""
 
+    def is_text(self, form: Form) -> bool:
+        return bool(form.get("text")) or "letters" in form
+
     def fetch(self, form: Form, numbers: Array, cells: Array, spans: Array, arena: Arena) -> Fetched:
         if (self.details[numbers] >= self.catalog.number_starts[numbers + 1]).any():
             raise unsound_index(self.catalog, numbers[0])

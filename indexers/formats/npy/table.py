@@ -89,7 +89,8 @@ def table_of(catalog: Catalog, options: Options) -> ArrayTable:
     """A table with a feature for each name that the files give to an array."""
     rows = bool(options.given.get("rows"))
     by_name = [{form["name"]: form for form in layout["arrays"]} for layout in catalog.layouts]
-    names = dict.fromkeys(name for layout_id in np.unique(catalog.layout_ids) for name in by_name[layout_id])
+    in_use = np.flatnonzero(np.bincount(catalog.layout_ids))
+    names = dict.fromkeys(name for layout_id in in_use for name in by_name[layout_id])
     check_shared_names(catalog, len(names))
     series: dict[str, Series] = {
         name: _NpySeries(catalog, [forms.get(name) for forms in by_name], rows) for name in names

@@ -10,7 +10,7 @@ import numpy as np
 
 from indexers.base.arena import Arena, Array
 from indexers.codecs.cards import as_column
-from indexers.contract import Catalog, Column, Feature
+from indexers.contract import TEXT, Catalog, Column, Feature
 from indexers.formats.catalogs import column_at, groups, unsound_index
 from indexers.formats.columnar.rows import RowTable, common_features, joined
 from indexers.formats.parquet.arrow import arrow, as_blobs, as_values, explained
@@ -117,7 +117,7 @@ def _features(columns: dict[str, dict[str, Any]], typed: set[str]) -> dict[str, 
     return {
         name: Feature(
             "picture" if column["content"] == "picture" else "value",
-            np.dtype(column["dtype"]),
+            TEXT if column["content"] == "text" else np.dtype(column["dtype"]),
             tuple(column["shape"]),
             classes=column["classes"] and tuple(column["classes"]),
         )

@@ -11,9 +11,8 @@ import numpy as np
 from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError
 from indexers.base.limits import RECORD_BYTES
-from indexers.contract import Blame, Blobs, Column, Feature, Table
+from indexers.contract import TEXT, Blame, Blobs, Column, Feature, Table
 from indexers.formats.catalogs import column_at, with_missing
-from indexers.formats.columnar.rows import TEXT
 from indexers.storage.members import Members
 
 _AT_ONCE = 4096
@@ -61,7 +60,7 @@ class Values(Reader):
 class Strings(Reader):
     """The members' bytes."""
 
-    feature = TEXT
+    feature = Feature("value", np.dtype(object), ())
 
     def __init__(self, files: Members) -> None:
         self.files = files
@@ -83,6 +82,10 @@ class Strings(Reader):
 
 
 class Texts(Strings):
+    """The members' text, which must be UTF-8."""
+
+    feature = Feature("value", TEXT, ())
+
     def read(self, rows: Array, arena: Arena) -> tuple[Column, int]:
         blobs, texts = self._blobs(rows, arena), list[str]()
         try:
@@ -138,7 +141,7 @@ def _column_of(values: Sequence[Any]) -> tuple[Array, Feature]:
     rounds = dtype.kind == "f" and any(one.dtype.kind in "iu" and np.abs(one).max() > 2**53 for one in filled)
     if len(numbers) < len(arrays) or len({array.ndim for array in filled}) > 1 or rounds:
         column[:] = [one if isinstance(one, str | None) else json.dumps(one, ensure_ascii=False) for one in values]
-        return column, TEXT
+        return column, Texts.feature
     shapes = {array.shape for array in filled}
     shape = tuple(lengths[0] if len(set(lengths)) == 1 else None for lengths in zip(*shapes, strict=True))
     if len(filled) == len(values) and len(shapes) == 1:

@@ -42,6 +42,9 @@ class ZarrSeries(ChunkedSeries):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_shards": {}}
 
+    def is_text(self, form: Form) -> bool:
+        return bool(form["codecs"][-1]["id"] == "vlen-utf8")
+
     def fetch(self, form: Form, numbers: Array, cells: Array, spans: Array, arena: Arena) -> Fetched:
         most = room_for(int(spans[:, 1].max()))
         if "shard" in form:
