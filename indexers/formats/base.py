@@ -31,9 +31,11 @@ class Format(ABC):
     """
 
     name: str  # as indexes and manifests store it, and as `to=` takes it
-    suffixes: tuple[str, ...] = ()  # in lower case. They tell a damaged file from a stranger, but decide no format
-    # Names of JSON files that make their whole folder one file of this format. `scan` is given the first that a folder
-    # has, on every opening, since the folder may change without it. The table's `paths` are the folders.
+    # In lower case. Content decides a file's format; its suffix only tells a damaged file from an unrelated one.
+    suffixes: tuple[str, ...] = ()
+    # A keystone is a JSON file that makes its whole folder count as one file of this format, and these are its names.
+    # `scan` is given the first that a folder has, on every opening, since the folder may change without it. The table's
+    # `paths` are the folders.
     keystones: tuple[str, ...] = ()
     options: tuple[str, ...] = ()  # those of `gd.open` that it finds in `Options.given`
     pattern: Any = dict  # of a scan's layout: see `conforms`
@@ -49,8 +51,8 @@ class Format(ABC):
 
     peers: ClassVar[Mapping[str, "Format"]]  # all formats, as the registry sets them: an archive holds files of any
 
-    export_layouts: tuple[str, ...] = ()  # that it has a `writer` for, the default first
-    compressions: tuple[str, ...] = ()  # that its writers offer
+    export_layouts: tuple[str, ...] = ()  # those that it has a `writer` for, with the default first
+    compressions: tuple[str, ...] = ()  # those that its writers offer
 
     @property
     def noun(self) -> str:
@@ -63,13 +65,17 @@ class Format(ABC):
 
     @abstractmethod
     def scan(self, file: File, salvage: bool) -> Scan:
-        """What the index keeps of one file, or a DataError. With `salvage`, what is unsound is listed as damage."""
+        """What the index keeps of one file, or a DataError.
+
+        With `salvage`, a file that is partly damaged gives its sound samples, and the rest is listed in `Scan.damage`.
+        """
 
     @abstractmethod
     def table(self, catalog: Catalog, options: Options) -> Table:
         """The samples of the scanned files."""
 
     def is_named_like(self, path: str) -> bool:
+        """Whether a path has one of its suffixes, perhaps followed by that of a compression."""
         stem, suffix = os.path.splitext(path.lower())
         return (os.path.splitext(stem)[1] if suffix in _COMPRESSED_SUFFIXES else suffix) in self.suffixes
 
@@ -78,7 +84,7 @@ class Format(ABC):
         return False
 
     def is_one_value(self, path: str) -> bool:
-        """Whether a file of this name is one value in this format, so that it can be a field of a sample in a shard."""
+        """Whether a file of this name holds a single value, so that it can be one field of a sample in a tar shard."""
         return "files" in self.export_layouts and self.is_named_like(path)
 
     def holds_folders(self, catalog: Catalog, options: Options) -> bool:
@@ -97,11 +103,11 @@ class Format(ABC):
         return False
 
     def folder_bytes(self, table: Table) -> int:
-        """The size of what lies beside a table's keystones."""
+        """The size of the data in the folders that a table's keystones stand for."""
         return 0
 
     def folder_versions(self, folders: Sequence[str]) -> Iterator[str]:
-        """Texts that change with any write to what lies beside the keystones of these folders."""
+        """A text for each of these keystones' folders that changes with any write to it."""
         return iter(())
 
     def salvages(self, file: File) -> bool:
@@ -116,7 +122,7 @@ class Format(ABC):
             return False
 
     def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
-        """Whether a file's entry in an index of version 1 may differ from its scan."""
+        """Whether an index of version 1 may hold another entry for a file than a scan gives, so that one is needed."""
         return False
 
     def is_outdated_table(self, table: Table) -> bool:
@@ -132,7 +138,7 @@ class Format(ABC):
         return None
 
     def idx_lines(self, table: Table, file_number: int) -> Iterator[bytes]:
-        """The text of the index that other loaders want beside a shard."""
+        """The text of the .idx file that other loaders, such as DALI, want beside a shard."""
         raise NotImplementedError(f"{self.name} has no .idx files")
 
     def writer(self, layout: str) -> Writer:

@@ -24,7 +24,7 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
 
 def words_at(catalog: Catalog, numbers: Array, at: int | Array, count: int) -> Array:
     """A row for each of some files, with `count` numbers of its scan from the `at`-th on."""
-    starts = catalog.number_starts[numbers] + at
+    starts: Array = catalog.number_starts[numbers] + at
     if (starts + count > catalog.number_starts[numbers + 1]).any():
         raise unsound_index(catalog, numbers[0])
     return np.asarray(catalog.numbers[starts[:, None] + np.arange(count)])

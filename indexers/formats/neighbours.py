@@ -18,7 +18,7 @@ def own_and_foreign(
 
 
 def without(paths: list[str], unwanted: Collection[str], why: str) -> list[str]:
-    """The other paths, after a warning that ends with `why`."""
+    """The paths that are not `unwanted`. A warning names the first of those, and ends with `why`."""
     more = f" (and {len(unwanted) - 1:,} more)" if len(unwanted) > 1 else ""
     warn(f"{next(iter(unwanted))}{more}: passed over, {why}")
     dropped = set(unwanted)
@@ -26,7 +26,7 @@ def without(paths: list[str], unwanted: Collection[str], why: str) -> list[str]:
 
 
 def without_figures(paths: list[str], others: list[str]) -> list[str] | None:
-    """The paths without the `others` beside some shards, if those are a few pictures, as a README has. Else None."""
+    """The paths of some shards without the `others`, if those are a few pictures such as a README has. Else None."""
     if 0 < len(others) <= _MOST_FIGURES and all(map(is_named_like_picture, others)):
         return without(paths, others, "being a picture beside shards. Name it or its folder to read it.")
     return None

@@ -30,12 +30,13 @@ def _not_read(what: str, library: str, other_way: str = "") -> tuple[str, str]:
     return f"this is {what}, which is not read directly", f"{way_in} {other_way}".strip()
 
 
+# What files of other kinds start with, and the cause and the advice of the error for each.
 _STRANGERS = (
     (rb"\Z", "the file is empty", COPY_AGAIN),
     (rb"version https://git-lfs", "this is a Git LFS pointer, not the data", "Run `git lfs pull` to fetch the data."),
     (rb"(?is)(\xef\xbb\xbf)?\s*<(.*<)?(!doctype html|html|head|body)", "this is an HTML page, not data", COPY_AGAIN),
     (rb"(\xef\xbb\xbf)?\s*<\?xml", "this is an XML document, not data", COPY_AGAIN),
-    (rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', "this is JSON, which is no source", _AS_ANNOTATIONS),
+    (rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', "this is JSON, which is not read as a dataset", _AS_ANNOTATIONS),
     (rb"(?s)PK\x03\x04.{26}[^/]*/data\.pkl", *_not_read("a file of torch.save", "torch")),
     (rb"(?s)PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)", "this is an office document", _AS_CSV),
     (rb"(?s)PK\x03\x04|.{257}ustar", "this is an archive inside another, or beside other data", _ALONE),
@@ -77,6 +78,7 @@ def unknown_content(head: bytes, path: str) -> UnknownContent:
 
 
 def is_named_like_data(path: str, other_than: Format | None = None) -> bool:
+    """Whether a path is named like a file of some format, not counting `other_than`."""
     return any(format.is_named_like(path) for format in FORMATS.values() if format is not other_than)
 
 

@@ -1,8 +1,11 @@
 """What an export asks of a format: how a field is stored, the bytes of its files, and the way back to the values.
 
-A writer derives from the class of its layout. "files" has a file for each sample and field, "stacks" one for each
-field of a part, and "shards" one for a whole part. "grids" has one array for each field, to which each part adds
-files. Writers keep no state, so threads may share them.
+A writer derives from the class of its layout. Writers keep no state, so threads may share them.
+
+- "files" has a file for each sample and field.
+- "stacks" has a file for each field of each part.
+- "shards" has a file for each part, with all its fields.
+- "grids" has one chunked array for each field, to which each part adds files.
 """
 
 from abc import ABC, abstractmethod
@@ -35,11 +38,24 @@ _RARE_MEMBERS = ("per", "flip_pairs")  # stored only if they are set
 class StoredField:
     """One field of an export, as its manifest has it.
 
-    declared: the arguments of the `gd.Field` that it is opened as.
-    encoding: how a value is stored.
+    declared: the arguments of the `gd.Field` that it is opened as. The manifest spells the dtype as a npy header does,
+        and has null in the shape for a length that varies.
+    encoding: how a value is stored, as listed below.
     folder: where its files lie, unless it is in shards.
-    feature: in shards and grids, what their writer needs to find it.
+    feature: in shards and grids, what their writer needs to find it. Each writer says what that is.
     headers: whether FITS headers go with it.
+
+    The encodings are these:
+
+    - "array" is a npy array, the first image of a FITS file, or a slice of a Zarr array.
+    - "scalar" is a FITS image of one pixel, a number in Parquet, or a decimal integer in WebDataset.
+    - "list" is an Example's list, nested lists in Parquet, or byte strings as JSON in WebDataset.
+    - "bytes" and "text" are one byte string, which npy holds as uint8. Text is UTF-8, and "texts" is a list of it.
+    - "tensor" is a byte string for `tf.io.parse_tensor`.
+    - "picture" is a picture file, in which grey stays one channel unless the field is `encoded`.
+    - "planes" is a list of picture files, one for each instance mask.
+    - "folder" is a class number, which the part lists and the file's folder is named for.
+    - "record", "raw" and "zlib" occur in copied records: the whole payload, and tensors as TFDS stores them.
     """
 
     declared: dict[str, Any]
@@ -51,7 +67,9 @@ class StoredField:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         members = {name: stored["field"][name] for name in _MEMBERS}
-        declared = {name: tuple(value) if isinstance(value, list) else value for name, value in members.items()}
+        declared: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in members.items()
+        }
         declared["dtype"], declared["per"] = stored_dtype(stored["field"]["dtype"]), stored["field"].get("per")
         if declared["dtype"].hasobject and stored["encoding"] in ("text", "texts"):
             declared["dtype"] = TEXT
@@ -66,6 +84,7 @@ class StoredField:
         return {"field": declared, **storage}
 
     def as_feature(self) -> Feature:
+        """The feature of the export's table that holds this field."""
         declared = self.declared
         if self.encoding == "planes":
             return Feature("value", np.dtype(object), (None,))
@@ -98,27 +117,29 @@ class StoredField:
 class Writer(ABC):
     """What the writers of all layouts have in common."""
 
-    keeps_pictures = False  # as picture files
-    keeps_planes = False  # instance masks as a list of picture files, in the encoding "planes"
-    keeps_arrays = True  # and so decoded pixels
-    keeps_missing = False  # values that some samples lack
-    keeps_uneven = False  # lists of arrays that differ in length, such as polygons
-    keeps_names = False  # of samples
-    keeps_headers = False  # and other HDUs, in its own files. Else headers are written beside them
-    is_general = False  # whether it is suggested for what others cannot hold
+    keeps_pictures = False  # whether it can hold picture files as they are
+    keeps_planes = False  # whether it can hold instance masks as a list of picture files
+    keeps_arrays = True  # whether it can hold arrays, and so decoded pixels
+    keeps_missing = False  # whether a sample may lack a value
+    keeps_uneven = False  # whether a value may be a list of arrays that differ in length, such as polygons
+    keeps_names = False  # whether it stores the names of samples
+    keeps_headers = False  # whether its own files hold FITS headers and other HDUs. Else headers lie beside them
+    is_general = False  # whether messages suggest it for what others cannot hold
     quantising: str | None = None  # the compression that can quantise floats
-    limits = ""  # what it takes, for a message, if that is little
+    limits = ""  # for messages, the kinds of value that it takes, if they are few
 
     @abstractmethod
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
-        """How a field that is no picture is stored, judged by one of its values. None if it cannot be.
+        """The `StoredField.encoding` of a field that is no picture, judged by one of its values.
 
-        The export knows "array", "scalar", "list", "bytes", "text", "texts" for a list of those, and "folder" for a
-        class that a folder holds.
+        None means that this writer cannot hold the field.
         """
 
     def completed(self, fields: Mapping[str, StoredField], example_of: Callable[[str], Any]) -> dict[str, StoredField]:
-        """The fields with what depends on all of them, or on the stored value that `example_of` gives for a name."""
+        """The fields with their final `feature`, where that depends on the other fields or on a value.
+
+        `example_of` gives one stored value of the field with a name.
+        """
         return dict(fields)
 
     def holds_shape(self, shape: tuple[int, ...]) -> bool:
@@ -164,7 +185,7 @@ class Slab(ABC):
 
     @abstractmethod
     def add(self, samples: Array) -> Additions:
-        """What is ready, now that some samples of one shape have come. Strings come as uint8."""
+        """The bytes that are ready to be written, after these samples of one shape. Strings come as uint8."""
 
     @abstractmethod
     def end(self) -> Additions: ...
@@ -180,7 +201,7 @@ class GridWriter(Writer):
 
     @abstractmethod
     def reserved(self, folders: Sequence[str]) -> list[str]:
-        """The names that it needs for itself, if the fields have these."""
+        """The names of files and folders that it needs for itself, if the fields have these folders."""
 
     @abstractmethod
     def feature(self, dtype: np.dtype[Any], shape: Shape, values: Sequence[Any]) -> dict[str, Any]:
@@ -188,7 +209,7 @@ class GridWriter(Writer):
 
     @abstractmethod
     def part_size(self, wanted: int) -> int:
-        """A count of samples, a little above the wanted one, that suits it."""
+        """The count of samples in a part that suits it, which is the wanted one or a little more."""
 
     @abstractmethod
     def slab(self, field: StoredField, number: int, part_size: int) -> Slab: ...
@@ -199,7 +220,10 @@ class GridWriter(Writer):
 
     @abstractmethod
     def read_back(self, table: Table, field: StoredField, runs: Array, kept: Array | None) -> Table:
-        """One field's samples, or those at the places `kept`, from the table in which the export is one sample."""
+        """A table with one field's samples, or with those at the places `kept`.
+
+        `table` is what the format makes of the export's folder, in which it sees a single sample.
+        """
 
 
 class SideFeatures(Protocol):
@@ -274,7 +298,10 @@ class ShardWriter(Writer):
 
 
 class Unlisted(NamedTuple):
-    """One feature of one payload. It is `numeric` if it is a plain list of numbers, and so no picture or mask."""
+    """A feature of one payload that the index does not list.
+
+    It is `numeric` if it is a plain list of numbers, and so no picture or mask.
+    """
 
     row: int
     name: str
@@ -284,7 +311,7 @@ class Unlisted(NamedTuple):
 
 
 class SideWriter(ShardWriter):
-    """A writer whose records take any further values. Exports in other formats keep theirs in its files."""
+    """A writer whose records can hold values beyond the fields. Exports in other formats keep theirs in its files."""
 
     @abstractmethod
     def encoded(self, name: str, value: Any) -> bytes | None:

@@ -1,4 +1,8 @@
-"""COCO JSON. Each annotation goes into flat arrays as soon as it is parsed, so that no tree of them is ever held."""
+"""COCO JSON. Each annotation goes into flat arrays as soon as it is parsed, so that no tree of them is ever held.
+
+Classes are numbered in the order of their ids. Keypoints whose names differ in left and right trade places in a mirror.
+Captions, panoptic segments and lists of results are not read.
+"""
 
 import json
 import re
@@ -79,6 +83,7 @@ class _Collector:
         self._parts, self._corners, self._runs, self._points = array("q"), array("d"), array("i"), array("f")
 
     def take(self, record: dict[str, Any]) -> Any:
+        """The hook for each JSON object. An annotation is stored and replaced by _TAKEN, and any other object stays."""
         if "image_id" not in record or "file_name" in record or not ("category_id" in record or "bbox" in record):
             return record
         image = self._images.setdefault(_key(record["image_id"]), len(self._images))
@@ -198,7 +203,10 @@ def _pieces(count: int) -> Iterator[slice]:
 
 
 def _unpacked(text: str) -> Array:
-    """The runs in COCO's string: signed numbers of five bits a letter, each from the fourth on added to its like."""
+    """The run lengths in COCO's compressed string.
+
+    It has signed numbers with five bits in each letter. From the fourth on, each is a difference from the last but one.
+    """
     letters = np.frombuffer(text.encode("ascii"), np.uint8).astype(np.int64) - 48
     lasts = np.flatnonzero(letters & 0x20 == 0)
     lengths = np.diff(lasts, prepend=-1)

@@ -34,7 +34,11 @@ def matched(objects: Objects, paths: Sequence[str], skip_bad: bool) -> tuple[Arr
 
 
 def _entries_of(objects: Objects, paths: Sequence[str]) -> Array:
-    """Each picture's entry, whose name is the end of its path. If none is, ever shorter ends of the names are tried."""
+    """The entry of each picture, or -1. An entry's name is the end of its picture's path.
+
+    If no name matches, as after the pictures were moved or converted, fewer of its folders are compared, and then the
+    name without its suffix.
+    """
     for with_suffix in (True, False) if objects.is_complete else (False,):
         pictures = [_steps(unescaped(path), with_suffix) for path in paths]
         names = [_steps(name, with_suffix or not objects.is_complete) for name in objects.names]
@@ -47,6 +51,7 @@ def _entries_of(objects: Objects, paths: Sequence[str]) -> Array:
 
 
 def _steps(path: str, with_suffix: bool) -> Steps:
+    """The folders and the name in a path, without the folders that say nothing of which picture it is."""
     *folders, name = path.split("/")
     name = name if with_suffix or not is_named_like_picture(name) else name.rpartition(".")[0]
     return *(folder for folder in folders if folder not in _PASSED_OVER), name
@@ -102,7 +107,7 @@ def _lacking_pictures(objects: Objects, entries: Array, paths: Sequence[str]) ->
 
 
 def _are_annotated(objects: Objects, entries: Array, paths: Sequence[str]) -> Array:
-    """Whether the annotations speak of each picture. One of which they do not must not be taught as background."""
+    """A mask of the pictures that the annotations cover. Any other must not be taught as having no objects."""
     others = np.flatnonzero(entries < 0).tolist()
     if objects.is_complete:
         if others:

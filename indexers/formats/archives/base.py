@@ -17,6 +17,8 @@ _SUFFIX = re.compile(r"(\.\w+)?\.(?:gz|bz2)$|\.\w+$", re.IGNORECASE)
 
 
 class ArchiveFormat(Format):
+    """A format whose files hold other files. Their members are read where they lie, each by its own format."""
+
     is_archive = True
     pattern = LISTING
 
@@ -27,7 +29,10 @@ class ArchiveFormat(Format):
         )
 
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
-        """An archive beside other data is most often what that was unpacked from, and is passed over."""
+        """The paths without the archives, if most are other data, which was probably unpacked from them.
+
+        Otherwise they are the paths without the tables and the few pictures that lie beside shards.
+        """
         own, others = own_and_foreign(paths, self.suffixes, is_foreign)
         if not own:
             return paths
@@ -50,7 +55,10 @@ def is_numbered(archive: str) -> bool:
 
 
 def into_archive(source: str, formats: Iterable[Format]) -> tuple[str, str]:
-    """A source such as `photos.zip/train` as the archive and the path in it. That is empty for any other source."""
+    """A source such as `photos.zip/train` cut into the archive and the path inside it.
+
+    For a source that does not lead into an archive, the second part is empty.
+    """
     archives = [format for format in formats if format.is_archive]
     for found in re.finditer(r"\.\w+(?=/[^/])", source):
         outer = source[: found.end()]

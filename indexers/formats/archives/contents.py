@@ -25,9 +25,14 @@ from indexers.storage.members import COMPRESSIONS, Members, Paths, plain_name
 
 
 class Contents:
-    """Members by number, one archive after another. Their `kinds` count through all archives.
+    """The members of some archives, numbered through one archive after another.
 
-    A LookupError is raised for a stored index that no scan would give, so that it is made again.
+    An IndexError is raised for a stored index that no scan would give, so that it is made again.
+
+    members: a MEMBER record for each.
+    owners: by member, the number of its archive.
+    firsts: by archive, its first member, and then the count of members.
+    kinds: by member, its place in `formats`, or one of the negative kinds in `records`.
     """
 
     def __init__(self, catalog: Catalog, formats: Mapping[str, Format]) -> None:
@@ -117,6 +122,7 @@ class Contents:
         return Members(self.archives, self.paths(numbers, keyed), places)
 
     def first_details(self, numbers: Array) -> Array:
+        """The first number in the scan of each of some members, which for an INTEGER is its value."""
         return np.asarray(self._details[self.members["details_at"][numbers]])
 
     def catalog(self, numbers: Array, tree: Tree) -> Catalog:
@@ -130,7 +136,10 @@ class Contents:
         return Catalog(files, layouts, (used.cumsum() - 1)[kinds], details, starts)
 
     def refusal(self, number: int) -> DataError | None:
-        """The error for a member that is marked DAMAGED. Unless the archive itself is to blame, it is scanned again."""
+        """The error for a member that is marked DAMAGED, or None for any other.
+
+        The index keeps the cause only where the archive itself is to blame, so any other member is scanned again.
+        """
         if self.kinds[number] != DAMAGED:
             return None
         owner, path = int(self.owners[number]), self.paths(np.array([number]))[0]

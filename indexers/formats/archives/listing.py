@@ -30,11 +30,13 @@ _MOST_LINKS = 8  # in a chain
 
 @dataclass
 class Listing:
-    """The members of an archive, with a zero after each of their `names`.
+    """The members of an archive, as they are found by a scan.
 
-    details: the numbers of the scans that are known already.
-    kinds: the format's name and the layout of each `kind`.
-    refused: why a member cannot be read, for those that are marked DAMAGED here, by number.
+    members: a MEMBER record for each.
+    names: their names, with a zero byte after each.
+    details: the numbers of those members' scans that are known so far.
+    kinds: the format's name and the layout that each `kind` of member has.
+    refused: by number, why the archive does not give a member's bytes.
     """
 
     members: Array
@@ -45,7 +47,7 @@ class Listing:
     damage: list[DataError] = field(default_factory=list)
 
     def follow(self, links: dict[int, str]) -> None:
-        """Make links, which are given with the names of their targets, stand for those members."""
+        """Make each link stand for the member that it leads to. `links` has their targets' names, by number."""
         names = os.fsdecode(self.names).split("\0")[:-1] if links else []
         numbers = {plain_name(name): number for number, name in enumerate(names) if number not in links}
         numbers = {plain_name(names[number]): number for number in links} | numbers
@@ -113,7 +115,10 @@ def is_data(name: str, tables: bool) -> bool:
 
 
 def scan_member(archive: File, path: str, member: Any, formats: Sequence[Format]) -> tuple[Format, Scan] | None:
-    """The format and the scan of a MEMBER, whose own compression is filled in. None for a stranger or an archive."""
+    """The format and the scan of a member, or None if it is in no known format or is an archive itself.
+
+    If the member is a compressed file, as `a.fits.gz` is, that and its expanded size are noted in its MEMBER record.
+    """
     file = member_file(archive, path, member)
     format = sniff(formats, head := file.read(0, HEAD_BYTES), path)
     if format is None and (compression := compression_of(head)):

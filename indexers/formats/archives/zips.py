@@ -30,8 +30,9 @@ def without_directory(file: File, why: str) -> DataError:
 
 def data_offset(file: File, info: zipfile.ZipInfo) -> int | None:
     """Where a member's data starts, or None if the header before it is damaged. The directory does not tell."""
-    header = _local_header(file, info.header_offset)
-    return header and info.header_offset + LOCAL_HEADER.size + sum(header[2:])
+    if (header := _local_header(file, info.header_offset)) is None:
+        return None
+    return info.header_offset + LOCAL_HEADER.size + sum(header[2:])
 
 
 def _local_header(file: File, offset: int) -> tuple[int, ...] | None:

@@ -1,6 +1,7 @@
-"""A series: the same array of every file, which is one feature of a table.
+"""A series is the same array of every file, which makes one feature of a table.
 
-A file's scan keeps what many files share of each array in its layout, and the rest in its numbers.
+The scan of a file has a *form* for each array in its layout, with what many files share. Its numbers have the rest,
+from the form's "at" on: an ENTRY, the shape, and any details of the format's own.
 """
 
 import functools
@@ -76,6 +77,7 @@ class StoredArray:
 
 
 def scan_of(entries: Iterable[StoredArray], damage: Sequence[DataError] = (), **layout: Any) -> Scan:
+    """The scan of a file with these arrays. `layout` has further members of its layout."""
     forms, packed = [], bytearray()
     for entry in entries:
         forms.append(entry.form | {"at": len(packed) // 8, "ndim": len(entry.shape)})
@@ -93,7 +95,7 @@ def bytes_of(array: Array) -> Bytes:
 
 
 def _majority(values: Array) -> Array | None:
-    """Which have the value that over half of them have, if there is one."""
+    """A mask of the values that equal the one which over half of them have, or None if there is no such value."""
     alike: Array = values == np.median(values)
     return alike if 2 * np.count_nonzero(alike) > len(values) else None
 
@@ -143,7 +145,7 @@ class Series(ABC):
         self._images: dict[bool, Images] = {}
 
     def _impossible(self, lengths: Array) -> Array:
-        """Which files a stored index gives numbers that no scan would."""
+        """A mask of the files for which a stored index has numbers that no scan would give."""
         with np.errstate(over="ignore", invalid="ignore"):
             claimed = lengths.prod(1, np.float64) * self.itemsizes
             wrong: Array = (lengths < 0).any(1) | (lengths.clip(1).prod(1, np.float64) * self.itemsizes > MOST_BYTES)
@@ -157,6 +159,7 @@ class Series(ABC):
         return wrong
 
     def per_file(self, by_form: Sequence[Any]) -> Array:
+        """An array with an entry for each file, from a list with one for each form."""
         return np.asarray(np.array(by_form)[self.form_ids])
 
     @functools.cached_property
@@ -176,7 +179,7 @@ class Series(ABC):
 
     @functools.cached_property
     def loads_as_stored(self) -> Array:
-        """Whether a sample is one run of bytes, which are its values but for their order."""
+        """Whether each file's sample is one run of bytes that needs at most a swap of byte order."""
         same = self.per_file([stored.newbyteorder("=") == self.dtype for stored in self.stored_dtypes])
         return np.asarray(same & self.plain & ~self.fortran)
 
@@ -185,6 +188,7 @@ class Series(ABC):
         return self.per_file([dtype != dtype.newbyteorder("=") for dtype in self.stored_dtypes])
 
     def feature(self, may_be_image: bool) -> Feature:
+        """The feature of the series. With `may_be_image` it is an image if most files have two or more axes."""
         ndims, lengths = self.ndims[self.present], self.lengths[self.present]
         image = may_be_image and holds_pixels(self.dtype) and 2 * np.count_nonzero(ndims >= 2) > len(ndims)
         shape, shape_of_all = common_shape(lengths, ndims), None
@@ -194,7 +198,10 @@ class Series(ABC):
         return Feature("image" if image else "value", self.dtype, shape, self.channels_first, shape_of_all=shape_of_all)
 
     def _usual_images(self, ndims: Array, lengths: Array) -> Array | None:
-        """Which have the axes and channels of most, so that an odd file is named instead of making values of all."""
+        """A mask of the files that have the axes and channels of most, or None if all do or there is no telling.
+
+        The feature then takes its shape from those, so that reading an odd file is an error that names it.
+        """
         if (usual := _majority(ndims)) is None:
             return None
         ndim = int(ndims[usual][0])
@@ -215,7 +222,7 @@ class Series(ABC):
         return self.forms[self.form_ids[number]] or {}
 
     def offsets(self, numbers: Any, slots: Any) -> Any:
-        """Where samples start, if they are plain and in C order."""
+        """Where some samples start in their files, if they are plain and in C order. A slot is a row of the file."""
         return self.entries["offset"][numbers] + slots * self.sample_nbytes[numbers]
 
     def shape(self, number: int) -> tuple[int, ...]:
@@ -243,6 +250,7 @@ class Series(ABC):
         return self._images[channels_first]
 
     def describe_images(self, channels_first: bool) -> Array:
+        """An IMAGE record for each file, which tells compiled code how its sample lies and converts."""
         lengths = np.pad(self.lengths, ((0, 0), (0, 2)), constant_values=1)
         every = np.arange(len(lengths))
         first = np.maximum(self.ndims - 2, 0) if channels_first else np.zeros_like(self.ndims)
@@ -260,7 +268,7 @@ class Series(ABC):
         return images
 
     def notice_whole_reads(self, numbers: Array) -> None:
-        """Compare checksums, the first time that a file's array is read whole. Inflating compares its own."""
+        """Compare the checksums of files that are read whole, each only once. Inflating compares its own."""
         self.files.map(self.files.check_sum, set(numbers.tolist()) if self.files.has_sums else ())
         self.files.map(self.check_sum_once, set(numbers[self.unchecked[numbers] & ~self.inflated[numbers]].tolist()))
 
@@ -279,7 +287,10 @@ class Series(ABC):
         """Any one sample, in new memory and native byte order, and the bytes read for it."""
 
     def box(self, number: int, slot: int, key: tuple[slice, ...]) -> tuple[Array, int]:
-        """A slice along each axis of a sample, and the bytes read for it. This one reads plain arrays in any order."""
+        """The part of a sample under a slice along each axis, and the bytes read for it.
+
+        This reads plain arrays, in C or Fortran order. A subclass adds the compressed ones.
+        """
         shape, order = self.shape(number), -1 if self.fortran[number] else 1
         if self.rows:
             shape, key = (int(self.counts[number]), *shape), (slice(slot, slot + 1), *key)

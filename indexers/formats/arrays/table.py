@@ -148,9 +148,8 @@ class SeriesPixels(Pixels):
         slots = self.slots[rows][picks]
         stored = self.series.read_encoded(numbers[picks], slots, regions[picks], picks, self._channels_first, arena)
         if len(picks := np.flatnonzero(plain)):
-            stored.append(
-                RawPixels.read(files, numbers[picks], images[picks], regions[picks], picks, self.dtype, arena)
-            )
+            raw = RawPixels.read(files, numbers[picks], images[picks], regions[picks], picks, self.dtype, arena)
+            stored.append(raw)
         return stored
 
     def read_into(
@@ -197,7 +196,7 @@ class SeriesRows(Pixels):
 
 
 class SeriesPlanes(SeriesRows):
-    """Plain arrays in C order. A volume lies as one tall image would, so a plane is a region of that."""
+    """Frames or volumes that are plain and in C order. One lies as a tall image would, so a plane is a region of it."""
 
     def __init__(self, series: Series, numbers: Array, slots: Array, shapes: list[tuple[int, ...]], axes: Axes) -> None:
         super().__init__(series, numbers, slots, shapes, axes)
@@ -227,7 +226,10 @@ class SeriesPlanes(SeriesRows):
 
 
 class SeriesBoxes(SeriesRows):
-    """Arrays that are compressed or in Fortran order. The format fetches a box at a time, unless a plane will do."""
+    """Frames or volumes that are compressed or in Fortran order.
+
+    They are fetched a box of planes at a time, unless the format can decode single planes.
+    """
 
     def __init__(self, series: Series, numbers: Array, slots: Array, shapes: list[tuple[int, ...]], axes: Axes) -> None:
         super().__init__(series, numbers, slots, shapes, axes)

@@ -1,6 +1,12 @@
-"""What the attributes of the CF conventions make of stored values: gaps, scaling and times, as in xarray.
+"""What the attributes of the CF conventions make of stored values. Values and dtypes are those of xarray.
 
-A convention is JSON, and is empty where values are delivered as they are stored.
+- `_FillValue` and `missing_value` name values that become NaN, so integers become floats.
+- `scale_factor` and `add_offset` are applied in float32 if they are of that type, and else in float64.
+- `_Unsigned` and `dtype` mark unsigned integers, booleans and time spans that were stored as something else.
+- `units` such as "hours since 1900-01-01" give datetime64[ns] in UTC. Times in other calendars than the Gregorian, or
+  in months or years, stay the numbers that are stored.
+
+A *convention* is JSON that says which of these apply. It is empty where values are delivered as they are stored.
 """
 
 import datetime
@@ -68,7 +74,10 @@ def inherit_time_units(attributes: Mapping[str, dict[str, Any]]) -> None:
 
 
 def delivered(values: Array, convention: Convention) -> Array:
-    """What stored values stand for, in native byte order. They may be changed. An OverflowError for a far-off time."""
+    """The values that stored ones stand for, in native byte order. The array that is given may be overwritten.
+
+    A time that datetime64[ns] cannot hold is an OverflowError.
+    """
     if not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
     if not convention:

@@ -1,4 +1,4 @@
-"""A series: the same chunked array of every file, from which boxes are read.
+"""A series is the same chunked array of every file, from which boxes are read.
 
 A file's layout has a *form* for each array, and its numbers have the array's shape, that of its chunks, and whatever
 else its format needs. An array without axes is stored as one of length one.
@@ -81,7 +81,11 @@ class ChunkedArray:
 
 
 def scan_of(arrays: Sequence[ChunkedArray], unread: dict[str, str], attributes: Iterable[str], path: str) -> Scan:
-    """The scan of a file with these arrays, and attributes of these names. `unread` has why further arrays are not."""
+    """The scan of a file with these arrays.
+
+    unread: why each further array cannot be read, by its name. Arrays that turn out to be unsound are added.
+    attributes: the names of all attributes in the file, so that an export can tell that it leaves some behind.
+    """
     inherit_time_units({array.name: array.attributes for array in arrays})
     forms, numbers, at = [], [], 0
     for array in arrays:
@@ -140,9 +144,9 @@ def read_chunks(files: FileSet, numbers: Array, offsets: Array, sizes: Array, ar
 
 
 class ChunkedSeries(ABC):
-    """The same array of every file, whose form in each layout is given if it has one.
+    """The same array of every file. `forms` has its form in each layout that has the array, by the layout's number.
 
-    form_ids: by file, which of `forms` it has, or ABSENT.
+    form_ids: by file, which of the distinct `forms` it has, or ABSENT.
     ndims, shapes, chunks: by file. The last two are padded with ones.
     details: by file, where the further numbers start in the catalog.
     """
@@ -187,7 +191,10 @@ class ChunkedSeries(ABC):
         limit.check(int(amounts.max()), path=self.files.paths[numbers[amounts.argmax()]], place=f"array {self.name!r}")
 
     def bound_values(self, numbers: Array, counts: Array) -> None:
-        """The same for counts of values. A contiguous array needs no limit, as its file is as large as it claims."""
+        """Raise a DataError if a sample reads too many values from chunks, which may be absent and cost no bytes.
+
+        A contiguous array needs no limit, since its file is as large as it claims.
+        """
         counts = counts * self._may_be_sparse[self.form_ids[numbers]]
         self.bound(PIXELS, numbers, counts)
         self.bound(EXPANDED_BYTES, numbers, counts * float(self.dtype.itemsize))
@@ -199,7 +206,7 @@ class ChunkedSeries(ABC):
         return is_as_stored and steps.compiled(form["steps"]) is not None
 
     def read(self, boxes: Boxes, arena: Arena | None, out: Array | None = None) -> "Unpacking":
-        """Fetch the chunks under boxes of files that have one form.
+        """Fetch the chunks under boxes of files that have one form, and return what will decode them.
 
         Their stored values go to `out`, or else to the arena, or without one to new memory.
         """
@@ -234,10 +241,11 @@ class ChunkedSeries(ABC):
 
 
 class Unpacking:
-    """Boxes on their way from chunks to values. They lie end to end, each in C order, from `starts` on.
+    """The decoding of some boxes from their chunks. The boxes' values lie end to end, each in C order.
 
     Where the chunks are too many to be held at once, all but the last few are decoded as they are read.
 
+    starts: the place of each box's first value.
     fallback: the name of the slower path that was taken, if one was.
     """
 

@@ -35,9 +35,15 @@ SeriesMaker = Callable[[Catalog, str, dict[int, Form]], ChunkedSeries]
 
 
 class ChunkedTable(Table):
-    """A sample is a file or, with the option "rows", a place on the first axis of its largest array.
+    """A table with a feature for each array, named by its path, which is None in files that lack it.
 
-    series: by path. Those that lack the rows' dimension are whole in every sample, and are given only on request.
+    A sample is a file or, with the option "rows", a place on the first axis of the largest array among those that are
+    wanted. An array without axes, or with named dimensions that do not include that of the rows, is then whole in every
+    sample and comes only on request. One with another count of rows is left out.
+
+    If exactly one of the wanted arrays has two axes that are too long to be channels, it is an image.
+
+    series: the arrays by path.
     """
 
     def __init__(self, catalog: Catalog, options: Options, make_series: SeriesMaker) -> None:
@@ -74,7 +80,7 @@ class ChunkedTable(Table):
         return unread | {name: True for name in self.series if name not in self.features}
 
     def rows_read_together(self) -> int:
-        """Those of a chunk of the array that sets the rows. One without chunks is read a row at a time."""
+        """The rows in a chunk of the array that sets the rows, or 1 if that has no chunks."""
         if not self._sliced:
             return 1
         one = _by_rank([self.series[name] for name in self.features if name in self._sliced], self._wanted)[0]
@@ -139,7 +145,11 @@ class ChunkedTable(Table):
 
 
 def _by_rank(every: list[ChunkedSeries], wanted: Sequence[str]) -> list[ChunkedSeries]:
-    """The series by their claim to set the rows: the wanted, those along the largest one's dimension, the large."""
+    """The series, starting with the one that should set the rows.
+
+    Those that are wanted come first, then those along the largest one's dimension, and then the larger before the
+    smaller.
+    """
     sizes = {one: (one.shapes.prod(axis=1, dtype=np.float64) @ one.present) * one.dtype.itemsize for one in every}
     main = _first_dimension(max(every, key=sizes.__getitem__))
     return sorted(every, key=lambda one: (one.name not in wanted, _first_dimension(one) != main, -sizes[one]))
@@ -159,7 +169,7 @@ def _forms_by_name(catalog: Catalog) -> dict[str, dict[int, Form]]:
 
 
 def _unread_in(catalog: Catalog, wanted: Sequence[str]) -> dict[str, str]:
-    """Why each array that is not read is not. It is an error to want one, or something below a link."""
+    """The reason for each array that cannot be read, by name. A DataError if it, or something below it, is wanted."""
     unread: dict[str, str] = {}
     for layout_id, number in zip(*np.unique(catalog.layout_ids, return_index=True), strict=True):
         for name, reason in catalog.layouts[layout_id]["unread"].items():
@@ -266,6 +276,7 @@ class _ChunkedPixels(Pixels):
         return unpacking.nbytes
 
     def bands(self, row: int, step: int) -> Iterator[Rasters]:
+        """As in `Pixels`, but reading whole rows of chunks at a time."""
         number, height = self._whole.numbers[self._rows.arrays[row]], int(self.sizes[row, 0])
         tall = step * -(-int(self._series.chunks[number, self._columns[2][-2]]) // step)  # no chunk is decoded thrice
         for top, rasters in zip(range(0, height, tall), super().bands(row, tall), strict=True):

@@ -24,6 +24,7 @@ class RowFormat(Format):
     """A format of tables, which people also keep beside their pictures and arrays, for labels."""
 
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
+        """The paths without the tables, if most are other data, or without a few pictures that lie beside shards."""
         own, others = own_and_foreign(paths, self.suffixes, is_foreign)
         if all(map(_SHARD_NAME.search, own)) and (shards := without_figures(paths, others)):
             return shards
@@ -86,6 +87,7 @@ def common_features(files: Iterable[tuple[str, Mapping[str, Feature]]]) -> dict[
 
 
 def _common(first: Feature, second: Feature) -> Feature | None:
+    """The feature that holds the values of a column in two files, or None if there is none."""
     shapes, kinds = (first.shape or (), second.shape or ()), {first.dtype.kind, second.dtype.kind}
     if first.kind != second.kind and kinds != {"O"} and "picture" in (first.kind, second.kind):
         picture, other = (first, second) if first.kind == "picture" else (second, first)

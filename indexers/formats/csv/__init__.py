@@ -13,6 +13,8 @@ _NO_TABLE = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(!|\?xml|html|head|body)|versio
 
 
 class CsvFormat(RowFormat):
+    """Tables of text, which are read whole on every opening. `cells` finds the rows, and `values` their types."""
+
     name = "csv"
     noun = "CSV"
     suffixes = (".csv", ".tsv")
@@ -24,7 +26,7 @@ class CsvFormat(RowFormat):
         return self.is_named_like(path) and _TEXT.match(head) is not None and not _NO_TABLE.match(head)
 
     def scan(self, file: File, salvage: bool) -> Scan:
-        """Nothing: a column's type depends on all files of a source, and its table reads them whole."""
+        """An empty scan, since a column's type depends on all files of a source, and the table reads them whole."""
         return Scan({})
 
     def table(self, catalog: Catalog, options: Options) -> Table:

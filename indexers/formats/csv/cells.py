@@ -1,7 +1,11 @@
 """From a file to the text of its cells, by column.
 
-DuckDB parses the rows. It is told the delimiter and where they begin, since its own guess drops the header of a
-file with semicolons and decimal commas, and takes a file with one ragged row for a single column.
+The text may be UTF-8, with or without a BOM, or UTF-16, and have any line ends. Titles, notes and comments above the
+header are left out, as are blank rows, spaces around cells, and empty columns without a name. A row of units under the
+header and a total in the last row are left out with a warning.
+
+DuckDB parses the rows. It is told the delimiter and where they begin, since its own guess drops the header of a file
+with semicolons and decimal commas, and takes a file with one ragged row for a single column.
 """
 
 import csv
@@ -226,6 +230,7 @@ def _unparsed(message: str, path: str) -> DataError:
 
 
 def _checked(parsed: Iterator[list[Any]], names: list[str], delimiter: str, path: str, skip_bad: bool) -> Cells:
+    """The cells of the parsed columns, without blank rows and a total. A row of the wrong length is damage."""
     columns, lengths, used = [], np.zeros(1, np.int64), np.zeros(1, np.int64)
     for number, cells in enumerate(parsed, 1):
         if None in cells:

@@ -19,7 +19,11 @@ _STRAYS = 0.05  # the share of a column's cells that may be words, for it to hav
 
 
 class TextTable(RowTable):
-    """The files must have the same columns, in any order. A column's type is one that holds its cells in all."""
+    """The rows of some files, which must have the same columns in any order.
+
+    A column's type is one that holds its cells in all files. One that can be read in two ways is an error, unless
+    `fields=` leaves it out.
+    """
 
     def __init__(self, files: FileSet, options: Options) -> None:
         self.files, self.damage = files, []
@@ -92,6 +96,7 @@ class TextTable(RowTable):
         return parts
 
     def _typed(self, name: str, cells: list[str], filled: list[str], marks: set[str]) -> tuple[Array, Array]:
+        """A column's values, and a mask of those that are missing. `marks` has the decimal marks that it may have."""
         meanings = None
         if marks:
             meanings = values.numbers(filled, marks)
@@ -120,7 +125,10 @@ class TextTable(RowTable):
 
 
 def _likely_marks(cells: list[str], marks: set[str], shown: set[str], delimiters: set[str]) -> set[str]:
-    """The decimal marks that a column may have, given those that others have `shown`, or else the delimiter."""
+    """The decimal marks that a column is likely to have, among the `marks` with which it can be read.
+
+    Other columns may have `shown` one. Otherwise it is a point between commas, and between tabs if no cell has a comma.
+    """
     if len(marks) < 2 or shown:
         return marks & shown or marks
     has_commas = any(values.COMMA in cell for cell in cells)

@@ -1,5 +1,9 @@
 """What the cells of a column mean: whole numbers, floats, truth values, dates or text.
 
+Numbers may have either decimal mark, and marks between thousands. Those with a leading zero or too many digits are
+text, so that an id keeps its spelling. Dates become text in ISO 8601, and where dots divide them the day comes first.
+Among numbers and dates, words such as "NA", "null" and "-" are empty cells.
+
 All cells decide together, and nothing is guessed: a column that can be read in two ways is `Ambiguous`.
 """
 

@@ -47,6 +47,23 @@ def _is_image(form: dict[str, Any]) -> bool:
 
 
 class FitsFormat(Format):
+    """A sample is a file's image, a plane of it with the option "rows", or a row of its table.
+
+    Arrays have NumPy's order of axes, with rows in the file's order. Values are BZERO + BSCALE * stored. Integers with
+    BLANK or other scaling give float32 for BITPIX 8 and 16 and float64 for the others, with NaN for blanks, unless the
+    scaling only changes the sign of the type.
+
+    These cases differ from astropy, and all but the first follow cfitsio:
+
+    - int8 with BLANK gives float32 instead of an error.
+    - Lossy HCOMPRESS values are clipped to the range of their type instead of wrapping around.
+    - ZSCALE and ZZERO also count as keywords of the header.
+    - uint16 under PLIO gives the values that were written, and not 32,768 more.
+    - A dithered image without ZDITHER0 has the offset 1.
+
+    DATASUM is compared when an image is read whole, and by exports and `index --verify`. CHECKSUM is not.
+    """
+
     name = "fits"
     suffixes = (".fits", ".fit", ".fts", ".fz")
     options = ("hdu", "rows")
@@ -69,7 +86,7 @@ class FitsFormat(Format):
         return FitsTable(catalog, options)
 
     def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
-        """Version 1 took a missing ZDITHER0 for 0."""
+        """Whether it has a dithered image, for which version 1 took a missing ZDITHER0 for 0."""
         return any(form.get("tiling", {}).get("quantisation", 0) >= DITHER_1 for form in layout["arrays"])
 
     def headers(self, pixels: Pixels) -> list[Cards] | None:

@@ -87,6 +87,7 @@ class _Column:
         return self._scaled(stored), np.isnan(stored) if stored.dtype.kind in "fc" else stored == self.null
 
     def _read(self, texts: Array) -> tuple[Array, Array]:
+        """The numbers that the cells of an ASCII table spell, and which of them are null."""
         words = [text.strip() for text in texts.tolist()]
         missing = np.array([word in ("", self.null) for word in words], bool)
         words = ["0" if lacks else word.upper().replace("D", "E") for word, lacks in zip(words, missing, strict=True)]
@@ -164,11 +165,14 @@ def _column(header: Header, number: int, start: int) -> _Column:
 def _header_values(tables: dict[int, _Table], file_count: int, keyword: str) -> list[Value]:
     """Each file's value of a keyword, from the header of its table or else from the primary one."""
     found = (tables.get(number) for number in range(file_count))
-    return [table and table.hdu.header.get(keyword, table.primary.get(keyword)) for table in found]
+    return [table.hdu.header.get(keyword, table.primary.get(keyword)) if table else None for table in found]
 
 
 class FitsRows(RowTable):
-    """The chosen table of each file, and on demand "header/KEYWORD"."""
+    """The rows of the chosen table of each file, and on request "header/KEYWORD".
+
+    A single value that equals TNULL or is NaN is an empty cell. Within arrays of integers, TNULL stays as it is.
+    """
 
     def __init__(self, catalog: Catalog, choice: Choice, options: Options) -> None:
         self.files, self._catalog, self._choice, self.narrowed = catalog.files, catalog, choice, choice is not None

@@ -65,6 +65,7 @@ def _name(header: Header) -> str:
 
 
 def _describe_scaling(header: Header, entry: StoredArray, bitpix: int, blank: int | None) -> None:
+    """Note in an entry how its values convert: not at all, by a change of sign, or linearly to floats."""
     entry.scale, entry.zero = header.real("BSCALE", 1.0), header.real("BZERO", 0.0)
     least = 0 if bitpix == 8 else -(2 ** (abs(bitpix) - 1))
     entry.form["has_blank"] = blank is not None and least <= blank < least + 2**bitpix
@@ -78,18 +79,19 @@ def _describe_scaling(header: Header, entry: StoredArray, bitpix: int, blank: in
 
 
 def list_hdus(hdus: list[dict[str, Any]]) -> str:
+    """The number, name and kind of a file's first HDUs, for a message."""
     names = [f" {hdu['name']}" if hdu["name"] else "" for hdu in hdus[:20]]
     more = [f"{len(hdus) - 20} more"] if len(hdus) > 20 else []
     return ", ".join([f"HDU {number}{name}: {hdus[number]['kind']}" for number, name in enumerate(names)] + more)
 
 
 def is_name(name: str) -> bool:
-    """Whether `image_form` takes an EXTNAME for a name."""
+    """Whether an EXTNAME can serve to choose its HDU by name."""
     return name not in ("", "COMPRESSED_IMAGE") and not name.removeprefix("-").isdecimal()
 
 
 def image_form(layout: dict[str, Any], choice: Choice) -> Form | None:
-    """The image that is chosen, or else the first."""
+    """The form of the image that is chosen, or of the first if none is. None if the file has no such image."""
     chosen = _chosen(layout["hdus"], choice)
     return next((form for form in layout["arrays"] if form["hdu"] in chosen), None)
 

@@ -24,11 +24,12 @@ _WAY_TO_CROP = 0.44  # and what reaching it costs without any
 
 
 class RiceSubject(Subject):
-    """An item is a file's image, and its entry is a record of one size for each tile.
+    """The Rice images of some files. An item is a file's image, and its entry has a record of one size for each tile.
 
     A crop reads only some rows, so loaders learn an entry for each band of rows, when a crop meets it.
 
-    numbers: the files with Rice images. tilings, images: of all files.
+    numbers: the files that have Rice images.
+    tilings, images: the TILING and IMAGE records of all files.
     """
 
     name, noun, part_noun = "Rice", "Rice image", "band"
@@ -104,7 +105,7 @@ class RiceSubject(Subject):
         return Forecast(share, share * FOUND_PER_MILLE / 1000, _SECONDS_A_BYTE, saving, "narrow crops")
 
     def _record_bytes(self, per_mille: int) -> Array:
-        """By file. It is 0 for an image whose tiles are not its rows, or too small for a point."""
+        """The size of a tile's record, by file. It is 0 for an image whose tiles are not its rows, or are too small."""
         if per_mille not in self._record_sizes:
             entries = 1 if per_mille == FOUND_PER_MILLE else self._band_counts.clip(1)
             room = room_for(self._tilings["heap_nbytes"] // entries, per_mille) * entries // self._tile_counts
@@ -169,6 +170,6 @@ class RiceSubject(Subject):
 
 
 def _expanded(firsts: Array, counts: Array) -> tuple[Array, Array]:
-    """The range that each member of some ranges is in, and its value."""
+    """For each number in some ranges, the range that it is in, and the number itself."""
     owners = np.arange(len(counts)).repeat(counts)
     return owners, firsts[owners] + places_within(counts)

@@ -31,7 +31,7 @@ _DETAIL_WORDS = DETAILS.itemsize // 8
 
 
 class FitsSeries(Series):
-    """Rice images are decoded in batches, and other compressed ones a tile at a time."""
+    """The same image of every file. Rice images are decoded in batches, and other compressed ones a tile at a time."""
 
     channels_first = True
 
@@ -47,6 +47,7 @@ class FitsSeries(Series):
                 self._take_tiling(catalog, form, numbers)
 
     def _take_tiling(self, catalog: Catalog, form: Form, numbers: Array) -> None:
+        """Note how the images of some files of one form are tiled, and whether they can be decoded in batches."""
         ndim, tiling = form["ndim"], form["tiling"]
         words = words_at(catalog, numbers, form["at"] + ENTRY_WORDS, 2 * ndim + _DETAIL_WORDS)
         shapes, details, tiles = words[:, :ndim], words[:, ndim:-ndim].copy().view(DETAILS)[:, 0], words[:, -ndim:]
@@ -219,6 +220,7 @@ class FitsSeries(Series):
         return self._decode_with_fallbacks(rice, numbers, slots) if has_others else rice
 
     def _decode_with_fallbacks(self, rice: RicePixels, numbers: Array, slots: Array) -> DecodedPixels:
+        """The regions decoded on the CPU, with the tiles that are stored in another way than Rice."""
         shapes = rice.regions[["channels", "height", "width"]].tolist()
         ends = np.cumsum([math.prod(shape) for shape in shapes])
         out = np.empty(ends[-1], rice.dtype)
@@ -266,6 +268,7 @@ class FitsSeries(Series):
         return TileReader(file, form, entry, self._details[number], shape, tile_shape, blame)
 
     def _convert(self, values: Array, number: int) -> Array:
+        """Stored values with BSCALE, BZERO and BLANK applied."""
         from indexers.codecs.raw_kernels import convert
 
         image = self.images(True).records[number]

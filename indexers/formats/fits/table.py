@@ -73,7 +73,11 @@ def header_text(series: FitsSeries, number: int) -> str:
 
 
 class FitsTable(ArrayTable):
-    """The chosen HDUs, and on demand "hdu/NAME", "header/KEYWORD" and "header", of the first HDU chosen."""
+    """A table with a feature for each image that `hdu=` chooses, or "data" for the first.
+
+    On request it has "hdu/NAME" for any other image, "header" for the whole header as text, and "header/KEYWORD". The
+    last two are of the first image chosen, and a keyword that it lacks comes from the primary header.
+    """
 
     def __init__(self, catalog: Catalog, options: Options) -> None:
         hdu = options.given.get("hdu")
@@ -149,6 +153,7 @@ class FitsTable(ArrayTable):
         return FitsSeries(self._catalog, readable, self._rows)
 
     def _problems(self, series: FitsSeries, choice: Choice, counts: Array, in_use: Array) -> dict[int, DataError]:
+        """The errors, by file, for those `in_use` that lack the chosen image or have other `counts` of rows in it."""
         problems = {}
         for number in np.flatnonzero(in_use & (~series.present | (series.counts != counts))).tolist():
             layout, path = self._catalog.layouts[series.form_ids[number]], series.files.paths[number]

@@ -37,6 +37,12 @@ _PUNCTUATION = frozenset(b":;<=>?@[\\]^_`")
 
 
 class FitsWriter(FileWriter):
+    """The writer of files with one image, whose header is the source's with true DATASUM and CHECKSUM cards.
+
+    With "rice", integers of up to 32 bits and quantised floats get Rice. Other floats, and those with an infinity, get
+    lossless GZIP_2. What cfitsio could not read as tiles stays uncompressed.
+    """
+
     keeps_headers = True
     quantising = "rice"
 
@@ -197,6 +203,7 @@ def _hdu(header: Cards, data: Bytes) -> list[bytes | Bytes]:
 
 
 def _as_characters(value: int) -> bytes:
+    """A checksum as the 16 characters of a CHECKSUM card."""
     text = bytearray(16)
     for place, byte in enumerate(value.to_bytes(4, "big")):
         codes = [ord("0") + byte // 4] * 4

@@ -15,6 +15,13 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 class Hdf5Format(Format):
+    """The index keeps where each chunk lies, so that reading needs neither h5py nor its lock for the usual filters.
+
+    Text of any length is `str`, or `bytes` if it is marked as ASCII, and lists of uint8 are `bytes`. netCDF's arrays of
+    characters give a string for each run along the last axis. Soft links to arrays work. External links and storage,
+    virtual datasets and references are left out, so that opening one file never reads another.
+    """
+
     name = "hdf5"
     noun = "HDF5"
     suffixes = (".h5", ".hdf5", ".he5", ".nc", ".nc4")
@@ -30,7 +37,7 @@ class Hdf5Format(Format):
         return any(file.read(2**power, len(_SIGNATURE)) == _SIGNATURE for power in range(9, 25))
 
     def choose(self, paths: list[str], options: Options, is_foreign: Callable[[str], bool]) -> list[str]:
-        """All but a few HDF5 files among more of another format, which are often a model's weights."""
+        """The paths without the HDF5 files, if most are of another format. Those few are often a model's weights."""
         own, others = own_and_foreign(paths, self.suffixes, is_foreign)
         if len(others) <= len(own):
             return paths

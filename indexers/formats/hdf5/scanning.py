@@ -120,7 +120,7 @@ def _array(name: str, dataset: Any, dimensions: list[str | None], bare: set[str]
 
 
 def _objects(dtype: np.dtype[Any]) -> dict[str, Any]:
-    """What a form says of values that vary in length."""
+    """The members of the form of an array whose values vary in length: text, bytes or lists of numbers."""
     h5py = library()
     if text := h5py.check_string_dtype(dtype):
         return {"text": text.encoding == "utf-8"}

@@ -17,7 +17,7 @@ _IMPORT_PLUGIN = "If its filter is not part of HDF5, install hdf5plugin and impo
 
 
 class Hdf5Series(ChunkedSeries):
-    """An array's further numbers are its offset if it is contiguous, and otherwise the list of its chunks."""
+    """An array of some HDF5 files. Its details are its offset if it is contiguous, and else the list of its chunks."""
 
     def is_text(self, form: Form) -> bool:
         return bool(form.get("text")) or "letters" in form

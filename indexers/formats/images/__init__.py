@@ -18,6 +18,11 @@ _LAYOUT = {"dtype": PICTURE_DTYPES, "channels": CHANNELS}
 
 
 class PictureFormat(Format):
+    """Each file is a sample with the feature "image", and with "label" if the files lie in class folders.
+
+    The scan has the decoded dtype and channels in its layout, and the height and width as its numbers.
+    """
+
     name = "images"
     noun = "image"
     suffixes = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp")
@@ -39,7 +44,7 @@ class PictureFormat(Format):
         return PictureFiles(catalog, options)
 
     def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
-        """Version 1 gave a picture such as a TIFF the dtype of Pillow's display."""
+        """Whether it is a picture such as a TIFF, to which version 1 gave the dtype of Pillow's display."""
         return not file_name.lower().endswith((".jpg", ".jpeg", ".png"))
 
     def writer(self, layout: str) -> Writer:

@@ -1,4 +1,12 @@
-"""Class folders: labels from where the files lie."""
+"""Labels from the folders that pictures lie in.
+
+The level at which the pictures' folders first differ names the classes, which are numbered in sorted order. Deeper
+folders belong to their class, and a level of splits such as `train` and `val` is passed over. An empty folder is a
+class too, but one with only other files is not. Pictures beside the class folders mean that there are no labels.
+
+A class has the same number in every split, so the splits beside the source are looked at as well. A source that chooses
+among the class folders has only those.
+"""
 
 import os
 from collections import Counter
@@ -26,8 +34,9 @@ Entries = Callable[[str], Iterator[tuple[str, bool]]]  # the names in a folder, 
 def label_files(
     files: FileSet, classes: tuple[str, ...] | None, origins: Sequence[str]
 ) -> tuple[tuple[str, ...], Array]:
-    """The class names, none if these are no class folders, and each file's number among them.
+    """The names of the classes, and each file's number among them. Both are empty if these are no class folders.
 
+    classes: the names in the order of their numbers, if the user has given them.
     origins: the files, folders and globs of the source, which tell whether it has chosen among the classes.
     """
     entries: Entries
@@ -85,7 +94,7 @@ def _are_splits(names: set[str]) -> bool:
 
 
 def _level_under_split(parts: list[str]) -> int | None:
-    """The level of the class of pictures that all lie in one folder, if they may be a split with only one."""
+    """The level of the class for pictures that all lie in one folder, if that lies in a split. Else None."""
     levels = range(len(parts) - 1, max(len(parts) - 1 - _SPLIT_LEVELS, 0), -1)
     return len(parts) - 1 if any(split_of(parts[level - 1]) for level in levels) else None
 
@@ -122,7 +131,7 @@ def _takes_every_class(origins: Sequence[str], home: str) -> bool:
 
 
 def _splits_beside(home: str, entries: Entries) -> dict[str, str]:
-    """The folder of classes in each split with the split's role, if `home` is that of one. It is among them."""
+    """The role of each split, by its folder of classes, if `home` is such a folder. It is among them."""
     parts = home.split(os.sep)
     for level in range(len(parts) - 1, len(parts) - 1 - min(_SPLIT_LEVELS, depth_of(home)), -1):
         if split_of(own := parts[level]):

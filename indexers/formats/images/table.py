@@ -46,6 +46,8 @@ def _read_header(file: File) -> PictureHeader:
 
 
 class PictureFiles(Table):
+    """A sample for each picture file. Large files are not read here, but in parts when their pixels are asked for."""
+
     def __init__(self, catalog: Catalog, options: Options) -> None:
         self.files, self._large = catalog.files, LargeFiles(catalog.files)
         self.first_samples = np.arange(len(self.files) + 1, dtype=np.int64)

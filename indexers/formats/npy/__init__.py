@@ -25,6 +25,14 @@ def _is_layout(layout: dict[str, Any]) -> bool:
 
 
 class NpyFormat(Format):
+    """A sample is a file or, with the option "rows", a slice along the first axis.
+
+    Values are those of `numpy.load`, in native byte order. A npy file has the feature "data", which is an image if it
+    has two or more axes of real numbers. An npz file has a value for each member, which is None in files that lack it.
+    A feature has the dtype of most files, and reading a file with another is an error. A member's CRC is compared
+    whenever it is inflated, and if it is stored, on its first whole read.
+    """
+
     name = "npy"
     suffixes = (".npy", ".npz")
     options = ("rows",)

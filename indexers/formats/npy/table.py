@@ -122,7 +122,10 @@ def table_of(catalog: Catalog, options: Options) -> ArrayTable:
 
 
 def _count_rows(named: dict[str, Series], wanted: Sequence[str], skip_bad: bool) -> tuple[Array, list[DataError]]:
-    """The rows of each file's largest array, among those wanted if it has any, and the files that have no rows."""
+    """Each file's count of rows, and the errors of the files that have none.
+
+    The count is that of the file's largest array, among those that are wanted if it has any.
+    """
     series = list(named.values())
     sizes = [
         np.where(one.counts >= 0, one.counts * one.sample_nbytes + 2 * MOST_BYTES * (name in wanted), -1) - ~one.present
@@ -140,6 +143,8 @@ def _warn_left_out(catalog: Catalog, names: Iterable[str], reason: str) -> None:
 
 
 class _NpySeries(Series):
+    """A series of npy arrays. To read rows of a deflated one, it is first expanded into a temporary file."""
+
     def __init__(self, catalog: Catalog, forms: Sequence[Form | None], rows: bool) -> None:
         super().__init__(catalog, forms, rows)
         self._spill = Spill()

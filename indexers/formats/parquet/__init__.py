@@ -24,6 +24,13 @@ _LAYOUT = {"columns": [_COLUMN]}
 
 
 class ParquetFormat(RowFormat):
+    """A row is a sample, and each leaf of the schema a feature.
+
+    Bytes that are pictures are a picture, whose path in Hugging Face's struct comes on request. Decimals are float64,
+    or int64 if they are whole, and times are in UTC. Lists of numbers are arrays as far as their lengths agree. Folders
+    such as `year=2020/` below the source give further columns.
+    """
+
     name = "parquet"
     noun = "Parquet"
     suffixes = (".parquet", ".parq", ".pq")

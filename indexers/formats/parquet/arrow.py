@@ -1,4 +1,4 @@
-"""pyarrow, what goes wrong in it, and the way from its arrays to columns."""
+"""Importing pyarrow, explaining its errors, and making columns of its arrays."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -148,7 +148,7 @@ def _entries(flat: Array, levels: Sequence[Array], shape: tuple[int | None, ...]
 
 
 def _listed(entry: Any) -> Any:
-    """Strings come in lists, and numbers in arrays."""
+    """An entry with its arrays of strings as lists. Arrays of numbers stay."""
     if isinstance(entry, list):
         return list(map(_listed, entry))
     return entry.tolist() if entry.dtype.hasobject else entry

@@ -106,7 +106,7 @@ class Chunk(NamedTuple):
 
 
 class _Cursor(NamedTuple):
-    """A chunk that has been read up to a block. It keeps the one before, whose last rows may yet be wanted."""
+    """A reader of a chunk that has stopped before a `block`. `last` is the block before, which may yet be wanted."""
 
     source: _Source
     batches: Iterator[Any]

@@ -20,7 +20,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class ParquetTable(RowTable):
-    """A column that some files lack is missing in their rows."""
+    """The rows of some files. A column that some of them lack is missing in their rows."""
 
     def __init__(self, catalog: Catalog, origins: Sequence[str]) -> None:
         self.files, self._layout_ids, self._blocks = catalog.files, catalog.layout_ids, Blocks(catalog.files)
@@ -113,7 +113,7 @@ def _partitions(paths: Sequence[str], origins: Sequence[str]) -> dict[str, tuple
 
 
 def _features(columns: dict[str, dict[str, Any]], typed: set[str]) -> dict[str, Feature]:
-    """A file's features, but for those in which it has nothing while others are `typed`."""
+    """The features of a file's columns. One that has only nulls here is left to the files in which it is `typed`."""
     return {
         name: Feature(
             "picture" if column["content"] == "picture" else "value",

@@ -33,13 +33,20 @@ _COARSE_UNITS = {"M": ("Y", "M", "W", "D", "h", "m"), "m": ("W", "D", "h", "m")}
 
 
 class _Records(bytes):
-    """The bytes of some samples' values, by which an export is measured and known, and their Arrow `batch`."""
+    """The bytes of some samples' values, with their Arrow `batch`.
+
+    The batch is what is written. The bytes serve to estimate an export's size, and to tell it from another.
+    """
 
     batch: Any
 
 
 class ParquetWriter(ShardWriter):
-    """A picture is Hugging Face's struct of bytes and path, and an array is nested lists."""
+    """The writer of shards that pyarrow and `datasets` read. A field's `feature` has its "column".
+
+    A picture is Hugging Face's struct of bytes and path, a label with names is its ClassLabel, and an array is nested
+    lists. Every page has a checksum.
+    """
 
     keeps_pictures = keeps_missing = keeps_uneven = True
     suffix = ".parquet"

@@ -33,6 +33,12 @@ _LAYOUT = {"features": [_FEATURE], "sampled": bool, "gaps": ()}
 
 
 class TFRecordFormat(Format):
+    """A record is a sample. An Example gives its features, and any other payload is the feature "record".
+
+    The index has 8 bytes for each record, and a schema that is learnt from some of them. Every read compares both of a
+    record's checksums.
+    """
+
     name = "tfrecord"
     suffixes = (".tfrecord", ".tfrecords", ".tfrec", ".record", ".records")
     options = ("split",)
@@ -57,16 +63,16 @@ class TFRecordFormat(Format):
         return files_of_split(paths, options.given.get("split"), is_foreign)
 
     def salvages(self, file: File) -> bool:
-        """A shard has no signature but its first length. If that is damaged, the other records may still be sound."""
+        """Whether a file that is named like a shard has sound records after a damaged first length."""
         return self.is_named_like(file.path) and len(self.scan(file, True).numbers) > 1
 
     def is_outdated(self, layout: dict[str, Any], file_name: str) -> bool:
-        """Version 1 gave a picture such as a TIFF the dtype and channels of Pillow's display."""
+        """Whether a feature has pictures other than uint8, to which version 1 gave the type of Pillow's display."""
         contents = (feature[-1] for feature in layout["features"])
         return any(content and content[0] == "picture" and content[1] != "uint8" for content in contents)
 
     def is_outdated_table(self, table: Table) -> bool:
-        """Pillow displays deep colour and further bands as uint8 RGB, which is what the layout of any JPEG says."""
+        """Whether some pictures have deep colour or further bands, which version 1 listed as uint8 RGB."""
         return has_other_pictures(table)
 
     def idx_lines(self, table: Table, file_number: int) -> Iterator[bytes]:

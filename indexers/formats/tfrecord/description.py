@@ -161,7 +161,7 @@ def _declared(spec: FeatureSpec, declaration: Declaration) -> FeatureSpec:
 
 
 def _declared_picture(spec: FeatureSpec, declaration: Declaration) -> FeatureSpec:
-    """Floats and alpha, which a picture column would not give, are decoded as they are read."""
+    """The spec of a declared picture. One with floats or alpha, which a picture column lacks, is decoded when read."""
     _, dtype, shape, _ = declaration
     if spec.encoding != "picture" or len(shape) != 3:
         return spec

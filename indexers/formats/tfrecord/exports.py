@@ -32,6 +32,13 @@ _IN_BYTE_STRINGS = ("picture", "tensor", "raw", "zlib")
 
 
 class RecordWriter(SideWriter):
+    """The writer of shards with an Example for each sample.
+
+    Scalars and vectors of float32, of integers that fit int64, and of times as counts of their unit are an Example's
+    lists. Other arrays are serialised tensors. A field's `feature` has its "key", the kind of its "list" (bytes, float,
+    int64 or unknown), that list's "shape", and whether it is a "stepped" feature list.
+    """
+
     keeps_pictures = keeps_planes = keeps_missing = is_general = True
     suffix = ".tfrecord"
 

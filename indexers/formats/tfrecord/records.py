@@ -37,7 +37,11 @@ _FAULTS = {
 
 
 class RecordTable(Table):
-    """A sample for each record, with the features of its Example."""
+    """A sample for each record, with the features of its Example.
+
+    A feature that is too rare for the index to list can still be named: see `spec`. A value of a shape that the index
+    did not foresee is delivered whole, with one warning for its feature.
+    """
 
     def __init__(self, catalog: Catalog, options: Options) -> None:
         self.files, self._offsets = catalog.files, catalog.numbers
@@ -64,7 +68,7 @@ class RecordTable(Table):
             raise self.damage[0]
 
     def _miscounted(self) -> list[DataError]:
-        """The shards with other counts than TFDS states. Nothing in a shard shows a cut between two records."""
+        """The errors for shards with other counts than TFDS states. Nothing else shows a cut between two records."""
         paths, counts = self.files.paths, np.diff(self.first_samples)
         advice = 'Fetch or prepare the dataset again, or open it with on_error="skip" to take the shard as it is.'
         errors = []

@@ -87,7 +87,7 @@ def _listed(runs: list[bytes], listing: int, dtype: np.dtype[Any]) -> Array:
 
 
 def _filled(values: Array, size: int) -> Array:
-    """TensorFlow leaves out the repeats of a last value, and lists nothing for zeros."""
+    """All `size` values of a tensor. TensorFlow leaves out the repeats of a last value, and lists nothing for zeros."""
     if len(values) > size:
         raise _broken(f"it lists {len(values):,} values for {size:,} places")
     if len(values) == 0:

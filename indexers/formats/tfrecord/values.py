@@ -1,4 +1,8 @@
-"""From one feature of a parsed batch to a column."""
+"""From one feature of a parsed batch to a column.
+
+A value is missing if its key is absent or its Feature has no kind. An empty list is missing unless the feature's length
+varies, and an empty byte string is missing where a picture or a tensor is due.
+"""
 
 import io
 import itertools
@@ -111,7 +115,7 @@ class ColumnReader:
         return column
 
     def _as_declared(self, lists: Lists) -> Array:
-        """TFDS stores every type as int64 or float32."""
+        """The values in the dtype that TFDS declares, which it stores as int64 or float32."""
         dtype = self.spec.feature.dtype
         with np.errstate(all="ignore"):
             values = lists.values.astype(dtype)
@@ -121,13 +125,14 @@ class ColumnReader:
         return values
 
     def _shape(self, row: int, count: int) -> tuple[int, ...] | None:
-        """The shape of a row's `count` values. None, where some were due and there are none, means missing."""
+        """The shape of a row's `count` values, or None if the row is missing because it has none."""
         if (shape := _fit(self.spec.shape, count)) is not None or count == 0:
             return shape
         self._surprise(row, f"holds {count:,} values", self.spec.shape)
         return (count,)
 
     def _surprise(self, row: int, finding: str, shape: Shape | None) -> None:
+        """Warn once of a value whose shape the index did not foresee, or raise if the dataset declares the shape."""
         if self.spec.declared:
             raise self._error(row, f"{finding}, but features.json gives it shape {shape}")
         if self.spec.key.name not in self.surprises:

@@ -15,6 +15,13 @@ _FIELDS_OF_FOLDERS = {"image", "label", "data"}
 
 
 class WebDatasetFormat(ArchiveFormat):
+    """Tar archives: ustar, GNU and pax. Links within an archive are followed, and sparse members are refused.
+
+    The layout has the members' `suffixes` and four hints: whether the archive is `flat` (has no folders), whether most
+    keys are `shared` by several members, whether most have a `regular` suffix that does not start with a number, as
+    that of `cat.17.jpg` does, and whether the archive is `damaged`.
+    """
+
     name = "webdataset"
     noun = "tar"
     suffixes = (".tar", ".tgz", ".tbz2")
@@ -25,14 +32,17 @@ class WebDatasetFormat(ArchiveFormat):
     compressions = ("gzip",)
 
     def matches(self, head: bytes) -> bool:
-        """The oldest archives have no signature, so the checksum of the first header tells."""
+        """Whether this is a tar header. The oldest archives have no signature, so its checksum tells too."""
         stated = head[_CHECKSUM].strip(b" \0")
         if len(head) < _BLOCK or not stated or stated.strip(b"01234567"):
             return head[257:262] == b"ustar"
         return int(stated, 8) == sum(head[:_BLOCK]) - sum(head[_CHECKSUM]) + 8 * ord(" ") or head[257:262] == b"ustar"
 
     def matches_by_name(self, head: bytes, path: str) -> bool:
-        """An archive starts with a member's name, which may look like any signature. An empty one is only zeros."""
+        """Whether a file that is named like an archive starts like one.
+
+        It starts with a member's name, which may look like any signature. An empty archive is only zeros.
+        """
         return (head[257:262] == b"ustar" or head == bytes(_BLOCK)) and self.is_named_like(path)
 
     def scan(self, file: File, salvage: bool) -> Scan:
@@ -41,7 +51,11 @@ class WebDatasetFormat(ArchiveFormat):
         return scan_tar(file, salvage, list(self.peers.values()))
 
     def holds_folders(self, catalog: Catalog, options: Options) -> bool:
-        """Shards have several members for most keys, or are numbered and have no folders. `fields=` can tell too."""
+        """Whether these archives are folders of files, and not shards.
+
+        An archive is a shard if most keys have several members, or if it is numbered and has no folders. `fields=` can
+        settle it: a suffix such as "jpg" means shards, and "image", "label" or "data" means folders.
+        """
         suffixes = {suffix for layout in catalog.layouts for suffix in layout["suffixes"]}
         named = suffixes_in(options.wanted)
         counts = catalog.numbers[catalog.number_starts[:-1]]

@@ -47,7 +47,13 @@ class _Archive(Shard):
 
 
 class SampleWriter(ShardWriter):
-    """Integers become `.cls`, text `.txt`, lists of strings `.json`, and arrays files of their own format."""
+    """The writer of tar shards. A field's `feature` has the "suffix" of its members.
+
+    Integers become `NAME.cls`, text `NAME.txt`, lists of strings `NAME.json`, and other arrays and numbers `NAME.npy`.
+    Bytes become `NAME`, or `NAME.bin` if that suffix has a meaning. "image" and "label" go without their names, as
+    other loaders expect, and a field that is named as its suffix would be keeps that name. A missing value has no
+    member.
+    """
 
     keeps_pictures = keeps_missing = keeps_names = True
     suffix = ".tar"
@@ -81,6 +87,7 @@ class SampleWriter(ShardWriter):
         return {name: replace(stored, feature={"suffix": suffixes[name]}) for name, stored in fields.items()}
 
     def _suffix(self, name: str, encoding: str, example: Any) -> str:
+        """The suffix for a field's members. A picture's comes from the `example`, which is one stored value."""
         word = re.sub(r"[^a-z0-9_.-]", "_", name.lower())[:60].strip("_.") or "field"
         stem, _, own = word.rpartition(".")
         named_like = next((format for format in self._formats if format.is_named_like(f"key.{word}")), None)
@@ -126,7 +133,7 @@ class SampleWriter(ShardWriter):
 
 
 def _key(name: str) -> str:
-    """A sample's name, with percent signs for what would end its key or hide it."""
+    """The key for a sample's name. Characters that would end the key or hide the member are escaped, as `%2E`."""
     steps = _ESCAPED_IN_KEY.sub(lambda found: f"%{ord(found[0]):02X}", name).split("/")
     return "/".join(f"%{ord(step[0]):02X}{step[1:]}" if is_side_folder(step) else step for step in steps)
 

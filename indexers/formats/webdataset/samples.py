@@ -26,7 +26,7 @@ _COUNTING = re.compile(r"\d.*\.")  # as in cat.17.jpg, where "17.jpg" is no fiel
 
 
 def scan_tar(file: File, salvage: bool, formats: Sequence[Format]) -> Scan:
-    """Beside the members' kinds, the layout has their `suffixes` and some hints at what the archive is."""
+    """The scan of an archive, in which each member has its sample and suffix in case the archive is a shard."""
     listing, facts = list_tar(file, salvage)
     pictures = next(format for format in formats if format.is_pictures)
     listing.kinds.append((pictures.name, {"dtype": "uint8", "channels": 3}))  # the kernel's ORDINARY_PICTURE

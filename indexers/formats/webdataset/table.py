@@ -26,15 +26,25 @@ _LINES_AT_ONCE = 2**12
 
 
 class _Field(NamedTuple):
-    """A reader, and the row in it of each sample. It is -1 for a sample without that member, and None if none is."""
+    """How one feature is read.
+
+    rows: each sample's row in the reader, or -1 if it lacks the member. It is None if every sample has one.
+    """
 
     reader: Reader
     rows: Array | None
 
 
 class Shards(Table):
-    """Each sample is a file of its own, named by its key. On demand come "SUFFIX/bytes", "json/KEY", what the format
-    of a suffix has more, such as "fits/header/EXPTIME", and "jpg;png" for the first suffix that each sample has.
+    """The samples of WebDataset shards. Each counts as a file of its own, which is named by its key.
+
+    Each suffix is a feature: a file of another format, an int64 for "cls", text for "txt" and "json", and else bytes.
+    More features come on request:
+
+    - "SUFFIX/bytes" has the members as they are stored.
+    - "json/KEY" and "json/KEY/INNER" have a value of each JSON member.
+    - "jpg;png" has the first of these suffixes that each sample has.
+    - "fits/header/EXPTIME" and the like are what the members' own format gives on request.
     """
 
     files: Members
@@ -80,6 +90,7 @@ class Shards(Table):
         return columns, total
 
     def _lack(self, name: str, indices: Array, row: int, cause: str, advice: str) -> DataError:
+        """The error for a sample that lacks the member which a feature is read from."""
         pictures = ";".join(other for other, feature in self.features.items() if feature.kind == "picture")
         if ";" in pictures and name in pictures.split(";"):
             advice = f'If its picture has another suffix, take the field "{pictures}". {advice}'
@@ -120,13 +131,14 @@ class Shards(Table):
             yield b"".join(words)
 
     def _leave_out(self, samples: Array) -> None:
+        """Drop the members of some samples, and number the others anew."""
         if len(samples):
             kept = ~np.isin(self._samples, samples)
             self._numbers, self._suffix_ids = self._numbers[kept], self._suffix_ids[kept]
             self._samples = np.unique(self._samples[kept], return_inverse=True)[1]
 
     def _unwanted(self) -> Array:
-        """The samples that the source or `split=` leave, where keys have folders."""
+        """The samples that lie outside the folders which the source names, or outside the split that was asked for."""
         contents, split = self._contents, self._options.given.get("split")
         wanted = contents.within(self._numbers, self._options.origins)
         if all(layout["flat"] for layout in contents.layouts):
@@ -165,7 +177,7 @@ class Shards(Table):
         return np.array([*errors, *self._torn()], np.int64)
 
     def _torn(self) -> list[int]:
-        """The samples of salvaged shards that have lost members."""
+        """The samples of damaged shards that lack a member which most samples have."""
         is_salvaged = np.array([layout["damaged"] for layout in self._contents.layouts])
         if not (is_salvaged.any() and len(self._samples)):
             return []
@@ -175,7 +187,7 @@ class Shards(Table):
         return list(suspects[held[suspects] < np.count_nonzero(usual)].tolist())
 
     def _unfit(self, suffix: str, numbers: Array) -> tuple[Format | None, Array]:
-        """The format that reads members with a suffix, if one does, and which of them are not what it says."""
+        """The format that reads the members with a suffix, if one does, and a mask of those that are something else."""
         contents, kinds = self._contents, self._contents.kinds[numbers]
         if _ending(suffix) == "cls":
             return None, kinds != INTEGER
@@ -184,6 +196,7 @@ class Shards(Table):
         return format, ~np.isin(kinds, [kind for kind, other in enumerate(contents.formats) if other is format])
 
     def _fault(self, number: int, suffix: str) -> DataError:
+        """The error for a member that cannot be read. Without a suffix, its fault is that its name comes twice."""
         contents, path = self._contents, self._contents.paths(np.array([number]))[0]
         if not suffix:
             return DataError("this name comes twice in a row", path=path, advice="Give each sample a key of its own.")
@@ -229,6 +242,7 @@ class Shards(Table):
         return _Field(Texts(files) if _ending(suffix) == "txt" else Strings(files), rows)
 
     def _further(self, name: str) -> _Field | None:
+        """The field of a feature that comes only on request, or None if there is no such feature."""
         head, _, rest = name.partition("/")
         if head == "header":  # as of a folder of FITS files
             names = (f"{suffix}/{name}" for suffix in self.features if isinstance(self._fields[suffix].reader, Files))
@@ -250,7 +264,7 @@ def suffixes_in(names: Iterable[str]) -> set[str]:
 
 
 def _ending(suffix: str) -> str:
-    """What tells the type of a suffix such as "left.png"."""
+    """The last part of a suffix such as "left.png", which tells its type."""
     return suffix.rpartition(".")[2]
 
 

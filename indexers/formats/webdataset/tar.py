@@ -47,7 +47,7 @@ def list_tar(file: File, salvage: bool) -> tuple[Listing, Array]:
 
 
 def _target(file: File, offset: int) -> str:
-    """The member that the link at an offset stands for. The standard library reads these rare headers."""
+    """The name of the member that the link at an offset leads to. The standard library reads these rare headers."""
     with file.stream() as stream:
         stream.seek(offset)
         try:
@@ -62,7 +62,7 @@ class _Broken(DataError):
 
 
 class _Walk:
-    """A walk through an archive, with what it has found in pieces."""
+    """A walk through an archive's headers. `members`, `facts` and `names` have what it has found so far, in pieces."""
 
     def __init__(self, file: File) -> None:
         self._file, self._state = file, np.zeros(kernels.STATE_WORDS, np.int64)
@@ -77,7 +77,7 @@ class _Walk:
         self._name_bytes = self._reported = 0
 
     def advance(self) -> bool:
-        """Go on for a while, and say whether that was to the end."""
+        """Walk on until the kernel stops, and return whether the archive has ended. Damage raises `_Broken`."""
         file, state = self._file, self._state
         if is_abandoned():
             raise CancelledError
@@ -117,7 +117,7 @@ class _Walk:
         return False
 
     def _refill(self, at: int, wanted: int) -> None:
-        """Read for the kernel what it cannot: from a store, or more than its buffer holds."""
+        """Fill the kernel's buffer where it cannot do so itself: from a store, or with more than the buffer holds."""
         is_hopping = self._state[kernels.HOP] > _READ_BYTES
         nbytes = max(wanted - at + BLOCK, 2 * BLOCK + kernels.LOOK_BYTES if is_hopping else _READ_BYTES)
         if (nbytes := min(nbytes, self._file.size - at)) > len(self._data):

@@ -16,7 +16,7 @@ from indexers.storage.paths import file_set
 
 
 class ZarrTable(ChunkedTable):
-    """Its `files` have the stores for paths, and their keystones for locations."""
+    """The arrays of Zarr stores. In its `files`, the paths are the stores and the locations their keystones."""
 
     def __init__(self, catalog: Catalog, options: Options) -> None:
         super().__init__(catalog, options, ZarrSeries)
@@ -26,6 +26,13 @@ class ZarrTable(ChunkedTable):
 
 
 class ZarrFormat(Format):
+    """A store, or a group or an array inside one, counts as one file. A lone array is the feature "data".
+
+    No index is kept: the documents are read on every opening, and chunks are never listed. A chunk that is absent has
+    the fill value, since Zarr cannot tell a lost one from one that was never written. Python objects, and paths that
+    lead out of the store, are left out.
+    """
+
     name = "zarr"
     noun = "Zarr"
     suffixes = (".zarr",)

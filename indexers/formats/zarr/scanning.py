@@ -94,6 +94,7 @@ def _read_nodes(store: str, paths: Sequence[str], is_version_3: bool) -> list[Do
 
 
 def _joined(array: Document | None, group: Document | None, attributes: Document | None) -> Document | None:
+    """The document of an array or a group of version 2 with its attributes in it, as version 3 has them."""
     return (node := array or group) and node | {"attributes": attributes or {}}
 
 
@@ -139,7 +140,7 @@ def _array(path: str, document: Document) -> ChunkedArray:
 
 
 def _spelt_float(text: str) -> float | None:
-    """A number that JSON has as text, which xarray makes of its bytes."""
+    """The float in a text, which spells it or, as xarray writes it, has its bytes in Base64. None for any other."""
     with suppress(ValueError):
         return float(text)
     with suppress(ValueError, struct.error):

@@ -36,7 +36,8 @@ class ZarrSeries(ChunkedSeries):
     def __init__(self, catalog: Catalog, name: str, forms: dict[int, Form]) -> None:
         super().__init__(catalog, name, forms)
         self._shards: dict[str, _Shard] = {}
-        # The array's own documents tell if it is written anew. In a store that would cost a request for each read.
+        # An array's own document is its guide: if that changes, the array has been written anew. It is checked with
+        # each read, except in an object store, where that would cost a request.
         self._guides = None if self.files.remote else self._guides_now()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,6 +88,7 @@ class ZarrSeries(ChunkedSeries):
         return nbytes
 
     def _guides_now(self) -> FileSet:
+        """The document of the array in each store, with its present stamp."""
         names = [form["folder"] + form["guide"] for form in self.forms]
         paths = [f"{store}/{names[form_id]}" for store, form_id in zip(self.files.paths, self.form_ids, strict=True)]
         stamps = [stamp_of(path) if here else (0, 0, 0) for path, here in zip(paths, self.present, strict=True)]
@@ -130,6 +132,7 @@ class ZarrSeries(ChunkedSeries):
         return shards
 
     def _indexes(self, paths: list[str], stamps: list[Stamp], sharding: Form | None) -> list[Array]:
+        """The offset and size of each chunk in some shards. Without `sharding`, a file is a single chunk."""
         if sharding is None:
             return [np.array([[0, stamp.size]]) for stamp in stamps]
         files, nbytes = loose.set_of(paths, stamps, self.files), 16 * math.prod(sharding["counts"])

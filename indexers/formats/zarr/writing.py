@@ -33,6 +33,13 @@ _SAMPLE, _SHAPES = "sample", "_shape"
 
 
 class ZarrWriter(GridWriter):
+    """The writer of stores with consolidated metadata, compressed with Zstandard and its checksum.
+
+    A field's `feature` has the "room" that a shard has for a sample along each axis, and the "itemsize". Class names go
+    into the array's attribute "classes". Padding is NaN, NaT or 0, and `FIELD_shape` then has each sample's shape. The
+    root's document is written last, so that other tools cannot open a store that is unfinished.
+    """
+
     keystone = DOCUMENT
 
     def encoding(self, kind: str, dtype: np.dtype[Any], shape: Shape, value: Any) -> str | None:
@@ -177,7 +184,7 @@ class _Shards(Slab):
             yield path, [data := index.tobytes(), crc32c(data).to_bytes(4, "little")]
 
     def _flush(self) -> Additions:
-        """The chunks of the samples that wait."""
+        """Compress the samples that wait into one row of chunks, and give the bytes to add to each shard."""
         shape = np.max([some.shape for some in self._waiting], axis=0).tolist()[1:]
         padded = [_padded(some, (len(some), *shape)) for some in self._waiting]
         block, tile = np.concatenate(padded) if padded[1:] else padded[0], self._chunks[1:]

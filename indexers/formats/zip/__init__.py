@@ -33,6 +33,11 @@ _LONGEST_LINK = 4096
 
 
 class ZipFormat(ArchiveFormat):
+    """Zip archives, zip64 too, with stored, deflated or bzip2 members. Links within an archive are followed.
+
+    A member that is encrypted or packed another way is an error only for a source that takes it.
+    """
+
     name = "zip"
     suffixes = (".zip",)
 
@@ -40,7 +45,7 @@ class ZipFormat(ArchiveFormat):
         return head.startswith(SIGNATURES) and not _OF_A_PROGRAM.match(head, LOCAL_HEADER.size)
 
     def matches_by_name(self, head: bytes, path: str) -> bool:
-        """An npz file is a zip archive too."""
+        """Whether it is a zip archive by content and by name. Without the name, one of npy files is an npz file."""
         return head.startswith(SIGNATURES) and self.is_named_like(path)
 
     def scan(self, file: File, salvage: bool) -> Scan:
@@ -74,7 +79,7 @@ class ZipFormat(ArchiveFormat):
 
 
 def _name(info: zipfile.ZipInfo) -> str:
-    """Many tools write UTF-8 without saying so, and some on Windows write backslashes."""
+    """A member's name. Many tools write UTF-8 without saying so, and some on Windows write backslashes."""
     name = info.filename.replace("\\", "/")
     if not info.flag_bits & _UTF_8:
         with suppress(UnicodeError):
@@ -83,7 +88,7 @@ def _name(info: zipfile.ZipInfo) -> str:
 
 
 def _place(file: File, info: zipfile.ZipInfo, end: int, member: Any) -> str | None:
-    """Fill in where a member lies, which is before `end`, or say why it cannot be read."""
+    """Note in a MEMBER record where its data lies, which must be before `end`, or return why it cannot be read."""
     if info.flag_bits & ENCRYPTED:
         return "it is encrypted"
     if (method := _METHODS.get(info.compress_type)) is None:
