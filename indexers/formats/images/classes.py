@@ -49,6 +49,8 @@ def label_files(
     folders = {folder: folder.split(os.sep) for folder in dict.fromkeys(homes)}
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders.values(), strict=False))))
     if classes is None:
+        if len(folders) > 1 and _are_splits(_names_at(folders, shared)):
+            folders, shared = _inside_splits(folders, shared), shared + 1
         level = _level_of_classes(folders, shared)
         classes = () if level is None else _classes_at(folders, level, origins, entries)
         if level is None or len(classes) < 2:
@@ -67,12 +69,29 @@ def label_files(
     return classes, np.array([numbers[folders[home][level]] for home in homes], np.int64)
 
 
+def _inside_splits(folders: Folders, level: int) -> Folders:
+    """The folders with `train/train` or `train/train_images` as a single level, where the splits are at this one.
+
+    Archives often unpack to such a folder, which is no class. It is the only one in its split, and is named for it too.
+    """
+    merged = dict(folders)
+    for name in _names_at(folders, level):
+        own = {folder: parts for folder, parts in folders.items() if parts[level : level + 1] == [name]}
+        split, end = split_of(name), level + 1
+        while all(len(parts) > end for parts in own.values()) and len(names := _names_at(own, end)) == 1:
+            inner = split_of(min(names))
+            if names != {name} and not (split and inner and inner.role == split.role):
+                break
+            end += 1
+        for folder, parts in own.items():
+            merged[folder] = [*parts[:level], os.sep.join(parts[level:end]), *parts[end:]]
+    return merged
+
+
 def _level_of_classes(folders: Folders, level: int) -> int | None:
-    """The level at which the folders first differ, or the next one if that names splits such as "train"."""
+    """The level of the classes, which is the first one below any splits at which the folders may differ, or None."""
     if len(folders) == 1:
         return _level_under_split(*folders.values())
-    if _are_splits(_names_at(folders, level)):
-        level += 1
     if len(_names_at(folders, level)) < 2:
         return level if all(len(parts) > level for parts in folders.values()) else None
     if above := [folder for folder, parts in folders.items() if len(parts) <= level]:
