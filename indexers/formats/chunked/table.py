@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class ChunkedTable(Table):
         self._wanted = wanted = [name.removeprefix("/") for name in options.wanted]
         self._unread = _unread_in(catalog, wanted)
         self._has_attributes = any(layout["has_attributes"] for layout in catalog.layouts)
-        self._sliced: set[str] = set()
+        self._sliced, self._has_other_rows = set[str](), False
         counts, listed = np.ones(len(self.files), np.int64), list(self.series)
         if self._has_rows:
             counts = self._count_rows([name for name in wanted if name in self.series], options.skip_bad)
@@ -65,8 +66,17 @@ class ChunkedTable(Table):
             features[large[0]] = Feature("image", features[large[0]].dtype, features[large[0]].shape)
         self.features = features
         if self._unread and not wanted:
-            reasons = "; ".join(f"{name!r}, since {why}" for name, why in list(self._unread.items())[:_MOST_NAMED])
-            warn(f"{self.files.paths[0]}: {len(self._unread):,} of the arrays are left out: {reasons}.")
+            self._warn_of_unread()
+
+    def _warn_of_unread(self) -> None:
+        by_reason = defaultdict(list)
+        for name, reason in islice(self._unread.items(), _MOST_NAMED):
+            by_reason[reason].append(repr(name))
+        told = [f"{', '.join(names)} ({reason})" for reason, names in by_reason.items()]
+        if len(self._unread) > _MOST_NAMED:
+            told.append(f"and {len(self._unread) - _MOST_NAMED:,} more")
+        advice = " To read arrays with other rows instead, name them with fields=." if self._has_other_rows else ""
+        warn(f"{self.files.paths[0]}: {len(self._unread):,} of the arrays are left out: {'; '.join(told)}.{advice}")
 
     def place(self, index: int) -> str | None:
         return f"row {self.locate(np.array([index]))[1][0]}" if self._has_rows else None
@@ -139,7 +149,7 @@ class ChunkedTable(Table):
                 continue
             if one.name in wanted or one is leader:
                 raise one.error(number, reason, "Choose arrays with the same rows by fields=, or leave out rows=True.")
-            self._unread[one.name] = reason
+            self._unread[one.name], self._has_other_rows = reason, True
             del self.series[one.name]
         return counts
 

@@ -181,3 +181,13 @@ def test_what_a_header_claims_is_bounded(tmp_path):
         dataset[0]
     with pytest.raises(DataError, match="over the limit"):
         one_batch(dataset)
+
+
+def test_arrays_with_other_rows_are_counted_and_given_a_way_in(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["train/x"] = np.zeros(9)
+        file.update({f"test/{name}": np.zeros(2) for name in "abcdefg"})
+    told = r"'test/d', 'test/e' \(it has 2 rows, and 'train/x' 9\); and 2 more\. To read .* with fields="
+    with pytest.warns(DataWarning, match=told):
+        assert len(gd.open(tmp_path / "a.h5", rows=True)) == 9
+    assert len(gd.open(tmp_path / "a.h5", ["test/g"], rows=True)) == 2
