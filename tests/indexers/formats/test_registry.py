@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[3]
 PACKAGES = ("indexers", "gpudata", "gpudata_cli")
 
 ALLOWED = {
+    *(("indexers/base/extras.py", name) for name in ("hdf5", "parquet", "zarr")),  # the names of extras
     ("indexers/base/names.py", "csv"),  # in a folder, such a file is a side file
     ("gpudata/benchmarking/defaults.py", "tfrecord"),  # it writes sample data, as a user's program would
     ("gpudata/datasets/streams.py", "zip"),  # Python's function
