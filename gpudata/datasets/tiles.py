@@ -98,8 +98,8 @@ class Tiles(Excerpts):
         the source has its own. If their count differs, the WCS loses the axes that described them, such as frequency.
 
         outputs: batches of NumPy, CuPy, torch, JAX or TensorFlow, or one array with all tiles. They must be in order,
-            so the loader may not shuffle or shard. They may be larger or smaller than tiles, and have any channels.
-            A stream that is made from a generator can be used once.
+            so the loader may not shuffle or shard, nor flip or turn at random. They may be larger or smaller than
+            tiles, and have any channels. A stream that is made from a generator can be used once.
         layout: "NCHW" or "NHWC", where the outputs' shape leaves in doubt which axis has the channels.
         """
         if layout not in (None, "NCHW", "NHWC"):
@@ -124,7 +124,9 @@ class Tiles(Excerpts):
 
     def _read_base(self, indices: Array, owners: Array, names: Sequence[str], reading: Reading) -> Columns:
         columns = self.base.read(owners, names, reading)
-        kept = self._visits.samples(indices, owners.tolist()) if self._sizes.keys() & names else None
+        kept = None
+        if self._sizes.keys() & names:
+            kept = self._visits.samples(indices, owners.tolist(), reading.moved_by)
         return {
             name: _KeptPixels(column, name, kept) if kept and self._is_kept(name, column, len(kept)) else column
             for name, column in columns.items()
@@ -190,16 +192,19 @@ class _Visits:
         self._kept: dict[int, tuple[_KeptSample, set[int]]] = {}  # with the tiles that are still to come
         self._last, self._runs, self._jumps = -_NEAR - 1, 0, 0  # reads that were surely in order, and surely not
         self._reads, self._was_read = 0, np.zeros(len(grid), bool)
+        self._moved_by: str | None = None  # of the last pass in order
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Visits, (self._dataset, self._grid)
 
-    def samples(self, indices: Array, owners: list[int]) -> list[_KeptSample] | None:
+    def samples(self, indices: Array, owners: list[int], moved_by: str | None) -> list[_KeptSample] | None:
         """Note a read, and return the kept sample of each owner. None for tiles out of order, which are crops."""
         steps, first = np.diff(indices), int(indices[0])
         is_run = bool((steps == 1).all())
         with self._lock:
             in_order = is_run and (len(indices) > 1 or 0 < first - self._last <= _NEAR)
+            if in_order or (is_run and not moved_by):
+                self._moved_by = moved_by
             if len(indices) > 1:
                 onward = steps[indices[:-1] < len(self._grid) - 1]  # padding may follow the last tile
                 self._runs += bool((onward == 1).all())
@@ -222,7 +227,7 @@ class _Visits:
             return [self._kept[owner][0] for owner in owners]
 
     def watch(self) -> Callable[[slice], None]:
-        """A check for `stitch`, which raises if the reads from now on show that tiles were shuffled or left out."""
+        """A check for `stitch`, which raises if the reads from now on show tiles shuffled, left out or moved."""
         reads, runs, jumps = self._reads, self._runs, self._jumps
 
         def check(numbers: slice) -> None:
@@ -232,6 +237,11 @@ class _Visits:
                 raise ValueError(
                     "stitch takes every tile in order, but some were passed over. Load them without shard= or "
                     "shuffle=True. To share the work, give each rank the tiles of other images"
+                )
+            if self._moved_by:
+                raise ValueError(
+                    f"stitch puts each output where its tile was cut, but {self._moved_by} moves every tile in its "
+                    "own way. Leave it out of the loader that predicts"
                 )
 
         return check

@@ -16,7 +16,7 @@ from gpudata.datasets.columns import MixedPixels, common_shape
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.encoded import KeptPictures, as_bytes, as_files
 from gpudata.datasets.files import opened_sources
-from gpudata.datasets.headers import Headers
+from gpudata.datasets.headers import STATISTICS, Headers
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.sources import sources_in
 from gpudata.exporting.extras import Keeper, Kept, Records
@@ -189,15 +189,15 @@ class ExportFeed:
     def _update_headers(self, chunk: Chunk, name: str) -> None:
         """Make the FITS headers of a field true of its values after the ops.
 
-        DATAMIN and DATAMAX are removed, and BUNIT too after a scaling. The WCS follows the geometry. Where it cannot,
-        as after a user's function, a mix or a reshape, it is dropped with a warning.
+        Statistics such as DATAMIN are removed, and BUNIT too after a scaling. The WCS follows the geometry. Where it
+        cannot, as after a user's function, a mix or a reshape, it is dropped with a warning.
         """
         samples = chunk.samples
         changed = name in samples.changed or (bool(self.ops) and not samples.fields[name].has_pixels)
         matrices = samples.changed.get(name)
         for row, (header, value) in enumerate(zip(chunk.headers[name], samples.columns[name], strict=True)):
             if changed:
-                header.remove("DATAMIN|DATAMAX|BUNIT" if name in samples.rescaled else "DATAMIN|DATAMAX")
+                header.remove(f"{STATISTICS}|BUNIT" if name in samples.rescaled else STATISTICS)
             # A declaration can give the stored values another shape.
             moved = changed or (isinstance(value, np.ndarray) and not wcs.fits_shape(header, value.shape))
             run = samples.planes[name][row] if name in samples.planes else (0, 1)

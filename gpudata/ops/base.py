@@ -29,6 +29,7 @@ class Trait(Flag):
     CASTS = auto()
     RECODES_LABELS = auto()
     MAKES_VIEWS = auto()
+    MOVES_AT_RANDOM = auto()  # it mirrors, turns or warps each sample in its own way
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -230,6 +231,11 @@ def checked_ops(ops: Any) -> tuple[Op, ...]:
             cure = "Use gpudata's, as gd.RandomCrop for torchvision's, or wrap a function in gd.Map or gd.MapBatch"
             raise TypeError(f"{op!r} is no op. {INSTEAD.get(type(op).__name__, cure)}")
     return listed
+
+
+def random_mover(ops: Iterable[Op]) -> str | None:
+    """The name of the first op that moves each sample's pixels in its own way."""
+    return next((op.name for op in ops if Trait.MOVES_AT_RANDOM in op.traits), None)
 
 
 def traits_of(ops: Iterable[Op]) -> Trait:

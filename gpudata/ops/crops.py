@@ -205,7 +205,7 @@ class RandomResizedCrop(Geometry):
     interpolation: str = "bilinear"
     antialias: bool = True
 
-    own_traits: ClassVar[Trait] = Trait.CROPS
+    own_traits: ClassVar[Trait] = Trait.CROPS | Trait.MOVES_AT_RANDOM
 
     def check(self) -> None:
         arg.height_width("size", self.size)
@@ -262,6 +262,10 @@ class _RandomFlip(Geometry):
     p: float = 0.5
     axes: ClassVar[tuple[bool, bool]]
 
+    @property
+    def traits(self) -> Trait:
+        return Trait.MOVES_AT_RANDOM if 0 < self.p < 1 else Trait(0)
+
     def check(self) -> None:
         arg.number("p", self.p, 0, 1)
 
@@ -294,6 +298,10 @@ class RandomRot90(Geometry):
     """Turn anticlockwise, as `np.rot90` does, by one of `turns` quarter turns. Each entry is as likely as any other."""
 
     turns: int | Sequence[int] = (0, 1, 2, 3)
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.MOVES_AT_RANDOM if len(set(arg.as_tuple(self.turns))) > 1 else Trait(0)
 
     def check(self) -> None:
         arg.wholes("turns", self.turns, -3)

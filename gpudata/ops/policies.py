@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers
+from gpudata.ops.base import Trait
 from gpudata.ops.branches import Branch, choose, no_change
 from gpudata.ops.canvas import Geometry
 from gpudata.ops.colour import check_colour
@@ -59,6 +60,7 @@ class _Policy(Geometry):
     fill: Numbers | None
     mask_fill: Numbers
     ranges: ClassVar[_Ranges] = _Ranges()
+    own_traits: ClassVar[Trait] = Trait.MOVES_AT_RANDOM
 
     def check(self) -> None:
         arg.whole("num_magnitude_bins", self.num_magnitude_bins, 2)

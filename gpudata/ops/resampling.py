@@ -1,12 +1,13 @@
 """Resizing, rotation and other affine maps."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
+from gpudata.ops.base import Trait
 from gpudata.ops.canvas import Canvas, Geometry, spelled
 from gpudata.ops.draft import Draft
 from gpudata.plans import steps
@@ -108,6 +109,11 @@ class RandomRotation(Geometry):
     _: KW_ONLY
     mask_fill: Numbers = 0
 
+    @property
+    def traits(self) -> Trait:
+        lowest, highest = arg.spread("degrees", self.degrees)
+        return Trait.MOVES_AT_RANDOM if lowest < highest else Trait(0)
+
     def check(self) -> None:
         _check_affine(self)
         arg.flag("expand", self.expand)
@@ -144,6 +150,7 @@ class RandomAffine(Geometry):
     center: tuple[float, float] | None = None
     _: KW_ONLY
     mask_fill: Numbers = 0
+    own_traits: ClassVar[Trait] = Trait.MOVES_AT_RANDOM
 
     def check(self) -> None:
         _check_affine(self)

@@ -193,6 +193,30 @@ def test_a_cube_keeps_its_third_axis_unless_the_outputs_have_other_channels(tmp_
     assert [header.get(keyword) == value for keyword, value in cards.items()] == [True, True, kept, kept, kept]
 
 
+def test_a_prediction_or_a_crop_has_none_of_its_sources_statistics(tmp_path):
+    cards = {"DATAMEAN": 3.0, "DATAP99": 9.0, "DATARMS2": 1.0, "DATATYPE": "science"}
+    fits.writeto(tmp_path / "a.fits", noise((8, 8), np.float32), fits.Header(cards))
+    tiles = gd.tiles(gd.open(tmp_path / "a.fits"), 4)
+    gd.export(tiles.stitch(2 * one_batch(tiles)["data"]), tmp_path / "out", to="fits")
+    gd.export(gd.open(tmp_path / "a.fits"), tmp_path / "cut", [gd.CenterCrop(4)], to="fits")
+    for folder in ("out", "cut"):
+        assert cards.keys() & set(fits.getheader(tmp_path / folder / "a.fits")) == {"DATATYPE"}
+
+
+@pytest.mark.parametrize("batch_size", [1, 5])
+@pytest.mark.parametrize("op", [gd.RandomHorizontalFlip(), gd.RandomRot90(), gd.RandomApply([gd.RandomVerticalFlip()])])
+def test_tiles_that_were_moved_at_random_are_refused(op, batch_size):
+    tiles = gd.tiles(images(source := [noise((12, 12), np.float32)]), 4)
+    with pytest.raises(ValueError, match=f"{op.name} moves every tile"):
+        stitched(tiles, ops=[op], batch_size=batch_size)
+    assert_equal(stitched(tiles, batch_size=batch_size), source)
+
+
+def test_a_sure_flip_that_the_model_undoes_is_stitched():
+    tiles = gd.tiles(images(source := [noise((12, 12), np.float32)]), 4)
+    assert_equal(stitched(tiles, lambda batch: batch[:, :, ::-1], ops=[gd.RandomHorizontalFlip(1)]), source)
+
+
 def test_one_padded_batch_is_in_order_after_shuffled_training():
     tiles = gd.tiles(images(source := [noise((8, 12), np.float32)]), 4)
     one_batch(tiles, shuffle=True)
