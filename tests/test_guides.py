@@ -78,6 +78,10 @@ def test_converting_guide(tmp_path, monkeypatch, run):
         for name, photo in photos.items():
             archive.writestr(f"{name}.jpg", photo)
     Path("labels.csv").write_text("id,breed\n" + "".join(f"{k},{('pug', 'akita')[k % 2]}\n" for k in range(10)))
+    with zipfile.ZipFile("dogs.zip", "w") as archive:
+        for number, photo in enumerate(photos.values()):
+            archive.writestr(f"{'train' if number < 6 else 'test'}/{number % 6}.jpg", photo)
+        archive.writestr("train.csv", "Image ID,Breed Name\n" + "".join(f"{k},Breed {k % 2}\n" for k in range(6)))
     with h5py.File("galaxies.h5", "w") as file:
         file["images"], file["ans"] = noise((6, 69, 69, 3)), np.arange(6)
 
@@ -86,6 +90,10 @@ def test_converting_guide(tmp_path, monkeypatch, run):
     names = run_page("converting.md", without="tensorflow as tf")
     assert (list(names["breeds"]), len(names["train"]), len(names["val"])) == (["akita", "pug"], 8, 2)
     assert all(pet["label"] == 1 - len(pet["image"]) % 2 for pet in names["pets"])
+    assert sorted((len(dog["image"]), dog["label"]) for dog in gd.open("dogs/train")) == [
+        (20 + k, k % 2) for k in range(6)
+    ]
+    assert (len(gd.open("dogs/test")), list(gd.open("shards/*.tar").fields)) == (4, ["jpg", "cls"])
     galaxies = one_batch(gd.open("records"))
     np.testing.assert_array_equal(galaxies["image"], noise((6, 69, 69, 3)))
     assert galaxies["label"].tolist() == list(range(6))
