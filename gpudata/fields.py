@@ -227,7 +227,14 @@ class Field:
 
     def __str__(self) -> str:
         shape = "any shape" if self.shape is None else "x".join(str("?" if n is None else n) for n in self.shape)
-        return " ".join(filter(None, (self.kind, "bytes" if self.dtype.kind == "O" else str(self.dtype), shape)))
+        return " ".join(filter(None, (self.kind, self.dtype_name, shape)))
+
+    @property
+    def dtype_name(self) -> str:
+        """Its dtype in a word. Objects are "text" where their format has marked them so, and otherwise "bytes"."""
+        if self.dtype.kind != "O":
+            return str(self.dtype)
+        return "text" if "text" in (self.dtype.metadata or {}) else "bytes"
 
     @property
     def has_pixels(self) -> bool:

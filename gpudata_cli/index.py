@@ -46,7 +46,7 @@ def _keyed(found: Advice | Coverage) -> dict[str, Any]:
 
 def _seek_points_lines(described: Mapping[str, Any]) -> Iterator[str]:
     for one in described["stored"]:
-        rest = f"; {one['ordinary']:,} cannot be cut and will take the ordinary path" if one["ordinary"] else ""
+        rest = f"; {one['ordinary']:,} can have none, and will be decoded without" if one["ordinary"] else ""
         yield from text.wrap(
             f"points for {text.count(one['cut'], one['kind'])}, {text.size(one['bytes'])}{rest}", "Seek:  "
         )

@@ -311,10 +311,9 @@ def likely_rows(described: Mapping[str, Any]) -> int | None:
 
 
 def _describe_field(field: Field) -> dict[str, Any]:
-    dtype = "bytes" if field.dtype.kind == "O" else str(field.dtype)
     return {
         "kind": field.kind,
-        "dtype": dtype,
+        "dtype": field.dtype_name,
         "shape": field.shape,
         "encoded": field.encoded,
         "classes": field.classes,

@@ -12,7 +12,7 @@ def test_without_learning_the_flag_is_suggested_until_it_has_been_used(run, tmp_
     assert "gpudata index a.tfrecord --seek-points" in first
     done = " ".join(run("index", "a.tfrecord", "--seek-points").stdout.split())
     assert "points for 5 pictures" in done
-    assert "1 cannot be cut" in done
+    assert "1 can have none" in done
     assert run("index", "a.tfrecord", "--json").record["seek_points"]["advice"] is None
 
 

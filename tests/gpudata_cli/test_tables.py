@@ -8,7 +8,7 @@ import pytest
 import gpudata as gd
 from gpudata.runtime.meter import Clock
 from tests.gpudata.benchmarking.conftest import clock  # noqa: F401
-from tests.makers.archives import picture, saved, zip_of
+from tests.makers.archives import picture, saved, tar_of, zip_of
 from tests.makers.chunked import hdf5
 
 CONFIG = """
@@ -93,3 +93,15 @@ def test_a_lone_file_of_many_rows_gets_a_tip(run, tmp_path, command):
     path = hdf5(tmp_path / "galaxies.h5", {"images": np.zeros((30, 8, 8, 3), np.uint8), "ans": np.arange(30)})
     assert "30 rows" in run(*command.split(), path).output
     assert "Tip" not in run(*command.split(), path, "--rows").output
+
+
+@pytest.mark.parametrize("command", ["index", "inspect"])
+def test_text_is_called_text_and_bytes_bytes(run, tmp_path, command):
+    (tmp_path / "a.csv").write_text("words,number\npug,1\nakita,2\n")
+    pq.write_table(pa.table({"words": ["pug", "akita"], "raw": [b"\xff", b"\0"]}), "a.parquet")
+    saved(tmp_path / "a.tar", tar_of({"0.txt": b"pug", "0.bin": b"\xff", "1.txt": b"akita", "1.bin": b"\0"}))
+    run("export", "a.parquet", "--to", "tfrecord", "--out", "records")
+    for source, text, raw in [("a.parquet", "words", "raw"), ("a.tar", "txt", "bin"), ("records", "words", "raw")]:
+        fields = run(command, source, "--json").record["fields"]
+        assert (fields[text]["dtype"], fields[raw]["dtype"]) == ("text", "bytes"), source
+    assert ["words", "value", "text", "scalar"] in map(str.split, run(command, "a.csv").stdout.splitlines())
