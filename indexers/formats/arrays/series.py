@@ -4,6 +4,7 @@ The scan of a file has a *form* for each array in its layout, with what many fil
 from the form's "at" on: an ENTRY, the shape, and any details of the format's own.
 """
 
+import copy
 import functools
 import struct
 from abc import ABC, abstractmethod
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from indexers.base.arena import Arena, Array, Bytes
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, Unavailable
 from indexers.codecs.raw import DecodedPixels, read_plain_box
 from indexers.codecs.records import IMAGE
 from indexers.contract import MOST_CHANNELS, Catalog, Feature, Scan, Stored, holds_pixels
@@ -143,6 +144,7 @@ class Series(ABC):
         self.unchecked = self.present & (self.entries["checksum"] != NO_CHECKSUM)
         self.checks_whole_reads = (self.files.has_sums or bool(self.unchecked.any())) and not rows
         self._images: dict[bool, Images] = {}
+        self._failed_sums: dict[int, DataError] = {}
 
     def _impossible(self, lengths: Array) -> Array:
         """A mask of the files for which a stored index has numbers that no scan would give."""
@@ -273,10 +275,17 @@ class Series(ABC):
         self.files.map(self.check_sum_once, set(numbers[self.unchecked[numbers] & ~self.inflated[numbers]].tolist()))
 
     def check_sum_once(self, number: int) -> None:
-        """Compare a checksum unless it has passed. An array that fails stays unchecked, so it fails every time."""
-        if self.unchecked[number]:
-            self.check_sum(number)
-            self.unchecked[number] = False
+        """Raise a DataError if an array fails its checksum. It is read only once, however many rows ask."""
+        if self.unchecked[number] and number not in self._failed_sums:
+            try:
+                self.check_sum(number)
+                self.unchecked[number] = False
+            except Unavailable:
+                raise
+            except DataError as error:
+                self._failed_sums[number] = copy.copy(error)  # a copy has no traceback, which would hold buffers
+        if number in self._failed_sums:
+            raise copy.copy(self._failed_sums[number])
 
     @abstractmethod
     def check_sum(self, number: int) -> None:

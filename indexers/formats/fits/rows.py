@@ -187,23 +187,25 @@ class FitsRows(RowTable):
             for number, table in self._tables.items()
         )
         self._keywords = Keywords(partial(_header_values, self._tables, len(self.files)))
-        self._unchecked = {number for number, table in self._tables.items() if table.hdu.checksum != NO_CHECKSUM}
+        self._summed = {number for number, table in self._tables.items() if table.hdu.checksum != NO_CHECKSUM}
+        self._faults: dict[int, str | None] = {}  # of the sums that have been compared, so that each is read once
 
     def feature(self, name: str) -> Feature | None:
         return self.features.get(name) or self._keywords.feature(name)
 
     def has_sums(self) -> bool:
-        return self.files.has_sums or bool(self._unchecked)
+        return self.files.has_sums or bool(self._summed)
 
     def check_sums(self, file_number: int) -> None:
         self.files.check_sum(file_number)
-        if file_number in self._unchecked:
-            hdu = self._tables[file_number].hdu
+        if file_number not in self._summed:
+            return
+        hdu = self._tables[file_number].hdu
+        if file_number not in self._faults:
             with self.files.open(file_number) as file:
-                fault = datasum_fault(file, hdu.data_offset, hdu.nbytes, hdu.checksum)
-            if fault:
-                raise hdu.header.error(f"the table is damaged: {fault}", f"{RENEW_DATASUM}.")
-            self._unchecked.discard(file_number)
+                self._faults[file_number] = datasum_fault(file, hdu.data_offset, hdu.nbytes, hdu.checksum)
+        if fault := self._faults[file_number]:
+            raise hdu.header.error(f"the table is damaged: {fault}", f"{RENEW_DATASUM}.")
 
     def further_features(self) -> dict[str, bool]:
         """The other HDUs with data, which no row can take along."""

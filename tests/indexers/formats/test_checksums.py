@@ -13,6 +13,7 @@ from PIL import Image
 
 import gpudata as gd
 from gpudata.datasets.files import opened_sources
+from indexers.storage.files import FileSet
 from tests.makers.archives import saved
 
 SOUND, DAMAGED = b"@AB@", b"@ZB@"
@@ -77,3 +78,19 @@ def test_an_export_refuses_a_table_that_fails_its_datasum(tmp_path):
     damaged = saved(tmp_path / "b.fits", out.getvalue().replace(SOUND, DAMAGED))
     with pytest.raises(gd.DataError, match=r"b\.fits, HDU 1: the table is damaged: .* DATASUM"):
         gd.export(damaged, tmp_path / "b", to="tfrecord")
+
+
+@pytest.mark.parametrize("name", ["a.fits", "a.npz"])
+def test_a_sum_that_fails_is_not_read_again_for_each_row(tmp_path, monkeypatch, name):
+    out = io.BytesIO()
+    if name == "a.fits":
+        fits_table(out, checksum=True)
+    else:
+        np.savez(out, x=VALUES)
+    table = opened_sources(gd.open(saved(tmp_path / name, out.getvalue().replace(SOUND, DAMAGED)), rows=True))[0].table
+    opened, open_file = [], FileSet.open
+    monkeypatch.setattr(FileSet, "open", lambda *args: opened.append(args[1]) or open_file(*args))
+    for _ in range(3):
+        with pytest.raises(gd.DataError, match=f"{name}, .*damaged"):
+            table.check_sums(0)
+    assert opened == [0]
