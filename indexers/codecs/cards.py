@@ -12,7 +12,7 @@ import numpy as np
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.base.limits import HEADER_BYTES
-from indexers.contract import Feature
+from indexers.contract import TEXT, Feature
 from indexers.storage.files import File
 
 CARD, BLOCK = 80, 2880
@@ -225,7 +225,7 @@ def add_scaling(header: Cards, dtype: np.dtype[Any]) -> None:
 def as_column(values: Sequence[Value]) -> tuple[Feature, Array]:
     """The feature and the column for a keyword's values. The column is dense if all are numbers, else of objects."""
     kinds = {type(value) for value in values if value is not None}
-    dtype: np.dtype[Any] = np.dtype(object)
+    dtype: np.dtype[Any] = TEXT if kinds == {str} else np.dtype(object)
     if kinds == {bool}:
         dtype = np.dtype(bool)
     elif kinds == {int} and all(abs(value) < 2**63 for value in values if isinstance(value, int)):

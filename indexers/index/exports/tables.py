@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,17 +11,16 @@ import numpy as np
 from indexers.base.arena import Arena, Array
 from indexers.base.axes import Axes
 from indexers.base.errors import DataError
-from indexers.codecs.cards import Header, as_column
+from indexers.codecs.cards import Header, Value
 from indexers.codecs.raw import RawPixels, read_plain_box
 from indexers.codecs.records import IMAGE
 from indexers.codecs.sliced import SlicedPixels
-from indexers.contract import Arrays, Blobs, Column, Feature, Pixels, Stored, Table
+from indexers.contract import TEXT, Arrays, Blobs, Column, Feature, Pixels, Stored, Table
+from indexers.formats.keywords import Keywords
 from indexers.formats.writers import RECORD, StoredField
 from indexers.index.exports.manifest import EXPORT_AGAIN, understood
 from indexers.storage.files import FileSet
 from indexers.storage.paths import RecentFiles
-
-_TEXT = Feature("value", np.dtype(object), ())
 
 NO_AXIS = -1  # pads the shapes of samples with fewer axes than others
 
@@ -38,7 +37,6 @@ def _header_feature(name: str, fields: Mapping[str, StoredField]) -> tuple[str, 
     return None
 
 
-@dataclass
 class SideHeaders:
     """The FITS headers in `gpudata-headers/`, whose files have a line of JSON for each sample.
 
@@ -46,40 +44,35 @@ class SideHeaders:
     positions: each sample's line, if some samples were lost to damage.
     """
 
-    fields: Mapping[str, StoredField]
-    paths: Sequence[str]
-    first_lines: Array
-    positions: Array | None = None
-    _keywords: dict[str, tuple[Feature, Array] | None] = field(default_factory=dict)
-    _line_starts: dict[int, Array] = field(default_factory=dict)
-    _files: RecentFiles = field(default_factory=RecentFiles)
+    def __init__(
+        self, fields: Mapping[str, StoredField], paths: Sequence[str], first_lines: Array, positions: Array | None
+    ) -> None:
+        self._fields, self._paths, self._first_lines, self._positions = fields, paths, first_lines, positions
+        self._keywords = {owner: Keywords(partial(self._values, owner)) for owner in fields}
+        self._line_starts: dict[int, Array] = {}
+        self._files = RecentFiles()
 
     def feature(self, name: str) -> Feature | None:
-        if (found := _header_feature(name, self.fields)) is None:
+        if (found := _header_feature(name, self._fields)) is None:
             return None
         owner, inner = found
-        if inner == "header":
-            return _TEXT
-        if name not in self._keywords:
-            keyword = inner.removeprefix("header/").strip().upper().removeprefix("HIERARCH ")
-            texts = map(partial(self._text, owner), range(self.first_lines[-1]))
-            values = [Header(text.encode(), "", None).get(keyword) for text in texts]
-            self._keywords[name] = as_column(values) if any(value is not None for value in values) else None
-        return column[0] if (column := self._keywords[name]) else None
+        return Feature("value", TEXT, ()) if inner == "header" else self._keywords[owner].feature(inner)
 
     def read(self, name: str, indices: Array) -> Array | list[Any]:
-        found = _header_feature(name, self.fields)
-        lines = indices if self.positions is None else self.positions[indices]
-        if found is None or self.feature(name) is None:
+        if (found := _header_feature(name, self._fields)) is None:
             raise KeyError(name)
-        if column := self._keywords.get(name):
-            values: Array = column[1][lines]
-            return list(values) if values.dtype.hasobject else values
-        return [self._text(found[0], line) for line in lines.tolist()]
+        (owner, inner), lines = found, indices if self._positions is None else self._positions[indices]
+        if inner == "header":
+            return [self._text(owner, line) for line in lines.tolist()]
+        return self._keywords[owner].read(inner, lines)
+
+    def _values(self, owner: str, keyword: str) -> list[Value]:
+        texts = (self._text(owner, line) for line in range(self._first_lines[-1]))
+        return [Header(text.encode(), "", None).get(keyword) for text in texts]
 
     def _text(self, owner: str, line: int) -> str:
-        number = int(self.first_lines.searchsorted(line, "right")) - 1
-        path, place = self.paths[number], line - self.first_lines[number]
+        number = int(self._first_lines.searchsorted(line, "right")) - 1
+        path, place = self._paths[number], line - self._first_lines[number]
         with understood(path), self._files.open(path) as file:
             if number not in self._line_starts:
                 self._line_starts[number] = np.cumsum([0, *map(len, file)])
