@@ -205,6 +205,7 @@ class Members(FileSet):
         self._unchecked = (places["has_crc"] != 0) & ~self._is_packed  # expanding compares checksums by itself
         self.has_sums = bool(self._unchecked.any())
         self._are_bare = not (self.has_sums or self._is_packed.any())
+        self._wrong_sums: dict[int, int] = {}  # or a damaged member would be read again for each of its samples
         self._spill = Spill()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -272,7 +273,9 @@ class Members(FileSet):
         return _content(_InMemory(self.paths[number], data), place).read(0, int(place["size"]))
 
     def check_sum(self, number: int) -> None:
-        if self._unchecked[number]:
+        if number in self._wrong_sums:
+            self._pass(number, self._wrong_sums[number])
+        elif self._unchecked[number]:
             with self.open(number) as file:
                 crc = 0
                 for offset in range(0, file.size, _SMALL_BYTES):
@@ -282,6 +285,7 @@ class Members(FileSet):
     def _pass(self, number: int, crc: int) -> None:
         """Compare a member's CRC with its archive's. One that passes is not checked again."""
         if crc != (expected := int(self._places["crc"][number])):
+            self._wrong_sums[number] = crc
             _compare(self.paths[number], 0, 0, crc, expected)
         self._unchecked[number] = False
 
