@@ -82,7 +82,7 @@ def export(
     compress: "gzip" for tfrecord and webdataset, "zstd" for parquet, or "rice" for fits. With "rice", floats that are
         not quantised get lossless GZIP_2, and 64-bit integers and arrays of one axis or more than three stay
         uncompressed.
-    decoded: store pictures in tfrecord as tensors of pixels. In npy, zarr and fits they are always decoded.
+    decoded: store pictures as arrays of pixels in tfrecord, webdataset or parquet. npy, zarr and fits always do.
     notes: anything to keep in the manifest beside the ops and options, such as how the samples were chosen. URLs lose
         their passwords and signatures there.
     idx: a folder or URL for the `.idx` files that DALI and the tfrecord package want beside uncompressed shards.

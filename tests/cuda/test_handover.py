@@ -133,7 +133,7 @@ def read_on_a_third_stream(machine: Machine, torch: Any, joins: bool) -> np.ndar
 def test_a_third_stream_is_safe_if_the_fetching_one_waits_for_it_and_not_by_record_stream(
     machine: Machine, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    """As docs/cuda.md says."""
+    """As docs/reference/cuda.md says."""
     monkeypatch.setitem(sys.modules, "torch", torch := consumers.torch())
     np.testing.assert_array_equal(read_on_a_third_stream(machine, torch, joins=True), IMAGES)
     with suppress(Fault):  # which may come from any thread, or from the last wait

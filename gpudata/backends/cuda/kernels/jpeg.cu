@@ -128,7 +128,7 @@ class Stream {
     }
 };
 
-// A word of an entry, as docs/seek-points.md describes it.
+// A word of an entry, as indexers/codecs/jpeg/points.py describes it.
 struct Point {
     u32 position;
     int first, second, third;  // the components' DC predictors
