@@ -40,7 +40,7 @@ def holds_bytes(dtype: np.dtype[Any]) -> bool:
     return holds_pixels(dtype) and dtype.name not in ("bool", "int8")
 
 
-def truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: np.random.Generator) -> Array:
+def truncated_normal(shape: tuple[int, ...], dtype: np.dtype[Any], rng: "np.random.Generator") -> Array:
     """Random values around mid-grey, none of which is over two deviations from it."""
     out = np.empty(math.prod(shape), dtype.newbyteorder("="))
     for start in range(0, len(out), _VALUES_AT_ONCE):

@@ -26,7 +26,7 @@ def test_plain_indexing_imports_no_compiler_and_no_health_check(pairs, tmp_path)
     call = [sys.executable, "-X", "importtime", *GPUDATA[1:], "index", tmp_path / "low"]
     imported = {line.split()[-1] for line in subprocess.run(call, capture_output=True, text=True).stderr.splitlines()}
     assert "gpudata.datasets.files" in imported
-    assert not imported & {"numba", "PIL", "tqdm", "gpudata.inspecting"}
+    assert not imported & {"numba", "numpy.ma", "numpy.random", "PIL", "tqdm", "gpudata.inspecting"}
 
 
 def test_version_and_a_mistyped_command(run):
