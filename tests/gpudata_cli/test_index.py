@@ -99,7 +99,7 @@ def test_wrong_calls_exit_2(run, pairs, arguments, message):
 
 def test_advice_is_spelled_as_flags(run, shards):
     (shards / "train-0").write_bytes((shards / "train-0").read_bytes()[:-9])
-    assert "pass --on-error skip to" in run("index", "data", code=1).stderr
+    assert "open it with --on-error skip to" in run("index", "data", code=1).stderr
 
 
 @pytest.mark.parametrize("layout", ["--to fits", "--to npy --stack"])
