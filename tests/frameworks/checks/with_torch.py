@@ -27,6 +27,8 @@ def test_the_science_guide(tmp_path, monkeypatch):
     sharpened = gd.open("sharpened", ["data", "header/CDELT1"])
     assert len(sharpened) == len(names["test"])
     assert all(disc["data"].shape == (512, 512) and disc["header/CDELT1"] == 0.125 for disc in sharpened)
+    for disc, source in zip(sharpened, names["test"], strict=True):
+        assert (np.isnan(disc["data"][::4, ::4]) == np.isnan(source["hmi"])).all()
 
 
 @pytest.mark.filterwarnings("error")
