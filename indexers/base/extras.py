@@ -18,7 +18,7 @@ LIBRARIES = {
     "s3": "s3fs>=2025.3",
     "tables": "duckdb>=1.2",
     "tiff": "imagecodecs>=2024.9.22",
-    "zarr": "imagecodecs>=2024.9.22 zarr>=3.1",
+    "zarr": "imagecodecs>=2024.9.22 zarr>=3.1.2",
 }
 
 
