@@ -59,6 +59,7 @@ def records():
     flags = "--device cpu --seconds 0.02 --step-ms 1 --cold --compare report.json --sweep threads=1 --sweep decode=gpu"
     with mock.patch.object(remedies, "ideas", return_value=[remedies.Idea("a change", "whatever the timings", 2)]):
         yield "bench", run("bench", "data/npy", *flags.split())
+        yield "bench", {"ops": run("bench", "data/fits", "--op", "CenterCrop(2)", *flags.split()[:4])["ops"]}
 
     with gd.Loader(gd.open("data/npz"), batch_size=1, prefetch=1, repeat=True, steps_per_epoch=10) as loader:
         list(loader)
