@@ -20,6 +20,7 @@ from gpudata.ops.base import Op
 from gpudata.ops.values import Cast
 from gpudata.recipes.spelling import op_flags
 from indexers.base.errors import DataError
+from indexers.base.names import is_side_file
 
 _SHUFFLES = {"SequentialSampler": False, "RandomSampler": True}
 _DEEPEST = 8  # datasets within datasets
@@ -33,10 +34,13 @@ def counterpart(loader: Any, report: Record) -> Record | None:
     if not _is_a(loader, "torch.", "DataLoader") or not (chain := _down_to_folder(loader.dataset)):
         return None
     folder = chain[-1]
+    first = os.path.abspath(folder.samples[0][0])
     with tempfile.TemporaryDirectory() as index_dir, warnings.catch_warnings(action="ignore"):
         try:
-            probe = files.open(os.path.abspath(folder.samples[0][0]), index_dir=index_dir, seek_points=False)
+            probe = files.open(first, index_dir=index_dir, seek_points=False)
         except (DataError, ImportError):
+            return None
+        if len(probe) != 1 or is_side_file(os.path.basename(first)):  # the command would take other samples
             return None
         image = next((field for field in probe.fields.values() if field.kind == "image"), None)
         white = 255 if image and image.dtype == np.uint8 else 1
@@ -122,6 +126,8 @@ def _beyond_folder(chain: list[Any], image: Field | None) -> Iterator[str]:
             yield "all but the first dataset of the ConcatDataset"
         if _is_a(dataset, "torch.", "Subset"):
             yield f"the Subset, so all {len(folder):,} samples of the folder are read"
+    if folder.extensions is None or len(folder.samples) != len(folder.targets):
+        yield "your choice among the files, so all in the folder are read"
     if folder.target_transform is not None:
         yield "the target_transform"
     if not _comes_from(folder.loader, "torchvision.", "numpy"):

@@ -57,7 +57,7 @@ class Translation:
             self._divisor, self._white = self._white, 1
             self._normalize(transform)
         else:
-            if name == "RandomErasing":  # its noise is in the units of the tensor
+            if "RandomErasing" in words_for(transform):  # its noise is in the units of the tensor
                 self._divide()
             if self._try(words_for(transform), lambda: self._op_for(transform)):
                 size = _plain(getattr(transform, "size", None))
@@ -105,6 +105,8 @@ class Translation:
         if name == "RandomCrop" and "padding" in arguments and ".v2." in type(transform).__module__:
             left, right, top, bottom = arguments["padding"]  # it keeps them in another order than it takes them
             arguments["padding"] = left if left == right == top == bottom else (left, top, right, bottom)
+        if name == "RandomErasing" and transform.value is None:  # so v2 keeps "random"
+            arguments["value"] = "random"
         if "ops" in defaults:
             arguments["ops"] = [self._branch(one) for one in transform.transforms]
         if name == "RandomChoice" and len(set(transform.p or ())) == 1:

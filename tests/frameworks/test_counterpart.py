@@ -95,7 +95,7 @@ def test_random_transforms_and_the_loaders_options(folder, carried, transforms):
         transforms.AutoAugment(transforms.AutoAugmentPolicy.CIFAR10),
         *floats(),
         transforms.Normalize(MEAN, STD),
-        transforms.RandomErasing(0.1),
+        transforms.RandomErasing(0.1, value="random"),
     ]
     dataset = datasets.ImageFolder(folder, transforms.Compose(steps))
     record, _, left_out = carried(data.DataLoader(dataset, 4, True, num_workers=2, drop_last=True), step_ms=3)
@@ -105,7 +105,7 @@ def test_random_transforms_and_the_loaders_options(folder, carried, transforms):
         gd.RandomRotation((-10, 10)),
         gd.AutoAugment("cifar10"),
         gd.Normalize(MEAN, STD, scale=1 / 255),
-        gd.RandomErasing(0.1),
+        gd.RandomErasing(0.1, value="random"),
     ]
     assert (record["loader"]["ops"], record["step"]["ms"], left_out) == (list(map(repr, ours)), 3, [])
     wanted = {"batch_size": 4, "shuffle": True, "threads": 2, "last_batch": "drop", "device": "cpu"}
@@ -159,6 +159,25 @@ def test_what_is_not_carried_over_is_named(folder, carried):
     assert (record["loader"]["ragged"], record["loader"]["shuffle"]) == (True, True)
 
 
+def test_erasing_within_a_choice_is_in_the_tensors_units(folder):
+    steps = [v1.CenterCrop(8), v1.ToTensor(), v1.RandomApply([v1.RandomErasing(value=0.5)])]
+    report = gd.bench(data.DataLoader(datasets.ImageFolder(folder, v1.Compose(steps)), 2), seconds=0.01)
+    assert shlex.split(report["counterpart"]["command"])[-3:] == [
+        "Normalize(0, 1, scale=1/255)",
+        "--op",
+        "RandomApply((RandomErasing(value=0.5),))",
+    ]
+
+
+def test_a_choice_among_the_files_is_named(folder):
+    transform = v1.Compose([v1.CenterCrop(8), v1.ToTensor()])
+    shortened = datasets.ImageFolder(folder, transform)
+    shortened.samples = shortened.samples[:4]
+    for dataset in (shortened, datasets.ImageFolder(folder, transform, is_valid_file=lambda path: "0.png" not in path)):
+        report = gd.bench(data.DataLoader(dataset, 2), seconds=0.01)
+        assert report["counterpart"]["left_out"] == ["your choice among the files, so all in the folder are read"]
+
+
 def test_pictures_without_ops_get_no_preset(folder, carried):
     for path in folder.glob("*/*.png"):
         Image.open(path).resize((8, 6)).save(path)
@@ -168,9 +187,10 @@ def test_pictures_without_ops_get_no_preset(folder, carried):
 
 def test_a_folder_of_arrays_and_what_is_no_folder_of_ours(tmp_path, carried):
     for number, name in enumerate("ab"):
-        for kind in ("arrays", "tensors"):
+        for kind in ("arrays", "tensors", "tables"):
             (tmp_path / kind / name).mkdir(parents=True)
         np.save(tmp_path / "arrays" / name / "0.npy", np.full((3, 8, 8), number + 2, np.float32))
+        (tmp_path / "tables" / name / "0.csv").write_text("1\n2\n")
         torch.save(torch.zeros(3), tmp_path / "tensors" / name / "0.pt")
     transform = v1.Compose([torch.from_numpy, v1.Normalize([1, 2, 3], [2, 2, 2])])
     loader = data.DataLoader(datasets.DatasetFolder(tmp_path / "arrays", np.load, (".npy",), transform), 2)
@@ -178,5 +198,6 @@ def test_a_folder_of_arrays_and_what_is_no_folder_of_ours(tmp_path, carried):
     assert left_out == []
     assert torch.equal(batch["data"], next(iter(loader))[0])
     tensors = datasets.DatasetFolder(tmp_path / "tensors", torch.load, (".pt",))
-    for dataset in (tensors, data.TensorDataset(torch.zeros(4)), [1, 2]):
+    tables = datasets.DatasetFolder(tmp_path / "tables", np.loadtxt, (".csv",))
+    for dataset in (tensors, tables, data.TensorDataset(torch.zeros(4)), [1, 2]):
         assert gd.bench(data.DataLoader(dataset, 2), seconds=0.01)["counterpart"] is None
