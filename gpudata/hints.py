@@ -1,4 +1,4 @@
-"""Names that people bring from PyTorch and torchvision, and what takes their place here."""
+"""Errors for common slips in a call: names from PyTorch and torchvision, and text in place of True or False."""
 
 import functools
 import inspect
@@ -32,3 +32,10 @@ def explain_keywords(init: Callable[_Arguments, None]) -> Callable[_Arguments, N
         init(*arguments, **keywords)
 
     return checked
+
+
+def check_flags(**flags: object) -> None:
+    """Raise a ValueError for an option that only looks like a truth value. The text "False" would count as true."""
+    for name, value in flags.items():
+        if value not in (True, False, None):
+            raise ValueError(f"{name} must be True or False, not {value!r}")

@@ -36,6 +36,7 @@ from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.streams import Stream
+from gpudata.hints import check_flags
 from gpudata.loader import Loader, engine_of
 from gpudata.loading import stats
 from gpudata.loading.engine import Engine
@@ -98,6 +99,7 @@ def bench(
 
     The result is a dict, and `help(report)` explains its keys.
     """
+    check_flags(cold=cold)
     if isinstance(loader, Dataset | Stream | str | Mapping) or not isinstance(loader, Iterable):
         raise TypeError(
             f"bench takes batches, which this {type(loader).__name__} does not give. "

@@ -15,6 +15,7 @@ from gpudata.datasets.split import split_indices
 from gpudata.datasets.times import Duration, Moment
 from gpudata.datasets.where import indices_where
 from gpudata.fields import Declarations
+from gpudata.hints import check_flags
 from indexers.base.arena import Array
 
 
@@ -81,6 +82,7 @@ class Dataset(Samples):
             samples that do not fit go on being read from their files.
         decoded: whether to keep pictures as pixels, and not as their stored bytes.
         """
+        check_flags(decoded=decoded)
         return _CachedDataset(self, budget, decoded)
 
     def where(self, condition: str) -> "Dataset":

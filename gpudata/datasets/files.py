@@ -18,6 +18,7 @@ from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.scalars import HEADER, spread
 from gpudata.fields import Declarations, Field, Shape, evident_axes, named_features
+from gpudata.hints import check_flags
 from indexers.base.arena import Array
 from indexers.base.errors import warn
 from indexers.base.names import mixed_folders, mixed_shards
@@ -112,6 +113,7 @@ def open_files(
     """The dataset of `gd.open`, with a report of progress. Recipes and the commands open files through it too."""
     if on_error not in ("raise", "skip"):
         raise ValueError(f'on_error must be "raise" or "skip", not {on_error!r}')
+    check_flags(rows=rows, seek_points=seek_points)
     if isinstance(classes, str):
         raise TypeError(f"classes= takes a list of names, as in classes=[{classes!r}]")
     hdus = hdu.tolist() if isinstance(hdu, np.ndarray | np.integer) else hdu

@@ -11,6 +11,7 @@ from gpudata.datasets.bindings import Binding
 from gpudata.datasets.columns import Columns, Instances, decode_whole, decoded_images, to_column, to_instances
 from gpudata.datasets.values import Reinterpretation, plain_values
 from gpudata.fields import Boxes, Declaration, Field, KeyPoints, Mask, Value, instance_field, with_labels
+from gpudata.hints import check_flags
 from indexers.base.arena import Array
 from indexers.base.errors import suggestion
 from indexers.contract import Blame, Pixels, holds_pixels
@@ -28,6 +29,7 @@ class BoxBinding(Binding):
 
     @classmethod
     def declared(cls, name: str, wanted: Boxes, sources: Mapping[str, Field | None]) -> "BoxBinding":
+        check_flags(normalized=wanted.normalized)
         for feature, found in sources.items():
             if found is not None and found.encoded:
                 raise ValueError(f"boxes {name!r} take numbers, but {feature!r} is {found}")
@@ -89,6 +91,7 @@ class PointBinding(Binding):
 
     @classmethod
     def declared(cls, name: str, features: tuple[str, ...], wanted: KeyPoints, source: Field) -> "PointBinding":
+        check_flags(normalized=wanted.normalized)
         stored = (*(source.shape or ()), *([len(features)] if features[1:] else []))
         shape = tuple(wanted.shape or stored[1:])
         if len(shape) != 2 or not shape[0] or shape[1] not in (2, 3) or len(features) not in (1, shape[1]):

@@ -16,6 +16,7 @@ from gpudata.datasets.dataset import Dataset, SelectedDataset
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.given import GivenPicture, declarations_of, from_user, is_pillow_picture
 from gpudata.fields import Declaration, Declarations, Field
+from gpudata.hints import check_flags
 from gpudata.runtime.processes import TURNS, call_each
 from gpudata.runtime.tensors import to_numpy
 
@@ -42,8 +43,7 @@ def source(obj: Indexable, fields: Declarations | None = None, *, thread_safe: b
         makes one call at a time to all such sources together, so they may seek in a shared file. Decoding and ops use
         every thread in either case.
     """
-    if thread_safe not in (True, False):
-        raise ValueError(f"thread_safe must be True or False, not {thread_safe!r}")
+    check_flags(thread_safe=thread_safe)
     if not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")) or isinstance(obj, str | bytes):
         raise TypeError(
             f"gd.source takes an object with __len__ and __getitem__, not a {type(obj).__name__}. "

@@ -14,6 +14,7 @@ from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.sources import Flattener, UsersSamples
 from gpudata.fields import Declarations, Field
+from gpudata.hints import check_flags
 from indexers.base.arena import Array
 from indexers.base.errors import DataError, warn
 from indexers.base.limits import size_in_bytes
@@ -39,6 +40,7 @@ def stream(factory: Factory, fields: Declarations | None = None, *, repeatable: 
             f"gd.stream starts afresh for each epoch, which a {type(factory).__name__} cannot. "
             "Pass the function that makes it, as in gd.stream(samples) or gd.stream(lambda: samples(folder))"
         )
+    check_flags(repeatable=repeatable)
     return _Selected(_Generated(factory, fields, repeatable), fields)
 
 
@@ -100,6 +102,7 @@ class Stream(Node):
 
         strict: whether it is a DataError if one ends before the others. Otherwise the result ends with the shortest.
         """
+        check_flags(strict=strict)
         return _Zipped((self, *others), strict)
 
 

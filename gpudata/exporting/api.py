@@ -12,7 +12,7 @@ from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.streams import Stream
 from gpudata.exporting.settings import Settings
 from gpudata.exporting.summary import Summary
-from gpudata.loading.options import check_flags
+from gpudata.hints import check_flags
 from gpudata.ops import arguments as arg
 from gpudata.ops.base import Op, checked_ops
 from indexers.base.tasks import core_count, tidy_on_sigterm

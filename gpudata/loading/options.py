@@ -10,6 +10,7 @@ from gpudata.datasets.base import Samples
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.sources import UsersDataset, sources_in
 from gpudata.datasets.streams import Stream
+from gpudata.hints import check_flags
 from gpudata.loading.epochs import EpochSchedule
 from gpudata.loading.nests import names_in
 from gpudata.ops import arguments as arg
@@ -157,10 +158,3 @@ class LoaderOptions:
             raise ValueError("shuffle_buffer is for streams. A dataset is shuffled in full by shuffle=True")
         elif len(samplers) > 1:
             raise ValueError(f"{samplers[0]} and {samplers[1]} each decide the order: choose one")
-
-
-def check_flags(**flags: object) -> None:
-    """Refuse text for an option that is true or false, since "False" and "no" would count as true."""
-    for name, value in flags.items():
-        if isinstance(value, str):
-            raise ValueError(f"{name} must be True or False, not the text {value!r}")

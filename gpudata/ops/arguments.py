@@ -54,12 +54,6 @@ def finite(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return float(value)
 
 
-def flag(name: str, value: Any) -> None:
-    """Refuse what only looks like a truth value, such as the text "false"."""
-    if value not in (True, False, None):
-        raise ValueError(f"{name} must be True or False, not {value!r}")
-
-
 def field_name(name: str, value: Any) -> None:
     if not isinstance(value, str):
         raise ValueError(f"{name} must be the name of a field, not {value!r}")

@@ -29,7 +29,8 @@ class Trait(Flag):
     CASTS = auto()
     RECODES_LABELS = auto()
     MAKES_VIEWS = auto()
-    MOVES_AT_RANDOM = auto()  # it mirrors, turns or warps each sample in its own way
+    REORIENTS = auto()  # it mirrors or turns all samples alike
+    MOVES_AT_RANDOM = auto()  # it shifts, mirrors, turns or warps each sample in its own way
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

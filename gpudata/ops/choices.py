@@ -36,6 +36,13 @@ class _Choice(Op):
     def children(self) -> tuple[Op, ...]:
         return tuple(op for _, ops in self._branches for op in ops)
 
+    @property
+    def traits(self) -> Trait:
+        traits = super().traits
+        if Trait.REORIENTS in traits and sum(weight > 0 for weight, _ in self._branches) > 1:
+            return traits | Trait.MOVES_AT_RANDOM
+        return traits
+
     def check(self) -> None:
         if Trait.MAKES_VIEWS in self.traits:
             raise ValueError("every sample must have the same views. Put the choice among the ops of Views")

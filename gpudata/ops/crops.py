@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from gpudata.hints import check_flags
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.base import Trait
@@ -115,12 +116,12 @@ class RandomCrop(Geometry):
     around: str | None = None
     p: float = 1
 
-    own_traits: ClassVar[Trait] = Trait.CROPS
+    own_traits: ClassVar[Trait] = Trait.CROPS | Trait.MOVES_AT_RANDOM
 
     def check(self) -> None:
         arg.sides("size", self.size)
         arg.margins(self.padding or 0)
-        arg.flag("pad_if_needed", self.pad_if_needed)
+        check_flags(pad_if_needed=self.pad_if_needed)
         arg.whole("patches", self.patches)
         arg.number("min_valid", self.min_valid, 0, 1)
         if not isinstance(self.around, str | None):
@@ -211,7 +212,7 @@ class RandomResizedCrop(Geometry):
         arg.height_width("size", self.size)
         check_scale_and_ratio(self.scale, self.ratio)
         arg.filter_of(self.interpolation)
-        arg.flag("antialias", self.antialias)
+        check_flags(antialias=self.antialias)
 
     @property
     def short_side(self) -> int:
@@ -264,7 +265,7 @@ class _RandomFlip(Geometry):
 
     @property
     def traits(self) -> Trait:
-        return Trait.MOVES_AT_RANDOM if 0 < self.p < 1 else Trait(0)
+        return Trait.MOVES_AT_RANDOM if 0 < self.p < 1 else Trait.REORIENTS
 
     def check(self) -> None:
         arg.number("p", self.p, 0, 1)
@@ -301,7 +302,7 @@ class RandomRot90(Geometry):
 
     @property
     def traits(self) -> Trait:
-        return Trait.MOVES_AT_RANDOM if len(set(arg.as_tuple(self.turns))) > 1 else Trait(0)
+        return Trait.MOVES_AT_RANDOM if len(set(arg.as_tuple(self.turns))) > 1 else Trait.REORIENTS
 
     def check(self) -> None:
         arg.wholes("turns", self.turns, -3)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpudata.hints import check_flags
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.base import Op
@@ -69,7 +70,7 @@ class GaussianNoise(Op):
     def check(self) -> None:
         arg.finite("mean", self.mean)
         arg.finite("sigma", self.sigma, 0)
-        arg.flag("clip", self.clip)
+        check_flags(clip=self.clip)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         values, images = self.values_and_images(draft)

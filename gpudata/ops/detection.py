@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from gpudata.hints import check_flags
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.base import Op, Trait
@@ -39,7 +40,7 @@ class ScaleJitter(Geometry):
         arg.height_width("target_size", self.target_size)
         arg.positive("scale_range", arg.interval("scale_range", self.scale_range)[0])
         arg.filter_of(self.interpolation)
-        arg.flag("antialias", self.antialias)
+        check_flags(antialias=self.antialias)
 
     @property
     def short_side(self) -> int:
@@ -70,7 +71,7 @@ class RandomShortestSize(Geometry):
         if self.max_size is not None:
             arg.whole("max_size", self.max_size)
         arg.filter_of(self.interpolation)
-        arg.flag("antialias", self.antialias)
+        check_flags(antialias=self.antialias)
 
     @property
     def short_side(self) -> int:
@@ -108,6 +109,8 @@ class RandomZoomOut(Geometry):
     p: float = 0.5
     _: KW_ONLY
     mask_fill: Numbers = 0
+
+    own_traits: ClassVar[Trait] = Trait.MOVES_AT_RANDOM
 
     def check(self) -> None:
         arg.fills(self.fill, self.mask_fill)

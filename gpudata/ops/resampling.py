@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from gpudata.hints import check_flags
 from gpudata.ops import arguments as arg
 from gpudata.ops.arguments import Numbers, Size
 from gpudata.ops.base import Trait
@@ -39,7 +40,7 @@ class Resize(Geometry):
     def check(self) -> None:
         shorter = arg.sides("size", self.size)[0]
         arg.filter_of(self.interpolation)
-        arg.flag("antialias", self.antialias)
+        check_flags(antialias=self.antialias)
         if self.max_size is not None and len(arg.as_tuple(self.size)) > 1:
             raise ValueError("max_size goes with one number for size, not with (height, width)")
         if self.max_size is not None:
@@ -112,11 +113,11 @@ class RandomRotation(Geometry):
     @property
     def traits(self) -> Trait:
         lowest, highest = arg.spread("degrees", self.degrees)
-        return Trait.MOVES_AT_RANDOM if lowest < highest else Trait(0)
+        return Trait.MOVES_AT_RANDOM if lowest < highest else Trait.REORIENTS
 
     def check(self) -> None:
         _check_affine(self)
-        arg.flag("expand", self.expand)
+        check_flags(expand=self.expand)
 
     def apply(self, draft: Draft, draws: "Draws") -> None:
         canvas = self.canvas(draft)

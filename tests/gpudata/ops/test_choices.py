@@ -202,3 +202,25 @@ def test_samples_must_still_fit_in_one_batch(op, message):
 def test_wrong_arguments(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        gd.RandomApply([gd.RandomHorizontalFlip(1)]),
+        gd.RandomChoice([gd.RandomRot90(0), gd.RandomApply([gd.RandomRot90(1)], 1)]),
+        gd.RandomApply([gd.RandomRotation((180, 180))]),
+        gd.RandomCrop(4, padding=1),
+        gd.RandomZoomOut(side_range=(2, 2), p=1),
+    ],
+)
+def test_tiles_are_not_stitched_after_a_drawn_turn_or_shift(op):
+    tiles = gd.tiles(gd.arrays({"x": noise((1, 8, 8), np.float32)}, {"x": gd.Image()}), 4)
+
+    def stitched(op):
+        with gd.Loader(tiles, [op], batch_size=4) as loader:
+            return list(tiles.stitch(batch["x"] for batch in loader))
+
+    with pytest.raises(ValueError, match=f"{op.name} moves every tile"):
+        stitched(op)
+    assert stitched(gd.RandomApply([gd.RandomHorizontalFlip(1)], 1))[0]["data"].shape == (8, 8)
