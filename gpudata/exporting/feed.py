@@ -39,17 +39,6 @@ from indexers.codecs.cards import Cards
 from indexers.codecs.pictures.headers import extras_in
 from indexers.contract import Blobs, Pixels
 
-_RESCALING = (
-    steps.SHIFT_SCALE,
-    steps.VALID,
-    steps.SIGNED_LOG,
-    steps.ASINH,
-    steps.GAMMA,
-    steps.LOOK_UP,
-    steps.SOLARIZE,
-    steps.STRETCH,
-    steps.EQUALIZE,
-)
 _FILES_TRIED = 8
 
 
@@ -149,7 +138,7 @@ class ExportFeed:
         if self.records is not None:
             chunk.frames = self.records.frames(picks.indices, arena)
             return chunk
-        with self._pipeline.samples(picks, _note_rescaled if chunk.headers else None) as draft:
+        with self._pipeline.samples(picks) as draft:
             chunk.samples = self._collector.collect(draft)
         assert self.keeper is not None
         chunk.kept = self.keeper.read(picks.indices, reading, chunk.samples.fields.keys() >= self.dataset.fields.keys())
@@ -224,7 +213,7 @@ class _Collector:
         if self.max_side is not None:
             self._shrink(draft, self.max_side, untouched)
         result = Collected(dict(draft.fields), sample_columns(draft, [*draft.values, *draft.boxes]))
-        result.rescaled |= draft.rescaled
+        result.rescaled = draft.rescaled | {name for name, image in draft.images.items() if image.is_rescaled}
         for name, column in result.columns.items():
             if shapes := _shapes_in(column):
                 result.shapes[name] = common_shape(shapes)
@@ -281,16 +270,6 @@ class _Collector:
             untouched[name] &= longer[:, 0] == side
             if (longer > side).any():
                 canvas.resize(np.maximum((sizes * side + longer // 2) // longer, 1), steps.BILINEAR, antialias=True)
-
-
-def _note_rescaled(draft: Draft) -> None:
-    """Note the images whose plans change their unit. A later op may end the pass, and the plans with it."""
-    images = dict(draft.images)
-    for views in draft.views.values():
-        images |= {views.public(name): image for name, image in views.images.items()}
-    for name, image in images.items():
-        if any(np.isin(step.operation, _RESCALING).any() for step in image.plan.steps):
-            draft.rescaled.add(name)
 
 
 def _run_in(planes: Array) -> tuple[int, int] | None:

@@ -35,7 +35,6 @@ from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError, Unavailable
 
 T = TypeVar("T")
-AfterOp = Callable[[Draft], None]  # sees the draft after each op
 
 _REPLACEMENT_ATTEMPTS = 64
 
@@ -71,11 +70,11 @@ class Pipeline:
             return device.deliver(batch if picks.valid is None else batch | {"valid": picks.valid})
 
     @contextmanager
-    def samples(self, picks: Picks, after_op: AfterOp | None = None) -> Iterator[Draft]:
+    def samples(self, picks: Picks) -> Iterator[Draft]:
         """The draft of some samples after the ops. The caller renders what it needs, so their shapes may differ."""
         with self.workers.scratch() as arena, self.host.job() as host, self.device.job() as device:
             draft = self._read(picks, device.arena_for_pictures(arena), host)
-            self._plan(draft, picks, device, after_op)
+            self._plan(draft, picks, device)
             reopen(draft)
             gather_views(draft, None)
             yield draft
@@ -129,19 +128,17 @@ class Pipeline:
         clock.lap("read", reading.nbytes)
         return with_twins_shared(columns, self.dataset.fields)
 
-    def _plan(self, draft: Draft, picks: Picks, device: Job, after_op: AfterOp | None = None) -> None:
-        self._apply(draft, picks, range(self._ops_on_host), after_op)
+    def _plan(self, draft: Draft, picks: Picks, device: Job) -> None:
+        self._apply(draft, picks, range(self._ops_on_host))
         draft.job = device
-        self._apply(draft, picks, range(self._ops_on_host, len(self.ops)), after_op)
+        self._apply(draft, picks, range(self._ops_on_host, len(self.ops)))
 
-    def _apply(self, draft: Draft, picks: Picks, places: range, after_op: AfterOp | None = None) -> None:
+    def _apply(self, draft: Draft, picks: Picks, places: range) -> None:
         for place in places:
             reopen(draft)
             draft.stage = self._stages[place]
             draws = Draws(key_of("op", place, self.seed, picks.epoch), picks.positions)
             apply_op(self.ops[place], draft, draws)
-            if after_op is not None:
-                after_op(draft)
 
     @cached_property
     def _moved_by(self) -> str | None:

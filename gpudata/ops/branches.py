@@ -103,6 +103,7 @@ def _pick_pixels(draft: Draft, image: ImageDraft, own: Sequence[ImageDraft], pic
         made.append(one.render(draft.job, True))
     rows = picks.repeat(image.field.frames or 1).tolist()
     image.continue_from([made[pick][row] for row, pick in enumerate(rows)], draft.job, True)
+    image.was_rescaled = any(one.is_rescaled for one in own)
     image.plan.seal()  # or that list would be taken for the result
 
 

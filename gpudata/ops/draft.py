@@ -37,6 +37,17 @@ from indexers.contract import Blame, Pixels
 T = TypeVar("T")
 
 _FULL_SCALES = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
+_RESCALING = {
+    steps.SHIFT_SCALE,
+    steps.VALID,
+    steps.SIGNED_LOG,
+    steps.ASINH,
+    steps.GAMMA,
+    steps.LOOK_UP,
+    steps.SOLARIZE,
+    steps.STRETCH,
+    steps.EQUALIZE,
+}
 
 
 class ImageDraft:
@@ -50,6 +61,7 @@ class ImageDraft:
     follows: the image whose geometry it shares, even where an op's `fields` names only that one.
     reshape: a function from a sample's shape to its final one, after a Reshape.
     resized: whether this pass has had a Resize.
+    was_rescaled: whether an earlier pass has changed the unit of its values.
     is_first_pass: whether its pixels are the dataset's, and not what an op has made of them.
     """
 
@@ -63,11 +75,17 @@ class ImageDraft:
         self.may_have_nan = pixels.dtype.kind not in "biu"
         self.follows: str | None = None
         self.reshape: Callable[[tuple[int, ...]], tuple[int, ...]] | None = None
+        self.was_rescaled = False
         self._start_pass(pixels, field.channels_first, None)
 
     @property
     def is_mask(self) -> bool:
         return self.field.kind == "mask"
+
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether this pass or an earlier one changes the unit of its values."""
+        return self.was_rescaled or _rescales(self.plan)
 
     def twin(self, name: str) -> "ImageDraft":
         """Another field with the same pixels so far."""
@@ -90,14 +108,14 @@ class ImageDraft:
     def regrouped(self, name: str, field: Field) -> "ImageDraft":
         """A copy as another field, with another count of frames to a sample. Its pass must have just begun."""
         image = copy.copy(self)
-        image.name, image.field = name, field
+        image.name, image.field, image.was_rescaled = name, field, self.is_rescaled
         is_dense = not isinstance(self._rendered, list)  # in a list, a sample's frames must lie together
         image._start_pass(self.pixels, self._channels_first, self._rendered if is_dense else None)
         return image
 
     def inherit(self, earlier: "ImageDraft") -> None:
         """Keep what was known of the field before a user's function, as far as that still fits its dtype."""
-        self.follows = earlier.follows
+        self.follows, self.was_rescaled = earlier.follows, earlier.is_rescaled
         if self.pixels.dtype.kind == "f":  # the function may have scaled them
             self.full_scale = 1.0 if earlier.full_scale == 1 else None
         elif self.pixels.dtype == earlier.plan.dtype:
@@ -152,6 +170,7 @@ class ImageDraft:
     def continue_from(self, rendered: Rendered, job: Job, channels_first: bool) -> None:
         """Begin a new pass, on the result of the last."""
         axes = Axes(channels_first, depth=self.plan.depths is not None)
+        self.was_rescaled = self.is_rescaled
         self._start_pass(job.as_pixels(rendered, axes), channels_first, rendered)
 
     def end_pass(self, job: Job) -> None:
@@ -187,6 +206,7 @@ class ImageDraft:
             tall = job.as_pixels([volume.reshape(len(volume), -1, volume.shape[-1]) for volume in volumes], CHW)
             plan = Plan(tall.sizes[:: self.field.frames], tall.channels, tall.dtype)
             plan.look_around(np.where(measures, operations, steps.NOTHING), a, b)
+            self.was_rescaled |= _rescales(plan)
             results = zip(job.render(Rendering(tall, plan, True, True)), volumes, strict=True)
             self._continue_unrounded([result.reshape(volume.shape) for result, volume in results], job)
             operations = np.where(measures, steps.NOTHING, operations)
@@ -207,6 +227,10 @@ class ImageDraft:
         self.pixels, self._channels_first, self._rendered = pixels, channels_first, rendered
         self.plan = Plan(sample_sizes(pixels, self.field), pixels.channels, pixels.dtype)
         self.resized = self.is_first_pass = False
+
+
+def _rescales(plan: Plan) -> bool:
+    return any(_RESCALING.intersection(np.ravel(step.operation).tolist()) for step in plan.steps)
 
 
 def _planes_of(pixels: Pixels, plan: Plan) -> Pixels:

@@ -60,6 +60,7 @@ class Stack(Op):
         scales = {part.full_scale for part in parts}
         image.full_scale = scales.pop() if len(scales) == 1 else None
         image.may_have_nan, image.resized = any(part.may_have_nan for part in parts), parts[0].resized
+        image.was_rescaled = any(part.was_rescaled for part in parts)
         self._replace_parts(draft, image)
 
     def _replace_parts(self, draft: Draft, image: ImageDraft) -> None:

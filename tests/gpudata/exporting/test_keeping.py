@@ -158,6 +158,11 @@ def test_hdus_that_are_given_up_are_listed(tmp_path):
         ([gd.Normalize(1, 2), gd.MapBatch(lambda batch: batch)], None),
         ([gd.Views({"data": (2, [gd.Normalize(1, 2)])})], None),
         ([gd.Cast("float32"), gd.RandomInvert(1)], None),
+        ([gd.RandomApply([gd.Map(lambda sample, _: sample)], 1)], "DN"),
+        ([gd.RandomApply([gd.Normalize(1, 2), gd.Map(lambda sample, _: sample)], 1)], None),
+        ([gd.RandomChoice([[gd.Normalize(1, 2), gd.MapBatch(lambda batch: batch)]])], None),
+        ([gd.Views({"data": (2, [gd.Normalize(1, 2), gd.Map(lambda sample, _: sample)])})], None),
+        ([gd.Views({"data": (2, [gd.Normalize(1, 2)])}), gd.Map(lambda sample, _: sample), gd.Resize(6)], None),
     ],
 )
 def test_a_unit_goes_with_the_values_that_were_in_it(tmp_path, ops, unit):
