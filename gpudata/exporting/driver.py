@@ -1,7 +1,6 @@
 """The steps of an export, in order. They run in the calling process, and only tasks read and write samples."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -22,7 +21,7 @@ from gpudata.exporting.summary import Summary
 from gpudata.exporting.verifying import verify_part
 from gpudata.exporting.workers import Action, Runner, checksums_of, on_part, trial_of
 from gpudata.fields import Shape
-from indexers.base.errors import DataError, warn
+from indexers.base.errors import DataError, despite_damage, warn
 from indexers.base.tasks import Task
 from indexers.contract import Options
 from indexers.index.exports.manifest import MANIFEST, PARTS, Manifest, Part, read_parts
@@ -244,7 +243,7 @@ def _forerunners(target: Folder, sources: list[Indexed]) -> Iterator[str]:
         yield from source.origins
         yield from (path for files in source.table.file_sets() for path in files.paths)
     yield target.path(MANIFEST)
-    with suppress(DataError):  # there is no export, or one whose damage is told later
+    with despite_damage():  # there is no export, or one whose damage is told later
         yield from (target.path(file.path) for part in read_parts(target.path(PARTS)) for file in part.files)
 
 

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexers.base.errors import DataError, warn
+from indexers.base.errors import DataError, Unavailable, warn
 from indexers.base.extras import import_extra
 from indexers.base.limits import TABLE_BYTES, TABLE_COLUMNS
 from indexers.formats.columnar.rows import distinct_names
@@ -208,6 +208,10 @@ def _parsed(body: str, delimiter: str, width: int, path: str) -> Iterator[list[A
                     parallel=False,
                     max_line_size=_LONGEST_ROW,
                 ).create("cells")
+            except (duckdb.OutOfMemoryException, duckdb.IOException) as error:  # it reads only our own copy
+                cause = f"the table cannot be parsed now: {str(error).splitlines()[0]:.200}"
+                advice = "The file may well be sound. Give the job more memory, open files or room in TMPDIR."
+                raise Unavailable(cause, path=path, advice=advice) from None
             except duckdb.Error as error:
                 raise _unparsed(str(error), path) from None
             for number in range(width + 1):

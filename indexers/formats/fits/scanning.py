@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from indexers.base.errors import DataError
+from indexers.base.errors import DataError, Unavailable
 from indexers.base.limits import PIXELS
 from indexers.codecs.cards import COPY_AGAIN, Header
 from indexers.contract import Scan
@@ -33,7 +33,7 @@ def scan_file(file: File, salvage: bool) -> Scan:
             name = _name(hdu.header) or ("" if number else "PRIMARY")
             hdus.append({"name": name, "version": hdu.header.get("EXTVER"), "kind": hdu.kind})
     except DataError as error:
-        if not (salvage and images):
+        if isinstance(error, Unavailable) or not (salvage and images):
             raise
         damage.append(error)
     if not images and table_number({"hdus": hdus}, None) is None:

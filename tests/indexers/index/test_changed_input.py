@@ -7,9 +7,12 @@ import pickle
 import resource
 import shutil
 import warnings
+import zipfile
 import zlib
 from contextlib import contextmanager
+from unittest import mock
 
+import duckdb
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -200,6 +203,37 @@ def test_opening_leaves_nothing_out_for_a_shortage_or_an_outage(data, monkeypatc
     fail_on(monkeypatch, call, "00001-of-00002.npy", code)
     with pytest.raises(Unavailable, match="00001-of"):
         gd.open(data, on_error="skip")
+
+
+@pytest.mark.parametrize("name", ["a.fits", "a.zip"])
+def test_an_outage_at_any_read_of_a_scan_is_no_damage(data, monkeypatch, name):
+    fits.HDUList([fits.PrimaryHDU(np.eye(99)), fits.ImageHDU(np.eye(99))]).writeto(data / "a.fits")
+    with zipfile.ZipFile(data / "a.zip", "w") as archive:
+        archive.write(data / "a.fits", "a.fits")
+    real, reads, failing = os.preadv, [], None
+
+    def preadv(*arguments):
+        reads.append(arguments)
+        if len(reads) - 1 == failing:
+            raise OSError(errno.ETIMEDOUT, "timed out")
+        return real(*arguments)
+
+    monkeypatch.setattr(os, "preadv", preadv)
+    gd.open(data / name, index_dir=data / "sound")
+    assert len(reads) > 3
+    for failing in range(len(reads)):
+        reads.clear()
+        with pytest.raises(Unavailable, match="timed out"):
+            gd.open(data / name, on_error="skip", index_dir=data / str(failing))
+
+
+def test_a_table_is_not_left_out_for_want_of_memory(data, monkeypatch):
+    (data / "a.csv").write_text("a,b\n1,2\n")
+    database = mock.MagicMock()
+    database.__enter__().read_csv.side_effect = duckdb.OutOfMemoryException("could not allocate a block")
+    monkeypatch.setattr(duckdb, "connect", lambda config: database)
+    with pytest.raises(Unavailable, match="more memory"):
+        gd.open(data / "a.csv", on_error="skip")[0]
 
 
 def test_an_outage_does_not_make_a_compressed_file_one_of_no_format(data, monkeypatch):
