@@ -13,9 +13,18 @@ from gpudata.datasets.stacked import stacked_features
 from gpudata.datasets.values import Reinterpretation, plain_values, stacked_field, stacked_values
 from gpudata.fields import Field, Image, Mask, Value, evident_axes, parse_axes
 from indexers.base.arena import Array
+from indexers.base.axes import Axes
 from indexers.contract import Arrays, Blame, Blobs, Pixels, holds_pixels
 
 _VOLUMES = ("DHW", "CDHW", "DHWC")
+
+
+class UnequalChannels(ValueError):
+    """A feature cannot be an image, since its samples differ in their channels or, if `axes` is None, their axes."""
+
+    def __init__(self, message: str, feature: str, axes: Axes | None) -> None:
+        super().__init__(message)
+        self.feature, self.axes = feature, axes
 
 
 @dataclass(frozen=True)
@@ -154,10 +163,11 @@ def _array_field(name: str, feature: str, wanted: Image, source: Field, change: 
     """The field of arrays, or of raw bytes, that are declared to be images."""
     shape = change.shape or ()
     if len(shape) < 2 or 0 in shape or not holds_pixels(change.dtype):
-        raise ValueError(
+        message = (
             f"{name!r} cannot be an image, since it is {source}. "
             f"Say how to read it: gd.{type(wanted).__name__}({feature!r}, dtype=..., shape=(height, width))"
         )
+        raise UnequalChannels(message, feature, None) if change.shape is None else ValueError(message)
     if wanted.axes is not None:
         axes, frames = parse_axes(name, wanted.axes, shape)
     elif source.has_pixels and wanted.shape is None:
@@ -166,10 +176,11 @@ def _array_field(name: str, feature: str, wanted: Image, source: Field, change: 
         axes, frames = evident_axes(shape), None
     field = Field("image", change.dtype, shape, axes=axes, frames=frames)
     if not all(field.channel_shape):
-        raise ValueError(
+        message = (
             f"{name!r} cannot be an image: its shape is {shape}, and only height and width may vary. "
             'If it is a volume, say axes="DHW", "CDHW" or "DHWC"'
         )
+        raise UnequalChannels(message, feature, field.stored_axes)
     return field
 
 

@@ -36,6 +36,8 @@ class LabelBinding(Binding):
         labels = wanted.classes
         if isinstance(labels, bool):
             labels = source.classes or _sorted_labels(base, features[0], default)
+        elif not labels:
+            raise ValueError(f"the classes of {name!r} are an empty list. List them, or say classes=True to find them")
         classes = tuple(map(str, labels))
         if twice := [text for text, count in Counter(classes).items() if count > 1]:
             raise ValueError(f"the classes of {name!r} list {twice[0]!r} twice")

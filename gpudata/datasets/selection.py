@@ -1,5 +1,6 @@
 """`fields=`: a dataset's fields chosen, renamed and declared, each through a binding to its stored features."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from gpudata.datasets.bindings import (
     ConstantBinding,
     ImageBinding,
     StackBinding,
+    UnequalChannels,
     ValueBinding,
     VolumeBinding,
     as_decoded,
@@ -20,14 +22,17 @@ from gpudata.datasets.classes import LabelBinding
 from gpudata.datasets.columns import Columns, sample_sizes
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.objects import BoxBinding, InstanceBinding, PointBinding, attached, image_of, with_box_labels
+from gpudata.datasets.scalars import spread
 from gpudata.fields import Boxes, Declaration, Declarations, Field, Image, KeyPoints, Mask, Value
 from indexers.base.arena import Array
+from indexers.base.axes import Axes
 from indexers.base.errors import DataError, despite_damage, suggestion, warn
-from indexers.contract import Pixels
+from indexers.contract import Arrays, Pixels
 from indexers.formats.writers import RECORD
 from indexers.storage.urls import scrub
 
 _PROBES = 8
+_MOST_COMPARED = 2**20
 
 
 class Selection(Wrapper):
@@ -120,10 +125,29 @@ class Selection(Wrapper):
             alone = len(self.base.fields) == 1 and self.base.field(name) is None
             feature = next(iter(self.base.fields)) if alone else name
         features = (feature,) if isinstance(feature, str) else tuple(feature)
-        if isinstance(wanted, Value) and wanted.classes and all(map(self.base.field, features)):
+        if isinstance(wanted, Value) and wanted.classes not in (False, None) and all(map(self.base.field, features)):
             return LabelBinding.declared(name, features, wanted, self.base)
         sources = {feature: self._source(feature, wanted) for feature in features}
-        return _bound(name, wanted, sources, [*self.base.fields, *self.base.on_request()])
+        try:
+            return _bound(name, wanted, sources, [*self.base.fields, *self.base.on_request()])
+        except UnequalChannels as error:
+            raise ValueError(f"{error}{self._odd_sample(error.feature, error.axes)}") from None
+
+    def _odd_sample(self, feature: str, axes: Axes | None) -> str:
+        """A further sentence that names a sample with other axes or channels than most, if an index has the shapes."""
+        indices, reading = spread(len(self.base), _MOST_COMPARED), Reading()
+        with despite_damage():
+            for some in (indices[:1], indices):  # the first tells whether reading the rest is cheap
+                if not isinstance(column := self.base.read(some, [feature], reading)[feature], Arrays):
+                    return ""
+            shapes = column.shapes()
+            kinds = [len(shape) if axes is None else axes.split(shape)[1] for shape in shapes]
+            usual = Counter(kinds).most_common(1)[0][0]
+            for index, shape, kind in zip(indices.tolist(), shapes, kinds, strict=True):
+                if kind != usual:
+                    cause = f"its shape is {shape}, unlike the usual {shapes[kinds.index(usual)]}"
+                    return f". Otherwise leave out {self.base.origin(index, feature, reading).error(cause, '')}"
+        return ""
 
     def _source(self, feature: str, wanted: str | Declaration) -> Field | None:
         """A feature's field. If it is declared a volume, every depth counts, and not only the commonest."""

@@ -292,3 +292,8 @@ def test_a_wrong_name_among_groups_gets_all_that_it_may_mean(feature, advice):
     with pytest.raises(ValueError, match="there is no feature") as caught:
         dataset.select({"x": feature})
     assert str(caught.value).endswith(advice)
+
+
+def test_an_empty_list_of_classes_is_refused():
+    with pytest.raises(ValueError, match="empty list"):
+        gd.arrays({"label": ["cat", "dog"]}, {"label": gd.Value(classes=[])})

@@ -191,3 +191,13 @@ def test_arrays_with_other_rows_are_counted_and_given_a_way_in(tmp_path):
     with pytest.warns(DataWarning, match=told):
         assert len(gd.open(tmp_path / "a.h5", rows=True)) == 9
     assert len(gd.open(tmp_path / "a.h5", ["test/g"], rows=True)) == 2
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "axes"), [((3, 9, 8), (4, 9, 8), None), ((9, 8, 3), (9, 8, 1), "HWC"), ((9, 8, 3), (9, 8), None)]
+)
+def test_a_file_with_odd_channels_is_named(tmp_path, usual, odd, axes):
+    for name, shape in {"a": usual, "b": odd, "c": usual}.items():
+        hdf5(tmp_path / f"{name}.h5", {"x": noise(shape, "u1")})
+    with pytest.raises(ValueError, match=r"leave out .*b\.h5: its shape is"):
+        gd.open(tmp_path, {"x": gd.Image(axes=axes)})
