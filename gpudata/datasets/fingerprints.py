@@ -27,7 +27,7 @@ from crc32c import crc32c
 
 from gpudata.datasets.base import Node
 from gpudata.runtime.tensors import to_numpy
-from indexers.formats.arrays.series import bytes_of
+from indexers.base.buffers import bytes_of
 
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD_FAST")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")

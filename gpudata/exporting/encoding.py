@@ -14,11 +14,11 @@ from gpudata.exporting.feed import Chunk, ExportFeed, Picture
 from gpudata.exporting.schema import Names, Schema, quality_of
 from gpudata.exporting.settings import targets_that
 from indexers.base.arena import Array
+from indexers.base.buffers import bytes_of
 from indexers.base.errors import DataError
 from indexers.codecs.cards import Cards, described
 from indexers.codecs.pictures.headers import decode_alpha, extras_of, turn
 from indexers.codecs.pictures.writing import Tags, encode_mask, encode_picture, fits_png, resized
-from indexers.formats.arrays.series import bytes_of
 from indexers.formats.registry import side_writer
 from indexers.formats.writers import (
     NAMES,

@@ -23,9 +23,9 @@ from gpudata.exporting.feed import Chunk, ExportFeed
 from gpudata.exporting.planning import ExportPlan
 from gpudata.loading.order import Picks
 from indexers.base.arena import Arena
+from indexers.base.buffers import bytes_of
 from indexers.base.errors import DataError
 from indexers.base.tasks import Task, is_abandoned, report, stream_tasks
-from indexers.formats.arrays.series import bytes_of
 from indexers.formats.registry import side_writer
 from indexers.formats.writers import Additions, GridWriter, ShardWriter, StackWriter
 from indexers.index.exports.manifest import (

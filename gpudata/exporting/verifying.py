@@ -14,10 +14,10 @@ from gpudata.exporting.feed import Chunk
 from gpudata.exporting.job import ExportJob, advance
 from gpudata.exporting.schema import quality_of
 from indexers.base.arena import Arena, Array
+from indexers.base.buffers import bytes_of
 from indexers.base.errors import DataError
 from indexers.base.gaps import gaps_in
 from indexers.contract import Pixels
-from indexers.formats.arrays.series import bytes_of
 from indexers.index.exports.manifest import (
     EXPORT_AGAIN,
     Part,

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from indexers.base.arena import Arena, Array, Bytes
+from indexers.base.arena import Arena, Array
 from indexers.base.errors import DataError, Unavailable
 from indexers.codecs.raw import DecodedPixels, read_plain_box
 from indexers.codecs.records import IMAGE
@@ -85,14 +85,6 @@ def scan_of(entries: Iterable[StoredArray], damage: Sequence[DataError] = (), **
         packed += _ENTRY_PACKER.pack(*(getattr(entry, name) for name in ENTRY.names or ()))
         packed += struct.pack(f"<{len(entry.shape) + len(entry.details)}q", *entry.shape, *entry.details)
     return Scan({"arrays": forms, **layout}, np.frombuffer(packed, np.int64), tuple(damage))
-
-
-def bytes_of(array: Array) -> Bytes:
-    """The values in C order. The gaps in a structured dtype are zeroed, since they may hold anything."""
-    if array.dtype.names:
-        array, given = np.zeros(array.shape, array.dtype), array
-        array[...] = given
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
 
 
 def _majority(values: Array) -> Array | None:

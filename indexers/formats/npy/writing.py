@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.format import dtype_to_descr
 
 from indexers.base.arena import Array
-from indexers.formats.arrays.series import bytes_of
+from indexers.base.buffers import bytes_of
 from indexers.formats.npy.header import MAGIC, read_header
 from indexers.formats.writers import (
     Buffers,

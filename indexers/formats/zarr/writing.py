@@ -14,9 +14,9 @@ import numpy as np
 from crc32c import crc32c
 
 from indexers.base.arena import Arena, Array
+from indexers.base.buffers import bytes_of
 from indexers.base.errors import DataError
 from indexers.contract import Column, Table
-from indexers.formats.arrays.series import bytes_of
 from indexers.formats.chunked.series import ABSENT
 from indexers.formats.chunked.table import ChunkedArrays, ChunkedTable
 from indexers.formats.writers import Additions, GridWriter, Shape, Slab, StoredField, string_encoding
