@@ -12,7 +12,7 @@ from gpudata.datasets import files
 from gpudata.datasets.base import Omissions, Origin, Reading, Samples, Trace
 from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset
-from gpudata.datasets.excerpts import Excerpts, holds, image_sizes, lengths, with_all_planes
+from gpudata.datasets.excerpts import Excerpts, fill_option, fills_of, holds, image_sizes, lengths, with_all_planes
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.headers import Headers
 from gpudata.datasets.keys import NO_KEY, keys_by_values
@@ -50,6 +50,7 @@ def cutouts(
     pixels: bool = False,
     on: str | None = None,
     fill: float | None = None,
+    mask_fill: float = 0,
 ) -> Dataset:
     """A dataset with a sample for each row of a catalogue that lies in a mosaic, in the catalogue's order.
 
@@ -66,14 +67,15 @@ def cutouts(
     pixels: whether `at` names x and y instead. The middle of the first pixel is 0, so subtract 1 from the positions of
         FITS and SExtractor.
     on: a column with the file name of each row's mosaic. `pixels` needs it if there are several mosaics.
-    fill: the value past a mosaic's edge, in every image and mask. By default it is NaN, which integers cannot hold.
+    fill: the value past a mosaic's edge, in every image. By default it is NaN, which integers cannot hold.
+    mask_fill: the value there in every mask.
     """
     mosaics = mosaics if isinstance(mosaics, Dataset) else files.open(mosaics)
     if not isinstance(catalogue, Dataset):
         has_columns = hasattr(catalogue, "keys") or hasattr(catalogue, "dtype")
         catalogue = arrays(catalogue) if has_columns else files.open(catalogue)
     sizes, stamp = image_sizes(mosaics, "gd.cutouts"), lengths(size, 2, "size", 1)
-    fill = math.nan if fill is None else fill
+    fills = fills_of(mosaics, math.nan if fill is None else fill, mask_fill)
     catalogue.check_fixed()
     if not len(catalogue):
         raise ValueError("gd.cutouts was given a catalogue without rows. Check the filter or slice that made it")
@@ -95,13 +97,13 @@ def cutouts(
     corners = {name: np.ceil(found - stamp / 2).astype(np.int64) for name, found in places.items()}
     for name, found in corners.items():
         crossing = ((found < 0) | (found + stamp > sizes[name][owners, -2:])).any(axis=1)
-        if crossing.any() and not holds(mosaics.fields[name].dtype, fill):
+        if crossing.any() and not holds((field := mosaics.fields[name]).dtype, fills[name]):
             raise ValueError(
                 f"{np.count_nonzero(crossing):,} stamps reach past an edge, and {name!r} is "
-                f"{mosaics.fields[name].dtype}, which cannot hold {fill}. Say what stands there, as in fill=0"
+                f"{field.dtype}, which cannot hold {fills[name]}. Say what stands there, as in {fill_option(field)}=0"
             )
     stamps = {name: with_all_planes(stamp, name, found) for name, found in sizes.items()}
-    return _Cutouts(mosaics, catalogue[rows], owners, corners, stamps, fill)
+    return _Cutouts(mosaics, catalogue[rows], owners, corners, stamps, fills)
 
 
 def _coordinates(catalogue: Dataset, name: str) -> Array:
@@ -264,9 +266,9 @@ class _Cutouts(Excerpts):
         owners: Array,
         corners: Mapping[str, Array],
         sizes: Mapping[str, Array],
-        fill: float,
+        fills: Mapping[str, float],
     ) -> None:
-        super().__init__(mosaics, sizes, fill)
+        super().__init__(mosaics, sizes, fills)
         self._rows, self._owners, self._firsts = rows, owners, corners
         self.fields = {**self.fields, **rows.fields}
 
@@ -277,7 +279,9 @@ class _Cutouts(Excerpts):
         return [self.base, self._rows]
 
     def identity(self) -> str:
-        return fingerprint("cutouts", *self.children(), self._owners, dict(self._firsts), dict(self._sizes), self._fill)
+        return fingerprint(
+            "cutouts", *self.children(), self._owners, dict(self._firsts), dict(self._sizes), self._fills
+        )
 
     def read(self, indices: Array, names: Sequence[str], reading: Reading) -> Columns:
         listed = [name for name in names if self._is_column(name)]

@@ -19,7 +19,7 @@ from gpudata.datasets.columns import (
     sample_sizes,
 )
 from gpudata.datasets.dataset import Dataset
-from gpudata.datasets.headers import Headers
+from gpudata.datasets.headers import STATISTICS, Headers
 from gpudata.fields import Field
 from indexers.base.arena import Arena, Array, address_of
 from indexers.base.errors import warn
@@ -75,6 +75,17 @@ def with_all_planes(size: Array, name: str, sizes: Array) -> Array:
     return np.append(sizes[0, 0], size)
 
 
+def fills_of(dataset: Dataset, fill: float, mask_fill: float) -> dict[str, float]:
+    """The value past an edge for each image and mask."""
+    fields = dataset.fields.items()
+    return {name: mask_fill if field.kind == "mask" else fill for name, field in fields if field.has_pixels}
+
+
+def fill_option(field: Field) -> str:
+    """The name of the option that fills a field."""
+    return "mask_fill" if field.kind == "mask" else "fill"
+
+
 def holds(dtype: np.dtype[Any], fill: float) -> bool:
     """Whether pixels of a dtype can have this value."""
     with np.errstate(invalid="ignore"):
@@ -86,7 +97,7 @@ def follow_header(cards: Cards, field: Field, corner: Array, steps: Array, shape
     if not cards.entries:
         return ""
     cards = Cards(str(cards))
-    cards.remove("DATAMIN|DATAMAX")
+    cards.remove(STATISTICS)
     to_source = np.array([[steps[-2], 0, corner[-2]], [0, steps[-1], corner[-1]], [0, 0, 1]], np.float64)
     if not wcs.follow(cards, to_source if field.channels_first else None):
         warn("the WCS is tied to the pixels of the whole image, so it is dropped from the header of each part.")
@@ -100,11 +111,11 @@ class Excerpts(Wrapper, Dataset):
     """Rectangles of the images of `base`, each with the other fields of its sample there.
 
     sizes: of the rectangles in each image field.
-    fill: the value of what lies past an edge.
+    fills: the value of what lies past an edge, in each of them.
     """
 
-    def __init__(self, base: Dataset, sizes: Mapping[str, Array], fill: float) -> None:
-        self.base, self._sizes, self._fill = base, sizes, fill
+    def __init__(self, base: Dataset, sizes: Mapping[str, Array], fills: Mapping[str, float]) -> None:
+        self.base, self._sizes, self._fills = base, sizes, fills
         self.fields = {
             name: replace(field, shape=field.shape_at(*sizes[name].tolist()), encoded=False, reduce=False)
             if name in sizes
@@ -121,7 +132,7 @@ class Excerpts(Wrapper, Dataset):
         columns = self._read_base(indices, owners, names, reading)
         return {
             name: _ExcerptPixels(
-                column, len(owners), places, self._corners(name, indices), self._sizes[name], self._fill
+                column, len(owners), places, self._corners(name, indices), self._sizes[name], self._fills[name]
             )
             if isinstance(column, Pixels)
             else interleaved([column], places)

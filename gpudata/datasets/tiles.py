@@ -9,7 +9,7 @@ import numpy as np
 from gpudata.datasets.base import Reading, Samples
 from gpudata.datasets.columns import Columns, HeldRegions, cropped, depths_of
 from gpudata.datasets.dataset import Dataset
-from gpudata.datasets.excerpts import Excerpts, holds, image_sizes, lengths, with_all_planes
+from gpudata.datasets.excerpts import Excerpts, fill_option, fills_of, holds, image_sizes, lengths, with_all_planes
 from gpudata.datasets.fingerprints import fingerprint
 from gpudata.datasets.stitching import Grid, Stitched
 from gpudata.datasets.streams import Stream
@@ -29,6 +29,7 @@ def tiles(
     overlap: int | Sequence[int] = 0,
     of: str | None = None,
     fill: float = 0,
+    mask_fill: float = 0,
 ) -> "Tiles":
     """A dataset of tiles of one size that cover each image or volume, row by row. Its `stitch` joins outputs up again.
 
@@ -41,7 +42,7 @@ def tiles(
     size, overlap: in pixels, as one number or one for each side. Two on a volume give tiles with all its planes.
     of: the image that those are measured in; by default the first. Other images are cut at the same places, also if
         their resolution differs.
-    fill: the value past the edge of an image or mask that is smaller than a tile.
+    fill, mask_fill: the value past the edge of an image that is smaller than a tile, and of such a mask.
     """
     sizes = image_sizes(dataset, "gd.tiles")
     of = next(iter(sizes)) if of is None else of
@@ -53,12 +54,12 @@ def tiles(
     own, overlaps = with_all_planes(own, of, sizes[of]), np.pad(overlaps, (sides - len(overlaps), 0))
     if (overlaps >= own).any():
         raise ValueError(f"overlap must be less than the size, which {overlap!r} is not for {size!r}")
-    grid = Grid(sizes[of], own, own - overlaps)
+    grid, fills = Grid(sizes[of], own, own - overlaps), fills_of(dataset, fill, mask_fill)
     for name, found in sizes.items():
         _check_ratio(dataset, name, found, of, grid)
-        if not holds(dataset.fields[name].dtype, fill) and (grid.sizes < own).any():
-            raise ValueError(f"{name!r} is {dataset.fields[name]}, which cannot hold fill={fill}")
-    return Tiles(dataset, of, grid, {name: found[0] for name, found in sizes.items()}, fill)
+        if not holds((field := dataset.fields[name]).dtype, fills[name]) and (grid.sizes < own).any():
+            raise ValueError(f"{name!r} is {field}, which cannot hold {fill_option(field)}={fills[name]}")
+    return Tiles(dataset, of, grid, {name: found[0] for name, found in sizes.items()}, fills)
 
 
 def _check_ratio(dataset: Dataset, name: str, sizes: Array, of: str, grid: Grid) -> None:
@@ -80,9 +81,11 @@ def _check_ratio(dataset: Dataset, name: str, sizes: Array, of: str, grid: Grid)
 class Tiles(Excerpts):
     """The dataset that `gd.tiles` returns. `stitch` puts a model's outputs for its tiles together."""
 
-    def __init__(self, base: Dataset, of: str, grid: Grid, first_sizes: Mapping[str, Array], fill: float) -> None:
+    def __init__(
+        self, base: Dataset, of: str, grid: Grid, first_sizes: Mapping[str, Array], fills: Mapping[str, float]
+    ) -> None:
         self._of, self._grid, self._first_sizes, self._visits = of, grid, first_sizes, _Visits(base, grid)
-        super().__init__(base, {name: self._scaled(name, grid.size) for name in first_sizes}, fill)
+        super().__init__(base, {name: self._scaled(name, grid.size) for name in first_sizes}, fills)
 
     def __len__(self) -> int:
         return len(self._grid)
@@ -108,7 +111,7 @@ class Tiles(Excerpts):
         return Stitched(self, self._of, self._grid, batches, layout, self._visits.watch)
 
     def identity(self) -> str:
-        return fingerprint("tiles", self.base, self._of, self._grid.size, self._grid.steps, self._fill)
+        return fingerprint("tiles", self.base, self._of, self._grid.size, self._grid.steps, self._fills)
 
     def _in_base(self, indices: int | Array) -> Any:
         return self._grid.images(indices)

@@ -232,3 +232,19 @@ def test_the_share_of_one_rank_is_refused_before_any_image_is_given():
 def test_images_that_are_larger_than_the_first_are_covered():
     arrays = [noise((9 + number, 9), np.float32) for number in range(3)]
     assert_equal(stitched(gd.tiles(gd.source([{"data": one} for one in arrays], {"data": gd.Image()}), 4)), arrays)
+
+
+def stamps(dataset, size, **options):
+    return gd.cutouts(dataset, {"x": [0.25], "y": [0]}, size, at=("x", "y"), pixels=True, **options)
+
+
+@pytest.mark.parametrize("cut", [gd.tiles, stamps])
+def test_masks_have_a_fill_of_their_own(cut):
+    columns = {"image": np.ones((1, 1, 1), "f4"), "mask": np.ones((1, 1, 1), "u1")}
+    dataset = gd.arrays(columns, {"image": gd.Image(), "mask": gd.Mask()})
+    for fill in (114, -1000, np.nan):
+        sample = cut(dataset, (1, 2), fill=fill)[0]
+        np.testing.assert_array_equal([sample["image"], sample["mask"]], [[[1, fill]], [[1, 0]]])
+    assert cut(dataset, (1, 2), mask_fill=255)[0]["mask"].tolist() == [[1, 255]]
+    with pytest.raises(ValueError, match="mask_fill="):
+        cut(dataset, (1, 2), mask_fill=-1)
