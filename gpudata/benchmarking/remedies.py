@@ -29,6 +29,7 @@ SOURCE = "SOURCE"  # stands for the data in a command
 
 _WORTH_A_LOOK = 0.2  # of the threads' time
 _BUSY = 0.7  # of the cores
+_STARVED = 0.25  # cores that the threads were ready for and did not get
 _MOST_THREADS = 64
 _MOST_OVERLAP = 2  # calls of a source for each core, where they mostly wait
 _PROBES = 32
@@ -299,7 +300,9 @@ def _for_batches(report: Record, loader: Engine, shares: dict[str, float]) -> It
 
 
 def _has_idle_cores(usage: Record) -> bool:
-    return bool(usage["cores_used"] + usage["cores_taken"] < _BUSY * usage["cores"])
+    # `cores_taken` misses a thread that waits for the GIL, or for a worker process, while that has no core.
+    is_starved = usage["cores_taken"] > max(usage["cores_used"], _STARVED)
+    return bool(not is_starved and usage["cores_used"] + usage["cores_taken"] < _BUSY * usage["cores"])
 
 
 def _gain(saved_share: float) -> float:
