@@ -40,7 +40,7 @@ from indexers.base.arena import Array
 from indexers.base.axes import Axes
 from indexers.base.gaps import with_gaps
 from indexers.codecs.sliced import SlicedPixels
-from indexers.contract import Arrays, Pixels
+from indexers.contract import TEXT, Arrays, Pixels
 from indexers.formats.columnar.rows import distinct_names
 from indexers.storage.urls import scrub
 
@@ -196,7 +196,8 @@ class _Sliced(_Holder):
     def __init__(self, values: Any) -> None:
         self._shape, dtype = tuple(values.shape), _dtype_of(values)
         self._has_objects = dtype.kind in _TEXT_OR_OBJECTS
-        field = Field("value", np.dtype(object), ()) if self._has_objects else Field("value", dtype, self._shape[1:])
+        objects = TEXT if dtype.kind in "UT" else np.dtype(object)
+        field = Field("value", objects, ()) if self._has_objects else Field("value", dtype, self._shape[1:])
         if dtype.kind == "O" and len(self) and isinstance(first := _slice_of(values, (slice(1),))[0], np.ndarray):
             field = field if first.dtype.kind in _TEXT_OR_OBJECTS else Field("value", first.dtype, (None,) * first.ndim)
         super().__init__(values, field)
@@ -258,7 +259,8 @@ class _ListOfObjects(_Holder):
     """Bytes, text or any other Python objects, of which each read gives copies."""
 
     def __init__(self, values: Sequence[Any]) -> None:
-        super().__init__(list(values), Field("value", np.dtype(object), ()))
+        is_text = isinstance(next((value for value in values if value is not None), None), str)
+        super().__init__(list(values), Field("value", TEXT if is_text else np.dtype(object), ()))
 
     def column(self, indices: Array) -> Any:
         return [copy.deepcopy(self.values[index]) for index in indices.tolist()]

@@ -20,7 +20,7 @@ def test_fields_are_values_until_declared():
         "value uint16 5x6x3",
         "value float64",
         "value bytes",
-        "value bytes",
+        "value text",
         "value int64 ?",
     ]
     np.testing.assert_equal(list(dataset), [{name: values[k] for name, values in stored.items()} for k in (0, 1)])

@@ -297,3 +297,8 @@ def test_a_wrong_name_among_groups_gets_all_that_it_may_mean(feature, advice):
 def test_an_empty_list_of_classes_is_refused():
     with pytest.raises(ValueError, match="empty list"):
         gd.arrays({"label": ["cat", "dog"]}, {"label": gd.Value(classes=[])})
+
+
+def test_strings_in_memory_are_called_text():
+    dataset = gd.arrays({"list": [None, "a"], "array": np.array(["a", "b"]), "raw": [b"a", b"b"]})
+    assert [field.dtype_name for field in dataset.fields.values()] == ["text", "text", "bytes"]
