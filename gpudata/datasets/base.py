@@ -26,7 +26,8 @@ class Reading:
     epoch: int = 0
     allow_missing: bool = False  # a missing image comes as [None] instead of an error; for one sample at a time
     checks_sums: bool = False  # compare the checksum of each array that is touched, even if only a part is read
-    moved_by: str | None = None  # an op that will move each sample's pixels at random, so that tiles cannot be stitched
+    moved_by: str | None = None  # an op that will crop samples or move them at random, so that tiles cannot be stitched
+    padded_by: str | None = None  # an op that will add a margin, which the outputs for tiles must be without
     nbytes: int = 0
 
 

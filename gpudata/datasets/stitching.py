@@ -69,7 +69,7 @@ class Stitched(Stream):
         grid: Grid,
         outputs: Iterable[Any],
         layout: str | None,
-        watch: Callable[[], Callable[[slice], None]],
+        watch: Callable[[], Callable[[slice, bool], None]],
     ) -> None:
         self._tiles, self._source, self._of, self._grid = tiles, tiles.base, of, grid
         self._outputs, self._layout, self._watch, self._is_spent = outputs, layout, watch, False
@@ -116,9 +116,10 @@ class Stitched(Stream):
         """The output of each tile, with its sides last. A last batch may be padded."""
         done, total, check_order = 0, len(self._grid), self._watch()
         for batch in map(_on_host, self._outputs):
-            check_order(slice(done, done + len(batch)))
             if not done:
                 shape, dtype, is_last = batch.shape, batch.dtype, self._has_channels_last(batch.shape[1:])
+                sides = (shape[:-1] if is_last else shape)[-len(self._grid.size) :]
+            check_order(slice(done, done + len(batch)), np.array_equal(sides, self._grid.size))
             if (batch.shape[1:], batch.dtype) != (shape[1:], dtype):
                 cause = f"from tile {done:,} on the outputs are {batch.dtype} {batch.shape[1:]}, unlike the first"
                 raise DataError(cause, advice=f"Make all {dtype} {shape[1:]}.")

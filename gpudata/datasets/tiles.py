@@ -101,8 +101,8 @@ class Tiles(Excerpts):
         the source has its own. If their count differs, the WCS loses the axes that described them, such as frequency.
 
         outputs: batches of NumPy, CuPy, torch, JAX or TensorFlow, or one array with all tiles. They must be in order,
-            so the loader may not shuffle or shard, nor flip or turn at random. They may be larger or smaller than
-            tiles, and have any channels. A stream that is made from a generator can be used once.
+            so the loader may not shuffle, shard, crop, or flip or turn at random. They may have any channels, and be
+            larger or smaller than tiles unless the loader pads. A stream made from a generator can be used once.
         layout: "NCHW" or "NHWC", where the outputs' shape leaves in doubt which axis has the channels.
         """
         if layout not in (None, "NCHW", "NHWC"):
@@ -129,7 +129,7 @@ class Tiles(Excerpts):
         columns = self.base.read(owners, names, reading)
         kept = None
         if self._sizes.keys() & names:
-            kept = self._visits.samples(indices, owners.tolist(), reading.moved_by)
+            kept = self._visits.samples(indices, owners.tolist(), reading)
         return {
             name: _KeptPixels(column, name, kept) if kept and self._is_kept(name, column, len(kept)) else column
             for name, column in columns.items()
@@ -196,18 +196,19 @@ class _Visits:
         self._last, self._runs, self._jumps = -_NEAR - 1, 0, 0  # reads that were surely in order, and surely not
         self._reads, self._was_read = 0, np.zeros(len(grid), bool)
         self._moved_by: str | None = None  # of the last pass in order
+        self._padded_by: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Visits, (self._dataset, self._grid)
 
-    def samples(self, indices: Array, owners: list[int], moved_by: str | None) -> list[_KeptSample] | None:
+    def samples(self, indices: Array, owners: list[int], reading: Reading) -> list[_KeptSample] | None:
         """Note a read, and return the kept sample of each owner. None for tiles out of order, which are crops."""
         steps, first = np.diff(indices), int(indices[0])
         is_run = bool((steps == 1).all())
         with self._lock:
             in_order = is_run and (len(indices) > 1 or 0 < first - self._last <= _NEAR)
-            if in_order or (is_run and not moved_by):
-                self._moved_by = moved_by
+            if in_order or (is_run and not (reading.moved_by or reading.padded_by)):
+                self._moved_by, self._padded_by = reading.moved_by, reading.padded_by
             if len(indices) > 1:
                 onward = steps[indices[:-1] < len(self._grid) - 1]  # padding may follow the last tile
                 self._runs += bool((onward == 1).all())
@@ -229,11 +230,14 @@ class _Visits:
                 self._kept[owner][1].difference_update(indices.tolist())
             return [self._kept[owner][0] for owner in owners]
 
-    def watch(self) -> Callable[[slice], None]:
-        """A check for `stitch`, which raises if the reads from now on show tiles shuffled, left out or moved."""
+    def watch(self) -> Callable[[slice, bool], None]:
+        """A check for `stitch`, which raises if the reads from now on show tiles shuffled, left out or moved.
+
+        It takes the numbers of some tiles, and whether their outputs have the size of a tile.
+        """
         reads, runs, jumps = self._reads, self._runs, self._jumps
 
-        def check(numbers: slice) -> None:
+        def check(numbers: slice, have_tile_size: bool) -> None:
             if self._runs == runs and self._jumps > (jumps if runs else 0):
                 raise ValueError("stitch takes the tiles in order, but these were shuffled. Leave out shuffle=True")
             if self._reads > reads and not self._was_read[numbers].all():
@@ -243,8 +247,13 @@ class _Visits:
                 )
             if self._moved_by:
                 raise ValueError(
-                    f"stitch puts each output where its tile was cut, but {self._moved_by} moves every tile in its "
-                    "own way. Leave it out of the loader that predicts"
+                    f"stitch puts each output where its tile was cut, but {self._moved_by} moves or crops the tiles. "
+                    "Leave it out of the loader that predicts"
+                )
+            if self._padded_by and not have_tile_size:
+                raise ValueError(
+                    f"{self._padded_by} adds a margin to the tiles, and the outputs do not have a tile's size. "
+                    "Cut the margin off the outputs, or leave that op out of the loader that predicts"
                 )
 
         return check

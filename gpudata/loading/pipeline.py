@@ -22,7 +22,7 @@ from gpudata.loading.epochs import Made
 from gpudata.loading.nests import Batch
 from gpudata.loading.options import LoaderOptions
 from gpudata.loading.order import Order, Picks
-from gpudata.ops.base import Op, Trait, all_ops, random_mover
+from gpudata.ops.base import Op, Trait, all_ops, displacer, first_with
 from gpudata.ops.collating import UnequalShapes, collate, names_after_collating
 from gpudata.ops.draft import Draft
 from gpudata.ops.functions import reopen
@@ -99,7 +99,7 @@ class Pipeline:
                 part.close()
 
     def _read(self, picks: Picks, arena: Arena, host: Job) -> Draft:
-        reading = Reading(arena, self.seed, picks.epoch, moved_by=self._moved_by)
+        reading = Reading(arena, self.seed, picks.epoch, moved_by=self._moved_by, padded_by=self._padded_by)
 
         def origin(row: int, name: str | None) -> Origin:
             return self.dataset.origin(int(picks.indices[row]), name if name in self.dataset.fields else None, reading)
@@ -142,7 +142,11 @@ class Pipeline:
 
     @cached_property
     def _moved_by(self) -> str | None:
-        return random_mover(self.ops)
+        return displacer(self.ops)
+
+    @cached_property
+    def _padded_by(self) -> str | None:
+        return first_with(Trait.PADS, self.ops)
 
     @cached_property
     def _ops_on_host(self) -> int:

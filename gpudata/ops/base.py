@@ -29,6 +29,7 @@ class Trait(Flag):
     CASTS = auto()
     RECODES_LABELS = auto()
     MAKES_VIEWS = auto()
+    PADS = auto()
     REORIENTS = auto()  # it mirrors or turns all samples alike
     MOVES_AT_RANDOM = auto()  # it shifts, mirrors, turns or warps each sample in its own way
 
@@ -234,9 +235,17 @@ def checked_ops(ops: Any) -> tuple[Op, ...]:
     return listed
 
 
-def random_mover(ops: Iterable[Op]) -> str | None:
-    """The name of the first op that moves each sample's pixels in its own way."""
-    return next((op.name for op in ops if Trait.MOVES_AT_RANDOM in op.traits), None)
+def displacer(ops: Sequence[Op]) -> str | None:
+    """The name of the first op that leaves a sample's pixels where a model cannot be expected to put them back."""
+    lasting = Trait.MOVES_AT_RANDOM | Trait.CROPS
+    if any(op.short_side for op in all_ops(ops)):  # a margin that is resized cannot be told by the size
+        lasting |= Trait.PADS
+    return first_with(lasting, ops)
+
+
+def first_with(traits: Trait, ops: Iterable[Op]) -> str | None:
+    """The name of the first op that has any of these traits."""
+    return next((op.name for op in ops if op.traits & traits), None)
 
 
 def traits_of(ops: Iterable[Op]) -> Trait:

@@ -39,7 +39,7 @@ class _Choice(Op):
     @property
     def traits(self) -> Trait:
         traits = super().traits
-        if Trait.REORIENTS in traits and sum(weight > 0 for weight, _ in self._branches) > 1:
+        if traits & (Trait.REORIENTS | Trait.PADS) and sum(weight > 0 for weight, _ in self._branches) > 1:
             return traits | Trait.MOVES_AT_RANDOM
         return traits
 

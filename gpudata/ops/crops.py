@@ -45,6 +45,8 @@ class Pad(Geometry):
     _: KW_ONLY
     mask_fill: Numbers = 0
 
+    own_traits: ClassVar[Trait] = Trait.PADS
+
     def check(self) -> None:
         arg.margins(self.padding)
         _check_filling(self)

@@ -270,7 +270,7 @@ class PadBatch(Geometry):
     _: KW_ONLY
     mask_fill: Numbers = 0
 
-    own_traits: ClassVar[Trait] = Trait.WHOLE_BATCH
+    own_traits: ClassVar[Trait] = Trait.WHOLE_BATCH | Trait.PADS
 
     def check(self) -> None:
         arg.sides("multiple", self.multiple)

@@ -199,17 +199,38 @@ def test_a_prediction_or_a_crop_has_none_of_its_sources_statistics(tmp_path):
     tiles = gd.tiles(gd.open(tmp_path / "a.fits"), 4)
     gd.export(tiles.stitch(2 * one_batch(tiles)["data"]), tmp_path / "out", to="fits")
     gd.export(gd.open(tmp_path / "a.fits"), tmp_path / "cut", [gd.CenterCrop(4)], to="fits")
-    for folder in ("out", "cut"):
-        assert cards.keys() & set(fits.getheader(tmp_path / folder / "a.fits")) == {"DATATYPE"}
+    gd.export(tiles, tmp_path / "tiles", to="fits")
+    for folder in ("out", "cut", "tiles"):
+        assert cards.keys() & set(fits.getheader(min((tmp_path / folder).glob("*.fits")))) == {"DATATYPE"}
 
 
 @pytest.mark.parametrize("batch_size", [1, 5])
-@pytest.mark.parametrize("op", [gd.RandomHorizontalFlip(), gd.RandomRot90(), gd.RandomApply([gd.RandomVerticalFlip()])])
-def test_tiles_that_were_moved_at_random_are_refused(op, batch_size):
+@pytest.mark.parametrize(
+    "op",
+    [
+        gd.RandomHorizontalFlip(),
+        gd.RandomRot90(),
+        gd.RandomApply([gd.RandomVerticalFlip()]),
+        gd.RandomApply([gd.RandomVerticalFlip(1)]),
+        gd.RandomChoice([gd.RandomRot90(1), gd.RandomRot90(2)]),
+        gd.CenterCrop(2),
+        gd.RandomCrop(4, padding=1),
+    ],
+)
+def test_tiles_that_were_cropped_or_moved_at_random_are_refused(op, batch_size):
     tiles = gd.tiles(images(source := [noise((12, 12), np.float32)]), 4)
-    with pytest.raises(ValueError, match=f"{op.name} moves every tile"):
+    with pytest.raises(ValueError, match=f"{op.name} moves or crops"):
         stitched(tiles, ops=[op], batch_size=batch_size)
     assert_equal(stitched(tiles, batch_size=batch_size), source)
+
+
+def test_a_margin_must_be_cut_off_before_stitching():
+    tiles = gd.tiles(images(source := [noise((12, 12), np.float32)]), 4)
+    with pytest.raises(ValueError, match="Pad adds a margin"):
+        stitched(tiles, ops=[gd.Pad(2)])
+    with pytest.raises(ValueError, match="Pad moves or crops"):
+        stitched(tiles, ops=[gd.Pad(2), gd.Resize(4)])
+    assert_equal(stitched(tiles, lambda batch: batch[:, 2:-2, 2:-2], ops=[gd.Pad(2)]), source)
 
 
 def test_a_sure_flip_that_the_model_undoes_is_stitched():

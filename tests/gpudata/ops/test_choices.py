@@ -221,6 +221,6 @@ def test_tiles_are_not_stitched_after_a_drawn_turn_or_shift(op):
         with gd.Loader(tiles, [op], batch_size=4) as loader:
             return list(tiles.stitch(batch["x"] for batch in loader))
 
-    with pytest.raises(ValueError, match=f"{op.name} moves every tile"):
+    with pytest.raises(ValueError, match=f"{op.name} moves or crops"):
         stitched(op)
     assert stitched(gd.RandomApply([gd.RandomHorizontalFlip(1)], 1))[0]["data"].shape == (8, 8)
