@@ -12,6 +12,7 @@ from gpudata.datasets.columns import Columns, decoded_images, field_of, to_colum
 from gpudata.datasets.stacked import stacked_features
 from gpudata.datasets.values import Reinterpretation, plain_values, stacked_field, stacked_values
 from gpudata.fields import Field, Image, Mask, Value, evident_axes, parse_axes
+from gpudata.hints import check_flags
 from indexers.base.arena import Array
 from indexers.base.axes import Axes
 from indexers.contract import Arrays, Blame, Blobs, Pixels, holds_pixels
@@ -112,6 +113,7 @@ class ImageBinding(Binding):
 
     @classmethod
     def declared(cls, name: str, features: tuple[str, ...], wanted: Image, source: Field) -> Binding:
+        check_flags(exif=wanted.exif, reduce=wanted.reduce)
         kind: Any = "mask" if isinstance(wanted, Mask) else "image"
         change = Reinterpretation.declared(name, source, wanted.dtype, wanted.shape, None)
         if not (source.encoded or (source.dtype.kind == "O" and wanted.dtype is None)):

@@ -19,6 +19,7 @@ from gpudata.datasets.keys import NO_KEY, keys_by_values
 from gpudata.datasets.memory import arrays
 from gpudata.datasets.scalars import single_values
 from gpudata.fields import Field
+from gpudata.hints import check_flags
 from indexers.base.arena import Array
 from indexers.codecs.cards import Cards
 from indexers.codecs.wcs import needs_other_hdus
@@ -70,6 +71,7 @@ def cutouts(
     fill: the value past a mosaic's edge, in every image. By default it is NaN, which integers cannot hold.
     mask_fill: the value there in every mask.
     """
+    check_flags(pixels=pixels)
     mosaics = mosaics if isinstance(mosaics, Dataset) else files.open(mosaics)
     if not isinstance(catalogue, Dataset):
         has_columns = hasattr(catalogue, "keys") or hasattr(catalogue, "dtype")

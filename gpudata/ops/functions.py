@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from gpudata.datasets.columns import Sample, field_of, to_column
+from gpudata.datasets.columns import Sample, exact_array, field_of, to_column
 from gpudata.datasets.given import GivenPicture, is_pillow_picture, unmasked
 from gpudata.fields import Field, Image, Mask, evident_axes, instance_field, parse_axes, with_labels
 from gpudata.ops.base import Op, Trait
@@ -167,7 +167,7 @@ def _with_objects(draft: Draft, names: Sequence[str], declared: Mapping[str, Ima
 def _lists_as_arrays(value: Any) -> Any:
     if isinstance(value, list | tuple) and value and not isinstance(value[0], bytes | str):
         with suppress(ValueError):  # it is ragged
-            if (array := np.array(value)).dtype.kind in "biuf":
+            if (array := exact_array(value)).dtype.kind in "biuf":
                 return array
     return value
 

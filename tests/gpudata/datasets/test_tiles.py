@@ -269,3 +269,10 @@ def test_masks_have_a_fill_of_their_own(cut):
     assert cut(dataset, (1, 2), mask_fill=255)[0]["mask"].tolist() == [[1, 255]]
     with pytest.raises(ValueError, match="mask_fill="):
         cut(dataset, (1, 2), mask_fill=-1)
+
+
+def test_text_is_no_flag():
+    with pytest.raises(ValueError, match="pixels must be True or False"):
+        gd.cutouts(images([np.eye(2)]), {"x": [0], "y": [0]}, 1, at=("x", "y"), pixels="False")
+    with pytest.raises(ValueError, match="exif must be True or False"):
+        gd.arrays({"data": [np.eye(2)]}, {"data": gd.Image(exif="False")})

@@ -143,3 +143,9 @@ def test_ops_after_map_batch_need_an_entry_for_each_sample():
 def test_ops_after_map_batch_need_arrays():
     with pytest.raises(TypeError, match="NumPy or CuPy arrays, not as list"):
         one_batch(DATASET, [gd.MapBatch(lambda batch: {"image": batch["image"].tolist()}), gd.CenterCrop(4)])
+
+
+def test_large_integers_in_a_list_are_not_rounded():
+    hashed = gd.Map(lambda sample, _: {"hashes": [1, 2**63 + 1]})
+    with gd.Loader(gd.arrays({"x": [0]}), [hashed], batch_size=1) as loader:
+        assert next(iter(loader))["hashes"].tolist() == [[1, 2**63 + 1]]
