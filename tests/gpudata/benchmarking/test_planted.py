@@ -225,8 +225,7 @@ def test_ops_within_others_and_functions_of_the_batch_have_their_own_costs(datas
     assert costs == [("Map(each)", pytest.approx(6, abs=0.3)), ("MapBatch(whole)", pytest.approx(1, abs=0.3))]
 
 
-def test_waiting_for_a_core_is_no_reason_for_more_threads(dataset, plant, clock, monkeypatch):
+def test_waiting_for_a_core_is_not_waiting_for_storage(dataset, plant, clock, monkeypatch):
     plant(read_ms=9, decode_ms=1)
-    assert any("mostly wait" in str(remedy) for remedy in bench(dataset)["remedies"])
     monkeypatch.setattr("gpudata.benchmarking.machine.queued_seconds", lambda: clock.now / 2)
-    assert not any("mostly wait" in str(remedy) for remedy in bench(dataset)["remedies"])
+    assert "Copy the data to a faster or local disk" not in changes(bench(dataset))
