@@ -13,26 +13,10 @@ Paths are relative, so the folder can be moved. A field in the manifest is a `St
     field     Its `gd.Field`'s kind, dtype, shape, axes, frames, encoded, classes, of, labels and max_count, and per
               and flip_pairs if they are set. The dtype is spelt as in a npy header, and null in a shape is a length
               that varies.
-    encoding  How a value is stored: see below.
+    encoding  How a value is stored. `indexers.formats.writers.StoredField` lists the encodings.
     folder    The folder of its files, or "".
-    feature   In TFRecord: its `key`, its `list` (bytes, float, int64 or unknown), that list's `shape`, and whether it
-              is a `stepped` feature list. In Zarr: the `room` that a shard has for a sample, and the `itemsize`. In
-              WebDataset: the `suffix` of its members.
+    feature   In shards and grids, what finds it there. The writer of each format gives the keys.
     headers   Whether it has FITS headers.
-
-The encodings are:
-
-    array              A npy or Zarr array, or the first image of a FITS file.
-    scalar             A FITS image of one pixel, one number in Parquet, or a decimal integer in WebDataset.
-    list               An Example's list, which holds scalars and vectors of float32, of integers that fit int64, and
-                       of times as counts of their unit. In Parquet, nested lists. In WebDataset, byte strings as JSON.
-    texts              A list of UTF-8 strings.
-    tensor             A byte string for `tf.io.parse_tensor`.
-    picture            A picture file. Unless the field is `encoded`, grey stays one channel.
-    planes             Instance masks, as a list with a PNG file for each object.
-    bytes, text        One byte string, in npy as uint8. Text is UTF-8.
-    folder             An entry of the part's `labels`.
-    record, raw, zlib  In copied records: the whole payload, or a tensor as TFDS stores it.
 """
 
 import json
