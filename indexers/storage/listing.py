@@ -25,7 +25,10 @@ MARKER = "gpudata-unfinished.json"
 NEXT = ".gpudata-next"  # where an export is written that is to replace another
 
 NO_DATA, NO_MATCH = "the folder holds no data files", "no data file matches this pattern"
-WHAT_COUNTS = "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count."
+WHAT_COUNTS = (
+    "Check the path. Hidden files and side files, such as .json, .txt and .idx, do not count. "
+    "To read CSV files, name them or give a glob that ends in .csv."
+)
 
 
 def files_of(text: str, keystones: Sequence[str] = ()) -> list[str]:

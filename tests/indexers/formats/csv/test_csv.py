@@ -159,6 +159,8 @@ def test_several_files_decide_a_type_together(tmp_path):
     opened(tmp_path, "id,y\n12,1\n", "c.csv")
     with pytest.raises(gd.DataError, match=r"c\.csv: only one of this file and .*a\.csv has the column 'x'"):
         gd.open(tmp_path / "*.csv")
+    with pytest.raises(gd.DataError, match=r"no data files.*a glob that ends in \.csv"):
+        gd.open(tmp_path)
 
 
 def test_tables_beside_pictures_are_not_samples(tmp_path):

@@ -1,4 +1,4 @@
-"""Exports of version 1, made here as docs/export.md describes them. Every later release must open these."""
+"""Exports of version 1, made here as exports/manifest.py describes them. Every later release must open these."""
 
 import json
 
