@@ -120,10 +120,10 @@ def store(data: Path, rounds: int) -> Figures:
         shards, files, bucket = sorted(data.glob(w.PICTURES)), server.filesystem(), f"s3://{PRIVATE}"
         joined = b"".join(shard.read_bytes() for shard in shards) * 4
         files.pipe({f"{bucket}/in/{number}.tfrecord": joined for number in range(2)})
-        shards = _per_byte(cluster, f"{bucket}/in", 2 * len(joined), rounds, bucket=bucket, to="tfrecord")
+        copying = _per_byte(cluster, f"{bucket}/in", 2 * len(joined), rounds, bucket=bucket, to="tfrecord")
         numbers = gd.arrays({"n": np.arange(256)})
         singly = _per_byte(cluster, numbers, 1, 1, bucket=bucket, to="npy", batch_size=32)["worker_us_per_sample"]
-        return {"copy JPEG records, in a bucket": shards, "a file for each sample": {"worker_us_per_file": singly}}
+        return {"copy JPEG records, in a bucket": copying, "a file for each sample": {"worker_us_per_file": singly}}
 
 
 def _in_a_new_cluster(source: Any, options: dict[str, Any]) -> tuple[Any, dict[str, float], dict[str, float]]:
@@ -133,7 +133,7 @@ def _in_a_new_cluster(source: Any, options: dict[str, Any]) -> tuple[Any, dict[s
         return summary, seconds, cluster.peak_bytes()
 
 
-def _growth(small: tuple[Any, ...], large: tuple[Any, ...], counted: str) -> Figures:
+def _growth(small: tuple[Any, ...], large: tuple[Any, ...], *, counted: str) -> Figures:
     """What each further file or sample adds. Both runs have processes of their own, for the sake of peak memory."""
     runs = []
     for arguments in (small, large):

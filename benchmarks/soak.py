@@ -1,6 +1,7 @@
 """Do epochs, early breaks and reopened loaders leak? python -m benchmarks.soak [--minutes 20]
 
-Exits with 1 unless memory, threads, descriptors and child processes stay flat.
+Exits with 1 unless memory, threads, descriptors and child processes stay flat. Memory takes several rounds to
+settle, so a run of a minute or two may report growth that a full one does not.
 """
 
 import gc
@@ -16,6 +17,7 @@ from typing import Any
 
 import click
 import numpy as np
+import pyarrow as pa
 
 import gpudata as gd
 from benchmarks import workloads as w
@@ -88,6 +90,7 @@ def one_round(data: Path, closing: bool) -> tuple[int, int]:
 
 def in_use() -> dict[str, float]:
     gc.collect()
+    pa.default_memory_pool().release_unused()  # Arrow keeps some 200 MB that is free, and the amount swings
     time.sleep(0.1)  # a thread that was joined takes a moment to leave the kernel's list
     threads = list(Path("/proc/self/task").iterdir())
     return {
@@ -110,7 +113,8 @@ def main(minutes: float, data: Path, photos: Path | None) -> None:
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     compile_in_foreground()  # or libjpeg would stand in for our decoder meanwhile
-    readings, loaders, batches, end = [], 0, 0, time.monotonic() + 60 * minutes
+    readings: list[dict[str, float]] = []
+    loaders, batches, end = 0, 0, time.monotonic() + 60 * minutes
     with picture_loader(data / w.PICTURES) as lasting:
         while time.monotonic() < end or len(readings) < _FEWEST_ROUNDS:
             opened, taken = one_round(data, closing=len(readings) % 2 == 1)
