@@ -19,7 +19,7 @@ from gpudata.datasets.columns import (
     sample_sizes,
 )
 from gpudata.datasets.dataset import Dataset
-from gpudata.datasets.headers import STATISTICS, Headers
+from gpudata.datasets.headers import Headers
 from gpudata.fields import Field
 from indexers.base.arena import Arena, Array, address_of
 from indexers.base.errors import warn
@@ -97,7 +97,7 @@ def follow_header(cards: Cards, field: Field, corner: Array, steps: Array, shape
     if not cards.entries:
         return ""
     cards = Cards(str(cards))
-    cards.remove(STATISTICS)
+    cards.remove(wcs.STATISTICS)
     to_source = np.array([[steps[-2], 0, corner[-2]], [0, steps[-1], corner[-1]], [0, 0, 1]], np.float64)
     if not wcs.follow(cards, to_source if field.channels_first else None):
         warn("the WCS is tied to the pixels of the whole image, so it is dropped from the header of each part.")

@@ -12,9 +12,6 @@ from indexers.codecs.cards import Cards
 from indexers.contract import Pixels
 from indexers.formats.registry import FORMATS
 
-# The keywords that sum up an image's values: the standard's two, and those of the JSOC's solar archives.
-STATISTICS = r"DATA(MIN|MAX|MEAN|MEDN|RMS|SKEW|KURT|CENT|P\d\d|(MIN|MAX|MEA|MED|RMS|SKE|KUR)2)"
-
 
 class Headers:
     """A reader of FITS headers, for the fields in `names` or else for all. `names` then has those that have any."""

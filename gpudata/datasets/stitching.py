@@ -12,7 +12,7 @@ from gpudata.datasets.base import Reading, Samples
 from gpudata.datasets.columns import Sample
 from gpudata.datasets.excerpts import Excerpts, follow_header
 from gpudata.datasets.fingerprints import fingerprint
-from gpudata.datasets.headers import STATISTICS, Headers
+from gpudata.datasets.headers import Headers
 from gpudata.datasets.selection import Selection
 from gpudata.datasets.streams import Drawn, Item, Stream
 from gpudata.fields import Field, Image
@@ -176,7 +176,7 @@ class Stitched(Stream):
         places, cards = self._source.places(index), headers.read(index, Reading()).get(self._of)
         has_other_channels = math.prod(channels) != math.prod(field.channel_shape)
         if cards:
-            cards[0].remove(STATISTICS)
+            cards[0].remove(wcs.STATISTICS)
         if cards and cards[0].entries and has_other_channels:  # a model's classes are not the source's frequencies
             wcs.keep_axes(cards[0], len(size))
         header = follow_header(cards[0], field, np.zeros_like(size), grid.size / size, image.shape) if cards else ""

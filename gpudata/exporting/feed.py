@@ -16,7 +16,7 @@ from gpudata.datasets.columns import MixedPixels, common_shape
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.encoded import KeptPictures, as_bytes, as_files
 from gpudata.datasets.files import opened_sources
-from gpudata.datasets.headers import STATISTICS, Headers
+from gpudata.datasets.headers import Headers
 from gpudata.datasets.scalars import spread
 from gpudata.datasets.sources import sources_in
 from gpudata.exporting.extras import Keeper, Kept, Records
@@ -186,7 +186,7 @@ class ExportFeed:
         matrices = samples.changed.get(name)
         for row, (header, value) in enumerate(zip(chunk.headers[name], samples.columns[name], strict=True)):
             if changed:
-                header.remove(f"{STATISTICS}|BUNIT" if name in samples.rescaled else STATISTICS)
+                header.remove(f"{wcs.STATISTICS}|BUNIT" if name in samples.rescaled else wcs.STATISTICS)
             # A declaration can give the stored values another shape.
             moved = changed or (isinstance(value, np.ndarray) and not wcs.fits_shape(header, value.shape))
             run = samples.planes[name][row] if name in samples.planes else (0, 1)

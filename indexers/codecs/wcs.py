@@ -22,6 +22,8 @@ _TIED_TO_PIXELS = (  # look-up tables, plate solutions and old spellings
 _OF_THE_WORLD = r"(CUNIT\d+|CNAME\d+|CRDER\d+|CSYER\d+|P[VS]\d+_\d+|WCSAXES|WCSNAME|LONPOLE|LATPOLE)[A-Z]?"
 _SECTIONS = r"LTV\d|LTM\d_\d|(DATA|TRIM|BIAS|CCD|DET|AMP)SEC"  # IRAF's places in pixels
 _AXIS_KEYWORDS = ("NAXIS", "ZNAXIS", "CDELT", "CRPIX", "CRVAL", "CUNIT", "CTYPE", "PC1_", "PC2_", "CD1_", "CD2_")
+# The keywords that sum up an image's values: the standard's two, and those of the JSOC's solar archives.
+STATISTICS = r"DATA(MIN|MAX|MEAN|MEDN|RMS|SKEW|KURT|CENT|P\d\d|(MIN|MAX|MEA|MED|RMS|SKE|KUR)2)"
 VIEW_KEYWORDS = ("CROTA2", "CROTA", *(f"{stem}{axis}" for stem in _AXIS_KEYWORDS for axis in "12"))
 ARCSECONDS = {"deg": 3600, "degree": 3600, "degrees": 3600, "arcmin": 60, "arcsec": 1, "mas": 1e-3, "rad": 206264.8}
 

@@ -21,7 +21,7 @@ from indexers.codecs.cards import (
     padded,
     zero_of,
 )
-from indexers.codecs.wcs import take_slice
+from indexers.codecs.wcs import STATISTICS, take_slice
 from indexers.contract import Pixels
 from indexers.formats.arrays.series import NO_CHECKSUM
 from indexers.formats.arrays.table import SeriesPixels, SeriesRows
@@ -81,6 +81,8 @@ def source_headers(pixels: Pixels) -> list[Cards] | None:
                 cards.inherit(inherited.entries)
         if series.rows:
             take_slice(cards, form["ndim"], slot)
+            if series.counts[number] > 1:  # they are those of all planes
+                cards.remove(STATISTICS)
         headers.append(cards)
     return [headers[sample] for sample in pixels.samples.tolist()]
 

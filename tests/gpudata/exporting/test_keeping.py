@@ -327,3 +327,11 @@ def test_times_outlast_a_shuffle_and_a_gap_that_a_filter_made(tmp_path):
     gd.export(source, tmp_path / "out", to="tfrecord", shard_size=2, shuffle=True)
     assert windows(exported := gd.open(tmp_path / "out")) == [[0, 1, 2]]
     assert list(map(len, exported.split(by="time", at="2014-01-01T05:05"))) == [4, 2]
+
+
+@pytest.mark.parametrize(("planes", "kept"), [(1, True), (2, False)])
+def test_a_plane_has_none_of_its_cubes_statistics(tmp_path, planes, kept):
+    fits.writeto(tmp_path / "a.fits", np.ones((planes, 4, 4), np.float32), fits.Header({"DATAMEAN": 1.0, "BUNIT": "K"}))
+    gd.export(gd.open(tmp_path / "a.fits", rows=True), tmp_path / "out", to="fits")
+    header = fits.getheader(gd.open(tmp_path / "out").paths()[0])
+    assert ("DATAMEAN" in header, header["BUNIT"]) == (kept, "K")
