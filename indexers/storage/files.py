@@ -40,7 +40,10 @@ R = TypeVar("R")
 
 _REOPEN = "Open the dataset again to index it as it is now, and leave its files alone while they are read."
 _FREE_SOME = "The file may well be sound. Close other files or raise `ulimit -n`, or give the job more memory."
-_OUTAGES = {errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN}
+_OUTAGES = {
+    *(errno.ETIMEDOUT, errno.ESTALE, errno.ENOTCONN, errno.ECONNABORTED, errno.ECONNREFUSED, errno.ECONNRESET),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ENETRESET),
+}
 
 _NO_NAMES = np.zeros(1, np.uint8)
 _kept_descriptors: set[int] = set()

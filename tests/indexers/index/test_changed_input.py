@@ -197,7 +197,7 @@ def fail_on(monkeypatch, call, ending, code):
 
 
 @pytest.mark.parametrize("call", ["open", "stat"])
-@pytest.mark.parametrize("code", [errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT])
+@pytest.mark.parametrize("code", [errno.EMFILE, errno.ENOMEM, errno.ETIMEDOUT, errno.ESTALE, errno.ECONNRESET])
 def test_opening_leaves_nothing_out_for_a_shortage_or_an_outage(data, monkeypatch, code, call):
     shards(data, range(2), 2)
     fail_on(monkeypatch, call, "00001-of-00002.npy", code)
