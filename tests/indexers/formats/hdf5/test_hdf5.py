@@ -132,7 +132,7 @@ def test_strings_records_and_pictures(tmp_path):
 def test_rows_run_through_files_and_unequal_arrays_are_named(tmp_path):
     for number, count in enumerate([2, 0, 3]):
         hdf5(tmp_path / f"{number}.h5", {"x": np.full((count, 9), number), "y": np.arange(count), "names": [1] * 7})
-    with pytest.warns(DataWarning, match="'names', since it has 7 rows, and 'x' 2"):
+    with pytest.warns(DataWarning, match=r"'names' \(it has 7 rows, and 'x' 2\)"):
         dataset = gd.open(tmp_path, rows=True)
     assert [(sample["x"][0], sample["y"]) for sample in dataset] == [(0, 0), (0, 1), (2, 0), (2, 1), (2, 2)]
     with pytest.raises(DataError, match="array 'names': it has 7 rows"):
