@@ -18,7 +18,7 @@ from gpudata.datasets.given import GivenPicture, picture_field
 from gpudata.fields import Field, Shape
 from indexers.base.arena import Arena, Array, address_of
 from indexers.base.axes import CHW, Axes, Rows, places_within
-from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, Blame, Pixels, Rasters, Stored, holds_pixels
+from indexers.contract import ADDRESS, COLUMN_STRIDE, ROW_STRIDE, TEXT, Blame, Pixels, Rasters, Stored, holds_pixels
 from indexers.formats.catalogs import groups
 
 T = TypeVar("T")
@@ -398,7 +398,7 @@ def exact_array(values: Any) -> Array:
         return array
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    if isinstance(first, float) or np.asarray(first).dtype.kind not in "iu" or not (array >= 2**53).any():
+    if isinstance(first, float) or np.asarray(first).dtype.kind not in "biu" or not (array >= 2**53).any():
         return array
     objects = np.array(values, object)
     if not all(isinstance(number, int | np.integer) for number in objects.flat):
@@ -441,7 +441,7 @@ def field_of(value: Any) -> Field:
         return picture_field(value)
     if _is_numeric(value):
         return Field("value", np.asarray(value).dtype.newbyteorder("="), np.shape(value))
-    return Field("value", np.dtype(object), ())
+    return Field("value", TEXT if isinstance(value, str) else np.dtype(object), ())
 
 
 def common_shape(shapes: Iterable[Shape | None]) -> Shape | None:

@@ -128,7 +128,9 @@ def test_a_list_of_text_arrays_keeps_their_dtype_and_shape():
 
 
 @pytest.mark.parametrize("make", [lambda ids: gd.arrays({"data": ids}), gd.source])
-@pytest.mark.parametrize("ids", [[2**63 + 1, 5], [5, 2**64 - 1], [[2**63 + 1, 5], [6, 7]], [[5], [2**63 + 1, 5]]])
+@pytest.mark.parametrize(
+    "ids", [[2**63 + 1, 5], [True, 5, 2**63 + 1], [5, 2**64 - 1], [[2**63 + 1, 5], [6, 7]], [[5], [2**63 + 1, 5]]]
+)
 def test_64_bit_ids_are_not_rounded(make, ids):
     whole = make(ids)
     assert [np.asarray(sample["data"]).tolist() for sample in read(whole)] == ids
@@ -150,3 +152,8 @@ def test_two_fields_may_read_the_same_bytes_in_different_orders():
         "<": 256,
         ">": 1,
     }
+
+
+def test_strings_from_a_source_are_called_text():
+    fields = gd.source([{"name": "a", "blob": b"a"}]).fields
+    assert [str(field) for field in fields.values()] == ["value text", "value bytes"]
