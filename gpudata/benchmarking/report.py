@@ -264,8 +264,11 @@ def _cpu(usage: Record) -> str:
 
 
 def _start_up(startup: Record) -> str:
-    compiling = f" and {text.duration(startup['compile_seconds'])} compiling, once"
-    return f"Start-up: {text.duration(startup['seconds'])}" + (compiling if startup["compile_seconds"] > 0.05 else "")
+    if startup["compile_seconds"] <= 0.05:
+        return f"Start-up: {text.duration(startup['seconds'])}"
+    # One figure, since a first run also waits for what another process compiles.
+    total = startup["seconds"] + startup["compile_seconds"]
+    return f"Start-up: {text.duration(total)}, with compiling that later runs skip"
 
 
 def _sweep(report: Record) -> Iterator[str]:

@@ -93,6 +93,7 @@ def test_a_measurement_with_a_compilation_in_it_is_repeated(clock, monkeypatch):
 
     report = gd.bench(batches())
     assert (report["startup"]["compile_seconds"], report["verdict"]["samples_per_s"]) == (3, near(10))
+    assert "with compiling that later runs skip" in " ".join(report.details().split())
 
 
 def test_a_loader_that_runs_out(clock):
