@@ -92,8 +92,6 @@ class _Examiner:
                 for table, number in self._unsummed.pop(self._dataset.origin(index, name, reading).path, ()):
                     try:
                         table.check_sums(number)
-                    except Unavailable:
-                        raise
                     except DataError as error:
                         findings.faults.add(fault_of(error), [index], count=0)
 
@@ -103,8 +101,6 @@ class _Examiner:
         for name in self._names if len(self._names) > 1 else ():  # each file of a joined sample may be damaged
             try:
                 self._count(indices, [name])
-            except Unavailable:
-                raise
             except DataError as error:
                 faults.append(fault_of(error))
         for fault in dict.fromkeys(faults):

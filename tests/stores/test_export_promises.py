@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from click.testing import CliRunner
 
 import gpudata as gd
 from gpudata_cli.main import main
+from indexers.base.errors import Unavailable
 from indexers.storage.folder import Output
 from indexers.storage.remote.folder import RemoteFolder
 from tests.makers.exports import assert_same, contents, frames, pets
@@ -510,3 +512,12 @@ def test_files_are_no_more_readable_than_the_source_or_what_they_replace(tmp_pat
     finally:
         os.umask(umask)
     assert {stat.S_IMODE(path.stat().st_mode) for path in out.rglob("*")} == modes
+
+
+def test_an_outage_does_not_hide_the_permissions_of_what_is_replaced(tmp_path):
+    source, out = arrays(tmp_path / "in"), tmp_path / "out"
+    gd.export(source, out, to="npy")
+    before, outage = contents(out), Unavailable("the mount timed out")
+    with mock.patch("gpudata.exporting.driver.read_parts", side_effect=outage), pytest.raises(Unavailable):
+        gd.export(gd.open(source)[1:], out, to="npy", overwrite=True)
+    assert contents(out) == before

@@ -1,12 +1,16 @@
+import errno
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from PIL import Image
 
 import gpudata as gd
 from gpudata.inspecting import chunks
 from gpudata.inspecting.health import health
+from indexers.base.errors import Unavailable
 from tests.makers.batches import dataset_of, noise
 from tests.makers.decoding import encode
 from tests.makers.faults import SOUND, flipped, records, write
@@ -43,6 +47,14 @@ def test_both_files_of_a_joined_sample_are_listed(tmp_path):
     report = health(gd.join(parts))
     assert [one["path"] for one in report["damage"]] == [str(folder / "03.jpg") for folder in parts.values()]
     assert report["unreadable"] == 1
+
+
+def test_an_outage_while_a_sum_is_checked_is_no_damage(tmp_path):
+    fits.writeto(tmp_path / "a.fits", np.eye(99), checksum=True)
+    dataset, outage = gd.open(tmp_path), OSError(errno.ETIMEDOUT, "timed out")
+    with mock.patch("os.preadv", side_effect=outage), pytest.raises(Unavailable, match="timed out"):
+        health(dataset)
+    assert not health(dataset)["damage"]
 
 
 def test_odd_pictures(tmp_path):
