@@ -6,6 +6,7 @@ The formulas are those of Greisen and Calabretta 2002, papers I and II.
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ def follow(cards: Cards, to_source: Array | None) -> bool:
     if to_source is not None and np.array_equal(to_source, np.eye(3)):
         return True
     cards.remove(_SECTIONS)
+    _follow_disc(cards, to_source)
     if to_source is not None and not cards.matching(_TIED_TO_PIXELS):
         linear, shift = to_source[1::-1, 1::-1], to_source[1::-1, 2]
         if not (linear[0, 1] or linear[1, 0]) or not cards.matching(_SIP):
@@ -130,6 +132,33 @@ def _move(cards: Cards, letter: str, linear: Array, shift: Array) -> None:
         cards.remove(rf"CD\d+_\d+{letter}")
     if not letter:
         cards.remove(r"CROTA\d*")
+
+
+def _follow_disc(cards: Cards, to_source: Array | None) -> None:
+    """Move the Sun's radius and centre, which some archives give in pixels. What cannot follow is removed.
+
+    The JSOC has R_SUN, and beside it X0 and Y0, which count from 0. SOLAR_R is in pixels only for EIT.
+    """
+    if not (radii := [match[0] for match in cards.matching("R_SUN|SOLAR_R")]):
+        return
+    if not str(cards.get("INSTRUME")).startswith("EIT"):
+        radii = [keyword for keyword in radii if keyword != "SOLAR_R"]
+    centre = ["X0", "Y0"] if "R_SUN" in radii and cards.matching("[XY]0") else []
+    moved = dict.fromkeys([*radii, *centre], math.nan)
+    if to_source is not None:
+        linear, shift = to_source[1::-1, 1::-1], to_source[1::-1, 2]
+        with suppress(ValueError):  # a card that should be a number is none
+            longest, shortest = np.linalg.svd(linear, compute_uv=False)
+            if math.isclose(longest, shortest, rel_tol=1e-6):  # or else the disc is no circle
+                moved |= {keyword: cards.number(keyword, math.nan) / longest for keyword in radii}
+            if centre:
+                old = np.array([cards.number(keyword, math.nan) for keyword in centre])
+                moved |= zip(centre, np.linalg.solve(linear, old + 0.5 - shift) - 0.5, strict=True)
+    for keyword, value in moved.items():
+        if math.isfinite(value):
+            _set(cards, keyword, value)
+        else:
+            cards.remove(keyword)
 
 
 def _scale_polynomials(cards: Cards, step_x: float, step_y: float) -> None:

@@ -87,6 +87,38 @@ def test_a_wcs_that_cannot_follow_is_dropped_with_a_warning(tmp_path, cards, ops
     assert list(fits.getheader(tmp_path / "out/a.fits"))[6:] == ["OBJECT", "CHECKSUM", "DATASUM"]
 
 
+DISC = STEPS | {"R_SUN": 10.0, "X0": 15.5, "Y0": 11.0, "SOLAR_R": 970.0}
+
+
+@pytest.mark.parametrize(
+    ("geometry", "radius"), [("crop", 10), ("turn", 10), ("shrink", 5), ("stretch", None), ("rotate", 10)]
+)
+def test_the_suns_radius_and_centre_in_pixels_follow(tmp_path, geometry, radius):
+    source = ramps(tmp_path / "a.fits", **DISC)
+    gd.export(source, tmp_path / "out", GEOMETRIES[geometry], to="fits")
+    header = fits.getheader(min((tmp_path / "out").glob("*.fits")))
+    assert header.get("R_SUN") == pytest.approx(radius)
+    assert header["SOLAR_R"] == 970  # in arcseconds
+    before = WCS(fits.getheader(source), naxis=2).all_pix2world(15.5, 11, 0)
+    np.testing.assert_allclose(WCS(header, naxis=2).all_pix2world(header["X0"], header["Y0"], 0), before, atol=1e-6)
+
+
+def test_eits_radius_stays_the_same_angle(tmp_path):
+    source = ramps(tmp_path / "a.fits", INSTRUME="EIT", SOLAR_R=372.0, CDELT1=2.5, CDELT2=2.5, X0=3.0)
+    gd.export(source, tmp_path / "out", [gd.BlockMean(2)], to="fits")
+    header = fits.getheader(tmp_path / "out/a.fits")
+    assert (header["SOLAR_R"], header["CDELT1"], header["X0"]) == (186, 5, 3)
+
+
+def test_a_disc_that_cannot_follow_is_removed(tmp_path):
+    cut = gd.Map(lambda sample, rng: {"data": sample["data"][:, 1:]})
+    with pytest.warns(gd.DataWarning, match="WCS of 'data'"):
+        gd.export(ramps(tmp_path / "a.fits", **DISC), tmp_path / "mapped", [cut], to="fits")
+    gd.export(ramps(tmp_path / "b.fits", **DISC | {"R_SUN": "none"}), tmp_path / "text", [gd.BlockMean(2)], to="fits")
+    for path in (tmp_path / "mapped/a.fits", tmp_path / "text/b.fits"):
+        assert not {"R_SUN", "X0", "Y0"} & set(fits.getheader(path))
+
+
 def test_a_plane_of_a_cube_keeps_its_place(tmp_path):
     source = gd.open(ramps(tmp_path / "a.fits", CTYPE3="FREQ", CRPIX3=1.0), rows=True)
     gd.export(source, tmp_path / "out", to="fits")
