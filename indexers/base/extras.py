@@ -14,7 +14,7 @@ LIBRARIES = {
     "hdf5": "h5py>=3.11 imagecodecs>=2024.9.22",
     "https": "aiohttp>=3.10 fsspec>=2025.3",
     "parquet": "pyarrow>=17",
-    "plot": "matplotlib>=3.8",
+    "plot": "matplotlib>=3.8.4",
     "s3": "s3fs>=2025.3",
     "tables": "duckdb>=1.2",
     "tiff": "imagecodecs>=2024.9.22",
