@@ -39,8 +39,8 @@ def _pythons(_context: click.Context, _parameter: click.Parameter, pairs: tuple[
 @click.option("--work", type=_FOLDER, default=_HERE.parent / "build" / "compare", help="For environments and logs.")
 @click.option("--data", type=_FOLDER, show_default="WORK/data", help="Where the data is, or is to be made.")
 @click.option("--out", type=_FOLDER, default=_HERE / "results", help="For the results, tables and chart.")
-@click.option("--rounds", type=click.IntRange(1), default=5, help="Turns of each contestant; long jobs take fewer.")
-@click.option("--seconds", type=click.FloatRange(0, min_open=True), default=1.0, help="Length of a timed window.")
+@click.option("--rounds", type=click.IntRange(1), default=7, help="Turns of each contestant; long jobs take fewer.")
+@click.option("--seconds", type=click.FloatRange(0, min_open=True), default=2.0, help="Length of a timed window.")
 @click.option("--env", metavar="NAME=PYTHON", multiple=True, callback=_pythons, help="Use this, and install nothing.")
 def main(
     cases: list[Case],

@@ -20,6 +20,7 @@ from benchmarks.rules import Case, Contestant
 from benchmarks.workloads import THREADS
 
 _PATIENCE_SECONDS = 300
+_WARM_UP_WINDOWS = 3  # PyTorch's DataLoader takes about five seconds to reach its full rate
 _VARIABLES = {
     "OPENBLAS_NUM_THREADS": "1",
     "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -49,7 +50,7 @@ def run(case: Case, data: Path, work: Path, environments: Environments, rounds: 
         list(starters.map(lambda runner: runner.prepare(case, data), runners))
         os.sync()
         for runner in runners if case.batch else []:
-            runner.play(2 * seconds, warm_up=True)
+            runner.play(_WARM_UP_WINDOWS * seconds, warm_up=True)
         for number in range(rounds):
             for runner in reversed(runners) if number % 2 else runners:
                 runner.play(seconds)
