@@ -10,6 +10,7 @@ from gpudata.datasets.columns import Columns
 from gpudata.datasets.dataset import Dataset
 from gpudata.datasets.files import opened_sources
 from gpudata.datasets.fingerprints import fingerprint
+from gpudata.datasets.join import Join
 from gpudata.datasets.scalars import HEADER, scalars
 from gpudata.datasets.times import times_of
 from gpudata.datasets.windows import numbered
@@ -18,15 +19,10 @@ from gpudata.loading.order import Picks
 from indexers.base.arena import Array
 from indexers.base.errors import DataError
 from indexers.codecs.cards import Header
-from indexers.index.exports.manifest import (
-    NO_SERIES,
-    TIME,
-    Part,
-    Runs,
-    runs_of,
-)
+from indexers.index.exports.manifest import NO_SERIES, TIME, Part, Runs, runs_of
 
 _HEADERS_AT_ONCE = 1024
+_PLACES_AT_ONCE = 2**18
 _MOST_SHUFFLED = 2**18  # a shuffle gives each sample a run of its own, so larger ones keep none unless they have times
 
 
@@ -43,19 +39,23 @@ class Origins:
 
     @classmethod
     def of(cls, dataset: Dataset, shuffle: bool) -> "Origins":
+        unknown = cls(Runs(np.array([[NO_SERIES, 0, len(dataset)]])), None)
+        is_large_shuffle = shuffle and len(dataset) > _MOST_SHUFFLED
+        has_single_frames = any(len(source.table) <= len(source.table.files) for source in opened_sources(dataset))
+        if not has_single_frames and (runs := _runs_of_records(dataset)) is not None:
+            return unknown if is_large_shuffle else cls(runs, None)
         indices = np.arange(len(dataset))
         try:
             places = dataset.places(indices)
         except ValueError:  # other samples in each epoch
-            return cls(Runs(np.array([[NO_SERIES, 0, len(dataset)]])), None)
+            return unknown
         times = places.times
         if times is None and places.whole_files:
             chunks = np.split(indices, range(_HEADERS_AT_ONCE, len(indices), _HEADERS_AT_ONCE))
             times = np.concatenate([_times_of_files(dataset, places, chunk) for chunk in chunks])
         known = 0 if times is None else np.count_nonzero(~np.isnat(times))
-        if shuffle and not known and len(dataset) > _MOST_SHUFFLED:
-            return cls(Runs(np.array([[NO_SERIES, 0, len(dataset)]])), None)
-        has_single_frames = any(len(source.table) <= len(source.table.files) for source in opened_sources(dataset))
+        if is_large_shuffle and not known:
+            return unknown
         if has_single_frames and 2 * known <= len(dataset):  # so windows go by the numbers in their names
             places = numbered(dataset, places)
         return cls(Runs(runs_of(places.series, places.positions)), times if known else None)
@@ -75,6 +75,22 @@ class Origins:
         if self.times is not None:
             times = self.times[picks.indices].astype(TIME)
             part.times += np.where(np.isnat(times), None, times.view(np.int64)).tolist()  # type: ignore[call-overload]
+
+
+def _runs_of_records(dataset: Dataset) -> Runs | None:
+    """The runs of records without times, or None for other samples.
+
+    They are found a piece at a time, since the places of all samples at once take 40 bytes for each.
+    """
+    if dataset.walk(Join):  # which numbers its series anew in each piece
+        return None
+    runs = []
+    for start in range(0, len(dataset), _PLACES_AT_ONCE):
+        places = dataset.places(np.arange(start, min(start + _PLACES_AT_ONCE, len(dataset))))
+        if places.whole_files or (places.times is not None and not np.isnat(places.times).all()):
+            return None
+        runs.append(runs_of(places.series, places.positions))
+    return Runs(np.concatenate(runs))
 
 
 def _times_of_files(dataset: Dataset, places: Places, indices: Array) -> Array:

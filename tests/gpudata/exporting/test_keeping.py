@@ -1,6 +1,7 @@
 """A conversion keeps everything, or stops, or says what it was asked to lose."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from astropy.io import fits
 from PIL import Image, ImageCms
 
 import gpudata as gd
+from gpudata.exporting.origins import Origins
 from tests.makers.batches import noise
 from tests.makers.exports import assert_same, frames, picture
 from tests.makers.tfrecord import example, sequence_example, write_shard
@@ -320,6 +322,28 @@ def test_a_shuffled_export_has_the_windows_of_its_source_or_none(tmp_path, monke
     gd.export(source, tmp_path / "many", **options)
     with pytest.raises(ValueError, match="no window of 3 fits"):
         windows(gd.open(tmp_path / "many"))
+
+
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_windows_do_not_depend_on_how_many_places_are_found_at_once(tmp_path, monkeypatch, is_joined):
+    monkeypatch.setattr("gpudata.exporting.origins._PLACES_AT_ONCE", 3)
+    source = series(tmp_path / "in", "cubes")
+    if is_joined:
+        source = gd.join({"a": source, "b": source}, on="position")
+    gd.export(source, tmp_path / "out", to="tfrecord", shard_size=5)
+    name = "a" if is_joined else "data"
+    found = [window[name][:, 0, 0].tolist() for window in gd.windows(gd.open(tmp_path / "out"), 3)]
+    assert found == [[0, 1, 2], [1, 2, 3], [4, 5, 6], [5, 6, 7]]
+
+
+def test_the_origins_of_records_take_no_memory_for_each_one():
+    dataset = gd.arrays({"n": np.zeros(4_000_000, np.uint8)})
+    tracemalloc.start()
+    try:
+        Origins.of(dataset, shuffle=False)
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(dataset)
+    finally:
+        tracemalloc.stop()
 
 
 def test_times_outlast_a_shuffle_and_a_gap_that_a_filter_made(tmp_path):
