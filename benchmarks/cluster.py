@@ -5,29 +5,29 @@
 A scheduler and two workers run on loopback; `store` also needs SeaweedFS, as the tests do. Times are CPU time, so they
 leave out waiting for a disk or a store. Every export starts without indexes, and ends by indexing what it wrote.
 
-These costs were measured with gpudata 0.1 on two cores of an AMD EPYC virtual machine:
+These costs were measured with gpudata 0.2 on two cores of an AMD EPYC virtual machine:
 
     Work                                     Workers' seconds a GB    For each sample
-    Copy JPEG records of 115 kB              1.1                      0.13 ms
-    The same between buckets, without TLS    10.7                     1.2 ms
-    Copy records of 114 bytes                3.5                      0.4 µs
-    Shrink JPEG records to 256 pixels        31                       3.6 ms
-    Rice FITS of 4096 x 4096 to npy          7.1                      120 ms
-    Upload a tiny file for each sample                                7.8 ms
+    Copy JPEG records of 115 kB              0.95                     0.11 ms
+    The same between buckets, without TLS    7.2                      0.83 ms
+    Copy records of 114 bytes                2.6                      0.3 µs
+    Shrink JPEG records to 256 pixels        25                       2.9 ms
+    Rice FITS of 4096 x 4096 to npy          5.0                      85 ms
+    Upload a tiny file for each sample                                5.6 ms
 
     Each further    Driver               Scheduler           Workers
-    Task            1.9 ms, 14 kB        3.0 ms, 8 kB        6.8 ms, 3 kB
-    Record          0.14 µs, 22 bytes    0.07 µs, 7 bytes    25 bytes in each process
+    Task            1.5 ms, 14 kB        2.1 ms, 9 kB        5.6 ms, 1.4 kB
+    Record          0.09 µs, 22 bytes    0.04 µs, 7 bytes    24 bytes in each process
 
 The manual's estimate for 100 TB is arithmetic on them, and no measurement. It takes 870 million such JPEG records in
 100,000 shards, between buckets, on 100 nodes that each have 32 cores, four worker processes and 10 Gbit/s:
 
-    Workers' CPU           6 min to copy (up to 45, since a process makes its requests from one thread), 16 to shrink
+    Workers' CPU           4 min to copy (up to 30, since a process makes its requests from one thread), 13 to shrink
     Each node's network    40 min for 3 TB in (index, copy, index again) and 1 TB out
     The store              40 min for 400 TB if it sustains 170 GB/s, and 5.6 h at 20 GB/s
-    Scheduler              37 min to send an index of 7 GB to 400 processes; 15 min of CPU for three tasks a shard
-    Driver                 12 min of CPU, beside the rest
-    Memory                 19 GB in the driver, 7 GB in the scheduler and 87 GB on each node
+    Scheduler              37 min to send an index of 7 GB to 400 processes; 11 min of CPU for three tasks a shard
+    Driver                 9 min of CPU, beside the rest
+    Memory                 19 GB in the driver, 7 GB in the scheduler and 84 GB on each node
     Each node's TMPDIR     32 GB, which is a shard for each thread
 
 That makes about an hour and a half. The largest index that has really been sent to workers is 80 MB.
